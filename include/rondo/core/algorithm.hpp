@@ -1,0 +1,44 @@
+// The algorithms' names, and a user's demand for particular ones.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <rondo/core/text.hpp>
+#include <string>
+#include <string_view>
+
+namespace rondo::detail {
+
+// clang-format off
+enum class algorithm : std::uint8_t {
+  automatic,
+  one_shot, two_shot,                       // in a window
+  dissemination, halving_doubling, direct,  // over a transport
+  binomial, chain, scatter_allgather,       // the same, for calls that have a root
+};
+
+inline constexpr std::array<std::string_view, 9> algorithm_names{
+  "automatic",
+  "one_shot", "two_shot",
+  "dissemination", "halving_doubling", "direct",
+  "binomial", "chain", "scatter_allgather"};
+// clang-format on
+
+constexpr bool in_window(algorithm a) { return a == algorithm::one_shot || a == algorithm::two_shot; }
+constexpr bool broadcasts(algorithm a) { return a >= algorithm::binomial; }
+constexpr std::string_view name_of(algorithm a) { return algorithm_names.at(static_cast<std::size_t>(a)); }
+
+// One of the names that allreduce has, and one of those that broadcast has. Each also forces any other collective that
+// has an algorithm of that name.
+struct forced_algorithms {
+  algorithm allreduce = algorithm::automatic;
+  algorithm broadcast = algorithm::automatic;
+
+  [[nodiscard]] bool any() const { return allreduce != algorithm::automatic || broadcast != algorithm::automatic; }
+
+  [[nodiscard]] std::string spell() const {
+    return text("allreduce ", name_of(allreduce), ", broadcast ", name_of(broadcast));
+  }
+};
+
+}  // namespace rondo::detail

@@ -1,0 +1,89 @@
+// One collective call: what all ranks must agree on, and the signature that proves that they do.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <rondo/core/collective.hpp>
+#include <rondo/core/element.hpp>
+#include <rondo/core/operators.hpp>
+#include <rondo/core/text.hpp>
+#include <source_location>
+#include <string>
+#include <string_view>
+
+namespace rondo::detail {
+
+enum class form : std::uint8_t { plain, uneven, fused };
+
+// Four words with no padding, so that hashing and recording a call take a few instructions.
+struct call {
+  collective kind = collective::refused;
+  datatype type = datatype::opaque;
+  opcode op = opcode::custom;
+  form made_of = form::plain;
+  std::int32_t root = 0;
+  std::uint64_t element_size = 0;
+  std::uint64_t count = 0;   // of one share; of all, if they are uneven
+  std::uint64_t digest = 0;  // of the uneven shares' or the fused buffers' counts
+
+  // The first word. Reading it from memory just after its fields were written there would stall the processor.
+  [[nodiscard]] constexpr std::uint64_t shape() const {
+    return static_cast<std::uint64_t>(kind) | (static_cast<std::uint64_t>(type) << 8) |
+           (static_cast<std::uint64_t>(op) << 16) | (static_cast<std::uint64_t>(made_of) << 24) |
+           (std::uint64_t{static_cast<std::uint32_t>(root)} << 32);
+  }
+};
+
+using call_words = std::array<std::uint64_t, 4>;
+
+// A call's place in its communicator's history.
+struct stamp {
+  std::uint64_t number = 0;     // the first call is 1
+  std::uint64_t signature = 0;  // of this call and all before it
+};
+
+// A bijection on 64 bits: histories that differ in one word never collide, however many equal calls follow.
+constexpr std::uint64_t scramble(std::uint64_t x) {
+  x *= 0x9e3779b97f4a7c15;
+  return x ^ (x >> 32);
+}
+
+constexpr std::uint64_t roll_in(std::uint64_t digest, std::uint64_t word) { return scramble((digest + 1) ^ word); }
+
+constexpr stamp next_stamp(stamp last, const call& next) {
+  const std::uint64_t arguments =
+      scramble(scramble(scramble(next.element_size ^ next.digest) ^ next.shape()) ^ next.count);
+  return {.number = last.number + 1, .signature = roll_in(last.signature, arguments)};
+}
+
+// "float32" or "12-byte elements"
+[[gnu::cold]] inline std::string spell(datatype type, std::uint64_t element_size) {
+  return type >= datatype::opaque ? text(element_size, "-byte elements")
+                                  : text(datatype_names.at(static_cast<std::size_t>(type)));
+}
+
+// "train.cpp:88"
+[[gnu::cold]] inline std::string spell(std::source_location where) {
+  const std::string_view file = where.file_name();
+  return text(file.substr(file.rfind('/') + 1), ":", where.line());
+}
+
+// "allreduce sum of 4096 float32 at train.cpp:88"
+[[gnu::cold]] inline std::string spell(const call& made, std::source_location where) {
+  const collective_traits& is = traits_of(made.kind);
+  const bool uneven = made.made_of == form::uneven;
+  std::string out = text(is.name, uneven ? "v" : "");
+  if (is.reduces) out += text(" ", opcode_names.at(static_cast<std::size_t>(std::min(made.op, opcode::custom))));
+  if (is.root != flow::none) out += text(is.root == flow::from ? " from " : " to ", made.root);
+  const bool counted = made.kind != collective::allocate && (made.kind != collective::alltoall || !uneven);
+  if (made.element_size != 0)
+    out += text(" of ", counted ? text(made.count, " ") : "", spell(made.type, made.element_size),
+                is.has_shares() && !uneven ? " a rank" : "");
+  if (made.digest != 0)
+    out += text(uneven ? " in shares" : " fused from buffers", " whose counts hash to ", made.digest % 100'000);
+  return text(out, " at ", spell(where));
+}
+
+}  // namespace rondo::detail

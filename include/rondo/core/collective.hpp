@@ -1,0 +1,52 @@
+// The collectives, and the shape of each one's buffers.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace rondo::detail {
+
+// clang-format off
+enum class collective : std::uint8_t {
+  refused, barrier, allocate, split, close,
+  broadcast, allreduce, reduce, scan, exscan,            // of whole vectors
+  reduce_scatter, allgather, gather, scatter, alltoall,  // of one share for each rank
+};
+// clang-format on
+
+enum class flow : std::uint8_t { none, from, to };
+
+struct collective_traits {
+  std::string_view name;
+  bool reduces = false;
+  flow root = flow::none;
+  bool all_in = false, all_out = false;  // the buffer holds every rank's share, and not only this rank's
+
+  [[nodiscard]] constexpr bool has_shares() const { return all_in || all_out; }
+  [[nodiscard]] constexpr bool reads(bool at_root) const { return at_root || root != flow::from; }
+  [[nodiscard]] constexpr bool writes(bool at_root) const { return at_root || root != flow::to; }
+};
+
+inline constexpr std::array<collective_traits, 15> collectives{{
+    {.name = "a call refused for a bad argument"},
+    {.name = "barrier"},
+    {.name = "allocate"},
+    {.name = "split"},
+    {.name = "close"},
+    {.name = "broadcast", .root = flow::from},
+    {.name = "allreduce", .reduces = true},
+    {.name = "reduce", .reduces = true, .root = flow::to},
+    {.name = "scan", .reduces = true},
+    {.name = "exscan", .reduces = true},
+    {.name = "reduce_scatter", .reduces = true, .all_in = true},
+    {.name = "allgather", .all_out = true},
+    {.name = "gather", .root = flow::to, .all_out = true},
+    {.name = "scatter", .root = flow::from, .all_in = true},
+    {.name = "alltoall", .all_in = true, .all_out = true},
+}};
+
+constexpr const collective_traits& traits_of(collective kind) { return collectives[static_cast<std::size_t>(kind)]; }
+
+}  // namespace rondo::detail

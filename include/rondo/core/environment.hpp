@@ -1,0 +1,39 @@
+// The RONDO_* variables.
+#pragma once
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <optional>
+#include <rondo/core/text.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rondo::detail {
+
+inline constexpr std::array<std::string_view, 12> known_variables{
+    "RONDO_RANK",  "RONDO_SIZE",      "RONDO_RENDEZVOUS", "RONDO_TRANSPORT", "RONDO_ALGORITHM", "RONDO_INTERFACE",
+    "RONDO_PORTS", "RONDO_ADVERTISE", "RONDO_SECRET",     "RONDO_TIMEOUT",   "RONDO_LIVENESS",  "RONDO_LOG"};
+
+// The trimmed value. A blank variable counts as unset, which is how job scripts and manifests unset one.
+[[gnu::cold]] inline std::optional<std::string> read_variable(const char* name) {
+  const char* const value = std::getenv(name);
+  if (value == nullptr || trimmed(value).empty()) return std::nullopt;
+  return std::string{trimmed(value)};
+}
+
+[[gnu::cold]] inline std::vector<std::string_view> unknown_variables() {
+  std::vector<std::string_view> names;
+  for (char* const* entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view line = *entry;
+    const std::string_view name = line.substr(0, line.find('='));
+    if (name.starts_with("RONDO_") && std::ranges::find(known_variables, name) == known_variables.end())
+      names.push_back(name);
+  }
+  return names;
+}
+
+}  // namespace rondo::detail

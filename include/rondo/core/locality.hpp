@@ -1,0 +1,23 @@
+// Where in its host a rank runs, and the hook through which <rondo/hwloc.hpp> offers to find out.
+#pragma once
+
+#include <atomic>
+#include <string>
+#include <vector>
+
+namespace rondo {
+
+// A number is -1 if it is unknown or if the processors span several. A name is empty if there is no such device.
+struct locality {
+  int package = -1, numa_node = -1, l3 = -1;
+  std::string nic{};  // the nearest network interface, such as "ib0"
+  std::string gpu{};  // the nearest GPU's PCI address, such as "0000:3b:00.0"
+};
+
+namespace detail {
+
+// Locates the calling thread, and picks its NIC from `interfaces`.
+inline constinit std::atomic<locality (*)(const std::vector<std::string>& interfaces)> locator{nullptr};
+
+}  // namespace detail
+}  // namespace rondo

@@ -1,0 +1,57 @@
+// The built-in reduction operators, and the elements that each accepts.
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstdint>
+#include <rondo/core/element.hpp>
+#include <string_view>
+#include <type_traits>
+
+namespace rondo {
+namespace detail {
+
+enum class opcode : std::uint8_t { sum, prod, min, max, avg, bit_and, bit_or, bit_xor, custom };
+
+inline constexpr std::array<std::string_view, 9> opcode_names{"sum",     "prod",   "min",     "max",   "avg",
+                                                              "bit_and", "bit_or", "bit_xor", "custom"};
+
+template <opcode Code>
+struct builtin_operator {};
+
+template <class Op>
+inline constexpr opcode opcode_of = opcode::custom;
+template <opcode Code>
+inline constexpr opcode opcode_of<builtin_operator<Code>> = Code;
+
+constexpr bool is_bitwise(opcode op) { return op >= opcode::bit_and && op <= opcode::bit_xor; }
+constexpr bool is_ordering(opcode op) { return op == opcode::min || op == opcode::max; }
+
+template <class T, class Op>
+constexpr void require_reducible() {
+  constexpr opcode op = opcode_of<Op>;
+  constexpr datatype type = datatype_of<T>;
+  static_assert(sizeof(element_of<T>) == sizeof(T), "rondo: element_traits must name a type of the same size");
+  static_assert(op != opcode::custom || std::is_invocable_r_v<T, const Op&, const T&, const T&>,
+                "rondo: an operator takes two elements and returns one");
+  static_assert(op == opcode::custom || type != datatype::opaque,
+                "rondo: built-in operators need a number; pass a callable, or specialise rondo::element_traits");
+  static_assert(op != opcode::avg || !is_integer(type), "rondo: avg is not defined for integers; use sum and divide");
+  static_assert(!is_bitwise(op) || is_integer(type), "rondo: bitwise operators need integer elements");
+  static_assert(!is_ordering(op) || !is_complex(type), "rondo: complex numbers have no min or max");
+}
+
+}  // namespace detail
+
+using sum_t = detail::builtin_operator<detail::opcode::sum>;
+
+inline constexpr sum_t sum;
+inline constexpr detail::builtin_operator<detail::opcode::prod> prod;
+inline constexpr detail::builtin_operator<detail::opcode::min> min;
+inline constexpr detail::builtin_operator<detail::opcode::max> max;
+inline constexpr detail::builtin_operator<detail::opcode::avg> avg;
+inline constexpr detail::builtin_operator<detail::opcode::bit_and> bit_and;
+inline constexpr detail::builtin_operator<detail::opcode::bit_or> bit_or;
+inline constexpr detail::builtin_operator<detail::opcode::bit_xor> bit_xor;
+
+}  // namespace rondo

@@ -1,0 +1,36 @@
+// What a program may set when it makes a communicator.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <rondo/core/duration.hpp>
+#include <stop_token>
+#include <string>
+#include <string_view>
+
+namespace rondo {
+
+enum class log_level : std::uint8_t { off, warning, info };
+
+struct options {
+  // Left unset, each of these is read from RONDO_ plus its name in capitals.
+  std::optional<std::string> transport{};  // automatic, shm, tcp or shm+tcp
+  std::optional<std::string> algorithm{};  // one name for allreduce, one for broadcast, or both with a comma
+  std::optional<std::string> interface{};  // names and CIDRs to use, and with ^ in front to avoid
+  std::optional<std::string> ports{};      // where to listen: 7000-7009,7100
+  std::optional<std::string> advertise{};  // the address at which other hosts reach this one
+  std::optional<std::string> secret{};     // authenticates start-up
+  std::optional<duration> timeout{};       // for a live rank to make its call; 30 min
+  std::optional<duration> liveness{};      // of silence until a rank counts as unreachable; 60 s
+  std::optional<std::string> log{};        // off, warning or info
+
+  // For embedders.
+  std::optional<int> device{};                                // which accelerator; device::cpu has no use for it
+  std::stop_token stop{};                                     // aborts the communicator, or cancels its start-up
+  std::function<void(log_level, std::string_view)> on_log{};  // takes the lines that would go to stderr
+  std::function<void()> on_idle{};                            // called again and again by a thread that waits
+  bool use_environment = true;                                // false ignores the variables for the fields above
+};
+
+}  // namespace rondo

@@ -1,0 +1,56 @@
+// Which ranks share a host.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+inline constexpr int max_ranks = 1 << 20;
+
+// A host is a set of ranks that can share memory. It goes by its lowest rank, the leader.
+class placement {
+ public:
+  placement() = default;
+
+  // Ranks with equal labels, which are not negative, are together.
+  [[gnu::cold]] explicit placement(std::vector<int> labels) : leaders_{std::move(labels)} {
+    std::vector<int> first_with(static_cast<std::size_t>(std::ranges::max(leaders_)) + 1, max_ranks);
+    for (int rank = 0; int& label : leaders_) {
+      int& first = first_with[static_cast<std::size_t>(label)];
+      label = first = std::min(first, rank++);
+    }
+  }
+
+  [[nodiscard]] int size() const { return static_cast<int>(leaders_.size()); }
+  [[nodiscard]] int leader(int rank) const { return leaders_[static_cast<std::size_t>(rank)]; }
+  [[nodiscard]] bool together(int a, int b) const { return leader(a) == leader(b); }
+  [[nodiscard]] bool one_host() const { return std::ranges::max(leaders_) == 0; }
+
+  [[nodiscard, gnu::cold]] std::vector<int> beside(int rank) const {
+    std::vector<int> ranks;
+    for (int other = 0; other < size(); ++other)
+      if (together(rank, other)) ranks.push_back(other);
+    return ranks;
+  }
+
+  // Of some of the ranks, numbered by their places in the list.
+  [[nodiscard, gnu::cold]] placement among(std::vector<int> members) const {
+    for (int& rank : members) rank = leader(rank);
+    return placement{std::move(members)};
+  }
+
+  [[nodiscard]] int local_size(int rank) const { return count_beside(rank, size()); }
+  [[nodiscard]] int local_rank(int rank) const { return count_beside(rank, rank); }
+
+ private:
+  [[nodiscard]] int count_beside(int rank, int below) const {
+    return static_cast<int>(std::count(leaders_.begin(), leaders_.begin() + below, leader(rank)));
+  }
+
+  std::vector<int> leaders_{0};
+};
+
+}  // namespace rondo::detail

@@ -1,0 +1,147 @@
+// Options, merged with the environment, checked and given their defaults.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <cstdio>
+#include <rondo/core/algorithm.hpp>
+#include <rondo/core/duration.hpp>
+#include <rondo/core/environment.hpp>
+#include <rondo/core/error.hpp>
+#include <rondo/core/options.hpp>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+// A value together with where the user wrote it, so that whoever finds it bad can say so.
+struct setting {
+  std::string origin;  // "options.ports" or "RONDO_PORTS"
+  std::string value;   // empty if unset
+
+  [[noreturn, gnu::cold]] void refuse(std::string_view why) const {
+    fail(errc::invalid_argument, origin, "=", in_quotes(value), ": ", why);
+  }
+
+  // Which of `names` is `word`?
+  [[nodiscard, gnu::cold]] std::size_t choose(std::string_view word, std::span<const std::string_view> names) const {
+    const std::string wanted = keyword(word);
+    std::string all;
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      if (names[i] == wanted) return i;
+      all += text(i == 0 ? "" : ", ", names[i]);
+    }
+    refuse(text("expected one of ", all));
+  }
+};
+
+// How long a wait may last before it says whom it is waiting for.
+inline interval warning_time(interval timeout) {
+  return timeout >= never ? never : std::min<interval>(60s, timeout / 2);
+}
+
+struct port_range {
+  int first, last;
+};
+
+class settings {
+ public:
+  [[gnu::cold]] explicit settings(options chosen) : given{std::move(chosen)} {
+    constexpr std::array<std::string_view, 4> transports{"automatic", "shm", "tcp", "shm+tcp"};
+    constexpr std::array<std::string_view, 3> levels{"off", "warning", "info"};
+    if (const setting s = find(given.transport, "RONDO_TRANSPORT"); !s.value.empty())
+      transport = transports.at(s.choose(s.value, transports));
+    if (const setting s = find(given.log, "RONDO_LOG"); !s.value.empty())
+      level = static_cast<log_level>(s.choose(s.value, levels));
+    read_algorithms(find(given.algorithm, "RONDO_ALGORITHM"));
+    read_ports(find(given.ports, "RONDO_PORTS"));
+    interface = find(given.interface, "RONDO_INTERFACE");
+    advertise = find(given.advertise, "RONDO_ADVERTISE");
+    secret = find(given.secret, "RONDO_SECRET").value;
+    timeout = read_duration(given.timeout, "RONDO_TIMEOUT", 30min);
+    liveness = read_duration(given.liveness, "RONDO_LIVENESS", 60s);
+    if (given.device.value_or(0) < 0) fail(errc::invalid_argument, "options.device cannot be negative");
+    if (given.use_environment) warn_of_unknown_variables();
+  }
+
+  [[gnu::cold]] void log(log_level at, std::string_view message) const {
+    if (at > level) return;
+    if (given.on_log) {
+      given.on_log(at, message);
+    } else {
+      std::ignore =
+          std::fputs(text("rondo: ", at == log_level::warning ? "warning: " : "", message, "\n").c_str(), stderr);
+    }
+  }
+
+  options given;
+  std::string_view transport = "automatic";
+  forced_algorithms forced;
+  setting interface, advertise;
+  std::vector<port_range> ports;
+  std::string secret;
+  interval timeout{}, liveness{};
+  log_level level = log_level::warning;
+
+ private:
+  static std::string field_name(std::string_view variable) {
+    return text("options.", keyword(variable.substr(variable.find('_') + 1)));
+  }
+
+  [[nodiscard, gnu::cold]] setting find(const std::optional<std::string>& field, const char* variable) const {
+    if (field) return {.origin = field_name(variable), .value = text(trimmed(*field))};
+    return {.origin = variable, .value = given.use_environment ? read_variable(variable).value_or("") : ""};
+  }
+
+  [[nodiscard, gnu::cold]] interval read_duration(std::optional<duration> field, const char* variable,
+                                                  interval otherwise) const {
+    if (field) {
+      if (!is_positive(*field))
+        fail(errc::invalid_argument, field_name(variable), " must be positive; for no limit use rondo::forever");
+      return to_interval(*field);
+    }
+    const setting s = find(std::nullopt, variable);
+    if (s.value.empty()) return otherwise;
+    const duration length = parse_duration(s.value).value_or(duration::zero());
+    if (length <= duration::zero()) s.refuse("expected a positive duration such as 30, 1.5s, 500ms or 10min, or never");
+    return to_interval(length);
+  }
+
+  [[gnu::cold]] void read_algorithms(const setting& s) {
+    if (s.value.empty()) return;
+    for (const std::string_view name : split(s.value, ',')) {
+      const auto named = static_cast<algorithm>(s.choose(name, algorithm_names));
+      if (named == algorithm::automatic) continue;
+      algorithm& slot = broadcasts(named) ? forced.broadcast : forced.allreduce;
+      if (slot != algorithm::automatic && slot != named) s.refuse("it names two algorithms for one collective");
+      slot = named;
+    }
+  }
+
+  [[gnu::cold]] void read_ports(const setting& s) {
+    if (s.value.empty()) return;
+    for (const std::string_view part : split(s.value, ',')) {
+      const std::vector<std::string_view> ends = split(part, '-');
+      const int first = whole_number(ends.front(), 1, 65535).value_or(0);
+      const int last = whole_number(ends.back(), 1, 65535).value_or(0);
+      if (ends.size() > 2 || first == 0 || last < first)
+        s.refuse("expected ports from 1 to 65535, as in 7000-7009,7100");
+      ports.push_back({.first = first, .last = last});
+    }
+  }
+
+  [[gnu::cold]] void warn_of_unknown_variables() const {
+    static std::atomic_flag warned;
+    const std::vector<std::string_view> names = unknown_variables();
+    if (names.empty() || warned.test_and_set()) return;
+    for (const std::string_view name : names)
+      log(log_level::warning, text("ignoring the unknown variable ", in_quotes(name), "; is it misspelt?"));
+  }
+};
+
+}  // namespace rondo::detail

@@ -1,0 +1,123 @@
+// Building messages, and taking short settings apart.
+#pragma once
+
+#include <charconv>
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rondo::detail {
+
+// One argument of `text`. Erasing its type here means that the joining is compiled once, not at every message.
+class text_piece {
+ public:
+  text_piece(std::string_view words) : words_{words} {}
+  text_piece(const std::string& words) : words_{words} {}
+  text_piece(const char* words) : words_{words} {}
+  template <std::integral Number>
+  text_piece(Number number)
+      : value_{static_cast<std::uint64_t>(number)},
+        form_{std::signed_integral<Number> ? signed_number : unsigned_number} {}
+
+  void append_to(std::string& out) const {
+    if (form_ == plain) out += words_;
+    if (form_ == signed_number) out += std::to_string(static_cast<std::int64_t>(value_));
+    if (form_ == unsigned_number) out += std::to_string(value_);
+  }
+
+ private:
+  enum form : std::uint8_t { plain, signed_number, unsigned_number };
+  std::string_view words_;
+  std::uint64_t value_ = 0;
+  form form_ = plain;
+};
+
+[[gnu::cold, gnu::noinline]] inline std::string joined(std::initializer_list<text_piece> pieces) {
+  std::string out;
+  for (const text_piece& piece : pieces) piece.append_to(out);
+  return out;
+}
+
+std::string text(const auto&... pieces) { return joined({pieces...}); }
+
+// Users' text inside a message: in quotes, on one line, and of bounded length.
+[[gnu::cold]] inline std::string in_quotes(std::string_view words) {
+  constexpr std::size_t limit = 80;
+  std::string out = "\"";
+  for (const char c : words.substr(0, limit)) out += static_cast<unsigned char>(c) < ' ' ? '?' : c;
+  out += words.size() > limit ? "...\"" : "\"";
+  return out;
+}
+
+// "rank 3" or "ranks 0-2, 7". The ranks are sorted.
+[[gnu::cold]] inline std::string rank_list(std::span<const int> ranks) {
+  constexpr std::size_t limit = 200;
+  std::string out = ranks.size() == 1 ? "rank " : "ranks ";
+  for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
+    if (out.size() > limit) return text(out, " and ", ranks.size() - first, " more");
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    out += text(first == 0 ? "" : ", ", ranks[first]);
+    if (last > first) out += text("-", ranks[last]);
+  }
+  return out;
+}
+
+inline std::string_view trimmed(std::string_view words) {
+  constexpr std::string_view blank = " \t\r\n";
+  const std::size_t first = words.find_first_not_of(blank);
+  return first == std::string_view::npos ? "" : words.substr(first, words.find_last_not_of(blank) + 1 - first);
+}
+
+// The spelling in which keywords are compared: trimmed, lower case, and with '_' for '-'.
+[[gnu::cold]] inline std::string keyword(std::string_view words) {
+  std::string out{trimmed(words)};
+  for (char& c : out) {
+    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
+    if (c == '-') c = '_';
+  }
+  return out;
+}
+
+[[gnu::cold]] inline std::vector<std::string_view> split(std::string_view words, char separator) {
+  std::vector<std::string_view> parts;
+  for (;;) {
+    const std::size_t end = words.find(separator);
+    parts.push_back(trimmed(words.substr(0, end)));
+    if (end == std::string_view::npos) return parts;
+    words.remove_prefix(end + 1);
+  }
+}
+
+// The decimal number that is all of `words`, if it lies in [least, most].
+inline std::optional<int> whole_number(std::string_view words, int least, int most) {
+  words = trimmed(words);
+  int number = 0;
+  const char* const first = words.data();
+  const auto [end, problem] = std::from_chars(first, first + words.size(), number);
+  if (problem != std::errc{} || end != first + words.size() || number < least || number > most) return std::nullopt;
+  return number;
+}
+
+inline constexpr std::string_view hex_digits = "0123456789abcdef";
+
+[[gnu::cold]] inline std::string hex(std::string_view bytes) {
+  std::string out;
+  for (const char c : bytes) out += {hex_digits[(c >> 4) & 15], hex_digits[c & 15]};
+  return out;
+}
+
+// Empty unless `digits` is what `hex` gives.
+[[gnu::cold]] inline std::string from_hex(std::string_view digits) {
+  if (digits.size() % 2 != 0 || digits.find_first_not_of(hex_digits) != std::string_view::npos) return "";
+  std::string out;
+  for (std::size_t i = 0; i < digits.size(); i += 2)
+    out += static_cast<char>((hex_digits.find(digits[i]) << 4) | hex_digits.find(digits[i + 1]));
+  return out;
+}
+
+}  // namespace rondo::detail
