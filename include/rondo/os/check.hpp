@@ -1,0 +1,35 @@
+// The one place where a failed system call becomes an error.
+#pragma once
+
+#include <sys/resource.h>
+
+#include <cerrno>
+#include <rondo/core/error.hpp>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+namespace rondo::detail::os {
+
+[[gnu::cold]] inline std::string explain(int number) {
+  std::string words = std::generic_category().message(number);
+  if (rlimit limit{}; number == EMFILE && ::getrlimit(RLIMIT_NOFILE, &limit) == 0)
+    words += text(" (the limit is ", limit.rlim_cur,
+                  "; a rank needs up to 40, plus one for each peer; raise it with ulimit -n)");
+  return words;
+}
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void fail_to(std::string_view action, int number) {
+  fail(errc::transport, "cannot ", action, ": ", explain(number));
+}
+
+template <class Result>
+Result check(Result result, std::string_view action) {
+  if (result < 0) fail_to(action, errno);
+  return result;
+}
+
+// True if the last non-blocking call only has to be made again.
+inline bool would_block() { return errno == EAGAIN || errno == EINTR; }
+
+}  // namespace rondo::detail::os

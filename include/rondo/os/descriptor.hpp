@@ -1,0 +1,104 @@
+// An owned file descriptor, and waiting for several.
+#pragma once
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <mutex>
+#include <rondo/core/duration.hpp>
+#include <rondo/os/check.hpp>
+#include <rondo/os/process.hpp>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail::os {
+
+class descriptor {
+ public:
+  descriptor() = default;
+  descriptor(descriptor&& other) noexcept : fd_{std::exchange(other.fd_, -1)}, born_{other.born_} {}
+  descriptor& operator=(descriptor other) noexcept {
+    std::swap(fd_, other.fd_);
+    std::swap(born_, other.born_);
+    return *this;
+  }
+  ~descriptor() {
+    if (fd_ >= 0) close();
+  }
+
+  // Runs `open` where no fork can fall between opening and recording. On failure the result is empty, with errno set.
+  template <class Open>
+  static descriptor from(Open open) {
+    process& self = process::get();
+    const std::scoped_lock guard{self.lock};
+    descriptor made;
+    made.fd_ = open();
+    if (made.fd_ >= 0) self.descriptors.push_back(made.fd_);
+    return made;
+  }
+
+  template <class Open>
+  static descriptor checked(std::string_view action, Open open) {
+    descriptor made = from(open);
+    check(made.fd_, action);
+    return made;
+  }
+
+  [[nodiscard]] int get() const { return fd_; }
+  explicit operator bool() const { return fd_ >= 0; }
+
+ private:
+  // NOLINTNEXTLINE(bugprone-exception-escape): `get` can throw only the first time, which was before the opening
+  [[gnu::noinline]] void close() const noexcept {
+    if (born_.inherited()) return;
+    process& self = process::get();
+    const std::scoped_lock guard{self.lock};
+    std::erase(self.descriptors, fd_);
+    ::close(fd_);
+  }
+
+  int fd_ = -1;
+  birthmark born_;
+};
+
+inline timespec to_timespec(interval length) {
+  length = std::max(length, interval::zero());
+  return {.tv_sec = length / 1s, .tv_nsec = (length % 1s) / 1ns};
+}
+
+using poll_set = std::vector<pollfd>;
+
+[[gnu::noinline]] inline void watch(poll_set& set, const descriptor& fd, int events = POLLIN) {
+  set.push_back({.fd = fd.get(), .events = static_cast<short>(events), .revents = 0});
+}
+
+// Returns when one is ready, when the time is up, or after a signal.
+inline void wait(std::span<pollfd> set, interval limit) {
+  const timespec time = to_timespec(limit);
+  if (::ppoll(set.data(), set.size(), &time, nullptr) < 0 && errno != EINTR) fail_to("poll", errno);
+}
+
+inline void wait(const descriptor& fd, int events, interval limit) {
+  pollfd one{.fd = fd.get(), .events = static_cast<short>(events), .revents = 0};
+  wait({&one, 1}, limit);
+}
+
+// Lets one thread end another's `wait`.
+class doorbell {
+ public:
+  void ring() const { std::ignore = ::eventfd_write(fd_.get(), 1); }  // fails only if it is ringing already
+  void silence() const {
+    eventfd_t rings = 0;
+    std::ignore = ::eventfd_read(fd_.get(), &rings);  // fails only if it is silent already
+  }
+  [[nodiscard]] const descriptor& fd() const { return fd_; }
+
+ private:
+  descriptor fd_ = descriptor::checked("create an eventfd", [] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
+};
+
+}  // namespace rondo::detail::os

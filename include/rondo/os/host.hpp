@@ -1,0 +1,58 @@
+// Facts about this machine and process.
+#pragma once
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdint>
+#include <rondo/os/descriptor.hpp>
+#include <string>
+
+namespace rondo::detail::os {
+
+[[gnu::cold]] inline std::string random_bytes(std::size_t count) {
+  std::string bytes(count, '\0');
+  for (std::size_t got = 0; got < count;) {
+    const ssize_t more = ::getrandom(&bytes[got], count - got, 0);
+    if (more >= 0 || errno != EINTR) got += static_cast<std::size_t>(check(more, "get random bytes"));
+  }
+  return bytes;
+}
+
+[[gnu::cold]] inline std::string host_name() {
+  std::array<char, 256> name{};
+  return ::gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";
+}
+
+// Differs between kernels and between network namespaces. Equal values are only a hint: cloned virtual machines have
+// them, and so do containers without /proc.
+[[gnu::cold]] inline std::string network_identity() {
+  std::array<char, 37> boot{};
+  const auto file = descriptor::from([] { return ::open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC); });
+  if (!file || ::read(file.get(), boot.data(), boot.size() - 1) < 0) boot = {};
+  struct stat space{};
+  if (::stat("/proc/thread-self/ns/net", &space) != 0) space = {};
+  return text(boot.data(), "/", space.st_ino);
+}
+
+// One bit for each processor that this thread may run on. Empty if unknown.
+[[gnu::cold]] inline std::string affinity_mask() {
+  std::array<cpu_set_t, 8> sets{};
+  if (::sched_getaffinity(0, sizeof sets, sets.data()) != 0) return "";
+  std::string mask{reinterpret_cast<const char*>(sets.data()), sizeof sets};
+  mask.erase(mask.find_last_not_of('\0') + 1);
+  return mask;
+}
+
+inline std::uint64_t memory_and_swap() {
+  struct sysinfo facts{};
+  check(::sysinfo(&facts), "read the size of memory");
+  return (std::uint64_t{facts.totalram} + facts.totalswap) * facts.mem_unit;
+}
+
+}  // namespace rondo::detail::os

@@ -1,0 +1,173 @@
+// Non-blocking stream sockets.
+#pragma once
+
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <optional>
+#include <rondo/os/address.hpp>
+#include <rondo/os/descriptor.hpp>
+#include <span>
+
+namespace rondo::detail::os {
+
+inline void set_option(const descriptor& socket, int level, int name, int value) {
+  check(::setsockopt(socket.get(), level, name, &value, sizeof value), "set a socket option");
+}
+
+// Empty, with errno set, if this host lacks the address family.
+[[gnu::cold]] inline descriptor open_socket(const address& at) {
+  auto socket = descriptor::from([&] { return ::socket(at.domain(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+  if (!socket && errno != EAFNOSUPPORT) fail_to("open a socket", errno);
+  if (socket && at.family != address::local) set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);  // `accept` hands it on
+  return socket;
+}
+
+// A socket, or why there is none.
+struct attempt {
+  descriptor socket;
+  int problem = 0;
+};
+
+// The unspecified IPv6 address takes IPv4 connections as well.
+[[gnu::cold]] inline attempt listen_at(const address& at) {
+  descriptor socket = open_socket(at);
+  if (!socket) return {.socket = {}, .problem = errno};
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (at.family == address::ipv6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  sockaddr_storage raw;
+  const socklen_t length = at.to(raw);
+  if (::bind(socket.get(), reinterpret_cast<sockaddr*>(&raw), length) != 0 || ::listen(socket.get(), SOMAXCONN) != 0)
+    return {.socket = {}, .problem = errno};
+  return {.socket = std::move(socket)};
+}
+
+// A later failure shows in the first read or write.
+[[gnu::cold]] inline attempt start_connecting(const address& to) {
+  descriptor socket = open_socket(to);
+  sockaddr_storage raw;
+  const socklen_t length = to.to(raw);
+  if (!socket || (::connect(socket.get(), reinterpret_cast<sockaddr*>(&raw), length) != 0 && errno != EINPROGRESS))
+    return {.socket = {}, .problem = errno};
+  return {.socket = std::move(socket)};
+}
+
+// Empty if nobody is waiting, or if the one who was has gone.
+[[gnu::cold]] inline descriptor accept(const descriptor& listener) {
+  auto socket =
+      descriptor::from([&] { return ::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+  if (!socket && (errno == EMFILE || errno == ENFILE)) fail_to("accept a connection", errno);
+  return socket;
+}
+
+[[gnu::cold]] inline int bound_port(const descriptor& socket) {
+  sockaddr_storage raw{};
+  socklen_t length = sizeof raw;
+  check(::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&raw), &length), "read a socket's address");
+  return address::from(reinterpret_cast<sockaddr*>(&raw)).value_or(address{}).port;
+}
+
+// Bytes moved, which is zero if the socket is not ready; or nothing, with errno set, if the connection has ended.
+using moved = std::optional<std::size_t>;
+
+inline moved outcome(ssize_t result) {
+  if (result > 0) return static_cast<std::size_t>(result);
+  if (result == 0) errno = ECONNRESET;
+  return would_block() ? moved{0} : std::nullopt;
+}
+
+inline moved send_some(const descriptor& socket, const void* data, std::size_t bytes) {
+  return outcome(::send(socket.get(), data, bytes, MSG_NOSIGNAL));
+}
+
+inline moved receive_some(const descriptor& socket, void* data, std::size_t bytes) {
+  return outcome(::recv(socket.get(), data, bytes, 0));
+}
+
+inline msghdr message_of(std::span<iovec> pieces) {
+  msghdr message{};
+  message.msg_iov = pieces.data();
+  message.msg_iovlen = pieces.size();
+  return message;
+}
+
+// The plain calls are measurably cheaper, by more than it costs to join a few short pieces.
+inline moved send_some(const descriptor& socket, std::span<iovec> pieces) {
+  std::array<std::byte, 1024> joined;
+  std::size_t bytes = 0;
+  for (const iovec& piece : pieces) bytes += piece.iov_len;
+  if (bytes <= joined.size()) {
+    std::byte* end = joined.data();
+    for (const iovec& piece : pieces)
+      end = std::copy_n(static_cast<const std::byte*>(piece.iov_base), piece.iov_len, end);
+    return send_some(socket, joined.data(), bytes);
+  }
+  const msghdr message = message_of(pieces);
+  return outcome(::sendmsg(socket.get(), &message, MSG_NOSIGNAL));
+}
+
+inline moved receive_some(const descriptor& socket, std::span<iovec> pieces) {
+  if (pieces.size() == 1) return receive_some(socket, pieces[0].iov_base, pieces[0].iov_len);
+  msghdr message = message_of(pieces);
+  return outcome(::recvmsg(socket.get(), &message, 0));
+}
+
+// Closing a TCP socket that has unread input resets it, and the reset discards whatever the peer's kernel has not
+// acknowledged. True once closing loses nothing.
+[[gnu::cold]] inline bool delivered(const descriptor& socket) {
+  tcp_info info{};
+  socklen_t length = sizeof info;
+  if (::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &length) != 0 || info.tcpi_state == TCP_CLOSE)
+    return true;
+  int unacknowledged = 0;
+  return ::ioctl(socket.get(), SIOCOUTQ, &unacknowledged) != 0 || unacknowledged == 0;
+}
+
+// One byte on a Unix socket, with room for a descriptor beside it.
+class parcel {
+ public:
+  parcel() {
+    message_.msg_control = control_.data();
+    message_.msg_controllen = control_.size();
+  }
+  parcel(const parcel&) = delete;
+  parcel& operator=(const parcel&) = delete;
+  ~parcel() = default;
+
+  [[gnu::cold]] void send(const descriptor& socket, const descriptor& content) {
+    cmsghdr* const header = CMSG_FIRSTHDR(&message_);
+    header->cmsg_len = CMSG_LEN(sizeof(int));
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    const int fd = content.get();
+    std::memcpy(CMSG_DATA(header), &fd, sizeof fd);
+    // A receiver that has gone is for the control thread to report.
+    if (::sendmsg(socket.get(), &message_, MSG_NOSIGNAL) < 0 && errno != EPIPE && errno != ECONNRESET)
+      fail_to("pass shared memory to a peer", errno);
+  }
+
+  // Empty if nothing has come.
+  [[gnu::cold]] descriptor receive(const descriptor& socket) {
+    descriptor content = descriptor::from([&] {
+      int fd = -1;
+      if (::recvmsg(socket.get(), &message_, MSG_CMSG_CLOEXEC) <= 0) return fd;
+      if (const cmsghdr* header = CMSG_FIRSTHDR(&message_)) std::memcpy(&fd, CMSG_DATA(header), sizeof fd);
+      return fd;
+    });
+    if ((message_.msg_flags & MSG_CTRUNC) != 0) fail_to("receive shared memory", EMFILE);
+    return content;
+  }
+
+ private:
+  char byte_ = 0;
+  iovec piece_{.iov_base = &byte_, .iov_len = 1};
+  msghdr message_ = message_of({&piece_, 1});
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control_{};
+};
+
+}  // namespace rondo::detail::os
