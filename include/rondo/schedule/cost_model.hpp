@@ -1,0 +1,182 @@
+// Picks an algorithm by estimating each one's time, and cuts a call into segments.
+//
+// Everything here is integer arithmetic on values that all ranks share, so all ranks choose alike whatever their
+// compilers. The choice never changes a result's bits.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <rondo/core/algorithm.hpp>
+#include <rondo/core/link_costs.hpp>
+#include <rondo/core/window_layout.hpp>
+#include <rondo/core/work.hpp>
+#include <rondo/schedule/schedule.hpp>
+#include <span>
+
+namespace rondo::detail {
+
+// Segments in flight at once. Each has its own scratch and its own queue of messages.
+inline constexpr std::size_t lanes = 2;
+inline constexpr std::uint64_t most_scratch = 12 << 20;
+
+// How large a call is, and among how many.
+struct scale {
+  scale(const parties& who, const work& task)
+      : n{static_cast<std::uint64_t>(who.count())},
+        rounds{static_cast<std::uint64_t>(std::bit_width(n - 1))},
+        depth{static_cast<std::uint64_t>(std::bit_width(static_cast<unsigned>(who.ranks() - 1)))},
+        subtrees{who.most_subtrees},
+        seed_scratch{who.largest == 1 ? 0 : subtrees},
+        aligned{who.regular && std::has_single_bit(n)} {
+    // No product overflows, and no choice changes beyond this.
+    constexpr std::uint64_t most = 1ULL << 32;
+    bytes = std::min(most, std::min(most, task.bytes()) *
+                               (traits_of(task.kind).has_shares() ? static_cast<std::size_t>(who.ranks()) : 1));
+    wide = task.fold.partial_size == task.element_size ? bytes : 2 * bytes;
+    seed = who.any_folded ? wide : bytes;
+  }
+
+  [[nodiscard]] std::uint64_t all_but_one(std::uint64_t total) const { return total - (total / n); }
+
+  std::uint64_t n, rounds, depth;        // the parties, and the logarithms of their number and of the ranks'
+  std::uint64_t subtrees, seed_scratch;  // the most that one party brings, and of those in scratch
+  bool aligned;
+  std::uint64_t bytes = 0, wide = 0, seed = 0;  // of the vector, of a partial result, and of what a party brings
+};
+
+// For a schedule that cuts a segment into `messages` and keeps `copies` of it: enough for messages to reach full
+// speed, and little enough for scratch to stay bounded and in cache.
+constexpr std::uint64_t segment_for(std::uint64_t messages, std::uint64_t copies) {
+  return std::min(messages * (256 << 10), most_scratch / lanes / copies);
+}
+
+// Along the critical path.
+struct effort {
+  std::uint64_t hops, messages, sent, folded, segment;
+};
+
+// Whether an algorithm's parties can be hosts.
+enum class between : std::uint8_t { ranks_only, regular_hosts, consecutive_hosts, equal_hosts, any_hosts };
+
+struct candidate {
+  algorithm name;
+  schedule (*build)(const role&);
+  effort (*estimate)(const scale&);
+  between works = between::ranks_only;
+};
+
+struct choice {
+  const candidate* how = nullptr;
+  std::size_t carriers =
+      0;  // how many of a host's ranks run the schedule, each on its slice; 0 if the parties are ranks
+  std::uint64_t segment_bytes = 0;
+};
+
+// A run of the schedule covers `block` elements of each of its blocks.
+struct segmentation {
+  segmentation(const work& task, const choice& chosen, int blocks) {
+    const auto each = static_cast<std::size_t>(blocks);
+    const std::size_t most = std::max<std::size_t>(chosen.segment_bytes / task.fold.partial_size / each, 1);
+    const std::size_t across = traits_of(task.kind).has_shares() ? 1 : each * std::max<std::size_t>(chosen.carriers, 1);
+    segments = std::max<std::size_t>(divide_up(task.count, most * across), 1);
+    block = task.pairwise() ? most : divide_up(divide_up(task.count, segments), across);
+  }
+
+  std::size_t segments, block;
+};
+
+// The largest call for which one-shot beats two-shot in a window. One-shot reads n-1 vectors from other cores, and
+// two-shot 2(n-1)/n of one, but it waits for its peers twice.
+constexpr std::uint64_t one_shot_limit(std::uint64_t n) {
+  constexpr std::uint64_t bytes_read_during_a_wait = 8192;
+  const std::uint64_t extra_reads_times_n = ((n - 1) * n) - (2 * (n - 1));
+  return std::max(window_layout::inline_bytes, bytes_read_during_a_wait * n / (extra_reads_times_n + 1));
+}
+
+class cost_model {
+ public:
+  // With `windows`, the ranks that `hosts` puts together may act as one party.
+  [[gnu::cold]] cost_model(const placement& hosts, bool windows, transport::link_costs link,
+                           forced_algorithms forced = {})
+      : ranks_{parties::single_ranks(hosts.size())},
+        hosts_{hosts},
+        tiered_{windows && hosts_.count() > 1 && hosts_.largest > 1},
+        link_{link},
+        forced_{forced} {}
+
+  [[nodiscard]] bool tiered() const { return tiered_; }
+  [[nodiscard]] const parties& hosts() const { return hosts_; }
+  [[nodiscard]] const parties& parties_of(const choice& chosen) const { return chosen.carriers != 0 ? hosts_ : ranks_; }
+
+  // Which of `candidates` the user demands, if any.
+  [[nodiscard]] algorithm forced(std::span<const candidate> candidates) const {
+    for (const algorithm name : {forced_.broadcast, forced_.allreduce})
+      for (const candidate& c : candidates)
+        if (c.name == name) return name;
+    return algorithm::automatic;
+  }
+
+  [[nodiscard, gnu::noinline]] choice choose(std::span<const candidate> candidates, const work& task) const {
+    const algorithm demanded = task.pairwise() ? algorithm::direct : forced(candidates);
+    choice best;
+    std::uint64_t least = 0;
+    for (const candidate& c : candidates) {
+      if (demanded != algorithm::automatic && c.name != demanded) continue;
+      const bool by_host = allows_hosts(c, task);
+      const scale s{by_host ? hosts_ : ranks_, task};
+      const effort e = c.estimate(s);
+      const std::uint64_t time = nanoseconds(e, s, by_host || hosts_.count() == 1 ? 1 : hosts_.largest);
+      if (best.how != nullptr && time >= least) continue;
+      least = time;
+      best = {&c, by_host ? carriers(task) : 0, e.segment};
+    }
+    return best;
+  }
+
+  // Up to this size, copying a buffer in and out again costs less than a call of its own.
+  [[nodiscard]] std::uint64_t fusion_limit() const {
+    constexpr std::uint64_t copied_per_nanosecond = 8;
+    return std::min<std::uint64_t>((link_.latency_ns + link_.message_ns) * copied_per_nanosecond / 2, 128 << 10);
+  }
+
+ private:
+  [[nodiscard]] bool allows_hosts(const candidate& c, const work& task) const {
+    // A window's slot must hold one element for each rank.
+    if (!tiered_ || task.element_size > (128 << 10) / hosts_.largest) return false;
+    switch (c.works) {
+      case between::ranks_only: return false;
+      case between::regular_hosts: return hosts_.regular;
+      case between::consecutive_hosts: return hosts_.consecutive;
+      // These take a step in the window for each host, which tiny shares do not repay.
+      case between::equal_hosts: return hosts_.smallest == hosts_.largest && task.bytes() >= 1024;
+      default: return true;
+    }
+  }
+
+  [[nodiscard]] std::size_t carriers(const work& task) const {
+    constexpr std::size_t least_slice = 32 << 10;
+    if (traits_of(task.kind).has_shares()) return hosts_.smallest;
+    return std::clamp<std::size_t>(task.bytes() / least_slice, 1, hosts_.smallest);
+  }
+
+  // `sharers` parties send through one link. From the second segment on, the link's time and the rank's own overlap,
+  // but
+  // not wholly: the kernel's part of sending runs on the same core.
+  [[nodiscard]] std::uint64_t nanoseconds(const effort& e, const scale& s, std::uint64_t sharers) const {
+    constexpr std::uint64_t folded_per_nanosecond = 16;
+    const std::uint64_t segments = std::max<std::uint64_t>(1, divide_up(s.wide, e.segment));
+    const std::uint64_t on_link = e.sent * 1000 / std::max<std::uint64_t>(1, link_.megabytes_per_second) * sharers;
+    const std::uint64_t on_core =
+        (std::max(e.hops, e.messages * segments) * link_.message_ns) + (e.folded / folded_per_nanosecond);
+    const std::uint64_t hidden = std::min(on_link, on_core) * 3 / 4;
+    return (e.hops * link_.latency_ns) + on_link + on_core - (hidden - (hidden / segments));
+  }
+
+  parties ranks_, hosts_;
+  bool tiered_;
+  transport::link_costs link_;
+  forced_algorithms forced_;
+};
+
+}  // namespace rondo::detail

@@ -1,0 +1,72 @@
+// Halving and doubling: about 2 log2 n rounds, and twice the vector's bytes when n is a power of two.
+//
+// The ranks fall into groups by the binary digits of n, which are the subtrees down the right edge of the canonical
+// order. Each group halves from distance 1 upward, until each member holds the group's fold of one slice. The groups
+// merge smallest first, the result goes back the same way, and each group doubles.
+//
+//   7 ranks    [0 1 2 3]  <-  [4 5]  <-  [6]      after halving: quarters, halves, the whole
+//              [0 1 2 3]  ->  [4 5]  ->  [6]      then doubling
+#pragma once
+
+#include <bit>
+#include <rondo/schedule/schedule.hpp>
+
+namespace rondo::detail {
+
+// The blocks that member `index` of a group still has after halving among `members` ranks.
+inline region slice_after_halving(region whole, int index, int members) {
+  for (int distance = 1; distance < members; distance *= 2)
+    whole = whole.part(whole.first + ((index & distance) != 0 ? whole.blocks / 2 : 0), whole.blocks / 2);
+  return whole;
+}
+
+[[gnu::cold]] inline schedule halving_doubling(const role& r) {
+  const int rank = r.me;
+  const int size = r.size();
+  const auto floor_power = [](int n) { return static_cast<int>(std::bit_floor(static_cast<unsigned>(n))); };
+  const int members = floor_power(rank ^ size);
+  const int base = rank & -members;
+  const int index = rank - base;
+  const int smaller = floor_power(size - base - members);  // members of the next group, or 0
+  const int larger = base & -base;                         // members of the one before, or 0
+
+  schedule plan{floor_power(size)};
+  const auto slice = [&](int i, int n) { return slice_after_halving(plan.whole(store::output), i, n); };
+  plan.seed(r);
+  region mine = plan.seeds[0].place;
+  const auto part_of_mine = [&](region wanted) { return mine.part(wanted.first, wanted.blocks); };
+
+  for (int distance = 1; distance < members; distance *= 2) {
+    const int partner = rank ^ distance;
+    plan.next_round();
+    plan.send(partner, part_of_mine(slice(index ^ distance, 2 * distance)));
+    const region kept = part_of_mine(slice(index, 2 * distance));
+    const region theirs = plan.receive(partner, plan.scratch(r.who.several_ranks(partner & -distance, distance), kept));
+    mine = plan.combine(rank < partner ? kept : theirs, rank < partner ? theirs : kept, 2 * distance == size);
+  }
+
+  // A member's slice lies inside that of the member of any smaller group that has the same low bits.
+  const int follower = smaller == 0 ? 0 : base + members + (index % smaller);
+  if (smaller != 0) {
+    plan.next_round();
+    const region rest = plan.scratch(r.who.several_ranks(base + members, members), mine);
+    mine = plan.combine(mine, plan.receive(follower, rest), larger == 0);
+  }
+  if (larger != 0) {
+    plan.next_round();
+    for (int i = index; i < larger; i += members) plan.send(base - larger + i, part_of_mine(slice(i, larger)));
+    plan.next_round();
+    for (int i = index; i < larger; i += members) plan.receive(base - larger + i, slice(i, larger));
+  }
+
+  plan.next_round();
+  if (smaller != 0) plan.send(follower, slice(index, members));
+  for (int distance = members / 2; distance >= 1; distance /= 2) {
+    plan.send(rank ^ distance, slice(index, 2 * distance));
+    plan.receive(rank ^ distance, slice(index ^ distance, 2 * distance));
+    if (distance > 1) plan.next_round();
+  }
+  return plan;
+}
+
+}  // namespace rondo::detail
