@@ -1,0 +1,42 @@
+// The device policy for buffers in host memory.
+#pragma once
+
+#include <rondo/core/element.hpp>
+#include <rondo/core/operators.hpp>
+#include <rondo/core/reducer.hpp>
+#include <rondo/device/cpu/copy.hpp>
+#include <rondo/device/cpu/custom_fold.hpp>
+#include <rondo/device/cpu/fold.hpp>
+
+namespace rondo {
+namespace device {
+
+struct cpu {};
+
+}  // namespace device
+
+namespace detail {
+
+template <class Rule>
+void builtin_fold(const fold_task& task, const void* /*callable*/) {
+  cpu::fold<Rule>(task, cpu::best_isa());
+}
+
+inline void copy_on(device::cpu /*device*/, std::byte* to, const std::byte* from, std::size_t bytes) {
+  cpu::copy(to, from, bytes);
+}
+
+// The result refers to `op`.
+template <class T, class Op>
+reducer reducer_for(device::cpu /*device*/, const Op& op) {
+  require_reducible<T, Op>();
+  if constexpr (opcode_of<Op> == opcode::custom) {
+    return {.kernel = cpu::custom_fold<T, Op>, .callable = &op, .partial_size = sizeof(T)};
+  } else {
+    using rule = cpu::rule_for<element_of<T>, opcode_of<Op>>;
+    return {.kernel = builtin_fold<rule>, .callable = nullptr, .partial_size = rule::partial_size};
+  }
+}
+
+}  // namespace detail
+}  // namespace rondo

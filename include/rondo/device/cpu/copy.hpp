@@ -1,0 +1,94 @@
+// The copy kernel.
+//
+// glibc's memcpy takes `rep movsb` from about 2 KiB, which on Zen 3 runs at a fifth of a vector loop's speed when
+// source and target lie differently in their pages, as user buffers and staging do. So the choice is made here.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <rondo/device/cpu/isa.hpp>
+
+namespace rondo::detail::cpu {
+
+// For at least one vector's worth of bytes. The ends are unaligned and overlap the body, whose stores are aligned.
+struct copy_loop {
+  template <class Isa>
+  [[gnu::always_inline]] static std::size_t run(std::byte* to, const std::byte* from, std::size_t bytes) {
+    constexpr std::size_t width = Isa::width;
+    move<Isa>(to, from, 0);
+    std::size_t at = width - (reinterpret_cast<std::uintptr_t>(to) % width);
+    for (; at + (2 * width) <= bytes; at += 2 * width) {
+      move<Isa>(to, from, at);
+      move<Isa>(to, from, at + width);
+    }
+    if (at + width < bytes) move<Isa>(to, from, at);
+    move<Isa>(to, from, bytes - width);
+    return bytes;
+  }
+
+ private:
+  template <class Isa>
+  [[gnu::always_inline]] static void move(std::byte* to, const std::byte* from, std::size_t at) {
+    vector_of<std::uint64_t, Isa::width / 8> v;
+    std::memcpy(&v, from + at, sizeof v);
+    Isa::fence(v);  // or the compiler turns the loop back into memcpy
+    std::memcpy(to + at, &v, sizeof v);
+  }
+};
+
+// From Zen 5 on, `rep movsb` is fast at any offset, and overwrites lines that another core holds in two thirds of the
+// time that vector stores take.
+inline bool copies_by_string([[maybe_unused]] std::size_t bytes) {
+#if defined(__x86_64__)
+  if (bytes < 8192) return false;
+  static const bool zen5_or_later = [] {
+    unsigned signature = 0;
+    unsigned unused = 0;
+    __builtin_cpu_init();
+    return __builtin_cpu_is("amd") && __get_cpuid(1, &signature, &unused, &unused, &unused) != 0 &&
+           ((signature >> 8) & 0xf) + ((signature >> 20) & 0xff) >= 0x1a;
+  }();
+  return zen5_or_later;
+#else
+  return false;
+#endif
+}
+
+[[gnu::noinline]] inline void copy_long(std::byte* to, const std::byte* from, std::size_t bytes) {
+#if defined(__x86_64__)
+  if (copies_by_string(bytes)) {
+    asm volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(bytes) : : "memory");
+    return;
+  }
+#endif
+  run_on<copy_loop>(best_isa(), to, from, bytes);
+}
+
+// For `Piece` to twice as many bytes.
+template <std::size_t Piece>
+void copy_both_ends(std::byte* to, const std::byte* from, std::size_t bytes) {
+  std::memcpy(to, from, Piece);
+  std::memcpy(to + bytes - Piece, from + bytes - Piece, Piece);
+}
+
+inline void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
+  if (bytes >= 64) return copy_long(to, from, bytes);
+  if (bytes >= 32) return copy_both_ends<32>(to, from, bytes);
+  if (bytes >= 16) return copy_both_ends<16>(to, from, bytes);
+  if (bytes >= 8) return copy_both_ends<8>(to, from, bytes);
+  if (bytes >= 4) return copy_both_ends<4>(to, from, bytes);
+  if (bytes >= 2) return copy_both_ends<2>(to, from, bytes);
+  if (bytes == 1) *to = *from;
+}
+
+// Asks for a cache line in order to write it. Compilers emit this only under flags that users do not pass.
+inline void prefetch_for_writing(const std::byte* line) {
+#if defined(__x86_64__)
+  asm("prefetchw %0" : : "m"(*line));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
+}  // namespace rondo::detail::cpu

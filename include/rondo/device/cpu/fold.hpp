@@ -1,0 +1,181 @@
+// The fold kernel for the built-in operators: one loop for every rule and instruction set.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstring>
+#include <rondo/core/reducer.hpp>
+#include <rondo/device/cpu/float_mode.hpp>
+#include <rondo/device/cpu/isa.hpp>
+#include <rondo/device/cpu/rules.hpp>
+#include <span>
+#include <type_traits>
+
+namespace rondo::detail::cpu {
+
+inline constexpr std::size_t sources_in_registers = 4;
+
+// Moves `Elements` between memory and the first lanes of a vector, converting 16-bit floats on the way.
+template <class Rule, class Isa, std::size_t Elements>
+struct lanes {
+  static constexpr std::size_t count = Isa::width / sizeof(typename Rule::lane);
+  static constexpr bool converts = Rule::size != Rule::partial_size;
+  static constexpr bool is_half = std::is_same_v<typename Rule::stored, float16>;
+  using vector = vector_of<typename Rule::lane, count>;
+
+  [[gnu::always_inline]] static void load(vector& v, operand from, std::size_t index) {
+    if constexpr (converts) {
+      if (!from.partial) return load_narrow(v, from.data + (index * Rule::size));
+    }
+    v = vector{};
+    std::memcpy(&v, from.data + (index * Rule::partial_size), Elements * Rule::partial_size);
+  }
+
+  [[gnu::always_inline]] static void store(const vector& v, const fold_task& task, std::size_t index) {
+    if constexpr (converts) {
+      if (!task.partial) return store_narrow(v, task, index * Rule::size);
+    }
+    put<Elements * Rule::partial_size>(v, task, index * Rule::partial_size);
+  }
+
+ private:
+  template <std::size_t Bytes>
+  [[gnu::always_inline]] static void put(const auto& v, const fold_task& task, std::size_t offset) {
+    std::memcpy(task.out + offset, &v, Bytes);
+    if (task.mirror != nullptr) std::memcpy(task.mirror + offset, &v, Bytes);
+  }
+
+  [[gnu::always_inline]] static void load_narrow(vector& v, const std::byte* from) {
+    using words = vector_of<std::uint32_t, count>;
+    vector_of<std::uint16_t, count> narrow{};
+    words wide{};
+    std::memcpy(&narrow, from, Elements * Rule::size);
+    if constexpr (is_half) {
+      Isa::widen_half(wide, narrow);
+    } else {
+      wide = __builtin_convertvector(narrow, words) << 16;
+    }
+    v = reinterpret_cast<vector>(wide);
+  }
+
+  [[gnu::always_inline]] static void store_narrow(const vector& v, const fold_task& task, std::size_t offset) {
+    using words = vector_of<std::uint32_t, count>;
+    using halves = vector_of<std::uint16_t, count>;
+    const auto wide = reinterpret_cast<words>(v);
+    halves narrow{};
+    if constexpr (is_half) {
+      Isa::narrow_half(narrow, wide);
+    } else {
+      // Arithmetic on widened bfloat16 leaves a NaN's low half zero, so rounding cannot carry it into the exponent.
+      narrow = __builtin_convertvector((wide + 0x7fff + ((wide >> 16) & 1)) >> 16, halves);
+    }
+    put<Elements * Rule::size>(narrow, task, offset);
+  }
+};
+
+// Folds one to four sources from element `first`, for as long as whole steps remain. Returns where it stopped.
+template <class Rule, bool OneByOne>
+struct fold_loop {
+  template <class Isa>
+  [[gnu::always_inline]] static std::size_t run(const fold_task* given, std::size_t first) {
+    constexpr std::size_t step = OneByOne ? 1 : Isa::width / Rule::partial_size;
+    using io = lanes<Rule, Isa, step>;
+    using vector = typename io::vector;
+
+    // Copies, because for all the compiler knows each store changes the originals.
+    const fold_task task = *given;
+    const std::size_t n = task.sources.size();
+    const std::array from{task.sources[0], task.sources[n > 1 ? 1 : 0], task.sources[n > 2 ? 2 : 0],
+                          task.sources[n - 1]};
+    [[maybe_unused]] const vector divisor = vector{} + static_cast<typename Rule::lane>(task.ranks);
+
+    for (; first + step <= task.count; first += step) {
+      vector left;
+      vector next;
+      io::load(left, from[0], first);
+      if (n > 1) {
+        io::load(next, from[1], first);
+        Rule::template combine<Isa>(left, next);
+      }
+      if (n > 2) {
+        vector right;
+        io::load(right, from[2], first);
+        if (n > 3) {
+          io::load(next, from[3], first);
+          Rule::template combine<Isa>(right, next);
+        }
+        Rule::template combine<Isa>(left, right);
+      }
+      if constexpr (Rule::divides) {
+        if (!task.partial) Isa::divide(left, divisor);
+      }
+      io::store(left, task, first);
+    }
+    return first;
+  }
+};
+
+template <class Rule>
+void fold_few(const fold_task& task, isa set) {
+  std::size_t done = 0;
+  if (task.count * Rule::partial_size >= 64) done = run_on<fold_loop<Rule, false>>(set, &task, done);
+  if ((task.count - done) * Rule::partial_size >= portable::width)
+    done = portable::run<fold_loop<Rule, false>>(&task, done);
+  if (done < task.count) portable::run<fold_loop<Rule, true>>(&task, done);
+}
+
+// Any number of sources, for any rule. Aligned groups of 4^k are subtrees of the canonical order, so a fold of many is
+// a fold of at most four groups, taken a tile at a time to keep the groups' results in the first-level cache.
+struct tiled_fold {
+  static constexpr std::size_t tile_bytes = 2048;
+
+  void (*few)(const fold_task&, isa);
+  isa set;
+  std::size_t size, partial_size;
+
+  [[gnu::noinline]] void operator()(const fold_task& task) const {
+    for (std::size_t first = 0; first < task.count; first += tile_bytes / partial_size) {
+      fold_task tile = task;
+      const std::size_t offset = first * (task.partial ? partial_size : size);
+      tile.out += offset;
+      if (tile.mirror != nullptr) tile.mirror += offset;
+      tile.count = std::min(tile_bytes / partial_size, task.count - first);
+      fold_tile(tile, first);
+    }
+  }
+
+ private:
+  // NOLINTNEXTLINE(misc-no-recursion): to a depth of log4 of the sources
+  [[gnu::noinline]] void fold_tile(fold_task tile, std::size_t first) const {
+    std::size_t group = 1;
+    while (group * sources_in_registers < tile.sources.size()) group *= sources_in_registers;
+    alignas(64) std::array<std::array<std::byte, tile_bytes>, sources_in_registers> results;
+    std::array<operand, sources_in_registers> groups{};
+    std::size_t n = 0;
+    for (; n * group < tile.sources.size(); ++n) {
+      const auto members = tile.sources.subspan(n * group, std::min(group, tile.sources.size() - (n * group)));
+      if (members.size() == 1) {
+        groups[n] = members[0];
+        groups[n].data += first * (groups[n].partial ? partial_size : size);
+      } else {
+        fold_tile({.sources = members, .out = results[n].data(), .count = tile.count, .partial = true}, first);
+        groups[n] = {.data = results[n].data(), .partial = true};
+      }
+    }
+    tile.sources = {groups.data(), n};
+    few(tile, set);
+  }
+};
+
+template <class Rule>
+void fold(const fold_task& task, isa set) {
+  struct no_guard {};
+  // The loops are never inlined, which is what keeps their arithmetic inside the guard.
+  [[maybe_unused]] const std::conditional_t<std::is_floating_point_v<typename Rule::lane>, default_float_mode, no_guard>
+      mode{};
+  if (task.sources.size() <= sources_in_registers) return fold_few<Rule>(task, set);
+  tiled_fold{.few = fold_few<Rule>, .set = set, .size = Rule::size, .partial_size = Rule::partial_size}(task);
+}
+
+}  // namespace rondo::detail::cpu

@@ -1,0 +1,115 @@
+// What each built-in operator does to a pair of vectors.
+//
+// A rule names the `lane` that it computes in, the type `stored` in users' buffers, and how many lanes make an element.
+#pragma once
+
+#include <complex>
+#include <cstdint>
+#include <limits>
+#include <rondo/core/element.hpp>
+#include <rondo/core/operators.hpp>
+#include <rondo/device/cpu/isa.hpp>
+#include <type_traits>
+#include <utility>
+
+namespace rondo::detail::cpu {
+
+template <class Lane, class Stored = Lane, std::size_t Parts = 1>
+struct rule_shape {
+  using lane = Lane;
+  using stored = Stored;
+  static constexpr std::size_t parts = Parts;
+  static constexpr std::size_t size = sizeof(Stored) * Parts;
+  static constexpr std::size_t partial_size = sizeof(Lane) * Parts;
+  static constexpr bool divides = false;
+};
+
+template <class Integer, opcode Op>
+struct integer_rule : rule_shape<Integer> {
+  template <class Isa, class Vector>
+  [[gnu::always_inline]] static void combine(Vector& a, const Vector& b) {
+    if constexpr (Op == opcode::sum) a += b;
+    if constexpr (Op == opcode::prod) a *= b;
+    if constexpr (Op == opcode::min) Isa::least(a, b);
+    if constexpr (Op == opcode::max) Isa::most(a, b);
+    if constexpr (Op == opcode::bit_and) a &= b;
+    if constexpr (Op == opcode::bit_or) a |= b;
+    if constexpr (Op == opcode::bit_xor) a ^= b;
+  }
+};
+
+// min and max of floats, on their bits. Inverting the magnitude of negative numbers sorts them as signed integers:
+//     -NaN < -inf < ... < -0 < +0 < ... < +inf < +NaN
+// Rotating that line by the number of NaNs of one sign then brings all NaNs to the end that wins.
+template <std::size_t Bytes, int FractionBits, opcode Op>
+struct float_order_rule : rule_shape<integer_of<Bytes, false>> {
+  using bits = integer_of<Bytes, false>;
+  static constexpr auto nans = static_cast<bits>((std::uint64_t{1} << FractionBits) - 1);
+  static constexpr auto rotation = static_cast<bits>(Op == opcode::min ? nans : 0U - nans);
+
+  template <class Isa, class Vector>
+  [[gnu::always_inline]] static void combine(Vector& a, const Vector& b) {
+    using keys = vector_of<integer_of<Bytes, true>, sizeof(Vector) / Bytes>;
+    constexpr int sign = (Bytes * 8) - 1;
+    auto left = reinterpret_cast<keys>((a ^ (-(a >> sign) >> 1)) + rotation);
+    const auto right = reinterpret_cast<keys>((b ^ (-(b >> sign) >> 1)) + rotation);
+    if constexpr (Op == opcode::min) Isa::least(left, right);
+    if constexpr (Op == opcode::max) Isa::most(left, right);
+    a = reinterpret_cast<Vector>(left) - rotation;
+    a ^= -(a >> sign) >> 1;
+  }
+};
+
+template <class Lane, class Stored, std::size_t Parts, opcode Op>
+struct float_rule : rule_shape<Lane, Stored, Parts> {
+  static constexpr bool divides = Op == opcode::avg;
+
+  template <class Isa, class Vector>
+  [[gnu::always_inline]] static void combine(Vector& a, const Vector& b) {
+    if constexpr (Op != opcode::prod) {
+      a += b;
+    } else if constexpr (Parts == 1) {
+      a *= b;
+    } else {
+      multiply_complex<Isa>(a, b, std::make_index_sequence<sizeof(Vector) / sizeof(Lane)>{});
+    }
+    Isa::fence(a);
+  }
+
+ private:
+  // (a + bi)(c + di) = (ac - bd) + (ad + bc)i, with each of the six operations rounded.
+  template <class Isa, class Vector, std::size_t... I>
+  [[gnu::always_inline]] static void multiply_complex(Vector& x, const Vector& y, std::index_sequence<I...> /*lanes*/) {
+    Vector by_real = __builtin_shufflevector(x, x, (I & ~1U)...) * y;
+    Vector by_imaginary = __builtin_shufflevector(x, x, (I | 1U)...) * __builtin_shufflevector(y, y, (I ^ 1U)...);
+    Isa::fence(by_real);
+    Isa::fence(by_imaginary);
+    x = __builtin_shufflevector(by_real - by_imaginary, by_real + by_imaginary, (I + (I % 2 * sizeof...(I)))...);
+  }
+};
+
+template <class Element>
+inline constexpr int fraction_bits = std::numeric_limits<Element>::digits - 1;
+template <>
+inline constexpr int fraction_bits<float16> = 10;
+template <>
+inline constexpr int fraction_bits<bfloat16> = 7;
+
+template <class Element, opcode Op>
+constexpr auto choose_rule() {
+  if constexpr (std::is_integral_v<Element>) {
+    // Unsigned arithmetic wraps, and gives a signed element the same bits.
+    return integer_rule<std::conditional_t<is_ordering(Op), Element, std::make_unsigned_t<Element>>, Op>{};
+  } else if constexpr (is_ordering(Op)) {
+    return float_order_rule<sizeof(Element), fraction_bits<Element>, Op>{};
+  } else if constexpr (is_complex(datatype_of<Element>)) {
+    return float_rule<typename Element::value_type, typename Element::value_type, 2, Op>{};
+  } else {
+    return float_rule<std::conditional_t<sizeof(Element) == 2, float, Element>, Element, 1, Op>{};
+  }
+}
+
+template <class Element, opcode Op>
+using rule_for = decltype(choose_rule<Element, Op>());
+
+}  // namespace rondo::detail::cpu
