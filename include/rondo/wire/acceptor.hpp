@@ -1,0 +1,91 @@
+// The listening end of the handshake. It never blocks, and a stranger costs it one descriptor for a bounded time.
+#pragma once
+
+#include <list>
+#include <rondo/core/duration.hpp>
+#include <rondo/os/host.hpp>
+#include <rondo/wire/handshake.hpp>
+#include <rondo/wire/link.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail::wire {
+
+class acceptor {
+ public:
+  acceptor(std::vector<os::descriptor> listeners, credentials self)
+      : listeners_{std::move(listeners)}, self_{std::move(self)} {}
+
+  // Appends to `proven` those who have now shown that they belong.
+  [[gnu::cold]] void advance(std::vector<connection>& proven) {
+    for (const os::descriptor& listener : listeners_)
+      for (std::size_t i = 0; i < most_callers / 4; ++i) {
+        os::descriptor socket = os::accept(listener);
+        if (!socket) break;
+        // The oldest makes room, so silent strangers cannot keep a rank out. A rank that is dropped dials again.
+        if (callers_.size() == most_callers) callers_.erase(callers_.begin());
+        callers_.emplace_back().line = link{std::move(socket), link::stranger_limit};
+      }
+    callers_.remove_if([&](caller& c) { return !hear(c, proven); });
+  }
+
+  [[gnu::cold]] void watch(os::poll_set& set) const {
+    for (const os::descriptor& listener : listeners_) os::watch(set, listener);
+    for (const caller& c : callers_) c.line.watch(set);
+  }
+
+  void close() {
+    listeners_.clear();
+    callers_.clear();
+  }
+
+ private:
+  static constexpr std::size_t most_callers = 64;
+
+  struct caller {
+    link line;
+    errand about;
+    std::string transcript;  // empty until the hello has come
+    instant deadline = clock::now() + 10s;
+  };
+
+  // False once there is no more to do with this caller.
+  [[gnu::cold]] bool hear(caller& c, std::vector<connection>& proven) const {
+    const std::optional<std::string> message = c.line.receive();
+    if (!message) return !c.line.ended() && clock::now() < c.deadline;
+    if (c.transcript.empty()) return greet(c, *message);
+    const bool genuine = same_mac(*message, proof(self_, "dialer", c.transcript));
+    c.line.send(genuine ? proof(self_, "acceptor", c.transcript) : "");
+    if (genuine) proven.push_back({.about = c.about, .socket = c.line.release()});
+    return false;
+  }
+
+  [[gnu::cold]] bool greet(caller& c, const std::string& hello) const {
+    greeting answer = greeting::wrong_version;
+    try {
+      reader in{hello};
+      if (in.view() != magic) return false;
+      if (in.number() == wire_version) {
+        answer = in.view() == self_.job && in.index() == self_.rank ? greeting::welcome : greeting::wrong_number;
+        if (answer == greeting::welcome) {
+          c.about.peer = in.index();
+          c.about.why = in.choice(purpose::memory);
+          c.about.ticket = in.number();
+        }
+      }
+    } catch (const error&) {
+      return false;
+    }
+    const std::string challenge = pack(magic, wire_version, answer, os::random_bytes(nonce_bytes));
+    c.transcript = hello + challenge;
+    c.line.send(challenge);
+    return answer == greeting::welcome;
+  }
+
+  std::vector<os::descriptor> listeners_;
+  credentials self_;
+  std::list<caller> callers_;
+};
+
+}  // namespace rondo::detail::wire

@@ -1,0 +1,122 @@
+// What each rank tells all others at start-up, and the roster that those cards make.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <rondo/core/duration.hpp>
+#include <rondo/core/locality.hpp>
+#include <rondo/core/version.hpp>
+#include <rondo/wire/contact.hpp>
+#include <rondo/wire/handshake.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rondo::detail::wire {
+
+struct card {
+  int rank = 0;
+  std::string host;
+  std::uint64_t pid = 0;
+  std::string nonce;  // this rank's share of the job's key
+  contact where;
+  std::string transport, algorithms;  // these must agree
+  interval liveness{};
+  std::string affinity;
+  bool shares_memory = false;
+  locality near{};  // its numbers alone travel
+
+  // The version comes first, in every release.
+  [[nodiscard, gnu::cold]] std::string pack(int size) const {
+    return wire::pack(wire_version, size, rank, host, pid, nonce, transport, algorithms, liveness.count(), affinity,
+                      shares_memory, near.package + 1, near.numa_node + 1, near.l3 + 1) +
+           where.pack();
+  }
+
+  [[gnu::cold]] static card read(reader& in) {
+    card made;
+    made.rank = in.index();
+    made.host = in.bytes();
+    made.pid = in.number();
+    made.nonce = in.bytes();
+    made.transport = in.bytes();
+    made.algorithms = in.bytes();
+    made.liveness = interval{in.number(never.count())};
+    made.affinity = in.bytes();
+    made.shares_memory = in.number(1) != 0;
+    for (int* const number : {&made.near.package, &made.near.numa_node, &made.near.l3}) *number = in.index() - 1;
+    made.where = contact::read(in);
+    return made;
+  }
+};
+
+// Throws unless `value` is the same for every rank. Those who differ from the most common value are at fault.
+[[gnu::cold]] inline void require_agreement(std::string_view what, const std::vector<std::string>& value) {
+  std::size_t usual = 0;
+  for (std::size_t rank = 0, lead = 0; rank < value.size(); ++rank) {  // Boyer and Moore's majority vote
+    if (lead == 0) usual = rank;
+    lead = value[rank] == value[usual] ? lead + 1 : lead - 1;
+  }
+  std::vector<int> odd;
+  for (std::size_t rank = 0; rank < value.size(); ++rank)
+    if (value[rank] != value[usual]) odd.push_back(static_cast<int>(rank));
+  if (odd.empty()) return;
+  throw error{
+      errc::mismatch,
+      text("ranks disagree on the ", what, "\n  ", rank_list(odd), ": ", value[static_cast<std::size_t>(odd[0])],
+           "\n  rank ", usual, ": ", value[usual], "\nIt must be the same on every rank."),
+      odd};
+}
+
+class roster {
+ public:
+  roster() = default;
+
+  [[gnu::cold]] roster(const std::vector<std::string>& packed, int rank, std::string_view secret)
+      : cards_(packed.size()) {
+    std::vector<reader> in(packed.begin(), packed.end());
+    std::vector<std::string> value(packed.size());
+    const auto agree = [&](std::string_view what, auto value_of) {
+      for (std::size_t i = 0; i < packed.size(); ++i) value[i] = value_of(i);
+      require_agreement(what, value);
+    };
+    agree("wire version", [&](std::size_t i) { return text(in[i].number()); });
+    agree("size of the job", [&](std::size_t i) { return text(in[i].number()); });
+    for (std::size_t i = 0; i < packed.size(); ++i) {
+      cards_[i] = card::read(in[i]);
+      if (cards_[i].rank != static_cast<int>(i))
+        blame(cards_[i].rank, errc::bootstrap, "place ", i, " in the job holds a process that calls itself rank ",
+              cards_[i].rank);
+    }
+    agree("transport", [&](std::size_t i) { return cards_[i].transport; });
+    agree("forced algorithms", [&](std::size_t i) { return cards_[i].algorithms; });
+
+    const std::string everything = sha256(pack_list(packed));
+    self_ = {.job = hmac("job", everything).substr(0, 16), .key = hmac(secret, pack("key", everything)), .rank = rank};
+  }
+
+  [[nodiscard]] int rank() const { return self_.rank; }
+  [[nodiscard]] int size() const { return static_cast<int>(cards_.size()); }
+  [[nodiscard]] const credentials& self() const { return self_; }
+  [[nodiscard]] const card& operator[](int rank) const { return cards_[static_cast<std::size_t>(rank)]; }
+
+  [[nodiscard]] bool same_network(int peer) const {
+    return (*this)[peer].where.network == (*this)[rank()].where.network;
+  }
+
+  // One rank's impatience must set the pace of everyone's heartbeats.
+  [[nodiscard]] interval shortest_liveness() const {
+    return std::ranges::min_element(cards_, {}, &card::liveness)->liveness;
+  }
+
+  // "rank 3 (node2, pid 907)"
+  [[nodiscard, gnu::cold]] std::string name(int rank) const {
+    return text("rank ", rank, " (", (*this)[rank].host, ", pid ", (*this)[rank].pid, ")");
+  }
+
+ private:
+  std::vector<card> cards_;
+  credentials self_;
+};
+
+}  // namespace rondo::detail::wire

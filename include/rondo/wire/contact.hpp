@@ -1,0 +1,145 @@
+// Where a process listens, and which of another's addresses are worth trying from here.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <rondo/core/settings.hpp>
+#include <rondo/os/host.hpp>
+#include <rondo/os/interfaces.hpp>
+#include <rondo/os/socket.hpp>
+#include <rondo/wire/codec.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail::wire {
+
+struct contact {
+  std::string network;                 // os::network_identity
+  std::vector<os::address> addresses;  // a Unix name, then loopback, then those for other hosts; all numeric
+
+  [[nodiscard, gnu::cold]] std::string pack() const {
+    std::string out = wire::pack(network, addresses.size());
+    for (const os::address& a : addresses)
+      out +=
+          wire::pack(a.family, a.port, std::string_view{reinterpret_cast<const char*>(a.bytes.data()), a.bytes.size()});
+    return out;
+  }
+
+  [[gnu::cold]] static contact read(reader& in) {
+    contact made{.network = in.bytes(), .addresses = std::vector<os::address>(in.count())};
+    for (os::address& a : made.addresses) {
+      a.family = in.choice(os::address::ipv6);
+      a.port = static_cast<std::uint16_t>(in.number(65535));
+      in.view().copy(reinterpret_cast<char*>(a.bytes.data()), a.bytes.size());
+    }
+    if (made.addresses.empty()) reader::malformed();
+    return made;
+  }
+};
+
+inline bool stays_on_host(const os::address& a) { return a.family == os::address::local || a.loopback(); }
+
+// An address that this host has too, such as that of a container bridge, cannot lead to another host.
+[[gnu::cold]] inline std::vector<os::address> routes_to(const contact& peer, const std::string& own_network,
+                                                        const std::vector<os::interface>& own_interfaces) {
+  std::vector<os::address> routes;
+  for (const os::address& a : peer.addresses)
+    if (stays_on_host(a) ? peer.network == own_network
+                         : std::ranges::find(own_interfaces, a.at(0), &os::interface::ip) == own_interfaces.end())
+      routes.push_back(a);
+  return routes;
+}
+
+// Takes IPv4 and, unless this host has it switched off, IPv6.
+[[gnu::cold]] inline os::attempt listen_everywhere(int port) {
+  os::attempt made = os::listen_at(os::address{.family = os::address::ipv6}.at(port));
+  if (made.socket || made.problem == EADDRINUSE) return made;
+  return os::listen_at(os::address{.family = os::address::ipv4}.at(port));
+}
+
+// Listening sockets, and the contact that leads to them.
+struct doors {
+  contact where{.network = os::network_identity(), .addresses = {}};
+  std::vector<os::descriptor> sockets;
+
+  // With a Unix socket, which nothing beyond this network namespace can reach.
+  [[gnu::cold]] doors() {
+    os::address name;
+    os::random_bytes(name.bytes.size()).copy(reinterpret_cast<char*>(name.bytes.data()), name.bytes.size());
+    add(os::listen_at(name), "listen on a Unix socket");
+    where.addresses.push_back(name);
+  }
+
+  [[gnu::cold]] explicit doors(contact again) : where{std::move(again)} {
+    add(os::listen_at(where.addresses.front()), "listen on a Unix socket");
+    if (where.addresses.size() > 1)
+      add(listen_everywhere(where.addresses.back().port), "listen on the id's port again");
+  }
+
+  // For TCP between ranks of one host. A host whose loopback is down goes without.
+  [[gnu::cold]] void open_loopback(const settings& chosen) {
+    std::vector<os::address> candidates = usable_addresses(chosen);
+    for (const os::interface& i : os::list_interfaces()) candidates.push_back(i.ip);
+    const auto found = std::ranges::find_if(candidates, &os::address::loopback);
+    if (found != candidates.end())
+      where.addresses.push_back(found->at(add(os::listen_at(*found), "listen on loopback")));
+  }
+
+  // Those that lead to other hosts, as far as the user allows them.
+  [[gnu::cold]] static std::vector<os::interface> outward_interfaces(const settings& chosen) {
+    const std::vector<os::address> usable = usable_addresses(chosen);
+    std::vector<os::interface> found = os::list_interfaces();
+    std::erase_if(found,
+                  [&](const os::interface& i) { return i.ip.loopback() || std::ranges::count(usable, i.ip) == 0; });
+    return found;
+  }
+
+  // Peers try the addresses in order, so those of the interface `nearest` come first.
+  [[gnu::cold]] void open_to_other_hosts(const settings& chosen, std::string_view nearest = {}) {
+    std::vector<os::address> offered = advertised(chosen);
+    const std::vector<os::interface> outward = outward_interfaces(chosen);
+    for (const bool first : {true, false})
+      for (const os::interface& i : outward)
+        if ((i.name == nearest) == first) offered.push_back(i.ip);
+    if (offered.empty()) return;
+    os::attempt made;
+    for (const port_range range : chosen.ports)
+      for (int port = range.first; port <= range.last && !made.socket; ++port) made = listen_everywhere(port);
+    if (chosen.ports.empty()) made = listen_everywhere(0);
+    const int port =
+        add(std::move(made), chosen.ports.empty() ? "listen" : "listen on any port that RONDO_PORTS allows");
+    for (const os::address& a : offered) where.addresses.push_back(a.at(port));
+  }
+
+  // Refuses bad settings even in a job that has no use for them, so that they do not first show on a cluster.
+  [[gnu::cold]] static void check(const settings& chosen) {
+    if (!chosen.interface.value.empty()) usable_addresses(chosen);
+    advertised(chosen);
+  }
+
+ private:
+  [[gnu::cold]] static std::vector<os::address> usable_addresses(const settings& chosen) {
+    const std::vector<os::interface> all = os::list_interfaces();
+    if (!chosen.interface.value.empty()) return os::choose_addresses(all, chosen.interface);
+    std::vector<os::address> every(all.size());
+    std::ranges::transform(all, every.begin(), &os::interface::ip);
+    return every;
+  }
+
+  [[gnu::cold]] static std::vector<os::address> advertised(const settings& chosen) {
+    if (chosen.advertise.value.empty()) return {};
+    std::vector<os::address> found = os::resolve(chosen.advertise.value, 0);
+    if (found.empty()) chosen.advertise.refuse("expected an IP address, or a name that resolves, with no port");
+    return found;
+  }
+
+  // Returns the port.
+  [[gnu::cold]] int add(os::attempt made, std::string_view action) {
+    if (!made.socket) os::fail_to(action, made.problem);
+    sockets.push_back(std::move(made.socket));
+    return os::bound_port(sockets.back());
+  }
+};
+
+}  // namespace rondo::detail::wire

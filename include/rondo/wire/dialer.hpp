@@ -1,0 +1,124 @@
+// The calling end of the handshake. It never blocks.
+//
+// A peer's addresses are judged by whether the right peer answers, never by their names. They are tried in order and
+// overlap, so that one that swallows packets costs a moment. Only one attempt goes on to send its proof.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <rondo/core/duration.hpp>
+#include <rondo/os/host.hpp>
+#include <rondo/wire/handshake.hpp>
+#include <rondo/wire/link.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail::wire {
+
+class dialer {
+ public:
+  enum class state : std::uint8_t { trying, connected, nobody_there, wrong_secret, wrong_version };
+
+  // `advance` wants calling at least this often.
+  static constexpr interval stagger = 100ms;
+
+  [[gnu::cold]] dialer(const std::vector<os::address>& routes, credentials self, errand about)
+      : self_{std::move(self)}, about_{about}, attempts_(routes.size()) {
+    for (std::size_t i = 0; i < routes.size(); ++i) attempts_[i].to = routes[i];
+  }
+
+  [[gnu::cold]] state advance() {
+    bool any_live = false;
+    for (attempt& a : attempts_) {
+      const bool due = clock::now() >= next_start_ || (!any_live && !a.tried);
+      if (a.failure.empty() && !a.line.open() && due) start(a);
+      if (a.line.open()) hear(a);
+      if (state_ != state::trying) return state_;
+      any_live |= a.failure.empty();
+    }
+    return any_live ? state::trying : state::nobody_there;
+  }
+
+  [[gnu::cold]] void watch(os::poll_set& set) const {
+    for (const attempt& a : attempts_) a.line.watch(set);
+  }
+
+  [[nodiscard]] const errand& about() const { return about_; }
+  connection take() { return {.about = about_, .socket = std::move(socket_)}; }
+
+  // What became of each address.
+  [[nodiscard, gnu::cold]] std::string report() const {
+    std::string all;
+    for (const attempt& a : attempts_)
+      all += text(all.empty() ? "" : "; ", a.to.spell(), ": ", a.failure.empty() ? "no answer" : a.failure);
+    return all.empty() ? "it has no address that this host can use" : all;
+  }
+
+ private:
+  struct attempt {
+    os::address to;
+    link line;
+    std::string transcript, failure;
+    bool tried = false, proving = false;
+  };
+
+  [[gnu::cold]] void start(attempt& a) {
+    next_start_ = clock::now() + stagger;
+    a.tried = true;
+    os::attempt made = os::start_connecting(a.to);
+    if (!made.socket) return ended(a, made.problem);
+    a.line = link{std::move(made.socket), link::stranger_limit};
+    a.transcript = pack(magic, wire_version, self_.job, about_.peer, self_.rank, about_.why, about_.ticket,
+                        os::random_bytes(nonce_bytes));
+    a.line.send(a.transcript);
+  }
+
+  // A listener that was too busy for us, or dropped us to make room, gets another call.
+  [[gnu::cold]] static void ended(attempt& a, int problem) {
+    a.line = {};
+    a.proving = false;
+    if (problem != EAGAIN && problem != ECONNRESET && problem != EPIPE) a.failure = os::explain(problem);
+  }
+
+  [[gnu::cold]] void hear(attempt& a) {
+    a.line.flush();
+    const std::optional<std::string> message = a.line.receive();
+    if (!message) return a.line.ended() ? ended(a, a.line.problem()) : void();
+    if (!a.proving) return answer_challenge(a, *message);
+    state_ = same_mac(*message, proof(self_, "acceptor", a.transcript)) ? state::connected : state::wrong_secret;
+    a.failure = "it has another secret";
+    socket_ = a.line.release();
+  }
+
+  [[gnu::cold]] void answer_challenge(attempt& a, const std::string& challenge) {
+    try {
+      reader in{challenge};
+      if (in.view() != magic) reader::malformed();
+      if (const std::uint64_t theirs = in.number(); theirs != wire_version) {
+        a.failure = text("it speaks wire version ", theirs, ", and this rank speaks ", wire_version);
+        state_ = state::wrong_version;
+      } else if (in.choice(greeting::wrong_version) != greeting::welcome) {
+        a.failure = "another job or rank answers there";
+      }
+    } catch (const error&) {
+      a.failure = "another program answers there";
+    }
+    if (!a.failure.empty() || std::ranges::any_of(attempts_, &attempt::proving)) {
+      a.line = {};
+      return;
+    }
+    a.proving = true;
+    a.transcript += challenge;
+    a.line.send(proof(self_, "dialer", a.transcript));
+  }
+
+  credentials self_;
+  errand about_;
+  std::vector<attempt> attempts_;
+  instant next_start_;
+  state state_ = state::trying;
+  os::descriptor socket_;
+};
+
+}  // namespace rondo::detail::wire

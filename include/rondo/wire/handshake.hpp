@@ -1,0 +1,55 @@
+// How every connection begins. Each end proves that it knows the key, over a nonce that the other end chose:
+//
+//   dialer      hello: magic, wire version, job, callee, caller, purpose, ticket, nonce    ->
+//            <- welcome and a nonce; or wrong number; or wrong version                      acceptor
+//               HMAC(key, "dialer", hello, nonce)                                          ->
+//            <- HMAC(key, "acceptor", hello, nonce); or nothing, if the first was wrong
+//
+// A recording is of no use, since both nonces are fresh, and the acceptor signs nothing for a stranger.
+#pragma once
+
+#include <cstdint>
+#include <rondo/core/version.hpp>
+#include <rondo/os/descriptor.hpp>
+#include <rondo/wire/codec.hpp>
+#include <rondo/wire/mac.hpp>
+#include <string>
+#include <string_view>
+
+namespace rondo::detail::wire {
+
+inline constexpr std::string_view magic = "rondo";
+inline constexpr std::size_t nonce_bytes = 16;
+
+enum class purpose : std::uint8_t { rendezvous, control, tcp, shm, memory };
+enum class greeting : std::uint8_t { welcome, wrong_number, wrong_version };
+
+// Who one is, and the proof of it.
+struct credentials {
+  std::string job;  // public, and empty for a rendezvous
+  std::string key;
+  int rank = 0;
+};
+
+// What a connection is for. The ticket tells apart those between one pair of ranks for one purpose.
+struct errand {
+  purpose why = purpose::rendezvous;
+  int peer = 0;
+  std::uint64_t ticket = 0;
+
+  // It carries nothing, and only asks the callee to dial.
+  [[nodiscard]] bool is_knock() const { return (why == purpose::tcp || why == purpose::shm) && ticket != 0; }
+};
+
+struct connection {
+  errand about;
+  os::descriptor socket;
+
+  explicit operator bool() const { return static_cast<bool>(socket); }
+};
+
+[[gnu::cold]] inline std::string proof(const credentials& self, std::string_view role, std::string_view transcript) {
+  return hmac(self.key, pack(role, transcript));
+}
+
+}  // namespace rondo::detail::wire

@@ -1,0 +1,78 @@
+// Whole messages over a non-blocking socket, each behind a four-byte length.
+#pragma once
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <rondo/os/socket.hpp>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace rondo::detail::wire {
+
+class link {
+ public:
+  static constexpr std::size_t stranger_limit = 256;
+  static constexpr std::size_t member_limit = 1 << 30;
+
+  link() = default;
+  link(os::descriptor socket, std::size_t limit) : socket_{std::move(socket)}, limit_{limit} {}
+
+  [[gnu::cold]] void send(std::string_view message) {
+    const auto length = static_cast<std::uint32_t>(message.size());
+    out_.append(reinterpret_cast<const char*>(&length), sizeof length).append(message);
+    flush();
+  }
+
+  // A failed write ends nothing: what the peer sent before it went must still be read.
+  [[gnu::cold]] void flush() {
+    while (!out_.empty()) {
+      const os::moved sent = os::send_some(socket_, out_.data(), out_.size());
+      if (sent == 0) return;
+      if (!sent && write_problem_ == 0) write_problem_ = errno;
+      out_.erase(0, sent.value_or(out_.size()));
+    }
+  }
+
+  // Never reads past the message's end, so that the socket can go on to another protocol.
+  [[gnu::cold]] std::optional<std::string> receive() {
+    constexpr std::size_t header = sizeof(std::uint32_t);
+    while (!ended()) {
+      std::uint32_t length = 0;
+      if (in_.size() >= header) std::memcpy(&length, in_.data(), header);
+      if (in_.size() == header + length) return std::exchange(in_, {}).substr(header);
+      if (length > limit_) {
+        problem_ = EPROTO;
+        break;
+      }
+      const std::size_t have = in_.size();
+      in_.resize(std::min<std::size_t>(header + length, have + (64 << 10)));
+      const os::moved got = os::receive_some(socket_, &in_[have], in_.size() - have);
+      if (!got) problem_ = write_problem_ != 0 ? write_problem_ : errno;
+      in_.resize(have + got.value_or(0));
+      if (got == 0) break;
+    }
+    return std::nullopt;
+  }
+
+  void watch(os::poll_set& set) const {
+    if (open()) os::watch(set, socket_, out_.empty() ? POLLIN : POLLIN | POLLOUT);
+  }
+
+  [[nodiscard]] bool open() const { return socket_ && !ended(); }
+  [[nodiscard]] bool ended() const { return problem_ != 0; }
+  [[nodiscard]] int problem() const { return problem_; }
+  [[nodiscard]] bool delivered() const { return !open() || (out_.empty() && os::delivered(socket_)); }
+  os::descriptor release() { return std::move(socket_); }
+
+ private:
+  os::descriptor socket_;
+  std::string in_, out_;
+  std::size_t limit_ = 0;
+  int problem_ = 0, write_problem_ = 0;
+};
+
+}  // namespace rondo::detail::wire
