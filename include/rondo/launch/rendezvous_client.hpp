@@ -1,0 +1,78 @@
+// A rank's side of the rendezvous.
+#pragma once
+
+#include <functional>
+#include <rondo/launch/rendezvous_server.hpp>
+#include <rondo/launch/vigil.hpp>
+#include <rondo/wire/dialer.hpp>
+#include <string>
+#include <vector>
+
+namespace rondo::detail {
+
+struct rendezvous_client {
+  std::string name;                                  // for messages
+  std::function<std::vector<os::address>()> routes;  // asked again and again, since a name may resolve only later
+  std::string key;
+  int rank, size;
+  std::vector<int> host;  // the rank that runs the server, if that is known
+
+  [[nodiscard, gnu::cold]] std::vector<std::string> exchange(const settings& chosen, const std::string& card) const {
+    vigil wait{chosen};
+    wire::link line{connect(wait), wire::link::member_limit};
+    line.send(wire::pack(guest_says::join, size, rank, card));
+    for (instant gave_up = instant::max();;) {
+      line.flush();
+      while (const std::optional<std::string> answer = line.receive()) {
+        wire::reader in{*answer};
+        switch (in.choice(server_says::failure)) {
+          case server_says::cards: return in.strings();
+          case server_says::missing: wait.warn(rank_list(in.ranks())); break;
+          case server_says::failure: throw wire::read_error(in);
+        }
+      }
+      if (line.ended() || clock::now() - 2s > gave_up) lost_host(errc::peer_lost, name, " went away during start-up");
+      if (wait.time_to_warn()) line.send(wire::pack(guest_says::who_is_missing));
+      if (wait.expired() && gave_up == instant::max()) {
+        line.send(wire::pack(guest_says::give_up, chosen.timeout.count()));
+        gave_up = clock::now();
+      }
+      os::poll_set set;
+      line.watch(set);
+      wait.pause(std::move(set));
+    }
+  }
+
+ private:
+  [[noreturn]] void lost_host(errc code, const auto&... pieces) const { throw error{code, text(pieces...), host}; }
+
+  // The server may start long after its guests.
+  [[gnu::cold]] os::descriptor connect(vigil& wait) const {
+    using state = wire::dialer::state;
+    for (std::string last = "no answer";; wait.pause()) {
+      const std::vector<os::address> addresses = routes();
+      wire::dialer call{addresses, {.job = "", .key = key, .rank = rank}, {}};
+      for (const instant limit = clock::now() + 10s;;) {
+        const state now = call.advance();
+        if (now == state::connected) return call.take().socket;
+        if (now == state::wrong_version) blame(rank, errc::mismatch, "cannot join at ", name, " (", call.report(), ")");
+        if (now == state::wrong_secret)
+          blame(rank, errc::bootstrap, name, " has another secret than rank ", rank,
+                "\nGive all ranks the same RONDO_SECRET, and each job its own rendezvous.");
+        if (now == state::nobody_there) last = addresses.empty() ? "no usable address" : call.report();
+        if (wait.time_to_warn()) wait.warn(text(name, " (", last, ")"));
+        if (wait.expired())
+          lost_host(errc::bootstrap, "rank ", rank, " could not reach ", name, " within ", spell(wait.waited()), " (",
+                    last,
+                    ")\nCheck the address, the firewall, and its own output: start-up may have failed before this rank "
+                    "came.");
+        if (now == state::nobody_there || clock::now() > limit) break;
+        os::poll_set set;
+        call.watch(set);
+        wait.pause(std::move(set));
+      }
+    }
+  }
+};
+
+}  // namespace rondo::detail

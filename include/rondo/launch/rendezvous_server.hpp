@@ -1,0 +1,143 @@
+// The meeting point: a thread that collects a card from every rank and then hands all of them to each.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <rondo/launch/vigil.hpp>
+#include <rondo/os/thread.hpp>
+#include <rondo/wire/acceptor.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+enum class guest_says : std::uint8_t { join, who_is_missing, give_up };
+enum class server_says : std::uint8_t { cards, missing, failure };
+
+class rendezvous_server {
+ public:
+  enum lifetime : std::uint8_t { one_round, many_rounds };
+
+  [[gnu::cold]] rendezvous_server(std::vector<os::descriptor> listeners, std::string key, lifetime rounds)
+      : door_{std::move(listeners), {.job = "", .key = std::move(key)}}, last_round_{rounds == one_round} {
+    thread_.start([this] { serve(); });
+  }
+  rendezvous_server(const rendezvous_server&) = delete;
+  rendezvous_server& operator=(const rendezvous_server&) = delete;
+
+  // One guest having its answer does not mean that all have.
+  [[gnu::cold]] ~rendezvous_server() {
+    for (const instant limit = clock::now() + 10s; owing_ && clock::now() < limit;) os::sleep_for(200us);
+    thread_.stop();
+  }
+
+  void end_after_this_round() { last_round_ = true; }
+  [[nodiscard]] bool ended() const { return ended_; }
+
+  // For a launcher that has seen a rank exit: every round from now on fails at once.
+  [[gnu::cold]] void report_exit(int rank, std::string_view how) {
+    const std::scoped_lock guard{lock_};
+    if (!doom_) doom_ = error{errc::peer_lost, text("rank ", rank, " ", how, " before it joined the job"), {rank}};
+    thread_.wake();
+  }
+
+ private:
+  struct guest {
+    wire::link line;
+    int rank = -1;  // until it has said
+    std::string card;
+    bool answered = false;
+  };
+
+  [[gnu::cold]] void serve() {
+    for (os::poll_set set; thread_.sleep(set, set.empty() ? 0s : 1s);) {
+      try {
+        advance();
+      } catch (const error& problem) {
+        answer_all(wire::pack(server_says::failure) + wire::pack_error(problem));
+      }
+      set.clear();
+      door_.watch(set);
+      std::erase_if(guests_, [](const guest& g) { return g.line.ended(); });
+      for (const guest& g : guests_) g.line.watch(set);
+      owing_ = std::ranges::any_of(guests_, [](const guest& g) { return g.answered && !g.line.delivered(); });
+      if (set.empty()) return;
+    }
+  }
+
+  [[gnu::cold]] void advance() {
+    std::vector<wire::connection> proven;
+    door_.advance(proven);
+    for (wire::connection& c : proven) guests_.emplace_back().line = {std::move(c.socket), wire::link::member_limit};
+    for (guest& g : guests_) {
+      g.line.flush();
+      while (const std::optional<std::string> message = g.line.receive())
+        if (!g.answered) hear(g, *message);
+      if (g.line.ended() && g.rank >= 0 && !g.answered)
+        blame(g.rank, errc::peer_lost, "rank ", g.rank, " died or gave up during start-up");
+    }
+    const std::scoped_lock guard{lock_};
+    if (doom_ && !present_.empty()) throw error{*doom_};
+  }
+
+  [[gnu::cold]] void hear(guest& g, const std::string& message) {
+    wire::reader in{message};
+    switch (in.choice(guest_says::give_up)) {
+      case guest_says::join: return admit(g, in);
+      case guest_says::who_is_missing:
+        return g.line.send(wire::pack(server_says::missing) + wire::pack_list(missing()));
+      case guest_says::give_up: throw never_came(missing(), interval{in.number(never.count())});
+    }
+  }
+
+  [[gnu::cold]] void admit(guest& g, wire::reader& in) {
+    const auto size = static_cast<std::size_t>(in.index());
+    g.rank = in.index(static_cast<int>(size));
+    g.card = in.bytes();
+    if (present_.empty()) present_.resize(size);
+    if (size != present_.size())
+      blame(g.rank, errc::mismatch, "rank ", g.rank, " came for a job of ", size, " ranks, but others for one of ",
+            present_.size(), "\nGive all ranks the same size, and each job its own rendezvous.");
+    if (std::exchange(present_.at(static_cast<std::size_t>(g.rank)), 1) != 0)
+      blame(g.rank, errc::bootstrap, "two processes claim to be rank ", g.rank,
+            "\nGive each process its own rank, and each job its own rendezvous.");
+    if (std::ranges::find(present_, 0) != present_.end()) return;
+    std::vector<std::string> cards(size);
+    for (guest& each : guests_)
+      if (each.rank >= 0 && !each.answered) cards[static_cast<std::size_t>(each.rank)] = std::move(each.card);
+    answer_all(wire::pack(server_says::cards) + wire::pack_list(cards));
+  }
+
+  [[nodiscard, gnu::cold]] std::vector<int> missing() const {
+    std::vector<int> ranks;
+    for (std::size_t rank = 0; rank < present_.size(); ++rank)
+      if (present_[rank] == 0) ranks.push_back(static_cast<int>(rank));
+    return ranks;
+  }
+
+  // The door closes first, so that a rank that joins again at once cannot reach a server that is about to go.
+  [[gnu::cold]] void answer_all(const std::string& answer) {
+    owing_ = true;
+    if (last_round_) {
+      door_.close();
+      ended_ = true;
+    }
+    for (guest& g : guests_)
+      if ((g.rank >= 0 || ended_) && !std::exchange(g.answered, true)) g.line.send(answer);
+    present_.clear();
+  }
+
+  wire::acceptor door_;
+  std::list<guest> guests_;
+  std::vector<char> present_;  // by rank; empty between rounds
+  std::atomic<bool> last_round_, ended_ = false, owing_ = false;
+  std::mutex lock_;  // guards doom_
+  std::optional<error> doom_;
+  os::service_thread thread_;
+};
+
+}  // namespace rondo::detail

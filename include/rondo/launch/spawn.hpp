@@ -1,0 +1,184 @@
+// Running a whole job from one program, as processes or as threads.
+#pragma once
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <rondo/launch/job.hpp>
+#include <rondo/os/memory.hpp>
+#include <thread>
+#include <type_traits>
+#include <vector>
+
+namespace rondo {
+namespace detail {
+
+using rank_body = std::function<int(const job&)>;
+
+template <class Body>
+rank_body as_rank_body(Body& body) {
+  return [&body](const job& mine) {
+    if constexpr (std::is_void_v<std::invoke_result_t<Body&, job>>) {
+      body(job{mine});
+      return 0;
+    } else {
+      return static_cast<int>(body(job{mine}));
+    }
+  };
+}
+
+// How sure it is that a rank failed by its own fault. One that returns a status may have caught an error about another.
+enum class guilt : std::uint8_t { knock_on, likely, killed };
+
+struct rank_outcome {
+  int status = 0;
+  guilt blame = guilt::likely;
+  std::exception_ptr thrown{};
+};
+
+// Keeps the first of the guiltiest.
+inline void note_outcome(rank_outcome& first, const rank_outcome& next) {
+  if (next.status != 0 && (first.status == 0 || next.blame > first.blame)) first = next;
+}
+
+class local_job {
+ public:
+  local_job(int size, std::string_view how) : size_{size}, how_{how} { require_place(0, size); }
+
+  // Only after the last fork: a child must not inherit a lock that a thread of ours holds.
+  void start_server() { server_.emplace(std::move(doors_.sockets), id_.key, rendezvous_server::many_rounds); }
+  void report_exit(int rank, std::string_view how) {
+    if (server_) server_->report_exit(rank, how);
+  }
+
+  [[nodiscard, gnu::cold]] rank_outcome run(int rank, const rank_body& body) const {
+    try {
+      return {.status = body(job_access::make(job_from_id(id_, rank, size_, how_)))};
+    } catch (const error& problem) {
+      const bool own = problem.ranks().empty() || std::ranges::binary_search(problem.ranks(), rank);
+      return {.status = 1, .blame = own ? guilt::likely : guilt::knock_on, .thrown = std::current_exception()};
+    } catch (...) {
+      return {.status = 1, .thrown = std::current_exception()};
+    }
+  }
+
+ private:
+  int size_;
+  std::string_view how_;
+  wire::doors doors_;
+  job_id id_{.key = os::random_bytes(32), .where = doors_.where};
+  std::optional<rendezvous_server> server_;
+};
+
+// The child never returns into the parent's stack or runs its exit handlers.
+[[noreturn, gnu::cold]] inline void run_child(const local_job& all, int rank, const rank_body& body, pid_t parent,
+                                              std::byte& blame) {
+  if (::prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || ::getppid() != parent) ::_exit(1);
+  const rank_outcome outcome = all.run(rank, body);
+  std::string complaint;
+  try {
+    if (outcome.thrown) std::rethrow_exception(outcome.thrown);
+  } catch (const std::exception& problem) {
+    complaint = text("[rank ", rank, "] ", problem.what(), "\n");
+  } catch (...) {
+    complaint = text("[rank ", rank, "] unknown exception\n");
+  }
+  blame = static_cast<std::byte>(outcome.blame);
+  std::ignore = std::fputs(complaint.c_str(), stderr);
+  std::ignore = std::fflush(nullptr);
+  ::_exit(outcome.status != 0 && outcome.status % 256 == 0 ? 1 : outcome.status);
+}
+
+[[gnu::cold]] inline int spawn_processes(int size, const rank_body& body) {
+  local_job all{size, "spawn"};
+  const os::mapping blames = os::map(static_cast<std::size_t>(size), MAP_SHARED | MAP_ANONYMOUS, -1);
+  std::fill_n(blames.get(), size, static_cast<std::byte>(guilt::likely));
+  std::ignore = std::fflush(nullptr);  // or every child would write what is buffered once more
+
+  // Whatever goes wrong here, no child stays behind.
+  struct children : std::vector<pid_t> {
+    children() = default;
+    children(const children&) = delete;
+    children& operator=(const children&) = delete;
+    ~children() {
+      for (const pid_t pid : *this)
+        if (pid > 0 && ::kill(pid, SIGKILL) == 0) ::waitpid(pid, nullptr, 0);
+    }
+  } pids;
+  for (const pid_t parent = ::getpid(); std::ssize(pids) < size;) {
+    const auto rank = static_cast<int>(pids.size());
+    const pid_t pid = os::check(::fork(), "fork a rank");
+    if (pid == 0) run_child(all, rank, body, parent, blames.get()[rank]);
+    pids.push_back(pid);
+  }
+  all.start_server();
+
+  // Polling needs no signal handler, and leaves the program's other children alone.
+  rank_outcome first;
+  const instant start = clock::now();
+  for (int running = size; running > 0; os::sleep_for(std::min<interval>((clock::now() - start) / 16, 20ms)))
+    for (int rank = 0; rank < size; ++rank) {
+      pid_t& pid = pids[static_cast<std::size_t>(rank)];
+      int raw = 0;
+      const pid_t ended = pid > 0 ? ::waitpid(pid, &raw, WNOHANG) : 0;
+      if (ended == 0) continue;
+      pid = 0;
+      --running;
+      os::check(ended, "learn how a rank ended (is SIGCHLD ignored?)");
+      const int status = WIFSIGNALED(raw) ? 128 + WTERMSIG(raw) : WEXITSTATUS(raw);
+      note_outcome(first, {.status = status,
+                           .blame = WIFSIGNALED(raw) ? guilt::killed : static_cast<guilt>(blames.get()[rank])});
+      all.report_exit(rank, text("exited with status ", status));
+    }
+  return first.status;
+}
+
+[[gnu::cold]] inline int spawn_in_threads(int size, const rank_body& body) {
+  local_job all{size, "spawn_threads"};
+  all.start_server();
+  std::mutex lock;
+  rank_outcome first;
+  std::vector<std::jthread> threads;
+  for (int rank = 0; rank < size; ++rank) {
+    try {
+      threads.emplace_back([&, rank] {
+        const rank_outcome outcome = all.run(rank, body);
+        const std::scoped_lock guard{lock};
+        note_outcome(first, outcome);
+        all.report_exit(rank, "ended");
+      });
+    } catch (...) {
+      all.report_exit(rank, "failed to start");
+      throw;
+    }
+  }
+  threads.clear();
+  if (first.thrown) std::rethrow_exception(first.thrown);
+  return first.status;
+}
+
+}  // namespace detail
+
+// Runs `body(job)` in each of `size` forked processes and waits for all. `body` may return an exit status. The result
+// is 0, or the status of the first rank to fail by its own fault: 128 plus a signal, or 1 for an exception, which is
+// printed.
+template <std::invocable<job> Body>
+int spawn(int size, Body body) {
+  return detail::spawn_processes(size, detail::as_rank_body(body));
+}
+
+// The same with threads, which all call the one `body`. An exception is rethrown here.
+template <std::invocable<job> Body>
+int spawn_threads(int size, Body body) {
+  return detail::spawn_in_threads(size, detail::as_rank_body(body));
+}
+
+}  // namespace rondo

@@ -1,0 +1,50 @@
+// The terms on which start-up waits: for how long, when to speak up, and how it is cancelled.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <rondo/core/settings.hpp>
+#include <rondo/os/descriptor.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+// Sends this rank's card, and returns every rank's.
+using card_exchange = std::function<std::vector<std::string>(const settings&, const std::string& card)>;
+
+class vigil {
+ public:
+  explicit vigil(const settings& chosen) : chosen_{chosen} {}
+
+  // True once, when the wait has become long.
+  bool time_to_warn() { return waited() >= warning_time(chosen_.timeout) && !std::exchange(warned_, true); }
+  [[nodiscard]] bool expired() const { return waited() >= chosen_.timeout; }
+  [[nodiscard]] interval waited() const { return clock::now() - start_; }
+
+  [[gnu::cold]] void warn(std::string_view whom) const {
+    chosen_.log(log_level::warning, text("start-up has waited ", spell(waited()), " for ", whom));
+  }
+
+  // Sleeps the longer, the longer it has waited.
+  [[gnu::cold]] void pause(os::poll_set set = {}) const {
+    if (chosen_.given.stop.stop_requested()) fail(errc::aborted, "start-up was stopped");
+    if (chosen_.given.on_idle) chosen_.given.on_idle();
+    os::wait(set, std::clamp<interval>(waited() / 8, 1ms, chosen_.given.on_idle ? 1ms : 50ms));
+  }
+
+ private:
+  const settings& chosen_;
+  instant start_ = clock::now();
+  bool warned_ = false;
+};
+
+[[gnu::cold]] inline error never_came(const std::vector<int>& missing, interval waited) {
+  return {errc::bootstrap,
+          text(rank_list(missing), " did not join the job within ", spell(waited),
+               "\nCheck that all ranks were started, with the same rendezvous and size, or raise RONDO_TIMEOUT."),
+          missing};
+}
+
+}  // namespace rondo::detail
