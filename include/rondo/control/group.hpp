@@ -1,0 +1,59 @@
+// One communicator's ranks, its calls and its health: what the calling thread and the control thread share.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <rondo/control/journal.hpp>
+#include <rondo/control/verdict.hpp>
+#include <rondo/wire/card.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+class group {
+ public:
+  static constexpr std::uint64_t whole_job = 0;
+
+  // `job` is null in a job of one.
+  [[gnu::cold]] group(const wire::roster* job, std::uint64_t identity, std::vector<int> job_ranks, int own)
+      : id{identity}, rank{own}, size{static_cast<int>(job_ranks.size())}, job_{job}, members_{std::move(job_ranks)} {}
+
+  [[nodiscard]] const std::vector<int>& members() const { return members_; }
+  [[nodiscard]] int in_job(int member) const { return members_[static_cast<std::size_t>(member)]; }
+
+  // The member that is this rank of the job, or -1.
+  [[nodiscard, gnu::cold]] int find(int job_rank) const {
+    const auto found = std::ranges::find(members_, job_rank);
+    return found == members_.end() ? -1 : static_cast<int>(found - members_.begin());
+  }
+
+  // "rank 3 (node2, pid 907)", or after a split "rank 1 (rank 3 of the job, node2, pid 907)"
+  [[nodiscard, gnu::cold]] std::string name(int member) const {
+    if (job_ == nullptr) return "rank 0";
+    const wire::card& c = (*job_)[in_job(member)];
+    return text("rank ", member, " (", id == whole_job ? "" : text("rank ", c.rank, " of the job, "), c.host, ", pid ",
+                c.pid, ")");
+  }
+
+  // A failure of this rank, in words for the others.
+  [[nodiscard, gnu::cold]] error as_own_failure(const std::exception& problem) const {
+    const auto* const known = dynamic_cast<const error*>(&problem);
+    if (known != nullptr && !known->ranks().empty()) return *known;
+    return {known != nullptr ? known->code() : errc::aborted,
+            text(name(rank), " failed: ", known != nullptr ? known->message() : problem.what()),
+            {rank}};
+  }
+
+  const std::uint64_t id;  // the same on all members, and that of no other communicator of the job
+  const int rank, size;
+  health state;
+  journal calls;
+
+ private:
+  const wire::roster* job_;
+  std::vector<int> members_;
+};
+
+}  // namespace rondo::detail

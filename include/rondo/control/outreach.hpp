@@ -1,0 +1,75 @@
+// Control links beyond the mesh's own. A job makes none while all its ranks are there and no message is overdue.
+//
+// Once ranks have left the job, the mesh may fall apart and a death go unseen, so each communicator that lives on
+// joins its members in a ring. And a rank whose send or receive stalls asks that one peer whether it is still there.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <rondo/control/docket.hpp>
+#include <rondo/control/switchboard.hpp>
+#include <vector>
+
+namespace rondo::detail {
+
+class outreach {
+ public:
+  outreach(int rank, mesh& links, switchboard& lines) : rank_{rank}, mesh_{links}, switchboard_{lines} {}
+
+  // It has said goodbye, or no longer answers.
+  [[nodiscard]] bool gone(int job_rank) const { return has(gone_, job_rank); }
+  [[gnu::cold]] void note_gone(int job_rank) {
+    if (!gone(job_rank)) gone_.push_back(job_rank);
+  }
+
+  [[nodiscard, gnu::cold]] int first_gone(const group& members) const {
+    for (const int job_rank : gone_)
+      if (const int rank = members.find(job_rank); rank >= 0) return rank;
+    return -1;
+  }
+
+  void note_thinning() {
+    if (!thinned_) thinned_ = clock::now();
+  }
+
+  [[gnu::cold]] void review() {
+    for (const mesh::neighbour& n : mesh_.neighbours()) {
+      if (!n.said_goodbye && !n.line.ended()) continue;
+      note_gone(n.rank);
+      if (!thinned_) mesh_.announce("thinned", wire::pack(topic::thinned), true);
+      note_thinning();
+    }
+  }
+
+  // The pause keeps a job whose ranks all leave together from dialing.
+  [[gnu::cold]] void keep_together(const group& members) {
+    if (!thinned_ || clock::now() - *thinned_ < 200ms || members.state.failed()) return;
+    for (int distance = 1; distance < members.size; ++distance)
+      if (const int next = members.in_job((members.rank + distance) % members.size); !gone(next)) return link(next);
+  }
+
+  [[gnu::cold]] void ask_after(const group& members, int job_rank) {
+    constexpr std::size_t most_links = 64;
+    if (dialed_.size() < most_links) link(job_rank);
+    mesh_.tell(job_rank, wire::pack(topic::still_there, members.id));
+  }
+
+ private:
+  static bool has(const std::vector<int>& list, int rank) { return std::ranges::find(list, rank) != list.end(); }
+
+  [[gnu::cold]] void link(int job_rank) {
+    if (gone(job_rank) || has(dialed_, job_rank)) return;
+    for (const mesh::neighbour& n : mesh_.neighbours())
+      if (n.rank == job_rank) return;
+    dialed_.push_back(job_rank);
+    switchboard_.dial(mesh::errand(rank_, job_rank, mesh::extra));
+  }
+
+  int rank_;
+  mesh& mesh_;
+  switchboard& switchboard_;
+  std::vector<int> gone_, dialed_;
+  std::optional<instant> thinned_;
+};
+
+}  // namespace rondo::detail

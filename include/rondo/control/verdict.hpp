@@ -1,0 +1,54 @@
+// Why a communicator has failed. The first verdict stands.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <limits>
+#include <mutex>
+#include <optional>
+#include <rondo/core/duration.hpp>
+#include <rondo/core/error.hpp>
+
+namespace rondo::detail {
+
+struct verdict {
+  static constexpr std::uint64_t unknown = std::numeric_limits<std::uint64_t>::max();
+
+  // How long a call that the failure may have spared can go without progress.
+  static constexpr interval grace = 300ms;
+
+  error cause;
+  std::uint64_t spares = unknown;  // calls up to this number may have all that they need, and still finish
+};
+
+class health {
+ public:
+  [[nodiscard]] bool failed() const { return failed_.load(std::memory_order_acquire); }
+
+  // Only after `failed` has been true, from when on it never changes.
+  [[nodiscard]] const verdict& ruling() const { return *ruling_; }  // NOLINT(bugprone-unchecked-optional-access)
+
+  [[gnu::cold]] void record(const verdict& found) {
+    const std::scoped_lock guard{lock_};
+    if (ruling_) return;
+    ruling_ = found;
+    failed_.store(true, std::memory_order_release);
+  }
+
+  // For a wait in call `number`. `noticed` belongs to that wait, and starts empty.
+  void throw_if_hopeless(std::uint64_t number, std::optional<instant>& noticed) const {
+    if (!failed()) return;
+    if (!noticed) noticed = clock::now();
+    if (number > ruling().spares || clock::now() - *noticed >= verdict::grace) throw error{ruling().cause};
+  }
+
+  // The user has been given the failure.
+  std::atomic<bool> reported = false;
+
+ private:
+  std::atomic<bool> failed_ = false;
+  std::mutex lock_;
+  std::optional<verdict> ruling_;
+};
+
+}  // namespace rondo::detail
