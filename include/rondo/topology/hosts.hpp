@@ -1,0 +1,63 @@
+// Which ranks share a host, and whether they have enough cores.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <rondo/control/monitor.hpp>
+#include <rondo/core/placement.hpp>
+#include <rondo/os/socket.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rondo::detail {
+
+// Names prove nothing. Reaching a rank's randomly named Unix socket proves that descriptors, and so memory, can pass.
+[[gnu::cold]] inline bool can_share_with(const wire::roster& ranks, int peer) {
+  if (!ranks.same_network(peer) || !ranks[peer].shares_memory || !ranks[ranks.rank()].shares_memory) return false;
+  const os::attempt probe = os::start_connecting(ranks[peer].where.addresses.front());
+  return probe.socket || probe.problem == EAGAIN;
+}
+
+// Collective.
+[[gnu::cold]] inline placement find_hosts(monitor& control, const group& job) {
+  const wire::roster& ranks = control.ranks();
+  int leader = 0;
+  while (leader < ranks.rank() && !can_share_with(ranks, leader)) ++leader;
+  std::vector<int> leaders;
+  for (const std::string& said : control.allgather(job, wire::pack(leader)))
+    leaders.push_back(wire::reader{said}.index(ranks.size()));
+  return placement{std::move(leaders)};
+}
+
+// The ranks that compete with this one for cores, itself included, and the cores that they have between them.
+struct crowd {
+  int ranks = 1, cores = 1;
+
+  [[nodiscard]] bool too_many() const { return ranks > cores; }
+};
+
+// Containers on one machine are different hosts but share its cores.
+[[gnu::cold]] inline crowd measure_crowd(const wire::roster& ranks) {
+  const auto kernel = [&](int rank) {
+    const std::string_view network = ranks[rank].where.network;
+    return network.substr(0, network.find('/'));
+  };
+  const std::string& mine = ranks[ranks.rank()].affinity;
+  if (mine.empty()) return {};
+  crowd found{.ranks = 0, .cores = 0};
+  std::string shared;
+  for (int rank = 0; rank < ranks.size(); ++rank) {
+    const std::string& theirs = ranks[rank].affinity;
+    bool overlap = false;
+    for (std::size_t i = 0; i < std::min(mine.size(), theirs.size()); ++i) overlap |= (mine[i] & theirs[i]) != 0;
+    if (!overlap || kernel(rank) != kernel(ranks.rank())) continue;
+    ++found.ranks;
+    shared.resize(std::max(shared.size(), theirs.size()));
+    for (std::size_t i = 0; i < theirs.size(); ++i) shared[i] = static_cast<char>(shared[i] | theirs[i]);
+  }
+  for (const char bits : shared) found.cores += std::popcount(static_cast<unsigned char>(bits));
+  return found;
+}
+
+}  // namespace rondo::detail
