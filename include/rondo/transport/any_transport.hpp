@@ -1,0 +1,84 @@
+// Any transport behind one interface, with the optional members filled in. It keeps the engine out of templates.
+#pragma once
+
+#include <memory>
+#include <rondo/transport/policy.hpp>
+#include <string>
+
+namespace rondo::detail {
+
+class any_transport {
+ public:
+  any_transport() = default;
+  any_transport(const any_transport&) = delete;
+  any_transport& operator=(const any_transport&) = delete;
+  virtual ~any_transport() = default;
+
+  [[nodiscard]] virtual std::string name() const = 0;
+  [[nodiscard]] virtual transport::link_costs costs() const = 0;
+  [[nodiscard]] virtual bool shares_memory() const = 0;
+  virtual void send(transport::transfer& item) = 0;
+  virtual void receive(transport::transfer& item) = 0;
+  virtual bool progress() = 0;
+  virtual void cancel(std::uint64_t communicator) = 0;
+  virtual void drain() = 0;
+  virtual bool delivered() = 0;
+
+  // False if the set does not cover everything that the transport may be waiting for.
+  virtual bool watch(os::poll_set& set) = 0;
+};
+
+template <transport_policy Transport>
+class erased_transport final : public any_transport {
+ public:
+  explicit erased_transport(transport::context& job) : inner_{job} {}
+
+  [[nodiscard]] std::string name() const override { return std::string{Transport::name()}; }
+  void send(transport::transfer& item) override { inner_.send(item); }
+  void receive(transport::transfer& item) override { inner_.receive(item); }
+  bool progress() override { return inner_.progress(); }
+  void cancel(std::uint64_t communicator) override { inner_.cancel(communicator); }
+
+  [[nodiscard]] transport::link_costs costs() const override {
+    if constexpr (requires { inner_.costs(); }) return inner_.costs();
+    return {};
+  }
+  [[nodiscard]] bool shares_memory() const override {
+    if constexpr (requires { inner_.shares_memory(); }) return inner_.shares_memory();
+    return false;
+  }
+  void drain() override {
+    if constexpr (requires { inner_.drain(); }) inner_.drain();
+  }
+  bool delivered() override {
+    if constexpr (requires { inner_.delivered(); }) return inner_.delivered();
+    return true;
+  }
+  bool watch(os::poll_set& set) override {
+    if constexpr (requires {
+                    { inner_.watch(set) } -> std::same_as<bool>;
+                  }) {
+      return inner_.watch(set);
+    } else if constexpr (requires { inner_.watch(set); }) {
+      inner_.watch(set);
+      return true;
+    }
+    return false;
+  }
+
+ private:
+  Transport inner_;
+};
+
+// How a communicator makes its transport, once the job has met.
+struct transport_recipe {
+  std::string name;
+  std::unique_ptr<any_transport> (*make)(transport::context&);
+};
+
+template <transport_policy Transport>
+std::unique_ptr<any_transport> make_transport(transport::context& job) {
+  return std::make_unique<erased_transport<Transport>>(job);
+}
+
+}  // namespace rondo::detail

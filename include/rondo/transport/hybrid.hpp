@@ -1,0 +1,53 @@
+// Shared memory inside a host, and another transport between hosts.
+#pragma once
+
+#include <rondo/transport/any_transport.hpp>
+#include <rondo/transport/shm.hpp>
+#include <string>
+
+namespace rondo::transport {
+
+template <transport_policy Net>
+class hybrid {
+ public:
+  explicit hybrid(context& job) : job_{job}, near_{job}, far_{job} {}
+
+  static std::string name() { return detail::text("shm+", std::string_view{Net::name()}); }
+  static constexpr bool shares_memory() { return true; }
+
+  [[nodiscard]] link_costs costs() const {
+    return detail::context_access::hosts(job_).one_host() ? detail::ring_transport::link : far_.costs();
+  }
+
+  void send(transfer& item) { job_.same_host(job_.rank(), item.peer) ? near_.send(item) : far_.send(item); }
+  void receive(transfer& item) { job_.same_host(job_.rank(), item.peer) ? near_.receive(item) : far_.receive(item); }
+
+  bool progress() {
+    const bool moved = far_.progress();
+    return near_.progress() || moved;
+  }
+
+  void cancel(std::uint64_t communicator) {
+    near_.cancel(communicator);
+    far_.cancel(communicator);
+  }
+
+  void drain() {
+    near_.drain();
+    far_.drain();
+  }
+
+  bool watch(detail::os::poll_set& set) {
+    near_.watch(set);
+    return far_.watch(set);
+  }
+
+  bool delivered() { return far_.delivered(); }
+
+ private:
+  const context& job_;
+  detail::ring_transport near_;
+  detail::erased_transport<Net> far_;
+};
+
+}  // namespace rondo::transport

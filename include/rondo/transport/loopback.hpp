@@ -1,0 +1,54 @@
+// Messages from a rank to itself. A send never waits: with no receive there yet, it leaves a copy.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <list>
+#include <rondo/transport/policy.hpp>
+#include <vector>
+
+namespace rondo::detail {
+
+class loopback {
+ public:
+  void send(transport::transfer& item) {
+    item.state = transport::transfer::status::done;
+    for (auto waiting = posted_.begin(); waiting != posted_.end(); ++waiting) {
+      if (!(*waiting)->label.same_queue(item.label)) continue;
+      deliver(item.label, item.data, **waiting);
+      posted_.erase(waiting);
+      return;
+    }
+    kept_.push_back({item.label, {item.data, item.data + item.label.bytes}});
+  }
+
+  void receive(transport::transfer& item) {
+    const auto found = std::ranges::find_if(kept_, [&](const letter& l) { return l.label.same_queue(item.label); });
+    if (found == kept_.end()) return posted_.push_back(&item);
+    deliver(found->label, found->data.data(), item);
+    kept_.erase(found);
+  }
+
+  [[gnu::cold]] void cancel(std::uint64_t communicator) {
+    std::erase_if(posted_, [&](const transport::transfer* t) { return t->label.communicator == communicator; });
+    kept_.remove_if([&](const letter& l) { return l.label.communicator == communicator; });
+  }
+
+ private:
+  struct letter {
+    transport::envelope label;
+    std::vector<std::byte> data;
+  };
+
+  static void deliver(const transport::envelope& label, const std::byte* data, transport::transfer& to) {
+    const bool fits = label == to.label;
+    if (fits && label.bytes != 0) std::memmove(to.data, data, label.bytes);
+    to.label = label;
+    to.state = fits ? transport::transfer::status::done : transport::transfer::status::refused;
+  }
+
+  std::vector<transport::transfer*> posted_;
+  std::list<letter> kept_;
+};
+
+}  // namespace rondo::detail

@@ -1,0 +1,106 @@
+// What a transport is: something that moves labelled bytes between two ranks, and never blocks.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <rondo/control/monitor.hpp>
+#include <rondo/core/link_costs.hpp>
+#include <rondo/core/placement.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rondo {
+namespace detail {
+struct context_access;
+}  // namespace detail
+
+namespace transport {
+
+// Travels with every message. It has no padding, so it can be sent as it is.
+struct envelope {
+  static constexpr std::uint32_t users_tag = 1U << 31;  // set in the tag of a `send`, and clear in a collective's
+
+  std::uint64_t communicator = 0;  // with the tag, the queue
+  std::uint32_t tag = 0;
+  std::uint32_t call = 0;
+  std::uint64_t signature = 0;
+  std::uint64_t bytes = 0;
+
+  bool operator==(const envelope&) const = default;
+  [[nodiscard]] bool same_queue(const envelope& other) const {
+    return communicator == other.communicator && tag == other.tag;
+  }
+};
+
+// One send or receive. It stays at its address, and its bytes stay valid, until it is no longer pending or is
+// cancelled.
+struct transfer {
+  enum class status : std::uint8_t { pending, done, refused, lost };
+
+  int peer = 0;  // another rank of the job
+  envelope label;
+  std::byte* data = nullptr;  // label.bytes of them, which a send only reads
+  status state = status::pending;
+  std::uint32_t steps = 0;  // a transport may count it up as bytes move, so that a long transfer is not taken for stuck
+};
+
+// What a transport is built from. It outlives the transport.
+class context {
+ public:
+  context(const detail::settings& chosen, detail::monitor& control, const detail::group& job,
+          const detail::placement& hosts)
+      : chosen_{chosen}, control_{control}, job_{job}, hosts_{hosts} {}
+
+  [[nodiscard]] int rank() const { return control_.ranks().rank(); }
+  [[nodiscard]] int size() const { return control_.ranks().size(); }
+  [[nodiscard]] bool same_host(int a, int b) const { return hosts_.together(a, b); }
+
+  // Every rank's bytes, in rank order. Collective, and for a transport's constructor: this is how addresses spread.
+  [[nodiscard]] std::vector<std::string> allgather(std::string_view mine) const {
+    return control_.allgather(job_, mine);
+  }
+
+ private:
+  friend struct detail::context_access;
+
+  const detail::settings& chosen_;
+  detail::monitor& control_;
+  const detail::group& job_;
+  const detail::placement& hosts_;
+};
+
+}  // namespace transport
+
+// A receive takes the oldest message from its peer in its queue. If the two labels are equal it copies the bytes and is
+// done; if not, it is refused and is given the message's label. A send is done once its buffer may be reused, and may
+// wait for its receive, but holds up no other queue. A transfer whose peer is known to be gone may be lost. `progress`
+// advances all transfers and says whether anything moved. After `cancel` no pending transfer or buffer of that
+// communicator is touched again. Any of them may throw. One transport serves all of a job's communicators, and one
+// thread at a time calls it.
+//
+// It may also have:
+//   link_costs costs() const            for the cost model, the same on all ranks
+//   void watch(std::vector<pollfd>&)    descriptors that end a sleep; without it a long wait polls every millisecond
+//   void drain()                        called now and then, from the control thread
+//   bool delivered()                    whether destroying it now would lose nothing that was reported as sent
+//   bool shares_memory() const          whether a host's ranks may use a window instead of it
+template <class T>
+concept transport_policy =
+    std::constructible_from<T, transport::context&> && requires(T& t, transport::transfer& item) {
+      { T::name() } -> std::convertible_to<std::string_view>;
+      t.send(item);
+      t.receive(item);
+      { t.progress() } -> std::same_as<bool>;
+      t.cancel(item.label.communicator);
+    };
+
+// The built-in transports see more of a context.
+struct detail::context_access {
+  static const settings& chosen(const transport::context& c) { return c.chosen_; }
+  static monitor& control(const transport::context& c) { return c.control_; }
+  static const placement& hosts(const transport::context& c) { return c.hosts_; }
+};
+
+}  // namespace rondo

@@ -1,0 +1,153 @@
+// The sending half of a stream. Payloads go straight from the user's buffer, several frames to a write.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <rondo/transport/stream/frame.hpp>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+class outbox {
+ public:
+  explicit outbox(credit allowance) : allowance_{allowance}, credit_{allowance} {}
+
+  void send(transport::transfer& item) { unframed_.push_back(&item); }
+  void earn(credit returned) { credit_ += returned; }
+  void grant(std::uint32_t offer) { queue({.kind = frame::type::grant, .offer = offer}); }
+
+  // The peer's eager message has been taken.
+  void owe(std::uint64_t bytes) { owed_ += {static_cast<std::uint32_t>(bytes), 1}; }
+
+  void granted(std::uint32_t offer) {
+    const auto found = std::ranges::find(offered_, offer, [](const entry& e) { return e.head.offer; });
+    if (found == offered_.end()) return;  // cancelled
+    queue_fragment(offer, *found->item, 0);
+    offered_.erase(found);
+  }
+
+  [[nodiscard]] bool wants_to_write() const { return !unframed_.empty() || !framed_.empty() || owes_much(); }
+  [[nodiscard]] bool awaits_grant() const { return !offered_.empty(); }
+
+  // Reading first may save an offer.
+  [[nodiscard]] bool short_of_credit() const {
+    credit left = credit_;
+    return !std::ranges::all_of(unframed_, [&](const transport::transfer* t) { return left.spend(t->label.bytes); });
+  }
+
+  // Nothing, with errno set, if a message can no longer be sent.
+  os::moved push(pipe& line) {
+    frame_messages();
+    if (framed_.empty()) return 0;
+    std::array<iovec, 2 * frames_per_write> pieces;
+    std::size_t used = 0;
+    std::size_t skip = written_;
+    const auto add = [&](void* data, std::size_t bytes) {
+      if (skip < bytes) pieces[used++] = {static_cast<std::byte*>(data) + skip, bytes - skip};
+      skip -= std::min(skip, bytes);
+    };
+    for (entry& e : std::span{framed_}.first(std::min(framed_.size(), frames_per_write))) {
+      add(&e.head, sizeof e.head);
+      add(e.data, e.head.payload_bytes());
+    }
+    const os::moved sent = line.write({pieces.data(), used});
+    if (sent) retire(*sent);
+    return sent;
+  }
+
+  [[gnu::cold]] void lose() {
+    for (transport::transfer* const item : unframed_) item->state = transport::transfer::status::lost;
+    for (const std::vector<entry>* list : {&framed_, &offered_})
+      for (const entry& e : *list)
+        if (e.item != nullptr) e.item->state = transport::transfer::status::lost;
+    unframed_.clear();
+    framed_.clear();
+    offered_.clear();
+    written_ = 0;
+    owed_ = {};
+  }
+
+  // The pipe goes on serving other communicators, so a frame that is half written is finished from a copy.
+  [[gnu::cold]] void cancel(std::uint64_t communicator) {
+    const auto theirs = [&](const transport::transfer* t) {
+      return t != nullptr && t->label.communicator == communicator;
+    };
+    std::erase_if(unframed_, theirs);
+    std::erase_if(offered_, [&](const entry& e) { return theirs(e.item); });
+    for (entry& e : framed_) {
+      if (!theirs(e.item)) continue;
+      if (&e == framed_.data() && written_ != 0) {
+        orphan_.assign(e.data, e.data + e.head.payload_bytes());
+        e = {e.head, nullptr, orphan_.data()};
+      } else {
+        if (e.head.kind == frame::type::eager) credit_ += {static_cast<std::uint32_t>(e.head.label.bytes), 1};
+        e = {{.returned = e.head.returned}};
+      }
+    }
+  }
+
+ private:
+  static constexpr std::size_t frames_per_write = 16;
+
+  struct entry {
+    frame head;
+    transport::transfer* item = nullptr;
+    std::byte* data = nullptr;
+  };
+
+  [[nodiscard]] bool owes_much() const {
+    return owed_.bytes >= allowance_.bytes / 2 || owed_.messages >= allowance_.messages / 2;
+  }
+
+  void queue(frame head, transport::transfer* item = nullptr, std::size_t offset = 0) {
+    head.returned = std::exchange(owed_, {});
+    framed_.push_back({head, item, item != nullptr ? item->data + offset : nullptr});
+  }
+
+  void queue_fragment(std::uint32_t offer, transport::transfer& item, std::size_t offset) {
+    frame head{.label = item.label, .kind = frame::type::payload, .offer = offer};
+    head.label.bytes = std::min(item.label.bytes - offset, frame::longest_fragment);
+    queue(head, &item, offset);
+  }
+
+  void frame_messages() {
+    for (transport::transfer* const item : unframed_) {
+      if (credit_.spend(item->label.bytes)) {
+        queue({.label = item->label, .kind = frame::type::eager}, item);
+      } else {
+        offered_.push_back({{.label = item->label, .kind = frame::type::offer, .offer = ++offers_}, item});
+        queue(offered_.back().head);
+      }
+    }
+    unframed_.clear();
+    if (owes_much()) queue({});
+  }
+
+  void retire(std::size_t bytes) {
+    written_ += bytes;
+    if (transport::transfer* const first = framed_.front().item; first != nullptr && bytes != 0) ++first->steps;
+    std::size_t ended = 0;
+    for (; ended < framed_.size() && written_ >= sizeof(frame) + framed_[ended].head.payload_bytes(); ++ended) {
+      const auto [head, item, data] = framed_[ended];
+      written_ -= sizeof(frame) + head.payload_bytes();
+      if (item == nullptr) continue;
+      const std::size_t sent = static_cast<std::size_t>(data - item->data) + head.payload_bytes();
+      if (sent < item->label.bytes) {
+        queue_fragment(head.offer, *item, sent);
+      } else {
+        item->state = transport::transfer::status::done;
+      }
+    }
+    framed_.erase(framed_.begin(), framed_.begin() + static_cast<std::ptrdiff_t>(ended));
+  }
+
+  credit allowance_, credit_, owed_;
+  std::vector<transport::transfer*> unframed_;
+  std::vector<entry> framed_, offered_;
+  std::size_t written_ = 0;  // of the first in framed_
+  std::uint32_t offers_ = 0;
+  std::vector<std::byte> orphan_;
+};
+
+}  // namespace rondo::detail

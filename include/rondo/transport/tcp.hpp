@@ -1,0 +1,44 @@
+// TCP over IPv4 or IPv6. The calling thread drives the sockets itself, so a small message costs one send and one recv.
+#pragma once
+
+#include <memory>
+#include <rondo/transport/stream/stream_transport.hpp>
+#include <string_view>
+#include <utility>
+
+namespace rondo {
+namespace detail {
+
+class socket_pipe final : public pipe {
+ public:
+  explicit socket_pipe(os::descriptor socket) : socket_{std::move(socket)} {}
+
+  static std::unique_ptr<pipe> make(const transport::context& /*job*/, wire::connection line) {
+    return std::make_unique<socket_pipe>(std::move(line.socket));
+  }
+
+  os::moved write(std::span<iovec> pieces) override { return os::send_some(socket_, pieces); }
+  os::moved read(std::span<iovec> pieces) override { return os::receive_some(socket_, pieces); }
+  [[nodiscard]] bool delivered() const override { return os::delivered(socket_); }
+
+  void watch(os::poll_set& set, bool to_read, bool to_write) override {
+    os::watch(set, socket_, (to_read ? POLLIN : 0) | (to_write ? POLLOUT : 0));
+  }
+
+ private:
+  os::descriptor socket_;
+};
+
+}  // namespace detail
+
+namespace transport {
+
+class tcp : public detail::stream_transport {
+ public:
+  explicit tcp(context& job) : stream_transport{job, detail::wire::purpose::tcp, detail::socket_pipe::make} {}
+
+  static constexpr std::string_view name() { return "tcp"; }
+};
+
+}  // namespace transport
+}  // namespace rondo
