@@ -1,0 +1,113 @@
+// One communicator's use of the hub: posting transfers, and waiting for them.
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <rondo/engine/hub.hpp>
+#include <rondo/engine/patience.hpp>
+#include <span>
+
+namespace rondo::detail {
+
+class channel {
+ public:
+  channel(hub& shared, const group& members) : hub_{shared}, members_{members} {}
+
+  // `peer` is a rank of this communicator.
+  [[nodiscard]] transport::transfer address(int peer, transport::envelope label, std::byte* data) const {
+    label.communicator = members_.id;
+    return {.peer = members_.in_job(peer), .label = label, .data = data};
+  }
+
+  void post(std::span<transport::transfer> receives, std::span<transport::transfer> sends) {
+    const std::scoped_lock guard{hub_.lock};
+    require_whole();
+    const int me = members_.in_job(members_.rank);
+    for (transport::transfer& item : receives)
+      item.peer == me ? hub_.own_messages.receive(item) : hub_.carrier->receive(item);
+    for (transport::transfer& item : sends) item.peer == me ? hub_.own_messages.send(item) : hub_.carrier->send(item);
+    hub_.wake_sleepers();
+  }
+
+  // Moves messages until `ready`, which runs under the lock and so may look at transfers. So does `steps`,
+  // which adds up those of the transfers that are awaited.
+  void await(const watchman& watch, auto ready, auto steps) {
+    std::unique_lock guard{hub_.lock};
+    const presence waiting{hub_.waiters, guard};
+    std::optional<patience> wait;
+    std::uint32_t steps_seen = 0;
+    for (interval nap{};;) {
+      std::optional<os::alarm::listener> ear;
+      os::poll_set set;
+      if (nap != interval{}) nap = prepare_to_sleep(ear, set, nap);
+      require_whole();
+      const bool moved = hub_.progress();
+      if (ready()) return;
+      // With other waiters there, what moved may be theirs, and must not hide that this wait is stuck.
+      if (hub_.waiters == 1 ? moved : steps() != steps_seen) wait.reset();
+      if (hub_.waiters != 1) steps_seen = steps();
+      if (moved && !watch.own_questions) watch.members.calls.advances.bump();
+      if (ear && !moved) sleep(*ear, std::move(set), nap, guard);
+      guard.unlock();
+      const interval next = (wait ? *wait : wait.emplace(watch)).next();
+      nap = moved || ear ? interval{} : next;
+      guard.lock();
+    }
+  }
+
+  void inspect(auto look) {
+    const std::scoped_lock guard{hub_.lock};
+    look();
+  }
+
+  // For a thread that has changed what `ready` would say.
+  void nudge() { hub_.alert.ring(); }
+
+  // Nothing touches this communicator's buffers once it returns. Only after a failure may a thread still be waiting.
+  [[gnu::cold]] void sever() {
+    const std::scoped_lock guard{hub_.lock};
+    severed_ = true;
+    hub_.own_messages.cancel(members_.id);
+    if (hub_.carrier) hub_.carrier->cancel(members_.id);
+    hub_.wake_sleepers();
+  }
+
+ private:
+  // Counts itself, under the lock.
+  class presence {
+   public:
+    presence(int& count, std::unique_lock<std::mutex>& guard) : count_{++count}, guard_{guard} {}
+    presence(const presence&) = delete;
+    presence& operator=(const presence&) = delete;
+    ~presence() {
+      if (!guard_) guard_.lock();
+      --count_;
+    }
+
+   private:
+    int& count_;
+    std::unique_lock<std::mutex>& guard_;
+  };
+
+  void require_whole() const {
+    if (severed_) throw error{members_.state.ruling().cause};
+  }
+
+  [[gnu::cold]] interval prepare_to_sleep(std::optional<os::alarm::listener>& ear, os::poll_set& set, interval nap) {
+    ear.emplace(hub_.alert);
+    return !hub_.carrier || hub_.carrier->watch(set) ? nap : std::min<interval>(nap, 1ms);
+  }
+
+  [[gnu::cold]] void sleep(const os::alarm::listener& ear, os::poll_set set, interval nap,
+                           std::unique_lock<std::mutex>& guard) {
+    const presence asleep{hub_.sleepers, guard};
+    guard.unlock();
+    ear.sleep(std::move(set), nap);
+  }
+
+  hub& hub_;
+  const group& members_;
+  bool severed_ = false;
+};
+
+}  // namespace rondo::detail

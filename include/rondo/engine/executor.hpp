@@ -1,0 +1,188 @@
+// Runs any schedule on any transport, once for each segment of a call.
+//
+// A few lanes take segments in turn, each with its own scratch and its own queue, so one folds while another's messages
+// travel.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <rondo/device/cpu/copy.hpp>
+#include <rondo/engine/channel.hpp>
+#include <rondo/engine/geometry.hpp>
+#include <rondo/os/memory.hpp>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+class executor {
+ public:
+  executor(channel& link, const watchman& watch) : link_{link}, watch_{watch} {}
+
+  // Both must last until the last segment is finished. A carrier that `stands_in` for the root has no output of its
+  // own.
+  void prepare(const schedule& plan, const geometry& shape, std::size_t carrier, bool stands_in) {
+    plan_ = &plan;
+    shape_ = &shape;
+    carrier_ = carrier;
+    const auto bytes = [&](int blocks, std::size_t width) {
+      return round_up(static_cast<std::size_t>(blocks) * shape.cut.block * width, cache_line);
+    };
+    const std::size_t staged = bytes(plan.staged_blocks, shape.task.element_size);
+    const std::size_t partial = bytes(plan.partial_blocks, shape.task.fold.partial_size);
+    const std::size_t each = staged + partial + bytes(stands_in ? plan.blocks : 0, shape.task.element_size);
+    const std::size_t used = std::min(lanes, shape.cut.segments);
+    if (each * used > scratch_bytes_) {
+      scratch_bytes_ = std::bit_ceil(each * used);
+      scratch_ = os::map_private(scratch_bytes_);  // pages that are never touched cost nothing
+    }
+    for (std::size_t i = 0; i < used; ++i) {
+      lane& l = lanes_[i];
+      l.staged = scratch_.get() + (i * each);
+      l.partial = l.staged + staged;
+      l.output = stands_in ? l.partial + partial : nullptr;
+    }
+  }
+
+  // The segment `lanes` before it must have been finished.
+  void start(std::size_t segment) {
+    lane& l = lanes_[segment % lanes];
+    l.segment = segment;
+    l.round = 0;
+    l.running = !plan_->rounds.empty();
+    if (l.running) post(l);
+  }
+
+  void finish(std::size_t segment) {
+    while (lanes_[segment % lanes].running) {
+      lane* ready = nullptr;
+      link_.await(
+          watch_,
+          [&] {
+            for (std::size_t i = segment; i < segment + lanes && ready == nullptr; ++i)
+              if (round_has_ended(lanes_[i % lanes])) ready = &lanes_[i % lanes];
+            return ready != nullptr;
+          },
+          [&] { return steps(); });
+      end_round(*ready);
+    }
+  }
+
+  [[nodiscard]] piece locate(region r, std::size_t segment) const {
+    const lane& l = lanes_[segment % lanes];
+    piece found = shape_->locate(r, segment, carrier_);
+    std::byte* const own = r.in == store::staged ? l.staged : r.in == store::partial ? l.partial : l.output;
+    if (r.in != store::input && (r.in != store::output || own != nullptr))
+      found.data = own + (static_cast<std::size_t>(r.at) * shape_->cut.block * width(r));
+    return found;
+  }
+
+  [[nodiscard]] std::size_t width(region r) const {
+    return r.in == store::partial ? shape_->task.fold.partial_size : shape_->task.element_size;
+  }
+
+ private:
+  struct lane {
+    bool running = false;
+    std::size_t segment = 0, round = 0;
+    std::byte *staged = nullptr, *partial = nullptr, *output = nullptr;
+    std::vector<transport::transfer> transfers;
+    std::size_t ended = 0;  // how many of the first transfers are known to be done
+  };
+
+  // Shares in scratch may have gone round past the last party.
+  [[nodiscard]] region block_of(region r, int index) const {
+    return {r.in, (r.first + index) % plan_->blocks, 1, r.at + index};
+  }
+
+  // Short and empty blocks travel all the same, and several shares travel padded. But in alltoallv each pair of ranks
+  // has its own number of segments, and checks the share's length through the signature.
+  void describe(lane& l, const message_step& step) {
+    const work& task = shape_->task;
+    const stamp call = watch_.members.calls.current();
+    const int peer = shape_->rank_of(step.peer, carrier_);
+    piece p = locate(shape_->of_shares ? block_of(step.data, 0) : step.data, l.segment);
+    if (shape_->of_shares && step.data.blocks > 1)
+      p.count = static_cast<std::size_t>(step.data.blocks) * shape_->cut.block;
+    if (task.pairwise() && p.count == 0 && l.segment != 0) return;
+    const std::size_t share =
+        !task.pairwise() ? 0 : (step.data.in == store::input ? task.input(peer) : task.output(peer)).count;
+    l.transfers.push_back(link_.address(peer,
+                                        {.tag = static_cast<std::uint32_t>(l.segment % lanes),
+                                         .call = static_cast<std::uint32_t>(call.number),
+                                         .signature = call.signature + share,
+                                         .bytes = p.count * width(step.data)},
+                                        p.data));
+  }
+
+  void post(lane& l) {
+    l.ended = 0;
+    l.transfers.clear();
+    for (const message_step& step : plan_->rounds[l.round].receives) describe(l, step);
+    const std::size_t receives = l.transfers.size();
+    for (const message_step& step : plan_->rounds[l.round].sends) describe(l, step);
+    link_.post(std::span{l.transfers}.first(receives), std::span{l.transfers}.subspan(receives));
+  }
+
+  [[nodiscard]] std::uint32_t steps() const {
+    std::uint32_t total = 0;
+    for (const lane& l : lanes_)
+      for (const transport::transfer& item : l.transfers) total += item.steps;
+    return total;
+  }
+
+  // Or has gone wrong.
+  static bool round_has_ended(lane& l) {
+    if (!l.running) return false;
+    while (l.ended < l.transfers.size() && l.transfers[l.ended].state == transport::transfer::status::done) ++l.ended;
+    return l.ended == l.transfers.size() || l.transfers[l.ended].state != transport::transfer::status::pending;
+  }
+
+  [[noreturn, gnu::cold]] void complain(const transport::transfer& item) const {
+    const int peer = watch_.members.find(item.peer);
+    if (item.state == transport::transfer::status::lost) watch_.miss(peer);
+    const std::uint64_t share = item.label.signature - watch_.members.calls.current().signature;
+    if (shape_->task.pairwise() && share < std::uint64_t{1} << 40)
+      watch_.dispute_share(peer, share, shape_->task.output(peer).count);
+    watch_.dispute(peer);
+  }
+
+  void end_round(lane& l) {
+    if (l.ended < l.transfers.size()) complain(l.transfers[l.ended]);
+    for (const local_step& step : plan_->rounds[l.round].steps)
+      for (int block = 0; block < (shape_->of_shares ? step.result.blocks : 1); ++block)
+        perform(step, l.segment, [&](region r) { return shape_->of_shares ? block_of(r, block) : r; });
+    watch_.members.calls.advances.bump();
+    l.running = ++l.round < plan_->rounds.size();
+    if (l.running) post(l);
+  }
+
+  void perform(const local_step& step, std::size_t segment, auto narrow) {
+    sources_.clear();
+    for (const region& source : plan_->sources(step))
+      sources_.push_back({locate(narrow(source), segment).data, source.in == store::partial});
+    const piece result = locate(narrow(step.result), segment);
+    const bool partial = step.result.in == store::partial;
+    if (sources_.size() > 1 || sources_[0].partial != partial) {
+      const int ranks = step.ranks != 0 ? step.ranks : watch_.members.size;
+      shape_->task.fold(
+          {.sources = sources_, .out = result.data, .count = result.count, .ranks = ranks, .partial = partial});
+    } else if (sources_[0].data != result.data) {
+      cpu::copy(result.data, sources_[0].data, result.count * width(step.result));
+    }
+  }
+
+  channel& link_;
+  const watchman& watch_;
+  os::mapping scratch_;
+  std::size_t scratch_bytes_ = 0;
+  std::vector<operand> sources_;
+
+  // The call that is running.
+  const schedule* plan_ = nullptr;
+  const geometry* shape_ = nullptr;
+  std::size_t carrier_ = 0;
+  std::array<lane, lanes> lanes_;
+};
+
+}  // namespace rondo::detail

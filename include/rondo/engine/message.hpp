@@ -1,0 +1,85 @@
+// A send or a receive under way, and finding out that its peer has left.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <rondo/core/order.hpp>
+#include <rondo/engine/channel.hpp>
+#include <string>
+#include <vector>
+
+namespace rondo::detail {
+
+// Of one communicator's, how many may be pending.
+inline constexpr std::size_t most_messages = 16384;
+
+struct message {
+  message_order order;
+  transport::transfer item{.label = {}, .state = transport::transfer::status::done};
+  std::vector<std::byte> copy{};  // of what a sendrecv in place sends
+
+  // As the last inquiry after its peer found it.
+  std::optional<std::uint32_t> steps_seen{};
+  bool peer_had_left = false;
+};
+
+// A send, a receive, or both. The half that is not wanted has `no_rank`.
+struct message_pair {
+  message receive, send;
+
+  [[nodiscard]] bool in_place() const {
+    return receive.order.peer != no_rank && send.order.peer != no_rank && overlap(receive.order.data, send.order.data);
+  }
+
+  // Empty, or which call is refused and why.
+  [[nodiscard]] std::string complaint(int size, flaw known = {}) const {
+    const message_order& named = send.order.sends ? send.order : receive.order;
+    if (!known && in_place() && receive.order.data.data != send.order.data.data) known = partial_overlap;
+    for (const message* m : {&send, &receive})
+      if (const flaw found = m->order.find_flaw(size)) return text(m->order.spell(), ": ", explain(found));
+    return known ? text(named.spell(), ": ", explain(known)) : "";
+  }
+};
+
+// Asks after the peers of messages that stand still. What a peer sent just before it left may still be on its way, so
+// it takes two such answers in a row.
+class inquiry {
+ public:
+  // Its time counts from the first call.
+  bool due() {
+    const instant now = clock::now();
+    if (last_ == instant{}) last_ = now;
+    return now - last_ >= 150ms && (last_ = now, true);
+  }
+
+  [[gnu::cold]] static void make(channel& link, const watchman& watch, std::vector<message*> all) {
+    const group& members = watch.members;
+    link.inspect([&] {
+      std::erase_if(all, [&](message* m) {
+        const bool moves = std::exchange(m->steps_seen, m->item.steps) != m->item.steps;
+        m->peer_had_left &= !moves;
+        return moves || m->item.state != transport::transfer::status::pending || m->order.peer == members.rank;
+      });
+    });
+    std::vector<int> there;
+    for (message* const m : all) {
+      const int peer = m->order.peer;
+      if (std::ranges::count(there, peer) != 0) continue;
+      if (!watch.control->has_left(members, peer)) {
+        there.push_back(peer);
+      } else if (std::exchange(m->peer_had_left, true)) {
+        watch.fail({{errc::peer_lost,
+                     text(members.name(peer), " has left\n  ", members.name(members.rank), " is in ", m->order.spell(),
+                          "\nDid it run out of work early, or throw an exception? See its own output."),
+                     {peer}},
+                    members.calls.finished()});
+      }
+    }
+  }
+
+ private:
+  instant last_;
+};
+
+}  // namespace rondo::detail

@@ -1,0 +1,145 @@
+// Sends and receives. They have queues of their own, one for each tag, and take no part in the collectives' numbering.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <rondo/engine/message.hpp>
+#include <rondo/engine/session.hpp>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace rondo::detail {
+
+// If any of its functions throws, the session must give up before the pairs are destroyed.
+class messenger {
+ public:
+  messenger(session& s, std::span<message_pair> pairs) : session_{s}, pairs_{pairs} {}
+
+  void post() const {
+    for (message_pair& p : pairs_) {
+      const extent data = p.send.order.data;
+      if (p.in_place()) p.send.copy.assign(data.bytes(), data.bytes() + (data.count * data.element_size));
+      session_.link().post(address(p.receive), address(p.send));
+    }
+  }
+
+  // All have ended, or one has gone wrong. It needs the hub's lock.
+  [[nodiscard]] bool settled() const { return find(is_pending) == nullptr || find(is_broken) != nullptr; }
+
+  // Unless the messages are async, the communicator can be given no other call meanwhile, and nobody else inquires.
+  void wait(terms allowed, bool async) {
+    watchman watch = session_.watch(allowed);
+    watch.own_questions = [&](interval waited) { ask_questions(watch, waited, async); };
+    const message* broken = nullptr;
+    const auto ready = [&] {
+      awaited_ = find(is_pending);
+      broken = find(is_broken);
+      return awaited_ == nullptr || broken != nullptr;
+    };
+    session_.link().await(watch, ready, [&] {
+      std::uint32_t steps = 0;
+      for (const message_pair& p : pairs_) steps += p.receive.item.steps + p.send.item.steps;
+      return steps;
+    });
+    if (broken != nullptr) complain(watch, *broken);
+  }
+
+  void list(std::vector<message*>& all) const {
+    for (message_pair& p : pairs_) all.insert(all.end(), {&p.receive, &p.send});
+  }
+
+ private:
+  using status = transport::transfer::status;
+
+  static constexpr int type_bits = 8;
+
+  static bool is_pending(const message& m) { return m.item.state == status::pending; }
+
+  static bool is_broken(const message& m) { return m.item.state > status::done; }
+
+  [[nodiscard]] const message* find(bool (*holds)(const message&)) const {
+    for (const message_pair& p : pairs_)
+      for (const message* m : {&p.receive, &p.send})
+        if (holds(*m)) return m;
+    return nullptr;
+  }
+
+  // The signature is the element type, so a receive of another type or length is refused.
+  std::span<transport::transfer> address(message& m) const {
+    const message_order& o = m.order;
+    if (o.peer == no_rank) return {};
+    m.item = session_.link().address(
+        o.peer,
+        {.tag = transport::envelope::users_tag | static_cast<std::uint32_t>(o.tag),
+         .signature = (o.data.element_size << type_bits) | static_cast<std::uint64_t>(o.data.type),
+         .bytes = o.data.count * o.data.element_size},
+        m.copy.empty() ? o.data.bytes() : m.copy.data());
+    return {&m.item, 1};
+  }
+
+  [[noreturn, gnu::cold]] static void complain(const watchman& watch, const message& m) {
+    const group& members = watch.members;
+    if (m.item.state == status::lost) watch.miss(m.order.peer);
+    const std::uint64_t size = std::max<std::uint64_t>(m.item.label.signature >> type_bits, 1);
+    watch.fail(
+        {watch.quarrel(m.order.peer, text("a message does not fit its receive\n  ", members.name(m.order.peer),
+                                          "  sent ", m.item.label.bytes / size, " ",
+                                          spell(static_cast<datatype>(m.item.label.signature & 0xff), size), "\n  ",
+                                          members.name(members.rank), "  ", m.order.spell(),
+                                          "\nMessages of one peer and tag are matched in order, and must have the "
+                                          "same length and type.")),
+         members.calls.finished()});
+  }
+
+  [[gnu::cold]] void ask_questions(const watchman& watch, interval waited, bool async) {
+    const interval timeout = watch.allowed.timeout;
+    const group& members = watch.members;
+    const message_order& order = awaited_->order;
+    const auto report = [&](std::string_view what) {
+      return text(members.name(order.peer), what, "\n  ", members.name(members.rank), " has waited ", spell(waited),
+                  " in ", order.spell());
+    };
+    if (!async && order.peer == members.rank)
+      watch.fail({watch.quarrel(order.peer, report(" waits for a message from itself that it has not sent")),
+                  members.calls.finished()});
+    if (!async && inquiry_.due()) {
+      std::vector<message*> all;
+      list(all);
+      inquiry::make(session_.link(), watch, std::move(all));
+    }
+    if (waited < (warned_ ? timeout : warning_time(timeout))) return;
+    const std::string words =
+        report(order.sends ? " has not made the matching recv" : " has not made the matching send");
+    if (waited >= timeout)
+      watch.fail({{errc::timeout, words + watch.advice_on_lateness(), {order.peer}}, members.calls.finished()});
+    warned_ = true;
+    watch.chosen.log(log_level::warning, words);
+  }
+
+  session& session_;
+  std::span<message_pair> pairs_;
+  const message* awaited_ = nullptr;
+  inquiry inquiry_;
+  bool warned_ = false;
+};
+
+// A blocking call, or a batch of them.
+inline void exchange_messages(session& s, std::span<message_pair> pairs, interval timeout) {
+  s.check();
+  messenger all{s, pairs};
+  s.guarded([&] {
+    all.post();
+    all.wait({timeout}, false);
+  });
+}
+
+// Its refusal takes no number, since no other rank counts these calls.
+inline void exchange_messages(session& s, message_pair pair, interval timeout) {
+  s.require_open();
+  if (const std::string complaint = pair.complaint(s.size(), flaw_in_timeout(timeout)); !complaint.empty())
+    s.reject(complaint);
+  exchange_messages(s, {&pair, 1}, timeout);
+}
+
+}  // namespace rondo::detail

@@ -1,0 +1,121 @@
+// This rank's place in a job: the control thread and the transport that all its communicators share.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <numeric>
+#include <optional>
+#include <rondo/engine/hub.hpp>
+#include <rondo/launch/job.hpp>
+#include <rondo/os/memory.hpp>
+#include <rondo/topology/hosts.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+class node {
+ public:
+  // Meets the other ranks. A job of one needs no thread or socket.
+  [[gnu::cold]] node(job_description which, const options& given, transport_recipe (*recipe_for)(const settings&))
+      : job{std::move(which)}, chosen{given}, recipe{recipe_for(chosen)} {
+    os::process::get();  // from now on a fork is noticed
+    wire::doors::check(chosen);
+    if (given.stop.stop_requested()) fail(errc::aborted, "start-up was stopped");
+    near = locate();
+    if (job.size > 1) meet();
+    std::vector<int> all(static_cast<std::size_t>(job.size));
+    std::iota(all.begin(), all.end(), 0);
+    everyone = std::make_shared<group>(roster(), group::whole_job, std::move(all), job.rank);
+  }
+
+  [[nodiscard]] const wire::roster* roster() const { return control ? &control->ranks() : nullptr; }
+
+  // Collective, once `everyone` is enrolled: from here on a failure can be shared.
+  [[gnu::cold]] void connect() {
+    if (!control) return;
+    control->start([this] { messages.drain(); });
+    hosts = find_hosts(*control, *everyone);
+    const std::scoped_lock guard{messages.lock};
+    messages.carrier = recipe.make(context_.emplace(chosen, *control, *everyone, hosts));
+    transport_name = messages.carrier->name();
+    link = messages.carrier->costs();
+    windows = messages.carrier->shares_memory();
+  }
+
+  [[gnu::cold]] void enrol(group& members) {
+    const std::scoped_lock guard{membership_};
+    if (control) control->enrol(members);
+    ++communicators_;
+  }
+
+  // The last communicator delivers what was reported as sent, within a bound, and gives everything back.
+  [[gnu::cold]] void withdraw(const group& members) {
+    const std::scoped_lock guard{membership_};
+    const bool last = --communicators_ == 0;
+    const auto limit = [&] {
+      return members.state.failed() ? verdict::grace : std::min<interval>(chosen.liveness, 60s);
+    };
+    for (const instant start = clock::now(); last && !messages.delivered() && clock::now() - start < limit();)
+      os::sleep_for(500us);
+    if (control) control->withdraw(members);
+    if (!last) return;
+    if (control) control->leave();
+    const std::scoped_lock transport_guard{messages.lock};
+    messages.carrier.reset();
+    messages.alert.close();
+  }
+
+  const job_description job;
+  const settings chosen;
+  const transport_recipe recipe;
+  locality near;
+  placement hosts;
+  std::string transport_name;
+  transport::link_costs link;
+  bool windows = false;  // the transport lets a host's ranks use them
+  bool crowded = false;
+  std::atomic<std::uint32_t> splits = 0;
+  std::shared_ptr<group> everyone;
+
+ private:
+  [[nodiscard, gnu::cold]] locality locate() const {
+    const auto find = locator.load();
+    if (find == nullptr) return {};
+    std::vector<std::string> names;
+    for (const os::interface& i : wire::doors::outward_interfaces(chosen)) names.push_back(i.name);
+    return find(names);
+  }
+
+  [[gnu::cold]] void meet() {
+    wire::doors own;
+    own.open_loopback(chosen);
+    if (!job.one_host) own.open_to_other_hosts(chosen, near.nic);
+    const wire::card mine{.rank = job.rank,
+                          .host = os::host_name(),
+                          .pid = static_cast<std::uint64_t>(::getpid()),
+                          .nonce = os::random_bytes(wire::nonce_bytes),
+                          .where = own.where,
+                          .transport = recipe.name,
+                          .algorithms = chosen.forced.spell(),
+                          .liveness = chosen.liveness,
+                          .affinity = os::affinity_mask(),
+                          .shares_memory = static_cast<bool>(os::try_create_memory()),
+                          .near = near};
+    wire::roster ranks{job.exchange(chosen, mine.pack(job.size)), job.rank, job.key + chosen.secret};
+    crowded = measure_crowd(ranks).too_many();
+    control = std::make_unique<monitor>(chosen, std::move(ranks), std::move(own.sockets), messages.alert);
+  }
+
+  std::mutex membership_;
+  int communicators_ = 0;
+  std::optional<transport::context> context_;
+
+ public:
+  hub messages;
+  std::unique_ptr<monitor> control;  // null in a job of one; last, since its thread uses the rest
+};
+
+}  // namespace rondo::detail

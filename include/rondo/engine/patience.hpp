@@ -1,0 +1,89 @@
+// How a call waits: it spins briefly, then yields, then sleeps, and the longer it waits the more questions it asks.
+//
+//   20 us     stop spinning; at once if ranks outnumber cores
+//   2 ms      start sleeping; at once in the background
+//   500 ms    tell everyone which call this is, in case they are in another
+//   60 s      find out who is late, and warn
+//   timeout   find out who is late, and fail
+#pragma once
+
+#include <sched.h>
+
+#include <algorithm>
+#include <optional>
+#include <rondo/engine/watchman.hpp>
+#include <rondo/os/thread.hpp>
+
+namespace rondo::detail {
+
+// One stretch of waiting in which nothing moves.
+class patience {
+ public:
+  explicit patience(const watchman& watch) : watch_{watch} {}
+
+  // Call it after each look that found nothing. Returns how long to sleep before the next, which is zero at first.
+  interval next() {
+    if (spinning_ && ++spins_ % spins_between_clocks != 0) {
+      os::relax();
+      return {};
+    }
+    return slow_down();
+  }
+
+ private:
+  static constexpr unsigned spins_between_clocks = 32;
+
+  [[gnu::noinline]] interval slow_down() {
+    const instant now = clock::now();
+    if (start_ == instant{}) start_ = now;
+    const interval waited = now - start_;
+    spinning_ &= waited < 20us;
+    if (spinning_) return {};
+    group& members = watch_.members;
+    if (!watch_.own_questions) members.calls.polls.bump();
+    members.state.throw_if_hopeless(watch_.own_questions ? verdict::unknown : members.calls.current().number,
+                                    verdict_noticed_);
+    const bool has_chores = watch_.run_on_idle();
+    if (waited < 2ms && !watch_.allowed.background) {
+      ::sched_yield();
+      return {};
+    }
+    watch_.own_questions ? watch_.own_questions(waited) : ask_questions(waited);
+    return std::clamp<interval>(waited / 8, 250us, has_chores ? 1ms : 50ms);
+  }
+
+  [[gnu::cold]] void ask_questions(interval waited) {
+    const interval timeout = watch_.allowed.timeout;
+    const group& members = watch_.members;
+    const std::uint64_t number = members.calls.current().number;
+    if (waited < std::min<interval>(500ms, timeout / 2)) return;
+    if (!std::exchange(stalled_, true)) watch_.control->make_claim(members);
+    if (const int rank = watch_.control->find_missing(members); rank >= 0)
+      watch_.fail({{errc::peer_lost, text(members.name(rank), " has left the job or died; see its own output"), {rank}},
+                   number - 1});
+    if (waited < (warned_ ? timeout : warning_time(timeout))) return;
+    const roll_call roll = watch_.control->call_roll(members, number, std::min(waited, timeout) / 2);
+    if (clock::now() - roll.started < roll_call::time_to_answer) return;
+
+    // With nobody late, a slow link is at work somewhere, or a rank has frozen and liveness is about to say so.
+    if (roll.late.empty() && roll.working) excused_ = waited;
+    if (roll.late.empty() && waited - excused_ < timeout + std::min<interval>(watch_.chosen.liveness, 60s)) return;
+    const std::string report = roll.report(members, waited);
+    if (waited < timeout) {
+      warned_ = true;
+      return watch_.chosen.log(log_level::warning, report);
+    }
+    const char* const advice =
+        roll.late.empty() ? "\nCheck the network between the hosts." : watch_.advice_on_lateness();
+    watch_.fail({{errc::timeout, report + advice, roll.late}, number - 1});
+  }
+
+  const watchman& watch_;
+  bool spinning_ = !watch_.crowded, stalled_ = false, warned_ = false;
+  unsigned spins_ = 0;
+  instant start_;
+  interval excused_{};
+  std::optional<instant> verdict_noticed_;
+};
+
+}  // namespace rondo::detail
