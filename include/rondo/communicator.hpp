@@ -1,0 +1,122 @@
+// The communicator: a thin typed face that describes each call and hands it to the engine.
+#pragma once
+
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <rondo/core/options.hpp>
+#include <rondo/engine/split.hpp>
+#include <rondo/launch/job.hpp>
+#include <rondo/modes.hpp>
+#include <rondo/shared_array.hpp>
+#include <rondo/transport/automatic.hpp>
+#include <source_location>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace rondo {
+
+// Every rank must make the same collective calls in the same order. One thread at a time may use a communicator.
+// The collectives, sends and receives are in <rondo/calls.hpp>.
+template <transport_policy Transport, class Device = device::cpu>
+class basic_communicator : public detail::calls<basic_communicator<Transport, Device>, Device, void, false> {
+  using location = std::source_location;
+
+ public:
+  // Joining blocks until every rank has come.
+  basic_communicator() : basic_communicator{job::detect()} {}
+  explicit basic_communicator(const options& chosen) : basic_communicator{job::detect(), chosen} {}
+  explicit basic_communicator(const job& which, const options& chosen = {})
+      : session_{new detail::session{std::make_shared<detail::node>(detail::job_access::describe(which), chosen,
+                                                                    detail::recipe_for<Transport>)}} {}
+
+  // False once it has been moved from, and for a rank that a split left out.
+  explicit operator bool() const noexcept { return session_ != nullptr; }
+
+  [[nodiscard]] int rank() const { return engine().rank(); }
+  [[nodiscard]] int size() const { return engine().size(); }
+  [[nodiscard]] int local_rank() const { return engine().hosts().local_rank(rank()); }
+  [[nodiscard]] int local_size() const { return engine().hosts().local_size(rank()); }
+
+  // Where this rank ran when it joined the job. All of it is unknown without <rondo/hwloc.hpp>.
+  [[nodiscard]] rondo::locality locality() const { return engine().job()->near; }
+
+  // A few lines for people: launcher, hosts, transport and why, and whatever about the placement costs speed.
+  [[nodiscard]] std::string describe() const { return engine().describe(); }
+
+  timed_calls<Device> within(duration timeout) {
+    return {engine(), detail::is_positive(timeout) ? detail::to_interval(timeout) : detail::interval{}};
+  }
+
+  // `on_completion` gets null or the failure, before the request ends, on a thread of the library's or on one that
+  // waits. It must not use this communicator or wait for its requests.
+  async_calls<Device> async(std::function<void(std::exception_ptr)> on_completion = {}) {
+    return async_calls<Device>{{&engine(), usual_timeout(), std::move(on_completion)}};
+  }
+
+  basic_batch<Device, void> batch() { return basic_batch<Device, void>{{&engine(), usual_timeout()}}; }
+
+  // Collective. Ranks of one color get a communicator, numbered by key and then by their present rank.
+  [[nodiscard]] basic_communicator split(int color, int key = 0, location where = location::current()) {
+    return basic_communicator{detail::split(engine(), color, key, where)};
+  }
+
+  // Collective; ranks may ask for different lengths. When all ranks of a one-host job pass parts of one allocation to a
+  // call, they read each other's in place.
+  template <class T>
+  [[nodiscard]] shared_array<T> allocate(std::size_t count, location where = location::current()) {
+    detail::require_movable_bytes<T>();
+    return detail::array_access::make<T>(
+        engine().allocate(
+            {.kind = detail::collective::allocate, .type = detail::datatype_of<T>, .element_size = sizeof(T)}, count,
+            where),
+        count);
+  }
+
+  // Throws a failure that is already known. It does not wait.
+  void check() { engine().check(); }
+
+  // Collective and optional. It throws a failure that has not been reported yet, and releases everything either way.
+  void close(location where = location::current()) { engine().close(where); }
+
+  // Fails the communicator on every rank. Any thread may call it.
+  void abort(std::string_view reason) { engine().abort(reason); }
+
+ private:
+  friend detail::calls<basic_communicator, Device, void, false>;
+
+  // In a forked child the session's thread does not exist and its sockets are not ours.
+  struct end_session {
+    void operator()(detail::session* s) const {
+      if (!s->inherited()) delete s;
+    }
+  };
+
+  explicit basic_communicator(std::unique_ptr<detail::session> part) : session_{part.release()} {}
+
+  template <detail::collective Kind>
+  [[gnu::always_inline]] void issue(const detail::arguments& given, auto /*callable*/, location where) {
+    engine().template run<Kind>(given, where);
+  }
+
+  void exchange(const detail::message_order& receive, const detail::message_order& send) {
+    detail::exchange_messages(engine(), detail::message_pair{{receive}, {send}}, usual_timeout());
+  }
+
+  [[nodiscard]] detail::interval usual_timeout() const { return engine().job()->chosen.timeout; }
+
+  [[nodiscard]] detail::session& engine() const {
+    if (!session_)
+      detail::fail(errc::invalid_argument,
+                   "this communicator is empty; it has been moved from, or split with no_color");
+    return *session_;
+  }
+
+  std::unique_ptr<detail::session, end_session> session_;
+};
+
+using communicator = basic_communicator<transport::automatic>;
+
+}  // namespace rondo

@@ -1,0 +1,77 @@
+// Element types and operators as run-time values, for language bindings. Every call takes these spans in place of
+// buffers, and `dynamic::op` in place of an operator. Using one for a reduction compiles every kernel.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <rondo/rondo.hpp>  // IWYU pragma: export
+#include <tuple>
+#include <utility>
+
+namespace rondo {
+namespace dynamic {
+
+// int8 to int64, uint8 to uint64, float16, bfloat16, float32, float64, complex64 and complex128.
+using type = detail::datatype;
+
+// sum, prod, min, max, avg, bit_and, bit_or and bit_xor.
+using op = detail::opcode;
+
+template <class T>
+inline constexpr type type_of = detail::datatype_of<T>;
+
+// Zero for a value that names no number.
+constexpr std::size_t size_of(type element) {
+  constexpr auto sizes = std::apply([](auto... all) { return std::array{sizeof all...}; }, detail::element_types{});
+  return element < type::opaque ? sizes[static_cast<std::size_t>(element)] : 0;
+}
+
+// `elements` of one type, or of `element_size` bytes each for calls that only move data.
+template <class Void>
+struct basic_span : detail::extent {
+  static constexpr bool writable = !std::is_const_v<Void>;
+
+  basic_span(Void* first, std::uint64_t elements, dynamic::type element)
+      : extent{first, elements, element, size_of(element)} {}
+  basic_span(Void* first, std::uint64_t elements, std::size_t bytes_each)
+      : extent{first, elements, dynamic::type::opaque, bytes_each} {}
+};
+
+using span = basic_span<void>;
+using const_span = basic_span<const void>;
+
+}  // namespace dynamic
+
+template <class Device>
+struct detail::kernel_table {
+  template <class Op>
+  static opcode code_of(Op op) {
+    static_assert(std::is_same_v<Op, opcode> || opcode_of<Op> != opcode::custom,
+                  "rondo: a dynamic span takes a built-in operator, or a rondo::dynamic::op");
+    if constexpr (std::is_same_v<Op, opcode>) return op;
+    return opcode_of<Op>;
+  }
+
+  // It has no kernel if that operator is not defined for that type.
+  static reducer find(datatype type, opcode op) {
+    static const auto table = []<std::size_t... I>(std::index_sequence<I...>) {
+      return std::array{entry<static_cast<datatype>(I / operators), static_cast<opcode>(I % operators)>()...};
+    }(std::make_index_sequence<std::tuple_size_v<element_types> * operators>{});
+    if (type >= datatype::opaque || op >= opcode::custom) return work{}.fold;
+    return table[(static_cast<std::size_t>(type) * operators) + static_cast<std::size_t>(op)];
+  }
+
+ private:
+  static constexpr auto operators = static_cast<std::size_t>(opcode::custom);
+
+  template <datatype Type, opcode Op>
+  static reducer entry() {
+    if constexpr (is_integer(Type) ? Op != opcode::avg : !is_bitwise(Op) && (!is_ordering(Op) || !is_complex(Type)))
+      return reducer_for<std::tuple_element_t<static_cast<std::size_t>(Type), element_types>>(Device{},
+                                                                                              builtin_operator<Op>{});
+    return work{}.fold;
+  }
+};
+
+}  // namespace rondo

@@ -1,0 +1,82 @@
+// What an async call returns.
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <rondo/engine/backlog.hpp>
+#include <utility>
+
+namespace rondo {
+namespace detail {
+struct request_access;
+}  // namespace detail
+
+// The call's buffers belong to the library until the request has ended. It may outlive its communicator, and any one
+// thread may use it. One that is default-constructed or moved from has ended well.
+class [[nodiscard]] request {
+ public:
+  request() = default;
+  request(request&&) noexcept = default;
+  request& operator=(request other) noexcept {
+    std::swap(owner_, other.owner_);
+    std::swap(entry_, other.entry_);
+    return *this;
+  }
+
+  // Waits, and leaves a failure for the communicator to report. During unwinding it first aborts the communicator,
+  // because the peers' calls may never come.
+  ~request() {  // NOLINT(bugprone-exception-escape): the backlog keeps what a call throws
+    if (ended() || owner_->born.inherited()) return;
+    if (std::uncaught_exceptions() > exceptions_) owner_->abort("an exception destroyed a pending request");
+    owner_->wait(entry_);
+  }
+
+  // Whether the call has ended. It does not wait, and it throws if the call failed.
+  [[nodiscard]] bool test() const {
+    if (!ended()) return require_own(), false;
+    if (entry_ && entry_->failure) {
+      owner_->members->state.reported = true;
+      std::rethrow_exception(entry_->failure);
+    }
+    return true;
+  }
+
+  void wait() const {
+    if (test()) return;
+    owner_->wait(entry_);
+    std::ignore = test();
+  }
+
+ private:
+  friend detail::request_access;
+
+  [[nodiscard]] bool ended() const { return !entry_ || entry_->done.load(std::memory_order_acquire); }
+
+  void require_own() const {
+    if (owner_->born.inherited())
+      detail::fail(errc::invalid_argument, "this request belongs to the process that forked this one");
+  }
+
+  std::shared_ptr<detail::unfinished_calls> owner_;
+  std::shared_ptr<detail::pending_bundle> entry_;
+  int exceptions_ = std::uncaught_exceptions();
+};
+
+struct detail::request_access {
+  template <class Device>
+  static request submit(session& s, bundle calls, interval timeout, const completion_callback& on_completion) {
+    s.require_open();
+    if (!calls.messages.empty()) s.check();
+    const auto entry = std::make_shared<pending_bundle>();
+    entry->calls = std::move(calls);
+    entry->timeout = timeout;
+    entry->on_completion = on_completion;
+    backlog<Device>::of(s)->submit(entry);
+    request made;
+    made.owner_ = s.backlog;
+    made.entry_ = entry;
+    return made;
+  }
+};
+
+}  // namespace rondo
