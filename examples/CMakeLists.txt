@@ -1,0 +1,11 @@
+rondo_program(rondo-run launcher/main.cpp launcher/cores.cpp launcher/ranks.cpp launcher/supervisor.cpp)
+if(TARGET rondo::hwloc)
+  target_include_directories(rondo-run SYSTEM PRIVATE ${RONDO_HWLOC_INCLUDE_DIR})
+  target_link_libraries(rondo-run PRIVATE ${CMAKE_DL_LIBS})
+endif()
+
+rondo_program(first-program first_program.cpp)
+rondo_program(training training.cpp)
+rondo_program(conjugate-gradient conjugate_gradient.cpp)
+rondo_program(backward-overlap backward_overlap.cpp)
+rondo_program(send-checkpoint send_checkpoint.cpp)

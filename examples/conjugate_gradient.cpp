@@ -1,0 +1,123 @@
+// Conjugate gradients for Poisson's equation on the unit square, with the grid's rows divided among the ranks.
+//
+// Each product with the matrix needs one row from each neighbour. Those travel while the inner rows are worked out.
+// The dot products are summed row by row and then folded in row order, so any number of ranks gives the same bits.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdio>
+#include <exception>
+#include <numeric>
+#include <rondo/rondo.hpp>
+#include <span>
+#include <stdexcept>
+#include <vector>
+
+namespace {
+
+constexpr std::size_t side = 128;  // unknowns along each edge
+constexpr double spacing = 1.0 / (side + 1);
+
+// A rank's rows, numbered from 1, between two rows for its neighbours'. At the square's edge those stay zero.
+class strip {
+ public:
+  explicit strip(std::size_t rows) : values_((rows + 2) * side) {}
+  std::span<double> operator[](std::size_t row) { return std::span{values_}.subspan(row * side, side); }
+
+ private:
+  std::vector<double> values_;
+};
+
+class solver {
+ public:
+  explicit solver(rondo::communicator& world) : world_{world} {
+    const auto ranks = static_cast<std::size_t>(world.size());
+    for (std::size_t rank = 0; rank < ranks; ++rank)
+      counts_.push_back(((rank + 1) * side / ranks) - (rank * side / ranks));
+    first_ = static_cast<std::size_t>(world.rank()) * side / ranks;
+    rows_ = counts_[static_cast<std::size_t>(world.rank())];
+  }
+
+  // The five-point stencil is exact for the solution x(1-x)y(1-y), so what remains is the solver's own error.
+  void run() {
+    strip u{rows_};
+    strip residual{rows_};
+    strip product{rows_};
+    each_point([&](std::size_t i, std::size_t j) {
+      residual[i][j] = 2 * (bump(first_ + i) + bump(j + 1)) * spacing * spacing;
+    });
+    strip direction = residual;
+
+    int iterations = 0;
+    for (double norm = dot(residual, residual); norm > 1e-28; ++iterations) {
+      multiply(direction, product);
+      const double step = norm / dot(direction, product);
+      each_point([&](std::size_t i, std::size_t j) {
+        u[i][j] += step * direction[i][j];
+        residual[i][j] -= step * product[i][j];
+      });
+      const double before = std::exchange(norm, dot(residual, residual));
+      each_point(
+          [&](std::size_t i, std::size_t j) { direction[i][j] = residual[i][j] + (norm / before * direction[i][j]); });
+    }
+
+    double error = 0;
+    each_point([&](std::size_t i, std::size_t j) {
+      error = std::max(error, std::abs(u[i][j] - (bump(first_ + i) * bump(j + 1))));
+    });
+    error = world_.allreduce(error, rondo::max);
+    if (world_.rank() == 0) std::printf("converged in %d iterations; the largest error is %.10e\n", iterations, error);
+  }
+
+ private:
+  static double bump(std::size_t index) {
+    const double x = static_cast<double>(index) * spacing;
+    return x * (1 - x);
+  }
+
+  void each_point(auto visit) const {
+    for (std::size_t i = 1; i <= rows_; ++i)
+      for (std::size_t j = 0; j < side; ++j) visit(i, j);
+  }
+
+  void multiply(strip& in, strip& out) {
+    const auto stencil = [&](std::size_t i) {
+      for (std::size_t j = 0; j < side; ++j)
+        out[i][j] = (4 * in[i][j]) - in[i - 1][j] - in[i + 1][j] - (j > 0 ? in[i][j - 1] : 0) -
+                    (j + 1 < side ? in[i][j + 1] : 0);
+    };
+    const int above = world_.rank() > 0 ? world_.rank() - 1 : rondo::no_rank;
+    const int below = world_.rank() + 1 < world_.size() ? world_.rank() + 1 : rondo::no_rank;
+    const std::array halo{world_.async().recv(in[0], above), world_.async().recv(in[rows_ + 1], below),
+                          world_.async().send(in[1], above), world_.async().send(in[rows_], below)};
+    for (std::size_t i = 2; i < rows_; ++i) stencil(i);
+    for (const rondo::request& r : halo) r.wait();
+    stencil(1);
+    stencil(rows_);
+  }
+
+  double dot(strip& a, strip& b) {
+    std::array<double, side> by_row{};
+    const std::span mine = std::span{by_row}.subspan(first_, rows_);
+    for (std::size_t i = 1; i <= rows_; ++i)
+      mine[i - 1] = std::inner_product(a[i].begin(), a[i].end(), b[i].begin(), 0.0);
+    world_.allgatherv(mine, by_row, counts_);  // in place
+    return rondo::fold(by_row);
+  }
+
+  rondo::communicator& world_;
+  std::vector<std::size_t> counts_;  // of each rank's rows
+  std::size_t first_, rows_;
+};
+
+}  // namespace
+
+int main() try {
+  rondo::communicator world;
+  if (std::cmp_greater(world.size(), side))
+    throw std::invalid_argument{"conjugate-gradient: run this on at most 128 ranks"};
+  solver{world}.run();
+} catch (const std::exception& problem) {
+  std::fprintf(stderr, "%s\n", problem.what());
+  return 1;
+}

@@ -1,0 +1,58 @@
+// Which rank's failure was the first.
+#pragma once
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "ranks.hpp"
+
+namespace launcher {
+
+inline int status_of(int raw) { return WIFSIGNALED(raw) ? 128 + WTERMSIG(raw) : WEXITSTATUS(raw); }
+
+class failures {
+ public:
+  [[nodiscard]] int status() const { return all_.empty() ? 0 : status_of(all_.front().raw); }
+
+  // A killed rank's sockets close before it can be reaped, so a survivor may fail and be reaped ahead of it. Such a
+  // rank is already in the kernel's exit path by then. SIGABRT is how an uncaught error ends a survivor.
+  void note(int rank, pid_t pid, int raw, const std::vector<pid_t>& running) {
+    if (status_of(raw) == 0) return;
+    if (all_.empty()) std::ranges::copy_if(running, std::back_inserter(dying_meanwhile_), is_exiting);
+    const bool outranks = killed(raw) && std::ranges::count(dying_meanwhile_, pid) != 0 && !killed(all_.front().raw);
+    all_.insert(outranks ? all_.begin() : all_.end(), {rank, pid, raw});
+  }
+
+  // The first failure, and each later one that ended in another way.
+  [[nodiscard]] std::string report() const {
+    std::string lines;
+    for (auto f = all_.begin(); f != all_.end(); ++f) {
+      if (std::ranges::find(all_.begin(), f, f->raw, &failure::raw) != f) continue;
+      lines += lines.empty() ? "rondo-run: rank " : "rondo-run: after that, rank ";
+      lines += std::to_string(f->rank) + " (pid " + std::to_string(f->pid) + ") ";
+      lines += WIFSIGNALED(f->raw) ? "was killed by signal " + std::to_string(WTERMSIG(f->raw)) + " (" +
+                                         ::strsignal(WTERMSIG(f->raw)) + ")\n"
+                                   : "exited with status " + std::to_string(status_of(f->raw)) + "\n";
+    }
+    return lines;
+  }
+
+ private:
+  struct failure {
+    int rank;
+    pid_t pid;
+    int raw;
+  };
+
+  static bool killed(int raw) { return WIFSIGNALED(raw) && WTERMSIG(raw) != SIGABRT; }
+
+  std::vector<failure> all_;
+  std::vector<pid_t> dying_meanwhile_;
+};
+
+}  // namespace launcher

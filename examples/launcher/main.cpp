@@ -1,0 +1,95 @@
+// rondo-run: starts the ranks of a job on this host.
+#include <getopt.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdio>
+#include <exception>
+#include <optional>
+#include <rondo/core/version.hpp>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "supervisor.hpp"
+
+namespace {
+
+constexpr int most_ranks = 4096;
+
+constexpr const char* usage = R"(usage: rondo-run -n RANKS [options] PROGRAM [ARGUMENTS...]
+
+Runs RANKS copies of PROGRAM on this host as one job. Rank 0 gets the standard input.
+
+  -n, --ranks N      how many, from 1 to 4096
+  -t, --tag          start each line of output with its rank
+      --bind-to HOW  core (the default) gives each rank its own cores if there are enough, and hwthread one
+                     hardware thread; l3, numa and package divide the ranks among those; none leaves it to the kernel
+  -h, --help
+      --version
+
+Signals go on to every rank, and a second Ctrl-C kills them. When a rank fails, the others get SIGTERM after 2 s and
+SIGKILL 3 s later. The exit status is the first failure's: its own, or 128 plus its signal.
+)";
+
+int parse_ranks(std::string_view words) {
+  int ranks = 0;
+  const char* const first = words.data();
+  const auto [end, problem] = std::from_chars(first, first + words.size(), ranks);
+  if (problem != std::errc{} || end != first + words.size() || ranks < 1 || ranks > most_ranks)
+    throw std::invalid_argument{"-n takes a number from 1 to " + std::to_string(most_ranks) + ", not \"" +
+                                std::string{words} + "\""};
+  return ranks;
+}
+
+launcher::binding parse_binding(const std::string& word) {
+  constexpr std::array<std::string_view, 6> names{"hwthread", "core", "l3", "numa", "package", "none"};
+  const auto* const found = std::ranges::find(names, word);
+  if (found == names.end())
+    throw std::invalid_argument{"--bind-to takes hwthread, core, l3, numa, package or none, not \"" + word + "\""};
+  return static_cast<launcher::binding>(found - names.begin());
+}
+
+// Nothing if the arguments only asked for information.
+std::optional<launcher::request> parse(int argc, char** argv) {
+  constexpr std::array<option, 6> options{{{"ranks", required_argument, nullptr, 'n'},
+                                           {"tag", no_argument, nullptr, 't'},
+                                           {"bind-to", required_argument, nullptr, 'B'},
+                                           {"help", no_argument, nullptr, 'h'},
+                                           {"version", no_argument, nullptr, 'V'},
+                                           {}}};
+  launcher::request wanted;
+  for (int at = optind, flag = 0; (flag = ::getopt_long(argc, argv, "+:n:th", options.data(), nullptr)) != -1;
+       at = optind) {
+    const std::string value = optarg != nullptr ? optarg : "";
+    switch (flag) {
+      case 'n':  // mpirun's -np too
+        wanted.ranks = parse_ranks(value == "p" && optind < argc ? argv[optind++] : value);
+        break;
+      case 't': wanted.tag = true; break;
+      case 'B': wanted.bind = parse_binding(value); break;
+      case 'h': std::fputs(usage, stdout); return std::nullopt;
+      case 'V': std::printf("rondo-run %s\n", std::string{rondo::version}.c_str()); return std::nullopt;
+      case ':': throw std::invalid_argument{std::string{argv[at]} + " needs a value"};
+      default: throw std::invalid_argument{std::string{"unknown option "} + argv[at]};
+    }
+  }
+  if (wanted.ranks == 0) throw std::invalid_argument{"say how many ranks to start, with -n before the program"};
+  if (optind == argc) throw std::invalid_argument{"say which program to run"};
+  wanted.command = argv + optind;
+  return wanted;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::optional<launcher::request> wanted = parse(argc, argv);
+  return wanted ? launcher::run_job(*wanted) : 0;
+} catch (const std::invalid_argument& problem) {
+  std::fprintf(stderr, "rondo-run: %s; see rondo-run --help\n", problem.what());
+  return 2;
+} catch (const std::exception& problem) {
+  std::fprintf(stderr, "rondo-run: %s\n", problem.what());
+  return 1;
+}

@@ -1,0 +1,135 @@
+#include "ranks.hpp"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <random>
+#include <sstream>
+
+namespace launcher {
+namespace {
+
+void set_variable(const char* name, const std::string& value) {
+  check(::setenv(name, value.c_str(), 1), "set a variable");
+}
+
+struct pipe_ends {
+  descriptor read, write;
+};
+
+pipe_ends make_pipe() {
+  std::array<int, 2> ends{};
+  check(::pipe2(ends.data(), O_CLOEXEC), "make a pipe (each rank takes two descriptors; see ulimit -n)");
+  return {descriptor{ends[0]}, descriptor{ends[1]}};
+}
+
+// Returns only if the program cannot be run.
+void become_rank(const request& wanted, int rank, const processors& cores, pid_t supervisor, int out, int err) {
+  check(::setpgid(0, 0), "make a process group");
+  check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "tie a rank to the launcher");
+  if (::getppid() != supervisor) ::_exit(1);
+  if (!cores.empty()) bind_to(cores);
+  set_variable("RONDO_RANK", std::to_string(rank));
+  if (rank != 0)
+    check(::dup2(check(::open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null"), STDIN_FILENO), "redirect input");
+  check(::dup2(out, STDOUT_FILENO), "redirect output");
+  check(::dup2(err, STDERR_FILENO), "redirect output");
+  check(::sigprocmask(SIG_SETMASK, &wanted.signal_mask, nullptr), "restore the signal mask");
+  check(::setrlimit(RLIMIT_NOFILE, &wanted.descriptor_limit), "restore the limit on descriptors");
+  ::execvp(wanted.command[0], wanted.command);
+}
+
+struct process_state {
+  pid_t pid = 0, parent = 0;
+  unsigned flags = 0;
+};
+
+// "pid (name) state parent group session terminal foreground flags ...", where the name may hold anything.
+process_state read_state(const std::filesystem::path& directory) {
+  std::string line;
+  std::getline(std::ifstream{directory / "stat"}, line, '\0');
+  const std::size_t name_end = line.rfind(')');
+  process_state found;
+  if (name_end == std::string::npos) return found;
+  std::string skipped;
+  std::istringstream{line} >> found.pid;
+  std::istringstream{line.substr(name_end + 1)} >> skipped >> found.parent >> skipped >> skipped >> skipped >>
+      skipped >> found.flags;
+  return found;
+}
+
+std::vector<pid_t> children() {
+  std::vector<pid_t> found;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator{"/proc", ignored})
+    if (const process_state state = read_state(entry.path()); state.parent == ::getpid()) found.push_back(state.pid);
+  return found;
+}
+
+}  // namespace
+
+job_environment::job_environment(int ranks)
+    : reserved_port_{check(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "open a socket")} {
+  // A bound socket that does not listen leaves rank 0 free to listen on its port.
+  const int yes = 1;
+  sockaddr_in address{.sin_family = AF_INET, .sin_port = 0, .sin_addr = {htonl(INADDR_LOOPBACK)}, .sin_zero = {}};
+  socklen_t length = sizeof address;
+  auto* const raw = reinterpret_cast<sockaddr*>(&address);
+  check(::setsockopt(reserved_port_.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes), "set a socket option");
+  check(::bind(reserved_port_.get(), raw, length), "reserve a port on 127.0.0.1 (is the loopback interface up?)");
+  check(::getsockname(reserved_port_.get(), raw, &length), "read the reserved port");
+
+  set_variable("RONDO_SIZE", std::to_string(ranks));
+  set_variable("RONDO_RENDEZVOUS", "127.0.0.1:" + std::to_string(ntohs(address.sin_port)));
+  std::random_device entropy{"/dev/urandom"};
+  std::string secret;
+  for (int i = 0; i < 8; ++i) secret += std::to_string(entropy()) + "-";
+  set_variable("RONDO_SECRET", secret);
+}
+
+started_rank start_rank(const request& wanted, int rank, const processors& cores) {
+  pipe_ends out = make_pipe();
+  pipe_ends err = make_pipe();
+  pipe_ends report = make_pipe();  // closes unwritten when exec succeeds
+  const pid_t supervisor = ::getpid();
+  const pid_t pid = check(::fork(), "start rank " + std::to_string(rank));
+  if (pid == 0) {
+    try {
+      become_rank(wanted, rank, cores, supervisor, out.write.get(), err.write.get());
+      const int problem = errno;
+      check(::write(report.write.get(), &problem, sizeof problem), "report a failure");
+    } catch (const std::exception& problem) {
+      std::fprintf(stderr, "rondo-run: %s\n", problem.what());
+    }
+    ::_exit(1);
+  }
+  report.write = {};
+  if (int problem = 0; ::read(report.read.get(), &problem, sizeof problem) > 0)
+    throw exec_failure{problem, std::generic_category(), std::string{"cannot run "} + wanted.command[0]};
+  for (const pipe_ends* ends : {&out, &err}) check(::fcntl(ends->read.get(), F_SETFL, O_NONBLOCK), "configure a pipe");
+  return {.pid = pid, .out = std::move(out.read), .err = std::move(err.read)};
+}
+
+bool is_exiting(pid_t child) {
+  constexpr unsigned pf_exiting = 4;
+  return (read_state("/proc/" + std::to_string(child)).flags & pf_exiting) != 0;
+}
+
+// Each generation's orphans become this process's children in turn. A child's pid cannot be reused until it is reaped.
+void end_descendants() {
+  for (bool any = true; any;) {
+    any = false;
+    for (const pid_t child : children()) any |= ::kill(child, SIGKILL) == 0 && ::waitpid(child, nullptr, 0) == child;
+  }
+}
+
+}  // namespace launcher

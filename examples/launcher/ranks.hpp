@@ -1,0 +1,55 @@
+// Starting the ranks. All that rondo needs from a launcher is in `job_environment`.
+#pragma once
+
+#include <sys/resource.h>
+#include <sys/types.h>
+
+#include <csignal>
+#include <string>
+#include <vector>
+
+#include "cores.hpp"
+#include "posix.hpp"
+
+namespace launcher {
+
+struct request {
+  int ranks = 0;
+  bool tag = false;
+  binding bind = binding::core;
+  char** command = nullptr;  // ends with a null pointer
+
+  // As the launcher itself was started with them.
+  sigset_t signal_mask{};
+  rlimit descriptor_limit{};
+};
+
+// Sets the variables that all ranks share, and keeps the rendezvous port from being given to anyone else.
+class job_environment {
+ public:
+  explicit job_environment(int ranks);
+
+ private:
+  descriptor reserved_port_;
+};
+
+struct started_rank {
+  pid_t pid;  // and its process group
+  descriptor out, err;
+};
+
+// A shell's statuses for a command that cannot be run.
+struct exec_failure : std::system_error {
+  using std::system_error::system_error;
+  [[nodiscard]] int status() const { return code().value() == ENOENT ? 127 : 126; }
+};
+
+started_rank start_rank(const request& wanted, int rank, const processors& cores);
+
+// Whether a child has begun to end, or has ended and not been reaped.
+bool is_exiting(pid_t child);
+
+// Kills and reaps whatever still descends from this process, which must be a subreaper.
+void end_descendants();
+
+}  // namespace launcher

@@ -1,0 +1,11 @@
+// Running a job to its end.
+#pragma once
+
+#include "ranks.hpp"
+
+namespace launcher {
+
+// Returns the launcher's exit status.
+int run_job(request wanted);
+
+}  // namespace launcher

@@ -1,0 +1,99 @@
+// Data-parallel training whose weights are the same, bit for bit, on 1, 2, 4 or 8 ranks.
+//
+// A step has eight micro-batches however many ranks there are. Each rank takes an equal, consecutive share and sums its
+// gradients with rondo::fold; allreduce then sums the ranks' results. Both follow the canonical order, so together they
+// always compute ((g0+g1) + (g2+g3)) + ((g4+g5) + (g6+g7)).
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <cstdio>
+#include <exception>
+#include <random>
+#include <rondo/rondo.hpp>
+#include <vector>
+
+namespace {
+
+constexpr int micro_batches = 8;
+constexpr int samples = 16;  // in a micro-batch
+constexpr int steps = 2000;
+constexpr float learning_rate = 1.0F / (micro_batches * samples);
+
+// Two inputs, one hidden layer, one output. A unit has two input weights, a bias and an output weight.
+constexpr std::size_t units = 16;
+constexpr std::size_t output_bias = 4 * units;
+constexpr std::size_t loss = output_bias + 1;  // rides along with the gradient
+using parameters = std::array<float, loss + 1>;
+
+float uniform(std::mt19937& random) { return (static_cast<float>(random() >> 8) / (1 << 23)) - 1; }
+
+// Is a point inside a circle? The data depends on the step and the micro-batch, never on the rank.
+parameters gradient_of(const parameters& w, int step, int micro_batch) {
+  std::mt19937 random{static_cast<std::uint32_t>((step * micro_batches) + micro_batch)};
+  parameters gradient{};
+  for (int sample = 0; sample < samples; ++sample) {
+    const float x = uniform(random);
+    const float y = uniform(random);
+    const bool inside = (x * x) + (y * y) < 0.6F;
+
+    std::array<float, units> hidden{};
+    float score = w[output_bias];
+    for (std::size_t u = 0; u < units; ++u) {
+      hidden[u] = std::tanh((w[4 * u] * x) + (w[(4 * u) + 1] * y) + w[(4 * u) + 2]);
+      score += w[(4 * u) + 3] * hidden[u];
+    }
+    const float belief = 1 / (1 + std::exp(-score));
+    gradient[loss] -= std::log(inside ? belief : 1 - belief);
+
+    const float miss = belief - (inside ? 1.0F : 0.0F);
+    gradient[output_bias] += miss;
+    for (std::size_t u = 0; u < units; ++u) {
+      const float back = miss * w[(4 * u) + 3] * (1 - (hidden[u] * hidden[u]));
+      gradient[4 * u] += back * x;
+      gradient[(4 * u) + 1] += back * y;
+      gradient[(4 * u) + 2] += back;
+      gradient[(4 * u) + 3] += miss * hidden[u];
+    }
+  }
+  return gradient;
+}
+
+void train(rondo::communicator& world) {
+  parameters weights{};
+  if (world.rank() == 0) {
+    std::mt19937 random{2026};  // NOLINT(cert-msc32-c,cert-msc51-cpp): runs must be repeatable
+    for (std::size_t i = 0; i < loss; ++i) weights[i] = uniform(random);
+  }
+  world.broadcast(weights, 0);
+
+  const int share = micro_batches / world.size();
+  for (int step = 0; step <= steps; ++step) {
+    std::vector<parameters> mine;
+    mine.reserve(micro_batches);
+    for (int i = 0; i < share; ++i) mine.push_back(gradient_of(weights, step, (world.rank() * share) + i));
+    parameters gradient{};
+    rondo::fold(mine, gradient);
+    world.allreduce(gradient);
+    for (std::size_t i = 0; i < loss; ++i) weights[i] -= learning_rate * gradient[i];
+    if (world.rank() == 0 && step % 400 == 0)
+      std::printf("step %4d  loss %.4f\n", step, gradient[loss] / (micro_batches * samples));
+  }
+
+  if (world.rank() != 0) return;
+  std::printf("weights");
+  for (std::size_t i = 0; i < loss; ++i)
+    std::printf("%s%08x", i % 12 == 0 ? "\n  " : " ", std::bit_cast<std::uint32_t>(weights[i]));
+  std::printf("\n");
+}
+
+}  // namespace
+
+int main() try {
+  rondo::communicator world;
+  if (micro_batches % world.size() != 0) throw std::invalid_argument{"training: run this on 1, 2, 4 or 8 ranks"};
+  train(world);
+} catch (const std::exception& problem) {
+  std::fprintf(stderr, "%s\n", problem.what());
+  return 1;
+}
