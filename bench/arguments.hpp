@@ -1,0 +1,61 @@
+// One value from a benchmark's command line. A bad one throws std::invalid_argument, which names the flag.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace bench {
+
+struct argument {
+  std::string flag;
+  std::string value;
+
+  [[noreturn]] void refuse(const std::string& expected) const {
+    throw std::invalid_argument{flag + " takes " + expected + ", not \"" + value + "\""};
+  }
+
+  [[nodiscard]] int number(int least, int most = 1'000'000'000) const {
+    int n = 0;
+    const auto [end, problem] = std::from_chars(value.data(), value.data() + value.size(), n);
+    if (problem != std::errc{} || *end != '\0' || n < least || n > most)
+      refuse(least == most ? "only " + std::to_string(least)
+                           : "a number from " + std::to_string(least) + " to " + std::to_string(most));
+    return n;
+  }
+
+  [[nodiscard]] std::uint64_t size(double least) const {
+    double n = 0;
+    const auto [end, problem] = std::from_chars(value.data(), value.data() + value.size(), n, std::chars_format::fixed);
+    const std::string unit = keyword(end);
+    constexpr std::array<std::string_view, 4> units{"", "k", "m", "g"};
+    const auto* const known = std::ranges::find_if(units, [&](std::string_view u) {
+      return unit == u || unit == std::string{u} + "b" || (!u.empty() && unit == std::string{u} + "ib");
+    });
+    for (const auto* u = units.begin(); u != known; ++u) n *= 1024;
+    const bool in_range = n >= least && n <= 0x1p40;
+    if (problem != std::errc{} || known == units.end() || !in_range)
+      refuse(std::string{least > 0 ? "a positive" : "a"} + " size such as 8, 64K or 1G, up to 1024G");
+    return static_cast<std::uint64_t>(n);
+  }
+
+  [[nodiscard]] double positive() const {
+    double n = 0;
+    const auto [end, problem] = std::from_chars(value.data(), value.data() + value.size(), n);
+    const bool in_range = n >= 0.001 && n <= 1e6;
+    if (problem != std::errc{} || *end != '\0' || !in_range) refuse("a number from 0.001 to 1000000");
+    return n;
+  }
+
+  static std::string keyword(std::string words) {
+    for (char& c : words) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+    return words;
+  }
+};
+
+}  // namespace bench

@@ -1,0 +1,114 @@
+"""Who runs in the comparison: where each library comes from, and its best flags for each transport."""
+
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+SOURCES = Path(__file__).resolve().parent
+ENVIRONMENTS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rondo" / "peers"
+CONDA_PACKAGES = {"openmpi5": ["openmpi>=5,<6", "ucc"], "mpich": ["mpich"], "impi": ["impi_rt"]}
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    transport: str
+    command: list[str]
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+def install_conda_peers() -> list[str]:
+    """Returns the environments that exist afterwards."""
+    installer = shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
+    present = []
+    for name, packages in CONDA_PACKAGES.items():
+        prefix = ENVIRONMENTS / name
+        if installer and not (prefix / "bin" / "mpiexec").exists():
+            print(f"Installing {' '.join(packages)} from conda-forge into {prefix}", flush=True)
+            create = [installer, "create", "-q", "-y", "-p", str(prefix), "--override-channels", "-c", "conda-forge"]
+            subprocess.run([*create, *packages], check=True, stdout=subprocess.DEVNULL)
+        if (prefix / "bin" / "mpiexec").exists():
+            present.append(name)
+        else:
+            print(f"Leaving out {name}: it comes from conda-forge, and there is no micromamba, mamba or conda here")
+    return present
+
+
+def build(source: str, program: Path, flags: list[str]) -> str:
+    compiler = os.environ.get("CXX", "g++")
+    subprocess.run([compiler, "-std=c++20", "-O2", str(SOURCES / source), "-o", str(program), *flags], check=True)
+    return str(program)
+
+
+def package_flags(*query: str) -> list[str]:
+    return shlex.split(subprocess.run(["pkg-config", *query], check=True, capture_output=True, text=True).stdout)
+
+
+def link_flags(prefix: Path, library: str = "libmpi.so") -> list[str]:
+    return [str(prefix / "lib" / library), f"-Wl,-rpath,{prefix / 'lib'}"]
+
+
+def open_mpi(name: str, launcher: str, program: str, shared_memory: str) -> Iterator[Contender]:
+    root = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+
+    def variant(label: str, transport: str, flags: str) -> Contender:
+        start = [launcher, "-n", "2", "--oversubscribe", "--bind-to", "core"]
+        return Contender(label, transport, [*start, *flags.split(), program], root)
+
+    yield variant(name, "shm", f"--mca pml ob1 --mca btl {shared_memory},self")
+    yield variant(name, "tcp", "--mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo")
+    if shared_memory == "sm":
+        yield variant(f"{name} coll_sm", "shm", "--mca pml ob1 --mca btl sm,self --mca coll_sm_priority 100")
+        ucc = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
+        ucc += " --mca coll_ucc_enable 1 --mca coll_ucc_priority 100"
+        yield variant("UCC", "shm", f"{ucc} -x UCX_TLS=sm,self")
+        yield variant("UCC", "tcp", f"{ucc} -x UCX_TLS=tcp,self -x UCX_NET_DEVICES=lo")
+
+
+def mpich(prefix: Path, program: str) -> Iterator[Contender]:
+    command = [str(prefix / "bin" / "mpiexec"), "-n", "2", "-bind-to", "core", program]
+    tcp = {"MPIR_CVAR_NOLOCAL": "1", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+    yield Contender("MPICH", "shm", command)
+    yield Contender("MPICH", "tcp", command, tcp | {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"})
+
+
+def intel_mpi(prefix: Path, program: str) -> Iterator[Contender]:
+    command = [str(prefix / "bin" / "mpiexec"), "-n", "2", program]
+    home = {
+        "I_MPI_ROOT": str(prefix),
+        "FI_PROVIDER_PATH": str(prefix / "lib"),
+        "PATH": f"{prefix / 'bin'}:{os.environ['PATH']}",
+    }
+    # Without pt2pt, its collectives use shared memory whatever the fabric.
+    tcp = {"I_MPI_FABRICS": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "I_MPI_COLL_INTRANODE": "pt2pt"}
+    yield Contender("Intel MPI", "shm", command, home | {"I_MPI_FABRICS": "shm"})
+    yield Contender("Intel MPI", "tcp", command, home | tcp)
+
+
+def peers(programs: Path) -> Iterator[Contender]:
+    """Installs and builds them. `programs` holds rondo-run, and gets the peers' programs."""
+    program = build("mpi.cpp", programs / "compare-openmpi4", package_flags("--cflags", "--libs", "ompi-c"))
+    yield from open_mpi("Open MPI 4", "mpirun.openmpi", program, "vader")
+    program = build("gloo.cpp", programs / "compare-gloo", ["-O3", "-lgloo", "-pthread"])
+    yield Contender("Gloo", "tcp", [str(programs / "rondo-run"), "-n", "2", program])
+    for name in install_conda_peers():
+        prefix = ENVIRONMENTS / name
+        if name == "impi":  # it comes without headers, and has MPICH's ABI
+            flags = [*package_flags("--cflags-only-I", "mpich"), *link_flags(prefix, "libmpi.so.12")]
+        else:
+            flags = [f"-I{prefix / 'include'}", *link_flags(prefix)]
+        program = build("mpi.cpp", programs / f"compare-{name}", flags)
+        if name == "openmpi5":
+            yield from open_mpi("Open MPI 5", str(prefix / "bin" / "mpirun"), program, "sm")
+        else:
+            yield from (mpich if name == "mpich" else intel_mpi)(prefix, program)
+
+
+def rondo(programs: Path) -> Iterator[Contender]:
+    command = [str(programs / "rondo-run"), "-n", "2", str(programs / "compare-rondo")]
+    yield Contender("rondo", "shm", command)
+    yield Contender("rondo", "tcp", command, {"RONDO_TRANSPORT": "tcp"})

@@ -1,0 +1,6 @@
+// rondo in the comparison, with default options. Its communicator fits the timing loop as it is.
+#include <rondo/communicator.hpp>
+
+#include "timing_loop.hpp"
+
+int main(int argc, char** argv) { return compare::run_main<rondo::communicator>(argc, argv); }

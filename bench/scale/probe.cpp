@@ -1,0 +1,92 @@
+// The measurements of scale.py that rondo-bench does not make. Rank 0 prints medians, in microseconds.
+//
+//   batch      1,000 allreduces of 256 B one by one; the same as one batch
+//   overlap    an allreduce of 64 MiB; a computation about as long; both at once. The other ranks sleep instead
+//   visit      nothing: the job starts, reduces and leaves
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <exception>
+#include <rondo/rondo.hpp>
+#include <stdexcept>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+namespace {
+
+double median_time(rondo::communicator& world, int repeats, auto action) {
+  std::vector<double> times;
+  for (int i = 0; i <= repeats; ++i) {
+    world.barrier();
+    const auto start = std::chrono::steady_clock::now();
+    action();
+    const std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
+    if (i > 0) times.push_back(world.allreduce(elapsed.count(), rondo::max));
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+// The inputs are the ranks' numbers, so their maximum is known however often it is taken.
+void require_right(const rondo::communicator& world, const std::vector<float>& data) {
+  if (data != std::vector(data.size(), static_cast<float>(world.size() - 1)))
+    throw std::runtime_error{"a wrong result"};
+}
+
+std::vector<double> time_batch(rondo::communicator& world) {
+  std::vector<std::vector<float>> buffers(1000, std::vector(64, static_cast<float>(world.rank())));
+  const double fused = median_time(world, 201, [&] {
+    auto batch = world.batch();
+    for (std::vector<float>& one : buffers) batch.allreduce(one, rondo::max);
+    batch.run();
+  });
+  for (const std::vector<float>& one : buffers) require_right(world, one);
+  const double separate = median_time(world, 51, [&] {
+    for (std::vector<float>& one : buffers) world.allreduce(one, rondo::max);
+  });
+  return {separate, fused};
+}
+
+void compute(double steps) {
+  volatile std::uint64_t result = 1;
+  std::uint64_t x = result;
+  for (auto left = static_cast<std::uint64_t>(steps); left > 0; --left) x = (x ^ (x >> 29)) * 0x9e3779b97f4a7c15;
+  result = x;
+}
+
+std::vector<double> time_overlap(rondo::communicator& world) {
+  std::vector data(16 << 20, static_cast<float>(world.rank()));
+  const double mine = world.rank() == 0 ? 1 : 0;
+  const double alone = median_time(world, 5, [&] { world.allreduce(data, rondo::max); });
+  const double steps = mine * 1e8 * alone / median_time(world, 3, [&] { compute(mine * 1e8); });
+  const double computing = median_time(world, 5, [&] { compute(steps); });
+  const double both = median_time(world, 5, [&] {
+    const rondo::request r = world.async().allreduce(data, rondo::max);
+    world.rank() == 0 ? compute(steps)
+                      : std::this_thread::sleep_for(std::chrono::duration<double, std::micro>{computing});
+    r.wait();
+  });
+  require_right(world, data);
+  return {alone, computing, both};
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::string_view what = argc == 2 ? argv[1] : "";
+  if (what != "batch" && what != "overlap" && what != "visit")
+    throw std::invalid_argument{"say batch, overlap or visit"};
+  rondo::communicator world;
+  std::vector data(1024, static_cast<float>(world.rank()));
+  world.allreduce(data, rondo::max);
+  require_right(world, data);
+  for (const double time : what == "batch"     ? time_batch(world)
+                           : what == "overlap" ? time_overlap(world)
+                                               : std::vector<double>{})
+    if (world.rank() == 0) std::printf("%.1f\n", time);
+  world.close();
+} catch (const std::exception& problem) {
+  std::fprintf(stderr, "scale-probe: %s\n", problem.what());
+  return 1;
+}

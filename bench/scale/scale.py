@@ -1,0 +1,203 @@
+"""Measures rondo on many hosts and many ranks, checks the simulator against those runs, and prints Markdown.
+
+Start it with `cmake/dev scale`. The hosts are network namespaces, and nothing leaves them.
+"""
+
+import argparse
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from namespaces import Cluster, output_of
+
+MIB = 1 << 20
+FOUR_HOSTS = [0, 1, 2, 3]
+
+
+def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    for row in [head, ["---", *["---:"] * (len(head) - 1)], *rows]:
+        print("| " + " | ".join(row) + " |")
+    print(flush=True)
+
+
+def rows_of(output: str) -> list[list[str]]:
+    return [line.split() for line in output.splitlines() if not line.startswith("#")]
+
+
+@dataclass
+class Bench:
+    programs: Path
+    cluster: Cluster
+
+    @cached_property
+    def stream(self) -> float:
+        return self.cluster.stream_rate()
+
+    def microseconds(self, hosts: list[int], collective: str, size: int, *flags: str, algorithm: str = "") -> float:
+        """The slowest rank's mean, in place."""
+        command = [str(self.programs / "rondo-bench"), collective, f"-b{size}", f"-e{size}", "-a3", *flags]
+        return float(rows_of(self.cluster.run(hosts, command, algorithm))[0][9])
+
+    def simulated(self, *arguments: str) -> list[list[str]]:
+        return rows_of(output_of(self.programs / "rondo-simulate", *arguments))
+
+
+def links(b: Bench) -> None:
+    """64 MiB on 4 hosts of 1 Gbit/s"""
+    rows = [["one TCP stream", "", f"{b.stream / 1e6:.1f}", ""]]
+    for collective, factor in (
+        ("allreduce", 1.5),
+        ("broadcast", 1),
+        ("reduce_scatter", 0.75),
+        ("allgather", 0.75),
+        ("alltoall", 0.75),
+    ):
+        micros = b.microseconds(FOUR_HOSTS, collective, 64 * MIB, "-n4", "-w1", "-z1")
+        rate = factor * 64 * MIB / micros * 1e6
+        rows.append([collective, f"{micros / 1000:.0f}", f"{rate / 1e6:.1f}", f"{rate / b.stream:.0%}"])
+    table(["", "ms", "MB/s on a link", "of one stream"], rows)
+
+
+def traffic(b: Bench) -> None:
+    """Bytes that all hosts send for a 16 MiB allreduce"""
+
+    def sent(hosts: list[int], element: str, iterations: int) -> int:
+        before = b.cluster.bytes_sent()
+        b.microseconds(hosts, "allreduce", 16 * MIB, f"-n{iterations}", "-w0", "-c0", f"-d{element}")
+        return b.cluster.bytes_sent() - before
+
+    rows = []
+    for name, hosts, element in (
+        ("1 rank a host", FOUR_HOSTS, "float"),
+        ("2 consecutive ranks a host", sorted(FOUR_HOSTS * 2), "float"),
+        ("6 consecutive ranks a host", sorted(FOUR_HOSTS * 6), "float"),
+        ("2 ranks a host, round robin", FOUR_HOSTS * 2, "float"),
+        ("1 rank a host", FOUR_HOSTS, "bfloat16"),
+        ("2 consecutive ranks a host", sorted(FOUR_HOSTS * 2), "bfloat16"),
+    ):
+        # The difference leaves out start-up. An iteration runs once out of place and once in place.
+        each = (sent(hosts, element, 4) - sent(hosts, element, 1)) / 6
+        rows.append([name, element, f"{each / 1e6:.1f}", f"{each / (6 * 16 * MIB):.3f}"])
+    table(["placement", "element", "MB", "of the least possible"], rows)
+
+
+def batch(b: Bench) -> None:
+    """1,000 allreduces of 256 B"""
+    rows = []
+    for transport in ("tcp", "shm"):
+        run = ["env", f"RONDO_TRANSPORT={transport}", str(b.programs / "rondo-run"), "-n2"]
+        separate, fused = map(float, output_of(*run, b.programs / "scale-probe", "batch").split())
+        rows.append([transport, f"{separate:.0f}", f"{fused:.0f}", f"{separate / fused:.1f}"])
+    table(["2 ranks", "separate calls (us)", "one batch (us)", "times as fast"], rows)
+
+
+def overlap(b: Bench) -> None:
+    """A 64 MiB allreduce on 4 hosts, behind a computation"""
+    times = b.cluster.run(FOUR_HOSTS, [str(b.programs / "scale-probe"), "overlap"], spare_a_core=True)
+    alone, computing, both = (float(t) / 1000 for t in times.split())
+    hidden = (alone + computing - both) / alone
+    table(
+        ["allreduce (ms)", "computation (ms)", "both (ms)", "hidden"],
+        [[f"{alone:.0f}", f"{computing:.0f}", f"{both:.0f}", f"{hidden:.0%}"]],
+    )
+
+
+def crowd(b: Bench) -> None:
+    """256 ranks start, reduce 4 KiB and leave, with 1,024 descriptors each"""
+    rows = []
+    for transport in ("shm", "tcp"):
+        run = [
+            "prlimit",
+            "--nofile=1024",
+            "env",
+            f"RONDO_TRANSPORT={transport}",
+            str(b.programs / "rondo-run"),
+            "-n256",
+        ]
+        start = time.monotonic()
+        output_of(*run, b.programs / "scale-probe", "visit")
+        rows.append([transport, f"{time.monotonic() - start:.1f}"])
+    table(["", "seconds"], rows)
+
+
+def simulation(b: Bench) -> None:
+    """Simulated allreduce: 2 us, 0.3 us a message and 100 Gbit/s unless a row says otherwise"""
+    rows = []
+    for cluster in (
+        *(f"--hosts {hosts}" for hosts in (1000, 1023, 1024, 1025)),
+        "--hosts 1023 --latency 20 --message 3",
+        "--hosts 1024 --type bfloat16",
+        "--hosts 1024 --ranks-per-host 8",
+        "--hosts 1024 --ranks-per-host 8 --type bfloat16",
+        "--hosts 1024 --ranks-per-host 6",
+        "--hosts 1024 --ranks-per-host 8 --round-robin",
+        "--hosts 2048 --ranks-per-host 8",
+    ):
+        small, large = b.simulated("allreduce", *cluster.split(), "8", "1G")
+        rows.append([f"`{cluster}`", small[5], large[1], large[5], large[6]])
+    table(["cluster", "8 B: time / bound", "1 GiB: algorithm", "time / bound", "bytes / bound"], rows)
+
+
+def simulator(b: Bench) -> None:
+    """The simulator's error on those links: simulated over measured time, less one"""
+    hop = b.microseconds([0, 1], "allreduce", 8, "-n5000")
+    cluster = [f"--latency={hop / 2}", f"--message={hop / 2}", f"--bandwidth={b.stream * 8e-9}"]
+    sizes = [8, 4096, 256 << 10, 4 * MIB, 32 * MIB]
+    rows, errors = [], []
+    for collective, algorithm, hosts in (
+        ("allreduce", "dissemination", FOUR_HOSTS),
+        ("allreduce", "halving_doubling", FOUR_HOSTS),
+        ("allreduce", "halving_doubling", [0, 1, 2]),
+        ("allreduce", "direct", FOUR_HOSTS),
+        ("allreduce", "direct", sorted(FOUR_HOSTS * 2)),
+        ("broadcast", "binomial", FOUR_HOSTS),
+        ("broadcast", "chain", FOUR_HOSTS),
+        ("broadcast", "scatter_allgather", FOUR_HOSTS),
+    ):
+        count = max(hosts) + 1
+        shape = [f"--hosts={count}", f"--ranks-per-host={len(hosts) // count}", f"--algorithm={algorithm}"]
+        row = []
+        for size, played in zip(sizes, b.simulated(collective, *shape, *cluster, *map(str, sizes)), strict=True):
+            flags = [f"-n{max(2, min(2000, 16 * MIB // size))}", "-w1", "-c0"]
+            row.append(float(played[2]) / b.microseconds(hosts, collective, size, *flags, algorithm=algorithm) - 1)
+        errors.append(row)
+        rows.append([f"{algorithm} {collective}, {count} x {len(hosts) // count}", *(f"{e:+.0%}" for e in row)])
+    rows.append(
+        ["median magnitude", *(f"{statistics.median(map(abs, column)):.0%}" for column in zip(*errors, strict=True))]
+    )
+    table(["hosts x ranks", "8 B", "4 KiB", "256 KiB", "4 MiB", "32 MiB"], rows)
+
+
+PARTS: dict[str, Callable[[Bench], None]] = {
+    part.__name__: part for part in (links, traffic, batch, overlap, crowd, simulation, simulator)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="cmake/dev scale", description=__doc__)
+    parser.add_argument("--programs", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"all, or some of: {' '.join(PARTS)}")
+    chosen = parser.parse_args()
+    for unknown in set(chosen.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown!r}; there are: {' '.join(PARTS)}")
+    if not chosen.isolated:
+        own = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("RONDO_")}
+        os.execvpe("unshare", [*own, sys.executable, "-B", *sys.argv, "--isolated"], environment)
+    with ExitStack() as stack:
+        output_of("ip", "link", "set", "lo", "up")
+        bench = Bench(chosen.programs, Cluster(stack, 4))
+        for name in chosen.parts or PARTS:
+            print(f"### {PARTS[name].__doc__}\n")
+            PARTS[name](bench)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,165 @@
+// rondo-simulate: what a collective would take on a cluster that is only described, beside the lower bounds.
+#include <getopt.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdio>
+#include <optional>
+#include <rondo/schedule/catalogue.hpp>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "../arguments.hpp"
+#include "simulation.hpp"
+
+namespace simulate {
+namespace {
+
+using namespace rondo::detail;
+
+constexpr int most_ranks = 16384;
+
+constexpr const char* usage =
+    R"(usage: rondo-simulate allreduce|broadcast|reduce_scatter|allgather --hosts N [options] SIZE...
+
+Plays the library's schedules on a described cluster of up to 16384 ranks. Nothing is sent, and every figure is
+simulated. A size is that of the larger buffer, and may end in K, M or G.
+
+  --hosts N               2 or more
+  --ranks-per-host N      (1)
+  --round-robin           deal ranks to hosts in turn, and not in blocks
+  --latency MICROSECONDS  of the wire (2)
+  --message MICROSECONDS  the sender's and the receiver's work for one message (0.3)
+  --bandwidth GBIT/S      of a host's link, each way (100)
+  --fold GB/S             at which a rank folds or copies (16)
+  --type TYPE             float, double, half or bfloat16 (float)
+  --algorithm NAME        as in RONDO_ALGORITHM; otherwise the cost model picks
+  -h, --help
+)";
+
+struct question {
+  cluster machines{.hosts = 0};
+  collective kind = collective::refused;
+  std::size_t element_size = 4;
+  algorithm forced = algorithm::automatic;
+  std::vector<std::uint64_t> sizes;
+};
+
+std::span<const candidate> candidates_of(collective kind) {
+  switch (kind) {
+    case collective::allreduce: return candidates_for<collective::allreduce>;
+    case collective::broadcast: return candidates_for<collective::broadcast>;
+    case collective::reduce_scatter: return candidates_for<collective::reduce_scatter>;
+    case collective::allgather: return candidates_for<collective::allgather>;
+    default: return {};
+  }
+}
+
+template <class Enum>
+Enum named(const bench::argument& a, const auto& names, const std::string& expected, auto name_of) {
+  const auto found = std::ranges::find(names, keyword(a.value), name_of);
+  if (found == names.end()) a.refuse(expected);
+  return static_cast<Enum>(found - names.begin());
+}
+
+void take(question& q, int flag, const bench::argument& a) {
+  constexpr std::array<std::string_view, 7> types{"half",    "float16", "bfloat16", "float",
+                                                  "float32", "double",  "float64"};
+  constexpr std::array<std::size_t, 7> widths{2, 2, 2, 4, 4, 8, 8};
+  switch (flag) {
+    case 'H': q.machines.hosts = a.number(2, most_ranks); break;
+    case 'P': q.machines.ranks_per_host = a.number(1, most_ranks); break;
+    case 'R': q.machines.round_robin = true; break;
+    case 'L': q.machines.latency_ns = a.positive() * 1000; break;
+    case 'M': q.machines.message_ns = a.positive() * 1000; break;
+    case 'B': q.machines.bytes_per_ns = a.positive() / 8; break;
+    case 'F': q.machines.folded_per_ns = a.positive(); break;
+    case 'T':
+      q.element_size = widths.at(named<std::size_t>(a, types, "float, double, half or bfloat16", std::identity{}));
+      break;
+    case 'A': q.forced = named<algorithm>(a, algorithm_names, "an algorithm's name", std::identity{}); break;
+    default:
+      if (q.kind != collective::refused) return q.sizes.push_back(bench::argument{"a size", a.value}.size(1));
+      q.kind = named<collective>({"the first argument", a.value}, collectives, "a collective's name",
+                                 &collective_traits::name);
+  }
+}
+
+// Nothing if the arguments only asked for help.
+std::optional<question> parse(int argc, char** argv) {
+  constexpr std::array<option, 11> options{{{"hosts", required_argument, nullptr, 'H'},
+                                            {"ranks-per-host", required_argument, nullptr, 'P'},
+                                            {"round-robin", no_argument, nullptr, 'R'},
+                                            {"latency", required_argument, nullptr, 'L'},
+                                            {"message", required_argument, nullptr, 'M'},
+                                            {"bandwidth", required_argument, nullptr, 'B'},
+                                            {"fold", required_argument, nullptr, 'F'},
+                                            {"type", required_argument, nullptr, 'T'},
+                                            {"algorithm", required_argument, nullptr, 'A'},
+                                            {"help", no_argument, nullptr, 'h'},
+                                            {}}};
+  question q;
+  for (int at = optind, flag = 0; (flag = ::getopt_long(argc, argv, "-:h", options.data(), nullptr)) != -1;
+       at = optind) {
+    const std::string word = argv[at];
+    if (flag == 'h') return std::fputs(usage, stdout), std::nullopt;
+    if (flag == ':' || flag == '?')
+      throw std::invalid_argument{flag == ':' ? word + " needs a value" : "unknown option " + word};
+    take(q, flag, {word.substr(0, word.find('=')), optarg != nullptr ? optarg : ""});
+  }
+  while (optind < argc) take(q, 1, {"", argv[optind++]});
+  const std::span<const candidate> candidates = candidates_of(q.kind);
+  if (candidates.empty()) throw std::invalid_argument{"name allreduce, broadcast, reduce_scatter or allgather"};
+  if (q.machines.hosts == 0 || q.sizes.empty()) throw std::invalid_argument{"give --hosts and at least one size"};
+  if (q.machines.hosts * q.machines.ranks_per_host > most_ranks)
+    throw std::invalid_argument{"a cluster has at most 16384 ranks"};
+  if (q.forced != algorithm::automatic && std::ranges::count(candidates, q.forced, &candidate::name) == 0)
+    throw std::invalid_argument{
+        text(traits_of(q.kind).name, " has no algorithm ", name_of(q.forced), " between hosts")};
+  return q;
+}
+
+// News at most doubles in a hop, and a host must send or receive at least so many bytes.
+void answer(const question& q) {
+  const cluster& c = q.machines;
+  const collective_traits& is = traits_of(q.kind);
+  const auto ranks = static_cast<std::size_t>(c.hosts) * static_cast<std::size_t>(c.ranks_per_host);
+  const double others = (c.hosts - 1.0) / c.hosts;
+  const double share = q.kind == collective::allreduce ? 2 * others : is.has_shares() ? others : 1;
+  const double by_latency = std::bit_width(static_cast<unsigned>(c.hosts - 1)) * (c.latency_ns + c.message_ns);
+  std::printf("# Simulated, not measured: %s on %d hosts of %d, %s; %g us + %g us a message, %g Gbit/s\n",
+              text(is.name).c_str(), c.hosts, c.ranks_per_host, c.round_robin ? "round robin" : "in blocks",
+              c.latency_ns / 1000, c.message_ns / 1000, c.bytes_per_ns * 8);
+  std::printf("#%13s %18s %14s %14s %16s %11s %12s\n", "size (B)", "algorithm", "time (us)", "latency bound",
+              "bandwidth bound", "time/bound", "bytes/bound");
+  for (const std::uint64_t size : q.sizes) {
+    const std::size_t width = is.reduces ? q.element_size : 1;
+    const std::size_t rows = is.has_shares() ? ranks : 1;
+    const work task{.kind = q.kind,
+                    .count = divide_up(size, width * rows),
+                    .element_size = width,
+                    .fold = {.kernel = nullptr, .callable = nullptr, .partial_size = width == 2 ? 4 : width}};
+    const price p = play(c, candidates_of(q.kind), task, {q.forced, q.forced});
+    const auto bytes = static_cast<double>(task.bytes() * rows);
+    const double by_bandwidth = share * bytes / c.bytes_per_ns;
+    std::printf("%14.0f %18s %14.2f %14.2f %16.2f %11.2f %12.2f\n", bytes, text(name_of(p.chosen)).c_str(),
+                p.nanoseconds / 1000, by_latency / 1000, by_bandwidth / 1000,
+                p.nanoseconds / std::max(by_latency, by_bandwidth), p.bytes_sent / (share * bytes));
+    std::fflush(stdout);
+  }
+}
+
+}  // namespace
+}  // namespace simulate
+
+int main(int argc, char** argv) try {
+  if (const std::optional<simulate::question> asked = simulate::parse(argc, argv)) simulate::answer(*asked);
+} catch (const std::invalid_argument& problem) {
+  std::fprintf(stderr, "rondo-simulate: %s; see rondo-simulate --help\n", problem.what());
+  return 2;
+} catch (const std::exception& problem) {
+  std::fprintf(stderr, "rondo-simulate: %s\n", problem.what());
+  return 1;
+}

@@ -1,0 +1,34 @@
+// Prices a call on a described cluster by playing the library's own schedules.
+//
+// Each host has one link in each direction, the switch between them never blocks, and buffers never fill. A message
+// takes its sender's time, its turn on both links and the latency. Folds and window copies take the rank's time. Past
+// a few segments the pipeline is steady, so the rest are extrapolated.
+#pragma once
+
+#include <cstdint>
+#include <rondo/schedule/cost_model.hpp>
+#include <span>
+
+namespace simulate {
+
+struct cluster {
+  int hosts = 2, ranks_per_host = 1;
+  bool round_robin = false;
+  double latency_ns = 2000;  // on the wire
+  double message_ns = 300;   // of work for each, half the sender's and half the receiver's
+  double bytes_per_ns = 12.5;
+  double folded_per_ns = 16;  // bytes that a rank reads in a fold or a copy
+
+  [[nodiscard]] int host_of(int rank) const { return round_robin ? rank % hosts : rank / ranks_per_host; }
+};
+
+struct price {
+  rondo::detail::algorithm chosen;
+  double nanoseconds;
+  double bytes_sent;  // by the busiest host
+};
+
+price play(const cluster& machines, std::span<const rondo::detail::candidate> candidates,
+           const rondo::detail::work& task, rondo::detail::forced_algorithms forced);
+
+}  // namespace simulate
