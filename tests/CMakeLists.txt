@@ -1,0 +1,92 @@
+find_package(Catch2 REQUIRED)
+find_package(nlohmann_json 3 QUIET)
+include(Catch)
+
+if(Catch2_VERSION VERSION_GREATER_EQUAL 3)
+  set(test_main Catch2::Catch2WithMain)
+else()
+  add_library(test-main STATIC support/main.cpp)
+  target_link_libraries(test-main PUBLIC Catch2::Catch2)
+  target_compile_options(test-main PRIVATE -O0)
+  set(test_main test-main)
+endif()
+
+# The oracle keeps strict arithmetic whatever flags the library is being tested under.
+add_library(oracle STATIC support/oracle.cpp)
+rondo_target_defaults(oracle)
+target_compile_options(oracle PRIVATE -fno-fast-math -ffp-contract=off)
+
+# Each translation unit compiles the whole library, so a program's files are built as one.
+# A test's tag becomes its label: [processes] forks, [hosts] needs network namespaces, [footprint] measures memory
+# or descriptors, and [exhaustive] takes minutes.
+function(rondo_test_program name label)
+  cmake_parse_arguments(given "" "" "TAGS;SOURCES" ${ARGN})
+  rondo_program(${name} ${given_SOURCES})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_include_directories(${name} PRIVATE .)
+  target_link_libraries(${name} PRIVATE oracle ${test_main})
+  catch_discover_tests(${name} TEST_SPEC "~[processes]~[hosts]~[footprint]~[exhaustive]"
+                       PROPERTIES LABELS ${label} TIMEOUT 1200)
+  foreach(tag ${given_TAGS})
+    catch_discover_tests(${name} TEST_SPEC "[${tag}]" PROPERTIES LABELS ${tag} TIMEOUT 1200)
+  endforeach()
+endfunction()
+
+rondo_test_program(number-tests numbers TAGS processes hosts SOURCES
+  core/float16_test.cpp
+  device/kernels_test.cpp
+  dynamic_test.cpp
+  engine/conformance_test.cpp
+  engine/numbers_test.cpp
+  fold_test.cpp)
+
+rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
+  communicator_test.cpp
+  control/death_test.cpp
+  control/disagreement_test.cpp
+  control/lateness_test.cpp
+  core/settings_test.cpp
+  engine/allocate_test.cpp
+  engine/sizes_test.cpp
+  launch/job_test.cpp
+  launch/spawn_test.cpp
+  
+  transport/policy_test.cpp
+  transport/stream_test.cpp
+  wire/wire_test.cpp)
+
+rondo_test_program(call-tests calls TAGS processes hosts footprint exhaustive SOURCES
+  calls_test.cpp
+  engine/async_test.cpp
+  engine/batch_test.cpp
+  engine/messages_test.cpp
+  engine/split_test.cpp
+  engine/tiers_test.cpp
+  schedule/cost_model_test.cpp
+  schedule/schedule_test.cpp)
+
+if(TARGET rondo::hwloc)
+  target_sources(call-tests PRIVATE hwloc_test.cpp)
+  target_link_libraries(call-tests PRIVATE rondo::hwloc)
+  target_compile_definitions(call-tests PRIVATE TOPOLOGIES="${CMAKE_CURRENT_SOURCE_DIR}/topologies")
+endif()
+
+if(TARGET rondo-bench)
+  rondo_test_program(tool-tests tools SOURCES
+    tools/bench_test.cpp
+    tools/examples_test.cpp
+    tools/launcher_test.cpp
+    tools/simulator_test.cpp)
+  target_link_libraries(tool-tests PRIVATE nlohmann_json::nlohmann_json)
+
+  add_library(corrupting-socket MODULE support/corrupting_socket.cpp)
+  rondo_target_defaults(corrupting-socket)
+  target_compile_options(corrupting-socket PRIVATE -fno-sanitize=all)
+  target_link_options(corrupting-socket PRIVATE -fno-sanitize=all)
+
+  add_dependencies(tool-tests rondo-run rondo-bench rondo-simulate first-program training conjugate-gradient
+                   backward-overlap send-checkpoint corrupting-socket)
+  target_compile_definitions(tool-tests PRIVATE PROGRAM_DIRECTORY="$<TARGET_FILE_DIR:rondo-run>"
+                                                TOPOLOGIES="${CMAKE_CURRENT_SOURCE_DIR}/topologies"
+                                                CORRUPTING_SOCKET="$<TARGET_FILE:corrupting-socket>")
+endif()

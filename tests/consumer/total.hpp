@@ -1,0 +1,5 @@
+#pragma once
+
+#include <rondo/rondo.hpp>
+
+float total(rondo::communicator& world, float mine);

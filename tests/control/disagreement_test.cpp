@@ -1,0 +1,108 @@
+// Ranks that make different calls, or start with different settings.
+#include "support/ranks.hpp"
+
+namespace test {
+namespace {
+
+using one_call = std::function<void(rondo::communicator&)>;
+
+template <class T = float, class Op = rondo::sum_t>
+one_call allreduce_of(std::size_t count, Op op = {}) {
+  return [=](rondo::communicator& world) {
+    std::vector<T> data(count);
+    world.allreduce(data, op);
+    expect(false, "that a mismatched allreduce never returns");
+  };
+}
+
+// A rank that only sends may return, and finds out in its next call.
+one_call broadcast_from(int root) {
+  return [=](rondo::communicator& world) {
+    std::ignore = world.broadcast(1.0F, root);
+    world.barrier();
+  };
+}
+
+struct quarrel {
+  one_call most, odd;
+  std::string most_said, odd_said;
+};
+
+}  // namespace
+
+TEST_CASE("different calls are a mismatch that shows both") {
+  const rondo::options path{.transport = GENERATE("shm", "tcp")};
+  const quarrel q =
+      GENERATE(quarrel{allreduce_of(100), allreduce_of(200), "sum of 100 float32", "sum of 200 float32"},
+               quarrel{allreduce_of(0), allreduce_of(1), "sum of 0 float32", "sum of 1 float32"},
+               quarrel{allreduce_of(4), allreduce_of(4'000'000), "sum of 4 float32", "sum of 4000000 float32"},
+               quarrel{allreduce_of(8), allreduce_of<int>(8), "sum of 8 float32", "sum of 8 int32"},
+               quarrel{allreduce_of(8), allreduce_of(8, rondo::max), "sum of 8 float32", "max of 8 float32"},
+               quarrel{allreduce_of(8), broadcast_from(1), "allreduce sum of 8", "broadcast from 1 of 1 float32"},
+               quarrel{broadcast_from(0), broadcast_from(3), "broadcast from 0", "broadcast from 3"},
+               quarrel{broadcast_from(3), broadcast_from(0), "broadcast from 3", "broadcast from 0"});
+  INFO(name_of(path) << ": " << q.odd_said);
+  for (const ending& e : run_world(as::threads, 4, path, [&](rondo::communicator& world) {
+         world.barrier();
+         (world.rank() == 3 ? q.odd : q.most)(world);
+       })) {
+    INFO(e.message);
+    REQUIRE(e.how == "mismatch");
+    CHECK(e.ranks.back() == 3);
+    CHECK_THAT(e.message,
+               says("disagree on call 2\n") && says(q.most_said) && says(q.odd_said) && says("disagreement_test.cpp:"));
+  }
+}
+
+TEST_CASE("a call refused on one rank never pairs the next with the others' present one") {
+  const rondo::options path{.transport = GENERATE("shm", "tcp")};
+  const auto endings = run_world(as::threads, 2, path, [](rondo::communicator& world) {
+    std::vector<float> data(3);
+    if (world.rank() == 1) error_from([&] { world.allreduce(data, std::span{data}.first(2)); });
+    allreduce_of(3)(world);
+  });
+  require_all(endings, "mismatch", {0, 1});
+  CHECK_THAT(endings[0].message, says("call 1\n") && says("a call refused for a bad argument"));
+}
+
+TEST_CASE("a rank that runs far ahead on refused calls is still found out") {
+  const auto endings = run_world(as::threads, 2, {}, [](rondo::communicator& world) {
+    if (world.rank() == 0) return world.barrier();
+    for (int call = 0; call < 1000; ++call) error_from([&] { std::ignore = world.broadcast(1, -1); });
+  });
+  require_ending(endings[0], "mismatch", {0, 1});
+  CHECK_THAT(endings[0].message, says("call 1\n") && says("a call refused for a bad argument"));
+}
+
+TEST_CASE("close reports a mismatch that a root had not noticed") {
+  const auto endings = run_world(as::threads, 2, {}, [](rondo::communicator& world) {
+    std::ignore = world.broadcast(1, world.rank());
+    world.close();
+  });
+  require_all(endings, "mismatch", {0, 1});
+}
+
+TEST_CASE("a rank with other settings is refused at start-up by name") {
+  const auto [odd, complaint] = GENERATE(std::pair{rondo::options{.algorithm = "direct"}, "rank 0: allreduce direct"},
+                                         std::pair{rondo::options{.transport = "tcp"}, "rank 0: tcp"});
+  const auto endings = run_job(as::threads, 3, [chosen = odd](const rondo::job& job) {
+    const rondo::communicator world{job, job.rank() == 0 ? chosen : rondo::options{}};
+  });
+  require_all(endings, "mismatch", {0});
+  CHECK_THAT(endings[1].message, says(complaint));
+}
+
+TEST_CASE("a rank with another wire version is refused at start-up by name") {
+  const auto exchange = [](std::string_view mine) {
+    const std::string future =
+        rondo::detail::hex(rondo::detail::wire::pack(rondo::wire_version + 1, "anything at all"));
+    return std::vector{std::string{mine}, future, std::string{mine}};
+  };
+  const rondo::error problem =
+      error_from([&] { const rondo::communicator world{rondo::job::from_allgather(0, 3, exchange)}; });
+  CHECK(problem.code() == errc::mismatch);
+  CHECK(problem.ranks() == std::vector{1});
+  CHECK_THAT(problem.what(), says("wire version"));
+}
+
+}  // namespace test

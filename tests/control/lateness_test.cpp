@@ -1,0 +1,89 @@
+// Ranks that are alive but do not come.
+#include <ctime>
+
+#include "support/ranks.hpp"
+
+namespace test {
+
+TEST_CASE("a late rank is named in a warning and then in a timeout, with its last call") {
+  const std::string transport = GENERATE("shm", "tcp");
+
+  std::string warning;
+  const auto endings = run_job(as::threads, 5, [&](const rondo::job& job) {
+    const auto listen = [&](rondo::log_level level, std::string_view line) {
+      if (job.rank() == 0 && level == rondo::log_level::warning) warning = line;
+    };
+    // Only rank 0 is impatient, and over TCP it does not wait on rank 3 directly.
+    rondo::communicator world{job, {.transport = transport, .timeout = job.rank() == 0 ? 3s : 10min, .on_log = listen}};
+    for (int call = 0; call < 9; ++call) world.barrier();
+    world.rank() == 3 ? await_failure(world) : world.barrier();
+  });
+  require_all(endings, "timeout", {3});
+  CHECK_THAT(endings[1].message,
+             says("rank 3 holds up call 10") && says("last finished call 9, barrier at lateness_test.cpp:"));
+  CHECK_THAT(warning, says("rank 3 holds up call 10"));
+}
+
+TEST_CASE("a slow link that keeps moving data may hold up other ranks beyond the timeout") {
+  // For its first 3.5 s, rank 2's link moves bytes and finishes nothing.
+  struct slow_tcp : rondo::transport::tcp {
+    explicit slow_tcp(rondo::transport::context& job) : tcp{job} { until += job.rank() == 2 ? 3500ms : 0ms; }
+    bool progress() {
+      if (std::chrono::steady_clock::now() >= until) return tcp::progress();
+      std::this_thread::sleep_for(1ms);
+      return true;
+    }
+    std::chrono::steady_clock::time_point until = std::chrono::steady_clock::now();
+  };
+  require_all(run_job(as::threads, 3, [](const rondo::job& job) {
+    rondo::basic_communicator<slow_tcp>{job, {.timeout = 1s, .liveness = 1s}}.barrier();
+  }));
+}
+
+TEST_CASE("a rank that is stuck inside a call is named in a timeout") {
+  const rondo::options path{.transport = GENERATE("shm", "tcp"), .timeout = 1s, .log = "off"};
+
+  const auto endings = run_world(as::threads, 2, path, [&](rondo::communicator& world) {
+    std::ignore = world.allreduce(1, [&](int a, int b) {
+      if (world.rank() == 1) await_failure(world);
+      return a + b;
+    });
+    world.barrier();
+  });
+  require_all(endings, "timeout", {1});
+  CHECK_THAT(endings[0].message, says("has been stuck for") && says("inside call 1"));
+}
+
+TEST_CASE("a waiting rank sleeps instead of spinning") {
+  const rondo::options path =
+      GENERATE(rondo::options{}, rondo::options{.algorithm = "direct"}, rondo::options{.transport = "tcp"});
+  require_all(run_world(as::threads, 2, path, [](rondo::communicator& world) {
+    const auto processor_time = [] {
+      timespec used{};
+      ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+      return std::chrono::seconds{used.tv_sec} + std::chrono::nanoseconds{used.tv_nsec};
+    };
+    std::ignore = world.allreduce(1);
+    const auto before = processor_time();
+    if (world.rank() == 1) std::this_thread::sleep_for(700ms);
+    std::ignore = world.allreduce(1);
+    expect(processor_time() - before < 200ms);
+  }));
+}
+
+TEST_CASE("on_idle runs while a rank waits, so it can do what the late rank is waiting for") {
+  const std::string transport = GENERATE("shm", "tcp");
+  std::atomic<bool> armed = false;
+  std::atomic<int> idled = 0;
+  require_all(run_job(as::threads, 2, [&](const rondo::job& job) {
+    rondo::communicator world{job, {.transport = transport, .on_idle = [&] { idled += armed ? 1 : 0; }}};
+    world.barrier();
+    if (world.rank() == 1) {
+      armed = true;
+      wait_until([&] { return idled > 20; });
+    }
+    world.barrier();
+  }));
+}
+
+}  // namespace test

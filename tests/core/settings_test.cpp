@@ -1,0 +1,90 @@
+#include "support/ranks.hpp"
+
+namespace test {
+
+using rondo::detail::settings;
+
+TEST_CASE("durations read with or without a unit") {
+  const auto [words, length] = GENERATE(std::pair<const char*, rondo::duration>{"30", 30s},
+                                        std::pair<const char*, rondo::duration>{"1.5s", 1500ms},
+                                        std::pair<const char*, rondo::duration>{" 500 MS ", 500ms},
+                                        std::pair<const char*, rondo::duration>{"10min", 10min},
+                                        std::pair<const char*, rondo::duration>{"Never", rondo::forever});
+  const variable timeout{"RONDO_TIMEOUT", words};
+  CHECK(settings{{}}.timeout == length);
+}
+
+TEST_CASE("a bad variable is an error that names it and its value") {
+  const auto [name, value] = GENERATE(table<const char*, const char*>({{"RONDO_TIMEOUT", "soon"},
+                                                                       {"RONDO_TIMEOUT", "-1"},
+                                                                       {"RONDO_TIMEOUT", "0"},
+                                                                       {"RONDO_LIVENESS", "1.2.3"},
+                                                                       {"RONDO_LIVENESS", "."},
+                                                                       {"RONDO_TRANSPORT", "pigeon"},
+                                                                       {"RONDO_ALGORITHM", "ring"},
+                                                                       {"RONDO_ALGORITHM", "direct,one_shot"},
+                                                                       {"RONDO_PORTS", "7009-7000"},
+                                                                       {"RONDO_PORTS", "70000"},
+                                                                       {"RONDO_PORTS", "1,,2"},
+                                                                       {"RONDO_INTERFACE", "no-such-interface"},
+                                                                       {"RONDO_INTERFACE", "10.0.0.0/33"},
+                                                                       {"RONDO_LOG", "loud"}}));
+  const variable bad{name, value};
+  const rondo::error problem = error_from([] { const rondo::communicator world; });
+  CHECK(problem.code() == errc::invalid_argument);
+  CHECK_THAT(problem.what(), says(text(name, "=\"", value, "\": ")));
+}
+
+TEST_CASE("a bad field is an error that names it") {
+  CHECK_THROWS_WITH(rondo::communicator({.transport = "pigeon"}),
+                    says("options.transport=\"pigeon\": expected one of automatic, shm"));
+  CHECK_THROWS_WITH(rondo::communicator({.timeout = -1s}), says("options.timeout must be positive"));
+  CHECK_THROWS_WITH(rondo::communicator({.device = -1}), says("options.device"));
+  CHECK_THROWS_WITH(rondo::communicator({.interface = "none"}), says("this host has") && says("lo 127.0.0.1"));
+  CHECK_THROWS_WITH(rondo::basic_communicator<rondo::transport::tcp>({.transport = "shm"}), says("type says tcp"));
+}
+
+TEST_CASE("a field outranks its variable, and use_environment turns the variables off") {
+  const variable transport{"RONDO_TRANSPORT", " Shm+TCP "};
+  const variable algorithm{"RONDO_ALGORITHM", "Chain, halving-doubling"};
+  CHECK(settings{{}}.transport == "shm+tcp");
+  CHECK(settings{{}}.forced.spell() == "allreduce halving_doubling, broadcast chain");
+  CHECK(settings{{.transport = "tcp"}}.transport == "tcp");
+  CHECK(settings{{.use_environment = false}}.transport == "automatic");
+}
+
+TEST_CASE("an unknown variable is a warning, once", "[processes]") {
+  require_all(run_job(as::processes, 1, [](const rondo::job& job) {
+    const variable misspelt{"RONDO_TIMEOUTT", "1"};
+    std::vector<std::string> lines;
+    for (int i = 0; i < 2; ++i)
+      const rondo::communicator world{
+          job, {.on_log = [&](rondo::log_level, std::string_view line) { lines.emplace_back(line); }}};
+    expect(lines.size() == 1 && lines[0].find("RONDO_TIMEOUTT") != std::string::npos);
+  }));
+}
+
+TEST_CASE("a window algorithm is refused where there is no window") {
+  for (const ending& e :
+       run_world(as::threads, 2, {.transport = "tcp", .algorithm = "one_shot"}, [](rondo::communicator&) {})) {
+    CHECK(e.how == "invalid_argument");
+    CHECK_THAT(e.message, says("one_shot needs all ranks on one host and in shared memory"));
+  }
+}
+
+TEST_CASE("interfaces are chosen by name, prefix, CIDR and exclusion") {
+  namespace os = rondo::detail::os;
+  const auto ip = [](const char* numeric) { return os::address::parse(numeric).value_or(os::address{}); };
+  const std::vector<os::interface> all{{"docker0", ip("172.17.0.1")}, {"ib0", ip("10.1.0.7")}, {"ib1", ip("fd00::7")}};
+  const auto chosen = [&](const char* rules) {
+    std::string list;
+    for (const os::address& a : os::choose_addresses(all, {"RONDO_INTERFACE", rules})) list += a.spell() + " ";
+    return list;
+  };
+  CHECK(chosen("ib0") == "10.1.0.7 ");
+  CHECK(chosen("^docker0") == "10.1.0.7 fd00::7 ");
+  CHECK(chosen("ib*, ^10.0.0.0/8") == "fd00::7 ");
+  CHECK(chosen("172.16.0.0/12,fd00::/64") == "172.17.0.1 fd00::7 ");
+}
+
+}  // namespace test

@@ -1,0 +1,110 @@
+// What a batch fuses, and what it refuses. The conformance suite checks its bits.
+#include "support/ranks.hpp"
+
+namespace test {
+namespace {
+
+struct recording_tcp : rondo::transport::tcp {
+  using tcp::tcp;
+  void send(rondo::transport::transfer& item) {
+    sources.push_back(item.data);
+    tcp::send(item);
+  }
+  static inline thread_local std::vector<const void*> sources;
+};
+
+}  // namespace
+
+TEST_CASE("a batch sends its small buffers as one message, and a large one from where it lies") {
+  require_all(run_job(as::threads, 2, [](const rondo::job& job) {
+    rondo::basic_communicator<recording_tcp> world{job, {.algorithm = "dissemination"}};
+    std::vector<std::vector<float>> small(1000, std::vector<float>(64, 1));
+    std::vector<float> large(50'000, 1);
+    auto batch = world.batch();
+    for (std::vector<float>& one : small) batch.allreduce(one);
+    batch.allreduce(large);
+    expect(recording_tcp::sources.empty());
+    batch.run();
+    expect(recording_tcp::sources.size() == 2 && std::ranges::count(recording_tcp::sources, large.data()) == 1);
+    expect(small == std::vector(1000, std::vector<float>(64, 2)) && large.back() == 2);
+
+    // It is empty now, and takes more than its fusion buffer holds.
+    small.resize(10'000, small[0]);
+    for (std::vector<float>& one : small) batch.allreduce(one);
+    batch.run();
+    expect(small == std::vector(10'000, std::vector<float>(64, 4)) && large.back() == 2);
+  }));
+}
+
+TEST_CASE("a batch that is never run sends nothing and takes no number") {
+  require_all(run_world(as::threads, 2, {}, [](rondo::communicator& world) {
+    std::array data{1};
+    if (world.rank() == 0) world.batch().allreduce(data);
+    if (world.rank() == 1) world.async().batch().run().wait();
+    expect(world.allreduce(data[0]) == 2);
+  }));
+}
+
+TEST_CASE("batches that cut the same elements differently are a mismatch") {
+  const auto endings = run_world(as::threads, 2, {}, [](rondo::communicator& world) {
+    std::vector<int> data(5);
+    auto batch = world.batch();
+    batch.allreduce(std::span{data}.first(world.rank() == 0 ? 2 : 3));
+    batch.allreduce(std::span{data}.last(world.rank() == 0 ? 3 : 2));
+    batch.run();
+  });
+  require_all(endings, "mismatch", {0, 1});
+  CHECK_THAT(endings[0].message, says("allreduce sum of 5 int32 fused from buffers"));
+}
+
+TEST_CASE("a batch that one rank refuses, even while filling it, never pairs its next with the others' present one") {
+  const std::string fault = GENERATE("the root must be", "the peer must be", "share memory", "at most 16384");
+  const bool behind = GENERATE(false, true);
+  const auto endings = run_world(as::threads, 2, {}, [&](rondo::communicator& world) {
+    std::array data{1};
+    const auto step = [&](std::string_view mistake) {
+      auto batch = world.batch();
+      batch.allreduce(data);
+      if (mistake == "the root must be") batch.broadcast(std::span<int>{}, 9);
+      if (mistake == "the peer must be") batch.send(data, 9);
+      if (mistake == "share memory") batch.send(data, 0);
+      for (int i = 0; i <= 16384 && mistake == "at most 16384"; ++i) batch.send(std::span<int>{}, 0);
+      batch.run();
+    };
+    const rondo::request earlier = behind ? world.async().barrier() : rondo::request{};
+    if (world.rank() == 1) expect(mentions(error_from([&] { step(fault); }), fault));
+    step("");
+  });
+  require_all(endings, "mismatch", {0, 1});
+}
+
+TEST_CASE("a batch's messages travel while its collectives wait") {
+  require_all(run_world(as::threads, 2, {.timeout = 20s}, [](rondo::communicator& world) {
+    std::vector<int> large(16 << 20, world.rank());
+    std::array small{1};
+    auto batch = world.batch();
+    world.rank() == 0 ? batch.send(large, 1) : world.recv(large, 0);
+    batch.allreduce(small);
+    batch.run();
+    expect(large.back() == 0 && small[0] == 2);
+  }));
+}
+
+TEST_CASE("calls of a batch may share what they read, but not what one writes") {
+  require_all(run_world(as::threads, 2, {}, [](rondo::communicator& world) {
+    std::array data{1, 1, 1};
+    const std::span all{data};
+    auto batch = world.batch();
+    batch.allreduce(all.first(1), all.subspan(1, 1));
+    batch.allreduce(all.first(1), all.last(1), rondo::max);
+    batch.run();
+    batch.allreduce(all.first(2));
+    batch.broadcast(all.last(2), 0);
+    expect(mentions(error_from([&] { batch.run(); }), ") and 2 (batch_test.cpp:"));
+    expect(mentions(error_from([&] { batch.broadcast(data, 2); }), "the root must be"));
+    batch.run();
+    expect(data == std::array{1, 2, 1} && world.allreduce(1) == 2);
+  }));
+}
+
+}  // namespace test

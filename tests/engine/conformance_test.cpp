@@ -1,0 +1,50 @@
+// Every call, blocking, async and batched, on every transport and algorithm, against the oracle and bit for bit.
+#include "support/hosts.hpp"
+#include "support/script.hpp"
+
+namespace test {
+
+TEST_CASE("every transport and algorithm gives the oracle's bits on 1 to 9 ranks") {
+  const int size = GENERATE(range(1, 10));
+  const script calls{size};
+  for (const rondo::options& path : every_path()) {
+    INFO(size << " ranks, " << name_of(path));
+    require_all(run_world(as::threads, size, path, [&](rondo::communicator& world) { calls.play(world); }));
+  }
+}
+
+TEST_CASE("ranks that are processes get the oracle's bits", "[processes]") {
+  const int size = GENERATE(2, 5);
+  const script calls{size};
+  for (const rondo::options& path : every_path()) {
+    INFO(size << " ranks, " << name_of(path));
+    require_all(run_world(as::processes, size, path, [&](rondo::communicator& world) { calls.play(world); }));
+  }
+}
+
+TEST_CASE("ranks on several hosts get the oracle's bits whatever their placement", "[hosts]") {
+  using list = std::vector<int>;
+  const list host_of_rank = GENERATE(list{0, 0, 1, 1}, list{0, 1, 1, 1}, list{0, 0, 1, 1, 1}, list{0, 1, 0, 1},
+                                     list{0, 0, 1, 1, 2}, list{0, 0, 0, 1, 1, 1, 2, 2, 2}, list{0, 1, 2, 0, 1, 2, 1});
+  const bool ipv6 = host_of_rank.size() == 5;
+  const int count = std::ranges::max(host_of_rank) + 1;
+  const script calls{static_cast<int>(host_of_rank.size())};
+  INFO(Catch::Detail::stringify(host_of_rank));
+  on_hosts(count, ipv6 ? "fd01::" : "10.1.0.", [&](const network& hosts) {
+    const auto play = [&](rondo::communicator& world) {
+      const int host = host_of_rank[static_cast<std::size_t>(world.rank())];
+      expect(world.local_size() == std::ranges::count(host_of_rank, host));
+      expect(world.local_rank() == std::count(host_of_rank.begin(), host_of_rank.begin() + world.rank(), host));
+      expect(world.describe().find(text("hosts: ", count)) != std::string::npos);
+      calls.play(world);
+    };
+    for (const rondo::options& path : std::vector<rondo::options>{{},
+                                                                  {.transport = "tcp"},
+                                                                  {.algorithm = "dissemination,binomial"},
+                                                                  {.algorithm = "halving_doubling,chain"},
+                                                                  {.algorithm = "direct,scatter_allgather"}})
+      expect_all(run_across(hosts, host_of_rank, path, play, ipv6 ? "[fd01::1]:29400" : "10.1.0.1:29400"));
+  });
+}
+
+}  // namespace test

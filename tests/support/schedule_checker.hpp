@@ -1,0 +1,269 @@
+// Runs all parties' schedules on symbols instead of numbers, with no buffering: a send ends only when its receive does.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <functional>
+#include <rondo/core/collective.hpp>
+#include <rondo/schedule/schedule.hpp>
+#include <stdexcept>
+#include <utility>
+#include <vector>
+
+namespace test {
+
+class schedule_checker {
+ public:
+  using collective = rondo::detail::collective;
+  using parties = rondo::detail::parties;
+  using schedule = rondo::detail::schedule;
+  using region = rondo::detail::region;
+  using store = rondo::detail::store;
+
+  // Throws std::logic_error at the first fault. `build` gives a party's schedule, and may be asked again.
+  schedule_checker(collective kind, const parties& who, int root, bool in_place, std::function<schedule(int)> build)
+      : kind_{kind},
+        is_{traits_of(kind)},
+        who_{who},
+        root_{root},
+        in_place_{in_place || kind == collective::broadcast},
+        build_{std::move(build)},
+        all_(static_cast<std::size_t>(who.count())) {
+    for (int party = 0; party < who.count(); ++party) set_up(party);
+    for (int party = 0; party < who.count(); ++party) start_round(party);
+    while (!ready_.empty()) {
+      const int party = ready_.back();
+      ready_.pop_back();
+      end_round(party);
+    }
+    for (const state& s : all_) require(s.round == s.rounds, "a deadlock");
+    for (int party = 0; party < who.count(); ++party) check_result(party);
+  }
+
+ private:
+  // One block of the fold of ranks [first, first + ranks). `join` makes only canonical folds, so this says it all.
+  struct symbol {
+    symbol() = default;
+    symbol(int b, int f, int r, bool final = false)
+        : block{static_cast<std::int16_t>(b)},
+          first{static_cast<std::int16_t>(f)},
+          ranks{static_cast<std::int16_t>(r)},
+          rounded{final} {}
+    bool operator==(const symbol&) const = default;
+    [[nodiscard]] bool partial() const { return ranks > 1 && !rounded; }
+
+    std::int16_t block = -1, first = 0, ranks = 0;
+    bool rounded = false;
+  };
+
+  // Sorted by peer. One that has met its partner has no blocks left, not even zero.
+  using messages = std::vector<rondo::detail::message_step>;
+
+  struct state {
+    schedule plan;  // without its rounds if it is large
+    std::array<std::vector<symbol>, 4> stores;
+    messages sends, receives;
+    std::size_t round = 0, rounds = 0, pending = 0;
+  };
+
+  static void require(bool holds, const char* fault) {
+    if (!holds) throw std::logic_error{fault};
+  }
+
+  state& at(int party) {
+    require(party >= 0 && party < who_.count(), "no such peer");
+    return all_[static_cast<std::size_t>(party)];
+  }
+
+  std::span<symbol> cells(int party, region r, bool writing) {
+    const bool users = r.in == store::input || r.in == store::output;
+    std::vector<symbol>& all = at(party).stores.at(static_cast<std::size_t>(users && in_place_ ? store::output : r.in));
+    require(r.at >= 0 && r.blocks >= 0 && std::cmp_less_equal(r.at + r.blocks, all.size()), "an overrun");
+    if (users) {
+      const bool input = r.in == store::input;
+      require(input ? is_.reads(party == root_) : is_.writes(party == root_), "a buffer that the party does not have");
+      require(r.at == r.first &&
+                  (!is_.has_shares() || (input ? is_.all_in : is_.all_out) || (r.first == party && r.blocks == 1)),
+              "an overrun");
+      require(!writing || (!input && (kind_ != collective::broadcast || party != root_)), "a write to the input");
+    }
+    return std::span{all}.subspan(static_cast<std::size_t>(r.at), static_cast<std::size_t>(r.blocks));
+  }
+
+  void set_up(int party) {
+    state& s = at(party);
+    s.plan = build_(party);
+    s.rounds = s.plan.rounds.size();
+    for (std::size_t i = 0;
+         const int blocks : {in_place_ ? 0 : s.plan.blocks, s.plan.blocks, s.plan.staged_blocks, s.plan.partial_blocks})
+      s.stores.at(i++).resize(static_cast<std::size_t>(blocks));
+    const auto fill = [&](std::vector<symbol>& all, int from, int first, int ranks) {
+      for (int block = 0; block < s.plan.blocks; ++block)
+        all.at(static_cast<std::size_t>(from++)) = {block, first, ranks};
+    };
+    // Between hosts, a reduction's input is what the window has folded.
+    if (!is_.reduces || who_[party].members.size() == 1)
+      fill(s.stores.at(in_place_ ? 1 : 0), 0, is_.reduces ? who_[party].members[0] : party, 1);
+    for (const auto& [tree, place] : s.plan.seeds)
+      if (place.in != store::input)
+        fill(s.stores.at(static_cast<std::size_t>(place.in)), place.at, tree.first, tree.ranks);
+    forget_if_large(s);
+  }
+
+  // Thousands of whole schedules would take gigabytes.
+  void forget_if_large(state& s) const {
+    if (who_.count() > 1100 && s.plan.operands.size() + s.sends.size() + s.plan.rounds.front().sends.size() > 500)
+      s.plan = schedule{s.plan.blocks};
+  }
+
+  void start_round(int party) {
+    state& s = at(party);
+    if (s.round == s.rounds) return;
+    if (s.plan.rounds.empty()) s.plan = build_(party);
+    s.sends = s.plan.rounds[s.round].sends;
+    s.receives = s.plan.rounds[s.round].receives;
+    forget_if_large(s);
+
+    std::vector<std::pair<std::span<symbol>, bool>> uses;
+    for (messages* list : {&s.sends, &s.receives}) {
+      sort_by_peer(*list);
+      for (const auto& [peer, data] : *list) {
+        require(peer != party, "no such peer");
+        require(!is_.has_shares() || data.blocks == 1 || data.in >= store::staged,
+                "shares that lie apart in one message");
+        if (data.blocks != 0) uses.emplace_back(cells(party, data, list == &s.receives), list == &s.receives);
+      }
+    }
+    std::ranges::sort(uses, {}, [](const auto& use) { return use.first.data(); });
+    const symbol* read_to = nullptr;
+    const symbol* written_to = nullptr;
+    for (const auto& [range, writes] : uses) {
+      require(!std::less{}(range.data(), written_to) && (!writes || !std::less{}(range.data(), read_to)), "a race");
+      const symbol*& end = writes ? written_to : read_to;
+      end = std::max<const symbol*>(end, range.data() + range.size(), std::less{});
+    }
+
+    s.pending = s.sends.size() + s.receives.size() + 1;
+    for (auto& step : s.sends) match(party, step.peer);
+    for (auto& step : s.receives) match(step.peer, party);
+    settle(party);
+  }
+
+  // Keeping each peer's order. Clang objects to the std::stable_sort of GCC 12's library.
+  static void sort_by_peer(messages& list) {
+    std::vector<std::pair<int, std::size_t>> keys(list.size());
+    for (std::size_t i = 0; i < list.size(); ++i) keys[i] = {list[i].peer, i};
+    std::ranges::sort(keys);
+    const messages listed = list;
+    for (std::size_t i = 0; i < list.size(); ++i) list[i] = listed[keys[i].second];
+  }
+
+  static region* first_open(messages& list, int peer) {
+    for (auto& step : std::ranges::equal_range(list, peer, {}, &messages::value_type::peer))
+      if (step.data.blocks >= 0) return &step.data;
+    return nullptr;
+  }
+
+  void match(int from, int to) {
+    region* const sent = first_open(at(from).sends, to);
+    region* const received = first_open(at(to).receives, from);
+    if (sent == nullptr || received == nullptr) return;
+    const bool relabels = kind_ == collective::alltoall;
+    require(
+        sent->blocks == received->blocks && (relabels || (sent->first - received->first) % at(from).plan.blocks == 0),
+        "a send that does not fit its receive");
+    require((sent->in == store::partial) == (received->in == store::partial), "a change of width");
+    std::ranges::copy(cells(from, *sent, false), cells(to, *received, true).begin());
+    sent->blocks = received->blocks = -1;
+    settle(from);
+    settle(to);
+  }
+
+  void settle(int party) {
+    if (--at(party).pending == 0) ready_.push_back(party);
+  }
+
+  static symbol join(symbol left, symbol right) {
+    require(left.block == right.block && left.first + left.ranks == right.first &&
+                std::has_single_bit(static_cast<unsigned>(left.ranks)) && right.ranks <= left.ranks,
+            "a fold outside the canonical order");
+    require(!left.rounded && !right.rounded, "a rounding too early");
+    return {left.block, left.first, left.ranks + right.ranks};
+  }
+
+  void perform(int party, const rondo::detail::local_step& step) {
+    const std::span<const region> sources = at(party).plan.sources(step);
+    const std::span<symbol> result = cells(party, step.result, true);
+    operands_.clear();
+    for (const region& source : sources) {
+      require(source.blocks == step.result.blocks, "a fold of unlike regions");
+      operands_.push_back(cells(party, source, false).data());
+    }
+    for (std::size_t i = 0; i < result.size(); ++i) {
+      level_.clear();
+      for (std::size_t k = 0; k < sources.size(); ++k) {
+        const symbol value = level_.emplace_back(operands_[k][i]);
+        require(value.block >= 0, "a read of what was never written");
+        require(value.partial() == (sources[k].in == store::partial), "a change of width");
+      }
+      for (std::size_t n = level_.size(); n > 1; n = (n + 1) / 2)
+        for (std::size_t k = 0; k < n; k += 2) level_[k / 2] = k + 1 < n ? join(level_[k], level_[k + 1]) : level_[k];
+      symbol value = level_[0];
+      if (value.partial() && step.result.in != store::partial) {
+        require(value.ranks == (step.ranks != 0 ? step.ranks : who_.ranks()), "a wrong divisor");
+        value.rounded = true;
+      }
+      // An uneven share's length goes by its block, so that must be the one that the region names.
+      require(kind_ == collective::alltoall ||
+                  value.block == (step.result.first + static_cast<int>(i)) % at(party).plan.blocks,
+              "a block under another's name");
+      result[i] = value;
+    }
+  }
+
+  void end_round(int party) {
+    state& s = at(party);
+    if (s.plan.rounds.empty()) s.plan = build_(party);
+    for (const auto& step : s.plan.rounds[s.round].steps) perform(party, step);
+    s.sends = s.receives = messages();
+    if (++s.round == s.rounds) s.plan = schedule{s.plan.blocks};
+    start_round(party);
+  }
+
+  [[nodiscard]] symbol expected(int party, int block) const {
+    const auto fold_of = [&](int ranks) { return symbol{block, 0, ranks, ranks > 1}; };
+    switch (kind_) {
+      case collective::broadcast:
+      case collective::scatter: return {block, root_, 1};
+      case collective::scan: return fold_of(party + 1);
+      case collective::exscan: return party != 0 ? fold_of(party) : in_place_ ? fold_of(1) : symbol{};
+      case collective::allgather:
+      case collective::gather: return {block, block, 1};
+      case collective::alltoall: return {party, block, 1};
+      default: return fold_of(who_.ranks());
+    }
+  }
+
+  void check_result(int party) {
+    if (kind_ == collective::barrier || !is_.writes(party == root_)) return;
+    for (int block = 0; const symbol value : at(party).stores[1]) {
+      if (!is_.has_shares() || is_.all_out || block == party)
+        require(value == expected(party, block), "a wrong result");
+      ++block;
+    }
+  }
+
+  collective kind_;
+  const rondo::detail::collective_traits& is_;
+  const parties& who_;
+  int root_;
+  bool in_place_;
+  std::function<schedule(int)> build_;
+  std::vector<state> all_;
+  std::vector<int> ready_;
+  std::vector<const symbol*> operands_;
+  std::vector<symbol> level_;
+};
+
+}  // namespace test

@@ -1,0 +1,76 @@
+#include <nlohmann/json.hpp>
+
+#include "support/command.hpp"
+
+namespace test {
+
+TEST_CASE("rondo-bench finds every type, operator and root right") {
+  const std::string flags = " -b 0 -e 64K -f 40 -n 1 -w 0 -d all -o all -r all -R " + std::to_string(GENERATE(0, 1));
+  const std::string reductions = output_of("rondo-run -n 3 rondo-bench allreduce" + flags);
+  CHECK_THAT(reductions, says("complex128      avg") && says("uint8  bit_xor") && says("Out of bounds values : 0 OK"));
+  CHECK_THAT(output_of("rondo-run -n 3 rondo-bench broadcast" + flags), says("half     none     2") && says(": 0 OK"));
+}
+
+TEST_CASE("rondo-bench runs and checks every collective") {
+  const std::string collective =
+      GENERATE("reduce", "scan", "exscan", "sendrecv", "reduce_scatter", "allgather", "gather", "scatter", "alltoall",
+               "reduce_scatterv", "allgatherv", "gatherv", "scatterv", "alltoallv");
+  CHECK_THAT(
+      output_of("rondo-run -n 5 rondo-bench " + collective + " -b 0 -e 3M -f 12 -n 1 -w 0 -d bfloat16 -o avg -r all"),
+      says("Out of bounds values : 0 OK"));
+  CHECK_THAT(output_of("RONDO_TRANSPORT=tcp rondo-run -n 2 env LD_PRELOAD='" CORRUPTING_SOCKET "' rondo-bench " +
+                           collective + " -b 16K -e 16K",
+                       1),
+             says("FAILED"));
+}
+
+TEST_CASE("rondo-bench times a barrier once, since it has no size") {
+  CHECK(output_of("rondo-run -n 2 rondo-bench barrier | grep -vc '^#'") == "1\n");
+}
+
+TEST_CASE("rondo-bench writes nccl-tests' columns, and the same figures as versioned JSON") {
+  const std::string output =
+      output_of("rondo-run -n 4 rondo-bench allreduce -b 1K -e 3K -i 1K -m 2 -z 1 -a 3 -J 'a \"b.json'; cat a*");
+  CHECK_THAT(output, says("size        count       type    redop  root       time   algbw   busbw #wrong"));
+  const auto file = nlohmann::json::parse(output.substr(output.find('{')));
+  CHECK(file["version"] == 1);
+  REQUIRE(file["results"].size() == 3);
+  const auto& last = file["results"][2];
+  CHECK((last["size"] == 3072 && last["count"] == 768 && last["in_place"]["wrong"] == 0));
+  const double bandwidth = 3.072 / last["in_place"]["time_us"].get<double>();
+  CHECK(std::abs((last["in_place"]["algbw_gb_s"].get<double>() / bandwidth) - 1) < 1e-9);
+  CHECK(std::abs((last["in_place"]["busbw_gb_s"].get<double>() / bandwidth) - 1.5) < 1e-9);
+}
+
+TEST_CASE("rondo-bench counts wrong elements and then fails") {
+  const std::string collective = GENERATE("allreduce", "broadcast");
+  CHECK_THAT(output_of("RONDO_TRANSPORT=tcp rondo-run -n 2 env LD_PRELOAD='" CORRUPTING_SOCKET "' rondo-bench " +
+                           collective + " -b 4K -e 4K",
+                       1),
+             says(collective == "allreduce" ? ": 4 FAILED" : ": 2 FAILED"));
+}
+
+TEST_CASE("rondo-bench names a bad flag and writes nothing") {
+  const auto [arguments, complaint] =
+      GENERATE(table<std::string, std::string>({{"", "name the collective"},
+                                                {"allsorts", "not \"allsorts\""},
+                                                {"allreduce -b 8Q", "-b takes a size"},
+                                                {"allreduce -b -8", "-b takes a size"},
+                                                {"allreduce -e nan", "-e takes a size"},
+                                                {"allreduce -b 2K -e 1K", "larger than the last"},
+                                                {"allreduce -e 1000G", "which has less"},
+                                                {"allreduce -f 0", "-f takes a number from 1"},
+                                                {"allreduce -i 0", "-i takes a positive size"},
+                                                {"allreduce -n 0", "-n takes a number from 1"},
+                                                {"allreduce -d quad", "not \"quad\""},
+                                                {"allreduce -d int32 -o avg", "with -d int32, -o takes"},
+                                                {"broadcast -r 1", "-r takes a rank from 0 to 0"},
+                                                {"allreduce -g 2", "-g takes only 1"},
+                                                {"allreduce --fast", "unknown option --fast"}}));
+  CHECK_THAT(output_of("echo kept >out; rondo-bench -J out " + arguments + "; status=$?; cat out; exit $status", 2),
+             says(complaint) && says("\nkept\n"));
+  CHECK(output_of("rondo-bench allreduce -J no/where", 1) ==
+        "rondo-bench: cannot write no/where: No such file or directory\n");
+}
+
+}  // namespace test

@@ -1,0 +1,40 @@
+#include "support/command.hpp"
+
+namespace test {
+
+TEST_CASE("the first program runs alone and under the launcher") {
+  CHECK(output_of("first-program") == "rank 0 of 1 has the average 0\n");
+  CHECK(output_of("rondo-run -n 2 first-program | sort") ==
+        "rank 0 of 2 has the average 0.5\nrank 1 of 2 has the average 0.5\n");
+}
+
+TEST_CASE("training learns, and its weights have the same bits on 1, 2 and 4 ranks") {
+  const std::string alone = output_of("training");
+  CHECK_THAT(alone, says("step    0  loss 0.8") && says("step 2000  loss 0.0") && says("weights\n"));
+  CHECK(output_of("rondo-run -n 2 training") == alone);
+  CHECK(output_of("rondo-run -n 4 training") == alone);
+  CHECK(output_of("RONDO_TRANSPORT=tcp RONDO_ALGORITHM=direct rondo-run -n 4 training") == alone);
+  CHECK_THAT(output_of("rondo-run -n 3 training", 1), says("1, 2, 4 or 8 ranks"));
+}
+
+TEST_CASE("conjugate gradients reach the exact solution, with the same bits on any number of ranks") {
+  const std::string alone = output_of("conjugate-gradient");
+  CHECK(std::stod(alone.substr(alone.rfind(' '))) < 1e-13);
+  CHECK(output_of("rondo-run -n 5 conjugate-gradient") == alone);
+  CHECK(output_of("RONDO_TRANSPORT=tcp rondo-run -n 3 conjugate-gradient") == alone);
+}
+
+TEST_CASE("a backward pass gives the same weights when it overlaps with its allreduces") {
+  CHECK_THAT(output_of("rondo-run -n 3 backward-overlap"),
+             says("with overlap     loss 0.7") && says(" to 0.4") && says("are the same"));
+}
+
+TEST_CASE("a checkpoint arrives whole, or leaves the older one as it was") {
+  const std::string size = GENERATE("0", "1", "8388608", "20000001");
+  CHECK_THAT(output_of("head -c " + size + " /dev/urandom >a; rondo-run -n 3 send-checkpoint a b && cmp a b && ls"),
+             says("#] 100%") && says("\na\nb\n"));
+  CHECK_THAT(output_of("echo older >b; rondo-run -n 2 send-checkpoint missing b; cat *"),
+             says("cannot read missing") && says("\nolder\n"));
+}
+
+}  // namespace test

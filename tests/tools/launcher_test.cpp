@@ -1,0 +1,97 @@
+#include "support/command.hpp"
+
+namespace test {
+
+TEST_CASE("rondo-run gives each rank its place, its arguments untouched, and rank 0 the input") {
+  CHECK(
+      output_of(
+          R"sh(echo in | rondo-run -n 2 --tag sh -c 'echo "$RONDO_RANK/$RONDO_SIZE $1 $2 $(cat)"' sh -n '$(x) *' | sort)sh") ==
+      "[0] 0/2 -n $(x) * in\n[1] 1/2 -n $(x) * \n");
+}
+
+TEST_CASE("rondo-run keeps lines whole and the two streams apart") {
+  const std::string rank =
+      R"(for i in 1 2 3 4 5; do printf $RONDO_RANK; sleep 0.01; done; echo; echo e >&2; printf end)";
+  CHECK(output_of("rondo-run -n 3 sh -c '" + rank + "' 2>errors | sort; cat errors") ==
+        "00000\n11111\n22222\nend\nend\nend\ne\ne\ne\n");
+  CHECK(output_of("rondo-run -n 3 sh -c 'head -c 1000000 /dev/zero | tr \\\\0 $RONDO_RANK' | tr -s 012 | sort") ==
+        "0\n1\n2\n");
+}
+
+TEST_CASE("rondo-run binds ranks to different cores only when there are enough") {
+  const std::string show = " grep Cpus_allowed_list /proc/self/status";
+  const std::string unbound = output_of(show);
+  CHECK(output_of("rondo-run -n $(nproc)" + show + " | sort -u | wc -l") == output_of("nproc"));
+  CHECK(output_of("rondo-run -n $(($(nproc) + 1))" + show + " | sort -u") == unbound);
+  CHECK(output_of("rondo-run -n $(nproc) --bind-to none" + show + " | sort -u") == unbound);
+}
+
+TEST_CASE("rondo-run divides consecutive ranks among a machine's packages, NUMA nodes or caches") {
+  // Processors 0 and 1 of that machine lie in different packages.
+  const std::string run = "HWLOC_XMLFILE='" TOPOLOGIES "/two_sockets_eight_gpus.xml' taskset -c 0,1 rondo-run -t ";
+  const std::string show = " grep Cpus_allowed_list /proc/self/status | sort | cut -f 2 | xargs";
+  CHECK(output_of(run + "-n 5 --bind-to " + GENERATE("package", "numa", "l3") + show) == "0 0 0 1 1\n");
+  CHECK(output_of(run + "-n 1 --bind-to hwthread" + show) == "0\n");
+  CHECK_THAT(output_of(run + "-n 3 --bind-to hwthread true", 1), says("a hardware thread for each rank"));
+  CHECK_THAT(output_of("HWLOC_XMLFILE=missing.xml rondo-run -n 2 --bind-to numa true", 1), says("missing.xml"));
+}
+
+TEST_CASE("rondo-run exits with the first failure's status, names the rank, and ends the others") {
+  CHECK_THAT(output_of("rondo-run -n 3 sh -c '[ $RONDO_RANK = 1 ] && exit 7; trap \"\" TERM; sleep 1000'", 7),
+             says("rank 1 (pid ") && says("exited with status 7"));
+  CHECK_THAT(output_of("rondo-run -n 2 sh -c '[ $RONDO_RANK = 1 ] && kill -SEGV $$; sleep 1; exit 3'", 139),
+             says("rank 1 (pid ") && says("killed by signal 11") && says("after that, rank 0"));
+}
+
+TEST_CASE("rondo-run blames a killed rank although a survivor that saw its socket close may exit first") {
+  CHECK(output_of(R"sh(for i in $(seq 30); do
+                         RONDO_TRANSPORT=tcp rondo-run -n 4 sh -c '[ $RONDO_RANK = 2 ] && (until [ -s out ]; do sleep 0.01; done; kill -KILL $$) &
+                           exec rondo-bench allreduce -b 4 -e 1M -i 4' >out 2>/dev/null
+                         echo $?; rm out
+                       done | sort -u)sh") == "137\n");
+}
+
+TEST_CASE("rondo-run obeys signals while nobody reads its output, and reports output that is lost") {
+  output_of(R"(mkfifo full; exec 3<>full; rondo-run -n 2 yes >full & head -c 1 <&3; sleep 0.2; kill -TERM $!; wait $!)",
+            143);
+  CHECK_THAT(output_of("rondo-run -n 2 echo hello >/dev/full", 1), says("output was lost: No space left"));
+  CHECK(output_of("rondo-run -n 2 yes 2>/dev/null | head -n 1") == "y\n");
+}
+
+TEST_CASE("rondo-run starts more ranks than its soft limit has descriptors for, and leaves them that limit") {
+  CHECK(output_of("ulimit -Sn 64; rondo-run -np 50 sh -c 'ulimit -n' | uniq -c | xargs") == "50 64\n");
+}
+
+TEST_CASE("rondo-run forwards signals") {
+  CHECK(
+      output_of(
+          R"(rondo-run -n 2 bash -c 'trap "echo got $RONDO_RANK; exit" TERM; touch $RONDO_RANK; while :; do sleep 1 & wait; done; ' >out &
+                     until [ -e 0 -a -e 1 ]; do sleep 0.01; done
+                     kill -TERM $!; wait $!; sort out | grep got)") == "got 0\ngot 1\n");
+}
+
+TEST_CASE("rondo-run leaves no orphan, even one in its own session, and even after SIGKILL") {
+  const std::string ending = GENERATE("touch stop", "kill -KILL $!");
+  output_of(R"(rondo-run -n 2 sh -c 'setsid sleep 1000 & echo $! $$ >tmp$RONDO_RANK; mv tmp$RONDO_RANK pids$RONDO_RANK
+                                     until [ -e stop ]; do sleep 0.01; done' &
+               until [ -e pids0 -a -e pids1 ]; do sleep 0.01; done
+               )" +
+            ending + R"(; wait
+               for pid in $(cat pids0 pids1); do timeout 30 sh -c "while [ -e /proc/$pid ]; do sleep 0.01; done" || exit 1; done)");
+}
+
+TEST_CASE("rondo-run names what is wrong with its arguments and starts nothing") {
+  const auto [arguments, complaint] =
+      GENERATE(table<std::string, std::string>({{"echo started", "with -n"},
+                                                {"-n 2", "which program"},
+                                                {"-n", "-n needs a value"},
+                                                {"-n 0 echo started", "from 1 to 4096, not \"0\""},
+                                                {"-n 2x echo started", "not \"2x\""},
+                                                {"-n 99999999999 echo started", "from 1 to 4096"},
+                                                {"-n 2 --bind-to rack echo started", "package or none"},
+                                                {"-n 2 --fast echo started", "unknown option --fast"}}));
+  CHECK_THAT(output_of("rondo-run " + arguments, 2), says(complaint) && !says("started"));
+  CHECK(output_of("rondo-run -n 2 ./missing", 127) == "rondo-run: cannot run ./missing: No such file or directory\n");
+}
+
+}  // namespace test

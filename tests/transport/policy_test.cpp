@@ -1,0 +1,124 @@
+// Transports as types, a user's own among them.
+#include <list>
+#include <mutex>
+
+#include "support/hosts.hpp"
+
+namespace test {
+namespace {
+
+using rondo::transport::transfer;
+
+// For ranks that are threads. It has only what the concept demands, and buffers nothing.
+class mailbox_transport {
+ public:
+  explicit mailbox_transport(rondo::transport::context& job) : rank_{job.rank()} {
+    expect(job.allgather(text("I am ", rank_)).at(2) == "I am 2" && job.size() == 5 && job.same_host(0, 4));
+  }
+
+  static std::string_view name() { return "mailbox"; }
+  void receive(transfer& item) { receives_.push_back(&item); }
+
+  void send(transfer& item) {
+    const std::scoped_lock guard{lock};
+    letters.push_back({rank_, &item});
+  }
+
+  bool progress() {
+    const std::scoped_lock guard{lock};
+    const std::size_t received = std::erase_if(receives_, [&](transfer* item) {
+      const auto found = std::ranges::find_if(letters, [&](const letter& l) {
+        return !l.taken && l.from == item->peer && l.item->peer == rank_ && l.item->label.same_queue(item->label);
+      });
+      if (found == letters.end()) return false;
+      found->taken = true;
+      item->state = found->item->label == item->label ? transfer::status::done : transfer::status::refused;
+      if (item->state == transfer::status::done) std::copy_n(found->item->data, item->label.bytes, item->data);
+      return true;
+    });
+    const std::size_t sent = std::erase_if(letters, [&](const letter& l) {
+      if (l.from == rank_ && l.taken) l.item->state = transfer::status::done;
+      return l.from == rank_ && l.taken;
+    });
+    return received + sent != 0;
+  }
+
+  void cancel(std::uint64_t communicator) {
+    const std::scoped_lock guard{lock};
+    std::erase_if(letters,
+                  [&](const letter& l) { return l.from == rank_ && l.item->label.communicator == communicator; });
+    std::erase_if(receives_, [&](const transfer* item) { return item->label.communicator == communicator; });
+  }
+
+ private:
+  struct letter {
+    int from;
+    transfer* item;
+    bool taken = false;
+  };
+
+  static inline std::mutex lock;
+  static inline std::list<letter> letters;
+  int rank_;
+  std::list<transfer*> receives_;
+};
+
+template <class Transport>
+void exercise(const rondo::job& job, std::string_view name, const rondo::options& chosen = {}) {
+  rondo::basic_communicator<Transport> world{job, chosen};
+  expect(world.describe().find(text("transport: ", name, ",")) != std::string::npos, world.describe());
+  for (const std::size_t count : {3U, 900'001U}) {
+    std::vector<int> data(count, world.rank());
+    world.allreduce(data);
+    data.back() += world.rank();
+    world.broadcast(data, 3);
+    expect(data.front() == 10 && data.back() == 13);
+    data.front() = world.rank();
+    world.sendrecv(data, (world.rank() + 1) % 5, data, (world.rank() + 4) % 5);
+    expect(data.front() == (world.rank() + 4) % 5);
+    expect(world.split(world.rank() % 2).allreduce(1) == 3 - (world.rank() % 2));
+  }
+}
+
+}  // namespace
+
+static_assert(rondo::transport_policy<mailbox_transport> && rondo::transport_policy<rondo::transport::automatic>);
+static_assert(!rondo::transport_policy<int>);
+
+TEST_CASE("each transport works as a template argument, which outranks RONDO_TRANSPORT") {
+  using namespace rondo::transport;
+  const variable demand{"RONDO_TRANSPORT", "shm+tcp"};
+  require_all(run_job(as::threads, 5, [](const rondo::job& job) {
+    exercise<shm>(job, "shm");
+    exercise<tcp>(job, "tcp");
+    exercise<hybrid<tcp>>(job, "shm+tcp");
+    exercise<automatic>(job, "shm+tcp");
+  }));
+}
+
+TEST_CASE("a user's own transport carries every algorithm, although it buffers nothing") {
+  const rondo::options path{
+      .algorithm = GENERATE("dissemination,binomial", "halving_doubling,chain", "direct,scatter_allgather")};
+  require_all(
+      run_job(as::threads, 5, [&](const rondo::job& job) { exercise<mailbox_transport>(job, "mailbox", path); }));
+}
+
+TEST_CASE("a user's own transport works between hosts in a hybrid", "[hosts]") {
+  on_hosts(2, "fd01::", [](const network& hosts) {
+    struct counted_tcp : rondo::transport::tcp {
+      explicit counted_tcp(rondo::transport::context& job) : tcp{job}, job_{job} {}
+      void send(transfer& item) {
+        expect(!job_.same_host(job_.rank(), item.peer));
+        tcp::send(item);
+      }
+      const rondo::transport::context& job_;
+    };
+    expect_all(run_job(as::threads, 5, [&](const rondo::job& local) {
+      hosts.join(local.rank() / 3);
+      exercise<rondo::transport::hybrid<counted_tcp>>(rondo::job::at("[fd01::1]:29400", local.rank(), 5), "shm+tcp",
+                                                      {.secret = "test"});
+    }));
+  });
+}
+
+}  // namespace test

@@ -1,0 +1,100 @@
+#include "support/ranks.hpp"
+
+namespace test {
+namespace {
+
+namespace wire = rondo::detail::wire;
+namespace os = rondo::detail::os;
+using rondo::detail::hex;
+
+// An acceptor on a Unix socket, and callers to it, all driven by one thread.
+struct front_door {
+  wire::dialer::state dial(const wire::credentials& caller, int callee = 7) {
+    wire::dialer line{own.where.addresses, caller, {.why = wire::purpose::tcp, .peer = callee, .ticket = 99}};
+    auto state = wire::dialer::state::trying;
+    wait_until([&] {
+      door.advance(proven);
+      return (state = line.advance()) != wire::dialer::state::trying;
+    });
+    return state;
+  }
+
+  wire::link connect() { return {os::start_connecting(own.where.addresses[0]).socket, 1000}; }
+
+  std::string answer_to(wire::link& line, const std::string& message) {
+    line.send(message);
+    door.advance(proven);
+    return line.receive().value_or("no answer");
+  }
+
+  wire::doors own;
+  wire::credentials member{.job = "job", .key = "key", .rank = 3};
+  wire::acceptor door{std::move(own.sockets), {.job = "job", .key = "key", .rank = 7}};
+  std::vector<wire::connection> proven;
+};
+
+}  // namespace
+
+TEST_CASE("SHA-256 and HMAC match the vectors of FIPS 180 and RFC 4231") {
+  CHECK(hex(wire::sha256("")) == "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855");
+  CHECK(hex(wire::sha256("abcdbcdecdefdefgefghfghighijhijkijkljklmklmnlmnomnopnopq")) ==
+        "248d6a61d20638b8e5c026930c3e6039a33ce45964ff2167f6ecedd419db06c1");
+  CHECK(hex(wire::hmac("Jefe", "what do ya want for nothing?")) ==
+        "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843");
+  CHECK(hex(wire::hmac(std::string(131, '\xaa'), "Test Using Larger Than Block-Size Key - Hash Key First")) ==
+        "60e431591ee0b67f0d8a26aacbf5b77f8e0bc6213728c5140546040f0ee37f54");
+}
+
+TEST_CASE("the reader returns what was packed, and refuses every truncation and excess") {
+  const std::string bytes = wire::pack(300, "text", ~std::uint64_t{0});
+  const auto read = [](std::string_view packed) {
+    wire::reader in{packed};
+    return in.index(301) == 300 && in.view() == "text" && in.number() == ~std::uint64_t{0};
+  };
+  CHECK(read(bytes));
+  for (std::size_t length = 0; length < bytes.size(); ++length)
+    CHECK_THROWS_AS(read(bytes.substr(0, length)), rondo::error);
+  CHECK_THROWS_AS(read(wire::pack(301)), rondo::error);
+  CHECK_THROWS_AS(wire::reader{wire::pack(1 << 30)}.strings(), rondo::error);
+}
+
+TEST_CASE("only a caller with the key, for this job and rank, gets through the handshake") {
+  front_door d;
+  CHECK(d.dial({.job = "job", .key = "guess", .rank = 3}) == wire::dialer::state::wrong_secret);
+  CHECK(d.dial({.job = "other", .key = "key", .rank = 3}) == wire::dialer::state::nobody_there);
+  CHECK(d.dial(d.member, 8) == wire::dialer::state::nobody_there);
+  CHECK(d.proven.empty());
+  REQUIRE(d.dial(d.member) == wire::dialer::state::connected);
+  CHECK((d.proven.at(0).about.peer == 3 && d.proven[0].about.ticket == 99 &&
+         d.proven[0].about.why == wire::purpose::tcp));
+}
+
+TEST_CASE("a recorded handshake cannot be replayed") {
+  front_door d;
+  const std::string hello = wire::pack(wire::magic, rondo::wire_version, "job", 7, 3, wire::purpose::tcp, 0, "nonce");
+  wire::link first = d.connect();
+  const std::string recorded = wire::proof(d.member, "dialer", hello + d.answer_to(first, hello));
+  CHECK(d.answer_to(first, recorded).size() == 32);
+  wire::link second = d.connect();
+  d.answer_to(second, hello);
+  CHECK(d.answer_to(second, recorded).empty());
+  CHECK(d.proven.size() == 1);
+}
+
+TEST_CASE("strangers cost a bounded number of descriptors and keep no member out") {
+  front_door d;
+  const std::ptrdiff_t before = entries_in("/proc/self/fd");
+  std::vector<os::descriptor> strangers;
+  for (int i = 0; i < 200; ++i) {
+    const std::array<std::string_view, 4> noise{"", "abc", "GET / HTTP/1.1\r\n\r\n", {"\2\0\0\0\xff\xff", 6}};
+    const std::string_view bytes = noise.at(i < 100 ? static_cast<std::size_t>(i) % 4 : 0);
+    os::send_some(strangers.emplace_back(os::start_connecting(d.own.where.addresses[0]).socket), bytes.data(),
+                  bytes.size());
+    d.door.advance(d.proven);
+  }
+  CHECK(entries_in("/proc/self/fd") - before - 200 <= 64);
+  CHECK(d.dial(d.member) == wire::dialer::state::connected);
+  CHECK(d.proven.size() == 1);
+}
+
+}  // namespace test
