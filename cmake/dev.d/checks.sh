@@ -1,0 +1,148 @@
+# shellcheck shell=bash disable=SC2154  # the package lists and $jobs come from setup.sh
+# For cmake/dev: the slow checks. Each is a function check_NAME that installs what it needs.
+
+checks=(format scripts headers package hosts schedules fast_math arm address thread tidy)
+strict=(-DRONDO_BUILD_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON)
+warnings=(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror)
+
+sources() { find include examples bench tests -name "$1" | sort; }
+cpp_files() { sources '*.[ch]pp'; }
+
+python_tools() {
+  need python3-venv
+  [[ -x build/python/bin/mypy ]] && return
+  echo "Installing ruff and mypy with pip, into build/python" >&2
+  /usr/bin/python3 -m venv build/python
+  build/python/bin/pip install --quiet 'ruff==0.14.*' 'mypy==1.18.*'
+}
+
+format() {
+  need clang-format-19
+  python_tools
+  cpp_files | xargs clang-format-19 -i
+  sources '*.py' | xargs build/python/bin/ruff format --quiet
+}
+
+check_format() {
+  need clang-format-19
+  cpp_files | xargs clang-format-19 --dry-run -Werror
+}
+
+check_scripts() {
+  need shellcheck
+  python_tools
+  shellcheck --external-sources cmake/dev cmake/dev.d/*.sh .ci/run
+  sources '*.py' | xargs build/python/bin/ruff check
+  sources '*.py' | xargs build/python/bin/ruff format --check
+  sources '*.py' | grep -v '^tests/' | xargs build/python/bin/mypy --strict --cache-dir build/mypy
+}
+
+# Each header compiles alone.
+check_headers() {
+  need g++ libhwloc-dev
+  (cd include && find rondo -name '*.hpp') |
+    xargs -P "$jobs" -I{} g++ -std=c++20 -fsyntax-only -Iinclude "${warnings[@]}" -include {} -x c++ /dev/null
+}
+
+# A program of two translation units, against an installed tree that has been moved, and with rondo as a subproject.
+check_package() {
+  need "${test_packages[@]}"
+  configure default "${strict[@]}"
+  build default all
+  local here=$PWD/build/package
+  rm -rf "$here"
+  cmake --install build/default --prefix "$here/installed" >/dev/null
+  mv "$here/installed" "$here/moved"
+  cmake -S tests/consumer -B "$here/found" -G Ninja -DCMAKE_PREFIX_PATH="$here/moved" >/dev/null
+  cmake -S tests/consumer -B "$here/added" -G Ninja -DRONDO_SOURCE="$PWD" >/dev/null
+  local way
+  for way in found added; do
+    cmake --build "$here/$way" --parallel "$jobs"
+    "$here/moved/bin/rondo-run" -n 3 "$here/$way/consumer"
+    "$here/$way/located"
+  done
+  "$here/moved/bin/rondo-run" -n 2 "$here/moved/bin/rondo-bench" broadcast -e 1K >/dev/null
+}
+
+# The suite leaves these out where it cannot make network namespaces. Here they must run.
+check_hosts() {
+  need "${test_packages[@]}"
+  configure default "${strict[@]}"
+  build default all
+  run_tests default --label-regex hosts
+}
+
+# The schedule checker on thousands of ranks. It needs about 4 GiB.
+check_schedules() {
+  need "${test_packages[@]}"
+  configure default "${strict[@]}"
+  build default call-tests
+  run_tests default --label-regex exhaustive
+}
+
+# variant TREE COMPILER FLAGS [CMAKE OPTIONS]
+variant() { configure "$1" "${strict[@]}" -DCMAKE_CXX_COMPILER="$2" -DCMAKE_CXX_FLAGS="$3" "${@:4}"; }
+
+check_fast_math() {
+  need "${test_packages[@]}" clang-19
+  local compiler
+  for compiler in g++ clang++-19; do
+    # Warnings are no errors here, because under -march=native they depend on the processor.
+    variant "fast-math-$compiler" "$compiler" "-O3 -ffast-math -march=native" -DRONDO_BUILD_TOOLS=OFF \
+      -DCMAKE_COMPILE_WARNING_AS_ERROR=OFF
+    build "fast-math-$compiler" number-tests
+    run_tests "fast-math-$compiler" --label-regex numbers
+  done
+}
+
+# The NEON kernels and everything around them, emulated.
+check_arm() {
+  need "${test_packages[@]}" g++-aarch64-linux-gnu qemu-user
+  variant arm aarch64-linux-gnu-g++ -O2 -DRONDO_BUILD_TOOLS=OFF -DCMAKE_SYSTEM_NAME=Linux \
+    -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CROSSCOMPILING_EMULATOR="qemu-aarch64;-L;/usr/aarch64-linux-gnu"
+  build arm number-tests
+  run_tests arm --label-regex numbers
+}
+
+check_address() {
+  need "${test_packages[@]}" clang-19 libclang-rt-19-dev
+  variant address clang++-19 "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
+  build address all
+  run_tests address --label-exclude 'footprint|exhaustive'
+}
+
+# ThreadSanitizer sees one process, so this runs the tests whose ranks are threads.
+check_thread() {
+  need "${test_packages[@]}" clang-19 libclang-rt-19-dev
+  variant thread clang++-19 "-O1 -g1 -fsanitize=thread" -DRONDO_BUILD_TOOLS=OFF
+  build thread all
+  TSAN_OPTIONS=halt_on_error=1 run_tests thread --label-exclude 'processes|hosts|footprint|exhaustive'
+}
+
+check_tidy() {
+  need "${test_packages[@]}" clang-19 clang-tidy-19 libmpich-dev libgloo-dev pkgconf
+  variant tidy clang++-19 -O0
+  grep -oP '"file": "\K[^"]+' build/tidy/compile_commands.json | sort -u |
+    xargs -P "$jobs" -n 1 clang-tidy-19 --quiet -p build/tidy
+  local mpi
+  mpi=$(pkg-config --variable includedir mpich)
+  printf '%s\n' bench/compare/{mpi,gloo}.cpp tests/consumer/*.cpp |
+    xargs -P "$jobs" -I{} clang-tidy-19 --quiet {} -- -std=c++20 -Iinclude -isystem "$mpi"
+}
+
+run_checks() {
+  local check started
+  for check; do
+    if [[ " ${checks[*]} " != *" $check "* ]]; then
+      echo "cmake/dev: unknown check \"$check\"; there are: ${checks[*]}" >&2
+      exit 2
+    fi
+  done
+  (($# > 0)) || set -- "${checks[@]}"
+  for check; do
+    echo "== $check"
+    started=$SECONDS
+    "check_$check"
+    echo "== $check passed in $((SECONDS - started)) s"
+  done
+}

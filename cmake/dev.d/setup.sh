@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# For cmake/dev: getting packages, and making and using the trees under build/.
+
+build_packages=(g++ cmake ninja-build nlohmann-json3-dev libhwloc-dev)
+# shellcheck disable=SC2034  # used by the scripts that source this one
+test_packages=("${build_packages[@]}" catch2 ccache iproute2)
+PATH=$PATH:/usr/sbin:/sbin
+
+# A compiler takes up to 2 GiB here.
+jobs=$(awk -v cores="$(nproc)" '/^MemTotal/ { n = int($2 / 1900000); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo)
+
+need() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian, so nothing is installed for you. These packages, or their like, are needed: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  if ((EUID == 0)) || command -v sudo >/dev/null; then
+    echo "Installing with apt: ${missing[*]}" >&2
+    # A source that cannot be reached is no reason to stop if the others have the packages.
+    "${as_root[@]}" apt-get update -qq >&2 || true
+    if "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+      "${missing[@]}" >/dev/null; then
+      return
+    fi
+  fi
+  printf 'Some packages are missing. As root, run:\n  apt-get install %s\n' "${missing[*]}" >&2
+  exit 1
+}
+
+# configure TREE [CMAKE OPTIONS]
+configure() {
+  local launcher
+  launcher=$(command -v ccache || true)
+  cmake -S . -B "build/$1" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER="$launcher" \
+    -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "${@:2}" >/dev/null
+}
+
+# build TREE TARGET...
+build() { cmake --build "build/$1" --parallel "$jobs" --target "${@:2}"; }
+
+# run_tests TREE [CTEST OPTIONS]. One at a time, since each test's ranks want the cores.
+run_tests() { ctest --test-dir "build/$1" --output-on-failure --no-tests=error "${@:2}"; }
+
+can_make_hosts() { unshare --net true 2>/dev/null || unshare --map-root-user --net true 2>/dev/null; }

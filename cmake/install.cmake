@@ -1,0 +1,20 @@
+# The installed tree names no absolute path, so it can be moved.
+
+include(CMakePackageConfigHelpers)
+set(rondo_package_dir ${CMAKE_INSTALL_DATADIR}/cmake/rondo)
+
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/rondo TYPE INCLUDE)
+install(TARGETS rondo EXPORT rondo-targets)
+install(EXPORT rondo-targets NAMESPACE rondo:: DESTINATION ${rondo_package_dir})
+
+write_basic_package_version_file(${PROJECT_BINARY_DIR}/rondo-config-version.cmake COMPATIBILITY AnyNewerVersion
+                                 ARCH_INDEPENDENT)
+install(FILES ${CMAKE_CURRENT_LIST_DIR}/rondo-config.cmake ${CMAKE_CURRENT_LIST_DIR}/hwloc.cmake
+              ${PROJECT_BINARY_DIR}/rondo-config-version.cmake
+        DESTINATION ${rondo_package_dir})
+
+foreach(tool rondo-run rondo-bench)
+  if(TARGET ${tool})
+    install(TARGETS ${tool})
+  endif()
+endforeach()
