@@ -80,11 +80,13 @@ struct float_rule : rule_shape<Lane, Stored, Parts> {
   // (a + bi)(c + di) = (ac - bd) + (ad + bc)i, with each of the six operations rounded.
   template <class Isa, class Vector, std::size_t... I>
   [[gnu::always_inline]] static void multiply_complex(Vector& x, const Vector& y, std::index_sequence<I...> /*lanes*/) {
-    Vector by_real = __builtin_shufflevector(x, x, (I & ~1U)...) * y;
-    Vector by_imaginary = __builtin_shufflevector(x, x, (I | 1U)...) * __builtin_shufflevector(y, y, (I ^ 1U)...);
+    Vector by_real = Vector{x[I & ~1U]...} * y;
+    Vector by_imaginary = Vector{x[I | 1U]...} * Vector{y[I ^ 1U]...};
     Isa::fence(by_real);
     Isa::fence(by_imaginary);
-    x = __builtin_shufflevector(by_real - by_imaginary, by_real + by_imaginary, (I + (I % 2 * sizeof...(I)))...);
+    const Vector real = by_real - by_imaginary;
+    const Vector imaginary = by_real + by_imaginary;
+    x = Vector{(I % 2 == 0 ? real : imaginary)[I]...};
   }
 };
 
