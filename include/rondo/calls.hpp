@@ -46,7 +46,9 @@ class calls {
     requires(!Later)
   [[nodiscard]] T broadcast(const T& value, int root, location where = location::current()) {
     T result = value;
-    broadcast(std::span<T, 1>{&result, 1}, root, where);
+    require_movable_bytes<T>();
+    const extent one = extent_of(std::span<T, 1>{&result, 1});
+    self().template issue<collective::broadcast>({.in = one, .out = one, .root = root, .host_value = true}, nullptr, where);
     return result;
   }
 
@@ -54,7 +56,8 @@ class calls {
     requires(!Later)
   [[nodiscard]] T allreduce(const T& value, Op op = {}, location where = location::current()) {
     T result = value;
-    allreduce(std::span<T, 1>{&result, 1}, op, where);
+    std::span<T, 1> one{&result, 1};
+    fold<collective::allreduce, std::span<T, 1>, std::span<T, 1>, true>(one, one, 0, op, nullptr, where);
     return result;
   }
 
@@ -177,17 +180,19 @@ class calls {
     return self().template issue<Kind>(describe_buffers(in, out, root, shares), nullptr, where);
   }
 
-  template <collective Kind, class In, class Out, class Op>
-  [[gnu::always_inline]] Result fold(In& in, Out& out, int root, const Op& op, uneven_shares* shares, location where) {
+  template <collective Kind, class In, class Out, bool HostValue = false, class Op>
+ [[gnu::always_inline]] Result fold(In& in, Out& out, int root, const Op& op, uneven_shares* shares, location where) {
     require_buffers<In, Out>();
-    arguments given = describe_buffers(in, out, root, shares);
-    if constexpr (dynamic_buffer<Out> || std::is_same_v<Op, opcode>) {
-      given.op = kernel_table<Device>::code_of(op);
-      given.fold = kernel_table<Device>::find(given.in.type, given.op);
+    using home = std::conditional_t<HostValue, device::cpu, Device>;
+ arguments given = describe_buffers(in, out, root, shares);
+ given.host_value = HostValue;
+ if constexpr (dynamic_buffer<Out> || std::is_same_v<Op, opcode>) {
+      given.op = kernel_table<home>::code_of(op);
+      given.fold = kernel_table<home>::find(given.in.type, given.op);
       return self().template issue<Kind>(given, nullptr, where);
     } else {
       given.op = opcode_of<Op>;
-      given.fold = reducer_for<std::ranges::range_value_t<Out>>(Device{}, op);
+      given.fold = reducers<home>::template of<std::ranges::range_value_t<Out>>(op);
       if constexpr (opcode_of<Op> == opcode::custom) return self().template issue<Kind>(given, &op, where);
       return self().template issue<Kind>(given, nullptr, where);
     }

@@ -23,6 +23,7 @@ namespace rondo {
 template <transport_policy Transport, class Device = device::cpu>
 class basic_communicator : public detail::calls<basic_communicator<Transport, Device>, Device, void, false> {
   using location = std::source_location;
+ using driver = detail::driver<Device>;
 
  public:
   // Joining blocks until every rank has come.
@@ -30,7 +31,11 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
   explicit basic_communicator(const options& chosen) : basic_communicator{job::detect(), chosen} {}
   explicit basic_communicator(const job& which, const options& chosen = {})
       : session_{new detail::session{std::make_shared<detail::node>(detail::job_access::describe(which), chosen,
-                                                                    detail::recipe_for<Transport>)}} {}
+                                                                    detail::recipe_for<Transport>, driver::is_gpu)}} {
+    driver::attach(*session_, nullptr);
+    const detail::settings& settled = session_->job()->chosen;
+    if (rank() == 0 && settled.level >= log_level::info) settled.log(log_level::info, detail::trimmed(describe()));
+  }
 
   // False once it has been moved from, and for a rank that a split left out.
   explicit operator bool() const noexcept { return session_ != nullptr; }
@@ -56,11 +61,19 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
     return async_calls<Device>{{&engine(), usual_timeout(), std::move(on_completion)}};
   }
 
+  // Orders a call with a GPU stream's other work. It returns with all its work enqueued; `check` tells of a failure.
+  template <std::same_as<Device> Gpu = Device>
+  stream_calls<Device> on(typename Gpu::stream stream) {
+    return stream_calls<Device>{{.engine = &engine(), .timeout = usual_timeout(), .stream = stream}};
+  }
+
   basic_batch<Device, void> batch() { return basic_batch<Device, void>{{&engine(), usual_timeout()}}; }
 
   // Collective. Ranks of one color get a communicator, numbered by key and then by their present rank.
   [[nodiscard]] basic_communicator split(int color, int key = 0, location where = location::current()) {
-    return basic_communicator{detail::split(engine(), color, key, where)};
+    basic_communicator part{detail::split(engine(), color, key, where)};
+    if (part) driver::attach(*part.session_, session_.get());
+    return part;
   }
 
   // Collective; ranks may ask for different lengths. When all ranks of a one-host job pass parts of one allocation to a
@@ -69,8 +82,7 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
   [[nodiscard]] shared_array<T> allocate(std::size_t count, location where = location::current()) {
     detail::require_movable_bytes<T>();
     return detail::array_access::make<T>(
-        engine().allocate(
-            {.kind = detail::collective::allocate, .type = detail::datatype_of<T>, .element_size = sizeof(T)}, count,
+        driver::allocate(engine(), {.kind = detail::collective::allocate, .type = detail::datatype_of<T>, .element_size = sizeof(T)}, count,
             where),
         count);
   }
@@ -98,11 +110,11 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
 
   template <detail::collective Kind>
   [[gnu::always_inline]] void issue(const detail::arguments& given, auto /*callable*/, location where) {
-    engine().template run<Kind>(given, where);
+    driver::template run<Kind>(engine(), given, where, {});
   }
 
   void exchange(const detail::message_order& receive, const detail::message_order& send) {
-    detail::exchange_messages(engine(), detail::message_pair{{receive}, {send}}, usual_timeout());
+    detail::exchange_one<Device>(engine(), {{receive}, {send}}, usual_timeout());
   }
 
   [[nodiscard]] detail::interval usual_timeout() const { return engine().job()->chosen.timeout; }

@@ -68,9 +68,8 @@ struct detail::kernel_table {
   template <datatype Type, opcode Op>
   static reducer entry() {
     if constexpr (is_integer(Type) ? Op != opcode::avg : !is_bitwise(Op) && (!is_ordering(Op) || !is_complex(Type)))
-      return reducer_for<std::tuple_element_t<static_cast<std::size_t>(Type), element_types>>(Device{},
-                                                                                              builtin_operator<Op>{});
-    return work{}.fold;
+      return reducers<Device>::template of<std::tuple_element_t<static_cast<std::size_t>(Type), element_types>>(builtin_operator<Op>{});
+return work{}.fold;
   }
 };
 

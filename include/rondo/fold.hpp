@@ -14,22 +14,24 @@
 namespace rondo {
 namespace detail {
 
-inline void fold_buffers(std::span<const extent> inputs, extent out, const reducer& fold) {
-  if (inputs.empty() || inputs.size() > std::size_t{1} << 24)
-    fail(errc::invalid_argument, "fold takes 1 to ", 1 << 24, " inputs, not ", inputs.size());
+// Each input, once it is known to fit `out`.
+template <class Inputs, class Out>
+std::vector<operand> fold_sources(Inputs& inputs, Out& out, std::size_t most) {
+  using input = std::ranges::range_reference_t<Inputs>;
+  static_assert(std::ranges::borrowed_range<input>, "rondo: the inputs of a fold cannot be owning temporaries");
+  require_output<Out>();
+  require_same_elements<input, Out>();
   std::vector<operand> sources;
-  sources.reserve(inputs.size());
-  for (const extent& in : inputs) {
-    if (const flaw found = find_flaw(in, out))
+  if constexpr (std::ranges::sized_range<Inputs>) sources.reserve(std::ranges::size(inputs));
+  for (auto&& one : inputs) {
+    const extent in = extent_of(one);
+    if (const flaw found = find_flaw(in, extent_of(out)))
       fail(errc::invalid_argument, "fold refused input ", sources.size(), ": ", explain(found));
     sources.push_back({.data = in.bytes()});
   }
-  std::byte* const result = out.bytes();
-  if (sources.size() > 1) {
-    fold({.sources = sources, .out = result, .count = out.count, .ranks = static_cast<int>(sources.size())});
-  } else if (sources[0].data != result) {
-    cpu::copy(result, sources[0].data, out.count * out.element_size);
-  }
+  if (sources.empty() || sources.size() > most)
+    fail(errc::invalid_argument, "fold takes 1 to ", most, " inputs, not ", sources.size());
+  return sources;
 }
 
 }  // namespace detail
@@ -38,15 +40,14 @@ inline void fold_buffers(std::span<const extent> inputs, extent out, const reduc
 template <std::ranges::input_range Inputs, buffer Out, class Op = sum_t>
   requires buffer<std::ranges::range_reference_t<Inputs>>
 void fold(Inputs&& inputs, Out&& out, Op op = {}) {
-  using input = std::ranges::range_reference_t<Inputs>;
-  using element = std::ranges::range_value_t<Out>;
-  static_assert(std::ranges::borrowed_range<input>, "rondo: the inputs of a fold cannot be owning temporaries");
-  detail::require_output<Out>();
-  detail::require_same_elements<input, Out>();
-  std::vector<detail::extent> all;
-  if constexpr (std::ranges::sized_range<Inputs>) all.reserve(std::ranges::size(inputs));
-  for (auto&& one : inputs) all.push_back(detail::extent_of(one));
-  detail::fold_buffers(all, detail::extent_of(out), detail::reducer_for<element>(device::cpu{}, op));
+  const std::vector<detail::operand> sources = detail::fold_sources<Inputs, Out>(inputs, out, 1 << 24);
+  const detail::extent result = detail::extent_of(out);
+  if (sources.size() > 1) {
+    detail::reducers<device::cpu>::of<std::ranges::range_value_t<Out>>(op)(
+        {.sources = sources, .out = result.bytes(), .count = result.count, .ranks = static_cast<int>(sources.size())});
+  } else if (sources[0].data != result.data) {
+    detail::cpu::copy(result.bytes(), sources[0].data, result.count * result.element_size);
+  }
 }
 
 // Folds single values, as if each were one rank's.

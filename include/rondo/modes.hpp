@@ -1,4 +1,4 @@
-// The ways to say how a call runs: `within`, then `async`, then `batch`. Each has all the calls, and refers to its
+// The ways to say how a call runs: `within`, then `async` or `on`, then `batch`. Each has all the calls, and refers to its
 // communicator, which must outlive it.
 #pragma once
 
@@ -19,6 +19,20 @@ struct mode {
   session* engine;
   interval timeout;
   completion_callback on_completion{};
+  any_stream stream{};
+
+  // `Result` is a request, or void for calls on a stream.
+  template <class Device, class Result>
+  Result submit(bundle calls) const {
+    engine->require_open();
+    if (!calls.messages.empty() || stream) engine->check();
+    auto entry = std::make_shared<pending_bundle>();
+    entry->calls = std::move(calls);
+    entry->timeout = timeout;
+    entry->on_completion = on_completion;
+    driver<Device>::submit(*engine, entry, stream);
+    if constexpr (!std::is_void_v<Result>) return request_access::make(*engine, std::move(entry));
+  }
 };
 
 }  // namespace detail
@@ -39,19 +53,16 @@ class [[nodiscard]] basic_batch : public detail::calls<basic_batch<Device, Resul
       if (found) complaint = explain(found);
     if (!complaint.empty()) s.refuse_early(where, detail::text("the batch at ", detail::spell(where), ": ", complaint));
 
-    const auto submit = [&] {
-      return detail::request_access::submit<Device>(s, std::move(all), how_.timeout, how_.on_completion);
-    };
-    if constexpr (!std::is_void_v<Result>) {
-      return submit();
-    } else if (all.messages.empty()) {
+    if (!std::is_void_v<Result> || how_.stream) return how_.submit<Device, Result>(std::move(all));
+    if (all.messages.empty()) {
       s.take_turn();
-      s.on_terms({how_.timeout}, [&] { detail::fusion<Device>{s}.run(all.collectives); });
+      s.on_terms({how_.timeout}, [&] { detail::driver<Device>::run(s, all.collectives); });
     } else if (all.collectives.empty()) {
-      detail::exchange_messages(s, all.messages, how_.timeout);
+      detail::driver<Device>::exchange(s, all.messages, how_.timeout);
     } else {
-      submit().wait();  // a thread of the library's moves the messages meanwhile
+      how_.submit<Device, request>(std::move(all)).wait();  // a thread of the library's moves the messages meanwhile
     }
+    return Result();
   }
 
  private:
@@ -59,7 +70,7 @@ class [[nodiscard]] basic_batch : public detail::calls<basic_batch<Device, Resul
 
   template <detail::collective Kind>
   void issue(const detail::arguments& given, auto callable, std::source_location where) {
-    const detail::order& o = calls_.add<Kind>(*how_.engine, given, callable, where);
+    const detail::order& o = calls_.add<Kind>(*how_.engine, given, callable, where, detail::driver<Device>::inspect(*how_.engine, Kind, given));
 
     const bool only_sends = Kind == detail::collective::broadcast && o.task.in != nullptr;
     buffers_.add(o.task.in != nullptr ? given.in : detail::extent{},
@@ -68,8 +79,8 @@ class [[nodiscard]] basic_batch : public detail::calls<basic_batch<Device, Resul
 
   void exchange(const detail::message_order& receive, const detail::message_order& send) {
     detail::message_pair pair{{receive}, {send}};
-    if (const std::string complaint = pair.complaint(how_.engine->size()); !complaint.empty())
-      how_.engine->refuse_early(send.where, complaint);
+    const std::string complaint = pair.complaint(how_.engine->size(), detail::driver<Device>::inspect(*how_.engine, pair));
+ if (!complaint.empty()) how_.engine->refuse_early(send.where, complaint);
     buffers_.add(send.peer != no_rank ? send.data : detail::extent{},
                  receive.peer != no_rank ? receive.data : detail::extent{}, send.where);
     calls_.messages.push_back(std::move(pair));
@@ -80,37 +91,48 @@ class [[nodiscard]] basic_batch : public detail::calls<basic_batch<Device, Resul
   detail::overlap_finder buffers_;
 };
 
-// Its calls return a request at once, and advance in the background.
-template <class Device>
-class [[nodiscard]] async_calls : public detail::calls<async_calls<Device>, Device, request, true> {
+// Its calls return at once. `Result` is a request, or void on a stream.
+template <class Device, class Result>
+class [[nodiscard]] deferred_calls : public detail::calls<deferred_calls<Device, Result>, Device, Result, true> {
  public:
-  explicit async_calls(detail::mode how) : how_{std::move(how)} {}
+  explicit deferred_calls(detail::mode how) : how_{std::move(how)} {}
 
-  [[nodiscard]] basic_batch<Device, request> batch() const { return basic_batch<Device, request>{how_}; }
+  [[nodiscard]] basic_batch<Device, Result> batch() const { return basic_batch<Device, Result>{how_}; }
 
  private:
-  friend detail::calls<async_calls, Device, request, true>;
+  friend detail::calls<deferred_calls, Device, Result, true>;
 
   template <detail::collective Kind>
-  request issue(const detail::arguments& given, auto callable, std::source_location where) {
+  Result issue(const detail::arguments& given, auto callable, std::source_location where) {
     detail::session& s = *how_.engine;
+    const detail::flaw late = detail::flaw_in_timeout(how_.timeout);
     detail::bundle one;
-    one.add<Kind>(s, given, callable, where, detail::flaw_in_timeout(how_.timeout));
-    return detail::request_access::submit<Device>(s, std::move(one), how_.timeout, how_.on_completion);
+    one.add<Kind>(s, given, callable, where, late ? late : detail::driver<Device>::inspect(s, Kind, given));
+    return how_.submit<Device, Result>(std::move(one));
   }
 
-  request exchange(const detail::message_order& receive, const detail::message_order& send) {
+  Result exchange(const detail::message_order& receive, const detail::message_order& send) {
+    detail::session& s = *how_.engine;
     detail::bundle one;
-    one.messages.push_back({{receive}, {send}});
-    const detail::flaw late = detail::flaw_in_timeout(how_.timeout);
-    const std::string complaint =
-        one.messages[0].complaint(how_.engine->size(), late ? late : one.excess(*how_.engine));
-    if (!complaint.empty()) how_.engine->reject(complaint);
-    return detail::request_access::submit<Device>(*how_.engine, std::move(one), how_.timeout, how_.on_completion);
+    const detail::message_pair& pair = one.messages.emplace_back(detail::message_pair{{receive}, {send}});
+    detail::flaw known;
+    for (const detail::flaw found :
+         {detail::driver<Device>::inspect(s, pair), one.excess(s), detail::flaw_in_timeout(how_.timeout)})
+      if (found) known = found;
+    if (const std::string complaint = pair.complaint(s.size(), known); !complaint.empty()) s.reject(complaint);
+    return how_.submit<Device, Result>(std::move(one));
   }
 
   detail::mode how_;
 };
+
+// Its calls advance in the background.
+template <class Device>
+using async_calls = deferred_calls<Device, request>;
+
+// Its calls are ordered with a GPU stream's other work.
+template <class Device>
+using stream_calls = deferred_calls<Device, void>;
 
 // Its calls have a timeout of their own.
 template <class Device>
@@ -121,6 +143,10 @@ class [[nodiscard]] timed_calls : public detail::calls<timed_calls<Device>, Devi
   [[nodiscard]] async_calls<Device> async(detail::completion_callback on_completion = {}) const {
     return async_calls<Device>{{engine_, timeout_, std::move(on_completion)}};
   }
+  template <std::same_as<Device> Gpu = Device>
+  [[nodiscard]] stream_calls<Device> on(typename Gpu::stream stream) const {
+    return stream_calls<Device>{{.engine = engine_, .timeout = timeout_, .stream = stream}};
+  }
   [[nodiscard]] basic_batch<Device, void> batch() const { return basic_batch<Device, void>{{engine_, timeout_}}; }
 
  private:
@@ -130,11 +156,11 @@ class [[nodiscard]] timed_calls : public detail::calls<timed_calls<Device>, Devi
   void issue(const detail::arguments& given, auto /*callable*/, std::source_location where) {
     detail::session& s = *engine_;
     s.take_turn();
-    s.on_terms({timeout_}, [&] { s.run<Kind>(given, where, detail::flaw_in_timeout(timeout_)); });
+    s.on_terms({timeout_}, [&] { detail::driver<Device>::template run<Kind>(s, given, where, detail::flaw_in_timeout(timeout_)); });
   }
 
   void exchange(const detail::message_order& receive, const detail::message_order& send) {
-    detail::exchange_messages(*engine_, detail::message_pair{{receive}, {send}}, timeout_);
+    detail::exchange_one<Device>(*engine_, {{receive}, {send}}, timeout_);
   }
 
   detail::session* engine_;

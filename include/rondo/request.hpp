@@ -3,7 +3,7 @@
 
 #include <exception>
 #include <memory>
-#include <rondo/engine/backlog.hpp>
+#include <rondo/engine/driver.hpp>
 #include <utility>
 
 namespace rondo {
@@ -63,18 +63,10 @@ class [[nodiscard]] request {
 };
 
 struct detail::request_access {
-  template <class Device>
-  static request submit(session& s, bundle calls, interval timeout, const completion_callback& on_completion) {
-    s.require_open();
-    if (!calls.messages.empty()) s.check();
-    const auto entry = std::make_shared<pending_bundle>();
-    entry->calls = std::move(calls);
-    entry->timeout = timeout;
-    entry->on_completion = on_completion;
-    backlog<Device>::of(s)->submit(entry);
+  static request make(const session& s, std::shared_ptr<pending_bundle> entry) {
     request made;
     made.owner_ = s.backlog;
-    made.entry_ = entry;
+    made.entry_ = std::move(entry);
     return made;
   }
 };

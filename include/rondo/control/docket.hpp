@@ -68,7 +68,9 @@ class docket {
   [[gnu::cold]] void review() {
     look_at_caller();
     if (team_.state.failed()) return;
-    if (const std::optional<verdict> found = claims_.review()) rule(*found);
+    std::optional<verdict> found = claims_.review();
+    if (!found) found = team_.state.ask_sentry(claims_.anyone_left());
+    if (found) rule(*found);
     std::erase_if(rolls_, [](const roll_call& roll) { return clock::now() - roll.started > 5 * roll_call::lifetime; });
   }
 

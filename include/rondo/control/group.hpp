@@ -29,6 +29,12 @@ class group {
     return found == members_.end() ? -1 : static_cast<int>(found - members_.begin());
   }
 
+  [[nodiscard, gnu::cold]] int gpus() const {
+    int count = 0;
+    for (const int member : members_) count += job_ != nullptr && (*job_)[member].has_gpu ? 1 : 0;
+    return count;
+  }
+
   // "rank 3 (node2, pid 907)", or after a split "rank 1 (rank 3 of the job, node2, pid 907)"
   [[nodiscard, gnu::cold]] std::string name(int member) const {
     if (job_ == nullptr) return "rank 0";

@@ -21,6 +21,19 @@ struct verdict {
   std::uint64_t spares = unknown;  // calls up to this number may have all that they need, and still finish
 };
 
+// Stands for waits that no thread is in: a GPU's kernels.
+class sentry {
+ public:
+  // Ends them, now and for good.
+  virtual void halt() noexcept = 0;
+
+  // Now and then, from the control thread.
+  virtual std::optional<verdict> review(bool anyone_left) = 0;
+
+ protected:
+  ~sentry() = default;
+};
+
 class health {
  public:
   [[nodiscard]] bool failed() const { return failed_.load(std::memory_order_acquire); }
@@ -33,6 +46,19 @@ class health {
     if (ruling_) return;
     ruling_ = found;
     failed_.store(true, std::memory_order_release);
+    if (sentry_ != nullptr) sentry_->halt();
+  }
+
+  // Null takes it back.
+  [[gnu::cold]] void post(sentry* watcher) {
+    const std::scoped_lock guard{lock_};
+    sentry_ = watcher;
+    if (sentry_ != nullptr && ruling_) sentry_->halt();
+  }
+
+  [[gnu::cold]] std::optional<verdict> ask_sentry(bool anyone_left) {
+    const std::scoped_lock guard{lock_};
+    return sentry_ != nullptr ? sentry_->review(anyone_left) : std::nullopt;
   }
 
   // For a wait in call `number`. `noticed` belongs to that wait, and starts empty.
@@ -49,6 +75,7 @@ class health {
   std::atomic<bool> failed_ = false;
   std::mutex lock_;
   std::optional<verdict> ruling_;
+  sentry* sentry_ = nullptr;
 };
 
 }  // namespace rondo::detail

@@ -15,7 +15,8 @@
 
 namespace rondo::detail {
 
-enum class form : std::uint8_t { plain, uneven, fused };
+// A `host_value` is marked only where it takes another path than a buffer of one element.
+enum class form : std::uint8_t { plain, uneven, fused, host_value };
 
 // Four words with no padding, so that hashing and recording a call take a few instructions.
 struct call {
@@ -81,6 +82,7 @@ constexpr stamp next_stamp(stamp last, const call& next) {
   if (made.element_size != 0)
     out += text(" of ", counted ? text(made.count, " ") : "", spell(made.type, made.element_size),
                 is.has_shares() && !uneven ? " a rank" : "");
+  if (made.made_of == form::host_value) out += " in host memory";
   if (made.digest != 0)
     out += text(uneven ? " in shares" : " fused from buffers", " whose counts hash to ", made.digest % 100'000);
   return text(out, " at ", spell(where));

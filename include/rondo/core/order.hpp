@@ -56,6 +56,7 @@ struct arguments {
   opcode op = opcode::custom;
   reducer fold = work{}.fold;
   uneven_shares* shares = nullptr;
+  bool host_value = false;  // the one element lies in host memory, whatever the device
 };
 
 // What this rank's buffers must hold, in elements.

@@ -20,6 +20,12 @@ struct piece {
   }
 };
 
+struct copy_order {
+  std::byte* to;
+  const std::byte* from;
+  std::size_t bytes;
+};
+
 // A call that only moves data counts in bytes.
 struct work {
   collective kind = collective::barrier;

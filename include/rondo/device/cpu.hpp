@@ -22,21 +22,24 @@ void builtin_fold(const fold_task& task, const void* /*callable*/) {
   cpu::fold<Rule>(task, cpu::best_isa());
 }
 
-inline void copy_on(device::cpu /*device*/, std::byte* to, const std::byte* from, std::size_t bytes) {
-  cpu::copy(to, from, bytes);
-}
+// <rondo/device/gpu.hpp> has the other.
+template <class Device>
+struct reducers;
 
-// The result refers to `op`.
-template <class T, class Op>
-reducer reducer_for(device::cpu /*device*/, const Op& op) {
-  require_reducible<T, Op>();
-  if constexpr (opcode_of<Op> == opcode::custom) {
-    return {.kernel = cpu::custom_fold<T, Op>, .callable = &op, .partial_size = sizeof(T)};
-  } else {
-    using rule = cpu::rule_for<element_of<T>, opcode_of<Op>>;
-    return {.kernel = builtin_fold<rule>, .callable = nullptr, .partial_size = rule::partial_size};
+template <>
+struct reducers<device::cpu> {
+  // The result refers to `op`.
+  template <class T, class Op>
+  static reducer of(const Op& op) {
+    require_reducible<T, Op>();
+    if constexpr (opcode_of<Op> == opcode::custom) {
+      return {.kernel = cpu::custom_fold<T, Op>, .callable = &op, .partial_size = sizeof(T)};
+    } else {
+      using rule = cpu::rule_for<element_of<T>, opcode_of<Op>>;
+      return {.kernel = builtin_fold<rule>, .callable = nullptr, .partial_size = rule::partial_size};
+    }
   }
-}
+};
 
 }  // namespace detail
 }  // namespace rondo

@@ -17,6 +17,7 @@
 
 namespace rondo::detail {
 
+// It is a template so that only a program that needs it compiles it.
 template <class Device>
 class backlog final : public unfinished_calls {
  public:
@@ -32,7 +33,7 @@ class backlog final : public unfinished_calls {
   void submit(const entry& e) {
     const bool has_messages = !e->calls.messages.empty();
     std::unique_lock guard{lock_};
-    const bool has_turn = !has_messages || !e->calls.collectives.empty();
+    const bool has_turn = !has_messages || !e->calls.collectives.empty() || e->device_turn;
     session_.guarded([&] {
       if (has_turn) hire(runner_, &backlog::run_collectives);
       if (has_messages) hire(courier_, &backlog::watch_messages);
@@ -197,7 +198,7 @@ class backlog final : public unfinished_calls {
     queue_.pop_front();
     running_ = true;
     const auto run = [&] {
-      session_.on_terms({e->timeout, background}, [&] { fusion<Device>{session_}.run(e->calls.collectives); });
+      session_.on_terms({e->timeout, background}, [&] { e->device_turn ? e->device_turn() : run_on_host(session_, e->calls.collectives); });
     };
     end_part(guard, *e, attempt(guard, run));
     running_ = false;
@@ -206,12 +207,12 @@ class backlog final : public unfinished_calls {
 
   // Several threads may do this at once. The first to return ends the part.
   void await_messages(lock& guard, const entry& e, terms allowed) {
-    const std::exception_ptr failure =
-        attempt(guard, [&] { messenger{session_, e->calls.messages}.wait(allowed, true); });
+    std::exception_ptr failure = attempt(guard, [&] { messenger{session_, e->calls.messages}.wait(allowed, true); });
     if (!std::exchange(e->travelling, false)) return;
     std::erase(travelling_, e);
     messages_ -= e->calls.messages.size();
     if (!allowed.background) note_change();
+ if (!failure && e->delivery) failure = attempt(guard, std::ref(e->delivery));
     end_part(guard, *e, failure);
     changed_.notify_all();
   }

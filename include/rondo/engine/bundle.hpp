@@ -38,7 +38,7 @@ struct order {
   work task;
   std::source_location where;
   flaw found;
-  void (session::*dispatch)(const work&) = nullptr;
+  void (session::*dispatch)(const work&, mover*) = nullptr;
   std::shared_ptr<const void> op;
   std::unique_ptr<uneven_shares> shares;
 };
@@ -77,6 +77,8 @@ struct pending_bundle {
   bundle calls;
   interval timeout{};
   completion_callback on_completion;
+  std::function<void()> device_turn;  // if set, takes the collectives' turn in their place
+  std::function<void()> delivery;     // if set, runs once the messages have arrived
   std::exception_ptr failure{};    // the first
   int parts = 0;                   // of collectives and messages, how many have not ended
   bool travelling = false;         // its messages have not

@@ -134,12 +134,4 @@ inline void exchange_messages(session& s, std::span<message_pair> pairs, interva
   });
 }
 
-// Its refusal takes no number, since no other rank counts these calls.
-inline void exchange_messages(session& s, message_pair pair, interval timeout) {
-  s.require_open();
-  if (const std::string complaint = pair.complaint(s.size(), flaw_in_timeout(timeout)); !complaint.empty())
-    s.reject(complaint);
-  exchange_messages(s, {&pair, 1}, timeout);
-}
-
 }  // namespace rondo::detail

@@ -19,13 +19,13 @@ namespace rondo::detail {
 class node {
  public:
   // Meets the other ranks. A job of one needs no thread or socket.
-  [[gnu::cold]] node(job_description which, const options& given, transport_recipe (*recipe_for)(const settings&))
+  [[gnu::cold]] node(job_description which, const options& given, transport_recipe (*recipe_for)(const settings&), bool has_gpu)
       : job{std::move(which)}, chosen{given}, recipe{recipe_for(chosen)} {
     os::process::get();  // from now on a fork is noticed
     wire::doors::check(chosen);
     if (given.stop.stop_requested()) fail(errc::aborted, "start-up was stopped");
     near = locate();
-    if (job.size > 1) meet();
+    if (job.size > 1) meet(has_gpu);
     std::vector<int> all(static_cast<std::size_t>(job.size));
     std::iota(all.begin(), all.end(), 0);
     everyone = std::make_shared<group>(roster(), group::whole_job, std::move(all), job.rank);
@@ -89,7 +89,7 @@ class node {
     return find(names);
   }
 
-  [[gnu::cold]] void meet() {
+  [[gnu::cold]] void meet(bool has_gpu) {
     wire::doors own;
     own.open_loopback(chosen);
     if (!job.one_host) own.open_to_other_hosts(chosen, near.nic);
@@ -103,7 +103,8 @@ class node {
                           .liveness = chosen.liveness,
                           .affinity = os::affinity_mask(),
                           .shares_memory = static_cast<bool>(os::try_create_memory()),
-                          .near = near};
+                          .has_gpu = has_gpu,
+.near = near};
     wire::roster ranks{job.exchange(chosen, mine.pack(job.size)), job.rank, job.key + chosen.secret};
     crowded = measure_crowd(ranks).too_many();
     control = std::make_unique<monitor>(chosen, std::move(ranks), std::move(own.sockets), messages.alert);

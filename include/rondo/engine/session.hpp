@@ -6,7 +6,9 @@
 #include <memory>
 #include <optional>
 #include <rondo/core/order.hpp>
+#include <rondo/engine/attachment.hpp>
 #include <rondo/engine/description.hpp>
+#include <rondo/engine/staging.hpp>
 #include <rondo/engine/team.hpp>
 #include <rondo/engine/unfinished_calls.hpp>
 #include <source_location>
@@ -23,9 +25,8 @@ class session {
     guarded([&] {
       job->connect();
       set_up(*members_);
-    });
-    if (rank() == 0 && job->chosen.level >= log_level::info) job->chosen.log(log_level::info, trimmed(describe()));
-  }
+});
+}
 
   // Not usable until it is set up.
   [[gnu::cold]] session(std::shared_ptr<node> job, std::shared_ptr<group> members)
@@ -51,6 +52,7 @@ class session {
     hosts_ = node_->hosts.among(members_->members());
     if (size() > 1) team_ = std::make_unique<team>(*node_, hosts_, link_, watch_, caller);
     if (team_) groups_ = team_->groups();
+ if (team_ && members_->gpus() != 0) staging_.emplace(watch_);
   }
 
   [[nodiscard]] int rank() const { return members_->rank; }
@@ -60,8 +62,14 @@ class session {
   [[nodiscard]] const std::shared_ptr<node>& job() const { return node_; }
   [[nodiscard]] const std::shared_ptr<group>& members() const { return members_; }
   [[nodiscard]] channel& link() { return link_; }
-  [[nodiscard]] std::uint64_t fusion_limit() const { return team_ ? team_->fusion_limit() : 0; }
-  [[nodiscard]] std::string describe() const { return detail::describe(*node_, *members_, hosts_, groups_); }
+  [[nodiscard]] const watchman& usual_watch() const { return watch_; }
+
+  // The most bytes that a buffer in a batch may have and still be fused. A GPU copies much in the time of a launch.
+  [[nodiscard]] std::uint64_t fusion_limit() const { return staging_ ? 256 << 10 : team_ ? team_->fusion_limit() : 0; }
+
+  [[nodiscard]] std::string describe() const {
+    return detail::describe(*node_, *members_, hosts_, groups_) + (device ? device->describe() : "");
+  }
 
   // A blocking call. Inlined up to the team, so that it is checked, hashed and recorded mostly at compile time.
   template <collective Kind>
@@ -88,8 +96,11 @@ class session {
     members_->calls.end();
   }
 
+  // `far` moves the buffers, if the host cannot touch them.
   template <collective Kind>
-  void dispatch(const work& task) {
+  void dispatch(const work& task, mover* far = nullptr) {
+    if (staging_) [[unlikely]]
+      return staging_->run(task, far, [this](const work& slice) { team_->run<Kind>(slice); });
     team_ ? team_->run<Kind>(task) : run_alone(task);
   }
 
@@ -133,7 +144,8 @@ class session {
   // For a call that would have returned early. It takes its number in turn, without waiting for that.
   [[noreturn, gnu::cold]] void refuse_early(std::source_location where, std::string_view complaint) {
     require_open();
-    behind_ ? backlog->skip(where) : skip(where);
+    if (behind_) foresee({.kind = collective::refused});
+ behind_ ? backlog->skip(where) : skip(where);
     reject(complaint);
   }
 
@@ -158,6 +170,7 @@ class session {
 
   void check() {
     require_open();
+    if (device) device->audit();
     if (members_->state.failed()) report();
   }
 
@@ -167,6 +180,7 @@ class session {
     std::exception_ptr failure;
     try {
       if (backlog) backlog->finish_all();
+ if (device && !members_->state.reported) check();
       if (!members_->state.reported)
         perform({.kind = collective::close}, where, [&] { dispatch<collective::barrier>({}); });
     } catch (...) {
@@ -188,10 +202,17 @@ class session {
     if (closed_) fail(errc::invalid_argument, "this communicator is closed");
   }
 
-  void fall_behind() { behind_ = true; }
+  // From now on collectives are made before they run, until the next one that blocks.
+  void fall_behind() {
+    if (!std::exchange(behind_, true)) foreseen_ = members_->calls.current();
+  }
+
+  // The signature that a call will have when its turn comes. It must be told of each that is made while behind.
+  std::uint64_t foresee(const call& made) { return (foreseen_ = next_stamp(foreseen_, made)).signature; }
 
   std::shared_ptr<unfinished_calls> backlog;  // null until the first async call
   os::mapping fusion_space;                   // and until the first fused one
+  std::unique_ptr<attachment> device;         // null for host memory
 
   // A failure that a thread meets while this is set goes to a request, and not yet to the user.
   static inline thread_local bool for_a_request = false;
@@ -209,13 +230,16 @@ class session {
   }
 
   [[gnu::cold]] void leave() {
-    if (backlog) backlog->shut_down();
-    closed_ = true;
+    if (device) device->settle();
+ if (backlog) backlog->shut_down();
+ closed_ = true;
     on_stop_.reset();
     link_.sever();
     node_->withdraw(*members_);
     team_.reset();
-  }
+ staging_.reset();
+ device.reset();
+}
 
   // The others must hear of whatever ends a call here, the user's own exceptions too.
   [[gnu::cold]] void give_up(const std::exception& problem) {
@@ -248,12 +272,14 @@ class session {
   bool closed_ = false, behind_ = false;
   std::atomic<bool> spent_ = false;
   std::uint64_t refusals_ = 0;
+ stamp foreseen_;
   watchman watch_;
   channel link_;
   placement hosts_;
   domains groups_;
   std::unique_ptr<team> team_;  // null in a communicator of one
-  std::optional<std::stop_callback<std::function<void()>>> on_stop_;
+  std::optional<staging> staging_;  // if any member has a GPU
+ std::optional<std::stop_callback<std::function<void()>>> on_stop_;
 };
 
 }  // namespace rondo::detail

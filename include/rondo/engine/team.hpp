@@ -57,7 +57,6 @@ class team {
     if (host_) host_->withdraw();
   }
 
-  // The most bytes that a buffer in a batch may have and still be fused.
   [[nodiscard]] std::uint64_t fusion_limit() const { return host_ ? 2048 : network_->costs().fusion_limit(); }
 
   [[nodiscard]] const domains& groups() const { return groups_; }

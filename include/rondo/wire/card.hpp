@@ -23,13 +23,13 @@ struct card {
   std::string transport, algorithms;  // these must agree
   interval liveness{};
   std::string affinity;
-  bool shares_memory = false;
+  bool shares_memory = false, has_gpu = false;
   locality near{};  // its numbers alone travel
 
   // The version comes first, in every release.
   [[nodiscard, gnu::cold]] std::string pack(int size) const {
     return wire::pack(wire_version, size, rank, host, pid, nonce, transport, algorithms, liveness.count(), affinity,
-                      shares_memory, near.package + 1, near.numa_node + 1, near.l3 + 1) +
+                      shares_memory, has_gpu, near.package + 1, near.numa_node + 1, near.l3 + 1) +
            where.pack();
   }
 
@@ -44,6 +44,7 @@ struct card {
     made.liveness = interval{in.number(never.count())};
     made.affinity = in.bytes();
     made.shares_memory = in.number(1) != 0;
+ made.has_gpu = in.number(1) != 0;
     for (int* const number : {&made.near.package, &made.near.numa_node, &made.near.l3}) *number = in.index() - 1;
     made.where = contact::read(in);
     return made;

@@ -1,0 +1,50 @@
+// The pinned words through which a communicator's kernels and its host talk, with no call to the vendor.
+//
+// The host gives each kernel that it will wait for a ticket, counting from 1. One that is captured in a graph has none.
+#pragma once
+
+#include <cstdint>
+#include <rondo/device/gpu/packs.hpp>
+
+namespace rondo::detail::gpu {
+
+inline constexpr unsigned most_peers = 16;
+inline constexpr unsigned most_channels = 32;
+
+// Why a kernel gave up by itself, with the peer's rank in the low byte.
+struct trouble {
+  static constexpr std::uint64_t peer = 0xff, mismatch = 1 << 8, overlap = 1 << 9, in_graph = 1 << 10;
+};
+
+struct board {
+  alignas(128) std::uint64_t halt;  // the host's word; the others are the kernels'
+
+  alignas(128) std::uint64_t started;           // the last ticket
+  std::uint64_t drained;                        // all work before this ticket has ended, well or not
+  std::uint64_t trouble;                        // zero while there is none
+  row<std::uint64_t, most_channels> succeeded;  // each channel's last ticket
+  row<std::uint64_t, most_peers> awaited;       // the step for which a kernel in a graph has long waited, or zero
+};
+
+// Every wait in a kernel. It is false if `hopeless` said so first, which it is seldom asked, since that crosses the bus.
+template <class V, class Ready, class Hopeless>
+RONDO_DEVICE bool spin(Ready ready, Hopeless hopeless) {
+  RONDO_ROLLED
+  for (unsigned looks = 1; !ready(); ++looks) {
+    if (looks % 256 == 0 && hopeless()) return false;
+    V::pause();
+  }
+  return true;
+}
+
+struct signal_order {
+  board* host;
+  std::uint64_t ticket;
+};
+
+template <class V>
+RONDO_KERNEL signal_kernel(RONDO_ARGUMENT signal_order o) {
+  V::store_release(&o.host->drained, o.ticket);
+}
+
+}  // namespace rondo::detail::gpu

@@ -1,0 +1,144 @@
+// A block's handle on the windows of its host's GPUs: the steps from which the peer collectives are made.
+//
+// Block b of a rank works with block b of the others, in channel b, and never waits for another block of its own. Ranks
+// write into each other's windows and read only their own, so no load crosses a link.
+//
+//   window:   | failed | channel 0 | channel 1 | ...
+//   channel:  | step, busy | flags | wires | cells |      of the last three, one for each sender and parity of the step
+//
+// In a step, every rank writes its cells in its peers' windows, flags them, and waits for all flags. A peer flags step
+// s+1 only after it has read step s, so step s+2 may overwrite that with no further word. The step is counted in the
+// window, because a graph replays a kernel with the same arguments. All of it starts as zeros.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <rondo/device/gpu/board.hpp>
+
+namespace rondo::detail::gpu {
+
+struct channel_header {
+  alignas(128) std::uint64_t step;
+  std::uint64_t busy;
+  alignas(128) row<row<std::uint64_t, most_peers>, 2> flags;
+};
+
+struct window_shape {
+  static constexpr std::size_t header_bytes = 128;
+  static constexpr std::size_t wire_payload = 4096;  // it takes twice that, with the flags
+
+  std::size_t cell_bytes;  // a power of two
+  std::size_t channel_bytes;
+};
+
+// What every peer kernel is told.
+struct crew {
+  row<std::byte*, most_peers> windows;
+  window_shape shape;
+  board* host;
+  std::uint64_t signature, ticket;
+  std::size_t longest;  // of the stretches that the call moves, on any rank
+  unsigned chunk_bits;  // a step moves 2^chunk_bits packs of each
+  unsigned rank, size;
+  int divisor;  // or zero
+};
+
+template <class V>
+class channel {
+ public:
+  RONDO_DEVICE explicit channel(const crew& c) : c_{c}, step_{V::load_relaxed(&header(c.rank)->step)} {}
+
+  // Each of these returns the same on all threads of the block, and after false they all leave.
+  RONDO_DEVICE bool open() {
+    V::keep_subnormals();
+    if (V::thread() == 0) {
+      if (V::block() == 0 && c_.ticket != 0) V::store_relaxed(&c_.host->started, c_.ticket);
+      const bool failed_before = V::load_relaxed(failed()) != 0;
+      if (V::exchange(&header(c_.rank)->busy, 1) != 0 && !failed_before) give_up(trouble::overlap);
+      lost_ |= failed_before;
+    }
+    return agree();
+  }
+
+  // The acquires of `await_flags` reach the block's other threads through this.
+  RONDO_DEVICE bool agree() const { return !V::barrier_any(lost_); }
+
+  RONDO_DEVICE void close() const {
+    if (V::thread() != 0) return;
+    V::store_relaxed(&header(c_.rank)->step, step_);
+    V::store_relaxed(&header(c_.rank)->busy, 0);
+    if (c_.ticket != 0) V::store_relaxed(&c_.host->succeeded.at[V::block()], c_.ticket);
+  }
+
+  RONDO_DEVICE void begin_step() { ++step_; }
+
+  // The release covers what the whole block did before its last barrier. A flag holds the call's signature, and enough
+  // of the step to tell it from the one before last.
+  RONDO_DEVICE void post_flags() const {
+    RONDO_ROLLED
+    for (unsigned peer = V::thread(); peer < c_.size; peer += V::threads())
+      V::store_release(flag(peer, c_.rank), stamp());
+  }
+
+  RONDO_DEVICE void await_flags() {
+    RONDO_ROLLED
+    for (unsigned peer = V::thread(); peer < c_.size && !lost_; peer += V::threads()) {
+      std::uint64_t seen = 0;
+      bool told = false;
+      const auto arrived = [&] { return (((seen = V::load_acquire(flag(c_.rank, peer))) ^ step_) & 0xff) == 0; };
+      const auto tell_host = [&] {
+        told = c_.ticket == 0 && V::block() == 0;
+        if (told) V::store_relaxed(&c_.host->awaited.at[peer], step_);
+      };
+      if (wait(arrived, tell_host) && seen != stamp()) give_up(trouble::mismatch | peer);
+      if (told) V::store_relaxed(&c_.host->awaited.at[peer], 0);
+    }
+  }
+
+  // `meanwhile` runs now and then in a long wait.
+  template <class Ready, class Meanwhile>
+  RONDO_DEVICE bool wait(Ready ready, Meanwhile meanwhile) {
+    const auto hopeless = [&] {
+      meanwhile();
+      return V::load_relaxed(failed()) != 0 || V::load_relaxed(&c_.host->halt) != 0;
+    };
+    if (!lost_ && !spin<V>(ready, hopeless)) give_up(0);
+    return !lost_;
+  }
+
+  // In `owner`'s window, for the present step.
+  [[nodiscard]] RONDO_DEVICE std::uint64_t* wire(unsigned owner, unsigned sender) const {
+    return reinterpret_cast<std::uint64_t*>(header(owner) + 1) + (place(sender) * window_shape::wire_payload / 4);
+  }
+  [[nodiscard]] RONDO_DEVICE pack* cell(unsigned owner, unsigned sender) const {
+    std::byte* const cells = reinterpret_cast<std::byte*>(header(owner) + 1) + (4 * window_shape::wire_payload * c_.size);
+    return reinterpret_cast<pack*>(cells + (place(sender) * c_.shape.cell_bytes));
+  }
+
+ private:
+  [[nodiscard]] RONDO_DEVICE channel_header* header(unsigned owner) const {
+    return reinterpret_cast<channel_header*>(c_.windows.at[owner] + window_shape::header_bytes +
+                                             (V::block() * c_.shape.channel_bytes));
+  }
+  [[nodiscard]] RONDO_DEVICE std::uint64_t* flag(unsigned owner, unsigned sender) const {
+    return &header(owner)->flags.at[step_ % 2].at[sender];
+  }
+  [[nodiscard]] RONDO_DEVICE std::uint64_t* failed() const {
+    return reinterpret_cast<std::uint64_t*>(c_.windows.at[c_.rank]);
+  }
+  [[nodiscard]] RONDO_DEVICE std::size_t place(unsigned sender) const { return (step_ % 2 * c_.size) + sender; }
+  [[nodiscard]] RONDO_DEVICE std::uint64_t stamp() const { return (c_.signature << 8) | (step_ & 0xff); }
+
+  // It ends this rank's other waits, and all its later kernels.
+  RONDO_DEVICE void give_up(std::uint64_t why) {
+    if (why != 0) V::store_relaxed(&c_.host->trouble, why | (c_.ticket == 0 ? trouble::in_graph : 0));
+    V::store_relaxed(failed(), 1);
+    lost_ = true;
+  }
+
+  const crew& c_;
+  std::uint64_t step_;
+  bool lost_ = false;
+};
+
+}  // namespace rondo::detail::gpu

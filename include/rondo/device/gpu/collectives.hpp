@@ -1,0 +1,186 @@
+// The two kernels that run collectives over peer memory. The channels take turns at the chunks of a buffer.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <rondo/device/gpu/channel.hpp>
+#include <rondo/device/gpu/fold.hpp>
+
+namespace rondo::detail::gpu {
+
+inline constexpr unsigned peer_levels = 2;
+static_assert(most_peers <= 4 << peer_levels);
+
+// Calls `round` with the offset of each of this channel's chunks, and at least once, so that signatures are compared.
+template <class V, class Round>
+RONDO_DEVICE void for_each_chunk(const crew& c, channel<V>& ch, Round round) {
+  if (!ch.open()) return;
+  const std::size_t chunk = sizeof(pack) << c.chunk_bits;
+  std::size_t first = V::block() * chunk;
+  RONDO_ROLLED
+  do {
+    if (!round(first)) return;
+  } while ((first += V::blocks() * chunk) < c.longest);
+  ch.close();
+}
+
+struct one_shot_order {
+  crew all;
+  const std::byte* in;
+  std::byte* out;
+};
+
+// Allreduce in one step: every rank sends everything to all, and folds it all.
+//
+//   word:  | 1 | 4 bytes of data |
+//
+// A word is written at once, so its flag shows that its data is there, and no fence stands between them. The reader
+// clears it. That doubles the bytes: 2(n-1) times the buffer leave each rank.
+template <class V, class Rule>
+RONDO_KERNEL one_shot_kernel(RONDO_ARGUMENT one_shot_order o) {
+  const crew& c = o.all;
+  const unsigned packs = 1U << c.chunk_bits;
+  constexpr std::uint64_t present = std::uint64_t{1} << 32;
+  channel<V> ch{c};
+
+  const auto send = [&](unsigned peer, unsigned i, pack value) {
+    const auto words = recast<lanes_of<std::uint32_t>>(value);
+    RONDO_UNROLLED
+    for (unsigned k = 0; k < 4; ++k) V::store_relaxed(ch.wire(peer, c.rank) + (k * packs) + i, present | words.at[k]);
+  };
+  const auto receive = [&](unsigned peer, unsigned i) {
+    std::uint64_t* const wire = ch.wire(c.rank, peer) + i;
+    lanes_of<std::uint32_t> words{};
+    const auto arrived = [&] {
+      std::uint64_t all = present;
+      RONDO_UNROLLED
+      for (std::size_t k = 0; k < 4; ++k) {
+        const std::uint64_t word = V::load_relaxed(wire + (k * packs));
+        words.at[k] = static_cast<std::uint32_t>(word);
+        all &= word;
+      }
+      return all != 0;
+    };
+    ch.wait(arrived, [] {});
+    RONDO_UNROLLED
+    for (std::size_t k = 0; k < 4; ++k) V::store_relaxed(wire + (k * packs), 0);
+    return recast<pack>(words);
+  };
+
+  for_each_chunk(c, ch, [&](std::size_t first) {
+    const auto each_pack = [&](auto action) {
+      RONDO_ROLLED
+      for (unsigned i = V::thread(); i < packs && first + (i * sizeof(pack)) < c.longest; i += V::threads())
+        action(i, first + (i * sizeof(pack)), fill_of(first + (i * sizeof(pack)), c.longest));
+    };
+    ch.begin_step();
+    ch.post_flags();
+    each_pack([&](unsigned i, std::size_t at, unsigned bytes) {
+      const pack mine = read_some<V>(o.in + at, bytes);
+      RONDO_ROLLED
+      for (unsigned peer = 0; peer < c.size; ++peer) send(peer, i, mine);
+    });
+    ch.await_flags();
+    each_pack([&](unsigned i, std::size_t at, unsigned bytes) {
+      typename Rule::lanes all = fold_packs<Rule, peer_levels>(c.size, [&](unsigned peer) { return receive(peer, i); });
+      Rule::divide(all, c.divisor);
+      write_some<V>(o.out + at, bytes, Rule::close(all));
+    });
+    return ch.agree();
+  });
+}
+
+struct stretch {
+  std::byte* data;
+  std::size_t bytes;
+};
+
+// One rank's part in a call of one or two steps. Stretches may be empty.
+struct itinerary {
+  row<stretch, most_peers> scatter;  // goes to each rank in the first step
+  unsigned first_source, sources;    // the ranks whose stretches this one folds
+  stretch result;                    // with no data if this rank only passes it on
+  bool two_steps;                    // the same on all ranks
+  std::uint32_t readers;             // a bit for each rank that gets the result in the second step
+  row<stretch, most_peers> gather;   // comes from each rank in the last step
+};
+
+struct two_shot_order {
+  crew all;
+  itinerary plan;
+};
+
+// Every other call, as some of these phases. An allreduce has all three, and 2(n-1)/n times the buffer leave each rank.
+//
+//   scatter   rank 0: a0 a1 a2      fold   a0+b0+c0  .  .      gather   s0 s1 s2
+//             rank 1: b0 b1 b2             .  a1+b1+c1  .               s0 s1 s2
+//             rank 2: c0 c1 c2             .  .  a2+b2+c2               s0 s1 s2
+//
+// A chunk of every input is read before that of any output is written, so it may run in place.
+template <class V, class Rule>
+RONDO_KERNEL two_shot_kernel(RONDO_ARGUMENT two_shot_order o) {
+  const crew& c = o.all;
+  const itinerary& plan = o.plan;
+  const unsigned packs = 1U << c.chunk_bits;
+  channel<V> ch{c};
+
+  const auto exchange = [&] {
+    V::barrier();
+    ch.post_flags();
+    ch.await_flags();
+    return ch.agree();
+  };
+
+  for_each_chunk(c, ch, [&](std::size_t first) {
+    // Index i is a pack of a peer's stretch. Each rank starts with itself, so that all links are busy.
+    const auto peer_of = [&](unsigned i) {
+      const unsigned peer = c.rank + (i >> c.chunk_bits);
+      return peer < c.size ? peer : peer - c.size;
+    };
+    const auto at = [&](unsigned i) { return first + ((i & (packs - 1)) * sizeof(pack)); };
+    const auto fill = [&](const row<stretch, most_peers>& each, unsigned i) {
+      return fill_of(at(i), each.at[peer_of(i)].bytes);
+    };
+
+    ch.begin_step();
+    stream_packs(
+        V::thread(), V::threads(), c.size * packs,
+        [&](unsigned i) {
+          const unsigned bytes = fill(plan.scatter, i);
+          return bytes == 0 ? pack{} : read_some<V>(plan.scatter.at[peer_of(i)].data + at(i), bytes);
+        },
+        [&](unsigned i, pack value) {
+          if (fill(plan.scatter, i) != 0) V::write(ch.cell(peer_of(i), c.rank) + (i & (packs - 1)), value);
+        });
+    if (!exchange()) return false;
+
+    const pack* const sources = ch.cell(c.rank, plan.first_source);
+    if (plan.two_steps) ch.begin_step();
+    RONDO_ROLLED
+    for (unsigned i = V::thread(); i < packs && at(i) < plan.result.bytes; i += V::threads()) {
+      typename Rule::lanes all = fold_packs<Rule, peer_levels>(plan.sources, [&](unsigned source) {
+        return V::template read<pack>(sources + (source * c.shape.cell_bytes / sizeof(pack)) + i);
+      });
+      Rule::divide(all, c.divisor);
+      const pack value = Rule::close(all);
+      if (plan.result.data != nullptr) write_some<V>(plan.result.data + at(i), fill_of(at(i), plan.result.bytes), value);
+      RONDO_ROLLED
+      for (unsigned peer = 0; peer < c.size; ++peer)
+        if ((plan.readers >> peer) % 2 != 0) V::write(ch.cell(peer, c.rank) + i, value);
+    }
+    if (plan.two_steps && !exchange()) return false;
+
+    stream_packs(
+        V::thread(), V::threads(), c.size * packs,
+        [&](unsigned i) {
+          return fill(plan.gather, i) == 0 ? pack{}
+                                           : V::template read<pack>(ch.cell(c.rank, peer_of(i)) + (i & (packs - 1)));
+        },
+        [&](unsigned i, pack value) {
+          if (const unsigned bytes = fill(plan.gather, i)) write_some<V>(plan.gather.at[peer_of(i)].data + at(i), bytes, value);
+        });
+    return true;
+  });
+}
+
+}  // namespace rondo::detail::gpu

@@ -1,0 +1,83 @@
+// The kernels that copy: one that packs and unpacks a batch, and the ferry, which copies whatever the host tells it to.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <rondo/core/work.hpp>
+#include <rondo/device/gpu/board.hpp>
+
+namespace rondo::detail::gpu {
+
+// This block's part of a copy that `parts` blocks share. The stores are aligned.
+template <class V>
+RONDO_DEVICE void copy_part(const copy_order& c, unsigned part, unsigned parts) {
+  const std::size_t head = head_of(c.to) < c.bytes ? head_of(c.to) : c.bytes;
+  const std::size_t me = (std::size_t{part} * V::threads()) + V::thread();
+  if (me == 0) write_some<V>(c.to, fill_of(0, head), read_some<V>(c.from, fill_of(0, head)));
+  stream_packs(
+      head + (me * sizeof(pack)), std::size_t{parts} * V::threads() * sizeof(pack), c.bytes,
+      [&](std::size_t at) { return read_some<V>(c.from + at, fill_of(at, c.bytes)); },
+      [&](std::size_t at, pack value) { write_some<V>(c.to + at, fill_of(at, c.bytes), value); });
+}
+
+// It travels as the kernel's argument, which a graph keeps and which may have 4 KiB.
+struct copy_list {
+  static constexpr unsigned most = 160;
+
+  row<copy_order, most> copies;
+  unsigned count;
+};
+
+// Its blocks are a multiple of the copies.
+template <class V>
+RONDO_KERNEL pack_kernel(RONDO_ARGUMENT copy_list list) {
+  copy_part<V>(list.copies.at[V::block() % list.count], V::block() / list.count, V::blocks() / list.count);
+}
+
+// In pinned memory. The host writes trip t, which is a list of copies, into place t mod `places`.
+struct quay {
+  static constexpr unsigned places = 4, most_blocks = 8;
+
+  struct trip {
+    std::uint64_t copies, last;
+  };
+
+  alignas(128) std::uint64_t posted;  // how many trips; a release, which the ferry acquires
+  row<trip, places> trips;
+  alignas(128) row<std::uint64_t, most_blocks> done;  // by each block; releases, which the host acquires
+};
+
+struct ferry_order {
+  quay* dock;
+  const copy_order* copies;  // `room` for each place
+  std::size_t room;
+  board* host;
+  std::uint64_t ticket;  // or zero
+};
+
+// Makes trips until one is the last.
+template <class V>
+RONDO_KERNEL ferry_kernel(RONDO_ARGUMENT ferry_order o) {
+  const bool leads = V::thread() == 0;
+  std::uint64_t* const done = &o.dock->done.at[V::block()];
+  if (leads && V::block() == 0 && o.ticket != 0) V::store_relaxed(&o.host->started, o.ticket);
+  const auto word = [](const void* at) { return V::template read<std::uint64_t>(at); };
+  for (std::uint64_t trip = V::load_relaxed(done);;) {
+    const bool halted = leads && !spin<V>([&] { return V::load_acquire(&o.dock->posted) > trip; },
+                                          [&] { return V::load_relaxed(&o.host->halt) != 0; });
+    if (V::barrier_any(halted)) return;
+    const std::uint64_t count = word(&o.dock->trips.at[trip % quay::places].copies);
+    const bool last = word(&o.dock->trips.at[trip % quay::places].last) != 0;
+    for (std::uint64_t i = 0; i < count; ++i) {
+      const copy_order* const c = o.copies + (trip % quay::places * o.room) + i;
+      copy_part<V>({recast<std::byte*>(word(&c->to)), recast<const std::byte*>(word(&c->from)), word(&c->bytes)},
+                   static_cast<unsigned>((V::block() + i) % V::blocks()), V::blocks());
+    }
+    V::barrier();
+    ++trip;
+    if (leads) V::store_release(done, trip);
+    if (last) return;
+  }
+}
+
+}  // namespace rondo::detail::gpu

@@ -1,0 +1,148 @@
+// What each built-in operator does to a pair of packs, with the bits of the CPU's rules.
+//
+// A rule `open`s a pack into the `lanes` that it computes in, and `close`s them again. Elements whose bits fold alike
+// share a rule, which keeps the kernels few.
+#pragma once
+
+#include <cstdint>
+#include <rondo/device/cpu/rules.hpp>
+#include <rondo/device/gpu/packs.hpp>
+#include <type_traits>
+
+namespace rondo::detail::gpu {
+
+template <class T>
+using lanes_of = row<T, sizeof(pack) / sizeof(T)>;
+
+// For operators on bits. `Rule::apply` takes two elements.
+template <class Rule, class Bits>
+struct bit_rule {
+  using lanes = pack;
+
+  RONDO_DEVICE static lanes open(pack stored) { return stored; }
+  RONDO_DEVICE static pack close(lanes values) { return values; }
+  RONDO_DEVICE static void divide(lanes& /*values*/, int /*divisor*/) {}
+
+  RONDO_DEVICE static lanes combine(lanes left, lanes right) {
+    auto a = recast<lanes_of<Bits>>(left);
+    const auto b = recast<lanes_of<Bits>>(right);
+    RONDO_UNROLLED
+    for (unsigned i = 0; i < sizeof(pack) / sizeof(Bits); ++i) a.at[i] = Rule::apply(a.at[i], b.at[i]);
+    return recast<pack>(a);
+  }
+};
+
+template <class Integer, opcode Op>
+struct integer_rule : bit_rule<integer_rule<Integer, Op>, Integer> {
+  RONDO_DEVICE static Integer apply(Integer a, Integer b) {
+    if constexpr (Op == opcode::sum) a = static_cast<Integer>(a + b);
+    if constexpr (Op == opcode::prod) a = static_cast<Integer>(1U * a * b);  // int could overflow
+    if constexpr (Op == opcode::min) a = b < a ? b : a;
+    if constexpr (Op == opcode::max) a = a < b ? b : a;
+    if constexpr (Op == opcode::bit_and) a &= b;
+    if constexpr (Op == opcode::bit_or) a |= b;
+    if constexpr (Op == opcode::bit_xor) a ^= b;
+    return a;
+  }
+};
+
+// `Order` is the CPU's rule, which explains the keys.
+template <class Order, opcode Op>
+struct float_order_rule : bit_rule<float_order_rule<Order, Op>, typename Order::bits> {
+  using bits = typename Order::bits;
+
+  RONDO_DEVICE static auto key(bits x) {
+    const auto magnitude_if_negative = static_cast<bits>(static_cast<bits>(0U - (x >> ((8 * sizeof x) - 1))) >> 1);
+    return static_cast<std::make_signed_t<bits>>((x ^ magnitude_if_negative) + Order::rotation);
+  }
+
+  RONDO_DEVICE static bits apply(bits a, bits b) { return (key(a) < key(b)) == (Op == opcode::min) ? a : b; }
+};
+
+// A sum serves avg too, and complex numbers as pairs of reals.
+template <class V, class Stored, opcode Op, bool Complex = false>
+struct float_rule {
+  using real = std::conditional_t<sizeof(Stored) == 8, double, float>;
+  static constexpr unsigned count = sizeof(pack) / sizeof(Stored);
+  using lanes = row<real, count>;
+
+  RONDO_DEVICE static lanes open(pack stored) {
+    if constexpr (sizeof(Stored) == 2) {
+      const auto narrow = recast<lanes_of<std::uint16_t>>(stored);
+      lanes wide{};
+      RONDO_UNROLLED
+      for (unsigned i = 0; i < count; ++i)
+        wide.at[i] = is_half ? V::widen_half(narrow.at[i]) : recast<float>(std::uint32_t{narrow.at[i]} << 16);
+      return wide;
+    } else {
+      return recast<lanes>(stored);
+    }
+  }
+
+  RONDO_DEVICE static pack close(lanes values) {
+    if constexpr (sizeof(Stored) == 2) {
+      lanes_of<std::uint16_t> narrow{};
+      RONDO_UNROLLED
+      for (unsigned i = 0; i < count; ++i)
+        narrow.at[i] = is_half ? V::narrow_half(values.at[i]) : upper_half(recast<std::uint32_t>(values.at[i]));
+      return recast<pack>(narrow);
+    } else {
+      return recast<pack>(values);
+    }
+  }
+
+  RONDO_DEVICE static void divide(lanes& values, int divisor) {
+    if constexpr (Op == opcode::sum) {
+      if (divisor == 0) return;
+      RONDO_UNROLLED
+      for (real& value : values.at) value = V::divide(value, static_cast<real>(divisor));
+    }
+  }
+
+  RONDO_DEVICE static lanes combine(lanes a, lanes b) {
+    lanes c{};
+    RONDO_UNROLLED
+    for (unsigned i = 0; i < count; ++i) {
+      if constexpr (Complex) {
+        const real by_real = V::multiply(a.at[i & ~1U], b.at[i]);
+        const real by_imaginary = V::multiply(a.at[i | 1U], b.at[i ^ 1U]);
+        c.at[i] = i % 2 == 0 ? V::subtract(by_real, by_imaginary) : V::add(by_real, by_imaginary);
+      } else {
+        c.at[i] = Op == opcode::sum ? V::add(a.at[i], b.at[i]) : V::multiply(a.at[i], b.at[i]);
+      }
+    }
+    return c;
+  }
+
+ private:
+  static constexpr bool is_half = std::is_same_v<Stored, float16>;
+
+  // A GPU's own NaN has every bit of its fraction set, and rounding would carry it away.
+  RONDO_DEVICE static std::uint16_t upper_half(std::uint32_t bits) {
+    const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
+    return static_cast<std::uint16_t>((is_nan ? bits | 0x400000 : bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
+  }
+};
+
+template <class V, class Element, opcode Op>
+constexpr auto choose_rule() {
+  constexpr opcode arithmetic = Op == opcode::avg ? opcode::sum : Op;
+  if constexpr (is_bitwise(Op)) {
+    return integer_rule<std::uint64_t, Op>{};
+  } else if constexpr (std::is_integral_v<Element>) {
+    return integer_rule<typename cpu::rule_for<Element, Op>::lane, Op>{};
+  } else if constexpr (is_ordering(Op)) {
+    return float_order_rule<cpu::rule_for<Element, Op>, Op>{};
+  } else {
+    constexpr bool crosses_parts = Op == opcode::prod && is_complex(datatype_of<Element>);
+    return float_rule<V, typename cpu::rule_for<Element, Op>::stored, arithmetic, crosses_parts>{};
+  }
+}
+
+template <class V, class Element, opcode Op>
+using rule_for = decltype(choose_rule<V, Element, Op>());
+
+// For calls that only move data, where a fold has one source.
+using byte_rule = integer_rule<std::uint64_t, opcode::bit_or>;
+
+}  // namespace rondo::detail::gpu

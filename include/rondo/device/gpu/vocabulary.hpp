@@ -1,0 +1,52 @@
+// What a vendor's layer and the code above it both name.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace rondo {
+namespace device {
+
+// The policy for buffers in a GPU's memory.
+template <class Vendor>
+struct basic_gpu {
+  using vendor = Vendor;
+  using stream = typename Vendor::stream;
+
+  // How many this process may use: zero with no GPU or no driver, or if all are hidden.
+  static int count() noexcept { return Vendor::count(); }
+};
+
+}  // namespace device
+
+namespace detail::gpu {
+
+// Of a block. It is a multiple of every wave size, and nothing else depends on that size.
+inline constexpr unsigned most_threads = 512;
+
+// The widest access.
+struct alignas(16) pack {
+  std::uint64_t low, high;
+};
+
+enum class memory_kind : std::uint8_t {
+  ordinary,
+  coherent,  // on the device, and other devices may write it while a kernel reads
+  pinned,    // on the host, and kernels reach it at the same address
+};
+
+// Where a pointer leads, if not to the device of that number.
+inline constexpr int on_the_host = -1, on_any_device = -2;
+
+struct properties {
+  std::string name, bus;
+  unsigned multiprocessors, threads;  // the latter of a block
+};
+
+// Opens memory in another process.
+using memory_handle = std::array<char, 64>;
+
+}  // namespace detail::gpu
+}  // namespace rondo

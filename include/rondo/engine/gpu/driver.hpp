@@ -1,0 +1,158 @@
+// The driver for buffers in a GPU's memory. engine/driver.hpp says what each function is for.
+#pragma once
+
+#include <memory>
+#include <rondo/device/gpu.hpp>
+#include <rondo/engine/driver.hpp>
+#include <rondo/engine/gpu/passage.hpp>
+#include <source_location>
+#include <span>
+
+namespace rondo::detail {
+
+template <class V>
+struct driver<device::basic_gpu<V>> {
+  static constexpr bool is_gpu = true;
+
+  // It comes after joining, so that the others hear of a rank with no GPU at once.
+  [[gnu::cold]] static void attach(session& s, const session* whole) {
+    s.guarded([&] {
+      const int count = V::count();
+      if (count == 0)
+        fail(errc::device, "there is no ", V::name, " GPU or driver here, or all GPUs are hidden",
+             "\nAsk rondo::device::gpu::count() first, and without one use rondo::communicator.");
+      const std::optional<int> demanded = s.job()->chosen.given.device;
+      const int device = whole != nullptr ? station::of(*whole).device : demanded ? *demanded : V::current();
+      if (device < 0 || device >= count)
+        fail(errc::invalid_argument, "options.device is ", device, ", but this process sees GPUs 0 to ", count - 1);
+      const gpu::selection<V> there{device};
+      s.device = std::make_unique<station>(s, device);
+    });
+  }
+
+  static flaw inspect(session& s, collective kind, const arguments& given) {
+    const bool at_root = s.rank() == given.root;
+    const flaw found = traits_of(kind).reads(at_root) ? inspect(s, given.in) : flaw{};
+    const bool same = traits_of(kind).reads(at_root) && given.in.count != 0 && given.in.data == given.out.data;
+    return !found && !same && traits_of(kind).writes(at_root) ? inspect(s, given.out) : found;
+  }
+
+  static flaw inspect(session& s, const message_pair& pair) {
+    flaw found;
+    for (const message* m : {&pair.send, &pair.receive})
+      if (!found && m->order.peer != no_rank) found = inspect(s, m->order.data);
+    return found;
+  }
+
+  template <collective Kind>
+  static void run(session& s, const arguments& given, std::source_location where, flaw known) {
+    s.take_turn();
+    order one{std::integral_constant<collective, Kind>{}, s, given, nullptr, where};
+    if (!known) known = one.found || given.host_value ? one.found : inspect(s, Kind, given);
+    if (known) s.refuse(one.made, where, explain(known));
+    if (!given.host_value) return block_on(s, [&] { station::of(s).run({&one}); });
+    s.device->audit();
+    if (station::of(s).has_peers()) one.made.made_of = form::host_value;
+    s.perform(one.made, where, [&] { s.dispatch<Kind>(one.task); });
+  }
+
+  static void run(session& s, const std::deque<order>& all) {
+    station& here = station::of(s);
+    block_on(s, [&] { fusion{s, [&] { return here.fusion_space(); }, [&](const errand& e) { here.run(e); }}.run(all); });
+  }
+
+  static void exchange(session& s, std::span<message_pair> pairs, interval timeout) {
+    const gpu::parcels copies = send_off(s, pairs);
+    exchange_messages(s, pairs, timeout);
+    s.guarded([&] { copy_now(station::of(s), copies.incoming); });
+  }
+
+  // The backlog gets the passage first, since a launch may block until earlier kernels have been attended.
+  static void submit(session& s, const std::shared_ptr<pending_bundle>& entry, any_stream stream) {
+    station& here = station::of(s);
+    const gpu::selection<V> there{here.device};
+    const auto to = stream ? static_cast<typename V::stream>(*stream) : here.own_stream();
+    std::uint64_t capture = 0;
+    if (stream) s.guarded([&] { capture = V::capture_of(to); });
+    const auto queue = backlog<device::cpu>::of(s);
+    const bool has_messages = !entry->calls.messages.empty();
+    if (!stream && has_messages) {
+      const auto copies = std::make_shared<gpu::parcels>(send_off(s, entry->calls.messages));
+      entry->delivery = [&here, copies] { copy_now(here, copies->incoming); };
+      if (entry->calls.collectives.empty()) return queue->submit(entry);
+    }
+    const auto trip = std::make_shared<gpu::passage<V>>(s, entry->calls, stream.has_value());
+    if (capture != 0) trip->require_capturable();
+    here.streamed |= stream && capture == 0;
+    here.messages_streamed |= stream && has_messages;
+    entry->device_turn = [trip] { trip->attend(); };
+    trip->book(capture != 0);
+    queue->submit(entry);
+    s.guarded([&] { here.in_order(to, capture, [&] { trip->launch(to); }); });
+  }
+
+  // Ranks with host memory may share theirs, so this one takes part in that too.
+  [[gnu::cold]] static os::mapping allocate(session& s, const call& made, std::uint64_t count,
+                                            std::source_location where) {
+    s.take_turn();
+    const station& here = station::of(s);
+    const gpu::selection<V> there{here.device};
+    std::size_t bytes = 0;
+    const bool overflows = __builtin_mul_overflow(std::max<std::uint64_t>(count, 1), made.element_size, &bytes);
+    const os::mapping memory = overflows ? nullptr : gpu::heap<V>::get().obtain(gpu::memory_kind::ordinary, bytes, false);
+    if (!memory) s.refuse(made, where, text("GPU ", here.device, " has no room for ", count, " elements"));
+    s.guarded([&] {
+      V::clear(memory.get(), bytes, here.own_stream());
+      V::finish(here.own_stream());
+    });
+    std::ignore = s.allocate(made, 0, where);
+    return memory;
+  }
+
+ private:
+  using station = gpu::station<V>;
+
+  static flaw inspect(session& s, extent buffer) {
+    s.require_open();
+    if (buffer.count == 0 || buffer.data == nullptr) return {};
+    const int device = station::of(s).device;
+    int home = 0;
+    s.guarded([&] {
+      const gpu::selection<V> there{device};
+      home = V::home_of(buffer.data);
+    });
+    return gpu::flaw_in_home(home, device);
+  }
+
+  // A blocking call gives its buffers back when it ends, so even after a failure its kernels must have ended first.
+  static void block_on(session& s, auto action) {
+    station& here = station::of(s);
+    const gpu::selection<V> there{here.device};
+    here.audit();
+    try {
+      s.guarded([&] {
+        here.in_order(here.own_stream(), 0, action);
+        V::finish(here.own_stream());
+      });
+    } catch (...) {
+      here.drain();
+      throw;
+    }
+  }
+
+  static void copy_now(const station& here, std::span<const copy_order> all) {
+    const gpu::selection<V> there{here.device};
+    for (const copy_order& c : all) V::copy(c.to, c.from, c.bytes, here.message_stream());
+    if (!all.empty()) V::finish(here.message_stream());
+  }
+
+  static gpu::parcels send_off(session& s, std::span<message_pair> pairs) {
+    station& here = station::of(s);
+    if (std::exchange(here.messages_streamed, false)) s.take_turn();
+    gpu::parcels copies{pairs};
+    s.guarded([&] { copy_now(here, copies.outgoing); });
+    return copies;
+  }
+};
+
+}  // namespace rondo::detail

@@ -1,0 +1,104 @@
+// The mover between a GPU and its ring of pinned memory.
+//
+// A call that returns early launches one kernel, however long its buffers, which stays until the host has sent it on
+// its last trip. So the thread that runs the call only writes and reads pinned words. A call that blocks launches a
+// kernel for each trip, and none waits for the host.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+#include <rondo/device/gpu/copy.hpp>
+#include <rondo/device/gpu/resources.hpp>
+#include <rondo/engine/gpu/lookout.hpp>
+#include <rondo/engine/staging.hpp>
+
+namespace rondo::detail::gpu {
+
+template <class V>
+class ferry final : mover {
+ public:
+  ferry(const watchman& watch, const lookout& eyes, const properties& card, unsigned share)
+      : watch_{watch},
+        eyes_{eyes},
+        blocks_{std::min(quay::most_blocks, share)},
+        threads_{card.threads},
+        room_{2 * static_cast<std::size_t>(watch.members.size)},
+        ring_bytes_{ring_bytes(watch.members.size)},
+        memory_{heap<V>::get().require(memory_kind::pinned,
+                                       ring_bytes_ + sizeof(quay) + (quay::places * room_ * sizeof(copy_order)), true)},
+        dock_{*new (memory_.get() + ring_bytes_) quay{}},
+        copies_{reinterpret_cast<copy_order*>(&dock_ + 1)} {}
+
+  void launch(typename V::stream stream, std::uint64_t ticket) const {
+    V::launch(ferry_kernel<V>, blocks_, threads_, stream, ferry_order{&dock_, copies_, room_, eyes_.words(), ticket});
+  }
+
+  // For a kernel that has been launched, which goes on until it is dismissed.
+  mover& resident() {
+    shuttle_.reset();
+    return *this;
+  }
+  void dismiss() { post({}, true); }
+
+  mover& shuttle(typename V::stream stream) {
+    shuttle_ = stream;
+    return *this;
+  }
+
+  // Between the device and ordinary host memory, with a resident kernel.
+  void carry(const copy_order& c, bool to_host) {
+    const std::size_t half = ring_bytes_ / 2;
+    const auto bytes = [&](std::size_t at) { return std::min(half, c.bytes - at); };
+    const auto slot = [&](std::size_t at) { return ring() + (at % ring_bytes_); };
+    for (std::size_t at = 0; at < c.bytes + half; at += half) {
+      const std::uint64_t before = posted_;
+      if (at < c.bytes && !to_host) std::memcpy(slot(at), c.from + at, bytes(at));
+      if (at < c.bytes) {
+        const copy_order leg{to_host ? slot(at) : c.to + at, to_host ? c.from + at : slot(at), bytes(at)};
+        start({&leg, 1});
+      }
+      await(before);
+      if (at != 0 && to_host) std::memcpy(c.to + at - half, slot(at - half), bytes(at - half));
+    }
+  }
+
+ private:
+  std::uint64_t start(std::span<const copy_order> copies) override {
+    if (copies.empty()) return 0;
+    post(copies, shuttle_.has_value());
+    if (shuttle_) launch(*shuttle_, 0);
+    return posted_;
+  }
+
+  // This wait is for no peer, so it asks them nothing.
+  void await(std::uint64_t trip) override {
+    const auto done = [&] {
+      return std::all_of(dock_.done.at, dock_.done.at + blocks_, [&](std::uint64_t& n) { return observe(n) >= trip; });
+    };
+    if (!done()) eyes_.await_own(done, [&] { std::ignore = shuttle_ && V::finished(*shuttle_); });
+    watch_.members.calls.advances.bump();
+  }
+
+  std::byte* ring() override { return memory_.get(); }
+
+  void post(std::span<const copy_order> copies, bool last) {
+    if (posted_ >= quay::places) await(posted_ - quay::places + 1);
+    const std::size_t place = posted_ % quay::places;
+    std::ranges::copy(copies, copies_ + (place * room_));
+    dock_.trips.at[place] = {copies.size(), last ? 1U : 0U};
+    std::atomic_ref{dock_.posted}.store(++posted_, std::memory_order_release);
+  }
+
+  const watchman& watch_;
+  const lookout& eyes_;
+  unsigned blocks_, threads_;
+  std::size_t room_, ring_bytes_;
+  os::mapping memory_;
+  quay& dock_;
+  copy_order* copies_;
+  std::uint64_t posted_ = 0;
+  std::optional<typename V::stream> shuttle_;
+};
+
+}  // namespace rondo::detail::gpu

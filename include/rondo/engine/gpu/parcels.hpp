@@ -1,0 +1,36 @@
+// Sends and receives of GPU memory. A transport takes a message whole, so each passes through a copy in host memory.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <rondo/engine/message.hpp>
+#include <span>
+#include <vector>
+
+namespace rondo::detail::gpu {
+
+class parcels {
+ public:
+  // Points the messages at the host's copies.
+  explicit parcels(std::span<message_pair> pairs) {
+    for (message_pair& p : pairs)
+      for (message_order* const o : {&p.receive.order, &p.send.order}) {
+        const std::size_t bytes = o->data.count * o->data.element_size;
+        if (o->peer == no_rank || bytes == 0) continue;
+        std::byte* const copy = copies_.emplace_back(static_cast<std::byte*>(::operator new(bytes))).get();
+        o->sends ? outgoing.push_back({copy, o->data.bytes(), bytes}) : incoming.push_back({o->data.bytes(), copy, bytes});
+        o->data.data = copy;
+      }
+  }
+
+  std::vector<copy_order> outgoing, incoming;
+
+ private:
+  struct deleter {
+    void operator()(std::byte* first) const { ::operator delete(first); }
+  };
+
+  std::vector<std::unique_ptr<std::byte, deleter>> copies_;
+};
+
+}  // namespace rondo::detail::gpu

@@ -1,0 +1,104 @@
+// A bundle that returns early on a GPU. The calling thread enqueues all its kernels, and the backlog attends them.
+//
+//   on a stream    sends leave | pack, collective, unpack | ... | receives arrive
+//   async          the same for the collectives, on the communicator's own stream, and then a signal
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <rondo/engine/gpu/parcels.hpp>
+#include <rondo/engine/gpu/station.hpp>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail::gpu {
+
+template <class V>
+class passage {
+ public:
+  // It takes the bundle's collectives, and on a stream its messages too.
+  passage(session& s, bundle& calls, bool on_stream)
+      : session_{s},
+        station_{station<V>::of(s)},
+        orders_{std::move(calls.collectives)},
+        messages_{on_stream ? std::exchange(calls.messages, {}) : std::vector<message_pair>{}},
+        parcels_{messages_},
+        signals_{!on_stream} {
+    calls.collectives.clear();
+    fusion{s, [&] { return station_.fusion_space(); }, [&](errand e) { legs_.push_back({std::move(e)}); }}.run(orders_);
+  }
+
+  // A graph replays no host code.
+  void require_capturable() const {
+    if (!messages_.empty()) {
+      const message_order& o = messages_[0].send.order.sends ? messages_[0].send.order : messages_[0].receive.order;
+      const std::string complaint = text(o.spell(), ": a send or receive cannot be captured in a graph");
+      orders_.empty() ? session_.reject(complaint) : session_.refuse_early(o.where, complaint);
+    }
+    for (const leg& l : legs_)
+      if (station_.route_of(l.what.task) == route::staged)
+        session_.refuse_early(
+            l.what.first->where,
+            text(spell(l.what.made, l.what.first->where), ": it cannot be captured in a graph, because it passes ",
+                 "through the host: ", station_.has_peers() ? "alltoallv always does" : station_.obstacle()));
+  }
+
+  // Gives each kernel its ticket and its signature. From here on the passage must be attended.
+  void book(bool captured) {
+    const auto ticket = [&] { return captured ? 0 : station_.next_ticket(); };
+    session_.fall_behind();
+    departure_ = ticket();
+    for (leg& l : legs_) l.ticket = ticket(), l.signature = session_.foresee(l.what.made);
+    arrival_ = ticket();
+  }
+
+  void launch(typename V::stream to) const {
+    if (!messages_.empty()) station_.boat().launch(to, departure_);
+    for (const leg& l : legs_) {
+      station_.copy(l.what.packing, to);
+      station_.launch(l.what.task, to, l.signature, l.ticket);
+      station_.copy(l.what.unpacking, to);
+    }
+    if (!messages_.empty()) station_.boat().launch(to, arrival_);
+    if (signals_) V::launch(signal_kernel<V>, 1, 1, to, signal_order{station_.eyes().words(), arrival_});
+  }
+
+  // A request gives its buffers back when it ends, so even after a failure its kernels must have ended first.
+  void attend() try {
+    session_.guarded([&] {
+      messenger post{session_, messages_};
+      if (!messages_.empty()) carry(parcels_.outgoing, true, departure_), post.post();
+      for (const leg& l : legs_) station_.attend(l.what, l.ticket);
+      if (!messages_.empty()) post.wait(session_.usual_watch().allowed, false), carry(parcels_.incoming, false, arrival_);
+      if (signals_) station_.eyes().await_drained(arrival_);
+    });
+  } catch (...) {
+    if (signals_) station_.eyes().await_halted(arrival_);
+    throw;
+  }
+
+ private:
+  struct leg {
+    errand what;
+    std::uint64_t ticket = 0, signature = 0;
+  };
+
+  void carry(std::span<const copy_order> all, bool to_host, std::uint64_t ticket) {
+    station_.eyes().await_start(ticket);
+    station_.boat().resident();
+    for (const copy_order& c : all) station_.boat().carry(c, to_host);
+    station_.boat().dismiss();
+  }
+
+  session& session_;
+  station<V>& station_;
+  std::deque<order> orders_;
+  std::vector<message_pair> messages_;
+  parcels parcels_;
+  bool signals_;
+  std::vector<leg> legs_;
+  std::uint64_t departure_ = 0, arrival_ = 0;
+};
+
+}  // namespace rondo::detail::gpu
