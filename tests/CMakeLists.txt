@@ -16,6 +16,11 @@ add_library(oracle STATIC support/oracle.cpp)
 rondo_target_defaults(oracle)
 target_compile_options(oracle PRIVATE -fno-fast-math -ffp-contract=off)
 
+function(rondo_use_emulator target)
+  target_include_directories(${target} BEFORE PRIVATE emulator)
+  target_link_libraries(${target} PRIVATE emulator)
+endfunction()
+
 # Each translation unit compiles the whole library, so a program's files are built as one.
 # A test's tag becomes its label: [processes] forks, [hosts] needs network namespaces, [footprint] measures memory
 # or descriptors, and [exhaustive] takes minutes.
@@ -25,10 +30,11 @@ function(rondo_test_program name label)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   target_include_directories(${name} PRIVATE .)
   target_link_libraries(${name} PRIVATE oracle ${test_main})
-  catch_discover_tests(${name} TEST_SPEC "~[processes]~[hosts]~[footprint]~[exhaustive]"
+  catch_discover_tests(${name} TEST_SPEC "~[processes]~[hosts]~[footprint]~[exhaustive]~[wide]"
                        PROPERTIES LABELS ${label} TIMEOUT 1200)
   foreach(tag ${given_TAGS})
-    catch_discover_tests(${name} TEST_SPEC "[${tag}]" PROPERTIES LABELS ${tag} TIMEOUT 1200)
+    catch_discover_tests(${name} TEST_SPEC "[${tag}]${earlier}" PROPERTIES LABELS ${tag} TIMEOUT 1200)
+    string(APPEND earlier "~[${tag}]")
   endforeach()
 endfunction()
 
@@ -50,7 +56,6 @@ rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
   engine/sizes_test.cpp
   launch/job_test.cpp
   launch/spawn_test.cpp
-  
   transport/policy_test.cpp
   transport/stream_test.cpp
   wire/wire_test.cpp)
@@ -69,6 +74,21 @@ if(TARGET rondo::hwloc)
   target_sources(call-tests PRIVATE hwloc_test.cpp)
   target_link_libraries(call-tests PRIVATE rondo::hwloc)
   target_compile_definitions(call-tests PRIVATE TOPOLOGIES="${CMAKE_CURRENT_SOURCE_DIR}/topologies")
+endif()
+
+# [wide] tests have too many GPU threads for the emulator to give each one of the system's, as it does under a sanitizer.
+find_package(Boost CONFIG QUIET COMPONENTS context)
+if(TARGET Boost::context AND NOT CMAKE_CROSSCOMPILING)
+  add_library(emulator STATIC emulator/execution.cpp emulator/memory.cpp emulator/streams.cpp)
+  rondo_target_defaults(emulator)
+  
+  target_link_libraries(emulator PRIVATE Boost::context)
+
+  include(gpu/sources.cmake)
+  rondo_test_program(gpu-tests gpu TAGS hosts wide processes SOURCES ${gpu_test_sources} gpu/emulated_test.cpp)
+  rondo_use_emulator(gpu-tests)
+elseif(NOT CMAKE_CROSSCOMPILING)
+  message(WARNING "Leaving out the emulated GPU, which needs Boost.Context (Debian: libboost-context-dev)")
 endif()
 
 if(TARGET rondo-bench)

@@ -3,7 +3,7 @@
 
 build_packages=(g++ cmake ninja-build nlohmann-json3-dev libhwloc-dev)
 # shellcheck disable=SC2034  # used by the scripts that source this one
-test_packages=("${build_packages[@]}" catch2 ccache iproute2)
+test_packages=("${build_packages[@]}" catch2 ccache iproute2 libboost-context-dev)
 PATH=$PATH:/usr/sbin:/sbin
 
 # A compiler takes up to 2 GiB here.

@@ -68,10 +68,6 @@ inline void on_hosts(int count, const std::string& prefix, const std::function<v
   require_all(run_job(as::processes, 1, [&](const rondo::job& /*job*/) { body(network{count, prefix}); }));
 }
 
-inline void expect_all(const std::vector<ending>& endings, std::string_view how = "finished") {
-  for (const ending& e : endings) expect(e.how == how, text(e.how, ": ", e.message));
-}
-
 // Runs a job with rank r on host `host_of_rank[r]`.
 inline std::vector<ending> run_across(const network& hosts, const std::vector<int>& host_of_rank, rondo::options chosen,
                                       const std::function<void(rondo::communicator&)>& body,

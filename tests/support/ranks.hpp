@@ -17,7 +17,11 @@
 #include <thread>
 #include <vector>
 
+#if defined(WITHOUT_CATCH)
+#include "support/bare.hpp"
+#else
 #include "support/catch.hpp"
+#endif
 
 namespace test {
 
@@ -97,6 +101,13 @@ inline std::vector<ending> run_world(as kind, int size, const rondo::options& ch
   });
 }
 
+inline void expect_all(const std::vector<ending>& endings, std::string_view how = "finished") {
+  std::string others;
+  for (const ending& e : endings) others += e.how == how ? "" : text("\n", e.how, ": ", e.message);
+  expect(others.empty(), others);
+}
+
+#if !defined(WITHOUT_CATCH)
 inline void require_ending(const ending& actual, std::string_view how, const std::vector<int>& ranks = {}) {
   INFO(actual.message);
   REQUIRE(actual.how == how);
@@ -110,6 +121,7 @@ inline void require_all(const std::vector<ending>& endings, std::string_view how
   INFO(all);
   for (const ending& e : endings) require_ending(e, how, ranks);
 }
+#endif
 
 // Every way in which a call can travel on one host.
 inline std::vector<rondo::options> every_path() {
@@ -171,7 +183,7 @@ inline void wait_until(const std::function<bool()>& holds,
 
 // Throws the communicator's failure once this rank has heard of it. A call would not do: one that gets all it needs
 // before the news arrives succeeds.
-inline void await_failure(rondo::communicator& world) {
+void await_failure(auto& world) {
   wait_until([&] {
     world.check();
     return false;

@@ -1,4 +1,4 @@
-// A seeded series of calls that every rank of a job plays: blocking, async, or as one batch.
+// A seeded series of calls that every rank of a job plays: blocking, async or on streams, or as one batch.
 #pragma once
 
 #include <algorithm>
@@ -21,11 +21,18 @@ inline std::uint64_t seed() {
   return chosen != nullptr ? std::stoull(chosen) : 1;
 }
 
+// Where the buffers of a rank with no GPU lie. `gpu_place` is the other.
+struct host_place {
+  static std::span<std::byte> put(oracle::bytes& values) { return values; }
+  static oracle::bytes get(std::span<std::byte> data) { return {data.begin(), data.end()}; }
+  static void finish() {}
+  static void forget() {}
+};
+
 // One rank's buffers for one scene, at odd places between marks. How a rank places them is its own business.
 class stage {
  public:
-  stage(const scene& s, int rank, std::mt19937_64& own)
-      : scene_{s}, rank_{rank}, part_{s.parts[static_cast<std::size_t>(rank)]} {
+  stage(const scene& s, int rank, std::mt19937_64& own, auto& place) : scene_{s}, rank_{rank}, part_{s.parts[static_cast<std::size_t>(rank)]} {
     const std::size_t in = part_.input.size();
     const std::size_t out = part_.output_bytes;
     const bool in_place = s.kind == call::broadcast || (s.kind != call::alltoallv && own() % 2 == 0);
@@ -36,15 +43,17 @@ class stage {
     memory_.assign(std::max(in_at_ + in, out_at_ + out) + margin, std::byte{0xa5});
     std::copy_n(part_.input.data(), in, &memory_[in_at_]);
     before_ = memory_;
-  }
+ placed_ = place.put(memory_);
+}
 
   auto perform(auto&& mode) {
     const combination& c = *scene_.what;
-    return scene_.perform(mode, rank_, {&memory_[in_at_], part_.input.size() / c.size, c.element},
-                          {&memory_[out_at_], part_.output_bytes / c.size, c.element});
+    return scene_.perform(mode, rank_, {&placed_[in_at_], part_.input.size() / c.size, c.element},
+                          {&placed_[out_at_], part_.output_bytes / c.size, c.element});
   }
 
-  void verify(std::string_view mode) {
+  void verify(std::string_view mode, const auto& place) {
+ if (placed_.data() != memory_.data()) memory_ = place.get(placed_);
     const std::string about =
         text(mode, " call of kind ", static_cast<int>(scene_.kind), ", ", scene_.what->name, ", count ", scene_.count,
              ", root ", scene_.root, ", on rank ", rank_, ", seed ", seed());
@@ -72,6 +81,7 @@ class stage {
   const scene::part& part_;
   std::size_t in_at_, out_at_;
   oracle::bytes memory_, before_;
+ std::span<std::byte> placed_;
 };
 
 class script {
@@ -102,40 +112,69 @@ class script {
   }
 
   void play(rondo::communicator& world) const {
+    host_place place;
+    play(world, place);
+  }
+
+  void play(auto& world, auto& place) const {
+    constexpr bool has_streams = requires { place.stream(); };
     std::mt19937_64 own{(seed() * 1000) + static_cast<std::size_t>(world.rank())};
     const auto dawdle = [&] {
       if (own() % 64 == 0) std::this_thread::sleep_for(std::chrono::microseconds{own() % 3000});
     };
     for (const std::vector<scene>* list : {&scenes_, &long_scenes_})
       for (const scene& s : *list) {
-        stage buffers{s, world.rank(), own};
+        stage buffers{s, world.rank(), own, place};
         dawdle();
-        buffers.perform(world);
-        buffers.verify("blocking");
+        if constexpr (has_streams) {
+          list == &long_scenes_ && own() % 2 == 0 ? buffers.perform(world.on(place.stream())) : buffers.perform(world);
+        } else {
+          buffers.perform(world);
+        }
+        place.finish();
+        buffers.verify("blocking", place);
+        place.forget();
       }
 
     // Now and then a rank blocks, with its earlier calls still in flight.
     std::deque<stage> stages;
+    const auto set_stages = [&] {
+      stages.clear();
+      place.forget();
+      for (const scene& s : scenes_) stages.emplace_back(s, world.rank(), own, place);
+    };
+    const auto verify = [&](std::string_view mode) {
+      place.finish();
+      world.check();
+      for (stage& buffers : stages) buffers.verify(mode, place);
+    };
+    set_stages();
     std::vector<rondo::request> requests;
-    for (const scene& s : scenes_) {
-      stage& buffers = stages.emplace_back(s, world.rank(), own);
+    for (stage& buffers : stages) {
       dawdle();
+      if constexpr (has_streams) {
+        if (own() % 2 == 0) {
+          buffers.perform(world.on(place.stream(own())));
+          continue;
+        }
+      }
       own() % 32 == 0 ? buffers.perform(world) : requests.push_back(buffers.perform(world.async()));
     }
     for (const rondo::request& r : requests) r.wait();
-    for (stage& buffers : stages) buffers.verify("async");
+    verify("async");
 
-    stages.clear();
-    if (own() % 2 == 0) {
-      auto batch = world.batch();
-      for (const scene& s : scenes_) stages.emplace_back(s, world.rank(), own).perform(batch);
-      batch.run();
-    } else {
-      auto batch = world.within(10min).async().batch();
-      for (const scene& s : scenes_) stages.emplace_back(s, world.rank(), own).perform(batch);
-      batch.run().wait();
+    set_stages();
+    const auto filled = [&](auto batch) {
+      for (stage& buffers : stages) buffers.perform(batch);
+      return batch;
+    };
+    const std::size_t mode = (seed() + ranks_ + static_cast<std::size_t>(world.rank())) % (has_streams ? 3 : 2);
+    if (mode == 0) filled(world.batch()).run();
+    if (mode == 1) filled(world.within(10min).async().batch()).run().wait();
+    if constexpr (has_streams) {
+      if (mode == 2) filled(world.within(10min).on(place.stream()).batch()).run();
     }
-    for (stage& buffers : stages) buffers.verify("batched");
+    verify("batched");
   }
 
  private:

@@ -1,0 +1,183 @@
+// Running a kernel: as fibers in a seeded random order, or as threads for a sanitizer to watch.
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <boost/context/fiber.hpp>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <random>
+#include <span>
+#include <utility>
+#include <thread>
+#include <vector>
+
+#include "emulator.hpp"
+
+namespace emulator {
+namespace {
+
+namespace context = boost::context;
+
+enum class status : std::uint8_t { ready, spinning, at_barrier, done };
+
+struct block {
+  std::mutex lock;
+  std::condition_variable passed;
+  unsigned waiting = 0, left = 0, crossings = 0;
+  bool any = false, result = false;
+
+  // True for the last thread to come.
+  bool arrive(bool mine, unsigned threads) {
+    if (left != 0) crash("a thread waits at a barrier for one that has left");
+    any |= mine;
+    if (++waiting != threads) return false;
+    result = std::exchange(any, false);
+    waiting = 0;
+    ++crossings;
+    return true;
+  }
+
+  void leave() {
+    if (waiting != 0) crash("a thread leaves while others wait at a barrier");
+    ++left;
+  }
+};
+
+struct lane {
+  position place{};
+  block* team = nullptr;
+  status state = status::ready;
+  unsigned crossings = 0, pauses = 0;
+  context::fiber self, scheduler;  // both empty if it is a thread
+
+  void yield(status next) {
+    state = next;
+    scheduler = std::move(scheduler).resume();
+  }
+};
+
+thread_local lane* running = nullptr;
+
+void rest(unsigned idle_rounds) {
+  idle_rounds < 200 ? std::this_thread::yield() : std::this_thread::sleep_for(std::chrono::microseconds{20});
+}
+
+// A stream's thread keeps its fibers' stacks.
+struct kept_stack {
+  static constexpr std::size_t bytes = (32 << 10) + 192;  // no multiple of a page, or their tops would share a cache set
+  static inline thread_local std::vector<std::unique_ptr<char, decltype(&std::free)>> stacks;
+
+  std::size_t index;
+
+  [[nodiscard]] context::stack_context allocate() const {
+    if (index == stacks.size()) stacks.emplace_back(static_cast<char*>(std::malloc(bytes)), &std::free);
+    return {.size = bytes, .sp = stacks[index].get() + bytes};
+  }
+  static void deallocate(context::stack_context& /*stack*/) {}
+};
+
+// Each thread of a wave goes on to its next atomic store, pause or barrier. While any spins, the others stand still, as
+// they may on hardware. Returns whether any got further.
+bool advance(std::span<lane> wave, std::mt19937_64& random) {
+  for (lane& l : wave)
+    if (l.state == status::at_barrier && l.crossings != l.team->crossings) l.state = status::ready;
+  const status turn = std::ranges::count(wave, status::spinning, &lane::state) != 0 ? status::spinning : status::ready;
+  const std::size_t first = random() % wave.size();
+  const bool backward = random() % 2 == 0;
+  bool moved = false;
+  for (std::size_t i = 0; i < wave.size(); ++i) {
+    lane& l = wave[(first + (backward ? wave.size() - i : i)) % wave.size()];
+    if (l.state != turn) continue;
+    running = &l;
+    l.self = std::move(l.self).resume();
+    moved |= turn != status::spinning || l.state != status::spinning;
+  }
+  return moved;
+}
+
+void run_fibers(std::span<lane> all, const std::function<void()>& body) {
+  static std::atomic<std::uint64_t> kernels = 0;
+  std::mt19937_64 random{(chosen().seed << 32) + kernels++};
+  std::vector<std::span<lane>> waves;
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    lane& l = all[i];
+    l.self = {std::allocator_arg, kept_stack{i}, [&](context::fiber&& scheduler) {
+                l.scheduler = std::move(scheduler);
+                body();
+                l.team->leave();
+                l.state = status::done;
+                return std::move(l.scheduler);
+              }};
+    if (l.place.thread % chosen().wave == 0)
+      waves.push_back(all.subspan(i, std::min(chosen().wave, l.place.threads - l.place.thread)));
+  }
+  for (unsigned idle = 0; !waves.empty();) {
+    std::ranges::shuffle(waves, random);
+    bool moved = false;
+    for (const std::span<lane> wave : waves)
+      for (std::uint64_t lead = random() % 4 == 0 ? 64 : 1; lead != 0 && advance(wave, random); --lead) moved = true;
+    std::erase_if(waves, [](std::span<lane> w) { return std::ranges::count(w, status::done, &lane::state) == std::ssize(w); });
+    moved ? void(idle = 0) : rest(++idle);
+  }
+}
+
+void run_threads(std::span<lane> all, const std::function<void()>& body) {
+  std::vector<std::jthread> threads;
+  for (lane& l : all)
+    threads.emplace_back([&] {
+      running = &l;
+      body();
+      const std::scoped_lock guard{l.team->lock};
+      l.team->leave();
+    });
+}
+
+}  // namespace
+
+// A few more blocks than there are multiprocessors are resident at a time.
+void run_kernel(const std::function<void()>& body, unsigned blocks, unsigned threads, int device) {
+  const unsigned resident = std::max(1U, chosen().multiprocessors() * chosen().threads() * 2 / threads);
+  for (unsigned first = 0; first < blocks; first += resident) {
+    std::deque<block> teams(std::min(resident, blocks - first));
+    std::vector<lane> all(teams.size() * threads);
+    for (unsigned i = 0; lane & l : all) {
+      l.place = {i % threads, threads, first + (i / threads), blocks, device};
+      l.team = &teams[i++ / threads];
+    }
+    chosen().os_threads ? run_threads(all, body) : run_fibers(all, body);
+  }
+}
+
+const position& here() { return running->place; }
+
+bool barrier(bool mine) {
+  lane& me = *running;
+  block& team = *me.team;
+  if (me.scheduler) {
+    me.crossings = team.crossings;
+    team.arrive(mine, me.place.threads);
+    me.yield(status::at_barrier);
+    return team.result;
+  }
+  std::unique_lock guard{team.lock};
+  me.crossings = team.crossings;
+  if (team.arrive(mine, me.place.threads)) team.passed.notify_all();
+  team.passed.wait(guard, [&] { return team.crossings != me.crossings; });
+  me.pauses = 0;
+  return team.result;
+}
+
+void pause() { running->scheduler ? running->yield(status::spinning) : rest(++running->pauses); }
+
+void keep_step() {
+  if (running->scheduler) running->yield(status::ready);
+}
+
+bool sabotaged(const std::source_location& where) {
+  const std::string& site = chosen().sabotage;
+  return !site.empty() && (std::string{where.file_name()} + ":" + std::to_string(where.line())).ends_with(site);
+}
+
+}  // namespace emulator

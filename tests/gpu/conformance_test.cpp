@@ -1,0 +1,67 @@
+// Every call on device memory, blocking, async, on streams and batched, against the oracle and bit for bit.
+#include "support/gpu.hpp"
+#include "support/script.hpp"
+
+namespace test {
+
+// `path` is what the communicator must say of itself.
+inline void play_on_gpus(as kind, int size, const rondo::options& chosen, std::string_view path) {
+  const script calls{size};
+  expect_all(run_gpus(kind, size, chosen, [&](rondo::gpu_communicator& world, gpu_place& place) {
+    expect(says_of_itself(world, path), world.describe());
+    calls.play(world, place);
+  }));
+}
+
+TEST_CASE("one GPU alone gets the oracle's bits") { play_on_gpus(as::threads, 1, {}, "device: "); }
+
+TEST_CASE("GPUs get the oracle's bits over peer memory") {
+  for (const int size : {2, 3}) play_on_gpus(as::threads, size, {}, "over peer memory");
+}
+
+TEST_CASE("either peer kernel alone gives the oracle's bits") {
+  for (const char* const kernel : {"one_shot", "two_shot"})
+    play_on_gpus(as::threads, 2, {.algorithm = kernel}, "over peer memory");
+}
+
+TEST_CASE("GPUs get the oracle's bits through the host") {
+  play_on_gpus(as::threads, 3, through_the_host, "because the transport is tcp");
+}
+
+TEST_CASE("ranks with and without a GPU get the same bits") {
+  const script calls{3};
+  expect_all(run_job(as::threads, 3, [&](const rondo::job& job) {
+    if (job.rank() == 1) {
+      rondo::communicator world{job};
+      return calls.play(world);
+    }
+    be_gpu_rank(job, {}, [&](rondo::gpu_communicator& world, gpu_place& place) {
+      expect(says_of_itself(world, "because some ranks have no GPU"));
+      calls.play(world, place);
+    });
+  }));
+}
+
+// Short, since processes take turns at one GPU.
+TEST_CASE("processes reduce through each other's GPU memory", "[processes]") {
+  expect_all(run_gpus(as::processes, 2, {}, [](rondo::gpu_communicator& world, gpu_place& place) {
+    expect(says_of_itself(world, "over peer memory"), world.describe());
+    for (const std::size_t count : {std::size_t{3}, std::size_t{1'000'003}}) {
+      const auto data = place.filled(count, world.rank() + 1);
+      world.allreduce(data);
+      world.on(place.stream()).allreduce(data);
+      world.on(place.stream()).broadcast(data, 1);
+      place.finish();
+      expect(place.holds(data, 6));
+    }
+    world.close();
+  }));
+}
+
+// It needs no GPU, and shows that the vendor's compiler leaves the host's kernels right.
+TEST_CASE("a program built for GPUs runs on the CPU", "[anywhere]") {
+  const script calls{3};
+  expect_all(run_world(as::threads, 3, {}, [&](rondo::communicator& world) { calls.play(world); }));
+}
+
+}  // namespace test

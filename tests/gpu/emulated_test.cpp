@@ -1,0 +1,192 @@
+// What only the emulator can arrange: other wave sizes, many ranks, broken hardware and a driver that holds its lock.
+#include <csignal>
+#include <latch>
+
+#include "support/gpu.hpp"
+#include "support/hosts.hpp"
+#include "support/script.hpp"
+
+namespace test {
+namespace {
+
+// Changes the emulator for the length of a test.
+class emulation {
+ public:
+  explicit emulation(const std::function<void(emulator::settings&)>& change) { change(emulator::chosen()); }
+  emulation(const emulation&) = delete;
+  emulation& operator=(const emulation&) = delete;
+  ~emulation() { std::swap(emulator::chosen(), usual_); }
+
+ private:
+  emulator::settings usual_ = emulator::chosen();
+};
+
+// Keeps a stream busy until it is opened.
+class gate {
+ public:
+  explicit gate(gpu_stream stream) {
+    emulator::enqueue(stream, [opened = opened_] { opened->wait(); });
+  }
+  void open() const { opened_->count_down(); }
+
+ private:
+  std::shared_ptr<std::latch> opened_ = std::make_shared<std::latch>(1);
+};
+
+}  // namespace
+
+TEST_CASE("waves of 64 give the oracle's bits on five GPUs", "[wide]") {
+  const emulation wide{[](emulator::settings& s) { s.wave = 64, s.devices = 4; }};
+  play_on_gpus(as::threads, 5, {}, "waves of 64");
+}
+
+TEST_CASE("GPUs that are processes get the oracle's bits, with peer memory or without", "[processes][wide]") {
+  play_on_gpus(as::processes, 2, {}, "over peer memory");
+  const emulation apart{[](emulator::settings& s) { s.peer_access = false; }};
+  play_on_gpus(as::processes, 2, {}, "because rank 0 cannot open the GPU memory of rank 1");
+}
+
+TEST_CASE("6 to 17 GPUs fold in the canonical order", "[wide]") {
+  std::mt19937_64 random{seed()};
+  for (const std::size_t size : {6U, 7U, 8U, 9U, 13U, 16U, 17U}) {
+    std::vector<scene> scenes;
+    for (const call kind : {call::allreduce, call::scan, call::reduce_scatterv, call::broadcast})
+      for (const std::size_t count : {37U, kind == call::reduce_scatterv ? 999U : 70'001U})
+        scenes.emplace_back(kind, combination_of(oracle::type::bf16, oracle::op::avg), count, size, 5, random);
+    expect_all(run_gpus(as::threads, static_cast<int>(size), {}, [&](rondo::gpu_communicator& world, gpu_place& place) {
+      expect(says_of_itself(world, size <= 16 ? "over peer memory" : "more than 16 ranks"));
+      std::mt19937_64 own{static_cast<std::size_t>(world.rank())};
+      for (const scene& s : scenes) {
+        stage buffers{s, world.rank(), own, place};
+        buffers.perform(world);
+        buffers.verify("blocking", place);
+      }
+    }));
+  }
+}
+
+TEST_CASE("CPU and GPU ranks on two hosts get the oracle's bits", "[hosts]") {
+  const script calls{4};
+  on_hosts(2, "10.1.0.", [&](const network& hosts) {
+    expect_all(run_job(as::processes, 4, [&](const rondo::job& local) {
+      hosts.join(local.rank() / 2);
+      const rondo::job job = rondo::job::at("10.1.0.1:29400", local.rank(), 4);
+      const rondo::options chosen{.secret = "test"};
+      if (job.rank() == 1) {
+        rondo::communicator world{job, chosen};
+        return calls.play(world);
+      }
+      be_gpu_rank(job, chosen, [&](rondo::gpu_communicator& world, gpu_place& place) {
+        expect(says_of_itself(world, "hosts: 2"));
+        calls.play(world, place);
+      });
+    }));
+  });
+}
+
+// Short enough to run once for each barrier, release and acquire that is taken out.
+TEST_CASE("the kernels need each of their barriers, releases and acquires") {
+  for (const rondo::options& path : {over_peer_memory, through_the_host})
+    expect_all(run_gpus(as::threads, 2, path, [](rondo::gpu_communicator& world, gpu_place& place) {
+      for (const std::size_t count : {3U, 5000U, 900'000U}) {
+        const auto data = place.filled(count, world.rank() + 1);
+        world.allreduce(data);
+        world.async().allreduce(data).wait();
+        expect(*static_cast<const int*>(emulator::seen_by_driver(&data.back())) == 6, "when its request ends");
+        expect(place.holds(data, 6));
+      }
+    }));
+}
+
+TEST_CASE("a user's free cannot deadlock a call on a stream, whose thread never calls the vendor", "[processes]") {
+  for (const rondo::options& path : {over_peer_memory, through_the_host})
+    expect_all(run_gpus(as::processes, 2, path, [](rondo::gpu_communicator& world, gpu_place& place) {
+      const auto data = place.filled(1'000'000, 1);
+      std::byte* const other = vendor::allocate(emulator::memory_kind::ordinary, 100);
+      if (world.rank() == 1) std::this_thread::sleep_for(100ms);
+      world.on(place.stream()).allreduce(data);
+      world.on(place.stream()).sendrecv(data, 1 - world.rank(), data, 1 - world.rank());
+      vendor::release(emulator::memory_kind::ordinary, other);
+      expect(place.holds(data, 2) && emulator::background_calls() == 0);
+    }));
+}
+
+TEST_CASE("a receive that is posted early holds no kernel", "[processes]") {
+  expect_all(run_gpus(as::processes, 2, {}, [](rondo::gpu_communicator& world, gpu_place& place) {
+    const auto halo = place.filled(1000, 0);
+    const rondo::request arrival = world.async().recv(halo, 1 - world.rank());
+    emulator::with_idle_device([] {});
+    world.send(place.filled(1000, 7), 1 - world.rank());
+    arrival.wait();
+    expect(place.holds(halo, 7));
+  }));
+}
+
+TEST_CASE("a rank whose stream is busy has not made the call, and is the one that is late") {
+  for (const rondo::options& path : {over_peer_memory, through_the_host})
+    for (const ending& e : run_gpus(as::threads, 2, path, [](rondo::gpu_communicator& world, gpu_place& place) {
+           const gate busy{place.stream()};
+           if (world.rank() == 0) busy.open();
+           world.within(300ms).on(place.stream()).allreduce(place.filled(5, 1));
+           std::ignore = error_from([&] { await_failure(world); });
+           if (world.rank() == 1) busy.open();
+           place.finish();
+           world.check();
+         }))
+      expect_ending(e, "timeout", {"rank 1 holds up call 1", "has not made it"});
+}
+
+TEST_CASE("a graph that runs beside another call of its communicator is an error, and not wrong data") {
+  const auto endings = run_gpus(as::threads, 2, {}, [](rondo::gpu_communicator& world, gpu_place& place) {
+    const auto data = place.filled(5, 1);
+    graph step{place.stream(), [&] { world.on(place.stream()).allreduce(data); }};
+    step.prepare();
+    if (world.rank() == 1) return await_failure(world);
+    step.launch(place.stream(0));
+    step.launch(place.stream(1));
+    place.finish();
+    world.check();
+  });
+  for (const ending& e : endings) expect_ending(e, "invalid_argument", {"rank 0 (", "at the same time"});
+}
+
+TEST_CASE("a GPU that faults fails its rank, and the others name it", "[processes]") {
+  for (const rondo::options& path : {over_peer_memory, through_the_host}) {
+    const auto endings = run_gpus(as::processes, 2, path, [](rondo::gpu_communicator& world, gpu_place& place) {
+      const auto data = place.filled(5, 1);
+      world.barrier();
+      if (world.rank() == 1) emulator::fault();
+      world.allreduce(data);
+    });
+    expect_ending(endings[0], "device", {"rank 1 (", "has faulted"});
+    expect_ending(endings[1], "device", {"has faulted"});
+  }
+}
+
+TEST_CASE("the device is the option's, else the thread's, and a buffer on another is refused") {
+  expect_all(run_job(as::threads, 2, [](const rondo::job& job) {
+    gpu_place place{1 - job.rank()};
+    const auto data = place.filled(5, 1);
+    rondo::gpu_communicator world{job};
+    expect(says_of_itself(world, text("device: emulated ", 1 - job.rank())));
+    rondo::gpu_communicator other{job, {.device = job.rank()}};
+    expect(says_of_itself(other, text("device: emulated ", job.rank())));
+    expect(mentions(error_from([&] { other.allreduce(data); }), text("is on GPU ", 1 - job.rank())));
+    other.barrier();
+    expect(vendor::current() == 1 - job.rank());
+    const rondo::detail::gpu::selection<vendor> elsewhere{job.rank()};
+    world.allreduce(data);
+  }));
+  expect(mentions(error_from([] { const rondo::gpu_communicator world{{.device = 2}}; }), "sees GPUs 0 to 1"));
+}
+
+TEST_CASE("the emulator's device memory faults when the host touches it", "[processes][wide]") {
+  const auto endings = run_job(as::processes, 1, [](const rondo::job& /*job*/) {
+    std::ignore = std::signal(SIGSEGV, [](int /*signal*/) { ::_exit(0); });
+    gpu_place place;
+    expect(*static_cast<volatile int*>(place.filled(1, 1).data()) == 1);
+  });
+  expect_ending(endings[0], "vanished");
+}
+
+}  // namespace test

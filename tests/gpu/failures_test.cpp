@@ -1,0 +1,173 @@
+// Ranks that disagree, die, are late or abort, while kernels wait for them. No stream may stay stuck.
+#include <barrier>
+#include <csignal>
+
+#include "support/gpu.hpp"
+
+namespace test {
+namespace {
+
+enum class way : std::uint8_t { blocking, async, on_stream };
+
+// Gives `call` each way to make a call on each path. Its mode waits for the call, and throws its failure.
+void in_every_way(as kind, int size, rondo::options chosen, auto call, const std::function<void(const ending&)>& check) {
+  for (const rondo::options& path : {over_peer_memory, through_the_host})
+    for (const way how : {way::blocking, way::async, way::on_stream}) {
+      chosen.transport = path.transport;
+      for (const ending& e : run_gpus(kind, size, chosen, [&](rondo::gpu_communicator& world, gpu_place& place) {
+             call(world, place, [&](auto make) {
+               if (how == way::blocking) return make(world);
+               if (how == way::async) return make(world.async()).wait();
+               make(world.on(place.stream()));
+               place.finish();
+               world.check();
+             });
+           }))
+        check(e);
+    }
+}
+
+// Rank 0 launches a graph twice, and rank 1 once.
+std::vector<ending> replay_unevenly(const rondo::options& chosen, const gpu_rank& afterwards) {
+  std::barrier together{2};
+  return run_gpus(as::threads, 2, chosen, [&](rondo::gpu_communicator& world, gpu_place& place) {
+    const auto data = place.filled(5, 1);
+    graph step{place.stream(), [&] { world.on(place.stream()).allreduce(data); }};
+    step.prepare();
+    together.arrive_and_wait();
+    for (int replay = world.rank(); replay < 2; ++replay) step.launch(place.stream());
+    place.finish();
+    world.rank() == 0 ? world.check() : afterwards(world, place);
+  });
+}
+
+}  // namespace
+
+TEST_CASE("different calls on GPUs are a mismatch that shows both") {
+  for (const std::size_t odd_count : {std::size_t{9}, std::size_t{900'000}})
+    in_every_way(
+        as::threads, 3, {},
+        [&](rondo::gpu_communicator& world, gpu_place& place, auto complete) {
+          const auto data = place.filled(world.rank() == 2 ? odd_count : 8, 1.0F);
+          complete([&](auto&& mode) { return mode.allreduce(data); });
+        },
+        [&](const ending& e) {
+          expect_ending(e, "mismatch", {"disagree on call 1\n", "sum of 8 float32", text("sum of ", odd_count)});
+        });
+}
+
+TEST_CASE("a refused call is not skipped in silence by a kernel") {
+  for (const ending& e : run_gpus(as::threads, 2, {}, [](rondo::gpu_communicator& world, gpu_place& place) {
+         const auto data = place.filled(8, 1);
+         world.on(place.stream()).barrier();
+         if (world.rank() == 1) error_from([&] { world.on(place.stream()).broadcast(data, 7); });
+         world.on(place.stream()).allreduce(data);
+         place.finish();
+         world.check();
+       }))
+    expect_ending(e, "mismatch", {"call 2\n", "a call refused"});
+}
+
+TEST_CASE("a host value and a device buffer are a mismatch over peer memory") {
+  for (const ending& e : run_gpus(as::threads, 2, {}, [](rondo::gpu_communicator& world, gpu_place& place) {
+         world.rank() == 0 ? world.allreduce(place.filled(1, 1)) : void(std::ignore = world.allreduce(1));
+       }))
+    expect_ending(e, "mismatch", {"1 int32 in host memory"});
+}
+
+TEST_CASE("shares that differ in alltoallv on GPUs are a mismatch") {
+  for (const ending& e : run_gpus(as::threads, 2, {}, [](rondo::gpu_communicator& world, gpu_place& place) {
+         const std::array sent{2, 2};
+         const std::array expected{2 + world.rank(), 2};
+         world.alltoallv(place.filled(4, 1), sent, place.filled(world.rank() == 0 ? 4 : 5, 0), expected);
+         world.barrier();
+       }))
+    expect_ending(e, "mismatch", {"sends 8 bytes", "expects 12"});
+}
+
+TEST_CASE("every GPU names the rank that was killed while its kernels waited", "[processes]") {
+  int survivors = 0;
+  in_every_way(
+      as::processes, 3, {},
+      [](rondo::gpu_communicator& world, gpu_place& place, auto complete) {
+        const auto data = place.filled(300'000, 1);
+        complete([&](auto&& mode) { return mode.allreduce(data); });
+        if (world.rank() == 1) std::this_thread::sleep_for(50ms), ::raise(SIGKILL);
+        complete([&](auto&& mode) { return mode.allreduce(data); });
+      },
+      [&](const ending& e) {
+        if (e.how == "vanished") return;
+        expect_ending(e, "peer_lost", {"died"});
+        expect(e.ranks == std::vector{1});
+        ++survivors;
+      });
+  expect(survivors == 12);
+}
+
+TEST_CASE("an abort ends the kernels that wait, and leaves the input whole") {
+  in_every_way(
+      as::threads, 2, {},
+      [](rondo::gpu_communicator& world, gpu_place& place, auto complete) {
+        const auto in = place.filled(1000, 1);
+        const auto out = place.filled(1000, 0);
+        if (world.rank() == 1) return std::this_thread::sleep_for(50ms), world.abort("enough"), world.check();
+        const rondo::error problem = error_from([&] { complete([&](auto&& mode) { return mode.allreduce(in, out); }); });
+        expect(place.holds(in, 1) && problem.code() == errc::aborted);
+        world.on(place.stream()).barrier();
+      },
+      [](const ending& e) { expect_ending(e, "aborted", {"rank 1 (", "enough"}); });
+}
+
+TEST_CASE("a GPU rank that is late is named at the timeout") {
+  for (const ending& e : run_gpus(as::threads, 2, {}, [](rondo::gpu_communicator& world, gpu_place& place) {
+         if (world.rank() == 1) return await_failure(world);
+         world.within(300ms).on(place.stream()).allreduce(place.filled(5, 1));
+         place.finish();
+         world.check();
+       }))
+    expect_ending(e, "timeout", {"rank 1 holds up call 1", "allreduce sum of 5 int32"});
+}
+
+TEST_CASE("graphs that are launched in another order are a mismatch") {
+  std::barrier together{2};
+  for (const ending& e : run_gpus(as::threads, 2, {}, [&](rondo::gpu_communicator& world, gpu_place& place) {
+         const auto data = place.filled(5, 1);
+         graph first{place.stream(), [&] { world.on(place.stream()).allreduce(data); }};
+         graph second{place.stream(), [&] { world.on(place.stream()).allreduce(data); }};
+         first.prepare();
+         second.prepare();
+         together.arrive_and_wait();
+         (world.rank() == 0 ? first : second).launch(place.stream());
+         place.finish();
+         world.close();
+       }))
+    expect_ending(e, "mismatch", {"a call in a graph"});
+}
+
+TEST_CASE("a graph that waits for a rank that has left, or that does not launch it, fails") {
+  expect_ending(replay_unevenly({}, [](rondo::gpu_communicator& /*world*/, gpu_place& /*place*/) {})[0], "peer_lost",
+                {"rank 1 (", "left before a call in a graph"});
+  for (const ending& e : replay_unevenly({.timeout = 2s}, [](rondo::gpu_communicator& world, gpu_place& /*place*/) {
+         await_failure(world);
+       }))
+    expect_ending(e, "timeout", {"rank 1 (", "holds up a call in a graph"});
+}
+
+TEST_CASE("destroying a communicator cuts its calls on a stream short, and says so") {
+  std::string warning;
+  const rondo::options chosen{.on_log = [&](rondo::log_level /*level*/, std::string_view line) { warning = line; }};
+  const auto endings = run_job(as::threads, 2, [&](const rondo::job& job) {
+    gpu_place place;
+    {
+      rondo::gpu_communicator world{job, chosen};
+      if (job.rank() == 1) await_failure(world);
+      world.on(place.stream()).allreduce(place.filled(5, 1));
+    }
+    place.finish();
+  });
+  expect_ending(endings[0], "finished");
+  expect_ending(endings[1], "aborted", {"destroyed the communicator"});
+  expect(warning.find("cuts them short") != std::string::npos);
+}
+
+}  // namespace test

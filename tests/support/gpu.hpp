@@ -1,0 +1,103 @@
+// Ranks with a GPU, real or emulated. These tests also run without Catch2, so they use `expect` throughout.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <rondo/gpu.hpp>
+#include <span>
+#include <vector>
+
+#include "support/graph.hpp"
+#include "support/ranks.hpp"
+
+namespace test {
+
+using vendor = rondo::device::gpu::vendor;
+using gpu_stream = rondo::device::gpu::stream;
+
+// A rank's device memory and streams. It takes them before the rank joins and keeps them until it has left, since
+// allocating and freeing can wait for other ranks' kernels.
+class gpu_place {
+ public:
+  static constexpr std::size_t bytes = 256 << 20;
+
+  explicit gpu_place(int device = 0) : there_{device} {}
+
+  [[nodiscard]] gpu_stream stream(std::size_t which = 0) const { return streams_.at(which % 2).get(); }
+
+  void finish() const {
+    for (const auto& s : streams_) vendor::finish(s.get());
+  }
+
+  template <class T>
+  std::span<T> put(const std::vector<T>& values) {
+    std::byte* const first = memory_.get() + used_;
+    used_ += rondo::detail::round_up(values.size() * sizeof(T), 256);
+    expect(used_ <= bytes, "room for the test's buffers");
+    copy(first, values.data(), values.size() * sizeof(T));
+    return {reinterpret_cast<T*>(first), values.size()};
+  }
+
+  template <class T>
+  std::span<T> filled(std::size_t count, T value) {
+    return put(std::vector<T>(count, value));
+  }
+
+  // It waits for none of the rank's streams.
+  template <class T>
+  [[nodiscard]] std::vector<T> get(std::span<T> data) const {
+    std::vector<T> values(data.size());
+    copy(values.data(), data.data(), data.size_bytes());
+    return values;
+  }
+
+  template <class T>
+  [[nodiscard]] bool holds(std::span<T> data, T value) const {
+    return get(data) == std::vector<T>(data.size(), value);
+  }
+
+  void forget() { used_ = 0; }
+
+ private:
+  void copy(void* to, const void* from, std::size_t length) const {
+    if (length != 0) vendor::copy(to, from, length, for_copies_.get());
+    vendor::finish(for_copies_.get());
+  }
+
+  using owned_stream = rondo::detail::gpu::owned_stream<vendor>;
+
+  rondo::detail::gpu::selection<vendor> there_;
+  rondo::detail::os::mapping memory_ =
+      rondo::detail::gpu::heap<vendor>::get().require(rondo::detail::gpu::memory_kind::ordinary, bytes, false);
+  std::array<owned_stream, 2> streams_{owned_stream{vendor::make_stream()}, owned_stream{vendor::make_stream()}};
+  owned_stream for_copies_{vendor::make_stream()};
+  std::size_t used_ = 0;
+};
+
+using gpu_rank = std::function<void(rondo::gpu_communicator&, gpu_place&)>;
+
+// Ranks take the GPUs in turn.
+inline void be_gpu_rank(const rondo::job& job, const rondo::options& chosen, const gpu_rank& body) {
+  gpu_place place{job.rank() % std::max(rondo::device::gpu::count(), 1)};
+  rondo::gpu_communicator world{job, chosen};
+  body(world, place);
+}
+
+inline std::vector<ending> run_gpus(as kind, int size, const rondo::options& chosen, const gpu_rank& body) {
+  return run_job(kind, size, [&](const rondo::job& job) { be_gpu_rank(job, chosen, body); });
+}
+
+inline const rondo::options over_peer_memory{}, through_the_host{.transport = "tcp"};
+
+inline bool says_of_itself(const auto& world, std::string_view words) {
+  return world.describe().find(words) != std::string::npos;
+}
+
+// The rank has ended `how`, with those words in its message.
+inline void expect_ending(const ending& e, std::string_view how, std::initializer_list<std::string_view> words = {}) {
+  expect(e.how == how, text("to end with ", how, ", not ", e.how, ": ", e.message));
+  for (const std::string_view some : words)
+    expect(e.message.find(some) != std::string::npos, text('"', some, "\" in: ", e.message));
+}
+
+}  // namespace test
