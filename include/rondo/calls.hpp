@@ -48,7 +48,8 @@ class calls {
     T result = value;
     require_movable_bytes<T>();
     const extent one = extent_of(std::span<T, 1>{&result, 1});
-    self().template issue<collective::broadcast>({.in = one, .out = one, .root = root, .host_value = true}, nullptr, where);
+    self().template issue<collective::broadcast>({.in = one, .out = one, .root = root, .host_value = true}, nullptr,
+                                                 where);
     return result;
   }
 
@@ -181,12 +182,12 @@ class calls {
   }
 
   template <collective Kind, class In, class Out, bool HostValue = false, class Op>
- [[gnu::always_inline]] Result fold(In& in, Out& out, int root, const Op& op, uneven_shares* shares, location where) {
+  [[gnu::always_inline]] Result fold(In& in, Out& out, int root, const Op& op, uneven_shares* shares, location where) {
     require_buffers<In, Out>();
     using home = std::conditional_t<HostValue, device::cpu, Device>;
- arguments given = describe_buffers(in, out, root, shares);
- given.host_value = HostValue;
- if constexpr (dynamic_buffer<Out> || std::is_same_v<Op, opcode>) {
+    arguments given = describe_buffers(in, out, root, shares);
+    given.host_value = HostValue;
+    if constexpr (dynamic_buffer<Out> || std::is_same_v<Op, opcode>) {
       given.op = kernel_table<home>::code_of(op);
       given.fold = kernel_table<home>::find(given.in.type, given.op);
       return self().template issue<Kind>(given, nullptr, where);

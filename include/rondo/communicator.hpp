@@ -23,7 +23,7 @@ namespace rondo {
 template <transport_policy Transport, class Device = device::cpu>
 class basic_communicator : public detail::calls<basic_communicator<Transport, Device>, Device, void, false> {
   using location = std::source_location;
- using driver = detail::driver<Device>;
+  using driver = detail::driver<Device>;
 
  public:
   // Joining blocks until every rank has come.
@@ -71,9 +71,7 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
 
   // Collective. Ranks of one color get a communicator, numbered by key and then by their present rank.
   [[nodiscard]] basic_communicator split(int color, int key = 0, location where = location::current()) {
-    basic_communicator part{detail::split(engine(), color, key, where)};
-    if (part) driver::attach(*part.session_, session_.get());
-    return part;
+    return basic_communicator{detail::split(engine(), color, key, where, driver::attach)};
   }
 
   // Collective; ranks may ask for different lengths. When all ranks of a one-host job pass parts of one allocation to a
@@ -82,8 +80,9 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
   [[nodiscard]] shared_array<T> allocate(std::size_t count, location where = location::current()) {
     detail::require_movable_bytes<T>();
     return detail::array_access::make<T>(
-        driver::allocate(engine(), {.kind = detail::collective::allocate, .type = detail::datatype_of<T>, .element_size = sizeof(T)}, count,
-            where),
+        driver::allocate(
+            engine(), {.kind = detail::collective::allocate, .type = detail::datatype_of<T>, .element_size = sizeof(T)},
+            count, where),
         count);
   }
 

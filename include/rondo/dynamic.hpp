@@ -54,13 +54,7 @@ struct detail::kernel_table {
   }
 
   // It has no kernel if that operator is not defined for that type.
-  static reducer find(datatype type, opcode op) {
-    static const auto table = []<std::size_t... I>(std::index_sequence<I...>) {
-      return std::array{entry<static_cast<datatype>(I / operators), static_cast<opcode>(I % operators)>()...};
-    }(std::make_index_sequence<std::tuple_size_v<element_types> * operators>{});
-    if (type >= datatype::opaque || op >= opcode::custom) return work{}.fold;
-    return table[(static_cast<std::size_t>(type) * operators) + static_cast<std::size_t>(op)];
-  }
+  static reducer find(datatype type, opcode op);
 
  private:
   static constexpr auto operators = static_cast<std::size_t>(opcode::custom);
@@ -68,9 +62,20 @@ struct detail::kernel_table {
   template <datatype Type, opcode Op>
   static reducer entry() {
     if constexpr (is_integer(Type) ? Op != opcode::avg : !is_bitwise(Op) && (!is_ordering(Op) || !is_complex(Type)))
-      return reducers<Device>::template of<std::tuple_element_t<static_cast<std::size_t>(Type), element_types>>(builtin_operator<Op>{});
-return work{}.fold;
+      return reducers<Device>::template of<std::tuple_element_t<static_cast<std::size_t>(Type), element_types>>(
+          builtin_operator<Op>{});
+    return work{}.fold;
   }
 };
+
+// It is not inline, so that an explicit instantiation keeps the kernels out of other translation units.
+template <class Device>
+detail::reducer detail::kernel_table<Device>::find(datatype type, opcode op) {
+  static const auto table = []<std::size_t... I>(std::index_sequence<I...>) {
+    return std::array{entry<static_cast<datatype>(I / operators), static_cast<opcode>(I % operators)>()...};
+  }(std::make_index_sequence<std::tuple_size_v<element_types> * operators>{});
+  if (type >= datatype::opaque || op >= opcode::custom) return work{}.fold;
+  return table[(static_cast<std::size_t>(type) * operators) + static_cast<std::size_t>(op)];
+}
 
 }  // namespace rondo

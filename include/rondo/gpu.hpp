@@ -26,8 +26,9 @@ void fold_on(typename Device::stream stream, Inputs&& inputs, Out&& out, Op op =
   require_near(result.data);
   for (const detail::operand& source : sources) require_near(source.data);
   detail::gpu::operation<vendor>::of(detail::reducers<Device>::template of<std::ranges::range_value_t<Out>>(op))
-      .fold({.sources = sources, .out = result.bytes(), .count = result.count, .ranks = static_cast<int>(sources.size())},
-            stream);
+      .fold(
+          {.sources = sources, .out = result.bytes(), .count = result.count, .ranks = static_cast<int>(sources.size())},
+          stream);
 }
 
 }  // namespace rondo

@@ -1,5 +1,5 @@
-// The ways to say how a call runs: `within`, then `async` or `on`, then `batch`. Each has all the calls, and refers to its
-// communicator, which must outlive it.
+// The ways to say how a call runs: `within`, then `async` or `on`, then `batch`. Each has all the calls, and refers to
+// its communicator, which must outlive it.
 #pragma once
 
 #include <memory>
@@ -70,7 +70,8 @@ class [[nodiscard]] basic_batch : public detail::calls<basic_batch<Device, Resul
 
   template <detail::collective Kind>
   void issue(const detail::arguments& given, auto callable, std::source_location where) {
-    const detail::order& o = calls_.add<Kind>(*how_.engine, given, callable, where, detail::driver<Device>::inspect(*how_.engine, Kind, given));
+    const detail::order& o = calls_.add<Kind>(*how_.engine, given, callable, where,
+                                              detail::driver<Device>::inspect(*how_.engine, Kind, given));
 
     const bool only_sends = Kind == detail::collective::broadcast && o.task.in != nullptr;
     buffers_.add(o.task.in != nullptr ? given.in : detail::extent{},
@@ -79,8 +80,9 @@ class [[nodiscard]] basic_batch : public detail::calls<basic_batch<Device, Resul
 
   void exchange(const detail::message_order& receive, const detail::message_order& send) {
     detail::message_pair pair{{receive}, {send}};
-    const std::string complaint = pair.complaint(how_.engine->size(), detail::driver<Device>::inspect(*how_.engine, pair));
- if (!complaint.empty()) how_.engine->refuse_early(send.where, complaint);
+    const std::string complaint =
+        pair.complaint(how_.engine->size(), detail::driver<Device>::inspect(*how_.engine, pair));
+    if (!complaint.empty()) how_.engine->refuse_early(send.where, complaint);
     buffers_.add(send.peer != no_rank ? send.data : detail::extent{},
                  receive.peer != no_rank ? receive.data : detail::extent{}, send.where);
     calls_.messages.push_back(std::move(pair));
@@ -156,7 +158,8 @@ class [[nodiscard]] timed_calls : public detail::calls<timed_calls<Device>, Devi
   void issue(const detail::arguments& given, auto /*callable*/, std::source_location where) {
     detail::session& s = *engine_;
     s.take_turn();
-    s.on_terms({timeout_}, [&] { detail::driver<Device>::template run<Kind>(s, given, where, detail::flaw_in_timeout(timeout_)); });
+    s.on_terms({timeout_},
+               [&] { detail::driver<Device>::template run<Kind>(s, given, where, detail::flaw_in_timeout(timeout_)); });
   }
 
   void exchange(const detail::message_order& receive, const detail::message_order& send) {

@@ -26,7 +26,7 @@ struct options {
   std::optional<std::string> log{};        // off, warning or info
 
   // For embedders.
-  std::optional<int> device{};                                // which accelerator; device::cpu has no use for it
+  std::optional<int> device{};                                // which GPU; unset, the thread's current one
   std::stop_token stop{};                                     // aborts the communicator, or cancels its start-up
   std::function<void(log_level, std::string_view)> on_log{};  // takes the lines that would go to stderr
   std::function<void()> on_idle{};                            // called again and again by a thread that waits

@@ -198,7 +198,8 @@ class backlog final : public unfinished_calls {
     queue_.pop_front();
     running_ = true;
     const auto run = [&] {
-      session_.on_terms({e->timeout, background}, [&] { e->device_turn ? e->device_turn() : run_on_host(session_, e->calls.collectives); });
+      session_.on_terms({e->timeout, background},
+                        [&] { e->device_turn ? e->device_turn() : run_on_host(session_, e->calls.collectives); });
     };
     end_part(guard, *e, attempt(guard, run));
     running_ = false;
@@ -212,7 +213,7 @@ class backlog final : public unfinished_calls {
     std::erase(travelling_, e);
     messages_ -= e->calls.messages.size();
     if (!allowed.background) note_change();
- if (!failure && e->delivery) failure = attempt(guard, std::ref(e->delivery));
+    if (!failure && e->delivery) failure = attempt(guard, std::ref(e->delivery));
     end_part(guard, *e, failure);
     changed_.notify_all();
   }

@@ -79,10 +79,10 @@ struct pending_bundle {
   completion_callback on_completion;
   std::function<void()> device_turn;  // if set, takes the collectives' turn in their place
   std::function<void()> delivery;     // if set, runs once the messages have arrived
-  std::exception_ptr failure{};    // the first
-  int parts = 0;                   // of collectives and messages, how many have not ended
-  bool travelling = false;         // its messages have not
-  std::atomic<bool> done = false;  // stored with release, after the callback; nothing changes afterwards
+  std::exception_ptr failure{};       // the first
+  int parts = 0;                      // of collectives and messages, how many have not ended
+  bool travelling = false;            // its messages have not
+  std::atomic<bool> done = false;     // stored with release, after the callback; nothing changes afterwards
 };
 
 }  // namespace rondo::detail

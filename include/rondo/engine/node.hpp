@@ -19,7 +19,8 @@ namespace rondo::detail {
 class node {
  public:
   // Meets the other ranks. A job of one needs no thread or socket.
-  [[gnu::cold]] node(job_description which, const options& given, transport_recipe (*recipe_for)(const settings&), bool has_gpu)
+  [[gnu::cold]] node(job_description which, const options& given, transport_recipe (*recipe_for)(const settings&),
+                     bool has_gpu)
       : job{std::move(which)}, chosen{given}, recipe{recipe_for(chosen)} {
     os::process::get();  // from now on a fork is noticed
     wire::doors::check(chosen);
@@ -104,7 +105,7 @@ class node {
                           .affinity = os::affinity_mask(),
                           .shares_memory = static_cast<bool>(os::try_create_memory()),
                           .has_gpu = has_gpu,
-.near = near};
+                          .near = near};
     wire::roster ranks{job.exchange(chosen, mine.pack(job.size)), job.rank, job.key + chosen.secret};
     crowded = measure_crowd(ranks).too_many();
     control = std::make_unique<monitor>(chosen, std::move(ranks), std::move(own.sockets), messages.alert);

@@ -43,6 +43,8 @@ class patience {
     if (!watch_.own_questions) members.calls.polls.bump();
     members.state.throw_if_hopeless(watch_.own_questions ? verdict::unknown : members.calls.current().number,
                                     verdict_noticed_);
+    if (const group* const caller = watch_.allowed.caller)
+      caller->state.throw_if_hopeless(verdict::unknown, verdict_noticed_);
     const bool has_chores = watch_.run_on_idle();
     if (waited < 2ms && !watch_.allowed.background) {
       ::sched_yield();

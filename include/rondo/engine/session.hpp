@@ -25,8 +25,8 @@ class session {
     guarded([&] {
       job->connect();
       set_up(*members_);
-});
-}
+    });
+  }
 
   // Not usable until it is set up.
   [[gnu::cold]] session(std::shared_ptr<node> job, std::shared_ptr<group> members)
@@ -52,7 +52,7 @@ class session {
     hosts_ = node_->hosts.among(members_->members());
     if (size() > 1) team_ = std::make_unique<team>(*node_, hosts_, link_, watch_, caller);
     if (team_) groups_ = team_->groups();
- if (team_ && members_->gpus() != 0) staging_.emplace(watch_);
+    if (team_ && members_->gpus() != 0) staging_.emplace(watch_);
   }
 
   [[nodiscard]] int rank() const { return members_->rank; }
@@ -145,7 +145,7 @@ class session {
   [[noreturn, gnu::cold]] void refuse_early(std::source_location where, std::string_view complaint) {
     require_open();
     if (behind_) foresee({.kind = collective::refused});
- behind_ ? backlog->skip(where) : skip(where);
+    behind_ ? backlog->skip(where) : skip(where);
     reject(complaint);
   }
 
@@ -180,7 +180,7 @@ class session {
     std::exception_ptr failure;
     try {
       if (backlog) backlog->finish_all();
- if (device && !members_->state.reported) check();
+      if (device && !members_->state.reported) check();
       if (!members_->state.reported)
         perform({.kind = collective::close}, where, [&] { dispatch<collective::barrier>({}); });
     } catch (...) {
@@ -231,15 +231,15 @@ class session {
 
   [[gnu::cold]] void leave() {
     if (device) device->settle();
- if (backlog) backlog->shut_down();
- closed_ = true;
+    if (backlog) backlog->shut_down();
+    closed_ = true;
     on_stop_.reset();
     link_.sever();
     node_->withdraw(*members_);
     team_.reset();
- staging_.reset();
- device.reset();
-}
+    staging_.reset();
+    device.reset();
+  }
 
   // The others must hear of whatever ends a call here, the user's own exceptions too.
   [[gnu::cold]] void give_up(const std::exception& problem) {
@@ -272,14 +272,14 @@ class session {
   bool closed_ = false, behind_ = false;
   std::atomic<bool> spent_ = false;
   std::uint64_t refusals_ = 0;
- stamp foreseen_;
+  stamp foreseen_;
   watchman watch_;
   channel link_;
   placement hosts_;
   domains groups_;
-  std::unique_ptr<team> team_;  // null in a communicator of one
+  std::unique_ptr<team> team_;      // null in a communicator of one
   std::optional<staging> staging_;  // if any member has a GPU
- std::optional<std::stop_callback<std::function<void()>>> on_stop_;
+  std::optional<std::stop_callback<std::function<void()>>> on_stop_;
 };
 
 }  // namespace rondo::detail

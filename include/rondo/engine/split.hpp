@@ -14,9 +14,9 @@ struct ballot {
   std::uint32_t serial;  // which the rank uses for no other split
 };
 
-// Null for `no_color`. It is a template so that only a program that splits compiles it.
+// Null for `no_color`. `attach` gets the part and the whole, while no rank has gone on.
 [[gnu::cold]] std::unique_ptr<session> split(std::same_as<session> auto& whole, int color, int key,
-                                             std::source_location where) {
+                                             std::source_location where, auto attach) {
   const call made{.kind = collective::split};
   whole.take_turn();
   if (color < 0 && color != no_color)
@@ -39,6 +39,8 @@ struct ballot {
       part = std::make_unique<session>(whole.job(),
                                        std::make_shared<group>(whole.job()->roster(), id, std::move(members), rank));
       part->set_up(*whole.members());
+      part->on_terms({.timeout = whole.job()->chosen.timeout, .caller = whole.members().get()},
+                     [&] { attach(*part, &whole); });
     }
     // Afterwards, a member that does not know the new communicator has left it.
     whole.template dispatch<collective::barrier>({});

@@ -9,7 +9,8 @@ namespace rondo::detail {
 
 struct terms {
   interval timeout;
-  bool background = false;  // the waiter is a thread of the library's, and the user's wants the core
+  bool background = false;        // the waiter is a thread of the library's, and the user's wants the core
+  const group* caller = nullptr;  // the communicator whose call sets this one up, and whose failure ends the wait
 };
 
 struct watchman {

@@ -44,7 +44,7 @@ struct card {
     made.liveness = interval{in.number(never.count())};
     made.affinity = in.bytes();
     made.shares_memory = in.number(1) != 0;
- made.has_gpu = in.number(1) != 0;
+    made.has_gpu = in.number(1) != 0;
     for (int* const number : {&made.near.package, &made.near.numa_node, &made.near.l3}) *number = in.index() - 1;
     made.where = contact::read(in);
     return made;

@@ -43,11 +43,8 @@ inline bool copies_by_string([[maybe_unused]] std::size_t bytes) {
 #if defined(__x86_64__)
   if (bytes < 8192) return false;
   static const bool zen5_or_later = [] {
-    unsigned signature = 0;
-    unsigned unused = 0;
-    __builtin_cpu_init();
-    return __builtin_cpu_is("amd") && __get_cpuid(1, &signature, &unused, &unused, &unused) != 0 &&
-           ((signature >> 8) & 0xf) + ((signature >> 20) & 0xff) >= 0x1a;
+    const unsigned signature = cpuid{1}.a;
+    return cpuid{0}.b == signature_AMD_ebx && ((signature >> 8) & 0xf) + ((signature >> 20) & 0xff) >= 0x1a;
   }();
   return zen5_or_later;
 #else

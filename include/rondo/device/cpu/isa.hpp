@@ -130,16 +130,24 @@ struct neon : portable {
 
 enum class isa : std::uint8_t { portable, neon, avx2, avx512 };
 
+#if defined(__x86_64__)
+// Zeros for a leaf that the processor lacks. The compilers' own tests do not parse when a GPU is the target.
+struct cpuid {
+  explicit cpuid(unsigned leaf) { __get_cpuid_count(leaf, 0, &a, &b, &c, &d); }
+
+  unsigned a = 0, b = 0, c = 0, d = 0;
+};
+#endif
+
 [[gnu::cold]] inline bool supports(isa set) {
 #if defined(__x86_64__)
-  __builtin_cpu_init();  // a communicator with static storage may come before the runtime's own constructor
-  unsigned unused = 0;
-  unsigned features = 0;
-  const bool f16c = __get_cpuid(1, &unused, &unused, &features, &unused) != 0 && (features & bit_F16C) != 0;
-  if (set == isa::avx2) return f16c && __builtin_cpu_supports("avx2");
+  const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
+  if (!has(cpuid{1}.c, bit_OSXSAVE | bit_AVX | bit_F16C)) return set == isa::portable;
+  unsigned saved_registers = 0;  // by the operating system
+  asm volatile("xgetbv" : "=a"(saved_registers) : "c"(0) : "edx");
+  if (set == isa::avx2) return has(saved_registers, 0x06) && has(cpuid{7}.b, bit_AVX2);
   if (set == isa::avx512)
-    return f16c && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-           __builtin_cpu_supports("avx512vl");
+    return has(saved_registers, 0xe6) && has(cpuid{7}.b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
 #elif defined(__aarch64__)
   if (set == isa::neon) return true;
 #endif

@@ -26,7 +26,8 @@ struct board {
   row<std::uint64_t, most_peers> awaited;       // the step for which a kernel in a graph has long waited, or zero
 };
 
-// Every wait in a kernel. It is false if `hopeless` said so first, which it is seldom asked, since that crosses the bus.
+// Every wait in a kernel. It is false if `hopeless` said so first, which it is seldom asked, since that crosses the
+// bus.
 template <class V, class Ready, class Hopeless>
 RONDO_DEVICE bool spin(Ready ready, Hopeless hopeless) {
   RONDO_ROLLED

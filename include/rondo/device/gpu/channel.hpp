@@ -111,7 +111,8 @@ class channel {
     return reinterpret_cast<std::uint64_t*>(header(owner) + 1) + (place(sender) * window_shape::wire_payload / 4);
   }
   [[nodiscard]] RONDO_DEVICE pack* cell(unsigned owner, unsigned sender) const {
-    std::byte* const cells = reinterpret_cast<std::byte*>(header(owner) + 1) + (4 * window_shape::wire_payload * c_.size);
+    std::byte* const cells =
+        reinterpret_cast<std::byte*>(header(owner) + 1) + (4 * window_shape::wire_payload * c_.size);
     return reinterpret_cast<pack*>(cells + (place(sender) * c_.shape.cell_bytes));
   }
 

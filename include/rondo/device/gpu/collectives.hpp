@@ -8,9 +8,6 @@
 
 namespace rondo::detail::gpu {
 
-inline constexpr unsigned peer_levels = 2;
-static_assert(most_peers <= 4 << peer_levels);
-
 // Calls `round` with the offset of each of this channel's chunks, and at least once, so that signatures are compared.
 template <class V, class Round>
 RONDO_DEVICE void for_each_chunk(const crew& c, channel<V>& ch, Round round) {
@@ -82,7 +79,7 @@ RONDO_KERNEL one_shot_kernel(RONDO_ARGUMENT one_shot_order o) {
     });
     ch.await_flags();
     each_pack([&](unsigned i, std::size_t at, unsigned bytes) {
-      typename Rule::lanes all = fold_packs<Rule, peer_levels>(c.size, [&](unsigned peer) { return receive(peer, i); });
+      typename Rule::lanes all = fold_packs<Rule, most_peers>(c.size, [&](unsigned peer) { return receive(peer, i); });
       Rule::divide(all, c.divisor);
       write_some<V>(o.out + at, bytes, Rule::close(all));
     });
@@ -158,12 +155,13 @@ RONDO_KERNEL two_shot_kernel(RONDO_ARGUMENT two_shot_order o) {
     if (plan.two_steps) ch.begin_step();
     RONDO_ROLLED
     for (unsigned i = V::thread(); i < packs && at(i) < plan.result.bytes; i += V::threads()) {
-      typename Rule::lanes all = fold_packs<Rule, peer_levels>(plan.sources, [&](unsigned source) {
+      typename Rule::lanes all = fold_packs<Rule, most_peers>(plan.sources, [&](unsigned source) {
         return V::template read<pack>(sources + (source * c.shape.cell_bytes / sizeof(pack)) + i);
       });
       Rule::divide(all, c.divisor);
       const pack value = Rule::close(all);
-      if (plan.result.data != nullptr) write_some<V>(plan.result.data + at(i), fill_of(at(i), plan.result.bytes), value);
+      if (plan.result.data != nullptr)
+        write_some<V>(plan.result.data + at(i), fill_of(at(i), plan.result.bytes), value);
       RONDO_ROLLED
       for (unsigned peer = 0; peer < c.size; ++peer)
         if ((plan.readers >> peer) % 2 != 0) V::write(ch.cell(peer, c.rank) + i, value);
@@ -177,7 +175,8 @@ RONDO_KERNEL two_shot_kernel(RONDO_ARGUMENT two_shot_order o) {
                                            : V::template read<pack>(ch.cell(c.rank, peer_of(i)) + (i & (packs - 1)));
         },
         [&](unsigned i, pack value) {
-          if (const unsigned bytes = fill(plan.gather, i)) write_some<V>(plan.gather.at[peer_of(i)].data + at(i), bytes, value);
+          if (const unsigned bytes = fill(plan.gather, i))
+            write_some<V>(plan.gather.at[peer_of(i)].data + at(i), bytes, value);
         });
     return true;
   });

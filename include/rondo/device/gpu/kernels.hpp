@@ -8,6 +8,7 @@
 #include <rondo/device/gpu/collectives.hpp>
 #include <rondo/device/gpu/copy.hpp>
 #include <span>
+#include <utility>
 
 namespace rondo::detail::gpu {
 
@@ -16,6 +17,7 @@ namespace rondo::detail::gpu {
 template <class V>
 struct kernel_set {
   void (*fold)(fold_order);
+  void (*ragged_fold)(fold_order);
   void (*one_shot)(one_shot_order);
   void (*two_shot)(two_shot_order);
   const kernel_set* next;
@@ -23,7 +25,8 @@ struct kernel_set {
   template <class Rule>
   static const kernel_set& of() {
     static_cast<void>(&listed_at_start<Rule>);
-    static kernel_set set{fold_kernel<V, Rule>, one_shot_kernel<V, Rule>, two_shot_kernel<V, Rule>, nullptr};
+    static kernel_set set{fold_kernel<V, Rule>, ragged_fold_kernel<V, Rule>, one_shot_kernel<V, Rule>,
+                          two_shot_kernel<V, Rule>, nullptr};
     [[maybe_unused]] static const bool listed = enlist(set);
     return set;
   }
@@ -31,7 +34,8 @@ struct kernel_set {
   [[gnu::cold]] static void preload_all() {
     const auto load = [](auto... kernels) { (V::preload(reinterpret_cast<const void*>(kernels)), ...); };
     load(pack_kernel<V>, ferry_kernel<V>, signal_kernel<V>);
-    for (const kernel_set* set = all(); set != nullptr; set = set->next) load(set->fold, set->one_shot, set->two_shot);
+    for (const kernel_set* set = all(); set != nullptr; set = set->next)
+      load(set->fold, set->ragged_fold, set->one_shot, set->two_shot);
   }
 
  private:
@@ -62,23 +66,30 @@ struct operation {
 
   // The device's form of `reducer::kernel`, for at most `fold_order::most_sources` sources and no mirror.
   void fold(const fold_task& task, typename V::stream stream) const {
-    constexpr std::size_t threads = most_threads / 2;
-    const auto misalignment = [](const void* p) { return reinterpret_cast<std::uintptr_t>(p) % sizeof(pack); };
+    const auto head_of = [](const void* p) { return (0 - reinterpret_cast<std::uintptr_t>(p)) % sizeof(pack); };
     const bool widens = partial_size != size;
     fold_order o{};
     o.out = task.out;
-    o.bytes = task.count * size;
     o.divisor = divides && !task.partial ? task.ranks : 0;
     o.partial = widens && task.partial;
-    o.aligned = !o.partial && misalignment(o.out) % size == 0;
+    bool aligned = !o.partial && head_of(o.out) % size == 0 && task.sources.size() <= fold_order::most_aligned_sources;
     for (const operand& source : task.sources) {
       o.partial_sources |= std::uint64_t{widens && source.partial} << o.count;
-      o.aligned &= misalignment(source.data) == misalignment(o.out) && o.partial_sources == 0;
+      aligned &= head_of(source.data) == head_of(o.out) && o.partial_sources == 0;
       o.sources.at[o.count++] = source.data;
     }
-    if (o.aligned) o.head = std::min((sizeof(pack) - misalignment(o.out)) % sizeof(pack), o.bytes);
-    const std::size_t blocks = std::clamp<std::size_t>(divide_up(o.bytes, threads * sizeof(pack)), 1, 1 << 22);
-    if (o.bytes != 0) V::launch(kernels.fold, static_cast<unsigned>(blocks), threads, stream, o);
+    const auto up_to = [&](std::size_t end, void (*kernel)(fold_order)) {
+      constexpr unsigned threads = most_threads / 2;
+      o.begin = std::exchange(o.end, end);
+      const std::size_t blocks = std::min<std::size_t>(divide_up(o.end - o.begin, threads * sizeof(pack)), 1 << 22);
+      if (blocks != 0) V::launch(kernel, static_cast<unsigned>(blocks), threads, stream, o);
+    };
+    const std::size_t bytes = task.count * size;
+    if (const std::size_t head = head_of(o.out); aligned && bytes >= head + sizeof(pack)) {
+      up_to(head, kernels.ragged_fold);
+      up_to(bytes - ((bytes - head) % sizeof(pack)), kernels.fold);
+    }
+    up_to(bytes, kernels.ragged_fold);
   }
 };
 

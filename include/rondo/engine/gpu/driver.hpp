@@ -58,7 +58,8 @@ struct driver<device::basic_gpu<V>> {
 
   static void run(session& s, const std::deque<order>& all) {
     station& here = station::of(s);
-    block_on(s, [&] { fusion{s, [&] { return here.fusion_space(); }, [&](const errand& e) { here.run(e); }}.run(all); });
+    block_on(s,
+             [&] { fusion{s, [&] { return here.fusion_space(); }, [&](const errand& e) { here.run(e); }}.run(all); });
   }
 
   static void exchange(session& s, std::span<message_pair> pairs, interval timeout) {
@@ -99,7 +100,8 @@ struct driver<device::basic_gpu<V>> {
     const gpu::selection<V> there{here.device};
     std::size_t bytes = 0;
     const bool overflows = __builtin_mul_overflow(std::max<std::uint64_t>(count, 1), made.element_size, &bytes);
-    const os::mapping memory = overflows ? nullptr : gpu::heap<V>::get().obtain(gpu::memory_kind::ordinary, bytes, false);
+    const os::mapping memory =
+        overflows ? nullptr : gpu::heap<V>::get().obtain(gpu::memory_kind::ordinary, bytes, false);
     if (!memory) s.refuse(made, where, text("GPU ", here.device, " has no room for ", count, " elements"));
     s.guarded([&] {
       V::clear(memory.get(), bytes, here.own_stream());

@@ -27,7 +27,7 @@ class ferry final : mover {
         ring_bytes_{ring_bytes(watch.members.size)},
         memory_{heap<V>::get().require(memory_kind::pinned,
                                        ring_bytes_ + sizeof(quay) + (quay::places * room_ * sizeof(copy_order)), true)},
-        dock_{*new (memory_.get() + ring_bytes_) quay{}},
+        dock_{*std::construct_at(reinterpret_cast<quay*>(memory_.get() + ring_bytes_))},
         copies_{reinterpret_cast<copy_order*>(&dock_ + 1)} {}
 
   void launch(typename V::stream stream, std::uint64_t ticket) const {

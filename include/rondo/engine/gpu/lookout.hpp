@@ -29,7 +29,10 @@ class lookout final : sentry {
  public:
   // `watch` is that of the communicator's collectives.
   lookout(os::mapping pinned, const watchman& watch)
-      : memory_{std::move(pinned)}, board_{*new (memory_.get()) board{}}, watch_{watch}, members_{watch.members} {
+      : memory_{std::move(pinned)},
+        board_{*std::construct_at(reinterpret_cast<board*>(memory_.get()))},
+        watch_{watch},
+        members_{watch.members} {
     members_.state.post(this);
   }
   lookout(const lookout&) = delete;
@@ -100,7 +103,7 @@ class lookout final : sentry {
     if ((observe(board_.trouble) & trouble::in_graph) != 0) return explain();
     std::vector<int> late;
     std::uint64_t step = 0;
-    for (int peer = 0; std::uint64_t & word : board_.awaited.at) {
+    for (int peer = 0; std::uint64_t& word : board_.awaited.at) {
       if (const std::uint64_t awaited = observe(word)) step = awaited, late.push_back(peer);
       ++peer;
     }

@@ -18,7 +18,8 @@ class parcels {
         const std::size_t bytes = o->data.count * o->data.element_size;
         if (o->peer == no_rank || bytes == 0) continue;
         std::byte* const copy = copies_.emplace_back(static_cast<std::byte*>(::operator new(bytes))).get();
-        o->sends ? outgoing.push_back({copy, o->data.bytes(), bytes}) : incoming.push_back({o->data.bytes(), copy, bytes});
+        o->sends ? outgoing.push_back({copy, o->data.bytes(), bytes})
+                 : incoming.push_back({o->data.bytes(), copy, bytes});
         o->data.data = copy;
       }
   }

@@ -70,7 +70,8 @@ class passage {
       messenger post{session_, messages_};
       if (!messages_.empty()) carry(parcels_.outgoing, true, departure_), post.post();
       for (const leg& l : legs_) station_.attend(l.what, l.ticket);
-      if (!messages_.empty()) post.wait(session_.usual_watch().allowed, false), carry(parcels_.incoming, false, arrival_);
+      if (!messages_.empty())
+        post.wait(session_.usual_watch().allowed, false), carry(parcels_.incoming, false, arrival_);
       if (signals_) station_.eyes().await_drained(arrival_);
     });
   } catch (...) {

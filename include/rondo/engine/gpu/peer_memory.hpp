@@ -39,7 +39,8 @@ class peer_memory {
     offer mine{.process = process_token(), .device = V::current(), .multiprocessors = card.multiprocessors};
     std::string_view{V::name}.copy(mine.vendor.data(), mine.vendor.size() - 1);
     card.bus.copy(mine.bus.data(), mine.bus.size() - 1);
-    const os::mapping own = open_own(mine, std::min(most_channels, card.multiprocessors), housemates(s) < s.size(), stream);
+    const os::mapping own =
+        open_own(mine, std::min(most_channels, card.multiprocessors), housemates(s) < s.size(), stream);
     const std::vector<offer> offers = allgather(s, mine);
 
     int unreachable = -1;

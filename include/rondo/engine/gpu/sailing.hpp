@@ -42,7 +42,8 @@ class sailing {
     const operation<V>* const op = traits_of(task_.kind).reduces ? &operation<V>::of(task_.fold) : nullptr;
     const kernel_set<V>& kernels = op != nullptr ? op->kernels : kernel_set<V>::template of<byte_rule>();
     if (op != nullptr && op->divides) all.divisor = static_cast<int>(voyage_.plan.sources);
-    if (one_shot_) return V::launch(kernels.one_shot, channels_, threads, stream, one_shot_order{all, task_.in, task_.out});
+    if (one_shot_)
+      return V::launch(kernels.one_shot, channels_, threads, stream, one_shot_order{all, task_.in, task_.out});
     V::launch(kernels.two_shot, channels_, threads, stream, two_shot_order{all, voyage_.plan});
   }
 

@@ -61,7 +61,7 @@ class station final : public attachment {
     try {
       launches();
     } catch (...) {
- V::record(event, to);
+      V::record(event, to);
       throw;
     }
     V::record(event, to);
