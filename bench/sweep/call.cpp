@@ -5,12 +5,11 @@
 
 namespace bench {
 
-call::call(rondo::communicator& world, const collective_kind& kind, const workload& w, std::size_t elements, int root)
-    : world_{world},
-      kind_{kind},
+call::call(int rank, int size, const collective_kind& kind, const workload& w, std::size_t elements, int root)
+    : kind_{kind},
       w_{w},
-      rank_{world.rank()},
-      size_{world.size()},
+      rank_{rank},
+      size_{size},
       root_{root},
       share_{kind.all_in || kind.all_out ? elements / static_cast<std::size_t>(size_) : elements},
       mine_{share(rank_, rank_)},
@@ -43,33 +42,6 @@ std::span<std::byte> call::output(std::byte* room) const {
   return {room + (inside ? before_mine_ * w_.element_size : 0), (kind_.all_out ? all_ : mine_) * w_.element_size};
 }
 
-void call::run(std::byte* input_room, std::byte* output_room) const {
-  const std::span<std::byte> source = input(input_room);
-  const std::span<std::byte> target = output(output_room);
-  const rondo::dynamic::const_span in{source.data(), kind_.all_in ? all_ : mine_, w_.element};
-  const rondo::dynamic::span out{target.data(), kind_.all_out ? all_ : mine_, w_.element};
-  const rondo::dynamic::op op = w_.operation;
-  const bool v = kind_.uneven;
-  switch (kind_.id) {
-    case collective::barrier: return world_.barrier();
-    case collective::broadcast:
-      // Out of place it includes the root's own copy, as in nccl-tests.
-      if (!in_place && rank_ == root_) std::ranges::copy(source, target.begin());
-      return world_.broadcast(out, root_);
-    case collective::allreduce: return world_.allreduce(in, out, op);
-    case collective::reduce: return world_.reduce(in, out, root_, op);
-    case collective::scan: return world_.scan(in, out, op);
-    case collective::exscan: return world_.exscan(in, out, op);
-    case collective::sendrecv: return world_.sendrecv(in, (rank_ + 1) % size_, out, (rank_ + size_ - 1) % size_);
-    case collective::reduce_scatter:
-      return v ? world_.reduce_scatterv(in, out, counts_, op) : world_.reduce_scatter(in, out, op);
-    case collective::allgather: return v ? world_.allgatherv(in, out, counts_) : world_.allgather(in, out);
-    case collective::gather: return v ? world_.gatherv(in, out, counts_, root_) : world_.gather(in, out, root_);
-    case collective::scatter: return v ? world_.scatterv(in, out, counts_, root_) : world_.scatter(in, out, root_);
-    case collective::alltoall: return v ? world_.alltoallv(in, counts_, out, counts_) : world_.alltoall(in, out);
-  }
-}
-
 std::vector<call::origin> call::origins() const {
   if (kind_.rooted && rank_ != root_ && (kind_.reduces || kind_.all_out)) return {};
   switch (kind_.id) {
@@ -90,9 +62,8 @@ std::vector<call::origin> call::origins() const {
   return all;
 }
 
-std::uint64_t call::count_wrong(std::byte* output_room, int salt) const {
+std::uint64_t call::count_wrong(const std::byte* at, int salt) const {
   const std::size_t width = w_.element_size;
-  const std::byte* at = output(output_room).data();
   std::uint64_t wrong = 0;
   for (const origin& o : origins()) {
     pattern unit = w_.expected(o.first, o.ranks, salt);

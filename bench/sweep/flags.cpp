@@ -38,35 +38,27 @@ end in K, M or G. The collectives:
   -R, --local_register 0|1  use buffers from the communicator's allocate (0)
   -T, --timeout SECONDS     for a late rank (RONDO_TIMEOUT)
   -J, --output_file FILE    write the results as JSON too
+  -D, --device cpu|gpu      where the buffers lie; on a GPU, calls are enqueued on a stream (cpu)
+  -t, --nthreads N          run N ranks as threads of this process, with no launcher (1)
   -g, --ngpus 1             one set of buffers for each rank
-  -t, --nthreads 1          and one thread
   -h, --help
       --version
 
 The exit status is 1 after a wrong result or a failure, and 2 for bad options.
 )";
 
-constexpr std::array<option, 21> options{{{"minbytes", required_argument, nullptr, 'b'},
-                                          {"maxbytes", required_argument, nullptr, 'e'},
-                                          {"stepfactor", required_argument, nullptr, 'f'},
-                                          {"stepbytes", required_argument, nullptr, 'i'},
-                                          {"iters", required_argument, nullptr, 'n'},
-                                          {"warmup_iters", required_argument, nullptr, 'w'},
-                                          {"agg_iters", required_argument, nullptr, 'm'},
-                                          {"datatype", required_argument, nullptr, 'd'},
-                                          {"op", required_argument, nullptr, 'o'},
-                                          {"root", required_argument, nullptr, 'r'},
-                                          {"check", required_argument, nullptr, 'c'},
-                                          {"average", required_argument, nullptr, 'a'},
-                                          {"blocking", required_argument, nullptr, 'z'},
-                                          {"local_register", required_argument, nullptr, 'R'},
-                                          {"timeout", required_argument, nullptr, 'T'},
-                                          {"output_file", required_argument, nullptr, 'J'},
-                                          {"ngpus", required_argument, nullptr, 'g'},
-                                          {"nthreads", required_argument, nullptr, 't'},
-                                          {"help", no_argument, nullptr, 'h'},
-                                          {"version", no_argument, nullptr, 'V'},
-                                          {}}};
+constexpr std::array<option, 22> options{
+    {{"minbytes", required_argument, nullptr, 'b'},   {"maxbytes", required_argument, nullptr, 'e'},
+     {"stepfactor", required_argument, nullptr, 'f'}, {"stepbytes", required_argument, nullptr, 'i'},
+     {"iters", required_argument, nullptr, 'n'},      {"warmup_iters", required_argument, nullptr, 'w'},
+     {"agg_iters", required_argument, nullptr, 'm'},  {"datatype", required_argument, nullptr, 'd'},
+     {"op", required_argument, nullptr, 'o'},         {"root", required_argument, nullptr, 'r'},
+     {"check", required_argument, nullptr, 'c'},      {"average", required_argument, nullptr, 'a'},
+     {"blocking", required_argument, nullptr, 'z'},   {"local_register", required_argument, nullptr, 'R'},
+     {"timeout", required_argument, nullptr, 'T'},    {"output_file", required_argument, nullptr, 'J'},
+     {"device", required_argument, nullptr, 'D'},     {"ngpus", required_argument, nullptr, 'g'},
+     {"nthreads", required_argument, nullptr, 't'},   {"help", no_argument, nullptr, 'h'},
+     {"version", no_argument, nullptr, 'V'},          {}}};
 
 struct parser {
   flags chosen;
@@ -95,6 +87,11 @@ struct parser {
       case 'R': chosen.allocated = a.number(0, 1) != 0; break;
       case 'T': chosen.timeout_seconds = a.number(0); break;
       case 'J': chosen.json_path = a.value.empty() ? (a.refuse("a file name"), "") : a.value; break;
+      case 'D':
+        chosen.on_gpu = argument::keyword(a.value) == "gpu";
+        if (!chosen.on_gpu && argument::keyword(a.value) != "cpu") a.refuse("cpu or gpu");
+        break;
+      case 't': chosen.threads = a.number(1, 1024); break;
       default: static_cast<void>(a.number(1, 1));
     }
   }
@@ -117,7 +114,7 @@ struct parser {
 std::optional<flags> parse_flags(int argc, char** argv) {
   parser state;
   std::string collective;
-  const char* const letters = "-:b:e:f:i:n:w:m:d:o:r:c:a:z:R:T:J:g:t:h";
+  const char* const letters = "-:b:e:f:i:n:w:m:d:o:r:c:a:z:R:T:J:D:g:t:h";
   for (int at = optind, flag = 0; (flag = ::getopt_long(argc, argv, letters, options.data(), nullptr)) != -1;
        at = optind) {
     const std::string word = argv[at];

@@ -20,7 +20,8 @@ struct flags {
   std::string type = "float", op = "sum";
   std::optional<int> root = 0;  // nothing for each in turn
   averaging average = averaging::mean;
-  bool barrier_between = false, allocated = false;
+  bool barrier_between = false, allocated = false, on_gpu = false;
+  int threads = 1;
   int timeout_seconds = 0;
   std::string json_path;
 

@@ -22,12 +22,13 @@ struct row {
   std::string_view type, op;
   int root;
   std::array<measurement, 2> results;  // out of place, in place
+  std::optional<measurement> rival;    // out of place
 };
 
 class report {
  public:
-  // Throws now if the JSON file could not be written later.
-  report(flags chosen, int ranks, std::string description);
+  // Throws now if the JSON file could not be written later. `rival` names the library beside rondo, or is empty.
+  report(flags chosen, int ranks, std::string description, std::string rival);
 
   void add(const row& measured);
   void finish(std::uint64_t wrong) const;
@@ -38,7 +39,7 @@ class report {
 
   flags chosen_;
   int ranks_;
-  std::string description_;
+  std::string description_, rival_;
   std::vector<row> rows_;
 };
 

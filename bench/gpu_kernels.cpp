@@ -1,0 +1,3 @@
+#include "gpu_kernels.hpp"
+
+template struct rondo::detail::kernel_table<rondo::device::gpu>;

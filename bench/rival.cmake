@@ -1,0 +1,20 @@
+# Puts NCCL or RCCL beside rondo in rondo-bench, where it is installed.
+
+if(RONDO_GPU STREQUAL cuda)
+  set(rival nccl)
+  set(rival_header nccl.h)
+else()
+  set(rival rccl)
+  set(rival_header rccl/rccl.h)
+endif()
+
+find_path(RONDO_RIVAL_INCLUDE_DIR ${rival_header} HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ${hip_INCLUDE_DIR})
+find_library(RONDO_RIVAL_LIBRARY ${rival} HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} ${hip_LIB_INSTALL_DIR})
+mark_as_advanced(RONDO_RIVAL_INCLUDE_DIR RONDO_RIVAL_LIBRARY)
+if(RONDO_RIVAL_INCLUDE_DIR AND RONDO_RIVAL_LIBRARY)
+  string(TOUPPER ${rival} rival)
+  target_include_directories(rondo-bench SYSTEM PRIVATE ${RONDO_RIVAL_INCLUDE_DIR})
+  target_link_libraries(rondo-bench PRIVATE ${RONDO_RIVAL_LIBRARY})
+  target_compile_definitions(rondo-bench PRIVATE RIVAL_HEADER="${rival_header}" RIVAL_NAME="${rival}")
+  set_target_properties(rondo-bench PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+endif()

@@ -1,0 +1,78 @@
+// The sweep on device memory, with all calls of an iteration enqueued on one stream.
+#include "../gpu_kernels.hpp"
+#include "rival.hpp"
+#include "sweep.hpp"
+
+namespace bench {
+namespace {
+
+using vendor = rondo::device::gpu::vendor;
+
+// A host's ranks take its GPUs in turn, as in nccl-tests. With none, the communicator says so.
+rondo::options on_own_gpu(const rondo::job& job, rondo::options options) {
+  const int local_rank = rondo::communicator{job, options}.local_rank();
+  if (const int gpus = rondo::device::gpu::count()) vendor::select(local_rank % gpus);
+  return options;
+}
+
+class gpu_rank {
+ public:
+  gpu_rank(const rondo::job& job, const rondo::options& options, const flags& chosen)
+      : world{job, on_own_gpu(job, options)},
+        buffers_{world.allocate<std::byte>(2 * room_of(chosen))},
+        other_{world},
+        memory{buffers_.data()} {}
+
+  [[nodiscard]] std::string describe() const { return world.describe() + other_.describe(); }
+  [[nodiscard]] std::string rival() const { return other_.name(); }
+  [[nodiscard]] bool has_rival(const call& c) const { return other_.can_run(c); }
+
+  void write(std::span<std::byte> buffer, auto fill) {
+    near_.resize(buffer.size());
+    fill(std::span{near_});
+    copy(buffer.data(), near_.data(), near_.size());
+    finish();
+  }
+
+  const std::byte* read(std::span<std::byte> buffer) {
+    near_.resize(buffer.size());
+    copy(near_.data(), buffer.data(), near_.size());
+    finish();
+    return near_.data();
+  }
+
+  void run(const call& c, std::byte* in, std::byte* out, bool rival) {
+    if (rival) return other_.run(c, in, out, stream_.get());
+    c.run(world.on(stream_.get()), in, out,
+          [&](void* to, const void* from, std::size_t bytes) { copy(to, from, bytes); });
+  }
+
+  void finish() {
+    vendor::finish(stream_.get());
+    world.check();
+  }
+
+  rondo::gpu_communicator world;
+
+ private:
+  void copy(void* to, const void* from, std::size_t bytes) const {
+    if (bytes != 0) vendor::copy(to, from, bytes, stream_.get());
+  }
+
+  rondo::shared_array<std::byte> buffers_;
+  rondo::detail::gpu::owned_stream<vendor> stream_{vendor::make_stream()};
+  rival_library other_;
+  std::vector<std::byte> near_;
+
+ public:
+  std::byte* memory;
+};
+
+}  // namespace
+
+int sweep_gpu(const rondo::job& job, const rondo::options& options, const flags& chosen) {
+  gpu_rank rank{job, options, chosen};
+  return sweep{rank, chosen}.run();
+}
+
+}  // namespace bench
