@@ -6,6 +6,7 @@ project(rondo VERSION ${rondo_version} DESCRIPTION "Header-only collective commu
 
 option(RONDO_BUILD_TOOLS "Build rondo-run, rondo-bench and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(RONDO_BUILD_TESTS "Build the tests, which need Catch2" OFF)
+set(RONDO_GPU "" CACHE STRING "cuda or hip: build the tools, and the checks for a real GPU, with that compiler")
 option(RONDO_INSTALL "Make install rules" ${PROJECT_IS_TOP_LEVEL})
 
 include(GNUInstallDirs)
@@ -20,6 +21,7 @@ target_link_libraries(rondo INTERFACE Threads::Threads)
 
 set(rondo_target_scope GLOBAL)
 include(cmake/hwloc.cmake)
+include(cmake/gpu.cmake)
 
 if(RONDO_BUILD_TOOLS OR RONDO_BUILD_TESTS)
   include(cmake/programs.cmake)
@@ -27,6 +29,9 @@ endif()
 if(RONDO_BUILD_TOOLS)
   add_subdirectory(examples)
   add_subdirectory(bench)
+endif()
+if(RONDO_BUILD_TOOLS AND RONDO_GPU)
+  add_subdirectory(tests/gpu EXCLUDE_FROM_ALL)
 endif()
 if(RONDO_BUILD_TESTS)
   enable_testing()

@@ -84,9 +84,21 @@ if(TARGET Boost::context AND NOT CMAKE_CROSSCOMPILING)
   
   target_link_libraries(emulator PRIVATE Boost::context)
 
-  include(gpu/sources.cmake)
-  rondo_test_program(gpu-tests gpu TAGS hosts wide processes SOURCES ${gpu_test_sources} gpu/emulated_test.cpp)
+  add_library(emulated-kernels OBJECT ../bench/gpu_kernels.cpp)
+  rondo_target_defaults(emulated-kernels)
+  rondo_use_emulator(emulated-kernels)
+
+  rondo_test_program(gpu-tests gpu TAGS hosts wide processes SOURCES gpu/on_any_gpu.cpp gpu/emulated_test.cpp)
   rondo_use_emulator(gpu-tests)
+  target_link_libraries(gpu-tests PRIVATE emulated-kernels)
+
+  if(TARGET sweep)
+    rondo_program(emulated-bench EXCLUDE_FROM_ALL ../bench/sweep/gpu.cpp)
+    rondo_program(emulated-fold-bench EXCLUDE_FROM_ALL ../bench/gpu_fold.cpp)
+    target_link_libraries(emulated-bench PRIVATE sweep emulated-kernels)
+    rondo_use_emulator(emulated-bench)
+    rondo_use_emulator(emulated-fold-bench)
+  endif()
 elseif(NOT CMAKE_CROSSCOMPILING)
   message(WARNING "Leaving out the emulated GPU, which needs Boost.Context (Debian: libboost-context-dev)")
 endif()

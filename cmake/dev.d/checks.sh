@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154  # the package lists and $jobs come from setup.sh
 # For cmake/dev: the slow checks. Each is a function check_NAME that installs what it needs.
 
-checks=(format scripts headers package hosts schedules fast_math arm address thread tidy)
+checks=(format scripts headers package hosts schedules emulated gpu_code cuda hip fast_math arm address thread tidy)
 strict=(-DRONDO_BUILD_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON)
 warnings=(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror)
 
@@ -37,10 +37,12 @@ check_scripts() {
   sources '*.py' | grep -v '^tests/' | xargs build/python/bin/mypy --strict --cache-dir build/mypy
 }
 
-# Each header compiles alone.
+# Each header compiles alone, and only the vendors' layer names a vendor, but for where hwloc tells GPUs apart.
 check_headers() {
   need g++ libhwloc-dev
-  (cd include && find rondo -name '*.hpp') |
+  ! grep -rniE '\b(cuda|hip)|nvidia|amdgcn' include --exclude-dir=vendor --exclude={vendor,hwloc_reader}.hpp ||
+ refuse "a vendor is named"
+  (cd include && find rondo -name '*.hpp' -not -path '*/vendor/*') |
     xargs -P "$jobs" -I{} g++ -std=c++20 -fsyntax-only -Iinclude "${warnings[@]}" -include {} -x c++ /dev/null
 }
 
@@ -108,7 +110,7 @@ check_address() {
   need "${test_packages[@]}" clang-19 libclang-rt-19-dev
   variant address clang++-19 "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
   build address all
-  run_tests address --label-exclude 'footprint|exhaustive'
+  run_tests address --label-exclude 'footprint|exhaustive|wide'
 }
 
 # ThreadSanitizer sees one process, so this runs the tests whose ranks are threads.
@@ -116,11 +118,13 @@ check_thread() {
   need "${test_packages[@]}" clang-19 libclang-rt-19-dev
   variant thread clang++-19 "-O1 -g1 -fsanitize=thread" -DRONDO_BUILD_TOOLS=OFF
   build thread all
-  TSAN_OPTIONS=halt_on_error=1 run_tests thread --label-exclude 'processes|hosts|footprint|exhaustive'
+  local -x TSAN_OPTIONS=halt_on_error=1
+  run_tests thread --label-exclude 'processes|hosts|footprint|exhaustive|wide'
+  sabotage
 }
 
 check_tidy() {
-  need "${test_packages[@]}" clang-19 clang-tidy-19 libmpich-dev libgloo-dev pkgconf
+  need "${test_packages[@]}" clang-19 clang-tidy-19 libmpich-dev libgloo-dev pkgconf "${hip_packages[@]}"
   variant tidy clang++-19 -O0
   grep -oP '"file": "\K[^"]+' build/tidy/compile_commands.json | sort -u |
     xargs -P "$jobs" -n 1 clang-tidy-19 --quiet -p build/tidy
@@ -128,6 +132,11 @@ check_tidy() {
   mpi=$(pkg-config --variable includedir mpich)
   printf '%s\n' bench/compare/{mpi,gloo}.cpp tests/consumer/*.cpp |
     xargs -P "$jobs" -I{} clang-tidy-19 --quiet {} -- -std=c++20 -Iinclude -isystem "$mpi"
+  local clang_hip
+  read -ra clang_hip <<<"$(hip_flags_for_clang)"
+  printf '%s\n' examples/gpu_training.cpp tests/gpu/{bare_main,fold_kernels}.cpp tests/consumer/gpu/main.cpp |
+    xargs -P "$jobs" -I{} clang-tidy-19 --quiet {} -- "${clang_hip[@]}" --cuda-host-only --offload-arch=gfx90a \
+      -std=c++20 -Iinclude -Itests
 }
 
 run_checks() {

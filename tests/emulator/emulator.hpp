@@ -22,9 +22,9 @@ inline constexpr int most_devices = 4;
 
 // A test sets these while no rank runs. They start from the variables named.
 struct settings {
-  int devices = 2;         // TEST_GPUS
-  unsigned wave = 32;      // how many threads of a block run in lockstep
-  bool os_threads;         // one for each of a kernel's, in place of a fiber; so under a sanitizer
+  int devices = 2;     // TEST_GPUS
+  unsigned wave = 32;  // how many threads of a block run in lockstep
+  bool os_threads;     // one for each of a kernel's, in place of a fiber; so under a sanitizer
   bool peer_access = true;
   std::uint64_t seed = 1;  // TEST_SEED
 

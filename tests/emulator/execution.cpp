@@ -9,8 +9,8 @@
 #include <mutex>
 #include <random>
 #include <span>
-#include <utility>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "emulator.hpp"
@@ -66,7 +66,8 @@ void rest(unsigned idle_rounds) {
 
 // A stream's thread keeps its fibers' stacks.
 struct kept_stack {
-  static constexpr std::size_t bytes = (32 << 10) + 192;  // no multiple of a page, or their tops would share a cache set
+  static constexpr std::size_t bytes =
+      (32 << 10) + 192;  // no multiple of a page, or their tops would share a cache set
   static inline thread_local std::vector<std::unique_ptr<char, decltype(&std::free)>> stacks;
 
   std::size_t index;
@@ -118,7 +119,8 @@ void run_fibers(std::span<lane> all, const std::function<void()>& body) {
     bool moved = false;
     for (const std::span<lane> wave : waves)
       for (std::uint64_t lead = random() % 4 == 0 ? 64 : 1; lead != 0 && advance(wave, random); --lead) moved = true;
-    std::erase_if(waves, [](std::span<lane> w) { return std::ranges::count(w, status::done, &lane::state) == std::ssize(w); });
+    std::erase_if(waves,
+                  [](std::span<lane> w) { return std::ranges::count(w, status::done, &lane::state) == std::ssize(w); });
     moved ? void(idle = 0) : rest(++idle);
   }
 }

@@ -148,7 +148,8 @@ settings& chosen() {
     constexpr bool sanitized = false;
 #endif
     settings& made = *new settings{.os_threads = sanitized, .sabotage = ""};
-    if (const char* const value = std::getenv("TEST_GPUS")) made.devices = std::clamp(std::stoi(value), 0, most_devices);
+    if (const char* const value = std::getenv("TEST_GPUS"))
+      made.devices = std::clamp(std::stoi(value), 0, most_devices);
     if (const char* const value = std::getenv("TEST_SEED")) made.seed = std::stoull(value);
     if (const char* const value = std::getenv("TEST_SABOTAGE")) made.sabotage = value;
     return made;

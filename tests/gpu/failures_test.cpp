@@ -10,7 +10,8 @@ namespace {
 enum class way : std::uint8_t { blocking, async, on_stream };
 
 // Gives `call` each way to make a call on each path. Its mode waits for the call, and throws its failure.
-void in_every_way(as kind, int size, rondo::options chosen, auto call, const std::function<void(const ending&)>& check) {
+void in_every_way(as kind, int size, rondo::options chosen, auto call,
+                  const std::function<void(const ending&)>& check) {
   for (const rondo::options& path : {over_peer_memory, through_the_host})
     for (const way how : {way::blocking, way::async, way::on_stream}) {
       chosen.transport = path.transport;
@@ -111,7 +112,8 @@ TEST_CASE("an abort ends the kernels that wait, and leaves the input whole") {
         const auto in = place.filled(1000, 1);
         const auto out = place.filled(1000, 0);
         if (world.rank() == 1) return std::this_thread::sleep_for(50ms), world.abort("enough"), world.check();
-        const rondo::error problem = error_from([&] { complete([&](auto&& mode) { return mode.allreduce(in, out); }); });
+        const rondo::error problem =
+            error_from([&] { complete([&](auto&& mode) { return mode.allreduce(in, out); }); });
         expect(place.holds(in, 1) && problem.code() == errc::aborted);
         world.on(place.stream()).barrier();
       },
@@ -147,9 +149,8 @@ TEST_CASE("graphs that are launched in another order are a mismatch") {
 TEST_CASE("a graph that waits for a rank that has left, or that does not launch it, fails") {
   expect_ending(replay_unevenly({}, [](rondo::gpu_communicator& /*world*/, gpu_place& /*place*/) {})[0], "peer_lost",
                 {"rank 1 (", "left before a call in a graph"});
-  for (const ending& e : replay_unevenly({.timeout = 2s}, [](rondo::gpu_communicator& world, gpu_place& /*place*/) {
-         await_failure(world);
-       }))
+  for (const ending& e : replay_unevenly(
+           {.timeout = 2s}, [](rondo::gpu_communicator& world, gpu_place& /*place*/) { await_failure(world); }))
     expect_ending(e, "timeout", {"rank 1 (", "holds up a call in a graph"});
 }
 

@@ -143,7 +143,8 @@ TEST_CASE("a communicator may end as soon as its stream has") {
 }
 
 // The variable hides real GPUs, and needs a process that has not looked for any.
-TEST_CASE("with no GPU a program can find that out, and a GPU communicator says so on every rank", "[processes][anywhere]") {
+TEST_CASE("with no GPU a program can find that out, and a GPU communicator says so on every rank",
+          "[processes][anywhere]") {
   const auto endings = run_job(as::processes, 2, [](const rondo::job& job) {
     const variable hidden{"CUDA_VISIBLE_DEVICES", "-1"};
 #if !defined(__HIP__) && !defined(__CUDACC__)

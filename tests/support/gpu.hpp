@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "../../bench/gpu_kernels.hpp"
 #include "support/graph.hpp"
 #include "support/ranks.hpp"
 

@@ -35,8 +35,8 @@ class graph {
   void launch(vendor::stream stream) const { vendor::check(GRAPH_API(GraphLaunch)(ready_, stream), "launch a graph"); }
 
  private:
-  GRAPH_API(Graph_t) captured_{};
-  GRAPH_API(GraphExec_t) ready_{};
+  GRAPH_API(Graph_t) captured_ {};
+  GRAPH_API(GraphExec_t) ready_ {};
 };
 
 #else

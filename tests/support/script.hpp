@@ -32,7 +32,8 @@ struct host_place {
 // One rank's buffers for one scene, at odd places between marks. How a rank places them is its own business.
 class stage {
  public:
-  stage(const scene& s, int rank, std::mt19937_64& own, auto& place) : scene_{s}, rank_{rank}, part_{s.parts[static_cast<std::size_t>(rank)]} {
+  stage(const scene& s, int rank, std::mt19937_64& own, auto& place)
+      : scene_{s}, rank_{rank}, part_{s.parts[static_cast<std::size_t>(rank)]} {
     const std::size_t in = part_.input.size();
     const std::size_t out = part_.output_bytes;
     const bool in_place = s.kind == call::broadcast || (s.kind != call::alltoallv && own() % 2 == 0);
@@ -43,8 +44,8 @@ class stage {
     memory_.assign(std::max(in_at_ + in, out_at_ + out) + margin, std::byte{0xa5});
     std::copy_n(part_.input.data(), in, &memory_[in_at_]);
     before_ = memory_;
- placed_ = place.put(memory_);
-}
+    placed_ = place.put(memory_);
+  }
 
   auto perform(auto&& mode) {
     const combination& c = *scene_.what;
@@ -53,7 +54,7 @@ class stage {
   }
 
   void verify(std::string_view mode, const auto& place) {
- if (placed_.data() != memory_.data()) memory_ = place.get(placed_);
+    if (placed_.data() != memory_.data()) memory_ = place.get(placed_);
     const std::string about =
         text(mode, " call of kind ", static_cast<int>(scene_.kind), ", ", scene_.what->name, ", count ", scene_.count,
              ", root ", scene_.root, ", on rank ", rank_, ", seed ", seed());
@@ -81,7 +82,7 @@ class stage {
   const scene::part& part_;
   std::size_t in_at_, out_at_;
   oracle::bytes memory_, before_;
- std::span<std::byte> placed_;
+  std::span<std::byte> placed_;
 };
 
 class script {
@@ -127,7 +128,7 @@ class script {
         stage buffers{s, world.rank(), own, place};
         dawdle();
         if constexpr (has_streams) {
-          list == &long_scenes_ && own() % 2 == 0 ? buffers.perform(world.on(place.stream())) : buffers.perform(world);
+          list == &long_scenes_&& own() % 2 == 0 ? buffers.perform(world.on(place.stream())) : buffers.perform(world);
         } else {
           buffers.perform(world);
         }

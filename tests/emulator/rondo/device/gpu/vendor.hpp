@@ -26,7 +26,9 @@ struct layer {
 
   static int count() noexcept { return chosen().devices; }
   static int current() { return current_device(); }
-  static bool select(int device) noexcept { return device >= 0 && device < count() && (current_device() = device, true); }
+  static bool select(int device) noexcept {
+    return device >= 0 && device < count() && (current_device() = device, true);
+  }
 
   static rondo::detail::gpu::properties properties_of(int device) {
     enter_driver();
