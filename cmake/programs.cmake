@@ -8,6 +8,9 @@ endif()
 function(rondo_target_defaults target)
   target_link_libraries(${target} PRIVATE rondo::rondo)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wconversion;-Wshadow>")
+  if(RONDO_GPU STREQUAL hip)  # hipcc would compile every file for the GPU too
+    target_compile_options(${target} PRIVATE $<$<NOT:$<BOOL:$<TARGET_PROPERTY:RONDO_FOR_GPU>>>:-xc++>)
+  endif()
   set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF
                                              RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endfunction()
@@ -28,6 +31,7 @@ endif()
 
 function(rondo_compile_for_gpu target)
   target_link_libraries(${target} PRIVATE rondo::${RONDO_GPU})
+  set_target_properties(${target} PROPERTIES RONDO_FOR_GPU ON)
   if(RONDO_GPU STREQUAL cuda)
     get_target_property(sources ${target} SOURCES)
     set_source_files_properties(${sources} PROPERTIES LANGUAGE CUDA)

@@ -8,7 +8,6 @@
 #include <cstdio>
 #include <exception>
 #include <random>
-#include <ranges>
 #include <rondo/rondo.hpp>
 #include <vector>
 
@@ -67,7 +66,8 @@ struct layer {
 void backward_pass(rondo::communicator& world, std::vector<layer>& model, matrix& flow, bool overlap) {
   std::vector<rondo::request> pending;
   auto biases = world.async().batch();
-  for (layer& l : std::views::reverse(model)) {
+  for (std::size_t i = model.size(); i-- != 0;) {
+    layer& l = model[i];
     l.backward(flow);
     pending.push_back(world.async().allreduce(l.weight_gradient, rondo::avg));
     biases.allreduce(l.bias_gradient, rondo::avg);

@@ -15,7 +15,8 @@ run_on_gpu() {
     target=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -m1 -E '^[0-9]+\.[0-9]+$'); then
     options=(-DRONDO_GPU=cuda -DCMAKE_CUDA_ARCHITECTURES="${target/./}")
   elif command -v hipcc >/dev/null && target=$(rocminfo 2>/dev/null | grep -oE 'gfx[0-9a-f]+' | sed -n 1p); then
-    options=(-DRONDO_GPU=hip -DCMAKE_CXX_COMPILER=hipcc -DGPU_TARGETS="$target")
+    options=(-DRONDO_GPU=hip -DCMAKE_CXX_COMPILER=hipcc -DGPU_TARGETS="$target"
+      -DCMAKE_PREFIX_PATH="$(hipconfig --rocmpath)")
   else
     refuse "found neither nvcc with a GPU that nvidia-smi shows, nor hipcc with one that rocminfo shows." \
       "Without a GPU, cmake/dev test runs the same checks on an emulated one."

@@ -87,7 +87,7 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
   }
 
   // Throws a failure that is already known. It does not wait.
-  void check() { engine().check(); }
+  void check() { engine().check_with_device(); }
 
   // Collective and optional. It throws a failure that has not been reported yet, and releases everything either way.
   void close(location where = location::current()) { engine().close(where); }

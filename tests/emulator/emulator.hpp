@@ -26,7 +26,8 @@ struct settings {
   unsigned wave = 32;  // how many threads of a block run in lockstep
   bool os_threads;     // one for each of a kernel's, in place of a fiber; so under a sanitizer
   bool peer_access = true;
-  std::uint64_t seed = 1;  // TEST_SEED
+  bool peer_writes = true;  // or those to another device are dropped
+  std::uint64_t seed = 1;   // TEST_SEED
 
   // TEST_SABOTAGE, as FILE:LINE. The barrier there does nothing, or the release or acquire is relaxed.
   std::string sabotage;
@@ -80,7 +81,7 @@ bool finished(stream* s, bool blocks);
 bool finished(event* e, bool blocks);
 std::uint64_t capture_of(stream* s);
 std::shared_ptr<graph> capture(stream* s, const std::function<void()>& calls);
-void replay(const std::shared_ptr<graph>& recorded, stream* s);
+void replay(const std::shared_ptr<graph>& recorded, stream* s, std::size_t most = SIZE_MAX);  // of its kernels
 
 // From now on this process's GPUs run nothing, and every call fails.
 void fault();

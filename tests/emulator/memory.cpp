@@ -119,10 +119,11 @@ void* seen_by_kernel(const void* pointer, std::size_t bytes) {
   const auto device = static_cast<std::size_t>(here().device);
   if (reinterpret_cast<std::uintptr_t>(pointer) % bytes != 0) crash("a kernel makes a misaligned access");
   if (region > pinned_region) crash("a kernel touches ordinary host memory");
-  if (region != pinned_region && region != device &&
-      (opened[device].load(std::memory_order_relaxed) >> region) % 2 == 0)
+  if (region == pinned_region || region == device) return seen_by_driver(pointer);
+  if ((opened[device].load(std::memory_order_relaxed) >> region) % 2 == 0)
     crash("a kernel touches another device without peer access");
-  return seen_by_driver(pointer);
+  thread_local rondo::detail::gpu::pack nowhere;
+  return chosen().peer_writes ? seen_by_driver(pointer) : &nowhere;
 }
 
 }  // namespace emulator

@@ -252,8 +252,8 @@ std::shared_ptr<graph> capture(stream* s, const std::function<void()>& calls) {
   return made;
 }
 
-void replay(const std::shared_ptr<graph>& recorded, stream* s) {
-  for (const std::function<void()>& work : recorded->work) enqueue(s, work);
+void replay(const std::shared_ptr<graph>& recorded, stream* s, std::size_t most) {
+  for (std::size_t i = 0; i < std::min(most, recorded->work.size()); ++i) enqueue(s, recorded->work[i]);
 }
 
 void fault() { state().faulted = true; }

@@ -163,6 +163,98 @@ TEST_CASE("a GPU that faults fails its rank, and the others name it", "[processe
   }
 }
 
+TEST_CASE("a fault behind a call that returned early is found by check, wait and close", "[processes]") {
+  for (const std::string_view finder : {"check", "wait", "close"})
+    for (const ending& e : run_gpus(as::processes, 2, {}, [&](rondo::gpu_communicator& world, gpu_place& place) {
+           const auto data = place.filled(5, 1);
+           const gate busy{place.stream()};
+           world.on(place.stream()).allreduce(data);
+           const rondo::request later = world.async().allreduce(data);
+           if (world.rank() == 1) emulator::fault();
+           busy.open();
+           if (finder == "check") await_failure(world);
+           finder == "wait" ? later.wait() : world.close();
+         }))
+      expect_ending(e, "device", {"rank 1 (", "has faulted"});
+}
+
+TEST_CASE("a request that fails does not end while its kernels are still queued") {
+  const auto endings = run_gpus(as::threads, 1, {}, [](rondo::gpu_communicator& world, gpu_place& place) {
+    const gate busy{place.stream()};
+    world.on(place.stream()).barrier();
+    const rondo::request queued = world.async().allreduce(place.filled(5, 1), place.filled(5, 0));
+    world.abort("enough");
+    std::this_thread::sleep_for(500ms);
+    bool ended = true;
+    try {
+      ended = queued.test();
+    } catch (const rondo::error&) {  // NOLINT(bugprone-empty-catch): that is an end too
+    }
+    busy.open();
+    expect(!ended);
+    queued.wait();
+  });
+  expect_ending(endings[0], "aborted");
+}
+
+TEST_CASE("a kernel does not pass on what a halted receive never delivered") {
+  std::latch halted{1};
+  expect_all(run_gpus(as::threads, 2, {}, [&](rondo::gpu_communicator& world, gpu_place& place) {
+    const auto data = place.filled(5, world.rank() == 0 ? 0 : -999);
+    if (world.rank() == 1) world.on(place.stream()).recv(data, 0);
+    std::optional<gate> busy;
+    if (world.rank() == 0) busy.emplace(place.stream());
+    world.on(place.stream()).broadcast(data, 1);
+    if (world.rank() == 0) halted.count_down();
+    if (world.rank() == 1) halted.wait(), world.abort("enough"), place.finish();
+    if (busy) error_from([&] { await_failure(world); }), std::this_thread::sleep_for(300ms), busy->open();
+    place.finish();
+    expect(world.rank() == 1 || place.holds(data, 0));
+  }));
+}
+
+TEST_CASE("two graphs that use the space for batches at once are an error") {
+  const auto endings = run_gpus(as::threads, 2, {}, [](rondo::gpu_communicator& world, gpu_place& place) {
+    const std::array buffers{place.filled(5, 1), place.filled(5, 1)};
+    const graph step{place.stream(), [&] {
+                       auto batch = world.on(place.stream()).batch();
+                       for (const std::span<int> data : buffers) batch.allreduce(data);
+                       batch.run();
+                     }};
+    if (world.rank() == 1) return await_failure(world);
+
+    // Each stream gets as far as packing, which is all that one of them must not do.
+    for (const std::size_t which : {0U, 1U}) emulator::replay(step.captured(), place.stream(which), 2);
+    place.finish();
+    world.check();
+  });
+  for (const ending& e : endings) expect_ending(e, "invalid_argument", {"rank 0 (", "at the same time"});
+}
+
+TEST_CASE("ending one communicator does not wait for a call on another", "[processes]") {
+  expect_all(run_gpus(as::processes, 2, {.timeout = 5s}, [](rondo::gpu_communicator& world, gpu_place& place) {
+    const auto data = place.filled(5, 1);
+    const auto note = place.filled(1, 1);
+    {
+      const rondo::gpu_communicator part = world.split(0);
+      if (world.rank() == 0) world.on(place.stream()).allreduce(data);
+    }
+    world.rank() == 0 ? world.send(note, 1) : (world.recv(note, 0), world.allreduce(data));
+    world.close();
+    expect(place.holds(data, 2));
+  }));
+}
+
+TEST_CASE("GPUs whose writes to each other are dropped go through the host") {
+  const emulation broken{[](emulator::settings& s) { s.peer_writes = false; }};
+  expect_all(run_gpus(as::threads, 2, {}, [](rondo::gpu_communicator& world, gpu_place& place) {
+    expect(says_of_itself(world, "through the host, because rank 0 gets no data from"), world.describe());
+    const auto data = place.filled(5, 1);
+    world.allreduce(data);
+    expect(place.holds(data, 2));
+  }));
+}
+
 TEST_CASE("the device is the option's, else the thread's, and a buffer on another is refused") {
   expect_all(run_job(as::threads, 2, [](const rondo::job& job) {
     gpu_place place{1 - job.rank()};

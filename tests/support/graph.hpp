@@ -45,6 +45,7 @@ class graph {
  public:
   graph(emulator::stream* stream, const std::function<void()>& calls) : captured_{emulator::capture(stream, calls)} {}
 
+  [[nodiscard]] const std::shared_ptr<emulator::graph>& captured() const { return captured_; }
   void prepare() { ready_ = captured_; }
   void launch(emulator::stream* stream) const { emulator::replay(ready_, stream); }
 

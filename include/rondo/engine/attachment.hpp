@@ -14,8 +14,13 @@ class attachment {
 
   [[nodiscard]] virtual std::string describe() const = 0;
 
-  // Fails the communicator if a kernel has found a reason to.
+  // Each fails the communicator if it finds a reason: one in what the kernels have said, the other by asking the
+  // vendor, which a thread may not do while it runs a call's turn or captures a graph.
   virtual void audit() = 0;
+  virtual void probe() = 0;
+
+  // Before the barrier that closes the communicator, since memory must outlive its peers' view of it.
+  virtual void let_go_of_peers() = 0;
 
   // Before the communicator ends: lets the host catch up with calls that the device has finished.
   virtual void settle() noexcept = 0;

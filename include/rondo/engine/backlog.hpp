@@ -1,6 +1,7 @@
 // A communicator's async calls, and the two threads that advance them. One runs the collectives, in order. The other
 // watches the sends and receives, which were posted when they were made. Each starts when there is work for it and ends
-// when there has been none for a while. A thread that waits for a request does the work itself if it can.
+// when there has been none for a while. A thread that waits for a request does the work itself if it can,
+// but on a GPU it watches for a fault instead, which takes calls that the work must not make.
 #pragma once
 
 #include <algorithm>
@@ -94,7 +95,7 @@ class backlog final : public unfinished_calls {
     std::unique_lock guard{lock_};
     closing_ = true;
     changed_.notify_all();
-    changed_.wait(guard, [&] { return unfinished_ == 0 && visitors_ == 0; });
+    while (unfinished_ != 0 || visitors_ != 0) doze(guard, 50ms);
     guard.unlock();
     runner_.thread.join();
     courier_.thread.join();
@@ -182,15 +183,22 @@ class backlog final : public unfinished_calls {
 
   void work_until(lock& guard, auto done) {
     while (!done()) {
-      if (!running_ && !queue_.empty()) {
+      if (!running_ && !queue_.empty() && !session_.device) {
         run_next(guard, false);
       } else if (const auto& on_idle = session_.job()->chosen.given.on_idle) {
         std::ignore = attempt(guard, std::ref(on_idle));
-        if (!done()) changed_.wait_for(guard, 1ms);
+        if (!done()) doze(guard, 1ms);
       } else {
-        changed_.wait(guard);
+        doze(guard, 50ms);
       }
     }
+  }
+
+  // Until something changes, or with a device or `on_idle` for `limit` at most.
+  void doze(lock& guard, interval limit) {
+    if (!session_.device && !session_.job()->chosen.given.on_idle) return changed_.wait(guard);
+    if (changed_.wait_for(guard, limit) == std::cv_status::timeout && session_.device)
+      std::ignore = attempt(guard, [&] { session_.device->probe(); });
   }
 
   void run_next(lock& guard, bool background) {

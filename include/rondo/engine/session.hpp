@@ -168,6 +168,13 @@ class session {
     return memory;
   }
 
+  // For the user, who may have seen a stream fail.
+  void check_with_device() {
+    require_open();
+    if (device) device->probe();
+    check();
+  }
+
   void check() {
     require_open();
     if (device) device->audit();
@@ -180,9 +187,12 @@ class session {
     std::exception_ptr failure;
     try {
       if (backlog) backlog->finish_all();
-      if (device && !members_->state.reported) check();
+      if (device && !members_->state.reported) check_with_device();
       if (!members_->state.reported)
-        perform({.kind = collective::close}, where, [&] { dispatch<collective::barrier>({}); });
+        perform({.kind = collective::close}, where, [&] {
+          if (device) device->let_go_of_peers();
+          dispatch<collective::barrier>({});
+        });
     } catch (...) {
       failure = std::current_exception();
     }

@@ -42,8 +42,11 @@ class thread {
     if (std::exchange(joinable_, false)) ::pthread_join(handle_, nullptr);
   }
 
+  static inline thread_local bool inside = false;  // the calling thread is one of these
+
  private:
   static void* run(void* self) {
+    inside = true;
     ::pthread_setname_np(::pthread_self(), "rondo");
     static_cast<thread*>(self)->body_();
     return nullptr;

@@ -48,4 +48,16 @@ RONDO_KERNEL signal_kernel(RONDO_ARGUMENT signal_order o) {
   V::store_release(&o.host->drained, o.ticket);
 }
 
+struct claim_order {
+  std::uint64_t* word;
+  bool takes;  // or leaves
+  board* host;
+};
+
+template <class V>
+RONDO_KERNEL claim_kernel(RONDO_ARGUMENT claim_order o) {
+  if (V::exchange(o.word, o.takes ? 1 : 0) != 0 && o.takes)
+    V::store_relaxed(&o.host->trouble, trouble::overlap | trouble::in_graph);
+}
+
 }  // namespace rondo::detail::gpu

@@ -76,13 +76,13 @@ class channel {
   // of the step to tell it from the one before last.
   RONDO_DEVICE void post_flags() const {
     RONDO_ROLLED
-    for (unsigned peer = V::thread(); peer < c_.size; peer += V::threads())
+    for (unsigned peer = first_peer(); peer < c_.size; peer += V::threads())
       V::store_release(flag(peer, c_.rank), stamp());
   }
 
   RONDO_DEVICE void await_flags() {
     RONDO_ROLLED
-    for (unsigned peer = V::thread(); peer < c_.size && !lost_; peer += V::threads()) {
+    for (unsigned peer = first_peer(); peer < c_.size && !lost_; peer += V::threads()) {
       std::uint64_t seen = 0;
       bool told = false;
       const auto arrived = [&] { return (((seen = V::load_acquire(flag(c_.rank, peer))) ^ step_) & 0xff) == 0; };
@@ -117,6 +117,9 @@ class channel {
   }
 
  private:
+  // The last threads see to the flags, since a small call gives them no data that a fence would hold up.
+  RONDO_DEVICE static unsigned first_peer() { return V::threads() - 1 - V::thread(); }
+
   [[nodiscard]] RONDO_DEVICE channel_header* header(unsigned owner) const {
     return reinterpret_cast<channel_header*>(c_.windows.at[owner] + window_shape::header_bytes +
                                              (V::block() * c_.shape.channel_bytes));

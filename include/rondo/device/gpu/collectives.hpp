@@ -31,8 +31,8 @@ struct one_shot_order {
 //
 //   word:  | 1 | 4 bytes of data |
 //
-// A word is written at once, so its flag shows that its data is there, and no fence stands between them. The reader
-// clears it. That doubles the bytes: 2(n-1) times the buffer leave each rank.
+// A word is written at once, so its flag shows that its data is there, and the data need not land before a fence. The
+// reader clears it. That doubles the bytes: 2(n-1) times the buffer leave each rank.
 template <class V, class Rule>
 RONDO_KERNEL one_shot_kernel(RONDO_ARGUMENT one_shot_order o) {
   const crew& c = o.all;

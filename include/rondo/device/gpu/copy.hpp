@@ -52,7 +52,8 @@ struct ferry_order {
   const copy_order* copies;  // `room` for each place
   std::size_t room;
   board* host;
-  std::uint64_t ticket;  // or zero
+  std::uint64_t* failed;  // if set, the word that keeps later peer kernels from passing on what never arrived
+  std::uint64_t ticket;   // or zero
 };
 
 // Makes trips until one is the last.
@@ -65,6 +66,7 @@ RONDO_KERNEL ferry_kernel(RONDO_ARGUMENT ferry_order o) {
   for (std::uint64_t trip = V::load_relaxed(done);;) {
     const bool halted = leads && !spin<V>([&] { return V::load_acquire(&o.dock->posted) > trip; },
                                           [&] { return V::load_relaxed(&o.host->halt) != 0; });
+    if (halted && o.failed != nullptr) V::store_relaxed(o.failed, 1);
     if (V::barrier_any(halted)) return;
     const std::uint64_t count = word(&o.dock->trips.at[trip % quay::places].copies);
     const bool last = word(&o.dock->trips.at[trip % quay::places].last) != 0;

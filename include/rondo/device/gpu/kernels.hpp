@@ -33,7 +33,7 @@ struct kernel_set {
 
   [[gnu::cold]] static void preload_all() {
     const auto load = [](auto... kernels) { (V::preload(reinterpret_cast<const void*>(kernels)), ...); };
-    load(pack_kernel<V>, ferry_kernel<V>, signal_kernel<V>);
+    load(pack_kernel<V>, ferry_kernel<V>, signal_kernel<V>, claim_kernel<V>);
     for (const kernel_set* set = all(); set != nullptr; set = set->next)
       load(set->fold, set->ragged_fold, set->one_shot, set->two_shot);
   }

@@ -2,18 +2,22 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <rondo/core/error.hpp>
 #include <rondo/device/gpu/vendor.hpp>
 #include <rondo/os/memory.hpp>
+#include <rondo/os/thread.hpp>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 namespace rondo::detail::gpu {
 
-// Makes a device the thread's current one for a while.
+// Makes a device the thread's current one for a while. Selecting a device may give the process a context there, of some
+// hundred MiB, so the library's own threads do not go back.
 template <class V>
 class selection {
  public:
@@ -23,7 +27,7 @@ class selection {
   selection(const selection&) = delete;
   selection& operator=(const selection&) = delete;
   ~selection() {
-    if (changed_) V::select(before_);
+    if (changed_ && !os::thread::inside) V::select(before_);
   }
 
  private:
@@ -41,8 +45,8 @@ using owned_stream = std::unique_ptr<std::remove_pointer_t<typename V::stream>, 
 template <class V>
 using owned_event = std::unique_ptr<std::remove_pointer_t<typename V::event>, destroyer<V>>;
 
-// A process's GPU memory. Freeing any waits for all its kernels. Where ranks are threads, one of those may be another
-// rank's, which waits for the next call of the thread that frees. So while such ranks exist, memory is only set aside.
+// A process's GPU memory. Freeing any waits for all its kernels, and a communicator's kernel may be waiting, through a
+// peer, for the next call of the thread that frees. So while one may be running, memory is only set aside.
 template <class V>
 class heap {
  public:
@@ -56,7 +60,7 @@ class heap {
   // can touch it once its last owner has gone.
   os::mapping obtain(memory_kind kind, std::size_t bytes, bool reusable) {
     block wanted{.kind = kind, .device = V::current(), .bytes = bytes, .reusable = reusable};
-    if (!take_spare(wanted)) wanted.first = V::allocate(kind, bytes);
+    if (!take_spare(wanted)) give_back({}), wanted.first = V::allocate(kind, bytes);
     if (wanted.first == nullptr) return nullptr;
     const os::mapping owner{wanted.first, [this, wanted](std::byte* /*first*/) { give_back(wanted); }};
     const std::scoped_lock guard{lock_};
@@ -90,11 +94,15 @@ class heap {
     return {opened.first, [this, opened](std::byte* /*first*/) { give_back(opened); }};
   }
 
-  // Nothing is freed while the result lives.
-  std::shared_ptr<void> hold() {
+  // While the result lives, nothing is freed if `busy` says so. Any thread may ask that.
+  std::shared_ptr<void> hold(std::function<bool()> busy) {
     const std::scoped_lock guard{lock_};
-    ++holds_;
-    return {this, [](heap* self) { self->give_back({}, 1); }};
+    return {this, [held = holds_.insert(holds_.end(), std::move(busy))](heap* self) {
+              std::unique_lock erasing{self->lock_};
+              self->holds_.erase(held);
+              erasing.unlock();
+              self->give_back({});
+            }};
   }
 
  private:
@@ -118,11 +126,11 @@ class heap {
     return true;
   }
 
-  void give_back(const block& returned, int holds = 0) noexcept try {
+  void give_back(const block& returned) noexcept try {
     if (returned.born.inherited()) return;
     std::unique_lock guard{lock_};
     if (returned.first != nullptr) spare_.push_back(returned);
-    if ((holds_ -= holds) != 0) return;
+    if (spare_.empty() || std::ranges::any_of(holds_, [](const auto& busy) { return busy(); })) return;
     const std::vector<block> all = std::exchange(spare_, {});
     guard.unlock();
     for (const block& b : all) {
@@ -136,7 +144,7 @@ class heap {
   std::mutex lock_;
   std::vector<std::weak_ptr<std::byte>> live_;
   std::vector<block> spare_;
-  int holds_ = 0;
+  std::list<std::function<bool()>> holds_;
 };
 
 }  // namespace rondo::detail::gpu

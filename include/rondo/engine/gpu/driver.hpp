@@ -58,8 +58,9 @@ struct driver<device::basic_gpu<V>> {
 
   static void run(session& s, const std::deque<order>& all) {
     station& here = station::of(s);
-    block_on(s,
-             [&] { fusion{s, [&] { return here.fusion_space(); }, [&](const errand& e) { here.run(e); }}.run(all); });
+    block_on(s, [&] {
+      fusion{s, [&] { return here.fusion_space(false); }, [&](const errand& e) { here.run(e); }}.run(all);
+    });
   }
 
   static void exchange(session& s, std::span<message_pair> pairs, interval timeout) {
@@ -82,12 +83,12 @@ struct driver<device::basic_gpu<V>> {
       entry->delivery = [&here, copies] { copy_now(here, copies->incoming); };
       if (entry->calls.collectives.empty()) return queue->submit(entry);
     }
-    const auto trip = std::make_shared<gpu::passage<V>>(s, entry->calls, stream.has_value());
+    const auto trip = std::make_shared<gpu::passage<V>>(s, entry->calls, stream.has_value(), capture != 0);
     if (capture != 0) trip->require_capturable();
     here.streamed |= stream && capture == 0;
     here.messages_streamed |= stream && has_messages;
     entry->device_turn = [trip] { trip->attend(); };
-    trip->book(capture != 0);
+    trip->book();
     queue->submit(entry);
     s.guarded([&] { here.in_order(to, capture, [&] { trip->launch(to); }); });
   }
@@ -101,7 +102,7 @@ struct driver<device::basic_gpu<V>> {
     std::size_t bytes = 0;
     const bool overflows = __builtin_mul_overflow(std::max<std::uint64_t>(count, 1), made.element_size, &bytes);
     const os::mapping memory =
-        overflows ? nullptr : gpu::heap<V>::get().obtain(gpu::memory_kind::ordinary, bytes, false);
+        overflows ? nullptr : gpu::heap<V>::get().obtain(gpu::memory_kind::ordinary, bytes, true);
     if (!memory) s.refuse(made, where, text("GPU ", here.device, " has no room for ", count, " elements"));
     s.guarded([&] {
       V::clear(memory.get(), bytes, here.own_stream());

@@ -30,8 +30,10 @@ class ferry final : mover {
         dock_{*std::construct_at(reinterpret_cast<quay*>(memory_.get() + ring_bytes_))},
         copies_{reinterpret_cast<copy_order*>(&dock_ + 1)} {}
 
-  void launch(typename V::stream stream, std::uint64_t ticket) const {
-    V::launch(ferry_kernel<V>, blocks_, threads_, stream, ferry_order{&dock_, copies_, room_, eyes_.words(), ticket});
+  // `window` is this rank's, or null.
+  void launch(typename V::stream stream, std::uint64_t ticket, std::byte* window) const {
+    V::launch(ferry_kernel<V>, blocks_, threads_, stream,
+              ferry_order{&dock_, copies_, room_, eyes_.words(), reinterpret_cast<std::uint64_t*>(window), ticket});
   }
 
   // For a kernel that has been launched, which goes on until it is dismissed.
@@ -67,7 +69,7 @@ class ferry final : mover {
   std::uint64_t start(std::span<const copy_order> copies) override {
     if (copies.empty()) return 0;
     post(copies, shuttle_.has_value());
-    if (shuttle_) launch(*shuttle_, 0);
+    if (shuttle_) launch(*shuttle_, 0, nullptr);
     return posted_;
   }
 

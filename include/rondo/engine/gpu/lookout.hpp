@@ -63,10 +63,12 @@ class lookout final : sentry {
     await_own([&] { return observe(board_.drained) >= ticket; });
   }
 
-  // After a failure, which has halted the kernels. If the GPU itself has failed, they never say that they have ended.
+  // Kernels that were expected will never run: the GPU has faulted, or a launch has failed.
+  void write_off() { written_off_ = true; }
+
+  // After a failure, which has halted the kernels. They may yet be queued behind a stream's other work.
   [[gnu::cold]] void await_halted(std::uint64_t ticket) const {
-    for (const instant limit = clock::now() + 10s; observe(board_.drained) < ticket && clock::now() < limit;)
-      os::sleep_for(200us);
+    while (observe(board_.drained) < ticket && !written_off_) os::sleep_for(200us);
   }
 
   // Inside the call. The trouble is read first, because it may be a later kernel's.
@@ -122,6 +124,7 @@ class lookout final : sentry {
   board& board_;
   const watchman& watch_;
   group& members_;
+  std::atomic<bool> written_off_ = false;
 
   // The control thread's.
   std::uint64_t stalled_step_ = 0;

@@ -18,15 +18,17 @@ template <class V>
 class passage {
  public:
   // It takes the bundle's collectives, and on a stream its messages too.
-  passage(session& s, bundle& calls, bool on_stream)
+  passage(session& s, bundle& calls, bool on_stream, bool captured)
       : session_{s},
         station_{station<V>::of(s)},
         orders_{std::move(calls.collectives)},
         messages_{on_stream ? std::exchange(calls.messages, {}) : std::vector<message_pair>{}},
         parcels_{messages_},
-        signals_{!on_stream} {
+        signals_{!on_stream},
+        captured_{captured} {
     calls.collectives.clear();
-    fusion{s, [&] { return station_.fusion_space(); }, [&](errand e) { legs_.push_back({std::move(e)}); }}.run(orders_);
+    fusion{s, [&] { return station_.fusion_space(captured); }, [&](errand e) { legs_.push_back({std::move(e)}); }}.run(
+        orders_);
   }
 
   // A graph replays no host code.
@@ -45,23 +47,29 @@ class passage {
   }
 
   // Gives each kernel its ticket and its signature. From here on the passage must be attended.
-  void book(bool captured) {
-    const auto ticket = [&] { return captured ? 0 : station_.next_ticket(); };
+  void book() {
+    const auto ticket = [&] { return captured_ ? 0 : station_.next_ticket(); };
     session_.fall_behind();
     departure_ = ticket();
     for (leg& l : legs_) l.ticket = ticket(), l.signature = session_.foresee(l.what.made);
     arrival_ = ticket();
   }
 
-  void launch(typename V::stream to) const {
-    if (!messages_.empty()) station_.boat().launch(to, departure_);
+  void launch(typename V::stream to) const try {
+    if (!messages_.empty()) station_.launch_ferry(to, departure_);
     for (const leg& l : legs_) {
+      const bool claims = captured_ && l.what.made.made_of == form::fused;
+      if (claims) station_.claim_graph_space(true, to);
       station_.copy(l.what.packing, to);
       station_.launch(l.what.task, to, l.signature, l.ticket);
       station_.copy(l.what.unpacking, to);
+      if (claims) station_.claim_graph_space(false, to);
     }
-    if (!messages_.empty()) station_.boat().launch(to, arrival_);
+    if (!messages_.empty()) station_.launch_ferry(to, arrival_);
     if (signals_) V::launch(signal_kernel<V>, 1, 1, to, signal_order{station_.eyes().words(), arrival_});
+  } catch (...) {
+    station_.eyes().write_off();
+    throw;
   }
 
   // A request gives its buffers back when it ends, so even after a failure its kernels must have ended first.
@@ -97,7 +105,7 @@ class passage {
   std::deque<order> orders_;
   std::vector<message_pair> messages_;
   parcels parcels_;
-  bool signals_;
+  bool signals_, captured_;
   std::vector<leg> legs_;
   std::uint64_t departure_ = 0, arrival_ = 0;
 };

@@ -52,8 +52,13 @@ class peer_memory {
       const auto on_that_gpu = static_cast<unsigned>(std::ranges::count(offers, theirs.bus, &offer::bus));
       channels = std::clamp(theirs.multiprocessors / on_that_gpu, 1U, channels);
     }
-    for (int rank = 0; const int peer : allgather(s, unreachable)) {
-      if (peer >= 0 && obstacle.empty()) obstacle = text("rank ", rank, " cannot open the GPU memory of rank ", peer);
+    agree(s, unreachable, " cannot open the GPU memory of rank ");
+  }
+
+  // Collective. `peer` is one that this rank has that `problem` with, or -1.
+  [[gnu::cold]] void agree(session& s, int peer, std::string_view problem) {
+    for (int rank = 0; const int theirs : allgather(s, peer)) {
+      if (theirs >= 0 && obstacle.empty()) obstacle = text("rank ", rank, problem, theirs);
       ++rank;
     }
     if (!obstacle.empty()) windows.clear();

@@ -7,7 +7,7 @@
 #include <optional>
 #include <rondo/engine/fusion.hpp>
 #include <rondo/engine/gpu/ferry.hpp>
-#include <rondo/engine/gpu/sailing.hpp>
+#include <rondo/engine/gpu/trial.hpp>
 #include <string>
 
 namespace rondo::detail::gpu {
@@ -27,12 +27,16 @@ class station final : public attachment {
   [[gnu::cold]] station(session& s, int number)
       : device{number},
         session_{s},
-        hold_{housemates(s) > 1 ? heap<V>::get().hold() : nullptr},
+
         card_{(kernel_set<V>::preload_all(), V::properties_of(device))},
-        fusion_space_{heap<V>::get().require(memory_kind::ordinary, 2 * most_fused_bytes, true)},
+        fusion_space_{heap<V>::get().require(memory_kind::ordinary, 4 * most_fused_bytes + sizeof(pack), true)},
         eyes_{heap<V>::get().require(memory_kind::pinned, sizeof(board), true), s.usual_watch()},
         ferry_{s.usual_watch(), eyes_, card_, std::max(card_.multiprocessors / static_cast<unsigned>(s.size()), 1U)},
-        peers_{s, card_, own_.get()} {}
+        peers_{s, card_, own_.get()} {
+    V::clear(fusion_space(true) + (2 * most_fused_bytes), sizeof(pack), own_.get());
+    V::finish(own_.get());
+    if (has_peers()) put_on_trial(s, peers_, fusion_space(false), card_.threads, own_.get());
+  }
 
   ~station() override { drain(); }
 
@@ -40,8 +44,10 @@ class station final : public attachment {
 
   [[nodiscard]] stream own_stream() const { return own_.get(); }
   [[nodiscard]] stream message_stream() const { return for_messages_.get(); }
-  [[nodiscard]] std::byte* fusion_space() const { return fusion_space_.get(); }
-  [[nodiscard]] const lookout& eyes() const { return eyes_; }
+  [[nodiscard]] std::byte* fusion_space(bool in_graph) const {
+    return fusion_space_.get() + (in_graph ? 2 * most_fused_bytes : 0);
+  }
+  [[nodiscard]] lookout& eyes() { return eyes_; }
   [[nodiscard]] ferry<V>& boat() { return ferry_; }
   [[nodiscard]] bool has_peers() const { return peers_.obstacle.empty(); }
   [[nodiscard]] const std::string& obstacle() const { return peers_.obstacle; }
@@ -71,6 +77,7 @@ class station final : public attachment {
   // Ends the kernels of all calls so far, and any later one.
   [[gnu::cold]] void drain() noexcept try {
     eyes_.halt();
+    const selection<V> there{device};
     V::finish(last_call_.get());
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // The GPU has failed, and runs nothing more.
@@ -78,11 +85,21 @@ class station final : public attachment {
 
   void copy(std::span<const copy_order> all, stream to) const { launch_copies<V>(all, card_.threads, to); }
 
+  // Nothing orders one graph with another, so each says when it takes and leaves their space, in the word behind that.
+  void claim_graph_space(bool takes, stream to) const {
+    auto* const word = reinterpret_cast<std::uint64_t*>(fusion_space(true) + (2 * most_fused_bytes));
+    V::launch(claim_kernel<V>, 1, 1, to, claim_order{word, takes, eyes_.words()});
+  }
+
+  void launch_ferry(stream to, std::uint64_t ticket) const {
+    ferry_.launch(to, ticket, has_peers() ? peers_.windows[static_cast<std::size_t>(session_.rank())].get() : nullptr);
+  }
+
   // With a resident ferry, if it is staged.
   void launch(const work& task, stream to, std::uint64_t signature, std::uint64_t ticket) const {
     const route way = route_of(task);
     if (way == route::peer) return sail(task).launch(to, card_.threads, eyes_.words(), signature, ticket);
-    if (way == route::staged) return ferry_.launch(to, ticket);
+    if (way == route::staged) return launch_ferry(to, ticket);
     const piece all = task.input(0);
     const copy_order whole{task.out, all.data, all.count * task.element_size};
     if (task.kind != collective::exscan && all.data != task.out) copy({&whole, 1}, to);
@@ -127,8 +144,24 @@ class station final : public attachment {
     session_.usual_watch().rule(eyes_.explain());
   }
 
+  void probe() override try {
+    const selection<V> there{device};
+    std::ignore = V::finished(last_call_.get());
+  } catch (const error& fault) {
+    session_.usual_watch().rule({session_.members()->as_own_failure(fault)});
+    eyes_.write_off();
+  }
+
+  [[gnu::cold]] void let_go_of_peers() override {
+    const selection<V> there{device};
+    V::finish(last_call_.get());
+    for (int rank = 0; os::mapping & window : peers_.windows)
+      if (rank++ != session_.rank()) window.reset();
+  }
+
   [[gnu::cold]] void settle() noexcept override try {
     if (!session_.backlog) return;
+    const selection<V> there{device};
     if (V::finished(last_call_.get())) return session_.backlog->finish_collectives();
     if (!session_.members()->state.failed() && streamed)
       session_.job()->chosen.log(log_level::warning,
@@ -148,10 +181,13 @@ class station final : public attachment {
   }
 
   session& session_;
-  std::shared_ptr<void> hold_;
-  properties card_;
-  owned_stream<V> own_{V::make_stream()}, for_messages_{V::make_stream()};
+  owned_stream<V> own_{V::make_stream()}, for_messages_{V::make_stream(true)};
   owned_event<V> last_call_{V::make_event()}, last_captured_{V::make_event()};
+
+  // A thread of another rank may launch a kernel at any time.
+  std::shared_ptr<void> hold_ = heap<V>::get().hold(
+      [this, crowded = housemates(session_) > 1] { return crowded || !V::finished(last_call_.get()); });
+  properties card_;
   os::mapping fusion_space_;
   lookout eyes_;
   ferry<V> ferry_;

@@ -50,7 +50,7 @@ struct layer {
     with_idle_device([&] { emulator::release(first); });
   }
 
-  static stream make_stream() { return emulator::make_stream(); }
+  static stream make_stream(bool /*urgent*/ = false) { return emulator::make_stream(); }
   static event make_event() { return emulator::make_event(); }
   static void destroy(auto handle) { emulator::destroy(handle); }
   static void record(event e, stream s) { emulator::record(e, s); }

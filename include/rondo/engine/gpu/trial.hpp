@@ -1,0 +1,43 @@
+// Proof that peer memory works. A mapping can open although a switch or an IOMMU drops what is written through it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <numeric>
+#include <rondo/engine/gpu/lookout.hpp>
+#include <rondo/engine/gpu/sailing.hpp>
+#include <vector>
+
+namespace rondo::detail::gpu {
+
+// Collective: an allgather of the ranks' numbers in `scratch`. It has a board of its own, so that giving up on it halts
+// nothing else.
+template <class V>
+[[gnu::cold]] void put_on_trial(session& s, peer_memory<V>& peers, std::byte* scratch, unsigned threads,
+                                typename V::stream stream) {
+  const os::mapping pinned = heap<V>::get().require(memory_kind::pinned, sizeof(board), true);
+  board* const words = std::construct_at(reinterpret_cast<board*>(pinned.get()));
+  std::vector<int> expected(static_cast<std::size_t>(s.size()));
+  std::vector<int> found(expected.size());
+  std::iota(expected.begin(), expected.end(), 1);
+  std::byte* const mine = scratch + (found.size() * sizeof(int));
+  V::clear(scratch, found.size() * sizeof(int), stream);
+  V::copy(mine, &expected[static_cast<std::size_t>(s.rank())], sizeof(int), stream);
+  V::finish(stream);
+  s.dispatch<collective::barrier>({});
+
+  const work task{.kind = collective::allgather, .in = mine, .out = scratch, .count = sizeof(int)};
+  sailing<V>{peers, task, *s.members(), algorithm::automatic}.launch(stream, threads, words, 0, 1);
+  for (const instant limit = clock::now() + 5s; observe(words->succeeded.at[0]) == 0 && clock::now() < limit;)
+    os::sleep_for(100us);
+  std::atomic_ref{words->halt}.store(1);
+  V::finish(stream);
+  V::copy(found.data(), scratch, found.size() * sizeof(int), stream);
+  V::finish(stream);
+
+  const auto missing = std::ranges::mismatch(found, expected).in1;
+  peers.agree(s, missing == found.end() ? -1 : static_cast<int>(missing - found.begin()),
+              " gets no data from the GPU of rank ");
+}
+
+}  // namespace rondo::detail::gpu
