@@ -22,13 +22,16 @@ constexpr unsigned weights = 1 << 20, steps = 20, block = 256;
 __host__ __device__ float gradient_of(float weight, int rank) { return weight - static_cast<float>(rank); }
 __host__ __device__ float descended(float weight, float gradient) { return weight - (0.5F * gradient); }
 
+// NOLINTNEXTLINE(readability-static-accessed-through-instance)
+__device__ unsigned own_index() { return (blockIdx.x * blockDim.x) + threadIdx.x; }
+
 __global__ void backward(const float* weight, float* gradient, int rank) {
-  const unsigned i = (blockIdx.x * blockDim.x) + threadIdx.x;
+  const unsigned i = own_index();
   gradient[i] = gradient_of(weight[i], rank);
 }
 
 __global__ void descend(float* weight, const float* gradient) {
-  const unsigned i = (blockIdx.x * blockDim.x) + threadIdx.x;
+  const unsigned i = own_index();
   weight[i] = descended(weight[i], gradient[i]);
 }
 

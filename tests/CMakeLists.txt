@@ -76,7 +76,7 @@ if(TARGET rondo::hwloc)
   target_compile_definitions(call-tests PRIVATE TOPOLOGIES="${CMAKE_CURRENT_SOURCE_DIR}/topologies")
 endif()
 
-# [wide] tests have too many GPU threads for the emulator to give each one of the system's, as it does under a sanitizer.
+# [wide] tests are left out under a sanitizer, where the emulator gives each of a GPU's threads one of the system's.
 find_package(Boost CONFIG QUIET COMPONENTS context)
 if(TARGET Boost::context AND NOT CMAKE_CROSSCOMPILING)
   add_library(emulator STATIC emulator/execution.cpp emulator/memory.cpp emulator/streams.cpp)

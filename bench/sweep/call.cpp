@@ -67,6 +67,7 @@ std::uint64_t call::count_wrong(const std::byte* at, int salt) const {
   std::uint64_t wrong = 0;
   for (const origin& o : origins()) {
     pattern unit = w_.expected(o.first, o.ranks, salt);
+    // NOLINTNEXTLINE(modernize-use-ranges): hipcc 5 cannot compile that one
     std::rotate(unit.begin(), unit.begin() + static_cast<std::ptrdiff_t>(o.from % period * width), unit.end());
     for (std::size_t left = o.count * width, bytes = 0; left != 0; left -= bytes, at += bytes) {
       bytes = std::min(unit.size(), left);

@@ -105,14 +105,16 @@ class rival_library {
 
 #else
 
+// NOLINTBEGIN(readability-convert-member-functions-to-static): it has the other's interface
 struct rival_library {
   explicit rival_library(rondo::gpu_communicator& /*world*/) {}
 
-  static std::string name() { return ""; }
-  static std::string describe() { return ""; }
-  static bool can_run(const call& /*c*/) { return false; }
-  static void run(const auto&... /*arguments*/) { throw std::logic_error{"this build has no other library"}; }
+  [[nodiscard]] std::string name() const { return ""; }
+  [[nodiscard]] std::string describe() const { return ""; }
+  [[nodiscard]] bool can_run(const call& /*c*/) const { return false; }
+  void run(const auto&... /*arguments*/) const { throw std::logic_error{"this build has no other library"}; }
 };
+// NOLINTEND(readability-convert-member-functions-to-static)
 
 #endif
 

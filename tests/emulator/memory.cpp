@@ -122,7 +122,7 @@ void* seen_by_kernel(const void* pointer, std::size_t bytes) {
   if (region == pinned_region || region == device) return seen_by_driver(pointer);
   if ((opened[device].load(std::memory_order_relaxed) >> region) % 2 == 0)
     crash("a kernel touches another device without peer access");
-  thread_local rondo::detail::gpu::pack nowhere;
+  static thread_local rondo::detail::gpu::pack nowhere;
   return chosen().peer_writes ? seen_by_driver(pointer) : &nowhere;
 }
 

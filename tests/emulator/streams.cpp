@@ -158,7 +158,7 @@ settings& chosen() {
 }
 
 int& current_device() {
-  thread_local int device = 0;
+  static thread_local int device = 0;
   return device;
 }
 

@@ -1,17 +1,7 @@
 // Every call on device memory, blocking, async, on streams and batched, against the oracle and bit for bit.
 #include "support/gpu.hpp"
-#include "support/script.hpp"
 
 namespace test {
-
-// `path` is what the communicator must say of itself.
-inline void play_on_gpus(as kind, int size, const rondo::options& chosen, std::string_view path) {
-  const script calls{size};
-  expect_all(run_gpus(kind, size, chosen, [&](rondo::gpu_communicator& world, gpu_place& place) {
-    expect(says_of_itself(world, path), world.describe());
-    calls.play(world, place);
-  }));
-}
 
 TEST_CASE("one GPU alone gets the oracle's bits") { play_on_gpus(as::threads, 1, {}, "device: "); }
 
@@ -59,7 +49,7 @@ TEST_CASE("processes reduce through each other's GPU memory", "[processes]") {
 }
 
 // It needs no GPU, and shows that the vendor's compiler leaves the host's kernels right.
-TEST_CASE("a program built for GPUs runs on the CPU", "[anywhere]") {
+TEST_CASE("a program built for GPUs runs on the CPU", "[anywhere][wide]") {
   const script calls{3};
   expect_all(run_world(as::threads, 3, {}, [&](rondo::communicator& world) { calls.play(world); }));
 }

@@ -223,8 +223,8 @@ TEST_CASE("two graphs that use the space for batches at once are an error") {
                      }};
     if (world.rank() == 1) return await_failure(world);
 
-    // Each stream gets as far as packing, which is all that one of them must not do.
-    for (const std::size_t which : {0U, 1U}) emulator::replay(step.captured(), place.stream(which), 2);
+    // Each stream gets as far as taking the space.
+    for (const std::size_t which : {0U, 1U}) emulator::replay(step.captured(), place.stream(which), 1);
     place.finish();
     world.check();
   });

@@ -9,7 +9,7 @@
 
 #include "../../bench/gpu_kernels.hpp"
 #include "support/graph.hpp"
-#include "support/ranks.hpp"
+#include "support/script.hpp"
 
 namespace test {
 
@@ -92,6 +92,15 @@ inline const rondo::options over_peer_memory{}, through_the_host{.transport = "t
 
 inline bool says_of_itself(const auto& world, std::string_view words) {
   return world.describe().find(words) != std::string::npos;
+}
+
+// `path` is what the communicator must say of itself.
+inline void play_on_gpus(as kind, int size, const rondo::options& chosen, std::string_view path) {
+  const script calls{size};
+  expect_all(run_gpus(kind, size, chosen, [&](rondo::gpu_communicator& world, gpu_place& place) {
+    expect(says_of_itself(world, path), world.describe());
+    calls.play(world, place);
+  }));
 }
 
 // The rank has ended `how`, with those words in its message.

@@ -87,7 +87,7 @@ class staging final : mover {
   static constexpr std::size_t widest = 16;  // of a GPU's elements
 
   // In alltoallv only its two ranks know a share's length. Returns the longest of all.
-  std::size_t compare_shares(const work& task, const engine& whole) const {
+  [[nodiscard]] std::size_t compare_shares(const work& task, const engine& whole) const {
     std::vector<std::size_t> words(4 * ranks_, task.count);
     for (std::size_t peer = 0; peer < ranks_; ++peer) words[2 * peer] = task.input(static_cast<int>(peer)).count;
     std::size_t* const heard = &words[2 * ranks_];

@@ -143,7 +143,7 @@ struct cpuid {
 #if defined(__x86_64__)
   const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
   if (!has(cpuid{1}.c, bit_OSXSAVE | bit_AVX | bit_F16C)) return set == isa::portable;
-  unsigned saved_registers = 0;  // by the operating system
+  unsigned saved_registers = 0;  // NOLINT(misc-const-correctness): the assembly says which the system saves
   asm volatile("xgetbv" : "=a"(saved_registers) : "c"(0) : "edx");
   if (set == isa::avx2) return has(saved_registers, 0x06) && has(cpuid{7}.b, bit_AVX2);
   if (set == isa::avx512)

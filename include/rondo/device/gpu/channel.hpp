@@ -61,7 +61,7 @@ class channel {
   }
 
   // The acquires of `await_flags` reach the block's other threads through this.
-  RONDO_DEVICE bool agree() const { return !V::barrier_any(lost_); }
+  [[nodiscard]] RONDO_DEVICE bool agree() const { return !V::barrier_any(lost_); }
 
   RONDO_DEVICE void close() const {
     if (V::thread() != 0) return;

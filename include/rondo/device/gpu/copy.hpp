@@ -62,7 +62,7 @@ RONDO_KERNEL ferry_kernel(RONDO_ARGUMENT ferry_order o) {
   const bool leads = V::thread() == 0;
   std::uint64_t* const done = &o.dock->done.at[V::block()];
   if (leads && V::block() == 0 && o.ticket != 0) V::store_relaxed(&o.host->started, o.ticket);
-  const auto word = [](const void* at) { return V::template read<std::uint64_t>(at); };
+  const auto word = [](const auto* at) { return V::template read<std::uint64_t>(static_cast<const void*>(at)); };
   for (std::uint64_t trip = V::load_relaxed(done);;) {
     const bool halted = leads && !spin<V>([&] { return V::load_acquire(&o.dock->posted) > trip; },
                                           [&] { return V::load_relaxed(&o.host->halt) != 0; });

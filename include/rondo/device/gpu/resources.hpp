@@ -62,7 +62,7 @@ class heap {
     block wanted{.kind = kind, .device = V::current(), .bytes = bytes, .reusable = reusable};
     if (!take_spare(wanted)) give_back({}), wanted.first = V::allocate(kind, bytes);
     if (wanted.first == nullptr) return nullptr;
-    const os::mapping owner{wanted.first, [this, wanted](std::byte* /*first*/) { give_back(wanted); }};
+    os::mapping owner{wanted.first, [this, wanted](std::byte* /*first*/) { give_back(wanted); }};
     const std::scoped_lock guard{lock_};
     std::erase_if(live_, [](const std::weak_ptr<std::byte>& known) { return known.expired(); });
     live_.push_back(owner);

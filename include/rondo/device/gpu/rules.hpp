@@ -16,7 +16,7 @@ using lanes_of = row<T, sizeof(pack) / sizeof(T)>;
 
 // For operators on bits. `Rule::apply` takes two elements.
 template <class Rule, class Bits>
-struct bit_rule {
+struct bit_rule {  // NOLINT(bugprone-crtp-constructor-accessibility): it has no state
   using lanes = pack;
 
   RONDO_DEVICE static lanes open(pack stored) { return stored; }

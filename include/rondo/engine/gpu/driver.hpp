@@ -101,8 +101,7 @@ struct driver<device::basic_gpu<V>> {
     const gpu::selection<V> there{here.device};
     std::size_t bytes = 0;
     const bool overflows = __builtin_mul_overflow(std::max<std::uint64_t>(count, 1), made.element_size, &bytes);
-    const os::mapping memory =
-        overflows ? nullptr : gpu::heap<V>::get().obtain(gpu::memory_kind::ordinary, bytes, true);
+    os::mapping memory = overflows ? nullptr : gpu::heap<V>::get().obtain(gpu::memory_kind::ordinary, bytes, true);
     if (!memory) s.refuse(made, where, text("GPU ", here.device, " has no room for ", count, " elements"));
     s.guarded([&] {
       V::clear(memory.get(), bytes, here.own_stream());

@@ -114,7 +114,7 @@ class peer_memory {
   // A handle shows the whole of the 2 MiB blocks that its memory lies in.
   [[gnu::cold]] os::mapping open_own(offer& mine, unsigned room, bool exported, typename V::stream stream) const {
     const std::size_t bytes = round_up(window_shape::header_bytes + (room * shape.channel_bytes), 2 << 20);
-    const os::mapping own = heap<V>::get().obtain(memory_kind::coherent, bytes, !exported);
+    os::mapping own = heap<V>::get().obtain(memory_kind::coherent, bytes, !exported);
     if (!own || (exported && !V::export_memory(own.get(), mine.handle))) return nullptr;
     V::clear(own.get(), bytes, stream);
     V::finish(stream);

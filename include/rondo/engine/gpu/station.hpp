@@ -29,7 +29,7 @@ class station final : public attachment {
         session_{s},
 
         card_{(kernel_set<V>::preload_all(), V::properties_of(device))},
-        fusion_space_{heap<V>::get().require(memory_kind::ordinary, 4 * most_fused_bytes + sizeof(pack), true)},
+        fusion_space_{heap<V>::get().require(memory_kind::ordinary, (4 * most_fused_bytes) + sizeof(pack), true)},
         eyes_{heap<V>::get().require(memory_kind::pinned, sizeof(board), true), s.usual_watch()},
         ferry_{s.usual_watch(), eyes_, card_, std::max(card_.multiprocessors / static_cast<unsigned>(s.size()), 1U)},
         peers_{s, card_, own_.get()} {
