@@ -42,7 +42,10 @@ TEST_CASE("a message does not overtake one on a stream") {
   expect_all(run_gpus(as::threads, 2, {}, [](rondo::gpu_communicator& world, gpu_place& place) {
     const auto first = place.filled(5'000'000, world.rank() == 0 ? 1 : 0);
     const auto second = place.filled(5'000'000, world.rank() == 0 ? 2 : 0);
+    if (world.rank() == 1) std::this_thread::sleep_for(300ms);
+    world.on(place.stream()).barrier();
     world.rank() == 0 ? world.on(place.stream()).send(first, 1) : world.on(place.stream()).recv(first, 0);
+    if (world.rank() == 1) place.finish();
     world.rank() == 0 ? world.send(second, 1) : world.recv(second, 0);
     place.finish();
     expect(place.holds(first, 1) && place.holds(second, 2));
