@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <functional>
 #include <rondo/core/window_layout.hpp>
+#include <rondo/core/work.hpp>
 #include <rondo/device/cpu/copy.hpp>
 #include <rondo/engine/watchman.hpp>
 #include <rondo/os/memory.hpp>

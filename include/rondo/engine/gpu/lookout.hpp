@@ -6,9 +6,11 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <rondo/device/gpu/board.hpp>
 #include <rondo/engine/patience.hpp>
+#include <rondo/os/memory.hpp>
 #include <utility>
 #include <vector>
 
