@@ -39,8 +39,8 @@ void check(GPU(Error_t) result) {
   if (result != GPU(Success)) throw std::runtime_error{GPU(GetErrorString)(result)};
 }
 
-float train_on_gpu(const rondo::job& job) {
-  check(GPU(SetDevice)(job.rank() % rondo::device::gpu::count()));
+float train_on_gpu(const rondo::job& job, int device) {
+  check(GPU(SetDevice)(device));
   rondo::gpu_communicator world{job};
   auto weight = world.allocate<float>(weights);
   auto gradient = world.allocate<float>(weights);
@@ -76,9 +76,9 @@ float train_on_cpu(const rondo::job& job) {
 
 int main() try {
   const rondo::job job = rondo::job::detect();
-  const bool has_gpu = rondo::device::gpu::count() > 0;
-  const float weight = has_gpu ? train_on_gpu(job) : train_on_cpu(job);
-  std::printf("rank %d on %s ends at %.9g\n", job.rank(), has_gpu ? "a GPU" : "the CPU", static_cast<double>(weight));
+  const int gpus = rondo::device::gpu::count();
+  const float weight = gpus > 0 ? train_on_gpu(job, job.rank() % gpus) : train_on_cpu(job);
+  std::printf("rank %d on %s ends at %.9g\n", job.rank(), gpus > 0 ? "a GPU" : "the CPU", static_cast<double>(weight));
 } catch (const std::exception& problem) {
   std::fprintf(stderr, "%s\n", problem.what());
   return 1;
