@@ -139,19 +139,39 @@ check_tidy() {
       -std=c++20 -Iinclude -Itests
 }
 
-run_checks() {
+run_in_turn() {
   local check started
+  for check; do
+    echo "== $check"
+    started=$SECONDS
+    "check_$check"
+    echo "== $check passed in $((SECONDS - started)) s"
+  done
+}
+
+run_checks() {
+  local check
   for check; do
     if [[ " ${checks[*]} " != *" $check "* ]]; then
       echo "cmake/dev: unknown check \"$check\"; there are: ${checks[*]}" >&2
       exit 2
     fi
   done
-  (($# > 0)) || set -- "${checks[@]}"
-  for check; do
-    echo "== $check"
-    started=$SECONDS
-    "check_$check"
-    echo "== $check passed in $((SECONDS - started)) s"
+  (($# == 0)) || {
+    run_in_turn "$@"
+    return
+  }
+
+  # These three keep one core busy each, and none of their tests minds a slow machine.
+  need "${test_packages[@]}" clang-19 g++-aarch64-linux-gnu qemu-user
+  mkdir -p build
+  run_in_turn arm >build/arm.log 2>&1 &
+  local arm=$! status=0
+  run_in_turn fast_math schedules
+  wait $arm || status=$?
+  cat build/arm.log
+  ((status == 0)) || exit $status
+  for check in "${checks[@]}"; do
+    [[ $check =~ ^(arm|fast_math|schedules)$ ]] || run_in_turn "$check"
   done
 }
