@@ -20,7 +20,7 @@ target_compile_features(rondo INTERFACE cxx_std_20)
 target_link_libraries(rondo INTERFACE Threads::Threads)
 
 set(rondo_target_scope GLOBAL)
-include(cmake/hwloc.cmake)
+include(cmake/parts.cmake)
 include(cmake/gpu.cmake)
 
 if(RONDO_BUILD_TOOLS OR RONDO_BUILD_TESTS)

@@ -76,7 +76,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="cmake/dev compare", description=__doc__)
     parser.add_argument("programs", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=positive, default=12, help="turns for each library (12)")
-    parser.add_argument("--transport", choices=["shm", "tcp"], help="only this one")
+    parser.add_argument(
+        "--transport", nargs="+", choices=contenders.TRANSPORTS, default=contenders.TRANSPORTS, help="only these"
+    )
     parser.add_argument("--sizes", type=size_in_bytes, nargs="+", default=SIZES, metavar="BYTES")
     parser.add_argument("--skip", nargs="+", default=[], metavar="PEER", help='such as Gloo or "Open MPI 4"')
     chosen = parser.parse_args()
@@ -92,7 +94,7 @@ def main() -> None:
     samples = []
     for turn in range(1, chosen.rounds + 1):
         for who in field:
-            if chosen.transport in (None, who.transport):
+            if who.transport in chosen.transport:
                 print(f"round {turn} of {chosen.rounds}: {who.name} over {who.transport}", file=sys.stderr, flush=True)
                 samples += run(who, chosen.sizes, prefix)
     print("\n".join(ratios.tables(samples)))

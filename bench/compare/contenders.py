@@ -12,6 +12,15 @@ SOURCES = Path(__file__).resolve().parent
 ENVIRONMENTS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rondo" / "peers"
 CONDA_PACKAGES = {"openmpi5": ["openmpi>=5,<6", "ucc"], "mpich": ["mpich"], "impi": ["impi_rt"]}
 
+# Each library runs rondo and its peers with the same variables.
+FABRICS = {
+    "ucx-sm": {"UCX_TLS": "sm,self"},
+    "ucx-tcp": {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"},
+    "ofi-shm": {"FI_PROVIDER": "shm"},
+    "ofi-tcp": {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"},
+}
+TRANSPORTS = ["shm", "tcp", *FABRICS]
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -57,7 +66,7 @@ def open_mpi(name: str, launcher: str, program: str, shared_memory: str) -> Iter
 
     def variant(label: str, transport: str, flags: str) -> Contender:
         start = [launcher, "-n", "2", "--oversubscribe", "--bind-to", "core"]
-        return Contender(label, transport, [*start, *flags.split(), program], root)
+        return Contender(label, transport, [*start, *flags.split(), program], root | FABRICS.get(transport, {}))
 
     yield variant(name, "shm", f"--mca pml ob1 --mca btl {shared_memory},self")
     yield variant(name, "tcp", "--mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo")
@@ -67,6 +76,10 @@ def open_mpi(name: str, launcher: str, program: str, shared_memory: str) -> Iter
         ucc += " --mca coll_ucc_enable 1 --mca coll_ucc_priority 100"
         yield variant("UCC", "shm", f"{ucc} -x UCX_TLS=sm,self")
         yield variant("UCC", "tcp", f"{ucc} -x UCX_TLS=tcp,self -x UCX_NET_DEVICES=lo")
+        for transport in ("ucx-sm", "ucx-tcp"):
+            yield variant("UCC", transport, ucc)
+    else:  # Open MPI 5 does not start on a software provider, or hangs there; nor does 4 on shm
+        yield variant(name, "ofi-tcp", "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include tcp")
 
 
 def mpich(prefix: Path, program: str) -> Iterator[Contender]:
@@ -74,6 +87,9 @@ def mpich(prefix: Path, program: str) -> Iterator[Contender]:
     tcp = {"MPIR_CVAR_NOLOCAL": "1", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
     yield Contender("MPICH", "shm", command)
     yield Contender("MPICH", "tcp", command, tcp | {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"})
+    ofi = {"MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_NETMOD": "ofi"}
+    for transport in ("ofi-shm", "ofi-tcp"):
+        yield Contender("MPICH", transport, command, ofi | FABRICS[transport])
 
 
 def intel_mpi(prefix: Path, program: str) -> Iterator[Contender]:
@@ -87,6 +103,8 @@ def intel_mpi(prefix: Path, program: str) -> Iterator[Contender]:
     tcp = {"I_MPI_FABRICS": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "I_MPI_COLL_INTRANODE": "pt2pt"}
     yield Contender("Intel MPI", "shm", command, home | {"I_MPI_FABRICS": "shm"})
     yield Contender("Intel MPI", "tcp", command, home | tcp)
+    for transport in ("ofi-shm", "ofi-tcp"):
+        yield Contender("Intel MPI", transport, command, home | tcp | FABRICS[transport])
 
 
 def peers(programs: Path) -> Iterator[Contender]:
@@ -112,3 +130,7 @@ def rondo(programs: Path) -> Iterator[Contender]:
     command = [str(programs / "rondo-run"), "-n", "2", str(programs / "compare-rondo")]
     yield Contender("rondo", "shm", command)
     yield Contender("rondo", "tcp", command, {"RONDO_TRANSPORT": "tcp"})
+    if (libraries := ENVIRONMENTS / "openmpi5" / "lib").exists():  # the UCX and libfabric that its peers use
+        for transport, variables in FABRICS.items():
+            own = {"RONDO_TRANSPORT": transport.split("-")[0], "LD_LIBRARY_PATH": str(libraries)}
+            yield Contender("rondo", transport, command, variables | own)

@@ -39,7 +39,7 @@ class model {
     std::map<std::pair<std::size_t, std::size_t>, std::deque<std::size_t>> awaited;  // rounds, by sender and receiver
     for (int party = 0; party < who.count(); ++party) {
       const schedule plan = chosen.how->build({who, party, root});
-      const geometry shape{task, who, chosen, plan.blocks};
+      const geometry shape{task, who, chosen, plan.blocks, {task, chosen, plan.blocks}};
       std::vector<round_cost>& mine = rounds.emplace_back();
       for (const schedule_round& r : plan.rounds) {
         mine.push_back(summarise(plan, r, shape, party));

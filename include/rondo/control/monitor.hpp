@@ -85,6 +85,14 @@ class monitor {
     return contacts_.gone(peer) || std::ranges::count(referee_.find(members.id)->left, peer) != 0;
   }
 
+  // Likewise, whatever the communicator.
+  [[gnu::cold]] bool is_gone(int job_rank) {
+    const std::scoped_lock guard{lock_};
+    contacts_.ask_after(job_rank);
+    thread_.wake();
+    return contacts_.gone(job_rank);
+  }
+
   // A member that is gone with no word of its last call, or -1.
   [[gnu::cold]] int find_missing(const group& members) {
     const std::scoped_lock guard{lock_};

@@ -48,9 +48,13 @@ class outreach {
       if (const int next = members.in_job((members.rank + distance) % members.size); !gone(next)) return link(next);
   }
 
-  [[gnu::cold]] void ask_after(const group& members, int job_rank) {
+  [[gnu::cold]] void ask_after(int job_rank) {
     constexpr std::size_t most_links = 64;
     if (dialed_.size() < most_links) link(job_rank);
+  }
+
+  [[gnu::cold]] void ask_after(const group& members, int job_rank) {
+    ask_after(job_rank);
     mesh_.tell(job_rank, wire::pack(topic::still_there, members.id));
   }
 

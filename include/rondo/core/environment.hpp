@@ -25,6 +25,14 @@ inline constexpr std::array<std::string_view, 12> known_variables{
   return std::string{trimmed(value)};
 }
 
+// For a complaint: ` with A="1" B="2"`, of those that are set.
+[[gnu::cold]] inline std::string spell_variables(std::initializer_list<const char*> names) {
+  std::string words;
+  for (const char* const name : names)
+    if (const std::optional<std::string> value = read_variable(name)) words += text(" ", name, "=", in_quotes(*value));
+  return words.empty() ? words : " with" + words;
+}
+
 [[gnu::cold]] inline std::vector<std::string_view> unknown_variables() {
   std::vector<std::string_view> names;
   for (char* const* entry = environ; entry != nullptr && *entry != nullptr; ++entry) {

@@ -52,7 +52,8 @@ struct port_range {
 class settings {
  public:
   [[gnu::cold]] explicit settings(options chosen) : given{std::move(chosen)} {
-    constexpr std::array<std::string_view, 4> transports{"automatic", "shm", "tcp", "shm+tcp"};
+    constexpr std::array<std::string_view, 8> transports{"automatic", "shm",     "tcp",     "ucx",
+                                                         "ofi",       "shm+tcp", "shm+ucx", "shm+ofi"};
     constexpr std::array<std::string_view, 3> levels{"off", "warning", "info"};
     if (const setting s = find(given.transport, "RONDO_TRANSPORT"); !s.value.empty())
       transport = transports.at(s.choose(s.value, transports));

@@ -63,7 +63,8 @@ namespace rondo::detail {
     std::string_view why = job.hosts.one_host() ? "all ranks can share memory" : "the ranks are on several hosts";
     if (job.recipe.name != "automatic") why = "the program or its options demand it";
     const auto host = [&](int rank) { return (*job.roster())[members.in_job(rank)].host + " has "; };
-    out += text("hosts: ", describe_places(hosts, host), "\ntransport: ", job.transport_name, ", because ", why, "\n");
+    out += text("hosts: ", describe_places(hosts, host), "\ntransport: ", job.transport_name, ", because ", why, "\n",
+                job.transport_remarks);
   }
   if (!groups.level.empty())
     out +=

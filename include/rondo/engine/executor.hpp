@@ -9,6 +9,7 @@
 #include <rondo/device/cpu/copy.hpp>
 #include <rondo/engine/channel.hpp>
 #include <rondo/engine/geometry.hpp>
+#include <rondo/engine/workshop.hpp>
 #include <rondo/os/memory.hpp>
 #include <utility>
 #include <vector>
@@ -17,7 +18,8 @@ namespace rondo::detail {
 
 class executor {
  public:
-  executor(channel& link, const watchman& watch) : link_{link}, watch_{watch} {}
+  executor(channel& link, const watchman& watch, venue site)
+      : link_{link}, watch_{watch}, shop_{site.shop}, first_tag_{site.first_tag} {}
 
   // Both must last until the last segment is finished. A carrier that `stands_in` for the root has no output of its
   // own.
@@ -34,7 +36,8 @@ class executor {
     const std::size_t used = std::min(lanes, shape.cut.segments);
     if (each * used > scratch_bytes_) {
       scratch_bytes_ = std::bit_ceil(each * used);
-      scratch_ = os::map_private(scratch_bytes_);  // pages that are never touched cost nothing
+      // Pages that are never touched cost the host nothing.
+      scratch_ = shop_ != nullptr ? shop_->obtain(scratch_bytes_) : os::map_private(scratch_bytes_);
     }
     for (std::size_t i = 0; i < used; ++i) {
       lane& l = lanes_[i];
@@ -108,7 +111,7 @@ class executor {
     const std::size_t share =
         !task.pairwise() ? 0 : (step.data.in == store::input ? task.input(peer) : task.output(peer)).count;
     l.transfers.push_back(link_.address(peer,
-                                        {.tag = static_cast<std::uint32_t>(l.segment % lanes),
+                                        {.tag = first_tag_ + static_cast<std::uint32_t>(l.segment % lanes),
                                          .call = static_cast<std::uint32_t>(call.number),
                                          .signature = call.signature + share,
                                          .bytes = p.count * width(step.data)},
@@ -121,6 +124,7 @@ class executor {
     for (const message_step& step : plan_->rounds[l.round].receives) describe(l, step);
     const std::size_t receives = l.transfers.size();
     for (const message_step& step : plan_->rounds[l.round].sends) describe(l, step);
+    if (shop_ != nullptr) shop_->dispatch(l.segment % lanes, l.transfers, receives);
     link_.post(std::span{l.transfers}.first(receives), std::span{l.transfers}.subspan(receives));
   }
 
@@ -140,7 +144,7 @@ class executor {
 
   [[noreturn, gnu::cold]] void complain(const transport::transfer& item) const {
     const int peer = watch_.members.find(item.peer);
-    if (item.state == transport::transfer::status::lost) watch_.miss(peer);
+    if (item.state == transport::transfer::status::lost) watch_.miss(peer, item.cause);
     const std::uint64_t share = item.label.signature - watch_.members.calls.current().signature;
     if (shape_->task.pairwise() && share < std::uint64_t{1} << 40)
       watch_.dispute_share(peer, share, shape_->task.output(peer).count);
@@ -149,6 +153,7 @@ class executor {
 
   void end_round(lane& l) {
     if (l.ended < l.transfers.size()) complain(l.transfers[l.ended]);
+    if (shop_ != nullptr) shop_->take_in(l.segment % lanes);
     for (const local_step& step : plan_->rounds[l.round].steps)
       for (int block = 0; block < (shape_->of_shares ? step.result.blocks : 1); ++block)
         perform(step, l.segment, [&](region r) { return shape_->of_shares ? block_of(r, block) : r; });
@@ -165,15 +170,20 @@ class executor {
     const bool partial = step.result.in == store::partial;
     if (sources_.size() > 1 || sources_[0].partial != partial) {
       const int ranks = step.ranks != 0 ? step.ranks : watch_.members.size;
-      shape_->task.fold(
-          {.sources = sources_, .out = result.data, .count = result.count, .ranks = ranks, .partial = partial});
+      const fold_task task{
+          .sources = sources_, .out = result.data, .count = result.count, .ranks = ranks, .partial = partial};
+      shop_ != nullptr ? shop_->fold(shape_->task.fold, task) : shape_->task.fold(task);
     } else if (sources_[0].data != result.data) {
-      cpu::copy(result.data, sources_[0].data, result.count * width(step.result));
+      const std::size_t bytes = result.count * width(step.result);
+      shop_ != nullptr ? shop_->copy({result.data, sources_[0].data, bytes})
+                       : cpu::copy(result.data, sources_[0].data, bytes);
     }
   }
 
   channel& link_;
   const watchman& watch_;
+  workshop* shop_;
+  std::uint32_t first_tag_;
   os::mapping scratch_;
   std::size_t scratch_bytes_ = 0;
   std::vector<operand> sources_;

@@ -18,6 +18,7 @@ struct message {
   message_order order;
   transport::transfer item{.label = {}, .state = transport::transfer::status::done};
   std::vector<std::byte> copy{};  // of what a sendrecv in place sends
+  transport::residence where{};
 
   // As the last inquiry after its peer found it.
   std::optional<std::uint32_t> steps_seen{};

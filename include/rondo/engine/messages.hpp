@@ -75,12 +75,13 @@ class messenger {
          .signature = (o.data.element_size << type_bits) | static_cast<std::uint64_t>(o.data.type),
          .bytes = o.data.count * o.data.element_size},
         m.copy.empty() ? o.data.bytes() : m.copy.data());
+    m.item.where = m.where;
     return {&m.item, 1};
   }
 
   [[noreturn, gnu::cold]] static void complain(const watchman& watch, const message& m) {
     const group& members = watch.members;
-    if (m.item.state == status::lost) watch.miss(m.order.peer);
+    if (m.item.state == status::lost) watch.miss(m.order.peer, m.item.cause);
     const std::uint64_t size = std::max<std::uint64_t>(m.item.label.signature >> type_bits, 1);
     watch.fail(
         {watch.quarrel(m.order.peer, text("a message does not fit its receive\n  ", members.name(m.order.peer),

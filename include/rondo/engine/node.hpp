@@ -10,6 +10,7 @@
 #include <rondo/launch/job.hpp>
 #include <rondo/os/memory.hpp>
 #include <rondo/topology/hosts.hpp>
+#include <rondo/transport/networks.hpp>
 #include <string>
 #include <utility>
 #include <vector>
@@ -42,6 +43,7 @@ class node {
     const std::scoped_lock guard{messages.lock};
     messages.carrier = recipe.make(context_.emplace(chosen, *control, *everyone, hosts));
     transport_name = messages.carrier->name();
+    transport_remarks = context_access::remarks(*context_);
     link = messages.carrier->costs();
     windows = messages.carrier->shares_memory();
   }
@@ -74,7 +76,7 @@ class node {
   const transport_recipe recipe;
   locality near;
   placement hosts;
-  std::string transport_name;
+  std::string transport_name, transport_remarks;
   transport::link_costs link;
   bool windows = false;  // the transport lets a host's ranks use them
   bool crowded = false;
@@ -101,6 +103,7 @@ class node {
                           .where = own.where,
                           .transport = recipe.name,
                           .algorithms = chosen.forced.spell(),
+                          .networks = job.one_host ? "" : promising_networks(),
                           .liveness = chosen.liveness,
                           .affinity = os::affinity_mask(),
                           .shares_memory = static_cast<bool>(os::try_create_memory()),

@@ -50,11 +50,7 @@ class staging final : mover {
 
   // `far` is null for buffers in host memory.
   [[gnu::noinline]] void run(const work& task, mover* far, const engine& whole) {
-    const collective_traits& is = traits_of(task.kind);
-    const std::size_t rows = is.has_shares() ? ranks_ : 1;
-    const std::size_t longest = task.pairwise() ? compare_shares(task, whole) : task.count;
-    const std::size_t bytes = std::clamp(longest * task.element_size * rows / 4, slot_ / 8, slot_);
-    const std::size_t length = std::max<std::size_t>(bytes / rows / widest, 1) * widest / task.element_size;
+    const auto [longest, length] = measure(task, whole);
     if (far == nullptr && (longest <= length || task.element_size > widest)) return whole(task);
 
     mover& m = far != nullptr ? *far : *this;
@@ -67,14 +63,9 @@ class staging final : mover {
       copies_.clear();
       m.await(trips[next % slots]);
       if (const std::size_t slice = next - slots; next >= slots) {
-        work part = task;
-        part.count = piece{nullptr, task.count}.part(slice * length, length, 0).count;
+        work part = shape(task, slice * length, length);
         part.in = task.in != nullptr ? slot(slice) : nullptr;
         part.out = task.out == nullptr ? nullptr : slot(slice) + (unchanged ? 0 : slot_);
-        if (task.in_starts != nullptr) {
-          part.in_starts = part.out_starts = cut(task.in_starts, slice * length, length, in_starts_);
-          if (task.pairwise()) part.out_starts = cut(task.out_starts, slice * length, length, out_starts_);
-        }
         whole(part);
         if (!unchanged) list_copies(task, false, slice * length, length, part.out);
       }
@@ -84,8 +75,31 @@ class staging final : mover {
     for (const std::uint64_t trip : trips) m.await(trip);
   }
 
+  // The same slices, for an engine that reaches the buffers where they lie. `each` gets one and its first element.
+  void run_unstaged(const work& task, const engine& whole, auto each) {
+    const auto [longest, length] = measure(task, whole);
+    for (std::size_t first = 0; first == 0 || first < longest; first += length) each(shape(task, first, length), first);
+  }
+
  private:
   static constexpr std::size_t widest = 16;  // of a GPU's elements
+
+  // The elements of the longest share, and of a slice of it.
+  [[nodiscard]] std::pair<std::size_t, std::size_t> measure(const work& task, const engine& whole) const {
+    const std::size_t rows = traits_of(task.kind).has_shares() ? ranks_ : 1;
+    const std::size_t longest = task.pairwise() ? compare_shares(task, whole) : task.count;
+    const std::size_t bytes = std::clamp(longest * task.element_size * rows / 4, slot_ / 8, slot_);
+    return {longest, std::max<std::size_t>(bytes / rows / widest, 1) * widest / task.element_size};
+  }
+
+  // A slice's lengths, with the whole call's buffers.
+  work shape(const work& task, std::size_t first, std::size_t length) {
+    work part = task;
+    part.count = piece{nullptr, task.count}.part(first, length, 0).count;
+    if (task.in_starts != nullptr) part.in_starts = part.out_starts = cut(task.in_starts, first, length, in_starts_);
+    if (task.pairwise()) part.out_starts = cut(task.out_starts, first, length, out_starts_);
+    return part;
+  }
 
   // In alltoallv only its two ranks know a share's length. Returns the longest of all.
   [[nodiscard]] std::size_t compare_shares(const work& task, const engine& whole) const {

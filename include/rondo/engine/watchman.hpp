@@ -47,12 +47,16 @@ struct watchman {
 
   // A symptom seen on the data path, such as a closed socket or a wrong signature, seldom names the first cause. The
   // control threads get a moment to find that.
-  [[noreturn, gnu::cold, gnu::noinline]] void investigate(const error& symptom, interval limit = 2s) const {
+  [[gnu::cold]] void await_verdict(interval limit) const {
     control->make_claim(members);
     for (const instant start = clock::now(); !members.state.failed() && clock::now() - start < limit;) {
       run_on_idle();
       os::sleep_for(500us);
     }
+  }
+
+  [[noreturn, gnu::cold, gnu::noinline]] void investigate(const error& symptom) const {
+    await_verdict(2s);
     fail({symptom, members.calls.finished()});
   }
 
@@ -77,12 +81,19 @@ struct watchman {
           number - 1});
   }
 
-  [[noreturn, gnu::cold, gnu::noinline]] void miss(int peer) const {
-    investigate({errc::peer_lost,
-                 text(members.name(members.rank), " lost its connection to ", members.name(peer),
-                      "\nIt has left or died; see its own output."),
-                 {peer}},
-                700ms);
+  // With a `cause`, the peer may well be there, and the network at fault.
+  [[noreturn, gnu::cold, gnu::noinline]] void miss(int peer, const char* cause) const {
+    const auto still_there = [&] { return cause != nullptr && !control->has_left(members, peer); };
+    still_there();  // which asks
+    await_verdict(700ms);
+    const bool there = still_there();
+    const std::string advice =
+        there ? text(": ", cause, "\nCheck the network between them, or try RONDO_TRANSPORT=shm+tcp.")
+              : "\nIt has left or died; see its own output.";
+    fail({{there ? errc::transport : errc::peer_lost,
+           text(members.name(members.rank), " lost its connection to ", members.name(peer), advice),
+           {peer}},
+          members.calls.finished()});
   }
 };
 

@@ -4,26 +4,38 @@
 #include <dlfcn.h>
 
 #include <rondo/core/error.hpp>
+#include <string>
+
+// In a class that has an `os::library file_`: a member that stands for the library's function of that name.
+#define RONDO_LOADED(name) decltype(::name)* const name = file_.find<decltype(::name)>(#name)
 
 namespace rondo::detail::os {
 
 class library {
  public:
-  explicit library(const char* file) : file_{file}, handle_{::dlopen(file, RTLD_NOW | RTLD_LOCAL)} {}
+  explicit library(const char* file) : handle_{::dlopen(file, RTLD_NOW | RTLD_LOCAL)} {
+    problem_ = handle_ != nullptr ? text(file, " is too old") : text("cannot load ", ::dlerror());
+  }
+
+  static bool loaded(const char* file) { return ::dlopen(file, RTLD_LAZY | RTLD_NOLOAD) != nullptr; }
 
   explicit operator bool() const { return handle_ != nullptr; }
 
   template <class Function>
   Function* find(const char* name) const {
-    void* const found = handle_ != nullptr ? ::dlsym(handle_, name) : nullptr;
-    if (found == nullptr)
-      fail(errc::bootstrap, "cannot load ", name, " from ", file_, "; is that library installed, and recent?");
-    return reinterpret_cast<Function*>(found);
+    return reinterpret_cast<Function*>(find_symbol(name));
   }
 
  private:
-  const char* file_;
+  [[gnu::cold]] void* find_symbol(const char* name) const {
+    if (handle_ == nullptr) fail(errc::bootstrap, problem_, "; is it installed, and on LD_LIBRARY_PATH?");
+    void* const found = ::dlsym(handle_, name);
+    if (found == nullptr) fail(errc::bootstrap, problem_, ": it has no ", name);
+    return found;
+  }
+
   void* handle_;
+  std::string problem_;
 };
 
 }  // namespace rondo::detail::os

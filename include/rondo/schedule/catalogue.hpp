@@ -20,7 +20,7 @@ namespace efforts {
 inline effort dissemination(const scale& s) {
   const std::uint64_t sent = s.aligned ? s.rounds : s.rounds * (s.depth + s.subtrees) / 2;
   const std::uint64_t held = s.aligned ? (2 * s.rounds) + 1 : (2 * s.depth * s.depth) + 2;
-  return {s.rounds, s.rounds, s.seed + ((sent - 1) * s.wide), sent * s.wide, segment_for(1, held)};
+  return {s.rounds, s.rounds, s.seed + ((sent - 1) * s.wide), sent * s.wide, s.segment_for(1, held)};
 }
 
 // Each smaller group's slices cross to the group before it and back, one group after another.
@@ -33,12 +33,12 @@ inline effort halving_doubling(const scale& s) {
     return total;
   };
   const std::uint64_t inward = one_way(s.wide) - ((s.wide - s.seed) / 2);
-  return {hops, hops, inward + one_way(s.bytes), inward, segment_for(std::bit_floor(s.n), 3 + s.seed_scratch)};
+  return {hops, hops, inward + one_way(s.bytes), inward, s.segment_for(std::bit_floor(s.n), 3 + s.seed_scratch)};
 }
 
 inline effort direct_reduce_scatter(const scale& s) {
   const std::uint64_t inward = s.subtrees * s.all_but_one(s.seed);
-  return {1, s.n - 1, inward, inward, segment_for(s.n, s.seed_scratch == 0 ? 1 : (3 * s.subtrees) + 1)};
+  return {1, s.n - 1, inward, inward, s.segment_for(s.n, s.seed_scratch == 0 ? 1 : (3 * s.subtrees) + 1)};
 }
 
 inline effort direct_allreduce(const scale& s) {
@@ -48,31 +48,33 @@ inline effort direct_allreduce(const scale& s) {
 
 inline effort direct_reduce(const scale& s) {
   effort e = direct_allreduce(s);
-  e.segment = std::min(e.segment, segment_for(s.n, 2));
+  e.segment = std::min(e.segment, s.segment_for(s.n, 2));
   return e;
 }
 
 inline effort direct_scan(const scale& s) {
-  return {2, 2 * (s.n - 1), 2 * s.all_but_one(s.bytes), s.rounds * s.wide, segment_for(s.n, 4)};
+  return {2, 2 * (s.n - 1), 2 * s.all_but_one(s.bytes), s.rounds * s.wide, s.segment_for(s.n, 4)};
 }
 
-inline effort direct_move(const scale& s) { return {1, s.n - 1, s.all_but_one(s.bytes), 0, segment_for(s.n, 1)}; }
+inline effort direct_move(const scale& s) { return {1, s.n - 1, s.all_but_one(s.bytes), 0, s.segment_for(s.n, 1)}; }
 inline effort tree_of_shares(const scale& s) {
-  return {s.rounds, s.rounds, s.all_but_one(s.bytes), s.bytes, segment_for(2, 1)};
+  return {s.rounds, s.rounds, s.all_but_one(s.bytes), s.bytes, s.segment_for(2, 1)};
 }
 inline effort bruck_alltoall(const scale& s) {
-  return {s.rounds, s.rounds, s.rounds * s.bytes / 2, (s.rounds + 2) * s.bytes, segment_for(2, 2)};
+  return {s.rounds, s.rounds, s.rounds * s.bytes / 2, (s.rounds + 2) * s.bytes, s.segment_for(2, 2)};
 }
 inline effort tree_of_folds(const scale& s) {
   return {s.rounds, s.rounds, s.seed + ((s.rounds - 1) * s.wide), s.rounds * s.wide,
-          segment_for(1, (3 * s.rounds) + 1)};
+          s.segment_for(1, (3 * s.rounds) + 1)};
 }
-inline effort tree_of_copies(const scale& s) { return {s.rounds, s.rounds, s.rounds * s.bytes, 0, segment_for(1, 1)}; }
+inline effort tree_of_copies(const scale& s) {
+  return {s.rounds, s.rounds, s.rounds * s.bytes, 0, s.segment_for(1, 1)};
+}
 inline effort chain(const scale& s) {
-  return {s.n - 1, 1, s.bytes + ((s.n - 2) * std::min(s.bytes, segment_for(1, 1))), 0, segment_for(1, 1)};
+  return {s.n - 1, 1, s.bytes + ((s.n - 2) * std::min(s.bytes, s.segment_for(1, 1))), 0, s.segment_for(1, 1)};
 }
 inline effort scatter_allgather(const scale& s) {
-  return {2 * s.rounds, 2 * s.rounds, 2 * s.all_but_one(s.bytes), 0, segment_for(s.n, 1)};
+  return {2 * s.rounds, 2 * s.rounds, 2 * s.all_but_one(s.bytes), 0, s.segment_for(s.n, 1)};
 }
 
 }  // namespace efforts

@@ -22,8 +22,9 @@ inline constexpr std::uint64_t most_scratch = 12 << 20;
 
 // How large a call is, and among how many.
 struct scale {
-  scale(const parties& who, const work& task)
-      : n{static_cast<std::uint64_t>(who.count())},
+  scale(const parties& who, const work& task, std::uint64_t full_message_bytes)
+      : full_message{full_message_bytes},
+        n{static_cast<std::uint64_t>(who.count())},
         rounds{static_cast<std::uint64_t>(std::bit_width(n - 1))},
         depth{static_cast<std::uint64_t>(std::bit_width(static_cast<unsigned>(who.ranks() - 1)))},
         subtrees{who.most_subtrees},
@@ -39,17 +40,18 @@ struct scale {
 
   [[nodiscard]] std::uint64_t all_but_one(std::uint64_t total) const { return total - (total / n); }
 
+  // For a schedule that cuts a segment into `messages` and keeps `copies` of it: enough for messages to reach full
+  // speed, and little enough for scratch to stay bounded and in cache.
+  [[nodiscard]] std::uint64_t segment_for(std::uint64_t messages, std::uint64_t copies) const {
+    return std::min(messages * full_message, most_scratch / lanes / copies);
+  }
+
+  std::uint64_t full_message;
   std::uint64_t n, rounds, depth;        // the parties, and the logarithms of their number and of the ranks'
   std::uint64_t subtrees, seed_scratch;  // the most that one party brings, and of those in scratch
   bool aligned;
   std::uint64_t bytes = 0, wide = 0, seed = 0;  // of the vector, of a partial result, and of what a party brings
 };
-
-// For a schedule that cuts a segment into `messages` and keeps `copies` of it: enough for messages to reach full
-// speed, and little enough for scratch to stay bounded and in cache.
-constexpr std::uint64_t segment_for(std::uint64_t messages, std::uint64_t copies) {
-  return std::min(messages * (256 << 10), most_scratch / lanes / copies);
-}
 
 // Along the critical path.
 struct effort {
@@ -75,6 +77,7 @@ struct choice {
 
 // A run of the schedule covers `block` elements of each of its blocks.
 struct segmentation {
+  segmentation() = default;
   segmentation(const work& task, const choice& chosen, int blocks) {
     const auto each = static_cast<std::size_t>(blocks);
     const std::size_t most = std::max<std::size_t>(chosen.segment_bytes / task.fold.partial_size / each, 1);
@@ -83,7 +86,7 @@ struct segmentation {
     block = task.pairwise() ? most : divide_up(divide_up(task.count, segments), across);
   }
 
-  std::size_t segments, block;
+  std::size_t segments = 0, block = 0;
 };
 
 // The largest call for which one-shot beats two-shot in a window. One-shot reads n-1 vectors from other cores, and
@@ -124,7 +127,7 @@ class cost_model {
     for (const candidate& c : candidates) {
       if (demanded != algorithm::automatic && c.name != demanded) continue;
       const bool by_host = allows_hosts(c, task);
-      const scale s{by_host ? hosts_ : ranks_, task};
+      const scale s{by_host ? hosts_ : ranks_, task, link_.full_message_bytes};
       const effort e = c.estimate(s);
       const std::uint64_t time = nanoseconds(e, s, by_host || hosts_.count() == 1 ? 1 : hosts_.largest);
       if (best.how != nullptr && time >= least) continue;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <rondo/transport/policy.hpp>
 #include <string>
 
@@ -17,6 +18,7 @@ class any_transport {
   [[nodiscard]] virtual std::string name() const = 0;
   [[nodiscard]] virtual transport::link_costs costs() const = 0;
   [[nodiscard]] virtual bool shares_memory() const = 0;
+  [[nodiscard]] virtual std::optional<std::uint64_t> takes_device_memory(const transport::transfer& sample) const = 0;
   virtual void send(transport::transfer& item) = 0;
   virtual void receive(transport::transfer& item) = 0;
   virtual bool progress() = 0;
@@ -46,6 +48,10 @@ class erased_transport final : public any_transport {
   [[nodiscard]] bool shares_memory() const override {
     if constexpr (requires { inner_.shares_memory(); }) return inner_.shares_memory();
     return false;
+  }
+  [[nodiscard]] std::optional<std::uint64_t> takes_device_memory(const transport::transfer& sample) const override {
+    if constexpr (requires { inner_.takes_device_memory(sample); }) return inner_.takes_device_memory(sample);
+    return std::nullopt;
   }
   void drain() override {
     if constexpr (requires { inner_.drain(); }) inner_.drain();

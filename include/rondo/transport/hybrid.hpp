@@ -19,8 +19,12 @@ class hybrid {
     return detail::context_access::hosts(job_).one_host() ? detail::ring_transport::link : far_.costs();
   }
 
-  void send(transfer& item) { job_.same_host(job_.rank(), item.peer) ? near_.send(item) : far_.send(item); }
-  void receive(transfer& item) { job_.same_host(job_.rank(), item.peer) ? near_.receive(item) : far_.receive(item); }
+  [[nodiscard]] std::optional<std::uint64_t> takes_device_memory(const transfer& sample) const {
+    return far_.takes_device_memory(sample);
+  }
+
+  void send(transfer& item) { stays_near(item) ? near_.send(item) : far_.send(item); }
+  void receive(transfer& item) { stays_near(item) ? near_.receive(item) : far_.receive(item); }
 
   bool progress() {
     const bool moved = far_.progress();
@@ -45,9 +49,22 @@ class hybrid {
   bool delivered() { return far_.delivered(); }
 
  private:
+  [[nodiscard]] bool stays_near(const transfer& item) const {
+    return job_.same_host(job_.rank(), item.peer) && !item.label.between_devices();
+  }
+
   const context& job_;
   detail::ring_transport near_;
   detail::erased_transport<Net> far_;
 };
 
 }  // namespace rondo::transport
+
+namespace rondo::detail {
+
+template <transport_policy Net>
+std::unique_ptr<any_transport> make_network(transport::context& job, bool with_shared_memory) {
+  return with_shared_memory ? make_transport<transport::hybrid<Net>>(job) : make_transport<Net>(job);
+}
+
+}  // namespace rondo::detail

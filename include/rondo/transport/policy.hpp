@@ -7,6 +7,7 @@
 #include <rondo/control/monitor.hpp>
 #include <rondo/core/link_costs.hpp>
 #include <rondo/core/placement.hpp>
+#include <rondo/core/residence.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,7 +21,8 @@ namespace transport {
 
 // Travels with every message. It has no padding, so it can be sent as it is.
 struct envelope {
-  static constexpr std::uint32_t users_tag = 1U << 31;  // set in the tag of a `send`, and clear in a collective's
+  static constexpr std::uint32_t users_tag = 1U << 31;    // set in the tag of a `send`, and clear in a collective's
+  static constexpr std::uint32_t devices_tag = 1U << 30;  // in a collective's, if either end may be in a GPU's memory
 
   std::uint64_t communicator = 0;  // with the tag, the queue
   std::uint32_t tag = 0;
@@ -29,6 +31,7 @@ struct envelope {
   std::uint64_t bytes = 0;
 
   bool operator==(const envelope&) const = default;
+  [[nodiscard]] bool between_devices() const { return (tag & (users_tag | devices_tag)) == devices_tag; }
   [[nodiscard]] bool same_queue(const envelope& other) const {
     return communicator == other.communicator && tag == other.tag;
   }
@@ -43,7 +46,14 @@ struct transfer {
   envelope label;
   std::byte* data = nullptr;  // label.bytes of them, which a send only reads
   status state = status::pending;
+  residence where{};        // of the bytes
   std::uint32_t steps = 0;  // a transport may count it up as bytes move, so that a long transfer is not taken for stuck
+  const char* cause = nullptr;  // of its loss, if that may be anything but the peer's going
+
+  void lose(const char* why = nullptr) {
+    state = status::lost;
+    cause = why;
+  }
 };
 
 // What a transport is built from. It outlives the transport.
@@ -62,6 +72,9 @@ class context {
     return control_.allgather(job_, mine);
   }
 
+  // Adds a line to what a communicator's `describe` says.
+  void remark(std::string_view line) { remarks_ += detail::text(line, "\n"); }
+
  private:
   friend struct detail::context_access;
 
@@ -69,6 +82,8 @@ class context {
   detail::monitor& control_;
   const detail::group& job_;
   const detail::placement& hosts_;
+  std::string remarks_;
+  bool wants_hardware_ = false;  // `automatic` is trying a network, and has no use for one in software
 };
 
 }  // namespace transport
@@ -86,6 +101,8 @@ class context {
 //   void drain()                        called now and then, from the control thread
 //   bool delivered()                    whether destroying it now would lose nothing that was reported as sent
 //   bool shares_memory() const          whether a host's ranks may use a window instead of it
+//   std::optional<std::uint64_t> takes_device_memory(const transfer& sample) const
+//                                       the length from which it takes transfers in the same memory as the sample
 template <class T>
 concept transport_policy =
     std::constructible_from<T, transport::context&> && requires(T& t, transport::transfer& item) {
@@ -101,6 +118,8 @@ struct detail::context_access {
   static const settings& chosen(const transport::context& c) { return c.chosen_; }
   static monitor& control(const transport::context& c) { return c.control_; }
   static const placement& hosts(const transport::context& c) { return c.hosts_; }
+  static const std::string& remarks(const transport::context& c) { return c.remarks_; }
+  static auto& wants_hardware(auto& c) { return c.wants_hardware_; }
 };
 
 }  // namespace rondo

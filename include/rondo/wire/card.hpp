@@ -21,6 +21,7 @@ struct card {
   std::string nonce;  // this rank's share of the job's key
   contact where;
   std::string transport, algorithms;  // these must agree
+  std::string networks{};             // that seem faster than TCP on its host
   interval liveness{};
   std::string affinity;
   bool shares_memory = false, has_gpu = false;
@@ -28,8 +29,8 @@ struct card {
 
   // The version comes first, in every release.
   [[nodiscard, gnu::cold]] std::string pack(int size) const {
-    return wire::pack(wire_version, size, rank, host, pid, nonce, transport, algorithms, liveness.count(), affinity,
-                      shares_memory, has_gpu, near.package + 1, near.numa_node + 1, near.l3 + 1) +
+    return wire::pack(wire_version, size, rank, host, pid, nonce, transport, algorithms, networks, liveness.count(),
+                      affinity, shares_memory, has_gpu, near.package + 1, near.numa_node + 1, near.l3 + 1) +
            where.pack();
   }
 
@@ -41,6 +42,7 @@ struct card {
     made.nonce = in.bytes();
     made.transport = in.bytes();
     made.algorithms = in.bytes();
+    made.networks = in.bytes();
     made.liveness = interval{in.number(never.count())};
     made.affinity = in.bytes();
     made.shares_memory = in.number(1) != 0;

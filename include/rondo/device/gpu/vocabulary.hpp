@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <rondo/core/residence.hpp>
 #include <string>
 
 namespace rondo {

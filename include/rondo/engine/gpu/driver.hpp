@@ -64,9 +64,15 @@ struct driver<device::basic_gpu<V>> {
   }
 
   static void exchange(session& s, std::span<message_pair> pairs, interval timeout) {
+    const station& here = station::of(s);
+    for (message_pair& p : pairs)
+      for (message* const m : {&p.receive, &p.send})
+        if (m->order.peer != no_rank && !(m == &p.send && p.in_place()))
+          m->where = here.residence_for(m->order.peer, m->order.data.count * m->order.data.element_size);
+    const gpu::selection<V> there{here.device};
     const gpu::parcels copies = send_off(s, pairs);
     exchange_messages(s, pairs, timeout);
-    s.guarded([&] { copy_now(station::of(s), copies.incoming); });
+    s.guarded([&] { copy_now(here, copies.incoming); });
   }
 
   // The backlog gets the passage first, since a launch may block until earlier kernels have been attended.

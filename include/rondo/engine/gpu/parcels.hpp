@@ -1,4 +1,5 @@
-// Sends and receives of GPU memory. A transport takes a message whole, so each passes through a copy in host memory.
+// Sends and receives of GPU memory. A transport takes a message whole, so each that it cannot take from the GPU passes
+// through a copy in host memory.
 #pragma once
 
 #include <cstddef>
@@ -14,9 +15,10 @@ class parcels {
   // Points the messages at the host's copies.
   explicit parcels(std::span<message_pair> pairs) {
     for (message_pair& p : pairs)
-      for (message_order* const o : {&p.receive.order, &p.send.order}) {
+      for (message* const m : {&p.receive, &p.send}) {
+        message_order* const o = &m->order;
         const std::size_t bytes = o->data.count * o->data.element_size;
-        if (o->peer == no_rank || bytes == 0) continue;
+        if (o->peer == no_rank || bytes == 0 || !m->where.on_host()) continue;
         std::byte* const copy = copies_.emplace_back(static_cast<std::byte*>(::operator new(bytes))).get();
         o->sends ? outgoing.push_back({copy, o->data.bytes(), bytes})
                  : incoming.push_back({o->data.bytes(), copy, bytes});

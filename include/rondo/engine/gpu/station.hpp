@@ -7,6 +7,7 @@
 #include <optional>
 #include <rondo/engine/fusion.hpp>
 #include <rondo/engine/gpu/ferry.hpp>
+#include <rondo/engine/gpu/handover.hpp>
 #include <rondo/engine/gpu/trial.hpp>
 #include <string>
 
@@ -15,7 +16,7 @@ namespace rondo::detail::gpu {
 enum class route : std::uint8_t {
   alone,   // a copy, in a communicator of one
   peer,    // a kernel over peer memory
-  staged,  // the host's engines, through the ferry
+  staged,  // the host's engines, through the ferry; or in a blocking call, perhaps the handover
 };
 
 template <class V>
@@ -36,6 +37,7 @@ class station final : public attachment {
     V::clear(fusion_space(true) + (2 * most_fused_bytes), sizeof(pack), own_.get());
     V::finish(own_.get());
     if (has_peers()) put_on_trial(s, peers_, fusion_space(false), card_.threads, own_.get());
+    if (s.size() > 1) handover_.emplace(s, device, own_.get(), std::span{fusion_space(false), most_fused_bytes});
   }
 
   ~station() override { drain(); }
@@ -52,7 +54,11 @@ class station final : public attachment {
   [[nodiscard]] bool has_peers() const { return peers_.obstacle.empty(); }
   [[nodiscard]] const std::string& obstacle() const { return peers_.obstacle; }
 
-  // A transport that takes device memory would add its route here.
+  // Whether a blocking send or receive can leave these bytes on the GPU, and if so, where that is.
+  [[nodiscard]] transport::residence residence_for(int peer, std::size_t bytes) const {
+    return handover_ ? handover_->residence_for(peer, bytes) : transport::residence{};
+  }
+
   [[nodiscard]] route route_of(const work& task) const {
     return session_.size() == 1 ? route::alone : has_peers() && !task.pairwise() ? route::peer : route::staged;
   }
@@ -112,7 +118,7 @@ class station final : public attachment {
     if (waits) eyes_.await_start(ticket);
     session_.perform(e.made, e.first->where, [&] {
       if (waits && way == route::peer) eyes_.await_success(ticket, sail(e.task).channels());
-      if (way == route::staged) (session_.*e.first->dispatch)(e.task, &ferry_.resident());
+      if (way == route::staged) run_on_host(e, ferry_.resident());
       if (way == route::staged) ferry_.dismiss();
     });
   }
@@ -123,7 +129,8 @@ class station final : public attachment {
       const route way = route_of(e.task);
       const std::uint64_t ticket = next_ticket();
       copy(e.packing, own_.get());
-      if (way == route::staged) (session_.*e.first->dispatch)(e.task, &ferry_.shuttle(own_.get()));
+      if (way == route::staged)
+        is_for_handover(e) ? handover_->run(e.task, nullptr) : run_on_host(e, ferry_.shuttle(own_.get()));
       if (way != route::staged) launch(e.task, own_.get(), session_.members()->calls.current().signature, ticket);
       if (way == route::peer)
         eyes_.await_success(ticket, sail(e.task).channels(), [&] { std::ignore = V::finished(own_.get()); });
@@ -132,7 +139,8 @@ class station final : public attachment {
   }
 
   [[nodiscard, gnu::cold]] std::string describe() const override {
-    const std::string path = has_peers() ? "over peer memory" : "through the host, because " + obstacle();
+    std::string path = has_peers() ? "over peer memory" : "through the host, because " + obstacle();
+    if (!has_peers() && handover_ && handover_->agreed()) path += "; large blocking calls go straight to the network";
     return text("device: ", V::name, " ", device, " (", card_.name, " at ", card_.bus, ")",
                 session_.size() > 1 ? ", " + path : "", "\n");
   }
@@ -176,6 +184,12 @@ class station final : public attachment {
   bool messages_streamed = false;  // and a later message must not overtake it
 
  private:
+  [[nodiscard]] bool is_for_handover(const errand& e) const { return handover_ && handover_->suits(e.task); }
+
+  void run_on_host(const errand& e, mover& far) {
+    is_for_handover(e) ? handover_->run(e.task, &far) : (session_.*e.first->dispatch)(e.task, &far);
+  }
+
   [[nodiscard]] sailing<V> sail(const work& task) const {
     return {peers_, task, *session_.members(), session_.job()->chosen.forced.allreduce};
   }
@@ -192,6 +206,7 @@ class station final : public attachment {
   lookout eyes_;
   ferry<V> ferry_;
   peer_memory<V> peers_;
+  std::optional<handover<V>> handover_;  // unless it is alone
   std::uint64_t tickets_ = 0, capture_ = 0;
 };
 

@@ -3,7 +3,7 @@
 // A message goes at once, as `eager`, while the sender has credit, so a receiver holds a bounded amount that it has not
 // asked for and can always keep reading. Otherwise the sender makes an `offer`, and sends the `payload` after a
 // `grant`, in fragments that let other messages pass. Every frame returns the credit that its sender owes; a `credit`
-// frame does only that.
+// frame does only that. Where there is `freight`, a long payload goes that way instead, and is answered by a `receipt`.
 #pragma once
 
 #include <sys/uio.h>
@@ -40,13 +40,13 @@ struct credit {
 
 struct frame {
   // NOLINTNEXTLINE(performance-enum-size): a frame has no padding
-  enum class type : std::uint32_t { eager, offer, grant, payload, credit };
+  enum class type : std::uint32_t { eager, offer, grant, payload, credit, receipt };
 
   static constexpr std::uint64_t longest_fragment = 1 << 20;
 
-  transport::envelope label{};  // in a payload, its bytes are the fragment's
+  transport::envelope label{};  // in a payload, its bytes are the fragment's; a grant has the berth in it
   type kind = type::credit;
-  std::uint32_t offer = 0;  // which one a grant or payload answers
+  std::uint32_t offer = 0;  // which one a grant, payload or receipt answers
   credit returned{};
 
   [[nodiscard]] std::uint64_t payload_bytes() const {
@@ -58,7 +58,7 @@ static_assert(sizeof(frame) == 48 && std::has_unique_object_representations_v<fr
 
 class pipe {
  public:
-  pipe() = default;
+  explicit pipe(bool fed = false) : is_fed{fed} {}
   pipe(const pipe&) = delete;
   pipe& operator=(const pipe&) = delete;
   virtual ~pipe() = default;
@@ -69,6 +69,33 @@ class pipe {
   // The caller tries once more before it sleeps on the set.
   virtual void watch(os::poll_set& set, bool to_read, bool to_write) = 0;
   [[nodiscard]] virtual bool delivered() const = 0;
+
+  const bool is_fed;              // its owner gives the inbox what comes, so it is read only to learn of its end
+  const char* trouble = nullptr;  // why it has ended, if that may be anything but the peer's going
+};
+
+// Where a receiver awaits a long payload.
+struct berth {
+  std::uint32_t dock;
+  std::uint64_t ticket;
+};
+
+// A way beside the pipe for long payloads. It ends the sends that it is given, and hands the receives to
+// `outbox::acknowledge`.
+class freight {
+ public:
+  virtual berth collect(transport::transfer& item, std::uint32_t offer) = 0;
+  virtual void ship(transport::transfer& item, std::uint32_t offer, berth to) = 0;
+  virtual void acknowledged(int peer, std::uint32_t offer) = 0;
+
+  static bool takes(const freight* heavy, const transport::transfer& item) {
+    return heavy != nullptr && item.label.bytes >= heavy->lightest;
+  }
+
+ protected:
+  ~freight() = default;
+
+  std::uint64_t lightest = 0;
 };
 
 }  // namespace rondo::detail

@@ -14,7 +14,8 @@ namespace rondo::detail {
 
 class inbox {
  public:
-  inbox(credit allowance, outbox& replies) : room_{allowance}, replies_{replies} {}
+  inbox(credit allowance, outbox& replies, freight* heavy = nullptr, int peer = 0)
+      : heavy_{heavy}, peer_{peer}, room_{allowance}, replies_{replies} {}
 
   void receive(transport::transfer& item) {
     const auto found =
@@ -64,10 +65,29 @@ class inbox {
     return moved;
   }
 
-  [[gnu::cold]] void lose() {
-    for (transport::transfer* const item : posted_) item->state = transport::transfer::status::lost;
-    for (const grant& g : granted_) g.item->state = transport::transfer::status::lost;
-    if (filling_ != nullptr) filling_->state = transport::transfer::status::lost;
+  // For a pipe that is handed its bytes, and is never pulled from.
+  void feed(std::span<const std::byte> bytes) {
+    while (!bytes.empty()) {
+      const std::size_t some = std::min(bytes.size(), missing_ != 0 ? missing_ : sizeof(frame) - last_);
+      frame head;
+      if (missing_ != 0) {
+        if (target_ != nullptr) std::memcpy(target_, bytes.data(), some);
+        fill(some);
+      } else if (some == sizeof head) {
+        std::memcpy(&head, bytes.data(), sizeof head);
+        open(head);
+      } else if (std::memcpy(&buffer_[last_], bytes.data(), some); (last_ += some) == sizeof head) {
+        std::memcpy(&head, buffer_.data(), std::exchange(last_, 0));
+        open(head);
+      }
+      bytes = bytes.subspan(some);
+    }
+  }
+
+  [[gnu::cold]] void lose(const char* cause = nullptr) {
+    for (transport::transfer* const item : posted_) item->lose(cause);
+    for (const grant& g : granted_) g.item->lose(cause);
+    if (filling_ != nullptr) filling_->lose(cause);
     if (filling_early_) early_.pop_back();
     posted_.clear();
     granted_.clear();
@@ -115,7 +135,11 @@ class inbox {
     arriving_for_ = head.label.communicator;
     switch (head.kind) {
       case frame::type::credit: return false;
-      case frame::type::grant: replies_.granted(head.offer); return true;
+      case frame::type::grant: replies_.granted(head); return true;
+      case frame::type::receipt:
+        if (heavy_ == nullptr) break;
+        heavy_->acknowledged(peer_, head.offer);
+        return true;
       case frame::type::payload: return open_payload(head);
       case frame::type::eager:
       case frame::type::offer: return open_message(head);
@@ -183,6 +207,8 @@ class inbox {
     }
     if (head.kind == frame::type::eager) {
       replies_.owe(head.label.bytes);
+    } else if (freight::takes(heavy_, item)) {
+      replies_.grant(head.offer, heavy_->collect(item, head.offer));
     } else {
       granted_.push_back({head.offer, &item});
       replies_.grant(head.offer);
@@ -196,6 +222,8 @@ class inbox {
     std::size_t received = 0;
   };
 
+  freight* heavy_;
+  int peer_;
   credit room_;  // for early arrivals
   outbox& replies_;
   std::vector<transport::transfer*> posted_;

@@ -11,20 +11,32 @@ namespace rondo::detail {
 
 class outbox {
  public:
-  explicit outbox(credit allowance) : allowance_{allowance}, credit_{allowance} {}
+  explicit outbox(credit allowance, freight* heavy = nullptr)
+      : heavy_{heavy}, allowance_{allowance}, credit_{allowance} {}
 
   void send(transport::transfer& item) { unframed_.push_back(&item); }
   void earn(credit returned) { credit_ += returned; }
-  void grant(std::uint32_t offer) { queue({.kind = frame::type::grant, .offer = offer}); }
+
+  void grant(std::uint32_t offer, berth at = {}) {
+    queue({.label = {.call = at.dock, .signature = at.ticket}, .kind = frame::type::grant, .offer = offer});
+  }
+
+  // The receive is done only once this is written, or its sender would be left waiting.
+  void acknowledge(std::uint32_t offer, transport::transfer& item) {
+    queue({.kind = frame::type::receipt, .offer = offer}, &item, item.label.bytes);
+  }
 
   // The peer's eager message has been taken.
   void owe(std::uint64_t bytes) { owed_ += {static_cast<std::uint32_t>(bytes), 1}; }
 
-  void granted(std::uint32_t offer) {
+  void granted(const frame& head) {
+    const std::uint32_t offer = head.offer;
     const auto found = std::ranges::find(offered_, offer, [](const entry& e) { return e.head.offer; });
     if (found == offered_.end()) return;  // cancelled
-    queue_fragment(offer, *found->item, 0);
+    transport::transfer& item = *found->item;
     offered_.erase(found);
+    freight::takes(heavy_, item) ? heavy_->ship(item, offer, {head.label.call, head.label.signature})
+                                 : queue_fragment(offer, item, 0);
   }
 
   [[nodiscard]] bool wants_to_write() const { return !unframed_.empty() || !framed_.empty() || owes_much(); }
@@ -56,11 +68,11 @@ class outbox {
     return sent;
   }
 
-  [[gnu::cold]] void lose() {
-    for (transport::transfer* const item : unframed_) item->state = transport::transfer::status::lost;
+  [[gnu::cold]] void lose(const char* cause = nullptr) {
+    for (transport::transfer* const item : unframed_) item->lose(cause);
     for (const std::vector<entry>* list : {&framed_, &offered_})
       for (const entry& e : *list)
-        if (e.item != nullptr) e.item->state = transport::transfer::status::lost;
+        if (e.item != nullptr) e.item->lose(cause);
     unframed_.clear();
     framed_.clear();
     offered_.clear();
@@ -113,7 +125,7 @@ class outbox {
 
   void frame_messages() {
     for (transport::transfer* const item : unframed_) {
-      if (credit_.spend(item->label.bytes)) {
+      if (!freight::takes(heavy_, *item) && credit_.spend(item->label.bytes)) {
         queue({.label = item->label, .kind = frame::type::eager}, item);
       } else {
         offered_.push_back({{.label = item->label, .kind = frame::type::offer, .offer = ++offers_}, item});
@@ -142,6 +154,7 @@ class outbox {
     framed_.erase(framed_.begin(), framed_.begin() + static_cast<std::ptrdiff_t>(ended));
   }
 
+  freight* heavy_;
   credit allowance_, credit_, owed_;
   std::vector<transport::transfer*> unframed_;
   std::vector<entry> framed_, offered_;

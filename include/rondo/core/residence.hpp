@@ -1,0 +1,17 @@
+// Which memory some bytes lie in, as a transport needs to know it.
+#pragma once
+
+#include <cstdint>
+
+namespace rondo::transport {
+
+struct residence {
+  enum class memory : std::uint8_t { host, cuda, rocm };
+
+  memory in = memory::host;
+  std::uint8_t device = 0;  // the GPU's number in this process
+
+  [[nodiscard]] bool on_host() const { return in == memory::host; }
+};
+
+}  // namespace rondo::transport

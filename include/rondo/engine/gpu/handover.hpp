@@ -1,0 +1,99 @@
+// Handing a GPU's memory straight to a transport that takes it.
+//
+// One rank may block in a call that another has put on a stream, and that one cannot launch folds as messages come. So
+// both send the same messages: staging's slices, scheduled between single ranks, since a window is in host memory.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <rondo/engine/gpu/workshop.hpp>
+#include <rondo/engine/session.hpp>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail::gpu {
+
+template <class V>
+class handover {
+ public:
+  // Collective. `sample` is some of the GPU's memory.
+  [[gnu::cold]] handover(session& s, int device, typename V::stream stream, std::span<std::byte> sample)
+      : session_{s}, where_{V::memory, static_cast<std::uint8_t>(device)} {
+    s.link().inspect([&] {
+      least_bytes_ = s.job()->messages.carrier->takes_device_memory(
+          {.label = {.bytes = sample.size()}, .data = sample.data(), .where = where_});
+    });
+    if (s.members()->gpus() != s.size()) return;
+    const std::byte able{least_bytes_.has_value()};
+    std::vector<std::byte> all(static_cast<std::size_t>(s.size()));
+    s.dispatch<collective::allgather>({.kind = collective::allgather, .in = &able, .out = all.data(), .count = 1});
+    if (std::ranges::count(all, std::byte{0}) == 0)
+      engines_ = std::make_unique<engines>(s, where_, least_bytes_.value_or(0), stream);
+  }
+
+  [[nodiscard]] bool agreed() const { return engines_ != nullptr; }
+
+  // The same on all ranks. A small call is quicker through the host, with no launch for each fold.
+  [[nodiscard]] bool suits(const work& task) const {
+    return agreed() && (task.pairwise() || task.bytes() >= 128 << 10);
+  }
+
+  // With `far`, the slices pass through the host.
+  void run(const work& task, mover* far) {
+    const staging::engine on_host = [&](const work& slice) { engines_->on_host.run(candidates_of(slice.kind), slice); };
+    if (far != nullptr) return engines_->slices.run(task, far, on_host);
+    engines_->slices.run_unstaged(task, on_host, [&](const work& slice, std::size_t first) {
+      engines_->on_device.run(candidates_of(slice.kind), slice, {&task, first});
+    });
+  }
+
+  // A long message travels alike from any memory, so its two ends need not agree.
+  [[nodiscard]] transport::residence residence_for(int peer, std::size_t bytes) const {
+    const bool near =
+        peer == session_.rank() || (session_.job()->windows && session_.hosts().together(session_.rank(), peer));
+    return !near && least_bytes_ && bytes >= *least_bytes_ ? where_ : transport::residence{};
+  }
+
+ private:
+  struct engines {
+    engines(session& s, transport::residence where, std::uint64_t least_bytes, typename V::stream stream)
+        : shop{where, least_bytes, stream},
+          slices{s.usual_watch()},
+          on_host{make(s, nullptr)},
+          on_device{make(s, &shop)} {}
+
+    static network_engine make(session& s, workshop* site) {
+      return {s.link(),
+              s.usual_watch(),
+              cost_model{s.hosts(), false, s.job()->link, s.job()->chosen.forced},
+              std::nullopt,
+              {site, transport::envelope::devices_tag}};
+    }
+
+    device_workshop<V> shop;
+    staging slices;
+    network_engine on_host, on_device;
+  };
+
+  static std::span<const candidate> candidates_of(collective kind) {
+    using enum collective;
+    return candidates_among<broadcast, allreduce, reduce, scan, exscan, reduce_scatter, allgather, gather, scatter,
+                            alltoall>(kind);
+  }
+
+  template <collective... Kinds>
+  static std::span<const candidate> candidates_among(collective kind) {
+    std::span<const candidate> found;
+    ((found = kind == Kinds ? std::span<const candidate>{candidates_for<Kinds>} : found), ...);
+    return found;
+  }
+
+  session& session_;
+  transport::residence where_;
+  std::optional<std::uint64_t> least_bytes_;
+  std::unique_ptr<engines> engines_;
+};
+
+}  // namespace rondo::detail::gpu

@@ -1,0 +1,29 @@
+// libfabric, for EFA, Slingshot and Omni-Path. Including this anywhere in a program offers it to `automatic`. Nothing
+// links to the library, which is loaded when a job chooses it.
+#pragma once
+
+#include <memory>
+#include <rondo/transport/fabric/fabric_transport.hpp>
+#include <rondo/transport/hybrid.hpp>
+#include <rondo/transport/networks.hpp>
+#include <rondo/transport/ofi/domain.hpp>
+#include <string_view>
+
+namespace rondo {
+namespace transport {
+
+class ofi : public detail::fabric_transport {
+ public:
+  explicit ofi(context& job) : fabric_transport{job, name(), detail::open_fabric<detail::ofi::domain>} {}
+
+  static constexpr std::string_view name() { return "ofi"; }
+};
+
+}  // namespace transport
+
+namespace detail {
+
+inline const bool ofi_offered = (network_named("ofi").make = make_network<transport::ofi>) != nullptr;
+
+}  // namespace detail
+}  // namespace rondo

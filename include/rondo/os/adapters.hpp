@@ -1,0 +1,69 @@
+// This host's RDMA adapters, as the kernel lists them. Finding them loads no library.
+#pragma once
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <rondo/os/descriptor.hpp>
+#include <string>
+#include <vector>
+
+namespace rondo::detail::os {
+
+struct adapter {
+  std::string name;
+  bool prefers_libfabric;  // EFA, Omni-Path and Slingshot
+  std::string flaw;        // why it is no faster than TCP, if it is not
+};
+
+[[gnu::cold]] inline std::vector<std::string> names_in(const std::string& directory) {
+  std::vector<std::string> names;
+  const std::unique_ptr<DIR, int (*)(DIR*)> list{::opendir(directory.c_str()), ::closedir};
+  while (const dirent* const entry = list ? ::readdir(list.get()) : nullptr)
+    if (entry->d_name[0] != '.') names.emplace_back(entry->d_name);
+  std::ranges::sort(names);
+  return names;
+}
+
+[[gnu::cold]] inline bool has_active_port(const std::string& home) {
+  return std::ranges::any_of(names_in(home + "/ports"), [&](const std::string& port) {
+    const std::string path = text(home, "/ports/", port, "/state");
+    const descriptor file = descriptor::from([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
+    char state = 0;
+    return file && ::read(file.get(), &state, 1) == 1 && state == '4';  // "4: ACTIVE"
+  });
+}
+
+[[gnu::cold]] inline std::vector<adapter> list_adapters() {
+  constexpr const char* hidden = "its device file is missing, as in a container without access";
+  std::vector<adapter> found;
+  for (const std::string& name : names_in("/sys/class/infiniband")) {
+    const std::string home = "/sys/class/infiniband/" + name;
+    std::array<char, 512> link{};
+    const bool has_driver = ::readlink((home + "/device/driver").c_str(), link.data(), link.size() - 1) > 0;
+    const std::string_view driver = link.data();
+    const bool software = !has_driver || name.starts_with("rxe") || name.starts_with("siw");
+    found.push_back({name, driver.ends_with("/efa") || driver.ends_with("/hfi1"),
+                     software                              ? "it is emulated in software"
+                     : !has_active_port(home)              ? "no port is active"
+                     : names_in("/dev/infiniband").empty() ? hidden
+                                                           : ""});
+  }
+  for (const std::string& name : names_in("/sys/class/cxi"))
+    found.push_back({name, true, ::access(("/dev/" + name).c_str(), F_OK) == 0 ? "" : hidden});
+  return found;
+}
+
+// "mlx5_0, mlx5_1 (no port is active)"
+[[gnu::cold]] inline std::string spell(const std::vector<adapter>& all) {
+  std::string words;
+  for (const adapter& a : all)
+    words += text(words.empty() ? "" : ", ", a.name, a.flaw.empty() ? "" : " (" + a.flaw + ")");
+  return words.empty() ? "none" : words;
+}
+
+}  // namespace rondo::detail::os

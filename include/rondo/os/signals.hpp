@@ -1,0 +1,57 @@
+// Keeps a network library from taking the program's signals.
+#pragma once
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <array>
+#include <csignal>
+#include <mutex>
+#include <string_view>
+
+namespace rondo::detail::os {
+
+// Threads that start while it lives take no signals. Handlers that UCX, libfabric or a provider installs meanwhile are
+// taken out again, unless they are `wanted`. Some turn a crash into exit status 1.
+class signal_shield {
+ public:
+  [[gnu::cold]] explicit signal_shield(bool wanted = false) : wanted_{wanted} {
+    sigset_t all;
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_SETMASK, &all, &mask_);
+    for (std::size_t number = 1; number < before_.size(); ++number)
+      ::sigaction(static_cast<int>(number), nullptr, &before_[number]);
+  }
+  signal_shield(const signal_shield&) = delete;
+  signal_shield& operator=(const signal_shield&) = delete;
+
+  [[gnu::cold]] ~signal_shield() {
+    for (std::size_t number = 1; number < before_.size() && !wanted_; ++number) {
+      struct sigaction now{};
+      ::sigaction(static_cast<int>(number), nullptr, &now);
+      if (now.sa_handler != before_[number].sa_handler && is_a_guests(now.sa_handler))
+        ::sigaction(static_cast<int>(number), &before_[number], nullptr);
+    }
+    ::pthread_sigmask(SIG_SETMASK, &mask_, nullptr);
+  }
+
+ private:
+  // Another of the program's threads may have installed one of its own.
+  static bool is_a_guests(void (*handler)(int)) {
+    Dl_info home{};
+    if (::dladdr(reinterpret_cast<void*>(handler), &home) == 0 || home.dli_fname == nullptr) return false;
+    std::string_view file = home.dli_fname;
+    file.remove_prefix(file.rfind('/') + 1);
+    return file.starts_with("libucs") || file.starts_with("libfabric") || file.starts_with("libpsm") ||
+           file.starts_with("libinfinipath") || file.ends_with("-fi.so");
+  }
+
+  static inline std::mutex turn;
+
+  std::scoped_lock<std::mutex> guard_{turn};
+  bool wanted_;
+  sigset_t mask_{};
+  std::array<struct sigaction, 32> before_{};
+};
+
+}  // namespace rondo::detail::os

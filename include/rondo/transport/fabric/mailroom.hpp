@@ -1,0 +1,122 @@
+// Letters: short messages between ranks, in order, through buffers of rondo's own. So none need ever be taken back.
+//
+//   a letter's tag    | sender: 24 bits | kind: 4 | number: 20 |
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <deque>
+#include <list>
+#include <rondo/transport/fabric/port.hpp>
+#include <rondo/wire/codec.hpp>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+struct letter {
+  enum class type : std::uint8_t { stream, dock, farewell, confirmation };
+
+  int from;
+  type kind;
+  std::span<const std::byte> body;
+};
+
+class mailroom {
+ public:
+  static constexpr int most_ranks = 1 << 24;
+
+  // A letter's buffer while it is being written and sent.
+  struct tray {
+    operation op;
+    std::byte* data = nullptr;
+  };
+
+  mailroom(std::unique_ptr<port> door, int rank, int size, std::size_t longest)
+      : rank_{static_cast<std::uint64_t>(rank)},
+        longest_{longest},
+        expected_(static_cast<std::size_t>(size)),
+        port_{std::move(door)} {
+    std::byte* next = port_->keep(slots_.size() * longest_);
+    for (tray& slot : slots_) slot.data = std::exchange(next, next + longest_), unposted_.push_back(&slot);
+    post_slots();
+  }
+
+  [[nodiscard]] port& door() const { return *port_; }
+  [[nodiscard]] std::size_t longest() const { return longest_; }
+
+  tray& take_tray() {
+    if (spare_.empty()) return trays_.emplace_back(tray{.op = {}, .data = port_->keep(longest_)});
+    tray& last = *spare_.back();
+    spare_.pop_back();
+    return last;
+  }
+  void put_back(tray& used) { spare_.push_back(&used); }
+
+  // `number` counts the letters to that peer. False if the library has no room.
+  bool send(port::link to, letter::type kind, std::uint32_t number, tray& from, std::size_t bytes) {
+    const std::uint64_t tag = (rank_ << 24) | (static_cast<std::uint64_t>(kind) << 20) | (number % numbers);
+    return port_->send(to, {tag, from.data, bytes}, from.op);
+  }
+
+  // Gives `open` each letter that is next from its sender. Returns whether anything moved.
+  bool collect(auto open) {
+    post_slots();  // only now, when the caller has nothing better to do
+    const bool moved = port_->poll();
+    if (std::exchange(endings_seen_, port_->endings()) == port_->endings()) return moved;
+    std::erase_if(posted_, [&](tray* slot) {
+      if (slot->op.state == operation::status::pending) return false;
+      // A letter that failed came from a rank that has died, or its sender sees the failure too.
+      if (slot->op.state == operation::status::done) sort(slot->op.tag, {slot->data, slot->op.bytes}, open);
+      return unposted_.push_back(slot), true;
+    });
+    return true;
+  }
+
+ private:
+  static constexpr std::uint32_t numbers = 1 << 20;
+  static constexpr std::size_t most_early = 1 << 16;
+
+  struct early_letter {
+    std::uint64_t tag;
+    std::vector<std::byte> body;
+  };
+
+  void post_slots() {
+    while (!unposted_.empty() && port_->receive({0, unposted_.back()->data, longest_}, true, unposted_.back()->op)) {
+      posted_.push_back(unposted_.back());
+      unposted_.pop_back();
+    }
+  }
+
+  // Messages are matched in order, but a short one may end before a longer one.
+  void sort(std::uint64_t tag, std::span<const std::byte> body, auto open) {
+    if (tag >> 24 >= expected_.size() || body.size() > longest_ || early_.size() > most_early)
+      wire::reader::malformed();
+    const auto deliver = [&](std::uint64_t t, std::span<const std::byte> bytes) {
+      std::uint32_t& next = expected_[t >> 24];
+      if (t % numbers != next % numbers) return false;
+      ++next;
+      open(letter{static_cast<int>(t >> 24), static_cast<letter::type>(t / numbers % 16), bytes});
+      return true;
+    };
+    if (!deliver(tag, body)) return early_.push_back({tag, {body.begin(), body.end()}});
+    while (!early_.empty() && early_.remove_if([&](const early_letter& l) { return deliver(l.tag, l.body); }) != 0) {
+    }
+  }
+
+  std::uint64_t rank_;
+  std::size_t longest_;
+  std::vector<std::uint32_t> expected_;  // by sender
+  std::list<early_letter> early_;
+  std::array<tray, 8> slots_;
+  std::deque<tray> trays_;
+  std::vector<tray*> posted_, unposted_, spare_;
+  std::uint64_t endings_seen_ = 0;
+  std::unique_ptr<port> port_;  // last, so that it lets go of the rest first
+};
+
+}  // namespace rondo::detail

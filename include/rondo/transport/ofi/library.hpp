@@ -1,0 +1,55 @@
+// libfabric's functions, loaded when a job first chooses it. The rest of its interface is inline.
+#pragma once
+
+#include <rdma/fabric.h>
+#include <rdma/fi_errno.h>
+
+#include <memory>
+#include <rondo/os/library.hpp>
+#include <rondo/os/signals.hpp>
+#include <string_view>
+
+namespace rondo::detail::ofi {
+
+class library {
+  os::library file_{"libfabric.so.1"};
+
+ public:
+  [[gnu::cold]] static const library& get() {
+    const os::signal_shield shield;
+    static const library loaded;
+    return loaded;
+  }
+
+  [[nodiscard]] const char* cause(long result) const { return fi_strerror(static_cast<int>(-result)); }
+
+  void check(long result, std::string_view action) const {
+    if (result < 0) fail(errc::transport, "libfabric cannot ", action, ": ", cause(result));
+  }
+
+  RONDO_LOADED(fi_version);
+  RONDO_LOADED(fi_strerror);
+  RONDO_LOADED(fi_getinfo);
+  RONDO_LOADED(fi_dupinfo);
+  RONDO_LOADED(fi_freeinfo);
+  RONDO_LOADED(fi_fabric);
+};
+
+struct closer {
+  void operator()(auto* object) const { fi_close(&object->fid); }  // nothing can be done if it fails
+};
+
+template <class Object>
+using owned = std::unique_ptr<Object, closer>;
+
+// `make` is given where to put the object.
+template <class Object>
+[[gnu::cold]] owned<Object> open(const library& fi, std::string_view action, auto make) {
+  Object* made = nullptr;
+  fi.check(make(&made), action);
+  return owned<Object>{made};
+}
+
+using info_list = std::unique_ptr<fi_info, void (*)(fi_info*)>;
+
+}  // namespace rondo::detail::ofi

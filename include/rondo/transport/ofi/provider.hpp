@@ -1,0 +1,90 @@
+// Which of libfabric's providers and domains a rank uses.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <rondo/transport/fabric/port.hpp>
+#include <rondo/transport/ofi/library.hpp>
+#include <rondo/transport/policy.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rondo::detail::ofi {
+
+// "verbs" of "verbs;ofi_rxm"
+inline std::string_view core_of(const fi_info& entry) { return split(entry.fabric_attr->prov_name, ';').front(); }
+
+inline bool is_hardware(const fi_info& entry) {
+  constexpr std::array<std::string_view, 7> names{"cxi", "efa", "gni", "opx", "psm2", "psm3", "verbs"};
+  return std::ranges::count(names, core_of(entry)) != 0;
+}
+
+inline bool is_local(const fi_info& entry) { return core_of(entry) == "shm" || core_of(entry) == "sm2"; }
+
+// The hints offer every mode that the code obeys, and the provider says which it demands.
+[[gnu::cold]] inline info_list list_providers(const library& fi, std::uint64_t capabilities) {
+  const info_list hints{fi.fi_dupinfo(nullptr), fi.fi_freeinfo};
+  if (!hints) fi.check(-FI_ENOMEM, "list its providers");
+  hints->caps = capabilities;
+  hints->mode = FI_CONTEXT | FI_CONTEXT2;
+  hints->ep_attr->type = FI_EP_RDM;
+  hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
+  hints->domain_attr->threading = FI_THREAD_DOMAIN;
+  hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
+  hints->domain_attr->mr_mode =
+      FI_MR_LOCAL | FI_MR_ENDPOINT | FI_MR_HMEM | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+  fi_info* found = nullptr;
+  const int result = fi.fi_getinfo(std::min<std::uint32_t>(fi.fi_version(), FI_VERSION(1, 18)), nullptr, nullptr, 0,
+                                   hints.get(), &found);
+  if (result != -FI_ENODATA) fi.check(result, "list its providers");
+  return {result == 0 ? found : nullptr, fi.fi_freeinfo};
+}
+
+// Lower is better, and libfabric's own order settles a tie. A provider over IP lists every interface, and must use one
+// that rondo itself would.
+[[gnu::cold]] inline std::size_t demerit(const fi_info& entry, bool one_host,
+                                         const std::vector<os::interface>& outward) {
+  constexpr std::size_t unsuited = 1000;
+  const std::uint64_t tags = entry.ep_attr->mem_tag_format;
+  if (tags != 0 && tags >> (tag_bits - 1) == 0) return 3 * unsuited;
+  if (is_hardware(entry)) return 0;
+  if (is_local(entry)) return one_host ? 1 : 2 * unsuited;
+  const bool over_ip = entry.addr_format >= FI_SOCKADDR && entry.addr_format <= FI_SOCKADDR_IN6;
+  const auto ip = os::address::from(over_ip ? static_cast<const sockaddr*>(entry.src_addr) : nullptr);
+  if (!ip || ip->needs_scope()) return unsuited;
+  const auto known = std::ranges::find(outward, ip->at(0), &os::interface::ip);
+  if (one_host) return !ip->loopback() ? unsuited : ip->family == os::address::ipv4 ? 2 : 3;
+  return known == outward.end() ? unsuited : 2 + static_cast<std::size_t>(known - outward.begin());
+}
+
+// Null if there is none. Where a host has several adapters on one network, its ranks take them in turn.
+[[gnu::cold]] inline const fi_info* best_provider(const fi_info* all, const transport::context& job) {
+  const placement& hosts = context_access::hosts(job);
+  const std::vector<os::interface> outward = wire::doors::outward_interfaces(context_access::chosen(job));
+  const auto rated = [&](const fi_info* entry) { return demerit(*entry, hosts.one_host(), outward); };
+  const fi_info* best = all;
+  for (const fi_info* entry = all; entry != nullptr; entry = entry->next)
+    if (rated(entry) < rated(best)) best = entry;
+  if (best == nullptr || (core_of(*best) != "efa" && core_of(*best) != "cxi")) return best;
+
+  std::vector<const fi_info*> adapters;
+  const auto domain_of = [](const fi_info* entry) { return std::string_view{entry->domain_attr->name}; };
+  for (const fi_info* entry = best; entry != nullptr; entry = entry->next)
+    if (core_of(*entry) == core_of(*best) && std::ranges::count(adapters, domain_of(entry), domain_of) == 0)
+      adapters.push_back(entry);
+  return adapters[static_cast<std::size_t>(hosts.local_rank(job.rank())) % adapters.size()];
+}
+
+// For a complaint.
+[[gnu::cold]] inline std::string spell_providers(const library& fi) {
+  fi_info* found = nullptr;
+  if (fi.fi_getinfo(fi.fi_version(), nullptr, nullptr, FI_PROV_ATTR_ONLY, nullptr, &found) != 0) return "none";
+  const info_list all{found, fi.fi_freeinfo};
+  std::string names;
+  for (const fi_info* entry = found; entry != nullptr; entry = entry->next)
+    if (!core_of(*entry).starts_with("ofi_")) names += text(names.empty() ? "" : ", ", core_of(*entry));
+  return names.empty() ? "none" : names;
+}
+
+}  // namespace rondo::detail::ofi

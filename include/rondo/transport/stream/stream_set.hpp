@@ -1,0 +1,98 @@
+// A rank's streams, one for each peer that it has dealt with. Only those with work are polled.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <rondo/transport/stream/inbox.hpp>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+struct stream {
+  stream(int rank, credit allowance, freight* heavy) : out{allowance, heavy}, in{allowance, out, heavy, rank} {}
+
+  [[nodiscard]] bool wants_to_read() const { return in.expecting() || out.awaits_grant(); }
+
+  // Writes first, so that the peer can start on our message while we look for its own.
+  bool advance() {
+    bool moved = false;
+    if (out.wants_to_write()) {
+      while (!line->is_fed && out.short_of_credit() && in.pull(*line).value_or(0) != 0) moved = true;
+      const os::moved sent = out.push(*line);
+      if (!sent) out.lose(line->trouble);  // what the peer sent before it went can still be read
+      moved |= sent != 0;
+    }
+    if (!wants_to_read() || (line->is_fed && line->trouble == nullptr)) return moved;
+    const os::moved got = in.pull(*line);
+    if (!got) {
+      in.lose(line->trouble);
+      out.lose(line->trouble);
+    }
+    return moved || got != 0;
+  }
+
+  bool active = false;
+  std::unique_ptr<pipe> line;  // null until it is connected
+  outbox out;
+  inbox in;
+};
+
+class stream_set {
+ public:
+  [[gnu::cold]] explicit stream_set(int size, freight* heavy = nullptr)
+      : streams_(static_cast<std::size_t>(size)), heavy_{heavy} {}
+
+  [[nodiscard]] stream* find(int peer) const { return streams_[static_cast<std::size_t>(peer)].get(); }
+
+  [[gnu::cold]] stream& create(int peer) {
+    const credit allowance = credit::allowance(static_cast<int>(streams_.size()));
+    return *(streams_[static_cast<std::size_t>(peer)] = std::make_unique<stream>(peer, allowance, heavy_));
+  }
+
+  stream& activate(stream& s) {
+    if (!std::exchange(s.active, true)) active_.push_back(&s);
+    return s;
+  }
+
+  [[nodiscard]] bool idle() const { return active_.empty(); }
+
+  bool advance() {
+    bool moved = false;
+    for (stream* const s : active_) moved |= s->line && s->advance();
+    std::erase_if(active_, [](stream* s) { return !(s->active = s->wants_to_read() || s->out.wants_to_write()); });
+    return moved;
+  }
+
+  [[gnu::cold]] void cancel(std::uint64_t communicator) {
+    for (const std::unique_ptr<stream>& s : streams_) {
+      if (!s) continue;
+      s->out.cancel(communicator);
+      s->in.cancel(communicator);
+    }
+  }
+
+  [[gnu::cold]] void watch(os::poll_set& set) {
+    for (stream* const s : active_)
+      if (s->line) s->line->watch(set, s->wants_to_read(), s->out.wants_to_write());
+  }
+
+  // Takes in what peers have sent ahead, so that they can finish, and leave, while this rank computes.
+  [[gnu::cold]] void drain() {
+    for (const std::unique_ptr<stream>& s : streams_)
+      while (s && s->line && !s->wants_to_read() && s->in.pull(*s->line).value_or(0) != 0) {
+      }
+  }
+
+  [[nodiscard, gnu::cold]] bool delivered() const {
+    return std::ranges::all_of(streams_,
+                               [](const std::unique_ptr<stream>& s) { return !s || !s->line || s->line->delivered(); });
+  }
+
+ private:
+  std::vector<std::unique_ptr<stream>> streams_;  // by peer
+  std::vector<stream*> active_;
+  freight* heavy_;
+};
+
+}  // namespace rondo::detail

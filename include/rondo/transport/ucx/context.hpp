@@ -1,0 +1,90 @@
+// UCX, set up for one rank.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <rondo/transport/policy.hpp>
+#include <rondo/transport/ucx/worker.hpp>
+#include <string>
+#include <vector>
+
+namespace rondo::detail::ucx {
+
+class context final : public fabric {
+ public:
+  [[gnu::cold]] explicit context(const transport::context& job) {
+    const os::signal_shield shield;
+    ucp_config_t* raw = nullptr;
+    ucp_.check(ucp_.ucp_config_read(nullptr, nullptr, &raw), "read its UCX_* variables");
+    const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config{raw, ucp_.ucp_config_release};
+    const bool one_host = context_access::hosts(job).one_host();
+    if (one_host) suggest(raw, "NET_DEVICES", "lo");
+    start(raw, job.size());
+
+    // UCX warns of a setting that none of its transports reads, so these need a second start.
+    const std::vector<std::string> found = resources();
+    const auto has = [&](auto... prefixes) {
+      return std::ranges::any_of(found, [&](const std::string& r) { return (r.starts_with(prefixes) || ...); });
+    };
+    if (has("sysv/", "posix/")) {
+      suggest(raw, "MM_ERROR_HANDLING", "y");  // or it would not use shared memory at all
+      // A queue of longer segments, which still stays in cache.
+      const auto senders = static_cast<unsigned>(context_access::hosts(job).local_size(job.rank()));
+      if (one_host) suggest(raw, "MM_SEG_SIZE", "16640");
+      if (one_host) suggest(raw, "MM_FIFO_SIZE", text(std::clamp(std::bit_ceil(4 * senders), 32U, 256U)).c_str());
+      start(raw, job.size());
+    }
+
+    description = text("UCX ", ucp_.ucp_get_version_string(), " with");
+    for (const std::string& r : found) description += " " + r;
+    on_hardware = has("rc_", "dc_", "ud_", "srd/", "ugni_");
+    const bool in_memory = one_host && has("sysv/", "posix/");
+    limits = in_memory     ? fabric_limits{(16 << 10) + 128, 64 << 10, usual_fragment, memory_costs}
+             : on_hardware ? fabric_limits{8192, 16 << 10, usual_fragment, hardware_costs}
+                           : fabric_limits{(64 << 10) + 128, 64 << 10, usual_fragment, kernel_costs};
+  }
+
+  [[gnu::cold]] std::unique_ptr<port> open_port() override { return std::make_unique<worker>(ucp_, context_.get()); }
+
+ private:
+  // The user's variable outranks it.
+  void suggest(ucp_config_t* config, const char* name, const char* value) const {
+    if (!read_variable(text("UCX_", name).c_str()))
+      ucp_.check(ucp_.ucp_config_modify(config, name, value), text("set ", name));
+  }
+
+  void start(const ucp_config_t* config, int ranks) {
+    ucp_params_t wanted{};
+    wanted.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS;
+    wanted.features = UCP_FEATURE_TAG;
+    wanted.estimated_num_eps = static_cast<std::size_t>(ranks);
+    context_.reset();
+    ucp_context_h made = nullptr;
+    const ucs_status_t status = ucp_.ucp_init_version(UCP_API_MAJOR, 10, &wanted, config, &made);
+    if (status != UCS_OK)
+      fail(errc::transport, "UCX ", ucp_.ucp_get_version_string(), " cannot start: ", ucp_.ucs_status_string(status),
+           spell_variables({"UCX_TLS", "UCX_NET_DEVICES"}), "; `ucx_info -d` lists what it has");
+    context_.reset(made);
+  }
+
+  // Such as "rc_mlx5/mlx5_0:1". UCP has no query for them, but prints a line for each.
+  [[nodiscard]] std::vector<std::string> resources() const {
+    std::string printed(64 << 10, '\0');
+    const std::unique_ptr<FILE, int (*)(FILE*)> page{::fmemopen(printed.data(), printed.size(), "w"), std::fclose};
+    if (!page) os::fail_to("list the resources of UCX", errno);
+    ucp_.ucp_context_print_info(context_.get(), page.get());
+    std::fflush(page.get());
+    std::vector<std::string> found;
+    for (const std::string_view line : split(printed, '\n'))
+      if (line.find(" resource ") != std::string_view::npos) found.emplace_back(line.substr(line.rfind(' ') + 1));
+    return found;
+  }
+
+  const library& ucp_ = library::get();
+  std::unique_ptr<ucp_context, void (*)(ucp_context_h)> context_{nullptr, ucp_.ucp_cleanup};
+};
+
+}  // namespace rondo::detail::ucx

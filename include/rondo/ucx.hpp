@@ -1,0 +1,29 @@
+// UCX, for InfiniBand and RoCE. Including this anywhere in a program offers it to `automatic`. Nothing links to the
+// library, which is loaded when a job chooses it.
+#pragma once
+
+#include <memory>
+#include <rondo/transport/fabric/fabric_transport.hpp>
+#include <rondo/transport/hybrid.hpp>
+#include <rondo/transport/networks.hpp>
+#include <rondo/transport/ucx/context.hpp>
+#include <string_view>
+
+namespace rondo {
+namespace transport {
+
+class ucx : public detail::fabric_transport {
+ public:
+  explicit ucx(context& job) : fabric_transport{job, name(), detail::open_fabric<detail::ucx::context>} {}
+
+  static constexpr std::string_view name() { return "ucx"; }
+};
+
+}  // namespace transport
+
+namespace detail {
+
+inline const bool ucx_offered = (network_named("ucx").make = make_network<transport::ucx>) != nullptr;
+
+}  // namespace detail
+}  // namespace rondo
