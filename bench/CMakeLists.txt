@@ -1,8 +1,11 @@
+add_library(networks OBJECT networks.cpp)
+rondo_target_defaults(networks)
+target_link_libraries(networks PRIVATE $<TARGET_NAME_IF_EXISTS:rondo::ucx> $<TARGET_NAME_IF_EXISTS:rondo::ofi>)
+
 add_library(sweep STATIC sweep/main.cpp sweep/call.cpp sweep/cpu.cpp sweep/flags.cpp sweep/report.cpp sweep/workloads.cpp)
 rondo_target_defaults(sweep)
 set_target_properties(sweep PROPERTIES UNITY_BUILD ON)
-set(networks $<TARGET_NAME_IF_EXISTS:rondo::ucx> $<TARGET_NAME_IF_EXISTS:rondo::ofi>)
-target_link_libraries(sweep PRIVATE $<TARGET_NAME_IF_EXISTS:rondo::hwloc> ${networks})
+target_link_libraries(sweep PRIVATE $<TARGET_NAME_IF_EXISTS:rondo::hwloc>)
 
 find_package(nlohmann_json 3 QUIET)
 if(nlohmann_json_FOUND)
@@ -21,12 +24,12 @@ if(RONDO_GPU)
 else()
   rondo_program(rondo-bench sweep/no_gpu.cpp)
 endif()
-target_link_libraries(rondo-bench PRIVATE sweep)
+target_link_libraries(rondo-bench PRIVATE sweep networks)
 
 rondo_program(rondo-simulate simulate/main.cpp simulate/simulation.cpp)
 
 # The peers' programs are built by compare/compare.py, each against its own installation.
 rondo_program(compare-rondo compare/rondo.cpp)
-target_link_libraries(compare-rondo PRIVATE ${networks})
+target_link_libraries(compare-rondo PRIVATE networks)
 rondo_program(scale-probe scale/probe.cpp)
 set_target_properties(compare-rondo scale-probe PROPERTIES EXCLUDE_FROM_ALL ON)

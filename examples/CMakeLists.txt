@@ -9,6 +9,7 @@ rondo_program(training training.cpp)
 rondo_program(conjugate-gradient conjugate_gradient.cpp)
 rondo_program(backward-overlap backward_overlap.cpp)
 rondo_program(send-checkpoint send_checkpoint.cpp)
+rondo_program(own-transport own_transport.cpp)
 
 if(RONDO_GPU)
   rondo_gpu_program(gpu-training gpu_training.cpp)

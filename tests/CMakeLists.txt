@@ -56,6 +56,7 @@ rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
   engine/sizes_test.cpp
   launch/job_test.cpp
   launch/spawn_test.cpp
+  transport/letting_go_test.cpp
   transport/policy_test.cpp
   transport/stream_test.cpp
   wire/wire_test.cpp)
@@ -76,6 +77,10 @@ if(TARGET rondo::hwloc)
   target_compile_definitions(call-tests PRIVATE TOPOLOGIES="${CMAKE_CURRENT_SOURCE_DIR}/topologies")
 endif()
 
+if(TARGET rondo::ucx AND TARGET rondo::ofi AND TARGET networks)
+  include(fabrics.cmake)
+endif()
+
 # [wide] tests are left out under a sanitizer, where the emulator gives each of a GPU's threads one of the system's.
 find_package(Boost CONFIG QUIET COMPONENTS context)
 if(TARGET Boost::context AND NOT CMAKE_CROSSCOMPILING)
@@ -91,6 +96,10 @@ if(TARGET Boost::context AND NOT CMAKE_CROSSCOMPILING)
   rondo_test_program(gpu-tests gpu TAGS hosts wide processes SOURCES gpu/on_any_gpu.cpp gpu/emulated_test.cpp)
   rondo_use_emulator(gpu-tests)
   target_link_libraries(gpu-tests PRIVATE emulated-kernels)
+  if(TARGET strict-fabric)
+    target_sources(gpu-tests PRIVATE gpu/handover_test.cpp)
+    target_link_libraries(gpu-tests PRIVATE networks with-strict-fabric)
+  endif()
 
   if(TARGET sweep)
     rondo_program(emulated-bench EXCLUDE_FROM_ALL ../bench/sweep/gpu.cpp)
@@ -117,7 +126,7 @@ if(TARGET rondo-bench)
   target_link_options(corrupting-socket PRIVATE -fno-sanitize=all)
 
   add_dependencies(tool-tests rondo-run rondo-bench rondo-simulate first-program training conjugate-gradient
-                   backward-overlap send-checkpoint corrupting-socket)
+                   backward-overlap send-checkpoint own-transport corrupting-socket)
   target_compile_definitions(tool-tests PRIVATE PROGRAM_DIRECTORY="$<TARGET_FILE_DIR:rondo-run>"
                                                 TOPOLOGIES="${CMAKE_CURRENT_SOURCE_DIR}/topologies"
                                                 CORRUPTING_SOCKET="$<TARGET_FILE:corrupting-socket>")

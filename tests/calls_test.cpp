@@ -7,26 +7,27 @@ namespace test {
 
 using ints = std::vector<int>;
 
-TEST_CASE("a buffer that only the root has may be empty elsewhere") {
-  require_all(run_world(as::threads, 3, {.transport = GENERATE("shm", "tcp")}, [](rondo::communicator& world) {
-    const bool root = world.rank() == 1;
-    ints mine{world.rank() + 1};
-    ints total(root ? 1 : 0);
-    ints all(root ? 3 : 0);
-    world.reduce(mine, total, 1, rondo::prod);
-    world.gather(mine, all, 1);
-    expect(!root || (total == ints{6} && all == ints{1, 2, 3}));
-    std::ranges::reverse(all);
-    world.scatter(all, mine, 1);
-    expect(mine[0] == 3 - world.rank());
+TEST_CASE("a buffer that only the root has may be empty elsewhere", "[carried]") {
+  require_all(
+      run_world(as::threads, 3, {.transport = GENERATE(from_range(transports()))}, [](rondo::communicator& world) {
+        const bool root = world.rank() == 1;
+        ints mine{world.rank() + 1};
+        ints total(root ? 1 : 0);
+        ints all(root ? 3 : 0);
+        world.reduce(mine, total, 1, rondo::prod);
+        world.gather(mine, all, 1);
+        expect(!root || (total == ints{6} && all == ints{1, 2, 3}));
+        std::ranges::reverse(all);
+        world.scatter(all, mine, 1);
+        expect(mine[0] == 3 - world.rank());
 
-    ints share(static_cast<std::size_t>(world.rank()));
-    world.scatterv(all, share, std::array{0, 1, 2}, 1);
-    expect(share == std::vector<ints>{{}, {3}, {2, 1}}[share.size()]);
-  }));
+        ints share(static_cast<std::size_t>(world.rank()));
+        world.scatterv(all, share, std::array{0, 1, 2}, 1);
+        expect(share == std::vector<ints>{{}, {3}, {2, 1}}[share.size()]);
+      }));
 }
 
-TEST_CASE("a user's operator keeps the lower ranks on the left in every reduction") {
+TEST_CASE("a user's operator keeps the lower ranks on the left in every reduction", "[carried]") {
   const rondo::options path = GENERATE(from_range(every_path()));
   require_all(run_world(as::threads, 5, path, [](rondo::communicator& world) {
     using word = std::array<char, 8>;
@@ -79,8 +80,8 @@ TEST_CASE("lengths, counts and overlaps that do not fit are refused, and the com
   }));
 }
 
-TEST_CASE("ranks that pass different counts get a mismatch and no result") {
-  const rondo::options path{.transport = GENERATE("shm", "tcp")};
+TEST_CASE("ranks that pass different counts get a mismatch and no result", "[carried]") {
+  const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const auto gathered = run_world(as::threads, 3, path, [](rondo::communicator& world) {
     ints all(6);
     world.allgatherv(ints(world.rank() == 0 ? 2 : 3 - (world.rank() == 1 ? 1 : 2)), all,
@@ -103,8 +104,8 @@ TEST_CASE("ranks that pass different counts get a mismatch and no result") {
   CHECK_THAT(exchanged[0].message, says(text("sends ", 4 * sent, " bytes")) && says(text("expects ", 2 * sent)));
 }
 
-TEST_CASE("within gives one call its own timeout, shorter or longer") {
-  const rondo::options path{.transport = GENERATE("shm", "tcp"), .timeout = 200ms, .log = "off"};
+TEST_CASE("within gives one call its own timeout, shorter or longer", "[carried]") {
+  const rondo::options path{.transport = GENERATE(from_range(transports())), .timeout = 200ms, .log = "off"};
   const auto endings = run_world(as::threads, 2, path, [](rondo::communicator& world) {
     if (world.rank() == 1) std::this_thread::sleep_for(800ms);
     expect(world.within(rondo::forever).allreduce(1) == 2);

@@ -37,8 +37,8 @@ TEST_CASE("calls take containers, arrays, spans and single values") {
   }));
 }
 
-TEST_CASE("no rank leaves a barrier before the last has entered") {
-  const rondo::options path{.transport = GENERATE("shm", "tcp")};
+TEST_CASE("no rank leaves a barrier before the last has entered", "[carried]") {
+  const rondo::options path{.transport = GENERATE(from_range(transports()))};
   std::atomic<int> entered = 0;
   require_all(run_world(as::threads, 5, path, [&](rondo::communicator& world) {
     for (int round = 0; round < 5; ++round) {
@@ -144,8 +144,8 @@ TEST_CASE("a forked child holds no descriptor, cannot use the communicator, and 
   }));
 }
 
-TEST_CASE("signals that interrupt system calls disturb nothing", "[processes]") {
-  const rondo::options path{.transport = GENERATE("shm", "tcp")};
+TEST_CASE("signals that interrupt system calls disturb nothing", "[processes][carried]") {
+  const rondo::options path{.transport = GENERATE(from_range(transports()))};
   require_all(run_job(as::processes, 3, [&](const rondo::job& job) {
     struct sigaction no_restart{};
     no_restart.sa_handler = [](int /*number*/) {};

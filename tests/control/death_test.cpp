@@ -5,8 +5,8 @@
 
 namespace test {
 
-TEST_CASE("every survivor names the rank that was killed in the middle of a call", "[processes]") {
-  const rondo::options path{.transport = GENERATE("shm", "tcp")};
+TEST_CASE("every survivor names the rank that was killed in the middle of a call", "[processes][carried]") {
+  const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const int victim = GENERATE(0, 5);
   const auto endings = run_world(as::processes, 8, path, [&](rondo::communicator& world) {
     std::vector<int> data(200'000);
@@ -80,8 +80,8 @@ TEST_CASE("a host whose link is cut is unreachable", "[hosts]") {
   });
 }
 
-TEST_CASE("a rank that leaves early is named with its last call") {
-  const rondo::options path{.transport = GENERATE("shm", "tcp")};
+TEST_CASE("a rank that leaves early is named with its last call", "[carried]") {
+  const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const auto endings = run_world(as::threads, 4, path, [](rondo::communicator& world) {
     for (int call = 0; call < (world.rank() == 1 ? 9 : 10); ++call) std::ignore = world.allreduce(1.0);
   });
@@ -92,7 +92,7 @@ TEST_CASE("a rank that leaves early is named with its last call") {
   }
 }
 
-TEST_CASE("everyone gets a broadcast whose root exits right after it", "[processes]") {
+TEST_CASE("everyone gets a broadcast whose root exits right after it", "[processes][carried]") {
   const rondo::options path = GENERATE(from_range(every_path()));
   const std::size_t count = GENERATE(10U, 4'000'000U);
   INFO(name_of(path));
@@ -105,8 +105,8 @@ TEST_CASE("everyone gets a broadcast whose root exits right after it", "[process
   }));
 }
 
-TEST_CASE("abort from another thread ends every rank's wait with its reason") {
-  const rondo::options path{.transport = GENERATE("shm", "tcp")};
+TEST_CASE("abort from another thread ends every rank's wait with its reason", "[carried]") {
+  const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const auto endings = run_world(as::threads, 3, path, [](rondo::communicator& world) {
     world.barrier();
     std::jthread other;
@@ -128,8 +128,8 @@ TEST_CASE("a stop token aborts the job") {
   require_all(endings, "aborted", {1});
 }
 
-TEST_CASE("an operator that throws on one rank fails the others and reaches its own caller") {
-  const rondo::options path{.transport = GENERATE("shm", "tcp")};
+TEST_CASE("an operator that throws on one rank fails the others and reaches its own caller", "[carried]") {
+  const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const auto endings = run_world(as::threads, 2, path, [](rondo::communicator& world) {
     std::ignore =
         world.allreduce(1, [&](int a, int b) { return world.rank() == 1 ? throw std::range_error{"too big"} : a + b; });

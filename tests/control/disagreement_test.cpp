@@ -30,8 +30,8 @@ struct quarrel {
 
 }  // namespace
 
-TEST_CASE("different calls are a mismatch that shows both") {
-  const rondo::options path{.transport = GENERATE("shm", "tcp")};
+TEST_CASE("different calls are a mismatch that shows both", "[carried]") {
+  const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const quarrel q =
       GENERATE(quarrel{allreduce_of(100), allreduce_of(200), "sum of 100 float32", "sum of 200 float32"},
                quarrel{allreduce_of(0), allreduce_of(1), "sum of 0 float32", "sum of 1 float32"},
@@ -54,8 +54,8 @@ TEST_CASE("different calls are a mismatch that shows both") {
   }
 }
 
-TEST_CASE("a call refused on one rank never pairs the next with the others' present one") {
-  const rondo::options path{.transport = GENERATE("shm", "tcp")};
+TEST_CASE("a call refused on one rank never pairs the next with the others' present one", "[carried]") {
+  const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const auto endings = run_world(as::threads, 2, path, [](rondo::communicator& world) {
     std::vector<float> data(3);
     if (world.rank() == 1) error_from([&] { world.allreduce(data, std::span{data}.first(2)); });

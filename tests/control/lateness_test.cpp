@@ -5,8 +5,8 @@
 
 namespace test {
 
-TEST_CASE("a late rank is named in a warning and then in a timeout, with its last call") {
-  const std::string transport = GENERATE("shm", "tcp");
+TEST_CASE("a late rank is named in a warning and then in a timeout, with its last call", "[carried]") {
+  const std::string transport = GENERATE(from_range(transports()));
 
   std::string warning;
   const auto endings = run_job(as::threads, 5, [&](const rondo::job& job) {
@@ -40,8 +40,8 @@ TEST_CASE("a slow link that keeps moving data may hold up other ranks beyond the
   }));
 }
 
-TEST_CASE("a rank that is stuck inside a call is named in a timeout") {
-  const rondo::options path{.transport = GENERATE("shm", "tcp"), .timeout = 1s, .log = "off"};
+TEST_CASE("a rank that is stuck inside a call is named in a timeout", "[carried]") {
+  const rondo::options path{.transport = GENERATE(from_range(transports())), .timeout = 1s, .log = "off"};
 
   const auto endings = run_world(as::threads, 2, path, [&](rondo::communicator& world) {
     std::ignore = world.allreduce(1, [&](int a, int b) {
@@ -71,8 +71,8 @@ TEST_CASE("a waiting rank sleeps instead of spinning") {
   }));
 }
 
-TEST_CASE("on_idle runs while a rank waits, so it can do what the late rank is waiting for") {
-  const std::string transport = GENERATE("shm", "tcp");
+TEST_CASE("on_idle runs while a rank waits, so it can do what the late rank is waiting for", "[carried]") {
+  const std::string transport = GENERATE(from_range(transports()));
   std::atomic<bool> armed = false;
   std::atomic<int> idled = 0;
   require_all(run_job(as::threads, 2, [&](const rondo::job& job) {

@@ -4,9 +4,9 @@
 
 namespace test {
 
-TEST_CASE("allocated buffers give the oracle's bits at any offset, alone or mixed with ordinary ones") {
+TEST_CASE("allocated buffers give the oracle's bits at any offset, alone or mixed with ordinary ones", "[carried]") {
   const int size = GENERATE(1, 2, 3, 5);
-  const rondo::options path{.transport = GENERATE("shm", "tcp")};
+  const rondo::options path{.transport = GENERATE(from_range(transports()))};
   constexpr std::size_t count = 300'007;
   std::vector<oracle::bytes> inputs(static_cast<std::size_t>(size));
   for (std::size_t rank = 0; rank < inputs.size(); ++rank)

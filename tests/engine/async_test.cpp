@@ -3,27 +3,28 @@
 
 namespace test {
 
-TEST_CASE("async calls end, in order and with their callbacks, while no rank polls") {
-  require_all(run_world(as::threads, 3, {.transport = GENERATE("shm", "tcp")}, [](rondo::communicator& world) {
-    std::vector<std::vector<int>> data(20, std::vector<int>(100'000, 1));
-    std::array from_left{-1};
-    const std::array mine{world.rank()};
-    std::atomic<std::size_t> ended = 0;
-    std::atomic<bool> arrived = false;
-    std::vector<rondo::request> requests;
-    requests.reserve(data.size() + 1);
-    for (std::size_t i = 0; i < data.size(); ++i)
-      requests.push_back(world
-                             .async([&, i](const std::exception_ptr& failure) {
-                               expect(!failure && data[i].back() == 3 && ended++ == i);
-                             })
-                             .allreduce(data[i]));
-    requests.push_back(world.async([&](const std::exception_ptr& failure) { arrived = !failure; })
-                           .sendrecv(mine, (world.rank() + 1) % 3, from_left, (world.rank() + 2) % 3));
-    wait_until([&] { return ended == data.size() && arrived; });
-    expect(from_left[0] == (world.rank() + 2) % 3 && requests[0].test());
-    for (const rondo::request& r : requests) r.wait();
-  }));
+TEST_CASE("async calls end, in order and with their callbacks, while no rank polls", "[carried]") {
+  require_all(
+      run_world(as::threads, 3, {.transport = GENERATE(from_range(transports()))}, [](rondo::communicator& world) {
+        std::vector<std::vector<int>> data(20, std::vector<int>(100'000, 1));
+        std::array from_left{-1};
+        const std::array mine{world.rank()};
+        std::atomic<std::size_t> ended = 0;
+        std::atomic<bool> arrived = false;
+        std::vector<rondo::request> requests;
+        requests.reserve(data.size() + 1);
+        for (std::size_t i = 0; i < data.size(); ++i)
+          requests.push_back(world
+                                 .async([&, i](const std::exception_ptr& failure) {
+                                   expect(!failure && data[i].back() == 3 && ended++ == i);
+                                 })
+                                 .allreduce(data[i]));
+        requests.push_back(world.async([&](const std::exception_ptr& failure) { arrived = !failure; })
+                               .sendrecv(mine, (world.rank() + 1) % 3, from_left, (world.rank() + 2) % 3));
+        wait_until([&] { return ended == data.size() && arrived; });
+        expect(from_left[0] == (world.rank() + 2) % 3 && requests[0].test());
+        for (const rondo::request& r : requests) r.wait();
+      }));
 }
 
 TEST_CASE("an async call returns at once, and keeps its own copy of the operator and the counts") {
@@ -42,20 +43,21 @@ TEST_CASE("an async call returns at once, and keeps its own copy of the operator
   }));
 }
 
-TEST_CASE("a failure reaches every pending request, its callback and the next call") {
-  const auto endings = run_world(as::threads, 2, {.transport = GENERATE("shm", "tcp")}, [](rondo::communicator& world) {
-    if (world.rank() == 1) return world.barrier(), world.abort("enough");
-    std::vector<int> data(3);
-    std::atomic<int> told = 0;
-    auto later = world.async([&](const std::exception_ptr& failure) { told += failure ? 1 : 0; });
-    const rondo::request message = later.recv(data, 1);
-    const rondo::request start = world.async().barrier();
-    const std::array pending{later.barrier(), later.barrier()};
-    wait_until([&] { return told == 3; });
-    expect(mentions(error_from([&] { message.wait(); }), "enough") &&
-           mentions(error_from([&] { pending[1].wait(); }), "enough"));
-    world.barrier();
-  });
+TEST_CASE("a failure reaches every pending request, its callback and the next call", "[carried]") {
+  const auto endings =
+      run_world(as::threads, 2, {.transport = GENERATE(from_range(transports()))}, [](rondo::communicator& world) {
+        if (world.rank() == 1) return world.barrier(), world.abort("enough");
+        std::vector<int> data(3);
+        std::atomic<int> told = 0;
+        auto later = world.async([&](const std::exception_ptr& failure) { told += failure ? 1 : 0; });
+        const rondo::request message = later.recv(data, 1);
+        const rondo::request start = world.async().barrier();
+        const std::array pending{later.barrier(), later.barrier()};
+        wait_until([&] { return told == 3; });
+        expect(mentions(error_from([&] { message.wait(); }), "enough") &&
+               mentions(error_from([&] { pending[1].wait(); }), "enough"));
+        world.barrier();
+      });
   require_ending(endings[0], "aborted", {1});
 }
 
@@ -117,10 +119,10 @@ TEST_CASE("a callback that uses its own communicator gets an error instead of wa
   CHECK_THAT(error_from([&] { r.wait(); }).what(), says("a completion callback cannot use its communicator"));
 }
 
-TEST_CASE("a receive whose peer has left ends although nobody waits for it") {
+TEST_CASE("a receive whose peer has left ends although nobody waits for it", "[carried]") {
   const int leaver = GENERATE(0, 1);
   const auto endings =
-      run_world(as::threads, 2, {.transport = GENERATE("shm", "tcp")}, [&](rondo::communicator& world) {
+      run_world(as::threads, 2, {.transport = GENERATE(from_range(transports()))}, [&](rondo::communicator& world) {
         std::array data{0};
         if (world.rank() == leaver) return;
         const rondo::request r = world.async().recv(data, leaver);

@@ -4,7 +4,7 @@
 
 namespace test {
 
-TEST_CASE("every transport and algorithm gives the oracle's bits on 1 to 9 ranks") {
+TEST_CASE("every transport and algorithm gives the oracle's bits on 1 to 9 ranks", "[carried]") {
   const int size = GENERATE(range(1, 10));
   const script calls{size};
   for (const rondo::options& path : every_path()) {
@@ -13,7 +13,7 @@ TEST_CASE("every transport and algorithm gives the oracle's bits on 1 to 9 ranks
   }
 }
 
-TEST_CASE("ranks that are processes get the oracle's bits", "[processes]") {
+TEST_CASE("ranks that are processes get the oracle's bits", "[processes][carried]") {
   const int size = GENERATE(2, 5);
   const script calls{size};
   for (const rondo::options& path : every_path()) {
@@ -22,7 +22,7 @@ TEST_CASE("ranks that are processes get the oracle's bits", "[processes]") {
   }
 }
 
-TEST_CASE("ranks on several hosts get the oracle's bits whatever their placement", "[hosts]") {
+TEST_CASE("ranks on several hosts get the oracle's bits whatever their placement", "[hosts][carried]") {
   using list = std::vector<int>;
   const list host_of_rank = GENERATE(list{0, 0, 1, 1}, list{0, 1, 1, 1}, list{0, 0, 1, 1, 1}, list{0, 1, 0, 1},
                                      list{0, 0, 1, 1, 2}, list{0, 0, 0, 1, 1, 1, 2, 2, 2}, list{0, 1, 2, 0, 1, 2, 1});
@@ -38,11 +38,14 @@ TEST_CASE("ranks on several hosts get the oracle's bits whatever their placement
       expect(world.describe().find(text("hosts: ", count)) != std::string::npos);
       calls.play(world);
     };
-    for (const rondo::options& path : std::vector<rondo::options>{{},
-                                                                  {.transport = "tcp"},
-                                                                  {.algorithm = "dissemination,binomial"},
-                                                                  {.algorithm = "halving_doubling,chain"},
-                                                                  {.algorithm = "direct,scatter_allgather"}})
+    const auto network = network_under_test();
+    const auto hybrid = network ? std::optional{"shm+" + *network} : std::nullopt;
+    for (const rondo::options& path :
+         std::vector<rondo::options>{{.transport = hybrid},
+                                     {.transport = transports().back()},
+                                     {.transport = hybrid, .algorithm = "dissemination,binomial"},
+                                     {.transport = hybrid, .algorithm = "halving_doubling,chain"},
+                                     {.transport = hybrid, .algorithm = "direct,scatter_allgather"}})
       expect_all(run_across(hosts, host_of_rank, path, play, ipv6 ? "[fd01::1]:29400" : "10.1.0.1:29400"));
   });
 }

@@ -6,26 +6,29 @@
 
 namespace test {
 
-TEST_CASE("messages are matched in order for each peer and tag, apart from each other and from the collectives") {
+TEST_CASE("messages are matched in order for each peer and tag, apart from each other and from the collectives",
+          "[carried]") {
   const std::size_t count = GENERATE(1U, 1'500'000U);
-  require_all(run_world(as::threads, 2, {.transport = GENERATE("shm", "tcp")}, [&](rondo::communicator& world) {
-    std::vector<std::vector<int>> data;
-    data.reserve(6);
-    for (int i = 0; i < 6; ++i) data.emplace_back(count, world.rank() == 0 ? i : -1);
-    std::vector<rondo::request> sends;
-    for (std::size_t i = 0; i < 6 && world.rank() == 0; ++i)
-      sends.push_back(world.async().send(data[i], 1, static_cast<int>(i % 2)));
-    expect(world.allreduce(1) == 2);
-    for (const std::size_t i : {1U, 3U, 5U, 0U, 2U, 4U}) {
-      if (world.rank() == 1) world.recv(data[i], 0, static_cast<int>(i % 2));
-      expect(data[i] == std::vector(count, static_cast<int>(i)));
-    }
-  }));
+  require_all(
+      run_world(as::threads, 2, {.transport = GENERATE(from_range(transports()))}, [&](rondo::communicator& world) {
+        std::vector<std::vector<int>> data;
+        data.reserve(6);
+        for (int i = 0; i < 6; ++i) data.emplace_back(count, world.rank() == 0 ? i : -1);
+        std::vector<rondo::request> sends;
+        for (std::size_t i = 0; i < 6 && world.rank() == 0; ++i)
+          sends.push_back(world.async().send(data[i], 1, static_cast<int>(i % 2)));
+        expect(world.allreduce(1) == 2);
+        for (const std::size_t i : {1U, 3U, 5U, 0U, 2U, 4U}) {
+          if (world.rank() == 1) world.recv(data[i], 0, static_cast<int>(i % 2));
+          expect(data[i] == std::vector(count, static_cast<int>(i)));
+        }
+      }));
 }
 
-TEST_CASE("a halo exchange may post all its receives before its sends") {
-  require_all(
-      run_world(as::threads, GENERATE(1, 2, 5), {.transport = GENERATE("shm", "tcp")}, [](rondo::communicator& world) {
+TEST_CASE("a halo exchange may post all its receives before its sends", "[carried]") {
+  require_all(run_world(
+      as::threads, GENERATE(1, 2, 5), {.transport = GENERATE(from_range(transports()))},
+      [](rondo::communicator& world) {
         const int left = (world.rank() + world.size() - 1) % world.size();
         const int right = (world.rank() + 1) % world.size();
         const std::vector<int> mine(1'200'000, world.rank());
@@ -39,16 +42,17 @@ TEST_CASE("a halo exchange may post all its receives before its sends") {
       }));
 }
 
-TEST_CASE("the first short message between two ranks goes without its receive, whichever sends it") {
+TEST_CASE("the first short message between two ranks goes without its receive, whichever sends it", "[carried]") {
   const int sender = GENERATE(0, 1);
   std::atomic<bool> sent = false;
-  require_all(run_world(as::threads, 2, {.transport = GENERATE("shm", "tcp")}, [&](rondo::communicator& world) {
-    std::array data{world.rank()};
-    if (world.rank() == sender) world.send(data, 1 - sender), sent = true;
-    wait_until([&] { return sent.load(); });
-    if (world.rank() != sender) world.recv(data, sender);
-    expect(data[0] == sender);
-  }));
+  require_all(
+      run_world(as::threads, 2, {.transport = GENERATE(from_range(transports()))}, [&](rondo::communicator& world) {
+        std::array data{world.rank()};
+        if (world.rank() == sender) world.send(data, 1 - sender), sent = true;
+        wait_until([&] { return sent.load(); });
+        if (world.rank() != sender) world.recv(data, sender);
+        expect(data[0] == sender);
+      }));
 }
 
 TEST_CASE("a rank can send to itself, and no_rank does nothing") {
@@ -67,8 +71,8 @@ TEST_CASE("a rank can send to itself, and no_rank does nothing") {
   CHECK_THAT(error_from([&] { world.recv(data, 0); }).what(), says("a message from itself that it has not sent"));
 }
 
-TEST_CASE("a recv of another length or type is a mismatch that shows both, and writes nothing") {
-  const rondo::options path{.transport = GENERATE("shm", "tcp")};
+TEST_CASE("a recv of another length or type is a mismatch that shows both, and writes nothing", "[carried]") {
+  const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const auto [count, as_float] =
       GENERATE(std::pair{3U, false}, std::pair{5U, false}, std::pair{4U, true}, std::pair{3'000'000U, false});
   const auto endings = run_world(as::threads, 3, path, [n = count, floats = as_float](rondo::communicator& world) {
@@ -84,8 +88,8 @@ TEST_CASE("a recv of another length or type is a mismatch that shows both, and w
                                      says("recv of 4 int32 from rank 0 with tag 7 at messages_test.cpp:"));
 }
 
-TEST_CASE("a recv names a peer that has left, died or is late", "[processes]") {
-  const rondo::options path{.transport = GENERATE("shm", "tcp"), .log = "off"};
+TEST_CASE("a recv names a peer that has left, died or is late", "[processes][carried]") {
+  const rondo::options path{.transport = GENERATE(from_range(transports())), .log = "off"};
   // Ranks 3 apart in a job of 8 are no neighbours of the control mesh.
   const int peer = GENERATE(0, 6);
   const std::string fate = GENERATE("has left", "died", "has not made the matching send");
@@ -105,15 +109,16 @@ TEST_CASE("a recv names a peer that has left, died or is late", "[processes]") {
   CHECK_THAT(endings[1].message, says(fate));
 }
 
-TEST_CASE("what a rank sent before it left still arrives", "[processes]") {
-  require_all(run_world(as::processes, 2, {.transport = GENERATE("shm", "tcp")}, [](rondo::communicator& world) {
-    std::vector<int> data(1000, world.rank());
-    world.sendrecv(data, 1 - world.rank(), data, 1 - world.rank());
-    if (world.rank() == 0) return world.send(std::vector(data.size(), 7), 1);
-    std::this_thread::sleep_for(700ms);
-    world.recv(data, 0);
-    expect(data.back() == 7);
-  }));
+TEST_CASE("what a rank sent before it left still arrives", "[processes][carried]") {
+  require_all(
+      run_world(as::processes, 2, {.transport = GENERATE(from_range(transports()))}, [](rondo::communicator& world) {
+        std::vector<int> data(1000, world.rank());
+        world.sendrecv(data, 1 - world.rank(), data, 1 - world.rank());
+        if (world.rank() == 0) return world.send(std::vector(data.size(), 7), 1);
+        std::this_thread::sleep_for(700ms);
+        world.recv(data, 0);
+        expect(data.back() == 7);
+      }));
 }
 
 }  // namespace test

@@ -5,7 +5,7 @@
 
 namespace test {
 
-TEST_CASE("a count of 0 with null pointers succeeds, and the next call lines up") {
+TEST_CASE("a count of 0 with null pointers succeeds, and the next call lines up", "[carried]") {
   const rondo::options path = GENERATE(from_range(every_path()));
   require_all(run_world(as::threads, 3, path, [](rondo::communicator& world) {
     world.allreduce(std::span<double>{});
@@ -28,7 +28,7 @@ TEST_CASE("an element larger than a window's slot is reduced too") {
 }
 
 TEST_CASE("2^31 + 5 bytes are right to the last, with under 32 MiB of extra memory", "[footprint]") {
-  const rondo::options path{.transport = GENERATE("shm", "tcp")};
+  const rondo::options path{.transport = GENERATE(from_range(transports()))};
   require_all(run_job(as::processes, 2, [&](const rondo::job& job) {
     const auto peak_kib = [] {
       rusage usage{};

@@ -5,48 +5,52 @@
 
 namespace test {
 
-TEST_CASE("a split numbers by key and then by rank, and leaves no_color out") {
-  require_all(run_world(as::threads, 7, {.transport = GENERATE("shm", "tcp")}, [](rondo::communicator& world) {
-    const int me = world.rank();
-    rondo::communicator part = world.split(me == 6 ? rondo::no_color : me % 2, me < 4 ? 0 : -1);
-    expect(static_cast<bool>(part) == (me != 6));
-    if (!part) return expect(mentions(error_from([&] { part.barrier(); }), "no_color"));
-    std::array<int, 3> members{};
-    part.allgather(std::array{me}, members);
-    expect(members == (me % 2 == 0 ? std::array{4, 0, 2} : std::array{5, 1, 3}) && part.local_size() == 3);
+TEST_CASE("a split numbers by key and then by rank, and leaves no_color out", "[carried]") {
+  require_all(
+      run_world(as::threads, 7, {.transport = GENERATE(from_range(transports()))}, [](rondo::communicator& world) {
+        const int me = world.rank();
+        rondo::communicator part = world.split(me == 6 ? rondo::no_color : me % 2, me < 4 ? 0 : -1);
+        expect(static_cast<bool>(part) == (me != 6));
+        if (!part) return expect(mentions(error_from([&] { part.barrier(); }), "no_color"));
+        std::array<int, 3> members{};
+        part.allgather(std::array{me}, members);
+        expect(members == (me % 2 == 0 ? std::array{4, 0, 2} : std::array{5, 1, 3}) && part.local_size() == 3);
 
-    rondo::communicator smaller = part.split(part.rank() / 2);
-    expect(smaller.allreduce(me) == (part.rank() == 2 ? me : members[0] + members[1]));
-    expect(smaller.describe().find(text("split from a job in which it is rank ", me, " of 7")) != std::string::npos);
-    smaller.close();
-    part.close();
-  }));
+        rondo::communicator smaller = part.split(part.rank() / 2);
+        expect(smaller.allreduce(me) == (part.rank() == 2 ? me : members[0] + members[1]));
+        expect(smaller.describe().find(text("split from a job in which it is rank ", me, " of 7")) !=
+               std::string::npos);
+        smaller.close();
+        part.close();
+      }));
 }
 
-TEST_CASE("an idle split costs no socket or thread", "[processes]") {
-  require_all(run_world(as::processes, 4, {.transport = GENERATE("shm", "tcp")}, [](rondo::communicator& world) {
-    const auto used_split = [&](int color) {
-      rondo::communicator part = world.split(color);
-      expect(part.allreduce(1) == part.size());
-      return part;
-    };
-    std::array<int, 4> all{};
-    world.alltoall(all, all);
-    const std::array first{used_split(0), used_split(world.rank() / 2), used_split(world.rank() % 2)};
-    const std::ptrdiff_t descriptors = entries_in("/proc/self/fd");
-    const std::ptrdiff_t threads = entries_in("/proc/self/task");
-    world.barrier();
-    std::vector<rondo::communicator> parts;
-    parts.reserve(100);
-    for (int i = 0; i < 100; ++i) parts.push_back(used_split(world.rank() / (1 + (i % 4))));
-    world.barrier();
-    expect(entries_in("/proc/self/fd") <= descriptors && entries_in("/proc/self/task") == threads);
-    world.barrier();
-  }));
+TEST_CASE("an idle split costs no socket or thread", "[processes][carried]") {
+  require_all(
+      run_world(as::processes, 4, {.transport = GENERATE(from_range(transports()))}, [](rondo::communicator& world) {
+        const auto used_split = [&](int color) {
+          rondo::communicator part = world.split(color);
+          expect(part.allreduce(1) == part.size());
+          return part;
+        };
+        std::array<int, 4> all{};
+        world.alltoall(all, all);
+        const std::array first{used_split(0), used_split(world.rank() / 2), used_split(world.rank() % 2)};
+        const std::ptrdiff_t descriptors = entries_in("/proc/self/fd");
+        const std::ptrdiff_t threads = entries_in("/proc/self/task");
+        world.barrier();
+        std::vector<rondo::communicator> parts;
+        parts.reserve(100);
+        for (int i = 0; i < 100; ++i) parts.push_back(used_split(world.rank() / (1 + (i % 4))));
+        world.barrier();
+        expect(entries_in("/proc/self/fd") <= descriptors && entries_in("/proc/self/task") == threads);
+        world.barrier();
+      }));
 }
 
-TEST_CASE("communicators of one job run at once in different threads, and one that waits holds up no other") {
-  require_all(run_world(as::threads, 3, {.transport = GENERATE("shm", "tcp"), .algorithm = "direct"},
+TEST_CASE("communicators of one job run at once in different threads, and one that waits holds up no other",
+          "[carried]") {
+  require_all(run_world(as::threads, 3, {.transport = GENERATE(from_range(transports())), .algorithm = "direct"},
                         [](rondo::communicator& world) {
                           std::array parts{world.split(0), world.split(0, -world.rank())};
                           std::vector<int> stuck(3'000'000, 1);
@@ -70,9 +74,10 @@ TEST_CASE("communicators of one job run at once in different threads, and one th
                         }));
 }
 
-TEST_CASE("a death fails only the communicators that the rank is in, each in its own numbering", "[processes]") {
+TEST_CASE("a death fails only the communicators that the rank is in, each in its own numbering",
+          "[processes][carried]") {
   const auto endings =
-      run_world(as::processes, 6, {.transport = GENERATE("shm", "tcp")}, [](rondo::communicator& world) {
+      run_world(as::processes, 6, {.transport = GENERATE(from_range(transports()))}, [](rondo::communicator& world) {
         rondo::communicator half = world.split(world.rank() % 2);
         if (world.rank() == 5) std::this_thread::sleep_for(100ms), ::raise(SIGKILL);
         expect(error_from([&] { await_failure(world); }).ranks() == std::vector{5});
@@ -86,8 +91,9 @@ TEST_CASE("a death fails only the communicators that the rank is in, each in its
   CHECK_THAT(endings[3].message, says("rank 2 (rank 5 of the job, "));
 }
 
-TEST_CASE("a communicator that fails in the middle of a long call leaves the shared connections to the others") {
-  require_all(run_world(as::threads, 3, {.transport = GENERATE("shm", "tcp"), .algorithm = "direct"},
+TEST_CASE("a communicator that fails in the middle of a long call leaves the shared connections to the others",
+          "[carried]") {
+  require_all(run_world(as::threads, 3, {.transport = GENERATE(from_range(transports())), .algorithm = "direct"},
                         [](rondo::communicator& world) {
                           std::vector<int> data(2'000'000);
                           for (int round = 0; round < 5; ++round) {

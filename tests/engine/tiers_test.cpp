@@ -45,7 +45,7 @@ TEST_CASE("ranks of a host share the bytes that one rank would put on the networ
 }
 
 TEST_CASE("256 ranks start, reduce and leave with 1,024 descriptors each", "[footprint]") {
-  const rondo::options path{.transport = GENERATE("shm", "tcp")};
+  const rondo::options path{.transport = GENERATE(from_range(transports()))};
   require_all(run_job(as::processes, 1, [&](const rondo::job& /*job*/) {
     const rlimit few{1024, 1024};
     expect(::setrlimit(RLIMIT_NOFILE, &few) == 0);

@@ -107,7 +107,7 @@ inline void play_on_gpus(as kind, int size, const rondo::options& chosen, std::s
 inline void expect_ending(const ending& e, std::string_view how, std::initializer_list<std::string_view> words = {}) {
   expect(e.how == how, text("to end with ", how, ", not ", e.how, ": ", e.message));
   for (const std::string_view some : words)
-    expect(e.message.find(some) != std::string::npos, text('"', some, "\" in: ", e.message));
+    expect(e.message.find(some) != std::string::npos, text("\"", some, "\" in: ", e.message));
 }
 
 }  // namespace test

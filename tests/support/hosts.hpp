@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/mount.h>
 
 #include <fstream>
 #include <functional>
@@ -50,6 +51,9 @@ class network {
     const auto space = rondo::detail::os::descriptor::checked(
         "open a namespace", [&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
     expect(::setns(space.get(), CLONE_NEWNET) == 0, "to enter a host");
+    // UCX finds the interfaces in /sys, which shows those of whoever mounted it.
+    expect(::unshare(CLONE_NEWNS) == 0 && ::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0);
+    ::mount("sysfs", "/sys", "sysfs", 0, nullptr);  // a container may forbid it, which only the tests of UCX mind
   }
 
  private:

@@ -123,12 +123,22 @@ inline void require_all(const std::vector<ending>& endings, std::string_view how
 }
 #endif
 
+// Tests tagged [carried] run again on each library and provider, with TEST_NETWORK set to ucx or ofi.
+inline std::optional<std::string> network_under_test() { return rondo::detail::read_variable("TEST_NETWORK"); }
+
+inline std::vector<std::string> transports() {
+  const auto network = network_under_test();
+  return network ? std::vector{*network} : std::vector<std::string>{"shm", "tcp"};
+}
+
 // Every way in which a call can travel on one host.
 inline std::vector<rondo::options> every_path() {
-  std::vector<rondo::options> paths{{.transport = "shm", .algorithm = "one_shot"},
-                                    {.transport = "shm", .algorithm = "two_shot"}};
-  paths.push_back({.transport = "shm+tcp", .algorithm = "direct"});
-  for (const char* transport : {"shm", "tcp"})
+  std::vector<rondo::options> paths;
+  if (!network_under_test())
+    paths = {{.transport = "shm", .algorithm = "one_shot"},
+             {.transport = "shm", .algorithm = "two_shot"},
+             {.transport = "shm+tcp", .algorithm = "direct"}};
+  for (const std::string& transport : transports())
     for (const char* algorithms :
          {"automatic", "dissemination,binomial", "halving_doubling,chain", "direct,scatter_allgather"})
       paths.push_back({.transport = transport, .algorithm = algorithms});

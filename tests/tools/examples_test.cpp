@@ -37,4 +37,8 @@ TEST_CASE("a checkpoint arrives whole, or leaves the older one as it was") {
              says("cannot read missing") && says("\nolder\n"));
 }
 
+TEST_CASE("the example of a transport carries an allreduce") {
+  CHECK_THAT(output_of("rondo-run -n 3 own-transport"), says("transport: datagrams") && says("the sums are 6 to 6"));
+}
+
 }  // namespace test

@@ -91,6 +91,7 @@ class executor {
     std::byte *staged = nullptr, *partial = nullptr, *output = nullptr;
     std::vector<transport::transfer> transfers;
     std::size_t ended = 0;  // how many of the first transfers are known to be done
+    std::size_t suspect = 0;
   };
 
   // Shares in scratch may have gone round past the last party.
@@ -135,11 +136,14 @@ class executor {
     return total;
   }
 
-  // Or has gone wrong.
+  // Or has gone wrong. Each call also looks at one later transfer, whose failure may be why the first is stuck.
   static bool round_has_ended(lane& l) {
     if (!l.running) return false;
     while (l.ended < l.transfers.size() && l.transfers[l.ended].state == transport::transfer::status::done) ++l.ended;
-    return l.ended == l.transfers.size() || l.transfers[l.ended].state != transport::transfer::status::pending;
+    if (l.ended == l.transfers.size()) return true;
+    if (++l.suspect >= l.transfers.size()) l.suspect = l.ended;
+    if (l.transfers[l.suspect].state > transport::transfer::status::done) l.ended = l.suspect;
+    return l.transfers[l.ended].state != transport::transfer::status::pending;
   }
 
   [[noreturn, gnu::cold]] void complain(const transport::transfer& item) const {

@@ -107,6 +107,12 @@ class roster {
     return (*this)[peer].where.network == (*this)[rank()].where.network;
   }
 
+  // Whether another rank seems to be a thread of this one's process.
+  [[nodiscard, gnu::cold]] bool shares_process() const {
+    const card& own = (*this)[rank()];
+    return std::ranges::count_if(cards_, [&](const card& c) { return c.pid == own.pid && c.host == own.host; }) > 1;
+  }
+
   // One rank's impatience must set the pace of everyone's heartbeats.
   [[nodiscard]] interval shortest_liveness() const {
     return std::ranges::min_element(cards_, {}, &card::liveness)->liveness;

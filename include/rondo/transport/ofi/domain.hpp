@@ -28,7 +28,9 @@ class domain final : public fabric {
                                [&](auto to) { return fi_.fi_fabric(entry.fabric_attr, to, nullptr); });
     domain_ = open<fid_domain>(fi_, "open its domain",
                                [&](auto to) { return fi_domain(fabric_.get(), &entry, to, nullptr); });
-    shared_.emplace(provision{fi_, entry, *domain_, static_cast<std::size_t>(job.size())});
+    shared_ = std::make_unique<provision>(provision{fi_, entry, *domain_, static_cast<std::size_t>(job.size())});
+
+    if (is_local(entry) && context_access::control(job).ranks().shares_process()) shared_->lumber = lumber_room::get();
 
     description = text(release, " with ", dialect, " on ", entry.domain_attr->name);
     on_hardware = is_hardware(entry);
@@ -39,7 +41,10 @@ class domain final : public fabric {
       *bytes = std::min<std::uint64_t>(std::max<std::uint64_t>(*bytes, 4096), entry.ep_attr->max_msg_size);
   }
 
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
+  ~domain() override {
+    if (shared_->lumber) shared_->lumber->store(domain_, fabric_, plain_, for_gpus_);
+  }
+
   [[gnu::cold]] std::unique_ptr<port> open_port() override { return std::make_unique<endpoint>(*shared_); }
 
  private:
@@ -47,7 +52,7 @@ class domain final : public fabric {
   info_list plain_{nullptr, fi_.fi_freeinfo}, for_gpus_{nullptr, fi_.fi_freeinfo};
   owned<fid_fabric> fabric_;
   owned<fid_domain> domain_;
-  std::optional<provision> shared_;
+  std::unique_ptr<provision> shared_;
 };
 
 }  // namespace rondo::detail::ofi

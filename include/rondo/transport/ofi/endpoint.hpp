@@ -14,6 +14,7 @@
 #include <rondo/os/memory.hpp>
 #include <rondo/transport/fabric/port.hpp>
 #include <rondo/transport/ofi/library.hpp>
+#include <rondo/transport/ofi/lumber_room.hpp>
 #include <string>
 #include <utility>
 #include <vector>
@@ -29,6 +30,7 @@ struct provision {
   fid_domain& domain;
   std::size_t ranks;
   std::uint32_t keys = 0;
+  std::shared_ptr<lumber_room> lumber{};  // if closing must wait
 
   [[nodiscard]] bool demands(int mode) const { return (info.domain_attr->mr_mode & mode) != 0; }
 };
@@ -57,7 +59,8 @@ class endpoint final : public port {
   // registrations bound to it refuses to close before they have.
   [[gnu::cold]] ~endpoint() override {
     for (operation* const op : pending()) fi_cancel(&self_->fid, op);
-    if (fi_close(&self_->fid) != -FI_EBUSY) std::ignore = self_.release();
+    if (shared_.lumber) shared_.lumber->store(self_, queue_, peers_);
+    if (self_ && fi_close(&self_->fid) != -FI_EBUSY) std::ignore = self_.release();
     for (operation* const op : pending()) unregister(*op);
     for (kept_memory& k : kept_) k.registration.reset();
     self_.reset();

@@ -1,0 +1,42 @@
+# The tests of UCX and libfabric. Those labelled `fabrics` run the [carried] tests again, on each library and provider.
+
+# A libfabric that demands all that any provider may, around the real one.
+find_library(REAL_LIBFABRIC NAMES libfabric.so.1 fabric REQUIRED)
+add_library(strict-fabric SHARED support/strict_fabric.cpp)
+rondo_target_defaults(strict-fabric)
+target_include_directories(strict-fabric PRIVATE ${RONDO_OFI_INCLUDE_DIR})
+target_compile_definitions(strict-fabric PRIVATE REAL_LIBFABRIC="${REAL_LIBFABRIC}")
+set_target_properties(strict-fabric PROPERTIES OUTPUT_NAME fabric SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY strict)
+
+add_library(with-strict-fabric INTERFACE)
+add_dependencies(with-strict-fabric strict-fabric)
+target_compile_definitions(with-strict-fabric INTERFACE STRICT_LIBFABRIC="$<TARGET_FILE:strict-fabric>")
+
+target_sources(job-tests PRIVATE transport/choice_test.cpp transport/fabric_test.cpp)
+target_link_libraries(job-tests PRIVATE rondo::ucx rondo::ofi with-strict-fabric)
+target_link_libraries(number-tests PRIVATE networks)
+target_link_libraries(call-tests PRIVATE networks)
+
+function(rondo_test_fabric name)
+  foreach(program number-tests job-tests call-tests)
+    add_test(NAME "${program} on ${name}"
+             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/support/isolated.sh env ${ARGN} $<TARGET_FILE:${program}> [carried])
+    set_tests_properties("${program} on ${name}" PROPERTIES LABELS fabrics TIMEOUT 1200)
+  endforeach()
+endfunction()
+
+function(rondo_test_libraries which tcp_provider)
+  rondo_test_fabric("${which} UCX, sm" TEST_NETWORK=ucx UCX_TLS=sm ${ARGN})
+  rondo_test_fabric("${which} UCX, tcp" TEST_NETWORK=ucx UCX_TLS=tcp ${ARGN})
+  rondo_test_fabric("${which} libfabric, rxm" TEST_NETWORK=ofi FI_PROVIDER=tcp$<SEMICOLON>ofi_rxm ${ARGN})
+  rondo_test_fabric("${which} libfabric, ${tcp_provider}" TEST_NETWORK=ofi FI_PROVIDER=${tcp_provider} ${ARGN})
+  rondo_test_fabric("${which} libfabric, shm" TEST_NETWORK=ofi FI_PROVIDER=shm ${ARGN})
+endfunction()
+
+rondo_test_libraries("the system's" net)
+rondo_test_fabric("the strict libfabric" TEST_NETWORK=ofi FI_PROVIDER=net LD_LIBRARY_PATH=$<TARGET_FILE_DIR:strict-fabric>)
+
+set(RONDO_NEWER_LIBRARIES "" CACHE PATH "A folder with another UCX and a libfabric 2, to test too")
+if(RONDO_NEWER_LIBRARIES)
+  rondo_test_libraries("the newer" tcp LD_LIBRARY_PATH=${RONDO_NEWER_LIBRARIES})  # `net` has become `tcp`
+endif()

@@ -1,0 +1,82 @@
+// A rank that dies or freezes in the middle of a long message.
+#include <csignal>
+
+#include "support/ranks.hpp"
+
+namespace test {
+namespace {
+
+// Raises `signal` as soon as a long message has begun to move.
+struct stumbling : rondo::transport::automatic {
+  using automatic::automatic;
+
+  void send(rondo::transport::transfer& item) { automatic::send(note(item)); }
+  void receive(rondo::transport::transfer& item) { automatic::receive(note(item)); }
+
+  bool progress() {
+    const bool moved = automatic::progress();
+    if (watched != nullptr && watched->steps > 1) watched = nullptr, ::raise(std::exchange(signal, 0));
+    return moved;
+  }
+
+  rondo::transport::transfer& note(rondo::transport::transfer& item) {
+    if (signal != 0 && item.label.bytes > 1 << 20) watched = &item;
+    return item;
+  }
+
+  static inline int signal = 0;
+  const rondo::transport::transfer* watched = nullptr;
+};
+
+}  // namespace
+
+TEST_CASE("a buffer is let go of before the error, and other communicators carry on", "[processes][carried]") {
+  const variable demand{"RONDO_TRANSPORT", GENERATE(from_range(transports()))};
+  const int signal = GENERATE(SIGKILL, SIGSTOP);
+  const bool victim_sends = GENERATE(false, true);
+  INFO("signal " << signal << ", victim sends " << victim_sends);
+  const shared<std::atomic<pid_t>> victim;
+  const auto endings = run_job(as::processes, 3, [&](const rondo::job& job) {
+    rondo::basic_communicator<stumbling> whole{job, {.liveness = 1s}};
+    auto doomed = whole.split(job.rank() == 2 ? rondo::no_color : 0);
+    auto spared = whole.split(job.rank() == 1 ? rondo::no_color : 0);
+    constexpr std::size_t bytes = 96 << 20;
+    const rondo::detail::os::mapping memory = rondo::detail::os::map_private(bytes);
+    const std::span buffer{memory.get(), bytes};
+    const auto exchange = [&] {
+      (job.rank() == 1) == victim_sends ? doomed.send(buffer, 1 - job.rank()) : doomed.recv(buffer, 1 - job.rank());
+    };
+    if (job.rank() == 1) {
+      *victim = ::getpid();
+      stumbling::signal = signal;
+      return exchange();
+    }
+
+    // This one is under way throughout.
+    std::vector<int> data(1'000'000, job.rank());
+    const rondo::request early =
+        job.rank() == 0 ? spared.async().send(data, 1) : spared.async().recv(data, rondo::no_rank);
+    if (job.rank() == 0) {
+      const rondo::error problem = error_from(exchange);
+      std::ranges::fill(buffer, std::byte{7});
+      ::kill(*victim, SIGCONT);
+      expect(problem.code() == (signal == SIGKILL ? errc::peer_lost : errc::unreachable), problem.what());
+      expect(problem.ranks() == std::vector{1});
+      if (!victim_sends) expect(::mprotect(buffer.data(), bytes, PROT_NONE) == 0);
+    }
+    spared.barrier();
+    job.rank() == 0 ? early.wait() : spared.recv(data, 0);
+    for (int call = 0; call < 20; ++call) {
+      data.back() += spared.rank();
+      spared.allreduce(data, rondo::max);
+      std::this_thread::sleep_for(10ms);
+    }
+    expect(data.front() == 0 && data.back() == 20);
+    if (job.rank() == 0 && victim_sends) expect(std::ranges::count(buffer, std::byte{7}) == std::ssize(buffer));
+  });
+  require_ending(endings[0], "finished");
+  require_ending(endings[2], "finished");
+  CHECK(endings[1].how != "finished");
+}
+
+}  // namespace test
