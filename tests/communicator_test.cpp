@@ -39,13 +39,13 @@ TEST_CASE("calls take containers, arrays, spans and single values") {
 
 TEST_CASE("no rank leaves a barrier before the last has entered", "[carried]") {
   const rondo::options path{.transport = GENERATE(from_range(transports()))};
-  std::atomic<int> entered = 0;
+  const shared<std::atomic<int>> entered;
   require_all(run_world(as::threads, 5, path, [&](rondo::communicator& world) {
     for (int round = 0; round < 5; ++round) {
       if (world.rank() == round) std::this_thread::sleep_for(10ms);
-      ++entered;
+      ++*entered;
       world.barrier();
-      expect(entered >= 5 * (round + 1));
+      expect(*entered >= 5 * (round + 1));
     }
   }));
 }

@@ -21,7 +21,7 @@ function(rondo_test_fabric name)
   foreach(program number-tests job-tests call-tests)
     add_test(NAME "${program} on ${name}"
              COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/support/isolated.sh env ${ARGN} $<TARGET_FILE:${program}> [carried])
-    set_tests_properties("${program} on ${name}" PROPERTIES LABELS fabrics TIMEOUT 1200)
+    set_tests_properties("${program} on ${name}" PROPERTIES LABELS fabrics TIMEOUT 330)
   endforeach()
 endfunction()
 
@@ -30,7 +30,7 @@ function(rondo_test_libraries which tcp_provider)
   rondo_test_fabric("${which} UCX, tcp" TEST_NETWORK=ucx UCX_TLS=tcp ${ARGN})
   rondo_test_fabric("${which} libfabric, rxm" TEST_NETWORK=ofi FI_PROVIDER=tcp$<SEMICOLON>ofi_rxm ${ARGN})
   rondo_test_fabric("${which} libfabric, ${tcp_provider}" TEST_NETWORK=ofi FI_PROVIDER=${tcp_provider} ${ARGN})
-  rondo_test_fabric("${which} libfabric, shm" TEST_NETWORK=ofi FI_PROVIDER=shm ${ARGN})
+  rondo_test_fabric("${which} libfabric, shm" TEST_NETWORK=ofi FI_PROVIDER=shm TEST_AS_PROCESSES=1 ${ARGN})
 endfunction()
 
 rondo_test_libraries("the system's" net)

@@ -1,8 +1,9 @@
 # shellcheck shell=bash disable=SC2154  # the package lists and $jobs come from setup.sh
 # For cmake/dev: the slow checks. Each is a function check_NAME that installs what it needs.
 
-checks=(format scripts headers package hosts schedules emulated gpu_code cuda hip fast_math arm address thread tidy)
+checks=(format scripts headers package hosts fabrics schedules emulated gpu_code cuda hip fast_math arm address thread tidy)
 strict=(-DRONDO_BUILD_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON)
+tidy_packages=(clang-19 clang-tidy-19 libmpich-dev libgloo-dev pkgconf)
 warnings=(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror)
 
 sources() { find include examples bench tests -name "$1" | sort; }
@@ -31,16 +32,17 @@ check_format() {
 check_scripts() {
   need shellcheck
   python_tools
-  shellcheck --external-sources cmake/dev cmake/dev.d/*.sh .ci/run
+  shellcheck --external-sources cmake/dev cmake/dev.d/*.sh .ci/run tests/support/*.sh
+
   sources '*.py' | xargs build/python/bin/ruff check
   sources '*.py' | xargs build/python/bin/ruff format --check
   sources '*.py' | grep -v '^tests/' | xargs build/python/bin/mypy --strict --cache-dir build/mypy
 }
 
-# Each header compiles alone, and only the vendors' layer names a vendor, but for where hwloc tells GPUs apart.
+# Each header compiles alone, and only the vendors' layer names a vendor, but for where hwloc and transports tell GPUs apart.
 check_headers() {
-  need g++ libhwloc-dev
-  ! grep -rniE '\b(cuda|hip)|nvidia|amdgcn' include --exclude-dir=vendor --exclude={vendor,hwloc_reader}.hpp ||
+  need "${build_packages[@]}"
+  ! grep -rniE '\b(cuda|hip)|nvidia|amdgcn' include --exclude-dir=vendor --exclude={vendor,hwloc_reader,residence}.hpp ||
  refuse "a vendor is named"
   (cd include && find rondo -name '*.hpp' -not -path '*/vendor/*') |
     xargs -P "$jobs" -I{} g++ -std=c++20 -fsyntax-only -Iinclude "${warnings[@]}" -include {} -x c++ /dev/null
@@ -72,6 +74,21 @@ check_hosts() {
   configure default "${strict[@]}"
   build default all
   run_tests default --label-regex hosts
+}
+
+# Each run has a network of its own, and mostly waits, so two go at once.
+check_fabrics() {
+  need "${test_packages[@]}"
+  local newer=$PWD/build/newer-fabrics installer
+  if [[ ! -e $newer/lib/libfabric.so.1 ]]; then
+    installer=$(command -v micromamba || command -v mamba || command -v conda) ||
+      refuse "this check needs micromamba, mamba or conda"
+    echo "Installing UCX and libfabric from conda-forge, into build/newer-fabrics" >&2
+    "$installer" create -q -y -p "$newer" --override-channels -c conda-forge ucx 'libfabric>=2' >/dev/null
+  fi
+  configure default "${strict[@]}" -DRONDO_NEWER_LIBRARIES="$newer/lib"
+  build default number-tests job-tests call-tests
+  run_tests default --label-regex fabrics --parallel 2
 }
 
 # The schedule checker on thousands of ranks. It needs about 4 GiB.
@@ -110,7 +127,8 @@ check_address() {
   need "${test_packages[@]}" clang-19 libclang-rt-19-dev
   variant address clang++-19 "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
   build address all
-  run_tests address --label-exclude 'footprint|exhaustive|wide'
+  run_tests address --label-exclude 'footprint|exhaustive|wide|fabrics'
+
 }
 
 # ThreadSanitizer sees one process, so this runs the tests whose ranks are threads.
@@ -124,14 +142,15 @@ check_thread() {
 }
 
 check_tidy() {
-  need "${test_packages[@]}" clang-19 clang-tidy-19 libmpich-dev libgloo-dev pkgconf "${hip_packages[@]}"
+  need "${test_packages[@]}" "${tidy_packages[@]}" "${hip_packages[@]}"
   variant tidy clang++-19 -O0
   grep -oP '"file": "\K[^"]+' build/tidy/compile_commands.json | sort -u |
     xargs -P "$jobs" -n 1 clang-tidy-19 --quiet -p build/tidy
   local mpi
   mpi=$(pkg-config --variable includedir mpich)
-  printf '%s\n' bench/compare/{mpi,gloo}.cpp tests/consumer/*.cpp |
+  printf '%s\n' bench/compare/{mpi,gloo}.cpp tests/consumer/{main,total}.cpp |
     xargs -P "$jobs" -I{} clang-tidy-19 --quiet {} -- -std=c++20 -Iinclude -isystem "$mpi"
+  clang-tidy-19 --quiet tests/consumer/located.cpp -- -std=c++20 -Iinclude -include rondo/ucx.hpp -include rondo/ofi.hpp
   local clang_hip
   read -ra clang_hip <<<"$(hip_flags_for_clang)"
   printf '%s\n' examples/gpu_training.cpp tests/gpu/{bare_main,fold_kernels}.cpp tests/consumer/gpu/main.cpp |
@@ -162,16 +181,21 @@ run_checks() {
     return
   }
 
-  # These three keep one core busy each, and none of their tests minds a slow machine.
-  need "${test_packages[@]}" clang-19 g++-aarch64-linux-gnu qemu-user
+  # Tests leave the cores idle much of the time, and what only compiles can use that.
+  need "${test_packages[@]}" "${hip_packages[@]}" "${tidy_packages[@]}"
+  local only_compiling=(headers gpu_code tidy) beside status=0
   mkdir -p build
-  run_in_turn arm >build/arm.log 2>&1 &
-  local arm=$! status=0
-  run_in_turn fast_math schedules
-  wait $arm || status=$?
-  cat build/arm.log
-  ((status == 0)) || exit $status
+  set -m  # for a process group that can be ended
+  chrt --idle 0 cmake/dev test full "${only_compiling[@]}" >build/beside.log 2>&1 </dev/null &
+  beside=$!
+  set +m
+  # shellcheck disable=SC2064  # $beside is local
+  trap "kill -- -$beside 2>/dev/null || true" EXIT
   for check in "${checks[@]}"; do
-    [[ $check =~ ^(arm|fast_math|schedules)$ ]] || run_in_turn "$check"
+    [[ " ${only_compiling[*]} " == *" $check "* ]] || run_in_turn "$check"
   done
+  wait $beside || status=$?
+  trap - EXIT
+  cat build/beside.log
+  return $status
 }

@@ -6,7 +6,7 @@
 #include <rondo/transport/fabric/fabric_transport.hpp>
 #include <rondo/transport/hybrid.hpp>
 #include <rondo/transport/networks.hpp>
-#include <rondo/transport/ofi/domain.hpp>
+#include <rondo/transport/ofi/context.hpp>
 #include <string_view>
 
 namespace rondo {
@@ -14,7 +14,7 @@ namespace transport {
 
 class ofi : public detail::fabric_transport {
  public:
-  explicit ofi(context& job) : fabric_transport{job, name(), detail::open_fabric<detail::ofi::domain>} {}
+  explicit ofi(context& job) : fabric_transport{job, name(), detail::open_fabric<detail::ofi::context>} {}
 
   static constexpr std::string_view name() { return "ofi"; }
 };

@@ -9,14 +9,14 @@ if(RONDO_SOURCE)
     message(FATAL_ERROR "As a subproject, rondo must build no tests or tools, but it added ${subdirectories}")
   endif()
 else()
-  find_package(rondo 0.1 REQUIRED COMPONENTS hwloc)
+  find_package(rondo 0.1 REQUIRED COMPONENTS hwloc ucx ofi)
 endif()
 
 add_executable(consumer main.cpp total.cpp)
 target_link_libraries(consumer PRIVATE rondo::rondo)
 
 add_executable(located located.cpp)
-target_link_libraries(located PRIVATE rondo::hwloc)
+target_link_libraries(located PRIVATE rondo::hwloc rondo::ucx rondo::ofi)
 
 # The linker keeps one copy of each inline function, so any mixture of flags must give the same results.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffast-math")

@@ -1,6 +1,8 @@
-// It includes nothing of hwloc's: the target rondo::hwloc does that.
+// It includes nothing of hwloc's, UCX's or libfabric's: their targets do that.
 #include <cstdlib>
 #include <rondo/rondo.hpp>
+
+static_assert(rondo::transport_policy<rondo::transport::ucx> && rondo::transport_policy<rondo::transport::ofi>);
 
 int main() try {
   ::setenv("HWLOC_SYNTHETIC", "package:1 core:1024 pu:1", 1);

@@ -8,10 +8,11 @@ namespace test {
 TEST_CASE("a late rank is named in a warning and then in a timeout, with its last call", "[carried]") {
   const std::string transport = GENERATE(from_range(transports()));
 
-  std::string warning;
+  const shared<std::atomic<bool>> warned;
   const auto endings = run_job(as::threads, 5, [&](const rondo::job& job) {
     const auto listen = [&](rondo::log_level level, std::string_view line) {
-      if (job.rank() == 0 && level == rondo::log_level::warning) warning = line;
+      if (job.rank() == 0 && level == rondo::log_level::warning)
+        *warned = line.find("rank 3 holds up call 10") != std::string_view::npos;
     };
     // Only rank 0 is impatient, and over TCP it does not wait on rank 3 directly.
     rondo::communicator world{job, {.transport = transport, .timeout = job.rank() == 0 ? 3s : 10min, .on_log = listen}};
@@ -21,7 +22,7 @@ TEST_CASE("a late rank is named in a warning and then in a timeout, with its las
   require_all(endings, "timeout", {3});
   CHECK_THAT(endings[1].message,
              says("rank 3 holds up call 10") && says("last finished call 9, barrier at lateness_test.cpp:"));
-  CHECK_THAT(warning, says("rank 3 holds up call 10"));
+  CHECK(*warned);
 }
 
 TEST_CASE("a slow link that keeps moving data may hold up other ranks beyond the timeout") {
@@ -73,14 +74,14 @@ TEST_CASE("a waiting rank sleeps instead of spinning") {
 
 TEST_CASE("on_idle runs while a rank waits, so it can do what the late rank is waiting for", "[carried]") {
   const std::string transport = GENERATE(from_range(transports()));
-  std::atomic<bool> armed = false;
-  std::atomic<int> idled = 0;
+  const shared<std::atomic<bool>> armed;
+  const shared<std::atomic<int>> idled;
   require_all(run_job(as::threads, 2, [&](const rondo::job& job) {
-    rondo::communicator world{job, {.transport = transport, .on_idle = [&] { idled += armed ? 1 : 0; }}};
+    rondo::communicator world{job, {.transport = transport, .on_idle = [&] { *idled += *armed ? 1 : 0; }}};
     world.barrier();
     if (world.rank() == 1) {
-      armed = true;
-      wait_until([&] { return idled > 20; });
+      *armed = true;
+      wait_until([&] { return *idled > 20; });
     }
     world.barrier();
   }));

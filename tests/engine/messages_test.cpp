@@ -44,12 +44,12 @@ TEST_CASE("a halo exchange may post all its receives before its sends", "[carrie
 
 TEST_CASE("the first short message between two ranks goes without its receive, whichever sends it", "[carried]") {
   const int sender = GENERATE(0, 1);
-  std::atomic<bool> sent = false;
+  const shared<std::atomic<bool>> sent;
   require_all(
       run_world(as::threads, 2, {.transport = GENERATE(from_range(transports()))}, [&](rondo::communicator& world) {
         std::array data{world.rank()};
-        if (world.rank() == sender) world.send(data, 1 - sender), sent = true;
-        wait_until([&] { return sent.load(); });
+        if (world.rank() == sender) world.send(data, 1 - sender), *sent = true;
+        wait_until([&] { return sent->load(); });
         if (world.rank() != sender) world.recv(data, sender);
         expect(data[0] == sender);
       }));

@@ -71,6 +71,7 @@ enum class as : std::uint8_t { threads, processes };
 
 inline std::vector<ending> run_job(as kind, int size, const std::function<void(const rondo::job&)>& body) {
   namespace wire = rondo::detail::wire;
+  if (rondo::detail::read_variable("TEST_AS_PROCESSES")) kind = as::processes;
   const shared<std::array<std::array<char, 2048>, 256>> notes;
   const auto rank_body = [&](const rondo::job& job) {
     std::string note = wire::pack("finished", 0, "");

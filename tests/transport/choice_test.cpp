@@ -110,6 +110,13 @@ TEST_CASE("demanding a network that is absent says what was found, on every rank
     };
     demand("ucx", "UCX_TLS", "with UCX_TLS=\"nonesuch\"");
     demand("shm+ofi", "FI_PROVIDER", "with FI_PROVIDER=\"nonesuch\"; it was built with ");
+    {
+      const variable shared_memory{"FI_PROVIDER", "shm"};
+      expect_all(run_job(as::processes, 1, [](const rondo::job& /*job*/) {
+        expect_words(run_world(as::threads, 2, {.transport = "ofi"}, [](auto& /*world*/) {})[1].message,
+                     "threads of one process");
+      }));
+    }
     demand("ofi", nullptr, "this program has only shm, tcp, ucx\nInclude <rondo/ofi.hpp>");
   });
 }

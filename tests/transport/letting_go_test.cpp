@@ -37,6 +37,7 @@ TEST_CASE("a buffer is let go of before the error, and other communicators carry
   INFO("signal " << signal << ", victim sends " << victim_sends);
   const shared<std::atomic<pid_t>> victim;
   const auto endings = run_job(as::processes, 3, [&](const rondo::job& job) {
+    if (job.rank() == 1) *victim = ::getpid();
     rondo::basic_communicator<stumbling> whole{job, {.liveness = 1s}};
     auto doomed = whole.split(job.rank() == 2 ? rondo::no_color : 0);
     auto spared = whole.split(job.rank() == 1 ? rondo::no_color : 0);
@@ -47,10 +48,11 @@ TEST_CASE("a buffer is let go of before the error, and other communicators carry
       (job.rank() == 1) == victim_sends ? doomed.send(buffer, 1 - job.rank()) : doomed.recv(buffer, 1 - job.rank());
     };
     if (job.rank() == 1) {
-      *victim = ::getpid();
       stumbling::signal = signal;
       return exchange();
     }
+
+    const std::shared_ptr<void> thaw{nullptr, [&](void* /*none*/) { ::kill(*victim, SIGCONT); }};
 
     // This one is under way throughout.
     std::vector<int> data(1'000'000, job.rank());

@@ -107,10 +107,12 @@ class roster {
     return (*this)[peer].where.network == (*this)[rank()].where.network;
   }
 
-  // Whether another rank seems to be a thread of this one's process.
+  // Whether some ranks seem to be threads of one process.
   [[nodiscard, gnu::cold]] bool shares_process() const {
-    const card& own = (*this)[rank()];
-    return std::ranges::count_if(cards_, [&](const card& c) { return c.pid == own.pid && c.host == own.host; }) > 1;
+    std::vector<std::string> homes(cards_.size());
+    std::ranges::transform(cards_, homes.begin(), [](const card& c) { return pack(c.pid, c.host); });
+    std::ranges::sort(homes);
+    return std::ranges::adjacent_find(homes) != homes.end();
   }
 
   // One rank's impatience must set the pace of everyone's heartbeats.

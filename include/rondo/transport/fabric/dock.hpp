@@ -43,6 +43,7 @@ class dock {
   }
 
   // `address` stays where it is.
+  [[nodiscard]] bool is_linked_to(const std::string& address) const { return links_.contains(&address); }
   port::link link_to(const std::string& address) {
     const auto known = links_.find(&address);
     return known != links_.end() ? known->second : links_[&address] = port_->connect(address);
@@ -100,7 +101,7 @@ class dock {
       if (s.cause != nullptr || s.started == std::min(fragments(item), s.ended + s.window.size())) return true;
       operation& next = s.window[s.started % s.window.size()];
       const cargo part = fragment(s, s.started);
-      if (!(s.to ? port_->send(*s.to, part, next) : port_->receive(part, false, next))) return false;
+      if (!(s.to ? port_->send(*s.to, part, next) : port_->receive(part, next))) return false;
       ++s.started;
     }
   }

@@ -116,7 +116,9 @@ class fabric_transport : freight {
     wire::reader in{{reinterpret_cast<const char*>(l.body.data()), l.body.size()}};
     if (l.kind == letter::type::dock) {
       const std::uint64_t number = in.number();
-      far_docks_.emplace(std::pair{l.from, number}, in.bytes());
+      const std::string& address = far_docks_.emplace(std::pair{l.from, number}, in.bytes()).first->second;
+      const auto own = std::ranges::find(docks_, in.number(), &dock::number);
+      if (own != docks_.end()) own->link_to(address);
       return;
     }
     if (l.kind > letter::type::confirmation) wire::reader::malformed();
@@ -152,7 +154,7 @@ class fabric_transport : freight {
   berth collect(transport::transfer& item, std::uint32_t offer) override {
     dock& d = dock_for(item);
     if (const auto peer = static_cast<std::size_t>(item.peer); !d.known_to[peer]) {
-      pipe_to(item.peer).note(letter::type::dock, wire::pack(d.number, d.door().address()));
+      pipe_to(item.peer).note(letter::type::dock, wire::pack(d.number, d.door().address(), 0));
       d.known_to[peer] = true;
     }
     const std::uint64_t ticket = std::exchange(tickets_, tickets_ + d.fragments(item));
@@ -164,6 +166,11 @@ class fabric_transport : freight {
     const auto address = far_docks_.find({item.peer, to.dock});
     if (address == far_docks_.end()) wire::reader::malformed();
     dock& d = dock_for(item);
+    // The receiver links back, since UCX gives up a receive only when an endpoint that it was asked for is closed.
+    if (!d.is_linked_to(address->second)) {
+      pipe_to(item.peer).note(letter::type::dock, wire::pack(d.number, d.door().address(), to.dock));
+      pipe_to(item.peer).flush();
+    }
     d.add({.item = &item, .offer = offer, .ticket = to.ticket, .to = d.link_to(address->second)});
   }
 

@@ -24,8 +24,8 @@ class letter_pipe final : public pipe {
     mailroom::tray& out = mail_.take_tray();
     std::size_t bytes = 0;
     for (const iovec& piece : pieces) {
-      const std::size_t some = std::min(piece.iov_len, mail_.longest() - bytes);
-      std::memcpy(out.data + bytes, piece.iov_base, some);
+      const std::size_t some = std::min(piece.iov_len, mail_.longest_body() - bytes);
+      std::memcpy(out.body() + bytes, piece.iov_base, some);
       bytes += some;
     }
     if (!post(letter::type::stream, out, bytes)) return 0;
@@ -40,7 +40,7 @@ class letter_pipe final : public pipe {
   [[nodiscard]] bool delivered() const override { return trouble != nullptr || (confirmed && !busy()); }
 
   [[gnu::cold]] void note(letter::type kind, std::string body = {}) {
-    if (body.size() > mail_.longest()) fail(errc::transport, "an address of ", body.size(), " bytes is too long");
+    if (body.size() > mail_.longest_body()) fail(errc::transport, "an address of ", body.size(), " bytes is too long");
     notes_.emplace_back(kind, std::move(body));
   }
 
@@ -57,7 +57,7 @@ class letter_pipe final : public pipe {
       } else {
         const auto& [kind, body] = notes_.front();
         mailroom::tray& out = mail_.take_tray();
-        std::memcpy(out.data, body.data(), body.size());
+        std::memcpy(out.body(), body.data(), body.size());
         if (!post(kind, out, body.size())) return false;
         notes_.pop_front();
       }
@@ -87,7 +87,7 @@ class letter_pipe final : public pipe {
   mailroom& mail_;
   std::string address_;  // until it is connected
   port::link link_ = 0;
-  std::uint32_t sent_ = 0;
+  std::uint16_t sent_ = 0;
   mailroom::tray* sending_ = nullptr;
   bool withheld_ = false, refused_ = false;
   std::deque<std::pair<letter::type, std::string>> notes_;

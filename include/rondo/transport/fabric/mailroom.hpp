@@ -1,6 +1,7 @@
 // Letters: short messages between ranks, in order, through buffers of rondo's own. So none need ever be taken back.
 //
-//   a letter's tag    | sender: 24 bits | kind: 4 | number: 20 |
+// All have the same tag and say inside who sent them, since libfabric 1.17's `shm` matches no early message to a
+// wildcard.
 #pragma once
 
 #include <algorithm>
@@ -26,17 +27,24 @@ struct letter {
 };
 
 class mailroom {
- public:
-  static constexpr int most_ranks = 1 << 24;
+  struct heading {
+    std::uint32_t from;
+    std::uint16_t number;
+    letter::type kind;
+    std::uint8_t unused = 0;
+  };
 
+ public:
   // A letter's buffer while it is being written and sent.
   struct tray {
     operation op;
     std::byte* data = nullptr;
+
+    [[nodiscard]] std::byte* body() const { return data + sizeof(heading); }
   };
 
   mailroom(std::unique_ptr<port> door, int rank, int size, std::size_t longest)
-      : rank_{static_cast<std::uint64_t>(rank)},
+      : rank_{static_cast<std::uint32_t>(rank)},
         longest_{longest},
         expected_(static_cast<std::size_t>(size)),
         port_{std::move(door)} {
@@ -46,7 +54,7 @@ class mailroom {
   }
 
   [[nodiscard]] port& door() const { return *port_; }
-  [[nodiscard]] std::size_t longest() const { return longest_; }
+  [[nodiscard]] std::size_t longest_body() const { return longest_ - sizeof(heading); }
 
   tray& take_tray() {
     if (spare_.empty()) return trays_.emplace_back(tray{.op = {}, .data = port_->keep(longest_)});
@@ -57,9 +65,10 @@ class mailroom {
   void put_back(tray& used) { spare_.push_back(&used); }
 
   // `number` counts the letters to that peer. False if the library has no room.
-  bool send(port::link to, letter::type kind, std::uint32_t number, tray& from, std::size_t bytes) {
-    const std::uint64_t tag = (rank_ << 24) | (static_cast<std::uint64_t>(kind) << 20) | (number % numbers);
-    return port_->send(to, {tag, from.data, bytes}, from.op);
+  bool send(port::link to, letter::type kind, std::uint16_t number, tray& from, std::size_t body_bytes) {
+    const heading head{rank_, number, kind};
+    std::memcpy(from.data, &head, sizeof head);
+    return port_->send(to, {0, from.data, sizeof head + body_bytes}, from.op);
   }
 
   // Gives `open` each letter that is next from its sender. Returns whether anything moved.
@@ -70,48 +79,44 @@ class mailroom {
     std::erase_if(posted_, [&](tray* slot) {
       if (slot->op.state == operation::status::pending) return false;
       // A letter that failed came from a rank that has died, or its sender sees the failure too.
-      if (slot->op.state == operation::status::done) sort(slot->op.tag, {slot->data, slot->op.bytes}, open);
+      if (slot->op.state == operation::status::done) sort({slot->data, slot->op.bytes}, open);
       return unposted_.push_back(slot), true;
     });
     return true;
   }
 
  private:
-  static constexpr std::uint32_t numbers = 1 << 20;
-  static constexpr std::size_t most_early = 1 << 16;
-
-  struct early_letter {
-    std::uint64_t tag;
-    std::vector<std::byte> body;
-  };
+  static constexpr std::size_t most_early = 1 << 14;
 
   void post_slots() {
-    while (!unposted_.empty() && port_->receive({0, unposted_.back()->data, longest_}, true, unposted_.back()->op)) {
+    while (!unposted_.empty() && port_->receive({0, unposted_.back()->data, longest_}, unposted_.back()->op)) {
       posted_.push_back(unposted_.back());
       unposted_.pop_back();
     }
   }
 
   // Messages are matched in order, but a short one may end before a longer one.
-  void sort(std::uint64_t tag, std::span<const std::byte> body, auto open) {
-    if (tag >> 24 >= expected_.size() || body.size() > longest_ || early_.size() > most_early)
+  void sort(std::span<const std::byte> bytes, auto open) {
+    if (bytes.size() < sizeof(heading) || bytes.size() > longest_ || early_.size() > most_early)
       wire::reader::malformed();
-    const auto deliver = [&](std::uint64_t t, std::span<const std::byte> bytes) {
-      std::uint32_t& next = expected_[t >> 24];
-      if (t % numbers != next % numbers) return false;
-      ++next;
-      open(letter{static_cast<int>(t >> 24), static_cast<letter::type>(t / numbers % 16), bytes});
+    const auto deliver = [&](std::span<const std::byte> whole) {
+      heading head{};
+      std::memcpy(&head, whole.data(), sizeof head);
+      if (head.from >= expected_.size()) wire::reader::malformed();
+      if (head.number != expected_[head.from]) return false;
+      ++expected_[head.from];
+      open(letter{static_cast<int>(head.from), head.kind, whole.subspan(sizeof head)});
       return true;
     };
-    if (!deliver(tag, body)) return early_.push_back({tag, {body.begin(), body.end()}});
-    while (!early_.empty() && early_.remove_if([&](const early_letter& l) { return deliver(l.tag, l.body); }) != 0) {
+    if (!deliver(bytes)) return early_.push_back({bytes.begin(), bytes.end()});
+    while (!early_.empty() && early_.remove_if(deliver) != 0) {
     }
   }
 
-  std::uint64_t rank_;
+  std::uint32_t rank_;
   std::size_t longest_;
-  std::vector<std::uint32_t> expected_;  // by sender
-  std::list<early_letter> early_;
+  std::vector<std::uint16_t> expected_;  // by sender
+  std::list<std::vector<std::byte>> early_;
   std::array<tray, 8> slots_;
   std::deque<tray> trays_;
   std::vector<tray*> posted_, unposted_, spare_;

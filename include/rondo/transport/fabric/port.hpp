@@ -31,8 +31,7 @@ struct operation {
   void* handle = nullptr;          // likewise
   std::size_t place = 0;           // among those that are pending
   status state = status::idle;
-  std::uint64_t tag = 0;  // as received
-  std::size_t bytes = 0;  // likewise
+  std::size_t bytes = 0;  // as received
   const char* cause = nullptr;
 };
 
@@ -57,7 +56,7 @@ class port {
 
   // False if the library has no room: poll, and try again. Otherwise the operation is pending or has already ended.
   virtual bool send(link to, const cargo& what, operation& op) = 0;
-  virtual bool receive(const cargo& into, bool any_tag, operation& op) = 0;
+  virtual bool receive(const cargo& into, operation& op) = 0;
 
   // Whether anything moved.
   virtual bool poll() = 0;

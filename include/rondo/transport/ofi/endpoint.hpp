@@ -14,7 +14,6 @@
 #include <rondo/os/memory.hpp>
 #include <rondo/transport/fabric/port.hpp>
 #include <rondo/transport/ofi/library.hpp>
-#include <rondo/transport/ofi/lumber_room.hpp>
 #include <string>
 #include <utility>
 #include <vector>
@@ -23,14 +22,12 @@ namespace rondo::detail::ofi {
 
 static_assert(sizeof(fi_context2) <= sizeof(operation::context));
 
-// What the endpoints of a domain share.
+// What a rank's endpoints share.
 struct provision {
   const library& fi;
   fi_info& info;
-  fid_domain& domain;
+  fid_fabric& fabric;
   std::size_t ranks;
-  std::uint32_t keys = 0;
-  std::shared_ptr<lumber_room> lumber{};  // if closing must wait
 
   [[nodiscard]] bool demands(int mode) const { return (info.domain_attr->mr_mode & mode) != 0; }
 };
@@ -46,7 +43,10 @@ class endpoint final : public port {
     queue.format = FI_CQ_FORMAT_TAGGED;
     queue.wait_obj = FI_WAIT_NONE;
     queue.size = shared.info.tx_attr->size + shared.info.rx_attr->size;
-    fid_domain* const in = &shared.domain;
+    // A domain of its own, since the `net` provider of 1.17 mixes up the early messages of endpoints that share one.
+    domain_ = open<fid_domain>(fi_, "open a domain",
+                               [&](auto to) { return fi_domain(&shared.fabric, &shared.info, to, nullptr); });
+    fid_domain* const in = domain_.get();
     peers_ = open<fid_av>(fi_, "make an address table", [&](auto to) { return fi_av_open(in, &table, to, nullptr); });
     queue_ = open<fid_cq>(fi_, "make a completion queue", [&](auto to) { return fi_cq_open(in, &queue, to, nullptr); });
     self_ = open<fid_ep>(fi_, "make an endpoint", [&](auto to) { return fi_endpoint(in, &shared.info, to, nullptr); });
@@ -59,8 +59,7 @@ class endpoint final : public port {
   // registrations bound to it refuses to close before they have.
   [[gnu::cold]] ~endpoint() override {
     for (operation* const op : pending()) fi_cancel(&self_->fid, op);
-    if (shared_.lumber) shared_.lumber->store(self_, queue_, peers_);
-    if (self_ && fi_close(&self_->fid) != -FI_EBUSY) std::ignore = self_.release();
+    if (fi_close(&self_->fid) != -FI_EBUSY) std::ignore = self_.release();
     for (operation* const op : pending()) unregister(*op);
     for (kept_memory& k : kept_) k.registration.reset();
     self_.reset();
@@ -97,10 +96,9 @@ class endpoint final : public port {
     return true;
   }
 
-  bool receive(const cargo& into, bool any_tag, operation& op) override {
-    const std::uint64_t ignored = any_tag ? (std::uint64_t{1} << tag_bits) - 1 : 0;
+  bool receive(const cargo& into, operation& op) override {
     return started(op, fi_trecv(self_.get(), into.data, into.bytes, describe(into, FI_RECV, op), FI_ADDR_UNSPEC,
-                                into.tag, ignored, &op));
+                                into.tag, 0, &op));
   }
 
   bool poll() override {
@@ -111,7 +109,7 @@ class endpoint final : public port {
     fi_.check(count, "read its completion queue");
     for (const fi_cq_tagged_entry& entry : std::span{entries}.first(static_cast<std::size_t>(count))) {
       auto& op = *static_cast<operation*>(entry.op_context);
-      op.tag = entry.tag;
+
       op.bytes = entry.len;
       finish(op, nullptr);
     }
@@ -139,11 +137,11 @@ class endpoint final : public port {
     wanted.mr_iov = &range;
     wanted.iov_count = 1;
     wanted.access = access;
-    wanted.requested_key = ++shared_.keys;
+    wanted.requested_key = ++keys_;
     wanted.iface = std::array{FI_HMEM_SYSTEM, FI_HMEM_CUDA, FI_HMEM_ROCR}[static_cast<std::size_t>(what.where.in)];
     wanted.device.reserved = what.where.device;  // the union's members are all an int at its start
     fid_mr* made = nullptr;
-    if (const int result = fi_mr_regattr(&shared_.domain, &wanted, 0, &made); result != 0) return result;
+    if (const int result = fi_mr_regattr(domain_.get(), &wanted, 0, &made); result != 0) return result;
     into.reset(made);
     if (!shared_.demands(FI_MR_ENDPOINT)) return 0;
     const int result = fi_mr_bind(made, &self_->fid, 0);
@@ -189,6 +187,8 @@ class endpoint final : public port {
 
   provision& shared_;
   const library& fi_;
+  std::uint32_t keys_ = 0;
+  owned<fid_domain> domain_;
   std::vector<kept_memory> kept_;
   owned<fid_av> peers_;
   owned<fid_cq> queue_;

@@ -43,13 +43,13 @@ inline bool is_local(const fi_info& entry) { return core_of(entry) == "shm" || c
 
 // Lower is better, and libfabric's own order settles a tie. A provider over IP lists every interface, and must use one
 // that rondo itself would.
-[[gnu::cold]] inline std::size_t demerit(const fi_info& entry, bool one_host,
+[[gnu::cold]] inline std::size_t demerit(const fi_info& entry, bool one_host, bool as_threads,
                                          const std::vector<os::interface>& outward) {
   constexpr std::size_t unsuited = 1000;
   const std::uint64_t tags = entry.ep_attr->mem_tag_format;
   if (tags != 0 && tags >> (tag_bits - 1) == 0) return 3 * unsuited;
   if (is_hardware(entry)) return 0;
-  if (is_local(entry)) return one_host ? 1 : 2 * unsuited;
+  if (is_local(entry)) return one_host && !as_threads ? 1 : 2 * unsuited;
   const bool over_ip = entry.addr_format >= FI_SOCKADDR && entry.addr_format <= FI_SOCKADDR_IN6;
   const auto ip = os::address::from(over_ip ? static_cast<const sockaddr*>(entry.src_addr) : nullptr);
   if (!ip || ip->needs_scope()) return unsuited;
@@ -62,7 +62,8 @@ inline bool is_local(const fi_info& entry) { return core_of(entry) == "shm" || c
 [[gnu::cold]] inline const fi_info* best_provider(const fi_info* all, const transport::context& job) {
   const placement& hosts = context_access::hosts(job);
   const std::vector<os::interface> outward = wire::doors::outward_interfaces(context_access::chosen(job));
-  const auto rated = [&](const fi_info* entry) { return demerit(*entry, hosts.one_host(), outward); };
+  const bool as_threads = context_access::control(job).ranks().shares_process();
+  const auto rated = [&](const fi_info* entry) { return demerit(*entry, hosts.one_host(), as_threads, outward); };
   const fi_info* best = all;
   for (const fi_info* entry = all; entry != nullptr; entry = entry->next)
     if (rated(entry) < rated(best)) best = entry;

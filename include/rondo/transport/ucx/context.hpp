@@ -35,6 +35,8 @@ class context final : public fabric {
       const auto senders = static_cast<unsigned>(context_access::hosts(job).local_size(job.rank()));
       if (one_host) suggest(raw, "MM_SEG_SIZE", "16640");
       if (one_host) suggest(raw, "MM_FIFO_SIZE", text(std::clamp(std::bit_ceil(4 * senders), 32U, 256U)).c_str());
+      // It polls a queue only once a Unix socket has told it to, and that does not reach another network namespace.
+      if (has_machine_mates_elsewhere(job)) suggest(raw, "ADAPTIVE_PROGRESS", "n");
       start(raw, job.size());
     }
 
@@ -47,9 +49,18 @@ class context final : public fabric {
                            : fabric_limits{(64 << 10) + 128, 64 << 10, usual_fragment, kernel_costs};
   }
 
-  [[gnu::cold]] std::unique_ptr<port> open_port() override { return std::make_unique<worker>(ucp_, context_.get()); }
+  [[gnu::cold]] std::unique_ptr<port> open_port() override { return std::make_unique<worker>(ucp_, context_); }
 
  private:
+  // Whether some rank on this machine counts as another host's, as in a container.
+  static bool has_machine_mates_elsewhere(const transport::context& job) {
+    const wire::roster& cards = context_access::control(job).ranks();
+    const auto boot = [&](int rank) { return cards[rank].where.network.substr(0, 36); };
+    for (int rank = 0; rank < job.size(); ++rank)
+      if (boot(rank) == boot(job.rank()) && !cards.same_network(rank)) return true;
+    return false;
+  }
+
   // The user's variable outranks it.
   void suggest(ucp_config_t* config, const char* name, const char* value) const {
     if (!read_variable(text("UCX_", name).c_str()))
@@ -67,7 +78,7 @@ class context final : public fabric {
     if (status != UCS_OK)
       fail(errc::transport, "UCX ", ucp_.ucp_get_version_string(), " cannot start: ", ucp_.ucs_status_string(status),
            spell_variables({"UCX_TLS", "UCX_NET_DEVICES"}), "; `ucx_info -d` lists what it has");
-    context_.reset(made);
+    context_.reset(made, ucp_.ucp_cleanup);
   }
 
   // Such as "rc_mlx5/mlx5_0:1". UCP has no query for them, but prints a line for each.
@@ -84,7 +95,7 @@ class context final : public fabric {
   }
 
   const library& ucp_ = library::get();
-  std::unique_ptr<ucp_context, void (*)(ucp_context_h)> context_{nullptr, ucp_.ucp_cleanup};
+  std::shared_ptr<ucp_context> context_;
 };
 
 }  // namespace rondo::detail::ucx

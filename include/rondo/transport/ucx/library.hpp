@@ -31,6 +31,9 @@ class library {
     if (status != UCS_OK) fail(errc::transport, "UCX cannot ", action, ": ", ucs_status_string(status));
   }
 
+  // Set while a worker ends, when UCX warns of each message that came too late to matter.
+  static inline thread_local bool hushed = false;
+
   RONDO_LOADED(ucs_status_string);
   RONDO_LOADED(ucp_get_version_string);
   RONDO_LOADED(ucp_config_read);
@@ -64,6 +67,7 @@ class library {
   static ucs_log_func_rc_t log(const char* /*file*/, unsigned /*line*/, const char* /*function*/, ucs_log_level_t level,
                                const ucs_log_component_config_t* /*component*/, const char* format, va_list values) {
     if (level > UCS_LOG_LEVEL_WARN) return UCS_LOG_FUNC_RC_CONTINUE;
+    if (hushed) return UCS_LOG_FUNC_RC_STOP;
     std::array<char, 1024> line{};
     std::vsnprintf(line.data(), line.size(), format, values);
     std::fprintf(stderr, "rondo: UCX says: %s\n", line.data());

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <memory>
+#include <rondo/core/duration.hpp>
 #include <rondo/os/memory.hpp>
 #include <rondo/transport/fabric/port.hpp>
 #include <rondo/transport/ucx/library.hpp>
@@ -16,16 +17,19 @@ namespace rondo::detail::ucx {
 
 class worker final : public port {
  public:
-  [[gnu::cold]] worker(const library& ucp, ucp_context_h context) : ucp_{ucp}, context_{context} {
+  [[gnu::cold]] worker(const library& ucp, std::shared_ptr<ucp_context> context)
+      : ucp_{ucp}, context_{std::move(context)} {
     ucp_worker_params_t wanted{};
     wanted.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
     wanted.thread_mode = UCS_THREAD_MODE_SERIALIZED;
     const os::signal_shield shield;
-    ucp_.check(ucp_.ucp_worker_create(context, &wanted, &worker_), "make a worker");
+    ucp_.check(ucp_.ucp_worker_create(context_.get(), &wanted, &worker_), "make a worker");
   }
 
-  // Closing by force needs nothing from a peer. It ends the sends, and takes back the keys to their memory.
+  // Closing by force needs nothing from a peer. It ends what has begun, and takes back the keys to its memory. UCX
+  // aborts if a worker is destroyed before that, so one that still has operations is only never polled again.
   [[gnu::cold]] ~worker() override {
+    library::hushed = true;
     for (std::size_t i = pending().size(); i-- > 0;) ucp_.ucp_request_cancel(worker_, pending()[i]->handle);
     ucp_request_param_t force{};
     force.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
@@ -36,7 +40,15 @@ class worker final : public port {
       while (ucp_.ucp_request_check_status(closing) == UCS_INPROGRESS) ucp_.ucp_worker_progress(worker_);
       ucp_.ucp_request_free(closing);
     }
-    ucp_.ucp_worker_destroy(worker_);
+    const instant limit = clock::now() + 100ms;
+    while ((worker::poll() || !pending().empty()) && clock::now() < limit) {
+    }
+    if (pending().empty()) {
+      ucp_.ucp_worker_destroy(worker_);
+    } else {
+      new (&remains_) std::shared_ptr<ucp_context>{std::move(context_)};
+    }
+    library::hushed = false;
   }
 
   [[nodiscard, gnu::cold]] std::string address() const override {
@@ -74,16 +86,14 @@ class worker final : public port {
     return track(op, ucp_.ucp_tag_send_nbx(e.handle, what.data, what.bytes, what.tag, &how));
   }
 
-  bool receive(const cargo& into, bool any_tag, operation& op) override {
+  bool receive(const cargo& into, operation& op) override {
     ucp_request_param_t how = start(into, op);
     how.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
     how.cb.recv = [](void* request, ucs_status_t status, const ucp_tag_recv_info_t* got, void* own) {
-      if (status == UCS_OK) static_cast<operation*>(own)->tag = got->sender_tag;
       if (status == UCS_OK) static_cast<operation*>(own)->bytes = got->length;
       complete(request, status, own);
     };
-    return track(op,
-                 ucp_.ucp_tag_recv_nbx(worker_, into.data, into.bytes, into.tag, any_tag ? 0 : ~ucp_tag_t{0}, &how));
+    return track(op, ucp_.ucp_tag_recv_nbx(worker_, into.data, into.bytes, into.tag, ~ucp_tag_t{0}, &how));
   }
 
   bool poll() override { return ucp_.ucp_worker_progress(worker_) != 0; }
@@ -91,7 +101,7 @@ class worker final : public port {
   [[gnu::cold]] bool takes(const cargo& sample) override {
     ucp_context_attr_t has{};
     has.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
-    ucp_.check(ucp_.ucp_context_query(context_, &has), "list the memory that it knows");
+    ucp_.check(ucp_.ucp_context_query(context_.get(), &has), "list the memory that it knows");
     return (has.memory_types >> type_of(sample.where)) % 2 != 0;
   }
 
@@ -137,10 +147,11 @@ class worker final : public port {
   }
 
   const library& ucp_;
-  ucp_context_h context_;
+  std::shared_ptr<ucp_context> context_;
   ucp_worker_h worker_ = nullptr;
   std::vector<endpoint> endpoints_;
   std::vector<os::mapping> kept_;
+  alignas(void*) std::array<std::byte, sizeof context_> remains_{};  // where a share of the context is never given up
 };
 
 }  // namespace rondo::detail::ucx
