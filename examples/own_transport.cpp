@@ -80,8 +80,9 @@ class datagrams {
                  static_cast<socklen_t>(to.size())) < 0) {
       if (errno == EAGAIN || errno == EINTR) return false;
       item->lose();  // rondo finds out why
-    } else if ((sent += length) == item->label.bytes) {
-      item->state = transfer::status::done;
+    } else {
+      sent += length;
+      if (sent == item->label.bytes) item->state = transfer::status::done;
     }
     if (item->state != transfer::status::pending) sends_.pop_front();
     return true;

@@ -1,7 +1,8 @@
 # shellcheck shell=bash disable=SC2154  # the package lists and $jobs come from setup.sh
 # For cmake/dev: the slow checks. Each is a function check_NAME that installs what it needs.
 
-checks=(format scripts headers package hosts fabrics schedules emulated gpu_code cuda hip fast_math arm address thread tidy)
+checks=(format scripts headers package hosts address fabrics schedules emulated gpu_code cuda hip fast_math arm thread tidy)
+checks_on_request=(newer_fabrics)
 strict=(-DRONDO_BUILD_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON)
 tidy_packages=(clang-19 clang-tidy-19 libmpich-dev libgloo-dev pkgconf)
 warnings=(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror)
@@ -76,8 +77,8 @@ check_hosts() {
   run_tests default --label-regex hosts
 }
 
-# Each run has a network of its own, and mostly waits, so two go at once.
-check_fabrics() {
+# Each run has a network of its own, so two go at once.
+test_fabrics() {
   need "${test_packages[@]}"
   local newer=$PWD/build/newer-fabrics installer
   if [[ ! -e $newer/lib/libfabric.so.1 ]]; then
@@ -88,8 +89,10 @@ check_fabrics() {
   fi
   configure default "${strict[@]}" -DRONDO_NEWER_LIBRARIES="$newer/lib"
   build default number-tests job-tests call-tests
-  run_tests default --label-regex fabrics --parallel 2
+  run_tests default --label-regex "^$1$" --parallel 2
 }
+check_fabrics() { test_fabrics fabrics; }
+check_newer_fabrics() { test_fabrics newer_fabrics; }
 
 # The schedule checker on thousands of ranks. It needs about 4 GiB.
 check_schedules() {
@@ -171,8 +174,8 @@ run_in_turn() {
 run_checks() {
   local check
   for check; do
-    if [[ " ${checks[*]} " != *" $check "* ]]; then
-      echo "cmake/dev: unknown check \"$check\"; there are: ${checks[*]}" >&2
+    if [[ " ${checks[*]} ${checks_on_request[*]} " != *" $check "* ]]; then
+      echo "cmake/dev: unknown check \"$check\"; there are: ${checks[*]} ${checks_on_request[*]}" >&2
       exit 2
     fi
   done

@@ -4,7 +4,7 @@
 
 namespace test {
 
-TEST_CASE("every transport and algorithm gives the oracle's bits on 1 to 9 ranks", "[carried]") {
+TEST_CASE("every transport and algorithm gives the oracle's bits on 1 to 9 ranks", "[carried][long]") {
   const int size = GENERATE(range(1, 10));
   const script calls{size};
   for (const rondo::options& path : every_path()) {
@@ -22,7 +22,7 @@ TEST_CASE("ranks that are processes get the oracle's bits", "[processes][carried
   }
 }
 
-TEST_CASE("ranks on several hosts get the oracle's bits whatever their placement", "[hosts][carried]") {
+TEST_CASE("ranks on several hosts get the oracle's bits whatever their placement", "[hosts][carried][long]") {
   using list = std::vector<int>;
   const list host_of_rank = GENERATE(list{0, 0, 1, 1}, list{0, 1, 1, 1}, list{0, 0, 1, 1, 1}, list{0, 1, 0, 1},
                                      list{0, 0, 1, 1, 2}, list{0, 0, 0, 1, 1, 1, 2, 2, 2}, list{0, 1, 2, 0, 1, 2, 1});

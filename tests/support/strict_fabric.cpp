@@ -37,7 +37,7 @@ void demand(bool holds, const char* rule) {
   std::abort();
 }
 
-#define REAL(name) reinterpret_cast<decltype(&name)>(::dlsym(::dlopen(REAL_LIBFABRIC, RTLD_NOW), #name))
+#define REAL(name) reinterpret_cast<decltype(&(name))>(::dlsym(::dlopen(REAL_LIBFABRIC, RTLD_NOW), #name))
 
 struct registration : fid_mr {
   const char *first = nullptr, *last = nullptr;
@@ -64,14 +64,14 @@ struct hooks {
   }
 };
 
-struct {
+struct {  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same refusals every time
   std::mutex lock;
   std::set<registration*> registrations;
   std::map<void*, posted> pending;  // by context
   std::map<fid*, fid*> queue_of;
   std::set<fid*> full;                        // queues that must be read before their endpoints take more
   std::map<fid*, std::vector<void*>> broken;  // the error queues
-  std::minstd_rand random;                    // NOLINT(cert-msc*)
+  std::minstd_rand random;
   hooks<fi_ops_fabric> fabric;
   hooks<fi_ops_domain> domain;
   hooks<fi_ops_mr> memory;
@@ -150,6 +150,7 @@ ssize_t post(fid_ep* self, const void* buffer, std::size_t bytes, void* descript
   demand(context != nullptr && !all.pending.contains(context), "a context is in use");
   if (refuses(self)) return -FI_EAGAIN;
   const bool long_send = access == FI_SEND && bytes == longest_message;
+  if (long_send && strict.holds_long_sends) return -FI_EAGAIN;
   if (long_send) strict.last_long_send = buffer;
   if (long_send && strict.breaks_long_sends) {
     all.broken[all.queue_of.at(&self->fid)].push_back(context);

@@ -8,6 +8,7 @@ struct strict_controls {
   const char* provider = nullptr;                       // the name that it goes by, if not the real one's
   void* (*device_view)(const void* address) = nullptr;  // where a GPU's bytes really lie; with this it has FI_HMEM
   std::atomic<bool> breaks_long_sends = false;          // they end in the error queue
+  std::atomic<bool> holds_long_sends = false;           // they are refused for now
   std::atomic<bool> drops_everything = false;
   std::atomic<std::uint64_t> endpoints = 0, registrations = 0;  // now open
   std::atomic<std::uint64_t> injected = 0, device_bytes = 0;    // so far

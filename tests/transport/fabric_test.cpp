@@ -63,6 +63,7 @@ TEST_CASE("a library is loaded only when it is chosen, and keeps no signal handl
     };
     run("automatic");
     expect(!has_loaded("libuc") && !has_loaded("libfabric"));
+    const variable no_backtrace{"UCX_HANDLE_ERRORS", "none"};
     run("ucx");
     expect(has_loaded("libucp") && !has_loaded("libfabric"));
     const variable over_tcp{"FI_PROVIDER", "tcp"};
@@ -89,6 +90,27 @@ TEST_CASE("short messages are injected, and long ones leave the user's buffer an
       world.barrier();
     }));
     expect(strict.endpoints == 0 && strict.registrations == 0);
+  });
+}
+
+TEST_CASE("a second dock, for a communicator with long messages at the same time, closes when idle", "[hosts]") {
+  on_hosts(1, "10.1.0.", [](const network& /*hosts*/) {
+    expect_all(run_job(as::processes, 2, [](const rondo::job& job) {
+      strict_controls& strict = load_strict_libfabric();
+      rondo::communicator world{job, {.transport = "ofi"}};
+      rondo::communicator other = world.split(0);
+      std::array data{std::vector<int>(100'000), std::vector<int>(100'000)};
+      const auto start = [&](rondo::communicator& on, std::vector<int>& some) {
+        return job.rank() == 0 ? on.async().send(some, 1) : on.async().recv(some, 0);
+      };
+      strict.holds_long_sends = true;
+      const std::array both{start(world, data[0]), start(other, data[1])};
+      wait_until([&] { return strict.endpoints == 3; });
+      world.barrier();
+      strict.holds_long_sends = false;
+      wait_until([&] { return strict.endpoints == 2; });
+      reduce_short_and_long(other);
+    }));
   });
 }
 

@@ -1,7 +1,7 @@
-// A rank that dies or freezes in the middle of a long message.
+// Failures in the middle of long messages.
 #include <csignal>
 
-#include "support/ranks.hpp"
+#include "support/hosts.hpp"
 
 namespace test {
 namespace {
@@ -79,6 +79,57 @@ TEST_CASE("a buffer is let go of before the error, and other communicators carry
   require_ending(endings[0], "finished");
   require_ending(endings[2], "finished");
   CHECK(endings[1].how != "finished");
+}
+
+TEST_CASE("aborts in the middle of long calls leave the job working, and nothing behind", "[processes][carried]") {
+  require_all(
+      run_world(as::processes, 3, {.transport = GENERATE(from_range(transports()))}, [](rondo::communicator& world) {
+        std::vector<int> data(4'000'000);
+        std::ptrdiff_t descriptors = 0;
+        for (int turn = 0; turn < 12; ++turn) {
+          rondo::communicator part = world.split(0);
+          part.allreduce(data);
+          const std::jthread other{[&] {
+            std::this_thread::sleep_for(turn * 1300us);
+            if (world.rank() == turn % 3) part.abort("enough");
+          }};
+          const rondo::error problem = error_from([&] {
+            for (;;)
+              turn % 2 == 0 ? part.allreduce(data)
+                            : part.alltoall(std::span{data}.first(3'000'000), std::span{data}.first(3'000'000));
+          });
+          expect(problem.code() == errc::aborted, problem.what());
+          std::ranges::fill(data, 1);
+          world.allreduce(data);
+          expect(std::ranges::count(data, 3) == std::ssize(data));
+          if (turn == 1) descriptors = entries_in("/proc/self/fd");
+        }
+        expect(entries_in("/proc/self/fd") <= descriptors + 8);
+        world.barrier();
+      }));
+}
+
+TEST_CASE("a death, a delay and a mismatch on another host name the rank", "[hosts][carried]") {
+  const std::string transport = GENERATE("", "shm+") + transports().back();
+  on_hosts(2, "10.1.0.", [&](const network& hosts) {
+    for (const std::string_view fate : {"peer_lost", "timeout", "mismatch"}) {
+      auto endings =
+          run_across(hosts, {0, 0, 1}, {.transport = transport, .log = "off"}, [&](rondo::communicator& world) {
+            std::vector<int> data(300'000);
+            world.allreduce(data);
+            const bool guilty = world.rank() == 2;
+            if (guilty && fate == "timeout") await_failure(world);
+            if (guilty && fate == "mismatch") data.pop_back();
+            world.within(fate == "timeout" ? 500ms : 1min).allreduce(data, [&](int a, int b) {
+              return guilty && fate == "peer_lost" ? ::raise(SIGKILL) : a + b;
+            });
+            world.barrier();
+          });
+      endings.pop_back();
+      expect_all(endings, fate);
+      for (const ending& e : endings) expect(e.ranks.back() == 2, e.message);
+    }
+  });
 }
 
 }  // namespace test

@@ -15,7 +15,7 @@ namespace rondo::detail::os {
 // taken out again, unless they are `wanted`. Some turn a crash into exit status 1.
 class signal_shield {
  public:
-  [[gnu::cold]] explicit signal_shield(bool wanted = false) : wanted_{wanted} {
+  [[gnu::cold]] explicit signal_shield(bool (*wanted)(int signal) = nullptr) : wanted_{wanted} {
     sigset_t all;
     ::sigfillset(&all);
     ::pthread_sigmask(SIG_SETMASK, &all, &mask_);
@@ -26,7 +26,8 @@ class signal_shield {
   signal_shield& operator=(const signal_shield&) = delete;
 
   [[gnu::cold]] ~signal_shield() {
-    for (std::size_t number = 1; number < before_.size() && !wanted_; ++number) {
+    for (std::size_t number = 1; number < before_.size(); ++number) {
+      if (wanted_ != nullptr && wanted_(static_cast<int>(number))) continue;
       struct sigaction now{};
       ::sigaction(static_cast<int>(number), nullptr, &now);
       if (now.sa_handler != before_[number].sa_handler && is_a_guests(now.sa_handler))
@@ -49,7 +50,7 @@ class signal_shield {
   static inline std::mutex turn;
 
   std::scoped_lock<std::mutex> guard_{turn};
-  bool wanted_;
+  bool (*wanted_)(int);
   sigset_t mask_{};
   std::array<struct sigaction, 32> before_{};
 };

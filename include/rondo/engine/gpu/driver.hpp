@@ -67,7 +67,7 @@ struct driver<device::basic_gpu<V>> {
     const station& here = station::of(s);
     for (message_pair& p : pairs)
       for (message* const m : {&p.receive, &p.send})
-        if (m->order.peer != no_rank && !(m == &p.send && p.in_place()))
+        if (m->order.peer != no_rank && (m == &p.receive || !p.in_place()))
           m->where = here.residence_for(m->order.peer, m->order.data.count * m->order.data.element_size);
     const gpu::selection<V> there{here.device};
     const gpu::parcels copies = send_off(s, pairs);

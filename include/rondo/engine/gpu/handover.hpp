@@ -26,7 +26,7 @@ class handover {
           {.label = {.bytes = sample.size()}, .data = sample.data(), .where = where_});
     });
     if (s.members()->gpus() != s.size()) return;
-    const std::byte able{least_bytes_.has_value()};
+    const std::byte able = least_bytes_ ? std::byte{1} : std::byte{0};
     std::vector<std::byte> all(static_cast<std::size_t>(s.size()));
     s.dispatch<collective::allgather>({.kind = collective::allgather, .in = &able, .out = all.data(), .count = 1});
     if (std::ranges::count(all, std::byte{0}) == 0)

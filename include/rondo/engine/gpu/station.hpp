@@ -37,7 +37,9 @@ class station final : public attachment {
     V::clear(fusion_space(true) + (2 * most_fused_bytes), sizeof(pack), own_.get());
     V::finish(own_.get());
     if (has_peers()) put_on_trial(s, peers_, fusion_space(false), card_.threads, own_.get());
-    if (s.size() > 1) handover_.emplace(s, device, own_.get(), std::span{fusion_space(false), most_fused_bytes});
+    if (s.size() > 1)
+      handover_ =
+          std::make_unique<handover<V>>(s, device, own_.get(), std::span{fusion_space(false), most_fused_bytes});
   }
 
   ~station() override { drain(); }
@@ -206,7 +208,7 @@ class station final : public attachment {
   lookout eyes_;
   ferry<V> ferry_;
   peer_memory<V> peers_;
-  std::optional<handover<V>> handover_;  // unless it is alone
+  std::unique_ptr<handover<V>> handover_;  // unless it is alone
   std::uint64_t tickets_ = 0, capture_ = 0;
 };
 

@@ -1,6 +1,7 @@
 // A port for long messages, which go from and to the user's buffers in fragments.
 //
-// It serves one communicator at a time. So when that fails the whole port can be destroyed, and no other suffers.
+// It serves one communicator at a time. So if that fails and a peer cannot help to end what has begun, the whole port
+// can be destroyed, and no other communicator suffers.
 #pragma once
 
 #include <algorithm>
@@ -21,12 +22,17 @@ struct shipment {
   transport::transfer* item;
   std::uint32_t offer;
   std::uint64_t ticket;
+  std::uint64_t fragments;         // all of the message's, or as many as a sender that has halted had started
   std::optional<port::link> to{};  // for a send
   bool acknowledged = false;       // likewise
-  const char* cause = nullptr;     // of its failure
-  bool overdue = false;            // it had failed at the last review
+  bool halted = false;             // by either end, so it will never be done
+  const char* cause = nullptr;     // of the library's failure
+  bool overdue = false;            // it had failed or halted at the last review
   std::uint64_t started = 0, ended = 0;
   std::array<operation, 4> window{};
+
+  // The library has none of it, and will be given no more.
+  [[nodiscard]] bool at_rest() const { return ended == started && (started >= fragments || cause != nullptr); }
 };
 
 class dock {
@@ -51,12 +57,23 @@ class dock {
 
   void add(const shipment& s) {
     owner = s.item->label.communicator;
+    idle_since = {};
     stirred_ |= !feed(shipments.emplace_back(s));
   }
 
-  void acknowledge(int peer, std::uint32_t offer) {
+  // Null if there is none. The next `advance` looks at it.
+  shipment* find(int peer, std::uint32_t offer, bool sends) {
     for (shipment& s : shipments)
-      if (s.to && s.item->peer == peer && s.offer == offer) s.acknowledged = stirred_ = true;
+      if (s.to.has_value() == sends && s.item->peer == peer && s.offer == offer) return stirred_ = true, &s;
+    return nullptr;
+  }
+
+  // Only so many fragments are sent.
+  [[gnu::cold]] void cut_short(shipment& s, std::uint64_t count) {
+    s.halted = stirred_ = true;
+    s.fragments = std::min(s.fragments, count);
+    for (std::uint64_t i = std::max(s.ended, s.fragments); i < s.started; ++i)
+      if (operation& op = s.window[i % s.window.size()]; op.state == operation::status::pending) port_->recall(op);
   }
 
   // Gives `arrived` each receive that has all its bytes. A send is done once its receiver has said so.
@@ -67,7 +84,7 @@ class dock {
     moved |= ended_some;
     moved |= 0 != shipments.remove_if([&](shipment& s) {
       stirred_ |= !feed(s);
-      if (s.ended != fragments(*s.item) || (s.to ? !s.acknowledged : s.cause != nullptr)) return false;
+      if (s.halted || s.ended != s.fragments || (s.to ? !s.acknowledged : s.cause != nullptr)) return false;
       s.to ? static_cast<void>(s.item->state = transport::transfer::status::done) : arrived(s);
       return true;
     });
@@ -78,13 +95,14 @@ class dock {
   // shipment stays until it is cancelled, since the library may still have some of it.
   [[gnu::cold]] void review() {
     for (shipment& s : shipments)
-      if (s.cause != nullptr && std::exchange(s.overdue, true)) s.item->lose(s.cause);
+      if ((s.cause != nullptr || s.halted) && std::exchange(s.overdue, true)) s.item->lose(s.cause);
   }
 
   const std::uint32_t number;
   std::uint64_t owner = 0;     // the communicator, while there are shipments
   std::vector<bool> known_to;  // which ranks have been sent its address
   std::list<shipment> shipments;
+  instant idle_since;  // kept by the owner
 
  private:
   // False if the library had no room.
@@ -93,12 +111,14 @@ class dock {
     for (;;) {
       const operation& oldest = s.window[s.ended % s.window.size()];
       if (s.ended < s.started && oldest.state != operation::status::pending) {
-        if (oldest.cause != nullptr) s.cause = oldest.cause;
-        if (s.cause == nullptr && !s.to && oldest.bytes != fragment(s, s.ended).bytes) s.cause = "a message was short";
+        const bool wanted = s.ended < s.fragments && s.cause == nullptr;
+        if (wanted) s.cause = oldest.cause;
+        if (wanted && s.cause == nullptr && !s.to && oldest.bytes != fragment(s, s.ended).bytes)
+          s.cause = "a message was short";
         ++s.ended, ++item.steps;
         continue;
       }
-      if (s.cause != nullptr || s.started == std::min(fragments(item), s.ended + s.window.size())) return true;
+      if (s.cause != nullptr || s.started >= std::min(s.fragments, s.ended + s.window.size())) return true;
       operation& next = s.window[s.started % s.window.size()];
       const cargo part = fragment(s, s.started);
       if (!(s.to ? port_->send(*s.to, part, next) : port_->receive(part, next))) return false;

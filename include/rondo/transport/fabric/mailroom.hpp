@@ -108,7 +108,10 @@ class mailroom {
       open(letter{static_cast<int>(head.from), head.kind, whole.subspan(sizeof head)});
       return true;
     };
-    if (!deliver(bytes)) return early_.push_back({bytes.begin(), bytes.end()});
+    if (!deliver(bytes)) {
+      early_.emplace_back(bytes.begin(), bytes.end());
+      return;
+    }
     while (!early_.empty() && early_.remove_if(deliver) != 0) {
     }
   }

@@ -35,8 +35,8 @@ struct operation {
   const char* cause = nullptr;
 };
 
-// One endpoint. Neither library can take back a send, or a receive that has begun, so destroying their port is the one
-// way to be sure that it has let go of their buffers.
+// One endpoint. Neither library can take back a send, or a receive that has begun. Without the peer's help, only
+// destroying their port makes it let go of their buffers.
 class port {
  public:
   using link = std::size_t;
@@ -57,6 +57,9 @@ class port {
   // False if the library has no room: poll, and try again. Otherwise the operation is pending or has already ended.
   virtual bool send(link to, const cargo& what, operation& op) = 0;
   virtual bool receive(const cargo& into, operation& op) = 0;
+
+  // For a receive that no message will match. It then ends as failed.
+  virtual void recall(operation& op) = 0;
 
   // Whether anything moved.
   virtual bool poll() = 0;

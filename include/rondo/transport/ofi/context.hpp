@@ -16,7 +16,7 @@ class context final : public fabric {
     const fi_info* chosen = best_provider((plain_ = list_providers(fi_, FI_TAGGED)).get(), job);
     if (chosen == nullptr)
       fail(errc::transport, release, " has no provider of ordered, tagged messages that works here",
-           spell_variables({"FI_PROVIDER"}), "; it was built with ", spell_providers(fi_));
+           spell_variables({"FI_PROVIDER", "RONDO_INTERFACE"}), "; it was built with ", spell_providers(fi_));
     dialect = chosen->fabric_attr->prov_name;
     if (is_local(*chosen) && context_access::control(job).ranks().shares_process())
       fail(errc::transport, "its provider ", dialect,

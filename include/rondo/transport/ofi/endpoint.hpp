@@ -101,6 +101,8 @@ class endpoint final : public port {
                                 into.tag, 0, &op));
   }
 
+  void recall(operation& op) override { fi_cancel(&self_->fid, &op); }  // if that fails, it stays pending
+
   bool poll() override {
     std::array<fi_cq_tagged_entry, 16> entries;
     const ssize_t count = fi_cq_read(queue_.get(), entries.data(), entries.size());

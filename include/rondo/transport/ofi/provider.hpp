@@ -41,21 +41,22 @@ inline bool is_local(const fi_info& entry) { return core_of(entry) == "shm" || c
   return {result == 0 ? found : nullptr, fi.fi_freeinfo};
 }
 
+inline constexpr std::size_t unsuited = 1000, unusable = 3 * unsuited;
+
 // Lower is better, and libfabric's own order settles a tie. A provider over IP lists every interface, and must use one
 // that rondo itself would.
 [[gnu::cold]] inline std::size_t demerit(const fi_info& entry, bool one_host, bool as_threads,
                                          const std::vector<os::interface>& outward) {
-  constexpr std::size_t unsuited = 1000;
   const std::uint64_t tags = entry.ep_attr->mem_tag_format;
-  if (tags != 0 && tags >> (tag_bits - 1) == 0) return 3 * unsuited;
+  if (tags != 0 && tags >> (tag_bits - 1) == 0) return unusable;
   if (is_hardware(entry)) return 0;
   if (is_local(entry)) return one_host && !as_threads ? 1 : 2 * unsuited;
   const bool over_ip = entry.addr_format >= FI_SOCKADDR && entry.addr_format <= FI_SOCKADDR_IN6;
   const auto ip = os::address::from(over_ip ? static_cast<const sockaddr*>(entry.src_addr) : nullptr);
-  if (!ip || ip->needs_scope()) return unsuited;
+  if (!ip || ip->needs_scope()) return ip && !one_host ? unusable : unsuited;
   const auto known = std::ranges::find(outward, ip->at(0), &os::interface::ip);
   if (one_host) return !ip->loopback() ? unsuited : ip->family == os::address::ipv4 ? 2 : 3;
-  return known == outward.end() ? unsuited : 2 + static_cast<std::size_t>(known - outward.begin());
+  return known == outward.end() ? unusable : 2 + static_cast<std::size_t>(known - outward.begin());
 }
 
 // Null if there is none. Where a host has several adapters on one network, its ranks take them in turn.
@@ -67,7 +68,8 @@ inline bool is_local(const fi_info& entry) { return core_of(entry) == "shm" || c
   const fi_info* best = all;
   for (const fi_info* entry = all; entry != nullptr; entry = entry->next)
     if (rated(entry) < rated(best)) best = entry;
-  if (best == nullptr || (core_of(*best) != "efa" && core_of(*best) != "cxi")) return best;
+  if (best == nullptr || rated(best) == unusable) return nullptr;
+  if (core_of(*best) != "efa" && core_of(*best) != "cxi") return best;
 
   std::vector<const fi_info*> adapters;
   const auto domain_of = [](const fi_info* entry) { return std::string_view{entry->domain_attr->name}; };

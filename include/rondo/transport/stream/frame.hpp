@@ -4,6 +4,7 @@
 // asked for and can always keep reading. Otherwise the sender makes an `offer`, and sends the `payload` after a
 // `grant`, in fragments that let other messages pass. Every frame returns the credit that its sender owes; a `credit`
 // frame does only that. Where there is `freight`, a long payload goes that way instead, and is answered by a `receipt`.
+// A receiver that gives up says `halt`, and a sender that does, or is told to, says how far it has got: `halted`.
 #pragma once
 
 #include <sys/uio.h>
@@ -40,13 +41,13 @@ struct credit {
 
 struct frame {
   // NOLINTNEXTLINE(performance-enum-size): a frame has no padding
-  enum class type : std::uint32_t { eager, offer, grant, payload, credit, receipt };
+  enum class type : std::uint32_t { eager, offer, grant, payload, credit, receipt, halt, halted };
 
   static constexpr std::uint64_t longest_fragment = 1 << 20;
 
   transport::envelope label{};  // in a payload, its bytes are the fragment's; a grant has the berth in it
   type kind = type::credit;
-  std::uint32_t offer = 0;  // which one a grant, payload or receipt answers
+  std::uint32_t offer = 0;  // which one it is about
   credit returned{};
 
   [[nodiscard]] std::uint64_t payload_bytes() const {
@@ -86,7 +87,7 @@ class freight {
  public:
   virtual berth collect(transport::transfer& item, std::uint32_t offer) = 0;
   virtual void ship(transport::transfer& item, std::uint32_t offer, berth to) = 0;
-  virtual void acknowledged(int peer, std::uint32_t offer) = 0;
+  virtual void hear(int peer, const frame& head) = 0;  // a receipt, halt or halted
 
   static bool takes(const freight* heavy, const transport::transfer& item) {
     return heavy != nullptr && item.label.bytes >= heavy->lightest;

@@ -76,9 +76,11 @@ class inbox {
       } else if (some == sizeof head) {
         std::memcpy(&head, bytes.data(), sizeof head);
         open(head);
-      } else if (std::memcpy(&buffer_[last_], bytes.data(), some); (last_ += some) == sizeof head) {
-        std::memcpy(&head, buffer_.data(), std::exchange(last_, 0));
-        open(head);
+      } else {
+        std::memcpy(&buffer_[last_], bytes.data(), some);
+        std::memcpy(&head, buffer_.data(), sizeof head);
+        last_ = (last_ + some) % sizeof head;
+        if (last_ == 0) open(head);
       }
       bytes = bytes.subspan(some);
     }
@@ -137,8 +139,10 @@ class inbox {
       case frame::type::credit: return false;
       case frame::type::grant: replies_.granted(head); return true;
       case frame::type::receipt:
+      case frame::type::halt:
+      case frame::type::halted:
         if (heavy_ == nullptr) break;
-        heavy_->acknowledged(peer_, head.offer);
+        heavy_->hear(peer_, head);
         return true;
       case frame::type::payload: return open_payload(head);
       case frame::type::eager:

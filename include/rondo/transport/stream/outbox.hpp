@@ -29,10 +29,15 @@ class outbox {
   // The peer's eager message has been taken.
   void owe(std::uint64_t bytes) { owed_ += {static_cast<std::uint32_t>(bytes), 1}; }
 
+  void halt(std::uint32_t offer) { queue({.kind = frame::type::halt, .offer = offer}); }
+  void halted(std::uint32_t offer, std::uint64_t fragments) {
+    queue({.label = {.signature = fragments}, .kind = frame::type::halted, .offer = offer});
+  }
+
   void granted(const frame& head) {
     const std::uint32_t offer = head.offer;
     const auto found = std::ranges::find(offered_, offer, [](const entry& e) { return e.head.offer; });
-    if (found == offered_.end()) return;  // cancelled
+    if (found == offered_.end()) return heavy_ != nullptr ? halted(offer, 0) : void();  // cancelled
     transport::transfer& item = *found->item;
     offered_.erase(found);
     freight::takes(heavy_, item) ? heavy_->ship(item, offer, {head.label.call, head.label.signature})

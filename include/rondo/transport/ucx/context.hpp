@@ -21,14 +21,16 @@ class context final : public fabric {
     ucp_.check(ucp_.ucp_config_read(nullptr, nullptr, &raw), "read its UCX_* variables");
     const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config{raw, ucp_.ucp_config_release};
     const bool one_host = context_access::hosts(job).one_host();
-    if (one_host) suggest(raw, "NET_DEVICES", "lo");
     start(raw, job.size());
 
-    // UCX warns of a setting that none of its transports reads, so these need a second start.
-    const std::vector<std::string> found = resources();
+    // What to set depends on what it has, and it warns of a setting that nothing reads. So it starts twice.
+    std::vector<std::string> found = resources();
     const auto has = [&](auto... prefixes) {
       return std::ranges::any_of(found, [&](const std::string& r) { return (r.starts_with(prefixes) || ...); });
     };
+    const auto has_hardware = [&] { return has("rc_", "dc_", "ud_", "srd/", "ugni_"); };
+    // A job on one host listens on nothing beyond it, unless the user has asked for an adapter.
+    if (one_host && (!read_variable("UCX_TLS") || !has_hardware())) suggest(raw, "NET_DEVICES", "lo");
     if (has("sysv/", "posix/")) {
       suggest(raw, "MM_ERROR_HANDLING", "y");  // or it would not use shared memory at all
       // A queue of longer segments, which still stays in cache.
@@ -37,12 +39,13 @@ class context final : public fabric {
       if (one_host) suggest(raw, "MM_FIFO_SIZE", text(std::clamp(std::bit_ceil(4 * senders), 32U, 256U)).c_str());
       // It polls a queue only once a Unix socket has told it to, and that does not reach another network namespace.
       if (has_machine_mates_elsewhere(job)) suggest(raw, "ADAPTIVE_PROGRESS", "n");
-      start(raw, job.size());
     }
+    start(raw, job.size());
+    found = resources();
 
     description = text("UCX ", ucp_.ucp_get_version_string(), " with");
     for (const std::string& r : found) description += " " + r;
-    on_hardware = has("rc_", "dc_", "ud_", "srd/", "ugni_");
+    on_hardware = has_hardware();
     const bool in_memory = one_host && has("sysv/", "posix/");
     limits = in_memory     ? fabric_limits{(16 << 10) + 128, 64 << 10, usual_fragment, memory_costs}
              : on_hardware ? fabric_limits{8192, 16 << 10, usual_fragment, hardware_costs}

@@ -21,8 +21,7 @@ class library {
 
  public:
   [[gnu::cold]] static const library& get() {
-    const os::signal_shield shield{read_variable("UCX_HANDLE_ERRORS") || read_variable("UCX_ERROR_SIGNALS") ||
-                                   read_variable("UCX_DEBUG_SIGNO")};
+    const os::signal_shield shield{is_asked_for};
     static const library loaded;
     return loaded;
   }
@@ -58,6 +57,13 @@ class library {
 
  private:
   RONDO_LOADED(ucs_log_push_handler);
+
+  static bool is_asked_for(int signal) {
+    const bool is_error = signal == SIGILL || signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE;
+    if (read_variable("UCX_ERROR_SIGNALS") && signal != SIGHUP) return true;
+    return is_error ? keyword(read_variable("UCX_HANDLE_ERRORS").value_or("none")) != "none"
+                    : read_variable("UCX_DEBUG_SIGNO").has_value();
+  }
 
   // UCX logs to stdout, which is the program's. That stays so if the user, or another part of the program, has a say.
   library() {

@@ -30,6 +30,7 @@ class worker final : public port {
   // aborts if a worker is destroyed before that, so one that still has operations is only never polled again.
   [[gnu::cold]] ~worker() override {
     library::hushed = true;
+    instant limit = clock::now() + 1s;
     for (std::size_t i = pending().size(); i-- > 0;) ucp_.ucp_request_cancel(worker_, pending()[i]->handle);
     ucp_request_param_t force{};
     force.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
@@ -37,10 +38,12 @@ class worker final : public port {
     for (const endpoint& e : endpoints_) {
       void* const closing = e.handle != nullptr ? ucp_.ucp_ep_close_nbx(e.handle, &force) : nullptr;
       if (!UCS_PTR_IS_PTR(closing)) continue;
-      while (ucp_.ucp_request_check_status(closing) == UCS_INPROGRESS) ucp_.ucp_worker_progress(worker_);
+      while (ucp_.ucp_request_check_status(closing) == UCS_INPROGRESS && clock::now() < limit)
+        ucp_.ucp_worker_progress(worker_);
       ucp_.ucp_request_free(closing);
     }
-    const instant limit = clock::now() + 100ms;
+
+    limit = clock::now() + 100ms;
     while ((worker::poll() || !pending().empty()) && clock::now() < limit) {
     }
     if (pending().empty()) {
@@ -96,6 +99,7 @@ class worker final : public port {
     return track(op, ucp_.ucp_tag_recv_nbx(worker_, into.data, into.bytes, into.tag, ~ucp_tag_t{0}, &how));
   }
 
+  void recall(operation& op) override { ucp_.ucp_request_cancel(worker_, op.handle); }
   bool poll() override { return ucp_.ucp_worker_progress(worker_) != 0; }
 
   [[gnu::cold]] bool takes(const cargo& sample) override {
