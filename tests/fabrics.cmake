@@ -44,5 +44,7 @@ rondo_test_fabric("the strict libfabric" TEST_NETWORK=ofi FI_PROVIDER=net LD_LIB
 set(RONDO_NEWER_LIBRARIES "" CACHE PATH "A folder with another UCX and a libfabric 2, to test too")
 if(RONDO_NEWER_LIBRARIES)
   set(long_label newer_fabrics)
-  rondo_test_libraries("the newer" tcp LD_LIBRARY_PATH=${RONDO_NEWER_LIBRARIES})  # `net` has become `tcp`
+  # `net` has become `tcp`, and UCX passes over a bridge, which is the first host's interface.
+  rondo_test_libraries("the newer" tcp LD_LIBRARY_PATH=${RONDO_NEWER_LIBRARIES} UCX_TCP_BRIDGE_ENABLE=y
+                       UCX_WARN_UNUSED_ENV_VARS=n)
 endif()

@@ -14,9 +14,9 @@ class channel {
   channel(hub& shared, const group& members) : hub_{shared}, members_{members} {}
 
   // `peer` is a rank of this communicator.
-  [[nodiscard]] transport::transfer address(int peer, transport::envelope label, std::byte* data) const {
-    label.communicator = members_.id;
-    return {.peer = members_.in_job(peer), .label = label, .data = data};
+  void address(transport::transfer& item, int peer) const {
+    item.label.communicator = members_.id;
+    item.peer = members_.in_job(peer);
   }
 
   void post(std::span<transport::transfer> receives, std::span<transport::transfer> sends) {

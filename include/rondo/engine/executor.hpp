@@ -111,12 +111,14 @@ class executor {
     if (task.pairwise() && p.count == 0 && l.segment != 0) return;
     const std::size_t share =
         !task.pairwise() ? 0 : (step.data.in == store::input ? task.input(peer) : task.output(peer)).count;
-    l.transfers.push_back(link_.address(peer,
-                                        {.tag = first_tag_ + static_cast<std::uint32_t>(l.segment % lanes),
-                                         .call = static_cast<std::uint32_t>(call.number),
-                                         .signature = call.signature + share,
-                                         .bytes = p.count * width(step.data)},
-                                        p.data));
+    // Field by field, since copying what has just been written would stall the processor.
+    transport::transfer& item = l.transfers.emplace_back();
+    item.label.tag = first_tag_ + static_cast<std::uint32_t>(l.segment % lanes);
+    item.label.call = static_cast<std::uint32_t>(call.number);
+    item.label.signature = call.signature + share;
+    item.label.bytes = p.count * width(step.data);
+    item.data = p.data;
+    link_.address(item, peer);
   }
 
   void post(lane& l) {

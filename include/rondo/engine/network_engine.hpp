@@ -25,23 +25,27 @@ class network_engine {
     const schedule& plan = *known_plan;
     const geometry shape{task, *mine.who, chosen, plan.blocks, cut, origin};
 
-    std::optional<tiers> host;
-    if (chosen.carriers != 0 && near_) host.emplace(*near_, plan, shape, executor_);
-    const std::size_t carrier = host ? host->carrier() : 0;
+    const bool stands_in = task.kind == collective::reduce && mine.is_root && rank_ != task.root;
+    if (chosen.carriers == 0 || !near_) return feed(plan, shape, nullptr, stands_in);
+    tiers host{*near_, plan, shape, executor_};
+    feed(plan, shape, &host, stands_in);
+  }
+
+ private:
+  void feed(const schedule& plan, const geometry& shape, tiers* host, bool stands_in) {
+    const std::size_t carrier = host != nullptr ? host->carrier() : 0;
     const bool carries = carrier < shape.carriers;
-    if (carries)
-      executor_.prepare(plan, shape, carrier, task.kind == collective::reduce && mine.is_root && rank_ != task.root);
+    if (carries) executor_.prepare(plan, shape, carrier, stands_in);
 
     const std::size_t ahead = std::min(lanes, shape.cut.segments);
     for (std::size_t segment = 0; segment < shape.cut.segments + ahead; ++segment) {
       if (segment >= ahead && carries) executor_.finish(segment - ahead);
-      if (segment >= ahead && host) host->outward(segment - ahead);
-      if (segment < shape.cut.segments && host) host->inward(segment);
+      if (segment >= ahead && host != nullptr) host->outward(segment - ahead);
+      if (segment < shape.cut.segments && host != nullptr) host->inward(segment);
       if (segment < shape.cut.segments && carries) executor_.start(segment);
     }
   }
 
- private:
   struct cached_plan {
     const candidate* how;
     const parties* who;

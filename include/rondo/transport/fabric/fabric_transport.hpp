@@ -29,7 +29,7 @@ class fabric_transport {
   bool progress() {
     const bool shipping = docks_.busy();
     if (lines_.streams.advance()) return poll(false), true;
-    for (int look = 0; look < 4 && (shipping || !lines_.streams.idle()); ++look)
+    for (int look = 0; look < 4 && (shipping || !lines_.streams.idle()); ++look, os::relax())
       if (poll(false)) return true;
     return false;
   }

@@ -48,7 +48,7 @@ class mailroom {
         longest_{longest},
         expected_(static_cast<std::size_t>(size)),
         port_{std::move(door)} {
-    std::byte* next = port_->keep(slots_.size() * longest_);
+    std::byte* next = port_->keep(skew + (slots_.size() * longest_)) + (skew / 2);
     for (tray& slot : slots_) slot.data = std::exchange(next, next + longest_), unposted_.push_back(&slot);
     post_slots();
   }
@@ -57,7 +57,7 @@ class mailroom {
   [[nodiscard]] std::size_t longest_body() const { return longest_ - sizeof(heading); }
 
   tray& take_tray() {
-    if (spare_.empty()) return trays_.emplace_back(tray{.op = {}, .data = port_->keep(longest_)});
+    if (spare_.empty()) return trays_.emplace_back(tray{.op = {}, .data = port_->keep(skew + longest_) + skew});
     tray& last = *spare_.back();
     spare_.pop_back();
     return last;
@@ -86,6 +86,8 @@ class mailroom {
   }
 
  private:
+  // The kernel's copies are up to twice as slow between buffers that start at nearly the same place in a page.
+  static constexpr std::size_t skew = 2048;
   static constexpr std::size_t most_early = 1 << 14;
 
   void post_slots() {

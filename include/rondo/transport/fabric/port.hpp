@@ -117,8 +117,8 @@ class fabric {
   fabric_limits limits{};
 
  protected:
-  static constexpr std::uint64_t usual_fragment = 2 << 20;
-  static constexpr transport::link_costs kernel_costs{.full_message_bytes = 2 << 20},
+  static constexpr std::uint64_t usual_fragment = 4 << 20;
+  static constexpr transport::link_costs kernel_costs{.full_message_bytes = 4 << 20},
       memory_costs{.latency_ns = 400, .message_ns = 200, .megabytes_per_second = 8000, .full_message_bytes = 256 << 10},
       hardware_costs{
           .latency_ns = 2000, .message_ns = 500, .megabytes_per_second = 12000, .full_message_bytes = 1 << 20};

@@ -33,9 +33,10 @@ class context final : public fabric {
 
     description = text(release, " with ", dialect, " on ", entry.domain_attr->name);
     on_hardware = is_hardware(entry);
-    limits = is_local(entry) ? fabric_limits{entry.tx_attr->inject_size, 16 << 10, usual_fragment, memory_costs}
+    limits = is_local(entry) ? fabric_limits{entry.tx_attr->inject_size, 64 << 10, usual_fragment, memory_costs}
              : on_hardware   ? fabric_limits{8192, 16 << 10, usual_fragment, hardware_costs}
                              : fabric_limits{(64 << 10) + 128, 64 << 10, usual_fragment, kernel_costs};
+    if (is_local(entry)) limits.costs.full_message_bytes = 2 << 20;  // each costs a system call
     for (std::uint64_t* const bytes : {&limits.letter_bytes, &limits.fragment_bytes})
       *bytes = std::min<std::uint64_t>(std::max<std::uint64_t>(*bytes, 4096), entry.ep_attr->max_msg_size);
   }

@@ -31,6 +31,10 @@ class context final : public fabric {
     const auto has_hardware = [&] { return has("rc_", "dc_", "ud_", "srd/", "ugni_"); };
     // A job on one host listens on nothing beyond it, unless the user has asked for an adapter.
     if (one_host && (!read_variable("UCX_TLS") || !has_hardware())) suggest(raw, "NET_DEVICES", "lo");
+    // A whole letter then takes one system call, and not nine.
+    if (has("tcp/") && !read_variable("UCX_TCP_TX_SEG_SIZE") && !read_variable("UCX_TCP_RX_SEG_SIZE"))
+      for (const std::string name : {"TX_SEG_SIZE", "RX_SEG_SIZE"})  // older releases want no prefix
+        if (ucp_.ucp_config_modify(raw, name.c_str(), "66k") != UCS_OK) suggest(raw, ("TCP_" + name).c_str(), "66k");
     if (has("sysv/", "posix/")) {
       suggest(raw, "MM_ERROR_HANDLING", "y");  // or it would not use shared memory at all
       // A queue of longer segments, which still stays in cache.
