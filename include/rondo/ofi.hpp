@@ -4,8 +4,8 @@
 
 #include <memory>
 #include <rondo/transport/fabric/fabric_transport.hpp>
+#include <rondo/transport/fabric/offer.hpp>
 #include <rondo/transport/hybrid.hpp>
-#include <rondo/transport/networks.hpp>
 #include <rondo/transport/ofi/context.hpp>
 #include <string_view>
 
@@ -23,7 +23,7 @@ class ofi : public detail::fabric_transport {
 
 namespace detail {
 
-inline const bool ofi_offered = (network_named("ofi").make = make_network<transport::ofi>) != nullptr;
+inline const bool ofi_offered = offer_network("ofi", make_network<transport::ofi>);
 
 }  // namespace detail
 }  // namespace rondo

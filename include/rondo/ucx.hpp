@@ -4,8 +4,8 @@
 
 #include <memory>
 #include <rondo/transport/fabric/fabric_transport.hpp>
+#include <rondo/transport/fabric/offer.hpp>
 #include <rondo/transport/hybrid.hpp>
-#include <rondo/transport/networks.hpp>
 #include <rondo/transport/ucx/context.hpp>
 #include <string_view>
 
@@ -23,7 +23,7 @@ class ucx : public detail::fabric_transport {
 
 namespace detail {
 
-inline const bool ucx_offered = (network_named("ucx").make = make_network<transport::ucx>) != nullptr;
+inline const bool ucx_offered = offer_network("ucx", make_network<transport::ucx>);
 
 }  // namespace detail
 }  // namespace rondo

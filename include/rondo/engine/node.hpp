@@ -103,7 +103,7 @@ class node {
                           .where = own.where,
                           .transport = recipe.name,
                           .algorithms = chosen.forced.spell(),
-                          .networks = job.one_host ? "" : promising_networks(),
+                          .networks = job.one_host || scout == nullptr ? "" : scout.load()->survey(),
                           .liveness = chosen.liveness,
                           .affinity = os::affinity_mask(),
                           .shares_memory = static_cast<bool>(os::try_create_memory()),

@@ -13,24 +13,6 @@
 namespace rondo {
 namespace detail {
 
-// Collective. The first network that every rank finds promising and that works, or null.
-[[gnu::cold]] inline std::unique_ptr<any_transport> find_fast_network(transport::context& job) {
-  const wire::roster& cards = context_access::control(job).ranks();
-  std::vector<std::string_view> promising = split(cards[0].networks, ',');
-  for (int rank = 0; rank < job.size(); ++rank)
-    if (std::erase_if(promising, [&](auto name) { return cards[rank].networks.find(name) == std::string::npos; }) != 0)
-      job.remark(text(cards.name(rank), " lacks a network that rank 0 has, or the adapter for it"));
-  context_access::wants_hardware(job) = true;
-  for (const std::string_view name : promising) try {
-      if (!name.empty()) return network_named(name).make.load()(job, true);
-    } catch (const error& problem) {
-      if (problem.code() != errc::transport && problem.code() != errc::mismatch) throw;
-      job.remark(problem.message());
-    }
-  job.remark("RDMA adapters here: " + os::spell(os::list_adapters()));
-  return nullptr;
-}
-
 // All ranks have the same demand and the same placement, so all choose alike.
 [[gnu::cold]] inline std::unique_ptr<any_transport> choose_transport(transport::context& job) {
   std::string_view wanted = context_access::chosen(job).transport;
@@ -38,7 +20,8 @@ namespace detail {
   if (wanted == "shm") return make_transport<transport::shm>(job);
   const bool with_shared_memory = wanted.starts_with("shm+");
   wanted.remove_prefix(with_shared_memory ? 4 : 0);
-  if (std::unique_ptr<any_transport> fast = wanted.empty() ? find_fast_network(job) : nullptr) return fast;
+  if (const network_scout* const finder = scout; finder != nullptr && wanted.empty())
+    if (std::unique_ptr<any_transport> fast = finder->choose(job)) return fast;
   if (wanted.empty() || wanted == "tcp") return make_network<transport::tcp>(job, with_shared_memory);
   if (const network::maker make = network_named(wanted).make) return make(job, with_shared_memory);
   fail(errc::transport, "the transport ", wanted, " is demanded, but this program has only shm, tcp", spell_networks(),

@@ -1,14 +1,11 @@
-// The networks that a program offers to `automatic` by including their headers, and which of them suit this host.
+// The networks that a program offers to `automatic` by including their headers.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <atomic>
-#include <rondo/os/adapters.hpp>
 #include <rondo/transport/any_transport.hpp>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace rondo::detail {
 
@@ -32,19 +29,12 @@ inline constinit std::array<network, 2> networks{{{"ucx"}, {"ofi"}}};
   return names;
 }
 
-// For a rank's card: "ucx,ofi" or the like, best first. UCX is made for InfiniBand and RoCE, and libfabric drives all.
-[[gnu::cold]] inline std::string promising_networks() {
-  bool for_ucx = false;
-  bool for_libfabric = false;
-  for (const os::adapter& a : os::list_adapters()) (a.prefers_libfabric ? for_libfabric : for_ucx) |= a.flaw.empty();
-  std::string list;
-  const auto add = [&](bool suits, std::string_view name) {
-    if (suits && network_named(name).make != nullptr) list += text(list.empty() ? "" : ",", name);
-  };
-  add(for_libfabric, "ofi");
-  add(for_ucx, "ucx");
-  add(for_ucx && !for_libfabric, "ofi");
-  return list;
-}
+// How to find out which of them are worth taking. It comes with the first offer, so other programs do not compile it.
+struct network_scout {
+  std::string (*survey)();
+  std::unique_ptr<any_transport> (*choose)(transport::context&);
+};
+
+inline constinit std::atomic<const network_scout*> scout = nullptr;
 
 }  // namespace rondo::detail

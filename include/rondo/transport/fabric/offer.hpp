@@ -1,0 +1,53 @@
+// Offering a network to `automatic`, which takes it if every rank has hardware for it.
+#pragma once
+
+#include <memory>
+#include <rondo/os/adapters.hpp>
+#include <rondo/transport/networks.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rondo::detail {
+
+// For a rank's card: "ucx,ofi" or the like, best first. UCX is made for InfiniBand and RoCE, and libfabric drives all.
+[[gnu::cold]] inline std::string promising_networks() {
+  bool for_ucx = false;
+  bool for_libfabric = false;
+  for (const os::adapter& a : os::list_adapters()) (a.prefers_libfabric ? for_libfabric : for_ucx) |= a.flaw.empty();
+  std::string list;
+  const auto add = [&](bool suits, std::string_view name) {
+    if (suits && network_named(name).make != nullptr) list += text(list.empty() ? "" : ",", name);
+  };
+  add(for_libfabric, "ofi");
+  add(for_ucx, "ucx");
+  add(for_ucx && !for_libfabric, "ofi");
+  return list;
+}
+
+// Collective. The first network that every rank finds promising and that works, or null.
+[[gnu::cold]] inline std::unique_ptr<any_transport> find_fast_network(transport::context& job) {
+  const wire::roster& cards = context_access::control(job).ranks();
+  std::vector<std::string_view> promising = split(cards[0].networks, ',');
+  for (int rank = 0; rank < job.size(); ++rank)
+    if (std::erase_if(promising, [&](auto name) { return cards[rank].networks.find(name) == std::string::npos; }) != 0)
+      job.remark(text(cards.name(rank), " lacks a network that rank 0 has, or the adapter for it"));
+  context_access::wants_hardware(job) = true;
+  for (const std::string_view name : promising) try {
+      if (!name.empty()) return network_named(name).make.load()(job, true);
+    } catch (const error& problem) {
+      if (problem.code() != errc::transport && problem.code() != errc::mismatch) throw;
+      job.remark(problem.message());
+    }
+  job.remark("RDMA adapters here: " + os::spell(os::list_adapters()));
+  return nullptr;
+}
+
+inline bool offer_network(std::string_view name, network::maker make) noexcept {
+  static constexpr network_scout by_adapters{promising_networks, find_fast_network};
+  network_named(name).make = make;
+  scout = &by_adapters;
+  return true;
+}
+
+}  // namespace rondo::detail
