@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154  # the package lists and $jobs come from setup.sh
 # For cmake/dev: the slow checks. Each is a function check_NAME that installs what it needs.
 
-checks=(format scripts headers package hosts address fabrics schedules emulated gpu_code cuda hip fast_math arm thread tidy)
+checks=(format scripts headers package address fabrics schedules emulated gpu_code cuda hip fast_math arm thread tidy)
 checks_on_request=(newer_fabrics)
 strict=(-DRONDO_BUILD_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON)
 tidy_packages=(clang-19 clang-tidy-19 libmpich-dev libgloo-dev pkgconf)
@@ -69,15 +69,8 @@ check_package() {
   "$here/moved/bin/rondo-run" -n 2 "$here/moved/bin/rondo-bench" broadcast -e 1K >/dev/null
 }
 
-# The suite leaves these out where it cannot make network namespaces. Here they must run.
-check_hosts() {
-  need "${test_packages[@]}"
-  configure default "${strict[@]}"
-  build default all
-  run_tests default --label-regex hosts
-}
-
-# Each run has a network of its own, so two go at once.
+# Each run has a network of its own, so two go at once. Without namespaces this fails, where the suite only leaves
+# out its tests across hosts.
 test_fabrics() {
   need "${test_packages[@]}"
   local newer=$PWD/build/newer-fabrics installer
@@ -151,9 +144,9 @@ check_tidy() {
     xargs -P "$jobs" -n 1 clang-tidy-19 --quiet -p build/tidy
   local mpi
   mpi=$(pkg-config --variable includedir mpich)
-  printf '%s\n' bench/compare/{mpi,gloo}.cpp tests/consumer/{main,total}.cpp |
+  printf '%s\n' bench/compare/{mpi,gloo}.cpp tests/consumer/*.cpp |
     xargs -P "$jobs" -I{} clang-tidy-19 --quiet {} -- -std=c++20 -Iinclude -isystem "$mpi"
-  clang-tidy-19 --quiet tests/consumer/located.cpp -- -std=c++20 -Iinclude -include rondo/ucx.hpp -include rondo/ofi.hpp
+  
   local clang_hip
   read -ra clang_hip <<<"$(hip_flags_for_clang)"
   printf '%s\n' examples/gpu_training.cpp tests/gpu/{bare_main,fold_kernels}.cpp tests/consumer/gpu/main.cpp |

@@ -2,11 +2,10 @@
 #include <cstdlib>
 #include <rondo/rondo.hpp>
 
-static_assert(rondo::transport_policy<rondo::transport::ucx> && rondo::transport_policy<rondo::transport::ofi>);
-
 int main() try {
   ::setenv("HWLOC_SYNTHETIC", "package:1 core:1024 pu:1", 1);
-  return rondo::communicator{}.locality().package == 0 ? 0 : 1;
+  const bool offered = rondo::detail::spell_networks() == ", ucx, ofi";
+  return offered && rondo::communicator{}.locality().package == 0 ? 0 : 1;
 } catch (const std::exception& problem) {
   std::fprintf(stderr, "%s\n", problem.what());
   return 1;

@@ -1,5 +1,6 @@
 // What only the emulator can arrange: other wave sizes, many ranks, broken hardware and a driver that holds its lock.
 #include <csignal>
+#include <future>
 #include <latch>
 
 #include "support/gpu.hpp"
@@ -21,16 +22,16 @@ class emulation {
   emulator::settings usual_ = emulator::chosen();
 };
 
-// Keeps a stream busy until it is opened.
+// Keeps a stream busy until it is opened or destroyed: a call before that may throw, if a peer has failed already.
 class gate {
  public:
   explicit gate(gpu_stream stream) {
-    emulator::enqueue(stream, [opened = opened_] { opened->wait(); });
+    emulator::enqueue(stream, [opened = opening_.get_future().share()] { opened.wait(); });
   }
-  void open() const { opened_->count_down(); }
+  void open() const { opening_.set_value(); }
 
  private:
-  std::shared_ptr<std::latch> opened_ = std::make_shared<std::latch>(1);
+  mutable std::promise<void> opening_;
 };
 
 }  // namespace
