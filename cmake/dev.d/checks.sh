@@ -123,6 +123,7 @@ check_address() {
   need "${test_packages[@]}" clang-19 libclang-rt-19-dev
   variant address clang++-19 "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
   build address all
+  local -x UCX_MEM_EVENTS=n  # or UCX patches the sanitizer's mmap, and crashes
   run_tests address --label-exclude 'footprint|exhaustive|wide|fabrics'
 
 }
