@@ -93,7 +93,9 @@ if(TARGET Boost::context AND NOT CMAKE_CROSSCOMPILING)
   rondo_target_defaults(emulated-kernels)
   rondo_use_emulator(emulated-kernels)
 
-  rondo_test_program(gpu-tests gpu TAGS hosts wide processes SOURCES gpu/on_any_gpu.cpp gpu/emulated_test.cpp)
+  # A test has one label, so [wide_hosts] stands for both.
+  rondo_test_program(gpu-tests gpu TAGS wide_hosts hosts wide processes
+                     SOURCES gpu/on_any_gpu.cpp gpu/emulated_test.cpp)
   rondo_use_emulator(gpu-tests)
   target_link_libraries(gpu-tests PRIVATE emulated-kernels)
   if(TARGET strict-fabric)

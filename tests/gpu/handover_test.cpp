@@ -14,7 +14,7 @@ strict_controls& load_libfabric_for_gpus() {
 
 }  // namespace
 
-TEST_CASE("GPUs whose transport takes their memory get the oracle's bits, blocking or not", "[hosts][wide]") {
+TEST_CASE("GPUs whose transport takes their memory get the oracle's bits, blocking or not", "[hosts][wide_hosts]") {
   const rondo::options path = GENERATE(rondo::options{.transport = "shm+ofi"},
                                        rondo::options{.transport = "ofi", .algorithm = "halving_doubling,chain"},
                                        rondo::options{.transport = "shm+ofi", .algorithm = "direct,scatter_allgather"});
