@@ -36,6 +36,32 @@ std::vector<void (*)(int)> signal_handlers() {
 
 }  // namespace
 
+TEST_CASE("a letter whose reader leaves before the library reports it sent is not lost") {
+  using namespace rondo::detail;
+  struct slow_port final : port {
+    [[nodiscard]] std::string address() const override { return {}; }
+    link connect(std::string_view /*to*/) override { return 0; }
+    std::byte* keep(std::size_t bytes) override { return kept.emplace_back(bytes).data(); }
+    bool send(link /*to*/, const cargo& /*what*/, operation& op) override { return begin(op), true; }
+    bool receive(const cargo& /*into*/, operation& op) override { return begin(op), true; }
+    void recall(operation& /*op*/) override {}
+    bool poll() override { return false; }
+    bool takes(const cargo& /*sample*/) override { return false; }
+    std::vector<std::vector<std::byte>> kept;
+  };
+  mailroom mail{std::make_unique<slow_port>(), 0, 2, 4096};
+  letter_pipe line{mail, "peer"};
+  std::array<char, 10> bytes{};
+  std::array pieces{iovec{bytes.data(), bytes.size()}};
+  CHECK(line.write(pieces) == 9U);
+  pieces[0] = {&bytes.back(), 1};
+  CHECK(line.write(pieces) == 0U);
+  line.parted = true;
+  line.trouble = "it has left";
+  CHECK(line.write(pieces) == 1U);
+  CHECK(!line.write(pieces));
+}
+
 TEST_CASE("UCX and libfabric work as template arguments, alone and in a hybrid", "[hosts]") {
   on_hosts(2, "10.1.0.", [](const network& hosts) {
     expect_all(run_job(as::processes, 3, [&](const rondo::job& local) {

@@ -19,8 +19,10 @@ class letter_pipe final : public pipe {
   letter_pipe(mailroom& mail, std::string address) : pipe{true}, mail_{mail}, address_{std::move(address)} {}
 
   os::moved write(std::span<iovec> pieces) override {
-    if (!flush()) return trouble == nullptr ? os::moved{0} : std::nullopt;
-    if (std::exchange(withheld_, false)) return 1;
+    const bool clear = flush();
+    // The peer may read a letter and say farewell before the library has reported it sent.
+    if (withheld_ && (clear || parted)) return withheld_ = false, 1;
+    if (!clear) return trouble == nullptr ? os::moved{0} : std::nullopt;
     mailroom::tray& out = mail_.take_tray();
     std::size_t bytes = 0;
     for (const iovec& piece : pieces) {
