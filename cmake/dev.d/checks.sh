@@ -34,7 +34,6 @@ check_scripts() {
   need shellcheck
   python_tools
   shellcheck --external-sources cmake/dev cmake/dev.d/*.sh .ci/run tests/support/*.sh
-
   sources '*.py' | xargs build/python/bin/ruff check
   sources '*.py' | xargs build/python/bin/ruff format --check
   sources '*.py' | grep -v '^tests/' | xargs build/python/bin/mypy --strict --cache-dir build/mypy
@@ -125,7 +124,6 @@ check_address() {
   build address all
   local -x UCX_MEM_EVENTS=n  # or UCX patches the sanitizer's mmap, and crashes
   run_tests address --label-exclude 'footprint|exhaustive|wide|fabrics'
-
 }
 
 # ThreadSanitizer sees one process, so this runs the tests whose ranks are threads.
@@ -147,7 +145,6 @@ check_tidy() {
   mpi=$(pkg-config --variable includedir mpich)
   printf '%s\n' bench/compare/{mpi,gloo}.cpp tests/consumer/*.cpp |
     xargs -P "$jobs" -I{} clang-tidy-19 --quiet {} -- -std=c++20 -Iinclude -isystem "$mpi"
-  
   local clang_hip
   read -ra clang_hip <<<"$(hip_flags_for_clang)"
   printf '%s\n' examples/gpu_training.cpp tests/gpu/{bare_main,fold_kernels}.cpp tests/consumer/gpu/main.cpp |

@@ -14,8 +14,9 @@ namespace rondo::detail::os {
 [[gnu::cold]] inline std::string explain(int number) {
   std::string words = std::generic_category().message(number);
   if (rlimit limit{}; number == EMFILE && ::getrlimit(RLIMIT_NOFILE, &limit) == 0)
-    words += text(" (the limit is ", limit.rlim_cur,
-                  "; a rank needs up to 40, plus one for each peer; raise it with ulimit -n)");
+    words += text(
+        " (the limit is ", limit.rlim_cur,
+        "; a rank needs up to 40, plus one for each peer, and more with UCX or libfabric; raise it with ulimit -n)");
   return words;
 }
 

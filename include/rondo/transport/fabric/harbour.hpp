@@ -107,9 +107,9 @@ class harbour final : public freight {
         [&](const dock& d) { return &d != &docks_.front() && d.shipments.empty() && now - d.idle_since > linger; });
   }
 
+ private:
   static constexpr interval linger = 5s;
 
- private:
   dock& dock_for(const transport::transfer& item) {
     dock* idle = nullptr;
     for (dock& d : docks_) {
