@@ -49,7 +49,8 @@ TEST_CASE("a buffer is let go of before the error, and other communicators carry
     };
     if (job.rank() == 1) {
       stumbling::signal = signal;
-      return exchange();
+      exchange();  // a sender that thaws may finish before it hears that it was given up
+      return await_failure(doomed);
     }
 
     const std::shared_ptr<void> thaw{nullptr, [&](void* /*none*/) { ::kill(*victim, SIGCONT); }};
@@ -78,7 +79,7 @@ TEST_CASE("a buffer is let go of before the error, and other communicators carry
   });
   require_ending(endings[0], "finished");
   require_ending(endings[2], "finished");
-  CHECK(endings[1].how != "finished");
+  signal == SIGKILL ? require_ending(endings[1], "vanished") : require_ending(endings[1], "unreachable", {1});
 }
 
 TEST_CASE("aborts in the middle of long calls leave the job working, and nothing behind", "[processes][carried]") {
