@@ -17,7 +17,7 @@ add_library(rondo::rondo ALIAS rondo)
 target_include_directories(rondo INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(rondo INTERFACE cxx_std_20)
-target_link_libraries(rondo INTERFACE Threads::Threads)
+target_link_libraries(rondo INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
 set(rondo_target_scope GLOBAL)
 include(cmake/parts.cmake)

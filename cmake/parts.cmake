@@ -10,7 +10,7 @@ function(rondo_optional_part part header package)
     add_library(rondo::${part} INTERFACE IMPORTED ${rondo_target_scope})
     target_include_directories(rondo::${part} INTERFACE ${${directory}})
     target_compile_options(rondo::${part} INTERFACE "$<$<COMPILE_LANGUAGE:CXX,CUDA,HIP>:SHELL:-include rondo/${part}.hpp>")
-    target_link_libraries(rondo::${part} INTERFACE rondo::rondo ${CMAKE_DL_LIBS})
+    target_link_libraries(rondo::${part} INTERFACE rondo::rondo)
   endif()
 endfunction()
 

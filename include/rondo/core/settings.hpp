@@ -49,6 +49,19 @@ struct port_range {
   int first, last;
 };
 
+[[gnu::cold]] inline std::vector<port_range> parse_ports(const setting& s) {
+  std::vector<port_range> ports;
+  if (s.value.empty()) return ports;
+  for (const std::string_view part : split(s.value, ',')) {
+    const std::vector<std::string_view> ends = split(part, '-');
+    const int first = whole_number(ends.front(), 1, 65535).value_or(0);
+    const int last = whole_number(ends.back(), 1, 65535).value_or(0);
+    if (ends.size() > 2 || first == 0 || last < first) s.refuse("expected ports from 1 to 65535, as in 7000-7009,7100");
+    ports.push_back({.first = first, .last = last});
+  }
+  return ports;
+}
+
 class settings {
  public:
   [[gnu::cold]] explicit settings(options chosen) : given{std::move(chosen)} {
@@ -60,7 +73,7 @@ class settings {
     if (const setting s = find(given.log, "RONDO_LOG"); !s.value.empty())
       level = static_cast<log_level>(s.choose(s.value, levels));
     read_algorithms(find(given.algorithm, "RONDO_ALGORITHM"));
-    read_ports(find(given.ports, "RONDO_PORTS"));
+    ports = parse_ports(find(given.ports, "RONDO_PORTS"));
     interface = find(given.interface, "RONDO_INTERFACE");
     advertise = find(given.advertise, "RONDO_ADVERTISE");
     secret = find(given.secret, "RONDO_SECRET").value;
@@ -121,18 +134,6 @@ class settings {
       algorithm& slot = broadcasts(named) ? forced.broadcast : forced.allreduce;
       if (slot != algorithm::automatic && slot != named) s.refuse("it names two algorithms for one collective");
       slot = named;
-    }
-  }
-
-  [[gnu::cold]] void read_ports(const setting& s) {
-    if (s.value.empty()) return;
-    for (const std::string_view part : split(s.value, ',')) {
-      const std::vector<std::string_view> ends = split(part, '-');
-      const int first = whole_number(ends.front(), 1, 65535).value_or(0);
-      const int last = whole_number(ends.back(), 1, 65535).value_or(0);
-      if (ends.size() > 2 || first == 0 || last < first)
-        s.refuse("expected ports from 1 to 65535, as in 7000-7009,7100");
-      ports.push_back({.first = first, .last = last});
     }
   }
 

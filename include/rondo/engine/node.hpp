@@ -95,7 +95,7 @@ class node {
   [[gnu::cold]] void meet(bool has_gpu) {
     wire::doors own;
     own.open_loopback(chosen);
-    if (!job.one_host) own.open_to_other_hosts(chosen, near.nic);
+    if (!job.one_host) own.open_to_other_hosts(chosen, near.nic, job.rendezvous_port);
     const wire::card mine{.rank = job.rank,
                           .host = os::host_name(),
                           .pid = static_cast<std::uint64_t>(::getpid()),

@@ -1,80 +1,116 @@
-// Joining at host:port, where rank 0 listens.
+// Joining at an address that the launcher gives, or lets every rank work out.
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <optional>
 #include <rondo/launch/rendezvous_client.hpp>
+#include <rondo/launch/syntax/endpoint.hpp>
 #include <rondo/wire/contact.hpp>
 #include <string>
-#include <string_view>
 #include <vector>
 
 namespace rondo::detail {
 
-struct endpoint {
-  std::string host;
-  int port = 0;
+struct by_address {
+  enum class server : std::uint8_t {
+    rank_0,
+    this_rank,
+    another_rank,
+    whoever_is_there  // each rank listens if it can, and the one that the others reach serves
+  };
 
-  [[gnu::cold]] static endpoint parse(const setting& given) {
-    const std::string_view words = trimmed(given.value);
-    const std::size_t colon = words.rfind(':');
-    std::string_view host = words.substr(0, colon);
-    const bool bracketed = host.starts_with('[') && host.ends_with(']');
-    if (bracketed) host = host.substr(1, host.size() - 2);
-    const int port = colon == std::string_view::npos ? 0 : whole_number(words.substr(colon + 1), 1, 65535).value_or(0);
-    if (port == 0 || host.empty() || host.find_first_of(bracketed ? " []/" : " []/:") != std::string_view::npos)
-      given.refuse("expected host:port, as in node0:29400 or [fd00::1]:29400, with a port from 1 to 65535");
-    return {.host = std::string{host}, .port = port};
+  int rank, size;
+  endpoint at;  // with port 0, the server takes any that is free of `ports`, and the guests try them all
+  server served_by = server::rank_0;
+  std::string tag{};         // tells this job from another on the same port
+  std::string other_host{};  // tried as well
+  std::vector<port_range> ports{};
+
+  // For a launcher that reserves no port. These lie below the ports that Linux and Kubernetes hand out.
+  [[gnu::cold]] static std::vector<port_range> ports_for(std::string_view tag) {
+    const std::string digest = wire::sha256(tag);
+    const int first = 20000 + ((((digest[0] & 0xff) << 8) | (digest[1] & 0xff)) % 9000);
+    return {{.first = first, .last = first + 3}};
   }
 
-  // A host's own name may resolve to loopback there and nowhere else, so only the spelling counts.
-  [[nodiscard, gnu::cold]] std::optional<os::address> loopback() const {
-    const std::optional<os::address> ip = os::address::parse(keyword(host) == "localhost" ? "127.0.0.1" : host);
-    return ip && ip->loopback() ? std::optional{ip->at(port)} : std::nullopt;
-  }
+  [[gnu::cold]] std::vector<std::string> operator()(const settings& chosen, const std::string& card) const {
+    const std::vector<int> choice = candidates(chosen);
+    const bool bound_to_serve = served_by == server::this_rank || (served_by == server::rank_0 && rank == 0);
+    const wire::credentials pass{.job = tag, .key = chosen.secret};
+    os::address own_door;
+    std::optional<rendezvous_server> serving;
+    if (bound_to_serve || served_by == server::whoever_is_there) {
+      os::attempt made;
+      for (const int port : choice)
+        if (!made.socket) made = listen(port);
+      if (!made.socket && bound_to_serve)
+        blame(rank, errc::bootstrap, "rank ", rank, " cannot listen at ", spell(choice), ": ",
+              os::explain(made.problem), "\nAnother job, or another rank ", rank, ", may be using the port.");
+      if (made.socket) {
+        warn_if_open(chosen, os::bound_port(made.socket));
+        wire::doors own;
+        own_door = own.where.addresses.front();
+        own.sockets.push_back(std::move(made.socket));
+        serving.emplace(std::move(own.sockets), pass, rendezvous_server::one_round);
+      }
+    }
 
-  [[nodiscard]] std::vector<os::address> resolve() const {
-    const std::optional<os::address> local = loopback();
-    return local ? std::vector{*local} : os::resolve(host, port);
-  }
-
-  [[nodiscard]] std::string spell() const {
-    return host.find(':') == std::string::npos ? text(host, ":", port) : text("[", host, "]:", port);
-  }
-};
-
-[[gnu::cold]] inline os::descriptor open_rendezvous(const endpoint& at, const settings& chosen) {
-  const std::optional<os::address> local = at.loopback();
-  os::attempt made = local ? os::listen_at(*local) : wire::listen_everywhere(at.port);
-  if (!made.socket)
-    blame(0, errc::bootstrap, "rank 0 cannot listen at ", at.spell(), ": ", os::explain(made.problem),
-          "\nAnother job, or another rank 0, may be using the port.");
-  static std::atomic_flag warned;
-  if (!local && chosen.secret.empty() && !warned.test_and_set())
-    chosen.log(log_level::warning,
-               text("whoever reaches port ", at.port,
-                    " during start-up can join this job; set RONDO_SECRET on all ranks to prevent that"));
-  return std::move(made.socket);
-}
-
-[[gnu::cold]] inline card_exchange by_address(const endpoint& at, int rank, int size) {
-  return [=](const settings& chosen, const std::string& card) {
-    rendezvous_client client{.name = text("rank 0's rendezvous at ", at.spell()),
-                             .routes = [&] { return at.resolve(); },
-                             .key = chosen.secret,
+    // The server's own rank takes a Unix socket, since the address that others use need not work from here.
+    const auto routes = [&] {
+      return serving && (bound_to_serve || serving->has_had_guests()) ? std::vector{own_door} : resolve(choice);
+    };
+    const bool at_rank_0 = served_by == server::rank_0;
+    return rendezvous_client{.name = text(at_rank_0 ? "rank 0's" : "the", " rendezvous at ", spell(choice)),
+                             .routes = routes,
+                             .pass = pass,
                              .rank = rank,
                              .size = size,
-                             .host = {0}};
-    if (rank != 0) return client.exchange(chosen, card);
+                             .host = std::vector<int>(at_rank_0 ? 1 : 0)}
+        .exchange(chosen, card);
+  }
 
-    // Rank 0 takes a Unix socket, since the address that others use need not work from here.
-    wire::doors own;
-    own.sockets.push_back(open_rendezvous(at, chosen));
-    // NOLINTNEXTLINE(misc-const-correctness): its thread changes it
-    rendezvous_server server{std::move(own.sockets), chosen.secret, rendezvous_server::one_round};
-    client.routes = [&] { return own.where.addresses; };
-    return client.exchange(chosen, card);
-  };
-}
+ private:
+  // Behind a firewall only the user's ports will do. Ranks take those from the front, so this starts at the back.
+  [[nodiscard, gnu::cold]] std::vector<int> candidates(const settings& chosen) const {
+    constexpr std::size_t most = 16;
+    if (at.port != 0) return {at.port};
+    std::vector<port_range> allowed = chosen.ports.empty() ? ports : chosen.ports;
+    std::vector<int> choice;
+    for (; !allowed.empty(); allowed.pop_back())
+      for (int port = allowed.back().last; port >= allowed.back().first && choice.size() < most; --port)
+        choice.push_back(port);
+    return choice;
+  }
+
+  [[nodiscard, gnu::cold]] os::attempt listen(int port) const {
+    const std::optional<os::address> local = at.loopback();
+    return local ? os::listen_at(local->at(port)) : wire::listen_everywhere(port);
+  }
+
+  [[nodiscard, gnu::cold]] std::vector<os::address> resolve(const std::vector<int>& choice) const {
+    std::vector<os::address> hosts = at.resolve();
+    if (!other_host.empty())
+      for (const os::address& a : os::resolve(other_host, at.port))
+        if (std::ranges::find(hosts, a) == hosts.end()) hosts.push_back(a);
+    std::vector<os::address> routes;
+    for (const int port : choice)
+      for (const os::address& a : hosts) routes.push_back(a.at(port));
+    return routes;
+  }
+
+  [[nodiscard, gnu::cold]] std::string spell(const std::vector<int>& choice) const {
+    const std::string first = endpoint{at.host, choice.front()}.spell();
+    return choice.size() == 1 ? first : text(first, " or a port below it");
+  }
+
+  [[gnu::cold]] void warn_if_open(const settings& chosen, int port) const {
+    static std::atomic_flag warned;
+    if (!at.loopback() && chosen.secret.empty() && !warned.test_and_set())
+      chosen.log(log_level::warning,
+                 text("whoever reaches port ", port,
+                      " during start-up can join this job; set RONDO_SECRET on all ranks to prevent that"));
+  }
+};
 
 }  // namespace rondo::detail

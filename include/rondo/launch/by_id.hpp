@@ -35,6 +35,14 @@ struct job_id {
   }
 
   [[nodiscard]] bool one_host() const { return where.addresses.size() == 1; }
+  [[nodiscard]] wire::credentials pass() const { return {.job = "", .key = key}; }
+
+  // `name` and `host` are as a rendezvous_client has them.
+  [[nodiscard, gnu::cold]] std::vector<std::string> visit(const char* name, int rank, int size, std::vector<int> host,
+                                                          const settings& chosen, const std::string& card) const {
+    const auto routes = [&] { return wire::routes_to(where, os::network_identity(), os::list_interfaces()); };
+    return rendezvous_client{name, routes, pass(), rank, size, std::move(host)}.exchange(chosen, card);
+  }
 
  private:
   static std::string checksum(std::string_view body) { return wire::sha256(body).substr(0, 4); }
@@ -54,7 +62,8 @@ class id_servers {
     wire::doors own;
     own.open_to_other_hosts(chosen);
     job_id id{.key = os::random_bytes(32), .where = own.where};
-    auto server = std::make_shared<rendezvous_server>(std::move(own.sockets), id.key, rendezvous_server::many_rounds);
+    auto server =
+        std::make_shared<rendezvous_server>(std::move(own.sockets), id.pass(), rendezvous_server::many_rounds);
     const std::scoped_lock guard{lock_};
     entries_.push_back({.key = id.key, .born = {}, .unclaimed = server, .current = server});
     return id;
@@ -67,7 +76,8 @@ class id_servers {
     if (mine == entries_.end() || mine->born.inherited()) return nullptr;
     std::shared_ptr<rendezvous_server> server = mine->current.lock();
     if (!server || server->ended())
-      server = std::make_shared<rendezvous_server>(wire::doors{id.where}.sockets, id.key, rendezvous_server::one_round);
+      server =
+          std::make_shared<rendezvous_server>(wire::doors{id.where}.sockets, id.pass(), rendezvous_server::one_round);
     server->end_after_this_round();
     mine->current = server;
     mine->unclaimed = nullptr;
@@ -89,14 +99,7 @@ class id_servers {
 [[gnu::cold]] inline card_exchange by_id(const job_id& id, int rank, int size) {
   return [=](const settings& chosen, const std::string& card) {
     const std::shared_ptr<rendezvous_server> server = id_servers::get().claim(id);
-    return rendezvous_client{
-        .name = "the rendezvous of the process that made the job's id",
-        .routes = [&] { return wire::routes_to(id.where, os::network_identity(), os::list_interfaces()); },
-        .key = id.key,
-        .rank = rank,
-        .size = size,
-        .host = {}}
-        .exchange(chosen, card);
+    return id.visit("the rendezvous of the process that made the job's id", rank, size, {}, chosen, card);
   };
 }
 

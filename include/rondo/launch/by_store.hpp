@@ -2,6 +2,7 @@
 //
 //   rondo/card/R   rank R's card, which has a fresh nonce in it
 //   rondo/table    all cards as rank 0 last saw them, stale ones perhaps
+//   rondo/digest   that table's digest, which is short enough for everyone to poll
 //   rondo/ack/R    the digest of a table in which rank R found its own fresh card
 //   rondo/go       the digest of the table that every rank has acknowledged
 //
@@ -71,20 +72,23 @@ struct by_store {
         const std::string table = wire::pack_list(cards);
         digest = wire::sha256(table);
         write("table", table);
+        write("digest", digest);
       }
     }
   }
 
   [[nodiscard, gnu::cold]] std::vector<std::string> follow(vigil wait, const std::string& card) const {
     std::vector<std::string> cards;
-    for (std::string digest;; keep_waiting(wait, [&] { return absent_or({0}); })) {
+    for (std::string digest, seen;; keep_waiting(wait, [&] { return absent_or({0}); })) {
       if (!digest.empty() && read("go") == digest) return cards;
+      if (read("digest") == seen) continue;
       const std::string table = read("table");
-      if (table.empty() || wire::sha256(table) == digest) continue;
+      if (table.empty()) continue;
+      seen = wire::sha256(table);
       std::vector<std::string> listed = wire::reader{table}.strings();
       if (std::ssize(listed) <= rank || listed[static_cast<std::size_t>(rank)] != card) continue;
       cards = std::move(listed);
-      digest = wire::sha256(table);
+      digest = seen;
       write(text("ack/", rank), digest);
     }
   }

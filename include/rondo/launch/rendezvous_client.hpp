@@ -13,7 +13,7 @@ namespace rondo::detail {
 struct rendezvous_client {
   std::string name;                                  // for messages
   std::function<std::vector<os::address>()> routes;  // asked again and again, since a name may resolve only later
-  std::string key;
+  wire::credentials pass;
   int rank, size;
   std::vector<int> host;  // the rank that runs the server, if that is known
 
@@ -49,24 +49,27 @@ struct rendezvous_client {
   // The server may start long after its guests.
   [[gnu::cold]] os::descriptor connect(vigil& wait) const {
     using state = wire::dialer::state;
-    for (std::string last = "no answer";; wait.pause()) {
+    for (std::string last;; wait.pause()) {
+      // An address that stays silent must not keep one that has just refused from being tried again.
+      const interval patience = std::clamp<interval>(wait.waited(), 1s, 10s);
       const std::vector<os::address> addresses = routes();
-      wire::dialer call{addresses, {.job = "", .key = key, .rank = rank}, {}};
-      for (const instant limit = clock::now() + 10s;;) {
+      wire::dialer call{addresses, {.job = pass.job, .key = pass.key, .rank = rank}, {}};
+      for (const instant dialed = clock::now();;) {
         const state now = call.advance();
         if (now == state::connected) return call.take().socket;
         if (now == state::wrong_version) blame(rank, errc::mismatch, "cannot join at ", name, " (", call.report(), ")");
         if (now == state::wrong_secret)
           blame(rank, errc::bootstrap, name, " has another secret than rank ", rank,
                 "\nGive all ranks the same RONDO_SECRET, and each job its own rendezvous.");
-        if (now == state::nobody_there) last = addresses.empty() ? "no usable address" : call.report();
+        if (now == state::nobody_there || clock::now() - dialed > 500ms || last.empty())
+          last = addresses.empty() ? "its name does not resolve, or it has no usable address" : call.report();
         if (wait.time_to_warn()) wait.warn(text(name, " (", last, ")"));
         if (wait.expired())
           lost_host(errc::bootstrap, "rank ", rank, " could not reach ", name, " within ", spell(wait.waited()), " (",
                     last,
                     ")\nCheck the address, the firewall, and its own output: start-up may have failed before this rank "
                     "came.");
-        if (now == state::nobody_there || clock::now() > limit) break;
+        if (now == state::nobody_there || clock::now() - dialed > patience) break;
         os::poll_set set;
         call.watch(set);
         wait.pause(std::move(set));

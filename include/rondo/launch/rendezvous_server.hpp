@@ -22,8 +22,8 @@ class rendezvous_server {
  public:
   enum lifetime : std::uint8_t { one_round, many_rounds };
 
-  [[gnu::cold]] rendezvous_server(std::vector<os::descriptor> listeners, std::string key, lifetime rounds)
-      : door_{std::move(listeners), {.job = "", .key = std::move(key)}}, last_round_{rounds == one_round} {
+  [[gnu::cold]] rendezvous_server(std::vector<os::descriptor> listeners, wire::credentials pass, lifetime rounds)
+      : door_{std::move(listeners), std::move(pass)}, last_round_{rounds == one_round} {
     thread_.start([this] { serve(); });
   }
   rendezvous_server(const rendezvous_server&) = delete;
@@ -37,6 +37,7 @@ class rendezvous_server {
 
   void end_after_this_round() { last_round_ = true; }
   [[nodiscard]] bool ended() const { return ended_; }
+  [[nodiscard]] bool has_had_guests() const { return had_guests_; }
 
   // For a launcher that has seen a rank exit: every round from now on fails at once.
   [[gnu::cold]] void report_exit(int rank, std::string_view how) {
@@ -72,6 +73,7 @@ class rendezvous_server {
   [[gnu::cold]] void advance() {
     std::vector<wire::connection> proven;
     door_.advance(proven);
+    if (!proven.empty()) had_guests_ = true;
     for (wire::connection& c : proven) guests_.emplace_back().line = {std::move(c.socket), wire::link::member_limit};
     for (guest& g : guests_) {
       g.line.flush();
@@ -134,7 +136,7 @@ class rendezvous_server {
   wire::acceptor door_;
   std::list<guest> guests_;
   std::vector<char> present_;  // by rank; empty between rounds
-  std::atomic<bool> last_round_, ended_ = false, owing_ = false;
+  std::atomic<bool> last_round_, ended_ = false, owing_ = false, had_guests_ = false;
   std::mutex lock_;  // guards doom_
   std::optional<error> doom_;
   os::service_thread thread_;

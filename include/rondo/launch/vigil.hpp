@@ -21,6 +21,8 @@ class vigil {
   // True once, when the wait has become long.
   bool time_to_warn() { return waited() >= warning_time(chosen_.timeout) && !std::exchange(warned_, true); }
   [[nodiscard]] bool expired() const { return waited() >= chosen_.timeout; }
+  // For a single answer, which is worth a moment even under a shorter timeout.
+  [[nodiscard]] bool overdue() const { return expired() && waited() >= 1s; }
   [[nodiscard]] interval waited() const { return clock::now() - start_; }
 
   [[gnu::cold]] void warn(std::string_view whom) const {

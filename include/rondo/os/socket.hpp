@@ -57,6 +57,13 @@ struct attempt {
   return {.socket = std::move(socket)};
 }
 
+// Once a socket that was connecting is ready: zero, or why it failed.
+[[gnu::cold]] inline int connection_problem(const descriptor& socket) {
+  int problem = 0;
+  socklen_t length = sizeof problem;
+  return ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &problem, &length) == 0 ? problem : errno;
+}
+
 // Empty if nobody is waiting, or if the one who was has gone.
 [[gnu::cold]] inline descriptor accept(const descriptor& listener) {
   auto socket =

@@ -96,7 +96,7 @@ struct doors {
   }
 
   // Peers try the addresses in order, so those of the interface `nearest` come first.
-  [[gnu::cold]] void open_to_other_hosts(const settings& chosen, std::string_view nearest = {}) {
+  [[gnu::cold]] void open_to_other_hosts(const settings& chosen, std::string_view nearest = {}, int spared_port = 0) {
     std::vector<os::address> offered = advertised(chosen);
     const std::vector<os::interface> outward = outward_interfaces(chosen);
     for (const bool first : {true, false})
@@ -105,7 +105,8 @@ struct doors {
     if (offered.empty()) return;
     os::attempt made;
     for (const port_range range : chosen.ports)
-      for (int port = range.first; port <= range.last && !made.socket; ++port) made = listen_everywhere(port);
+      for (int port = range.first; port <= range.last && !made.socket; ++port)
+        if (port != spared_port) made = listen_everywhere(port);
     if (chosen.ports.empty()) made = listen_everywhere(0);
     const int port =
         add(std::move(made), chosen.ports.empty() ? "listen" : "listen on any port that RONDO_PORTS allows");

@@ -26,7 +26,7 @@ enum class greeting : std::uint8_t { welcome, wrong_number, wrong_version };
 
 // Who one is, and the proof of it.
 struct credentials {
-  std::string job;  // public, and empty for a rendezvous
+  std::string job;  // public; a rendezvous may have none
   std::string key;
   int rank = 0;
 };

@@ -1,0 +1,45 @@
+// What a job is to the engine, however it was found.
+#pragma once
+
+#include <rondo/core/placement.hpp>
+#include <rondo/launch/by_address.hpp>
+#include <rondo/launch/by_id.hpp>
+#include <string>
+#include <string_view>
+
+namespace rondo::detail {
+
+struct job_description {
+  int rank = 0, size = 1;
+  std::string launcher = "none";
+  bool one_host = true;  // known for certain, so that nothing need listen beyond this host
+  std::string key{};     // joins the user's secret
+  card_exchange exchange{};
+  int rendezvous_port = 0;  // no rank may take it, though RONDO_PORTS allows it
+};
+
+[[gnu::cold]] inline void require_place(int rank, int size) {
+  if (size < 1 || size > max_ranks) fail(errc::invalid_argument, "a job has 1 to ", max_ranks, " ranks, not ", size);
+  if (rank < 0 || rank >= size)
+    fail(errc::invalid_argument, "a job of ", size, " has ranks 0 to ", size - 1, ", not ", rank);
+}
+
+[[gnu::cold]] inline job_description job_at(const endpoint& at, int rank, int size, std::string_view how) {
+  return {.rank = rank,
+          .size = size,
+          .launcher = text(how, " at ", at.spell()),
+          .one_host = at.loopback().has_value(),
+          .exchange = by_address{rank, size, at},
+          .rendezvous_port = at.port};
+}
+
+[[gnu::cold]] inline job_description job_from_id(const job_id& id, int rank, int size, std::string_view how) {
+  return {.rank = rank,
+          .size = size,
+          .launcher = std::string{how},
+          .one_host = id.one_host(),
+          .key = id.key,
+          .exchange = by_id(id, rank, size)};
+}
+
+}  // namespace rondo::detail

@@ -1,0 +1,18 @@
+// horovodrun --gloo. With --mpi it starts mpirun, and sets nothing of its own.
+#pragma once
+
+#include <rondo/launch/stores/http_store.hpp>
+#include <rondo/launch/variables.hpp>
+
+namespace rondo::detail::launchers {
+
+[[gnu::cold]] inline job_description horovod() {
+  job_description job = needed_place("horovodrun", "HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_SIZE");
+  if (job.size == 1) return job;
+  const endpoint server = needed_endpoint("HOROVOD_GLOO_RENDEZVOUS_ADDR", "HOROVOD_GLOO_RENDEZVOUS_PORT");
+  job.launcher += text(", through its server at ", server.spell());
+  job.exchange = by_http_store(server, job.rank, job.size);
+  return job;
+}
+
+}  // namespace rondo::detail::launchers

@@ -1,0 +1,37 @@
+// The launchers that speak PMI-1: Hydra (MPICH, MVAPICH and Intel MPI), Flux, and srun --mpi=pmi2.
+#pragma once
+
+#include <climits>
+#include <rondo/launch/by_broadcast.hpp>
+#include <rondo/launch/launchers/slurm.hpp>
+#include <rondo/launch/stores/pmi_client.hpp>
+
+namespace rondo::detail::launchers {
+
+[[gnu::cold]] inline job_description pmi() {
+  const bool srun = set_by_srun("PMI_RANK");
+  const bool flux = read_variable("FLUX_TASK_RANK").has_value();
+  if (!read_variable("PMI_FD") && read_variable("PMI_PORT"))
+    fail(errc::invalid_argument, "PMI_FD is not set, and rondo does not use PMI_PORT; leave out mpirun's -pmi-port");
+
+  // Slurm's socket can be greeted only once, so it is left to an MPI library. Cray's PMI has none.
+  if (srun && (!read_variable("PMI_FD") || pmi_client::mpi_function("MPI_Init") != nullptr)) return slurm();
+  job_description job = needed_place(srun   ? "srun, through PMI-1"
+                                     : flux ? "Flux, through PMI-1"
+                                            : "mpirun, through PMI-1",
+                                     "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS");
+  if (job.size == 1) return job;
+  if (!pmi_client::get().adopt(needed_number("PMI_FD", 0, INT_MAX))) {
+    if (srun) return slurm();
+    needed("PMI_FD").refuse(
+        "that is no open socket. A wrapper may have closed it, or MPI_Finalize, or an earlier program of this rank");
+  }
+  if (srun || flux) job.one_host = variable_or_blank(srun ? "SLURM_STEP_NUM_NODES" : "FLUX_JOB_NNODES") == "1";
+  job.exchange =
+      by_broadcast(job.rank, job.size, job.one_host, [rank = job.rank](const settings& chosen, const std::string& id) {
+        return pmi_client::get().broadcast(rank, id, chosen);
+      });
+  return job;
+}
+
+}  // namespace rondo::detail::launchers

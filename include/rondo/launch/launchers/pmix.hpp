@@ -1,0 +1,35 @@
+// Any launcher that serves PMIx, such as srun --mpi=pmix or prterun. Only the server knows the size.
+#pragma once
+
+#include <mutex>
+#include <rondo/launch/by_broadcast.hpp>
+#include <rondo/launch/launchers/slurm.hpp>
+#include <rondo/launch/stores/pmix_client.hpp>
+
+namespace rondo::detail::launchers {
+
+[[gnu::cold]] inline job_description meet_through_pmix(job_description job) {
+  static auto* const place = new announced_rendezvous{job.rank, job.size, job.one_host};
+  job.launcher += ", through PMIx";
+  job.exchange = [](const settings& chosen, const std::string& card) {
+    static std::mutex turn;
+    const std::scoped_lock guard{turn};
+    return place->join(
+        [](const settings& terms, const std::string& id) { return pmix_client::get().broadcast(id, terms); }, chosen,
+        card);
+  };
+  return job;
+}
+
+[[gnu::cold]] inline job_description pmix() {
+  const bool srun = set_by_srun("PMIX_RANK");
+  if (srun && !pmix_client::load()) return slurm();  // as in a container
+  const pmix_client& client = pmix_client::get();
+  require_place(client.rank(), client.size());
+  return meet_through_pmix({.rank = client.rank(),
+                            .size = client.size(),
+                            .launcher = srun ? "srun" : "an unnamed launcher",
+                            .one_host = client.local_size() == client.size()});
+}
+
+}  // namespace rondo::detail::launchers

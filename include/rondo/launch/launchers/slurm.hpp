@@ -1,0 +1,45 @@
+// A step of srun's. It offers no store, so the first node's first task serves a rendezvous, at a port that follows
+// from the step. The variables without STEP in their names describe the allocation, and mislead.
+#pragma once
+
+#include <climits>
+#include <rondo/launch/syntax/node_list.hpp>
+#include <rondo/launch/variables.hpp>
+
+namespace rondo::detail::launchers {
+
+[[gnu::cold]] inline job_description slurm() {
+  // salloc's shell and other steps that srun did not start have numbers just below 2^32, or the same read as negative.
+  const std::string step = needed("SLURM_STEP_ID").value;
+  if (step.starts_with("42949672") || step.starts_with('-')) return {};
+  const std::string name = text(needed("SLURM_JOB_ID").value, ".", needed_number("SLURM_STEP_ID", 0, INT_MAX));
+  job_description job = needed_place(text("srun, step ", name), "SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
+  if (job.size == 1) return job;
+
+  const std::vector<std::string> nodes = parse_node_list(needed("SLURM_STEP_NODELIST"));
+  const std::vector<int> tasks = parse_task_counts(needed("SLURM_STEP_TASKS_PER_NODE"));
+  job.one_host = tasks.front() == job.size;
+  const bool first =
+      needed_number("SLURM_NODEID", 0, INT_MAX) == 0 && needed_number("SLURM_LOCALID", 0, max_ranks) == 0;
+  const std::vector<port_range> reserved =
+      parse_ports({"SLURM_STEP_RESV_PORTS", variable_or_blank("SLURM_STEP_RESV_PORTS")});
+  const std::string tag = wire::sha256(text(variable_or_blank("SLURM_CLUSTER_NAME"), " ", name)).substr(0, 16);
+
+  // A node's name need not resolve. In a batch job, srun itself runs on the first node.
+  job.exchange = by_address{.rank = job.rank,
+                            .size = job.size,
+                            .at = {job.one_host ? "localhost" : nodes.front()},
+                            .served_by = first ? by_address::server::this_rank : by_address::server::another_rank,
+                            .tag = tag,
+                            .other_host = job.one_host ? "" : variable_or_blank("SLURM_LAUNCH_NODE_IPADDR"),
+                            .ports = reserved.empty() ? by_address::ports_for(tag) : reserved};
+  return job;
+}
+
+// Whether srun itself set `rank`, a variable of PMI's or PMIx's, so that the step describes the same job.
+[[gnu::cold]] inline bool set_by_srun(const char* rank) {
+  return read_variable("SLURM_STEP_ID") && variable_or_blank("SLURM_PROCID") == variable_or_blank(rank) &&
+         !read_variable("MPI_LOCALRANKID") && !read_variable("FLUX_TASK_RANK") && !read_variable("PRTE_LAUNCHED");
+}
+
+}  // namespace rondo::detail::launchers

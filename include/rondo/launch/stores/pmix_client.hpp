@@ -1,0 +1,153 @@
+// A client of PMIx, whose library is loaded at run time and needs no header: these layouts are its standard ABI.
+//
+// The library counts its users, so MPI may be running already. But servers lose count of clients that leave and come
+// back, so a process connects once, for one broadcast, and stays until it exits.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <rondo/launch/vigil.hpp>
+#include <rondo/os/library.hpp>
+#include <rondo/os/lineage.hpp>
+#include <rondo/os/signals.hpp>
+#include <string>
+#include <string_view>
+
+namespace rondo::detail {
+
+class pmix_client {
+ public:
+  // The one that this process has, or else the launcher's own, which need not be on the search path.
+  [[gnu::cold]] static os::library load() {
+    constexpr const char* file = "libpmix.so.2";
+    if (!os::library::loaded(file))
+      for (const std::string& maps : os::read_from_ancestors("maps"))
+        for (const std::string_view line : split(maps, '\n'))
+          if (line.find(text("/", file)) != std::string_view::npos)
+            if (os::library found{std::string{line.substr(line.find('/'))}.c_str()}) return found;
+    return os::library{file};
+  }
+
+  [[gnu::cold]] static bool running() { return load().find<int()>("PMIx_Initialized")() != 0; }
+
+  [[gnu::cold]] static pmix_client& get() {
+    static auto* const self = new pmix_client;
+    return *self;
+  }
+
+  [[nodiscard]] int rank() const { return static_cast<int>(self_.rank); }
+  [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] int local_size() const { return local_size_; }
+
+  [[gnu::cold]] std::string broadcast(std::string words, const settings& chosen) {
+    if (std::exchange(used_, true)) fail(errc::bootstrap, "PMIx is unusable, since an earlier start-up failed");
+    constexpr const char* key = "rondo.id";
+    if (rank() == 0) {
+      value bytes{.type = byte_object, .data = words.data(), .size = words.size()};
+      check(call("PMIx_Put", global_scope, key, &bytes), "PMIx_Put");
+    }
+    check(call("PMIx_Commit"), "PMIx_Commit");
+    fence(chosen);
+    const owned_value found = look_up(0, key);
+    if (found->type != byte_object) fail(errc::bootstrap, "PMIx_Get returned a value of the wrong type");
+    const std::unique_ptr<char, void (*)(void*)> owner{found->data, std::free};
+    return {found->data, found->size};
+  }
+
+ private:
+  struct process {
+    std::array<char, 256> job{};
+    std::uint32_t rank = 0;
+  };
+  struct value {
+    std::uint16_t type = 0;
+    char* data = nullptr;  // or, in its low bytes, a number
+    std::size_t size = 0, rest_of_the_union = 0;
+  };
+  struct option {
+    std::array<char, 512> key{};
+    std::uint32_t flags = 0;
+    value given{};
+  };
+  static_assert(sizeof(process) == 260 && sizeof(value) == 32 && sizeof(option) == 552);
+
+  using owned_value = std::unique_ptr<value, void (*)(void*)>;
+  static constexpr std::uint32_t everyone = 0xfffffffe;
+  static constexpr std::uint16_t boolean = 1, byte_object = 27;
+  static constexpr std::uint8_t global_scope = 3;
+  static constexpr int pending = 1, done_at_once = -157;
+  static constexpr const option* no_options = nullptr;
+  static constexpr std::size_t none = 0;
+
+  // Without the exit handler, mpirun would report an improper exit.
+  [[gnu::cold]] pmix_client() {
+    const os::signal_shield shield;
+
+    check(call("PMIx_Init", &self_, no_options, none), "PMIx_Init");
+    size_ = count("pmix.job.size");
+    local_size_ = count("pmix.local.size");
+    if (std::atexit([] { get().let_go(); }) != 0) os::fail_to("register an exit handler", ENOMEM);
+  }
+
+  [[gnu::cold]] void let_go() const {
+    if (!born_.inherited()) std::ignore = call("PMIx_Finalize", no_options, none);
+  }
+
+  template <class... Arguments>
+  int call(const char* name, Arguments... arguments) const {
+    return file_.find<int(Arguments...)>(name)(arguments...);
+  }
+
+  [[gnu::cold]] void check(int status, const char* name) const {
+    if (status != 0)
+      fail(errc::bootstrap, name, " failed: ", file_.find<const char*(int)>("PMIx_Error_string")(status),
+           "\nThe launcher's PMIx server must be within reach, and libpmix.so.2 of a version that it can talk to.");
+  }
+
+  [[nodiscard, gnu::cold]] int count(const char* key) const {
+    int number = 0;
+    std::memcpy(&number, static_cast<void*>(&look_up(everyone, key)->data), sizeof number);
+    return number;
+  }
+
+  [[nodiscard, gnu::cold]] owned_value look_up(std::uint32_t rank, const char* key) const {
+    const process whose{.job = self_.job, .rank = rank};
+    value* found = nullptr;
+    check(call("PMIx_Get", &whose, key, no_options, none, &found), "PMIx_Get");
+    return {found, std::free};
+  }
+
+  // The blocking call would know neither the timeout nor the stop token. An abandoned one keeps its memory for good.
+  [[gnu::cold]] void fence(const settings& chosen) const {
+    struct request {
+      option collect{.key = {"pmix.collect"}, .given = {.type = boolean}};
+      std::atomic<int> status = pending;
+    };
+    auto* const asked = new request;
+    std::memset(static_cast<void*>(&asked->collect.given.data), 1, 1);
+    const auto finish = +[](int status, void* which) { static_cast<request*>(which)->status = status; };
+    const int status = call("PMIx_Fence_nb", static_cast<const process*>(nullptr), none, &asked->collect,
+                            std::size_t{1}, finish, static_cast<void*>(asked));
+    if (status != 0) asked->status = status == done_at_once ? 0 : status;
+    for (vigil wait{chosen}; asked->status == pending; wait.pause()) {
+      if (wait.time_to_warn()) wait.warn("the launcher (PMIx), which answers once every rank has come");
+      if (wait.expired())
+        fail(errc::bootstrap, "not every rank joined the job within ", spell(wait.waited()),
+             ", and PMIx does not say which are missing\nCheck that all make a communicator, or raise RONDO_TIMEOUT.");
+    }
+    check(std::unique_ptr<request> { asked } -> status, "PMIx_Fence");
+  }
+
+  os::library file_ = load();
+  process self_;
+  int size_ = 0, local_size_ = 0;
+  bool used_ = false;
+
+  os::birthmark born_;
+};
+
+}  // namespace rondo::detail
