@@ -1,7 +1,8 @@
-rondo_program(rondo-run launcher/main.cpp launcher/cores.cpp launcher/ranks.cpp launcher/supervisor.cpp)
+rondo_program(rondo-run launcher/main.cpp launcher/cores.cpp launcher/nodes.cpp launcher/ranks.cpp
+              launcher/supervisor.cpp)
+set_source_files_properties(launcher/nodes.cpp PROPERTIES COMPILE_OPTIONS -O0)  # it only waits
 if(TARGET rondo::hwloc)
   target_include_directories(rondo-run SYSTEM PRIVATE ${RONDO_HWLOC_INCLUDE_DIR})
-  target_link_libraries(rondo-run PRIVATE ${CMAKE_DL_LIBS})
 endif()
 
 rondo_program(first-program first_program.cpp)
@@ -10,6 +11,7 @@ rondo_program(conjugate-gradient conjugate_gradient.cpp)
 rondo_program(backward-overlap backward_overlap.cpp)
 rondo_program(send-checkpoint send_checkpoint.cpp)
 rondo_program(own-transport own_transport.cpp)
+rondo_program(store-launcher store_launcher.cpp)
 
 if(RONDO_GPU)
   rondo_gpu_program(gpu-training gpu_training.cpp)

@@ -17,6 +17,7 @@
 namespace {
 
 constexpr int most_ranks = 4096;
+constexpr int most_nodes = 65536;
 
 constexpr const char* usage = R"(usage: rondo-run -n RANKS [options] PROGRAM [ARGUMENTS...]
 
@@ -29,18 +30,27 @@ Runs RANKS copies of PROGRAM on this host as one job. Rank 0 gets the standard i
   -h, --help
       --version
 
+For a job on several machines, start one rondo-run on each. Under a launcher such as srun, or in a Kubernetes Indexed Job,
+they find these by themselves:
+
+      --nnodes N              how many machines; 1 ignores the launcher
+      --node-rank R           this one's number, from 0
+      --rendezvous HOST:PORT  where node 0 listens
+
+Example: rondo-run -n 8 --nnodes 2 --node-rank 0 --rendezvous node0:29400 ./train
+
 Signals go on to every rank, and a second Ctrl-C kills them. When a rank fails, the others get SIGTERM after 2 s and
 SIGKILL 3 s later. The exit status is the first failure's: its own, or 128 plus its signal.
 )";
 
-int parse_ranks(std::string_view words) {
-  int ranks = 0;
+int parse_number(const std::string& flag, std::string_view words, int least, int most) {
+  int number = 0;
   const char* const first = words.data();
-  const auto [end, problem] = std::from_chars(first, first + words.size(), ranks);
-  if (problem != std::errc{} || end != first + words.size() || ranks < 1 || ranks > most_ranks)
-    throw std::invalid_argument{"-n takes a number from 1 to " + std::to_string(most_ranks) + ", not \"" +
-                                std::string{words} + "\""};
-  return ranks;
+  const auto [end, problem] = std::from_chars(first, first + words.size(), number);
+  if (problem != std::errc{} || end != first + words.size() || number < least || number > most)
+    throw std::invalid_argument{flag + " takes a number from " + std::to_string(least) + " to " + std::to_string(most) +
+                                ", not \"" + std::string{words} + "\""};
+  return number;
 }
 
 launcher::binding parse_binding(const std::string& word) {
@@ -53,9 +63,12 @@ launcher::binding parse_binding(const std::string& word) {
 
 // Nothing if the arguments only asked for information.
 std::optional<launcher::request> parse(int argc, char** argv) {
-  constexpr std::array<option, 6> options{{{"ranks", required_argument, nullptr, 'n'},
+  constexpr std::array<option, 9> options{{{"ranks", required_argument, nullptr, 'n'},
                                            {"tag", no_argument, nullptr, 't'},
                                            {"bind-to", required_argument, nullptr, 'B'},
+                                           {"nnodes", required_argument, nullptr, 'N'},
+                                           {"node-rank", required_argument, nullptr, 'R'},
+                                           {"rendezvous", required_argument, nullptr, 'Z'},
                                            {"help", no_argument, nullptr, 'h'},
                                            {"version", no_argument, nullptr, 'V'},
                                            {}}};
@@ -65,10 +78,13 @@ std::optional<launcher::request> parse(int argc, char** argv) {
     const std::string value = optarg != nullptr ? optarg : "";
     switch (flag) {
       case 'n':  // mpirun's -np too
-        wanted.ranks = parse_ranks(value == "p" && optind < argc ? argv[optind++] : value);
+        wanted.ranks = parse_number("-n", value == "p" && optind < argc ? argv[optind++] : value, 1, most_ranks);
         break;
       case 't': wanted.tag = true; break;
       case 'B': wanted.bind = parse_binding(value); break;
+      case 'N': wanted.nodes.count = parse_number("--nnodes", value, 1, most_nodes); break;
+      case 'R': wanted.nodes.rank = parse_number("--node-rank", value, 0, most_nodes - 1); break;
+      case 'Z': wanted.nodes.rendezvous = value; break;
       case 'h': std::fputs(usage, stdout); return std::nullopt;
       case 'V': std::printf("rondo-run %s\n", std::string{rondo::version}.c_str()); return std::nullopt;
       case ':': throw std::invalid_argument{std::string{argv[at]} + " needs a value"};

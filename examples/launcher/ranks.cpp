@@ -77,9 +77,14 @@ std::vector<pid_t> children() {
 
 }  // namespace
 
-job_environment::job_environment(int ranks)
-    : reserved_port_{check(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "open a socket")} {
+job_environment::job_environment(const share& here) {
+  check(::unsetenv("RONDO_LAUNCHER"), "unset a variable");  // it was meant for rondo-run
+  set_variable("RONDO_SIZE", std::to_string(here.job_size));
+  set_variable("RONDO_RENDEZVOUS", here.id);
+  if (!here.id.empty()) return;
+
   // A bound socket that does not listen leaves rank 0 free to listen on its port.
+  reserved_port_ = descriptor{check(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "open a socket")};
   const int yes = 1;
   sockaddr_in address{.sin_family = AF_INET, .sin_port = 0, .sin_addr = {htonl(INADDR_LOOPBACK)}, .sin_zero = {}};
   socklen_t length = sizeof address;
@@ -88,7 +93,6 @@ job_environment::job_environment(int ranks)
   check(::bind(reserved_port_.get(), raw, length), "reserve a port on 127.0.0.1 (is the loopback interface up?)");
   check(::getsockname(reserved_port_.get(), raw, &length), "read the reserved port");
 
-  set_variable("RONDO_SIZE", std::to_string(ranks));
   set_variable("RONDO_RENDEZVOUS", "127.0.0.1:" + std::to_string(ntohs(address.sin_port)));
   std::random_device entropy{"/dev/urandom"};
   std::string secret;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cores.hpp"
+#include "nodes.hpp"
 #include "posix.hpp"
 
 namespace launcher {
@@ -18,6 +19,8 @@ struct request {
   bool tag = false;
   binding bind = binding::core;
   char** command = nullptr;  // ends with a null pointer
+  node_flags nodes;
+  share here;  // once the nodes have met
 
   // As the launcher itself was started with them.
   sigset_t signal_mask{};
@@ -27,7 +30,7 @@ struct request {
 // Sets the variables that all ranks share, and keeps the rendezvous port from being given to anyone else.
 class job_environment {
  public:
-  explicit job_environment(int ranks);
+  explicit job_environment(const share& here);
 
  private:
   descriptor reserved_port_;

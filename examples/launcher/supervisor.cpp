@@ -1,6 +1,6 @@
 // The launcher is two processes, so that either can clean up when the other gets SIGKILL:
 //
-//   front         what the user started; it only passes signals on
+//   front         what the user started; it passes signals on, and keeps in touch with the other nodes
 //     supervisor  in a session of its own, so that a terminal's Ctrl-C reaches each rank once and not twice
 //       ranks     each in its own process group, so that signals reach the children of a wrapper script too
 #include "supervisor.hpp"
@@ -29,25 +29,26 @@ constexpr auto time_to_explain = 2s;  // after a failure, for the other ranks to
 constexpr auto time_to_stop = 3s;     // between SIGTERM and SIGKILL
 
 int front_is_gone() { return SIGRTMIN; }
+int failed_elsewhere() { return SIGRTMIN + 1; }
 
 sigset_t handled_signals() {
   sigset_t set;
   ::sigemptyset(&set);
-  for (const int number :
-       {SIGCHLD, SIGPIPE, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT, front_is_gone()})
+  for (const int number : {SIGCHLD, SIGPIPE, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT,
+                           front_is_gone(), failed_elsewhere()})
     ::sigaddset(&set, number);
   return set;
 }
 
 class supervisor {
  public:
-  explicit supervisor(const request& wanted) : environment_{wanted.ranks} {
+  explicit supervisor(const request& wanted) : environment_{wanted.here}, first_rank_{wanted.here.first_rank} {
     const sigset_t set = handled_signals();
     signals_ = descriptor{check(::signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK), "watch signals")};
-    const std::vector<processors> shares = share_processors(wanted.ranks, wanted.bind);
-    for (int rank = 0; rank < wanted.ranks; ++rank) {
-      started_rank started =
-          start_rank(wanted, rank, shares.empty() ? processors{} : shares[static_cast<std::size_t>(rank)]);
+    const bool cores_in_doubt = wanted.bind == binding::core && !wanted.here.has_the_host;
+    const std::vector<processors> shares = share_processors(wanted.ranks, cores_in_doubt ? binding::none : wanted.bind);
+    for (int rank = first_rank_; rank < first_rank_ + wanted.ranks; ++rank) {
+      started_rank started = start_rank(wanted, rank, shares.empty() ? processors{} : shares[running_.size()]);
       const std::string tag = wanted.tag ? "[" + std::to_string(rank) + "] " : "";
       running_.push_back(started.pid);
       relays_.emplace_back(std::move(started.out), STDOUT_FILENO, tag);
@@ -99,6 +100,8 @@ class supervisor {
       }
     } else if (number == front_is_gone()) {
       abandoned_ = true;
+    } else if (number == failed_elsewhere()) {
+      if (!deadline_) deadline_ = clock::now() + time_to_explain;
     } else if (number != SIGPIPE) {
       signal_ranks(number == SIGTSTP ? SIGSTOP : number);
       if (number == SIGINT && told_to_stop_) signal_ranks(SIGKILL);
@@ -114,7 +117,7 @@ class supervisor {
     if (rank == running_.end()) return true;  // an orphan that this process adopted
     *rank = 0;
     const bool ended_by_us = next_resort_ == SIGKILL;
-    if (!ended_by_us) failures_.note(static_cast<int>(rank - running_.begin()), pid, raw, running_);
+    if (!ended_by_us) failures_.note(first_rank_ + static_cast<int>(rank - running_.begin()), pid, raw, running_);
     if (failures_.status() != 0 && !deadline_) deadline_ = clock::now() + time_to_explain;
     return true;
   }
@@ -126,8 +129,9 @@ class supervisor {
   }
 
   job_environment environment_;
+  int first_rank_;
   descriptor signals_;
-  std::vector<pid_t> running_;  // by rank; 0 once reaped
+  std::vector<pid_t> running_;  // by local rank; 0 once reaped
   std::vector<line_relay> relays_;
   output_queue output_;
   failures failures_;
@@ -154,6 +158,8 @@ int supervise(const request& wanted, pid_t front) {
 }  // namespace
 
 int run_job(request wanted) {
+  const nodes others{wanted.nodes, wanted.ranks};
+  wanted.here = others.mine();
   const sigset_t set = handled_signals();
   check(::sigprocmask(SIG_BLOCK, &set, &wanted.signal_mask), "block signals");
   check(::getrlimit(RLIMIT_NOFILE, &wanted.descriptor_limit), "read the limit on descriptors");
@@ -166,13 +172,21 @@ int run_job(request wanted) {
   if (child == 0) ::_exit(supervise(wanted, front));
 
   int raw = 0;
+  std::optional<std::string> trouble;
   while (check(::waitpid(child, &raw, WNOHANG), "wait for the supervisor") == 0) {
-    const int number = ::sigwaitinfo(&set, nullptr);
+    if (!trouble) {
+      trouble = others.trouble();
+      if (trouble) ::kill(child, failed_elsewhere());
+    }
+    constexpr timespec a_while{.tv_sec = 0, .tv_nsec = 200'000'000};
+    const int number = ::sigtimedwait(&set, nullptr, wanted.here.id.empty() ? nullptr : &a_while);
     if (number > 0 && number != SIGCHLD) ::kill(child, number);
     if (number == SIGTSTP) ::kill(front, SIGSTOP);
   }
   if (WIFSIGNALED(raw)) end_descendants();
-  return status_of(raw);
+  if (trouble) std::fprintf(stderr, "rondo-run: %s\n", trouble->c_str());
+  if (status_of(raw) != 0) others.report_failure(status_of(raw));
+  return trouble && status_of(raw) == 0 ? 1 : status_of(raw);
 }
 
 }  // namespace launcher

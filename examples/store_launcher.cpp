@@ -1,0 +1,49 @@
+// A launcher that embeds rondo through its own store, which here is a directory with a file for each key. On a shared
+// file system the same two functions join ranks on many hosts.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <rondo/rondo.hpp>
+#include <string>
+
+namespace fs = std::filesystem;
+
+namespace {
+
+int run_rank(const fs::path& store, int rank, int size) try {
+  const auto set = [&](const std::string& key, const std::string& value) {
+    const fs::path draft = store / std::to_string(rank);  // renamed when whole, so that no reader sees half
+    if (!(std::ofstream{draft} << value << std::flush)) throw std::runtime_error{"cannot write " + draft.string()};
+    fs::create_directories((store / key).parent_path());
+    fs::rename(draft, store / key);
+  };
+  const auto get = [&](const std::string& key) -> std::optional<std::string> {
+    std::string value;
+    return std::getline(std::ifstream{store / key}, value) ? std::optional{value} : std::nullopt;
+  };
+  rondo::communicator world{rondo::job::from_store(rank, size, set, get)};
+  std::printf("rank %d of %d has the sum %d\n", rank, size, world.allreduce(rank + 1));
+  return 0;
+} catch (const std::exception& problem) {
+  std::fprintf(stderr, "%s\n", problem.what());
+  return 1;
+}
+
+}  // namespace
+
+int main() {
+  constexpr int size = 4;
+  std::string store = "rondo-store-XXXXXX";  // only its owner can read it, which matters: the job's key is made of it
+  if (::mkdtemp(store.data()) == nullptr) return std::perror("cannot make the store"), 1;
+  for (int rank = 0; rank < size; ++rank)
+    if (::fork() == 0) return run_rank(store, rank, size);
+
+  int successes = 0;
+  for (int status = 0; ::wait(&status) > 0;) successes += status == 0 ? 1 : 0;
+  fs::remove_all(store);
+  return successes == size ? 0 : 1;
+}
