@@ -26,6 +26,14 @@ else()
 endif()
 target_link_libraries(rondo-bench PRIVATE sweep networks)
 
+if(nlohmann_json_FOUND)
+  rondo_program(rondo-doctor doctor/main.cpp doctor/advice.cpp doctor/facts.cpp doctor/links.cpp doctor/print.cpp)
+  set_target_properties(rondo-doctor PROPERTIES UNITY_BUILD ON)
+  target_link_libraries(rondo-doctor PRIVATE networks nlohmann_json::nlohmann_json $<TARGET_NAME_IF_EXISTS:rondo::hwloc>)
+else()
+  message(WARNING "Leaving out rondo-doctor, which needs nlohmann_json (Debian: nlohmann-json3-dev)")
+endif()
+
 rondo_program(rondo-simulate simulate/main.cpp simulate/simulation.cpp)
 
 # The peers' programs are built by compare/compare.py, each against its own installation.

@@ -13,7 +13,7 @@ install(FILES ${CMAKE_CURRENT_LIST_DIR}/rondo-config.cmake ${CMAKE_CURRENT_LIST_
               ${CMAKE_CURRENT_LIST_DIR}/gpu.cmake ${PROJECT_BINARY_DIR}/rondo-config-version.cmake
         DESTINATION ${rondo_package_dir})
 
-foreach(tool rondo-run rondo-bench)
+foreach(tool rondo-run rondo-bench rondo-doctor)
   if(TARGET ${tool})
     install(TARGETS ${tool})
   endif()

@@ -1,0 +1,132 @@
+#include "links.hpp"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <span>
+#include <vector>
+
+namespace doctor {
+namespace {
+
+using namespace std::chrono_literals;
+using clock = std::chrono::steady_clock;
+
+constexpr int most_rounds = 64;
+constexpr std::size_t longest_message = 16 << 20;
+
+struct link {
+  int from = -1, to = -1;
+  double latency_us = 0, bandwidth_gb_s = 0;
+};
+
+class prober {
+ public:
+  explicit prober(rondo::communicator& hosts) : hosts_{hosts} {}
+
+  // Both ends call this, and each gets the link that starts at itself.
+  link probe(int peer) {
+    if (hosts_.rank() > peer) echo(peer);
+    std::vector<double> trips;
+    for (const auto end = clock::now() + 50ms; trips.size() < 200 && (trips.size() < 5 || clock::now() < end);)
+      trips.push_back(round_trip(peer, 0));
+    std::ranges::sort(trips);
+
+    // Messages grow until one takes a while, so that a slow link costs no more time than a fast one.
+    std::size_t bytes = 64 << 10;
+    while (bytes < longest_message && round_trip(peer, bytes) < 0.01) bytes *= 4;
+    const double seconds = std::min({round_trip(peer, bytes), round_trip(peer, bytes), round_trip(peer, bytes)});
+    hosts_.send(std::span{&done, 1}, peer);
+    if (hosts_.rank() < peer) echo(peer);
+    return {hosts_.rank(), peer, trips[trips.size() / 2] / 2 * 1e6, static_cast<double>(bytes) / seconds / 1e9};
+  }
+
+ private:
+  static constexpr std::size_t done = longest_message + 1;
+
+  double round_trip(int peer, std::size_t bytes) {
+    const auto start = clock::now();
+    hosts_.send(std::span{&bytes, 1}, peer);
+    if (bytes > 0) hosts_.send(std::span{buffer_}.first(bytes), peer);
+    hosts_.recv(std::span{&bytes, 1}, peer);
+    return std::chrono::duration<double>{clock::now() - start}.count();
+  }
+
+  void echo(int peer) {
+    for (std::size_t bytes = 0;;) {
+      hosts_.recv(std::span{&bytes, 1}, peer);
+      if (bytes >= done) return;
+      if (bytes > 0) hosts_.recv(std::span{buffer_}.first(bytes), peer);
+      hosts_.send(std::span{&bytes, 1}, peer);
+    }
+  }
+
+  rondo::communicator& hosts_;
+  std::vector<std::byte> buffer_{longest_message};
+};
+
+// One bad host of three spoils most links, so the yardstick is the better quartile and not the median.
+struct yardstick {
+  explicit yardstick(std::vector<link> links) {
+    std::ranges::sort(links, {}, &link::latency_us);
+    latency_us = links[links.size() / 4].latency_us;
+    std::ranges::sort(links, std::greater{}, &link::bandwidth_gb_s);
+    bandwidth_gb_s = links[links.size() / 4].bandwidth_gb_s;
+  }
+
+  [[nodiscard]] bool slow(const link& l) const {
+    return l.bandwidth_gb_s < bandwidth_gb_s / 3 || l.latency_us > (3 * latency_us) + 50;
+  }
+
+  double latency_us = 0, bandwidth_gb_s = 0;
+};
+
+std::vector<link> share(rondo::communicator& hosts, const std::vector<link>& mine) {
+  std::vector<link> all(mine.size() * static_cast<std::size_t>(hosts.size()));
+  hosts.allgather(mine, all);
+  std::erase_if(all, [](const link& l) { return l.from < 0; });
+  return all;
+}
+
+}  // namespace
+
+// In round r, hosts whose numbers add up to r are partners, so every pair meets once.
+json measure_links(rondo::communicator& hosts) {
+  const int count = hosts.size();
+  const int self = hosts.rank();
+  if (count == 1) return json::array();
+  prober tool{hosts};
+  std::vector<link> mine;
+  for (int round = 0; round < std::min(count, most_rounds); ++round) {
+    const int peer = (round + count - self) % count;
+    hosts.barrier();
+    mine.push_back(peer == self ? link{} : tool.probe(peer));
+  }
+
+  // Pairs may have hindered each other, so the first suspects are timed again, alone.
+  std::vector<link> all = share(hosts, mine);
+  const yardstick first_look{all};
+  std::vector<std::array<int, 2>> suspects;
+  for (const link& l : all)
+    if (const std::array pair{std::min(l.from, l.to), std::max(l.from, l.to)};
+        first_look.slow(l) && suspects.size() < most_rounds && std::ranges::count(suspects, pair) == 0)
+      suspects.push_back(pair);
+  for (const auto& [low, high] : suspects) {
+    hosts.barrier();
+    if (const int peer = low + high - self; self == low || self == high)
+      *std::ranges::find(mine, peer, &link::to) = tool.probe(peer);
+  }
+
+  all = share(hosts, mine);
+  const yardstick usual{all};
+  json listed = json::array();
+  for (const link& l : all)
+    listed.push_back({{"from", l.from},
+                      {"to", l.to},
+                      {"latency_us", l.latency_us},
+                      {"bandwidth_gb_s", l.bandwidth_gb_s},
+                      {"slow", usual.slow(l)}});
+  return listed;
+}
+
+}  // namespace doctor

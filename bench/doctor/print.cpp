@@ -1,0 +1,97 @@
+#include "print.hpp"
+
+#include <iomanip>
+#include <map>
+#include <rondo/core/text.hpp>
+#include <sstream>
+#include <utility>
+
+namespace doctor {
+namespace {
+
+constexpr std::size_t widest_matrix = 16;
+
+// A name from another host must not steer the terminal.
+std::string plain(const json& value) {
+  std::string words = value.is_string() ? value.get<std::string>() : value.dump();
+  for (char& c : words)
+    if (static_cast<unsigned char>(c) < ' ' && c != '\n') c = '?';
+  return words;
+}
+
+// "0-3, 8"
+std::string ranges(const json& numbers) {
+  const std::string words = rondo::detail::rank_list(numbers.get<std::vector<int>>());
+  return words.substr(words.find(' ') + 1);
+}
+
+void print_host(std::ostream& out, const json& report, std::size_t index) {
+  const json& host = report["hosts"][index];
+  out << "\nhost " << index << ": " << plain(host["name"]) << "\n";
+  for (const json& a : host["addresses"]) out << "  " << plain(a["interface"]) << " " << plain(a["address"]) << "\n";
+  for (const json& a : host["adapters"]) out << "  RDMA adapter " << plain(a["name"]) << "\n";
+  for (const json& gpu : host["gpus"])
+    out << "  " << plain(gpu["vendor"]) << " GPU at " << plain(gpu["pci"]) << ", driver " << gpu["driver"] << "\n";
+  if (host["gpus"].empty()) out << "  no GPU\n";
+  for (const json& rank : report["ranks"]) {
+    if (rank["host"] != index) continue;
+    out << "  " << (rank["rank"].is_null() ? "this process" : "rank " + plain(rank["rank"])) << ": pid " << rank["pid"]
+        << ", processors " << ranges(rank["processors"]);
+    if (rank.value("numa_node", -1) >= 0) out << ", NUMA node " << rank["numa_node"];
+    for (const auto& [name, value] : rank["visible_gpus"].items()) out << ", " << name << "=" << plain(value);
+    out << "\n";
+  }
+}
+
+void print_matrix(std::ostream& out, const json& report, const char* title, const char* figure, int decimals) {
+  const std::size_t hosts = report["hosts"].size();
+  std::map<std::pair<std::size_t, std::size_t>, const json*> cells;
+  std::vector<double> all;
+  for (const json& link : report["links"]) {
+    cells[{link["from"], link["to"]}] = &link;
+    all.push_back(link[figure]);
+  }
+  out << "\n" << title << std::setprecision(decimals);
+  if (hosts > widest_matrix) {
+    std::ranges::sort(all);
+    out << ": least " << all.front() << ", median " << all[all.size() / 2] << ", most " << all.back()
+        << "; --json has each link\n";
+    return;
+  }
+  out << ", from the row's host to the column's; * marks a slow link\n    ";
+  for (std::size_t to = 0; to < hosts; ++to) out << std::setw(9) << to << " ";
+  for (std::size_t from = 0; from < hosts; ++from) {
+    out << "\n" << std::setw(4) << from;
+    for (std::size_t to = 0; to < hosts; ++to) {
+      const json* const link = cells[{from, to}];
+      out << std::setw(9);
+      link == nullptr ? out << "-" << " "
+                      : out << (*link)[figure].get<double>() << ((*link)["slow"] == true ? "*" : " ");
+    }
+  }
+  out << "\n";
+}
+
+}  // namespace
+
+std::string as_text(const json& report) {
+  std::ostringstream out;
+  out << std::fixed << std::setprecision(1);
+  if (report["error"].is_null()) {
+    out << plain(report["description"]) << "start-up: " << report["start_up_ms"].get<double>()
+        << " ms after the last rank came\nchecked: allreduce and broadcast, small and large\n";
+  } else {
+    out << "failed: " << plain(report["error"]["message"]) << "\n";
+  }
+  for (std::size_t host = 0; host < report["hosts"].size(); ++host) print_host(out, report, host);
+  if (!report["links"].empty()) {
+    print_matrix(out, report, "latency in us", "latency_us", 1);
+    print_matrix(out, report, "bandwidth in GB/s", "bandwidth_gb_s", 3);
+  }
+  if (!report["advice"].empty()) out << "\nadvice:\n";
+  for (const json& note : report["advice"]) out << "- " << plain(note["text"]) << ".\n";
+  if (report["advice"].empty() && report["error"].is_null()) out << "\nNothing looks wrong.\n";
+  return out.str();
+}
+
+}  // namespace doctor
