@@ -54,8 +54,12 @@ rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
   core/settings_test.cpp
   engine/allocate_test.cpp
   engine/sizes_test.cpp
+  launch/addresses_test.cpp
+  launch/containers_test.cpp
+  launch/detect_test.cpp
   launch/job_test.cpp
   launch/spawn_test.cpp
+  launch/syntax_test.cpp
   transport/letting_go_test.cpp
   transport/policy_test.cpp
   transport/stream_test.cpp
@@ -80,6 +84,8 @@ endif()
 if(TARGET rondo::ucx AND TARGET rondo::ofi AND TARGET networks)
   include(fabrics.cmake)
 endif()
+
+include(launchers.cmake)
 
 # [wide] tests are left out under a sanitizer, where the emulator gives each of a GPU's threads one of the system's.
 find_package(Boost CONFIG QUIET COMPONENTS context)
@@ -117,6 +123,7 @@ endif()
 if(TARGET rondo-bench)
   rondo_test_program(tool-tests tools SOURCES
     tools/bench_test.cpp
+    tools/doctor_test.cpp
     tools/examples_test.cpp
     tools/launcher_test.cpp
     tools/simulator_test.cpp)
@@ -127,8 +134,8 @@ if(TARGET rondo-bench)
   target_compile_options(corrupting-socket PRIVATE -fno-sanitize=all)
   target_link_options(corrupting-socket PRIVATE -fno-sanitize=all)
 
-  add_dependencies(tool-tests rondo-run rondo-bench rondo-simulate first-program training conjugate-gradient
-                   backward-overlap send-checkpoint own-transport corrupting-socket)
+  add_dependencies(tool-tests rondo-run rondo-bench rondo-doctor rondo-simulate first-program training conjugate-gradient
+                   backward-overlap send-checkpoint own-transport store-launcher corrupting-socket)
   target_compile_definitions(tool-tests PRIVATE PROGRAM_DIRECTORY="$<TARGET_FILE_DIR:rondo-run>"
                                                 TOPOLOGIES="${CMAKE_CURRENT_SOURCE_DIR}/topologies"
                                                 CORRUPTING_SOCKET="$<TARGET_FILE:corrupting-socket>")

@@ -2,8 +2,10 @@
 //
 //   batch      1,000 allreduces of 256 B one by one; the same as one batch
 //   overlap    an allreduce of 64 MiB; a computation about as long; both at once. The other ranks sleep instead
+//   start      from when the last rank begins to make its communicator until all have a first result; for one host
 //   visit      nothing: the job starts, reduces and leaves
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdio>
 #include <exception>
@@ -75,14 +77,21 @@ std::vector<double> time_overlap(rondo::communicator& world) {
 
 int main(int argc, char** argv) try {
   const std::string_view what = argc == 2 ? argv[1] : "";
-  if (what != "batch" && what != "overlap" && what != "visit")
-    throw std::invalid_argument{"say batch, overlap or visit"};
+  if (what != "batch" && what != "overlap" && what != "start" && what != "visit")
+    throw std::invalid_argument{"say batch, overlap, start or visit"};
+  const auto now = [] {
+    return std::chrono::duration<double, std::micro>{std::chrono::steady_clock::now().time_since_epoch()}.count();
+  };
+  std::array<double, 2> moments{now(), 0};
   rondo::communicator world;
   std::vector data(1024, static_cast<float>(world.rank()));
   world.allreduce(data, rondo::max);
+  moments[1] = now();
   require_right(world, data);
+  world.allreduce(moments, rondo::max);
   for (const double time : what == "batch"     ? time_batch(world)
                            : what == "overlap" ? time_overlap(world)
+                           : what == "start"   ? std::vector{moments[1] - moments[0]}
                                                : std::vector<double>{})
     if (world.rank() == 0) std::printf("%.1f\n", time);
   world.close();

@@ -5,6 +5,7 @@ Start it with `cmake/dev scale`. The hosts are network namespaces, and nothing l
 
 import argparse
 import os
+import shutil
 import statistics
 import sys
 import time
@@ -120,10 +121,25 @@ def crowd(b: Bench) -> None:
             str(b.programs / "rondo-run"),
             "-n256",
         ]
-        start = time.monotonic()
+        began = time.monotonic()
         output_of(*run, b.programs / "scale-probe", "visit")
-        rows.append([transport, f"{time.monotonic() - start:.1f}"])
+        rows.append([transport, f"{time.monotonic() - began:.1f}"])
     table(["", "seconds"], rows)
+
+
+def start(b: Bench) -> None:
+    """4 local ranks, from the last one's communicator to everyone's first result, in 30 runs"""
+    rows = []
+    for launcher in (
+        [str(b.programs / "rondo-run")],
+        ["mpirun.mpich"],
+        ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe"],
+    ):
+        if shutil.which(launcher[0]):
+            runs = [output_of(*launcher, "-n", "4", b.programs / "scale-probe", "start") for _ in range(30)]
+            times = [float(run) / 1000 for run in runs]
+            rows.append([Path(launcher[0]).name, f"{statistics.median(times):.1f}", f"{max(times):.1f}"])
+    table(["launcher", "median (ms)", "worst (ms)"], rows)
 
 
 def simulation(b: Bench) -> None:
@@ -175,7 +191,7 @@ def simulator(b: Bench) -> None:
 
 
 PARTS: dict[str, Callable[[Bench], None]] = {
-    part.__name__: part for part in (links, traffic, batch, overlap, crowd, simulation, simulator)
+    part.__name__: part for part in (links, traffic, batch, overlap, crowd, start, simulation, simulator)
 }
 
 

@@ -1,10 +1,12 @@
 # shellcheck shell=bash disable=SC2154  # the package lists and $jobs come from setup.sh
 # For cmake/dev: the slow checks. Each is a function check_NAME that installs what it needs.
 
-checks=(format scripts headers package address fabrics schedules emulated gpu_code cuda hip fast_math arm thread tidy)
+checks=(format scripts headers package address launchers fabrics schedules emulated gpu_code cuda hip fast_math arm thread tidy)
 checks_on_request=(newer_fabrics)
 strict=(-DRONDO_BUILD_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON)
 tidy_packages=(clang-19 clang-tidy-19 libmpich-dev libgloo-dev pkgconf)
+launcher_packages=(slurmd slurmctld slurm-client munge libpmix2 openmpi-bin libopenmpi-dev mpich libmpich-dev pkgconf
+  dnsmasq-base python3-pytest python3-yaml)
 warnings=(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror)
 
 sources() { find include examples bench tests -name "$1" | sort; }
@@ -33,7 +35,7 @@ check_format() {
 check_scripts() {
   need shellcheck
   python_tools
-  shellcheck --external-sources cmake/dev cmake/dev.d/*.sh .ci/run tests/support/*.sh
+  shellcheck --external-sources cmake/dev cmake/dev.d/*.sh .ci/run tests/support/*.sh examples/clusters/*.{sh,sbatch}
   sources '*.py' | xargs build/python/bin/ruff check
   sources '*.py' | xargs build/python/bin/ruff format --check
   sources '*.py' | grep -v '^tests/' | xargs build/python/bin/mypy --strict --cache-dir build/mypy
@@ -41,11 +43,13 @@ check_scripts() {
 
 # Each header compiles alone, and only the vendors' layer names a vendor, but for where hwloc and transports tell GPUs apart.
 check_headers() {
-  need "${build_packages[@]}"
+  need "${build_packages[@]}" libmpich-dev pkgconf
   ! grep -rniE '\b(cuda|hip)|nvidia|amdgcn' include --exclude-dir=vendor --exclude={vendor,hwloc_reader,residence}.hpp ||
- refuse "a vendor is named"
-  (cd include && find rondo -name '*.hpp' -not -path '*/vendor/*') |
+    refuse "a vendor is named"
+  (cd include && find rondo -name '*.hpp' -not -path '*/vendor/*' -not -name mpi.hpp) |
     xargs -P "$jobs" -I{} g++ -std=c++20 -fsyntax-only -Iinclude "${warnings[@]}" -include {} -x c++ /dev/null
+  g++ -std=c++20 -fsyntax-only -Iinclude -isystem "$(pkg-config --variable includedir mpich)" "${warnings[@]}" \
+    -include rondo/mpi.hpp -x c++ /dev/null
 }
 
 # A program of two translation units, against an installed tree that has been moved, and with rondo as a subproject.
@@ -72,19 +76,30 @@ check_package() {
 # out its tests across hosts.
 test_fabrics() {
   need "${test_packages[@]}"
-  local newer=$PWD/build/newer-fabrics installer
-  if [[ ! -e $newer/lib/libfabric.so.1 ]]; then
-    installer=$(command -v micromamba || command -v mamba || command -v conda) ||
-      refuse "this check needs micromamba, mamba or conda"
-    echo "Installing UCX and libfabric from conda-forge, into build/newer-fabrics" >&2
-    "$installer" create -q -y -p "$newer" --override-channels -c conda-forge ucx 'libfabric>=2' >/dev/null
-  fi
+  local newer=$PWD/build/newer-fabrics
+  need_from_conda "$newer" ucx 'libfabric>=2'
   configure default "${strict[@]}" -DRONDO_NEWER_LIBRARIES="$newer/lib"
   build default number-tests job-tests call-tests
   run_tests default --label-regex "^$1$" --parallel 2
 }
 check_fabrics() { test_fabrics fabrics; }
 check_newer_fabrics() { test_fabrics newer_fabrics; }
+
+# The real launchers, on hosts that the tests make. Whatever they leave running ends with their PID namespace.
+check_launchers() {
+  ((EUID == 0)) || refuse "this check runs Slurm's daemons, so it needs root"
+  need "${test_packages[@]}" "${launcher_packages[@]}"
+  local tools=${XDG_CACHE_HOME:-$HOME/.cache}/rondo/launchers
+  need_from_conda "$tools/torch" python=3.12 'pytorch-cpu>=2.5'
+  need_from_conda "$tools/horovod" horovod=0.28.1 'pytorch=2.1=cpu*'
+  need_from_conda "$tools/openmpi5" openmpi=5
+  need_from_conda "$tools/intel" impi_rt
+  need_from_conda "$tools/apptainer" apptainer
+  configure default "${strict[@]}"
+  build default rondo-run rondo-doctor checked
+  TEST_PROGRAMS=$PWD/build/default/bin TEST_LAUNCHERS=$tools unshare --net --pid --fork --kill-child --mount-proc \
+    bash -c '"$@"; exit' reaper /usr/bin/python3 -B -m pytest -q -p no:cacheprovider tests/launchers
+}
 
 # The schedule checker on thousands of ranks. It needs about 4 GiB.
 check_schedules() {
@@ -115,24 +130,27 @@ check_arm() {
   variant arm aarch64-linux-gnu-g++ -O2 -DRONDO_BUILD_TOOLS=OFF -DCMAKE_SYSTEM_NAME=Linux \
     -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CROSSCOMPILING_EMULATOR="qemu-aarch64;-L;/usr/aarch64-linux-gnu"
   build arm number-tests
-  run_tests arm --label-regex numbers
+  TEST_MOST_RANKS=5 run_tests arm --label-regex numbers
 }
 
 check_address() {
   need "${test_packages[@]}" clang-19 libclang-rt-19-dev
   variant address clang++-19 "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
-  build address all
+  build address all fuzz-launcher-text
+  mkdir -p build/address/corpus
+  build/address/bin/fuzz-launcher-text -max_total_time=20 -timeout=10 -verbosity=0 -artifact_prefix=build/address/ \
+    build/address/corpus tests/fuzz/launcher_text
   local -x UCX_MEM_EVENTS=n  # or UCX patches the sanitizer's mmap, and crashes
   run_tests address --label-exclude 'footprint|exhaustive|wide|fabrics'
 }
 
-# ThreadSanitizer sees one process, so this runs the tests whose ranks are threads.
+# ThreadSanitizer sees one process, so this runs the tests whose ranks are threads. The schedule checker has none.
 check_thread() {
   need "${test_packages[@]}" clang-19 libclang-rt-19-dev
   variant thread clang++-19 "-O1 -g1 -fsanitize=thread" -DRONDO_BUILD_TOOLS=OFF
   build thread all
-  local -x TSAN_OPTIONS=halt_on_error=1
-  run_tests thread --label-exclude 'processes|hosts|footprint|exhaustive|wide'
+  local -x TSAN_OPTIONS=halt_on_error=1 TEST_MOST_RANKS=6
+  run_tests thread --label-exclude 'processes|hosts|footprint|exhaustive|wide' --exclude-regex '^(every schedule|schedules) '
   sabotage
 }
 
@@ -143,7 +161,7 @@ check_tidy() {
     xargs -P "$jobs" -n 1 clang-tidy-19 --quiet -p build/tidy
   local mpi
   mpi=$(pkg-config --variable includedir mpich)
-  printf '%s\n' bench/compare/{mpi,gloo}.cpp tests/consumer/*.cpp |
+  printf '%s\n' bench/compare/{mpi,gloo}.cpp tests/consumer/*.cpp tests/launchers/beside_mpi.cpp |
     xargs -P "$jobs" -I{} clang-tidy-19 --quiet {} -- -std=c++20 -Iinclude -isystem "$mpi"
   local clang_hip
   read -ra clang_hip <<<"$(hip_flags_for_clang)"

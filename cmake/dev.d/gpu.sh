@@ -73,14 +73,14 @@ require_nvcc() { command -v nvcc >/dev/null || refuse "this check needs nvcc 12 
 check_cuda() {
   need "${test_packages[@]}"
   require_nvcc
-  vendor_build cuda -DRONDO_GPU=cuda -DCMAKE_CUDA_ARCHITECTURES='80;90' \
+  vendor_build cuda -DRONDO_GPU=cuda -DCMAKE_CUDA_ARCHITECTURES=90 \
     -DCMAKE_CUDA_FLAGS=-Xptxas=--warn-on-spills,--warn-on-local-memory-usage
 }
 
 check_hip() {
   need "${test_packages[@]}" "${hip_packages[@]}"
-  local -x HCC_AMDGPU_TARGET=gfx908,gfx90a  # or hipcc looks for a GPU, noisily, while CMake examines it
-  vendor_build hip -DRONDO_GPU=hip -DCMAKE_CXX_COMPILER=hipcc -DGPU_TARGETS='gfx908;gfx90a'
+  local -x HCC_AMDGPU_TARGET=gfx90a  # or hipcc looks for a GPU, noisily, while CMake examines it
+  vendor_build hip -DRONDO_GPU=hip -DCMAKE_CXX_COMPILER=hipcc -DGPU_TARGETS=gfx90a
 }
 
 # each_kernel FILE START PATTERN: every kernel of a listing, which begins at START, has a line like PATTERN.

@@ -33,6 +33,17 @@ need() {
   exit 1
 }
 
+# need_from_conda FOLDER PACKAGE...
+need_from_conda() {
+  [[ ! -e $1/.complete ]] || return 0
+  local installer
+  installer=$(command -v micromamba || command -v mamba || command -v conda) ||
+    refuse "this check needs micromamba, mamba or conda"
+  echo "Installing from conda-forge, into $1: ${*:2}" >&2
+  "$installer" create -q -y -p "$1" --override-channels -c conda-forge "${@:2}" >/dev/null
+  touch "$1/.complete"
+}
+
 # configure TREE [CMAKE OPTIONS]
 configure() {
   local launcher

@@ -5,7 +5,7 @@
 namespace test {
 
 TEST_CASE("every transport and algorithm gives the oracle's bits on 1 to 9 ranks", "[carried][long]") {
-  const int size = GENERATE(range(1, 10));
+  const int size = GENERATE(range(1, 1 + std::stoi(rondo::detail::read_variable("TEST_MOST_RANKS").value_or("9"))));
   const script calls{size};
   for (const rondo::options& path : every_path()) {
     INFO(size << " ranks, " << name_of(path));

@@ -41,4 +41,10 @@ TEST_CASE("the example of a transport carries an allreduce") {
   CHECK_THAT(output_of("rondo-run -n 3 own-transport"), says("transport: datagrams") && says("the sums are 6 to 6"));
 }
 
+TEST_CASE("the example of a launcher joins its ranks through a directory, and removes it") {
+  CHECK(output_of("store-launcher | sort; ls") ==
+        "rank 0 of 4 has the sum 10\nrank 1 of 4 has the sum 10\nrank 2 of 4 has the sum 10\nrank 3 of 4 has the sum "
+        "10\n");
+}
+
 }  // namespace test

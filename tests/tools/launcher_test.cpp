@@ -94,4 +94,18 @@ TEST_CASE("rondo-run names what is wrong with its arguments and starts nothing")
   CHECK(output_of("rondo-run -n 2 ./missing", 127) == "rondo-run: cannot run ./missing: No such file or directory\n");
 }
 
+TEST_CASE("rondo-run joins the other processes of its own launcher, unless --nnodes says 1") {
+  const std::string places = " sh -c 'echo $RONDO_RANK/$RONDO_SIZE' | sort | xargs";
+  CHECK(output_of("rondo-run -n 2 rondo-run -n 2" + places) == "0/4 1/4 2/4 3/4\n");
+  CHECK(output_of("rondo-run -n 2 rondo-run -n 2 --nnodes 1" + places) == "0/2 0/2 1/2 1/2\n");
+  CHECK(output_of("RANK=1 RONDO_LAUNCHER=none rondo-run -n 2 first-program | wc -l; RONDO_LAUNCHER=none rondo-run -n 2 "
+                  "first-program | grep -c 'of 2'") == "2\n2\n");
+  CHECK_THAT(output_of("RANK=1 rondo-run -n 1 true", 1), says("WORLD_SIZE is not set") && says("--nnodes 1"));
+  CHECK_THAT(output_of("rondo-run -n 1 --nnodes 2 true", 2),
+             says("give all of --nnodes, --node-rank and --rendezvous"));
+  CHECK_THAT(output_of("rondo-run -n 1 --nnodes 2 --node-rank 2 --rendezvous a:1 true", 2), says("counts from 0"));
+  CHECK_THAT(output_of("rondo-run -n 1 --nnodes 2 --node-rank 1 --rendezvous a true", 2),
+             says("--rendezvous=\"a\": expected host:port"));
+}
+
 }  // namespace test

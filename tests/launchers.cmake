@@ -1,0 +1,13 @@
+# What tests/launchers runs under the real launchers.
+add_library(checked-job SHARED EXCLUDE_FROM_ALL launchers/checked.cpp)
+rondo_target_defaults(checked-job)
+target_compile_options(checked-job PRIVATE -O0)
+set_target_properties(checked-job PROPERTIES OUTPUT_NAME checked LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+rondo_program(checked EXCLUDE_FROM_ALL launchers/checked_main.cpp)
+target_link_libraries(checked PRIVATE checked-job)
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  rondo_program(fuzz-launcher-text EXCLUDE_FROM_ALL fuzz/launcher_text.cpp)
+  target_compile_options(fuzz-launcher-text PRIVATE -fsanitize=fuzzer)
+  target_link_options(fuzz-launcher-text PRIVATE -fsanitize=fuzzer)
+endif()

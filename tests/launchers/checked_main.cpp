@@ -1,0 +1,3 @@
+extern "C" int check_detected_job();
+
+int main() { return check_detected_job(); }
