@@ -83,7 +83,10 @@ void on_host(const json& report, std::size_t index, notes& out) {
     if (rank["host"] == index)
       for (const int processor : rank["processors"]) processors.insert(processor);
   if (ranks > processors.size() && !processors.empty())
-    out.add("crowded", "it has more ranks than processors for them; start fewer, or give them more", name);
+    out.add("crowded",
+            "it has more ranks than processors for them; start fewer, or give them more, as with mpirun's --bind-to "
+            "none or srun's --cpus-per-task",
+            name);
   if (const json& quota = host["processor_quota"]; !quota.is_null() && quota < ranks)
     out.add("crowded", "its CPU quota is less than a core for each rank, so ranks stall; raise the limit", name);
   if (const json& limit = host["descriptor_limit"]; !limit.is_null() && limit < report["ranks"].size() + 104)
@@ -103,9 +106,11 @@ void on_host(const json& report, std::size_t index, notes& out) {
   for (const json& gpu : host["gpus"])
     if (gpu["accessible"] == false)
       out.add("gpu",
-              gpu["vendor"] == "AMD" ? "/dev/kfd cannot be opened; load the driver, join the group render, and give a "
+              gpu["vendor"] == "AMD" ? "/dev/kfd cannot be opened; if the job is to use GPUs, load the driver, join "
+                                       "the group render, and give a "
                                        "container --rocm or --device /dev/kfd"
-                                     : "/dev/nvidiactl cannot be opened; load the driver, and give a container --nv or "
+                                     : "/dev/nvidiactl cannot be opened; if the job is to use GPUs, load the driver, "
+                                       "and give a container --nv or "
                                        "--gpus all",
               name);
 }

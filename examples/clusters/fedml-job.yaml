@@ -4,6 +4,8 @@ workspace: ../.. # the source tree
 job_type: train
 
 bootstrap: |
+  apt-get update
+  apt-get install -y g++ cmake make nlohmann-json3-dev
   cmake -S . -B /tmp/rondo-build
   cmake --build /tmp/rondo-build --parallel 4
   cmake --install /tmp/rondo-build --prefix "$HOME/.local"

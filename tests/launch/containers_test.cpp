@@ -125,9 +125,10 @@ TEST_CASE("eight ranks on one core make progress, and use next to none of it whi
   }));
 }
 
-TEST_CASE("128 ranks with few descriptors and 100 sub-communicators work, or say how many they need", "[footprint]") {
-  const rlim_t allowed = GENERATE(12, 64);
+TEST_CASE("128 ranks, or 100 sub-communicators, work with few descriptors or say how many they need", "[footprint]") {
   const int size = GENERATE(4, 128);
+  const bool enough = GENERATE(false, true);
+  const auto allowed = static_cast<rlim_t>(enough ? 40 + size : 12);
   const auto endings = run_job(as::processes, size, [&](const rondo::job& job) {
     const rlimit few{allowed, allowed};
     expect(::setrlimit(RLIMIT_NOFILE, &few) == 0);
@@ -138,9 +139,8 @@ TEST_CASE("128 ranks with few descriptors and 100 sub-communicators work, or say
     world.close();
   });
   const auto explains = [](const ending& e) { return e.message.find("a rank needs up to 40") != std::string::npos; };
-  if (allowed == 64 && size == 4) require_all(endings);
-  if (allowed == 12) CHECK(std::ranges::any_of(endings, explains));
-  if (std::ranges::none_of(endings, explains)) require_all(endings);
+  if (enough) require_all(endings);
+  CHECK(std::ranges::any_of(endings, explains) != enough);
 }
 
 }  // namespace test

@@ -68,6 +68,8 @@ TEST_CASE("the innermost launcher wins and gives all the values, unless RONDO_LA
   CHECK_THAT(detected(srun_step + horovod_rank), says("2/3 horovodrun"));
   CHECK_THAT(detected(indexed_pod + torch_rank), says("1/2 RANK"));
   CHECK_THAT(detected(srun_step + "WORLD_SIZE=64 MASTER_ADDR=n1"), says("3/5 srun"));
+  CHECK_THAT(detected(srun_step + "PMI_RANK=0 PMI_SIZE=1 PMI_JOBID=1.0"), says("3/5 srun, step"));
+  CHECK_THAT(detected(srun_step + "PMIX_RANK=3 PMIX_NAMESPACE=slurm.pmix.2.7"), says("3/5 srun, step"));
   CHECK_THAT(detected(srun_step + "PMI_RANK=3 PMI_SIZE=5"), says("3/5 srun, step"));
   CHECK_THAT(detected(srun_step + torch_rank + "RONDO_RANK=6 RONDO_SIZE=7 RONDO_RENDEZVOUS=a:1"), says("6/7 RONDO"));
   CHECK_THAT(detected(srun_step + torch_rank + "RONDO_LAUNCHER=Slurm"), says("3/5 srun"));
@@ -92,9 +94,20 @@ TEST_CASE("half of any launcher's environment is an error that names what is mis
        {"JOB_COMPLETION_INDEX=0", "RONDO_SIZE is not set"},
        {indexed_pod + "JOB_COMPLETION_INDEX=3", "expected a number from 0 to 2"},
        {fedml_node, "FEDML_CLIENT_RANK is not set"},
+       {srun_step + "RANK=0 WORLD_SIZE=1", "a job of one, but SLURM_STEP_NUM_TASKS is 5"},
+       {srun_step + "TF_CONFIG={}", "nothing shows which is meant"},
+       {"PALS_RANKID=3", "PMIX_RANK is not set"},
        {"RONDO_LAUNCHER=slurm", "SLURM_STEP_ID is not set"},
        {"RONDO_LAUNCHER=pbs", "expected one of rondo, torchrun"}}));
   CHECK_THROWS_WITH(detected(variables), says(complaint) && says("RONDO_LAUNCHER"));
+}
+
+TEST_CASE("a join that fails says which launcher was taken") {
+  const reserved_port port;
+  const environment given{text("RANK=0 WORLD_SIZE=2 MASTER_ADDR=localhost MASTER_PORT=", port.address.port)};
+  const rondo::error problem = error_from([] { const rondo::communicator world{{.timeout = 50ms, .log = "off"}}; });
+  CHECK(problem.ranks() == std::vector{1});
+  CHECK_THAT(problem.what(), says("taken to be torchrun, because RANK is set"));
 }
 
 TEST_CASE("torch's variables make a job with no agent, and so does an id in RONDO_RENDEZVOUS", "[processes]") {

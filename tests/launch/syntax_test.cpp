@@ -162,6 +162,8 @@ TEST_CASE("TF_CONFIG's rarer forms are read, and its mistakes are named") {
                    "}");
   };
   CHECK(read_tf("{}") == "0/1 TF_CONFIG, with no cluster");
+  CHECK(read_tf(R"({"Cluster": {"Chief": ["c:1"], "worker": ["a:1"]}, "Task": {"type": "worker"}})") ==
+        "1/2 TF_CONFIG at c:1");
   CHECK(with_task(R"({"type": "chief"})") == "0/3 TF_CONFIG at c:1");
   CHECK(with_task(R"({"type": "Worker", "index": 0, "\u0069ndex": 1})") == "2/3 TF_CONFIG at c:1");
   CHECK(with_task(R"({"type": "evaluator", "index": 0})") == "0/1 TF_CONFIG, whose evaluator stands alone");

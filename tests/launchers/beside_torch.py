@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+import time
 
 import torch
 import torch.distributed as dist
@@ -13,4 +14,6 @@ assert check() == 0
 ones = torch.ones(1)
 dist.all_reduce(ones)
 assert ones.item() == dist.get_world_size()
+time.sleep(0.5 if dist.get_rank() == 0 else 0)  # so that the others still find its store
 dist.destroy_process_group()
+assert check() == 0

@@ -38,7 +38,7 @@ def test_torchrun_may_keep_no_store(host):
 
 
 def test_torch_distributed_shares_a_process_with_rondo_under_torchrun(host):
-    assert_job(host.run(f"{TOOLS}/torch/bin/torchrun --nproc-per-node 2 {BESIDE_TORCH}"), [2], AGENT, times=2)
+    assert_job(host.run(f"{TOOLS}/torch/bin/torchrun --nproc-per-node 2 {BESIDE_TORCH}"), [2], AGENT, times=3)
 
 
 @VERSIONS
@@ -46,7 +46,7 @@ def test_torch_distributed_shares_the_master_port_with_rondo_when_there_is_no_ag
     job = {"WORLD_SIZE": 2, "MASTER_ADDR": "n1", "MASTER_PORT": 23456}
     hosts = network.hosts("n1", "n2")
     ranks = [h.start(f"{tools}/bin/python {BESIDE_TORCH}", RANK=rank, **job) for rank, h in enumerate(hosts)]
-    assert_job(outputs(ranks), [1, 1], "RANK and WORLD_SIZE at n1:23456", times=2)
+    assert_job(outputs(ranks), [1, 1], "RANK and WORLD_SIZE at n1:23456", times=3)
 
 
 def test_horovodrun_starts_a_job(host):

@@ -55,9 +55,9 @@ def slurm():
         network.close()
 
 
-def batch(slurm, *arguments, **variables):
+def batch(slurm, *arguments, through=(), **variables):
     """sbatch --wait polls every few seconds, so this watches the queue instead."""
-    job = slurm.run(["sbatch", "--parsable", "--output=%j.out", *arguments], **variables).split()[-1]
+    job = slurm.run([*through, "sbatch", "--parsable", "--output=%j.out", *arguments], **variables).split()[-1]
     wait_until(lambda: not slurm.run(["squeue", "-h", "-j", job]))
     output = (slurm.network.directory / f"{job}.out").read_text()
     print(output)
@@ -101,8 +101,35 @@ def test_a_batch_script_is_a_job_of_one_and_the_doctor_says_why(slurm):
     assert "start rondo-doctor with srun" in output
 
 
-def test_a_second_program_goes_on_when_the_first_has_closed_pmi(slurm):
-    assert_job(slurm.run("srun --mpi=pmi2 -N2 -n2 bash -c 'checked && sleep 0.5 && checked'"), [1, 1], "srun", times=2)
+def test_a_steps_variables_do_not_mislead_a_batch_job_that_it_submits(slurm):
+    script = "checked; srun --mpi=none -n4 checked; srun --mpi=pmix -n4 checked"
+    submit = ["srun", "--mpi=pmi2", "-n2", "bash", "-c", '[ $SLURM_PROCID = 1 ] || exec "$@"', "bash"]
+    alone, _, steps = batch(slurm, "-N2", "--ntasks-per-node=2", f"--wrap={script}", through=submit).partition(
+        "by none"
+    )
+    assert "rank 0 of 1" in alone
+    assert_job(steps, [2, 2], "srun", times=2)
+
+
+def test_what_is_typed_into_an_interactive_step_is_no_task_of_it(slurm):
+    (slurm.network.directory / "typed").write_text(
+        "rondo-run -n 3 checked >alone\nsrun --overlap -n2 checked >step; touch done; exit\n"
+    )
+    shell = "import pty; pty.spawn('srun --mpi=pmi2 -N1 -n2 --pty bash --norc'.split())"
+    slurm.run(f'(cat typed; until [ -e done ]; do sleep 0.1; done) | python3 -c "{shell}"')
+    assert_job(slurm.run("cat alone"), [3], "RONDO")
+    assert_job(slurm.run("cat step"), [2], "srun")
+
+
+@pytest.mark.parametrize("mode", ["pmi2", "pmix"])
+def test_a_task_may_run_one_program_after_another(slurm, mode):
+    assert_job(slurm.run(f"srun --mpi={mode} -N2 -n2 bash -c 'checked && checked'"), [1, 1], "srun", times=2)
+
+
+@pytest.mark.parametrize("mpirun", ["mpirun.openmpi", f"{TOOLS}/openmpi5/bin/mpirun"], ids=["4", "5"])
+def test_open_mpis_ranks_may_run_one_program_after_another(slurm, mpirun):
+    output = in_batch(slurm, f"{mpirun} --bind-to none -n 2 --map-by node bash -c 'checked && checked'")
+    assert_job(output, [1, 1], "Open MPI's mpirun, through PMIx", times=2)
 
 
 @pytest.mark.parametrize(

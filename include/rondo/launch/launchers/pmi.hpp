@@ -8,6 +8,11 @@
 
 namespace rondo::detail::launchers {
 
+[[gnu::cold]] inline bool pmi_is_left_over() {
+  const std::string step = variable_or_blank("PMI_JOBID");
+  return step.find('.') != std::string::npos && served_to_another("PMI_RANK", step);
+}
+
 [[gnu::cold]] inline job_description pmi() {
   const bool srun = set_by_srun("PMI_RANK");
   const bool flux = read_variable("FLUX_TASK_RANK").has_value();

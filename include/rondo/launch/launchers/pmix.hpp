@@ -21,7 +21,14 @@ namespace rondo::detail::launchers {
   return job;
 }
 
+[[gnu::cold]] inline bool pmix_is_left_over() {
+  constexpr std::string_view prefix = "slurm.pmix.";
+  const std::string job = variable_or_blank("PMIX_NAMESPACE");
+  return job.starts_with(prefix) && served_to_another("PMIX_RANK", job.substr(prefix.size()));
+}
+
 [[gnu::cold]] inline job_description pmix() {
+  needed("PMIX_RANK");
   const bool srun = set_by_srun("PMIX_RANK");
   if (srun && !pmix_client::load()) return slurm();  // as in a container
   const pmix_client& client = pmix_client::get();

@@ -5,13 +5,30 @@
 #include <climits>
 #include <rondo/launch/syntax/node_list.hpp>
 #include <rondo/launch/variables.hpp>
+#include <rondo/os/lineage.hpp>
 
 namespace rondo::detail::launchers {
 
-[[gnu::cold]] inline job_description slurm() {
+[[gnu::cold]] inline std::string this_step() {
+  return text(variable_or_blank("SLURM_JOB_ID"), ".", variable_or_blank("SLURM_STEP_ID"));
+}
+
+// A step's variables also reach a batch script that was submitted from it, and what is typed into srun --pty's shell.
+[[gnu::cold]] inline bool step_is_left_over() {
   // salloc's shell and other steps that srun did not start have numbers just below 2^32, or the same read as negative.
-  const std::string step = needed("SLURM_STEP_ID").value;
-  if (step.starts_with("42949672") || step.starts_with('-')) return {};
+  const std::string step = variable_or_blank("SLURM_STEP_ID");
+  if (step.starts_with("42949672") || step.starts_with('-')) return true;
+
+  // Only an interactive shell gives each command a process group of its own.
+  if (read_variable("SLURM_PTY_PORT") && ::getpgrp() != ::getsid(0) &&
+      os::descriptor::from([] { return ::open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC); }))
+    return true;
+  for (const std::string& title : os::read_from_ancestors("cmdline"))
+    if (title.starts_with("slurmstepd")) return title.find(".batch") != std::string::npos;
+  return false;
+}
+
+[[gnu::cold]] inline job_description slurm() {
   const std::string name = text(needed("SLURM_JOB_ID").value, ".", needed_number("SLURM_STEP_ID", 0, INT_MAX));
   job_description job = needed_place(text("srun, step ", name), "SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
   if (job.size == 1) return job;
@@ -40,6 +57,12 @@ namespace rondo::detail::launchers {
 [[gnu::cold]] inline bool set_by_srun(const char* rank) {
   return read_variable("SLURM_STEP_ID") && variable_or_blank("SLURM_PROCID") == variable_or_blank(rank) &&
          !read_variable("MPI_LOCALRANKID") && !read_variable("FLUX_TASK_RANK") && !read_variable("PRTE_LAUNCHED");
+}
+
+// Whether srun served PMI or PMIx, for `step`, to something other than this process.
+[[gnu::cold]] inline bool served_to_another(const char* rank, std::string_view step) {
+  return read_variable("SLURM_JOB_ID") && !read_variable("MPI_LOCALRANKID") && !read_variable("FLUX_TASK_RANK") &&
+         (step != this_step() || !set_by_srun(rank) || step_is_left_over());
 }
 
 }  // namespace rondo::detail::launchers

@@ -21,8 +21,13 @@ namespace rondo::detail::launchers {
   const by_address own{job.rank, job.size, {stay_here ? "localhost" : master.host, master.port}};
   job.exchange = [=](const settings& chosen, const std::string& card) {
     torch_store store;
-    if (!store.find(master, agent, chosen)) return own(chosen, card);
-    return store.exchange(own.rank, own.size, text("/", run, "/"))(chosen, card);
+    try {
+      if (store.find(master, agent, chosen))
+        return store.exchange(own.rank, own.size, text("/", run, "/"))(chosen, card);
+    } catch (const error&) {
+      if (agent || !store.gone()) throw;  // or rank 0 was only late in destroying its process group
+    }
+    return own(chosen, card);
   };
   return job;
 }

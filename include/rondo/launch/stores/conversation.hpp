@@ -74,7 +74,8 @@ class conversation {
       const os::moved got = os::outcome(::recv(socket_.get(), piece.data(), piece.size(), MSG_DONTWAIT));
       heard_.append(piece.data(), got.value_or(0));
       if (heard_.size() > longest_answer) nonsense(heard_);
-      if (got != 0) return got.has_value();
+      hung_up_ = !got;
+      if (got != 0) return !hung_up_;
     }
   }
 
@@ -96,6 +97,8 @@ class conversation {
     }
     return hear(heard_.size());
   }
+
+  [[nodiscard]] bool hung_up() const { return hung_up_; }
 
   [[noreturn, gnu::cold]] void nonsense(std::string_view answer) const {
     fail(errc::bootstrap, name_, " gave an answer that makes no sense here: ", in_quotes(trimmed(answer)));
@@ -119,6 +122,7 @@ class conversation {
   const os::descriptor& socket_;
   std::string name_, heard_;
   const settings& chosen_;
+  bool hung_up_ = false;
 };
 
 }  // namespace rondo::detail

@@ -102,6 +102,10 @@ class pmi_client {
     std::array<char, 64> ignored{};
     if (os::send_some(socket_, farewell.data(), farewell.size()) && ::poll(&answer, 1, 5000) > 0)
       os::receive_some(socket_, ignored.data(), ignored.size());
+
+    // Slurm hangs up a moment later. Every task's next program must find that it has, to take the same way.
+    answer.events = POLLRDHUP;
+    if (read_variable("PMI_JOBID")) std::ignore = ::poll(&answer, 1, 5000);
   }
 
   std::mutex lock_;

@@ -45,14 +45,13 @@ class pmix_client {
 
   [[gnu::cold]] std::string broadcast(std::string words, const settings& chosen) {
     if (std::exchange(used_, true)) fail(errc::bootstrap, "PMIx is unusable, since an earlier start-up failed");
-    constexpr const char* key = "rondo.id";
-    if (rank() == 0) {
-      value bytes{.type = byte_object, .data = words.data(), .size = words.size()};
-      check(call("PMIx_Put", global_scope, key, &bytes), "PMIx_Put");
-    }
+    const std::string key = unused_key();
+    if (rank() != 0) words = "-";
+    value bytes{.type = byte_object, .data = words.data(), .size = words.size()};
+    check(call("PMIx_Put", global_scope, key.c_str(), &bytes), "PMIx_Put");
     check(call("PMIx_Commit"), "PMIx_Commit");
     fence(chosen);
-    const owned_value found = look_up(0, key);
+    const owned_value found = look_up(0, key.c_str());
     if (found->type != byte_object) fail(errc::bootstrap, "PMIx_Get returned a value of the wrong type");
     const std::unique_ptr<char, void (*)(void*)> owner{found->data, std::free};
     return {found->data, found->size};
@@ -121,14 +120,32 @@ class pmix_client {
     return {found, std::free};
   }
 
+  [[gnu::cold]] static option switched_on(std::string_view key) {
+    option made{.given = {.type = boolean}};
+    key.copy(made.key.data(), made.key.size() - 1);
+    std::memset(static_cast<void*>(&made.given.data), 1, 1);
+    return made;
+  }
+
+  // Other hosts would go on seeing an earlier program's value under its key. Every rank has used the same keys.
+  [[nodiscard, gnu::cold]] std::string unused_key() const {
+    const option without_waiting = switched_on("pmix.immediate");
+    for (int number = 0;; ++number) {
+      std::string key = text("rondo.", number);
+      value* found = nullptr;
+      if (call("PMIx_Get", &self_, key.c_str(), &without_waiting, std::size_t{1}, &found) != 0) return key;
+      std::free(owned_value { found, std::free } -> data);
+    }
+  }
+
   // The blocking call would know neither the timeout nor the stop token. An abandoned one keeps its memory for good.
   [[gnu::cold]] void fence(const settings& chosen) const {
     struct request {
-      option collect{.key = {"pmix.collect"}, .given = {.type = boolean}};
+      option collect = switched_on("pmix.collect");
       std::atomic<int> status = pending;
     };
     auto* const asked = new request;
-    std::memset(static_cast<void*>(&asked->collect.given.data), 1, 1);
+
     const auto finish = +[](int status, void* which) { static_cast<request*>(which)->status = status; };
     const int status = call("PMIx_Fence_nb", static_cast<const process*>(nullptr), none, &asked->collect,
                             std::size_t{1}, finish, static_cast<void*>(asked));

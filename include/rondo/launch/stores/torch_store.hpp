@@ -36,6 +36,8 @@ class torch_store {
     return false;
   }
 
+  [[nodiscard]] bool gone() const { return line_ && line_->hung_up(); }
+
   // Several runs may share one store, so each has a `prefix`.
   [[nodiscard, gnu::cold]] by_store exchange(int rank, int size, const std::string& prefix) {
     conversation& line = line_.value();  // NOLINT(bugprone-unchecked-optional-access): `find` has succeeded

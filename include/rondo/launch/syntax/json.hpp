@@ -21,12 +21,12 @@ struct json {
   std::string words{};
   std::vector<json> items{};
 
-  // An absent member is null. Of several with one key the last counts, as in Python.
+  // Letter case does not count, and an absent member is null. Of several with one key the last counts, as in Python.
   [[nodiscard, gnu::cold]] const json& operator[](std::string_view wanted) const {
     static const json absent;
     const json* found = &absent;
     for (const json& item : items)
-      if (type == object && item.key == wanted) found = &item;
+      if (type == object && keyword(item.key) == wanted) found = &item;
     return *found;
   }
 };
