@@ -29,7 +29,8 @@ namespace rondo::detail::launchers {
 }
 
 [[gnu::cold]] inline job_description slurm() {
-  const std::string name = text(needed("SLURM_JOB_ID").value, ".", needed_number("SLURM_STEP_ID", 0, INT_MAX));
+  const int step = needed_number("SLURM_STEP_ID", 0, INT_MAX);
+  const std::string name = text(needed("SLURM_JOB_ID").value, ".", step);
   job_description job = needed_place(text("srun, step ", name), "SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
   if (job.size == 1) return job;
 
