@@ -7,6 +7,7 @@ endif()
 
 rondo_program(first-program first_program.cpp)
 rondo_program(training training.cpp)
+rondo_program(surviving-training surviving_training.cpp)
 rondo_program(conjugate-gradient conjugate_gradient.cpp)
 rondo_program(backward-overlap backward_overlap.cpp)
 rondo_program(send-checkpoint send_checkpoint.cpp)

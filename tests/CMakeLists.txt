@@ -30,7 +30,7 @@ function(rondo_test_program name label)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   target_include_directories(${name} PRIVATE .)
   target_link_libraries(${name} PRIVATE oracle ${test_main})
-  catch_discover_tests(${name} TEST_SPEC "~[processes]~[hosts]~[footprint]~[exhaustive]~[wide]"
+  catch_discover_tests(${name} TEST_SPEC "~[processes]~[hosts]~[footprint]~[exhaustive]~[wide]~[examples]"
                        PROPERTIES LABELS ${label} TIMEOUT 1200)
   foreach(tag ${given_TAGS})
     catch_discover_tests(${name} TEST_SPEC "[${tag}]${earlier}" PROPERTIES LABELS ${tag} TIMEOUT 1200)
@@ -48,12 +48,15 @@ rondo_test_program(number-tests numbers TAGS processes hosts SOURCES
 
 rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
   communicator_test.cpp
+  control/census_test.cpp
   control/death_test.cpp
   control/disagreement_test.cpp
   control/lateness_test.cpp
+  control/shrink_test.cpp
   core/settings_test.cpp
   engine/allocate_test.cpp
   engine/sizes_test.cpp
+  guest_test.cpp
   launch/addresses_test.cpp
   launch/containers_test.cpp
   launch/detect_test.cpp
@@ -65,8 +68,14 @@ rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
   transport/stream_test.cpp
   wire/wire_test.cpp)
 
+if(TARGET nlohmann_json::nlohmann_json)
+  target_sources(job-tests PRIVATE control/timeline_test.cpp)
+  target_link_libraries(job-tests PRIVATE nlohmann_json::nlohmann_json)
+endif()
+
 rondo_test_program(call-tests calls TAGS processes hosts footprint exhaustive SOURCES
   calls_test.cpp
+  chaos/chaos_test.cpp
   engine/async_test.cpp
   engine/batch_test.cpp
   engine/messages_test.cpp
@@ -86,6 +95,10 @@ if(TARGET rondo::ucx AND TARGET rondo::ofi AND TARGET networks)
 endif()
 
 include(launchers.cmake)
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  add_subdirectory(fuzz)
+endif()
 
 # [wide] tests are left out under a sanitizer, where the emulator gives each of a GPU's threads one of the system's.
 find_package(Boost CONFIG QUIET COMPONENTS context)
@@ -121,7 +134,7 @@ elseif(NOT CMAKE_CROSSCOMPILING)
 endif()
 
 if(TARGET rondo-bench)
-  rondo_test_program(tool-tests tools SOURCES
+  rondo_test_program(tool-tests tools TAGS examples SOURCES
     tools/bench_test.cpp
     tools/doctor_test.cpp
     tools/examples_test.cpp
@@ -134,8 +147,8 @@ if(TARGET rondo-bench)
   target_compile_options(corrupting-socket PRIVATE -fno-sanitize=all)
   target_link_options(corrupting-socket PRIVATE -fno-sanitize=all)
 
-  add_dependencies(tool-tests rondo-run rondo-bench rondo-doctor rondo-simulate first-program training conjugate-gradient
-                   backward-overlap send-checkpoint own-transport store-launcher corrupting-socket)
+  # The [examples] tests need `all`.
+  add_dependencies(tool-tests rondo-run rondo-bench rondo-doctor rondo-simulate first-program corrupting-socket)
   target_compile_definitions(tool-tests PRIVATE PROGRAM_DIRECTORY="$<TARGET_FILE_DIR:rondo-run>"
                                                 TOPOLOGIES="${CMAKE_CURRENT_SOURCE_DIR}/topologies"
                                                 CORRUPTING_SOCKET="$<TARGET_FILE:corrupting-socket>")

@@ -22,10 +22,23 @@ class failures {
   // A killed rank's sockets close before it can be reaped, so a survivor may fail and be reaped ahead of it. Such a
   // rank is already in the kernel's exit path by then. SIGABRT is how an uncaught error ends a survivor.
   void note(int rank, pid_t pid, int raw, const std::vector<pid_t>& running) {
-    if (status_of(raw) == 0) return;
+    if (status_of(raw) == 0) return void(++successes_);
     if (all_.empty()) std::ranges::copy_if(running, std::back_inserter(dying_meanwhile_), is_exiting);
     const bool outranks = killed(raw) && std::ranges::count(dying_meanwhile_, pid) != 0 && !killed(all_.front().raw);
     all_.insert(outranks ? all_.begin() : all_.end(), {rank, pid, raw});
+  }
+
+  // Whether those that went on have finished the job. Ranks that were killed had no say in that.
+  [[nodiscard]] bool overcome() const {
+    return successes_ != 0 &&
+           successes_ >= std::ranges::count_if(all_, [](const failure& f) { return !killed(f.raw); });
+  }
+
+  static std::string spell(int rank, pid_t pid, int raw) {
+    return "rank " + std::to_string(rank) + " (pid " + std::to_string(pid) + ") " +
+           (WIFSIGNALED(raw)
+                ? "was killed by signal " + std::to_string(WTERMSIG(raw)) + " (" + ::strsignal(WTERMSIG(raw)) + ")"
+                : "exited with status " + std::to_string(status_of(raw)));
   }
 
   // The first failure, and each later one that ended in another way.
@@ -33,11 +46,7 @@ class failures {
     std::string lines;
     for (auto f = all_.begin(); f != all_.end(); ++f) {
       if (std::ranges::find(all_.begin(), f, f->raw, &failure::raw) != f) continue;
-      lines += lines.empty() ? "rondo-run: rank " : "rondo-run: after that, rank ";
-      lines += std::to_string(f->rank) + " (pid " + std::to_string(f->pid) + ") ";
-      lines += WIFSIGNALED(f->raw) ? "was killed by signal " + std::to_string(WTERMSIG(f->raw)) + " (" +
-                                         ::strsignal(WTERMSIG(f->raw)) + ")\n"
-                                   : "exited with status " + std::to_string(status_of(f->raw)) + "\n";
+      lines += (lines.empty() ? "rondo-run: " : "rondo-run: after that, ") + spell(f->rank, f->pid, f->raw) + "\n";
     }
     return lines;
   }
@@ -53,6 +62,7 @@ class failures {
 
   std::vector<failure> all_;
   std::vector<pid_t> dying_meanwhile_;
+  std::ptrdiff_t successes_ = 0;
 };
 
 }  // namespace launcher

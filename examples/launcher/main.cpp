@@ -27,6 +27,9 @@ Runs RANKS copies of PROGRAM on this host as one job. Rank 0 gets the standard i
   -t, --tag          start each line of output with its rank
       --bind-to HOW  core (the default) gives each rank its own cores if there are enough, and hwthread one
                      hardware thread; l3, numa and package divide the ranks among those; none leaves it to the kernel
+      --keep-going[=SECONDS]
+                     when a rank fails, let the others run on; for programs that call shrink. Once they have ended,
+                     a rank that has been stopped for SECONDS (60) is killed
   -h, --help
       --version
 
@@ -40,7 +43,8 @@ they find these by themselves:
 Example: rondo-run -n 8 --nnodes 2 --node-rank 0 --rendezvous node0:29400 ./train
 
 Signals go on to every rank, and a second Ctrl-C kills them. When a rank fails, the others get SIGTERM after 2 s and
-SIGKILL 3 s later. The exit status is the first failure's: its own, or 128 plus its signal.
+SIGKILL 3 s later. The exit status is the first failure's: its own, or 128 plus its signal. With --keep-going it is 0 if
+some rank succeeds, and no more ranks fail by themselves than succeed.
 )";
 
 int parse_number(const std::string& flag, std::string_view words, int least, int most) {
@@ -63,15 +67,16 @@ launcher::binding parse_binding(const std::string& word) {
 
 // Nothing if the arguments only asked for information.
 std::optional<launcher::request> parse(int argc, char** argv) {
-  constexpr std::array<option, 9> options{{{"ranks", required_argument, nullptr, 'n'},
-                                           {"tag", no_argument, nullptr, 't'},
-                                           {"bind-to", required_argument, nullptr, 'B'},
-                                           {"nnodes", required_argument, nullptr, 'N'},
-                                           {"node-rank", required_argument, nullptr, 'R'},
-                                           {"rendezvous", required_argument, nullptr, 'Z'},
-                                           {"help", no_argument, nullptr, 'h'},
-                                           {"version", no_argument, nullptr, 'V'},
-                                           {}}};
+  constexpr std::array<option, 10> options{{{"ranks", required_argument, nullptr, 'n'},
+                                            {"tag", no_argument, nullptr, 't'},
+                                            {"bind-to", required_argument, nullptr, 'B'},
+                                            {"keep-going", optional_argument, nullptr, 'K'},
+                                            {"nnodes", required_argument, nullptr, 'N'},
+                                            {"node-rank", required_argument, nullptr, 'R'},
+                                            {"rendezvous", required_argument, nullptr, 'Z'},
+                                            {"help", no_argument, nullptr, 'h'},
+                                            {"version", no_argument, nullptr, 'V'},
+                                            {}}};
   launcher::request wanted;
   for (int at = optind, flag = 0; (flag = ::getopt_long(argc, argv, "+:n:th", options.data(), nullptr)) != -1;
        at = optind) {
@@ -81,6 +86,10 @@ std::optional<launcher::request> parse(int argc, char** argv) {
         wanted.ranks = parse_number("-n", value == "p" && optind < argc ? argv[optind++] : value, 1, most_ranks);
         break;
       case 't': wanted.tag = true; break;
+      case 'K':
+        wanted.keep_going =
+            std::chrono::seconds{optarg == nullptr ? 60 : parse_number("--keep-going", value, 1, 86400)};
+        break;
       case 'B': wanted.bind = parse_binding(value); break;
       case 'N': wanted.nodes.count = parse_number("--nnodes", value, 1, most_nodes); break;
       case 'R': wanted.nodes.rank = parse_number("--node-rank", value, 0, most_nodes - 1); break;

@@ -4,7 +4,9 @@
 #include <sys/resource.h>
 #include <sys/types.h>
 
+#include <chrono>
 #include <csignal>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +19,7 @@ namespace launcher {
 struct request {
   int ranks = 0;
   bool tag = false;
+  std::optional<std::chrono::seconds> keep_going;  // with how long a last rank may be stopped
   binding bind = binding::core;
   char** command = nullptr;  // ends with a null pointer
   node_flags nodes;

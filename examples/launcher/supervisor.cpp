@@ -14,6 +14,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstring>
+#include <map>
 #include <optional>
 
 #include "failures.hpp"
@@ -42,7 +43,8 @@ sigset_t handled_signals() {
 
 class supervisor {
  public:
-  explicit supervisor(const request& wanted) : environment_{wanted.here}, first_rank_{wanted.here.first_rank} {
+  explicit supervisor(const request& wanted)
+      : environment_{wanted.here}, first_rank_{wanted.here.first_rank}, keep_going_{wanted.keep_going} {
     const sigset_t set = handled_signals();
     signals_ = descriptor{check(::signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK), "watch signals")};
     const bool cores_in_doubt = wanted.bind == binding::core && !wanted.here.has_the_host;
@@ -59,6 +61,7 @@ class supervisor {
   int run() {
     while (!abandoned_ && std::ranges::any_of(running_, [](pid_t pid) { return pid != 0; })) {
       wait_for_events();
+      if (keep_going_) end_frozen_leftovers(*keep_going_);
       if (deadline_ && clock::now() >= *deadline_) {
         signal_ranks(std::exchange(next_resort_, SIGKILL));
         deadline_ = clock::now() + time_to_stop;
@@ -66,14 +69,15 @@ class supervisor {
     }
     end_descendants();
     for (line_relay& relay : std::exchange(relays_, {})) relay.finish(output_);
-    output_.add(STDERR_FILENO, failures_.report());  // last, where people look
+    const int status = keep_going_ && !told_to_stop_ && failures_.overcome() ? 0 : failures_.status();
+    if (status != 0) output_.add(STDERR_FILENO, failures_.report());  // last, where people look
     deadline_ = clock::now() + time_to_stop;
     while (!abandoned_ && !output_.empty() && (!told_to_stop_ || clock::now() < *deadline_)) wait_for_events();
 
     const int problem = output_.problem(STDOUT_FILENO);
-    if (problem == 0 || problem == EPIPE) return failures_.status();
+    if (problem == 0 || problem == EPIPE) return status;
     std::fprintf(stderr, "rondo-run: some output was lost: %s\n", std::strerror(problem));
-    return std::max(failures_.status(), 1);
+    return std::max(status, 1);
   }
 
  private:
@@ -85,7 +89,8 @@ class supervisor {
       set.push_back({.fd = output_.full() ? -1 : relay.fd(), .events = POLLIN, .revents = 0});
     set.push_back({.fd = signals_.get(), .events = POLLIN, .revents = 0});
     set.push_back(output_.room());
-    if (::poll(set.data(), set.size(), deadline_ ? 50 : -1) < 0 && errno != EINTR) check(-1, "wait for the ranks");
+    if (::poll(set.data(), set.size(), deadline_ || (keep_going_ && !frozen_.empty()) ? 50 : -1) < 0 && errno != EINTR)
+      check(-1, "wait for the ranks");
     for (std::size_t i = 0; i < relays_.size(); ++i)
       if (set[i].revents != 0) relays_[i].pump(output_);
     output_.flush();
@@ -103,6 +108,8 @@ class supervisor {
     } else if (number == failed_elsewhere()) {
       if (!deadline_) deadline_ = clock::now() + time_to_explain;
     } else if (number != SIGPIPE) {
+      if (number == SIGTSTP || number == SIGCONT) suspended_ = number == SIGTSTP;
+      if (number == SIGCONT) frozen_.clear();
       signal_ranks(number == SIGTSTP ? SIGSTOP : number);
       if (number == SIGINT && told_to_stop_) signal_ranks(SIGKILL);
       told_to_stop_ |= number == SIGINT || number == SIGTERM || number == SIGHUP || number == SIGQUIT;
@@ -111,15 +118,32 @@ class supervisor {
 
   bool reap(pid_t which) {
     int raw = 0;
-    const pid_t pid = ::waitpid(which, &raw, WNOHANG);
+    const pid_t pid = ::waitpid(which, &raw, WNOHANG | WUNTRACED | WCONTINUED);
     if (pid <= 0) return false;
     const auto rank = std::ranges::find(running_, pid);
     if (rank == running_.end()) return true;  // an orphan that this process adopted
+    WIFSTOPPED(raw) ? void(frozen_.emplace(pid, clock::now())) : void(frozen_.erase(pid));
+    if (WIFSTOPPED(raw) || WIFCONTINUED(raw)) return true;
     *rank = 0;
+    const int number = first_rank_ + static_cast<int>(rank - running_.begin());
     const bool ended_by_us = next_resort_ == SIGKILL;
-    if (!ended_by_us) failures_.note(first_rank_ + static_cast<int>(rank - running_.begin()), pid, raw, running_);
-    if (failures_.status() != 0 && !deadline_) deadline_ = clock::now() + time_to_explain;
+    if (!ended_by_us) failures_.note(number, pid, raw, running_);
+    if (keep_going_ && status_of(raw) != 0)
+      output_.add(STDERR_FILENO, "rondo-run: going on after " + failures::spell(number, pid, raw) + "\n");
+    if (!keep_going_ && failures_.status() != 0 && !deadline_) deadline_ = clock::now() + time_to_explain;
     return true;
+  }
+
+  // Ranks that the others have gone on without would otherwise keep the job for ever.
+  void end_frozen_leftovers(std::chrono::seconds patience) {
+    const auto is_over = [&](pid_t pid) {
+      return pid == 0 || (frozen_.contains(pid) && clock::now() - frozen_[pid] > patience);
+    };
+    if (suspended_ || frozen_.empty() || frozen_.size() == running_.size() || !std::ranges::all_of(running_, is_over))
+      return;
+    output_.add(STDERR_FILENO, "rondo-run: killing the ranks that are still stopped, since the others have ended\n");
+    signal_ranks(SIGKILL);
+    frozen_.clear();
   }
 
   // A rank that has just ended, and so cannot be signalled, is no error.
@@ -130,14 +154,16 @@ class supervisor {
 
   job_environment environment_;
   int first_rank_;
+  std::optional<std::chrono::seconds> keep_going_;
   descriptor signals_;
-  std::vector<pid_t> running_;  // by local rank; 0 once reaped
+  std::vector<pid_t> running_;                 // by local rank; 0 once reaped
+  std::map<pid_t, clock::time_point> frozen_;  // since when
   std::vector<line_relay> relays_;
   output_queue output_;
   failures failures_;
   std::optional<clock::time_point> deadline_;
   int next_resort_ = SIGTERM;
-  bool told_to_stop_ = false, abandoned_ = false;
+  bool told_to_stop_ = false, abandoned_ = false, suspended_ = false;
 };
 
 int supervise(const request& wanted, pid_t front) {
@@ -174,7 +200,7 @@ int run_job(request wanted) {
   int raw = 0;
   std::optional<std::string> trouble;
   while (check(::waitpid(child, &raw, WNOHANG), "wait for the supervisor") == 0) {
-    if (!trouble) {
+    if (!trouble && !wanted.keep_going) {
       trouble = others.trouble();
       if (trouble) ::kill(child, failed_elsewhere());
     }

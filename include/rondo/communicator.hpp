@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <functional>
 #include <memory>
 #include <rondo/core/options.hpp>
+#include <rondo/engine/shrink.hpp>
 #include <rondo/engine/split.hpp>
 #include <rondo/launch/job.hpp>
 #include <rondo/modes.hpp>
@@ -15,6 +17,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace rondo {
 
@@ -73,6 +76,24 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
   [[nodiscard]] basic_communicator split(int color, int key = 0, location where = location::current()) {
     return basic_communicator{detail::split(engine(), color, key, where, driver::attach)};
   }
+
+  // Collective among the survivors of a failure, who all get a communicator of the same ranks, in their present order.
+  // It throws on a rank that has been dropped, and where too many are silent for the rest to be a majority.
+  [[nodiscard]] basic_communicator shrink(location where = location::current()) {
+    return basic_communicator{detail::shrink(engine(), where, driver::attach)};
+  }
+
+  // Each rank's number in the communicator that this one was split or shrunk from. Empty if there is none.
+  [[nodiscard]] std::vector<int> previous_ranks() const { return engine().descent.previous_ranks; }
+
+  // The number of the last collective that this rank has finished. The first is 1.
+  [[nodiscard]] std::uint64_t last_call() const { return engine().members()->calls.finished(); }
+
+  // After a shrink, the least `last_call` that any survivor had in the old communicator.
+  [[nodiscard]] std::uint64_t last_common_call() const { return engine().descent.last_common_call; }
+
+  // From any thread.
+  [[nodiscard]] statistics stats() const { return engine().members()->calls.totals(); }
 
   // Collective; ranks may ask for different lengths. When all ranks of a one-host job pass parts of one allocation to a
   // call, they read each other's in place.

@@ -48,12 +48,12 @@ TEST_CASE("a death is seen although the dead rank's forked child lives on", "[pr
 
 TEST_CASE("a short freeze is survived and a long one is unreachable", "[processes]") {
   const shared<std::atomic<pid_t>> frozen;
-  const auto endings = run_world(as::processes, 3, {.liveness = 2s}, [&](rondo::communicator& world) {
+  const auto endings = run_world(as::processes, 3, {.liveness = 3s}, [&](rondo::communicator& world) {
     if (world.rank() == 2) *frozen = ::getpid();
     world.barrier();
     if (world.rank() == 0) {
       ::kill(*frozen, SIGSTOP);
-      std::this_thread::sleep_for(300ms);
+      std::this_thread::sleep_for(1s);
       ::kill(*frozen, SIGCONT);
     }
     expect(world.allreduce(1) == 3);
@@ -138,6 +138,51 @@ TEST_CASE("an operator that throws on one rank fails the others and reaches its 
   require_ending(endings[0], "aborted", {1});
   require_ending(endings[1], "threw");
   CHECK_THAT(endings[0].message, says("failed: too big"));
+}
+
+TEST_CASE("when several ranks fail at once, all others name the same one", "[processes]") {
+  const bool killed = GENERATE(false, true);
+  const shared<std::atomic<int>> joined;
+  const auto endings = run_world(as::processes, 9, {}, [&](rondo::communicator& world) {
+    ++*joined;
+    while (*joined < 9) std::this_thread::yield();
+    if (world.rank() % 3 == 1) killed ? void(::raise(SIGKILL)) : world.abort("me too");
+    world.barrier();
+  });
+  REQUIRE(endings[0].ranks.size() == 1);
+  CHECK(endings[0].ranks[0] % 3 == 1);
+  for (const ending& e : endings)
+    if (!killed || e.how != "vanished") require_ending(e, killed ? "peer_lost" : "aborted", endings[0].ranks);
+}
+
+TEST_CASE("every survivor names a rank that is killed during start-up", "[processes]") {
+  struct fatal_tcp : rondo::transport::tcp {
+    explicit fatal_tcp(rondo::transport::context& job) : tcp{job} {
+      if (job.rank() == 0) ::raise(SIGKILL);
+      std::ignore = job.allgather("an address");
+    }
+  };
+  const auto endings =
+      run_job(as::processes, 6, [](const rondo::job& job) { rondo::basic_communicator<fatal_tcp>{job}.barrier(); });
+  require_all({endings.begin() + 1, endings.end()}, "peer_lost", {0});
+}
+
+TEST_CASE("pending requests end when a rank is killed, also those that do not involve it", "[processes][carried]") {
+  const rondo::options path{.transport = GENERATE(from_range(transports()))};
+  const shared<std::atomic<int>> posted;
+  const auto endings = run_world(as::processes, 3, path, [&](rondo::communicator& world) {
+    if (world.rank() == 2) {
+      wait_until([&] { return *posted == 2; });
+      ::raise(SIGKILL);
+    }
+    std::vector<int> data(100'000);
+    int word = 0;
+    const std::array requests{world.async().allreduce(data), world.async().barrier(),
+                              world.async().recv(std::span{&word, 1}, 1 - world.rank())};
+    ++*posted;
+    for (const rondo::request& r : requests) expect(error_from([&] { r.wait(); }).ranks() == std::vector{2});
+  });
+  require_all({endings[0], endings[1]});
 }
 
 }  // namespace test

@@ -23,6 +23,11 @@ one_call broadcast_from(int root) {
   };
 }
 
+void allgather_of_one(rondo::communicator& world) {
+  std::vector<float> all(4);
+  world.allgather(std::vector<float>(1), all);
+}
+
 struct quarrel {
   one_call most, odd;
   std::string most_said, odd_said;
@@ -39,16 +44,18 @@ TEST_CASE("different calls are a mismatch that shows both", "[carried]") {
                quarrel{allreduce_of(8), allreduce_of<int>(8), "sum of 8 float32", "sum of 8 int32"},
                quarrel{allreduce_of(8), allreduce_of(8, rondo::max), "sum of 8 float32", "max of 8 float32"},
                quarrel{allreduce_of(8), broadcast_from(1), "allreduce sum of 8", "broadcast from 1 of 1 float32"},
+               quarrel{allreduce_of(4), allgather_of_one, "allreduce sum of 4", "allgather of 1 float32 a rank"},
                quarrel{broadcast_from(0), broadcast_from(3), "broadcast from 0", "broadcast from 3"},
                quarrel{broadcast_from(3), broadcast_from(0), "broadcast from 3", "broadcast from 0"});
   INFO(name_of(path) << ": " << q.odd_said);
-  for (const ending& e : run_world(as::threads, 4, path, [&](rondo::communicator& world) {
-         world.barrier();
-         (world.rank() == 3 ? q.odd : q.most)(world);
-       })) {
+  const auto endings = run_world(as::threads, 4, path, [&](rondo::communicator& world) {
+    world.barrier();
+    (world.rank() == 3 ? q.odd : q.most)(world);
+  });
+  for (const ending& e : endings) {
     INFO(e.message);
     REQUIRE(e.how == "mismatch");
-    CHECK(e.ranks.back() == 3);
+    CHECK((e.ranks.back() == 3 && e.ranks == endings[0].ranks));
     CHECK_THAT(e.message,
                says("disagree on call 2\n") && says(q.most_said) && says(q.odd_said) && says("disagreement_test.cpp:"));
   }

@@ -87,4 +87,24 @@ TEST_CASE("on_idle runs while a rank waits, so it can do what the late rank is w
   }));
 }
 
+TEST_CASE("a checkpoint may outlast the timeout before a barrier that is given a longer one") {
+  require_all(run_world(as::threads, 3, {.timeout = 1s}, [](rondo::communicator& world) {
+    if (world.rank() == 0) std::this_thread::sleep_for(1500ms);
+    world.within(10min).barrier();
+  }));
+}
+
+TEST_CASE("ranks that wait for a late rank's messages are not blamed with it") {
+  const bool in_a_collective = GENERATE(false, true);
+  const auto endings = run_job(as::threads, 4, [&](const rondo::job& job) {
+    rondo::communicator world{job, {.timeout = job.rank() == 0 ? 2s : 10min, .log = "off"}};
+    world.barrier();
+    int word = 0;
+    if (world.rank() == 3) await_failure(world);
+    in_a_collective&& world.rank() == 0 ? world.barrier() : world.recv(std::span{&word, 1}, world.rank() + 1);
+  });
+  require_all(endings, "timeout", {3});
+  CHECK_THAT(endings[0].message, says("\n  rank 3 (") && says("it last finished call 1, barrier"));
+}
+
 }  // namespace test

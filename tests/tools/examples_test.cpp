@@ -1,14 +1,16 @@
+#include <cmath>
+
 #include "support/command.hpp"
 
 namespace test {
 
-TEST_CASE("the first program runs alone and under the launcher") {
+TEST_CASE("the first program runs alone and under the launcher", "[examples]") {
   CHECK(output_of("first-program") == "rank 0 of 1 has the average 0\n");
   CHECK(output_of("rondo-run -n 2 first-program | sort") ==
         "rank 0 of 2 has the average 0.5\nrank 1 of 2 has the average 0.5\n");
 }
 
-TEST_CASE("training learns, and its weights have the same bits on 1, 2 and 4 ranks") {
+TEST_CASE("training learns, and its weights have the same bits on 1, 2 and 4 ranks", "[examples]") {
   const std::string alone = output_of("training");
   CHECK_THAT(alone, says("step    0  loss 0.8") && says("step 2000  loss 0.0") && says("weights\n"));
   CHECK(output_of("rondo-run -n 2 training") == alone);
@@ -17,19 +19,19 @@ TEST_CASE("training learns, and its weights have the same bits on 1, 2 and 4 ran
   CHECK_THAT(output_of("rondo-run -n 3 training", 1), says("1, 2, 4 or 8 ranks"));
 }
 
-TEST_CASE("conjugate gradients reach the exact solution, with the same bits on any number of ranks") {
+TEST_CASE("conjugate gradients reach the exact solution, with the same bits on any number of ranks", "[examples]") {
   const std::string alone = output_of("conjugate-gradient");
   CHECK(std::stod(alone.substr(alone.rfind(' '))) < 1e-13);
   CHECK(output_of("rondo-run -n 5 conjugate-gradient") == alone);
   CHECK(output_of("RONDO_TRANSPORT=tcp rondo-run -n 3 conjugate-gradient") == alone);
 }
 
-TEST_CASE("a backward pass gives the same weights when it overlaps with its allreduces") {
+TEST_CASE("a backward pass gives the same weights when it overlaps with its allreduces", "[examples]") {
   CHECK_THAT(output_of("rondo-run -n 3 backward-overlap"),
              says("with overlap     loss 0.7") && says(" to 0.4") && says("are the same"));
 }
 
-TEST_CASE("a checkpoint arrives whole, or leaves the older one as it was") {
+TEST_CASE("a checkpoint arrives whole, or leaves the older one as it was", "[examples]") {
   const std::string size = GENERATE("0", "1", "8388608", "20000001");
   CHECK_THAT(output_of("head -c " + size + " /dev/urandom >a; rondo-run -n 3 send-checkpoint a b && cmp a b && ls"),
              says("#] 100%") && says("\na\nb\n"));
@@ -37,14 +39,23 @@ TEST_CASE("a checkpoint arrives whole, or leaves the older one as it was") {
              says("cannot read missing") && says("\nolder\n"));
 }
 
-TEST_CASE("the example of a transport carries an allreduce") {
+TEST_CASE("the example of a transport carries an allreduce", "[examples]") {
   CHECK_THAT(output_of("rondo-run -n 3 own-transport"), says("transport: datagrams") && says("the sums are 6 to 6"));
 }
 
-TEST_CASE("the example of a launcher joins its ranks through a directory, and removes it") {
+TEST_CASE("the example of a launcher joins its ranks through a directory, and removes it", "[examples]") {
   CHECK(output_of("store-launcher | sort; ls") ==
         "rank 0 of 4 has the sum 10\nrank 1 of 4 has the sum 10\nrank 2 of 4 has the sum 10\nrank 3 of 4 has the sum "
         "10\n");
+}
+
+TEST_CASE("training that loses ranks finishes on the rest with the same weights", "[examples]") {
+  const std::string weights = output_of("surviving-training");
+  CHECK(std::abs(std::stod(weights.substr(weights.find(' '))) - 2) < 0.02);
+  CHECK_THAT(output_of("rondo-run -n 4 --keep-going surviving-training"),
+             says("going on after rank 3 (pid ") && says("what were ranks 0 1 2\n") && says(weights));
+  CHECK_THAT(output_of("RONDO_TRANSPORT=tcp rondo-run -n 5 --keep-going surviving-training 0 3 4"),
+             says("what were ranks 1 2 3 4\n") && says("what were ranks 0 1 3\n") && says(weights));
 }
 
 }  // namespace test

@@ -108,4 +108,16 @@ TEST_CASE("rondo-run joins the other processes of its own launcher, unless --nno
              says("--rendezvous=\"a\": expected host:port"));
 }
 
+TEST_CASE("with --keep-going the others run on, and the job succeeds if they do") {
+  const std::string run = "rondo-run -n 3 --keep-going sh -c ";
+  CHECK_THAT(output_of(run + "'[ $RONDO_RANK = 0 ] || kill -KILL $$; sleep 3; echo done'"),
+             says("going on after rank 2 (pid ") && says("done\n"));
+  CHECK_THAT(output_of(run + "'[ $RONDO_RANK = 1 ] && exit 7; true'"), says("exited with status 7"));
+  CHECK_THAT(output_of(run + "'[ $RONDO_RANK = 1 ] || exit 7'", 7), says("rondo-run: rank "));
+  CHECK(output_of(run + "'[ $RONDO_RANK = 1 ] || exit 0; (sleep 1; kill -CONT $$) & kill -STOP $$; echo woke'") ==
+        "woke\n");
+  CHECK_THAT(output_of("rondo-run -n 2 --keep-going=1 sh -c '[ $RONDO_RANK = 1 ] && kill -STOP $$; true'"),
+             says("still stopped") && says("after rank 1 (pid "));
+}
+
 }  // namespace test

@@ -159,14 +159,26 @@ TEST_CASE("a short message passes a long one that was sent before it") {
   CHECK((longer.received == longer.sent && shorter.received == shorter.sent));
 }
 
-TEST_CASE("a frame that claims more than its credit is not believed") {
-  stream_pair s{3};
-  const frame greedy{.label = {.bytes = std::uint64_t{1} << 40}, .kind = frame::type::eager};
-  for (const std::byte b : std::as_bytes(std::span{&greedy, 1})) s.forth.push_back(b);
-  const auto run = [&] {
-    for (int turn = 0; turn < 2000; ++turn) s.step();
-  };
-  CHECK_THROWS_WITH(run(), says("malformed"));
+TEST_CASE("what arrives for a communicator that has ended gives its credit back") {
+  stream_pair s{1};
+  std::deque<message> late;
+  for (int i = 0; i < 4; ++i) s.sender.send(late.emplace_back(0, 1000, s.random).send);
+  for (int i = 0; i < 2000; ++i) s.step();
+  s.receiver.discard(std::array<std::uint64_t, 2>{5, 0});
+  for (int i = 0; i < 200; ++i) s.step();
+  s.sender.send(late.emplace_back(1, 4000, s.random).send);
+  CHECK(!s.sender.short_of_credit());
+}
+
+TEST_CASE("a frame that claims more than its sender may is refused") {
+  const frame head = GENERATE(frame{.returned = {1, 0}}, frame{.returned = {0, 1}},
+                              frame{.label = {.bytes = 4001}, .kind = frame::type::eager},
+                              frame{.label = {.tag = 1, .bytes = std::uint64_t{1} << 40}, .kind = frame::type::eager},
+                              frame{.label = {.bytes = frame::longest_fragment + 1}, .kind = frame::type::payload});
+  stream_pair s{1};
+  message awaited{0, 4001, s.random};
+  s.receiver.receive(awaited.receive);
+  CHECK_THROWS_WITH(s.receiver.feed(std::as_bytes(std::span{&head, 1})), says("malformed"));
 }
 
 }  // namespace test

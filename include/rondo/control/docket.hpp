@@ -1,6 +1,7 @@
 // The control thread's file on one communicator: its claims, its roll calls and its verdict.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <list>
 #include <optional>
@@ -12,27 +13,46 @@
 
 namespace rondo::detail {
 
-// News starts with its topic, and with the communicator that it is about unless it is about the job.
-enum class topic : std::uint8_t { verdict, claim, question, late, working, still_there, has_left, casualty, thinned };
-
 class docket {
  public:
+  // Ranks may find different failures at the same moment. Each waits this long after the first that it hears of, in
+  // which the others reach it too, and takes the foremost.
+  static constexpr interval deliberation = 50ms;
+
   docket(group& members, mesh& links) : team_{members}, mesh_{links}, claims_{members} {}
 
   [[nodiscard]] group& members() const { return team_; }
 
   // Neighbours are told before this rank's own thread can learn of it and exit, or they would blame this rank.
   [[gnu::cold]] void rule(const verdict& found) {
-    if (team_.state.failed()) return;
+    if (team_.state.failed() || foremost_) return;
+    const std::vector<int>& blamed = found.cause.ranks();
+    const std::uint64_t precedence =
+        mesh_.desk().precedence_of(team_.in_job(blamed.empty() ? team_.rank : blamed[0]), team_.in_job(team_.rank));
     const std::string key = wire::pack(topic::verdict, team_.id);
-    if (team_.size > 1) mesh_.announce(key, key + wire::pack(found.spares) + wire::pack_error(found.cause), true);
-    team_.state.record(found);
+    consider(found, precedence);
+    if (team_.size == 1) return conclude();
+    mesh_.announce({key, key + wire::pack(found.spares) + wire::pack_error(found.cause), precedence, true});
+  }
+
+  [[gnu::cold]] void consider(const verdict& found, std::uint64_t precedence) {
+    if (team_.state.failed() || (foremost_ && precedence_ <= precedence)) return;
+    if (!foremost_) due_ = clock::now() + deliberation;
+    foremost_ = found;
+    precedence_ = precedence;
+  }
+
+  [[nodiscard]] bool deliberates() const { return foremost_.has_value(); }
+
+  [[gnu::cold]] void conclude() {
+    if (foremost_) team_.fail(*foremost_);
+    foremost_.reset();
   }
 
   [[gnu::cold]] void make_claim(bool leaving) {
     const claim own = claims_.own(leaving);
     const std::string head = wire::pack(topic::claim, team_.id);
-    if (team_.size > 1) mesh_.announce(head + own.key(), head + own.pack(), leaving);
+    if (team_.size > 1) mesh_.announce({.key = head + own.key(), .body = head + own.pack(), .standing = leaving});
   }
 
   [[nodiscard]] bool anyone_took_leave() const { return claims_.anyone_left(); }
@@ -43,35 +63,37 @@ class docket {
       if (roll.number == number && clock::now() - roll.started < roll_call::lifetime) return roll;
     roll_call& roll = find_roll(number, serial_ + 1);
     const std::string key = key_of(topic::question, roll);
-    mesh_.announce(key, key + wire::pack(lately.count()));
+    mesh_.announce({key, key + wire::pack(lately.count())});
     answer(roll, lately);
     return roll;
   }
 
-  [[gnu::cold]] void hear(topic about, wire::reader& in) {
+  [[gnu::cold]] void hear(topic about, std::uint64_t precedence, wire::reader& in) {
     if (about == topic::verdict) {
       const std::uint64_t spares = in.number();
-      return rule({wire::read_error(in), spares});
+      return consider({wire::read_error(in, team_.size), spares}, precedence);
     }
     if (about == topic::claim) return claims_.file(claim::read(in, team_.size));
-    if (about == topic::has_left) return left.push_back(in.index());
+    if (about == topic::has_left) {
+      const int job_rank = in.index();
+      if (team_.find(job_rank) >= 0 && std::ranges::find(left, job_rank) == left.end()) left.push_back(job_rank);
+      return;
+    }
     const std::uint64_t number = in.number();
     roll_call& roll = find_roll(number, in.number());
     if (about == topic::question) answer(roll, interval{in.number(never.count())});
     roll.working |= about == topic::working;
-    if (about == topic::late) {
-      const int rank = in.index(team_.size);
-      roll.note_late(rank, in.view());
-    }
+    if (about == topic::late) roll.note({in.index(team_.size), in.index(team_.size + 1) - 1, in.bytes()});
   }
 
   [[gnu::cold]] void review() {
     look_at_caller();
-    if (team_.state.failed()) return;
+    std::erase_if(rolls_, [](const roll_call& roll) { return clock::now() - roll.started > 5 * roll_call::lifetime; });
+    if (clock::now() >= due_) conclude();
+    if (team_.state.failed() || foremost_) return;
     std::optional<verdict> found = claims_.review();
     if (!found) found = team_.state.ask_sentry(claims_.anyone_left());
     if (found) rule(*found);
-    std::erase_if(rolls_, [](const roll_call& roll) { return clock::now() - roll.started > 5 * roll_call::lifetime; });
   }
 
   std::vector<int> left;  // ranks of the job that were asked, and no longer have this communicator
@@ -106,26 +128,26 @@ class docket {
 
   // A rank that waits inside a call is a victim too. A frozen one cannot answer, so its neighbours do.
   [[gnu::cold]] void answer(roll_call& roll, interval lately) {
-    const auto report = [&](int rank, const std::string& doing) {
+    const auto report = [&](int rank, const std::string& doing, int awaits = -1) {
       const std::string key = key_of(topic::late, roll) + wire::pack(rank);
-      mesh_.announce(key, key + wire::pack(doing));
-      roll.note_late(rank, doing);
+      mesh_.announce({key, key + wire::pack(awaits + 1, doing)});
+      roll.note({rank, awaits, doing});
     };
     const journal& calls = team_.calls;
     const std::uint64_t finished = calls.finished();
     const bool inside_a_call = calls.made() != finished;
-    if (!inside_a_call && finished < roll.number) report(team_.rank, last_seen(calls));
+    if (!inside_a_call && finished < roll.number) report(team_.rank, last_seen(team_), calls.awaited_peer);
     look_at_caller();
     if (const interval still = std::min(advancing_.quiet_for(), polling_.quiet_for());
         inside_a_call && still > std::max<interval>(lately, 200ms))
       report(team_.rank, text("has been stuck for ", spell(still), " inside call ", calls.made(),
                               "; does an operator, on_idle or a signal handler not return?"));
     if (inside_a_call && advancing_.quiet_for() <= lately) {
-      const std::string news = key_of(topic::working, roll);
-      mesh_.announce(news, news);
+      const std::string key = key_of(topic::working, roll);
+      mesh_.announce({key, key});
     }
     for (const mesh::neighbour& n : mesh_.neighbours())
-      if (n.line.open() && n.silence > 3 * mesh_.pulse() && team_.find(n.rank) >= 0)
+      if (n.listens() && n.silence > 3 * mesh_.pulse() && team_.find(n.rank) >= 0)
         report(team_.find(n.rank), text("has been silent for ", spell(n.silence), "; it is frozen or cut off"));
   }
 
@@ -135,6 +157,9 @@ class docket {
   activity advancing_, polling_;
   std::list<roll_call> rolls_;
   std::uint64_t serial_ = 0;
+  std::optional<verdict> foremost_;
+  std::uint64_t precedence_ = 0;
+  instant due_;
 };
 
 }  // namespace rondo::detail

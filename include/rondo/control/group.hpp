@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <rondo/control/journal.hpp>
 #include <rondo/control/verdict.hpp>
@@ -17,8 +18,14 @@ class group {
   static constexpr std::uint64_t whole_job = 0;
 
   // `job` is null in a job of one.
-  [[gnu::cold]] group(const wire::roster* job, std::uint64_t identity, std::vector<int> job_ranks, int own)
-      : id{identity}, rank{own}, size{static_cast<int>(job_ranks.size())}, job_{job}, members_{std::move(job_ranks)} {}
+  [[gnu::cold]] group(const wire::roster* job, std::uint64_t identity, std::vector<int> job_ranks, int own,
+                      std::uint64_t from_census = 0)
+      : id{identity},
+        origin{from_census},
+        rank{own},
+        size{static_cast<int>(job_ranks.size())},
+        job_{job},
+        members_{std::move(job_ranks)} {}
 
   [[nodiscard]] const std::vector<int>& members() const { return members_; }
   [[nodiscard]] int in_job(int member) const { return members_[static_cast<std::size_t>(member)]; }
@@ -46,16 +53,35 @@ class group {
   // A failure of this rank, in words for the others.
   [[nodiscard, gnu::cold]] error as_own_failure(const std::exception& problem) const {
     const auto* const known = dynamic_cast<const error*>(&problem);
-    if (known != nullptr && !known->ranks().empty()) return *known;
+    if (known != nullptr && !known->ranks().empty() && known->ranks().front() >= 0 && known->ranks().back() < size)
+      return *known;
     return {known != nullptr ? known->code() : errc::aborted,
             text(name(rank), " failed: ", known != nullptr ? known->message() : problem.what()),
             {rank}};
   }
 
-  const std::uint64_t id;  // the same on all members, and that of no other communicator of the job
+  // Lines to end a warning or an error with.
+  [[nodiscard, gnu::cold]] std::string recent_calls() const {
+    const std::uint64_t made = calls.made();
+    std::string lines;
+    for (const call_record& c : calls.recent(made, journal::shown))
+      lines += text("\n  ", c.place.number, "  ", c.words, c.place.number > calls.finished() ? ", unfinished" : "");
+    return lines.empty() ? lines : text("\nRecent calls of ", name(rank), ":", lines);
+  }
+
+  // The first verdict stands.
+  [[gnu::cold]] void fail(const verdict& found) {
+    const error& cause = found.cause;
+    state.record({{cause.code(), text(cause.message(), recent_calls()), cause.ranks()}, found.spares});
+  }
+
+  const std::uint64_t id;      // the same on all members, and that of no other communicator of the job
+  const std::uint64_t origin;  // the name of the census that it follows from, or zero
   const int rank, size;
+  const instant born = clock::now();
   health state;
   journal calls;
+  std::atomic<std::uint64_t> censuses = 0;  // whose decision this rank has taken up
 
  private:
   const wire::roster* job_;

@@ -1,4 +1,5 @@
-// A rank's recent calls. The calling thread writes it with a few plain stores, and the control thread reads it.
+// A rank's recent calls and their totals. The calling thread writes it with a few plain stores, and the control thread
+// reads it.
 #pragma once
 
 #include <array>
@@ -6,8 +7,10 @@
 #include <bit>
 #include <cstdint>
 #include <rondo/core/call.hpp>
+#include <rondo/core/statistics.hpp>
 #include <source_location>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace rondo::detail {
@@ -19,7 +22,10 @@ struct call_record {
 
 class journal {
  public:
-  [[gnu::always_inline]] void begin(const call& made, std::source_location where) {
+  static constexpr std::uint64_t shown = 4;  // in a message
+
+  [[gnu::always_inline]] void begin(const call& made, std::source_location where, std::uint64_t bytes) {
+    call_bytes_.bump(bytes);
     last_ = next_stamp(last_, made);
     entry& e = ring_[last_.number % ring_.size()];
     e.words[0].store(made.shape(), std::memory_order_release);
@@ -35,6 +41,7 @@ class journal {
 
   // For the calling thread alone.
   [[nodiscard]] stamp current() const { return last_; }
+  [[nodiscard]] std::pair<call, std::source_location> latest() const { return read(last_.number); }
 
   [[nodiscard]] std::uint64_t made() const { return made_.load(std::memory_order_acquire); }
   [[nodiscard]] std::uint64_t finished() const { return finished_.load(std::memory_order_acquire); }
@@ -43,27 +50,37 @@ class journal {
   [[nodiscard, gnu::cold]] std::vector<call_record> recent(std::uint64_t last, std::uint64_t count) const {
     std::vector<call_record> records;
     for (std::uint64_t number = last > count ? last - count + 1 : 1; number <= last; ++number) {
-      const entry& e = ring_[number % ring_.size()];
-      call_words words{};
-      for (std::size_t i = 0; i < words.size(); ++i) words[i] = e.words[i].load(std::memory_order_acquire);
-      const std::uint64_t signature = e.signature.load(std::memory_order_acquire);
-      const std::source_location where = e.where.load(std::memory_order_acquire);
+      const std::uint64_t signature = ring_[number % ring_.size()].signature.load(std::memory_order_acquire);
+      const auto [what, where] = read(number);
       // Had any of those loads seen the entry's next use, `made` would now show that call's predecessor.
       if (made() + 1 < number + ring_.size())
-        records.push_back({.place = {number, signature}, .words = spell(std::bit_cast<call>(words), where)});
+        records.push_back({.place = {number, signature}, .words = spell(what, where)});
     }
     return records;
   }
 
+  // These four for any thread.
+  void count_message(std::uint64_t bytes) {
+    messages_.fetch_add(1, std::memory_order_relaxed);
+    message_bytes_.fetch_add(bytes, std::memory_order_relaxed);
+  }
+  void count_wait(interval length) { waited_.fetch_add(length.count(), std::memory_order_relaxed); }
+  [[nodiscard]] interval waited() const { return interval{waited_.load(std::memory_order_relaxed)}; }
+  [[nodiscard]] statistics totals() const { return {made(), messages_, call_bytes_.read() + message_bytes_, waited()}; }
+
   // Signs of life inside a call: it has moved on, or it has looked again for what it waits for.
   class tally {
    public:
-    void bump() { count_.store(count_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed); }
+    void bump(std::uint64_t by = 1) {
+      count_.store(count_.load(std::memory_order_relaxed) + by, std::memory_order_relaxed);
+    }
     [[nodiscard]] std::uint64_t read() const { return count_.load(std::memory_order_relaxed); }
 
    private:
     std::atomic<std::uint64_t> count_ = 0;
   } advances, polls;
+
+  std::atomic<int> awaited_peer = -1;  // while the user's thread sleeps for a message
 
  private:
   struct entry {
@@ -72,8 +89,18 @@ class journal {
     std::atomic<std::source_location> where;
   };
 
+  [[nodiscard, gnu::cold]] std::pair<call, std::source_location> read(std::uint64_t number) const {
+    const entry& e = ring_[number % ring_.size()];
+    call_words words{};
+    for (std::size_t i = 0; i < words.size(); ++i) words[i] = e.words[i].load(std::memory_order_acquire);
+    return {std::bit_cast<call>(words), e.where.load(std::memory_order_acquire)};
+  }
+
   stamp last_;
   std::atomic<std::uint64_t> made_ = 0, finished_ = 0;
+  tally call_bytes_;
+  std::atomic<std::uint64_t> messages_ = 0, message_bytes_ = 0;
+  std::atomic<interval::rep> waited_ = 0;
   std::array<entry, 256> ring_;  // longer than a rank can run ahead of another without making a claim
 };
 

@@ -1,15 +1,18 @@
 // The control network. Rank r dials r+1, r+2, r+4, ... round the ring, so it holds 2 log2 n links, news reaches
 // everyone in log2 n hops, and no rank is special. Each link carries heartbeats, flooded news, and the start-up
 // allgather.
+//
+// A rank passes news on before it acts on it, and a link keeps its order. So whoever learns of a rank's end has heard
+// all that the rank knew.
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cstdint>
 #include <functional>
 #include <list>
 #include <optional>
+#include <rondo/control/news.hpp>
 #include <rondo/wire/card.hpp>
 #include <rondo/wire/link.hpp>
 #include <string>
@@ -31,18 +34,24 @@ class mesh {
     interval silence{};
     bool owes_goodbye = true;  // on an extra link only once it has spoken: it may have been leaving already
     bool said_goodbye = false;
+    bool shunned = false;
     std::vector<std::string> parcels{};
 
-    [[nodiscard]] bool vanished() const { return line.ended() && owes_goodbye && !said_goodbye; }
-  };
+    // After a long gap, whichever side slept, the other may have dropped this rank and gone on. Its hanging up then
+    // proves nothing, until the two have been in touch for as long again.
+    instant heard = clock::now(), in_doubt_until{};
 
-  struct item {
-    std::string key, news;
+    [[nodiscard]] bool listens() const { return line.open() && !shunned; }
+    [[nodiscard]] bool vanished() const { return line.ended() && owes_goodbye && !said_goodbye; }
+    [[nodiscard]] bool surely_gone() const {
+      return said_goodbye || (line.hung_up() && clock::now() >= in_doubt_until);
+    }
   };
 
   [[gnu::cold]] explicit mesh(const wire::roster& ranks)
       : hops_{static_cast<std::size_t>(std::bit_width(static_cast<unsigned>(ranks.size() - 1)))},
         pulse_{std::clamp<interval>(ranks.shortest_liveness() / 4, 1ms, 500ms)},
+        long_gap_{ranks.shortest_liveness() - pulse_},
         neighbours_(2 * hops_) {
     for (std::size_t hop = 0; hop < hops_; ++hop) {
       ahead(hop).rank = (ranks.rank() + (1 << hop)) % ranks.size();
@@ -53,6 +62,8 @@ class mesh {
   [[nodiscard]] std::size_t hops() const { return hops_; }
   [[nodiscard]] interval pulse() const { return pulse_; }
   [[nodiscard]] const std::vector<neighbour>& neighbours() const { return neighbours_; }
+  [[nodiscard]] const news_desk& desk() const { return desk_; }
+  [[nodiscard]] instant last_long_gap() const { return last_long_gap_; }
   neighbour& ahead(std::size_t hop) { return neighbours_[hop]; }
   neighbour& behind(std::size_t hop) { return neighbours_[hops_ + hop]; }
 
@@ -66,51 +77,67 @@ class mesh {
 
   [[gnu::cold]] void adopt(wire::connection made) {
     const std::size_t hop = made.about.ticket % 64;
+    if (hop == extra && std::ranges::count(neighbours_, made.about.peer, &neighbour::rank) >= 4) return;
     if (hop == extra) neighbours_.push_back({.rank = made.about.peer, .owes_goodbye = false});
     if (hop != extra && hop >= hops_) return;
     const bool they_dialed = std::cmp_equal(made.about.ticket / 64, made.about.peer);
     neighbour& n = hop == extra ? neighbours_.back() : they_dialed ? behind(hop) : ahead(hop);
+    if (n.rank != made.about.peer) return;
     n.line = {std::move(made.socket), wire::link::member_limit};
+    n.heard = clock::now();
     n.line.send(wire::pack(kind::heartbeat));
-    for (const item& old : standing_) n.line.send(wire::pack(kind::standing_news, old.key, old.news));
+    for (const news& old : desk_.standing()) n.line.send(packed(old));
+    for (const auto& [rank, reason] : shunned_)
+      if (rank == n.rank) dismiss(n, reason);
+  }
+
+  // That rank is told why, and from then on is sent nothing and is not heard.
+  [[gnu::cold]] void shun(int rank, const news& reason) {
+    shunned_.emplace_back(rank, packed(reason));
+    for (neighbour& n : neighbours_)
+      if (n.rank == rank) dismiss(n, shunned_.back().second);
   }
 
   void send_parcel(std::size_t hop, std::string_view content) {
     ahead(hop).line.send(wire::pack(kind::parcel, content));
   }
 
-  // Every rank hears one piece of news with a given key, whoever and however many announce it. False if it is not new.
-  // Links that are made later get the latest `standing` news too.
-  [[gnu::cold]] bool announce(std::string_view key, std::string_view news, bool standing = false) {
-    constexpr std::size_t most_standing = 64;
-    const std::size_t digest = std::hash<std::string_view>{}(key);
-    for (const std::vector<std::size_t>& generation : heard_)
-      if (std::ranges::binary_search(generation, digest)) return false;
-    heard_[0].insert(std::ranges::lower_bound(heard_[0], digest), digest);
-    send_to_all(wire::pack(standing ? kind::standing_news : kind::news, key, news));
-    if (standing) standing_.push_back({std::string{key}, std::string{news}});
-    if (standing_.size() > most_standing) standing_.erase(standing_.begin());
+  // Every rank hears the foremost news with a given key, whoever and however many announce some. False if this is not.
+  [[gnu::cold]] bool announce(const news& item) {
+    if (!desk_.admit(item)) return false;
+    send_to_all(packed(item));
     return true;
   }
 
-  [[nodiscard]] const std::list<item>& standing() const { return standing_; }
-
-  // News for one rank, which is dropped unless a link leads there.
-  [[gnu::cold]] void tell(int rank, std::string_view news) {
+  // For one rank. It is dropped unless a link leads there.
+  [[gnu::cold]] void tell(int rank, std::string_view body) {
     for (neighbour& n : neighbours_)
-      if (n.rank == rank && n.line.open()) return n.line.send(wire::pack(kind::note, "", news));
+      if (n.rank == rank && n.listens()) return n.line.send(wire::pack(kind::note, "", body, 0));
+  }
+
+  [[gnu::cold]] void tell_each(const std::vector<int>& ranks, std::string_view body) {
+    for (neighbour& n : neighbours_)
+      if (n.listens() && std::ranges::find(ranks, n.rank) != ranks.end())
+        n.line.send(wire::pack(kind::note, "", body, 0));
   }
 
   void say_goodbye() { send_to_all(wire::pack(kind::goodbye)); }
 
   // `elapsed` is the time that this rank itself has been awake since the last call. Returns whether a parcel came.
-  [[gnu::cold]] bool advance(interval elapsed, const std::function<void(int from, std::string_view)>& on_news) {
+  [[gnu::cold]] bool advance(interval elapsed, const std::function<void(int from, const news&)>& on_news) {
     bool parcel_came = false;
+    keep_time();
     for (neighbour& n : neighbours_) {
       if (!n.line.open()) continue;
       n.line.flush();
       n.silence += elapsed;
+      if (now_ - n.heard > long_gap_ && !n.shunned) {
+        n.in_doubt_until = now_ + long_gap_;
+        last_long_gap_ = now_;
+      }
       while (const std::optional<std::string> message = n.line.receive()) {
+        if (n.shunned) continue;
+        n.heard = now_;
         n.silence = {};
         n.owes_goodbye = true;
         wire::reader in{*message};
@@ -119,12 +146,10 @@ class mesh {
         parcel_came |= what == kind::parcel;
         if (what == kind::parcel) n.parcels.push_back(in.bytes());
         if (what < kind::note) continue;
-        const std::string_view key = in.view();
-        const std::string_view news = in.view();
-        if (what == kind::note || announce(key, news, what == kind::standing_news)) on_news(n.rank, news);
+        const news item{in.bytes(), in.bytes(), in.number(), what == kind::standing_news};
+        if (what == kind::note || announce(item)) on_news(n.rank, item);
       }
     }
-    keep_time();
     return parcel_came;
   }
 
@@ -135,7 +160,7 @@ class mesh {
   [[nodiscard, gnu::cold]] bool delivered() {
     for (neighbour& n : neighbours_)
       if (n.line.open()) n.line.flush();
-    return std::ranges::all_of(neighbours_, [](const neighbour& n) { return n.line.delivered(); });
+    return std::ranges::all_of(neighbours_, [](const neighbour& n) { return n.shunned || n.line.delivered(); });
   }
 
   void close() { neighbours_.clear(); }
@@ -143,29 +168,35 @@ class mesh {
  private:
   enum class kind : std::uint8_t { heartbeat, goodbye, parcel, note, news, standing_news };
 
+  [[nodiscard, gnu::cold]] static std::string packed(const news& item) {
+    return wire::pack(item.standing ? kind::standing_news : kind::news, item.key, item.body, item.precedence);
+  }
+
+  [[gnu::cold]] static void dismiss(neighbour& n, std::string_view reason) {
+    if (n.listens()) n.line.send(reason);
+    n.shunned = true;
+  }
+
   [[gnu::cold]] void send_to_all(std::string_view message) {
     for (neighbour& n : neighbours_)
-      if (n.line.open()) n.line.send(message);
+      if (n.listens()) n.line.send(message);
   }
 
   [[gnu::cold]] void keep_time() {
-    const instant now = clock::now();
-    if (now >= next_beat_) {
-      send_to_all(wire::pack(kind::heartbeat));
-      next_beat_ = now + pulse_;
-    }
-    if (now >= next_forgetting_) {
-      heard_[1] = std::exchange(heard_[0], {});
-      next_forgetting_ = now + 1min;
-    }
+    const instant before = std::exchange(now_, clock::now());
+    if (now_ - before > long_gap_) last_long_gap_ = now_;
+    desk_.forget_old(now_);
+    if (now_ < next_beat_) return;
+    send_to_all(wire::pack(kind::heartbeat));
+    next_beat_ = now_ + pulse_;
   }
 
   std::size_t hops_;
-  interval pulse_;
+  interval pulse_, long_gap_;
   std::vector<neighbour> neighbours_;
-  std::array<std::vector<std::size_t>, 2> heard_;  // sorted digests of the keys of this minute and the last
-  std::list<item> standing_;
-  instant next_beat_, next_forgetting_;
+  news_desk desk_;
+  std::list<std::pair<int, std::string>> shunned_;  // each with its reason
+  instant now_ = clock::now(), next_beat_, last_long_gap_;
 };
 
 }  // namespace rondo::detail

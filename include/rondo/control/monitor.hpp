@@ -6,11 +6,9 @@
 #include <atomic>
 #include <exception>
 #include <functional>
-#include <list>
 #include <mutex>
 #include <optional>
-#include <rondo/control/referee.hpp>
-#include <rondo/control/switchboard.hpp>
+#include <rondo/control/office.hpp>
 #include <rondo/core/settings.hpp>
 #include <rondo/os/alarm.hpp>
 #include <rondo/os/thread.hpp>
@@ -28,92 +26,124 @@ class monitor {
       : chosen_{chosen},
         ranks_{std::move(ranks)},
         alert_{alert},
-        switchboard_{ranks_, std::move(listeners), std::max<interval>(chosen.liveness, 5s)},
-        mesh_{ranks_},
-        contacts_{ranks_.rank(), mesh_, switchboard_},
-        referee_{ranks_, mesh_, contacts_, chosen.liveness} {}
+        office_{ranks_, std::move(listeners), chosen.liveness} {}
 
   // The thread runs `chore` every tick, without the lock.
   [[gnu::cold]] void start(std::function<void()> chore) {
     chore_ = std::move(chore);
-    for (std::size_t hop = 0; hop < mesh_.hops(); ++hop)
-      switchboard_.dial(mesh::errand(ranks_.rank(), mesh_.ahead(hop).rank, hop));
+    for (std::size_t hop = 0; hop < office_.links.hops(); ++hop)
+      office_.lines.dial(mesh::errand(ranks_.rank(), office_.links.ahead(hop).rank, hop));
+    tell([&] { serving_ = true; });
     thread_.start([this] { serve(); });
   }
 
   [[nodiscard]] const wire::roster& ranks() const { return ranks_; }
 
+  [[nodiscard]] interval dial_patience() const { return office_.lines.patience; }
+
   // Goes up with each new connection, so that a polling transport need not take the lock.
   [[nodiscard]] std::size_t connections_made() const { return connections_made_.load(std::memory_order_acquire); }
 
   [[gnu::cold]] void dial(wire::errand about) {
-    tell([&] { switchboard_.dial(about); });
+    tell([&] { office_.lines.dial(about); });
   }
   [[gnu::cold]] wire::connection take(wire::purpose why, std::optional<std::uint64_t> ticket = {}) {
     const std::scoped_lock guard{lock_};
-    return switchboard_.take(why, ticket);
+    return office_.lines.take(why, ticket);
   }
 
   [[gnu::cold]] void enrol(group& members) {
-    tell([&] { referee_.enrol(members); });
+    tell([&] { office_.judge.enrol(members); });
   }
   [[gnu::cold]] void withdraw(const group& members) {
-    tell([&] { referee_.withdraw(members); });
+    tell([&] { office_.judge.withdraw(members); });
   }
 
-  [[gnu::cold]] void rule(const group& members, const verdict& found) {
+  // Returns once the communicator has failed, by this verdict or by one that goes before it.
+  [[gnu::cold]] void rule(group& members, const verdict& found) {
+    bool heard = false;
     tell([&] {
-      if (docket* const d = referee_.find(members.id)) d->rule(found);
+      docket* const d = office_.judge.find(members.id);
+      heard = d != nullptr && serving_;
+      if (d != nullptr) d->rule(found);
     });
+    for (const instant limit = clock::now() + 1s; heard && !members.state.failed() && clock::now() < limit;)
+      os::sleep_for(1ms);
+    members.fail(found);
+  }
+
+  // Lets a calling thread see or change a census.
+  [[gnu::cold]] void attend(const group& members, std::uint64_t round, const std::function<void(assembly&)>& action) {
+    const std::scoped_lock guard{lock_};
+    action(office_.censuses.open(members, round));
+    if (office_.censuses.review()) thread_.wake();
+  }
+
+  // It is a casualty, or has been found gone. This asks nothing.
+  [[gnu::cold]] bool is_lost(int job_rank) {
+    const std::scoped_lock guard{lock_};
+    return office_.losses.knows_of(job_rank) || office_.contacts.gone(job_rank);
   }
 
   // The rest are for a communicator that is inside a call, and so enrolled.
   [[gnu::cold]] void make_claim(const group& members) {
-    tell([&] { referee_.find(members.id)->make_claim(false); });
+    tell([&] { office_.judge.find(members.id)->make_claim(false); });
   }
   [[gnu::cold]] roll_call call_roll(const group& members, std::uint64_t number, interval lately) {
     const std::scoped_lock guard{lock_};
-    return referee_.find(members.id)->call_roll(number, lately);
+    return office_.judge.find(members.id)->call_roll(number, lately);
   }
 
   // As far as is known. It asks, so the next answer is better.
   [[gnu::cold]] bool has_left(const group& members, int rank) {
     const int peer = members.in_job(rank);
     const std::scoped_lock guard{lock_};
-    contacts_.ask_after(members, peer);
+    office_.contacts.ask_after(members, peer);
     thread_.wake();
-    return contacts_.gone(peer) || std::ranges::count(referee_.find(members.id)->left, peer) != 0;
+    return office_.contacts.gone(peer) || std::ranges::count(office_.judge.find(members.id)->left, peer) != 0;
   }
 
   // Likewise, whatever the communicator.
   [[gnu::cold]] bool is_gone(int job_rank) {
     const std::scoped_lock guard{lock_};
-    contacts_.ask_after(job_rank);
+    office_.contacts.ask_after(job_rank);
     thread_.wake();
-    return contacts_.gone(job_rank);
+    return office_.losses.knows_of(job_rank) || office_.contacts.gone(job_rank);
   }
 
-  // A member that is gone with no word of its last call, or -1.
-  [[gnu::cold]] int find_missing(const group& members) {
+  // About a member that is gone with no word of its last call.
+  [[gnu::cold]] std::optional<error> find_missing(const group& members) {
     const std::scoped_lock guard{lock_};
-    return referee_.find(members.id)->anyone_took_leave() ? -1 : contacts_.first_gone(members);
+    if (office_.judge.find(members.id)->anyone_took_leave()) return std::nullopt;
+    for (const outreach::absence& one : office_.contacts.absences())
+      if (const int rank = members.find(one.rank); rank >= 0)
+        return error{one.unanswered ? errc::unreachable : errc::peer_lost,
+                     members.name(rank) + (one.unanswered ? " does not answer; it is frozen or cut off"
+                                                          : " has left the job or died; see its own output"),
+                     {rank}};
+    return std::nullopt;
   }
 
-  // For steps of set-up in which every rank is known to be taking part. `also` is worth waking for.
+  // Unless `done`, sleeps until the control thread has news or a moment has passed. `also` is worth waking for.
+  [[gnu::cold]] bool doze(const std::function<bool()>& done, const os::descriptor& also = {}) const {
+    const os::alarm::listener ear{alert_};
+    if (done()) return true;
+    if (chosen_.given.on_idle) chosen_.given.on_idle();
+    os::poll_set set;
+    os::watch(set, also);
+    ear.sleep(std::move(set), chosen_.given.on_idle ? 1ms : 50ms);
+    return false;
+  }
+
+  // For steps of set-up in which every rank is known to be taking part. It outlasts a dial, whose failure names a rank.
   [[gnu::cold]] void await(const group& caller, const std::function<bool()>& done,
                            const os::descriptor& also = {}) const {
     std::optional<instant> noticed;
-    for (const instant start = clock::now();;) {
-      const os::alarm::listener ear{alert_};
-      if (done()) return;
+    for (const instant start = clock::now(); !doze(done, also);) {
       caller.state.throw_if_hopeless(caller.calls.made(), noticed);
-      if (clock::now() - start > std::max(chosen_.timeout, chosen_.liveness))
+      if (clock::now() - start > std::max(chosen_.timeout, dial_patience()) + 2s)
         fail(errc::bootstrap, caller.name(caller.rank), " waited ", spell(clock::now() - start),
              " for its peers to connect");
-      if (chosen_.given.on_idle) chosen_.given.on_idle();
-      os::poll_set set;
-      os::watch(set, also);
-      ear.sleep(std::move(set), chosen_.given.on_idle ? 1ms : 50ms);
     }
   }
 
@@ -124,14 +154,16 @@ class monitor {
     for (std::size_t hop = 0; behind.size() < size; ++hop) {
       await(job, [&] {
         const std::scoped_lock guard{lock_};
-        return mesh_.ahead(hop).line.open();
+        return office_.links.ahead(hop).line.open();
       });
       const auto wanted = static_cast<std::ptrdiff_t>(std::min(behind.size(), size - behind.size()));
-      tell([&] { mesh_.send_parcel(hop, wire::pack_list(std::vector(behind.begin(), behind.begin() + wanted))); });
+      tell([&] {
+        office_.links.send_parcel(hop, wire::pack_list(std::vector(behind.begin(), behind.begin() + wanted)));
+      });
       std::string parcel;
       await(job, [&] {
         const std::scoped_lock guard{lock_};
-        std::vector<std::string>& parcels = mesh_.behind(hop).parcels;
+        std::vector<std::string>& parcels = office_.links.behind(hop).parcels;
         if (parcels.empty()) return false;
         parcel = std::move(parcels.front());
         parcels.erase(parcels.begin());
@@ -151,11 +183,12 @@ class monitor {
   [[gnu::cold]] void leave() {
     thread_.stop();
     const std::scoped_lock guard{lock_};
-
-    mesh_.say_goodbye();
-    for (const instant limit = clock::now() + 250ms; !mesh_.delivered() && clock::now() < limit;) os::sleep_for(500us);
-    mesh_.close();
-    switchboard_.close();
+    serving_ = false;
+    office_.links.say_goodbye();
+    for (const instant limit = clock::now() + 250ms; !office_.links.delivered() && clock::now() < limit;)
+      os::sleep_for(500us);
+    office_.links.close();
+    office_.lines.close();
   }
 
  private:
@@ -167,16 +200,17 @@ class monitor {
   }
 
   [[gnu::cold]] void serve() {
-    const interval tick = std::min(wire::dialer::stagger, mesh_.pulse());
+    const interval tick = std::min(wire::dialer::stagger, office_.links.pulse());
     instant last = clock::now();
     instant next_chore = last + tick;
 
     os::poll_set set;
+    bool hurried = false;
     do {
       try {
         // Time that this rank spent frozen is not held against its neighbours.
         const instant now = clock::now();
-        advance(std::min(now - std::exchange(last, now), 2 * tick), set);
+        hurried = advance(std::min(now - std::exchange(last, now), 2 * tick), set);
         if (now >= next_chore) {
           next_chore = now + (tick / 2);
           chore_();
@@ -185,45 +219,29 @@ class monitor {
         fail_everything(problem);
         set.clear();
       }
-    } while (thread_.sleep(set, tick));
+    } while (thread_.sleep(set, hurried ? std::min(tick, docket::deliberation / 10) : tick));
   }
 
   [[gnu::cold]] void fail_everything(const std::exception& problem) {
     const auto* const known = dynamic_cast<const error*>(&problem);
     const std::scoped_lock guard{lock_};
-    referee_.rule_against(
+    office_.judge.rule_against(
         ranks_.rank(), known != nullptr ? known->code() : errc::aborted,
         text(ranks_.name(ranks_.rank()), " failed: ", known != nullptr ? known->message() : problem.what()));
+    office_.judge.conclude();
     alert_.ring();
   }
 
-  [[gnu::cold]] void advance(interval elapsed, os::poll_set& set) {
+  // Returns whether a verdict is about to fall.
+  [[gnu::cold]] bool advance(interval elapsed, os::poll_set& set) {
     const std::scoped_lock guard{lock_};
-    const std::size_t fresh = switchboard_.advance(failed_calls_);
-    connections_made_.fetch_add(fresh, std::memory_order_release);
-    while (wire::connection made = switchboard_.take(wire::purpose::control)) mesh_.adopt(std::move(made));
-    const std::size_t failed = referee_.failures();
-    const bool parcel_came =
-        mesh_.advance(elapsed, [this](int from, std::string_view news) { referee_.hear(from, news); });
-    referee_.review();
-    review_failed_calls(elapsed);
-    if (fresh != 0 || parcel_came || referee_.failures() != failed) alert_.ring();
+    const bool noteworthy = office_.advance(elapsed);
+    connections_made_.store(office_.connections_made, std::memory_order_release);
+    if (noteworthy) alert_.ring();
     set.clear();
-    switchboard_.watch(set);
-    mesh_.watch(set);
-  }
-
-  // A peer that does not answer has usually died or left, and word of that is the better verdict.
-  [[gnu::cold]] void review_failed_calls(interval elapsed) {
-    failed_for_ = failed_calls_.empty() ? interval{} : failed_for_ + elapsed;
-    for (const auto& [about, cause] : failed_calls_) {
-      if (mesh::is_extra(about)) {
-        contacts_.note_gone(about.peer);
-      } else if (failed_for_ >= verdict::grace && !about.is_knock()) {
-        referee_.rule_against(about.peer, contacts_.gone(about.peer) ? errc::peer_lost : cause.code(), cause.message());
-      }
-    }
-    if (failed_for_ >= verdict::grace) failed_calls_.clear();
+    office_.lines.watch(set);
+    office_.links.watch(set);
+    return office_.judge.deliberates();
   }
 
   const settings& chosen_;
@@ -233,12 +251,8 @@ class monitor {
   std::atomic<std::size_t> connections_made_ = 0;
 
   std::mutex lock_;  // guards all below
-  switchboard switchboard_;
-  mesh mesh_;
-  outreach contacts_;
-  referee referee_;
-  std::list<switchboard::failure> failed_calls_;
-  interval failed_for_{};
+  office office_;
+  bool serving_ = false;
 
   os::service_thread thread_;  // last, so that it stops first
 };

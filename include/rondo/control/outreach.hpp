@@ -17,15 +17,18 @@ class outreach {
   outreach(int rank, mesh& links, switchboard& lines) : rank_{rank}, mesh_{links}, switchboard_{lines} {}
 
   // It has said goodbye, or no longer answers.
-  [[nodiscard]] bool gone(int job_rank) const { return has(gone_, job_rank); }
-  [[gnu::cold]] void note_gone(int job_rank) {
-    if (!gone(job_rank)) gone_.push_back(job_rank);
-  }
+  struct absence {
+    int rank;
+    instant doubt{};          // a communicator that was made before this may be going on beyond a cut, with that rank
+    bool unanswered = false;  // nothing says that it has ended
+  };
 
-  [[nodiscard, gnu::cold]] int first_gone(const group& members) const {
-    for (const int job_rank : gone_)
-      if (const int rank = members.find(job_rank); rank >= 0) return rank;
-    return -1;
+  [[nodiscard]] const std::vector<absence>& absences() const { return absences_; }
+  [[nodiscard]] bool gone(int job_rank) const {
+    return std::ranges::find(absences_, job_rank, &absence::rank) != absences_.end();
+  }
+  [[gnu::cold]] void note_gone(absence one) {
+    if (!gone(one.rank)) absences_.push_back(one);
   }
 
   void note_thinning() {
@@ -35,8 +38,8 @@ class outreach {
   [[gnu::cold]] void review() {
     for (const mesh::neighbour& n : mesh_.neighbours()) {
       if (!n.said_goodbye && !n.line.ended()) continue;
-      note_gone(n.rank);
-      if (!thinned_) mesh_.announce("thinned", wire::pack(topic::thinned), true);
+      note_gone({n.rank, n.surely_gone() ? instant{} : instant::max()});
+      if (!thinned_) mesh_.announce({.key = "thinned", .body = wire::pack(topic::thinned), .standing = true});
       note_thinning();
     }
   }
@@ -58,21 +61,20 @@ class outreach {
     mesh_.tell(job_rank, wire::pack(topic::still_there, members.id));
   }
 
- private:
-  static bool has(const std::vector<int>& list, int rank) { return std::ranges::find(list, rank) != list.end(); }
-
   [[gnu::cold]] void link(int job_rank) {
-    if (gone(job_rank) || has(dialed_, job_rank)) return;
+    if (gone(job_rank) || std::ranges::find(dialed_, job_rank) != dialed_.end()) return;
     for (const mesh::neighbour& n : mesh_.neighbours())
       if (n.rank == job_rank) return;
     dialed_.push_back(job_rank);
     switchboard_.dial(mesh::errand(rank_, job_rank, mesh::extra));
   }
 
+ private:
   int rank_;
   mesh& mesh_;
   switchboard& switchboard_;
-  std::vector<int> gone_, dialed_;
+  std::vector<absence> absences_;
+  std::vector<int> dialed_;
   std::optional<instant> thinned_;
 };
 

@@ -17,10 +17,11 @@ class switchboard {
   struct failure {
     wire::errand about;
     error cause;
+    wire::refusals refused;
   };
 
-  [[gnu::cold]] switchboard(const wire::roster& ranks, std::vector<os::descriptor> listeners, interval patience)
-      : ranks_{ranks}, door_{std::move(listeners), ranks.self()}, patience_{patience} {}
+  [[gnu::cold]] switchboard(const wire::roster& ranks, std::vector<os::descriptor> listeners, interval liveness)
+      : patience{std::max<interval>(liveness, 5s)}, ranks_{ranks}, door_{std::move(listeners), ranks.self()} {}
 
   [[gnu::cold]] void dial(wire::errand about) {
     std::vector<os::address> routes =
@@ -29,14 +30,16 @@ class switchboard {
       std::erase_if(routes, [&](const os::address& a) {
         return (a.family == os::address::local) == (about.why == wire::purpose::tcp);
       });
-    calls_.push_back({.line = {routes, ranks_.self(), about}, .deadline = clock::now() + patience_});
+    calls_.push_back({.line = {routes, ranks_.self(), about}, .deadline = clock::now() + patience});
   }
 
   // Returns how many connections are new. Calls that fail are added to `failures`.
   [[gnu::cold]] std::size_t advance(std::list<failure>& failures) {
     const std::size_t before = ready_.size();
     door_.advance(ready_);
-    std::erase_if(ready_, [&](const wire::connection& c) { return c.about.peer >= ranks_.size(); });
+    std::erase_if(ready_, [&](const wire::connection& c) {
+      return c.about.peer >= ranks_.size() || c.about.peer == ranks_.rank() || c.about.why == wire::purpose::rendezvous;
+    });
     for (auto c = calls_.begin(); c != calls_.end();) {
       const wire::dialer::state now = c->line.advance();
       if (now == wire::dialer::state::trying && clock::now() < c->deadline) {
@@ -46,7 +49,7 @@ class switchboard {
       if (now == wire::dialer::state::connected) {
         ready_.push_back(c->line.take());
       } else {
-        failures.push_back({c->line.about(), explain(c->line, now)});
+        failures.push_back({c->line.about(), explain(c->line, now), c->line.refused()});
       }
       c = calls_.erase(c);
     }
@@ -74,6 +77,8 @@ class switchboard {
     calls_.clear();
     ready_.clear();
   }
+
+  const interval patience;  // with a peer that does not answer
 
  private:
   struct outgoing {
@@ -103,7 +108,7 @@ class switchboard {
   const wire::roster& ranks_;
   std::vector<os::interface> interfaces_ = os::list_interfaces();
   wire::acceptor door_;
-  interval patience_;
+
   std::list<outgoing> calls_;
   std::vector<wire::connection> ready_;
 };

@@ -10,7 +10,7 @@ namespace rondo::detail {
 
 // clang-format off
 enum class collective : std::uint8_t {
-  refused, barrier, allocate, split, close,
+  refused, barrier, allocate, split, shrink, close,
   broadcast, allreduce, reduce, scan, exscan,            // of whole vectors
   reduce_scatter, allgather, gather, scatter, alltoall,  // of one share for each rank
 };
@@ -29,11 +29,12 @@ struct collective_traits {
   [[nodiscard]] constexpr bool writes(bool at_root) const { return at_root || root != flow::to; }
 };
 
-inline constexpr std::array<collective_traits, 15> collectives{{
+inline constexpr std::array<collective_traits, 16> collectives{{
     {.name = "a call refused for a bad argument"},
     {.name = "barrier"},
     {.name = "allocate"},
     {.name = "split"},
+    {.name = "shrink"},
     {.name = "close"},
     {.name = "broadcast", .root = flow::from},
     {.name = "allreduce", .reduces = true},

@@ -24,6 +24,7 @@ struct options {
   std::optional<duration> timeout{};       // for a live rank to make its call; 30 min
   std::optional<duration> liveness{};      // of silence until a rank counts as unreachable; 60 s
   std::optional<std::string> log{};        // off, warning or info
+  std::optional<std::string> trace{};      // a directory for the timeline
 
   // For embedders.
   std::optional<int> device{};                                // which GPU; unset, the thread's current one

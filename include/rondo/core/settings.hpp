@@ -76,6 +76,7 @@ class settings {
     ports = parse_ports(find(given.ports, "RONDO_PORTS"));
     interface = find(given.interface, "RONDO_INTERFACE");
     advertise = find(given.advertise, "RONDO_ADVERTISE");
+    trace = find(given.trace, "RONDO_TRACE");
     secret = find(given.secret, "RONDO_SECRET").value;
     timeout = read_duration(given.timeout, "RONDO_TIMEOUT", 30min);
     liveness = read_duration(given.liveness, "RONDO_LIVENESS", 60s);
@@ -96,7 +97,7 @@ class settings {
   options given;
   std::string_view transport = "automatic";
   forced_algorithms forced;
-  setting interface, advertise;
+  setting interface, advertise, trace;
   std::vector<port_range> ports;
   std::string secret;
   interval timeout{}, liveness{};

@@ -45,9 +45,14 @@ class text_piece {
 
 std::string text(const auto&... pieces) { return joined({pieces...}); }
 
-// Users' text inside a message: in quotes, on one line, and of bounded length.
+inline constexpr std::string_view hex_digits = "0123456789abcdef";
+
+// Users' text inside a message: in quotes, on one line, and of bounded length. It ends before a long run of hex digits,
+// which may be the key in a job's id that was damaged or given in the wrong place.
 [[gnu::cold]] inline std::string in_quotes(std::string_view words) {
-  constexpr std::size_t limit = 80;
+  std::size_t limit = 80;
+  for (std::size_t at = 0; at < limit && at + 24 <= words.size(); ++at)
+    if (words.substr(at, 24).find_first_not_of(hex_digits) == std::string_view::npos) limit = at;
   std::string out = "\"";
   for (const char c : words.substr(0, limit)) out += static_cast<unsigned char>(c) < ' ' ? '?' : c;
   out += words.size() > limit ? "...\"" : "\"";
@@ -102,8 +107,6 @@ inline std::optional<int> whole_number(std::string_view words, int least, int mo
   if (problem != std::errc{} || end != first + words.size() || number < least || number > most) return std::nullopt;
   return number;
 }
-
-inline constexpr std::string_view hex_digits = "0123456789abcdef";
 
 [[gnu::cold]] inline std::string hex(std::string_view bytes) {
   std::string out;

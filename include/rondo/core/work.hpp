@@ -42,6 +42,13 @@ struct work {
 
   [[nodiscard]] std::size_t bytes() const { return count * element_size; }
 
+  // Of the vector, or of all shares.
+  [[nodiscard]] std::size_t all_bytes(int ranks) const {
+    const auto size = static_cast<std::size_t>(ranks);
+    if (in_starts != nullptr) return std::max(in_starts[size], out_starts[size]) * element_size;
+    return traits_of(kind).has_shares() ? bytes() * size : bytes();
+  }
+
   // In alltoallv only its two ranks know a share's length.
   [[nodiscard]] bool pairwise() const { return in_starts != out_starts; }
 

@@ -219,6 +219,7 @@ class backlog final : public unfinished_calls {
     std::exception_ptr failure = attempt(guard, [&] { messenger{session_, e->calls.messages}.wait(allowed, true); });
     if (!std::exchange(e->travelling, false)) return;
     std::erase(travelling_, e);
+    messenger{session_, e->calls.messages}.record();
     messages_ -= e->calls.messages.size();
     if (!allowed.background) note_change();
     if (!failure && e->delivery) failure = attempt(guard, std::ref(e->delivery));

@@ -55,7 +55,8 @@ namespace rondo::detail {
   constexpr std::array<std::string_view, 4> kernels{"portable", "neon", "avx2", "avx512"};
   std::string out = text("rondo ", version, ", rank ", members.rank, " of ", members.size);
   if (members.id != group::whole_job)
-    out += text(", split from a job in which it is rank ", job.job.rank, " of ", job.job.size);
+    out += text(members.origin == 0 ? ", split" : ", shrunk", " from a job in which it is rank ", job.job.rank, " of ",
+                job.job.size);
   out += text("\nlauncher: ", job.job.launcher, "\n");
   if (!job.control) {
     out += text("hosts: 1 (", os::host_name(), ")\ntransport: none, for a job of one\n");

@@ -18,7 +18,7 @@ template <class Device>
 struct driver {
   static constexpr bool is_gpu = false;
 
-  // Collective, once a communicator is set up. `whole` is the one that it was split from, or null.
+  // Collective, once a communicator is set up. `whole` is the one that it was made from, or null.
   static void attach(session& /*s*/, const session* /*whole*/) {}
 
   // Whether the buffers that a call uses lie where they should.

@@ -118,7 +118,7 @@ void run_on_host(std::same_as<session> auto& s, const std::deque<order>& all) {
   };
   const auto take = [&](const errand& e) {
     if (e.first->dispatch == nullptr) return s.skip(e.first->where);
-    s.perform(e.made, e.first->where, [&] {
+    s.perform(e.made, e.first->where, e.task.all_bytes(s.size()), [&] {
       for (const copy_order& c : e.packing) cpu::copy(c.to, c.from, c.bytes);
       (s.*e.first->dispatch)(e.task, nullptr);
       for (const copy_order& c : e.unpacking) cpu::copy(c.to, c.from, c.bytes);

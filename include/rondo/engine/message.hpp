@@ -28,6 +28,7 @@ struct message {
 // A send, a receive, or both. The half that is not wanted has `no_rank`.
 struct message_pair {
   message receive, send;
+  instant posted{};  // for the timeline
 
   [[nodiscard]] bool in_place() const {
     return receive.order.peer != no_rank && send.order.peer != no_rank && overlap(receive.order.data, send.order.data);

@@ -20,6 +20,7 @@ class messenger {
     for (message_pair& p : pairs_) {
       const extent data = p.send.order.data;
       if (p.in_place()) p.send.copy.assign(data.bytes(), data.bytes() + (data.count * data.element_size));
+      if (session_.trace() != nullptr) p.posted = clock::now();
       session_.link().post(address(p.receive), address(p.send));
     }
   }
@@ -31,6 +32,7 @@ class messenger {
   void wait(terms allowed, bool async) {
     watchman watch = session_.watch(allowed);
     watch.own_questions = [&](interval waited) { ask_questions(watch, waited, async); };
+    const sleeper listed{asleep_, watch.members.calls};
     const message* broken = nullptr;
     const auto ready = [&] {
       awaited_ = find(is_pending);
@@ -45,6 +47,14 @@ class messenger {
     if (broken != nullptr) complain(watch, *broken);
   }
 
+  // Once, when all have ended.
+  void record() const {
+    if (session_.trace() == nullptr) return;
+    for (const message_pair& p : pairs_)
+      for (const message* m : {&p.receive, &p.send})
+        if (m->order.peer != no_rank) session_.trace()->add(m->order, p.posted);
+  }
+
   void list(std::vector<message*>& all) const {
     for (message_pair& p : pairs_) all.insert(all.end(), {&p.receive, &p.send});
   }
@@ -53,6 +63,18 @@ class messenger {
   using status = transport::transfer::status;
 
   static constexpr int type_bits = 8;
+
+  // Takes the awaited peer out of the journal when the wait ends.
+  struct sleeper {
+    sleeper(const bool& listed, journal& own) : asleep{listed}, calls{own} {}
+    sleeper(const sleeper&) = delete;
+    sleeper& operator=(const sleeper&) = delete;
+    ~sleeper() {
+      if (asleep) calls.awaited_peer = -1;
+    }
+    const bool& asleep;
+    journal& calls;
+  };
 
   static bool is_pending(const message& m) { return m.item.state == status::pending; }
 
@@ -75,6 +97,7 @@ class messenger {
               .data = m.copy.empty() ? o.data.bytes() : m.copy.data(),
               .where = m.where};
     session_.link().address(m.item, o.peer);
+    session_.members()->calls.count_message(m.item.label.bytes);
     return {&m.item, 1};
   }
 
@@ -96,6 +119,8 @@ class messenger {
     const interval timeout = watch.allowed.timeout;
     const group& members = watch.members;
     const message_order& order = awaited_->order;
+    asleep_ = !watch.allowed.background;
+    if (asleep_) watch.members.calls.awaited_peer = order.peer;
     const auto report = [&](std::string_view what) {
       return text(members.name(order.peer), what, "\n  ", members.name(members.rank), " has waited ", spell(waited),
                   " in ", order.spell());
@@ -109,19 +134,26 @@ class messenger {
       inquiry::make(session_.link(), watch, std::move(all));
     }
     if (waited < (warned_ ? timeout : warning_time(timeout))) return;
+    roll_call roll;
+    if (order.peer != members.rank) {
+      roll = watch.control->call_roll(members, roll_call::for_a_message, std::min(waited, timeout) / 2);
+      if (clock::now() - roll.started < roll_call::time_to_answer) return;
+    }
+    const int guilty = roll.behind(order.peer);
     const std::string words =
-        report(order.sends ? " has not made the matching recv" : " has not made the matching send");
+        report(order.sends ? " has not made the matching recv" : " has not made the matching send") +
+        roll.excuse(members, order.peer) + (guilty == order.peer ? "" : roll.excuse(members, guilty));
     if (waited >= timeout)
-      watch.fail({{errc::timeout, words + watch.advice_on_lateness(), {order.peer}}, members.calls.finished()});
+      watch.fail({{errc::timeout, words + watch.advice_on_lateness(), {guilty}}, members.calls.finished()});
     warned_ = true;
-    watch.chosen.log(log_level::warning, words);
+    watch.chosen.log(log_level::warning, words + members.recent_calls());
   }
 
   session& session_;
   std::span<message_pair> pairs_;
   const message* awaited_ = nullptr;
   inquiry inquiry_;
-  bool warned_ = false;
+  bool warned_ = false, asleep_ = false;
 };
 
 // A blocking call, or a batch of them.
@@ -131,6 +163,7 @@ inline void exchange_messages(session& s, std::span<message_pair> pairs, interva
   s.guarded([&] {
     all.post();
     all.wait({timeout}, false);
+    all.record();
   });
 }
 

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <numeric>
 #include <optional>
+#include <rondo/control/timeline.hpp>
 #include <rondo/engine/hub.hpp>
 #include <rondo/launch/job.hpp>
 #include <rondo/os/memory.hpp>
@@ -25,12 +26,15 @@ class node {
       : job{std::move(which)}, chosen{given}, recipe{recipe_for(chosen)} {
     os::process::get();  // from now on a fork is noticed
     wire::doors::check(chosen);
+    if (const int problem = chosen.trace.value.empty() ? 0 : os::make_directories(chosen.trace.value))
+      chosen.trace.refuse(text("cannot write to that directory: ", os::explain(problem)));
     if (given.stop.stop_requested()) fail(errc::aborted, "start-up was stopped");
     near = locate();
     if (job.size > 1) meet(has_gpu);
     std::vector<int> all(static_cast<std::size_t>(job.size));
     std::iota(all.begin(), all.end(), 0);
     everyone = std::make_shared<group>(roster(), group::whole_job, std::move(all), job.rank);
+    if (!chosen.trace.value.empty()) open_timeline();
   }
 
   [[nodiscard]] const wire::roster* roster() const { return control ? &control->ranks() : nullptr; }
@@ -66,6 +70,8 @@ class node {
     if (control) control->withdraw(members);
     if (!last) return;
     if (control) control->leave();
+    if (const std::string problem = trace ? std::exchange(trace, {})->finish() : ""; !problem.empty())
+      chosen.log(log_level::warning, text("the timeline in ", chosen.trace.value, " is incomplete: ", problem));
     const std::scoped_lock transport_guard{messages.lock};
     messages.carrier.reset();
     messages.alert.close();
@@ -82,6 +88,7 @@ class node {
   bool crowded = false;
   std::atomic<std::uint32_t> splits = 0;
   std::shared_ptr<group> everyone;
+  std::unique_ptr<timeline> trace;  // null unless it is asked for
 
  private:
   [[nodiscard, gnu::cold]] locality locate() const {
@@ -90,6 +97,15 @@ class node {
     std::vector<std::string> names;
     for (const os::interface& i : wire::doors::outward_interfaces(chosen)) names.push_back(i.name);
     return find(names);
+  }
+
+  [[gnu::cold]] void open_timeline() {
+    interval origin = wall_time();
+    for (int rank = 0; control && rank < job.size; ++rank)
+      origin = rank == 0 ? control->ranks()[0].joined : std::min(origin, control->ranks()[rank].joined);
+    const std::string name = hex(control ? control->ranks().self().job.substr(0, 6) : os::random_bytes(6));
+    trace = std::make_unique<timeline>(text(chosen.trace.value, "/rondo-", name), origin, job.rank, job.size,
+                                       everyone->name(job.rank));
   }
 
   [[gnu::cold]] void meet(bool has_gpu) {
@@ -105,6 +121,7 @@ class node {
                           .algorithms = chosen.forced.spell(),
                           .networks = job.one_host || scout == nullptr ? "" : scout.load()->survey(),
                           .liveness = chosen.liveness,
+                          .joined = wall_time(),
                           .affinity = os::affinity_mask(),
                           .shares_memory = static_cast<bool>(os::try_create_memory()),
                           .has_gpu = has_gpu,

@@ -13,6 +13,8 @@
 #include <optional>
 #include <rondo/engine/watchman.hpp>
 #include <rondo/os/thread.hpp>
+#include <utility>
+#include <vector>
 
 namespace rondo::detail {
 
@@ -20,6 +22,11 @@ namespace rondo::detail {
 class patience {
  public:
   explicit patience(const watchman& watch) : watch_{watch} {}
+  patience(const patience&) = delete;
+  patience& operator=(const patience&) = delete;
+  ~patience() {
+    if (start_ != instant{}) count_rest();
+  }
 
   // Call it after each look that found nothing. Returns how long to sleep before the next, which is zero at first.
   interval next() {
@@ -33,18 +40,29 @@ class patience {
  private:
   static constexpr unsigned spins_between_clocks = 32;
 
+  // The thread that watches async messages keeps no call waiting.
+  void count_until(instant now) {
+    const interval more = now - std::exchange(counted_, now);
+    if (!watch_.own_questions || !watch_.allowed.background) watch_.members.calls.count_wait(more);
+  }
+
+  // A spin ends soon after its last look at the clock.
+  [[gnu::noinline]] void count_rest() { count_until(spinning_ ? looked_ : clock::now()); }
+
   [[gnu::noinline]] interval slow_down() {
-    const instant now = clock::now();
-    if (start_ == instant{}) start_ = now;
-    const interval waited = now - start_;
+    looked_ = clock::now();
+    if (start_ == instant{}) start_ = counted_ = looked_;
+    const interval waited = looked_ - start_;
     spinning_ &= waited < 20us;
     if (spinning_) return {};
+    count_until(looked_);
     group& members = watch_.members;
     if (!watch_.own_questions) members.calls.polls.bump();
-    members.state.throw_if_hopeless(watch_.own_questions ? verdict::unknown : members.calls.current().number,
-                                    verdict_noticed_);
     if (const group* const caller = watch_.allowed.caller)
       caller->state.throw_if_hopeless(verdict::unknown, verdict_noticed_);
+    members.state.throw_if_hopeless(watch_.own_questions ? verdict::unknown : members.calls.current().number,
+                                    verdict_noticed_);
+
     const bool has_chores = watch_.run_on_idle();
     if (waited < 2ms && !watch_.allowed.background) {
       ::sched_yield();
@@ -60,30 +78,29 @@ class patience {
     const std::uint64_t number = members.calls.current().number;
     if (waited < std::min<interval>(500ms, timeout / 2)) return;
     if (!std::exchange(stalled_, true)) watch_.control->make_claim(members);
-    if (const int rank = watch_.control->find_missing(members); rank >= 0)
-      watch_.fail({{errc::peer_lost, text(members.name(rank), " has left the job or died; see its own output"), {rank}},
-                   number - 1});
+    if (const std::optional<error> loss = watch_.control->find_missing(members)) watch_.fail({*loss, number - 1});
     if (waited < (warned_ ? timeout : warning_time(timeout))) return;
     const roll_call roll = watch_.control->call_roll(members, number, std::min(waited, timeout) / 2);
     if (clock::now() - roll.started < roll_call::time_to_answer) return;
 
+    const std::vector<int> late = roll.late();
+
     // With nobody late, a slow link is at work somewhere, or a rank has frozen and liveness is about to say so.
-    if (roll.late.empty() && roll.working) excused_ = waited;
-    if (roll.late.empty() && waited - excused_ < timeout + std::min<interval>(watch_.chosen.liveness, 60s)) return;
+    if (late.empty() && roll.working) excused_ = waited;
+    if (late.empty() && waited - excused_ < timeout + std::min<interval>(watch_.chosen.liveness, 60s)) return;
     const std::string report = roll.report(members, waited);
     if (waited < timeout) {
       warned_ = true;
-      return watch_.chosen.log(log_level::warning, report);
+      return watch_.chosen.log(log_level::warning, report + members.recent_calls());
     }
-    const char* const advice =
-        roll.late.empty() ? "\nCheck the network between the hosts." : watch_.advice_on_lateness();
-    watch_.fail({{errc::timeout, report + advice, roll.late}, number - 1});
+    const char* const advice = late.empty() ? "\nCheck the network between the hosts." : watch_.advice_on_lateness();
+    watch_.fail({{errc::timeout, report + advice, late}, number - 1});
   }
 
   const watchman& watch_;
   bool spinning_ = !watch_.crowded, stalled_ = false, warned_ = false;
   unsigned spins_ = 0;
-  instant start_;
+  instant start_, looked_, counted_;
   interval excused_{};
   std::optional<instant> verdict_noticed_;
 };

@@ -5,9 +5,11 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <rondo/control/track.hpp>
 #include <rondo/core/order.hpp>
 #include <rondo/engine/attachment.hpp>
 #include <rondo/engine/description.hpp>
+#include <rondo/engine/lineage.hpp>
 #include <rondo/engine/staging.hpp>
 #include <rondo/engine/team.hpp>
 #include <rondo/engine/unfinished_calls.hpp>
@@ -34,6 +36,7 @@ class session {
         members_{std::move(members)},
         watch_{node_->chosen, *members_, node_->control.get(), node_->crowded},
         link_{node_->messages, *members_} {
+    if (node_->trace) trace_ = std::make_unique<track>(*node_->trace, *members_);
     node_->enrol(*members_);
     on_stop_.emplace(node_->chosen.given.stop, [this] { abort("its stop token was triggered"); });
   }
@@ -61,6 +64,8 @@ class session {
   [[nodiscard]] const placement& hosts() const { return hosts_; }
   [[nodiscard]] const std::shared_ptr<node>& job() const { return node_; }
   [[nodiscard]] const std::shared_ptr<group>& members() const { return members_; }
+  [[nodiscard]] track* trace() const { return trace_.get(); }
+  [[nodiscard]] unsigned aborts() const { return aborts_; }
   [[nodiscard]] channel& link() { return link_; }
   [[nodiscard]] const watchman& usual_watch() const { return watch_; }
 
@@ -79,7 +84,7 @@ class session {
     work task = describe_work(made, given, rank());
     if (const flaw found = known ? known : examine(made, task, given, rank(), size()))
       refuse(made, where, explain(found));
-    perform(made, where, [&] { dispatch<Kind>(task); });
+    perform(made, where, task.all_bytes(size()), [&] { dispatch<Kind>(task); });
   }
 
   // Earlier collectives take effect first.
@@ -88,10 +93,11 @@ class session {
       catch_up();
   }
 
-  [[gnu::always_inline]] void perform(call made, std::source_location where, auto action) {
+  [[gnu::always_inline]] void perform(call made, std::source_location where, std::uint64_t bytes, auto action) {
     if (members_->state.failed()) [[unlikely]]
       admit(made.kind, made.root);
-    members_->calls.begin(made, where);
+    members_->calls.begin(made, where, bytes);
+    const track::slice traced{trace_.get()};
     guarded(action);
     members_->calls.end();
   }
@@ -132,7 +138,7 @@ class session {
 
   // A refused call still takes its number, or this rank's next call would pair up with the others' present one.
   [[gnu::cold]] void skip(std::source_location where) {
-    perform({.kind = collective::refused}, where, [] {});
+    perform({.kind = collective::refused}, where, 0, [] {});
     if (team_ && ++refusals_ % claim::refusals_between == 0) node_->control->make_claim(*members_);
   }
 
@@ -161,7 +167,7 @@ class session {
              text(count, " elements exceed this host's ", os::memory_and_swap() >> 20, " MiB of memory and swap"));
     const std::size_t bytes = count * made.element_size;
     os::mapping memory;
-    perform(made, where, [&] {
+    perform(made, where, 0, [&] {
       if (team_) memory = team_->allocate(bytes);
       if (!memory) memory = os::map_private(std::max<std::size_t>(bytes, 1));
     });
@@ -189,7 +195,7 @@ class session {
       if (backlog) backlog->finish_all();
       if (device && !members_->state.reported) check_with_device();
       if (!members_->state.reported)
-        perform({.kind = collective::close}, where, [&] {
+        perform({.kind = collective::close}, where, 0, [&] {
           if (device) device->let_go_of_peers();
           dispatch<collective::barrier>({});
         });
@@ -201,8 +207,9 @@ class session {
   }
 
   // From any thread.
-  [[gnu::cold]] void abort(std::string_view reason) const {
+  [[gnu::cold]] void abort(std::string_view reason) {
     if (born_.inherited()) require_open();
+    ++aborts_;
     rule({errc::aborted, text(members_->name(rank()), " aborted: ", reason.substr(0, 1000)), {rank()}});
   }
 
@@ -220,6 +227,7 @@ class session {
   // The signature that a call will have when its turn comes. It must be told of each that is made while behind.
   std::uint64_t foresee(const call& made) { return (foreseen_ = next_stamp(foreseen_, made)).signature; }
 
+  lineage descent;
   std::shared_ptr<unfinished_calls> backlog;  // null until the first async call
   os::mapping fusion_space;                   // and until the first fused one
   std::unique_ptr<attachment> device;         // null for host memory
@@ -245,6 +253,8 @@ class session {
     closed_ = true;
     on_stop_.reset();
     link_.sever();
+    if (trace_ && members_->state.failed()) trace_->fail(members_->state.ruling().cause);
+    trace_.reset();
     node_->withdraw(*members_);
     team_.reset();
     staging_.reset();
@@ -257,6 +267,7 @@ class session {
     if (!for_a_request) members_->state.reported = true;
     if (team_) team_->let_go();
     rule(members_->as_own_failure(problem));
+    if (trace_) trace_->fail(members_->state.ruling().cause);
     link_.sever();
   }
 
@@ -281,6 +292,8 @@ class session {
   os::birthmark born_;
   bool closed_ = false, behind_ = false;
   std::atomic<bool> spent_ = false;
+  std::atomic<unsigned> aborts_ = 0;
+  std::unique_ptr<track> trace_;  // null unless there is a timeline
   std::uint64_t refusals_ = 0;
   stamp foreseen_;
   watchman watch_;

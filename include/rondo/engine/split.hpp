@@ -22,7 +22,7 @@ struct ballot {
   if (color < 0 && color != no_color)
     whole.refuse(made, where, "a color cannot be negative; to leave this rank out, pass rondo::no_color");
   std::unique_ptr<session> part;
-  whole.perform(made, where, [&] {
+  whole.perform(made, where, 0, [&] {
     const ballot mine{color, key, whole.rank(), ++whole.job()->splits};
     std::vector<ballot> all(static_cast<std::size_t>(whole.size()));
     whole.template dispatch<collective::allgather>({.kind = collective::allgather,
@@ -38,6 +38,7 @@ struct ballot {
       const auto rank = static_cast<int>(std::ranges::find(all, whole.rank(), &ballot::rank) - all.begin());
       part = std::make_unique<session>(whole.job(),
                                        std::make_shared<group>(whole.job()->roster(), id, std::move(members), rank));
+      part->descent = {*part->members(), *whole.members()};
       part->set_up(*whole.members());
       part->on_terms({.timeout = whole.job()->chosen.timeout, .caller = whole.members().get()},
                      [&] { attach(*part, &whole); });

@@ -24,8 +24,7 @@ struct watchman {
   std::function<void(interval)> own_questions{};
 
   [[gnu::cold]] void rule(const verdict& found) const {
-    if (control != nullptr) control->rule(members, found);
-    members.state.record(found);
+    control != nullptr ? control->rule(members, found) : members.fail(found);
   }
 
   [[noreturn, gnu::cold]] void fail(const verdict& found) const {
@@ -48,7 +47,7 @@ struct watchman {
   // A symptom seen on the data path, such as a closed socket or a wrong signature, seldom names the first cause. The
   // control threads get a moment to find that.
   [[gnu::cold]] void await_verdict(interval limit) const {
-    control->make_claim(members);
+    if (control != nullptr) control->make_claim(members);
     for (const instant start = clock::now(); !members.state.failed() && clock::now() - start < limit;) {
       run_on_idle();
       os::sleep_for(500us);

@@ -29,9 +29,12 @@ class rendezvous_server {
   rendezvous_server(const rendezvous_server&) = delete;
   rendezvous_server& operator=(const rendezvous_server&) = delete;
 
-  // One guest having its answer does not mean that all have.
+  // One guest having its answer does not mean that all have. But this rank answers no dial yet, so if it waited long
+  // for a guest that is cut off, the others would blame it instead.
   [[gnu::cold]] ~rendezvous_server() {
-    for (const instant limit = clock::now() + 10s; owing_ && clock::now() < limit;) os::sleep_for(200us);
+    std::size_t seen = 0;
+    for (instant moved = clock::now(); owed_ != 0 && clock::now() - moved < 2s; os::sleep_for(200us))
+      if (const std::size_t now = owed_; std::exchange(seen, now) != now) moved = clock::now();
     thread_.stop();
   }
 
@@ -47,6 +50,8 @@ class rendezvous_server {
   }
 
  private:
+  static constexpr std::size_t longest_message = 1 << 20;
+
   struct guest {
     wire::link line;
     int rank = -1;  // until it has said
@@ -65,7 +70,9 @@ class rendezvous_server {
       door_.watch(set);
       std::erase_if(guests_, [](const guest& g) { return g.line.ended(); });
       for (const guest& g : guests_) g.line.watch(set);
-      owing_ = std::ranges::any_of(guests_, [](const guest& g) { return g.answered && !g.line.delivered(); });
+      std::size_t bytes = 0;
+      for (const guest& g : guests_) bytes += g.answered ? g.line.undelivered() : 0;
+      owed_ = bytes;
       if (set.empty()) return;
     }
   }
@@ -74,7 +81,7 @@ class rendezvous_server {
     std::vector<wire::connection> proven;
     door_.advance(proven);
     if (!proven.empty()) had_guests_ = true;
-    for (wire::connection& c : proven) guests_.emplace_back().line = {std::move(c.socket), wire::link::member_limit};
+    for (wire::connection& c : proven) guests_.emplace_back().line = {std::move(c.socket), longest_message};
     for (guest& g : guests_) {
       g.line.flush();
       while (const std::optional<std::string> message = g.line.receive())
@@ -123,7 +130,7 @@ class rendezvous_server {
 
   // The door closes first, so that a rank that joins again at once cannot reach a server that is about to go.
   [[gnu::cold]] void answer_all(const std::string& answer) {
-    owing_ = true;
+    owed_ += answer.size();
     if (last_round_) {
       door_.close();
       ended_ = true;
@@ -136,8 +143,9 @@ class rendezvous_server {
   wire::acceptor door_;
   std::list<guest> guests_;
   std::vector<char> present_;  // by rank; empty between rounds
-  std::atomic<bool> last_round_, ended_ = false, owing_ = false, had_guests_ = false;
-  std::mutex lock_;  // guards doom_
+  std::atomic<bool> last_round_, ended_ = false, had_guests_ = false;
+  std::atomic<std::size_t> owed_ = 0;  // bytes of answers
+  std::mutex lock_;                    // guards doom_
   std::optional<error> doom_;
   os::service_thread thread_;
 };

@@ -64,12 +64,15 @@ struct attempt {
   return ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &problem, &length) == 0 ? problem : errno;
 }
 
-// Empty if nobody is waiting, or if the one who was has gone.
+// Empty, with errno set, if nobody is waiting, if the one who was has gone, or if there is no descriptor to spare.
 [[gnu::cold]] inline descriptor accept(const descriptor& listener) {
-  auto socket =
-      descriptor::from([&] { return ::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
-  if (!socket && (errno == EMFILE || errno == ENFILE)) fail_to("accept a connection", errno);
-  return socket;
+  return descriptor::from([&] { return ::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+}
+
+[[gnu::cold]] inline bool is_ready(const descriptor& socket) {
+  pollfd one{.fd = socket.get(), .events = POLLIN, .revents = 0};
+  wait({&one, 1}, {});
+  return one.revents != 0;
 }
 
 [[gnu::cold]] inline int bound_port(const descriptor& socket) {
@@ -125,14 +128,13 @@ inline moved receive_some(const descriptor& socket, std::span<iovec> pieces) {
 }
 
 // Closing a TCP socket that has unread input resets it, and the reset discards whatever the peer's kernel has not
-// acknowledged. True once closing loses nothing.
-[[gnu::cold]] inline bool delivered(const descriptor& socket) {
+// acknowledged. This is how many bytes closing could lose.
+[[gnu::cold]] inline std::size_t undelivered(const descriptor& socket) {
   tcp_info info{};
   socklen_t length = sizeof info;
-  if (::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &length) != 0 || info.tcpi_state == TCP_CLOSE)
-    return true;
+  if (::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &length) != 0 || info.tcpi_state == TCP_CLOSE) return 0;
   int unacknowledged = 0;
-  return ::ioctl(socket.get(), SIOCOUTQ, &unacknowledged) != 0 || unacknowledged == 0;
+  return ::ioctl(socket.get(), SIOCOUTQ, &unacknowledged) != 0 ? 0 : static_cast<std::size_t>(unacknowledged);
 }
 
 // One byte on a Unix socket, with room for a descriptor beside it.

@@ -119,7 +119,8 @@ struct detail::context_access {
   static monitor& control(const transport::context& c) { return c.control_; }
   static const placement& hosts(const transport::context& c) { return c.hosts_; }
   static const std::string& remarks(const transport::context& c) { return c.remarks_; }
-  static auto& wants_hardware(auto& c) { return c.wants_hardware_; }
+  static bool& wants_hardware(transport::context& c) { return c.wants_hardware_; }
+  static bool wants_hardware(const transport::context& c) { return c.wants_hardware_; }
 };
 
 }  // namespace rondo

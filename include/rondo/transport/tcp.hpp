@@ -19,7 +19,7 @@ class socket_pipe final : public pipe {
 
   os::moved write(std::span<iovec> pieces) override { return os::send_some(socket_, pieces); }
   os::moved read(std::span<iovec> pieces) override { return os::receive_some(socket_, pieces); }
-  [[nodiscard]] bool delivered() const override { return os::delivered(socket_); }
+  [[nodiscard]] bool delivered() const override { return os::undelivered(socket_) == 0; }
 
   void watch(os::poll_set& set, bool to_read, bool to_write) override {
     os::watch(set, socket_, (to_read ? POLLIN : 0) | (to_write ? POLLOUT : 0));

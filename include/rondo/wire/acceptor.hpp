@@ -1,6 +1,7 @@
 // The listening end of the handshake. It never blocks, and a stranger costs it one descriptor for a bounded time.
 #pragma once
 
+#include <algorithm>
 #include <list>
 #include <rondo/core/duration.hpp>
 #include <rondo/os/host.hpp>
@@ -21,11 +22,11 @@ class acceptor {
   [[gnu::cold]] void advance(std::vector<connection>& proven) {
     for (const os::descriptor& listener : listeners_)
       for (std::size_t i = 0; i < most_callers / 4; ++i) {
-        os::descriptor socket = os::accept(listener);
+        os::descriptor socket = accept(listener);
         if (!socket) break;
-        // The oldest makes room, so silent strangers cannot keep a rank out. A rank that is dropped dials again.
-        if (callers_.size() == most_callers) callers_.erase(callers_.begin());
+        if (callers_.size() == most_callers) make_room();
         callers_.emplace_back().line = link{std::move(socket), link::stranger_limit};
+        if (!hear(callers_.back(), proven)) callers_.pop_back();
       }
     callers_.remove_if([&](caller& c) { return !hear(c, proven); });
   }
@@ -47,8 +48,26 @@ class acceptor {
     link line;
     errand about;
     std::string transcript;  // empty until the hello has come
+    std::string voucher;     // the hello's MAC, if that is right and no other caller has shown it
     instant deadline = clock::now() + 10s;
   };
+
+  // The oldest stranger goes, so no crowd of them can keep a rank out. A rank that is dropped dials again.
+  [[gnu::cold]] void make_room() {
+    const auto stranger = std::ranges::find(callers_, "", &caller::voucher);
+    callers_.erase(stranger != callers_.end() ? stranger : callers_.begin());
+  }
+
+  // Running out of descriptors is no failure while strangers hold some.
+  [[gnu::cold]] os::descriptor accept(const os::descriptor& listener) {
+    for (;; make_room()) {
+      os::descriptor socket = os::accept(listener);
+      const int problem = errno;
+      if (socket || (problem != EMFILE && problem != ENFILE) || !os::is_ready(listener)) return socket;
+      if (std::ranges::find(callers_, "", &caller::voucher) == callers_.end())
+        os::fail_to("accept a connection", problem);
+    }
+  }
 
   // False once there is no more to do with this caller.
   [[gnu::cold]] bool hear(caller& c, std::vector<connection>& proven) const {
@@ -72,6 +91,12 @@ class acceptor {
           c.about.peer = in.index();
           c.about.why = in.choice(purpose::memory);
           c.about.ticket = in.number();
+          const std::string_view nonce = in.view();
+          const std::string due =
+              proof(self_, "hello",
+                    pack(magic, wire_version, self_.job, self_.rank, c.about.peer, c.about.why, c.about.ticket, nonce));
+          if (same_mac(in.view(), due) && std::ranges::find(callers_, due, &caller::voucher) == callers_.end())
+            c.voucher = due;
         }
       }
     } catch (const error&) {

@@ -23,6 +23,7 @@ struct card {
   std::string transport, algorithms;  // these must agree
   std::string networks{};             // that seem faster than TCP on its host
   interval liveness{};
+  interval joined{};  // the wall time
   std::string affinity;
   bool shares_memory = false, has_gpu = false;
   locality near{};  // its numbers alone travel
@@ -30,7 +31,8 @@ struct card {
   // The version comes first, in every release.
   [[nodiscard, gnu::cold]] std::string pack(int size) const {
     return wire::pack(wire_version, size, rank, host, pid, nonce, transport, algorithms, networks, liveness.count(),
-                      affinity, shares_memory, has_gpu, near.package + 1, near.numa_node + 1, near.l3 + 1) +
+                      joined.count(), affinity, shares_memory, has_gpu, near.package + 1, near.numa_node + 1,
+                      near.l3 + 1) +
            where.pack();
   }
 
@@ -44,6 +46,7 @@ struct card {
     made.algorithms = in.bytes();
     made.networks = in.bytes();
     made.liveness = interval{in.number(never.count())};
+    made.joined = interval{in.number(4 * never.count())};
     made.affinity = in.bytes();
     made.shares_memory = in.number(1) != 0;
     made.has_gpu = in.number(1) != 0;

@@ -70,7 +70,10 @@ class reader {
     malformed();
   }
 
-  int index(int size = max_ranks + 1) { return static_cast<int>(number(static_cast<std::uint64_t>(size) - 1)); }
+  int index(int size = max_ranks + 1) {
+    if (size <= 0) malformed();
+    return static_cast<int>(number(static_cast<std::uint64_t>(size) - 1));
+  }
 
   template <class Enum>
   Enum choice(Enum last) {
@@ -112,10 +115,10 @@ class reader {
   return pack(static_cast<int>(problem.code()) - 1, problem.message()) + pack_list(problem.ranks());
 }
 
-[[gnu::cold]] inline error read_error(reader& in) {
+[[gnu::cold]] inline error read_error(reader& in, int size = max_ranks) {
   const auto code = static_cast<errc>(in.index(static_cast<int>(errc::device)) + 1);
   const std::string_view message = in.view();
-  return {code, message, in.ranks()};
+  return {code, message, in.ranks(size)};
 }
 
 }  // namespace rondo::detail::wire

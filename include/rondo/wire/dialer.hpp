@@ -16,6 +16,9 @@
 
 namespace rondo::detail::wire {
 
+// At how many of a peer's addresses a host has said that it is not there.
+enum class refusals : std::uint8_t { none, some, all };
+
 class dialer {
  public:
   enum class state : std::uint8_t { trying, connected, nobody_there, wrong_secret, wrong_version };
@@ -44,6 +47,11 @@ class dialer {
     for (const attempt& a : attempts_) a.line.watch(set);
   }
 
+  [[nodiscard, gnu::cold]] refusals refused() const {
+    if (std::ranges::none_of(attempts_, &attempt::refused)) return refusals::none;
+    return std::ranges::all_of(attempts_, &attempt::refused) ? refusals::all : refusals::some;
+  }
+
   [[nodiscard]] const errand& about() const { return about_; }
   connection take() { return {.about = about_, .socket = std::move(socket_)}; }
 
@@ -60,7 +68,7 @@ class dialer {
     os::address to;
     link line;
     std::string transcript, failure;
-    bool tried = false, proving = false;
+    bool tried = false, proving = false, refused = false;
   };
 
   [[gnu::cold]] void start(attempt& a) {
@@ -71,6 +79,7 @@ class dialer {
     a.line = link{std::move(made.socket), link::stranger_limit};
     a.transcript = pack(magic, wire_version, self_.job, about_.peer, self_.rank, about_.why, about_.ticket,
                         os::random_bytes(nonce_bytes));
+    a.transcript += pack(proof(self_, "hello", a.transcript));
     a.line.send(a.transcript);
   }
 
@@ -78,6 +87,7 @@ class dialer {
   [[gnu::cold]] static void ended(attempt& a, int problem) {
     a.line = {};
     a.proving = false;
+    a.refused = problem == ECONNREFUSED;
     if (problem != EAGAIN && problem != ECONNRESET && problem != EPIPE) a.failure = os::explain(problem);
   }
 
@@ -100,6 +110,7 @@ class dialer {
         state_ = state::wrong_version;
       } else if (in.choice(greeting::wrong_version) != greeting::welcome) {
         a.failure = "another job or rank answers there";
+        a.refused = true;
       }
     } catch (const error&) {
       a.failure = "another program answers there";

@@ -1,11 +1,12 @@
 // How every connection begins. Each end proves that it knows the key, over a nonce that the other end chose:
 //
-//   dialer      hello: magic, wire version, job, callee, caller, purpose, ticket, nonce    ->
+//   dialer      hello: magic, version, job, callee, caller, purpose, ticket, nonce, MAC    ->
 //            <- welcome and a nonce; or wrong number; or wrong version                      acceptor
 //               HMAC(key, "dialer", hello, nonce)                                          ->
 //            <- HMAC(key, "acceptor", hello, nonce); or nothing, if the first was wrong
 //
-// A recording is of no use, since both nonces are fresh, and the acceptor signs nothing for a stranger.
+// A recording is of no use, since both nonces are fresh, and the acceptor signs nothing for a stranger. The hello's
+// own MAC proves nothing, and only keeps its sender's place in a crowd.
 #pragma once
 
 #include <cstdint>

@@ -64,8 +64,11 @@ class link {
 
   [[nodiscard]] bool open() const { return socket_ && !ended(); }
   [[nodiscard]] bool ended() const { return problem_ != 0; }
+  // By the peer's kernel, and not for want of an answer.
+  [[nodiscard]] bool hung_up() const { return problem_ == ECONNRESET || problem_ == EPIPE; }
   [[nodiscard]] int problem() const { return problem_; }
-  [[nodiscard]] bool delivered() const { return !open() || (out_.empty() && os::delivered(socket_)); }
+  [[nodiscard]] std::size_t undelivered() const { return open() ? out_.size() + os::undelivered(socket_) : 0; }
+  [[nodiscard]] bool delivered() const { return undelivered() == 0; }
   os::descriptor release() { return std::move(socket_); }
 
  private:

@@ -53,7 +53,7 @@ struct driver<device::basic_gpu<V>> {
     if (!given.host_value) return block_on(s, [&] { station::of(s).run({&one}); });
     s.device->audit();
     if (station::of(s).has_peers()) one.made.made_of = form::host_value;
-    s.perform(one.made, where, [&] { s.dispatch<Kind>(one.task); });
+    s.perform(one.made, where, one.task.all_bytes(s.size()), [&] { s.dispatch<Kind>(one.task); });
   }
 
   static void run(session& s, const std::deque<order>& all) {

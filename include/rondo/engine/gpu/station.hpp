@@ -118,7 +118,7 @@ class station final : public attachment {
     const route way = route_of(e.task);
     const bool waits = way != route::alone && ticket != 0;
     if (waits) eyes_.await_start(ticket);
-    session_.perform(e.made, e.first->where, [&] {
+    session_.perform(e.made, e.first->where, e.task.all_bytes(session_.size()), [&] {
       if (waits && way == route::peer) eyes_.await_success(ticket, sail(e.task).channels());
       if (way == route::staged) run_on_host(e, ferry_.resident());
       if (way == route::staged) ferry_.dismiss();
@@ -127,7 +127,7 @@ class station final : public attachment {
 
   // Both halves, on this thread and the communicator's own stream.
   void run(const errand& e) {
-    session_.perform(e.made, e.first->where, [&] {
+    session_.perform(e.made, e.first->where, e.task.all_bytes(session_.size()), [&] {
       const route way = route_of(e.task);
       const std::uint64_t ticket = next_ticket();
       copy(e.packing, own_.get());

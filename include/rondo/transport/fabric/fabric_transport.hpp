@@ -49,12 +49,13 @@ class fabric_transport {
     for (int quiet = 0, turns = 0; quiet < 4 && turns < 1024; ++turns) quiet = poll(true) ? 0 : quiet + 1;
     docks_.review();
     lines_.review();
+    lines_.streams.discard_leftovers();
   }
 
   [[gnu::cold]] bool delivered() {
     do lines_.take_leave();
     while (poll(true));
-    return lines_.streams.delivered();
+    return lines_.streams.delivered([](int /*peer*/) { return false; });  // `take_leave` gives up on the lost
   }
 
  private:

@@ -15,7 +15,7 @@ namespace rondo::detail {
 class inbox {
  public:
   inbox(credit allowance, outbox& replies, freight* heavy = nullptr, int peer = 0)
-      : heavy_{heavy}, peer_{peer}, room_{allowance}, replies_{replies} {}
+      : heavy_{heavy}, peer_{peer}, allowance_{allowance}, room_{allowance}, replies_{replies} {}
 
   void receive(transport::transfer& item) {
     const auto found =
@@ -109,6 +109,12 @@ class inbox {
     std::erase_if(early_, [&](const arrival& a) { return theirs(a.head.label); });
   }
 
+  // What comes for a communicator after it has ended here would keep its sender's credit for good.
+  [[gnu::cold]] void discard(std::span<const std::uint64_t> ended) {
+    if (!early_.empty())
+      for (const std::uint64_t communicator : ended) cancel(communicator);
+  }
+
  private:
   static constexpr std::size_t most_offers = 1 << 20;  // 64 communicators, each with all the sends that it may have
 
@@ -153,6 +159,7 @@ class inbox {
 
   bool open_message(const frame& head) {
     const bool eager = head.kind == frame::type::eager;
+    if (eager && head.label.bytes > allowance_.bytes) wire::reader::malformed();
     const auto found =
         std::ranges::find_if(posted_, [&](const transport::transfer* t) { return t->label.same_queue(head.label); });
     const bool awaited = found != posted_.end();
@@ -170,10 +177,12 @@ class inbox {
   }
 
   bool open_payload(const frame& head) {
+    if (head.label.bytes > frame::longest_fragment) wire::reader::malformed();
     const auto found = std::ranges::find(granted_, head.offer, &grant::offer);
     if (found == granted_.end()) return expect(nullptr, head.label.bytes, nullptr);  // cancelled
     transport::transfer& item = *found->item;
-    if (head.label.bytes > item.label.bytes - found->received) wire::reader::malformed();
+    if (!head.label.same_queue(item.label) || head.label.bytes > item.label.bytes - found->received)
+      wire::reader::malformed();
     std::byte* const target = item.data + found->received;
     found->received += head.label.bytes;
     const bool last = found->received == item.label.bytes;
@@ -228,6 +237,7 @@ class inbox {
 
   freight* heavy_;
   int peer_;
+  credit allowance_;
   credit room_;  // for early arrivals
   outbox& replies_;
   std::vector<transport::transfer*> posted_;

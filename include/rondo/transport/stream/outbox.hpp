@@ -15,7 +15,11 @@ class outbox {
       : heavy_{heavy}, allowance_{allowance}, credit_{allowance} {}
 
   void send(transport::transfer& item) { unframed_.push_back(&item); }
-  void earn(credit returned) { credit_ += returned; }
+  void earn(credit returned) {
+    if (returned.bytes > allowance_.bytes - credit_.bytes || returned.messages > allowance_.messages - credit_.messages)
+      wire::reader::malformed();
+    credit_ += returned;
+  }
 
   void grant(std::uint32_t offer, berth at = {}) {
     queue({.label = {.call = at.dock, .signature = at.ticket}, .kind = frame::type::grant, .offer = offer});

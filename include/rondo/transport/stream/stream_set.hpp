@@ -65,6 +65,10 @@ class stream_set {
   }
 
   [[gnu::cold]] void cancel(std::uint64_t communicator) {
+    constexpr std::size_t most_ended = 32;
+    std::erase(ended_, communicator);
+    if (ended_.size() == most_ended) ended_.erase(ended_.begin());
+    ended_.push_back(communicator);
     for (const std::unique_ptr<stream>& s : streams_) {
       if (!s) continue;
       s->out.cancel(communicator);
@@ -84,14 +88,24 @@ class stream_set {
       }
   }
 
-  [[nodiscard, gnu::cold]] bool delivered() const {
-    return std::ranges::all_of(streams_,
-                               [](const std::unique_ptr<stream>& s) { return !s || !s->line || s->line->delivered(); });
+  [[gnu::cold]] void discard_leftovers() {
+    for (const std::unique_ptr<stream>& s : streams_)
+      if (s) s->in.discard(ended_);
+  }
+
+  // A peer that is `lost` is owed nothing.
+  [[nodiscard, gnu::cold]] bool delivered(auto lost) const {
+    for (std::size_t peer = 0; peer < streams_.size(); ++peer) {
+      const stream* const s = streams_[peer].get();
+      if (s != nullptr && s->line && !s->line->delivered() && !lost(static_cast<int>(peer))) return false;
+    }
+    return true;
   }
 
  private:
   std::vector<std::unique_ptr<stream>> streams_;  // by peer
   std::vector<stream*> active_;
+  std::vector<std::uint64_t> ended_;  // the last communicators to do so
   freight* heavy_;
 };
 

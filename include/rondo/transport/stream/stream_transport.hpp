@@ -30,11 +30,14 @@ class stream_transport {
 
   void cancel(std::uint64_t communicator) { streams_.cancel(communicator); }
   void watch(os::poll_set& set) { streams_.watch(set); }
-  [[nodiscard]] bool delivered() const { return streams_.delivered(); }
+  [[nodiscard]] bool delivered() const {
+    return streams_.delivered([this](int peer) { return control_.is_lost(peer); });
+  }
 
   [[gnu::cold]] void drain() {
     adopt_connections();
     streams_.drain();
+    streams_.discard_leftovers();
   }
 
  private:

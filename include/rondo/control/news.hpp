@@ -1,0 +1,76 @@
+// What the control threads tell each other, and a rank's memory of what it has passed on.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <rondo/core/duration.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+// News starts with its topic, and with the communicator that it is about unless it is about the job.
+// clang-format off
+enum class topic : std::uint8_t {
+  verdict, claim, question, late, working, has_left,  // for a communicator's docket
+  still_there, census,
+  casualty, thinned,                                  // about the job
+};
+// clang-format on
+
+struct news {
+  std::string key, body;
+  std::uint64_t precedence = 0;  // of several with one key, the least counts
+  bool standing = false;         // links that are made later get it too
+};
+
+class news_desk {
+ public:
+  // False if news with that key and no greater precedence has been here in the last minute.
+  [[gnu::cold]] bool admit(const news& item) {
+    const mark seen{std::hash<std::string>{}(item.key), item.precedence};
+    for (const std::vector<mark>& generation : heard_) {
+      const auto least = std::ranges::lower_bound(generation, mark{seen.first, 0});
+      if (least != generation.end() && *least <= seen) return false;
+    }
+    heard_[0].insert(std::ranges::lower_bound(heard_[0], seen), seen);
+    era_ = std::max(era_, item.precedence >> (2 * rank_bits));
+    if (!item.standing) return true;
+    standing_.remove_if([&](const news& old) { return old.key == item.key; });
+    standing_.push_back(item);
+    if (standing_.size() > most_standing) standing_.pop_front();
+    return true;
+  }
+
+  // For a failure. It ranks behind all that this rank has heard of, as by Lamport's clock, so an effect never goes
+  // before its cause. Failures that know nothing of each other go by their ranks.
+  [[nodiscard]] std::uint64_t precedence_of(int culprit, int witness) const {
+    const std::uint64_t era = std::min(era_ + 1, ~std::uint64_t{0} >> (2 * rank_bits));
+    return (((era << rank_bits) | static_cast<unsigned>(culprit)) << rank_bits) | static_cast<unsigned>(witness);
+  }
+
+  [[nodiscard]] const std::list<news>& standing() const { return standing_; }
+
+  [[gnu::cold]] void forget_old(instant now) {
+    if (now < next_forgetting_) return;
+    heard_[1] = std::exchange(heard_[0], {});
+    next_forgetting_ = now + 1min;
+  }
+
+ private:
+  using mark = std::pair<std::size_t, std::uint64_t>;  // a key's digest, and a precedence
+
+  static constexpr int rank_bits = 20;
+  static constexpr std::size_t most_standing = 64;
+
+  std::array<std::vector<mark>, 2> heard_;  // sorted, of this minute and the last
+  std::list<news> standing_;
+  std::uint64_t era_ = 0;
+  instant next_forgetting_;
+};
+
+}  // namespace rondo::detail

@@ -1,0 +1,68 @@
+// All that the control thread keeps, and one pass over it. It has no thread or lock of its own.
+#pragma once
+
+#include <algorithm>
+#include <list>
+#include <rondo/control/assemblies.hpp>
+#include <rondo/control/switchboard.hpp>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+class office {
+ public:
+  [[gnu::cold]] office(const wire::roster& ranks, std::vector<os::descriptor> listeners, interval liveness)
+      : lines{ranks, std::move(listeners), liveness},
+        links{ranks},
+        contacts{ranks.rank(), links, lines},
+        losses{ranks, links, liveness},
+        judge{ranks.rank(), links, contacts, losses},
+        censuses{links, contacts, losses, judge} {}
+
+  // Returns whether anything has happened that a calling thread may be waiting for.
+  [[gnu::cold]] bool advance(interval elapsed) {
+    const std::size_t fresh = lines.advance(failed_calls_);
+    connections_made += fresh;
+    while (wire::connection made = lines.take(wire::purpose::control)) links.adopt(std::move(made));
+    const std::size_t failed = judge.failures();
+    const bool parcel_came = links.advance(elapsed, [this](int from, const news& item) {
+      wire::reader in{item.body};
+      const topic about = in.choice(topic::thinned);
+      about == topic::census ? censuses.hear(from, item.body, in) : judge.hear(from, item, about, in);
+    });
+    judge.review();
+    review_failed_calls(elapsed);
+    return censuses.review() || fresh != 0 || parcel_came || judge.failures() != failed;
+  }
+
+  switchboard lines;
+  mesh links;
+  outreach contacts;
+  coroner losses;
+  referee judge;
+  assemblies censuses;
+  std::size_t connections_made = 0;
+
+ private:
+  // A peer that does not answer has usually died or left, and word of that is the better verdict.
+  [[gnu::cold]] void review_failed_calls(interval elapsed) {
+    failed_for_ = failed_calls_.empty() ? interval{} : failed_for_ + elapsed;
+    for (const auto& [about, cause, refused] : failed_calls_) {
+      if (mesh::is_extra(about)) {
+        // After a cut, it may have gone on without this rank, and have finished.
+        const instant doubt = std::max(links.last_long_gap(), losses.last_silence());
+        contacts.note_gone(
+            {about.peer, refused == wire::refusals::all ? doubt : instant::max(), refused == wire::refusals::none});
+      } else if (failed_for_ >= verdict::grace && !about.is_knock()) {
+        judge.rule_against(about.peer, contacts.gone(about.peer) ? errc::peer_lost : cause.code(), cause.message());
+      }
+    }
+    if (failed_for_ >= verdict::grace) failed_calls_.clear();
+  }
+
+  std::list<switchboard::failure> failed_calls_;
+  interval failed_for_{};
+};
+
+}  // namespace rondo::detail

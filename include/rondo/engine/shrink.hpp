@@ -1,0 +1,73 @@
+// Making a communicator of another's survivors.
+//
+// One census finds them, and they set a communicator up. A census of that one then tells whether all have managed. If
+// it strikes anybody off, its view is the next attempt's. So all survivors return the same, whenever a rank is lost.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <rondo/control/muster.hpp>
+#include <rondo/engine/session.hpp>
+#include <vector>
+
+namespace rondo::detail {
+
+// Its id has the top bit set, which no split's has.
+[[gnu::cold]] inline std::shared_ptr<group> group_of_survivors(const node& job, const muster& old,
+                                                               const census& count) {
+  std::vector<int> members = count.with(0, census::struck);
+  const auto rank = static_cast<int>(std::ranges::find(members, old.members().rank) - members.begin());
+  std::uint64_t id = old.name();
+  for (int& member : members) {
+    id = roll_in(id, static_cast<unsigned>(member));
+    member = old.members().in_job(member);
+  }
+  return std::make_shared<group>(job.roster(), id | (std::uint64_t{1} << 63), std::move(members), rank, old.name());
+}
+
+// `attach` gets the new session and the old.
+[[gnu::cold]] std::unique_ptr<session> shrink(std::same_as<session> auto& old, std::source_location where,
+                                              auto attach) {
+  const std::shared_ptr<node>& job = old.job();
+  old.take_turn();
+  const std::uint64_t finished = old.members()->calls.finished();
+  const auto interrupted = [&, aborts = old.aborts()] {
+    if (job->chosen.given.stop.stop_requested() || old.aborts() != aborts)
+      blame(old.rank(), errc::aborted, old.members()->name(old.rank()), " was aborted during shrink");
+  };
+  const auto try_to = [](session& s, auto action) {
+    try {
+      action();
+      return true;
+    } catch (const error&) {
+      if (!s.members()->state.failed()) throw;
+      return false;
+    }
+  };
+
+  // While nothing has failed this is a call like any other, so that a rank that makes another is found out.
+  try_to(old, [&] {
+    old.perform({.kind = collective::shrink}, where, 0, [&] { old.template dispatch<collective::barrier>({}); });
+  });
+  if (job->chosen.given.stop.stop_requested()) interrupted();
+
+  auto roll = std::make_unique<muster>(job->chosen, job->control.get(), old.members());
+  std::unique_ptr<session> fresh;
+  for (census count = roll->decide(finished, false, interrupted);;) {
+    auto next = std::make_unique<session>(job, group_of_survivors(*job, *roll, count));
+    roll = std::make_unique<muster>(job->chosen, job->control.get(), next->members());
+    fresh = std::move(next);
+    const bool ready = try_to(*fresh, [&] {
+      fresh->guarded([&] { fresh->set_up(*fresh->members()); });
+      attach(*fresh, &old);
+    });
+    count = roll->decide(finished, !ready, interrupted);
+    if (std::ssize(count.with(0, census::struck)) != fresh->size()) continue;
+    if (const std::vector<int> troubled = count.with(census::troubled); !troubled.empty())
+      fresh->usual_watch().investigate({errc::bootstrap, text(rank_list(troubled), " could not set up"), troubled});
+    fresh->descent = {*fresh->members(), *old.members(), count.finished()};
+    return fresh;
+  }
+}
+
+}  // namespace rondo::detail

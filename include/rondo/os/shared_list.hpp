@@ -1,0 +1,82 @@
+// A file with one JSON array, to which several processes add. It is whole after each addition.
+//
+//   [{...}     Each item has a line. A writer takes the file's lock, and writes over whatever follows the last line
+//   ,{...}     break: the bracket, or half an item from a writer that was killed.
+//   ]
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <rondo/os/thread.hpp>
+#include <string>
+#include <string_view>
+
+namespace rondo::detail::os {
+
+// Zero, or why there is no such directory that this process can write to.
+[[gnu::cold]] inline int make_directories(const std::string& path) {
+  for (std::size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    const std::string part = path.substr(0, end);
+    if (::mkdir(part.c_str(), 0777) != 0 && errno != EEXIST) return errno;
+  }
+  return ::access((path + "/.").c_str(), W_OK | X_OK) == 0 ? 0 : errno;
+}
+
+class shared_list {
+ public:
+  static constexpr std::size_t longest_line = 32 << 10;
+
+  [[gnu::cold]] explicit shared_list(const std::string& path)
+      : file_{descriptor::checked(text("open ", path), [&] {
+          return ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+        })} {}
+
+  // False if this file system has no locks, or if another writer keeps it, as a frozen one would.
+  [[nodiscard, gnu::cold]] bool lock() const {
+    for (const instant limit = clock::now() + 2s; !set_lock(F_WRLCK); sleep_for(1ms))
+      if ((errno != EAGAIN && errno != EACCES) || clock::now() > limit) return false;
+    return true;
+  }
+
+  // Each line starts with a comma. It gives the lock back, and if it throws the list is as it was.
+  [[gnu::cold]] void append(std::string lines) const {
+    const off_t size = std::max<off_t>(::lseek(file_.get(), 0, SEEK_END), 0);
+    std::string tail(std::min(static_cast<std::size_t>(size), longest_line), '\0');
+    off_t at = size - std::ssize(tail);
+    if (::pread(file_.get(), tail.data(), tail.size(), at) == std::ssize(tail)) {
+      at += static_cast<off_t>(tail.rfind('\n') + 1);
+    } else {
+      at = size;
+    }
+    if (at == 0) lines[0] = '[';
+    const bool written = end_with(lines + "]", at);
+    const int problem = errno;
+    if (!written) std::ignore = end_with(at == 0 ? "[]" : "]", at);
+    std::ignore = set_lock(F_UNLCK);
+    if (!written) fail_to("write", problem);
+  }
+
+ private:
+  [[nodiscard]] bool set_lock(short type) const {
+    struct flock whole{};
+    whole.l_type = type;
+    return ::fcntl(file_.get(), F_OFD_SETLK, &whole) == 0;
+  }
+
+  [[nodiscard]] bool end_with(std::string_view bytes, off_t at) const {
+    while (!bytes.empty()) {
+      const ssize_t some = ::pwrite(file_.get(), bytes.data(), bytes.size(), at);
+      if (some < 0) return false;
+      bytes.remove_prefix(static_cast<std::size_t>(some));
+      at += some;
+    }
+    return ::ftruncate(file_.get(), at) == 0;
+  }
+
+  descriptor file_;
+};
+
+}  // namespace rondo::detail::os

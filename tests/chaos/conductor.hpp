@@ -1,0 +1,114 @@
+// Runs one chaos trial on hosts of its own: it starts the ranks, pesters their ports, and deals the faults.
+#pragma once
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "chaos/player.hpp"
+#include "support/hosts.hpp"
+
+namespace test::chaos {
+
+class conductor {
+ public:
+  // It moves the calling process into the trial's network, and the ranks end with that process.
+  conductor(const plan& p, board& shared) : plan_{p}, board_{shared}, hosts_{p.hosts, "10.1.0."}, random_{p.seed} {
+    repertoire scenes{p.seed};
+    scenes.for_size(p.size);
+    for (int rank = 0; rank < p.size; ++rank) {
+      pids_.push_back(::fork());
+      expect(pids_.back() >= 0, "to fork");
+      if (pids_.back() != 0) continue;
+      ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+      hosts_.join(p.host_of[static_cast<std::size_t>(rank)]);
+      player{p, rank, scenes, shared}.run();
+      ::_exit(0);
+    }
+    hosts_.join(0);
+  }
+
+  void run() {
+    if (!plan_.during_start_up) pester_until([&] { return board_.joined == plan_.size || running() == 0; });
+    std::this_thread::sleep_for(plan_.delay);
+    strike();
+    if (plan_.second_victim >= 0) {
+      pester_until([&] { return board_.shrinking != 0 || (running() & ~plan_.hit()) == 0; });
+      std::this_thread::sleep_for(plan_.second_delay);
+      signal(plan_.second_victim, SIGKILL);
+    }
+    board_.finish = true;
+    if (plan_.what >= fault::freeze) {
+      pester_until([&] { return (plan_.comes_back_early && board_.shrunk != 0) || (running() & ~plan_.hit()) == 0; });
+      plan_.what == fault::cut ? hosts_.ip(0, "link set port1 master wire") : signal(plan_.victim, SIGCONT);
+    }
+    pester_until([&] { return running() == 0; });
+  }
+
+ private:
+  void strike() {
+    if (plan_.what == fault::cut) hosts_.ip(0, "link set port1 nomaster");  // packets vanish, and no host is told
+    board_.struck_at = clock::now();
+    if (plan_.what == fault::kill) signal(plan_.victim, SIGKILL);
+    if (plan_.what == fault::pause || plan_.what == fault::freeze) signal(plan_.victim, SIGSTOP);
+    if (plan_.what == fault::pause) {
+      std::this_thread::sleep_for(liveness / 6);
+      signal(plan_.victim, SIGCONT);
+    }
+    if (plan_.what < fault::leave || plan_.what > fault::mismatch) return;
+    board_.misbehave = true;
+    pester_until([&] { return !board_.misbehave || running() == 0; });
+  }
+
+  // Returns when it has taken effect.
+  void signal(int rank, int number) {
+    const pid_t pid = pids_[static_cast<std::size_t>(rank)];
+    if (pid == 0) return;
+    ::kill(pid, number);
+    siginfo_t ignored{};
+    if (number != SIGCONT)
+      ::waitid(P_PID, static_cast<id_t>(pid), &ignored, WEXITED | WNOWAIT | (number == SIGSTOP ? WSTOPPED : 0));
+  }
+
+  rank_set running() {
+    rank_set ranks = 0;
+    for (int rank = 0; pid_t & pid : pids_) {
+      if (pid != 0 && ::waitpid(pid, nullptr, WNOHANG) == pid) pid = 0;
+      ranks |= pid != 0 ? only(rank) : 0;
+      ++rank;
+    }
+    return ranks;
+  }
+
+  void pester_until(const std::function<bool()>& holds) {
+    for (; !holds(); std::this_thread::sleep_for(300us)) {
+      expect(clock::now() < deadline_, text("that nothing hangs, but these ranks do: ", running()));
+      if (random_() % 16 == 0) probe();
+    }
+  }
+
+  // A stranger says what it has to on its next turn, and is gone some turns later.
+  void probe() {
+    namespace os = rondo::detail::os;
+    using namespace std::string_view_literals;
+    constexpr std::array noises{""sv, "abc"sv, "GET / HTTP/1.1\r\n\r\n"sv, "\xff\xff\xff\xff"sv, "\7\0\0\0\5rondo\1"sv};
+    const std::string_view noise = noises.at(random_() % noises.size());
+    if (!strangers_.empty()) os::send_some(strangers_.back(), noise.data(), noise.size());
+    if (strangers_.size() == 100) strangers_.erase(strangers_.begin() + static_cast<std::ptrdiff_t>(random_() % 100));
+    const auto host = os::address::parse(text("10.1.0.", 1 + (random_() % static_cast<unsigned>(plan_.hosts))));
+    const int port = random_() % 3 == 0 ? 29400 : 7000 + static_cast<int>(random_() % 3);
+    strangers_.push_back(os::start_connecting(host.value_or(os::address{}).at(port)).socket);
+    if (random_() % 4 == 0) strangers_.pop_back();
+  }
+
+  const plan& plan_;
+  board& board_;
+  network hosts_;
+  std::mt19937_64 random_;
+  std::vector<pid_t> pids_;  // zero once reaped
+  std::vector<rondo::detail::os::descriptor> strangers_;
+  clock::time_point deadline_ = clock::now() + 60s;
+};
+
+}  // namespace test::chaos

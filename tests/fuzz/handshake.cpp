@@ -1,0 +1,70 @@
+// A libFuzzer target for what comes before trust: a stranger at either end of the handshake, and the ranks' cards.
+// No stranger may get in or cause an exception, and a member must still get through afterwards.
+#include <rondo/wire/acceptor.hpp>
+#include <rondo/wire/card.hpp>
+#include <rondo/wire/dialer.hpp>
+
+#include "input.hpp"
+
+namespace {
+
+using namespace rondo::detail;
+using fuzz::require;
+using state = wire::dialer::state;
+
+wire::credentials member(int rank) { return {.job = "j", .key = "key", .rank = rank}; }
+
+void speak(fuzz::input& in, os::descriptor& socket, unsigned how) {
+  const std::string_view words = in.piece();
+  const std::string length{static_cast<char>(words.size()), 0, 0, 0};
+  const std::string bytes = text(how % 4 == 0 ? "" : length, words);
+  how % 16 == 15 ? void(socket = {}) : void(os::send_some(socket, bytes.data(), bytes.size()));
+}
+
+void call_as_strangers(fuzz::input& in) {
+  wire::doors own;
+  wire::acceptor door{std::move(own.sockets), member(1)};
+  std::vector<wire::connection> proven;
+  std::array<os::descriptor, 2> strangers;
+  while (in) {
+    const unsigned how = in.byte();
+    os::descriptor& one = strangers.at(how >> 7);
+    if (!one) one = os::start_connecting(own.where.addresses[0]).socket;
+    speak(in, one, how);
+    door.advance(proven);
+    require(proven.empty());
+  }
+  wire::dialer line{own.where.addresses, member(0), {.why = wire::purpose::tcp, .peer = 1}};
+  for (int turn = 0; turn < 8 && line.advance() == state::trying; ++turn) door.advance(proven);
+  require(proven.size() == 1);
+}
+
+void answer_as_a_stranger(fuzz::input& in) {
+  const wire::doors own;
+  wire::dialer line{own.where.addresses, member(0), {.why = wire::purpose::tcp, .peer = 1}};
+  state now = line.advance();
+  for (os::descriptor socket = os::accept(own.sockets[0]); in && now == state::trying; now = line.advance())
+    speak(in, socket, in.byte());
+  require(now != state::connected && !line.report().empty());
+}
+
+void hand_in_cards(fuzz::input& in) {
+  std::vector<std::string> cards{std::string{in.piece()}};
+  while (in) cards.emplace_back(in.piece());
+  try {
+    const wire::roster ranks{cards, 0, "key"};
+    for (int rank = 0; rank < ranks.size(); ++rank)
+      for (const os::address& a : wire::routes_to(ranks[rank].where, "", {})) require(!a.spell().empty());
+  } catch (const rondo::error& refusal) {
+    require(!refusal.message().empty());
+  }
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  fuzz::input in{data, size};
+  constexpr std::array parts{call_as_strangers, answer_as_a_stranger, hand_in_cards};
+  parts.at(in.byte() % parts.size())(in);
+  return 0;
+}
