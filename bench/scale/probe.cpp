@@ -3,11 +3,13 @@
 //   batch      1,000 allreduces of 256 B one by one; the same as one batch
 //   overlap    an allreduce of 64 MiB; a computation about as long; both at once. The other ranks sleep instead
 //   start      from when the last rank begins to make its communicator until all have a first result; for one host
-//   visit      nothing: the job starts, reduces and leaves
+//   idle       the processor time that rank 0, with all its threads, uses in each second of a 5 s wait
+//   visit       nothing: the job starts, reduces and leaves
 #include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdio>
+#include <ctime>
 #include <exception>
 #include <rondo/rondo.hpp>
 #include <stdexcept>
@@ -73,12 +75,19 @@ std::vector<double> time_overlap(rondo::communicator& world) {
   return {alone, computing, both};
 }
 
+std::vector<double> time_idling(rondo::communicator& world) {
+  const std::clock_t before = std::clock();
+  if (world.rank() == world.size() - 1) std::this_thread::sleep_for(std::chrono::seconds{5});
+  world.barrier();
+  return {static_cast<double>(std::clock() - before) * 1e6 / CLOCKS_PER_SEC / 5};
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
   const std::string_view what = argc == 2 ? argv[1] : "";
-  if (what != "batch" && what != "overlap" && what != "start" && what != "visit")
-    throw std::invalid_argument{"say batch, overlap, start or visit"};
+  if (what != "batch" && what != "overlap" && what != "start" && what != "idle" && what != "visit")
+    throw std::invalid_argument{"say batch, overlap, start, idle or visit"};
   const auto now = [] {
     return std::chrono::duration<double, std::micro>{std::chrono::steady_clock::now().time_since_epoch()}.count();
   };
@@ -91,6 +100,7 @@ int main(int argc, char** argv) try {
   world.allreduce(moments, rondo::max);
   for (const double time : what == "batch"     ? time_batch(world)
                            : what == "overlap" ? time_overlap(world)
+                           : what == "idle"    ? time_idling(world)
                            : what == "start"   ? std::vector{moments[1] - moments[0]}
                                                : std::vector<double>{})
     if (world.rank() == 0) std::printf("%.1f\n", time);

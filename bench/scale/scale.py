@@ -142,6 +142,15 @@ def start(b: Bench) -> None:
     table(["launcher", "median (ms)", "worst (ms)"], rows)
 
 
+def idle(b: Bench) -> None:
+    """What a rank uses while it waits 5 s for another, with 4 ranks"""
+    rows = []
+    for name, hosts in (("one host", [0, 0, 0, 0]), ("four hosts", FOUR_HOSTS)):
+        used = float(b.cluster.run(hosts, [str(b.programs / "scale-probe"), "idle"]))
+        rows.append([name, f"{used / 1e4:.2f}"])
+    table(["placement", "% of a core"], rows)
+
+
 def simulation(b: Bench) -> None:
     """Simulated allreduce: 2 us, 0.3 us a message and 100 Gbit/s unless a row says otherwise"""
     rows = []
@@ -191,7 +200,7 @@ def simulator(b: Bench) -> None:
 
 
 PARTS: dict[str, Callable[[Bench], None]] = {
-    part.__name__: part for part in (links, traffic, batch, overlap, crowd, start, simulation, simulator)
+    part.__name__: part for part in (links, traffic, batch, overlap, crowd, start, idle, simulation, simulator)
 }
 
 

@@ -1,8 +1,8 @@
 # shellcheck shell=bash disable=SC2154  # the package lists and $jobs come from setup.sh
 # For cmake/dev: the slow checks. Each is a function check_NAME that installs what it needs.
 
-checks=(format scripts headers package address launchers fabrics schedules emulated gpu_code cuda hip fast_math arm thread tidy)
-checks_on_request=(newer_fabrics)
+checks=(format scripts headers package model address launchers fabrics schedules emulated gpu_code cuda hip fast_math arm thread tidy)
+checks_on_request=(newer_fabrics chaos fuzz)
 strict=(-DRONDO_BUILD_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON)
 tidy_packages=(clang-19 clang-tidy-19 libmpich-dev libgloo-dev pkgconf)
 launcher_packages=(slurmd slurmctld slurm-client munge libpmix2 openmpi-bin libopenmpi-dev mpich libmpich-dev pkgconf
@@ -133,15 +133,63 @@ check_arm() {
   TEST_MOST_RANKS=5 run_tests arm --label-regex numbers
 }
 
-check_address() {
+sanitized() {
   need "${test_packages[@]}" clang-19 libclang-rt-19-dev
   variant address clang++-19 "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
-  build address all fuzz-launcher-text
-  mkdir -p build/address/corpus
-  build/address/bin/fuzz-launcher-text -max_total_time=20 -timeout=10 -verbosity=0 -artifact_prefix=build/address/ \
-    build/address/corpus tests/fuzz/launcher_text
+  build address "$@"
+}
+
+# run_fuzzers OPTION. What they find goes to build/address/corpus.
+run_fuzzers() {
+  local name
+  for name in control_messages data_framing handshake launcher_text; do
+    mkdir -p "build/address/corpus/$name"
+    "build/address/bin/fuzz-$name" "$1" -max_len=1024 -timeout=10 -verbosity=0 -print_final_stats=1 \
+      -artifact_prefix=build/address/ "build/address/corpus/$name" "tests/fuzz/$name"
+  done
+}
+
+check_fuzz() {
+  sanitized fuzzers
+  run_fuzzers -max_total_time=600
+}
+
+check_chaos() {
+  need "${test_packages[@]}"
+  configure default "${strict[@]}"
+  build default call-tests
+  TEST_TRIALS=2000 TEST_LANES=4 build/default/bin/call-tests 'every trial of chaos*'
+}
+
+# verify_model ERRORS -DNAME=VALUE... searches all states of the census, and expects so many errors.
+verify_model() (
+  mkdir -p build/model
+  cd build/model || return
+  spin -a "${@:2}" ../../tests/model/census.pml
+  gcc -O1 -w -DSAFETY -DNOREDUCE -o pan pan.c
+  ./pan -n -w24 -m100000 >report
+  echo "${*:2}: $(grep -oP '\S+ states, stored' report), $(grep -oP 'errors: \d+' report)"
+  if ! grep -q "errors: $1" report || grep -qE 'too small|out of memory' report; then
+    refuse "$(<report)"
+  fi
+)
+
+check_model() {
+  need spin gcc
+  verify_model 0 -DFLAW=0 -DRANKS=3 -DDEATHS=2 -DSUSPICIONS=6
+  verify_model 0 -DFLAW=0 -DRANKS=3 -DDEATHS=1 -DSUSPICIONS=1 -DDELAYS
+  verify_model 0 -DFLAW=0 -DRANKS=4 -DDEATHS=2 -DSUSPICIONS=1
+  verify_model 0 -DFLAW=0 -DRANKS=4 -DDEATHS=1 -DSUSPICIONS=2
+  verify_model 1 -DFLAW=1 -DRANKS=3 -DDEATHS=2 -DSUSPICIONS=6
+  verify_model 1 -DFLAW=2 -DRANKS=3 -DDEATHS=2 -DSUSPICIONS=6
+}
+
+check_address() {
+  sanitized {number,job,call,gpu,tool}-tests fuzzers
+  run_fuzzers -runs=0
   local -x UCX_MEM_EVENTS=n  # or UCX patches the sanitizer's mmap, and crashes
-  run_tests address --label-exclude 'footprint|exhaustive|wide|fabrics'
+  TEST_MOST_RANKS=6 run_tests address --label-exclude 'footprint|exhaustive|wide|fabrics|examples' \
+    --exclude-regex '^every schedule '
 }
 
 # ThreadSanitizer sees one process, so this runs the tests whose ranks are threads. The schedule checker has none.
@@ -154,10 +202,24 @@ check_thread() {
   sabotage
 }
 
+# Most of clang-tidy's time goes to the library, so the examples share one translation unit, each in a namespace. The
+# analyzer looks into included sources only under a name like this one.
+tidy_examples() {
+  local all=build/tidy/UnifiedSource.cpp example number=0
+  {
+    grep -h '^#include <' "$@" | sort -u
+    for example; do printf 'namespace example_%d {\n#include "%s"\n}\n' $((++number)) "$PWD/$example"; done
+  } >$all
+  clang-tidy-19 --quiet --checks=-misc-use-internal-linkage $all -- -std=c++20 -Iinclude -Wno-return-type
+}
+
 check_tidy() {
   need "${test_packages[@]}" "${tidy_packages[@]}" "${hip_packages[@]}"
   variant tidy clang++-19 -O0
-  grep -oP '"file": "\K[^"]+' build/tidy/compile_commands.json | sort -u |
+  local examples
+  mapfile -t examples < <(grep -oP '"file": ".*/\Kexamples/\w+\.cpp' build/tidy/compile_commands.json)
+  tidy_examples "${examples[@]}"
+  grep -oP '"file": "\K[^"]+' build/tidy/compile_commands.json | grep -vP '/examples/\w+\.cpp' | sort -u |
     xargs -P "$jobs" -n 1 clang-tidy-19 --quiet -p build/tidy
   local mpi
   mpi=$(pkg-config --variable includedir mpich)
