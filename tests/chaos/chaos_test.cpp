@@ -81,12 +81,20 @@ class judge {
     }
   }
 
+  // Once a cut is mended, the side that was dropped may learn whom the other has blamed.
+  [[nodiscard]] bool heard_the_other_side(int rank) const {
+    const rank_set own_side = (plan_.hit() & only(rank)) != 0 ? plan_.hit() : ~plan_.hit();
+    for (int other = 0; other < plan_.size; ++other)
+      if ((own_side & only(other)) == 0 && of(other).blamed == of(rank).blamed) return true;
+    return of(rank).blamed == only(rank);
+  }
+
   void check_blame(int rank, bool start_up_failed) const {
     const report& r = of(rank);
     const rank_set hit = plan_.hit();
     if (hit == 0) return expect(r.code == errc{}, "that there is no error");
     const bool is_hit = (hit & only(rank)) != 0;
-    const bool may_wake = plan_.what == fault::cut ? r.how != report::end::finished && r.blamed == only(rank)
+    const bool may_wake = plan_.what == fault::cut ? r.how != report::end::finished && heard_the_other_side(rank)
                                                    : is_hit && plan_.what == fault::freeze;
     if (may_wake)
       return expect(r.code != errc{} && r.how != report::end::finished, "that a dropped rank gets an error");

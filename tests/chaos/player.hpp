@@ -138,7 +138,12 @@ class player {
         ++report_.verified;
       }
     } while (world.allreduce(board_.finish ? 1 : 0, rondo::min) == 0);
-    world.close();
+    try {
+      world.close();
+    } catch (const rondo::error& problem) {  // a link that is mended may let a doomed rank finish its last call
+      note_first(problem);
+      return report::end::shut_out;
+    }
     return report::end::finished;
   }
 
