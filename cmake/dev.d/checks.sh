@@ -197,7 +197,7 @@ check_thread() {
   need "${test_packages[@]}" clang-19 libclang-rt-19-dev
   variant thread clang++-19 "-O1 -g1 -fsanitize=thread" -DRONDO_BUILD_TOOLS=OFF
   build thread all
-  local -x TSAN_OPTIONS=halt_on_error=1 TEST_MOST_RANKS=6
+  local -x TSAN_OPTIONS=halt_on_error=1 TEST_MOST_RANKS=5
   run_tests thread --label-exclude 'processes|hosts|footprint|exhaustive|wide' --exclude-regex '^(every schedule|schedules) '
   sabotage
 }

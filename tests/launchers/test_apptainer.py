@@ -17,6 +17,8 @@ def image(tmp_path_factory):
         touch root/etc/{{passwd,group,hosts}}
         cp -L /bin/sh {PROGRAMS}/checked root/bin
         ldd root/bin/* | grep -oP '\\s\\K/\\S+' | sort -u | xargs -I{{}} cp -L --parents {{}} root
+        mkdir -p root/lib
+        cp {PROGRAMS}/libchecked.so root/lib  # --contain hides the build tree if that is under /tmp or a home
         apptainer --silent build --sandbox image root
     """
     subprocess.run(["bash", "-ec", script], cwd=home, env={"PATH": PATH, "HOME": str(home)}, check=True)
