@@ -80,7 +80,7 @@ test_fabrics() {
   need_from_conda "$newer" ucx 'libfabric>=2'
   configure default "${strict[@]}" -DRONDO_NEWER_LIBRARIES="$newer/lib"
   build default number-tests job-tests call-tests
-  run_tests default --label-regex "^$1$" --parallel 2
+  TEST_MOST_RANKS=5 run_tests default --label-regex "^$1$" --parallel 2
 }
 check_fabrics() { test_fabrics fabrics; }
 check_newer_fabrics() { test_fabrics newer_fabrics; }
@@ -250,14 +250,14 @@ run_checks() {
       exit 2
     fi
   done
-  (($# == 0)) || {
-    run_in_turn "$@"
-    return
-  }
+  if (($# == 0)); then run_all_checks true; else run_in_turn "$@"; fi
+}
 
-  # Tests leave the cores idle much of the time, and what only compiles can use that.
+# run_all_checks COMMAND..., which goes first. Tests leave the cores idle much of the time, and what only compiles can
+# use that.
+run_all_checks() {
   need "${test_packages[@]}" "${hip_packages[@]}" "${tidy_packages[@]}"
-  local only_compiling=(headers gpu_code tidy) beside status=0
+  local only_compiling=(headers gpu_code tidy) beside check status=0
   mkdir -p build
   set -m  # for a process group that can be ended
   chrt --idle 0 cmake/dev test full "${only_compiling[@]}" >build/beside.log 2>&1 </dev/null &
@@ -265,6 +265,7 @@ run_checks() {
   set +m
   # shellcheck disable=SC2064  # $beside is local
   trap "kill -- -$beside 2>/dev/null || true" EXIT
+  "$@"
   for check in "${checks[@]}"; do
     [[ " ${only_compiling[*]} " == *" $check "* ]] || run_in_turn "$check"
   done

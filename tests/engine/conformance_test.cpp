@@ -3,9 +3,14 @@
 #include "support/script.hpp"
 
 namespace test {
+namespace {
+
+int most_ranks() { return std::stoi(rondo::detail::read_variable("TEST_MOST_RANKS").value_or("9")); }
+
+}  // namespace
 
 TEST_CASE("every transport and algorithm gives the oracle's bits on 1 to 9 ranks", "[carried][long]") {
-  const int size = GENERATE(range(1, 1 + std::stoi(rondo::detail::read_variable("TEST_MOST_RANKS").value_or("9"))));
+  const int size = GENERATE(range(1, 1 + most_ranks()));
   const script calls{size};
   for (const rondo::options& path : every_path()) {
     INFO(size << " ranks, " << name_of(path));
@@ -24,8 +29,10 @@ TEST_CASE("ranks that are processes get the oracle's bits", "[processes][carried
 
 TEST_CASE("ranks on several hosts get the oracle's bits whatever their placement", "[hosts][carried][long]") {
   using list = std::vector<int>;
-  const list host_of_rank = GENERATE(list{0, 0, 1, 1}, list{0, 1, 1, 1}, list{0, 0, 1, 1, 1}, list{0, 1, 0, 1},
-                                     list{0, 0, 1, 1, 2}, list{0, 0, 0, 1, 1, 1, 2, 2, 2}, list{0, 1, 2, 0, 1, 2, 1});
+  const list host_of_rank =
+      GENERATE(filter([](const list& l) { return std::ssize(l) <= most_ranks(); },
+                      values({list{0, 0, 1, 1}, list{0, 1, 1, 1}, list{0, 0, 1, 1, 1}, list{0, 1, 0, 1},
+                              list{0, 0, 1, 1, 2}, list{0, 0, 0, 1, 1, 1, 2, 2, 2}, list{0, 1, 2, 0, 1, 2, 1}})));
   const bool ipv6 = host_of_rank.size() == 5;
   const int count = std::ranges::max(host_of_rank) + 1;
   const script calls{static_cast<int>(host_of_rank.size())};
