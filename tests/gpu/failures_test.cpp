@@ -172,18 +172,19 @@ TEST_CASE("destroying a communicator cuts its calls on a stream short, and says 
 }
 
 TEST_CASE("GPUs that survive a death go on after a shrink", "[processes]") {
-  const rondo::options path = GENERATE(over_peer_memory, through_the_host);
-  const auto endings = run_gpus(as::processes, 3, path, [](rondo::gpu_communicator& world, gpu_place& place) {
-    const auto data = place.filled(5, 1);
-    world.barrier();
-    if (world.rank() == 0) ::raise(SIGKILL);
-    expect(error_from([&] { world.allreduce(data); }).code() == errc::peer_lost);
-    world = world.shrink();
-    const auto again = place.filled(5, 2);
-    world.allreduce(again);
-    expect(place.holds(again, 4) && world.previous_ranks() == std::vector{1, 2});
-  });
-  expect_all({endings[1], endings[2]});
+  for (const rondo::options& path : {over_peer_memory, through_the_host}) {
+    const auto endings = run_gpus(as::processes, 3, path, [](rondo::gpu_communicator& world, gpu_place& place) {
+      const auto data = place.filled(5, 1);
+      world.barrier();
+      if (world.rank() == 0) ::raise(SIGKILL);
+      expect(error_from([&] { world.allreduce(data); }).code() == errc::peer_lost);
+      world = world.shrink();
+      const auto again = place.filled(5, 2);
+      world.allreduce(again);
+      expect(place.holds(again, 4) && world.previous_ranks() == std::vector{1, 2});
+    });
+    expect_all({endings[1], endings[2]});
+  }
 }
 
 }  // namespace test
