@@ -3,6 +3,7 @@
 include(CMakePackageConfigHelpers)
 set(rondo_package_dir ${CMAKE_INSTALL_DATADIR}/cmake/rondo)
 
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME library)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/rondo TYPE INCLUDE)
 install(TARGETS rondo EXPORT rondo-targets)
 install(EXPORT rondo-targets NAMESPACE rondo:: DESTINATION ${rondo_package_dir})
@@ -15,6 +16,6 @@ install(FILES ${CMAKE_CURRENT_LIST_DIR}/rondo-config.cmake ${CMAKE_CURRENT_LIST_
 
 foreach(tool rondo-run rondo-bench rondo-doctor)
   if(TARGET ${tool})
-    install(TARGETS ${tool})
+    install(TARGETS ${tool} COMPONENT tools)
   endif()
 endforeach()

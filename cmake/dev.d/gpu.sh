@@ -62,7 +62,7 @@ vendor_build() {
 
   local here=$PWD/build/$1/package
   rm -rf "$here"
-  cmake --install "build/$1" --prefix "$here/installed" >/dev/null
+  cmake --install "build/$1" --component library --prefix "$here/installed" >/dev/null
   cmake -S tests/consumer/gpu -B "$here/found" -G Ninja -DCMAKE_PREFIX_PATH="$here/installed" "${@:2}" >/dev/null
   cmake --build "$here/found" --parallel "$jobs"
   "$here/found/consumer"
