@@ -14,8 +14,13 @@ install(FILES ${CMAKE_CURRENT_LIST_DIR}/rondo-config.cmake ${CMAKE_CURRENT_LIST_
               ${CMAKE_CURRENT_LIST_DIR}/gpu.cmake ${PROJECT_BINARY_DIR}/rondo-config-version.cmake
         DESTINATION ${rondo_package_dir})
 
-foreach(tool rondo-run rondo-bench rondo-doctor)
+foreach(tool rondo-run rondo-bench rondo-doctor rondo-mpi)
   if(TARGET ${tool})
-    install(TARGETS ${tool} COMPONENT tools)
+    install(TARGETS ${tool} COMPONENT tools LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT tools)
   endif()
 endforeach()
+
+if(TARGET rondo-c)
+  install(TARGETS rondo-c EXPORT rondo-c-targets COMPONENT tools PUBLIC_HEADER COMPONENT tools)
+  install(EXPORT rondo-c-targets NAMESPACE rondo:: DESTINATION ${rondo_package_dir} COMPONENT tools)
+endif()

@@ -14,6 +14,9 @@ rondo_program(send-checkpoint send_checkpoint.cpp)
 rondo_program(own-transport own_transport.cpp)
 rondo_program(store-launcher store_launcher.cpp)
 
+add_subdirectory(c)
+add_subdirectory(mpi)
+
 if(RONDO_GPU)
   rondo_gpu_program(gpu-training gpu_training.cpp)
 endif()

@@ -96,6 +96,10 @@ endif()
 
 include(launchers.cmake)
 
+if(TARGET rondo-c)
+  include(embeddings.cmake)
+endif()
+
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   add_subdirectory(fuzz)
 endif()

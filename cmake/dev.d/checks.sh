@@ -1,12 +1,13 @@
 # shellcheck shell=bash disable=SC2154  # the package lists and $jobs come from setup.sh
 # For cmake/dev: the slow checks. Each is a function check_NAME that installs what it needs.
 
-checks=(format scripts headers package model address launchers fabrics schedules emulated gpu_code cuda hip fast_math arm thread tidy)
+checks=(format scripts headers package model address launchers frameworks fabrics schedules emulated gpu_code cuda hip fast_math arm thread tidy)
 checks_on_request=(newer_fabrics chaos fuzz)
 strict=(-DRONDO_BUILD_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON)
 tidy_packages=(clang-19 clang-tidy-19 libmpich-dev libgloo-dev pkgconf)
 launcher_packages=(slurmd slurmctld slurm-client munge libpmix2 openmpi-bin libopenmpi-dev mpich libmpich-dev pkgconf
   dnsmasq-base python3-pytest python3-yaml)
+framework_packages=(git openmpi-bin libopenmpi-dev pkgconf python3-mpi4py python3-numpy)
 warnings=(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror)
 
 sources() { find include examples bench tests -name "$1" | sort; }
@@ -89,17 +90,50 @@ check_newer_fabrics() { test_fabrics newer_fabrics; }
 check_launchers() {
   ((EUID == 0)) || refuse "this check runs Slurm's daemons, so it needs root"
   need "${test_packages[@]}" "${launcher_packages[@]}"
-  local tools=${XDG_CACHE_HOME:-$HOME/.cache}/rondo/launchers
-  need_from_conda "$tools/torch" python=3.12 'pytorch-cpu>=2.5'
-  need_from_conda "$tools/horovod" horovod=0.28.1 'pytorch=2.1=cpu*'
-  need_from_conda "$tools/openmpi5" openmpi=5
-  need_from_conda "$tools/intel" impi_rt
-  need_from_conda "$tools/apptainer" apptainer
+  need_tools torch horovod openmpi5 intel apptainer
   configure default "${strict[@]}"
   build default rondo-run rondo-doctor checked
   TEST_PROGRAMS=$PWD/build/default/bin TEST_LAUNCHERS=$tools unshare --net --pid --fork --kill-child --mount-proc \
     bash -c '"$@"; exit' reaper /usr/bin/python3 -B -m pytest -q -p no:cacheprovider tests/launchers
 }
+
+# Builds the wheel from an sdist, and installs it in build/frameworks/site, for Python 3.12. The cache lets pip's other
+# builds, each in a folder of its own, compile rondo no second time.
+build_frameworks() {
+  need "${test_packages[@]}" "${framework_packages[@]}"
+  need_tools torch keras horovod intel
+  configure default "${strict[@]}" -DRONDO_TEST_MPICH="$tools/horovod"
+  build default rondo-run interposers
+  local here=$PWD/build/frameworks python=$tools/torch/bin/python
+  export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=/ CCACHE_NOHASHDIR=1 SKBUILD_BUILD_DIR=build
+  export PYTHONPATH=$here/helpers PIP_QUIET=1 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1
+  [[ -d $here/helpers ]] || "$python" -m pip install --target "$here/helpers" build pytest
+  rm -rf "$here"/{dist,site}
+  "$python" -m build --quiet --sdist --outdir "$here/dist" examples/python
+  "$python" -m pip wheel --no-deps --no-cache-dir --wheel-dir "$here/dist" "$here"/dist/*.tar.gz
+  "$python" -m pip install --no-deps --target "$here/site" "$here"/dist/*.whl
+}
+
+# in_own_network COMMAND..., where nothing leads out. Open MPI wants an interface besides loopback.
+# Whatever it leaves running ends with its PID namespace.
+in_own_network() {
+  local as_root=()
+  ((EUID == 0)) || as_root=(--map-root-user)
+  unshare "${as_root[@]}" --net --pid --fork --kill-child --mount-proc bash -c \
+    'ip link set lo up; ip link add near up type veth peer far; ip link set far up; ip address add 10.77.0.1/24 dev near
+    "$@"; exit' reaper "$@"
+}
+
+# The real PyTorch, Keras, Horovod, mpi4py and IMB.
+check_frameworks() (
+  build_frameworks
+  local here=$PWD/build/frameworks python=$tools/torch/bin/python
+  rm -rf "$here/from-git"
+  "$python" -m pip install --no-deps --no-cache-dir --target "$here/from-git" "git+file://$PWD#subdirectory=examples/python"
+  PYTHONPATH=$here/from-git "$python" -c 'import rondo; assert rondo.Communicator().allreduce(7) == 7'
+  TEST_BUILD=$PWD/build/default TEST_TOOLS=$tools PYTHONPATH=$here/site:$here/helpers \
+    in_own_network "$python" -B -m pytest -q -p no:cacheprovider --durations=8 tests/frameworks
+)
 
 # The schedule checker on thousands of ranks. It needs about 4 GiB.
 check_schedules() {

@@ -44,6 +44,24 @@ need_from_conda() {
   touch "$1/.complete"
 }
 
+tools=${XDG_CACHE_HOME:-$HOME/.cache}/rondo/tools
+
+# need_tools NAME... Each gets an environment of that name in $tools.
+need_tools() {
+  local name packages
+  for name; do
+    case $name in
+      torch) packages=(python=3.12 'pytorch-cpu>=2.5' pip) ;;
+      keras) packages=(python=3.12 tensorflow-cpu 'keras>=3') ;;
+      horovod) packages=(horovod=0.28.1 'pytorch=2.1=cpu*' 'tensorflow=2.15=cpu*' mpi4py) ;;
+      openmpi5) packages=(openmpi=5) ;;
+      intel) packages=(impi_rt) ;;
+      *) packages=("$name") ;;
+    esac
+    need_from_conda "$tools/$name" "${packages[@]}"
+  done
+}
+
 # configure TREE [CMAKE OPTIONS]
 configure() {
   local launcher

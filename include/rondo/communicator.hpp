@@ -113,6 +113,11 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
   // Collective and optional. It throws a failure that has not been reported yet, and releases everything either way.
   void close(location where = location::current()) { engine().close(where); }
 
+  // For a binding that finds a collective's arguments bad. It takes that call's number and throws `invalid_argument`.
+  [[noreturn]] void refuse(std::string_view complaint, location where = location::current()) {
+    engine().refuse_early(where, detail::text("a call", detail::spell(where), ": ", complaint));
+  }
+
   // Fails the communicator on every rank. Any thread may call it.
   void abort(std::string_view reason) { engine().abort(reason); }
 

@@ -51,7 +51,7 @@ class [[nodiscard]] basic_batch : public detail::calls<basic_batch<Device, Resul
     std::string complaint = buffers_.take_complaint();
     for (const detail::flaw found : {detail::flaw_in_timeout(how_.timeout), all.excess(s)})
       if (found) complaint = explain(found);
-    if (!complaint.empty()) s.refuse_early(where, detail::text("the batch at ", detail::spell(where), ": ", complaint));
+    if (!complaint.empty()) s.refuse_early(where, detail::text("the batch", detail::spell(where), ": ", complaint));
 
     if (!std::is_void_v<Result> || how_.stream) return how_.submit<Device, Result>(std::move(all));
     if (all.messages.empty()) {

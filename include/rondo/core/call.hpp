@@ -65,10 +65,10 @@ constexpr stamp next_stamp(stamp last, const call& next) {
                                   : text(datatype_names.at(static_cast<std::size_t>(type)));
 }
 
-// "train.cpp:88"
+// " at train.cpp:88", or nothing for the empty location that a language binding passes.
 [[gnu::cold]] inline std::string spell(std::source_location where) {
   const std::string_view file = where.file_name();
-  return text(file.substr(file.rfind('/') + 1), ":", where.line());
+  return where.line() == 0 ? "" : text(" at ", file.substr(file.rfind('/') + 1), ":", where.line());
 }
 
 // "allreduce sum of 4096 float32 at train.cpp:88"
@@ -85,7 +85,7 @@ constexpr stamp next_stamp(stamp last, const call& next) {
   if (made.made_of == form::host_value) out += " in host memory";
   if (made.digest != 0)
     out += text(uneven ? " in shares" : " fused from buffers", " whose counts hash to ", made.digest % 100'000);
-  return text(out, " at ", spell(where));
+  return out + spell(where);
 }
 
 }  // namespace rondo::detail

@@ -40,8 +40,8 @@ class overlap_finder {
     span furthest_written;
     for (const span& s : all) {
       if (const span& rival = s.written ? furthest : furthest_written; s.first < rival.end)
-        return text("its calls ", rival.call, " (", spell(rival.where), ") and ", s.call, " (", spell(s.where),
-                    ") share memory that one of them writes; put them in separate batches");
+        return text("its calls ", rival.call, spell(rival.where), " and ", s.call, spell(s.where),
+                    " share memory that one of them writes; put them in separate batches");
       if (s.end > furthest.end) furthest = s;
       if (s.written && s.end > furthest_written.end) furthest_written = s;
     }

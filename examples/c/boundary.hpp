@@ -1,0 +1,59 @@
+// Where exceptions become statuses, and what lies behind the handles that need no communicator.
+#pragma once
+
+#include <cstring>
+#include <new>
+#include <rondo/launch/job.hpp>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "rondo.h"
+
+struct rondo_options {
+  std::stop_source stopper;
+  rondo::options chosen{.stop = stopper.get_token()};
+};
+
+struct rondo_job {
+  rondo::job which;
+};
+
+namespace rondo_c {
+
+// Keeps the exception in flight as this thread's last failure.
+rondo_status note_failure() noexcept;
+
+rondo_status guarded(auto action) noexcept {
+  try {
+    action();
+    return RONDO_OK;
+  } catch (...) {
+    return note_failure();
+  }
+}
+
+[[noreturn]] inline void refuse(const std::string& why) { throw rondo::error{rondo::errc::invalid_argument, why}; }
+
+template <class T>
+T* required(T* pointer, const char* name) {
+  if (pointer == nullptr) refuse(name + std::string{" is NULL"});
+  return pointer;
+}
+
+// After a failure the handle is null, and so safe to destroy.
+template <class Handle>
+rondo_status create(Handle** place, auto make) noexcept {
+  return guarded([&] {
+    *required(place, "the place for the result") = nullptr;
+    *place = make();
+  });
+}
+
+inline char* copy_of(const std::string& text) { return std::strcpy(new char[text.size() + 1], text.c_str()); }  // NOLINT
+
+inline rondo::options or_defaults(const rondo_options* options) {
+  return options != nullptr ? options->chosen : rondo::options{};
+}
+
+}  // namespace rondo_c

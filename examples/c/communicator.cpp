@@ -1,0 +1,101 @@
+// A communicator's life, what can be asked of it, and its memory.
+#include "communicator.hpp"
+
+#include <cstddef>
+#include <memory>
+
+struct rondo_memory {
+  rondo::shared_array<std::byte> bytes;
+};
+
+using rondo_c::create;
+using rondo_c::guarded;
+using rondo_c::nowhere;
+using rondo_c::required;
+using rondo_c::world_of;
+
+static_assert(RONDO_NO_RANK == rondo::no_rank && RONDO_NO_COLOR == rondo::no_color);
+static_assert(RONDO_FOREVER == rondo::forever.count());
+
+rondo_status rondo_join(const rondo_job* job, const rondo_options* options, rondo_communicator** communicator) {
+  return create(communicator, [&] {
+    return new rondo_communicator{
+        rondo::communicator{job != nullptr ? job->which : rondo::job::detect(), rondo_c::or_defaults(options)}};
+  });
+}
+
+rondo_status rondo_split(rondo_communicator* communicator, int color, int key, rondo_communicator** part) {
+  return create(part, [&] {
+    rondo::communicator made = world_of(communicator).split(color, key, nowhere);
+    return made ? new rondo_communicator{std::move(made)} : nullptr;
+  });
+}
+
+rondo_status rondo_shrink(rondo_communicator* communicator, rondo_communicator** survivors) {
+  return create(survivors, [&] { return new rondo_communicator{world_of(communicator).shrink(nowhere)}; });
+}
+
+rondo_status rondo_check(rondo_communicator* communicator) {
+  return guarded([&] { world_of(communicator).check(); });
+}
+
+rondo_status rondo_close(rondo_communicator* communicator) {
+  return guarded([&] { world_of(communicator).close(nowhere); });
+}
+
+rondo_status rondo_abort(rondo_communicator* communicator, const char* reason) {
+  return guarded([&] { world_of(communicator).abort(reason != nullptr ? reason : "no reason was given"); });
+}
+
+rondo_status rondo_refuse(rondo_communicator* communicator, const char* complaint) {
+  return guarded([&] { world_of(communicator).refuse(complaint != nullptr ? complaint : "a bad argument", nowhere); });
+}
+
+void rondo_destroy(rondo_communicator* communicator) { delete communicator; }
+
+int rondo_rank(const rondo_communicator* communicator) {
+  return communicator != nullptr ? communicator->world.rank() : -1;
+}
+
+int rondo_size(const rondo_communicator* communicator) {
+  return communicator != nullptr ? communicator->world.size() : -1;
+}
+
+int rondo_local_rank(const rondo_communicator* communicator) {
+  return communicator != nullptr ? communicator->world.local_rank() : -1;
+}
+
+int rondo_local_size(const rondo_communicator* communicator) {
+  return communicator != nullptr ? communicator->world.local_size() : -1;
+}
+
+int rondo_previous_rank(const rondo_communicator* communicator, int rank) {
+  if (communicator == nullptr || rank < 0 || rank >= std::ssize(communicator->previous_ranks)) return -1;
+  return communicator->previous_ranks[static_cast<std::size_t>(rank)];
+}
+
+uint64_t rondo_last_call(const rondo_communicator* communicator) {
+  return communicator != nullptr ? communicator->world.last_call() : 0;
+}
+
+uint64_t rondo_last_common_call(const rondo_communicator* communicator) {
+  return communicator != nullptr ? communicator->world.last_common_call() : 0;
+}
+
+rondo_status rondo_stats(const rondo_communicator* communicator, rondo_statistics* totals) {
+  return guarded([&] {
+    const rondo::statistics now = world_of(communicator).stats();
+    *required(totals, "the place for the result") = {now.calls, now.messages, now.bytes, now.waiting.count()};
+  });
+}
+
+rondo_status rondo_describe(const rondo_communicator* communicator, char** text) {
+  return create(text, [&] { return rondo_c::copy_of(world_of(communicator).describe()); });
+}
+
+rondo_status rondo_allocate(rondo_communicator* communicator, uint64_t bytes, rondo_memory** memory) {
+  return create(memory, [&] { return new rondo_memory{world_of(communicator).allocate<std::byte>(bytes, nowhere)}; });
+}
+
+void* rondo_memory_data(rondo_memory* memory) { return memory != nullptr ? memory->bytes.data() : nullptr; }
+void rondo_memory_destroy(rondo_memory* memory) { delete memory; }

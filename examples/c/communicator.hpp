@@ -1,0 +1,21 @@
+// What lies behind a communicator's handle.
+#pragma once
+
+#include <rondo/dynamic.hpp>
+#include <source_location>
+
+#include "boundary.hpp"
+
+struct rondo_communicator {
+  rondo::communicator world;
+  std::vector<int> previous_ranks = world.previous_ranks();
+};
+
+namespace rondo_c {
+
+// A line of this library would tell its user nothing.
+inline constexpr std::source_location nowhere{};
+
+auto& world_of(auto* handle) { return required(handle, "the communicator")->world; }
+
+}  // namespace rondo_c

@@ -1,0 +1,232 @@
+// rondo for C99, for languages that call C, and for C++ without exceptions. Link with -lrondo-c.
+//
+// Every function that can fail returns a status, and none throws or ends the process. The calls mean what they do in
+// C++. One thread at a time may use a communicator. Each `destroy` takes NULL too.
+#ifndef RONDO_H
+#define RONDO_H
+
+// NOLINTBEGIN(modernize-*, performance-enum-size): this is C
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+// The constants' values never change.
+typedef int32_t rondo_status;
+enum {
+  RONDO_OK = 0,
+  RONDO_INVALID_ARGUMENT = 1,
+  RONDO_MISMATCH = 2,
+  RONDO_PEER_LOST = 3,
+  RONDO_UNREACHABLE = 4,
+  RONDO_TIMEOUT = 5,
+  RONDO_ABORTED = 6,
+  RONDO_BOOTSTRAP = 7,
+  RONDO_TRANSPORT = 8,
+  RONDO_DEVICE = 9,
+  RONDO_OUT_OF_MEMORY = 100,
+  RONDO_OTHER = 101
+};
+
+typedef int32_t rondo_type;
+enum {
+  RONDO_INT8 = 0,
+  RONDO_INT16 = 1,
+  RONDO_INT32 = 2,
+  RONDO_INT64 = 3,
+  RONDO_UINT8 = 4,
+  RONDO_UINT16 = 5,
+  RONDO_UINT32 = 6,
+  RONDO_UINT64 = 7,
+  RONDO_FLOAT16 = 8,
+  RONDO_BFLOAT16 = 9,
+  RONDO_FLOAT32 = 10,
+  RONDO_FLOAT64 = 11,
+  RONDO_COMPLEX64 = 12,
+  RONDO_COMPLEX128 = 13,
+  RONDO_BYTE = 14  // for calls that only move data
+};
+
+typedef int32_t rondo_op;
+enum {
+  RONDO_SUM = 0,
+  RONDO_PROD = 1,
+  RONDO_MIN = 2,
+  RONDO_MAX = 3,
+  RONDO_AVG = 4,
+  RONDO_BIT_AND = 5,
+  RONDO_BIT_OR = 6,
+  RONDO_BIT_XOR = 7
+};
+
+enum { RONDO_NO_RANK = INT32_MIN, RONDO_NO_COLOR = INT32_MIN };
+enum { RONDO_LOG_WARNING = 1, RONDO_LOG_INFO = 2 };
+
+// As a number of seconds, no limit.
+#define RONDO_FOREVER 1e9
+
+typedef struct rondo_options rondo_options;
+typedef struct rondo_job rondo_job;
+typedef struct rondo_reply rondo_reply;
+typedef struct rondo_communicator rondo_communicator;
+typedef struct rondo_request rondo_request;
+typedef struct rondo_batch rondo_batch;
+typedef struct rondo_memory rondo_memory;
+
+const char* rondo_version(void);
+
+// This thread's last failure, and the ranks at fault in it. Both stay valid until its next one.
+const char* rondo_last_error(void);
+const int* rondo_last_error_ranks(int* count);
+
+// For the texts that rondo_make_id and rondo_describe give.
+void rondo_text_destroy(char* text);
+
+// Options. Where a function takes them, NULL stands for the defaults. A value is checked when a job is joined.
+
+rondo_status rondo_options_create(rondo_options** options);
+void rondo_options_destroy(rondo_options* options);
+// transport, algorithm, interface, ports, advertise, secret, log or trace
+rondo_status rondo_options_set_text(rondo_options* options, const char* name, const char* value);
+// timeout or liveness
+rondo_status rondo_options_set_seconds(rondo_options* options, const char* name, double value);
+rondo_status rondo_options_use_environment(rondo_options* options, int use);
+// Any of the library's threads may call `take`.
+rondo_status rondo_options_on_log(rondo_options* options, void (*take)(void* context, int level, const char* line),
+                                  void* context);
+// A thread that waits calls `idle` again and again. A result other than 0 aborts the communicator, or its start-up.
+rondo_status rondo_options_on_idle(rondo_options* options, int (*idle)(void* context), void* context);
+// From any thread: aborts every communicator that has these options, and every start-up.
+rondo_status rondo_options_stop(rondo_options* options);
+
+// Jobs. A callback returns 0 for success, gives its answer to rondo_reply_add, and is called only during rondo_join.
+
+rondo_status rondo_job_detect(rondo_job** job);
+rondo_status rondo_job_at(const char* address, int rank, int size, rondo_job** job);
+// This process must live until all have joined. Treat the id as a password.
+rondo_status rondo_make_id(const rondo_options* options, char** id);
+rondo_status rondo_job_from_id(const char* id, int rank, int size, rondo_job** job);
+// `allgather` adds every rank's text, in rank order.
+rondo_status rondo_job_from_allgather(int rank, int size,
+                                      int (*allgather)(void* context, const char* mine, rondo_reply* all),
+                                      void* context, rondo_job** job);
+// `set` overwrites. `get` does not wait, and adds the value if there is one.
+rondo_status rondo_job_from_store(int rank, int size, int (*set)(void* context, const char* key, const char* value),
+                                  int (*get)(void* context, const char* key, rondo_reply* value), void* context,
+                                  rondo_job** job);
+rondo_status rondo_reply_add(rondo_reply* reply, const char* text);
+int rondo_job_rank(const rondo_job* job);
+int rondo_job_size(const rondo_job* job);
+void rondo_job_destroy(rondo_job* job);
+
+// Runs `body` in `size` processes or threads. `result` gets 0, or what the first rank to fail returned.
+rondo_status rondo_spawn(int size, int (*body)(void* context, const rondo_job* job), void* context, int* result);
+rondo_status rondo_spawn_threads(int size, int (*body)(void* context, const rondo_job* job), void* context,
+                                 int* result);
+
+// Communicators.
+
+typedef struct rondo_statistics {
+  uint64_t calls, messages, bytes;
+  double seconds_waiting;
+} rondo_statistics;
+
+// It blocks until every rank has come. A NULL job is the one that started this process.
+rondo_status rondo_join(const rondo_job* job, const rondo_options* options, rondo_communicator** communicator);
+// With RONDO_NO_COLOR, `part` gets NULL.
+rondo_status rondo_split(rondo_communicator* communicator, int color, int key, rondo_communicator** part);
+rondo_status rondo_shrink(rondo_communicator* communicator, rondo_communicator** survivors);
+rondo_status rondo_check(rondo_communicator* communicator);
+// Collective and optional. The communicator must still be destroyed.
+rondo_status rondo_close(rondo_communicator* communicator);
+// From any thread.
+rondo_status rondo_abort(rondo_communicator* communicator, const char* reason);
+// For a binding that finds a collective's arguments bad: takes that call's number, and fails with this complaint.
+rondo_status rondo_refuse(rondo_communicator* communicator, const char* complaint);
+// It waits for no peer.
+void rondo_destroy(rondo_communicator* communicator);
+
+// These give -1 for NULL.
+int rondo_rank(const rondo_communicator* communicator);
+int rondo_size(const rondo_communicator* communicator);
+int rondo_local_rank(const rondo_communicator* communicator);
+int rondo_local_size(const rondo_communicator* communicator);
+// A rank's number before the split or shrink that made this communicator, or -1.
+int rondo_previous_rank(const rondo_communicator* communicator, int rank);
+uint64_t rondo_last_call(const rondo_communicator* communicator);
+uint64_t rondo_last_common_call(const rondo_communicator* communicator);
+rondo_status rondo_stats(const rondo_communicator* communicator, rondo_statistics* totals);
+rondo_status rondo_describe(const rondo_communicator* communicator, char** text);
+
+// Collective: zeroed memory that the host's other ranks reach with no copy. It may outlive the communicator.
+rondo_status rondo_allocate(rondo_communicator* communicator, uint64_t bytes, rondo_memory** memory);
+void* rondo_memory_data(rondo_memory* memory);
+void rondo_memory_destroy(rondo_memory* memory);
+
+// How a call runs. With NULL, or all zeros, it blocks for up to the communicator's timeout.
+typedef struct rondo_mode {
+  double timeout;           // this call's own, in seconds
+  rondo_request** request;  // the call returns at once, and its buffers are the library's until this has ended
+  rondo_batch* batch;       // the call is only added to this; the other two must then be zero
+} rondo_mode;
+
+rondo_status rondo_request_test(rondo_request* request, int* ended);
+rondo_status rondo_request_wait(rondo_request* request);
+// It first waits, if the call has not ended.
+void rondo_request_destroy(rondo_request* request);
+
+// A batch must not outlive its communicator. Its `run` takes a request if it is `async`, and otherwise NULL.
+rondo_status rondo_batch_create(rondo_communicator* communicator, double timeout, int async, rondo_batch** batch);
+rondo_status rondo_batch_run(rondo_batch* batch, rondo_request** request);
+void rondo_batch_destroy(rondo_batch* batch);
+
+// Calls. `count` is in elements: those of the whole vector, or of one rank's share. `counts` has one for each rank.
+
+rondo_status rondo_barrier(rondo_communicator* communicator, const rondo_mode* mode);
+rondo_status rondo_broadcast(rondo_communicator* communicator, void* data, uint64_t count, rondo_type type, int root,
+                             const rondo_mode* mode);
+rondo_status rondo_allreduce(rondo_communicator* communicator, const void* in, void* out, uint64_t count,
+                             rondo_type type, rondo_op op, const rondo_mode* mode);
+rondo_status rondo_reduce(rondo_communicator* communicator, const void* in, void* out, uint64_t count, rondo_type type,
+                          int root, rondo_op op, const rondo_mode* mode);
+rondo_status rondo_scan(rondo_communicator* communicator, const void* in, void* out, uint64_t count, rondo_type type,
+                        rondo_op op, const rondo_mode* mode);
+rondo_status rondo_exscan(rondo_communicator* communicator, const void* in, void* out, uint64_t count, rondo_type type,
+                          rondo_op op, const rondo_mode* mode);
+rondo_status rondo_reduce_scatter(rondo_communicator* communicator, const void* in, void* out, uint64_t count,
+                                  rondo_type type, rondo_op op, const rondo_mode* mode);
+rondo_status rondo_allgather(rondo_communicator* communicator, const void* in, void* out, uint64_t count,
+                             rondo_type type, const rondo_mode* mode);
+rondo_status rondo_gather(rondo_communicator* communicator, const void* in, void* out, uint64_t count, rondo_type type,
+                          int root, const rondo_mode* mode);
+rondo_status rondo_scatter(rondo_communicator* communicator, const void* in, void* out, uint64_t count, rondo_type type,
+                           int root, const rondo_mode* mode);
+rondo_status rondo_alltoall(rondo_communicator* communicator, const void* in, void* out, uint64_t count,
+                            rondo_type type, const rondo_mode* mode);
+
+rondo_status rondo_reduce_scatterv(rondo_communicator* communicator, const void* in, void* out, const uint64_t* counts,
+                                   rondo_type type, rondo_op op, const rondo_mode* mode);
+rondo_status rondo_allgatherv(rondo_communicator* communicator, const void* in, void* out, const uint64_t* counts,
+                              rondo_type type, const rondo_mode* mode);
+rondo_status rondo_gatherv(rondo_communicator* communicator, const void* in, void* out, const uint64_t* counts,
+                           rondo_type type, int root, const rondo_mode* mode);
+rondo_status rondo_scatterv(rondo_communicator* communicator, const void* in, void* out, const uint64_t* counts,
+                            rondo_type type, int root, const rondo_mode* mode);
+rondo_status rondo_alltoallv(rondo_communicator* communicator, const void* in, const uint64_t* in_counts, void* out,
+                             const uint64_t* out_counts, rondo_type type, const rondo_mode* mode);
+
+rondo_status rondo_send(rondo_communicator* communicator, const void* data, uint64_t count, rondo_type type, int to,
+                        int tag, const rondo_mode* mode);
+rondo_status rondo_recv(rondo_communicator* communicator, void* data, uint64_t count, rondo_type type, int from,
+                        int tag, const rondo_mode* mode);
+rondo_status rondo_sendrecv(rondo_communicator* communicator, const void* in, uint64_t in_count, int to, void* out,
+                            uint64_t out_count, int from, rondo_type type, int tag, const rondo_mode* mode);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+// NOLINTEND(modernize-*, performance-enum-size)
+#endif

@@ -1,0 +1,60 @@
+// MPI's buffers as plain bytes in host memory. Ranks may describe the same data with different datatypes, or keep it on
+// a GPU, and must still all take the same path. So each converts for itself, by a message to itself where it has to.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "links.hpp"
+
+namespace rondo_mpi {
+
+struct part {
+  const void* first = nullptr;
+  MPI_Count count = 0;
+  MPI_Datatype type = MPI_BYTE;
+
+  // MPI reports the others.
+  [[nodiscard]] bool valid() const { return count >= 0 && type != MPI_DATATYPE_NULL && !in_place(); }
+  [[nodiscard]] bool in_place() const { return first == MPI_IN_PLACE; }
+
+  [[nodiscard]] std::uint64_t bytes() const;
+  // So many elements, from this one on.
+  [[nodiscard]] part slice(MPI_Count from, MPI_Count length) const;
+};
+
+// Parts that lie packed, one after the other: where they are if they already do, and otherwise in a copy.
+class packed {
+ public:
+  // `parts` must outlive it.
+  packed(const link& on, std::span<const part> parts);
+  packed(const link& on, const part& one) : packed{on, std::span{&one, 1}} {}
+  packed(const link& on, const part&& one) = delete;
+
+  [[nodiscard]] std::byte* data() const { return data_; }
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+
+  // From the program's buffer, and to it. Loading returns where the data lies packed.
+  std::byte* load() const { return convert(parts_, 0, true); }  // NOLINT(modernize-use-nodiscard)
+  void store() const { convert(parts_, 0, false); }
+  std::byte* load(const part& some, std::uint64_t offset) const {  // NOLINT(modernize-use-nodiscard)
+    return convert({&some, 1}, offset, true);
+  }
+
+  // To the front of the program's buffer, from further in.
+  void store_at_front(const part& front, std::uint64_t offset) const;
+
+ private:
+  std::byte* convert(std::span<const part> some, std::uint64_t offset, bool loading) const;  // NOLINT(*-nodiscard)
+
+  int tag_;
+  std::span<const part> parts_;
+  std::unique_ptr<std::byte[]> copy_;  // NOLINT(modernize-avoid-c-arrays): it is not cleared
+  std::byte* data_ = nullptr;
+  std::uint64_t bytes_ = 0;
+};
+
+}  // namespace rondo_mpi

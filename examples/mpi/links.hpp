@@ -1,0 +1,64 @@
+// The rondo communicator behind each of MPI's. It is made in the first collective that can use it, hangs on the MPI
+// communicator as an attribute, and goes when that is freed.
+#pragma once
+
+#include <mpi.h>
+#include <rondo.h>
+
+#include <memory>
+#include <string>
+
+namespace rondo_mpi {
+
+// Thrown with rondo's words, or with the code of an MPI call.
+struct failure {
+  std::string words;
+  int code = MPI_SUCCESS;
+};
+
+inline void check_rondo(rondo_status status) {
+  if (status != RONDO_OK) throw failure{rondo_last_error()};
+}
+
+inline void check_mpi(int code) {
+  if (code != MPI_SUCCESS) throw failure{"an MPI call failed", code};
+}
+
+struct link {
+  MPI_Comm ranks;
+  int rank = 0, size = 0;
+  int tag = 0;            // its own on `own_world()`
+  bool eligible = false;  // alike on all ranks
+  std::unique_ptr<rondo_communicator, decltype(&rondo_destroy)> joined{nullptr, rondo_destroy};
+
+  [[nodiscard]] bool has(int root) const { return root >= 0 && root < size; }
+
+  // Collective. False if the call must go to MPI after all.
+  bool join() { return joined || first_join(); }
+  [[nodiscard]] rondo_communicator* world() const { return joined.get(); }
+
+ private:
+  bool first_join();
+};
+
+// After MPI_Init, and after MPI_Finalize.
+void start();
+void finish();
+
+// Null if that communicator's calls go to MPI. It is not collective.
+link* link_of(MPI_Comm ranks);
+
+// Whether this thread's collectives are the interposer's own.
+bool is_joining();
+
+// A copy of MPI_COMM_WORLD that the program cannot send to, and this rank's number in it.
+struct private_world {
+  MPI_Comm ranks = MPI_COMM_NULL;
+  int rank = 0;
+};
+const private_world& own_world();
+
+// Gives the failure to the communicator's error handler, and returns its code.
+int raise(const link& on, const failure& problem);
+
+}  // namespace rondo_mpi

@@ -1,0 +1,44 @@
+#include "report.hpp"
+
+#include <array>
+#include <cinttypes>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <string>
+#include <string_view>
+
+namespace rondo_mpi {
+namespace {
+
+std::atomic<const tally*> newest = nullptr;
+
+bool report_is_wanted() {
+  const char* const value = std::getenv("RONDO_MPI_REPORT");
+  return value != nullptr && *value != '\0' && std::string_view{value} != "0";
+}
+
+}  // namespace
+
+tally::tally(const char* function) : name{function}, wanted{report_is_wanted()}, next{newest.exchange(this)} {}
+
+void print_report() {
+  if (!report_is_wanted()) return;
+  std::map<std::string_view, std::array<std::uint64_t, 2>> rows;
+  for (const tally* each = newest; each != nullptr; each = each->next) {
+    std::string_view name = each->name;
+    if (name.ends_with("_c")) name.remove_suffix(2);
+    rows[name][0] += each->taken;
+    rows[name][1] += each->passed;
+  }
+  std::string table = "rondo: rank 0's collectives       on rondo  passed to MPI\n";
+  for (const auto& [name, counts] : rows) {
+    std::array<char, 96> line{};
+    std::snprintf(line.data(), line.size(), "  %-26s %13" PRIu64 " %14" PRIu64 "\n", std::string{name}.c_str(),
+                  counts[0], counts[1]);
+    table += line.data();
+  }
+  std::fputs(table.c_str(), stderr);
+}
+
+}  // namespace rondo_mpi

@@ -1,0 +1,120 @@
+#include "arrays.hpp"
+
+#include <bit>
+#include <string_view>
+
+namespace rondo_python {
+namespace {
+
+constexpr const char* strided = "is not C-contiguous; pass a copy, as numpy.ascontiguousarray or .contiguous() makes";
+
+// The one of those from `narrowest` to `widest` that has so many bytes.
+rondo_type by_size(rondo_type narrowest, rondo_type widest, std::uint64_t narrowest_bytes, std::uint64_t bytes) {
+  const rondo_type found = narrowest + std::countr_zero(bytes) - std::countr_zero(narrowest_bytes);
+  return std::has_single_bit(bytes) && found >= narrowest && found <= widest ? found : RONDO_BYTE;
+}
+
+// `format` is as the struct module has it. Big-endian numbers and records can be moved, but not reduced.
+rondo_type type_of(std::string_view format, std::uint64_t bytes) {
+  const auto among = [&](std::string_view codes) {
+    return format.size() == 1 && codes.find(format[0]) != std::string_view::npos;
+  };
+  if (among("fd")) return by_size(RONDO_FLOAT32, RONDO_FLOAT64, 4, bytes);
+  if (among("bhilqn")) return by_size(RONDO_INT8, RONDO_INT64, 1, bytes);
+  if (among("BHILQN?")) return by_size(RONDO_UINT8, RONDO_UINT64, 1, bytes);
+  if (format == "Zf" || format == "Zd" || among("FD")) return by_size(RONDO_COMPLEX64, RONDO_COMPLEX128, 8, bytes);
+  return among("e") ? RONDO_FLOAT16 : RONDO_BYTE;
+}
+
+// A field's name stands between colons.
+bool has_references(std::string_view format) {
+  bool in_name = false;
+  for (const char code : format) {
+    in_name = in_name != (code == ':');
+    if (!in_name && (code == 'O' || code == '&' || code == 'P')) return true;
+  }
+  return false;
+}
+
+rondo_type type_of(nb::dlpack::dtype type, std::uint64_t bytes) {
+  using code = nb::dlpack::dtype_code;
+  if (type.lanes != 1) return RONDO_BYTE;
+  switch (static_cast<code>(type.code)) {
+    case code::Int:
+      return by_size(RONDO_INT8, RONDO_INT64, 1, bytes);
+    case code::UInt:
+    case code::Bool:
+      return by_size(RONDO_UINT8, RONDO_UINT64, 1, bytes);
+    case code::Float:
+      return bytes == 2 ? RONDO_FLOAT16 : by_size(RONDO_FLOAT32, RONDO_FLOAT64, 4, bytes);
+    case code::Bfloat:
+      return bytes == 2 ? RONDO_BFLOAT16 : RONDO_BYTE;
+    case code::Complex:
+      return by_size(RONDO_COMPLEX64, RONDO_COMPLEX128, 8, bytes);
+    default:
+      return RONDO_BYTE;
+  }
+}
+
+rondo_c::buffer memory_of(const auto& tensor) {
+  if (tensor.device_type() != nb::device::cpu::value && tensor.device_type() != nb::device::cuda_host::value &&
+      tensor.device_type() != nb::device::rocm_host::value)
+    throw complaint{"is not in host memory, and the Python package serves only that"};
+  std::int64_t stride = 1;
+  for (std::size_t axis = tensor.ndim(); axis-- > 0 && tensor.size() != 0;) {
+    if (tensor.shape(axis) != 1 && tensor.stride(axis) != stride) throw complaint{strided};
+    stride *= static_cast<std::int64_t>(tensor.shape(axis));
+  }
+  const unsigned bits = tensor.dtype().bits * tensor.dtype().lanes;
+  if (bits % 8 != 0) throw complaint{"has elements of less than whole bytes"};
+  return {tensor.data(), tensor.size(), type_of(tensor.dtype(), bits / 8), bits / 8};
+}
+
+}  // namespace
+
+void array::hold(nb::handle object, const char* name) {
+  try {
+    if (!hold_buffer(object) && !hold_tensor(object) && !hold_bfloat16(object))
+      throw complaint{std::string{"is a "} + nb::inst_name(object).c_str() +
+                      " that gives its memory through neither the buffer protocol nor DLPack"};
+    const std::uint64_t alignment = memory.type == RONDO_BYTE ? 1 : memory.element_size / (memory.type >= RONDO_COMPLEX64 ? 2 : 1);
+    if (memory.count != 0 && (reinterpret_cast<std::uintptr_t>(memory.data) & (alignment - 1)) != 0)
+      throw complaint{"is not aligned for its elements; pass a copy"};
+    held = true;
+  } catch (const complaint& why) {
+    throw complaint{std::string{name} + " " + why.what()};
+  }
+}
+
+bool array::hold_buffer(nb::handle object) {
+  if (PyObject_CheckBuffer(object.ptr()) == 0) return false;
+  if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_FULL_RO) != 0) return PyErr_Clear(), false;
+  std::string_view format = view_.format != nullptr ? view_.format : "B";
+  if (format.starts_with('@') || format.starts_with('=') || format.starts_with('<')) format.remove_prefix(1);
+  if (PyBuffer_IsContiguous(&view_, 'C') == 0) throw complaint{strided};
+  if (has_references(format)) throw complaint{"holds Python objects; use broadcast_object or allgather_object"};
+  const auto each = static_cast<std::uint64_t>(view_.itemsize);
+  memory = {view_.buf, each == 0 ? 0 : static_cast<std::uint64_t>(view_.len) / each, type_of(format, each), each};
+  writable = view_.readonly == 0;
+  boolean = format == "?";
+  return true;
+}
+
+bool array::hold_tensor(nb::handle object) {
+  writable = nb::try_cast(object, tensor_, false) && tensor_.is_valid();
+  if (!writable && !(nb::try_cast(object, const_tensor_, false) && const_tensor_.is_valid())) return false;
+  memory = writable ? memory_of(tensor_) : memory_of(const_tensor_);
+  boolean = (writable ? tensor_.dtype() : const_tensor_.dtype()) == nb::dtype<bool>();
+  return true;
+}
+
+// NumPy's comes from ml_dtypes, and has neither protocol.
+bool array::hold_bfloat16(nb::handle object) {
+  const nb::object name = nb::getattr(nb::getattr(object, "dtype", nb::none()), "name", nb::none());
+  if (!name.equal(nb::str{"bfloat16"}) || !nb::hasattr(object, "view") || !hold_buffer(object.attr("view")("uint16")))
+    return false;
+  memory.type = RONDO_BFLOAT16;
+  return true;
+}
+
+}  // namespace rondo_python

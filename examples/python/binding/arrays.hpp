@@ -1,0 +1,41 @@
+// A Python object's memory, through the buffer protocol or DLPack, held for as long as a call uses it.
+#pragma once
+
+#include <nanobind/ndarray.h>
+
+#include <call.hpp>
+#include <stdexcept>
+
+#include "interpreter.hpp"
+
+namespace rondo_python {
+
+// What is wrong with an argument.
+struct complaint : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
+class array {
+ public:
+  array() = default;
+  array(const array&) = delete;
+  array& operator=(const array&) = delete;
+  ~array() { PyBuffer_Release(&view_); }
+
+  // Once only. `name` is for complaints.
+  void hold(nb::handle object, const char* name);
+
+  rondo_c::buffer memory;
+  bool held = false, writable = true, boolean = false;
+
+ private:
+  bool hold_buffer(nb::handle object);
+  bool hold_tensor(nb::handle object);
+  bool hold_bfloat16(nb::handle object);
+
+  Py_buffer view_{};
+  nb::ndarray<> tensor_;
+  nb::ndarray<nb::ro> const_tensor_;
+};
+
+}  // namespace rondo_python

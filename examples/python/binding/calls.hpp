@@ -1,0 +1,32 @@
+// Every call, in whichever mode.
+#pragma once
+
+#include "link.hpp"
+
+namespace rondo_python {
+
+class calls {
+ public:
+  // A `timeout` of 0 is the communicator's.
+  calls(std::shared_ptr<link> on, double timeout, bool async, bool batched);
+
+  // `in` and `out` may be null or None where this rank has no use for them. It returns None or a request.
+  nb::object make(rondo_c::call made, nb::handle in, nb::handle out, nb::handle op = {});
+  nb::object run_batch();
+
+  // For one Python number, in place of an array.
+  nb::object make_for_value(const rondo_c::call& made, nb::handle value, nb::handle op = {});
+
+ private:
+  nb::object start(std::list<operands>& buffers, auto action);
+  void describe(rondo_c::call& made, operands& held, nb::handle in, nb::handle out, nb::handle op) const;
+  void refuse(rondo_c::verb what, const complaint& why);
+
+  std::shared_ptr<link> on_;
+  double timeout_;
+  bool async_;
+  std::list<operands> batched_;
+  owned<rondo_batch> batch_{nullptr, rondo_batch_destroy};
+};
+
+}  // namespace rondo_python

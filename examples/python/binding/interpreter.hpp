@@ -1,0 +1,66 @@
+// Calling the C library from Python: without the GIL, with signals noticed, and with statuses as exceptions.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <rondo.h>
+
+#include <chrono>
+#include <cstring>
+#include <memory>
+#include <string>
+
+namespace rondo_python {
+
+namespace nb = nanobind;
+
+template <class Handle>
+using owned = std::unique_ptr<Handle, void (*)(Handle*)>;
+
+[[noreturn]] inline void raise(rondo_status status, const char* words, const nb::list& ranks = {}) {
+  if (status == RONDO_OUT_OF_MEMORY) throw std::bad_alloc{};
+  const nb::object text = nb::steal(PyUnicode_DecodeUTF8(words, static_cast<Py_ssize_t>(std::strlen(words)), "replace"));
+  const nb::object type = nb::module_::import_("rondo._errors").attr("Error");
+  PyErr_SetObject(type.ptr(), type(text, status, ranks).ptr());
+  throw nb::python_error{};
+}
+
+// What a signal handler or a callback raised goes before the failure that it caused.
+inline void check(rondo_status status) {
+  if (PyErr_Occurred() != nullptr) throw nb::python_error{};
+  if (status == RONDO_OK) return;
+  int count = 0;
+  const int* const guilty = rondo_last_error_ranks(&count);
+  nb::list ranks;
+  for (int i = 0; i < count; ++i) ranks.append(guilty[i]);
+  raise(status, rondo_last_error(), ranks);
+}
+
+// Not nanobind's guard: at shutdown, taking the GIL back ends a daemon thread by unwinding, which no destructor survives.
+inline void without_gil(auto action) {
+  PyThreadState* const thread = PyEval_SaveThread();
+  const rondo_status status = action();
+  PyEval_RestoreThread(thread);
+  check(status);
+}
+
+// The thread in which Python runs signal handlers.
+inline unsigned long main_thread = 0;
+
+// For `on_idle`. It takes the GIL seldom, since another thread may hold that for milliseconds.
+inline int notice_signals(void* /*context*/) {
+  using clock = std::chrono::steady_clock;
+  static clock::time_point next;
+  if (PyThread_get_thread_ident() != main_thread || clock::now() < next) return 0;
+  const PyGILState_STATE before = PyGILState_Ensure();
+  const bool raised = PyErr_Occurred() == nullptr && PyErr_CheckSignals() != 0;
+  PyGILState_Release(before);
+  next = clock::now() + std::chrono::milliseconds{50};
+  return raised ? 1 : 0;
+}
+
+inline nb::str take_text(char* text) {
+  const owned<char> keeper{text, rondo_text_destroy};
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text, static_cast<Py_ssize_t>(std::strlen(text)), "replace"));
+}
+
+}  // namespace rondo_python

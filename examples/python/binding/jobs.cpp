@@ -1,0 +1,126 @@
+#include "jobs.hpp"
+
+#include <nanobind/stl/string.h>
+
+namespace rondo_python {
+namespace {
+
+// C's strings would end there.
+const char* text_of(nb::handle value, const char* name) {
+  Py_ssize_t length = 0;
+  const char* const text = PyUnicode_Check(value.ptr()) ? PyUnicode_AsUTF8AndSize(value.ptr(), &length) : nullptr;
+  if (text == nullptr || std::strlen(text) != static_cast<std::size_t>(length)) {
+    PyErr_Clear();
+    raise(RONDO_INVALID_ARGUMENT, (std::string{"rondo: "} + name + " must be a str without NUL").c_str());
+  }
+  return text;
+}
+
+// An exception stays set, for the join to raise.
+int call_back(auto action) noexcept {
+  const nb::gil_scoped_acquire with_gil;
+  try {
+    action();
+    return 0;
+  } catch (nb::python_error& raised) {
+    raised.restore();
+  } catch (const std::exception& problem) {
+    PyErr_SetString(PyExc_TypeError, problem.what());
+  }
+  return 1;
+}
+
+nb::handle functions_in(void* context) { return static_cast<PyObject*>(context); }
+
+int allgather(void* context, const char* mine, rondo_reply* all) {
+  return call_back([&] {
+    for (const nb::handle each : functions_in(context)(mine))
+      check(rondo_reply_add(all, text_of(each, "each result of the allgather function")));
+  });
+}
+
+int set(void* context, const char* key, const char* value) {
+  return call_back([&] { functions_in(context)[0](key, value); });
+}
+
+int get(void* context, const char* key, rondo_reply* value) {
+  return call_back([&] {
+    const nb::object found = functions_in(context)[1](key);
+    if (!found.is_none()) check(rondo_reply_add(value, text_of(found, "the result of the get function")));
+  });
+}
+
+job make_job(auto make, nb::object functions = {}) {
+  rondo_job* made = nullptr;
+  check(make(&made));
+  return {std::move(functions), {made, rondo_job_destroy}};
+}
+
+}  // namespace
+
+owned<rondo_options> options_from(const nb::kwargs& given) {
+  rondo_options* made = nullptr;
+  check(rondo_options_create(&made));
+  owned<rondo_options> options{made, rondo_options_destroy};
+  check(rondo_options_on_idle(made, notice_signals, nullptr));
+  for (const auto [key, value] : given) {
+    const std::string name = text_of(key, "an option's name");
+    double seconds = 0;
+    if (value.is_none()) continue;
+    if (name == "use_environment") {
+      check(rondo_options_use_environment(made, nb::bool_{value} ? 1 : 0));
+    } else if (name != "timeout" && name != "liveness") {
+      check(rondo_options_set_text(made, name.c_str(), text_of(value, ("the option " + name).c_str())));
+    } else if (nb::try_cast(value, seconds)) {
+      check(rondo_options_set_seconds(made, name.c_str(), seconds));
+    } else {
+      raise(RONDO_INVALID_ARGUMENT, ("rondo: the option " + name + " must be a number of seconds").c_str());
+    }
+  }
+  return options;
+}
+
+void define_jobs(nb::module_& module) {
+  using namespace nb::literals;
+  nb::class_<job>(module, "Job", "Which rank this is, of how many, and how to meet the others.")
+      .def_static("detect", [] { return make_job(rondo_job_detect); })
+      .def_static(
+          "at",
+          [](const nb::str& address, int rank, int size) {
+            return make_job(
+                [&](rondo_job** made) { return rondo_job_at(text_of(address, "the address"), rank, size, made); });
+          },
+          "address"_a, "rank"_a, "size"_a)
+      .def_static("make_id",
+                  [](const nb::kwargs& options) {
+                    char* id = nullptr;
+                    check(rondo_make_id(options_from(options).get(), &id));
+                    return take_text(id);
+                  })
+      .def_static(
+          "from_id",
+          [](const nb::str& id, int rank, int size) {
+            return make_job([&](rondo_job** made) { return rondo_job_from_id(text_of(id, "the id"), rank, size, made); });
+          },
+          "id"_a, "rank"_a, "size"_a)
+      .def_static(
+          "from_allgather",
+          [](int rank, int size, const nb::callable& function) {
+            return make_job(
+                [&](rondo_job** made) { return rondo_job_from_allgather(rank, size, allgather, function.ptr(), made); },
+                function);
+          },
+          "rank"_a, "size"_a, "allgather"_a)
+      .def_static(
+          "from_store",
+          [](int rank, int size, const nb::callable& setter, const nb::callable& getter) {
+            const nb::tuple both = nb::make_tuple(setter, getter);
+            return make_job(
+                [&](rondo_job** made) { return rondo_job_from_store(rank, size, set, get, both.ptr(), made); }, both);
+          },
+          "rank"_a, "size"_a, "set"_a, "get"_a)
+      .def_prop_ro("rank", [](const job& self) { return rondo_job_rank(self.handle.get()); })
+      .def_prop_ro("size", [](const job& self) { return rondo_job_size(self.handle.get()); });
+}
+
+}  // namespace rondo_python

@@ -1,0 +1,78 @@
+// A communicator's handle, and what keeps Python from misusing it. The GIL guards all of it.
+#pragma once
+
+#include <list>
+#include <memory>
+
+#include "arrays.hpp"
+
+namespace rondo_python {
+
+struct operands {
+  array in, out;
+};
+
+// An async call and its buffers, which are let go once it has ended.
+struct flight {
+  std::list<operands> buffers;
+  owned<rondo_request> request{nullptr, rondo_request_destroy};
+
+  [[nodiscard]] bool ended() const;
+};
+
+class link {
+ public:
+  explicit link(rondo_communicator* made);
+  link(const link&) = delete;
+  link& operator=(const link&) = delete;
+  ~link() = default;
+
+  // Makes a call that only one thread at a time may make.
+  void run(auto action) {
+    rondo_communicator* const world = handle().get();
+    if (std::exchange(busy_, true))
+      raise(RONDO_INVALID_ARGUMENT, "rondo: this communicator is in another call; it serves one thread at a time");
+    PyThreadState* const thread = PyEval_SaveThread();
+    const rondo_status status = action(world);
+    PyEval_RestoreThread(thread);
+    busy_ = false;
+    check(status);
+  }
+
+  [[nodiscard]] const std::shared_ptr<rondo_communicator>& handle() const {
+    if (!handle_) raise(RONDO_INVALID_ARGUMENT, "rondo: this rank has left this communicator");
+    return handle_;
+  }
+
+  // Keeps a call going whose request the program has dropped.
+  void adopt(flight dropped);
+
+  // Destroys the communicator now. If another thread is in a call, it is aborted instead.
+  void leave();
+
+  const int rank, size;
+
+ private:
+  std::list<flight> dropped_;  // before the handle, whose end ends them
+  std::size_t next_sweep_ = 0;
+  std::shared_ptr<rondo_communicator> handle_;
+  bool busy_ = false;
+};
+
+class request {
+ public:
+  request(std::shared_ptr<link> on, flight call) : on_{std::move(on)}, call_{std::move(call)} {}
+  request(request&&) noexcept = default;
+  ~request();
+
+  bool test();
+  void wait();
+
+ private:
+  std::shared_ptr<link> on_;
+  flight call_;
+};
+
+void define_links(nb::module_& module);
+
+}  // namespace rondo_python

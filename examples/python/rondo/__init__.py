@@ -1,0 +1,29 @@
+"""Allreduce, broadcast and the other collectives between processes.
+
+    world = rondo.Communicator()    # joins the job that started this process
+    world.allreduce(gradient, op="avg")
+
+`rondo.torch` is a back end for torch.distributed, and `rondo.keras` has Horovod's names for Keras.
+"""
+
+from ._communicator import Communicator, Options, Statistics
+from ._core import NO_RANK, Job, Request
+from ._core import version as __version__
+from ._errors import Code, Error
+from ._modes import FOREVER, AsyncCalls, Batch, TimedCalls
+
+__all__ = [
+    "FOREVER",
+    "NO_RANK",
+    "AsyncCalls",
+    "Batch",
+    "Code",
+    "Communicator",
+    "Error",
+    "Job",
+    "Options",
+    "Request",
+    "Statistics",
+    "TimedCalls",
+    "__version__",
+]

@@ -1,0 +1,178 @@
+"""The communicator, with what is better written in Python than in the binding."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import math
+import operator
+import os
+import pickle
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypedDict, TypeVar
+
+import numpy as np
+
+from . import _core
+from ._errors import Error
+from ._modes import TimedCalls
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
+    from typing_extensions import Unpack
+
+T = TypeVar("T")
+
+
+class Options(TypedDict, total=False):
+    """One that is left out, or None, is read from RONDO_ plus its name in capitals. Times are in seconds."""
+
+    transport: str | None
+    algorithm: str | None
+    interface: str | None
+    ports: str | None
+    advertise: str | None
+    secret: str | None
+    timeout: float | None
+    liveness: float | None
+    log: str | None
+    trace: str | None
+    use_environment: bool
+
+
+class Statistics(NamedTuple):
+    calls: int
+    messages: int
+    bytes: int
+    seconds_waiting: float
+
+
+class Communicator(TimedCalls):
+    """Every rank must make the same collective calls in the same order. One thread at a time may use it."""
+
+    def __init__(self, job: _core.Job | None = None, **options: Unpack[Options]) -> None:
+        """Joins `job`, or the one that started this process. It blocks until every rank has come."""
+        self._take(_core.Link.join(job, **options))
+
+    def _take(self, link: _core.Link) -> Communicator:
+        super().__init__(link, None)
+        self.rank: int = link.rank
+        self.size: int = link.size
+        self.local_rank: int = link.local_rank
+        self.local_size: int = link.local_size
+        _alive.add(self)
+        return self
+
+    def __repr__(self) -> str:
+        return f"<rondo.Communicator, rank {self.rank} of {self.size}>"
+
+    def __enter__(self) -> Communicator:
+        return self
+
+    def __exit__(self, kind: type | None, raised: BaseException | None, trace: TracebackType | None) -> None:
+        """Closes it, or after an exception tells the other ranks of that."""
+        try:
+            if raised is None:
+                self.close()
+            elif not isinstance(raised, Error):
+                self.abort(ascii(raised))
+        finally:
+            self._link.leave()
+
+    def within(self, seconds: float) -> TimedCalls:
+        return TimedCalls(self._link, seconds)
+
+    def broadcast_object(self, value: T, root: int) -> T:
+        """Returns the root's `value`, which must pickle."""
+        with self._as_a_call():
+            mine = pickle.dumps(value) if self.rank == root else b""
+        length = self.broadcast(len(mine), root)
+        data = mine or bytearray(length)
+        self.broadcast(data, root)
+        return value if self.rank == root else pickle.loads(data)
+
+    def allgather_object(self, value: T) -> list[T]:
+        """Returns every rank's `value`, which must pickle."""
+        with self._as_a_call():
+            mine = pickle.dumps(value)
+        lengths = np.empty(self.size, np.int64)
+        self.allgather(np.array(len(mine), np.int64), lengths)
+        data = np.empty(lengths.sum(), np.uint8)
+        self.allgatherv(mine, data, lengths.tolist())
+        return [pickle.loads(each.data) for each in np.split(data, lengths.cumsum()[:-1])]
+
+    def allocate(self, shape: int | Sequence[int], dtype: DTypeLike = np.float64) -> NDArray[Any]:
+        """Collective: an array of zeros that the host's other ranks reach with no copy."""
+        with self._as_a_call():
+            element = np.dtype(dtype)
+            length = math.prod(np.broadcast_shapes(shape)) * element.itemsize
+            if element.hasobject:
+                raise TypeError("shared memory cannot hold Python objects")
+        return self._link.allocate(length).view(element).reshape(shape)
+
+    def split(self, color: int | None, key: int = 0) -> Communicator | None:
+        """Collective. Ranks of one color get a communicator, numbered by key and then by rank. None stays out."""
+        link = self._link.split(_core.NO_COLOR if color is None else operator.index(color), key)
+        return link and Communicator.__new__(Communicator)._take(link)
+
+    def shrink(self) -> Communicator:
+        """Collective among the survivors of a failure, who all get a communicator of the same ranks."""
+        return Communicator.__new__(Communicator)._take(self._link.shrink())
+
+    def previous_ranks(self) -> list[int]:
+        """Each rank's number in the communicator that this one was split or shrunk from."""
+        return [before for before in map(self._link.previous_rank, range(self.size)) if before >= 0]
+
+    def last_call(self) -> int:
+        return self._link.last_call()
+
+    def last_common_call(self) -> int:
+        """After a shrink, the least `last_call` that any survivor had."""
+        return self._link.last_common_call()
+
+    def stats(self) -> Statistics:
+        return Statistics(*self._link.stats())
+
+    def describe(self) -> str:
+        return self._link.describe()
+
+    def check(self) -> None:
+        """Raises a failure that is already known."""
+        self._link.check()
+
+    def close(self) -> None:
+        """Collective and optional. It raises a failure that has not been reported yet."""
+        self._link.close()
+
+    def abort(self, reason: str) -> None:
+        """Fails the communicator on every rank. Any thread may call it."""
+        self._link.abort(reason)
+
+    def refuse(self, complaint: str) -> NoReturn:
+        """For a wrapper that finds a collective's arguments bad: takes that call's number, and raises."""
+        self._link.refuse(complaint)
+
+    @contextlib.contextmanager
+    def _as_a_call(self) -> Iterator[None]:
+        """After a failure in here, this rank's next call must not pair up with the others' present one."""
+        try:
+            yield
+        except Exception as problem:
+            self.refuse(ascii(problem))
+
+
+_alive: weakref.WeakSet[Communicator] = weakref.WeakSet()
+
+
+@atexit.register
+def _leave_all() -> None:
+    """Python need not destroy them, and only that delivers what has been reported as sent."""
+    for each in list(_alive):
+        each._link.leave()
+
+
+_core.set_main_thread(threading.main_thread().ident or 0)
+os.register_at_fork(after_in_child=lambda: _core.set_main_thread(threading.get_ident()))

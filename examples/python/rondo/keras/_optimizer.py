@@ -1,0 +1,69 @@
+"""An optimizer that reduces the gradients before it applies them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras.optimizers import LossScaleOptimizer, Optimizer
+
+from .. import Code, Error
+from ._world import Average, communicator
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from .._core import _Op
+
+
+def _reduce_arrays(op: _Op, *gradients: NDArray[Any]) -> list[NDArray[Any]]:
+    results = [np.empty(each.shape, each.dtype) for each in gradients]
+    batch = communicator().batch()
+    for gradient, result in zip(gradients, results, strict=True):
+        batch.allreduce(np.asarray(gradient), result, op)
+    batch.run()
+    return results
+
+
+def _reduce(op: _Op, gradients: Sequence[tf.Tensor | None]) -> list[tf.Tensor | None]:
+    """One node of the graph, so that every rank makes its calls in one order. Sparse gradients become dense."""
+    dense = [tf.convert_to_tensor(each) for each in gradients if each is not None]
+    if not dense:
+        return list(gradients)
+    reduced = tf.numpy_function(functools.partial(_reduce_arrays, op), dense, [each.dtype for each in dense])
+    results = map(tf.ensure_shape, tf.nest.flatten(reduced), [each.shape for each in dense])
+    return [None if each is None else next(results) for each in gradients]
+
+
+@functools.cache
+def _distributed(base: type[Optimizer], op: _Op) -> type[Optimizer]:
+    """It goes by the base's name, so that a saved model loads without rondo."""
+
+    def apply(self: Optimizer, grads: Sequence[Any], trainable_variables: Sequence[Any] | None = None) -> object:
+        return base.apply(self, _reduce(op, grads) if communicator().size > 1 else grads, trainable_variables)
+
+    return type(base.__name__, (base,), {"apply": apply, "__module__": base.__module__, "_rondo_base": base})
+
+
+def DistributedOptimizer(optimizer: Optimizer | str, op: _Op = Average) -> Optimizer:
+    """Makes `optimizer` reduce all its gradients in one batch, and returns it. Its state is kept."""
+    if keras.backend.backend() != "tensorflow":
+        raise Error(f"rondo: rondo.keras needs Keras on TensorFlow, not {keras.backend.backend()}", Code.INVALID_ARGUMENT)
+    chosen = keras.optimizers.get(optimizer)
+    # Left to `compile`, the scaler would go outside, and skip a step on only the ranks whose own gradients overflow.
+    if keras.config.dtype_policy().name == "mixed_float16" and not isinstance(chosen, LossScaleOptimizer):
+        chosen = LossScaleOptimizer(chosen)
+    chosen.__class__ = _distributed(getattr(chosen, "_rondo_base", type(chosen)), op)
+    return chosen
+
+
+def load_model(filepath: str, custom_objects: dict[str, object] | None = None, op: _Op = Average) -> keras.Model:
+    """Loads a model, and makes its optimizer a distributed one."""
+    model = keras.models.load_model(filepath, custom_objects=custom_objects)
+    if optimizer := getattr(model, "optimizer", None):
+        optimizer.__class__ = _distributed(type(optimizer), op)
+    return model

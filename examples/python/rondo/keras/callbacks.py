@@ -1,0 +1,50 @@
+"""Callbacks that keep the ranks' models alike, and their metrics."""
+
+from typing import Any
+
+import keras
+
+from ._world import allreduce, broadcast_variables, communicator
+
+__all__ = ["BroadcastGlobalVariablesCallback", "MetricAverageCallback"]
+
+
+class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):
+    """Gives every rank the root's weights and optimizer state when training begins.
+
+    A model that is built by its first batch gets them after that batch.
+    """
+
+    def __init__(self, root_rank: int = 0) -> None:
+        super().__init__()
+        self.root_rank = root_rank
+        self._done = False
+
+    def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
+        self._done = communicator().allreduce(all(layer.built for layer in [self.model, *self.model.layers]), op="min")
+        if self._done:
+            self._broadcast()
+
+    def on_train_batch_end(self, batch: int, logs: dict[str, Any] | None = None) -> None:
+        if not self._done:
+            self._done = True
+            self._broadcast()
+
+    def _broadcast(self) -> None:
+        optimizer = self.model.optimizer
+        # Perhaps only the root has loaded a checkpoint. If no rank has built it, the training step chooses its variables.
+        if communicator().allreduce(optimizer.built, op="max") and not optimizer.built:
+            optimizer.build(self.model.trainable_variables)
+        broadcast_variables([*self.model.weights, *optimizer.variables], self.root_rank)
+
+
+class MetricAverageCallback(keras.callbacks.Callback):
+    """Averages the metrics over the ranks after each epoch. List it before the callbacks that read them."""
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+        metrics = {} if logs is None else logs
+        # Only some ranks may validate, and what they alone have stays their own.
+        everywhere = set.intersection(*communicator().allgather_object(set(metrics)))
+        for name in sorted(everywhere):
+            if not isinstance(metrics[name], str):
+                metrics[name] = allreduce(metrics[name]).tolist()

@@ -1,0 +1,245 @@
+"""torch's collectives in rondo's terms. Each group is a job of its own, which meets through the group's store."""
+
+import math
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from .. import Code, Communicator, Error, Job
+from ._staging import Staging, UnsuitableError, counts_of
+from ._work import Work
+
+if TYPE_CHECKING:
+    from .._core import Calls, _Op
+
+Tensors: TypeAlias = list[Tensor]
+Step: TypeAlias = "Callable[[Calls[Any], Staging], Any]"
+
+_OPERATORS: "dict[dist.ReduceOp.RedOpType, _Op]" = {
+    dist.ReduceOp.SUM: "sum",
+    dist.ReduceOp.PRODUCT: "prod",
+    dist.ReduceOp.MIN: "min",
+    dist.ReduceOp.MAX: "max",
+    dist.ReduceOp.AVG: "avg",
+    dist.ReduceOp.BAND: "bit_and",
+    dist.ReduceOp.BOR: "bit_or",
+    dist.ReduceOp.BXOR: "bit_xor",
+}
+
+
+class _Options(Protocol):
+    """torch has a class for each call, with those of these that the call needs."""
+
+    reduceOp: dist.ReduceOp
+    rootRank: int
+    timeout: timedelta
+
+
+def _op(options: _Options | None) -> "_Op":
+    kind = dist.ReduceOp.SUM if options is None else options.reduceOp.op
+    if kind not in _OPERATORS:
+        raise UnsuitableError(f"the rondo back end has no {kind}")
+    return _OPERATORS[kind]
+
+
+def _root(options: _Options | None) -> int:
+    return 0 if options is None else options.rootRank
+
+
+def _only(items: Sequence[Any]) -> Any:  # noqa: ANN401
+    if len(items) != 1:
+        raise UnsuitableError(f"the rondo back end takes one tensor a rank, not {len(items)}")
+    return items[0]
+
+
+class ProcessGroup(dist.ProcessGroup):
+    """Outputs come before inputs here, as in torch."""
+
+    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta = dist.default_pg_timeout) -> None:
+        super().__init__(rank, size)
+        job = Job.from_store(rank, size, store.set, lambda key: store.get(key).decode() if store.check([key]) else None)
+        limit = None if timeout == dist.default_pg_timeout else timeout.total_seconds()
+        self.communicator = Communicator(job, timeout=limit)
+        self._async = self.communicator.async_()
+        self._turn = threading.RLock()  # futures' callbacks make calls too
+        self._unfinished: weakref.WeakSet[Work] = weakref.WeakSet()
+        self._name = self._description = ""
+
+    def _run(self, options: _Options | None, results: Tensors, *steps: Step, collective: bool = True) -> Work:
+        """Several steps go as one batch."""
+        later = getattr(options, "asyncOp", True)
+        limit = getattr(options, "timeout", timedelta()).total_seconds()
+        staging = Staging()
+        with self._turn:
+            timed = self.communicator.within(limit) if limit > 0 else self.communicator
+            calls = (timed.async_() if limit > 0 else self._async) if later else timed
+            try:
+                if len(steps) == 1:
+                    request = steps[0](calls, staging)
+                else:
+                    batch = calls.batch()
+                    for step in steps:
+                        step(batch, staging)
+                    request = batch.run()
+            except UnsuitableError as problem:
+                if collective:
+                    self.communicator.refuse(str(problem))
+                raise Error(f"rondo: {problem}", Code.INVALID_ARGUMENT, [self.rank()]) from None
+            work = Work(self.communicator, request, staging, results)
+            if request is not None and collective:
+                self._unfinished.add(work)
+        return work
+
+    def barrier(self, opts: _Options | None = None) -> Work:
+        """As with Gloo, the results of earlier collectives are in place afterwards."""
+        if not getattr(opts, "asyncOp", True):
+            with self._turn:
+                earlier = list(self._unfinished)
+            for work in earlier:
+                work.wait()
+        return self._run(opts, [], lambda calls, _: calls.barrier())
+
+    def broadcast(self, tensors: Tensors, opts: _Options | None = None) -> Work:
+        def step(calls: "Calls[Any]", s: Staging) -> object:
+            return calls.broadcast((s.read if self.rank() == _root(opts) else s.write)(_only(tensors)), _root(opts))
+
+        return self._run(opts, tensors, step)
+
+    def allreduce(self, tensors: Tensors | Tensor, opts: _Options | None = None) -> Work:
+        listed = [tensors] if isinstance(tensors, Tensor) else tensors
+        return self._run(opts, listed, lambda calls, s: calls.allreduce(s.update(_only(listed)), op=_op(opts)))
+
+    def allreduce_coalesced(self, tensors: Tensors, opts: _Options | None = None) -> Work:
+        def step(tensor: Tensor) -> Step:
+            return lambda calls, s: calls.allreduce(s.update(tensor), op=_op(opts))
+
+        return self._run(opts, tensors, *map(step, tensors))
+
+    def reduce(self, tensors: Tensors, opts: _Options | None = None) -> Work:
+        def step(calls: "Calls[Any]", s: Staging) -> object:
+            data = (s.update if self.rank() == _root(opts) else s.read)(_only(tensors))
+            return calls.reduce(data, data, _root(opts), _op(opts))
+
+        return self._run(opts, tensors, step)
+
+    def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: _Options | None = None) -> Work:
+        def step(calls: "Calls[Any]", s: Staging) -> object:
+            return calls.allgatherv(s.read(_only(inputs)), s.write_joined(_only(outputs)), counts_of(outputs[0]))
+
+        return self._run(opts, [each for listed in outputs for each in listed], step)
+
+    def allgather_coalesced(self, outputs: list[Tensors], inputs: Tensors, opts: _Options | None = None) -> Work:
+        every = [each for listed in outputs for each in listed]
+        return self._run(opts, every, lambda calls, s: calls.allgather(s.read_joined(inputs), s.write_joined(every)))
+
+    def all_gather_single(self, output: Tensor, input: Tensor, opts: _Options | None = None) -> Work:
+        return self.all_gather_single_coalesced([output], [input], opts)
+
+    def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: _Options | None = None) -> Work:
+        def step(output: Tensor, input: Tensor) -> Step:
+            return lambda calls, s: calls.allgather(s.read(input), s.write(output))
+
+        return self._run(opts, outputs, *map(step, outputs, inputs))
+
+    def gather(self, outputs: list[Tensors], inputs: Tensors, opts: _Options | None = None) -> Work:
+        def step(calls: "Calls[Any]", s: Staging) -> object:
+            output = s.write_joined(_only(outputs)) if self.rank() == _root(opts) else None
+            return calls.gather(s.read(_only(inputs)), output, _root(opts))
+
+        return self._run(opts, [each for listed in outputs for each in listed], step)
+
+    def scatter(self, outputs: Tensors, inputs: list[Tensors], opts: _Options | None = None) -> Work:
+        def step(calls: "Calls[Any]", s: Staging) -> object:
+            input = s.read_joined(_only(inputs)) if self.rank() == _root(opts) else None
+            return calls.scatter(input, s.write(_only(outputs)), _root(opts))
+
+        return self._run(opts, outputs, step)
+
+    def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], opts: _Options | None = None) -> Work:
+        def step(calls: "Calls[Any]", s: Staging) -> object:
+            input = s.read_joined(_only(inputs))
+            return calls.reduce_scatterv(input, s.write(_only(outputs)), counts_of(inputs[0]), _op(opts))
+
+        return self._run(opts, outputs, step)
+
+    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: _Options | None = None) -> Work:
+        return self.reduce_scatter_single_coalesced([output], [input], opts)
+
+    def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: _Options | None = None) -> Work:
+        def step(output: Tensor, input: Tensor) -> Step:
+            return lambda calls, s: calls.reduce_scatter(s.read(input), s.write(output), _op(opts))
+
+        return self._run(opts, outputs, *map(step, outputs, inputs))
+
+    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: _Options | None = None) -> Work:
+        def step(calls: "Calls[Any]", s: Staging) -> object:
+            return calls.alltoallv(s.read_joined(inputs), counts_of(inputs), s.write_joined(outputs), counts_of(outputs))
+
+        return self._run(opts, outputs, step)
+
+    def all_to_all_single(
+        self, output: Tensor, input: Tensor, output_rows: list[int], input_rows: list[int], opts: _Options | None = None
+    ) -> Work:
+        """Always uneven, since one rank may give the rows where another does not."""
+
+        def counts(tensor: Tensor, rows: list[int]) -> list[int]:
+            if tensor.dim() == 0 or (not rows and len(tensor) % self.size() != 0):
+                raise UnsuitableError(f"a tensor of {tuple(tensor.shape)} does not divide among {self.size()} ranks")
+            return [each * math.prod(tensor.shape[1:]) for each in rows or [len(tensor) // self.size()] * self.size()]
+
+        def step(calls: "Calls[Any]", s: Staging) -> object:
+            return calls.alltoallv(s.read(input), counts(input, input_rows), s.write(output), counts(output, output_rows))
+
+        return self._run(opts, [output], step)
+
+    def send(self, tensors: Tensors, to: int, tag: int) -> Work:
+        return self._run(None, tensors, lambda calls, s: calls.send(s.read(_only(tensors)), to, tag), collective=False)
+
+    def recv(self, tensors: Tensors, source: int, tag: int) -> Work:
+        def step(calls: "Calls[Any]", s: Staging) -> object:
+            return calls.recv(s.write(_only(tensors)), source, tag)
+
+        return self._run(None, tensors, step, collective=False)
+
+    def recv_anysource(self, tensors: Tensors, tag: int) -> NoReturn:
+        raise Error("rondo: a receive must name its source; pass src", Code.INVALID_ARGUMENT, [self.rank()])
+
+    # Their names in older versions of torch.
+    _allgather_base = all_gather_single
+    allgather_into_tensor_coalesced = all_gather_single_coalesced
+    _reduce_scatter_base = reduce_scatter_single
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+    alltoall_base = all_to_all_single
+
+    def abort(self) -> None:
+        self.communicator.abort("its process group was aborted")
+
+    def shutdown(self) -> None:
+        self.communicator._link.leave()
+
+    # torch would ask the rest of a back end for each device, and this group has none.
+
+    def getBackendName(self) -> str:
+        return "rondo"
+
+    def getGroupName(self) -> str:
+        return self._name
+
+    def setGroupName(self, name: str) -> None:
+        self._name = name
+
+    def getGroupDesc(self) -> str:
+        return self._description
+
+    def setGroupDesc(self, description: str) -> None:
+        self._description = description
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device("cpu")]

@@ -1,0 +1,157 @@
+"""Makes every blocking collective in many ways on three ranks, and writes down what this rank got."""
+
+import itertools
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+from mpi4py import MPI
+
+world = MPI.COMM_WORLD
+r = world.rank
+answers = []
+
+
+def note(name, *results):
+    answers.append(f"{name}: {[np.asarray(each).tolist() for each in results]}")
+
+
+def fresh(count=12, dtype="i4"):
+    return (np.arange(count) * 3 % 11 - 4 + 5 * r).astype(dtype)
+
+
+def committed(datatype):
+    return datatype.Commit()
+
+
+# Each is two ints. Only the first two lie as MPI packs them.
+PAIRS = {
+    "contiguous": committed(MPI.INT.Create_contiguous(2)),
+    "dup": committed(MPI.INT.Create_contiguous(2).Dup()),
+    "gaps": committed(MPI.INT.Create_vector(2, 1, 2)),
+    "swapped": committed(MPI.INT.Create_indexed([1, 1], [1, 0])),
+    "padded": committed(MPI.INT.Create_contiguous(2).Create_resized(0, 12)),
+}
+
+
+def moves(name, pair, in_place):
+    """Rank 1 counts in `pair`, and the others in ints."""
+    datatype, unit = (pair, 1) if r == 1 else (MPI.INT, 2)
+    counts, places = [2, 0, 1], [3, 2, 0]
+
+    def even(count=1):
+        return [fresh(40), count * unit, datatype]
+
+    def uneven(lengths, starts):
+        return [fresh(40) + 100, ([unit * n for n in lengths], [unit * n for n in starts]), datatype]
+
+    def own(buffer, allowed=True):
+        return MPI.IN_PLACE if in_place and allowed else buffer
+
+    for root in (0, 1):
+        world.Bcast(a := even(3), root)
+        world.Gather(own(even(), r == root), b := even(), root)
+        world.Scatter(even(), own(c := even(), r == root), root)
+        world.Gatherv(own(even(counts[r]), r == root), d := uneven(counts, places), root)
+        world.Scatterv(uneven(counts, places), own(e := even(counts[r]), r == root), root)
+        note(f"rooted {name} {in_place} {root}", a[0], b[0], c[0], d[0], e[0])
+    world.Allgather(own(even()), a := even())
+    world.Allgatherv(own(even(counts[r])), b := uneven(counts, places))
+    world.Allgatherv(own(even(counts[r])), c := uneven(counts, [0, 2, 2]))
+    world.Alltoall(own(even()), d := even())
+    both_ways = [(r + peer) % 3 for peer in range(3)]
+    world.Alltoallv(own(uneven(both_ways, [0, 2, 4])), e := uneven(both_ways, [5, 3, 0]))
+    f = [fresh(40), ([unit] * 3, [40, 0, 20]), [datatype] * 3]
+    world.Alltoallw(own([fresh(), ([2] * 3, [0, 8, 16]), [MPI.INT] * 3]), f)
+    note(f"all {name} {in_place}", a[0], b[0], c[0], d[0], e[0], f[0])
+
+
+def reductions(dtype, op, in_place):
+    def call(method, count, *more, anywhere=True):
+        out = fresh(6, dtype)
+        if in_place and anywhere:
+            method(MPI.IN_PLACE, out, *more, op=op)
+        else:
+            method(fresh(6, dtype), out[:count], *more, op=op)
+        return out[:count]
+
+    note(
+        f"{dtype} {in_place}",
+        call(world.Allreduce, 6),
+        call(world.Reduce, 6, anywhere=r == 0)[: 6 * (r == 0)],
+        call(world.Scan, 6),
+        call(world.Exscan, 6)[: 6 * (r != 0)],
+        call(world.Reduce_scatter_block, 2),
+        call(world.Reduce_scatter, [1, 3, 2][r], [1, 3, 2]),
+    )
+
+
+def passed_on():
+    out = fresh()
+    world.Allreduce(fresh(), out, MPI.LAND)
+    note("logical", out)
+    side = world.Split(r == 0)
+    across = side.Create_intercomm(0, world, 1 if r == 0 else 0)
+    across.Allreduce(fresh(), out)
+    note("between groups", out)
+
+
+def lifetimes():
+    """More at once than the interposer joins, and then handles that are used again."""
+    for count in (66, 2):
+        parts = [world.Split(r % 2 if i == 1 else 0, -r * (i % 2)) for i in range(count)]
+        for part in parts:
+            part.Bcast(out := fresh(1), 0)
+            note("part", out)
+        for part in parts:
+            part.Free()
+
+
+def threads():
+    def work(copy, out):
+        for _ in range(20):
+            copy.Allgather([out[:3].copy(), 1, PAIRS["gaps"]], [out, 1, PAIRS["swapped"]])
+
+    assert MPI.Query_thread() == MPI.THREAD_MULTIPLE
+    outs = [fresh(6) + i for i in range(3)]
+    running = [threading.Thread(target=work, args=[world.Dup(), out]) for out in outs]
+    for action in ("start", "join"):
+        for thread in running:
+            getattr(thread, action)()
+    note("threads", *outs)
+
+
+def progress():
+    """Rank 1 comes to the barrier only when rank 0 has taken its message, which rank 0 does inside the barrier."""
+    data = fresh(1 << 20)
+    request = world.Irecv(data, 1) if r == 0 else MPI.REQUEST_NULL
+    if r == 1:
+        world.Ssend(data, 0)
+    world.Barrier()
+    request.Wait()
+    note("progress", data[-1])
+
+
+def errors():
+    try:
+        world.Bcast(fresh(), 7)
+    except MPI.Exception as problem:
+        note("bad root", problem.Get_error_class() == MPI.ERR_ROOT)
+
+
+for (name, pair), in_place in itertools.product(PAIRS.items(), [False, True]):
+    moves(name, pair, in_place)
+for dtype, op in [
+    *[("f4", MPI.SUM), ("f8", MPI.MIN), ("c8", MPI.SUM), ("c16", MPI.PROD), ("i1", MPI.MAX), ("i2", MPI.PROD)],
+    *[("i4", MPI.BXOR), ("i8", MPI.MIN), ("u1", MPI.BOR), ("u2", MPI.BAND), ("u4", MPI.SUM), ("u8", MPI.SUM)],
+]:
+    reductions(dtype, op, False)
+    reductions(dtype, op, True)
+absolute = committed(MPI.Datatype.Create_struct([2], [MPI.Get_address(out := fresh(2))], [MPI.INT]))
+world.Bcast([MPI.BOTTOM, 1, absolute], 2)
+world.Allreduce(fresh(0), fresh(0))
+note("bottom and objects", out, world.allgather(r), world.bcast("text" * r, 2))
+for part in (passed_on, lifetimes, threads, progress, errors):
+    part()
+Path(f"{sys.argv[1]}{r}").write_text("\n".join(answers))

@@ -1,0 +1,129 @@
+"""Every call of torch.distributed on three ranks, against what can be worked out locally."""
+
+import itertools
+import sys
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
+from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
+
+dist.init_process_group("rondo")
+r = dist.get_rank()
+Op = dist.ReduceOp
+
+
+def same(got, expected):
+    torch.testing.assert_close(got, expected, rtol=0, atol=0)
+
+
+def fails(words, call, *arguments, **more):
+    try:
+        call(*arguments, **more)
+    except RuntimeError as problem:
+        assert words in str(problem), problem
+    else:
+        sys.exit(f"no failure with {words!r}")
+
+
+def collectives(dtype, strided, later):
+    rows = (torch.arange(36).reshape(3, 6, 2) % 7 - 2).to(dtype)
+    total = rows.any(0) if dtype == torch.bool else rows.sum(0).to(dtype)
+
+    def copy(tensor):
+        return tensor.repeat_interleave(2, -1)[..., ::2] if strided else tensor.clone()
+
+    def blank(like):
+        return copy(torch.zeros_like(like))
+
+    def call(name, *arguments, **more):
+        work = getattr(dist, name)(*arguments, async_op=later, **more)
+        assert work.wait() and work.is_completed() if later else work is None
+
+    mine, own, uneven = copy(rows[r]), slice(2 * r, 2 * r + 2), [1, 0, 5]
+    call("barrier")
+    call("broadcast", x := copy(mine), 1), same(x, rows[1])
+    call("all_reduce", x := copy(mine)), same(x, total)
+    call("reduce", x := copy(mine), 2), same(x, total if r == 2 else mine)
+    call("all_gather", x := [blank(mine) for _ in rows], mine), same(x, list(rows))
+    call("all_gather", x := [blank(mine[:n]) for n in uneven], mine[: uneven[r]]), same(x[2], rows[2, :5])
+    call("all_gather_into_tensor", x := blank(rows), mine), same(x, rows)
+    call("gather", mine, x := [blank(mine) for _ in rows] if r == 1 else None, 1), same(x or list(rows), list(rows))
+    call("scatter", x := blank(mine), [copy(each) for each in rows] if r == 2 else None, 2), same(x, mine)
+    call("reduce_scatter", x := blank(mine[own]), list(mine.split(2))), same(x, total[own])
+    call("reduce_scatter_tensor", x := blank(mine[own]), mine), same(x, total[own])
+    call("all_to_all", x := [blank(mine[own]) for _ in rows], list(mine.split(2))), same(x, list(rows[:, own]))
+    call("all_to_all_single", x := blank(mine), mine), same(x, rows[:, own].reshape(6, 2))
+    to_me = torch.cat([each.split(uneven)[r] for each in rows])
+    call("all_to_all_single", x := blank(to_me), mine, [uneven[r]] * 3, uneven), same(x, to_me)
+    both = [dist.P2POp(dist.irecv, x := blank(mine), (r - 1) % 3), dist.P2POp(dist.isend, mine, (r + 1) % 3)]
+    assert all(work.wait() for work in dist.batch_isend_irecv(both))
+    same(x, rows[r - 1])
+
+
+def operators():
+    for op, expected in [(Op.PRODUCT, 210), (Op.MIN, 5), (Op.MAX, 7), (Op.BAND, 4), (Op.BOR, 7), (Op.BXOR, 4)]:
+        dist.all_reduce(x := torch.tensor(5 + r), op)
+        assert x == expected
+    dist.all_reduce(x := torch.tensor([256.0 if r == 0 else 1.0], dtype=torch.bfloat16), Op.AVG)
+    assert x == 86
+    dist.all_reduce(x := torch.nn.Parameter(torch.ones(2)))
+    assert x.tolist() == [3, 3]
+    with dist._coalescing_manager():
+        dist.all_reduce(x := torch.ones(3))
+        dist.all_reduce(y := torch.ones(4)[::2])
+    assert x.sum() + y.sum() == 15
+    assert functional.all_reduce(torch.ones(2), "sum", dist.group.WORLD).tolist() == [3, 3]
+    assert functional.all_gather_tensor(torch.tensor([r]), 0, dist.group.WORLD).tolist() == [0, 1, 2]
+    dist.all_gather_object(objects := [None] * 3, {"rank": r})
+    dist.broadcast_object_list(one := [r], 2)
+    assert (objects[1], one) == ({"rank": 1}, [2])
+
+
+def overlap():
+    """Rank 0 holds the others back until it has seen its own call pending."""
+    if r != 0:
+        dist.recv(torch.zeros(1), 0, tag=9)
+    work = dist.all_reduce(x := torch.ones(4)[::2], async_op=True)
+    doubled = work.get_future().then(lambda done: done.value()[0] * 2)
+    if r == 0:
+        assert not work.is_completed() and not doubled.done()
+        fails("has not ended within", work.wait, timedelta(milliseconds=20))
+        for peer in (1, 2):
+            dist.send(torch.zeros(1), peer, tag=9)
+    assert doubled.wait().tolist() == [6, 6]
+    dist.all_reduce(x, async_op=True)
+    dist.barrier()
+    assert x.tolist() == [9, 9]
+
+    # Its hook makes calls, and waits for them, inside futures' callbacks.
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(50, 50))
+    model.register_comm_hook(powerSGD_hook.PowerSGDState(None, start_powerSGD_iter=2), powerSGD_hook.powerSGD_hook)
+    for _ in range(4):
+        model(torch.full((1, 50), float(r))).sum().backward()
+    same(model.module.bias.grad, torch.full((50,), 4.0))
+
+
+def groups_and_failures():
+    pair = dist.new_group([0, 2])
+    if r != 1:
+        dist.broadcast(x := torch.tensor(r), 2, group=pair)
+        assert x == 2 and dist.get_backend(pair) == "rondo" and pair.size() == 2
+    fails("only CPU tensors, and this one is on meta", dist.group.WORLD.allreduce, [torch.ones(1, device="meta")])
+    fails("only dense tensors", dist.all_reduce, torch.ones(1).to_sparse())
+    fails("not defined for that element type", dist.all_reduce, torch.ones(1, dtype=torch.int32), Op.AVG)
+    fails("must name its source", dist.recv, torch.ones(1))
+    dist.barrier()
+    doomed = dist.new_group()
+    fails("disagree", dist.all_reduce(torch.ones(1 + r), group=doomed, async_op=True).get_future().wait)
+
+
+for case in itertools.product([torch.float32, torch.bfloat16, torch.int64, torch.bool], [False, True], [False, True]):
+    collectives(*case)
+operators()
+overlap()
+groups_and_failures()
+dist.barrier()
+print("all is well\n", end="")
+dist.destroy_process_group()

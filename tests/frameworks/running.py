@@ -1,0 +1,74 @@
+"""Starting the programs under test, with the tools that cmake/dev has installed."""
+
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import rondo
+
+BUILD = Path(os.environ["TEST_BUILD"])
+TOOLS = Path(os.environ["TEST_TOOLS"])
+PROGRAMS = Path(__file__).parent / "programs"
+EXAMPLES = Path(__file__).parents[2] / "examples"
+ENVIRONMENT = {
+    "PATH": f"{BUILD}/bin:/usr/bin:/bin",
+    "HOME": "/tmp",
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "RONDO_TIMEOUT": "60",
+    "OMP_NUM_THREADS": "1",
+    "TF_CPP_MIN_LOG_LEVEL": "2",
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+}
+WITH_RONDO = {"PYTHONPATH": str(Path(rondo.__file__).parents[1])}
+
+
+def start(*command, cwd=None, **variables):
+    environment = ENVIRONMENT | {name: str(value) for name, value in variables.items()}
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return subprocess.Popen([str(word) for word in command], env=environment, cwd=cwd, text=True, **pipes)
+
+
+def finish(process, status=0):
+    """Returns its output. `status` None stands for any failure."""
+    try:
+        output, _ = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    print(output)
+    assert process.returncode != 0 if status is None else process.returncode == status
+    return output
+
+
+def run(*command, status=0, **more):
+    return finish(start(*command, **more), status)
+
+
+def start_python(code, *arguments):
+    return start(sys.executable, "-uc", code, *arguments, **WITH_RONDO)
+
+
+def on_ranks(size, body, **options):
+    """Runs `body(world)` in so many threads, which works only because a wait releases the GIL."""
+    job_id = rondo.Job.make_id()
+
+    def one(rank):
+        world = rondo.Communicator(rondo.Job.from_id(job_id, rank, size), **{"timeout": 60, "log": "off"} | options)
+        try:
+            return body(world)
+        except BaseException as problem:
+            print(f"rank {rank}: {problem!r}")
+            world.abort("its test failed")
+            raise
+
+    with ThreadPoolExecutor(size) as pool:
+        return list(pool.map(one, range(size)))
+
+
+def report_in(output):
+    """The interposer's: for each function, the calls that it took and those that it passed on."""
+    rows = re.findall(r"^  MPI_(\w+) +(\d+) +(\d+)$", output, re.MULTILINE)
+    return {name: (int(taken), int(passed)) for name, taken, passed in rows}
