@@ -2,9 +2,10 @@ add_library(networks OBJECT networks.cpp)
 rondo_target_defaults(networks)
 target_link_libraries(networks PRIVATE $<TARGET_NAME_IF_EXISTS:rondo::ucx> $<TARGET_NAME_IF_EXISTS:rondo::ofi>)
 
-add_library(sweep STATIC sweep/main.cpp sweep/call.cpp sweep/cpu.cpp sweep/flags.cpp sweep/report.cpp sweep/workloads.cpp)
+add_library(sweep STATIC sweep/main.cpp sweep/call.cpp sweep/cpu.cpp sweep/flags.cpp sweep/formats.cpp
+                         sweep/machine.cpp sweep/report.cpp sweep/tune.cpp sweep/workloads.cpp)
 rondo_target_defaults(sweep)
-set_target_properties(sweep PROPERTIES UNITY_BUILD ON)
+set_target_properties(sweep PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(sweep PRIVATE $<TARGET_NAME_IF_EXISTS:rondo::hwloc>)
 
 find_package(nlohmann_json 3 QUIET)
@@ -32,6 +33,13 @@ if(nlohmann_json_FOUND)
   target_link_libraries(rondo-doctor PRIVATE networks nlohmann_json::nlohmann_json $<TARGET_NAME_IF_EXISTS:rondo::hwloc>)
 else()
   message(WARNING "Leaving out rondo-doctor, which needs nlohmann_json (Debian: nlohmann-json3-dev)")
+endif()
+
+find_package(benchmark 1.7 QUIET)
+if(benchmark_FOUND)
+  rondo_program(rondo-microbench micro/main.cpp micro/collectives.cpp micro/kernels.cpp micro/schedules.cpp)
+  set_target_properties(rondo-microbench PROPERTIES UNITY_BUILD ON)
+  target_link_libraries(rondo-microbench PRIVATE networks benchmark::benchmark)
 endif()
 
 rondo_program(rondo-simulate simulate/main.cpp simulate/simulation.cpp)

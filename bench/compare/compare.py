@@ -1,103 +1,84 @@
-"""Races rondo against MPI libraries and Gloo on two ranks, and prints the ratio at each size.
+"""Races rondo against MPI libraries and Gloo on this host, and prints the ratio at each size.
 
-Start it with `cmake/dev compare`, which builds rondo and installs the peers that Debian has.
+Example: cmake/dev compare main collectives --seconds 30 --plot docs/plots
 """
 
 import argparse
+import json
 import os
-import signal
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import contenders
 import ratios
+import tables
+from races import GROUPS, RACES, SIZES
+from track import run_heat
 
-SIZES = [8, 256, 4 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20]
-SECONDS_FOR_A_RUN = 300
-
-# glibc's `rep movsb` slows the peers' copies on some processors. Turning it off keeps the race fair.
-FAST_MEMCPY = {"GLIBC_TUNABLES": "glibc.cpu.x86_rep_movsb_threshold=2000000000"}
-
-
-def isolation() -> list[str]:
-    """A prefix that runs a command with only a loopback interface, where the system allows that."""
-    for flags in ("-n", "-rn"):
-        prefix = ["unshare", flags, "sh", "-c", 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"', "sh"]
-        if subprocess.run([*prefix, "true"], check=False, capture_output=True).returncode == 0:
-            return prefix
-    return []
+FORMAT = {"format": "rondo-compare", "version": 1}
 
 
-def run(who: contenders.Contender, sizes: list[int], prefix: list[str]) -> list[ratios.Sample]:
-    with tempfile.TemporaryDirectory() as directory:
-        probe = Path(directory) / "probe"
-        probe.write_bytes(bytes(4096))
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("RONDO_")}
-        with subprocess.Popen(
-            [*prefix, *who.command, str(probe), *map(str, sizes)],
-            env=inherited | FAST_MEMCPY | who.environment | {"COMPARE_DIRECTORY": directory},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            start_new_session=True,
-        ) as process:
-            try:
-                output = process.communicate(timeout=SECONDS_FOR_A_RUN)[0]
-            except subprocess.TimeoutExpired:
-                output = f"no end after {SECONDS_FOR_A_RUN} s"
-            finally:
-                if process.poll() is None:
-                    os.killpg(process.pid, signal.SIGTERM)
-    if process.returncode != 0:
-        sys.exit(f"{who.name} over {who.transport} failed; leave it out with --skip:\n{output}")
-    rows = [line.split()[1:] for line in output.splitlines() if line.startswith("sample ")]
-    return [
-        ratios.Sample(who.name, who.transport, collective, int(size), float(time), (float(before), float(after)))
-        for collective, size, time, before, after in rows
-    ]
+def save(samples: list[ratios.Sample], path: Path) -> None:
+    partial = path.with_name(path.name + ".part")
+    partial.write_text(json.dumps(FORMAT | {"columns": ratios.Sample._fields, "samples": samples}))
+    partial.replace(path)
 
 
-def positive(words: str) -> int:
-    if int(words) < 1:
-        raise argparse.ArgumentTypeError(f"{words} is not positive")
-    return int(words)
+def load(path: Path) -> list[ratios.Sample]:
+    try:
+        saved = json.loads(path.read_text())
+        if {key: saved[key] for key in FORMAT} == FORMAT:
+            return [ratios.Sample(*each) for each in saved["samples"]]
+    except (OSError, ValueError, KeyError, TypeError) as problem:
+        sys.exit(f"cannot read {path}: {problem!r}")
+    sys.exit(f"{path} is not of version {FORMAT['version']} of the comparison's format")
 
 
-def size_in_bytes(words: str) -> int:
-    if positive(words) % 4 != 0 or int(words) > 1 << 32:
-        raise argparse.ArgumentTypeError(f"{words} is not a multiple of 4, up to 4 GiB")
-    return int(words)
+def measure(chosen: argparse.Namespace, parser: argparse.ArgumentParser) -> list[ratios.Sample]:
+    races = [race for race in RACES if race.group in (chosen.groups or GROUPS)]
+    field = contenders.everyone(chosen.programs.resolve(), sorted({race.ranks for race in races}))
+    for name in set(chosen.skip) - {who.name for who in field}:
+        parser.error(f"--skip: no peer is called {name!r}; there are {', '.join(sorted({w.name for w in field}))}")
+    # All races are on two cores, so that more ranks than that are crowded on any machine.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    samples: list[ratios.Sample] = []
+    for heat in dict.fromkeys((race.transport, race.ranks) for race in races):
+        its = [race for race in races if (race.transport, race.ranks) == heat]
+        entered = [who for who in field if (who.transport, who.ranks) == heat and who.name not in chosen.skip]
+        samples += run_heat(entered, its, chosen.seconds * sum(len(race.sizes) for race in its) / len(SIZES))
+        if chosen.save:
+            save(samples, chosen.save)
+    return samples
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="cmake/dev compare", description=__doc__)
     parser.add_argument("programs", type=Path, help=argparse.SUPPRESS)
-    parser.add_argument("--rounds", type=positive, default=12, help="turns for each library (12)")
-    parser.add_argument(
-        "--transport", nargs="+", choices=contenders.TRANSPORTS, default=contenders.TRANSPORTS, help="only these"
-    )
-    parser.add_argument("--sizes", type=size_in_bytes, nargs="+", default=SIZES, metavar="BYTES")
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"only some of: {' '.join(GROUPS)}")
+    parser.add_argument("--seconds", type=int, default=60, help="for each row of the table (60)")
     parser.add_argument("--skip", nargs="+", default=[], metavar="PEER", help='such as Gloo or "Open MPI 4"')
+    parser.add_argument("--times", action="store_true", help="print each library's times too")
+    parser.add_argument("--plot", type=Path, metavar="FOLDER", help="write an SVG there for each group")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="keep the samples as JSON")
+    parser.add_argument("--load", type=Path, nargs="+", metavar="FILE", help="use saved samples, and measure nothing")
     chosen = parser.parse_args()
-    if len(os.sched_getaffinity(0)) < 2:
-        parser.error("the comparison needs two cores")
+    for name in set(chosen.groups) - set(GROUPS):
+        parser.error(f"no group is called {name!r}; there are {', '.join(GROUPS)}")
+    for folder in (chosen.plot, chosen.save and chosen.save.parent):
+        if folder and not folder.is_dir():
+            parser.error(f"{folder} is not a folder")
+    if chosen.seconds < 1 or (len(os.sched_getaffinity(0)) < 2 and not chosen.load):
+        parser.error("the comparison needs two cores, and at least a second")
 
-    programs = chosen.programs.resolve()
-    peers = list(contenders.peers(programs))
-    for name in set(chosen.skip) - {who.name for who in peers}:
-        parser.error(f"--skip: no peer is called {name!r}; there are {', '.join(sorted({w.name for w in peers}))}")
-    field = [*contenders.rondo(programs), *(who for who in peers if who.name not in chosen.skip)]
-    prefix = isolation()
-    samples = []
-    for turn in range(1, chosen.rounds + 1):
-        for who in field:
-            if who.transport in chosen.transport:
-                print(f"round {turn} of {chosen.rounds}: {who.name} over {who.transport}", file=sys.stderr, flush=True)
-                samples += run(who, chosen.sizes, prefix)
-    print("\n".join(ratios.tables(samples)))
+    samples = [each for path in chosen.load for each in load(path)] if chosen.load else measure(chosen, parser)
+    outcomes = [each for each in ratios.outcomes(samples) if each.race.group in (chosen.groups or GROUPS)]
+    for outcome in outcomes if chosen.times else []:
+        print("\n".join(tables.times(outcome)))
+    print("\n".join(tables.summary(outcomes)))
+    if chosen.plot:
+        import plots  # only this needs matplotlib
+
+        plots.write(outcomes, chosen.plot)
 
 
 if __name__ == "__main__":

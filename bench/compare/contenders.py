@@ -5,7 +5,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 SOURCES = Path(__file__).resolve().parent
@@ -19,7 +19,6 @@ FABRICS = {
     "ofi-shm": {"FI_PROVIDER": "shm"},
     "ofi-tcp": {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"},
 }
-TRANSPORTS = ["shm", "tcp", *FABRICS]
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,7 @@ class Contender:
     transport: str
     command: list[str]
     environment: dict[str, str] = field(default_factory=dict)
+    ranks: int = 2
 
 
 def install_conda_peers() -> list[str]:
@@ -134,3 +134,17 @@ def rondo(programs: Path) -> Iterator[Contender]:
         for transport, variables in FABRICS.items():
             own = {"RONDO_TRANSPORT": transport.split("-")[0], "LD_LIBRARY_PATH": str(libraries)}
             yield Contender("rondo", transport, command, variables | own)
+
+
+def crowded(who: Contender, ranks: int) -> Contender:
+    """With more ranks than cores, told to yield while it waits."""
+    command = [str(ranks) if word == "2" else "none" if word == "core" else word for word in who.command]
+    yielding = {"OMPI_MCA_mpi_yield_when_idle": "1", "I_MPI_WAIT_MODE": "1"}
+    return replace(who, transport="shm", ranks=ranks, command=command, environment=who.environment | yielding)
+
+
+def everyone(programs: Path, sizes: list[int]) -> list[Contender]:
+    pairs = [*rondo(programs), *peers(programs)]
+    # MPICH cannot be made to yield, and takes minutes for the smallest sizes. Gloo sleeps, which may pay here.
+    able = [who for who in pairs if (who.transport == "shm" and who.name != "MPICH") or who.name == "Gloo"]
+    return pairs + [crowded(who, ranks) for ranks in sizes if ranks != 2 for who in able]

@@ -36,9 +36,10 @@ class gloo_world {
     gloo::barrier(options);
   }
 
-  void allreduce(std::span<float> data) const {
+  void allreduce(std::span<float> in, std::span<float> out) const {
     gloo::AllreduceOptions options{context_};
-    options.setOutput(data.data(), data.size());
+    if (in.data() != out.data()) options.setInput(in.data(), in.size());
+    options.setOutput(out.data(), out.size());
     options.setReduceFunction(
         [](void* out, const void* a, const void* b, std::size_t n) { gloo::sum<float>(out, a, b, n); });
     gloo::allreduce(options);

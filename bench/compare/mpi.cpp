@@ -21,14 +21,28 @@ class mpi_world {
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
   void barrier() const { MPI_Barrier(world_); }
-  void allreduce(std::span<float> data) const {
-    MPI_Allreduce(MPI_IN_PLACE, data.data(), static_cast<int>(data.size()), MPI_FLOAT, MPI_SUM, world_);
+  void allreduce(std::span<float> in, std::span<float> out) const {
+    MPI_Allreduce(in.data() == out.data() ? MPI_IN_PLACE : in.data(), out.data(), count(in), MPI_FLOAT, MPI_SUM, world_);
+  }
+  void reduce(std::span<float> in, std::span<float> out, int root) const {
+    MPI_Reduce(in.data(), out.data(), count(in), MPI_FLOAT, MPI_SUM, root, world_);
+  }
+  void reduce_scatter(std::span<float> in, std::span<float> out) const {
+    MPI_Reduce_scatter_block(in.data(), out.data(), count(out), MPI_FLOAT, MPI_SUM, world_);
+  }
+  void allgather(std::span<float> in, std::span<float> out) const {
+    MPI_Allgather(in.data(), count(in), MPI_FLOAT, out.data(), count(in), MPI_FLOAT, world_);
+  }
+  void alltoall(std::span<float> in, std::span<float> out) const {
+    MPI_Alltoall(in.data(), count(in) / size_, MPI_FLOAT, out.data(), count(in) / size_, MPI_FLOAT, world_);
   }
   void broadcast(std::span<float> data, int root) const {
-    MPI_Bcast(data.data(), static_cast<int>(data.size()), MPI_FLOAT, root, world_);
+    MPI_Bcast(data.data(), count(data), MPI_FLOAT, root, world_);
   }
 
  private:
+  static int count(std::span<float> data) { return static_cast<int>(data.size()); }
+
   MPI_Comm world_ = MPI_COMM_WORLD;
   int rank_ = 0, size_ = 0;
 };

@@ -34,6 +34,8 @@ class call {
   [[nodiscard]] std::uint64_t count_wrong(const std::byte* at, int salt) const;  // in the output, or a copy of it
 
   bool in_place = false;
+  std::span<const std::size_t> pieces;  // if there are any, an allreduce is one for each
+  bool batched = false;
 
  private:
   // A run of the output is the fold of the inputs of `ranks` ranks from `first`, from their element `from`.
@@ -41,6 +43,13 @@ class call {
     int first, ranks;
     std::size_t from, count;
   };
+
+  void run_pieces(auto& mode, const std::byte* in, std::byte* out) const {
+    for (std::size_t at = 0; const std::size_t count : pieces) {
+      mode.allreduce(rondo::dynamic::const_span{in + at, count, w_.element}, rondo::dynamic::span{out + at, count, w_.element}, w_.operation);
+      at += count * w_.element_size;
+    }
+  }
 
   [[nodiscard]] std::size_t share(int owner, int peer) const;
   [[nodiscard]] std::size_t before(int owner, int peer) const;
@@ -67,7 +76,14 @@ void call::run(auto&& mode, std::byte* input_room, std::byte* output_room, auto 
       // Out of place it includes the root's own copy, as in nccl-tests.
       if (!in_place && rank_ == root_ && !source.empty()) copy(target.data(), source.data(), source.size());
       return mode.broadcast(out, root_);
-    case collective::allreduce: return mode.allreduce(in, out, op);
+    case collective::allreduce: 
+      if (pieces.empty()) return mode.allreduce(in, out, op);
+      if (!batched) return run_pieces(mode, source.data(), target.data());
+      {
+        auto batch = mode.batch();
+        run_pieces(batch, source.data(), target.data());
+        return batch.run();
+      }
     case collective::reduce: return mode.reduce(in, out, root_, op);
     case collective::scan: return mode.scan(in, out, op);
     case collective::exscan: return mode.exscan(in, out, op);

@@ -1,8 +1,4 @@
 // The sweep on host memory.
-#include <sys/sysinfo.h>
-
-#include <stdexcept>
-
 #include "sweep.hpp"
 
 namespace bench {
@@ -12,11 +8,7 @@ class cpu_rank {
  public:
   cpu_rank(const rondo::job& job, const rondo::options& options, const flags& chosen) : world{job, options} {
     const std::size_t bytes = 2 * room_of(chosen);
-    struct sysinfo host{};
-    const std::uint64_t needed = bytes * static_cast<std::uint64_t>(world.local_size());
-    if (::sysinfo(&host) == 0 && needed > std::uint64_t{host.totalram} * host.mem_unit)
-      throw std::invalid_argument{"the last size (-e) needs " + std::to_string(needed >> 20) +
-                                  " MiB on this host, which has less"};
+    require_memory(bytes, world.local_size());
     if (chosen.allocated) {
       allocated_ = world.allocate<std::byte>(bytes);
     } else {

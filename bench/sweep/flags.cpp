@@ -1,22 +1,29 @@
 #include "flags.hpp"
 
 #include <getopt.h>
+#include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <numeric>
 #include <rondo/core/version.hpp>
 #include <stdexcept>
 
 #include "../arguments.hpp"
+#include "models.hpp"
+#include "workloads.hpp"
 
 namespace bench {
 namespace {
 
 constexpr const char* usage = R"(usage: [launcher] rondo-bench COLLECTIVE [options]
+       [launcher] rondo-bench tune [options]
 
-Times calls back to back on shifting buffers, and checks their results. A size is that of the larger buffer, and may
-end in K, M or G. The collectives:
+example: rondo-run -n 4 rondo-bench allreduce -b 8 -e 128M -f 2 --mode fresh --csv results.csv
+
+Times a collective and checks its results. `tune` races the algorithms of each, and writes a table for RONDO_TUNING. A
+size is that of the larger buffer, and may end in K, M or G. The collectives:
 
   allreduce  broadcast  reduce  scan  exscan  barrier  sendrecv (round a ring)
   reduce_scatter   allgather   gather   scatter   alltoall
@@ -38,6 +45,14 @@ end in K, M or G. The collectives:
   -R, --local_register 0|1  use buffers from the communicator's allocate (0)
   -T, --timeout SECONDS     for a late rank (RONDO_TIMEOUT)
   -J, --output_file FILE    write the results as JSON too
+      --csv FILE            and as CSV
+      --mode MODE           back-to-back: the mean, on shifting buffers (the default)
+                            alone: each call after a barrier; the median and the 99th percentile
+                            fresh: the same, with the input rewritten before each call and the output read after it
+      --replay MODEL        an allreduce is of all gradients of resnet50 or gpt2, in place of the sizes
+      --batch 0|1           those go in one batch (0)
+      --transport NAME      shm, tcp, ucx, ofi, shm+tcp and so on (RONDO_TRANSPORT)
+      --table FILE          where tune writes (rondo-tuning.txt)
   -D, --device cpu|gpu      where the buffers lie; on a GPU, calls are enqueued on a stream (cpu)
   -t, --nthreads N          run N ranks as threads of this process, with no launcher (1)
   -g, --ngpus 1             one set of buffers for each rank
@@ -47,7 +62,9 @@ end in K, M or G. The collectives:
 The exit status is 1 after a wrong result or a failure, and 2 for bad options.
 )";
 
-constexpr std::array<option, 22> options{
+enum : std::uint8_t { csv_flag = 128, mode_flag, replay_flag, batch_flag, transport_flag, table_flag };
+
+constexpr std::array<option, 28> long_flags{
     {{"minbytes", required_argument, nullptr, 'b'},   {"maxbytes", required_argument, nullptr, 'e'},
      {"stepfactor", required_argument, nullptr, 'f'}, {"stepbytes", required_argument, nullptr, 'i'},
      {"iters", required_argument, nullptr, 'n'},      {"warmup_iters", required_argument, nullptr, 'w'},
@@ -58,18 +75,33 @@ constexpr std::array<option, 22> options{
      {"timeout", required_argument, nullptr, 'T'},    {"output_file", required_argument, nullptr, 'J'},
      {"device", required_argument, nullptr, 'D'},     {"ngpus", required_argument, nullptr, 'g'},
      {"nthreads", required_argument, nullptr, 't'},   {"help", no_argument, nullptr, 'h'},
+     {"csv", required_argument, nullptr, csv_flag}, {"mode", required_argument, nullptr, mode_flag},
+     {"replay", required_argument, nullptr, replay_flag}, {"batch", required_argument, nullptr, batch_flag},
+     {"transport", required_argument, nullptr, transport_flag}, {"table", required_argument, nullptr, table_flag},
      {"version", no_argument, nullptr, 'V'},          {}}};
+
+timing mode_named(const argument& a) {
+  for (const timing mode : {timing::back_to_back, timing::alone, timing::fresh})
+    if (argument::keyword(a.value) == name_of(mode)) return mode;
+  a.refuse("back-to-back, alone or fresh");
+}
 
 struct parser {
   flags chosen;
-  bool has_first = false, has_last = false, has_factor = false, has_step = false;
+  std::string given;  // the flags' letters
+
+  [[nodiscard]] bool has(int flag) const { return given.find(static_cast<char>(flag)) != std::string::npos; }
+
+  void rule_out(bool applies, const std::string& what, std::initializer_list<int> others) const {
+    for (const int flag : others)
+      if (applies && has(flag))
+        throw std::invalid_argument{what + " does not go with --" + std::ranges::find(long_flags, flag, &option::val)->name};
+  }
 
   void take(int flag, const std::string& value) {
-    const argument a{{'-', static_cast<char>(flag)}, value};
-    has_first |= flag == 'b';
-    has_last |= flag == 'e';
-    has_factor |= flag == 'f';
-    has_step |= flag == 'i';
+    const argument a{flag < csv_flag ? std::string{'-', static_cast<char>(flag)} : std::string{"--"} + std::ranges::find(long_flags, flag, &option::val)->name, value};
+    const auto file_name = [&] { return value.empty() ? (a.refuse("a file name"), "") : value; };
+    given += static_cast<char>(flag);
     switch (flag) {
       case 'b': chosen.first_bytes = a.size(0); break;
       case 'e': chosen.last_bytes = a.size(0); break;
@@ -86,7 +118,17 @@ struct parser {
       case 'z': chosen.barrier_between = a.number(0, 1) != 0; break;
       case 'R': chosen.allocated = a.number(0, 1) != 0; break;
       case 'T': chosen.timeout_seconds = a.number(0); break;
-      case 'J': chosen.json_path = a.value.empty() ? (a.refuse("a file name"), "") : a.value; break;
+      case 'J': chosen.json_path = file_name(); break;
+      case csv_flag: chosen.csv_path = file_name(); break;
+      case table_flag: chosen.table_path = file_name(); break;
+      case transport_flag: chosen.transport = value; break;
+      case batch_flag: chosen.batched = a.number(0, 1) != 0; break;
+      case mode_flag: chosen.mode = mode_named(a); break;
+      case replay_flag:
+        chosen.replay = argument::keyword(value);
+        chosen.gradients = gradients_of(chosen.replay);
+        if (chosen.gradients.empty()) a.refuse("resnet50 or gpt2");
+        break;
       case 'D':
         chosen.on_gpu = argument::keyword(a.value) == "gpu";
         if (!chosen.on_gpu && argument::keyword(a.value) != "cpu") a.refuse("cpu or gpu");
@@ -97,10 +139,24 @@ struct parser {
   }
 
   flags finish() {
-    if (has_step && has_factor && chosen.factor != 1) throw std::invalid_argument{"give -f or -i, not both"};
-    if (has_step) chosen.factor = 1;
-    if (!has_last) chosen.last_bytes = std::max(chosen.last_bytes, chosen.first_bytes);
-    if (!has_first) chosen.first_bytes = std::min(chosen.last_bytes, chosen.first_bytes);
+    rule_out(chosen.tunes, "tune", {'w', 'm', 'r', 'c', 'a', 'z', 'R', 'J', 'D', csv_flag, mode_flag, replay_flag});
+    rule_out(!chosen.tunes, std::string{chosen.collective->name}, {table_flag});
+    rule_out(chosen.collective->name != "allreduce", std::string{chosen.collective->name}, {replay_flag});
+    rule_out(has(replay_flag), "--replay", {'b', 'e', 'f', 'i'});
+    rule_out(!has(replay_flag), "a sweep without --replay", {batch_flag});
+    rule_out(chosen.mode != timing::back_to_back, std::string{"--mode "} + name_of(chosen.mode), {'m', 'z'});
+    if ((chosen.tunes || has(replay_flag)) && (chosen.type == "all" || (chosen.tunes && chosen.op == "all")))
+      throw std::invalid_argument{"tune and --replay take one type, and tune one operator"};
+    if (!has('n') && (chosen.tunes || chosen.mode != timing::back_to_back)) chosen.iterations = chosen.tunes ? 9 : 200;
+    if (chosen.tunes && !has('f') && !has('i')) chosen.factor = 4;
+    if (has(replay_flag))
+      chosen.first_bytes = chosen.last_bytes =
+          std::reduce(chosen.gradients.begin(), chosen.gradients.end()) * choose_workloads(chosen).front().element_size;
+    if (has(replay_flag)) return chosen;
+    if (has('i') && has('f') && chosen.factor != 1) throw std::invalid_argument{"give -f or -i, not both"};
+    if (has('i')) chosen.factor = 1;
+    if (!has('e')) chosen.last_bytes = std::max(chosen.last_bytes, chosen.first_bytes);
+    if (!has('b')) chosen.first_bytes = std::min(chosen.last_bytes, chosen.first_bytes);
     if (chosen.first_bytes > chosen.last_bytes)
       throw std::invalid_argument{"the first size (-b) is larger than the last (-e)"};
     if (chosen.collective->id == collective::barrier) chosen.first_bytes = chosen.last_bytes = 0;
@@ -111,11 +167,27 @@ struct parser {
 
 }  // namespace
 
+std::vector<std::uint64_t> flags::sizes() const {
+  std::vector<std::uint64_t> all;
+  for (std::uint64_t bytes = first_bytes; bytes <= last_bytes; bytes = factor == 1 ? bytes + step_bytes : std::max<std::uint64_t>(bytes * factor, 1)) {
+    if (all.size() == 1'000'000) throw std::invalid_argument{"a sweep may have up to a million sizes; raise -i"};
+    all.push_back(bytes);
+  }
+  return all;
+}
+
+void require_memory(std::uint64_t bytes, int ranks) {
+  struct sysinfo host{};
+  const std::uint64_t needed = bytes * static_cast<std::uint64_t>(ranks);
+  if (::sysinfo(&host) == 0 && needed > std::uint64_t{host.totalram} * host.mem_unit)
+    throw std::invalid_argument{"the last size (-e) needs " + std::to_string(needed >> 20) + " MiB on this host, which has less"};
+}
+
 std::optional<flags> parse_flags(int argc, char** argv) {
   parser state;
   std::string collective;
   const char* const letters = "-:b:e:f:i:n:w:m:d:o:r:c:a:z:R:T:J:D:g:t:h";
-  for (int at = optind, flag = 0; (flag = ::getopt_long(argc, argv, letters, options.data(), nullptr)) != -1;
+  for (int at = optind, flag = 0; (flag = ::getopt_long(argc, argv, letters, long_flags.data(), nullptr)) != -1;
        at = optind) {
     const std::string word = argv[at];
     switch (flag) {
@@ -130,6 +202,8 @@ std::optional<flags> parse_flags(int argc, char** argv) {
       default: state.take(flag, optarg);
     }
   }
+  state.chosen.tunes = collective == "tune";
+  if (state.chosen.tunes) collective = "allreduce";
   const auto* const named = std::ranges::find(collective_kinds, collective, &collective_kind::name);
   if (named == collective_kinds.end())
     throw std::invalid_argument{"name the collective, such as allreduce" +

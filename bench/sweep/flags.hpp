@@ -1,9 +1,11 @@
 // rondo-bench's command line, which follows nccl-tests.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "collectives.hpp"
 
@@ -11,8 +13,19 @@ namespace bench {
 
 enum class averaging : std::uint8_t { rank_zero, mean, min, max };
 
+enum class timing : std::uint8_t { back_to_back, alone, fresh };
+
+inline const char* name_of(timing mode) {
+  return std::array{"back-to-back", "alone", "fresh"}.at(static_cast<std::size_t>(mode));
+}
+
 struct flags {
-  const collective_kind* collective = nullptr;
+  const collective_kind* collective = nullptr;  // allreduce if it `tunes`
+  bool tunes = false;
+  timing mode = timing::back_to_back;
+  std::string replay;                  // a model's name
+  std::vector<std::size_t> gradients;  // and its tensors' lengths, which make up each call
+  bool batched = false;
   std::uint64_t first_bytes = 8, last_bytes = 32 << 20;
   std::uint64_t factor = 2;  // 1 if sizes go up by `step_bytes`
   std::uint64_t step_bytes = 1 << 20;
@@ -23,15 +36,16 @@ struct flags {
   bool barrier_between = false, allocated = false, on_gpu = false;
   int threads = 1;
   int timeout_seconds = 0;
-  std::string json_path;
+  std::string json_path, csv_path, table_path = "rondo-tuning.txt";
+  std::optional<std::string> transport;
 
-  // The size after `bytes`, which is past `last_bytes` when the sweep is over.
-  [[nodiscard]] std::uint64_t next(std::uint64_t bytes) const {
-    return factor == 1 ? bytes + step_bytes : bytes == 0 ? 1 : bytes * factor;
-  }
+  [[nodiscard]] std::vector<std::uint64_t> sizes() const;
 };
 
 // Nothing if the arguments only asked for information. Throws std::invalid_argument.
 std::optional<flags> parse_flags(int argc, char** argv);
+
+// Throws std::invalid_argument if this host cannot give each of so many ranks that much.
+void require_memory(std::uint64_t bytes, int ranks);
 
 }  // namespace bench

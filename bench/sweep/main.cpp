@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "sweep.hpp"
+#include "tune.hpp"
 
 namespace bench {
 namespace {
@@ -16,9 +17,9 @@ int run(const flags& chosen) {
   if (chosen.threads > 1 && job.size() > 1) throw std::invalid_argument{"-t is for one process, with no launcher"};
   if (const int ranks = job.size() * chosen.threads; chosen.root >= ranks)
     throw std::invalid_argument{"-r takes a rank from 0 to " + std::to_string(ranks - 1) + ", or all"};
-  rondo::options options;
+  rondo::options options{.transport = chosen.transport};
   if (chosen.timeout_seconds > 0) options.timeout = std::chrono::seconds{chosen.timeout_seconds};
-  const auto sweep_one = chosen.on_gpu ? sweep_gpu : sweep_cpu;
+  const auto sweep_one = chosen.tunes ? tune : chosen.on_gpu ? sweep_gpu : sweep_cpu;
   if (chosen.threads == 1) return sweep_one(job, options, chosen);
   std::atomic<int> status = 0;
   rondo::spawn_threads(chosen.threads, [&](const rondo::job& own) { status |= sweep_one(own, options, chosen); });

@@ -1,4 +1,4 @@
-// rondo-bench's output: nccl-tests' table, and JSON.
+// rondo-bench's results, and nccl-tests' table of them.
 #pragma once
 
 #include <array>
@@ -13,8 +13,9 @@
 namespace bench {
 
 struct measurement {
-  double microseconds = 0;
-  std::optional<std::uint64_t> wrong;  // elements, over all ranks; nothing if unchecked
+  double microseconds = 0;               // the mean, or of calls that are timed one by one the median
+  std::optional<double> p99{};           // of those
+  std::optional<std::uint64_t> wrong{};  // elements, over all ranks; nothing if unchecked
 };
 
 struct row {
@@ -23,24 +24,36 @@ struct row {
   int root;
   std::array<measurement, 2> results;  // out of place, in place
   std::optional<measurement> rival;    // out of place
+
+  // In GB/s.
+  [[nodiscard]] double bandwidth(const measurement& m) const {
+    return m.microseconds > 0 ? static_cast<double>(bytes) / m.microseconds / 1000 : 0;
+  }
+};
+
+struct results {
+  flags chosen;
+  int ranks;
+  std::string description, rival;  // which names the library beside rondo, or is empty
+  std::vector<row> rows{};
+
+  [[nodiscard]] double bus_bandwidth(const row& r, const measurement& m) const {
+    return r.bandwidth(m) * chosen.collective->bus_factor(ranks);
+  }
 };
 
 class report {
  public:
-  // Throws now if the JSON file could not be written later. `rival` names the library beside rondo, or is empty.
-  report(flags chosen, int ranks, std::string description, std::string rival);
+  // Throws now if a file could not be written later.
+  explicit report(results empty);
 
   void add(const row& measured);
   void finish(std::uint64_t wrong) const;
 
  private:
-  [[nodiscard]] double bus_bandwidth(const row& r, const measurement& m) const;
-  void write_json() const;
+  void print_heading() const;
 
-  flags chosen_;
-  int ranks_;
-  std::string description_, rival_;
-  std::vector<row> rows_;
+  results all_;
 };
 
 }  // namespace bench

@@ -14,6 +14,7 @@
 
 #include "call.hpp"
 #include "flags.hpp"
+#include "output.hpp"
 #include "report.hpp"
 #include "workloads.hpp"
 
@@ -34,16 +35,19 @@ class sweep {
   int run() {
     auto& world = rank_.world;
     std::optional<report> out;
-    if (world.rank() == 0) out.emplace(chosen_, world.size(), rank_.describe(), rank_.rival());
+    if (world.rank() == 0) out.emplace(results{chosen_, world.size(), rank_.describe(), rank_.rival()});
     const int first_root = chosen_.root.value_or(0);
     const int last_root = chosen_.collective->rooted ? chosen_.root.value_or(world.size() - 1) : first_root;
     std::uint64_t wrong = 0;
-    for (const workload& w : choose_workloads(chosen_))
+    const std::vector<workload> workloads = choose_workloads(chosen_);
+    const std::vector<std::uint64_t> sizes = chosen_.sizes();
+    progress so_far{workloads.size() * static_cast<std::size_t>(last_root - first_root + 1) * sizes.size()};
+    for (const workload& w : workloads)
       for (int root = first_root; root <= last_root; ++root)
-        for (std::uint64_t size = chosen_.first_bytes; size <= chosen_.last_bytes; size = chosen_.next(size)) {
+        for (const std::uint64_t size : sizes) {
           const row r = measure(w, size, root);
           wrong += r.results[0].wrong.value_or(0) + r.results[1].wrong.value_or(0);
-          if (out) out->add(r);
+          if (out) out->add(r), so_far.advance();
         }
     if (out) out->finish(wrong);
     world.close();
@@ -55,9 +59,16 @@ class sweep {
     const collective_kind& kind = *chosen_.collective;
     call c{rank_.world.rank(), rank_.world.size(), kind, w, size / w.element_size, root};
     row r{c.bytes(), c.count(), w.type, kind.reduces ? w.op : "none", kind.rooted ? root : -1, {}, {}};
-    if (rank_.has_rival(c)) r.rival = {.microseconds = time(c, size, true), .wrong = check(c, true)};
+    c.pieces = chosen_.gradients;
+    c.batched = chosen_.batched;
+    const auto take = [&](bool rival) {
+      measurement m = chosen_.mode == timing::back_to_back ? time_back_to_back(c, size, rival) : time_singly(c, rival);
+      m.wrong = check(c, rival);
+      return m;
+    };
+    if (c.pieces.empty() && rank_.has_rival(c)) r.rival = take(true);
     for (measurement& m : r.results) {
-      m = {.microseconds = time(c, size, false), .wrong = check(c, false)};
+      m = take(false);
       c.in_place = true;
     }
     return r;
@@ -72,7 +83,7 @@ class sweep {
     });
   }
 
-  double time(const call& c, std::size_t size, bool rival) {
+  measurement time_back_to_back(const call& c, std::size_t size, bool rival) {
     auto& world = rank_.world;
     const std::size_t stride = std::max<std::size_t>((size + 63) / 64 * 64, 64);
     const auto calls = static_cast<std::size_t>(chosen_.calls_per_iteration);
@@ -94,7 +105,37 @@ class sweep {
     const auto start = std::chrono::steady_clock::now();
     iterate(chosen_.iterations);
     const std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
-    const double mine = elapsed.count() / chosen_.iterations / chosen_.calls_per_iteration;
+    return {over_ranks(elapsed.count() / chosen_.iterations / chosen_.calls_per_iteration)};
+  }
+
+  measurement time_singly(const call& c, bool rival) {
+    const bool fresh = chosen_.mode == timing::fresh;
+    const pattern unit = c.input_pattern(0);
+    std::vector<double> times;
+    for (int i = -chosen_.warm_ups; i < chosen_.iterations; ++i) {
+      if (fresh || i == -chosen_.warm_ups) tile(c.input(in_), unit);
+      rank_.world.barrier();
+      rank_.world.barrier();  // a rank that slept in the first leaves it late
+      const auto start = std::chrono::steady_clock::now();
+      rank_.run(c, in_, second_buffer(c), rival);
+      rank_.finish();
+      const std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
+      if (i >= 0) times.push_back(elapsed.count());
+      if (fresh) read_each_line(c.output(second_buffer(c)));
+    }
+    for (double& each : times) each = over_ranks(each);
+    std::sort(times.begin(), times.end());  // NOLINT(modernize-use-ranges): hipcc 5 cannot compile that one
+    const auto percentile = [&](std::size_t p) { return times[(((times.size() * p) + 99) / 100) - 1]; };
+    return {percentile(50), percentile(99)};
+  }
+
+  void read_each_line(std::span<std::byte> buffer) {
+    const volatile std::byte* const near = rank_.read(buffer);
+    for (std::size_t at = 0; at < buffer.size(); at += 64) std::ignore = near[at] == std::byte{};
+  }
+
+  double over_ranks(double mine) {
+    auto& world = rank_.world;
     switch (chosen_.average) {
       case averaging::rank_zero: return mine;
       case averaging::min: return world.allreduce(mine, rondo::min);

@@ -3,7 +3,7 @@
 
 build_packages=(g++ cmake ninja-build nlohmann-json3-dev libhwloc-dev libucx-dev libfabric-dev)
 # shellcheck disable=SC2034  # used by the scripts that source this one
-test_packages=("${build_packages[@]}" catch2 ccache iproute2 libboost-context-dev)
+test_packages=("${build_packages[@]}" catch2 libbenchmark-dev ccache iproute2 libboost-context-dev)
 PATH=$PATH:/usr/sbin:/sbin
 
 # A compiler takes up to 2 GiB here.
@@ -52,6 +52,7 @@ need_tools() {
   for name; do
     case $name in
       torch) packages=(python=3.12 'pytorch-cpu>=2.5' pip) ;;
+      models) packages=(python=3.12 'pytorch-cpu>=2.5' 'torchvision=*=cpu*' transformers) ;;
       keras) packages=(python=3.12 tensorflow-cpu 'keras>=3') ;;
       horovod) packages=(horovod=0.28.1 'pytorch=2.1=cpu*' 'tensorflow=2.15=cpu*' mpi4py) ;;
       openmpi5) packages=(openmpi=5) ;;

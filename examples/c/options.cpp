@@ -40,7 +40,8 @@ rondo_status rondo_options_set_text(rondo_options* options, const char* name, co
                                              {"advertise", &options::advertise},
                                              {"secret", &options::secret},
                                              {"log", &options::log},
-                                             {"trace", &options::trace}}) = required(value, "the value");
+                                             {"trace", &options::trace},
+{"tuning", &options::tuning}}) = required(value, "the value");
   });
 }
 

@@ -40,6 +40,7 @@ class Options(TypedDict, total=False):
     liveness: float | None
     log: str | None
     trace: str | None
+    tuning: str | None
     use_environment: bool
 
 

@@ -16,7 +16,7 @@ class sharing {
 
   // The first of `ranks` creates it and hands its descriptor to each that calls. It starts as zeros. The wait ends if
   // `caller` fails: that is the communicator whose call this is.
-  [[gnu::cold]] os::mapping share(std::span<const int> ranks, std::size_t bytes, const group& caller) {
+  [[gnu::cold]] os::descriptor share(std::span<const int> ranks, std::size_t bytes, const group& caller) {
     const std::uint64_t ticket = roll_in(scramble(members_.id), ++made_);
     wire::connection line;
     const auto connected = [&] { return static_cast<bool>(line = control_.take(wire::purpose::memory, ticket)); };
@@ -33,7 +33,7 @@ class sharing {
       const auto received = [&] { return static_cast<bool>(memory = os::parcel{}.receive(line.socket)); };
       control_.await(caller, received, line.socket);
     }
-    return os::map_shared(memory, bytes);
+    return memory;
   }
 
  private:

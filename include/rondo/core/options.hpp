@@ -25,6 +25,7 @@ struct options {
   std::optional<duration> liveness{};      // of silence until a rank counts as unreachable; 60 s
   std::optional<std::string> log{};        // off, warning or info
   std::optional<std::string> trace{};      // a directory for the timeline
+  std::optional<std::string> tuning{};     // a file that says which algorithm to take for which calls
 
   // For embedders.
   std::optional<int> device{};                                // which GPU; unset, the thread's current one

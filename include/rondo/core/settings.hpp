@@ -11,34 +11,13 @@
 #include <rondo/core/environment.hpp>
 #include <rondo/core/error.hpp>
 #include <rondo/core/options.hpp>
-#include <span>
+#include <rondo/core/tuning.hpp>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 namespace rondo::detail {
-
-// A value together with where the user wrote it, so that whoever finds it bad can say so.
-struct setting {
-  std::string origin;  // "options.ports" or "RONDO_PORTS"
-  std::string value;   // empty if unset
-
-  [[noreturn, gnu::cold]] void refuse(std::string_view why) const {
-    fail(errc::invalid_argument, origin, "=", in_quotes(value), ": ", why);
-  }
-
-  // Which of `names` is `word`?
-  [[nodiscard, gnu::cold]] std::size_t choose(std::string_view word, std::span<const std::string_view> names) const {
-    const std::string wanted = keyword(word);
-    std::string all;
-    for (std::size_t i = 0; i < names.size(); ++i) {
-      if (names[i] == wanted) return i;
-      all += text(i == 0 ? "" : ", ", names[i]);
-    }
-    refuse(text("expected one of ", all));
-  }
-};
 
 // How long a wait may last before it says whom it is waiting for.
 inline interval warning_time(interval timeout) {
@@ -77,6 +56,7 @@ class settings {
     interface = find(given.interface, "RONDO_INTERFACE");
     advertise = find(given.advertise, "RONDO_ADVERTISE");
     trace = find(given.trace, "RONDO_TRACE");
+    tuning = tuning_table::load(find(given.tuning, "RONDO_TUNING"));
     secret = find(given.secret, "RONDO_SECRET").value;
     timeout = read_duration(given.timeout, "RONDO_TIMEOUT", 30min);
     liveness = read_duration(given.liveness, "RONDO_LIVENESS", 60s);
@@ -97,6 +77,7 @@ class settings {
   options given;
   std::string_view transport = "automatic";
   forced_algorithms forced;
+  tuning_table tuning;
   setting interface, advertise, trace;
   std::vector<port_range> ports;
   std::string secret;

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -44,10 +45,19 @@ struct window_layout {
   static constexpr std::size_t inline_bytes = cache_line - sizeof(slot_header);
 
   explicit constexpr window_layout(int ranks)
-      : capacity{std::min<std::size_t>(static_cast<std::size_t>(ranks) * (128 << 10), 512 << 10)},
+      : capacity{512 << 10},
         slot_bytes{no_false_sharing + capacity},  // no multiple of a page, or all flags would share a cache set
         pane_bytes{round_up(sizeof(pane_header) + (slots * slot_bytes), page_size)},
         bytes{static_cast<std::size_t>(ranks) * pane_bytes} {}
+
+  // Writing to lines that a reader still has in its own cache is several times slower than to lines that it has dropped.
+  // So payloads from this length take another part of their slot on each lap.
+  static constexpr std::size_t wandering_bytes = 4096;
+
+  [[nodiscard]] constexpr std::size_t place_in_slot(std::uint64_t step, std::size_t payload) const {
+    if (payload < wandering_bytes) return payload <= inline_bytes ? sizeof(slot_header) : no_false_sharing;
+    return no_false_sharing + ((step / slots * std::bit_ceil(payload)) & (std::bit_floor(capacity) - 1));
+  }
 
   std::size_t capacity;  // of one slot's payload
   std::size_t slot_bytes, pane_bytes, bytes;

@@ -182,6 +182,7 @@ class backlog final : public unfinished_calls {
   }
 
   void work_until(lock& guard, auto done) {
+    ++waiters_;
     while (!done()) {
       if (!running_ && !queue_.empty() && !session_.device) {
         run_next(guard, false);
@@ -192,6 +193,7 @@ class backlog final : public unfinished_calls {
         doze(guard, 50ms);
       }
     }
+    --waiters_;
   }
 
   // Until something changes, or with a device or `on_idle` for `limit` at most.
@@ -206,7 +208,7 @@ class backlog final : public unfinished_calls {
     queue_.pop_front();
     running_ = true;
     const auto run = [&] {
-      session_.on_terms({e->timeout, background},
+      session_.on_terms({.timeout = e->timeout, .background = background, .awaited = &waiters_},
                         [&] { e->device_turn ? e->device_turn() : run_on_host(session_, e->calls.collectives); });
     };
     end_part(guard, *e, attempt(guard, run));
@@ -248,6 +250,7 @@ class backlog final : public unfinished_calls {
   static inline thread_local const backlog* calling_back = nullptr;
 
   session& session_;  // it lives while a bundle is unfinished, and until the last visitor has gone
+  std::atomic<int> waiters_ = 0;
   std::atomic<std::uint64_t> changes_ = 0;  // to `travelling_`, but for the courier's own
 
   std::mutex lock_;  // guards all below, and the entries until they are done

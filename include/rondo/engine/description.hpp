@@ -37,7 +37,7 @@ namespace rondo::detail {
 
 [[gnu::cold]] inline std::string describe_slowdowns(const node& job, const placement& hosts) {
   std::string notes;
-  if (const crowd here = measure_crowd(*job.roster()); here.too_many())
+  if (const crowd here = measure_crowd(*job.roster(), job.job.rank); here.too_many())
     notes += text("slow: ", here.ranks, " ranks share ", here.cores, here.cores == 1 ? " core" : " cores",
                   " here, so they take turns; start fewer, or bind them apart\n");
   if (hosts.one_host() && !job.windows)
@@ -70,7 +70,7 @@ namespace rondo::detail {
   if (!groups.level.empty())
     out +=
         text("groups by ", groups.level, ": ", describe_places(groups.together, [](int /*rank*/) { return ""; }), "\n");
-  out += text(describe_locality(job.near), "algorithms: ", job.chosen.forced.spell(),
+  out += text(describe_locality(job.near), "algorithms: ", job.chosen.forced.spell(), job.chosen.tuning.spell(),
               "\nkernels: ", kernels.at(static_cast<std::size_t>(cpu::best_isa())), "\n");
   return job.control ? out + describe_slowdowns(job, hosts) : out;
 }

@@ -1,6 +1,8 @@
-// The window collectives for buffers from `allocate`, which peers read where they lie. Nobody writes to another's.
+// The window collectives for buffers from `allocate`. Rank r alone touches slice r of everyone's buffers: it reads the
+// inputs where they lie, and writes the outputs. One wait at the end, and (n-1)/n of the vector read and written.
 #pragma once
 
+#include <algorithm>
 #include <rondo/engine/staged_collectives.hpp>
 #include <span>
 
@@ -9,45 +11,47 @@ namespace rondo::detail {
 // One rank's buffers, at the addresses that they have in this process.
 struct peer_buffers {
   const std::byte* in;
-  const std::byte* out;
+  std::byte* out;
 };
 
-// The buffers are the users' again only when nobody reads them any more.
-inline void release_buffers(window& w, std::uint64_t last_step) {
-  w.finish(last_step);
+// Calls `work_on` for each tile of this rank's slice. A tile stays in the first-level cache while it is handed out.
+inline void share_out(window& w, const work& task, auto work_on) {
+  constexpr std::size_t tile_bytes = 16 << 10;
+  const auto n = static_cast<std::size_t>(w.size());
+  const slice mine{task, round_up(divide_up(task.count, n), cache_line), static_cast<std::size_t>(w.rank())};
+  const std::size_t length = divide_up(tile_bytes, task.element_size);
+  for (std::size_t first = 0; first < mine.count; first += length) {
+    work_on(mine.offset + (first * task.element_size), std::min(length, mine.count - first));
+    w.watch().members.calls.advances.bump();
+  }
+  const std::uint64_t step = w.begin();
+  w.finish(step);
+  w.await_done(step);
   w.require_nobody_withdrew();
-  w.await_done(last_step);
 }
 
-// Two-shot without its first copy. In place, a rank overwrites a slice only after the one peer that reads it has
-// folded.
 inline void direct_allreduce(window& w, const work& task, std::span<const peer_buffers> all,
                              std::span<operand> sources) {
   const std::size_t n = all.size();
   const auto me = static_cast<std::size_t>(w.rank());
-  const std::size_t length = std::min(divide_up(task.count, n), divide_up(128 << 10, task.element_size));
-  const std::size_t pieces = divide_up(task.count, length * n);
-  const std::uint64_t first = w.begin(pieces);
-  for (std::size_t i = 0; i <= pieces; ++i) {
-    if (i < pieces) {
-      const slice s{task, length, (i * n) + me};
-      for (std::size_t rank = 0; rank < n; ++rank) sources[rank].data = all[rank].in + s.offset;
-      task.fold({.sources = sources, .out = task.out + s.offset, .count = s.count, .ranks = w.size()});
-      w.post_folded(first + i);
-    }
-    for (std::size_t distance = 1; distance < n && i > 0; ++distance) {
-      const std::size_t peer = (me + distance) % n;
-      const slice s{task, length, ((i - 1) * n) + peer};
-      w.await_folded(static_cast<int>(peer), first + i - 1);
-      cpu::copy(task.out + s.offset, all[peer].out + s.offset, s.bytes);
-    }
-  }
-  release_buffers(w, first + pieces - 1);
+  share_out(w, task, [&](std::size_t offset, std::size_t count) {
+    for (std::size_t rank = 0; rank < n; ++rank) sources[rank].data = all[rank].in + offset;
+    task.fold({.sources = sources,
+               .out = task.out + offset,
+               .mirror = all[(me + 1) % n].out + offset,
+               .count = count,
+               .ranks = w.size()});
+    for (std::size_t distance = 2; distance < n; ++distance)
+      cpu::copy(all[(me + distance) % n].out + offset, task.out + offset, count * task.element_size);
+  });
 }
 
 inline void direct_broadcast(window& w, const work& task, std::span<const peer_buffers> all, int root) {
-  if (w.rank() != root) cpu::copy(task.out, all[static_cast<std::size_t>(root)].out, task.bytes());
-  release_buffers(w, w.begin());
+  const peer_buffers& source = all[static_cast<std::size_t>(root)];
+  share_out(w, task, [&](std::size_t offset, std::size_t bytes) {
+    for (const peer_buffers& each : all)
+      if (&each != &source) cpu::copy(each.out + offset, source.in + offset, bytes);
+  });
 }
 
 }  // namespace rondo::detail

@@ -2,7 +2,7 @@
 // together.
 #pragma once
 
-#include <sys/mman.h>
+
 
 #include <algorithm>
 #include <array>
@@ -10,6 +10,7 @@
 #include <functional>
 #include <memory>
 #include <rondo/control/sharing.hpp>
+#include <rondo/engine/allocations.hpp>
 #include <rondo/engine/direct_collectives.hpp>
 #include <rondo/engine/relayed_collectives.hpp>
 #include <rondo/engine/staged_collectives.hpp>
@@ -20,11 +21,11 @@ namespace rondo::detail {
 
 class host_engine {
  public:
-  [[gnu::cold]] explicit host_engine(window shared)
+  [[gnu::cold]] host_engine(window shared, bool crowded)
       : window_{std::move(shared)},
         sources_(static_cast<std::size_t>(window_.size())),
         buffers_(sources_.size()),
-        one_shot_limit_{one_shot_limit(sources_.size())},
+        one_shot_limit_{one_shot_limit(sources_.size(), crowded)},
         largest_element_{window_.capacity() / sources_.size() / cache_line * cache_line} {}
 
   // False if a schedule must do it instead. `forced` is automatic, or a window's algorithm.
@@ -51,16 +52,11 @@ class host_engine {
     return true;
   }
 
-  // False unless all ranks' buffers are from `allocate`, and are best read where they lie.
+  // False unless all ranks' buffers are from `allocate`, and are best used where they lie.
   template <collective Kind>
   bool run_in_place(const work& task, algorithm forced) {
-    if constexpr (Kind == collective::allreduce || Kind == collective::broadcast) {
-      if (allocations_ == 0 || task.bytes() < direct_threshold || forced == algorithm::one_shot) return false;
-      if (!compare_buffers(Kind == collective::broadcast ? task.out : task.in, task)) return false;
-      Kind == collective::broadcast ? direct_broadcast(window_, task, buffers_, task.root)
-                                    : direct_allreduce(window_, task, buffers_, sources_);
-      return true;
-    }
+    if constexpr (Kind == collective::allreduce || Kind == collective::broadcast)
+      return allocated_.any() && task.bytes() >= direct_threshold && forced != algorithm::one_shot && try_direct<Kind>(task);
     return false;
   }
 
@@ -73,16 +69,7 @@ class host_engine {
       if (std::cmp_equal(rank, window_.rank())) offset = total;
       total += share;
     });
-    const os::mapping whole = memory.share(window_.ranks(), total, window_.watch().members);
-
-    // Freeing a share returns its pages at once, although the peers still have them mapped.
-    os::mapping share{whole.get() + offset, [region = whole, bytes, born = os::birthmark{}](std::byte* first) mutable {
-                        if (!born.inherited()) ::madvise(first, bytes, MADV_REMOVE);
-                        region.reset();  // now, and not when the last weak pointer goes
-                      }};
-    std::erase_if(regions_, [](const shared_region& r) { return r.alive.expired(); });
-    regions_.push_back({.id = ++allocations_, .first = whole.get(), .bytes = total, .alive = share});
-    return share;
+    return allocated_.add(memory.share(window_.ranks(), total, window_.watch().members), total, offset, bytes);
   }
 
   void withdraw() { window_.withdraw(); }
@@ -91,19 +78,7 @@ class host_engine {
   static constexpr std::size_t largest_page = 64 << 10;
 
   // Below this, staging costs less than asking where the buffers are and waiting for their readers.
-  static constexpr std::size_t direct_threshold = 256 << 10;
-
-  struct shared_region {
-    std::uint64_t id;
-    const std::byte* first;
-    std::size_t bytes;
-    std::weak_ptr<std::byte> alive;
-  };
-
-  struct whereabouts {
-    std::uint64_t region = 0;  // none
-    std::uint64_t offset = 0;
-  };
+  static constexpr std::size_t direct_threshold = 4 << 10;
 
   template <class Value>
   void gather(const Value& mine, auto visit) {
@@ -116,25 +91,30 @@ class host_engine {
     window_.finish(step);
   }
 
-  [[nodiscard]] whereabouts find(const std::byte* data, std::size_t bytes) const {
-    for (const shared_region& r : regions_) {
-      const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(data) - reinterpret_cast<std::uintptr_t>(r.first);
-      if (offset < r.bytes && bytes <= r.bytes - offset && !r.alive.expired())
-        return {.region = r.id, .offset = offset};
-    }
-    return {};
+  // Once this rank has said where its output lies, a peer may write to it however late that peer is.
+  template <collective Kind>
+  [[gnu::noinline]] bool try_direct(const work& task) try {
+    if (!compare_buffers(Kind == collective::broadcast ? task.out : task.in, task)) return false;
+    Kind == collective::broadcast ? direct_broadcast(window_, task, buffers_, task.root)
+                                  : direct_allreduce(window_, task, buffers_, sources_);
+    return true;
+  } catch (...) {
+    allocated_.take_back(task.out, task.bytes());
+    throw;
   }
 
   // A rank may have freed any region but those that its own buffers lie in, so all must be using the same ones. Any
   // mixture is still right, by staging. If true, `buffers_` is filled.
-  [[gnu::noinline]] bool compare_buffers(const std::byte* in, const work& task) {
-    const std::array mine{find(in, task.bytes()), find(task.out, task.bytes())};
+  bool compare_buffers(const std::byte* in, const work& task) {
+    const std::array mine{allocated_.find(in, task.bytes()), allocated_.find(task.out, task.bytes())};
     bool alike = mine[0].region != 0 && mine[1].region != 0;
+    const std::byte* const inputs = alike ? allocated_.start_of_region(in, task.bytes()) : nullptr;
+    std::byte* const outputs = alike ? allocated_.start_of_region(task.out, task.bytes()) : nullptr;
     gather(mine, [&](std::size_t rank, const std::array<whereabouts, 2>& theirs) {
       alike &= theirs[0].region == mine[0].region && theirs[1].region == mine[1].region;
-      if (alike)
-        buffers_[rank] = {in - mine[0].offset + theirs[0].offset, task.out - mine[1].offset + theirs[1].offset};
+      if (alike) buffers_[rank] = {inputs + theirs[0].offset, outputs + theirs[1].offset};
     });
+    buffers_[static_cast<std::size_t>(window_.rank())] = {in, task.out};
     return alike;
   }
 
@@ -142,8 +122,7 @@ class host_engine {
   std::vector<operand> sources_;  // by rank, like buffers_
   std::vector<peer_buffers> buffers_;
   std::size_t one_shot_limit_, largest_element_;
-  std::vector<shared_region> regions_;
-  std::uint64_t allocations_ = 0;
+  allocations allocated_;
 };
 
 }  // namespace rondo::detail

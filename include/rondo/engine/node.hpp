@@ -118,7 +118,7 @@ class node {
                           .nonce = os::random_bytes(wire::nonce_bytes),
                           .where = own.where,
                           .transport = recipe.name,
-                          .algorithms = chosen.forced.spell(),
+                          .algorithms = chosen.forced.spell() + chosen.tuning.spell(),
                           .networks = job.one_host || scout == nullptr ? "" : scout.load()->survey(),
                           .liveness = chosen.liveness,
                           .joined = wall_time(),
@@ -127,7 +127,7 @@ class node {
                           .has_gpu = has_gpu,
                           .near = near};
     wire::roster ranks{job.exchange(chosen, mine.pack(job.size)), job.rank, job.key + chosen.secret};
-    crowded = measure_crowd(ranks).too_many();
+    crowded = measure_crowd(ranks, job.rank).too_many();
     control = std::make_unique<monitor>(chosen, std::move(ranks), std::move(own.sockets), messages.alert);
   }
 

@@ -1,7 +1,7 @@
 // How a call waits: it spins briefly, then yields, then sleeps, and the longer it waits the more questions it asks.
 //
 //   20 us     stop spinning; at once if ranks outnumber cores
-//   2 ms      start sleeping; at once in the background
+//   2 ms      start sleeping; at once in the background, unless the user is waiting for that
 //   500 ms    tell everyone which call this is, in case they are in another
 //   60 s      find out who is late, and warn
 //   timeout   find out who is late, and fail
@@ -64,7 +64,7 @@ class patience {
                                     verdict_noticed_);
 
     const bool has_chores = watch_.run_on_idle();
-    if (waited < 2ms && !watch_.allowed.background) {
+    if (waited < 2ms && !watch_.allowed.core_is_wanted()) {
       ::sched_yield();
       return {};
     }

@@ -35,7 +35,7 @@ class relay {
         std::byte* const row = w_.reserve(first_ + i, cells_ * stride_);
         for (std::size_t cell = 0; cell < cells_; ++cell) {
           const piece from = piece{source(cell)}.part(i * chunk_, chunk_, element_size_);
-          if (from.data != nullptr) cpu::copy(row + (cell * stride_), from.data, from.count * element_size_);
+          if (from.data != nullptr) w_.writer.copy(row + (cell * stride_), from.data, from.count * element_size_);
         }
         w_.post(first_ + i);
       }
@@ -59,8 +59,11 @@ class relay {
   }
 
   void copy(const std::byte* from, piece whole) const {
-    if (const piece to = chunk_of(whole); to.data != from) cpu::copy(to.data, from, to.count * element_size_);
+    if (const piece to = chunk_of(whole); to.data != from)
+      (past_caches ? cpu::stream : cpu::copy)(to.data, from, to.count * element_size_);
   }
+
+ bool past_caches = false;  // for an output that would not stay in them anyway
 
  private:
   window& w_;

@@ -40,12 +40,15 @@ inline piece share_for(const window& w, const work& task, std::size_t cell) {
   return std::cmp_equal(cell, w.rank()) ? piece{} : task.input(static_cast<int>(cell));
 }
 
+inline constexpr std::size_t larger_than_caches = 16 << 20;
+
 // allgather, gather, scatter and alltoall.
 inline void relayed_move(window& w, const work& task, std::span<operand> room) {
   const collective_traits& is = traits_of(task.kind);
   const int me = w.rank();
   const bool at_root = me == task.root;
   relay pass{w, is.all_in ? room.size() : 1, task.pairwise() ? compare_shares(w, task, room) : task.count, 1};
+  pass.past_caches = task.in != task.out && task.bytes() * (is.all_out ? room.size() : 1) >= larger_than_caches;
   const auto take = [&](int peer) {
     const std::byte* const from = peer == me ? pass.chunk_of(task.input(me)).data
                                              : pass.collect(peer, is.all_in ? static_cast<std::size_t>(me) : 0);

@@ -22,7 +22,7 @@ struct slice {
 // One step in which every rank posts `bytes` and collects everyone's. The caller finishes the step that it returns.
 inline std::uint64_t exchange(window& w, const std::byte* mine, std::size_t bytes, std::span<operand> posts) {
   const std::uint64_t step = w.begin();
-  cpu::copy(w.reserve(step, bytes), mine, bytes);
+  w.writer.copy(w.reserve(step, bytes), mine, bytes);
   w.post(step);
   w.warm(step + 1, bytes);
   for (int rank = 0; rank < w.size(); ++rank)
@@ -48,11 +48,12 @@ inline void one_shot_allreduce(window& w, const work& task, std::span<operand> s
 // Two-shot: a piece has one slice for each rank. Two waits, and 2(n-1)/n of the vector read.
 //
 //   post      my slot gets my input's slices for the others
-//   fold      I reduce my slice from everyone's slots, into my output and the gap in my own slot
-//   gather    I copy the others' results from their slots
+//   fold      I reduce my slice from everyone's slots, and write the result over what I have read in each
+//   gather    I copy the others' results from my own slot
 //
-// The three stages work on three consecutive pieces, so that what a rank waits for was begun a stage ago. In a reduce,
-// a rank with no output gathers nothing.
+// So whoever writes a line has just read it, and owns it. Writing to a line that another core has read would cost a
+// further trip, and up to three times the time. The three stages work on three consecutive pieces, so that what a rank
+// waits for was begun a stage ago. In a reduce, only the root gets results.
 inline void two_shot_reduction(window& w, const work& task, std::span<operand> sources) {
   const auto n = static_cast<std::size_t>(w.size());
   const auto me = static_cast<std::size_t>(w.rank());
@@ -68,11 +69,16 @@ inline void two_shot_reduction(window& w, const work& task, std::span<operand> s
     for (std::size_t peer = me + 1; peer != me + n; ++peer) visit(peer < n ? peer : peer - n);
   };
 
+  const auto cell = [&](std::size_t owner, std::size_t piece, std::size_t rank) {
+    return w.payload(static_cast<int>(owner), first + piece, w.capacity()) + (rank * stride);
+  };
+
   const auto post = [&](std::size_t piece) {
-    std::byte* const slot = w.reserve(first + piece, n * stride);
+    w.reserve(first + piece, w.capacity());
     each_peer([&](std::size_t peer) {
       const slice s = slice_of(piece, peer);
-      cpu::copy(slot + (peer * stride), task.in + s.offset, s.bytes);
+      if (task.out == nullptr) return w.writer.copy(cell(me, piece, peer), task.in + s.offset, s.bytes);  // no reply
+      cpu::copy(cell(me, piece, peer), task.in + s.offset, s.bytes);
     });
     w.post(first + piece);
   };
@@ -80,18 +86,16 @@ inline void two_shot_reduction(window& w, const work& task, std::span<operand> s
     const slice s = slice_of(piece, me);
     sources[me].data = task.in + s.offset;
     each_peer([&](std::size_t peer) {
-      sources[peer].data = w.collect(static_cast<int>(peer), first + piece, n * stride) + (me * stride);
+      sources[peer].data = w.collect(static_cast<int>(peer), first + piece, w.capacity()) + (me * stride);
     });
-    std::byte* const gap = w.payload(w.rank(), first + piece, n * stride) + (me * stride);
-    std::byte* const result = task.out != nullptr ? task.out + s.offset : gap;
-    const bool mirrored = task.kind == collective::allreduce;
-    const bool copy_afterwards = mirrored && cpu::copies_by_string(s.bytes);
-    task.fold({.sources = sources,
-               .out = result,
-               .mirror = mirrored && !copy_afterwards ? gap : nullptr,
-               .count = s.count,
-               .ranks = w.size()});
-    if (copy_afterwards) cpu::copy(gap, result, s.bytes);
+    const bool for_all = task.kind == collective::allreduce;
+    std::byte* const result =
+        task.out != nullptr ? task.out + s.offset : cell(static_cast<std::size_t>(task.root), piece, me);
+    std::byte* const mirror = for_all ? cell((me + 1) % n, piece, me) : nullptr;
+    task.fold({.sources = sources, .out = result, .mirror = mirror, .count = s.count, .ranks = w.size()});
+    each_peer([&](std::size_t peer) {
+      if (for_all && cell(peer, piece, me) != mirror) cpu::copy(cell(peer, piece, me), result, s.bytes);
+    });
     w.post_folded(first + piece);
   };
   const auto gather = [&](std::size_t piece) {
@@ -99,8 +103,7 @@ inline void two_shot_reduction(window& w, const work& task, std::span<operand> s
       if (task.out == nullptr) return;
       const slice s = slice_of(piece, peer);
       w.await_folded(static_cast<int>(peer), first + piece);
-      cpu::copy(task.out + s.offset, w.payload(static_cast<int>(peer), first + piece, n * stride) + (peer * stride),
-                s.bytes);
+      cpu::copy(task.out + s.offset, cell(me, piece, peer), s.bytes);
     });
     w.finish(first + piece);
   };
@@ -118,12 +121,12 @@ inline void two_shot_reduction(window& w, const work& task, std::span<operand> s
 inline void send_slot(window& w, std::uint64_t step, const std::byte* from, std::size_t bytes, std::size_t chunk) {
   std::byte* const slot = w.reserve(step, bytes);
   std::size_t done = std::min(chunk, bytes);
-  cpu::copy(slot, from, done);
+  w.writer.copy(slot, from, done);
   if (done < bytes) w.post_filled(step, done);
   w.post(step);
   while (done < bytes) {
     const std::size_t more = std::min(chunk, bytes - done);
-    cpu::copy(slot + done, from + done, more);
+    w.writer.copy(slot + done, from + done, more);
     w.post_filled(step, done += more);
   }
 }

@@ -18,17 +18,21 @@ class team {
  public:
   // Collective. `caller` is the communicator whose call makes this one: itself, or the one that is being split.
   [[gnu::cold]] team(const node& job, const placement& hosts, channel& link, const watchman& watch, const group& caller)
-      : watch_{watch}, forced_{job.chosen.forced}, memory_{*job.control, watch.members} {
+      : watch_{watch},  memory_{*job.control, watch.members} {
+    const forced_algorithms& forced = job.chosen.forced;
     const bool one_window = job.windows && hosts.one_host();
-    if (one_window) host_.emplace(open_window(hosts, caller));
+    // All ranks must choose alike, so rank 0's cores speak for all.
+    if (one_window) host_.emplace(open_window(hosts, caller), measure_crowd(*job.roster(), watch.members.in_job(0)).too_many());
     if (one_window) groups_ = find_domains(localities(hosts));
     const placement& together = groups_.level.empty() ? hosts : groups_.together;
-    cost_model costs{together, job.windows, one_window ? ring_transport::link : job.link, forced_};
+    cost_model costs{together, job.windows, one_window ? ring_transport::link : job.link, forced};
+    costs.follow(job.chosen.tuning, static_cast<std::uint64_t>(parties{hosts}.count()));
+    demands_ = costs.has_demands();
     std::optional<window> near;
     if (costs.tiered() && together.local_size(watch.members.rank) > 1) near.emplace(open_window(together, caller));
     network_ = std::make_unique<network_engine>(link, watch, std::move(costs), std::move(near));
-    if (in_window(forced_.allreduce) && !host_)
-      fail(errc::invalid_argument, "the algorithm ", name_of(forced_.allreduce),
+    if (in_window(forced.allreduce) && !host_)
+      fail(errc::invalid_argument, "the algorithm ", name_of(forced.allreduce),
            " needs all ranks on one host and in shared memory, but ",
            hosts.one_host() ? "the transport is " + job.transport_name : "the job spans several hosts");
   }
@@ -36,8 +40,8 @@ class team {
   template <collective Kind>
   void run(const work& task) {
     constexpr bool gains_from_groups = Kind <= collective::reduce;
-    if (host_ && (!forced_.any() || network_->costs().forced(candidates_for<Kind>) == algorithm::automatic)) {
-      const algorithm forced = in_window(forced_.allreduce) ? forced_.allreduce : algorithm::automatic;
+    if (const algorithm forced = demands_ ? network_->costs().demanded(task) : algorithm::automatic;
+        host_ && !is_schedule(forced)) {
       if (host_->run_in_place<Kind>(task, forced)) return;
       const bool by_group = gains_from_groups && !groups_.level.empty() && forced == algorithm::automatic;
       if (!by_group && host_->run<Kind>(task, forced)) return;
@@ -74,7 +78,7 @@ class team {
   [[gnu::cold]] window open_window(const placement& together, const group& caller) {
     std::vector<int> ranks = together.beside(watch_.members.rank);
     const window_layout layout{static_cast<int>(ranks.size())};
-    os::mapping memory = memory_.share(ranks, layout.bytes, caller);
+    os::mapping memory = os::map_shared(memory_.share(ranks, layout.bytes, caller), layout.bytes);
     const auto me = static_cast<std::size_t>(together.local_rank(watch_.members.rank));
     if (const int home = home_of_pane(localities(together), me); home >= 0)
       os::prefer_numa_node(memory.get() + (me * layout.pane_bytes), layout.pane_bytes, home);
@@ -82,7 +86,7 @@ class team {
   }
 
   const watchman& watch_;
-  forced_algorithms forced_;
+  bool demands_ = false;
   sharing memory_;
   domains groups_;
   std::optional<host_engine> host_;

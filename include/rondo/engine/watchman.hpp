@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <functional>
 #include <rondo/control/monitor.hpp>
 
@@ -11,6 +12,11 @@ struct terms {
   interval timeout;
   bool background = false;        // the waiter is a thread of the library's, and the user's wants the core
   const group* caller = nullptr;  // the communicator whose call sets this one up, and whose failure ends the wait
+  const std::atomic<int>* awaited = nullptr;  // how many of the user's threads are waiting for the background
+
+  [[nodiscard]] bool core_is_wanted() const {
+    return background && (awaited == nullptr || awaited->load(std::memory_order_relaxed) == 0);
+  }
 };
 
 struct watchman {

@@ -11,6 +11,7 @@
 #include <rondo/core/window_layout.hpp>
 #include <rondo/device/cpu/copy.hpp>
 #include <rondo/engine/patience.hpp>
+#include <rondo/engine/slot_writer.hpp>
 #include <rondo/os/memory.hpp>
 #include <utility>
 #include <vector>
@@ -43,11 +44,12 @@ class window {
   // Where a rank's post of `bytes` lies.
   [[nodiscard]] std::byte* payload(int rank, std::uint64_t step, std::size_t bytes) const {
     return reinterpret_cast<std::byte*>(&slot(rank, step)) +
-           (bytes <= window_layout::inline_bytes ? sizeof(slot_header) : no_false_sharing);
+           layout_.place_in_slot(step, bytes);
   }
 
   // Waits until nobody still reads what the slot held before.
   std::byte* reserve(std::uint64_t step, std::size_t bytes) {
+    if (bytes >= window_layout::wandering_bytes && bytes < capacity() && !populated_) populate();
     if (step > all_done_ + window_layout::slots) await_done(step - window_layout::slots);
     return payload(rank_, step, bytes);
   }
@@ -55,7 +57,7 @@ class window {
   // Takes a coming slot's lines back from their last readers while this rank has only waiting to do, in case the next
   // call is like this one. Shorter posts gain nothing, and longer ones overlap their writing with the reading.
   void warm(std::uint64_t step, std::size_t bytes) const {
-    if (bytes < 512) return;
+    if (bytes < 512 || writer.insists(bytes)) return;
     const std::byte* const first = payload(rank_, step, bytes);
     for (std::size_t at = 0; at < std::min(bytes, page_size); at += cache_line) cpu::prefetch_for_writing(first + at);
   }
@@ -110,7 +112,14 @@ class window {
                             {in_communicator(peer)}});
   }
 
+ slot_writer writer;
+
  private:
+  [[gnu::cold, gnu::noinline]] void populate() {
+    populated_ = true;
+    os::populate(base(rank_), layout_.pane_bytes);
+  }
+
   [[nodiscard]] std::byte* base(int rank) const {
     return memory_.get() + (static_cast<std::size_t>(rank) * layout_.pane_bytes);
   }
@@ -164,6 +173,7 @@ class window {
   int rank_, size_;
   window_layout layout_;
   os::mapping memory_;
+  bool populated_ = false;
   std::uint64_t next_step_ = 1;
   std::uint64_t all_done_ = 0;            // every peer has finished this step
   std::vector<std::uint64_t> seen_done_;  // and each at least this one

@@ -18,14 +18,32 @@ namespace rondo::detail::os {
 // Points to the first byte. The last owner unmaps.
 using mapping = std::shared_ptr<std::byte>;
 
-[[gnu::cold]] inline mapping map(std::size_t bytes, int flags, int fd) {
-  void* const at = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, fd, 0);
+[[gnu::cold]] inline mapping map(std::size_t bytes, int flags, int fd, std::size_t offset = 0) {
+  void* const at = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, fd, static_cast<off_t>(offset));
   if (at == MAP_FAILED) fail_to(text("map ", bytes, " bytes"), errno);
   ::madvise(at, bytes, MADV_HUGEPAGE);  // a hint that the kernel is free to refuse
   return {static_cast<std::byte*>(at), [bytes](std::byte* first) { ::munmap(first, bytes); }};
 }
 
 inline mapping map_private(std::size_t bytes) { return map(bytes, MAP_PRIVATE | MAP_ANONYMOUS, -1); }
+
+// Turns the pages around some shared bytes, which lie at `offset` in `file`, into copies that only this mapping sees.
+// Other threads may be writing to those pages meanwhile, and lose nothing.
+[[gnu::cold]] inline void make_private(std::byte* first, std::size_t bytes, const descriptor& file, std::size_t offset) {
+  const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+  const std::size_t lead = offset % page;
+  if (::mmap(first - lead, lead + bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, file.get(),
+             static_cast<off_t>(offset - lead)) == MAP_FAILED)
+    return;
+  volatile std::byte* const own = first;
+  for (std::size_t at = 0; at < bytes; at += page - ((offset + at) % page)) own[at] = std::byte{own[at]};
+}
+
+// Makes the pages present at once, which costs a fraction of faulting them in one by one. It needs Linux 5.14.
+[[gnu::cold]] inline void populate(std::byte* first, std::size_t bytes) {
+  constexpr int for_writing = 23;  // MADV_POPULATE_WRITE
+  ::madvise(first, bytes, for_writing);
+}
 
 // A hint for pages that nobody has touched yet. Containers often forbid it.
 [[gnu::cold]] inline void prefer_numa_node(std::byte* first, std::size_t bytes, int node) {

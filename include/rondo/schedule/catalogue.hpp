@@ -122,6 +122,17 @@ constexpr auto list_candidates() {
 }
 
 template <collective Kind>
-inline constexpr auto candidates_for = list_candidates<Kind>();
+constexpr auto checked_candidates() {
+  constexpr auto all = list_candidates<Kind>();
+  static_assert([&] {
+    for (auto a = algorithm::dissemination; a <= algorithm::scatter_allgather; a = algorithm(static_cast<int>(a) + 1))
+      if (has_algorithm(Kind, a) != (std::ranges::count(all, a, &candidate::name) == 1)) return false;
+    return true;
+  }());
+  return all;
+}
+
+template <collective Kind>
+inline constexpr auto candidates_for = checked_candidates<Kind>();
 
 }  // namespace rondo::detail

@@ -9,10 +9,13 @@
 #include <cstdint>
 #include <rondo/core/algorithm.hpp>
 #include <rondo/core/link_costs.hpp>
+#include <rondo/core/tuning.hpp>
 #include <rondo/core/window_layout.hpp>
 #include <rondo/core/work.hpp>
 #include <rondo/schedule/schedule.hpp>
 #include <span>
+#include <utility>
+#include <vector>
 
 namespace rondo::detail {
 
@@ -89,12 +92,13 @@ struct segmentation {
   std::size_t segments = 0, block = 0;
 };
 
-// The largest call for which one-shot beats two-shot in a window. One-shot reads n-1 vectors from other cores, and
-// two-shot 2(n-1)/n of one, but it waits for its peers twice.
-constexpr std::uint64_t one_shot_limit(std::uint64_t n) {
-  constexpr std::uint64_t bytes_read_during_a_wait = 8192;
-  const std::uint64_t extra_reads_times_n = ((n - 1) * n) - (2 * (n - 1));
-  return std::max(window_layout::inline_bytes, bytes_read_during_a_wait * n / (extra_reads_times_n + 1));
+// The largest call for which one-shot beats two-shot in a window. One-shot reads n-1 vectors from other cores, and takes
+// one back from them to write it. Two-shot moves 2(n-1)/n of one, but waits for its peers twice, and where ranks share
+// cores each wait is a round of the scheduler.
+constexpr std::uint64_t one_shot_limit(std::uint64_t n, bool crowded) {
+  const std::uint64_t bytes_moved_during_a_wait = crowded ? 48 << 10 : 1536;
+  const std::uint64_t extra_moves_times_n = (n * n) - (2 * (n - 1));
+  return std::max(window_layout::inline_bytes, bytes_moved_during_a_wait * n / extra_moves_times_n);
 }
 
 class cost_model {
@@ -112,20 +116,30 @@ class cost_model {
   [[nodiscard]] const parties& hosts() const { return hosts_; }
   [[nodiscard]] const parties& parties_of(const choice& chosen) const { return chosen.carriers != 0 ? hosts_ : ranks_; }
 
-  // Which of `candidates` the user demands, if any.
-  [[nodiscard]] algorithm forced(std::span<const candidate> candidates) const {
+  // Takes the rules of `table` that are about a communicator of this size, on so many hosts.
+  [[gnu::cold]] void follow(const tuning_table& table, std::uint64_t hosts) {
+    for (const tuning_rule& r : table.rules)
+      if ((r.ranks == 0 || std::cmp_equal(r.ranks, ranks_.count())) && (r.hosts == 0 || r.hosts == hosts))
+        rules_.push_back(r);
+  }
+
+  [[nodiscard]] bool has_demands() const { return forced_.any() || !rules_.empty(); }
+
+  // What the user demands for a call, if anything. No rule fits an alltoallv, whose size differs from rank to rank.
+  [[nodiscard]] algorithm demanded(const work& task) const {
     for (const algorithm name : {forced_.broadcast, forced_.allreduce})
-      for (const candidate& c : candidates)
-        if (c.name == name) return name;
+      if (in_window(name) || (is_schedule(name) && has_algorithm(task.kind, name))) return name;
+    for (const tuning_rule& r : rules_)
+      if (r.kind == task.kind && task.bytes() >= r.from && task.bytes() <= r.to && !task.pairwise()) return r.how;
     return algorithm::automatic;
   }
 
   [[nodiscard, gnu::noinline]] choice choose(std::span<const candidate> candidates, const work& task) const {
-    const algorithm demanded = task.pairwise() ? algorithm::direct : forced(candidates);
+    const algorithm wanted = task.pairwise() ? algorithm::direct : demanded(task);
     choice best;
     std::uint64_t least = 0;
     for (const candidate& c : candidates) {
-      if (demanded != algorithm::automatic && c.name != demanded) continue;
+      if (is_schedule(wanted) && c.name != wanted) continue;
       const bool by_host = allows_hosts(c, task);
       const scale s{by_host ? hosts_ : ranks_, task, link_.full_message_bytes};
       const effort e = c.estimate(s);
@@ -164,8 +178,7 @@ class cost_model {
   }
 
   // `sharers` parties send through one link. From the second segment on, the link's time and the rank's own overlap,
-  // but
-  // not wholly: the kernel's part of sending runs on the same core.
+  // but not wholly: the kernel's part of sending runs on the same core.
   [[nodiscard]] std::uint64_t nanoseconds(const effort& e, const scale& s, std::uint64_t sharers) const {
     constexpr std::uint64_t folded_per_nanosecond = 16;
     const std::uint64_t segments = std::max<std::uint64_t>(1, divide_up(s.wide, e.segment));
@@ -180,6 +193,7 @@ class cost_model {
   bool tiered_;
   transport::link_costs link_;
   forced_algorithms forced_;
+  std::vector<tuning_rule> rules_;
 };
 
 }  // namespace rondo::detail

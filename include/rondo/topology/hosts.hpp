@@ -38,12 +38,12 @@ struct crowd {
 };
 
 // Containers on one machine are different hosts but share its cores.
-[[gnu::cold]] inline crowd measure_crowd(const wire::roster& ranks) {
+[[gnu::cold]] inline crowd measure_crowd(const wire::roster& ranks, int around) {
   const auto kernel = [&](int rank) {
     const std::string_view network = ranks[rank].where.network;
     return network.substr(0, network.find('/'));
   };
-  const std::string& mine = ranks[ranks.rank()].affinity;
+  const std::string& mine = ranks[around].affinity;
   if (mine.empty()) return {};
   crowd found{.ranks = 0, .cores = 0};
   std::string shared;
@@ -51,7 +51,7 @@ struct crowd {
     const std::string& theirs = ranks[rank].affinity;
     bool overlap = false;
     for (std::size_t i = 0; i < std::min(mine.size(), theirs.size()); ++i) overlap |= (mine[i] & theirs[i]) != 0;
-    if (!overlap || kernel(rank) != kernel(ranks.rank())) continue;
+    if (!overlap || kernel(rank) != kernel(around)) continue;
     ++found.ranks;
     shared.resize(std::max(shared.size(), theirs.size()));
     for (std::size_t i = 0; i < theirs.size(); ++i) shared[i] = static_cast<char>(shared[i] | theirs[i]);

@@ -95,7 +95,7 @@ class roster {
               cards_[i].rank);
     }
     agree("transport", [&](std::size_t i) { return cards_[i].transport; });
-    agree("forced algorithms", [&](std::size_t i) { return cards_[i].algorithms; });
+    agree("forced algorithms or tuning table", [&](std::size_t i) { return cards_[i].algorithms; });
 
     const std::string everything = sha256(pack_list(packed));
     self_ = {.job = hmac("job", everything).substr(0, 16), .key = hmac(secret, pack("key", everything)), .rank = rank};

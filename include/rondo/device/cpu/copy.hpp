@@ -4,6 +4,7 @@
 // source and target lie differently in their pages, as user buffers and staging do. So the choice is made here.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -78,6 +79,40 @@ inline void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
   if (bytes >= 2) return copy_both_ends<2>(to, from, bytes);
   if (bytes == 1) *to = *from;
 }
+
+#if defined(__x86_64__)
+inline constexpr bool can_stream = true;
+
+// For whole cache lines of the target.
+struct stream_loop {
+  template <class Isa>
+  [[gnu::always_inline]] static std::size_t run(std::byte* to, const std::byte* from, std::size_t bytes) {
+    using vector = vector_of<std::uint64_t, Isa::width / 8>;
+    for (std::size_t at = 0; at < bytes; at += Isa::width) {
+      vector v;
+      std::memcpy(&v, from + at, sizeof v);
+      Isa::stream(*reinterpret_cast<vector*>(to + at), v);
+    }
+    return bytes;
+  }
+};
+
+// A copy that neither fetches the target nor keeps it. It is ordered before later stores, as any other is.
+[[gnu::noinline]] inline void stream(std::byte* to, const std::byte* from, std::size_t bytes) {
+  const std::size_t head = std::min<std::size_t>(-reinterpret_cast<std::uintptr_t>(to) % 64, bytes);
+  copy(to, from, head);
+  const std::size_t done = head + run_on<stream_loop>(best_isa(), to + head, from + head, (bytes - head) / 64 * 64);
+  copy(to + done, from + done, bytes - done);
+  asm volatile("sfence" : : : "memory");
+}
+
+// For timing them.
+inline void finish_stores() { asm volatile("mfence" : : : "memory"); }
+#else
+inline constexpr bool can_stream = false;
+inline void stream(std::byte* to, const std::byte* from, std::size_t bytes) { copy(to, from, bytes); }
+inline void finish_stores() {}
+#endif
 
 // Asks for a cache line in order to write it. Compilers emit this only under flags that users do not pass.
 inline void prefetch_for_writing(const std::byte* line) {

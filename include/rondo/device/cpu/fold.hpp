@@ -4,10 +4,9 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <cstring>
 #include <rondo/core/reducer.hpp>
 #include <rondo/device/cpu/float_mode.hpp>
-#include <rondo/device/cpu/isa.hpp>
+#include <rondo/device/cpu/lanes.hpp>
 #include <rondo/device/cpu/rules.hpp>
 #include <span>
 #include <type_traits>
@@ -16,71 +15,18 @@ namespace rondo::detail::cpu {
 
 inline constexpr std::size_t sources_in_registers = 4;
 
-// Moves `Elements` between memory and the first lanes of a vector, converting 16-bit floats on the way.
-template <class Rule, class Isa, std::size_t Elements>
-struct lanes {
-  static constexpr std::size_t count = Isa::width / sizeof(typename Rule::lane);
-  static constexpr bool converts = Rule::size != Rule::partial_size;
-  static constexpr bool is_half = std::is_same_v<typename Rule::stored, float16>;
-  using vector = vector_of<typename Rule::lane, count>;
-
-  [[gnu::always_inline]] static void load(vector& v, operand from, std::size_t index) {
-    if constexpr (converts) {
-      if (!from.partial) return load_narrow(v, from.data + (index * Rule::size));
-    }
-    v = vector{};
-    std::memcpy(&v, from.data + (index * Rule::partial_size), Elements * Rule::partial_size);
-  }
-
-  [[gnu::always_inline]] static void store(const vector& v, const fold_task& task, std::size_t index) {
-    if constexpr (converts) {
-      if (!task.partial) return store_narrow(v, task, index * Rule::size);
-    }
-    put<Elements * Rule::partial_size>(v, task, index * Rule::partial_size);
-  }
-
- private:
-  template <std::size_t Bytes>
-  [[gnu::always_inline]] static void put(const auto& v, const fold_task& task, std::size_t offset) {
-    std::memcpy(task.out + offset, &v, Bytes);
-    if (task.mirror != nullptr) std::memcpy(task.mirror + offset, &v, Bytes);
-  }
-
-  [[gnu::always_inline]] static void load_narrow(vector& v, const std::byte* from) {
-    using words = vector_of<std::uint32_t, count>;
-    vector_of<std::uint16_t, count> narrow{};
-    words wide{};
-    std::memcpy(&narrow, from, Elements * Rule::size);
-    if constexpr (is_half) {
-      Isa::widen_half(wide, narrow);
-    } else {
-      wide = __builtin_convertvector(narrow, words) << 16;
-    }
-    v = reinterpret_cast<vector>(wide);
-  }
-
-  [[gnu::always_inline]] static void store_narrow(const vector& v, const fold_task& task, std::size_t offset) {
-    using words = vector_of<std::uint32_t, count>;
-    using halves = vector_of<std::uint16_t, count>;
-    const auto wide = reinterpret_cast<words>(v);
-    halves narrow{};
-    if constexpr (is_half) {
-      Isa::narrow_half(narrow, wide);
-    } else {
-      // Arithmetic on widened bfloat16 leaves a NaN's low half zero, so rounding cannot carry it into the exponent.
-      narrow = __builtin_convertvector((wide + 0x7fff + ((wide >> 16) & 1)) >> 16, halves);
-    }
-    put<Elements * Rule::size>(narrow, task, offset);
-  }
-};
+template <class Rule, class Isa>
+using single_lane = lanes<Rule, Isa, 1>;
+template <class Rule, class Isa>
+using all_lanes = lanes<Rule, Isa, Isa::width / Rule::partial_size>;
 
 // Folds one to four sources from element `first`, for as long as whole steps remain. Returns where it stopped.
-template <class Rule, bool OneByOne>
+template <class Rule, template <class, class> class Lanes>
 struct fold_loop {
   template <class Isa>
   [[gnu::always_inline]] static std::size_t run(const fold_task* given, std::size_t first) {
-    constexpr std::size_t step = OneByOne ? 1 : Isa::width / Rule::partial_size;
-    using io = lanes<Rule, Isa, step>;
+    using io = Lanes<Rule, Isa>;
+    constexpr std::size_t step = io::elements;
     using vector = typename io::vector;
 
     // Copies, because for all the compiler knows each store changes the originals.
@@ -88,27 +34,26 @@ struct fold_loop {
     const std::size_t n = task.sources.size();
     const std::array from{task.sources[0], task.sources[n > 1 ? 1 : 0], task.sources[n > 2 ? 2 : 0],
                           task.sources[n - 1]};
-    [[maybe_unused]] const vector divisor = vector{} + static_cast<typename Rule::lane>(task.ranks);
-
+    
     for (; first + step <= task.count; first += step) {
       vector left;
       vector next;
       io::load(left, from[0], first);
       if (n > 1) {
         io::load(next, from[1], first);
-        Rule::template combine<Isa>(left, next);
+        io::combine(left, next);
       }
       if (n > 2) {
         vector right;
         io::load(right, from[2], first);
         if (n > 3) {
           io::load(next, from[3], first);
-          Rule::template combine<Isa>(right, next);
+          io::combine(right, next);
         }
-        Rule::template combine<Isa>(left, right);
+        io::combine(left, right);
       }
       if constexpr (Rule::divides) {
-        if (!task.partial) Isa::divide(left, divisor);
+        if (!task.partial) io::divide(left, task.ranks);
       }
       io::store(left, task, first);
     }
@@ -119,10 +64,13 @@ struct fold_loop {
 template <class Rule>
 void fold_few(const fold_task& task, isa set) {
   std::size_t done = 0;
-  if (task.count * Rule::partial_size >= 64) done = run_on<fold_loop<Rule, false>>(set, &task, done);
+  if constexpr (Rule::size != Rule::partial_size)
+    if (task.count >= 32 && !task.partial && std::ranges::none_of(task.sources, &operand::partial))
+      done = run_on<fold_loop<Rule, narrow_lanes>>(set, &task, done);
+  if ((task.count - done) * Rule::partial_size >= 64) done = run_on<fold_loop<Rule, all_lanes>>(set, &task, done);
   if ((task.count - done) * Rule::partial_size >= portable::width)
-    done = portable::run<fold_loop<Rule, false>>(&task, done);
-  if (done < task.count) portable::run<fold_loop<Rule, true>>(&task, done);
+    done = portable::run<fold_loop<Rule, all_lanes>>(&task, done);
+  if (done < task.count) portable::run<fold_loop<Rule, single_lane>>(&task, done);
 }
 
 // Any number of sources, for any rule. Aligned groups of 4^k are subtrees of the canonical order, so a fold of many is

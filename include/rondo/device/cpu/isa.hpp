@@ -4,6 +4,7 @@
 // target attribute. What is here either needs a register constraint or must be safe from the user's flags:
 //   fence    hides a value from the optimiser, so that -ffast-math cannot reassociate or contract across it
 //   divide   is a real division, never a reciprocal
+//   stream   stores past the caches, on x86
 //   least    and `most` are here because GCC picks a comparison's mask type where it is written, not where it lands
 // Vectors pass by reference, since their calling convention depends on the target.
 #pragma once
@@ -41,6 +42,9 @@ struct portable {
   }
 
 #if defined(__x86_64__)
+  static void stream(vector_of<std::uint64_t, 2>& to, const vector_of<std::uint64_t, 2>& v) {
+    asm("movntdq {%1, %0|%0, %1}" : "=m"(to) : "x"(v));
+  }
   static void divide(vector_of<float, 4>& a, const vector_of<float, 4>& b) {
     asm("divps {%1, %0|%0, %1}" : "+x"(a) : "x"(b));
   }
@@ -92,6 +96,7 @@ struct portable {
       if constexpr (sizeof a[0] == 4) asm("vdivps {%1, %0, %0|%0, %0, %1}" : "+v"(a) : "v"(b));             \
       if constexpr (sizeof a[0] == 8) asm("vdivpd {%1, %0, %0|%0, %0, %1}" : "+v"(a) : "v"(b));             \
     }                                                                                                       \
+    [[gnu::target(features)]] static void stream(auto& to, const auto& v) { asm("vmovntdq {%1, %0|%0, %1}" : "=m"(to) : "v"(v)); } \
     [[gnu::target(features)]] static void least(auto& a, const auto& b) { a = a < b ? a : b; }              \
     [[gnu::target(features)]] static void most(auto& a, const auto& b) { a = a > b ? a : b; }               \
     [[gnu::target(features)]] static void widen_half(words& wide, const halves& narrow) {                   \

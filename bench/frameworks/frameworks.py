@@ -1,0 +1,101 @@
+"""Times rondo under Python, PyTorch, Horovod and IMB, on two ranks of this host, and prints Markdown tables."""
+
+import argparse
+import json
+import os
+import re
+import statistics
+import subprocess
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).parent
+ROUNDS = 3
+
+Sample = tuple[str, str, float]  # the row, the column and the seconds
+
+
+def run(*command: object, **variables: object) -> str:
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    ended = subprocess.run([str(word) for word in command], env=environment, capture_output=True, text=True, timeout=1500)
+    if ended.returncode != 0:
+        raise SystemExit(f"{command} failed:\n{ended.stdout}{ended.stderr}")
+    return ended.stdout
+
+
+def samples_in(output: str, column: str = "") -> Iterator[Sample]:
+    for result in map(json.loads, re.findall(r"^result (.*)", output, re.MULTILINE)):
+        yield from ((result["row"], column or name, seconds) for name, seconds in result["seconds"].items())
+
+
+@dataclass
+class Parts:
+    build: Path
+    tools: Path
+
+    def _with_and_without(self) -> Iterator[tuple[str, list[str]]]:
+        for _ in range(ROUNDS):
+            yield "MPI", []
+            yield "rondo", ["env", f"LD_PRELOAD={self.build}/lib/librondo-mpich.so"]
+
+    def python(self) -> Iterator[Sample]:
+        launch = [self.build / "bin/rondo-run", "-n", 2]
+        for _ in range(3 * ROUNDS):
+            yield from samples_in(run(*launch, self.tools / "torch/bin/python", HERE / "on_numpy.py"))
+            with tempfile.NamedTemporaryFile() as file:
+                run(*launch, self.build / "bin/rondo-bench", "allreduce", "-b8", "-e8", "-n100000", "-J", file.name)
+                yield "allreduce of 8 B", "C++", json.load(file)["results"][0]["in_place"]["time_us"] / 1e6
+
+    def torch(self) -> Iterator[Sample]:
+        yield from samples_in(run(self.tools / "models/bin/torchrun", "--nproc-per-node", 2, HERE / "on_torch.py"))
+
+    def horovod(self) -> Iterator[Sample]:
+        programs = self.tools / "horovod/bin"
+        for column, front in self._with_and_without():
+            output = run(programs / "mpirun", "-n", 2, *front, programs / "python", HERE / "on_horovod.py")
+            yield from samples_in(output, column)
+
+    def imb(self) -> Iterator[Sample]:
+        home = self.tools / "intel"
+        intel = {"I_MPI_ROOT": home, "I_MPI_FABRICS": "shm", "LD_LIBRARY_PATH": home / "lib", "PATH": f"{home}/bin:/usr/bin"}
+        names = ["Allreduce", "Bcast", "Reduce", "Reduce_scatter", "Allgather", "Alltoall"]
+        for column, front in self._with_and_without():
+            output = run(home / "bin/mpirun", "-n", 2, *front, "IMB-MPI1", "-msglog", "3:22", *names, **intel)
+            for name, table in zip(names, output.split("# Benchmarking ")[1:], strict=True):
+                for size, slowest in re.findall(r"^ +(8|4096|262144|4194304) +\d+ +\S+ +(\S+)", table, re.MULTILINE):
+                    yield f"{name} of {int(size):,} B", column, float(slowest) / 1e6
+
+
+def spell(seconds: float) -> str:
+    value, unit = (seconds * 1e3, "ms") if seconds >= 1e-3 else (seconds * 1e6, "us")
+    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+
+
+def print_table(title: str, samples: Iterable[Sample]) -> None:
+    rows: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for row, column, seconds in samples:
+        rows[row][column].append(seconds)
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    print(f"\n| {title} | {' | '.join(columns)} | {columns[0]} / {columns[1]} |\n|---|{'---:|' * (len(columns) + 1)}")
+    for row, times in rows.items():
+        medians = {column: statistics.median(each) for column, each in times.items()}
+        cells = [spell(medians[column]) if column in medians else "" for column in columns]
+        print(f"| {row} | {' | '.join(cells)} | {medians[columns[0]] / medians[columns[1]]:.2f} |", flush=True)
+
+
+def main() -> None:
+    names = ["python", "torch", "horovod", "imb"]
+    parser = argparse.ArgumentParser(prog="cmake/dev frameworks", description=__doc__)
+    parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--tools", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("part", nargs="?", choices=names, help="only this one")
+    given = parser.parse_args()
+    for name in [given.part] if given.part else names:
+        print_table(name, getattr(Parts(given.build, given.tools), name)())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,17 @@
+"""A small call from Python, back to back."""
+
+import numpy as np
+import rondo
+from timing import race, tell
+
+CALLS = 20_000
+world = rondo.Communicator()
+data = np.zeros(2, np.float32)
+
+
+def calls() -> None:
+    for _ in range(CALLS):
+        world.allreduce(data)
+
+
+tell(world.rank, "allreduce of 8 B", {"Python": race(9, world.barrier, time=calls)["time"] / CALLS})

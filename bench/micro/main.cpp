@@ -1,0 +1,59 @@
+// rondo-microbench: Google Benchmark on the kernels, on building schedules, and under a launcher on the collectives.
+#include <benchmark/benchmark.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+#include "suites.hpp"
+
+namespace {
+
+class silence : public benchmark::BenchmarkReporter {
+  bool ReportContext(const Context& /*context*/) override { return true; }
+  void ReportRuns(const std::vector<Run>& /*runs*/) override {}
+};
+
+void print_help() {
+  std::puts("example: rondo-run -n 2 rondo-microbench --benchmark_filter=allreduce --benchmark_out=before.json\n"
+            "Alone it has the kernels and the schedules, and on two or more ranks the collectives.\n");
+  benchmark::PrintDefaultHelp();
+}
+
+// Rank 0 reports for all. The others keep only the flags that decide what runs, and none may shuffle that.
+std::vector<char*> arguments_for(int rank, int size, std::span<char*> given) {
+  std::vector<char*> kept;
+  for (char* const each : given)
+    if (rank == 0 || !std::string_view{each}.starts_with("--benchmark_out")) kept.push_back(each);
+  static std::string in_order = "--benchmark_enable_random_interleaving=false";
+  if (size > 1) kept.push_back(in_order.data());
+  if (rank != 0) ::unsetenv("BENCHMARK_OUT");
+  return kept;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  if (argc == 2 && std::string_view{argv[1]} == "--version")
+    return std::printf("rondo-microbench %s\n", std::string{rondo::version}.c_str()), 0;
+  rondo::communicator world;
+  std::vector<char*> arguments = arguments_for(world.rank(), world.size(), {argv, static_cast<std::size_t>(argc)});
+  argc = static_cast<int>(arguments.size());
+  arguments.push_back(nullptr);
+  benchmark::Initialize(&argc, arguments.data(), print_help);
+  if (benchmark::ReportUnrecognizedArguments(argc, arguments.data())) return 2;
+  benchmark::AddCustomContext("ranks", std::to_string(world.size()));
+  if (world.size() == 1) {
+    micro::add_kernels();
+    micro::add_schedules();
+  } else {
+    micro::add_collectives(world);
+  }
+  silence nothing;
+  benchmark::RunSpecifiedBenchmarks(world.rank() == 0 ? nullptr : &nothing);
+  benchmark::Shutdown();
+  world.close();
+} catch (const std::exception& problem) {
+  std::fprintf(stderr, "rondo-microbench: %s\n", problem.what());
+  return 1;
+}

@@ -1,0 +1,103 @@
+#include "formats.hpp"
+
+#include <sstream>
+#include <stdexcept>
+
+#include "machine.hpp"
+
+#if defined(WITH_JSON)
+#include <nlohmann/json.hpp>
+#endif
+
+namespace bench {
+namespace {
+
+constexpr int format_version = 1;
+
+// The apostrophe keeps a spreadsheet from taking it for a formula.
+std::string csv_text(std::string_view words) {
+  std::string cell = words.find_first_of("=+-@\t\r") == 0 ? "\"'" : "\"";
+  for (const char c : words) cell.append(c == '"' ? 2 : 1, c);
+  return cell + '"';
+}
+
+}  // namespace
+
+std::string as_csv(const results& all) {
+  std::ostringstream out;
+  out << "version,collective,replay,ranks,mode,device,allocated,size,count,type,redop,root,placement,time_us,p99_us,"
+         "algbw_gb_s,busbw_gb_s,wrong,host,processor,time,settings\n";
+  const flags& chosen = all.chosen;
+  auto machine = describe_machine();
+  std::string settings;
+  for (const auto& [name, value] : variables_in_effect()) settings.append(settings.empty() ? "" : " ").append(name + "=" + value);
+  for (const row& r : all.rows) {
+    const auto line = [&](std::string_view placement, const measurement& m) {
+      out << format_version << ',' << chosen.collective->name << ',' << chosen.replay << ',' << all.ranks << ','
+          << name_of(chosen.mode) << ',' << (chosen.on_gpu ? "gpu," : "cpu,") << chosen.allocated << ',' << r.bytes << ','
+          << r.count << ',' << r.type << ',' << r.op << ',' << r.root << ',' << placement << ',' << m.microseconds << ',';
+      if (m.p99) out << *m.p99;
+      out << ',' << r.bandwidth(m) << ',' << all.bus_bandwidth(r, m) << ',';
+      if (m.wrong) out << *m.wrong;
+      for (const std::string& words : {machine["host"], machine["processor"], machine["time"], settings})
+        out << ',' << csv_text(words);
+      out << '\n';
+    };
+    line("out_of_place", r.results[0]);
+    line("in_place", r.results[1]);
+    if (r.rival) line(all.rival, *r.rival);
+  }
+  return out.str();
+}
+
+#if defined(WITH_JSON)
+void require_json() {}
+
+std::string as_json(const results& all) {
+  using json = nlohmann::ordered_json;
+  const flags& chosen = all.chosen;
+  json rows = json::array();
+  for (const row& r : all.rows) {
+    const auto side = [&](const measurement& m) {
+      return json{{"time_us", m.microseconds},
+                  {"p99_us", m.p99 ? json(*m.p99) : json()},
+                  {"algbw_gb_s", r.bandwidth(m)},
+                  {"busbw_gb_s", all.bus_bandwidth(r, m)},
+                  {"wrong", m.wrong ? json(*m.wrong) : json()}};
+    };
+    rows.push_back({{"size", r.bytes},
+                    {"count", r.count},
+                    {"type", r.type},
+                    {"redop", r.op},
+                    {"root", r.root},
+                    {"out_of_place", side(r.results[0])},
+                    {"in_place", side(r.results[1])}});
+    if (r.rival) rows.back()["rival"] = side(*r.rival);
+  }
+  const json whole{{"format", "rondo-bench"},
+                   {"version", format_version},
+                   {"collective", chosen.collective->name},
+                   {"ranks", all.ranks},
+                   {"job", all.description},
+                   {"machine", describe_machine()},
+                   {"variables", variables_in_effect()},
+                   {"mode", name_of(chosen.mode)},
+                   {"replay", chosen.replay.empty() ? json() : json(chosen.replay)},
+                   {"batched", chosen.batched},
+                   {"iterations", chosen.iterations},
+                   {"warm_ups", chosen.warm_ups},
+                   {"calls_per_iteration", chosen.calls_per_iteration},
+                   {"average", std::array{"rank 0", "mean", "min", "max"}.at(static_cast<std::size_t>(chosen.average))},
+                   {"barrier_between", chosen.barrier_between},
+                   {"allocated", chosen.allocated},
+                   {"device", chosen.on_gpu ? "gpu" : "cpu"},
+                   {"rival", all.rival.empty() ? json() : json(all.rival)},
+                   {"results", rows}};
+  return whole.dump(1, ' ', false, json::error_handler_t::replace) + '\n';
+}
+#else
+void require_json() { throw std::invalid_argument{"-J needs a build with nlohmann_json (Debian: nlohmann-json3-dev)"}; }
+std::string as_json(const results& /*all*/) { return ""; }
+#endif
+
+}  // namespace bench

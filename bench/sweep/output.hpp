@@ -1,0 +1,54 @@
+// Writing results to a file, and progress to stderr.
+#pragma once
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <cstdio>
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <system_error>
+
+namespace bench {
+
+[[noreturn]] inline void cannot_write(const std::string& path, int problem) {
+  throw std::system_error{problem, std::generic_category(), "cannot write " + path};
+}
+
+// For before the measuring. It leaves the file as it is.
+inline void require_writable(const std::filesystem::path& path) {
+  if (path.empty()) return;
+  if (std::filesystem::is_directory(path)) cannot_write(path, EISDIR);
+  const std::filesystem::path probe =
+      std::filesystem::exists(path) ? path : std::filesystem::absolute(path).parent_path();
+  if (::access(probe.c_str(), W_OK) != 0) cannot_write(path, errno);
+}
+
+inline void write_file(const std::string& path, const std::string& content) {
+  std::ofstream file{path};
+  if (!(file << content).flush()) cannot_write(path, errno);
+}
+
+// It says something every ten seconds, so a short run says nothing.
+class progress {
+ public:
+  explicit progress(std::size_t steps) : steps_{steps} {}
+
+  void advance() {
+    const auto seconds = std::chrono::duration_cast<std::chrono::seconds>(clock::now() - start_).count();
+    if (++done_ == steps_ || seconds < told_ + 10) return;
+    told_ = seconds;
+    std::fprintf(stderr, "# %zu of %zu done after %ld s\n", done_, steps_, told_);
+  }
+
+ private:
+  using clock = std::chrono::steady_clock;
+
+  std::size_t steps_, done_ = 0;
+  clock::time_point start_ = clock::now();
+  long told_ = 0;
+};
+
+}  // namespace bench

@@ -1,0 +1,12 @@
+// rondo-bench tune: races every algorithm against the automatic choice, and writes a table of those that win.
+#pragma once
+
+#include <rondo/launch/job.hpp>
+
+#include "flags.hpp"
+
+namespace bench {
+
+int tune(const rondo::job& job, const rondo::options& options, const flags& chosen);
+
+}  // namespace bench

@@ -1,0 +1,127 @@
+// How the fold kernel holds elements in registers.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <rondo/core/reducer.hpp>
+#include <rondo/device/cpu/isa.hpp>
+#include <type_traits>
+
+namespace rondo::detail::cpu {
+
+template <std::size_t Bytes>
+[[gnu::always_inline]] inline void put(const auto& v, const fold_task& task, std::size_t offset) {
+  std::memcpy(task.out + offset, &v, Bytes);
+  if (task.mirror != nullptr) std::memcpy(task.mirror + offset, &v, Bytes);
+}
+
+// Arithmetic on widened bfloat16 leaves a NaN's low half zero, so rounding cannot carry it into the exponent.
+[[gnu::always_inline]] inline void round_to_high_half(auto& words) { words += 0x7fff + ((words >> 16) & 1); }
+
+// Moves `Elements` between memory and the first lanes of a vector, converting 16-bit floats on the way.
+template <class Rule, class Isa, std::size_t Elements>
+struct lanes {
+  static constexpr std::size_t elements = Elements;
+  static constexpr std::size_t count = Isa::width / sizeof(typename Rule::lane);
+  static constexpr bool converts = Rule::size != Rule::partial_size;
+  static constexpr bool is_half = std::is_same_v<typename Rule::stored, float16>;
+  using vector = vector_of<typename Rule::lane, count>;
+
+  [[gnu::always_inline]] static void load(vector& v, operand from, std::size_t index) {
+    if constexpr (converts) {
+      if (!from.partial) return load_narrow(v, from.data + (index * Rule::size));
+    }
+    v = vector{};
+    std::memcpy(&v, from.data + (index * Rule::partial_size), Elements * Rule::partial_size);
+  }
+
+  [[gnu::always_inline]] static void store(const vector& v, const fold_task& task, std::size_t index) {
+    if constexpr (converts) {
+      if (!task.partial) return store_narrow(v, task, index * Rule::size);
+    }
+    put<Elements * Rule::partial_size>(v, task, index * Rule::partial_size);
+  }
+
+  [[gnu::always_inline]] static void combine(vector& a, const vector& b) { Rule::template combine<Isa>(a, b); }
+  [[gnu::always_inline]] static void divide(vector& a, int ranks) {
+    Isa::divide(a, vector{} + static_cast<typename Rule::lane>(ranks));
+  }
+
+  [[gnu::always_inline]] static void load_narrow(vector& v, const std::byte* from) {
+    using words = vector_of<std::uint32_t, count>;
+    vector_of<std::uint16_t, count> narrow{};
+    words wide{};
+    std::memcpy(&narrow, from, Elements * Rule::size);
+    if constexpr (is_half) {
+      Isa::widen_half(wide, narrow);
+    } else {
+      wide = __builtin_convertvector(narrow, words) << 16;
+    }
+    v = reinterpret_cast<vector>(wide);
+  }
+
+  [[gnu::always_inline]] static void store_narrow(const vector& v, const fold_task& task, std::size_t offset) {
+    using words = vector_of<std::uint32_t, count>;
+    using halves = vector_of<std::uint16_t, count>;
+    auto wide = reinterpret_cast<words>(v);
+    halves narrow{};
+    if constexpr (is_half) {
+      Isa::narrow_half(narrow, wide);
+    } else {
+      round_to_high_half(wide);
+      narrow = __builtin_convertvector(wide >> 16, halves);
+    }
+    put<Elements * Rule::size>(narrow, task, offset);
+  }
+};
+
+// A whole vector of 16-bit floats as two of floats, for a fold with no partial results. A bfloat16 is the high half of
+// its float, so the even and the odd elements come apart and together again with no shuffle.
+template <class Rule, class Isa>
+struct narrow_lanes {
+  using half = lanes<Rule, Isa, Isa::width / 4>;
+  using words = vector_of<std::uint32_t, half::count>;
+  static constexpr std::size_t elements = 2 * half::elements;
+
+  struct vector {
+    typename half::vector first, second;
+  };
+
+  [[gnu::always_inline]] static void load(vector& v, operand from, std::size_t index) {
+    if constexpr (half::is_half) {
+      half::load_narrow(v.first, from.data + (index * 2));
+      half::load_narrow(v.second, from.data + (index * 2) + elements);
+    } else {
+      words both;
+      std::memcpy(&both, from.data + (index * 2), sizeof both);
+      v.first = reinterpret_cast<typename half::vector>(both << 16);
+      v.second = reinterpret_cast<typename half::vector>(both & 0xffff0000);
+    }
+  }
+
+  [[gnu::always_inline]] static void store(const vector& v, const fold_task& task, std::size_t index) {
+    if constexpr (half::is_half) {
+      half::store_narrow(v.first, task, index * 2);
+      half::store_narrow(v.second, task, (index * 2) + elements);
+    } else {
+      auto even = reinterpret_cast<words>(v.first);
+      auto odd = reinterpret_cast<words>(v.second);
+      round_to_high_half(even);
+      round_to_high_half(odd);
+      const words both = (even >> 16) | (odd & 0xffff0000);
+      put<sizeof both>(both, task, index * 2);
+    }
+  }
+
+  [[gnu::always_inline]] static void combine(vector& a, const vector& b) {
+    half::combine(a.first, b.first);
+    half::combine(a.second, b.second);
+  }
+
+  [[gnu::always_inline]] static void divide(vector& a, int ranks) {
+    half::divide(a.first, ranks);
+    half::divide(a.second, ranks);
+  }
+};
+
+}  // namespace rondo::detail::cpu
