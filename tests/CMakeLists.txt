@@ -54,6 +54,7 @@ rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
   control/lateness_test.cpp
   control/shrink_test.cpp
   core/settings_test.cpp
+  core/tuning_test.cpp
   engine/allocate_test.cpp
   engine/sizes_test.cpp
   guest_test.cpp

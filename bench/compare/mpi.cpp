@@ -22,7 +22,8 @@ class mpi_world {
   [[nodiscard]] int size() const { return size_; }
   void barrier() const { MPI_Barrier(world_); }
   void allreduce(std::span<float> in, std::span<float> out) const {
-    MPI_Allreduce(in.data() == out.data() ? MPI_IN_PLACE : in.data(), out.data(), count(in), MPI_FLOAT, MPI_SUM, world_);
+    MPI_Allreduce(in.data() == out.data() ? MPI_IN_PLACE : in.data(), out.data(), count(in), MPI_FLOAT, MPI_SUM,
+                  world_);
   }
   void reduce(std::span<float> in, std::span<float> out, int root) const {
     MPI_Reduce(in.data(), out.data(), count(in), MPI_FLOAT, MPI_SUM, root, world_);

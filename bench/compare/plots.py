@@ -19,7 +19,9 @@ def draw(axes: Axes, outcome: Outcome) -> None:
     axes.plot(labels, [1] * len(sizes), color="black", linewidth=2, marker="o", markersize=3, label="rondo")
     for peer in (each for each in PEERS if each in outcome.libraries):
         ratios = [outcome.times[peer, size] / outcome.times["rondo", size] for size in sizes]
-        axes.plot(labels, ratios, color=f"C{PEERS.index(peer)}", marker="osD^vPX"[PEERS.index(peer)], markersize=4, label=peer)
+        axes.plot(
+            labels, ratios, color=f"C{PEERS.index(peer)}", marker="osD^vPX"[PEERS.index(peer)], markersize=4, label=peer
+        )
     axes.set_yscale("log", base=2)
     axes.yaxis.set_major_formatter("{x:g}")
     axes.grid(color="0.9")
@@ -39,7 +41,9 @@ def write(outcomes: list[Outcome], folder: Path) -> None:
             fullest = max((each for each in outcomes if each.race == race), key=lambda each: len(each.ratios))
             draw(figure.add_subplot(rows, columns, place), fullest)
         lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
-        figure.axes[columns - 1 if len(races) > 1 else 0].legend(handles=list(lines.values()), loc=(1.03, 0), fontsize="small")
+        figure.axes[columns - 1 if len(races) > 1 else 0].legend(
+            handles=list(lines.values()), loc=(1.03, 0), fontsize="small"
+        )
         figure.supylabel("time over rondo's (higher is slower)", fontsize="medium")
         with rc_context({"svg.fonttype": "none", "svg.hashsalt": "rondo"}):
             figure.savefig(folder / f"{group}.svg", metadata={"Date": None, "Creator": None})

@@ -60,7 +60,9 @@ def by_distance(samples: list[Sample]) -> dict[str, list[Sample]]:
         "near": [sample for sample in pairs if max(sample.before, sample.after) < limit],
         "far": [sample for sample in pairs if min(sample.before, sample.after) >= limit],
     }
-    named = {f"cores {name} ({median(s.before for s in group):.0f} ns)": group for name, group in groups.items() if group}
+    named = {
+        f"cores {name} ({median(s.before for s in group):.0f} ns)": group for name, group in groups.items() if group
+    }
     return named | {"more ranks than cores": [sample for sample in samples if sample.ranks != 2]}
 
 

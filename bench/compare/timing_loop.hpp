@@ -62,7 +62,8 @@ double seconds_per_call(library auto& ranks, auto& subject, distance_probe& prob
 }
 
 // Ranks that share cores have no one distance, and cannot spin on the probe.
-void sample(library auto& ranks, distance_probe& probe, const std::string& name, std::size_t bytes, std::ostream& answers) {
+void sample(library auto& ranks, distance_probe& probe, const std::string& name, std::size_t bytes,
+            std::ostream& answers) {
   constexpr double batch_seconds = 0.01;
   const auto distance = [&] { return ranks.size() == 2 ? probe.nanoseconds() : 0; };
   trial subject{ranks, name, bytes};
@@ -73,7 +74,6 @@ void sample(library auto& ranks, distance_probe& probe, const std::string& name,
   answers << distance();
   for (int batch = 0; batch < 3; ++batch)
     answers << ' ' << seconds_per_call(ranks, subject, probe, calls) * 1e6 << ' ' << distance();
-  
 }
 
 // For each library's `main`.

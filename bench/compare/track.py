@@ -99,7 +99,10 @@ def run_heat(entered: list[Contender], races: list[Race], seconds: float) -> lis
                 return samples
             if now - told > 20:
                 told = now
-                print(f"{races[0].ranks} ranks, {races[0].transport}: {now - start:.0f} s of {seconds:.0f}", file=sys.stderr)
+                print(
+                    f"{races[0].ranks} ranks, {races[0].transport}: {now - start:.0f} s of {seconds:.0f}",
+                    file=sys.stderr,
+                )
             cell = min(open_cells, key=lambda each: (counts[each, far] >= FEWEST_SAMPLES, spent[each, far]))
             trial, size, runner = cell
             samples += (latest := runner.run(trial, size))

@@ -13,14 +13,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).parent
-ROUNDS = 3
+
+# As in the comparison: glibc's `rep movsb` slows MPI's copies on some processors.
+FAST_MEMCPY = "GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=2000000000"
 
 Sample = tuple[str, str, float]  # the row, the column and the seconds
 
 
 def run(*command: object, **variables: object) -> str:
     environment = os.environ | {name: str(value) for name, value in variables.items()}
-    ended = subprocess.run([str(word) for word in command], env=environment, capture_output=True, text=True, timeout=1500)
+    ended = subprocess.run(
+        [str(word) for word in command], env=environment, capture_output=True, text=True, timeout=1500
+    )
     if ended.returncode != 0:
         raise SystemExit(f"{command} failed:\n{ended.stdout}{ended.stderr}")
     return ended.stdout
@@ -36,14 +40,14 @@ class Parts:
     build: Path
     tools: Path
 
-    def _with_and_without(self) -> Iterator[tuple[str, list[str]]]:
-        for _ in range(ROUNDS):
-            yield "MPI", []
-            yield "rondo", ["env", f"LD_PRELOAD={self.build}/lib/librondo-mpich.so"]
+    def _with_and_without(self, rounds: int) -> Iterator[tuple[str, list[str]]]:
+        for _ in range(rounds):
+            yield "MPI", ["env", FAST_MEMCPY]
+            yield "rondo", ["env", FAST_MEMCPY, f"LD_PRELOAD={self.build}/lib/librondo-mpich.so"]
 
     def python(self) -> Iterator[Sample]:
         launch = [self.build / "bin/rondo-run", "-n", 2]
-        for _ in range(3 * ROUNDS):
+        for _ in range(9):
             yield from samples_in(run(*launch, self.tools / "torch/bin/python", HERE / "on_numpy.py"))
             with tempfile.NamedTemporaryFile() as file:
                 run(*launch, self.build / "bin/rondo-bench", "allreduce", "-b8", "-e8", "-n100000", "-J", file.name)
@@ -54,15 +58,20 @@ class Parts:
 
     def horovod(self) -> Iterator[Sample]:
         programs = self.tools / "horovod/bin"
-        for column, front in self._with_and_without():
+        for column, front in self._with_and_without(2):
             output = run(programs / "mpirun", "-n", 2, *front, programs / "python", HERE / "on_horovod.py")
             yield from samples_in(output, column)
 
     def imb(self) -> Iterator[Sample]:
         home = self.tools / "intel"
-        intel = {"I_MPI_ROOT": home, "I_MPI_FABRICS": "shm", "LD_LIBRARY_PATH": home / "lib", "PATH": f"{home}/bin:/usr/bin"}
+        intel = {
+            "I_MPI_ROOT": home,
+            "I_MPI_FABRICS": "shm",
+            "LD_LIBRARY_PATH": home / "lib",
+            "PATH": f"{home}/bin:/usr/bin",
+        }
         names = ["Allreduce", "Bcast", "Reduce", "Reduce_scatter", "Allgather", "Alltoall"]
-        for column, front in self._with_and_without():
+        for column, front in self._with_and_without(5):
             output = run(home / "bin/mpirun", "-n", 2, *front, "IMB-MPI1", "-msglog", "3:22", *names, **intel)
             for name, table in zip(names, output.split("# Benchmarking ")[1:], strict=True):
                 for size, slowest in re.findall(r"^ +(8|4096|262144|4194304) +\d+ +\S+ +(\S+)", table, re.MULTILINE):

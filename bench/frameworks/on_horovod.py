@@ -2,8 +2,13 @@
 
 import horovod.tensorflow.keras as hvd
 import tensorflow as tf
-from horovod.tensorflow import barrier, grouped_allreduce
+from horovod.tensorflow import grouped_allreduce
 from timing import race, tell
+
+
+def barrier() -> None:
+    hvd.allreduce(0.0)
+
 
 hvd.init()
 model = tf.keras.applications.ResNet50(weights=None)

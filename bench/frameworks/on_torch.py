@@ -32,7 +32,9 @@ def rewrite(tensors: list[Tensor]) -> None:
     dist.barrier()
 
 
-def stepper(model: nn.Module, loss: Callable[[nn.Module], Tensor], group: dist.ProcessGroup | None) -> Callable[[], None]:
+def stepper(
+    model: nn.Module, loss: Callable[[nn.Module], Tensor], group: dist.ProcessGroup | None
+) -> Callable[[], None]:
     wrapped = nn.parallel.DistributedDataParallel(model, process_group=group) if group else model
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
 

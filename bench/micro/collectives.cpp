@@ -14,22 +14,28 @@ struct buffers {
 };
 
 benchmark::internal::Benchmark* add_call(const char* name, rondo::communicator& world, auto call) {
-  return add(name, [&world, call](benchmark::State& state) {
-    const auto ranks = static_cast<std::size_t>(world.size());
-    const std::size_t share = std::max<std::size_t>(static_cast<std::size_t>(state.range(0)) / sizeof(float) / ranks, 1);
-    std::vector<float> in(share * ranks);
-    std::vector<float> out(in.size());
-    const buffers all{in, out, std::span{in}.first(share), std::span{out}.first(share)};
-    call(all);
-    world.barrier();
-    while (state.KeepRunningBatch(state.max_iterations)) {
-      const auto start = std::chrono::steady_clock::now();
-      for (benchmark::IterationCount i = 0; i < state.max_iterations; ++i) call(all);
-      const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-      state.SetIterationTime(world.allreduce(taken.count(), rondo::max));
-    }
-    if (state.range(0) != 0) state.SetBytesProcessed(state.iterations() * static_cast<std::int64_t>(all.in.size_bytes()));
-  })->UseManualTime()->Unit(benchmark::kMicrosecond)->ArgName("bytes");
+  return add(name,
+             [&world, call](benchmark::State& state) {
+               const auto ranks = static_cast<std::size_t>(world.size());
+               const std::size_t share =
+                   std::max<std::size_t>(static_cast<std::size_t>(state.range(0)) / sizeof(float) / ranks, 1);
+               std::vector<float> in(share * ranks);
+               std::vector<float> out(in.size());
+               const buffers all{in, out, std::span{in}.first(share), std::span{out}.first(share)};
+               call(all);
+               world.barrier();
+               while (state.KeepRunningBatch(state.max_iterations)) {
+                 const auto start = std::chrono::steady_clock::now();
+                 for (benchmark::IterationCount i = 0; i < state.max_iterations; ++i) call(all);
+                 const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+                 state.SetIterationTime(world.allreduce(taken.count(), rondo::max));
+               }
+               if (state.range(0) != 0)
+                 state.SetBytesProcessed(state.iterations() * static_cast<std::int64_t>(all.in.size_bytes()));
+             })
+      ->UseManualTime()
+      ->Unit(benchmark::kMicrosecond)
+      ->ArgName("bytes");
 }
 
 }  // namespace

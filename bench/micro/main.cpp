@@ -15,8 +15,9 @@ class silence : public benchmark::BenchmarkReporter {
 };
 
 void print_help() {
-  std::puts("example: rondo-run -n 2 rondo-microbench --benchmark_filter=allreduce --benchmark_out=before.json\n"
-            "Alone it has the kernels and the schedules, and on two or more ranks the collectives.\n");
+  std::puts(
+      "example: rondo-run -n 2 rondo-microbench --benchmark_filter=allreduce --benchmark_out=before.json\n"
+      "Alone it has the kernels and the schedules, and on two or more ranks the collectives.\n");
   benchmark::PrintDefaultHelp();
 }
 

@@ -46,7 +46,8 @@ class call {
 
   void run_pieces(auto& mode, const std::byte* in, std::byte* out) const {
     for (std::size_t at = 0; const std::size_t count : pieces) {
-      mode.allreduce(rondo::dynamic::const_span{in + at, count, w_.element}, rondo::dynamic::span{out + at, count, w_.element}, w_.operation);
+      mode.allreduce(rondo::dynamic::const_span{in + at, count, w_.element},
+                     rondo::dynamic::span{out + at, count, w_.element}, w_.operation);
       at += count * w_.element_size;
     }
   }
@@ -76,7 +77,7 @@ void call::run(auto&& mode, std::byte* input_room, std::byte* output_room, auto 
       // Out of place it includes the root's own copy, as in nccl-tests.
       if (!in_place && rank_ == root_ && !source.empty()) copy(target.data(), source.data(), source.size());
       return mode.broadcast(out, root_);
-    case collective::allreduce: 
+    case collective::allreduce:
       if (pieces.empty()) return mode.allreduce(in, out, op);
       if (!batched) return run_pieces(mode, source.data(), target.data());
       {

@@ -64,21 +64,34 @@ The exit status is 1 after a wrong result or a failure, and 2 for bad options.
 
 enum : std::uint8_t { csv_flag = 128, mode_flag, replay_flag, batch_flag, transport_flag, table_flag };
 
-constexpr std::array<option, 28> long_flags{
-    {{"minbytes", required_argument, nullptr, 'b'},   {"maxbytes", required_argument, nullptr, 'e'},
-     {"stepfactor", required_argument, nullptr, 'f'}, {"stepbytes", required_argument, nullptr, 'i'},
-     {"iters", required_argument, nullptr, 'n'},      {"warmup_iters", required_argument, nullptr, 'w'},
-     {"agg_iters", required_argument, nullptr, 'm'},  {"datatype", required_argument, nullptr, 'd'},
-     {"op", required_argument, nullptr, 'o'},         {"root", required_argument, nullptr, 'r'},
-     {"check", required_argument, nullptr, 'c'},      {"average", required_argument, nullptr, 'a'},
-     {"blocking", required_argument, nullptr, 'z'},   {"local_register", required_argument, nullptr, 'R'},
-     {"timeout", required_argument, nullptr, 'T'},    {"output_file", required_argument, nullptr, 'J'},
-     {"device", required_argument, nullptr, 'D'},     {"ngpus", required_argument, nullptr, 'g'},
-     {"nthreads", required_argument, nullptr, 't'},   {"help", no_argument, nullptr, 'h'},
-     {"csv", required_argument, nullptr, csv_flag}, {"mode", required_argument, nullptr, mode_flag},
-     {"replay", required_argument, nullptr, replay_flag}, {"batch", required_argument, nullptr, batch_flag},
-     {"transport", required_argument, nullptr, transport_flag}, {"table", required_argument, nullptr, table_flag},
-     {"version", no_argument, nullptr, 'V'},          {}}};
+constexpr std::array<option, 28> long_flags{{{"minbytes", required_argument, nullptr, 'b'},
+                                             {"maxbytes", required_argument, nullptr, 'e'},
+                                             {"stepfactor", required_argument, nullptr, 'f'},
+                                             {"stepbytes", required_argument, nullptr, 'i'},
+                                             {"iters", required_argument, nullptr, 'n'},
+                                             {"warmup_iters", required_argument, nullptr, 'w'},
+                                             {"agg_iters", required_argument, nullptr, 'm'},
+                                             {"datatype", required_argument, nullptr, 'd'},
+                                             {"op", required_argument, nullptr, 'o'},
+                                             {"root", required_argument, nullptr, 'r'},
+                                             {"check", required_argument, nullptr, 'c'},
+                                             {"average", required_argument, nullptr, 'a'},
+                                             {"blocking", required_argument, nullptr, 'z'},
+                                             {"local_register", required_argument, nullptr, 'R'},
+                                             {"timeout", required_argument, nullptr, 'T'},
+                                             {"output_file", required_argument, nullptr, 'J'},
+                                             {"device", required_argument, nullptr, 'D'},
+                                             {"ngpus", required_argument, nullptr, 'g'},
+                                             {"nthreads", required_argument, nullptr, 't'},
+                                             {"help", no_argument, nullptr, 'h'},
+                                             {"csv", required_argument, nullptr, csv_flag},
+                                             {"mode", required_argument, nullptr, mode_flag},
+                                             {"replay", required_argument, nullptr, replay_flag},
+                                             {"batch", required_argument, nullptr, batch_flag},
+                                             {"transport", required_argument, nullptr, transport_flag},
+                                             {"table", required_argument, nullptr, table_flag},
+                                             {"version", no_argument, nullptr, 'V'},
+                                             {}}};
 
 timing mode_named(const argument& a) {
   for (const timing mode : {timing::back_to_back, timing::alone, timing::fresh})
@@ -95,11 +108,14 @@ struct parser {
   void rule_out(bool applies, const std::string& what, std::initializer_list<int> others) const {
     for (const int flag : others)
       if (applies && has(flag))
-        throw std::invalid_argument{what + " does not go with --" + std::ranges::find(long_flags, flag, &option::val)->name};
+        throw std::invalid_argument{what + " does not go with --" +
+                                    std::ranges::find(long_flags, flag, &option::val)->name};
   }
 
   void take(int flag, const std::string& value) {
-    const argument a{flag < csv_flag ? std::string{'-', static_cast<char>(flag)} : std::string{"--"} + std::ranges::find(long_flags, flag, &option::val)->name, value};
+    const argument a{flag < csv_flag ? std::string{'-', static_cast<char>(flag)}
+                                     : std::string{"--"} + std::ranges::find(long_flags, flag, &option::val)->name,
+                     value};
     const auto file_name = [&] { return value.empty() ? (a.refuse("a file name"), "") : value; };
     given += static_cast<char>(flag);
     switch (flag) {
@@ -169,7 +185,8 @@ struct parser {
 
 std::vector<std::uint64_t> flags::sizes() const {
   std::vector<std::uint64_t> all;
-  for (std::uint64_t bytes = first_bytes; bytes <= last_bytes; bytes = factor == 1 ? bytes + step_bytes : std::max<std::uint64_t>(bytes * factor, 1)) {
+  for (std::uint64_t bytes = first_bytes; bytes <= last_bytes;
+       bytes = factor == 1 ? bytes + step_bytes : std::max<std::uint64_t>(bytes * factor, 1)) {
     if (all.size() == 1'000'000) throw std::invalid_argument{"a sweep may have up to a million sizes; raise -i"};
     all.push_back(bytes);
   }
@@ -180,7 +197,8 @@ void require_memory(std::uint64_t bytes, int ranks) {
   struct sysinfo host{};
   const std::uint64_t needed = bytes * static_cast<std::uint64_t>(ranks);
   if (::sysinfo(&host) == 0 && needed > std::uint64_t{host.totalram} * host.mem_unit)
-    throw std::invalid_argument{"the last size (-e) needs " + std::to_string(needed >> 20) + " MiB on this host, which has less"};
+    throw std::invalid_argument{"the last size (-e) needs " + std::to_string(needed >> 20) +
+                                " MiB on this host, which has less"};
 }
 
 std::optional<flags> parse_flags(int argc, char** argv) {

@@ -30,12 +30,14 @@ std::string as_csv(const results& all) {
   const flags& chosen = all.chosen;
   auto machine = describe_machine();
   std::string settings;
-  for (const auto& [name, value] : variables_in_effect()) settings.append(settings.empty() ? "" : " ").append(name + "=" + value);
+  for (const auto& [name, value] : variables_in_effect())
+    settings.append(settings.empty() ? "" : " ").append(name + "=" + value);
   for (const row& r : all.rows) {
     const auto line = [&](std::string_view placement, const measurement& m) {
       out << format_version << ',' << chosen.collective->name << ',' << chosen.replay << ',' << all.ranks << ','
-          << name_of(chosen.mode) << ',' << (chosen.on_gpu ? "gpu," : "cpu,") << chosen.allocated << ',' << r.bytes << ','
-          << r.count << ',' << r.type << ',' << r.op << ',' << r.root << ',' << placement << ',' << m.microseconds << ',';
+          << name_of(chosen.mode) << ',' << (chosen.on_gpu ? "gpu," : "cpu,") << chosen.allocated << ',' << r.bytes
+          << ',' << r.count << ',' << r.type << ',' << r.op << ',' << r.root << ',' << placement << ','
+          << m.microseconds << ',';
       if (m.p99) out << *m.p99;
       out << ',' << r.bandwidth(m) << ',' << all.bus_bandwidth(r, m) << ',';
       if (m.wrong) out << *m.wrong;

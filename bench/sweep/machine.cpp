@@ -48,7 +48,8 @@ std::map<std::string, std::string> variables_in_effect() {
     const std::string_view line = *entry;
     const std::string name{line.substr(0, line.find('='))};
     const bool steers = name.starts_with("RONDO_") || name.starts_with("UCX_") || name.starts_with("FI_");
-    if (steers && name.size() < line.size() && name != "RONDO_SECRET" && name != "RONDO_RENDEZVOUS" && name.find("KEY") == std::string::npos)
+    if (steers && name.size() < line.size() && name != "RONDO_SECRET" && name != "RONDO_RENDEZVOUS" &&
+        name.find("KEY") == std::string::npos)
       found[name] = line.substr(name.size() + 1);
   }
   return found;

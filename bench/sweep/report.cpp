@@ -23,7 +23,8 @@ report::report(results empty) : all_{std::move(empty)} {
   auto machine = describe_machine();
   std::istringstream lines{all_.description};
   for (std::string line; std::getline(lines, line);) std::printf("# %s\n", line.c_str());
-  std::printf("# %s, %s cores, Linux %s\n", machine["processor"].c_str(), machine["cores"].c_str(), machine["kernel"].c_str());
+  std::printf("# %s, %s cores, Linux %s\n", machine["processor"].c_str(), machine["cores"].c_str(),
+              machine["kernel"].c_str());
   const std::string replay = " of " + chosen.replay + "'s gradients" + (chosen.batched ? " in a batch" : "");
   std::printf("# %s%s, %s: %d iterations after %d warm-ups, %s buffers, %s\n#\n",
               std::string{chosen.collective->name}.c_str(), chosen.replay.empty() ? "" : replay.c_str(),
@@ -47,7 +48,8 @@ void report::print_heading() const {
     all_.rival.empty() ? std::printf("\n") : std::printf(" %10s %6s\n", side[0], side[4]);
   };
   const int width = singly ? 45 : 34;
-  std::printf("#%50s%*s%*s%*s\n", "", width, "out-of-place", width, "in-place", all_.rival.empty() ? 0 : 18, all_.rival.c_str());
+  std::printf("#%50s%*s%*s%*s\n", "", width, "out-of-place", width, "in-place", all_.rival.empty() ? 0 : 18,
+              all_.rival.c_str());
   line({"size", "count", "type", "redop", "root"}, {singly ? "median" : "time", "p99", "algbw", "busbw", "#wrong"});
   line({"(B)", "(elements)", "", "", ""}, {"(us)", "(us)", "(GB/s)", "(GB/s)", ""});
 }

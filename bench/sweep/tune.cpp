@@ -38,7 +38,8 @@ std::string rules_from(const std::vector<finding>& all, int ranks, int hosts) {
   std::ostringstream out;
   out.precision(3);
   for (auto first = all.begin(), next = first; first != all.end(); first = next) {
-    next = std::find_if(first, all.end(), [&](const finding& f) { return f.collective != first->collective || f.best != first->best; });
+    next = std::find_if(first, all.end(),
+                        [&](const finding& f) { return f.collective != first->collective || f.best != first->best; });
     if (first->best == algorithm::automatic) continue;
     out << first->collective << ' ' << ranks << ' ' << hosts << ' ' << spell_size(first->from) << ' '
         << spell_size(next[-1].to) << ' ' << name_of(first->best) << "  # up to "
@@ -66,7 +67,9 @@ class tuner {
   int run() {
     const bool speaks = world().rank() == 0;
     if (speaks) require_writable(chosen_.table_path);
-    if (speaks) std::printf("#%14s %12s %14s %18s %14s %6s\n", "collective", "size", "automatic (us)", "best forced", "its time (us)", "ratio");
+    if (speaks)
+      std::printf("#%14s %12s %14s %18s %14s %6s\n", "collective", "size", "automatic (us)", "best forced",
+                  "its time (us)", "ratio");
     const std::vector<std::uint64_t> sizes = chosen_.sizes();
     std::vector<const collective_kind*> kinds;
     for (const collective_kind& kind : collective_kinds)
@@ -95,7 +98,8 @@ class tuner {
   double seconds_for(rondo::communicator& ranks, const call& c, int calls) {
     ranks.barrier();
     const auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < calls; ++i) c.run(ranks, buffers_.data(), buffers_.data() + (c.in_place ? 0 : chosen_.last_bytes), std::memcpy);
+    for (int i = 0; i < calls; ++i)
+      c.run(ranks, buffers_.data(), buffers_.data() + (c.in_place ? 0 : chosen_.last_bytes), std::memcpy);
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
     return ranks.allreduce(taken.count() / calls, rondo::max);
   }
@@ -105,7 +109,8 @@ class tuner {
     call c{world().rank(), world().size(), kind, work_, size / work_.element_size, 0};
     c.in_place = kind.id == collective::broadcast;
     const auto id = static_cast<library::collective>(
-        std::ranges::find(library::collectives, kind.name, &library::collective_traits::name) - library::collectives.begin());
+        std::ranges::find(library::collectives, kind.name, &library::collective_traits::name) -
+        library::collectives.begin());
     std::map<algorithm, int> calls;
     for (auto& [name, ranks] : forced_)
       if (has_algorithm(id, name)) {
@@ -162,7 +167,8 @@ class tuner {
 }  // namespace
 
 int tune(const rondo::job& job, const rondo::options& options, const flags& chosen) {
-  if (job.size() == 1) throw std::invalid_argument{"tune needs two or more ranks; start it with a launcher, or with -t"};
+  if (job.size() == 1)
+    throw std::invalid_argument{"tune needs two or more ranks; start it with a launcher, or with -t"};
   return tuner{job, options, chosen}.run();
 }
 

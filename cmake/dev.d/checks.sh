@@ -4,28 +4,29 @@
 checks=(format scripts headers package model address launchers frameworks fabrics schedules emulated gpu_code cuda hip fast_math arm thread tidy)
 checks_on_request=(newer_fabrics chaos fuzz)
 strict=(-DRONDO_BUILD_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON)
-tidy_packages=(clang-19 clang-tidy-19 libmpich-dev libgloo-dev pkgconf)
+tidy_packages=(clang-19 clang-tidy-19 libmpich-dev libgloo-dev pkgconf python3-dev python3-venv)
 launcher_packages=(slurmd slurmctld slurm-client munge libpmix2 openmpi-bin libopenmpi-dev mpich libmpich-dev pkgconf
   dnsmasq-base python3-pytest python3-yaml)
 framework_packages=(git openmpi-bin libopenmpi-dev pkgconf python3-mpi4py python3-numpy)
 warnings=(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror)
 
 sources() { find include examples bench tests -name "$1" | sort; }
-cpp_files() { sources '*.[ch]pp'; }
+cpp_files() { sources '*.[ch]pp' && sources '*.[ch]'; }
+python_files() { sources '*.py' && sources '*.pyi'; }
 
 python_tools() {
   need python3-venv
   [[ -x build/python/bin/mypy ]] && return
-  echo "Installing ruff and mypy with pip, into build/python" >&2
+  echo "Installing ruff, mypy and what they read with pip, into build/python" >&2
   /usr/bin/python3 -m venv build/python
-  build/python/bin/pip install --quiet 'ruff==0.14.*' 'mypy==1.18.*'
+  build/python/bin/pip install --quiet 'ruff==0.14.*' 'mypy==1.18.*' 'numpy==2.3.*' 'matplotlib==3.10.*' 'nanobind==3.*'
 }
 
 format() {
   need clang-format-19
   python_tools
   cpp_files | xargs clang-format-19 -i
-  sources '*.py' | xargs build/python/bin/ruff format --quiet
+  python_files | xargs build/python/bin/ruff format --quiet
 }
 
 check_format() {
@@ -37,9 +38,9 @@ check_scripts() {
   need shellcheck
   python_tools
   shellcheck --external-sources cmake/dev cmake/dev.d/*.sh .ci/run tests/support/*.sh examples/clusters/*.{sh,sbatch}
-  sources '*.py' | xargs build/python/bin/ruff check
-  sources '*.py' | xargs build/python/bin/ruff format --check
-  sources '*.py' | grep -v '^tests/' | xargs build/python/bin/mypy --strict --cache-dir build/mypy
+  python_files | xargs build/python/bin/ruff check
+  python_files | xargs build/python/bin/ruff format --check
+  python_files | grep -v '^tests/' | xargs build/python/bin/mypy
 }
 
 # Each header compiles alone, and only the vendors' layer names a vendor, but for where hwloc and transports tell GPUs apart.
@@ -92,7 +93,7 @@ check_launchers() {
   need "${test_packages[@]}" "${launcher_packages[@]}"
   need_tools torch horovod openmpi5 intel apptainer
   configure default "${strict[@]}"
-  build default rondo-run rondo-doctor checked
+  build default rondo-run rondo-doctor rondo-bench checked
   TEST_PROGRAMS=$PWD/build/default/bin TEST_LAUNCHERS=$tools unshare --net --pid --fork --kill-child --mount-proc \
     bash -c '"$@"; exit' reaper /usr/bin/python3 -B -m pytest -q -p no:cacheprovider tests/launchers
 }

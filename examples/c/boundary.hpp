@@ -50,7 +50,9 @@ rondo_status create(Handle** place, auto make) noexcept {
   });
 }
 
-inline char* copy_of(const std::string& text) { return std::strcpy(new char[text.size() + 1], text.c_str()); }  // NOLINT
+inline char* copy_of(const std::string& text) {
+  return std::strcpy(new char[text.size() + 1], text.c_str());
+}  // NOLINT
 
 inline rondo::options or_defaults(const rondo_options* options) {
   return options != nullptr ? options->chosen : rondo::options{};

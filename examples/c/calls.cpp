@@ -47,7 +47,8 @@ rondo_status rondo_allreduce(rondo_communicator* communicator, const void* in, v
 
 rondo_status rondo_reduce(rondo_communicator* communicator, const void* in, void* out, uint64_t count, rondo_type type,
                           int root, rondo_op op, const rondo_mode* mode) {
-  const rondo_c::call made{.what = verb::reduce, .in = {in, count, type}, .out = {out, count, type}, .root = root, .op = op};
+  const rondo_c::call made{
+      .what = verb::reduce, .in = {in, count, type}, .out = {out, count, type}, .root = root, .op = op};
   return issue(communicator, made, mode);
 }
 
@@ -65,59 +66,78 @@ rondo_status rondo_exscan(rondo_communicator* communicator, const void* in, void
 
 rondo_status rondo_reduce_scatter(rondo_communicator* communicator, const void* in, void* out, uint64_t count,
                                   rondo_type type, rondo_op op, const rondo_mode* mode) {
-  const rondo_c::call made{.what = verb::reduce_scatter, .in = {in, all_of(communicator, count), type}, .out = {out, count, type}, .op = op};
+  const rondo_c::call made{
+      .what = verb::reduce_scatter, .in = {in, all_of(communicator, count), type}, .out = {out, count, type}, .op = op};
   return issue(communicator, made, mode);
 }
 
 rondo_status rondo_allgather(rondo_communicator* communicator, const void* in, void* out, uint64_t count,
                              rondo_type type, const rondo_mode* mode) {
-  const rondo_c::call made{.what = verb::allgather, .in = {in, count, type}, .out = {out, all_of(communicator, count), type}};
+  const rondo_c::call made{
+      .what = verb::allgather, .in = {in, count, type}, .out = {out, all_of(communicator, count), type}};
   return issue(communicator, made, mode);
 }
 
 rondo_status rondo_gather(rondo_communicator* communicator, const void* in, void* out, uint64_t count, rondo_type type,
                           int root, const rondo_mode* mode) {
-  const rondo_c::call made{.what = verb::gather, .in = {in, count, type}, .out = {out, all_of(communicator, count), type}, .root = root};
+  const rondo_c::call made{
+      .what = verb::gather, .in = {in, count, type}, .out = {out, all_of(communicator, count), type}, .root = root};
   return issue(communicator, made, mode);
 }
 
 rondo_status rondo_scatter(rondo_communicator* communicator, const void* in, void* out, uint64_t count, rondo_type type,
                            int root, const rondo_mode* mode) {
-  const rondo_c::call made{.what = verb::scatter, .in = {in, all_of(communicator, count), type}, .out = {out, count, type}, .root = root};
+  const rondo_c::call made{
+      .what = verb::scatter, .in = {in, all_of(communicator, count), type}, .out = {out, count, type}, .root = root};
   return issue(communicator, made, mode);
 }
 
 rondo_status rondo_alltoall(rondo_communicator* communicator, const void* in, void* out, uint64_t count,
                             rondo_type type, const rondo_mode* mode) {
-  const rondo_c::call made{.what = verb::alltoall, .in = {in, all_of(communicator, count), type}, .out = {out, all_of(communicator, count), type}};
+  const rondo_c::call made{.what = verb::alltoall,
+                           .in = {in, all_of(communicator, count), type},
+                           .out = {out, all_of(communicator, count), type}};
   return issue(communicator, made, mode);
 }
 
 rondo_status rondo_reduce_scatterv(rondo_communicator* communicator, const void* in, void* out, const uint64_t* counts,
                                    rondo_type type, rondo_op op, const rondo_mode* mode) {
   const shares split{communicator, counts};
-  const rondo_c::call made{.what = verb::reduce_scatterv, .in = {in, split.all, type}, .out = {out, split.mine, type}, .op = op, .counts = split.each};
+  const rondo_c::call made{.what = verb::reduce_scatterv,
+                           .in = {in, split.all, type},
+                           .out = {out, split.mine, type},
+                           .op = op,
+                           .counts = split.each};
   return issue(communicator, made, mode);
 }
 
 rondo_status rondo_allgatherv(rondo_communicator* communicator, const void* in, void* out, const uint64_t* counts,
                               rondo_type type, const rondo_mode* mode) {
   const shares split{communicator, counts};
-  const rondo_c::call made{.what = verb::allgatherv, .in = {in, split.mine, type}, .out = {out, split.all, type}, .counts = split.each};
+  const rondo_c::call made{
+      .what = verb::allgatherv, .in = {in, split.mine, type}, .out = {out, split.all, type}, .counts = split.each};
   return issue(communicator, made, mode);
 }
 
 rondo_status rondo_gatherv(rondo_communicator* communicator, const void* in, void* out, const uint64_t* counts,
                            rondo_type type, int root, const rondo_mode* mode) {
   const shares split{communicator, counts};
-  const rondo_c::call made{.what = verb::gatherv, .in = {in, split.mine, type}, .out = {out, split.all, type}, .root = root, .counts = split.each};
+  const rondo_c::call made{.what = verb::gatherv,
+                           .in = {in, split.mine, type},
+                           .out = {out, split.all, type},
+                           .root = root,
+                           .counts = split.each};
   return issue(communicator, made, mode);
 }
 
 rondo_status rondo_scatterv(rondo_communicator* communicator, const void* in, void* out, const uint64_t* counts,
                             rondo_type type, int root, const rondo_mode* mode) {
   const shares split{communicator, counts};
-  const rondo_c::call made{.what = verb::scatterv, .in = {in, split.all, type}, .out = {out, split.mine, type}, .root = root, .counts = split.each};
+  const rondo_c::call made{.what = verb::scatterv,
+                           .in = {in, split.all, type},
+                           .out = {out, split.mine, type},
+                           .root = root,
+                           .counts = split.each};
   return issue(communicator, made, mode);
 }
 
@@ -125,7 +145,11 @@ rondo_status rondo_alltoallv(rondo_communicator* communicator, const void* in, c
                              const uint64_t* out_counts, rondo_type type, const rondo_mode* mode) {
   const shares sent{communicator, in_counts};
   const shares received{communicator, out_counts};
-  const rondo_c::call made{.what = verb::alltoallv, .in = {in, sent.all, type}, .out = {out, received.all, type}, .counts = sent.each, .out_counts = received.each};
+  const rondo_c::call made{.what = verb::alltoallv,
+                           .in = {in, sent.all, type},
+                           .out = {out, received.all, type},
+                           .counts = sent.each,
+                           .out_counts = received.each};
   return issue(communicator, made, mode);
 }
 
@@ -143,7 +167,11 @@ rondo_status rondo_recv(rondo_communicator* communicator, void* data, uint64_t c
 
 rondo_status rondo_sendrecv(rondo_communicator* communicator, const void* in, uint64_t in_count, int to, void* out,
                             uint64_t out_count, int from, rondo_type type, int tag, const rondo_mode* mode) {
-  const rondo_c::call made{.what = verb::sendrecv, .in = {in, in_count, type}, .out = {out, out_count, type}, .root = to, .from = from, .tag = tag};
+  const rondo_c::call made{.what = verb::sendrecv,
+                           .in = {in, in_count, type},
+                           .out = {out, out_count, type},
+                           .root = to,
+                           .from = from,
+                           .tag = tag};
   return issue(communicator, made, mode);
 }
-

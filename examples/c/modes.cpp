@@ -43,7 +43,7 @@ auto make(auto&& face, const call& c) {
   const dynamic::span out = span_of(c.out);
   const auto op = narrow<dynamic::op>(c.op);
   switch (c.what) {
-    // clang-format off
+      // clang-format off
     case verb::barrier:         return face.barrier(nowhere);
     case verb::broadcast:       return face.broadcast(out, c.root, nowhere);
     case verb::allreduce:       return face.allreduce(in, out, op, nowhere);
@@ -63,7 +63,7 @@ auto make(auto&& face, const call& c) {
     case verb::send:            return face.send(in, c.root, c.tag, nowhere);
     case verb::recv:            return face.recv(out, c.from, c.tag, nowhere);
     case verb::sendrecv:        break;
-    // clang-format on
+      // clang-format on
   }
   return face.sendrecv(in, c.root, out, c.from, c.tag, nowhere);
 }
@@ -85,7 +85,8 @@ rondo_status issue(rondo_communicator* communicator, const call& given, const ro
         world.refuse("a call in a batch has no request or timeout of its own", nowhere);
       std::visit([&](auto& batch) { make(batch, given); }, how.batch->calls);
     } else if (how.request != nullptr) {
-      *how.request = new rondo_request{make(within(world, how.timeout, [](auto&& face) { return face.async(); }), given)};
+      *how.request =
+          new rondo_request{make(within(world, how.timeout, [](auto&& face) { return face.async(); }), given)};
     } else {
       within(world, how.timeout, [&](auto&& face) { make(face, given); });
     }

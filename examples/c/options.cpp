@@ -41,7 +41,7 @@ rondo_status rondo_options_set_text(rondo_options* options, const char* name, co
                                              {"secret", &options::secret},
                                              {"log", &options::log},
                                              {"trace", &options::trace},
-{"tuning", &options::tuning}}) = required(value, "the value");
+                                             {"tuning", &options::tuning}}) = required(value, "the value");
   });
 }
 

@@ -49,7 +49,8 @@ shares spread(const ours::link& on, const void* first, const auto* counts, const
 }
 
 // `places` are in bytes.
-shares spread(const ours::link& on, const void* first, const auto* counts, const auto* places, const MPI_Datatype* types) {
+shares spread(const ours::link& on, const void* first, const auto* counts, const auto* places,
+              const MPI_Datatype* types) {
   return each_rank(on, counts != nullptr && places != nullptr && types != nullptr && first != MPI_IN_PLACE,
                    [&](int rank) { return part{part{first}.slice(places[rank], 0).first, counts[rank], types[rank]}; });
 }

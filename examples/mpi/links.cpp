@@ -36,7 +36,6 @@ registry& all() {
   return *one;
 }
 
-
 thread_local bool joining = false;
 
 int drop(MPI_Comm ranks, int /*key*/, void* attribute, void* /*context*/) {
@@ -78,7 +77,8 @@ link* attach(MPI_Comm ranks) {
 // but in MPICH not one on a communicator of a single rank.
 int advance_messages(void* /*context*/) {
   int found = 0;
-  for (int turn = 0; turn < 8; ++turn) PMPI_Iprobe(MPI_ANY_SOURCE, unused_tag, all().own.ranks, &found, MPI_STATUS_IGNORE);
+  for (int turn = 0; turn < 8; ++turn)
+    PMPI_Iprobe(MPI_ANY_SOURCE, unused_tag, all().own.ranks, &found, MPI_STATUS_IGNORE);
   return 0;
 }
 
@@ -118,7 +118,8 @@ bool link::first_join() {
 
 void start() {
   all().started = PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, drop, &all().key, nullptr) == MPI_SUCCESS &&
-                  PMPI_Comm_dup(MPI_COMM_WORLD, &all().own.ranks) == MPI_SUCCESS && PMPI_Comm_rank(MPI_COMM_WORLD, &all().own.rank) == MPI_SUCCESS;
+                  PMPI_Comm_dup(MPI_COMM_WORLD, &all().own.ranks) == MPI_SUCCESS &&
+                  PMPI_Comm_rank(MPI_COMM_WORLD, &all().own.rank) == MPI_SUCCESS;
 }
 
 // MPI_Finalize runs callbacks that may still make collectives, so this waits until it is over.

@@ -103,7 +103,9 @@ bool reduce_scatterv(link& on, const void* in, const shares& out, MPI_Op op) {
   std::vector<std::uint64_t> counts;
   counts.reserve(out.size());
   for (const part& each : out) counts.push_back(static_cast<std::uint64_t>(each.count));
-  const auto sum = [&](int ranks) { return static_cast<MPI_Count>(std::reduce(counts.begin(), counts.begin() + ranks)); };
+  const auto sum = [&](int ranks) {
+    return static_cast<MPI_Count>(std::reduce(counts.begin(), counts.begin() + ranks));
+  };
   scatter_fold(on, in, out[static_cast<std::size_t>(on.rank)], sum(on.rank), sum(on.size),
                [&](const void* from, void* to) {
                  return rondo_reduce_scatterv(on.world(), from, to, counts.data(), how->type, how->op, nullptr);

@@ -88,4 +88,30 @@ TEST_CASE("a rank does not return with data read from a peer that had already gi
   require_ending(endings[0], "aborted", {1});
 }
 
+TEST_CASE("a peer that comes back late cannot write to the buffer of a rank that has given up") {
+  std::atomic<bool> held = false;
+  std::atomic<bool> rewritten = false;
+  std::atomic<bool> over = false;
+  const auto endings = run_world(as::threads, 2, {}, [&](rondo::communicator& world) {
+    const auto add = [&](int a, int b) {
+      if (world.rank() == 1 && !held.exchange(true)) wait_until([&] { return rewritten.load(); });
+      return a + b;
+    };
+    auto data = world.allocate<int>(100'000);
+    const std::span part = std::span{data}.subspan(100, 50'000);
+    data[99] = data[50'100] = 7;
+    const std::jthread aborter{[&] {
+      wait_until([&] { return held.load(); });
+      if (world.rank() == 0) world.abort("enough");
+    }};
+    expect(error_from([&] { world.allreduce(part, add); }).code() == rondo::errc::aborted);
+    if (world.rank() == 1) return over.store(true);
+    std::ranges::fill(part, -1);
+    rewritten = true;
+    wait_until([&] { return over.load(); });
+    expect(std::ranges::count(part, -1) == 50'000 && data[99] == 7 && data[50'100] == 7);
+  });
+  require_all(endings);
+}
+
 }  // namespace test

@@ -63,7 +63,12 @@ def test_horovod_trains_to_the_same_weights():
 
 def test_imb_runs_on_intels_mpi_which_has_mpichs_abi():
     home = TOOLS / "intel"
-    intel = {"I_MPI_ROOT": home, "I_MPI_FABRICS": "shm", "LD_LIBRARY_PATH": home / "lib", "PATH": f"{home}/bin:/usr/bin"}
+    intel = {
+        "I_MPI_ROOT": home,
+        "I_MPI_FABRICS": "shm",
+        "LD_LIBRARY_PATH": home / "lib",
+        "PATH": f"{home}/bin:/usr/bin",
+    }
     output = run("mpirun", "-n", 2, *preloaded("mpich"), "IMB-MPI1", "-msglog", "0:18", "-iter", 5, **intel)
     assert "All processes entering MPI_Finalize" in output
     report = report_in(output)

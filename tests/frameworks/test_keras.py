@@ -6,7 +6,9 @@ from running import PROGRAMS, TOOLS, WITH_RONDO, finish, start
 
 def test_fit_on_two_workers_from_tf_config_matches_one_on_the_joined_batches(tmp_path):
     def worker(name, **variables):
-        return start(TOOLS / "keras/bin/python", PROGRAMS / "keras_training.py", tmp_path / name, **WITH_RONDO, **variables)
+        return start(
+            TOOLS / "keras/bin/python", PROGRAMS / "keras_training.py", tmp_path / name, **WITH_RONDO, **variables
+        )
 
     cluster = {"worker": ["127.0.0.1:12345", "127.0.0.1:12346"]}
     configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)]

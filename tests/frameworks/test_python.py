@@ -92,7 +92,11 @@ def test_every_kind_of_array_is_reduced_where_it_lies():
         records = np.array([(world.rank, b"ab")], [("Odd", ">i2"), ("name", "S3")])
         world.broadcast(records, 1)
         assert records[0]["Odd"] == 1
-        assert [world.allreduce(2**40), world.allreduce(world.rank / 2), world.broadcast(world.rank, 1)] == [2**41, 0.5, 1]
+        assert [world.allreduce(2**40), world.allreduce(world.rank / 2), world.broadcast(world.rank, 1)] == [
+            2**41,
+            0.5,
+            1,
+        ]
         assert world.allreduce(world.rank == 0, op="min") is False
 
     on_ranks(2, body)
@@ -237,7 +241,9 @@ def test_ctrl_c_interrupts_a_wait_and_the_other_rank_hears_of_it(wait):
 
 def test_a_survivor_names_the_dead_rank_and_shrinks():
     job_id = rondo.Job.make_id()
-    code = "import rondo, os, sys; w = rondo.Communicator(rondo.Job.from_id(sys.argv[1], 0, 2)); w.barrier(); os._exit(3)"
+    code = (
+        "import rondo, os, sys; w = rondo.Communicator(rondo.Job.from_id(sys.argv[1], 0, 2)); w.barrier(); os._exit(3)"
+    )
     process = start_python(code, job_id)
     world = rondo.Communicator(rondo.Job.from_id(job_id, 1, 2))
     with pytest.raises(rondo.Error) as caught:

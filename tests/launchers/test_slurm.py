@@ -1,6 +1,7 @@
 """A private Slurm of two nodes, and the launchers that people nest in it."""
 
 import os
+import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -161,6 +162,12 @@ def test_mpi_shares_a_task_with_rondo(slurm, beside_mpi, mode, library):
 
 def test_the_example_for_srun(slurm):
     assert_healthy(batch(slurm, EXAMPLES / "srun.sbatch"), ranks=4, hosts=2)
+
+
+def test_the_example_that_runs_the_benchmarks(slurm):
+    assert batch(slurm, EXAMPLES / "benchmark.sbatch", "1K", "1").count("Out of bounds values : 0 OK") == 11
+    (results,) = slurm.network.directory.glob("rondo-bench-*")
+    assert json.loads((results / "allreduce-tuned.json").read_text())["ranks"] == 4
 
 
 def test_the_example_for_mpirun(slurm):

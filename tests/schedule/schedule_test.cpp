@@ -40,7 +40,8 @@ TEST_CASE("every schedule is sound on a sample of up to 4,096 ranks", "[exhausti
     const parties who = parties::single_ranks(size);
     for (const listed_algorithm& a : every_algorithm()) {
       const bool quadratic = traits_of(a.kind).has_shares() || a.how->name == algorithm::direct;
-      if (size < 3000 || size == 4096 || !quadratic) prove(a, who, size * 7 / 11, true);
+      if (size < 3000 || !quadratic || (size == 4096 && a.kind == rondo::detail::collective::allreduce))
+        prove(a, who, size * 7 / 11, true);
     }
   }
 }

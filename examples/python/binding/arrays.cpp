@@ -40,19 +40,13 @@ rondo_type type_of(nb::dlpack::dtype type, std::uint64_t bytes) {
   using code = nb::dlpack::dtype_code;
   if (type.lanes != 1) return RONDO_BYTE;
   switch (static_cast<code>(type.code)) {
-    case code::Int:
-      return by_size(RONDO_INT8, RONDO_INT64, 1, bytes);
+    case code::Int: return by_size(RONDO_INT8, RONDO_INT64, 1, bytes);
     case code::UInt:
-    case code::Bool:
-      return by_size(RONDO_UINT8, RONDO_UINT64, 1, bytes);
-    case code::Float:
-      return bytes == 2 ? RONDO_FLOAT16 : by_size(RONDO_FLOAT32, RONDO_FLOAT64, 4, bytes);
-    case code::Bfloat:
-      return bytes == 2 ? RONDO_BFLOAT16 : RONDO_BYTE;
-    case code::Complex:
-      return by_size(RONDO_COMPLEX64, RONDO_COMPLEX128, 8, bytes);
-    default:
-      return RONDO_BYTE;
+    case code::Bool: return by_size(RONDO_UINT8, RONDO_UINT64, 1, bytes);
+    case code::Float: return bytes == 2 ? RONDO_FLOAT16 : by_size(RONDO_FLOAT32, RONDO_FLOAT64, 4, bytes);
+    case code::Bfloat: return bytes == 2 ? RONDO_BFLOAT16 : RONDO_BYTE;
+    case code::Complex: return by_size(RONDO_COMPLEX64, RONDO_COMPLEX128, 8, bytes);
+    default: return RONDO_BYTE;
   }
 }
 
@@ -77,7 +71,8 @@ void array::hold(nb::handle object, const char* name) {
     if (!hold_buffer(object) && !hold_tensor(object) && !hold_bfloat16(object))
       throw complaint{std::string{"is a "} + nb::inst_name(object).c_str() +
                       " that gives its memory through neither the buffer protocol nor DLPack"};
-    const std::uint64_t alignment = memory.type == RONDO_BYTE ? 1 : memory.element_size / (memory.type >= RONDO_COMPLEX64 ? 2 : 1);
+    const std::uint64_t alignment =
+        memory.type == RONDO_BYTE ? 1 : memory.element_size / (memory.type >= RONDO_COMPLEX64 ? 2 : 1);
     if (memory.count != 0 && (reinterpret_cast<std::uintptr_t>(memory.data) & (alignment - 1)) != 0)
       throw complaint{"is not aligned for its elements; pass a copy"};
     held = true;

@@ -18,7 +18,8 @@ using owned = std::unique_ptr<Handle, void (*)(Handle*)>;
 
 [[noreturn]] inline void raise(rondo_status status, const char* words, const nb::list& ranks = {}) {
   if (status == RONDO_OUT_OF_MEMORY) throw std::bad_alloc{};
-  const nb::object text = nb::steal(PyUnicode_DecodeUTF8(words, static_cast<Py_ssize_t>(std::strlen(words)), "replace"));
+  const nb::object text =
+      nb::steal(PyUnicode_DecodeUTF8(words, static_cast<Py_ssize_t>(std::strlen(words)), "replace"));
   const nb::object type = nb::module_::import_("rondo._errors").attr("Error");
   PyErr_SetObject(type.ptr(), type(text, status, ranks).ptr());
   throw nb::python_error{};
@@ -35,7 +36,8 @@ inline void check(rondo_status status) {
   raise(status, rondo_last_error(), ranks);
 }
 
-// Not nanobind's guard: at shutdown, taking the GIL back ends a daemon thread by unwinding, which no destructor survives.
+// Not nanobind's guard: at shutdown, taking the GIL back ends a daemon thread by unwinding, which no destructor
+// survives.
 inline void without_gil(auto action) {
   PyThreadState* const thread = PyEval_SaveThread();
   const rondo_status status = action();

@@ -100,7 +100,8 @@ void define_jobs(nb::module_& module) {
       .def_static(
           "from_id",
           [](const nb::str& id, int rank, int size) {
-            return make_job([&](rondo_job** made) { return rondo_job_from_id(text_of(id, "the id"), rank, size, made); });
+            return make_job(
+                [&](rondo_job** made) { return rondo_job_from_id(text_of(id, "the id"), rank, size, made); });
           },
           "id"_a, "rank"_a, "size"_a)
       .def_static(

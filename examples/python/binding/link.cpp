@@ -33,7 +33,8 @@ std::shared_ptr<link> join(const job* which, const nb::kwargs& given) {
 nb::ndarray<nb::numpy, std::uint8_t> allocate(link& self, std::size_t bytes) {
   rondo_memory* memory = nullptr;
   self.run([&](rondo_communicator* world) { return rondo_allocate(world, bytes, &memory); });
-  const nb::capsule owner{memory, [](void* freed) noexcept { rondo_memory_destroy(static_cast<rondo_memory*>(freed)); }};
+  const nb::capsule owner{memory,
+                          [](void* freed) noexcept { rondo_memory_destroy(static_cast<rondo_memory*>(freed)); }};
   return {rondo_memory_data(memory), {bytes}, owner};
 }
 
@@ -112,7 +113,8 @@ void define_links(nb::module_& module) {
       .def("allocate", allocate)
       .def("check", [](link& self) { self.run(rondo_check); })
       .def("close", [](link& self) { self.run(rondo_close); })
-      .def("refuse", [](link& self, const char* why) { self.run([&](auto* world) { return rondo_refuse(world, why); }); })
+      .def("refuse",
+           [](link& self, const char* why) { self.run([&](auto* world) { return rondo_refuse(world, why); }); })
       .def("abort",
            [](const link& self, const char* reason) {
              without_gil([reason, world = self.handle()] { return rondo_abort(world.get(), reason); });

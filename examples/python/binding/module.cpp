@@ -90,8 +90,8 @@ void define_collectives(nb::class_<calls>& face) {
       .def(
           "alltoallv",
           [](calls& self, handle in, const count_list& counts, handle to, const count_list& out_counts) {
-            return self.make({.what = verb::alltoallv, .counts = as_counts(counts), .out_counts = as_counts(out_counts)},
-                             in, to);
+            return self.make(
+                {.what = verb::alltoallv, .counts = as_counts(counts), .out_counts = as_counts(out_counts)}, in, to);
           },
           data, "counts"_a, out, "out_counts"_a);
 }

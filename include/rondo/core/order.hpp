@@ -191,7 +191,8 @@ struct message_order {
   // "send of 16 int64 to rank 3 with tag 0 at halo.cpp:12"
   [[nodiscard, gnu::cold]] std::string spell() const {
     return text(sends ? "send" : "recv", " of ", data.count, " ", detail::spell(data.type, data.element_size),
-                sends ? " to " : " from ", peer == no_rank ? "no_rank" : text("rank ", peer), " with tag ", tag, detail::spell(where));
+                sends ? " to " : " from ", peer == no_rank ? "no_rank" : text("rank ", peer), " with tag ", tag,
+                detail::spell(where));
   }
 };
 

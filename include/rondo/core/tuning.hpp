@@ -87,7 +87,8 @@ class tuning_table {
 
     [[nodiscard, gnu::cold]] tuning_rule rule() const {
       if (all.size() != 6) refuse("expected 6 words (collective, ranks, hosts, from, to, algorithm), not ", all.size());
-      const auto kind = static_cast<collective>(std::ranges::find(collectives, all[0], &collective_traits::name) - collectives.begin());
+      const auto kind = static_cast<collective>(std::ranges::find(collectives, all[0], &collective_traits::name) -
+                                                collectives.begin());
       if (!has_algorithm(kind, algorithm::automatic)) refuse("there is no collective ", in_quotes(all[0]));
       const auto how = static_cast<algorithm>(std::ranges::find(algorithm_names, all[5]) - algorithm_names.begin());
       if (!has_algorithm(kind, how)) {

@@ -50,8 +50,8 @@ struct window_layout {
         pane_bytes{round_up(sizeof(pane_header) + (slots * slot_bytes), page_size)},
         bytes{static_cast<std::size_t>(ranks) * pane_bytes} {}
 
-  // Writing to lines that a reader still has in its own cache is several times slower than to lines that it has dropped.
-  // So payloads from this length take another part of their slot on each lap.
+  // Writing to lines that a reader still has in its own cache is several times slower than to lines that it has
+  // dropped. So payloads from this length take another part of their slot on each lap.
   static constexpr std::size_t wandering_bytes = 4096;
 
   [[nodiscard]] constexpr std::size_t place_in_slot(std::uint64_t step, std::size_t payload) const {

@@ -49,7 +49,8 @@ class allocations {
 
  private:
   struct region {
-    [[gnu::cold]] region(std::uint64_t number, os::descriptor memory, std::size_t total, std::size_t at, std::size_t length)
+    [[gnu::cold]] region(std::uint64_t number, os::descriptor memory, std::size_t total, std::size_t at,
+                         std::size_t length)
         : id{number},
           file{std::move(memory)},
           offset{at},

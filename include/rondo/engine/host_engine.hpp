@@ -2,8 +2,6 @@
 // together.
 #pragma once
 
-
-
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -56,7 +54,8 @@ class host_engine {
   template <collective Kind>
   bool run_in_place(const work& task, algorithm forced) {
     if constexpr (Kind == collective::allreduce || Kind == collective::broadcast)
-      return allocated_.any() && task.bytes() >= direct_threshold && forced != algorithm::one_shot && try_direct<Kind>(task);
+      return allocated_.any() && task.bytes() >= direct_threshold && forced != algorithm::one_shot &&
+             try_direct<Kind>(task);
     return false;
   }
 

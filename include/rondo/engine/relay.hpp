@@ -63,7 +63,7 @@ class relay {
       (past_caches ? cpu::stream : cpu::copy)(to.data, from, to.count * element_size_);
   }
 
- bool past_caches = false;  // for an output that would not stay in them anyway
+  bool past_caches = false;  // for an output that would not stay in them anyway
 
  private:
   window& w_;

@@ -22,8 +22,6 @@ class slot_writer {
   // Whether a post of this length must go through `copy` to be written well.
   [[nodiscard]] bool insists(std::size_t bytes) const { return bytes >= long_post && (streams_ || credit_ < bytes); }
 
-  
-
   void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
     bytes < long_post || !cpu::can_stream ? cpu::copy(to, from, bytes) : copy_long(to, from, bytes);
   }
@@ -47,7 +45,8 @@ class slot_writer {
       cpu::finish_stores();
       return clock::now() - start;
     };
-    for (std::size_t at = 0; at < bytes; at += cache_line) std::ignore = *static_cast<const volatile std::byte*>(from + at) == std::byte{};
+    for (std::size_t at = 0; at < bytes; at += cache_line)
+      std::ignore = *static_cast<const volatile std::byte*>(from + at) == std::byte{};
     const interval idle = time_of([] {});
     const interval cached = time_of([&] { cpu::copy(to, from, bytes); }) - idle;
     const interval streamed = time_of([&] { cpu::stream(to, from, bytes); }) - idle;

@@ -18,11 +18,12 @@ class team {
  public:
   // Collective. `caller` is the communicator whose call makes this one: itself, or the one that is being split.
   [[gnu::cold]] team(const node& job, const placement& hosts, channel& link, const watchman& watch, const group& caller)
-      : watch_{watch},  memory_{*job.control, watch.members} {
+      : watch_{watch}, memory_{*job.control, watch.members} {
     const forced_algorithms& forced = job.chosen.forced;
     const bool one_window = job.windows && hosts.one_host();
     // All ranks must choose alike, so rank 0's cores speak for all.
-    if (one_window) host_.emplace(open_window(hosts, caller), measure_crowd(*job.roster(), watch.members.in_job(0)).too_many());
+    if (one_window)
+      host_.emplace(open_window(hosts, caller), measure_crowd(*job.roster(), watch.members.in_job(0)).too_many());
     if (one_window) groups_ = find_domains(localities(hosts));
     const placement& together = groups_.level.empty() ? hosts : groups_.together;
     cost_model costs{together, job.windows, one_window ? ring_transport::link : job.link, forced};

@@ -43,8 +43,7 @@ class window {
 
   // Where a rank's post of `bytes` lies.
   [[nodiscard]] std::byte* payload(int rank, std::uint64_t step, std::size_t bytes) const {
-    return reinterpret_cast<std::byte*>(&slot(rank, step)) +
-           layout_.place_in_slot(step, bytes);
+    return reinterpret_cast<std::byte*>(&slot(rank, step)) + layout_.place_in_slot(step, bytes);
   }
 
   // Waits until nobody still reads what the slot held before.
@@ -112,7 +111,7 @@ class window {
                             {in_communicator(peer)}});
   }
 
- slot_writer writer;
+  slot_writer writer;
 
  private:
   [[gnu::cold, gnu::noinline]] void populate() {

@@ -29,7 +29,8 @@ inline mapping map_private(std::size_t bytes) { return map(bytes, MAP_PRIVATE | 
 
 // Turns the pages around some shared bytes, which lie at `offset` in `file`, into copies that only this mapping sees.
 // Other threads may be writing to those pages meanwhile, and lose nothing.
-[[gnu::cold]] inline void make_private(std::byte* first, std::size_t bytes, const descriptor& file, std::size_t offset) {
+[[gnu::cold]] inline void make_private(std::byte* first, std::size_t bytes, const descriptor& file,
+                                       std::size_t offset) {
   const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
   const std::size_t lead = offset % page;
   if (::mmap(first - lead, lead + bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, file.get(),

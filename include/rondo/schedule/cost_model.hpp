@@ -92,9 +92,9 @@ struct segmentation {
   std::size_t segments = 0, block = 0;
 };
 
-// The largest call for which one-shot beats two-shot in a window. One-shot reads n-1 vectors from other cores, and takes
-// one back from them to write it. Two-shot moves 2(n-1)/n of one, but waits for its peers twice, and where ranks share
-// cores each wait is a round of the scheduler.
+// The largest call for which one-shot beats two-shot in a window. One-shot reads n-1 vectors from other cores, and
+// takes one back from them to write it. Two-shot moves 2(n-1)/n of one, but waits for its peers twice, and where ranks
+// share cores each wait is a round of the scheduler.
 constexpr std::uint64_t one_shot_limit(std::uint64_t n, bool crowded) {
   const std::uint64_t bytes_moved_during_a_wait = crowded ? 48 << 10 : 1536;
   const std::uint64_t extra_moves_times_n = (n * n) - (2 * (n - 1));

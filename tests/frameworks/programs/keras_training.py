@@ -20,7 +20,12 @@ def fit(model, epochs):
 
 def build(*first):
     keras.utils.set_random_seed(hvd.rank())
-    layers = [keras.layers.Embedding(20, 4), keras.layers.Flatten(), keras.layers.Dense(9, "tanh"), keras.layers.Dense(1)]
+    layers = [
+        keras.layers.Embedding(20, 4),
+        keras.layers.Flatten(),
+        keras.layers.Dense(9, "tanh"),
+        keras.layers.Dense(1),
+    ]
     model = keras.Sequential([*first, *layers])
     model.compile(hvd.DistributedOptimizer(keras.optimizers.SGD(0.1, momentum=0.9)), "mse")
     return model

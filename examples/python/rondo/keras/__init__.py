@@ -1,10 +1,10 @@
 """Data-parallel training for Keras 3 on TensorFlow, under Horovod's names.
 
-    import rondo.keras as hvd
+import rondo.keras as hvd
 
-    hvd.init()
-    model.compile(optimizer=hvd.DistributedOptimizer(keras.optimizers.Adam()), loss="mse")
-    model.fit(my_share, callbacks=[hvd.callbacks.BroadcastGlobalVariablesCallback(0)])
+hvd.init()
+model.compile(optimizer=hvd.DistributedOptimizer(keras.optimizers.Adam()), loss="mse")
+model.fit(my_share, callbacks=[hvd.callbacks.BroadcastGlobalVariablesCallback(0)])
 """
 
 from . import callbacks

@@ -52,7 +52,9 @@ def _distributed(base: type[Optimizer], op: _Op) -> type[Optimizer]:
 def DistributedOptimizer(optimizer: Optimizer | str, op: _Op = Average) -> Optimizer:
     """Makes `optimizer` reduce all its gradients in one batch, and returns it. Its state is kept."""
     if keras.backend.backend() != "tensorflow":
-        raise Error(f"rondo: rondo.keras needs Keras on TensorFlow, not {keras.backend.backend()}", Code.INVALID_ARGUMENT)
+        raise Error(
+            f"rondo: rondo.keras needs Keras on TensorFlow, not {keras.backend.backend()}", Code.INVALID_ARGUMENT
+        )
     chosen = keras.optimizers.get(optimizer)
     # Left to `compile`, the scaler would go outside, and skip a step on only the ranks whose own gradients overflow.
     if keras.config.dtype_policy().name == "mixed_float16" and not isinstance(chosen, LossScaleOptimizer):

@@ -113,17 +113,17 @@ class ProcessGroup(dist.ProcessGroup):
 
     def allreduce(self, tensors: Tensors | Tensor, opts: _Options | None = None) -> Work:
         listed = [tensors] if isinstance(tensors, Tensor) else tensors
-        return self._run(opts, listed, lambda calls, s: calls.allreduce(s.update(_only(listed)), op=_op(opts)))
+        return self._run(opts, listed, lambda calls, s: calls.allreduce(s.write(_only(listed)), op=_op(opts)))
 
     def allreduce_coalesced(self, tensors: Tensors, opts: _Options | None = None) -> Work:
         def step(tensor: Tensor) -> Step:
-            return lambda calls, s: calls.allreduce(s.update(tensor), op=_op(opts))
+            return lambda calls, s: calls.allreduce(s.write(tensor), op=_op(opts))
 
         return self._run(opts, tensors, *map(step, tensors))
 
     def reduce(self, tensors: Tensors, opts: _Options | None = None) -> Work:
         def step(calls: "Calls[Any]", s: Staging) -> object:
-            data = (s.update if self.rank() == _root(opts) else s.read)(_only(tensors))
+            data = (s.write if self.rank() == _root(opts) else s.read)(_only(tensors))
             return calls.reduce(data, data, _root(opts), _op(opts))
 
         return self._run(opts, tensors, step)
@@ -179,7 +179,9 @@ class ProcessGroup(dist.ProcessGroup):
 
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: _Options | None = None) -> Work:
         def step(calls: "Calls[Any]", s: Staging) -> object:
-            return calls.alltoallv(s.read_joined(inputs), counts_of(inputs), s.write_joined(outputs), counts_of(outputs))
+            return calls.alltoallv(
+                s.read_joined(inputs), counts_of(inputs), s.write_joined(outputs), counts_of(outputs)
+            )
 
         return self._run(opts, outputs, step)
 
@@ -194,7 +196,9 @@ class ProcessGroup(dist.ProcessGroup):
             return [each * math.prod(tensor.shape[1:]) for each in rows or [len(tensor) // self.size()] * self.size()]
 
         def step(calls: "Calls[Any]", s: Staging) -> object:
-            return calls.alltoallv(s.read(input), counts(input, input_rows), s.write(output), counts(output, output_rows))
+            return calls.alltoallv(
+                s.read(input), counts(input, input_rows), s.write(output), counts(output, output_rows)
+            )
 
         return self._run(opts, [output], step)
 

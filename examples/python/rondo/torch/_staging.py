@@ -1,9 +1,14 @@
 """Tensors as rondo takes them: contiguous and in host memory. Others go through a copy."""
 
 from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import to_dlpack
+
+# A DLPack capsule, which is much quicker to make than through a tensor's own __dlpack__.
+Memory: TypeAlias = Any
 
 
 class UnsuitableError(Exception):
@@ -18,8 +23,10 @@ def _plain(tensor: Tensor) -> Tensor:
     return tensor.data  # which autograd does not watch
 
 
-def _lies_flat(tensor: Tensor) -> bool:
-    return tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
+def _flat(tensor: Tensor) -> Tensor:
+    """The tensor itself, if it can be."""
+    as_it_lies = tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
+    return tensor if as_it_lies else tensor.resolve_conj().resolve_neg().contiguous()
 
 
 def _one_type(tensors: Sequence[Tensor]) -> torch.dtype:
@@ -35,30 +42,27 @@ class Staging:
         self.copies_back: list[tuple[Tensor, Tensor]] = []
 
     @staticmethod
-    def read(tensor: Tensor) -> Tensor:
+    def read(tensor: Tensor) -> Memory:
+        return to_dlpack(_flat(_plain(tensor)))
+
+    def write(self, tensor: Tensor) -> Memory:
+        """It has the tensor's values, so it can be the input too."""
         tensor = _plain(tensor)
-        return tensor if _lies_flat(tensor) else tensor.resolve_conj().resolve_neg().contiguous()
-
-    def update(self, tensor: Tensor) -> Tensor:
-        flat = self.read(tensor)
-        if not _lies_flat(tensor):
-            self.copies_back.append((tensor.data, flat))
-        return flat
-
-    def write(self, tensor: Tensor) -> Tensor:
-        return _plain(tensor) if _lies_flat(_plain(tensor)) else self.write_joined([tensor])
+        if (flat := _flat(tensor)) is not tensor:
+            self.copies_back.append((tensor, flat))
+        return to_dlpack(flat)
 
     @staticmethod
-    def read_joined(tensors: Sequence[Tensor]) -> Tensor:
+    def read_joined(tensors: Sequence[Tensor]) -> Memory:
         _one_type(tensors)
-        return torch.cat([_plain(each).reshape(-1) for each in tensors])
+        return to_dlpack(_flat(torch.cat([_plain(each).reshape(-1) for each in tensors])))
 
-    def write_joined(self, tensors: Sequence[Tensor]) -> Tensor:
+    def write_joined(self, tensors: Sequence[Tensor]) -> Memory:
         counts = counts_of(tensors)
         flat = torch.empty(sum(counts), dtype=_one_type(tensors), device="cpu")
         for each, part in zip(tensors, flat.split(counts), strict=True):
             self.copies_back.append((_plain(each), part.view(each.shape)))
-        return flat
+        return to_dlpack(flat)
 
     def copy_back(self) -> None:
         while self.copies_back:

@@ -16,7 +16,9 @@ _watchers: dict[threading.Thread, Communicator] = {}
 
 
 class Work(dist.Work):
-    def __init__(self, world: Communicator, request: Request | None, staging: Staging, results: list[torch.Tensor]) -> None:
+    def __init__(
+        self, world: Communicator, request: Request | None, staging: Staging, results: list[torch.Tensor]
+    ) -> None:
         super().__init__()
         self._world, self._request, self._staging, self._results = world, request, staging, results
         self._lock = threading.Lock()

@@ -34,7 +34,7 @@ struct fold_loop {
     const std::size_t n = task.sources.size();
     const std::array from{task.sources[0], task.sources[n > 1 ? 1 : 0], task.sources[n > 2 ? 2 : 0],
                           task.sources[n - 1]};
-    
+
     for (; first + step <= task.count; first += step) {
       vector left;
       vector next;

@@ -96,7 +96,9 @@ struct portable {
       if constexpr (sizeof a[0] == 4) asm("vdivps {%1, %0, %0|%0, %0, %1}" : "+v"(a) : "v"(b));             \
       if constexpr (sizeof a[0] == 8) asm("vdivpd {%1, %0, %0|%0, %0, %1}" : "+v"(a) : "v"(b));             \
     }                                                                                                       \
-    [[gnu::target(features)]] static void stream(auto& to, const auto& v) { asm("vmovntdq {%1, %0|%0, %1}" : "=m"(to) : "v"(v)); } \
+    [[gnu::target(features)]] static void stream(auto& to, const auto& v) {                                 \
+      asm("vmovntdq {%1, %0|%0, %1}" : "=m"(to) : "v"(v));                                                  \
+    }                                                                                                       \
     [[gnu::target(features)]] static void least(auto& a, const auto& b) { a = a < b ? a : b; }              \
     [[gnu::target(features)]] static void most(auto& a, const auto& b) { a = a > b ? a : b; }               \
     [[gnu::target(features)]] static void widen_half(words& wide, const halves& narrow) {                   \
