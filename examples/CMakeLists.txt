@@ -14,7 +14,7 @@ rondo_program(send-checkpoint send_checkpoint.cpp)
 rondo_program(own-transport own_transport.cpp)
 rondo_program(store-launcher store_launcher.cpp)
 
-if(RONDO_BUILD_TESTS)  # they are run only for their output, and this halves their compiling
+if(RONDO_BUILD_TESTS)  # they are run only for their output
   foreach(example training surviving-training conjugate-gradient backward-overlap send-checkpoint own-transport store-launcher)
     target_compile_options(${example} PRIVATE -O0)
   endforeach()

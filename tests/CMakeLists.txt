@@ -69,6 +69,9 @@ rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
   transport/stream_test.cpp
   wire/wire_test.cpp)
 
+# The arithmetic is tested as users build it. The rest compiles in two thirds of the time so.
+target_compile_options(job-tests PRIVATE $<$<CXX_COMPILER_ID:GNU>:-O1>)
+
 if(TARGET nlohmann_json::nlohmann_json)
   target_sources(job-tests PRIVATE control/timeline_test.cpp)
   target_link_libraries(job-tests PRIVATE nlohmann_json::nlohmann_json)

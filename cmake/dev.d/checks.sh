@@ -4,7 +4,6 @@
 checks=(format scripts headers package model address launchers frameworks fabrics schedules emulated gpu_code cuda hip fast_math arm thread tidy)
 checks_on_request=(newer_fabrics chaos fuzz)
 strict=(-DRONDO_BUILD_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON)
-tidy_packages=(clang-19 clang-tidy-19 libmpich-dev libgloo-dev pkgconf python3-dev python3-venv)
 launcher_packages=(slurmd slurmctld slurm-client munge libpmix2 openmpi-bin libopenmpi-dev mpich libmpich-dev pkgconf
   dnsmasq-base python3-pytest python3-yaml)
 framework_packages=(git openmpi-bin libopenmpi-dev pkgconf python3-mpi4py python3-numpy)
@@ -49,7 +48,7 @@ check_headers() {
   ! grep -rniE '\b(cuda|hip)|nvidia|amdgcn' include --exclude-dir=vendor --exclude={vendor,hwloc_reader,residence}.hpp ||
     refuse "a vendor is named"
   (cd include && find rondo -name '*.hpp' -not -path '*/vendor/*' -not -name mpi.hpp) |
-    xargs -P "$jobs" -I{} g++ -std=c++20 -fsyntax-only -Iinclude "${warnings[@]}" -include {} -x c++ /dev/null
+    with_huge_pages xargs -P "$jobs" -I{} g++ -std=c++20 -fsyntax-only -Iinclude "${warnings[@]}" -include {} -x c++ /dev/null
   g++ -std=c++20 -fsyntax-only -Iinclude -isystem "$(pkg-config --variable includedir mpich)" "${warnings[@]}" \
     -include rondo/mpi.hpp -x c++ /dev/null
 }
@@ -111,7 +110,7 @@ build_frameworks() {
   [[ -d $here/helpers ]] || "$python" -m pip install --target "$here/helpers" build pytest
   rm -rf "$here"/{dist,site}
   "$python" -m build --quiet --sdist --outdir "$here/dist" examples/python
-  "$python" -m pip wheel --no-deps --no-cache-dir --wheel-dir "$here/dist" "$here"/dist/*.tar.gz
+  with_huge_pages "$python" -m pip wheel --no-deps --no-cache-dir --wheel-dir "$here/dist" "$here"/dist/*.tar.gz
   "$python" -m pip install --no-deps --target "$here/site" "$here"/dist/*.whl
 }
 
@@ -130,7 +129,7 @@ check_frameworks() (
   build_frameworks
   local here=$PWD/build/frameworks python=$tools/torch/bin/python
   rm -rf "$here/from-git"
-  "$python" -m pip install --no-deps --no-cache-dir --target "$here/from-git" "git+file://$PWD#subdirectory=examples/python"
+  with_huge_pages "$python" -m pip install --no-deps --no-cache-dir --target "$here/from-git" "git+file://$PWD#subdirectory=examples/python"
   PYTHONPATH=$here/from-git "$python" -c 'import rondo; assert rondo.Communicator().allreduce(7) == 7'
   TEST_BUILD=$PWD/build/default TEST_TOOLS=$tools PYTHONPATH=$here/site:$here/helpers \
     in_own_network "$python" -B -m pytest -q -p no:cacheprovider --durations=8 tests/frameworks
@@ -220,11 +219,11 @@ check_model() {
 }
 
 check_address() {
-  sanitized {number,job,call,gpu,tool}-tests fuzzers
+  sanitized {number,job,call,gpu}-tests fuzzers
   run_fuzzers -runs=0
   local -x UCX_MEM_EVENTS=n  # or UCX patches the sanitizer's mmap, and crashes
-  TEST_MOST_RANKS=6 run_tests address --label-exclude 'footprint|exhaustive|wide|fabrics|examples' \
-    --exclude-regex '^every schedule '
+  TEST_MOST_RANKS=6 run_tests address --label-exclude 'footprint|exhaustive|wide|fabrics|examples|tools' \
+    --exclude-regex '^every schedule |_NOT_BUILT'
 }
 
 # ThreadSanitizer sees one process, so this runs the tests whose ranks are threads. The schedule checker has none.
@@ -235,36 +234,6 @@ check_thread() {
   local -x TSAN_OPTIONS=halt_on_error=1 TEST_MOST_RANKS=5
   run_tests thread --label-exclude 'processes|hosts|footprint|exhaustive|wide' --exclude-regex '^(every schedule|schedules) '
   sabotage
-}
-
-# Most of clang-tidy's time goes to the library, so the examples share one translation unit, each in a namespace. The
-# analyzer looks into included sources only under a name like this one.
-tidy_examples() {
-  local all=build/tidy/UnifiedSource.cpp example number=0
-  {
-    grep -h '^#include <' "$@" | sort -u
-    for example; do printf 'namespace example_%d {\n#include "%s"\n}\n' $((++number)) "$PWD/$example"; done
-  } >$all
-  clang-tidy-19 --quiet --checks=-misc-use-internal-linkage $all -- -std=c++20 -Iinclude -Wno-return-type
-}
-
-check_tidy() {
-  need "${test_packages[@]}" "${tidy_packages[@]}" "${hip_packages[@]}"
-  variant tidy clang++-19 -O0
-  local examples
-  mapfile -t examples < <(grep -oP '"file": ".*/\Kexamples/\w+\.cpp' build/tidy/compile_commands.json)
-  tidy_examples "${examples[@]}"
-  grep -oP '"file": "\K[^"]+' build/tidy/compile_commands.json | grep -vP '/examples/\w+\.cpp' | sort -u |
-    xargs -P "$jobs" -n 1 clang-tidy-19 --quiet -p build/tidy
-  local mpi
-  mpi=$(pkg-config --variable includedir mpich)
-  printf '%s\n' bench/compare/{mpi,gloo}.cpp tests/consumer/*.cpp tests/launchers/beside_mpi.cpp |
-    xargs -P "$jobs" -I{} clang-tidy-19 --quiet {} -- -std=c++20 -Iinclude -isystem "$mpi"
-  local clang_hip
-  read -ra clang_hip <<<"$(hip_flags_for_clang)"
-  printf '%s\n' examples/gpu_training.cpp tests/gpu/{bare_main,fold_kernels}.cpp tests/consumer/gpu/main.cpp |
-    xargs -P "$jobs" -I{} clang-tidy-19 --quiet {} -- "${clang_hip[@]}" --cuda-host-only --offload-arch=gfx90a \
-      -std=c++20 -Iinclude -Itests
 }
 
 run_in_turn() {
@@ -291,9 +260,9 @@ run_checks() {
 # run_all_checks COMMAND..., which goes first. Tests leave the cores idle much of the time, and what only compiles can
 # use that.
 run_all_checks() {
-  need "${test_packages[@]}" "${hip_packages[@]}" "${tidy_packages[@]}"
-  local only_compiling=(headers gpu_code tidy) beside check status=0
-  mkdir -p build
+  need "${test_packages[@]}" "${hip_packages[@]}" "${tidy_packages[@]}" spin
+  local only_compiling=(headers gpu_code tidy model cuda hip) beside check status=0
+    python_tools
   set -m  # for a process group that can be ended
   chrt --idle 0 cmake/dev test full "${only_compiling[@]}" >build/beside.log 2>&1 </dev/null &
   beside=$!

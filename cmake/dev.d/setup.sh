@@ -71,8 +71,11 @@ configure() {
     -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "${@:2}" >/dev/null
 }
 
+# Compilers run a quarter faster so, at least in a virtual machine.
+with_huge_pages() { GLIBC_TUNABLES=glibc.malloc.hugetlb=1 "$@"; }
+
 # build TREE TARGET...
-build() { cmake --build "build/$1" --parallel "$jobs" --target "${@:2}"; }
+build() { with_huge_pages cmake --build "build/$1" --parallel "$jobs" --target "${@:2}"; }
 
 # run_tests TREE [CTEST OPTIONS]. One at a time, since each test's ranks want the cores.
 run_tests() { ctest --test-dir "build/$1" --output-on-failure --no-tests=error "${@:2}"; }

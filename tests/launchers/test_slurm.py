@@ -1,7 +1,7 @@
 """A private Slurm of two nodes, and the launchers that people nest in it."""
 
-import os
 import json
+import os
 import shutil
 import tempfile
 from pathlib import Path

@@ -117,7 +117,7 @@ class Communicator(TimedCalls):
     def split(self, color: int | None, key: int = 0) -> Communicator | None:
         """Collective. Ranks of one color get a communicator, numbered by key and then by rank. None stays out."""
         link = self._link.split(_core.NO_COLOR if color is None else operator.index(color), key)
-        return link and Communicator.__new__(Communicator)._take(link)
+        return None if link is None else Communicator.__new__(Communicator)._take(link)
 
     def shrink(self) -> Communicator:
         """Collective among the survivors of a failure, who all get a communicator of the same ranks."""

@@ -39,14 +39,16 @@ def _reduce(op: _Op, gradients: Sequence[tf.Tensor | None]) -> list[tf.Tensor | 
     return [None if each is None else next(results) for each in gradients]
 
 
-@functools.cache
-def _distributed(base: type[Optimizer], op: _Op) -> type[Optimizer]:
-    """It goes by the base's name, so that a saved model loads without rondo."""
+def _distribute(optimizer: Optimizer, op: _Op) -> None:
+    """Its new class goes by the old one's name, so that a saved model loads without rondo."""
+    base: Any = getattr(optimizer, "_rondo_base", type(optimizer))
 
     def apply(self: Optimizer, grads: Sequence[Any], trainable_variables: Sequence[Any] | None = None) -> object:
         return base.apply(self, _reduce(op, grads) if communicator().size > 1 else grads, trainable_variables)
 
-    return type(base.__name__, (base,), {"apply": apply, "__module__": base.__module__, "_rondo_base": base})
+    optimizer.__class__ = type(
+        base.__name__, (base,), {"apply": apply, "__module__": base.__module__, "_rondo_base": base}
+    )
 
 
 def DistributedOptimizer(optimizer: Optimizer | str, op: _Op = Average) -> Optimizer:
@@ -59,7 +61,7 @@ def DistributedOptimizer(optimizer: Optimizer | str, op: _Op = Average) -> Optim
     # Left to `compile`, the scaler would go outside, and skip a step on only the ranks whose own gradients overflow.
     if keras.config.dtype_policy().name == "mixed_float16" and not isinstance(chosen, LossScaleOptimizer):
         chosen = LossScaleOptimizer(chosen)
-    chosen.__class__ = _distributed(getattr(chosen, "_rondo_base", type(chosen)), op)
+    _distribute(chosen, op)
     return chosen
 
 
@@ -67,5 +69,5 @@ def load_model(filepath: str, custom_objects: dict[str, object] | None = None, o
     """Loads a model, and makes its optimizer a distributed one."""
     model = keras.models.load_model(filepath, custom_objects=custom_objects)
     if optimizer := getattr(model, "optimizer", None):
-        optimizer.__class__ = _distributed(type(optimizer), op)
+        _distribute(optimizer, op)
     return model

@@ -32,7 +32,7 @@ class BroadcastGlobalVariablesCallback(keras.callbacks.Callback):
 
     def _broadcast(self) -> None:
         optimizer = self.model.optimizer
-        # Perhaps only the root has loaded a checkpoint. If no rank has built it, the training step chooses its variables.
+        # Perhaps only the root has loaded a checkpoint. If no rank has built it, the first step will.
         if communicator().allreduce(optimizer.built, op="max") and not optimizer.built:
             optimizer.build(self.model.trainable_variables)
         broadcast_variables([*self.model.weights, *optimizer.variables], self.root_rank)
