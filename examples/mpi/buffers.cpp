@@ -60,7 +60,7 @@ bool is_plain(MPI_Datatype type, bool ours_to_free = false) {  // NOLINT(misc-no
 // A message counts in `int`.
 void copy_by_message(const part& theirs, std::byte* ours, bool loading, int tag) {
   const auto [world, me] = own_world();
-  const MPI_Count each = size_of(theirs.type);
+  const MPI_Count each = theirs.count == 0 ? 0 : size_of(theirs.type);
   if (each > INT_MAX) throw failure{"rondo: the MPI interposer cannot pack a datatype of 2 GiB or more"};
   for (MPI_Count done = 0; done < theirs.count && each != 0; done += INT_MAX / each) {
     const part some = theirs.slice(done, std::min(theirs.count - done, INT_MAX / each));
@@ -74,11 +74,12 @@ void copy_by_message(const part& theirs, std::byte* ours, bool loading, int tag)
 
 }  // namespace
 
-std::uint64_t part::bytes() const { return static_cast<std::uint64_t>(count * size_of(type)); }
+std::uint64_t part::bytes() const { return count == 0 ? 0 : static_cast<std::uint64_t>(count * size_of(type)); }
 
 // By integers, since `first` may be MPI_BOTTOM.
 part part::slice(MPI_Count from, MPI_Count length) const {
-  const auto address = reinterpret_cast<std::intptr_t>(first) + (from == 0 ? 0 : from * extent_of(type));
+  const auto address =
+      reinterpret_cast<std::intptr_t>(first) + (from == 0 || type == MPI_DATATYPE_NULL ? 0 : from * extent_of(type));
   return {reinterpret_cast<const void*>(address), length, type};  // NOLINT(performance-no-int-to-ptr)
 }
 

@@ -17,8 +17,8 @@ struct part {
   MPI_Count count = 0;
   MPI_Datatype type = MPI_BYTE;
 
-  // MPI reports the others.
-  [[nodiscard]] bool valid() const { return count >= 0 && type != MPI_DATATYPE_NULL && !in_place(); }
+  // MPI reports the others. MPICH lets nothing have no type.
+  [[nodiscard]] bool valid() const { return (count == 0 || (count > 0 && type != MPI_DATATYPE_NULL)) && !in_place(); }
   [[nodiscard]] bool in_place() const { return first == MPI_IN_PLACE; }
 
   [[nodiscard]] std::uint64_t bytes() const;

@@ -119,6 +119,7 @@ bool link::first_join() {
 void start() {
   all().started = PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, drop, &all().key, nullptr) == MPI_SUCCESS &&
                   PMPI_Comm_dup(MPI_COMM_WORLD, &all().own.ranks) == MPI_SUCCESS &&
+                  PMPI_Comm_set_errhandler(all().own.ranks, MPI_ERRORS_RETURN) == MPI_SUCCESS &&
                   PMPI_Comm_rank(MPI_COMM_WORLD, &all().own.rank) == MPI_SUCCESS;
 }
 

@@ -28,7 +28,7 @@ std::optional<rondo_op> op_of(MPI_Op op) {
 // Only the pairs that MPI defines. Sizes are asked for, since Fortran's depend on how MPI was built.
 std::optional<arithmetic> arithmetic_of(MPI_Datatype type, MPI_Op given) {
   const std::optional<rondo_op> op = op_of(given);
-  if (!op) return std::nullopt;
+  if (!op || type == MPI_DATATYPE_NULL) return std::nullopt;  // which Fortran's are in an MPI without it
   const bool bitwise = *op >= RONDO_BIT_AND;
   const auto among = [&](std::initializer_list<MPI_Datatype> all) { return std::ranges::find(all, type) != all.end(); };
   const auto by_size = [&](rondo_type narrowest, rondo_type widest, unsigned bytes) -> std::optional<arithmetic> {

@@ -43,6 +43,16 @@ def test_a_mismatch_goes_to_the_error_handler():
         assert "caught" not in output
 
 
+def test_an_error_in_packing_goes_to_the_error_handler():
+    code = """if True:
+        from mpi4py import MPI
+        try: MPI.COMM_WORLD.Allgather(MPI.IN_PLACE, [bytearray(99), 1, MPI.INT.Create_vector(2, 1, 2)])
+        except MPI.Exception as problem: print(f"caught {problem.Get_error_class() == MPI.ERR_TYPE}\\n", end="")
+    """
+    output = run(*LAUNCHERS["openmpi"], "-n", 2, *preloaded("openmpi"), PYTHONS["openmpi"], "-c", code)
+    assert output.count("caught True") == 2
+
+
 @pytest.mark.parametrize("runtime", ["cuda", "hsa-runtime64"])
 def test_device_memory_is_left_to_mpi_to_read(runtime):
     program = ["device-buffers", BUILD / f"tests/pretend/lib{runtime}.so"]

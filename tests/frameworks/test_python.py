@@ -98,6 +98,7 @@ def test_every_kind_of_array_is_reduced_where_it_lies():
             1,
         ]
         assert world.allreduce(world.rank == 0, op="min") is False
+        assert [world.allreduce(np.float32(0.5)), world.broadcast(np.int64(world.rank), np.int64(1))] == [1, 1]
 
     on_ranks(2, body)
 
@@ -128,8 +129,11 @@ def test_an_unsuitable_array_is_refused_by_name_and_takes_its_number():
     refused("positive time", world.within(0).barrier)
     refused("only of a blocking call", world.async_().allreduce, 1)
     refused("pickle", world.allgather_object, threading.Lock())
+    refused("root must be", world.broadcast, np.ones(2), 0.0)
+    refused("sequence of integers", world.allgatherv, np.ones(2), np.ones(2), None)
+    refused("TypeError", world.split, "red")
     refused("read-only", world.recv, frozen, 0)
-    assert world.last_call() == len(cases) + 7
+    assert world.last_call() == len(cases) + 10
     out = np.zeros(4)
     world.allreduce(frozen, out)
     world.broadcast(frozen, 0)

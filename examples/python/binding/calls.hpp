@@ -17,6 +17,14 @@ class calls {
   // For one Python number, in place of an array.
   nb::object make_for_value(const rondo_c::call& made, nb::handle value, nb::handle op = {});
 
+  // A collective's other arguments pass through here, so that a bad one takes the call's number too.
+  template <class Value>
+  Value argument(nb::handle given, const char* complaint_if_bad) {
+    Value value{};
+    if (!nb::try_cast(given, value)) refuse(rondo_c::verb::barrier, complaint{complaint_if_bad});
+    return value;
+  }
+
  private:
   nb::object start(std::list<operands>& buffers, auto action);
   void describe(rondo_c::call& made, operands& held, nb::handle in, nb::handle out, nb::handle op) const;

@@ -15,20 +15,48 @@ using nb::handle;
 using rondo_c::verb;
 
 // Signed, so that the library is the one to refuse a negative count.
-using count_list = std::vector<std::int64_t>;
+struct count_list {
+  count_list(calls& self, handle given)
+      : counts{self.argument<std::vector<std::int64_t>>(given, "counts must be a sequence of integers")} {}
 
-std::span<const std::uint64_t> as_counts(const count_list& counts) {
-  return {reinterpret_cast<const std::uint64_t*>(counts.data()), counts.size()};
+  [[nodiscard]] std::span<const std::uint64_t> span() const {
+    return {reinterpret_cast<const std::uint64_t*>(counts.data()), counts.size()};
+  }
+
+  std::vector<std::int64_t> counts;
+};
+
+int root_of(calls& self, handle given) { return self.argument<int>(given, "the root must be a rank's number"); }
+
+handle numpy_scalar;  // the type
+
+// Null unless it is one real number, Python's or NumPy's.
+nb::object number_in(handle data) {
+  const bool of_numpy = PyObject_TypeCheck(data.ptr(), reinterpret_cast<PyTypeObject*>(numpy_scalar.ptr())) != 0;
+  const nb::object plain = of_numpy ? data.attr("item")() : nb::borrow(data);
+  return PyFloat_Check(plain.ptr()) || PyLong_Check(plain.ptr()) ? plain : nb::object{};
 }
 
-bool is_number(handle data) { return PyFloat_Check(data.ptr()) || PyLong_Check(data.ptr()); }
-
-handle or_in_place(handle out, handle data) { return out.is_none() ? data : out; }
+nb::object broadcast(calls& self, handle data, handle root) {
+  const rondo_c::call made{.what = verb::broadcast, .root = root_of(self, root)};
+  const nb::object number = number_in(data);
+  return number.is_valid() ? self.make_for_value(made, number) : self.make(made, {}, data);
+}
 
 template <verb What>
 nb::object fold(calls& self, handle data, handle out, handle op) {
-  if (What == verb::allreduce && out.is_none() && is_number(data)) return self.make_for_value({What}, data, op);
-  return self.make({What}, data, What == verb::reduce_scatter ? out : or_in_place(out, data), op);
+  if (const nb::object number = What == verb::allreduce && out.is_none() ? number_in(data) : nb::object{};
+      number.is_valid())
+    return self.make_for_value({What}, number, op);
+  return self.make({What}, data, out.is_none() && What != verb::reduce_scatter ? data : out, op);
+}
+
+nb::object reduce(calls& self, handle data, handle out, handle root, handle op) {
+  return self.make({.what = verb::reduce, .root = root_of(self, root)}, data, out, op);
+}
+
+nb::object reduce_scatterv(calls& self, handle data, handle out, handle counts, handle op) {
+  return self.make({.what = verb::reduce_scatterv, .counts = count_list{self, counts}.span()}, data, out, op);
 }
 
 template <verb What>
@@ -37,13 +65,23 @@ nb::object move(calls& self, handle data, handle out) {
 }
 
 template <verb What>
-nb::object move_rooted(calls& self, handle data, handle out, int root) {
-  return self.make({.what = What, .root = root}, data, out);
+nb::object move_rooted(calls& self, handle data, handle out, handle root) {
+  return self.make({.what = What, .root = root_of(self, root)}, data, out);
 }
 
 template <verb What>
-nb::object move_uneven(calls& self, handle data, handle out, const count_list& counts, int root) {
-  return self.make({.what = What, .root = root, .counts = as_counts(counts)}, data, out);
+nb::object move_uneven(calls& self, handle data, handle out, handle counts, handle root) {
+  return self.make({.what = What, .root = root_of(self, root), .counts = count_list{self, counts}.span()}, data, out);
+}
+
+nb::object allgatherv(calls& self, handle data, handle out, handle counts) {
+  return self.make({.what = verb::allgatherv, .counts = count_list{self, counts}.span()}, data, out);
+}
+
+nb::object alltoallv(calls& self, handle data, handle counts, handle out, handle out_counts) {
+  const count_list sent{self, counts};
+  const count_list received{self, out_counts};
+  return self.make({.what = verb::alltoallv, .counts = sent.span(), .out_counts = received.span()}, data, out);
 }
 
 void define_collectives(nb::class_<calls>& face) {
@@ -51,49 +89,24 @@ void define_collectives(nb::class_<calls>& face) {
   const auto out = "out"_a.none();
   const auto maybe_out = "out"_a = nb::none();
   const auto op = "op"_a.none() = "sum";
+  const auto root = "root"_a.none();
+  const auto counts = "counts"_a.none();
   face.def("barrier", [](calls& self) { return self.make({verb::barrier}, {}, {}); })
-      .def(
-          "broadcast",
-          [](calls& self, handle given, int root) {
-            const rondo_c::call made{.what = verb::broadcast, .root = root};
-            return is_number(given) ? self.make_for_value(made, given) : self.make(made, {}, given);
-          },
-          data, "root"_a)
+      .def("broadcast", broadcast, data, root)
       .def("allreduce", fold<verb::allreduce>, data, maybe_out, op)
       .def("scan", fold<verb::scan>, data, maybe_out, op)
       .def("exscan", fold<verb::exscan>, data, maybe_out, op)
+      .def("reduce", reduce, data, out, root, op)
       .def("reduce_scatter", fold<verb::reduce_scatter>, data, out, op)
-      .def(
-          "reduce",
-          [](calls& self, handle in, handle to, int root, handle how) {
-            return self.make({.what = verb::reduce, .root = root}, in, to, how);
-          },
-          data, out, "root"_a, op)
+      .def("reduce_scatterv", reduce_scatterv, data, out, counts, op)
       .def("allgather", move<verb::allgather>, data, out)
+      .def("allgatherv", allgatherv, data, out, counts)
+      .def("gather", move_rooted<verb::gather>, data, out, root)
+      .def("gatherv", move_uneven<verb::gatherv>, data, out, counts, root)
+      .def("scatter", move_rooted<verb::scatter>, data, out, root)
+      .def("scatterv", move_uneven<verb::scatterv>, data, out, counts, root)
       .def("alltoall", move<verb::alltoall>, data, out)
-      .def("gather", move_rooted<verb::gather>, data, out, "root"_a)
-      .def("scatter", move_rooted<verb::scatter>, data, out, "root"_a)
-      .def("gatherv", move_uneven<verb::gatherv>, data, out, "counts"_a, "root"_a)
-      .def("scatterv", move_uneven<verb::scatterv>, data, out, "counts"_a, "root"_a)
-      .def(
-          "allgatherv",
-          [](calls& self, handle in, handle to, const count_list& counts) {
-            return move_uneven<verb::allgatherv>(self, in, to, counts, 0);
-          },
-          data, out, "counts"_a)
-      .def(
-          "reduce_scatterv",
-          [](calls& self, handle in, handle to, const count_list& counts, handle how) {
-            return self.make({.what = verb::reduce_scatterv, .counts = as_counts(counts)}, in, to, how);
-          },
-          data, out, "counts"_a, op)
-      .def(
-          "alltoallv",
-          [](calls& self, handle in, const count_list& counts, handle to, const count_list& out_counts) {
-            return self.make(
-                {.what = verb::alltoallv, .counts = as_counts(counts), .out_counts = as_counts(out_counts)}, in, to);
-          },
-          data, "counts"_a, out, "out_counts"_a);
+      .def("alltoallv", alltoallv, data, counts, out, "out_counts"_a.none());
 }
 
 void define_messages(nb::class_<calls>& face) {
@@ -127,6 +140,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   module.attr("NO_RANK") = static_cast<int>(RONDO_NO_RANK);
   module.attr("NO_COLOR") = static_cast<int>(RONDO_NO_COLOR);
   module.def("set_main_thread", [](unsigned long id) { main_thread = id; });
+  numpy_scalar = nb::object{nb::module_::import_("numpy").attr("generic")}.release();
   define_jobs(module);
   define_links(module);
   nb::class_<calls> face{module, "Calls", nb::is_generic(), "Every collective and message, in one mode."};

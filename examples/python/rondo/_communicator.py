@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import array
 import atexit
 import contextlib
 import math
-import operator
 import os
 import pickle
 import threading
@@ -116,7 +116,9 @@ class Communicator(TimedCalls):
 
     def split(self, color: int | None, key: int = 0) -> Communicator | None:
         """Collective. Ranks of one color get a communicator, numbered by key and then by rank. None stays out."""
-        link = self._link.split(_core.NO_COLOR if color is None else operator.index(color), key)
+        with self._as_a_call():
+            both = array.array("i", [_core.NO_COLOR if color is None else color, key])
+        link = self._link.split(*both)
         return None if link is None else Communicator.__new__(Communicator)._take(link)
 
     def shrink(self) -> Communicator:

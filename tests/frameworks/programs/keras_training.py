@@ -46,4 +46,5 @@ keras.config.set_dtype_policy("mixed_float16")
 late = build()
 fit(late, 1)
 assert len(set(hvd.allgather_object(b"".join(each.tobytes() for each in late.get_weights())))) == 1
+assert len(hvd.allgather(np.ones(1 + hvd.rank()))) == sum(range(1 + hvd.size()))
 assert hvd.allreduce(keras.ops.ones(2, "bfloat16"), op=hvd.Sum).tolist() == [hvd.size()] * 2

@@ -133,6 +133,15 @@ def progress():
     note("progress", data[-1])
 
 
+def sparse():
+    """MPICH takes no datatype for nothing, and here only rank 2 has nothing."""
+    counts = [int(r != 2 and peer != 2) for peer in range(3)]
+    nothing = MPI.DATATYPE_NULL if r == 2 and "MPICH" in MPI.Get_library_version() else MPI.INT
+    types = [MPI.INT if count else nothing for count in counts]
+    world.Alltoallw([fresh(), (counts, [0, 4, 8]), types], [out := fresh(), (counts, [0, 4, 8]), types])
+    note("sparse", out)
+
+
 def errors():
     try:
         world.Bcast(fresh(), 7)
@@ -152,6 +161,6 @@ absolute = committed(MPI.Datatype.Create_struct([2], [MPI.Get_address(out := fre
 world.Bcast([MPI.BOTTOM, 1, absolute], 2)
 world.Allreduce(fresh(0), fresh(0))
 note("bottom and objects", out, world.allgather(r), world.bcast("text" * r, 2))
-for part in (passed_on, lifetimes, threads, progress, errors):
+for part in (passed_on, lifetimes, threads, progress, sparse, errors):
     part()
 Path(f"{sys.argv[1]}{r}").write_text("\n".join(answers))

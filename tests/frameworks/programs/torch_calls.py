@@ -2,6 +2,8 @@
 
 import itertools
 import sys
+import threading
+import time
 from datetime import timedelta
 
 import torch
@@ -105,6 +107,26 @@ def overlap():
     same(model.module.bias.grad, torch.full((50,), 4.0))
 
 
+def habits_from_gloo():
+    group = dist.new_group()
+    group.allreduce(x := torch.tensor([r]), Op.MAX).wait()
+    group.broadcast(y := torch.tensor([r]), 1).wait()
+    group.allgather(z := [torch.zeros_like(x) for _ in range(3)], torch.tensor([r])).wait()
+    assert torch.cat([x, y, *z]).tolist() == [2, 1, 0, 1, 2]
+
+    # Rank 1 comes to the barrier only after a message that rank 0 sends while it is in there.
+    if r == 0:
+        threading.Timer(0.2, dist.send, [x, 1, group]).start()
+    if r == 1:
+        dist.recv(x, 0, group)
+    dist.barrier(group)
+
+    time.sleep(0.2 * r)
+    dist.all_reduce(x, group=group, async_op=r == 0)
+    dist.destroy_process_group(group)
+    assert x == 6
+
+
 def groups_and_failures():
     pair = dist.new_group([0, 2])
     if r != 1:
@@ -123,6 +145,7 @@ for case in itertools.product([torch.float32, torch.bfloat16, torch.int64, torch
     collectives(*case)
 operators()
 overlap()
+habits_from_gloo()
 groups_and_failures()
 dist.barrier()
 print("all is well\n", end="")

@@ -75,6 +75,11 @@ def allreduce(value: ArrayLike, name: str | None = None, op: _Op = Average) -> N
     return data
 
 
+def allgather(value: ArrayLike, name: str | None = None) -> NDArray[Any]:
+    """Joins the ranks' values along the first axis, whose length may differ."""
+    return np.concatenate(communicator().allgather_object(_copy_of(value)))
+
+
 def broadcast(value: ArrayLike, root_rank: int, name: str | None = None) -> NDArray[Any]:
     data = _copy_of(value)
     communicator().broadcast(data, root_rank)

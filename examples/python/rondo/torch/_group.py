@@ -1,5 +1,6 @@
 """torch's collectives in rondo's terms. Each group is a job of its own, which meets through the group's store."""
 
+import contextlib
 import math
 import threading
 import weakref
@@ -11,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .. import Code, Communicator, Error, Job
+from .. import Code, Communicator, Error, Job, Request
 from ._staging import Staging, UnsuitableError, counts_of
 from ._work import Work
 
@@ -41,21 +42,29 @@ class _Options(Protocol):
     timeout: timedelta
 
 
+# A group's methods also have short forms, which take one tensor for a list, and an operator or a root for the options.
+
+
 def _op(options: _Options | None) -> "_Op":
-    kind = dist.ReduceOp.SUM if options is None else options.reduceOp.op
+    given = dist.ReduceOp.SUM if options is None else getattr(options, "reduceOp", options)
+    kind = getattr(given, "op", given)
     if kind not in _OPERATORS:
         raise UnsuitableError(f"the rondo back end has no {kind}")
     return _OPERATORS[kind]
 
 
-def _root(options: _Options | None) -> int:
-    return 0 if options is None else options.rootRank
+def _root(options: _Options | int | None) -> int:
+    return 0 if options is None else options if isinstance(options, int) else options.rootRank
 
 
-def _only(items: Sequence[Any]) -> Any:  # noqa: ANN401
-    if len(items) != 1:
-        raise UnsuitableError(f"the rondo back end takes one tensor a rank, not {len(items)}")
-    return items[0]
+def _only(tensors: Tensors | Tensor) -> Tensor:
+    if not isinstance(tensors, Tensor) and len(tensors) != 1:
+        raise UnsuitableError(f"the rondo back end takes one tensor a rank, not {len(tensors)}")
+    return _all(tensors)[0]
+
+
+def _all(tensors: Sequence[Tensors | Tensor] | Tensor) -> Tensors:
+    return [tensors] if isinstance(tensors, Tensor) else [each for part in tensors for each in _all(part)]
 
 
 class ProcessGroup(dist.ProcessGroup):
@@ -69,16 +78,24 @@ class ProcessGroup(dist.ProcessGroup):
         self._async = self.communicator.async_()
         self._turn = threading.RLock()  # futures' callbacks make calls too
         self._unfinished: weakref.WeakSet[Work] = weakref.WeakSet()
+        self._latest: Request | None = None
+        self._store = store
         self._name = self._description = ""
 
-    def _run(self, options: _Options | None, results: Tensors, *steps: Step, collective: bool = True) -> Work:
-        """Several steps go as one batch."""
-        later = getattr(options, "asyncOp", True)
+    def _run(
+        self,
+        options: _Options | None,
+        results: Sequence[Tensors | Tensor] | Tensor,
+        *steps: Step,
+        collective: bool = True,
+    ) -> Work:
+        """Several steps go as one batch. A call blocks in here only if no other thread could want its turn meanwhile."""
+        blocks = not getattr(options, "asyncOp", True)
         limit = getattr(options, "timeout", timedelta()).total_seconds()
         staging = Staging()
         with self._turn:
             timed = self.communicator.within(limit) if limit > 0 else self.communicator
-            calls = (timed.async_() if limit > 0 else self._async) if later else timed
+            calls = timed if blocks and threading.active_count() == 1 else timed.async_() if limit > 0 else self._async
             try:
                 if len(steps) == 1:
                     request = steps[0](calls, staging)
@@ -91,9 +108,12 @@ class ProcessGroup(dist.ProcessGroup):
                 if collective:
                     self.communicator.refuse(str(problem))
                 raise Error(f"rondo: {problem}", Code.INVALID_ARGUMENT, [self.rank()]) from None
-            work = Work(self.communicator, request, staging, results)
+            work = Work(self.communicator, request, staging, _all(results))
             if request is not None and collective:
                 self._unfinished.add(work)
+                self._latest = request
+        if blocks:
+            work.wait()
         return work
 
     def barrier(self, opts: _Options | None = None) -> Work:
@@ -111,9 +131,8 @@ class ProcessGroup(dist.ProcessGroup):
 
         return self._run(opts, tensors, step)
 
-    def allreduce(self, tensors: Tensors | Tensor, opts: _Options | None = None) -> Work:
-        listed = [tensors] if isinstance(tensors, Tensor) else tensors
-        return self._run(opts, listed, lambda calls, s: calls.allreduce(s.write(_only(listed)), op=_op(opts)))
+    def allreduce(self, tensors: Tensors, opts: _Options | None = None) -> Work:
+        return self._run(opts, tensors, lambda calls, s: calls.allreduce(s.write(_only(tensors)), op=_op(opts)))
 
     def allreduce_coalesced(self, tensors: Tensors, opts: _Options | None = None) -> Work:
         def step(tensor: Tensor) -> Step:
@@ -130,12 +149,12 @@ class ProcessGroup(dist.ProcessGroup):
 
     def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: _Options | None = None) -> Work:
         def step(calls: "Calls[Any]", s: Staging) -> object:
-            return calls.allgatherv(s.read(_only(inputs)), s.write_joined(_only(outputs)), counts_of(outputs[0]))
+            return calls.allgatherv(s.read(_only(inputs)), s.write_joined(_all(outputs)), counts_of(_all(outputs)))
 
-        return self._run(opts, [each for listed in outputs for each in listed], step)
+        return self._run(opts, outputs, step)
 
     def allgather_coalesced(self, outputs: list[Tensors], inputs: Tensors, opts: _Options | None = None) -> Work:
-        every = [each for listed in outputs for each in listed]
+        every = _all(outputs)
         return self._run(opts, every, lambda calls, s: calls.allgather(s.read_joined(inputs), s.write_joined(every)))
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: _Options | None = None) -> Work:
@@ -149,22 +168,22 @@ class ProcessGroup(dist.ProcessGroup):
 
     def gather(self, outputs: list[Tensors], inputs: Tensors, opts: _Options | None = None) -> Work:
         def step(calls: "Calls[Any]", s: Staging) -> object:
-            output = s.write_joined(_only(outputs)) if self.rank() == _root(opts) else None
+            output = s.write_joined(_all(outputs)) if self.rank() == _root(opts) else None
             return calls.gather(s.read(_only(inputs)), output, _root(opts))
 
-        return self._run(opts, [each for listed in outputs for each in listed], step)
+        return self._run(opts, outputs, step)
 
     def scatter(self, outputs: Tensors, inputs: list[Tensors], opts: _Options | None = None) -> Work:
         def step(calls: "Calls[Any]", s: Staging) -> object:
-            input = s.read_joined(_only(inputs)) if self.rank() == _root(opts) else None
+            input = s.read_joined(_all(inputs)) if self.rank() == _root(opts) else None
             return calls.scatter(input, s.write(_only(outputs)), _root(opts))
 
         return self._run(opts, outputs, step)
 
     def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], opts: _Options | None = None) -> Work:
         def step(calls: "Calls[Any]", s: Staging) -> object:
-            input = s.read_joined(_only(inputs))
-            return calls.reduce_scatterv(input, s.write(_only(outputs)), counts_of(inputs[0]), _op(opts))
+            input = s.read_joined(_all(inputs))
+            return calls.reduce_scatterv(input, s.write(_only(outputs)), counts_of(_all(inputs)), _op(opts))
 
         return self._run(opts, outputs, step)
 
@@ -225,6 +244,10 @@ class ProcessGroup(dist.ProcessGroup):
         self.communicator.abort("its process group was aborted")
 
     def shutdown(self) -> None:
+        """As with Gloo, the collectives that have been made are finished first."""
+        with contextlib.suppress(Error):
+            if self._latest is not None:
+                self._latest.wait()
         self.communicator._link.leave()
 
     # torch would ask the rest of a back end for each device, and this group has none.
@@ -243,6 +266,12 @@ class ProcessGroup(dist.ProcessGroup):
 
     def setGroupDesc(self, description: str) -> None:
         self._description = description
+
+    def get_group_store(self) -> dist.Store:
+        return self._store
+
+    def _get_sequence_number_for_group(self) -> int:
+        return self.communicator.last_call()
 
     @property
     def _device_types(self) -> list[torch.device]:
