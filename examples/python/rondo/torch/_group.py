@@ -89,7 +89,7 @@ class ProcessGroup(dist.ProcessGroup):
         *steps: Step,
         collective: bool = True,
     ) -> Work:
-        """Several steps go as one batch. A call blocks in here only if no other thread could want its turn meanwhile."""
+        """Several steps go as one batch. A call blocks in its turn only if no other thread could want one."""
         blocks = not getattr(options, "asyncOp", True)
         limit = getattr(options, "timeout", timedelta()).total_seconds()
         staging = Staging()
