@@ -54,7 +54,7 @@ TEST_CASE("a file that is no tuning table of this version is refused") {
   CHECK_THAT(error_from([] { table_of(""); }).what(), says("a table must start"));
   const auto [path, complaint] = GENERATE(table<std::string, std::string>(
       {{"/no/where", "No such file"}, {"/", "Is a directory"}, {"/dev/zero", "up to 1 MiB"}}));
-  const variable tuning{"RONDO_TUNING", path.c_str()};
+  const variable tuning{"RONDO_TUNING", path};
   CHECK_THAT(error_from([] { const rondo::communicator world; }).what(), says(complaint));
 }
 

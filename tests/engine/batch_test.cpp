@@ -100,7 +100,7 @@ TEST_CASE("calls of a batch may share what they read, but not what one writes") 
     batch.run();
     batch.allreduce(all.first(2));
     batch.broadcast(all.last(2), 0);
-    expect(mentions(error_from([&] { batch.run(); }), ") and 2 (batch_test.cpp:"));
+    expect(mentions(error_from([&] { batch.run(); }), " and 2 at batch_test.cpp:"));
     expect(mentions(error_from([&] { batch.broadcast(data, 2); }), "the root must be"));
     batch.run();
     expect(data == std::array{1, 2, 1} && world.allreduce(1) == 2);

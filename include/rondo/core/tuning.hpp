@@ -75,22 +75,23 @@ class tuning_table {
   struct line {
     [[gnu::cold]] line(const setting& from, std::size_t at, std::string_view words) : path{from}, number{at} {
       for (words = trimmed(words); !words.empty(); words = trimmed(words.substr(all.back().size())))
-        all.push_back(keyword(words.substr(0, words.find_first_of(" \t"))));
+        all.push_back(words.substr(0, words.find_first_of(" \t")));
     }
 
     [[noreturn]] void refuse(const auto&... why) const { path.refuse(text("line ", number, ": ", why...)); }
 
     [[gnu::cold]] void require_heading() const {
-      if (all.size() != 2 || all[0] != "rondo-tuning") refuse("a table must start with \"", heading, "\"");
+      if (all.size() != 2 || keyword(all[0]) != "rondo_tuning") refuse("a table must start with \"", heading, "\"");
       if (all[1] != "1") refuse("this rondo reads version 1 of the format, not ", in_quotes(all[1]));
     }
 
     [[nodiscard, gnu::cold]] tuning_rule rule() const {
       if (all.size() != 6) refuse("expected 6 words (collective, ranks, hosts, from, to, algorithm), not ", all.size());
-      const auto kind = static_cast<collective>(std::ranges::find(collectives, all[0], &collective_traits::name) -
-                                                collectives.begin());
+      const auto kind = static_cast<collective>(
+          std::ranges::find(collectives, keyword(all[0]), &collective_traits::name) - collectives.begin());
       if (!has_algorithm(kind, algorithm::automatic)) refuse("there is no collective ", in_quotes(all[0]));
-      const auto how = static_cast<algorithm>(std::ranges::find(algorithm_names, all[5]) - algorithm_names.begin());
+      const auto how =
+          static_cast<algorithm>(std::ranges::find(algorithm_names, keyword(all[5])) - algorithm_names.begin());
       if (!has_algorithm(kind, how)) {
         std::string known;
         for (std::size_t i = 0; i < algorithm_names.size(); ++i)
@@ -110,7 +111,7 @@ class tuning_table {
 
     [[nodiscard, gnu::cold]] std::uint64_t size(std::string_view word, std::uint64_t any) const {
       if (word == "*") return any;
-      const std::size_t unit = std::string_view{"kmg"}.find(word.back()) + 1;
+      const std::size_t unit = std::string_view{"kmg"}.find(keyword(word).back()) + 1;
       const std::optional<int> found = whole_number(word.substr(0, word.size() - (unit != 0 ? 1 : 0)), 0, INT32_MAX);
       if (!found) refuse("expected a size such as 512, 64K, 4M or 8G, or *, not ", in_quotes(word));
       return static_cast<std::uint64_t>(*found) << (10 * unit);
@@ -118,7 +119,7 @@ class tuning_table {
 
     const setting& path;
     std::size_t number;
-    std::vector<std::string> all;
+    std::vector<std::string_view> all;
   };
 };
 
