@@ -31,7 +31,7 @@ std::string as_csv(const results& all) {
   auto machine = describe_machine();
   std::string settings;
   for (const auto& [name, value] : variables_in_effect())
-    settings.append(settings.empty() ? "" : " ").append(name + "=" + value);
+    settings.append(settings.empty() ? "" : " ").append(name).append("=").append(value);
   for (const row& r : all.rows) {
     const auto line = [&](std::string_view placement, const measurement& m) {
       out << format_version << ',' << chosen.collective->name << ',' << chosen.replay << ',' << all.ranks << ','

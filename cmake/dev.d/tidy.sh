@@ -45,7 +45,7 @@ tidy_runs() {
     echo "$joined build/tidy/$name.cpp $flags -Iexamples/c -DWITH_JSON -DMPICH_SKIP_MPICXX= $mpi"
   done
   echo "$joined build/tidy/gpu_tools.cpp -- -std=c++20 -Itests/emulator -Iinclude -Wno-return-type"
-  echo "$joined build/tidy/binding.cpp $flags -Iexamples/c $python"
+  echo "$joined build/tidy/binding.cpp $flags $python -Iexamples/c"
   for name in examples/gpu_training.cpp tests/gpu/{bare_main,fold_kernels}.cpp tests/consumer/gpu/main.cpp; do
     echo "$name $flags -Itests $(hip_flags_for_clang) --cuda-host-only --offload-arch=gfx90a"
   done

@@ -1,7 +1,6 @@
 // Where exceptions become statuses, and what lies behind the handles that need no communicator.
 #pragma once
 
-#include <cstring>
 #include <new>
 #include <rondo/launch/job.hpp>
 #include <stop_token>
@@ -51,8 +50,10 @@ rondo_status create(Handle** place, auto make) noexcept {
 }
 
 inline char* copy_of(const std::string& text) {
-  return std::strcpy(new char[text.size() + 1], text.c_str());
-}  // NOLINT
+  char* const copy = new char[text.size() + 1]{};
+  text.copy(copy, text.size());
+  return copy;
+}
 
 inline rondo::options or_defaults(const rondo_options* options) {
   return options != nullptr ? options->chosen : rondo::options{};

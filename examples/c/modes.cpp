@@ -72,25 +72,25 @@ auto within(rondo::communicator& world, double timeout, auto action) {
   return timeout == 0 ? action(world) : action(world.within(rondo::duration{timeout}));
 }
 
+void make_in_mode(rondo_communicator* communicator, const call& given, const rondo_mode& how) {
+  if (how.request != nullptr) *how.request = nullptr;
+  rondo::communicator& world = world_of(communicator);
+  if (how.batch != nullptr) {
+    if (how.batch->owner != communicator) world.refuse("its batch belongs to another communicator", nowhere);
+    if (how.request != nullptr || how.timeout != 0)
+      world.refuse("a call in a batch has no request or timeout of its own", nowhere);
+    std::visit([&](auto& batch) { make(batch, given); }, how.batch->calls);
+  } else if (how.request != nullptr) {
+    *how.request = new rondo_request{make(within(world, how.timeout, [](auto&& face) { return face.async(); }), given)};
+  } else {
+    within(world, how.timeout, [&](auto&& face) { make(face, given); });
+  }
+}
+
 }  // namespace
 
 rondo_status issue(rondo_communicator* communicator, const call& given, const rondo_mode* mode) noexcept {
-  const rondo_mode how = mode != nullptr ? *mode : rondo_mode{};
-  return guarded([&] {
-    if (how.request != nullptr) *how.request = nullptr;
-    rondo::communicator& world = world_of(communicator);
-    if (how.batch != nullptr) {
-      if (how.batch->owner != communicator) world.refuse("its batch belongs to another communicator", nowhere);
-      if (how.request != nullptr || how.timeout != 0)
-        world.refuse("a call in a batch has no request or timeout of its own", nowhere);
-      std::visit([&](auto& batch) { make(batch, given); }, how.batch->calls);
-    } else if (how.request != nullptr) {
-      *how.request =
-          new rondo_request{make(within(world, how.timeout, [](auto&& face) { return face.async(); }), given)};
-    } else {
-      within(world, how.timeout, [&](auto&& face) { make(face, given); });
-    }
-  });
+  return guarded([&] { make_in_mode(communicator, given, mode != nullptr ? *mode : rondo_mode{}); });
 }
 
 }  // namespace rondo_c

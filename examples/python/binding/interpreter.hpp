@@ -38,7 +38,7 @@ inline void check(rondo_status status) {
 
 // Not nanobind's guard: at shutdown, taking the GIL back ends a daemon thread by unwinding, which no destructor
 // survives.
-inline void without_gil(auto action) {
+inline void without_gil(const auto& action) {
   PyThreadState* const thread = PyEval_SaveThread();
   const rondo_status status = action();
   PyEval_RestoreThread(thread);
