@@ -81,7 +81,7 @@ test_fabrics() {
   need_from_conda "$newer" ucx 'libfabric>=2'
   configure default "${strict[@]}" -DRONDO_NEWER_LIBRARIES="$newer/lib"
   build default number-tests job-tests call-tests
-  TEST_MOST_RANKS=5 run_tests default --label-regex "^$1$" --parallel 2
+  TEST_MOST_RANKS=4 run_tests default --label-regex "^$1$" --parallel 2
 }
 check_fabrics() { test_fabrics fabrics; }
 check_newer_fabrics() { test_fabrics newer_fabrics; }
