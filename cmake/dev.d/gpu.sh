@@ -80,7 +80,7 @@ check_cuda() {
 check_hip() {
   need "${test_packages[@]}" "${hip_packages[@]}"
   local -x HCC_AMDGPU_TARGET=gfx90a  # or hipcc looks for a GPU, noisily, while CMake examines it
-  vendor_build hip -DRONDO_GPU=hip -DCMAKE_CXX_COMPILER=hipcc -DGPU_TARGETS=gfx90a
+  vendor_build hip -DRONDO_GPU=hip -DCMAKE_CXX_COMPILER=hipcc -DGPU_TARGETS=gfx90a -DCMAKE_CXX_FLAGS=-O1
 }
 
 # each_kernel FILE START PATTERN: every kernel of a listing, which begins at START, has a line like PATTERN.
