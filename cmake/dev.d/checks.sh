@@ -261,7 +261,7 @@ run_checks() {
 # use that.
 run_all_checks() {
   need "${test_packages[@]}" "${hip_packages[@]}" "${tidy_packages[@]}" spin
-  local only_compiling=(headers gpu_code tidy model cuda hip) beside check status=0
+  local only_compiling=(headers gpu_code tidy model) beside check status=0
     python_tools
   set -m  # for a process group that can be ended
   chrt --idle 0 cmake/dev test full "${only_compiling[@]}" >build/beside.log 2>&1 </dev/null &
