@@ -165,7 +165,9 @@ def test_the_example_for_srun(slurm):
 
 
 def test_the_example_that_runs_the_benchmarks(slurm):
-    assert batch(slurm, EXAMPLES / "benchmark.sbatch", "1K", "1").count("Out of bounds values : 0 OK") == 10  # a barrier has none
+    assert (
+        batch(slurm, EXAMPLES / "benchmark.sbatch", "1K", "1").count("Out of bounds values : 0 OK") == 10
+    )  # a barrier has none
     (results,) = slurm.network.directory.glob("rondo-bench-*")
     assert json.loads((results / "allreduce-tuned.json").read_text())["ranks"] == 4
 
