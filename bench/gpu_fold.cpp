@@ -1,4 +1,4 @@
-// rondo-fold-bench [SIZE]: the fold kernel's bandwidth on one GPU, beside that of the vendor's own copy.
+// rondo-fold-bench: the fold kernel's bandwidth on one GPU, beside that of the vendor's own copy.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -9,7 +9,17 @@
 
 namespace {
 
-using vendor = rondo::device::gpu::vendor;
+using vendor = rondo::detail::gpu::vendor_of<rondo::device::gpu>;
+
+constexpr const char* usage = R"(usage: rondo-fold-bench [SIZE]
+
+Times the fold kernel on one GPU, beside the vendor's own copy, on buffers of SIZE bytes (256M).
+
+  -h, --help
+      --version
+
+Example: rondo-fold-bench 64M
+)";
 
 constexpr std::size_t most_inputs = 8;
 
@@ -71,8 +81,11 @@ class bandwidth_meter {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc > 2) throw std::invalid_argument{"usage: rondo-fold-bench [SIZE]"};
-  bandwidth_meter meter{bench::argument{"SIZE", argc > 1 ? argv[1] : "256M"}.size(1)};
+  const std::string word = argc > 1 ? argv[1] : "256M";
+  if (word == "-h" || word == "--help") return std::fputs(usage, stdout), 0;
+  if (word == "--version") return std::printf("rondo-fold-bench %s\n", std::string{rondo::version}.c_str()), 0;
+  if (argc > 2 || word.starts_with('-')) throw std::invalid_argument{std::string{"unknown option "} + argv[argc - 1]};
+  bandwidth_meter meter{bench::argument{"SIZE", word}.size(1)};
   bool right = true;
   for (const std::size_t inputs : {std::size_t{2}, std::size_t{4}, most_inputs}) {
     right &= meter.fold<float>("float", inputs, 0);
@@ -80,6 +93,9 @@ int main(int argc, char** argv) try {
   }
   right &= meter.fold<float>("float", 2, 1);
   return right ? 0 : 1;
+} catch (const std::invalid_argument& problem) {
+  std::fprintf(stderr, "rondo-fold-bench: %s; see rondo-fold-bench --help\n", problem.what());
+  return 2;
 } catch (const std::exception& problem) {
   std::fprintf(stderr, "rondo-fold-bench: %s\n", problem.what());
   return 1;

@@ -14,13 +14,32 @@ install(FILES ${CMAKE_CURRENT_LIST_DIR}/rondo-config.cmake ${CMAKE_CURRENT_LIST_
               ${CMAKE_CURRENT_LIST_DIR}/gpu.cmake ${PROJECT_BINARY_DIR}/rondo-config-version.cmake
         DESTINATION ${rondo_package_dir})
 
-foreach(tool rondo-run rondo-bench rondo-doctor rondo-mpi)
+# rondo_pkg_config(NAME FOLDER COMPONENT FLAGS LIBRARIES)
+function(rondo_pkg_config name folder component flags libraries)
+  cmake_path(ABSOLUTE_PATH folder BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX} OUTPUT_VARIABLE whole)
+  file(RELATIVE_PATH headers ${whole}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+  configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/rondo.pc.in ${name}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${folder}/pkgconfig COMPONENT ${component})
+endfunction()
+
+rondo_pkg_config(rondo ${CMAKE_INSTALL_DATADIR} library -pthread "-pthread -ldl")
+
+foreach(tool rondo-run rondo-bench rondo-doctor rondo-simulate)
   if(TARGET ${tool})
-    install(TARGETS ${tool} COMPONENT tools LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT tools)
+    install(TARGETS ${tool} COMPONENT tools)
   endif()
 endforeach()
 
 if(TARGET rondo-c)
   install(TARGETS rondo-c EXPORT rondo-c-targets COMPONENT tools PUBLIC_HEADER COMPONENT tools)
   install(EXPORT rondo-c-targets NAMESPACE rondo:: DESTINATION ${rondo_package_dir} COMPONENT tools)
+  rondo_pkg_config(rondo-c ${CMAKE_INSTALL_LIBDIR} tools "" "-L\${pcfiledir}/.. -lrondo-c")
+endif()
+
+if(TARGET rondo-mpi)
+  install(TARGETS rondo-mpi LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT interposer)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(${CMAKE_CURRENT_LIST_DIR}/packages.cmake)
 endif()

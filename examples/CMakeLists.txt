@@ -1,6 +1,7 @@
 rondo_program(rondo-run launcher/main.cpp launcher/cores.cpp launcher/nodes.cpp launcher/ranks.cpp
               launcher/supervisor.cpp)
-set_source_files_properties(launcher/nodes.cpp PROPERTIES COMPILE_OPTIONS -O0)  # it only waits
+set_target_properties(rondo-run PROPERTIES UNITY_BUILD ON)
+target_compile_options(rondo-run PRIVATE -O0)  # it only waits
 if(TARGET rondo::hwloc)
   target_include_directories(rondo-run SYSTEM PRIVATE ${RONDO_HWLOC_INCLUDE_DIR})
 endif()

@@ -122,7 +122,7 @@ if(TARGET Boost::context AND NOT CMAKE_CROSSCOMPILING)
 
   # A test has one label, so [wide_hosts] stands for both.
   rondo_test_program(gpu-tests gpu TAGS wide_hosts hosts wide processes
-                     SOURCES gpu/on_any_gpu.cpp gpu/emulated_test.cpp)
+                     SOURCES gpu/on_any_gpu.cpp gpu/emulated_test.cpp gpu/hazards_test.cpp)
   rondo_use_emulator(gpu-tests)
   target_link_libraries(gpu-tests PRIVATE emulated-kernels)
   if(TARGET strict-fabric)
@@ -146,6 +146,7 @@ if(TARGET rondo-bench)
     tools/bench_test.cpp
     tools/doctor_test.cpp
     tools/examples_test.cpp
+    tools/help_test.cpp
     tools/launcher_test.cpp
     tools/simulator_test.cpp)
   target_link_libraries(tool-tests PRIVATE nlohmann_json::nlohmann_json)

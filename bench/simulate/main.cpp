@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstdio>
 #include <optional>
+#include <rondo/core/version.hpp>
 #include <rondo/schedule/catalogue.hpp>
 #include <stdexcept>
 #include <string>
@@ -37,6 +38,9 @@ simulated. A size is that of the larger buffer, and may end in K, M or G.
   --type TYPE             float, double, half or bfloat16 (float)
   --algorithm NAME        as in RONDO_ALGORITHM; otherwise the cost model picks
   -h, --help
+      --version
+
+Example: rondo-simulate allreduce --hosts 1024 --ranks-per-host 8 8 64K 128M
 )";
 
 struct question {
@@ -87,9 +91,9 @@ void take(question& q, int flag, const bench::argument& a) {
   }
 }
 
-// Nothing if the arguments only asked for help.
+// Nothing if the arguments only asked for information.
 std::optional<question> parse(int argc, char** argv) {
-  constexpr std::array<option, 11> options{{{"hosts", required_argument, nullptr, 'H'},
+  constexpr std::array<option, 12> options{{{"hosts", required_argument, nullptr, 'H'},
                                             {"ranks-per-host", required_argument, nullptr, 'P'},
                                             {"round-robin", no_argument, nullptr, 'R'},
                                             {"latency", required_argument, nullptr, 'L'},
@@ -99,12 +103,14 @@ std::optional<question> parse(int argc, char** argv) {
                                             {"type", required_argument, nullptr, 'T'},
                                             {"algorithm", required_argument, nullptr, 'A'},
                                             {"help", no_argument, nullptr, 'h'},
+                                            {"version", no_argument, nullptr, 'V'},
                                             {}}};
   question q;
   for (int at = optind, flag = 0; (flag = ::getopt_long(argc, argv, "-:h", options.data(), nullptr)) != -1;
        at = optind) {
     const std::string word = argv[at];
     if (flag == 'h') return std::fputs(usage, stdout), std::nullopt;
+    if (flag == 'V') return std::printf("rondo-simulate %s\n", std::string{rondo::version}.c_str()), std::nullopt;
     if (flag == ':' || flag == '?')
       throw std::invalid_argument{flag == ':' ? word + " needs a value" : "unknown option " + word};
     take(q, flag, {word.substr(0, word.find('=')), optarg != nullptr ? optarg : ""});

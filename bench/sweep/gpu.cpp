@@ -6,7 +6,7 @@
 namespace bench {
 namespace {
 
-using vendor = rondo::device::gpu::vendor;
+using vendor = rondo::detail::gpu::vendor_of<rondo::device::gpu>;
 
 // A host's ranks take its GPUs in turn, as in nccl-tests. With none, the communicator says so.
 rondo::options on_own_gpu(const rondo::job& job, rondo::options options) {

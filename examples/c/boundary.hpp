@@ -2,7 +2,7 @@
 #pragma once
 
 #include <new>
-#include <rondo/launch/job.hpp>
+#include <rondo/job.hpp>
 #include <stop_token>
 #include <string>
 #include <vector>

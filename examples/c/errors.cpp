@@ -1,6 +1,6 @@
 // Each thread's last failure.
 #include <exception>
-#include <rondo/core/version.hpp>
+#include <rondo/job.hpp>
 
 #include "boundary.hpp"
 

@@ -1,5 +1,5 @@
 // The ways to find a job, or to start one.
-#include <rondo/launch/spawn.hpp>
+#include <rondo/job.hpp>
 
 #include "boundary.hpp"
 

@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <exception>
 #include <optional>
-#include <rondo/core/version.hpp>
+#include <rondo/job.hpp>
 #include <stdexcept>
 #include <string>
 #include <string_view>

@@ -30,18 +30,22 @@ constexpr std::size_t size_of(type element) {
 // `elements` of one type, or of `element_size` bytes each for calls that only move data.
 template <class Void>
 struct basic_span : detail::extent {
-  static constexpr bool writable = !std::is_const_v<Void>;
-
   basic_span(Void* first, std::uint64_t elements, dynamic::type element)
       : extent{first, elements, element, size_of(element)} {}
   basic_span(Void* first, std::uint64_t elements, std::size_t bytes_each)
       : extent{first, elements, dynamic::type::opaque, bytes_each} {}
+
+ private:
+  using extent::bytes;
 };
 
 using span = basic_span<void>;
 using const_span = basic_span<const void>;
 
 }  // namespace dynamic
+
+template <>
+inline constexpr bool detail::is_read_only<dynamic::const_span> = true;
 
 template <class Device>
 struct detail::kernel_table {
@@ -61,7 +65,7 @@ struct detail::kernel_table {
 
   template <datatype Type, opcode Op>
   static reducer entry() {
-    if constexpr (is_integer(Type) ? Op != opcode::avg : !is_bitwise(Op) && (!is_ordering(Op) || !is_complex(Type)))
+    if constexpr (is_defined_for(Type, Op))
       return reducers<Device>::template of<std::tuple_element_t<static_cast<std::size_t>(Type), element_types>>(
           builtin_operator<Op>{});
     return work{}.fold;
@@ -74,7 +78,7 @@ detail::reducer detail::kernel_table<Device>::find(datatype type, opcode op) {
   static const auto table = []<std::size_t... I>(std::index_sequence<I...>) {
     return std::array{entry<static_cast<datatype>(I / operators), static_cast<opcode>(I % operators)>()...};
   }(std::make_index_sequence<std::tuple_size_v<element_types> * operators>{});
-  if (type >= datatype::opaque || op >= opcode::custom) return work{}.fold;
+  if (!is_defined_for(type, op)) return work{}.fold;
   return table[(static_cast<std::size_t>(type) * operators) + static_cast<std::size_t>(op)];
 }
 

@@ -14,7 +14,7 @@ using gpu_communicator = basic_communicator<transport::automatic, device::gpu>;
 template <class Device = device::gpu, std::ranges::input_range Inputs, buffer Out, class Op = sum_t>
   requires buffer<std::ranges::range_reference_t<Inputs>>
 void fold_on(typename Device::stream stream, Inputs&& inputs, Out&& out, Op op = {}) {
-  using vendor = typename Device::vendor;
+  using vendor = detail::gpu::vendor_of<Device>;
   const std::vector<detail::operand> sources =
       detail::fold_sources<Inputs, Out>(inputs, out, detail::gpu::fold_order::most_sources);
   const detail::extent result = detail::extent_of(out);

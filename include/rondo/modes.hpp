@@ -93,48 +93,51 @@ class [[nodiscard]] basic_batch : public detail::calls<basic_batch<Device, Resul
   detail::overlap_finder buffers_;
 };
 
+namespace detail {
+
 // Its calls return at once. `Result` is a request, or void on a stream.
 template <class Device, class Result>
-class [[nodiscard]] deferred_calls : public detail::calls<deferred_calls<Device, Result>, Device, Result, true> {
+class [[nodiscard]] deferred_calls : public calls<deferred_calls<Device, Result>, Device, Result, true> {
  public:
-  explicit deferred_calls(detail::mode how) : how_{std::move(how)} {}
+  explicit deferred_calls(mode how) : how_{std::move(how)} {}
 
   [[nodiscard]] basic_batch<Device, Result> batch() const { return basic_batch<Device, Result>{how_}; }
 
  private:
-  friend detail::calls<deferred_calls, Device, Result, true>;
+  friend class calls<deferred_calls, Device, Result, true>;
 
-  template <detail::collective Kind>
-  Result issue(const detail::arguments& given, auto callable, std::source_location where) {
-    detail::session& s = *how_.engine;
-    const detail::flaw late = detail::flaw_in_timeout(how_.timeout);
-    detail::bundle one;
-    one.add<Kind>(s, given, callable, where, late ? late : detail::driver<Device>::inspect(s, Kind, given));
+  template <collective Kind>
+  Result issue(const arguments& given, auto callable, std::source_location where) {
+    session& s = *how_.engine;
+    const flaw late = flaw_in_timeout(how_.timeout);
+    bundle one;
+    one.add<Kind>(s, given, callable, where, late ? late : driver<Device>::inspect(s, Kind, given));
     return how_.submit<Device, Result>(std::move(one));
   }
 
-  Result exchange(const detail::message_order& receive, const detail::message_order& send) {
-    detail::session& s = *how_.engine;
-    detail::bundle one;
-    const detail::message_pair& pair = one.messages.emplace_back(detail::message_pair{{receive}, {send}});
-    detail::flaw known;
-    for (const detail::flaw found :
-         {detail::driver<Device>::inspect(s, pair), one.excess(s), detail::flaw_in_timeout(how_.timeout)})
+  Result exchange(const message_order& receive, const message_order& send) {
+    session& s = *how_.engine;
+    bundle one;
+    const message_pair& pair = one.messages.emplace_back(message_pair{{receive}, {send}});
+    flaw known;
+    for (const flaw found : {driver<Device>::inspect(s, pair), one.excess(s), flaw_in_timeout(how_.timeout)})
       if (found) known = found;
     if (const std::string complaint = pair.complaint(s.size(), known); !complaint.empty()) s.reject(complaint);
     return how_.submit<Device, Result>(std::move(one));
   }
 
-  detail::mode how_;
+  mode how_;
 };
+
+}  // namespace detail
 
 // Its calls advance in the background.
 template <class Device>
-using async_calls = deferred_calls<Device, request>;
+using async_calls = detail::deferred_calls<Device, request>;
 
 // Its calls are ordered with a GPU stream's other work.
 template <class Device>
-using stream_calls = deferred_calls<Device, void>;
+using stream_calls = detail::deferred_calls<Device, void>;
 
 // Its calls have a timeout of their own.
 template <class Device>

@@ -4,7 +4,7 @@
 #include <mpi.h>
 
 #include <array>
-#include <rondo/launch/job.hpp>
+#include <rondo/job.hpp>
 #include <string>
 
 namespace rondo {

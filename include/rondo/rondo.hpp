@@ -2,6 +2,5 @@
 #pragma once
 
 #include <rondo/communicator.hpp>  // IWYU pragma: export
-#include <rondo/core/version.hpp>  // IWYU pragma: export
 #include <rondo/fold.hpp>          // IWYU pragma: export
-#include <rondo/launch/spawn.hpp>  // IWYU pragma: export
+#include <rondo/job.hpp>           // IWYU pragma: export

@@ -5,7 +5,7 @@
 namespace {
 
 using namespace rondo::detail;
-using vendor = rondo::device::gpu::vendor;
+using vendor = rondo::detail::gpu::vendor_of<rondo::device::gpu>;
 using kernel_list = std::vector<void (*)(gpu::fold_order)>;
 
 template <class T, opcode... Ops>

@@ -13,7 +13,7 @@
 
 namespace test {
 
-using vendor = rondo::device::gpu::vendor;
+using vendor = rondo::detail::gpu::vendor_of<rondo::device::gpu>;
 using gpu_stream = rondo::device::gpu::stream;
 
 // A rank's device memory and streams. It takes them before the rank joins and keeps them until it has left, since

@@ -15,7 +15,7 @@ namespace test {
 #endif
 
 class graph {
-  using vendor = rondo::device::gpu::vendor;
+  using vendor = rondo::detail::gpu::vendor_of<rondo::device::gpu>;
 
  public:
   graph(vendor::stream stream, const std::function<void()>& calls) {

@@ -147,36 +147,24 @@ class monitor {
     }
   }
 
-  // Bruck's algorithm along the mesh, for the rounds of start-up that follow the launcher's one.
-  [[gnu::cold]] std::vector<std::string> allgather(const group& job, std::string_view mine) {
-    const auto size = static_cast<std::size_t>(ranks_.size());
-    std::vector<std::string> behind{std::string{mine}};  // entry i is from the rank i behind this one
-    for (std::size_t hop = 0; behind.size() < size; ++hop) {
-      await(job, [&] {
-        const std::scoped_lock guard{lock_};
-        return office_.links.ahead(hop).line.open();
-      });
-      const auto wanted = static_cast<std::ptrdiff_t>(std::min(behind.size(), size - behind.size()));
-      tell([&] {
-        office_.links.send_parcel(hop, wire::pack_list(std::vector(behind.begin(), behind.begin() + wanted)));
-      });
-      std::string parcel;
-      await(job, [&] {
-        const std::scoped_lock guard{lock_};
-        std::vector<std::string>& parcels = office_.links.behind(hop).parcels;
-        if (parcels.empty()) return false;
-        parcel = std::move(parcels.front());
-        parcels.erase(parcels.begin());
-        return true;
-      });
-      const std::vector<std::string> more = wire::reader{parcel}.strings();
-      if (std::ssize(more) != wanted) wire::reader::malformed();
-      behind.insert(behind.end(), more.begin(), more.end());
-    }
-    std::vector<std::string> by_rank(size);
-    for (std::size_t i = 0; i < size; ++i)
-      by_rank[(static_cast<std::size_t>(ranks_.rank()) + size - i) % size] = std::move(behind[i]);
-    return by_rank;
+  // To the rank 2^hop ahead. False until the link to it is open.
+  [[gnu::cold]] bool send_parcel(std::size_t hop, const std::string& parcel) {
+    bool open = false;
+    tell([&] {
+      open = office_.links.ahead(hop).line.open();
+      if (open) office_.links.send_parcel(hop, parcel);
+    });
+    return open;
+  }
+
+  // From the rank 2^hop behind. False until it has come.
+  [[gnu::cold]] bool take_parcel(std::size_t hop, std::string& parcel) {
+    const std::scoped_lock guard{lock_};
+    std::vector<std::string>& parcels = office_.links.behind(hop).parcels;
+    if (parcels.empty()) return false;
+    parcel = std::move(parcels.front());
+    parcels.erase(parcels.begin());
+    return true;
   }
 
   // Tells the others that this is no death. Afterwards there is no thread and no socket, and nothing is sent.

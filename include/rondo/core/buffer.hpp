@@ -30,6 +30,9 @@ template <class T>
 concept dynamic_buffer = std::derived_from<std::remove_cvref_t<T>, extent>;
 
 template <class T>
+inline constexpr bool is_read_only = false;
+
+template <class T>
 concept any_buffer = buffer<T> || dynamic_buffer<T>;
 
 template <class T>
@@ -62,7 +65,7 @@ constexpr void require_output() {
     static_assert(std::ranges::borrowed_range<Output>, "rondo: an output buffer cannot be an owning temporary");
     require_movable_bytes<std::ranges::range_value_t<Output>>();
   } else {
-    static_assert(std::remove_cvref_t<Output>::writable, "rondo: an output buffer cannot be const");
+    static_assert(!is_read_only<std::remove_cvref_t<Output>>, "rondo: an output buffer cannot be const");
   }
 }
 

@@ -27,18 +27,33 @@ inline constexpr opcode opcode_of<builtin_operator<Code>> = Code;
 constexpr bool is_bitwise(opcode op) { return op >= opcode::bit_and && op <= opcode::bit_xor; }
 constexpr bool is_ordering(opcode op) { return op == opcode::min || op == opcode::max; }
 
+constexpr bool is_defined_for(datatype type, opcode op) {
+  if (type >= datatype::opaque || op >= opcode::custom) return false;
+  return is_integer(type) ? op != opcode::avg : !is_bitwise(op) && (!is_ordering(op) || !is_complex(type));
+}
+
 template <class T, class Op>
-constexpr void require_reducible() {
+concept reducible = sizeof(element_of<T>) == sizeof(T) &&
+                    (opcode_of<Op> == opcode::custom ? std::is_invocable_r_v<T, const Op&, const T&, const T&>
+                                                     : is_defined_for(datatype_of<T>, opcode_of<Op>));
+
+// Says why not, in one error.
+template <class T, class Op>
+  requires(!reducible<T, Op>)
+void refuse_to_reduce() {
   constexpr opcode op = opcode_of<Op>;
   constexpr datatype type = datatype_of<T>;
-  static_assert(sizeof(element_of<T>) == sizeof(T), "rondo: element_traits must name a type of the same size");
-  static_assert(op != opcode::custom || std::is_invocable_r_v<T, const Op&, const T&, const T&>,
-                "rondo: an operator takes two elements and returns one");
-  static_assert(op == opcode::custom || type != datatype::opaque,
-                "rondo: built-in operators need a number; pass a callable, or specialise rondo::element_traits");
-  static_assert(op != opcode::avg || !is_integer(type), "rondo: avg is not defined for integers; use sum and divide");
-  static_assert(!is_bitwise(op) || is_integer(type), "rondo: bitwise operators need integer elements");
-  static_assert(!is_ordering(op) || !is_complex(type), "rondo: complex numbers have no min or max");
+  if constexpr (sizeof(element_of<T>) != sizeof(T)) {
+    static_assert(reducible<T, Op>, "rondo: element_traits must name a type of the same size");
+  } else if constexpr (op == opcode::custom || type == datatype::opaque) {
+    static_assert(op != opcode::custom, "rondo: an operator takes two elements and returns one");
+    static_assert(op == opcode::custom,
+                  "rondo: built-in operators need a number; pass a callable, or specialise rondo::element_traits");
+  } else {
+    static_assert(op != opcode::avg, "rondo: avg is not defined for integers; use sum and divide");
+    static_assert(!is_bitwise(op), "rondo: bitwise operators need integer elements");
+    static_assert(!is_ordering(op), "rondo: complex numbers have no min or max");
+  }
 }
 
 }  // namespace detail

@@ -15,8 +15,8 @@ enum class log_level : std::uint8_t { off, warning, info };
 
 struct options {
   // Left unset, each of these is read from RONDO_ plus its name in capitals.
-  std::optional<std::string> transport{};  // automatic, shm, tcp or shm+tcp
-  std::optional<std::string> algorithm{};  // one name for allreduce, one for broadcast, or both with a comma
+  std::optional<std::string> transport{};  // automatic, shm, tcp, ucx or ofi, or shm+ and a network
+  std::optional<std::string> algorithm{};  // names with commas; each holds for every collective that has it
   std::optional<std::string> interface{};  // names and CIDRs to use, and with ^ in front to avoid
   std::optional<std::string> ports{};      // where to listen: 7000-7009,7100
   std::optional<std::string> advertise{};  // the address at which other hosts reach this one

@@ -31,8 +31,10 @@ struct reducers<device::cpu> {
   // The result refers to `op`.
   template <class T, class Op>
   static reducer of(const Op& op) {
-    require_reducible<T, Op>();
-    if constexpr (opcode_of<Op> == opcode::custom) {
+    if constexpr (!reducible<T, Op>) {
+      refuse_to_reduce<T, Op>();
+      return {};
+    } else if constexpr (opcode_of<Op> == opcode::custom) {
       return {.kernel = cpu::custom_fold<T, Op>, .callable = &op, .partial_size = sizeof(T)};
     } else {
       using rule = cpu::rule_for<element_of<T>, opcode_of<Op>>;

@@ -19,13 +19,13 @@ inline flaw flaw_in_home(int home, int device) {
 }  // namespace gpu
 
 template <class V>
-struct reducers<device::basic_gpu<V>> {
+struct reducers<gpu::policy<V>> {
   template <class T, class Op>
   static reducer of(const Op& op) {
     constexpr opcode code = opcode_of<Op>;
     static_assert(code != opcode::custom, "rondo: a buffer on a GPU takes only the built-in operators");
     reducer fold = reducers<device::cpu>::of<T>(op);
-    if constexpr (code != opcode::custom) {
+    if constexpr (code != opcode::custom && reducible<T, Op>) {
       static const gpu::operation<V> on_device{gpu::kernel_set<V>::template of<gpu::rule_for<V, element_of<T>, code>>(),
                                                sizeof(T), fold.partial_size, code == opcode::avg};
       fold.callable = &on_device;

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <bit>
-#include <rondo/control/monitor.hpp>
+#include <rondo/control/allgather.hpp>
 #include <rondo/core/placement.hpp>
 #include <rondo/os/socket.hpp>
 #include <string>
@@ -25,7 +25,7 @@ namespace rondo::detail {
   int leader = 0;
   while (leader < ranks.rank() && !can_share_with(ranks, leader)) ++leader;
   std::vector<int> leaders;
-  for (const std::string& said : control.allgather(job, wire::pack(leader)))
+  for (const std::string& said : allgather(control, job, wire::pack(leader)))
     leaders.push_back(wire::reader{said}.index(ranks.size()));
   return placement{std::move(leaders)};
 }

@@ -4,7 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <rondo/control/monitor.hpp>
+#include <rondo/control/allgather.hpp>
 #include <rondo/core/link_costs.hpp>
 #include <rondo/core/placement.hpp>
 #include <rondo/core/residence.hpp>
@@ -69,7 +69,7 @@ class context {
 
   // Every rank's bytes, in rank order. Collective, and for a transport's constructor: this is how addresses spread.
   [[nodiscard]] std::vector<std::string> allgather(std::string_view mine) const {
-    return control_.allgather(job_, mine);
+    return detail::allgather(control_, job_, mine);
   }
 
   // Adds a line to what a communicator's `describe` says.
@@ -97,7 +97,8 @@ class context {
 //
 // It may also have:
 //   link_costs costs() const            for the cost model, the same on all ranks
-//   void watch(std::vector<pollfd>&)    descriptors that end a sleep; without it a long wait polls every millisecond
+//   void watch(std::vector<pollfd>&)    descriptors that end a sleep; without it a long wait polls every millisecond,
+//                                       as it does if this returns a bool that is false
 //   void drain()                        called now and then, from the control thread
 //   bool delivered()                    whether destroying it now would lose nothing that was reported as sent
 //   bool shares_memory() const          whether a host's ranks may use a window instead of it

@@ -29,7 +29,7 @@ struct board {
 // Every wait in a kernel. It is false if `hopeless` said so first, which it is seldom asked, since that crosses the
 // bus.
 template <class V, class Ready, class Hopeless>
-RONDO_DEVICE bool spin(Ready ready, Hopeless hopeless) {
+RONDO_ON_GPU bool spin(Ready ready, Hopeless hopeless) {
   RONDO_ROLLED
   for (unsigned looks = 1; !ready(); ++looks) {
     if (looks % 256 == 0 && hopeless()) return false;

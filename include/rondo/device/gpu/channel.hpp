@@ -46,10 +46,10 @@ struct crew {
 template <class V>
 class channel {
  public:
-  RONDO_DEVICE explicit channel(const crew& c) : c_{c}, step_{V::load_relaxed(&header(c.rank)->step)} {}
+  RONDO_ON_GPU explicit channel(const crew& c) : c_{c}, step_{V::load_relaxed(&header(c.rank)->step)} {}
 
   // Each of these returns the same on all threads of the block, and after false they all leave.
-  RONDO_DEVICE bool open() {
+  RONDO_ON_GPU bool open() {
     V::keep_subnormals();
     if (V::thread() == 0) {
       if (V::block() == 0 && c_.ticket != 0) V::store_relaxed(&c_.host->started, c_.ticket);
@@ -61,26 +61,26 @@ class channel {
   }
 
   // The acquires of `await_flags` reach the block's other threads through this.
-  [[nodiscard]] RONDO_DEVICE bool agree() const { return !V::barrier_any(lost_); }
+  [[nodiscard]] RONDO_ON_GPU bool agree() const { return !V::barrier_any(lost_); }
 
-  RONDO_DEVICE void close() const {
+  RONDO_ON_GPU void close() const {
     if (V::thread() != 0) return;
     V::store_relaxed(&header(c_.rank)->step, step_);
     V::store_relaxed(&header(c_.rank)->busy, 0);
     if (c_.ticket != 0) V::store_relaxed(&c_.host->succeeded.at[V::block()], c_.ticket);
   }
 
-  RONDO_DEVICE void begin_step() { ++step_; }
+  RONDO_ON_GPU void begin_step() { ++step_; }
 
   // The release covers what the whole block did before its last barrier. A flag holds the call's signature, and enough
   // of the step to tell it from the one before last.
-  RONDO_DEVICE void post_flags() const {
+  RONDO_ON_GPU void post_flags() const {
     RONDO_ROLLED
     for (unsigned peer = first_peer(); peer < c_.size; peer += V::threads())
       V::store_release(flag(peer, c_.rank), stamp());
   }
 
-  RONDO_DEVICE void await_flags() {
+  RONDO_ON_GPU void await_flags() {
     RONDO_ROLLED
     for (unsigned peer = first_peer(); peer < c_.size && !lost_; peer += V::threads()) {
       std::uint64_t seen = 0;
@@ -97,7 +97,7 @@ class channel {
 
   // `meanwhile` runs now and then in a long wait.
   template <class Ready, class Meanwhile>
-  RONDO_DEVICE bool wait(Ready ready, Meanwhile meanwhile) {
+  RONDO_ON_GPU bool wait(Ready ready, Meanwhile meanwhile) {
     const auto hopeless = [&] {
       meanwhile();
       return V::load_relaxed(failed()) != 0 || V::load_relaxed(&c_.host->halt) != 0;
@@ -107,10 +107,10 @@ class channel {
   }
 
   // In `owner`'s window, for the present step.
-  [[nodiscard]] RONDO_DEVICE std::uint64_t* wire(unsigned owner, unsigned sender) const {
+  [[nodiscard]] RONDO_ON_GPU std::uint64_t* wire(unsigned owner, unsigned sender) const {
     return reinterpret_cast<std::uint64_t*>(header(owner) + 1) + (place(sender) * window_shape::wire_payload / 4);
   }
-  [[nodiscard]] RONDO_DEVICE pack* cell(unsigned owner, unsigned sender) const {
+  [[nodiscard]] RONDO_ON_GPU pack* cell(unsigned owner, unsigned sender) const {
     std::byte* const cells =
         reinterpret_cast<std::byte*>(header(owner) + 1) + (4 * window_shape::wire_payload * c_.size);
     return reinterpret_cast<pack*>(cells + (place(sender) * c_.shape.cell_bytes));
@@ -118,23 +118,23 @@ class channel {
 
  private:
   // The last threads see to the flags, since a small call gives them no data that a fence would hold up.
-  RONDO_DEVICE static unsigned first_peer() { return V::threads() - 1 - V::thread(); }
+  RONDO_ON_GPU static unsigned first_peer() { return V::threads() - 1 - V::thread(); }
 
-  [[nodiscard]] RONDO_DEVICE channel_header* header(unsigned owner) const {
+  [[nodiscard]] RONDO_ON_GPU channel_header* header(unsigned owner) const {
     return reinterpret_cast<channel_header*>(c_.windows.at[owner] + window_shape::header_bytes +
                                              (V::block() * c_.shape.channel_bytes));
   }
-  [[nodiscard]] RONDO_DEVICE std::uint64_t* flag(unsigned owner, unsigned sender) const {
+  [[nodiscard]] RONDO_ON_GPU std::uint64_t* flag(unsigned owner, unsigned sender) const {
     return &header(owner)->flags.at[step_ % 2].at[sender];
   }
-  [[nodiscard]] RONDO_DEVICE std::uint64_t* failed() const {
+  [[nodiscard]] RONDO_ON_GPU std::uint64_t* failed() const {
     return reinterpret_cast<std::uint64_t*>(c_.windows.at[c_.rank]);
   }
-  [[nodiscard]] RONDO_DEVICE std::size_t place(unsigned sender) const { return (step_ % 2 * c_.size) + sender; }
-  [[nodiscard]] RONDO_DEVICE std::uint64_t stamp() const { return (c_.signature << 8) | (step_ & 0xff); }
+  [[nodiscard]] RONDO_ON_GPU std::size_t place(unsigned sender) const { return (step_ % 2 * c_.size) + sender; }
+  [[nodiscard]] RONDO_ON_GPU std::uint64_t stamp() const { return (c_.signature << 8) | (step_ & 0xff); }
 
   // It ends this rank's other waits, and all its later kernels.
-  RONDO_DEVICE void give_up(std::uint64_t why) {
+  RONDO_ON_GPU void give_up(std::uint64_t why) {
     if (why != 0) V::store_relaxed(&c_.host->trouble, why | (c_.ticket == 0 ? trouble::in_graph : 0));
     V::store_relaxed(failed(), 1);
     lost_ = true;

@@ -10,7 +10,7 @@ namespace rondo::detail::gpu {
 
 // Calls `round` with the offset of each of this channel's chunks, and at least once, so that signatures are compared.
 template <class V, class Round>
-RONDO_DEVICE void for_each_chunk(const crew& c, channel<V>& ch, Round round) {
+RONDO_ON_GPU void for_each_chunk(const crew& c, channel<V>& ch, Round round) {
   if (!ch.open()) return;
   const std::size_t chunk = sizeof(pack) << c.chunk_bits;
   std::size_t first = V::block() * chunk;

@@ -10,7 +10,7 @@ namespace rondo::detail::gpu {
 
 // This block's part of a copy that `parts` blocks share. The stores are aligned.
 template <class V>
-RONDO_DEVICE void copy_part(const copy_order& c, unsigned part, unsigned parts) {
+RONDO_ON_GPU void copy_part(const copy_order& c, unsigned part, unsigned parts) {
   const std::size_t head = head_of(c.to) < c.bytes ? head_of(c.to) : c.bytes;
   const std::size_t me = (std::size_t{part} * V::threads()) + V::thread();
   if (me == 0) write_some<V>(c.to, fill_of(0, head), read_some<V>(c.from, fill_of(0, head)));

@@ -9,7 +9,7 @@
 namespace rondo::detail::gpu {
 
 template <class Rule, class Fetched>
-RONDO_DEVICE typename Rule::lanes opened(const Fetched& value) {
+RONDO_ON_GPU typename Rule::lanes opened(const Fetched& value) {
   if constexpr (std::is_same_v<Fetched, pack>) {
     return Rule::open(value);
   } else {
@@ -20,7 +20,7 @@ RONDO_DEVICE typename Rule::lanes opened(const Fetched& value) {
 // Folds `fetch(0)` to `fetch(n - 1)`, which give packs or lanes, for n up to `Most`. Groups of four are loaded
 // together and then carried upward as in a binary counter, where `held` has the subtree of each bit that is set.
 template <class Rule, unsigned Most, class Fetch>
-RONDO_DEVICE typename Rule::lanes fold_packs(unsigned n, Fetch fetch) {
+RONDO_ON_GPU typename Rule::lanes fold_packs(unsigned n, Fetch fetch) {
   using lanes = typename Rule::lanes;
   constexpr unsigned levels = Most <= 16 ? 2 : 4;
   static_assert(Most <= 4 << levels);
@@ -67,7 +67,7 @@ struct fold_order {
 };
 
 template <class V, class Action>
-RONDO_DEVICE void for_each_pack(const fold_order& o, Action action) {
+RONDO_ON_GPU void for_each_pack(const fold_order& o, Action action) {
   V::keep_subnormals();
   const std::size_t stride = std::size_t{V::blocks()} * V::threads() * sizeof(pack);
   const std::size_t me = (std::size_t{V::block()} * V::threads()) + V::thread();

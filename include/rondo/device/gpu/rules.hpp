@@ -19,11 +19,11 @@ template <class Rule, class Bits>
 struct bit_rule {  // NOLINT(bugprone-crtp-constructor-accessibility): it has no state
   using lanes = pack;
 
-  RONDO_DEVICE static lanes open(pack stored) { return stored; }
-  RONDO_DEVICE static pack close(lanes values) { return values; }
-  RONDO_DEVICE static void divide(lanes& /*values*/, int /*divisor*/) {}
+  RONDO_ON_GPU static lanes open(pack stored) { return stored; }
+  RONDO_ON_GPU static pack close(lanes values) { return values; }
+  RONDO_ON_GPU static void divide(lanes& /*values*/, int /*divisor*/) {}
 
-  RONDO_DEVICE static lanes combine(lanes left, lanes right) {
+  RONDO_ON_GPU static lanes combine(lanes left, lanes right) {
     auto a = recast<lanes_of<Bits>>(left);
     const auto b = recast<lanes_of<Bits>>(right);
     RONDO_UNROLLED
@@ -34,7 +34,7 @@ struct bit_rule {  // NOLINT(bugprone-crtp-constructor-accessibility): it has no
 
 template <class Integer, opcode Op>
 struct integer_rule : bit_rule<integer_rule<Integer, Op>, Integer> {
-  RONDO_DEVICE static Integer apply(Integer a, Integer b) {
+  RONDO_ON_GPU static Integer apply(Integer a, Integer b) {
     if constexpr (Op == opcode::sum) a = static_cast<Integer>(a + b);
     if constexpr (Op == opcode::prod) a = static_cast<Integer>(1U * a * b);  // int could overflow
     if constexpr (Op == opcode::min) a = b < a ? b : a;
@@ -51,12 +51,12 @@ template <class Order, opcode Op>
 struct float_order_rule : bit_rule<float_order_rule<Order, Op>, typename Order::bits> {
   using bits = typename Order::bits;
 
-  RONDO_DEVICE static auto key(bits x) {
+  RONDO_ON_GPU static auto key(bits x) {
     const auto magnitude_if_negative = static_cast<bits>(static_cast<bits>(0U - (x >> ((8 * sizeof x) - 1))) >> 1);
     return static_cast<std::make_signed_t<bits>>((x ^ magnitude_if_negative) + Order::rotation);
   }
 
-  RONDO_DEVICE static bits apply(bits a, bits b) { return (key(a) < key(b)) == (Op == opcode::min) ? a : b; }
+  RONDO_ON_GPU static bits apply(bits a, bits b) { return (key(a) < key(b)) == (Op == opcode::min) ? a : b; }
 };
 
 // A sum serves avg too, and complex numbers as pairs of reals.
@@ -66,7 +66,7 @@ struct float_rule {
   static constexpr unsigned count = sizeof(pack) / sizeof(Stored);
   using lanes = row<real, count>;
 
-  RONDO_DEVICE static lanes open(pack stored) {
+  RONDO_ON_GPU static lanes open(pack stored) {
     if constexpr (sizeof(Stored) == 2) {
       const auto narrow = recast<lanes_of<std::uint16_t>>(stored);
       lanes wide{};
@@ -79,7 +79,7 @@ struct float_rule {
     }
   }
 
-  RONDO_DEVICE static pack close(lanes values) {
+  RONDO_ON_GPU static pack close(lanes values) {
     if constexpr (sizeof(Stored) == 2) {
       lanes_of<std::uint16_t> narrow{};
       RONDO_UNROLLED
@@ -91,7 +91,7 @@ struct float_rule {
     }
   }
 
-  RONDO_DEVICE static void divide(lanes& values, int divisor) {
+  RONDO_ON_GPU static void divide(lanes& values, int divisor) {
     if constexpr (Op == opcode::sum) {
       if (divisor == 0) return;
       RONDO_UNROLLED
@@ -99,7 +99,7 @@ struct float_rule {
     }
   }
 
-  RONDO_DEVICE static lanes combine(lanes a, lanes b) {
+  RONDO_ON_GPU static lanes combine(lanes a, lanes b) {
     lanes c{};
     RONDO_UNROLLED
     for (unsigned i = 0; i < count; ++i) {
@@ -118,7 +118,7 @@ struct float_rule {
   static constexpr bool is_half = std::is_same_v<Stored, float16>;
 
   // A GPU's own NaN has every bit of its fraction set, and rounding would carry it away.
-  RONDO_DEVICE static std::uint16_t upper_half(std::uint32_t bits) {
+  RONDO_ON_GPU static std::uint16_t upper_half(std::uint32_t bits) {
     const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
     return static_cast<std::uint16_t>((is_nan ? bits | 0x400000 : bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
   }

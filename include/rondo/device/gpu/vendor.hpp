@@ -2,7 +2,7 @@
 // translation units of several compilers.
 //
 //   RONDO_KERNEL     starts a kernel, whose one parameter is a RONDO_ARGUMENT
-//   RONDO_DEVICE     starts a function that kernels call
+//   RONDO_ON_GPU     starts a function that kernels call
 //   RONDO_UNROLLED   and RONDO_ROLLED go before a loop
 #pragma once
 

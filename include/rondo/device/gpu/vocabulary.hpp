@@ -7,22 +7,22 @@
 #include <rondo/core/residence.hpp>
 #include <string>
 
-namespace rondo {
-namespace device {
+namespace rondo::detail::gpu {
 
-// The policy for buffers in a GPU's memory.
+// The device policy for buffers in a GPU's memory.
 template <class Vendor>
-struct basic_gpu {
-  using vendor = Vendor;
+struct policy {
   using stream = typename Vendor::stream;
 
   // How many this process may use: zero with no GPU or no driver, or if all are hidden.
   static int count() noexcept { return Vendor::count(); }
 };
 
-}  // namespace device
+template <class Vendor>
+Vendor unwrap(policy<Vendor>);
 
-namespace detail::gpu {
+template <class Device>
+using vendor_of = decltype(unwrap(Device{}));
 
 // Of a block. It is a multiple of every wave size, and nothing else depends on that size.
 inline constexpr unsigned most_threads = 512;
@@ -49,5 +49,4 @@ struct properties {
 // Opens memory in another process.
 using memory_handle = std::array<char, 64>;
 
-}  // namespace detail::gpu
-}  // namespace rondo
+}  // namespace rondo::detail::gpu

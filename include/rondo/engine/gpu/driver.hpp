@@ -11,7 +11,7 @@
 namespace rondo::detail {
 
 template <class V>
-struct driver<device::basic_gpu<V>> {
+struct driver<gpu::policy<V>> {
   static constexpr bool is_gpu = true;
 
   // It comes after joining, so that the others hear of a rank with no GPU at once.

@@ -1,13 +1,11 @@
-// The receiving half of a stream. One read takes a small message with its frame; a large one goes straight to its
-// buffer.
+// The receiving half of a stream: it matches messages with receives, whichever comes first.
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <memory>
+#include <rondo/transport/stream/intake.hpp>
 #include <rondo/transport/stream/outbox.hpp>
-#include <utility>
 #include <vector>
 
 namespace rondo::detail {
@@ -23,12 +21,12 @@ class inbox {
     if (found == early_.end()) return posted_.push_back(&item);
     if (!accept(found->head, item)) return;
     if (found->head.kind == frame::type::eager) {
-      const bool still_coming = filling_early_ && &*found == &early_.back();
-      const std::size_t here = item.label.bytes - (still_coming ? missing_ : 0);
+      const bool still_coming = filling_early() && &*found == &early_.back();
+      const std::size_t here = item.label.bytes - (still_coming ? bytes_.missing() : 0);
       if (here != 0) std::memcpy(item.data, found->data.get(), here);
       room_ += {static_cast<std::uint32_t>(item.label.bytes), 1};
       if (still_coming) {
-        expect(item.data + here, missing_, &item);
+        bytes_.expect(item.data + here, bytes_.missing(), &item);
       } else {
         item.state = transport::transfer::status::done;
       }
@@ -36,69 +34,28 @@ class inbox {
     early_.erase(found);
   }
 
-  [[nodiscard]] bool expecting() const { return !posted_.empty() || !granted_.empty() || filling_ != nullptr; }
+  [[nodiscard]] bool expecting() const { return !posted_.empty() || !granted_.empty() || bytes_.filling() != nullptr; }
 
-  // Stops after the first receive that ends, so that its owner can post the next before that message is read.
-  // Nothing, with errno set, if the pipe has ended and nothing more can be had from it.
   os::moved pull(pipe& line) {
-    std::size_t moved = 0;
-    for (bool ended_one = false; !ended_one;) {
-      const std::size_t buffered = last_ - first_;
-      if (missing_ == 0 && buffered >= sizeof(frame)) {
-        frame head;
-        std::memcpy(&head, &buffer_[first_], sizeof head);
-        first_ += sizeof head;
-        moved += sizeof head;
-        ended_one = open(head);
-      } else if (missing_ != 0 && buffered != 0) {
-        const std::size_t bytes = std::min(missing_, buffered);
-        if (target_ != nullptr) std::memcpy(target_, &buffer_[first_], bytes);
-        first_ += bytes;
-        moved += bytes;
-        ended_one = fill(bytes);
-      } else {
-        const os::moved got = read(line, ended_one);
-        if (!got || *got == 0) return moved != 0 ? moved : got;
-        moved += *got;
-      }
-    }
-    return moved;
+    return bytes_.pull(line, [this](const frame& head) { return open(head); });
   }
-
-  // For a pipe that is handed its bytes, and is never pulled from.
   void feed(std::span<const std::byte> bytes) {
-    while (!bytes.empty()) {
-      const std::size_t some = std::min(bytes.size(), missing_ != 0 ? missing_ : sizeof(frame) - last_);
-      frame head;
-      if (missing_ != 0) {
-        if (target_ != nullptr) std::memcpy(target_, bytes.data(), some);
-        fill(some);
-      } else if (some == sizeof head) {
-        std::memcpy(&head, bytes.data(), sizeof head);
-        open(head);
-      } else {
-        std::memcpy(&buffer_[last_], bytes.data(), some);
-        std::memcpy(&head, buffer_.data(), sizeof head);
-        last_ = (last_ + some) % sizeof head;
-        if (last_ == 0) open(head);
-      }
-      bytes = bytes.subspan(some);
-    }
+    bytes_.feed(bytes, [this](const frame& head) { return open(head); });
   }
 
   [[gnu::cold]] void lose(const char* cause = nullptr) {
     for (transport::transfer* const item : posted_) item->lose(cause);
     for (const grant& g : granted_) g.item->lose(cause);
-    if (filling_ != nullptr) filling_->lose(cause);
-    if (filling_early_) early_.pop_back();
+    if (bytes_.filling() != nullptr) bytes_.filling()->lose(cause);
+    if (filling_early()) early_.pop_back();
     posted_.clear();
     granted_.clear();
-    expect(nullptr, missing_, nullptr);
+    bytes_.discard_rest();
   }
 
   [[gnu::cold]] void cancel(std::uint64_t communicator) {
     const auto theirs = [&](const transport::envelope& label) { return label.communicator == communicator; };
-    if (missing_ != 0 && target_ != nullptr && arriving_for_ == communicator) expect(nullptr, missing_, nullptr);
+    if (bytes_.stores() && arriving_for_ == communicator) bytes_.discard_rest();
     std::erase_if(posted_, [&](const transport::transfer* t) { return theirs(t->label); });
     std::erase_if(granted_, [&](const grant& g) { return theirs(g.item->label); });
     for (const arrival& a : early_) {
@@ -123,19 +80,8 @@ class inbox {
     std::unique_ptr<std::byte[]> data;  // NOLINT(*-avoid-c-arrays): left uninitialised
   };
 
-  os::moved read(pipe& line, bool& ended_one) {
-    std::memmove(buffer_.data(), buffer_.data() + first_, last_ - first_);
-    last_ -= std::exchange(first_, 0);
-    // Behind a payload, take only the next frame: its own payload may well go straight to a buffer too.
-    const std::size_t direct = target_ != nullptr ? missing_ : 0;
-    std::array<iovec, 2> pieces{
-        {{target_, direct}, {&buffer_[last_], direct != 0 ? sizeof(frame) : buffer_.size() - last_}}};
-    const os::moved got = line.read(std::span{pieces}.subspan(direct != 0 ? 0 : 1));
-    const std::size_t bytes = got.value_or(0);
-    last_ += bytes - std::min(bytes, direct);
-    if (direct != 0) ended_one = fill(std::min(bytes, direct));
-    return got;
-  }
+  // The payload under way is the last early arrival's.
+  [[nodiscard]] bool filling_early() const { return bytes_.stores() && bytes_.filling() == nullptr; }
 
   // Each of these returns whether a receive has ended.
   bool open(const frame& head) {
@@ -166,20 +112,19 @@ class inbox {
     if (awaited) {
       transport::transfer& item = **found;
       posted_.erase(found);
-      if (accept(head, item)) return !eager || expect(item.data, head.label.bytes, &item);
+      if (accept(head, item)) return !eager || bytes_.expect(item.data, head.label.bytes, &item);
     }
     if (eager ? !room_.spend(head.label.bytes) : early_.size() > most_offers) wire::reader::malformed();
     // NOLINTNEXTLINE(*-avoid-c-arrays)
     early_.push_back({head, std::make_unique_for_overwrite<std::byte[]>(head.payload_bytes())});
-    expect(early_.back().data.get(), head.payload_bytes(), nullptr);
-    filling_early_ = missing_ != 0;
+    bytes_.expect(early_.back().data.get(), head.payload_bytes(), nullptr);
     return awaited;
   }
 
   bool open_payload(const frame& head) {
     if (head.label.bytes > frame::longest_fragment) wire::reader::malformed();
     const auto found = std::ranges::find(granted_, head.offer, &grant::offer);
-    if (found == granted_.end()) return expect(nullptr, head.label.bytes, nullptr);  // cancelled
+    if (found == granted_.end()) return bytes_.expect(nullptr, head.label.bytes, nullptr);  // cancelled
     transport::transfer& item = *found->item;
     if (!head.label.same_queue(item.label) || head.label.bytes > item.label.bytes - found->received)
       wire::reader::malformed();
@@ -187,28 +132,7 @@ class inbox {
     found->received += head.label.bytes;
     const bool last = found->received == item.label.bytes;
     if (last) granted_.erase(found);
-    return expect(target, head.label.bytes, &item, last);
-  }
-
-  bool expect(std::byte* target, std::size_t bytes, transport::transfer* item, bool last = true) {
-    ends_receive_ = last;
-    target_ = target;
-    missing_ = bytes;
-    filling_ = item;
-    filling_early_ = false;
-    return fill(0);
-  }
-
-  bool fill(std::size_t bytes) {
-    if (target_ != nullptr) target_ += bytes;
-    missing_ -= bytes;
-    filling_early_ &= missing_ != 0;
-    if (filling_ == nullptr) return false;
-    ++filling_->steps;
-    if (missing_ != 0) return false;
-    transport::transfer* const item = std::exchange(filling_, nullptr);
-    if (ends_receive_) item->state = transport::transfer::status::done;
-    return ends_receive_;
+    return bytes_.expect(target, head.label.bytes, &item, last);
   }
 
   // Matches a message with its receive. False if that is refused.
@@ -244,16 +168,8 @@ class inbox {
   std::vector<grant> granted_;
   std::vector<arrival> early_;
 
-  // The payload under way. With no target it is discarded.
-  std::byte* target_ = nullptr;
-  std::size_t missing_ = 0;
-  std::uint64_t arriving_for_ = 0;          // which communicator
-  transport::transfer* filling_ = nullptr;  // the receive that it is for
-  bool ends_receive_ = false;
-  bool filling_early_ = false;  // it is the last early arrival's
-
-  std::array<std::byte, (8 << 10) + (2 * sizeof(frame))> buffer_{};
-  std::size_t first_ = 0, last_ = 0;
+  std::uint64_t arriving_for_ = 0;  // the communicator of the payload under way
+  intake bytes_;
 };
 
 }  // namespace rondo::detail

@@ -11,7 +11,7 @@
 
 #define RONDO_KERNEL void
 #define RONDO_ARGUMENT const
-#define RONDO_DEVICE inline
+#define RONDO_ON_GPU inline
 #define RONDO_UNROLLED
 #define RONDO_ROLLED
 
@@ -144,6 +144,6 @@ struct layer {
 
 namespace rondo::device {
 
-using gpu = basic_gpu<emulator::layer>;
+using gpu = detail::gpu::policy<emulator::layer>;
 
 }  // namespace rondo::device

@@ -1,0 +1,116 @@
+// Takes a stream's bytes apart into frames and their payloads. One read takes a small message with its frame; a large
+// one goes straight to its buffer.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <rondo/transport/stream/frame.hpp>
+#include <span>
+#include <utility>
+
+namespace rondo::detail {
+
+// Each frame goes to `open`, which calls `expect` if a payload follows, and returns whether a receive has ended.
+class intake {
+ public:
+  // Stops after the first receive that ends, so that its owner can post the next before that message is read.
+  // Nothing, with errno set, if the pipe has ended and nothing more can be had from it.
+  os::moved pull(pipe& line, auto open) {
+    std::size_t moved = 0;
+    for (bool ended_one = false; !ended_one;) {
+      const std::size_t buffered = last_ - first_;
+      if (missing_ == 0 && buffered >= sizeof(frame)) {
+        frame head;
+        std::memcpy(&head, &buffer_[first_], sizeof head);
+        first_ += sizeof head;
+        moved += sizeof head;
+        ended_one = open(head);
+      } else if (missing_ != 0 && buffered != 0) {
+        const std::size_t bytes = std::min(missing_, buffered);
+        if (target_ != nullptr) std::memcpy(target_, &buffer_[first_], bytes);
+        first_ += bytes;
+        moved += bytes;
+        ended_one = fill(bytes);
+      } else {
+        const os::moved got = read(line, ended_one);
+        if (!got || *got == 0) return moved != 0 ? moved : got;
+        moved += *got;
+      }
+    }
+    return moved;
+  }
+
+  // For a pipe that is handed its bytes, and is never pulled from.
+  void feed(std::span<const std::byte> bytes, auto open) {
+    while (!bytes.empty()) {
+      const std::size_t some = std::min(bytes.size(), missing_ != 0 ? missing_ : sizeof(frame) - last_);
+      frame head;
+      if (missing_ != 0) {
+        if (target_ != nullptr) std::memcpy(target_, bytes.data(), some);
+        fill(some);
+      } else if (some == sizeof head) {
+        std::memcpy(&head, bytes.data(), sizeof head);
+        open(head);
+      } else {
+        std::memcpy(&buffer_[last_], bytes.data(), some);
+        std::memcpy(&head, buffer_.data(), sizeof head);
+        last_ = (last_ + some) % sizeof head;
+        if (last_ == 0) open(head);
+      }
+      bytes = bytes.subspan(some);
+    }
+  }
+
+  // The next `bytes` go to `target`, or with none are discarded. If they are its `last`, they end the receive `item`.
+  bool expect(std::byte* target, std::size_t bytes, transport::transfer* item, bool last = true) {
+    ends_receive_ = last;
+    target_ = target;
+    missing_ = bytes;
+    filling_ = item;
+    return fill(0);
+  }
+
+  void discard_rest() { expect(nullptr, missing_, nullptr); }
+
+  // Of the payload under way.
+  [[nodiscard]] std::size_t missing() const { return missing_; }
+  [[nodiscard]] bool stores() const { return missing_ != 0 && target_ != nullptr; }
+  [[nodiscard]] transport::transfer* filling() const { return filling_; }
+
+ private:
+  os::moved read(pipe& line, bool& ended_one) {
+    std::memmove(buffer_.data(), buffer_.data() + first_, last_ - first_);
+    last_ -= std::exchange(first_, 0);
+    // Behind a payload, take only the next frame: its own payload may well go straight to a buffer too.
+    const std::size_t direct = target_ != nullptr ? missing_ : 0;
+    std::array<iovec, 2> pieces{
+        {{target_, direct}, {&buffer_[last_], direct != 0 ? sizeof(frame) : buffer_.size() - last_}}};
+    const os::moved got = line.read(std::span{pieces}.subspan(direct != 0 ? 0 : 1));
+    const std::size_t bytes = got.value_or(0);
+    last_ += bytes - std::min(bytes, direct);
+    if (direct != 0) ended_one = fill(std::min(bytes, direct));
+    return got;
+  }
+
+  bool fill(std::size_t bytes) {
+    if (target_ != nullptr) target_ += bytes;
+    missing_ -= bytes;
+    if (filling_ == nullptr) return false;
+    ++filling_->steps;
+    if (missing_ != 0) return false;
+    transport::transfer* const item = std::exchange(filling_, nullptr);
+    if (ends_receive_) item->state = transport::transfer::status::done;
+    return ends_receive_;
+  }
+
+  std::byte* target_ = nullptr;
+  std::size_t missing_ = 0;
+  transport::transfer* filling_ = nullptr;
+  bool ends_receive_ = false;
+
+  std::size_t first_ = 0, last_ = 0;
+  std::array<std::byte, (8 << 10) + (2 * sizeof(frame))> buffer_{};
+};
+
+}  // namespace rondo::detail

@@ -1,0 +1,214 @@
+// A program written against the release, with every public name in it. It is only compiled. Add to it, and change
+// nothing: a line that stops compiling is a user's program that has.
+#include <rondo/dynamic.hpp>
+#include <rondo/gpu.hpp>
+#include <rondo/hwloc.hpp>
+#include <rondo/job.hpp>
+#include <rondo/mpi.hpp>
+#include <rondo/ofi.hpp>
+#include <rondo/rondo.hpp>
+#include <rondo/ucx.hpp>
+
+namespace released {
+
+using namespace std::chrono_literals;
+namespace dynamic = rondo::dynamic;
+namespace transport = rondo::transport;
+using std::uint64_t;
+
+// Each argument must convert to T.
+template <class T>
+void are(std::initializer_list<T> values);
+
+struct their_half {
+  std::uint16_t bits;
+};
+
+}  // namespace released
+
+template <>
+struct rondo::element_traits<released::their_half> {
+  using type = rondo::float16;
+};
+
+namespace released {
+
+void make_every_call(auto&& mode, auto take) {
+  std::vector<float> in;
+  std::vector<float> out;
+  const std::vector<int> counts;
+  take([&] { return mode.barrier(std::source_location::current()); });
+  take([&] { return mode.broadcast(out, 0); });
+  take([&] { return mode.allreduce(out); });
+  take([&] { return mode.allreduce(in, out, rondo::avg); });
+  take([&] { return mode.reduce(in, out, 0, rondo::sum); });
+  take([&] { return mode.scan(in, out, rondo::sum); });
+  take([&] { return mode.exscan(in, out, rondo::sum); });
+  take([&] { return mode.reduce_scatter(in, out, rondo::sum); });
+  take([&] { return mode.allgather(in, out); });
+  take([&] { return mode.gather(in, out, 0); });
+  take([&] { return mode.scatter(in, out, 0); });
+  take([&] { return mode.alltoall(in, out); });
+  take([&] { return mode.reduce_scatterv(in, out, counts, rondo::sum); });
+  take([&] { return mode.allgatherv(in, out, counts); });
+  take([&] { return mode.gatherv(in, out, counts, 0); });
+  take([&] { return mode.scatterv(in, out, counts, 0); });
+  take([&] { return mode.alltoallv(in, counts, out, counts); });
+  take([&] { return mode.send(in, rondo::no_rank, 7); });
+  take([&] { return mode.recv(out, 0, 7); });
+  take([&] { return mode.sendrecv(in, 1, out, 0, 7); });
+}
+
+void use_the_modes(rondo::communicator& world, rondo::gpu_communicator& gpus) {
+  using cpu = rondo::device::cpu;
+  using gpu = rondo::device::gpu;
+  const auto block = [](auto call) { call(); };
+  const auto wait = [](auto call) {
+    const rondo::request pending = call();
+    if (!pending.test()) pending.wait();
+  };
+  make_every_call(world, block);
+  rondo::timed_calls<cpu> timed = world.within(rondo::forever);
+  make_every_call(timed, block);
+  rondo::async_calls<cpu> later = world.async([](const std::exception_ptr& /*failure*/) {});
+  make_every_call(later, wait);
+  rondo::basic_batch<cpu, void> batch = world.batch();
+  make_every_call(batch, block);
+  batch.run();
+  timed.batch().run();
+  rondo::basic_batch<cpu, rondo::request> queued = timed.async().batch();
+  queued.run().wait();
+
+  const gpu::stream stream{};
+  rondo::stream_calls<gpu> ordered = gpus.on(stream);
+  ordered.barrier();
+  gpus.within(1.5s).on(stream).batch().run();
+  const std::vector<std::span<float>> inputs;
+  if (gpu::count() > 0) rondo::fold_on(stream, inputs, inputs[0], rondo::sum);
+}
+
+void use_a_communicator(rondo::communicator& world) {
+  are<int>({world.rank(), world.size(), world.local_rank(), world.local_size(), world.broadcast(7, 0)});
+  are<std::string>({world.describe(), world.locality().nic, world.locality().gpu});
+  const rondo::statistics totals = world.stats();
+  are<uint64_t>({totals.calls, totals.messages, totals.bytes, world.last_call(), world.last_common_call()});
+  are<rondo::duration>({totals.waiting});
+  are<std::vector<int>>({world.previous_ranks()});
+
+  rondo::shared_array<float> array = world.allocate<float>(8);
+  static_assert(rondo::buffer<decltype(array)>);
+  are<decltype(array)::value_type*>({array.data(), array.begin(), array.end(), &array[array.size() - 1]});
+
+  if (const rondo::communicator part = world.split(rondo::no_color, 0)) world = world.shrink();
+  try {
+    world.check();
+    world.close();
+    if (array.empty()) world.refuse("a complaint");
+  } catch (const rondo::error& problem) {
+    using rondo::errc;
+    are<errc>({problem.code(), errc::invalid_argument, errc::mismatch, errc::peer_lost, errc::unreachable,
+               errc::timeout, errc::aborted, errc::bootstrap, errc::transport, errc::device});
+    are<std::string_view>({problem.what(), problem.message(), rondo::to_string(problem.code()), rondo::version});
+    world.abort("a reason");
+    throw rondo::error{problem.code(), "a message", problem.ranks()};
+  }
+}
+
+void use_numbers(rondo::communicator& world) {
+  are<unsigned>({world.allreduce(1U, rondo::sum_t{}), world.allreduce(1U, rondo::prod), world.allreduce(1U, rondo::min),
+                 world.allreduce(1U, rondo::max), world.allreduce(1U, rondo::bit_and),
+                 world.allreduce(1U, rondo::bit_or), world.allreduce(1U, rondo::bit_xor),
+                 world.allreduce(1U, std::plus{}), rondo::wire_version});
+  std::vector<std::vector<their_half>> halves;
+  rondo::fold(halves, halves[0], rondo::sum);
+  are<float>({rondo::float16{1}, rondo::bfloat16{1}, rondo::fold(std::array{1.0F})});
+
+  using dynamic::op;
+  using dynamic::type;
+  are<type>({type::int8, type::int16, type::int32, type::int64, type::uint8, type::uint16, type::uint32, type::uint64,
+             type::float16, type::bfloat16, type::float32, type::float64, type::complex64, type::complex128,
+             type::opaque, dynamic::type_of<float>});
+  are<op>({op::sum, op::prod, op::min, op::max, op::avg, op::bit_and, op::bit_or, op::bit_xor, op::custom});
+  const dynamic::basic_span<void> out{nullptr, 0, type::int8};
+  are<uint64_t>({out.count, out.element_size, dynamic::size_of(out.type)});
+  world.allgather(dynamic::const_span{out.data, 0, 12}, dynamic::span{nullptr, 0, 12});
+}
+
+void join(const std::stop_token& stop) {
+  using rondo::job;
+  using rondo::log_level;
+  const rondo::options chosen{.transport = "",
+                              .algorithm = "",
+                              .interface = "",
+                              .ports = "",
+                              .advertise = "",
+                              .secret = "",
+                              .timeout = 5min,
+                              .liveness = rondo::forever,
+                              .log = "",
+                              .trace = "",
+                              .tuning = "",
+                              .device = 0,
+                              .stop = stop,
+                              .on_log = [](log_level /*level*/, std::string_view /*line*/) {},
+                              .on_idle = [] {},
+                              .use_environment = false};
+  are<log_level>({log_level::off, log_level::warning, log_level::info});
+  are<job>({job::detect(), job::at("node0:29400", 0, 2), job::from_id(job::make_id(chosen), 0, 2),
+            job::from_allgather(0, 2, [](std::string_view) { return std::vector<std::string>{}; }),
+            job::from_store(
+                0, 2, [](const std::string&, const std::string&) {},
+                [](const std::string&) { return std::optional<std::string>{}; }),
+            rondo::job_from_mpi(MPI_COMM_WORLD)});
+  are<int>({rondo::spawn(2, [&](const job& own) { rondo::communicator{own, chosen}.close(); }),
+            rondo::spawn_threads(2, [](const job& own) { return own.size() - own.rank(); })});
+  rondo::communicator{}.close();
+  rondo::basic_communicator<transport::hybrid<transport::tcp>, rondo::device::cpu>{chosen}.close();
+}
+
+void use_the_machine() {
+  using level = rondo::machine_level;
+  const rondo::machine here;
+  for (const level each : {level::hardware_thread, level::core, level::l3, level::numa_node, level::package}) {
+    const rondo::locality near = here.locate(here.parts(each).at(0));
+    are<int>({near.package, near.numa_node, near.l3});
+  }
+}
+
+// A user's transport may wrap one of the library's.
+template <rondo::transport_policy Inner>
+void wrap(transport::context& job, transport::transfer& item) {
+  Inner inner{job};
+  inner.send(item);
+  inner.receive(item);
+  if (inner.progress()) inner.cancel(item.label.communicator);
+  inner.drain();
+  are<bool>({inner.delivered(), Inner::name().empty()});
+}
+
+void write_a_transport(transport::context& job, transport::transfer& item, transport::automatic& inner) {
+  wrap<transport::automatic>(job, item);
+  wrap<transport::shm>(job, item);
+  wrap<transport::tcp>(job, item);
+  wrap<transport::ucx>(job, item);
+  wrap<transport::hybrid<transport::ofi>>(job, item);
+  std::vector<pollfd> descriptors;
+  const transport::link_costs link = inner.costs();
+  const transport::envelope& label = item.label;
+  const transport::residence where = item.where;
+  are<bool>({inner.watch(descriptors), inner.shares_memory(), job.same_host(job.rank(), job.size() - 1),
+             label.between_devices(), label.same_queue(label), where.on_host()});
+  are<uint64_t>({link.latency_ns, link.message_ns, link.megabytes_per_second, link.full_message_bytes, label.tag,
+                 label.call, label.signature, label.bytes, transport::envelope::users_tag,
+                 transport::envelope::devices_tag, item.steps, where.device,
+                 inner.takes_device_memory(item).value_or(0)});
+  using memory = transport::residence::memory;
+  using status = transport::transfer::status;
+  are<memory>({where.in, memory::host, memory::cuda, memory::rocm});
+  are<status>({item.state, status::pending, status::done, status::refused, status::lost});
+  are<std::byte*>({item.data});
+  job.remark(job.allgather("mine").at(static_cast<std::size_t>(item.peer)));
+  item.lose(item.cause);
+}
+
+}  // namespace released

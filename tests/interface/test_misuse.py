@@ -1,0 +1,57 @@
+"""Each misuse is one error, whose line gives the reason."""
+
+import re
+
+import pytest
+from compiling import WITH_GPU, complaints
+
+PRELUDE = """
+#include <rondo/dynamic.hpp>
+#include <rondo/gpu.hpp>
+extern rondo::communicator world;
+extern rondo::gpu_communicator gpus;
+template <class T> std::vector<T> data;
+template <class T> const std::vector<T> fixed;
+struct point { int x, y; };
+struct wide { int bits; };
+template <> struct rondo::element_traits<wide> { using type = rondo::float16; };
+"""
+
+# A compiler complains only once of the same types, so each has its own.
+MISUSES = {
+    "world.allreduce(fixed<float>)": "an output buffer cannot be const",
+    "world.broadcast(std::span<const char>{}, 0)": "an output buffer cannot be const",
+    "world.recv(fixed<short>, 0)": "an output buffer cannot be const",
+    "world.broadcast(rondo::dynamic::const_span{nullptr, 0, 1}, 0)": "an output buffer cannot be const",
+    "world.allreduce(std::vector<double>(3))": "an output buffer cannot be an owning temporary",
+    "auto r = world.async().send(std::vector<int>(3), 0)": "an async or batched call cannot be an owning temporary",
+    "world.batch().allgather(std::vector<long>(3), data<long>)": "an async or batched call cannot be an owning temporary",
+    "world.allreduce(data<float>, data<double>)": "input and output must have the same element type",
+    "world.allgather(data<int>, data<unsigned>)": "input and output must have the same element type",
+    "world.allreduce(data<int>, rondo::avg)": "avg is not defined for integers",
+    "auto n = world.allreduce(3UL, rondo::avg)": "avg is not defined for integers",
+    "gpus.allreduce(data<short>, rondo::avg)": "avg is not defined for integers",
+    "world.allreduce(data<float>, rondo::bit_or)": "bitwise operators need integer elements",
+    "auto x = rondo::fold(data<rondo::bfloat16>, rondo::bit_xor)": "bitwise operators need integer elements",
+    "world.allreduce(data<std::complex<float>>, rondo::min)": "complex numbers have no min or max",
+    "world.allreduce(data<point>)": "built-in operators need a number",
+    "auto all = world.allreduce(true, rondo::max)": "built-in operators need a number",
+    "world.allreduce(data<wide>)": "element_traits must name a type of the same size",
+    "world.allreduce(data<float>, [](float x) { return x; })": "an operator takes two elements and returns one",
+    "gpus.allreduce(data<float>, std::plus{})": "a buffer on a GPU takes only the built-in operators",
+    "world.allreduce(rondo::dynamic::span{nullptr, 0, 1}, std::plus{})": "a dynamic span takes a built-in operator",
+    "world.broadcast(data<std::string>, 0)": "elements must be trivially copyable",
+    "auto p = world.broadcast(data<float>.data(), 0)": "a pointer or view means nothing on another rank",
+    "world.broadcast(data<std::string_view>, 0)": "a pointer or view means nothing on another rank",
+}
+
+
+@pytest.mark.parametrize(("compiler", "unlimited"), [("g++", "-fmax-errors=0"), ("clang++-19", "-ferror-limit=0")])
+def test_misuse_fails_to_compile_with_its_reason_and_nothing_else(compiler, unlimited):
+    functions = "".join(f"void misuse_{number}() {{ {code}; }}\n" for number, code in enumerate(MISUSES))
+    errors = re.findall(r"error: .*", complaints(compiler, PRELUDE + functions, [*WITH_GPU, unlimited]))
+    for reason in MISUSES.values():
+        found = [error for error in errors if re.search(f"rondo: .*{reason}", error)]
+        assert found, reason
+        errors.remove(found[0])
+    assert not errors

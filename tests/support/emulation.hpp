@@ -1,0 +1,22 @@
+// Changes the emulator for the length of a test.
+#pragma once
+
+#include <functional>
+#include <utility>
+
+#include "support/gpu.hpp"
+
+namespace test {
+
+class emulation {
+ public:
+  explicit emulation(const std::function<void(emulator::settings&)>& change) { change(emulator::chosen()); }
+  emulation(const emulation&) = delete;
+  emulation& operator=(const emulation&) = delete;
+  ~emulation() { std::swap(emulator::chosen(), usual_); }
+
+ private:
+  emulator::settings usual_ = emulator::chosen();
+};
+
+}  // namespace test
