@@ -11,7 +11,7 @@ namespace {
 
 using vendor = rondo::detail::gpu::vendor_of<rondo::device::gpu>;
 
-constexpr const char* usage = R"(usage: rondo-fold-bench [SIZE]
+constexpr const char* help = R"(usage: rondo-fold-bench [SIZE]
 
 Times the fold kernel on one GPU, beside the vendor's own copy, on buffers of SIZE bytes (256M).
 
@@ -82,7 +82,7 @@ class bandwidth_meter {
 
 int main(int argc, char** argv) try {
   const std::string word = argc > 1 ? argv[1] : "256M";
-  if (word == "-h" || word == "--help") return std::fputs(usage, stdout), 0;
+  if (word == "-h" || word == "--help") return std::fputs(help, stdout), 0;
   if (word == "--version") return std::printf("rondo-fold-bench %s\n", std::string{rondo::version}.c_str()), 0;
   if (argc > 2 || word.starts_with('-')) throw std::invalid_argument{std::string{"unknown option "} + argv[argc - 1]};
   bandwidth_meter meter{bench::argument{"SIZE", word}.size(1)};

@@ -11,10 +11,10 @@ else()
   set(test_main test-main)
 endif()
 
-# The oracle keeps strict arithmetic whatever flags the library is being tested under.
+# The oracle keeps strict arithmetic and its speed, whatever flags the library is being tested under.
 add_library(oracle STATIC support/oracle.cpp)
 rondo_target_defaults(oracle)
-target_compile_options(oracle PRIVATE -fno-fast-math -ffp-contract=off)
+target_compile_options(oracle PRIVATE -O2 -fno-sanitize=all -fno-fast-math -ffp-contract=off)
 
 function(rondo_use_emulator target)
   target_include_directories(${target} BEFORE PRIVATE emulator)
@@ -113,7 +113,7 @@ find_package(Boost CONFIG QUIET COMPONENTS context)
 if(TARGET Boost::context AND NOT CMAKE_CROSSCOMPILING)
   add_library(emulator STATIC emulator/execution.cpp emulator/memory.cpp emulator/streams.cpp)
   rondo_target_defaults(emulator)
-  
+
   target_link_libraries(emulator PRIVATE Boost::context)
 
   add_library(emulated-kernels OBJECT ../bench/gpu_kernels.cpp)

@@ -17,14 +17,11 @@ target_link_libraries(job-tests PRIVATE rondo::ucx rondo::ofi with-strict-fabric
 target_link_libraries(number-tests PRIVATE networks)
 target_link_libraries(call-tests PRIVATE networks)
 
-# The [long] ones get `long_label`.
 function(rondo_test_fabric name)
   set(run ${CMAKE_CURRENT_SOURCE_DIR}/support/isolated.sh env ${ARGN})
-  add_test(NAME "conformance on ${name}" COMMAND ${run} $<TARGET_FILE:number-tests> [carried][long])
-  set_tests_properties("conformance on ${name}" PROPERTIES LABELS ${long_label} TIMEOUT 1200)
   foreach(program number-tests job-tests call-tests)
-    add_test(NAME "${program} on ${name}" COMMAND ${run} $<TARGET_FILE:${program}> [carried]~[long])
-    set_tests_properties("${program} on ${name}" PROPERTIES LABELS fabrics TIMEOUT 600)
+    add_test(NAME "${program} on ${name}" COMMAND ${run} $<TARGET_FILE:${program}> [carried])
+    set_tests_properties("${program} on ${name}" PROPERTIES LABELS ${label} TIMEOUT 1200)
   endforeach()
 endfunction()
 
@@ -37,13 +34,13 @@ function(rondo_test_libraries which tcp_provider)
   rondo_test_fabric("${which} libfabric, shm" TEST_NETWORK=ofi FI_PROVIDER=shm TEST_AS_PROCESSES=1 ${ARGN})
 endfunction()
 
-set(long_label fabrics)
+set(label fabrics)
 rondo_test_libraries("the system's" net)
 rondo_test_fabric("the strict libfabric" TEST_NETWORK=ofi FI_PROVIDER=net LD_LIBRARY_PATH=$<TARGET_FILE_DIR:strict-fabric>)
 
 set(RONDO_NEWER_LIBRARIES "" CACHE PATH "A folder with another UCX and a libfabric 2, to test too")
 if(RONDO_NEWER_LIBRARIES)
-  set(long_label newer_fabrics)
+  set(label newer_fabrics)
   # `net` has become `tcp`, and UCX passes over a bridge, which is the first host's interface.
   rondo_test_libraries("the newer" tcp LD_LIBRARY_PATH=${RONDO_NEWER_LIBRARIES} UCX_TCP_BRIDGE_ENABLE=y
                        UCX_WARN_UNUSED_ENV_VARS=n)

@@ -1,12 +1,7 @@
-# shellcheck shell=bash disable=SC2154  # the package lists and $jobs come from setup.sh, and $strict from checks.sh
+# shellcheck shell=bash disable=SC2154  # the package lists and $jobs come from setup.sh
 # For cmake/dev: the run on a real GPU, and the checks of the GPU code that need none.
 
 hip_packages=(hipcc libamdhip64-dev rocm-device-libs)
-
-refuse() {
-  echo "cmake/dev: $*" >&2
-  exit 1
-}
 
 # It installs nothing, since such a machine often has no network.
 run_on_gpu() {
@@ -46,10 +41,19 @@ exercise_gpu() {
   ((${#failed[@]} == 0)) || refuse "$(printf '\n  failed: %s' "${failed[@]}")"
 }
 
-# vendor_build TREE CMAKE-OPTIONS. With the GPUs hidden, the programs must start and fall back to the CPU, or say why not.
+# vendor_build TREE CMAKE-OPTIONS... builds the programs, and an outside project against the installed headers.
 vendor_build() {
   configure "$1" -DCMAKE_COMPILE_WARNING_AS_ERROR=ON "${@:2}"
   build "$1" for-real-gpu
+  local here=$PWD/build/$1/package
+  rm -rf "$here"
+  cmake --install "build/$1" --component library --prefix "$here/installed" >/dev/null
+  cmake -S tests/consumer/gpu -B "$here/found" -G Ninja -DCMAKE_PREFIX_PATH="$here/installed" "${@:2}" >/dev/null
+  with_huge_pages cmake --build "$here/found"
+}
+
+# run_without_gpu TREE. With the GPUs hidden, the programs must start and fall back to the CPU, or say why not.
+run_without_gpu() {
   local bin=build/$1/bin output
   export CUDA_VISIBLE_DEVICES=-1
   "$bin/gpu-checks" '[anywhere]'
@@ -59,29 +63,27 @@ vendor_build() {
   output=$("$bin/rondo-bench" allreduce -D gpu 2>&1) && refuse "rondo-bench ran with no GPU"
   [[ $output == *"GPU or driver"* ]] || refuse "rondo-bench printed: $output"
   unset CUDA_VISIBLE_DEVICES
-
-  local here=$PWD/build/$1/package
-  rm -rf "$here"
-  cmake --install "build/$1" --component library --prefix "$here/installed" >/dev/null
-  cmake -S tests/consumer/gpu -B "$here/found" -G Ninja -DCMAKE_PREFIX_PATH="$here/installed" "${@:2}" >/dev/null
-  cmake --build "$here/found" --parallel "$jobs"
-  "$here/found/consumer"
+  "build/$1/package/found/consumer"
 }
 
 require_nvcc() { command -v nvcc >/dev/null || refuse "this check needs nvcc 12 or later on the PATH"; }
 
-check_cuda() {
+prepare_cuda() {
   need "${test_packages[@]}"
   require_nvcc
   vendor_build cuda -DRONDO_GPU=cuda -DCMAKE_CUDA_ARCHITECTURES=90 \
     -DCMAKE_CUDA_FLAGS=-Xptxas=--warn-on-spills,--warn-on-local-memory-usage
 }
 
-check_hip() {
+check_cuda() { run_without_gpu cuda; }
+
+prepare_hip() {
   need "${test_packages[@]}" "${hip_packages[@]}"
   local -x HCC_AMDGPU_TARGET=gfx90a  # or hipcc looks for a GPU, noisily, while CMake examines it
   vendor_build hip -DRONDO_GPU=hip -DCMAKE_CXX_COMPILER=hipcc -DGPU_TARGETS=gfx90a -DCMAKE_CXX_FLAGS=-O1
 }
+
+check_hip() { run_without_gpu hip; }
 
 # each_kernel FILE START PATTERN: every kernel of a listing, which begins at START, has a line like PATTERN.
 each_kernel() {
@@ -101,7 +103,7 @@ hip_flags_for_clang() {
 }
 
 # The fold moves 128 bits at a time and spills nothing, and the user's flags do not reach its arithmetic.
-check_gpu_code() {
+prepare_gpu_code() {
   need "${hip_packages[@]}" clang-19
   require_nvcc
   local here=build/gpu-code fold=(-std=c++20 -O2 -Iinclude tests/gpu/fold_kernels.cpp) clang_hip target everything
@@ -136,14 +138,16 @@ check_gpu_code() {
 # The benchmarks on the emulator, for their checks and not for their figures.
 check_emulated() {
   need "${test_packages[@]}"
-  configure default "${strict[@]}"
-  build default rondo-run emulated-bench emulated-fold-bench
+  default_tree rondo-run emulated-bench emulated-fold-bench
   local bin=build/default/bin collective
   for collective in allreduce broadcast reduce scan exscan barrier sendrecv reduce_scatter{,v} {allgather,gather,scatter,alltoall}{,v}; do
     $bin/emulated-bench "$collective" -D gpu -t 3 -e 1M -f 64 -w 1 -n 1 -r 1 >/dev/null
   done
   $bin/rondo-run -n 2 $bin/emulated-bench allreduce -D gpu -d all -o all -b 1000 -e 1000 -w 0 -n 1 >/dev/null
   $bin/emulated-fold-bench 16K >/dev/null
+  $bin/emulated-fold-bench --help | grep -q Example:
+  $bin/emulated-fold-bench --version
+  $bin/emulated-fold-bench --hlep 2>/dev/null || (($? == 2))
 }
 
 # Under ThreadSanitizer, taking out any one barrier, release or acquire of the kernels makes a test fail.

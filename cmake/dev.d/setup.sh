@@ -9,6 +9,11 @@ PATH=$PATH:/usr/sbin:/sbin
 # A compiler takes up to 2 GiB here.
 jobs=$(awk -v cores="$(nproc)" '/^MemTotal/ { n = int($2 / 1900000); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo)
 
+refuse() {
+  echo "cmake/dev: $*" >&2
+  exit 1
+}
+
 need() {
   if ! command -v dpkg-query >/dev/null; then
     echo "This is not Debian, so nothing is installed for you. These packages, or their like, are needed: $*" >&2
@@ -67,7 +72,8 @@ need_tools() {
 configure() {
   local launcher
   launcher=$(command -v ccache || true)
-  cmake -S . -B "build/$1" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER="$launcher" \
+  mkdir -p build
+  flock "build/$1.lock" cmake -S . -B "build/$1" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER="$launcher" \
     -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "${@:2}" >/dev/null
 }
 
@@ -75,9 +81,23 @@ configure() {
 with_huge_pages() { GLIBC_TUNABLES=glibc.malloc.hugetlb=1 "$@"; }
 
 # build TREE TARGET...
-build() { with_huge_pages cmake --build "build/$1" --parallel "$jobs" --target "${@:2}"; }
+build() { with_huge_pages flock "build/$1.lock" cmake --build "build/$1" --parallel "$jobs" --target "${@:2}"; }
+
+strict=(-DRONDO_BUILD_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON)
+
+# default_tree TARGET..., as the slow checks want it
+default_tree() {
+  configure default "${strict[@]}"
+  build default "$@"
+}
 
 # run_tests TREE [CTEST OPTIONS]. One at a time, since each test's ranks want the cores.
 run_tests() { ctest --test-dir "build/$1" --output-on-failure --no-tests=error "${@:2}"; }
+
+# on_one_core COMMAND...
+on_one_core() (
+  taskset --cpu-list --pid "$(grep -oP 'Cpus_allowed_list:\s+\K\d+' /proc/self/status)" $BASHPID >/dev/null
+  "$@"
+)
 
 can_make_hosts() { unshare --net true 2>/dev/null || unshare --map-root-user --net true 2>/dev/null; }

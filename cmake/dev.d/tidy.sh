@@ -24,39 +24,34 @@ join_examples() {
 
 # Each line holds the arguments of one run. The longest come first.
 tidy_runs() {
-  local examples mpi python name
+  local examples tests mpi python name
   local joined="--checks=-misc-use-internal-linkage,-bugprone-exception-escape"
-  local flags="-- -std=c++20 -Iinclude -Wno-return-type"
+  local flags="-- -std=c++20 -Itests/emulator -Iinclude -Itests -Iexamples/c -Wno-return-type"
   mapfile -t examples < <(find examples -maxdepth 1 -name '*.cpp' -not -name 'gpu_*')
-  mpi="-isystem $(pkg-config --variable includedir mpich)"
+  mapfile -t tests < <(find tests -name '*_test.cpp' | sort)
+  mpi="-isystem $(pkg-config --variable includedir mpich) -DMPICH_SKIP_MPICXX="
   python="-isystem $(build/python/bin/python -m nanobind --include_dir) $(pkg-config --cflags python3 | sed 's/-I/-isystem /g')"
   join_examples "${examples[@]}"
-  join_sources tools bench/networks.cpp bench/sweep/[!g]*.cpp bench/micro/*.cpp bench/compare/rondo.cpp examples/c/*.cpp
-  join_sources more_tools bench/doctor/*.cpp bench/simulate/*.cpp examples/launcher/*.cpp tests/launchers/checked.cpp
-  join_sources gpu_tools bench/sweep/gpu.cpp bench/gpu_{fold,kernels}.cpp
-  join_sources fuzzers tests/fuzz/*.cpp
-  join_sources with_mpi examples/mpi/*.cpp tests/launchers/beside_mpi.cpp bench/compare/mpi.cpp
-  join_sources binding examples/python/binding/*.cpp
-  join_sources consumers tests/consumer/*.cpp bench/scale/probe.cpp
+  join_sources tests bench/networks.cpp "${tests[@]}" tests/interface/every_name.cpp tests/emulator/*.cpp tests/fuzz/*.cpp
+  join_sources tools bench/sweep/[!n]*.cpp bench/{micro,doctor,simulate}/*.cpp bench/compare/{rondo,mpi}.cpp \
+    bench/gpu_{fold,kernels}.cpp bench/scale/probe.cpp examples/{c,mpi,launcher,python/binding}/*.cpp \
+    tests/consumer/*.cpp tests/launchers/*.cpp
+  join_sources for_hip examples/gpu_training.cpp tests/gpu/{bare_main,fold_kernels}.cpp tests/consumer/gpu/main.cpp
 
-  grep -oP '"file": "\K[^"]+' build/tidy/compile_commands.json | sort -u |
-    grep -P '/\w+-tests\.dir/|/tests/(emulator|support)/|\.c$' | sed 's|^|-p build/tidy |'
-  for name in UnifiedSource tools more_tools fuzzers consumers with_mpi; do
-    echo "$joined build/tidy/$name.cpp $flags -Iexamples/c -DWITH_JSON -DMPICH_SKIP_MPICXX= $mpi"
+  echo "$joined build/tidy/tests.cpp $flags $mpi" -D{TOPOLOGIES,PROGRAM_DIRECTORY,CORRUPTING_SOCKET,STRICT_LIBFABRIC}=__FILE__
+  echo "$joined build/tidy/tools.cpp $flags $mpi $python -DWITH_JSON"
+  echo "$joined build/tidy/UnifiedSource.cpp $flags"
+  echo "$joined build/tidy/for_hip.cpp ${flags/-Itests\/emulator/} $(hip_flags_for_clang) --cuda-host-only --offload-arch=gfx90a"
+  for name in bench/compare/gloo.cpp bench/sweep/no_gpu.cpp tests/support/[!m]*.cpp; do
+    echo "$name $flags -DREAL_LIBFABRIC=__FILE__"
   done
-  echo "$joined build/tidy/gpu_tools.cpp -- -std=c++20 -Itests/emulator -Iinclude -Wno-return-type"
-  echo "$joined build/tidy/binding.cpp $flags $python -Iexamples/c"
-  for name in examples/gpu_training.cpp tests/gpu/{bare_main,fold_kernels}.cpp tests/consumer/gpu/main.cpp; do
-    echo "$name $flags -Itests $(hip_flags_for_clang) --cuda-host-only --offload-arch=gfx90a"
-  done
-  printf "%s $flags\n" bench/compare/gloo.cpp tests/launchers/checked_main.cpp
-  printf "%s -- $mpi\n" tests/frameworks/*.c
+  printf "%s -- -Iexamples/c $mpi\n" tests/{c,frameworks}/*.c examples/c/*.c
 }
 
-check_tidy() {
+prepare_tidy() {
   need "${test_packages[@]}" "${tidy_packages[@]}" "${hip_packages[@]}"
   python_tools
-  variant tidy clang++-19 -O0
+  mkdir -p build/tidy
   tidy_runs >build/tidy/runs
   with_huge_pages xargs -P "$jobs" -L 1 clang-tidy-19 --quiet <build/tidy/runs
 }

@@ -9,8 +9,8 @@ using rondo_c::issue;
 using rondo_c::verb;
 
 // The library refuses counts that are missing or overflow, before it looks at the lengths made from them.
-struct shares {
-  shares(const rondo_communicator* communicator, const uint64_t* counts) {
+struct portions {
+  portions(const rondo_communicator* communicator, const uint64_t* counts) {
     if (communicator == nullptr || counts == nullptr) return;
     each = {counts, static_cast<std::size_t>(rondo_size(communicator))};
     mine = counts[rondo_rank(communicator)];
@@ -102,7 +102,7 @@ rondo_status rondo_alltoall(rondo_communicator* communicator, const void* in, vo
 
 rondo_status rondo_reduce_scatterv(rondo_communicator* communicator, const void* in, void* out, const uint64_t* counts,
                                    rondo_type type, rondo_op op, const rondo_mode* mode) {
-  const shares split{communicator, counts};
+  const portions split{communicator, counts};
   const rondo_c::call made{.what = verb::reduce_scatterv,
                            .in = {in, split.all, type},
                            .out = {out, split.mine, type},
@@ -113,7 +113,7 @@ rondo_status rondo_reduce_scatterv(rondo_communicator* communicator, const void*
 
 rondo_status rondo_allgatherv(rondo_communicator* communicator, const void* in, void* out, const uint64_t* counts,
                               rondo_type type, const rondo_mode* mode) {
-  const shares split{communicator, counts};
+  const portions split{communicator, counts};
   const rondo_c::call made{
       .what = verb::allgatherv, .in = {in, split.mine, type}, .out = {out, split.all, type}, .counts = split.each};
   return issue(communicator, made, mode);
@@ -121,7 +121,7 @@ rondo_status rondo_allgatherv(rondo_communicator* communicator, const void* in, 
 
 rondo_status rondo_gatherv(rondo_communicator* communicator, const void* in, void* out, const uint64_t* counts,
                            rondo_type type, int root, const rondo_mode* mode) {
-  const shares split{communicator, counts};
+  const portions split{communicator, counts};
   const rondo_c::call made{.what = verb::gatherv,
                            .in = {in, split.mine, type},
                            .out = {out, split.all, type},
@@ -132,7 +132,7 @@ rondo_status rondo_gatherv(rondo_communicator* communicator, const void* in, voi
 
 rondo_status rondo_scatterv(rondo_communicator* communicator, const void* in, void* out, const uint64_t* counts,
                             rondo_type type, int root, const rondo_mode* mode) {
-  const shares split{communicator, counts};
+  const portions split{communicator, counts};
   const rondo_c::call made{.what = verb::scatterv,
                            .in = {in, split.all, type},
                            .out = {out, split.mine, type},
@@ -143,8 +143,8 @@ rondo_status rondo_scatterv(rondo_communicator* communicator, const void* in, vo
 
 rondo_status rondo_alltoallv(rondo_communicator* communicator, const void* in, const uint64_t* in_counts, void* out,
                              const uint64_t* out_counts, rondo_type type, const rondo_mode* mode) {
-  const shares sent{communicator, in_counts};
-  const shares received{communicator, out_counts};
+  const portions sent{communicator, in_counts};
+  const portions received{communicator, out_counts};
   const rondo_c::call made{.what = verb::alltoallv,
                            .in = {in, sent.all, type},
                            .out = {out, received.all, type},

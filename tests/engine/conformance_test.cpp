@@ -9,7 +9,7 @@ int most_ranks() { return std::stoi(rondo::detail::read_variable("TEST_MOST_RANK
 
 }  // namespace
 
-TEST_CASE("every transport and algorithm gives the oracle's bits on 1 to 9 ranks", "[carried][long]") {
+TEST_CASE("every transport and algorithm gives the oracle's bits on 1 to 9 ranks", "[carried]") {
   const int size = GENERATE(range(1, 1 + most_ranks()));
   const script calls{size};
   for (const rondo::options& path : every_path()) {
@@ -19,7 +19,7 @@ TEST_CASE("every transport and algorithm gives the oracle's bits on 1 to 9 ranks
 }
 
 TEST_CASE("ranks that are processes get the oracle's bits", "[processes][carried]") {
-  const int size = GENERATE(2, 5);
+  const int size = GENERATE(2, std::min(5, most_ranks()));
   const script calls{size};
   for (const rondo::options& path : every_path()) {
     INFO(size << " ranks, " << name_of(path));
@@ -27,11 +27,11 @@ TEST_CASE("ranks that are processes get the oracle's bits", "[processes][carried
   }
 }
 
-TEST_CASE("ranks on several hosts get the oracle's bits whatever their placement", "[hosts][carried][long]") {
+TEST_CASE("ranks on several hosts get the oracle's bits whatever their placement", "[hosts][carried]") {
   using list = std::vector<int>;
   const list host_of_rank =
       GENERATE(filter([](const list& l) { return std::ssize(l) <= most_ranks(); },
-                      values({list{0, 0, 1, 1}, list{0, 1, 1, 1}, list{0, 0, 1, 1, 1}, list{0, 1, 0, 1},
+                      values({list{0, 1, 1}, list{0, 0, 1, 1}, list{0, 1, 1, 1}, list{0, 0, 1, 1, 1}, list{0, 1, 0, 1},
                               list{0, 0, 1, 1, 2}, list{0, 0, 0, 1, 1, 1, 2, 2, 2}, list{0, 1, 2, 0, 1, 2, 1}})));
   const bool ipv6 = host_of_rank.size() == 5;
   const int count = std::ranges::max(host_of_rank) + 1;

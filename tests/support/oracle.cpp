@@ -6,7 +6,6 @@
 #include <cfenv>
 #include <cmath>
 #include <cstring>
-#include <random>
 #include <type_traits>
 
 namespace oracle {
@@ -40,20 +39,20 @@ struct layout {
 };
 
 layout layout_of(type t) {
-  constexpr std::array<layout, 14> all{{{1, 0},
-                                        {2, 0},
-                                        {4, 0},
-                                        {8, 0},
-                                        {1, 0},
-                                        {2, 0},
-                                        {4, 0},
-                                        {8, 0},
-                                        {2, 10},
-                                        {2, 7},
-                                        {4, 23},
-                                        {8, 52},
-                                        {4, 23},
-                                        {8, 52}}};
+  static constexpr std::array<layout, 14> all{{{1, 0},
+                                               {2, 0},
+                                               {4, 0},
+                                               {8, 0},
+                                               {1, 0},
+                                               {2, 0},
+                                               {4, 0},
+                                               {8, 0},
+                                               {2, 10},
+                                               {2, 7},
+                                               {4, 23},
+                                               {8, 52},
+                                               {4, 23},
+                                               {8, 52}}};
   return all.at(static_cast<std::size_t>(t));
 }
 
@@ -160,14 +159,30 @@ bytes reduce_as(type t, op o, const std::vector<bytes>& inputs) {
   return out;
 }
 
-std::uint64_t random_float(layout f, std::mt19937_64& random, bool tiny) {
-  const std::uint64_t sign = random() & f.sign();
-  const std::uint64_t fraction = random() % f.unit();
-  const std::array<std::uint64_t, 6> special{
-      0, 0, f.infinity(), f.infinity() + (fraction | 1), f.infinity() - 1, random() % f.infinity()};
-  if (random() % 64 == 0) return sign | special.at(random() % special.size());
-  if (tiny) return sign | (random() % 2 == 0 ? 0 : random() % (2 * f.unit()));
-  return sign | ((static_cast<std::uint64_t>(f.bias()) - 4 + (random() % 8)) * f.unit()) | fraction;
+// SplitMix64. The standard library's generators would take a third of the conformance suite's time.
+struct generator {
+  std::uint64_t operator()() {
+    std::uint64_t bits = state += 0x9e3779b97f4a7c15;
+    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+    return bits ^ (bits >> 31);
+  }
+
+  std::uint64_t state;
+};
+
+std::uint64_t random_float(layout f, generator& random, bool tiny) {
+  const std::uint64_t bits = random();
+  const std::uint64_t choice = random();
+  const std::uint64_t sign = bits & f.sign();
+  const std::uint64_t fraction = bits & (f.unit() - 1);
+  if (choice % 64 == 0) {
+    const std::array<std::uint64_t, 6> special{
+        0, 0, f.infinity(), f.infinity() + (fraction | 1), f.infinity() - 1, random() % f.infinity()};
+    return sign | special.at(random() % special.size());
+  }
+  if (tiny) return sign | (choice / 64 % 2 == 0 ? 0 : bits & ((2 * f.unit()) - 1));
+  return sign | ((static_cast<std::uint64_t>(f.bias()) - 4 + (choice / 64 % 8)) * f.unit()) | fraction;
 }
 
 }  // namespace
@@ -176,11 +191,13 @@ std::size_t size_of(type t) { return layout_of(t).bytes * (t >= type::c64 ? 2 : 
 
 bytes random_elements(type t, std::size_t count, std::uint64_t seed) {
   const layout f = layout_of(t);
-  std::mt19937_64 random{seed};
+  generator random{seed};
   bytes out(count * size_of(t));
-  for (std::size_t at = 0; at < out.size(); at += f.bytes) {
+  const std::size_t parts = size_of(t) / f.bytes;
+  for (std::size_t at = 0, part = 0; at < out.size(); at += f.bytes, ++part) {
     // Zeros and subnormals only matter where every rank has one.
-    const std::uint64_t bits = f.fraction_bits == 0 ? random() : random_float(f, random, at / size_of(t) % 7 == 3);
+    const std::uint64_t bits =
+        f.fraction_bits == 0 ? random() : random_float(f, random, (part >> (parts - 1)) % 7 == 3);
     std::memcpy(&out[at], &bits, f.bytes);
   }
   return out;
@@ -201,12 +218,18 @@ std::optional<std::size_t> first_difference(type t, std::span<const std::byte> a
   if (a.size() != b.size()) return 0;
   if (a.empty() || std::memcmp(a.data(), b.data(), a.size()) == 0) return std::nullopt;
   const layout f = layout_of(t);
-  for (std::size_t at = 0; at < a.size(); at += f.bytes) {
+  const auto differ = [&](std::size_t at) {
     std::uint64_t x = 0;
     std::uint64_t y = 0;
     std::memcpy(&x, &a[at], f.bytes);
     std::memcpy(&y, &b[at], f.bytes);
-    if (x != y && !(f.is_nan(x) && f.is_nan(y))) return at / size_of(t);
+    return x != y && !(f.is_nan(x) && f.is_nan(y));
+  };
+  constexpr std::size_t stretch = 64;
+  for (std::size_t first = 0; first < a.size(); first += stretch) {
+    if (a.size() - first >= stretch && std::memcmp(&a[first], &b[first], stretch) == 0) continue;
+    for (std::size_t at = first; at < std::min(first + stretch, a.size()); at += f.bytes)
+      if (differ(at)) return at / size_of(t);
   }
   return std::nullopt;
 }

@@ -1,0 +1,75 @@
+# shellcheck shell=bash disable=SC2154  # the package lists and $jobs come from setup.sh
+# For cmake/dev: the checks against other people's libraries, launchers and frameworks.
+
+launcher_packages=(slurmd slurmctld slurm-client munge libpmix2 openmpi-bin libopenmpi-dev mpich libmpich-dev pkgconf
+  dnsmasq-base python3-pytest python3-yaml)
+launcher_tools=(torch horovod openmpi5 intel apptainer)
+framework_packages=(git openmpi-bin libopenmpi-dev pkgconf python3-mpi4py python3-numpy)
+
+# Each run has a network of its own, so several go at once. Without namespaces this fails, where the suite only leaves
+# out its tests across hosts.
+test_fabrics() {
+  need "${test_packages[@]}"
+  default_tree number-tests job-tests call-tests
+  run_tests default --label-regex "^$1$" --parallel 2
+}
+
+check_fabrics() { TEST_MOST_RANKS=3 test_fabrics fabrics; }
+
+check_newer_fabrics() {
+  need "${test_packages[@]}"
+  need_from_conda "$tools/newer-fabrics" ucx 'libfabric>=2'
+  configure default -DRONDO_NEWER_LIBRARIES="$tools/newer-fabrics/lib"
+  TEST_MOST_RANKS=4 test_fabrics newer_fabrics
+}
+
+# The real launchers, on hosts that the tests make. Whatever they leave running ends with their PID namespace.
+check_launchers() {
+  ((EUID == 0)) || refuse "this check runs Slurm's daemons, so it needs root"
+  need "${test_packages[@]}" "${launcher_packages[@]}"
+  need_tools "${launcher_tools[@]}"
+  default_tree rondo-run rondo-doctor rondo-bench checked
+  TEST_PROGRAMS=$PWD/build/default/bin TEST_LAUNCHERS=$tools unshare --net --pid --fork --kill-child --mount-proc \
+    bash -c '"$@"; exit' reaper /usr/bin/python3 -B -m pytest -q -p no:cacheprovider tests/launchers
+}
+
+# Builds the wheel from an sdist, and installs it in build/frameworks/site, for Python 3.12; and installs from a git URL.
+# The cache lets pip's second build, in a folder of its own, compile rondo no second time.
+prepare_frameworks() (
+  need "${test_packages[@]}" "${framework_packages[@]}"
+  need_tools torch keras horovod intel
+  local here=$PWD/build/frameworks python=$tools/torch/bin/python
+  export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=/ CCACHE_NOHASHDIR=1 SKBUILD_BUILD_DIR=build
+  export PYTHONPATH=$here/helpers PIP_QUIET=1 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1
+  [[ -d $here/helpers ]] || "$python" -m pip install --target "$here/helpers" build pytest
+  rm -rf "$here"/{dist,site,from-git}
+  "$python" -m build --quiet --sdist --outdir "$here/dist" examples/python
+  with_huge_pages "$python" -m pip wheel --no-deps --no-cache-dir --wheel-dir "$here/dist" "$here"/dist/*.tar.gz
+  "$python" -m pip install --no-deps --target "$here/site" "$here"/dist/*.whl
+  "$python" -m pip install --no-deps --no-cache-dir --target "$here/from-git" "git+file://$PWD#subdirectory=examples/python"
+)
+
+build_interposers() {
+  configure default -DRONDO_TEST_MPICH="$tools/horovod"
+  default_tree rondo-run interposers
+}
+
+# in_own_network COMMAND..., where nothing leads out. Open MPI wants an interface besides loopback.
+# Whatever it leaves running ends with its PID namespace.
+in_own_network() {
+  local as_root=()
+  ((EUID == 0)) || as_root=(--map-root-user)
+  unshare "${as_root[@]}" --net --pid --fork --kill-child --mount-proc bash -c \
+    'ip link set lo up; ip link add near up type veth peer far; ip link set far up; ip address add 10.77.0.1/24 dev near
+    "$@"; exit' reaper "$@"
+}
+
+# The real PyTorch, Keras, Horovod, mpi4py and IMB.
+check_frameworks() (
+  build_interposers
+  local here=$PWD/build/frameworks python=$tools/torch/bin/python
+  PYTHONPATH=$here/from-git build/default/bin/rondo-run -n 3 "$python" -c 'import rondo; assert rondo.Communicator().allreduce(7) == 21'
+  TEST_BUILD=$PWD/build/default TEST_TOOLS=$tools PYTHONPATH=$here/site:$here/helpers \
+    in_own_network "$python" -B -m pytest -q -p no:cacheprovider --durations=8 tests/frameworks
+)
+

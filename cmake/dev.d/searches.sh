@@ -1,0 +1,47 @@
+# shellcheck shell=bash disable=SC2154  # the package lists and $jobs come from setup.sh
+# For cmake/dev: the long searches for a flaw in a schedule, in the agreement, or in the timing of a call.
+
+# The schedule checker on thousands of ranks. It needs about 4 GiB.
+prepare_schedules() {
+  need "${test_packages[@]}"
+  default_tree call-tests
+  with_huge_pages build/default/bin/call-tests '[exhaustive]'
+}
+
+# verify_model ERRORS -DNAME=VALUE... searches all states of the census, and expects so many errors.
+verify_model() (
+  mkdir -p build/model
+  cd build/model || return
+  spin -a "${@:2}" ../../tests/model/census.pml
+  gcc -O1 -w -DSAFETY -DNOREDUCE -o pan pan.c
+  ./pan -n -w24 -m100000 >report
+  echo "${*:2}: $(grep -oP '\S+ states, stored' report), $(grep -oP 'errors: \d+' report)"
+  if ! grep -q "errors: $1" report || grep -qE 'too small|out of memory' report; then
+    refuse "$(<report)"
+  fi
+)
+
+prepare_model() {
+  need spin gcc
+  verify_model 0 -DFLAW=0 -DRANKS=3 -DDEATHS=2 -DSUSPICIONS=6
+  verify_model 0 -DFLAW=0 -DRANKS=3 -DDEATHS=1 -DSUSPICIONS=1 -DDELAYS
+  verify_model 0 -DFLAW=0 -DRANKS=4 -DDEATHS=2 -DSUSPICIONS=1
+  verify_model 0 -DFLAW=0 -DRANKS=4 -DDEATHS=1 -DSUSPICIONS=2
+  verify_model 1 -DFLAW=1 -DRANKS=3 -DDEATHS=2 -DSUSPICIONS=6
+  verify_model 1 -DFLAW=2 -DRANKS=3 -DDEATHS=2 -DSUSPICIONS=6
+}
+
+check_chaos() {
+  need "${test_packages[@]}"
+  default_tree call-tests
+  TEST_TRIALS=2000 TEST_LANES=4 build/default/bin/call-tests 'every trial of chaos*'
+}
+
+# The tests whose ranks are processes, 20 times over on all cores and 20 times on one.
+check_repeats() {
+  need "${test_packages[@]}"
+  default_tree all
+  local repeated=(run_tests default --label-regex '^(processes|hosts|tools|examples)$' --repeat until-fail:20)
+  "${repeated[@]}"
+  on_one_core "${repeated[@]}"
+}

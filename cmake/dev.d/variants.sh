@@ -1,0 +1,75 @@
+# shellcheck shell=bash disable=SC2154  # the package lists and $jobs come from setup.sh
+# For cmake/dev: the tests again, under other compilers, flags and processors, and the fuzzers.
+
+sanitizer_packages=(clang-19 libclang-rt-19-dev)
+arm_packages=(g++-aarch64-linux-gnu qemu-user)
+
+# variant TREE COMPILER FLAGS [CMAKE OPTIONS]
+variant() { configure "$1" "${strict[@]}" -DCMAKE_CXX_COMPILER="$2" -DCMAKE_CXX_FLAGS="$3" "${@:4}"; }
+
+prepare_fast_math() {
+  need "${test_packages[@]}" clang-19
+  local compiler
+  for compiler in g++ clang++-19; do
+    # Warnings are no errors here, because under -march=native they depend on the processor.
+    variant "fast-math-$compiler" "$compiler" "-O3 -ffast-math -march=native" -DRONDO_BUILD_TOOLS=OFF \
+      -DCMAKE_COMPILE_WARNING_AS_ERROR=OFF
+    build "fast-math-$compiler" number-tests
+  done
+}
+
+check_fast_math() {
+  local compiler
+  for compiler in g++ clang++-19; do TEST_MOST_RANKS=3 run_tests "fast-math-$compiler" --label-regex numbers; done
+}
+
+# The NEON kernels and everything around them, emulated.
+prepare_arm() {
+  need "${test_packages[@]}" "${arm_packages[@]}"
+  variant arm aarch64-linux-gnu-g++ -O2 -DRONDO_BUILD_TOOLS=OFF -DCMAKE_SYSTEM_NAME=Linux \
+    -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CROSSCOMPILING_EMULATOR="qemu-aarch64;-L;/usr/aarch64-linux-gnu"
+  build arm number-tests
+}
+
+check_arm() { TEST_MOST_RANKS=3 run_tests arm --label-regex numbers; }
+
+prepare_address() {
+  need "${test_packages[@]}" "${sanitizer_packages[@]}"
+  variant address clang++-19 "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
+  build address {number,job,call,gpu}-tests fuzzers
+}
+
+check_address() {
+  run_fuzzers -runs=0
+  local -x UCX_MEM_EVENTS=n  # or UCX patches the sanitizer's mmap, and crashes
+  TEST_MOST_RANKS=4 run_tests address --label-exclude 'footprint|exhaustive|wide|fabrics|examples|tools' \
+    --exclude-regex '^every schedule |_NOT_BUILT'
+}
+
+prepare_thread() {
+  need "${test_packages[@]}" "${sanitizer_packages[@]}"
+  variant thread clang++-19 "-O1 -g1 -fsanitize=thread" -DRONDO_BUILD_TOOLS=OFF
+  build thread all
+}
+
+# ThreadSanitizer sees one process, so this runs the tests whose ranks are threads. The schedule checker has none.
+check_thread() {
+  local -x TSAN_OPTIONS=halt_on_error=1 TEST_MOST_RANKS=3
+  run_tests thread --label-exclude 'processes|hosts|footprint|exhaustive|wide' --exclude-regex '^(every schedule|schedules) '
+  sabotage
+}
+
+# run_fuzzers OPTION. What they find goes to build/address/corpus.
+run_fuzzers() {
+  local name
+  for name in control_messages data_framing handshake launcher_text; do
+    mkdir -p "build/address/corpus/$name"
+    "build/address/bin/fuzz-$name" "$1" -max_len=1024 -timeout=10 -verbosity=0 -print_final_stats=1 \
+      -artifact_prefix=build/address/ "build/address/corpus/$name" "tests/fuzz/$name"
+  done
+}
+
+check_fuzz() {
+  prepare_address
+  run_fuzzers -max_total_time=600
+}
