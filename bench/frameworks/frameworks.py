@@ -1,4 +1,7 @@
-"""Times rondo under Python, PyTorch, Horovod and IMB, on two ranks of this host, and prints Markdown tables."""
+"""Times rondo under Python, PyTorch, Horovod and IMB, on two ranks of this host, and prints Markdown tables.
+
+Example: cmake/dev frameworks torch
+"""
 
 import argparse
 import json

@@ -1,6 +1,6 @@
 """Measures rondo on many hosts and many ranks, checks the simulator against those runs, and prints Markdown.
 
-Start it with `cmake/dev scale`. The hosts are network namespaces, and nothing leaves them.
+The hosts are network namespaces, and nothing leaves them. Example: cmake/dev scale overlap
 """
 
 import argparse
