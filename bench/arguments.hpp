@@ -1,5 +1,7 @@
-// One value from a benchmark's command line. A bad one throws std::invalid_argument, which names the flag.
+// The flags and values of a benchmark's command line. A bad one throws std::invalid_argument, which names the flag.
 #pragma once
+
+#include <getopt.h>
 
 #include <algorithm>
 #include <array>
@@ -11,6 +13,17 @@
 #include <string_view>
 
 namespace bench {
+
+// As getopt_long, but it takes no abbreviation, which a later release's flag might make ambiguous.
+inline int next_flag(int argc, char** argv, const char* letters, const option* long_flags) {
+  const std::string word = optind < argc ? argv[optind] : "";
+  int which = -1;
+  const int flag = ::getopt_long(argc, argv, letters, long_flags, &which);
+  if (flag == '?' || (which >= 0 && word.substr(2, word.find('=') - 2) != long_flags[which].name))
+    throw std::invalid_argument{"unknown option " + word};
+  if (flag == ':') throw std::invalid_argument{word + " needs a value"};
+  return flag;
+}
 
 struct argument {
   std::string flag;

@@ -20,6 +20,12 @@ FABRICS = {
     "ofi-tcp": {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"},
 }
 
+# As rondo sets them for itself.
+LONG_SEGMENTS = {
+    "ucx-sm": "-x UCX_MM_SEG_SIZE=16640 -x UCX_MM_FIFO_SIZE=32",
+    "ucx-tcp": "-x UCX_TCP_TX_SEG_SIZE=66k -x UCX_TCP_RX_SEG_SIZE=66k",
+}
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -68,16 +74,19 @@ def open_mpi(name: str, launcher: str, program: str, shared_memory: str) -> Iter
         start = [launcher, "-n", "2", "--oversubscribe", "--bind-to", "core"]
         return Contender(label, transport, [*start, *flags.split(), program], root | FABRICS.get(transport, {}))
 
-    yield variant(name, "shm", f"--mca pml ob1 --mca btl {shared_memory},self")
+    in_memory = f"--mca pml ob1 --mca btl {shared_memory},self"
+    yield variant(name, "shm", in_memory)
+    yield variant(f"{name} eager", "shm", f"{in_memory} --mca btl_{shared_memory}_eager_limit 32768")
+    yield variant(f"{name} coll_sm", "shm", f"{in_memory} --mca coll_sm_priority 100")
     yield variant(name, "tcp", "--mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo")
     if shared_memory == "sm":
-        yield variant(f"{name} coll_sm", "shm", "--mca pml ob1 --mca btl sm,self --mca coll_sm_priority 100")
         ucc = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
         ucc += " --mca coll_ucc_enable 1 --mca coll_ucc_priority 100"
         yield variant("UCC", "shm", f"{ucc} -x UCX_TLS=sm,self")
         yield variant("UCC", "tcp", f"{ucc} -x UCX_TLS=tcp,self -x UCX_NET_DEVICES=lo")
-        for transport in ("ucx-sm", "ucx-tcp"):
+        for transport, segments in LONG_SEGMENTS.items():
             yield variant("UCC", transport, ucc)
+            yield variant("UCC long segments", transport, f"{ucc} {segments}")
     else:  # Open MPI 5 does not start on a software provider, or hangs there; nor does 4 on shm
         yield variant(name, "ofi-tcp", "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include tcp")
 
@@ -101,7 +110,7 @@ def intel_mpi(prefix: Path, program: str) -> Iterator[Contender]:
     }
     # Without pt2pt, its collectives use shared memory whatever the fabric.
     tcp = {"I_MPI_FABRICS": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "I_MPI_COLL_INTRANODE": "pt2pt"}
-    yield Contender("Intel MPI", "shm", command, home | {"I_MPI_FABRICS": "shm"})
+    yield Contender("Intel MPI", "shm", command, home | {"I_MPI_FABRICS": "shm", "I_MPI_SHM_HEAP": "1"})
     yield Contender("Intel MPI", "tcp", command, home | tcp)
     for transport in ("ofi-shm", "ofi-tcp"):
         yield Contender("Intel MPI", transport, command, home | tcp | FABRICS[transport])

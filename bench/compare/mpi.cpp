@@ -41,6 +41,17 @@ class mpi_world {
     MPI_Bcast(data.data(), count(data), MPI_FLOAT, root, world_);
   }
 
+  struct allocation : std::span<float> {
+    std::shared_ptr<void> owner;
+  };
+
+  template <std::same_as<float> T>
+  [[nodiscard]] allocation allocate(std::size_t elements) const {
+    T* memory = nullptr;
+    MPI_Alloc_mem(static_cast<MPI_Aint>(elements * sizeof(T)), MPI_INFO_NULL, static_cast<void*>(&memory));
+    return {{memory, elements}, {memory, MPI_Free_mem}};
+  }
+
  private:
   static int count(std::span<float> data) { return static_cast<int>(data.size()); }
 

@@ -1,4 +1,4 @@
-"""One SVG for each group of races: every library's time over rondo's, by size."""
+"""One SVG for each group of races: every library's time, in its best variant, over rondo's, by size."""
 
 import math
 from pathlib import Path
@@ -10,7 +10,7 @@ from races import GROUPS
 from ratios import Outcome
 from tables import spell_size
 
-PEERS = ["Open MPI 4", "Open MPI 5", "Open MPI 5 coll_sm", "UCC", "MPICH", "Intel MPI", "Gloo"]
+PEERS = ["Open MPI 4", "Open MPI 5", "UCC", "MPICH", "Intel MPI", "Gloo"]
 
 
 def draw(axes: Axes, outcome: Outcome) -> None:
@@ -18,7 +18,8 @@ def draw(axes: Axes, outcome: Outcome) -> None:
     labels = [spell_size(size).replace(" ", "\n") for size in sizes]
     axes.plot(labels, [1] * len(sizes), color="black", linewidth=2, marker="o", markersize=3, label="rondo")
     for peer in (each for each in PEERS if each in outcome.libraries):
-        ratios = [outcome.times[peer, size] / outcome.times["rondo", size] for size in sizes]
+        variants = [each for each in outcome.libraries if each.startswith(peer)]
+        ratios = [min(outcome.times[each, size] for each in variants) / outcome.times["rondo", size] for size in sizes]
         axes.plot(
             labels, ratios, color=f"C{PEERS.index(peer)}", marker="osD^vPX"[PEERS.index(peer)], markersize=4, label=peer
         )

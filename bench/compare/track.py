@@ -47,7 +47,10 @@ class Runner:
         with (self._folder / "log").open("w") as log:
             self._process = subprocess.Popen(
                 [*isolation(), *who.command, self._folder],
-                env=inherited | FAST_MEMCPY | who.environment | {"COMPARE_DIRECTORY": str(self._folder)},
+                env=inherited
+                | ({} if who.name == "rondo" else FAST_MEMCPY)
+                | who.environment
+                | {"COMPARE_DIRECTORY": str(self._folder)},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

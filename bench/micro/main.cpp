@@ -3,6 +3,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <sstream>
 #include <string_view>
 
 #include "suites.hpp"
@@ -14,11 +15,19 @@ class silence : public benchmark::BenchmarkReporter {
   void ReportRuns(const std::vector<Run>& /*runs*/) override {}
 };
 
+constexpr const char* what_runs_where =
+    "Alone it has the kernels and the schedules, and on two or more ranks the collectives.\n";
+
 void print_help() {
-  std::puts(
-      "example: rondo-run -n 2 rondo-microbench --benchmark_filter=allreduce --benchmark_out=before.json\n"
-      "Alone it has the kernels and the schedules, and on two or more ranks the collectives.\n");
+  std::printf("example: rondo-run -n 2 rondo-microbench --benchmark_filter=allreduce --benchmark_out=before.json\n%s\n",
+              what_runs_where);
   benchmark::PrintDefaultHelp();
+}
+
+// Google Benchmark prints help for a bad value too, and would then report success.
+[[noreturn]] void refuse_value() {
+  std::fputs("rondo-microbench: a flag has a bad value; see rondo-microbench --help\n", stderr);
+  std::exit(2);
 }
 
 // Rank 0 reports for all. The others keep only the flags that decide what runs, and none may shuffle that.
@@ -35,13 +44,15 @@ std::vector<char*> arguments_for(int rank, int size, std::span<char*> given) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc == 2 && std::string_view{argv[1]} == "--version")
-    return std::printf("rondo-microbench %s\n", std::string{rondo::version}.c_str()), 0;
+  for (const std::string_view word : std::span{argv + 1, argv + argc}) {
+    if (word == "--help") return print_help(), 0;
+    if (word == "--version") return std::printf("rondo-microbench %s\n", std::string{rondo::version}.c_str()), 0;
+  }
   rondo::communicator world;
   std::vector<char*> arguments = arguments_for(world.rank(), world.size(), {argv, static_cast<std::size_t>(argc)});
   argc = static_cast<int>(arguments.size());
   arguments.push_back(nullptr);
-  benchmark::Initialize(&argc, arguments.data(), print_help);
+  benchmark::Initialize(&argc, arguments.data(), refuse_value);
   if (benchmark::ReportUnrecognizedArguments(argc, arguments.data())) return 2;
   benchmark::AddCustomContext("ranks", std::to_string(world.size()));
   if (world.size() == 1) {
@@ -51,9 +62,13 @@ int main(int argc, char** argv) try {
     micro::add_collectives(world);
   }
   silence nothing;
-  benchmark::RunSpecifiedBenchmarks(world.rank() == 0 ? nullptr : &nothing);
+  std::ostringstream unseen;
+  nothing.SetOutputStream(&unseen);
+  const std::size_t matched = benchmark::RunSpecifiedBenchmarks(world.rank() == 0 ? nullptr : &nothing);
   benchmark::Shutdown();
+  if (matched == 0 && world.rank() == 0) std::fputs(what_runs_where, stderr);
   world.close();
+  return matched == 0 ? 2 : 0;
 } catch (const std::exception& problem) {
   std::fprintf(stderr, "rondo-microbench: %s\n", problem.what());
   return 1;

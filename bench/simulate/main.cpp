@@ -106,13 +106,10 @@ std::optional<question> parse(int argc, char** argv) {
                                             {"version", no_argument, nullptr, 'V'},
                                             {}}};
   question q;
-  for (int at = optind, flag = 0; (flag = ::getopt_long(argc, argv, "-:h", options.data(), nullptr)) != -1;
-       at = optind) {
+  for (int at = optind, flag = 0; (flag = bench::next_flag(argc, argv, "-:h", options.data())) != -1; at = optind) {
     const std::string word = argv[at];
     if (flag == 'h') return std::fputs(usage, stdout), std::nullopt;
     if (flag == 'V') return std::printf("rondo-simulate %s\n", std::string{rondo::version}.c_str()), std::nullopt;
-    if (flag == ':' || flag == '?')
-      throw std::invalid_argument{flag == ':' ? word + " needs a value" : "unknown option " + word};
     take(q, flag, {word.substr(0, word.find('=')), optarg != nullptr ? optarg : ""});
   }
   while (optind < argc) take(q, 1, {"", argv[optind++]});

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <filesystem>
 #include <numeric>
 #include <rondo/core/version.hpp>
 #include <stdexcept>
@@ -52,7 +53,7 @@ size is that of the larger buffer, and may end in K, M or G. The collectives:
       --replay MODEL        an allreduce is of all gradients of resnet50 or gpt2, in place of the sizes
       --batch 0|1           those go in one batch (0)
       --transport NAME      shm, tcp, ucx, ofi, shm+tcp and so on (RONDO_TRANSPORT)
-      --table FILE          where tune writes (rondo-tuning.txt)
+      --table FILE          where tune writes (rondo-tuning.txt); an earlier one becomes FILE.old
   -D, --device cpu|gpu      where the buffers lie; on a GPU, calls are enqueued on a stream (cpu)
   -t, --nthreads N          run N ranks as threads of this process, with no launcher (1)
   -g, --ngpus 1             one set of buffers for each rank
@@ -163,6 +164,10 @@ struct parser {
     rule_out(chosen.mode != timing::back_to_back, std::string{"--mode "} + name_of(chosen.mode), {'m', 'z'});
     if ((chosen.tunes || has(replay_flag)) && (chosen.type == "all" || (chosen.tunes && chosen.op == "all")))
       throw std::invalid_argument{"tune and --replay take one type, and tune one operator"};
+    if (has('J') && has(csv_flag) &&
+        std::filesystem::weakly_canonical(std::filesystem::absolute(chosen.json_path)) ==
+            std::filesystem::weakly_canonical(std::filesystem::absolute(chosen.csv_path)))
+      throw std::invalid_argument{"-J and --csv name the same file"};
     if (!has('n') && (chosen.tunes || chosen.mode != timing::back_to_back)) chosen.iterations = chosen.tunes ? 9 : 200;
     if (chosen.tunes && !has('f') && !has('i')) chosen.factor = 4;
     if (has(replay_flag))
@@ -205,21 +210,18 @@ std::optional<flags> parse_flags(int argc, char** argv) {
   parser state;
   std::string collective;
   const char* const letters = "-:b:e:f:i:n:w:m:d:o:r:c:a:z:R:T:J:D:g:t:h";
-  for (int at = optind, flag = 0; (flag = ::getopt_long(argc, argv, letters, long_flags.data(), nullptr)) != -1;
-       at = optind) {
-    const std::string word = argv[at];
+  for (int flag = 0; (flag = next_flag(argc, argv, letters, long_flags.data())) != -1;) {
     switch (flag) {
       case 'h': std::fputs(usage, stdout); return std::nullopt;
       case 'V': std::printf("rondo-bench %s\n", std::string{rondo::version}.c_str()); return std::nullopt;
-      case ':': throw std::invalid_argument{word + " needs a value"};
-      case '?': throw std::invalid_argument{"unknown option " + word};
       case 1:
-        if (!collective.empty()) throw std::invalid_argument{"unexpected argument \"" + word + "\""};
-        collective = argument::keyword(word);
+        if (!collective.empty()) throw std::invalid_argument{"unexpected argument \"" + std::string{optarg} + "\""};
+        collective = argument::keyword(optarg);
         break;
       default: state.take(flag, optarg);
     }
   }
+  if (optind < argc) throw std::invalid_argument{"unexpected argument \"" + std::string{argv[optind]} + "\""};
   state.chosen.tunes = collective == "tune";
   if (state.chosen.tunes) collective = "allreduce";
   const auto* const named = std::ranges::find(collective_kinds, collective, &collective_kind::name);

@@ -13,6 +13,10 @@ namespace bench {
 
 enum class averaging : std::uint8_t { rank_zero, mean, min, max };
 
+inline const char* name_of(averaging how) {
+  return std::array{"rank 0", "mean", "min", "max"}.at(static_cast<std::size_t>(how));
+}
+
 enum class timing : std::uint8_t { back_to_back, alone, fresh };
 
 inline const char* name_of(timing mode) {

@@ -26,9 +26,14 @@ std::string csv_text(std::string_view words) {
 std::string as_csv(const results& all) {
   std::ostringstream out;
   out << "version,collective,replay,ranks,mode,device,allocated,size,count,type,redop,root,placement,time_us,p99_us,"
-         "algbw_gb_s,busbw_gb_s,wrong,host,processor,time,settings\n";
+         "algbw_gb_s,busbw_gb_s,wrong,batched,iterations,warm_ups,calls_per_iteration,average,barrier_between,job,"
+         "rondo,"
+         "host,processor,time,variables\n";
   const flags& chosen = all.chosen;
   auto machine = describe_machine();
+  std::string job;
+  std::istringstream lines{all.description};
+  for (std::string line; std::getline(lines, line);) job.append(job.empty() ? "" : "; ").append(line);
   std::string settings;
   for (const auto& [name, value] : variables_in_effect())
     settings.append(settings.empty() ? "" : " ").append(name).append("=").append(value);
@@ -41,7 +46,10 @@ std::string as_csv(const results& all) {
       if (m.p99) out << *m.p99;
       out << ',' << r.bandwidth(m) << ',' << all.bus_bandwidth(r, m) << ',';
       if (m.wrong) out << *m.wrong;
-      for (const std::string& words : {machine["host"], machine["processor"], machine["time"], settings})
+      out << ',' << chosen.batched << ',' << chosen.iterations << ',' << chosen.warm_ups << ','
+          << chosen.calls_per_iteration << ',' << name_of(chosen.average) << ',' << chosen.barrier_between;
+      for (const std::string& words :
+           {job, machine["rondo"], machine["host"], machine["processor"], machine["time"], settings})
         out << ',' << csv_text(words);
       out << '\n';
     };
@@ -89,7 +97,7 @@ std::string as_json(const results& all) {
                    {"iterations", chosen.iterations},
                    {"warm_ups", chosen.warm_ups},
                    {"calls_per_iteration", chosen.calls_per_iteration},
-                   {"average", std::array{"rank 0", "mean", "min", "max"}.at(static_cast<std::size_t>(chosen.average))},
+                   {"average", name_of(chosen.average)},
                    {"barrier_between", chosen.barrier_between},
                    {"allocated", chosen.allocated},
                    {"device", chosen.on_gpu ? "gpu" : "cpu"},

@@ -35,6 +35,9 @@ int main(int argc, char** argv) try {
 } catch (const std::invalid_argument& problem) {
   std::fprintf(stderr, "rondo-bench: %s; see rondo-bench --help\n", problem.what());
   return 2;
+} catch (const rondo::error& problem) {
+  std::fprintf(stderr, "rondo-bench: %s\n", problem.what());
+  return problem.code() == rondo::errc::invalid_argument ? 2 : 1;
 } catch (const std::exception& problem) {
   std::fprintf(stderr, "rondo-bench: %s\n", problem.what());
   return 1;

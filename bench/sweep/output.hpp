@@ -22,7 +22,7 @@ inline void require_writable(const std::filesystem::path& path) {
   if (path.empty()) return;
   if (std::filesystem::is_directory(path)) cannot_write(path, EISDIR);
   const std::filesystem::path probe =
-      std::filesystem::exists(path) ? path : std::filesystem::absolute(path).parent_path();
+      std::filesystem::exists(path) ? path : std::filesystem::absolute(path).parent_path() / ".";
   if (::access(probe.c_str(), W_OK) != 0) cannot_write(path, errno);
 }
 
@@ -31,7 +31,22 @@ inline void write_file(const std::string& path, const std::string& content) {
   if (!(file << content).flush()) cannot_write(path, errno);
 }
 
-// It says something every ten seconds, so a short run says nothing.
+// For a run that may be killed. A device or a pipe has no drafts, and one that cannot be written is no failure.
+inline void write_draft(const std::string& path, const std::string& content) {
+  std::error_code ignored;
+  if (std::filesystem::is_other(path, ignored)) return;
+  if ((std::ofstream{path + ".next"} << content).flush())
+    std::filesystem::rename(path + ".next", path + ".part", ignored);
+  std::filesystem::remove(path + ".next", ignored);
+}
+
+inline void write_final(const std::string& path, const std::string& content) {
+  write_file(path, content);
+  std::error_code ignored;
+  std::filesystem::remove(path + ".part", ignored);
+}
+
+// It says something between steps, at most every ten seconds, so a short run says nothing.
 class progress {
  public:
   explicit progress(std::size_t steps) : steps_{steps} {}

@@ -66,6 +66,24 @@ void report::add(const row& measured) {
   if (r.rival) std::printf(" %10.2f %6s", r.rival->microseconds, wrong_of(*r.rival).c_str());
   std::printf("\n");
   std::fflush(stdout);
+
+  const auto start = std::chrono::steady_clock::now();
+  if (start < next_draft_) return;
+  save(write_draft);
+  next_draft_ = start + std::chrono::seconds{1} + (20 * (std::chrono::steady_clock::now() - start));
+}
+
+// One file's failure does not cost the other.
+void report::save(void (*write)(const std::string&, const std::string&)) const {
+  std::exception_ptr failure;
+  for (const auto& [path, render] : {std::pair{all_.chosen.json_path, &as_json}, {all_.chosen.csv_path, &as_csv}}) {
+    try {
+      if (!path.empty()) write(path, render(all_));
+    } catch (const std::system_error&) {
+      failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
 }
 
 void report::finish(std::uint64_t wrong) const {
@@ -76,8 +94,7 @@ void report::finish(std::uint64_t wrong) const {
       chosen.checks == 0 ? "not checked" : std::to_string(wrong) + (wrong == 0 ? " OK" : " FAILED");
   std::printf("# Out of bounds values : %s\n# Avg bus bandwidth    : %g\n", outcome.c_str(),
               total / 2 / static_cast<double>(all_.rows.size()));
-  if (!chosen.json_path.empty()) write_file(chosen.json_path, as_json(all_));
-  if (!chosen.csv_path.empty()) write_file(chosen.csv_path, as_csv(all_));
+  save(write_final);
 }
 
 }  // namespace bench

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -52,8 +53,10 @@ class report {
 
  private:
   void print_heading() const;
+  void save(void (*write)(const std::string& path, const std::string& content)) const;
 
   results all_;
+  std::chrono::steady_clock::time_point next_draft_;
 };
 
 }  // namespace bench

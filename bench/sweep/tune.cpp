@@ -153,6 +153,9 @@ class tuner {
     out << "# The first rule that fits a call decides. Sizes are of the vector, or of one rank's share. * fits all.\n"
         << "# collective ranks hosts from to algorithm\n"
         << rules_from(findings_, world().size(), hosts);
+    if (const std::string& path = chosen_.table_path;
+        std::filesystem::is_regular_file(path))  // it may have been edited
+      std::filesystem::copy_file(path, path + ".old", std::filesystem::copy_options::overwrite_existing);
     write_file(chosen_.table_path, out.str());
     std::printf("# Wrote %s; set RONDO_TUNING to it on every rank.\n", chosen_.table_path.c_str());
   }

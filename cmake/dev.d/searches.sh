@@ -41,7 +41,7 @@ check_chaos() {
 check_repeats() {
   need "${test_packages[@]}"
   default_tree all
-  local repeated=(run_tests default --label-regex '^(processes|hosts|tools|examples)$' --repeat until-fail:20)
+  local repeated=(run_tests default --label-regex '^(processes|hosts|footprint|wide|wide_hosts|tools|examples)$' --repeat until-fail:20)
   "${repeated[@]}"
   on_one_core "${repeated[@]}"
 }

@@ -31,7 +31,7 @@ static int run_rank(const char* id, int rank) {
 
 int main(void) {
   char* id = NULL;
-  if (rondo_make_id(NULL, &id) != RONDO_OK) return complain();
+  if (rondo_job_make_id(NULL, &id) != RONDO_OK) return complain();
   for (int rank = 0; rank < ranks; ++rank) {
     const pid_t child = fork();
     if (child == 0) return run_rank(id, rank);

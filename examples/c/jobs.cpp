@@ -34,7 +34,7 @@ rondo_status rondo_job_at(const char* address, int rank, int size, rondo_job** j
   return create(job, [&] { return new rondo_job{rondo::job::at(required(address, "the address"), rank, size)}; });
 }
 
-rondo_status rondo_make_id(const rondo_options* options, char** id) {
+rondo_status rondo_job_make_id(const rondo_options* options, char** id) {
   return create(id, [&] { return rondo_c::copy_of(rondo::job::make_id(rondo_c::or_defaults(options))); });
 }
 

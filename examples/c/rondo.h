@@ -81,7 +81,7 @@ const char* rondo_version(void);
 const char* rondo_last_error(void);
 const int* rondo_last_error_ranks(int* count);
 
-// For the texts that rondo_make_id and rondo_describe give.
+// For the texts that rondo_job_make_id and rondo_describe give.
 void rondo_text_destroy(char* text);
 
 // Options. Where a function takes them, NULL stands for the defaults. A value is checked when a job is joined.
@@ -106,7 +106,7 @@ rondo_status rondo_options_stop(rondo_options* options);
 rondo_status rondo_job_detect(rondo_job** job);
 rondo_status rondo_job_at(const char* address, int rank, int size, rondo_job** job);
 // This process must live until all have joined. Treat the id as a password.
-rondo_status rondo_make_id(const rondo_options* options, char** id);
+rondo_status rondo_job_make_id(const rondo_options* options, char** id);
 rondo_status rondo_job_from_id(const char* id, int rank, int size, rondo_job** job);
 // `allgather` adds every rank's text, in rank order.
 rondo_status rondo_job_from_allgather(int rank, int size,

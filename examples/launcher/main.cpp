@@ -78,9 +78,13 @@ std::optional<launcher::request> parse(int argc, char** argv) {
                                             {"version", no_argument, nullptr, 'V'},
                                             {}}};
   launcher::request wanted;
-  for (int at = optind, flag = 0; (flag = ::getopt_long(argc, argv, "+:n:th", options.data(), nullptr)) != -1;
-       at = optind) {
+  for (int at = optind, flag = 0, which = -1;
+       (flag = ::getopt_long(argc, argv, "+:n:th", options.data(), &which)) != -1; at = optind, which = -1) {
+    const std::string word = argv[at];
     const std::string value = optarg != nullptr ? optarg : "";
+    // getopt_long would take --rank for --ranks.
+    if (which >= 0 && word.substr(2, word.find('=') - 2) != options.at(static_cast<std::size_t>(which)).name)
+      flag = '?';
     switch (flag) {
       case 'n':  // mpirun's -np too
         wanted.ranks = parse_number("-n", value == "p" && optind < argc ? argv[optind++] : value, 1, most_ranks);
@@ -96,8 +100,8 @@ std::optional<launcher::request> parse(int argc, char** argv) {
       case 'Z': wanted.nodes.rendezvous = value; break;
       case 'h': std::fputs(usage, stdout); return std::nullopt;
       case 'V': std::printf("rondo-run %s\n", std::string{rondo::version}.c_str()); return std::nullopt;
-      case ':': throw std::invalid_argument{std::string{argv[at]} + " needs a value"};
-      default: throw std::invalid_argument{std::string{"unknown option "} + argv[at]};
+      case ':': throw std::invalid_argument{word + " needs a value"};
+      default: throw std::invalid_argument{"unknown option " + word};
     }
   }
   if (wanted.ranks == 0) throw std::invalid_argument{"say how many ranks to start, with -n before the program"};

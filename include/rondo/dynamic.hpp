@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <rondo/rondo.hpp>  // IWYU pragma: export
@@ -34,6 +35,10 @@ struct basic_span : detail::extent {
       : extent{first, elements, element, size_of(element)} {}
   basic_span(Void* first, std::uint64_t elements, std::size_t bytes_each)
       : extent{first, elements, dynamic::type::opaque, bytes_each} {}
+
+  // NOLINTNEXTLINE(*-explicit-*): as std::span converts
+  template <std::same_as<void> Writable>
+  basic_span(const basic_span<Writable>& other) : extent{other} {}
 
  private:
   using extent::bytes;

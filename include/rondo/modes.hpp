@@ -43,6 +43,8 @@ template <class Device, class Result>
 class [[nodiscard]] basic_batch : public detail::calls<basic_batch<Device, Result>, Device, void, true> {
  public:
   explicit basic_batch(detail::mode how) : how_{std::move(how)} {}
+  basic_batch(basic_batch&&) noexcept = default;
+  basic_batch& operator=(basic_batch&&) noexcept = default;
 
   // Afterwards the batch is empty, and can be filled again.
   Result run(std::source_location where = std::source_location::current()) {

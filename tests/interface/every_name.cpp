@@ -77,7 +77,9 @@ void use_the_modes(rondo::communicator& world, rondo::gpu_communicator& gpus) {
   batch.run();
   timed.batch().run();
   rondo::basic_batch<cpu, rondo::request> queued = timed.async().batch();
-  queued.run().wait();
+  std::vector<decltype(queued)> buckets;
+  buckets.push_back(std::move(queued));
+  buckets[0].run().wait();
 
   const gpu::stream stream{};
   rondo::stream_calls<gpu> ordered = gpus.on(stream);
@@ -131,6 +133,7 @@ void use_numbers(rondo::communicator& world) {
   are<op>({op::sum, op::prod, op::min, op::max, op::avg, op::bit_and, op::bit_or, op::bit_xor, op::custom});
   const dynamic::basic_span<void> out{nullptr, 0, type::int8};
   are<uint64_t>({out.count, out.element_size, dynamic::size_of(out.type)});
+  are<dynamic::const_span>({out});
   world.allgather(dynamic::const_span{out.data, 0, 12}, dynamic::span{nullptr, 0, 12});
 }
 
@@ -197,14 +200,13 @@ void write_a_transport(transport::context& job, transport::transfer& item, trans
   const transport::envelope& label = item.label;
   const transport::residence where = item.where;
   are<bool>({inner.watch(descriptors), inner.shares_memory(), job.same_host(job.rank(), job.size() - 1),
-             label.between_devices(), label.same_queue(label), where.on_host()});
+             label.same_queue(label), where.on_host()});
   are<uint64_t>({link.latency_ns, link.message_ns, link.megabytes_per_second, link.full_message_bytes, label.tag,
-                 label.call, label.signature, label.bytes, transport::envelope::users_tag,
-                 transport::envelope::devices_tag, item.steps, where.device,
+                 label.call, label.signature, label.bytes, item.steps, where.device,
                  inner.takes_device_memory(item).value_or(0)});
   using memory = transport::residence::memory;
   using status = transport::transfer::status;
-  are<memory>({where.in, memory::host, memory::cuda, memory::rocm});
+  are<memory>({where.in, memory::host, memory::cuda, memory::hip});
   are<status>({item.state, status::pending, status::done, status::refused, status::lost});
   are<std::byte*>({item.data});
   job.remark(job.allgather("mine").at(static_cast<std::size_t>(item.peer)));

@@ -50,6 +50,11 @@ def names_in(scope):
         hidden = member.access_specifier in {AccessSpecifier.PRIVATE, AccessSpecifier.PROTECTED}
         if member.spelling == "detail":
             yield from lent_names(member)
+        elif member.kind == CursorKind.CXX_BASE_SPECIFIER and not hidden:
+            base = member.get_definition()
+            if base and base.location.file.name.startswith(str(SOURCE)) and base.spelling not in LENT:
+                used = {each.spelling for each in scope.get_children() if each.kind == CursorKind.USING_DECLARATION}
+                yield from set(names_in(base)) - used
         elif member.kind in NAMED and not hidden and member.semantic_parent.spelling == scope.spelling:
             if member.spelling.isidentifier():
                 yield member.spelling
@@ -66,6 +71,7 @@ def cpp():
 
 def c():
     """With each function's type, each constant's value and each field's place, which make the binary interface."""
+    yield from re.findall(r"#define (\w+ .+)", (SOURCE / "examples/c/rondo.h").read_text())
     for top in declarations("all.c", "#include <rondo.h>", [f"-I{SOURCE}/examples/c"]):
         if top.location.file.name.endswith("/rondo.h"):
             if top.kind == CursorKind.FUNCTION_DECL:
@@ -133,7 +139,15 @@ def variables():
     }
 
 
-KINDS = {kind.__name__: kind for kind in (cpp, c, python, flags, variables)}
+def cmake():
+    """Options and components. tests/consumer links the targets."""
+    text = (SOURCE / "CMakeLists.txt").read_text() + (SOURCE / "cmake/install.cmake").read_text()
+    return re.findall(r"(?:^option\(|^set\((?=RONDO_))(\w+)", text, re.MULTILINE) + re.findall(
+        r"COMPONENT(?:_NAME)? ([a-z]+)", text
+    )
+
+
+KINDS = {kind.__name__: kind for kind in (cpp, c, python, flags, variables, cmake)}
 
 if __name__ == "__main__":
     print(*sorted(set(KINDS[sys.argv[1]]())), sep="\n")

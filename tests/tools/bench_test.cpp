@@ -55,7 +55,16 @@ TEST_CASE("rondo-bench times calls one by one, and keeps the machine and the set
   CHECK_THAT(output_of(run + flags + " --csv out; cat out"),
              says("median        p99") &&
                  says("\n1,allgather,,2," + mode + ",cpu,0,4096,512,float,none,-1,in_place,") &&
-                 says(R"(UCX_NOTE=a ""b"",c")") && !says("hidden"));
+                 says(",0,0,200,5,1,mean,0,\"") && says("; transport: tcp") && says(R"(UCX_NOTE=a ""b"",c")") &&
+                 !says("hidden"));
+}
+
+TEST_CASE("rondo-bench loses no results to a signal, or to another file's failure") {
+  CHECK_THAT(output_of("echo kept >out; rondo-bench allreduce -e 1M -i 2 --csv out >/dev/null &"
+                       "for i in {1..3000}; do [[ -e out.part ]] || sleep 0.01; done; kill $!; wait; cat out out.part"),
+             says("kept\nversion,") && says("\n1,allreduce,,1,back-to-back,cpu,0,8,2,"));
+  CHECK(output_of("rondo-bench allreduce -e 8 -J /dev/full --csv out >/dev/null; echo $? *; wc -l <out") ==
+        "rondo-bench: cannot write /dev/full: No space left on device\n1 out\n3\n");
 }
 
 TEST_CASE("rondo-bench replays the gradients of real models") {
@@ -69,9 +78,11 @@ TEST_CASE("rondo-bench tune races every algorithm, and writes a table that loads
   const std::string transport = GENERATE("shm", "tcp");
   CHECK_THAT(
       output_of(
-          "export RONDO_TRANSPORT=" + transport + "; rondo-run -n 3 rondo-bench tune -b 1K -e 64K -f 8 -n 1" +
-          " && cat rondo-tuning.txt && RONDO_TUNING=rondo-tuning.txt rondo-run -n 3 rondo-bench allreduce -e 64K"),
-      says("alltoall        65532") && says("rondo-tuning 1\n") && says("# transport: " + transport) && says(": 0 OK"));
+          "echo edited >rondo-tuning.txt; export RONDO_TRANSPORT=" + transport +
+          "; rondo-run -n 3 rondo-bench tune -b 1K -e 64K -f 8 -n 1" +
+          " && cat rondo-tuning.txt* && RONDO_TUNING=rondo-tuning.txt rondo-run -n 3 rondo-bench allreduce -e 64K"),
+      says("alltoall        65532") && says("\nedited\n") && says("rondo-tuning 1\n") &&
+          says("# transport: " + transport) && says(": 0 OK"));
 }
 
 TEST_CASE("rondo-microbench takes Google Benchmark's flags, alone and on several ranks", "[examples]") {
@@ -88,6 +99,8 @@ TEST_CASE("rondo-microbench takes Google Benchmark's flags, alone and on several
                                                                        says("schedule/allreduce/direct/ranks:8 "));
   CHECK(names_in("rondo-run -n 3 rondo-microbench" + flags + "'barrier|alltoall.*:4096'") ==
         "barrier/bytes:0/manual_time alltoall/bytes:4096/manual_time ");
+  CHECK_THAT(output_of("rondo-microbench --benchmark_filter=barrier", 2), says("on two or more ranks"));
+  CHECK_THAT(output_of("rondo-microbench --benchmark_format=xml", 2), says("bad value"));
 }
 
 TEST_CASE("rondo-bench counts wrong elements and then fails") {
@@ -120,6 +133,9 @@ TEST_CASE("rondo-bench names a bad flag and writes nothing") {
                                        {"allreduce --replay gpt2 -e 1M", "--replay does not go with --maxbytes"},
                                        {"broadcast --replay gpt2", "broadcast does not go with --replay"},
                                        {"tune", "tune does not go with --output_file"},
+                                       {"allreduce --csv ./out", "name the same file"},
+                                       {"allreduce --transport tpc", "tpc"},
+                                       {"allreduce -- more", "unexpected argument \"more\""},
                                        {"allreduce --fast", "unknown option --fast"}}));
   CHECK_THAT(output_of("echo kept >out; rondo-bench -J out " + arguments + "; status=$?; cat out; exit $status", 2),
              says(complaint) && says("\nkept\n"));

@@ -9,6 +9,7 @@ TEST_CASE("every tool has help with an example and a version, and refuses a mist
   CHECK_THAT(output_of(tool + " --help"), says("xample: ") && says(tool + " "));
   CHECK(output_of(tool + " --version") == tool + " " + std::string{rondo::version} + "\n");
   CHECK_THAT(output_of(tool + " --hlep 2>&1 >/dev/null", 2), says("--hlep"));
+  CHECK_THAT(output_of(tool + " --vers 2>&1 >/dev/null", 2), says("--vers"));
 }
 
 }  // namespace test

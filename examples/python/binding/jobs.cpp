@@ -94,7 +94,7 @@ void define_jobs(nb::module_& module) {
       .def_static("make_id",
                   [](const nb::kwargs& options) {
                     char* id = nullptr;
-                    check(rondo_make_id(options_from(options).get(), &id));
+                    check(rondo_job_make_id(options_from(options).get(), &id));
                     return take_text(id);
                   })
       .def_static(

@@ -6,7 +6,7 @@
 namespace rondo::transport {
 
 struct residence {
-  enum class memory : std::uint8_t { host, cuda, rocm };
+  enum class memory : std::uint8_t { host, cuda, hip };
 
   memory in = memory::host;
   std::uint8_t device = 0;  // the GPU's number in this process

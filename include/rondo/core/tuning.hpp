@@ -89,7 +89,9 @@ class tuning_table {
       if (all.size() != 6) refuse("expected 6 words (collective, ranks, hosts, from, to, algorithm), not ", all.size());
       const auto kind = static_cast<collective>(
           std::ranges::find(collectives, keyword(all[0]), &collective_traits::name) - collectives.begin());
-      if (!has_algorithm(kind, algorithm::automatic)) refuse("there is no collective ", in_quotes(all[0]));
+      if (!has_algorithm(kind, algorithm::automatic))
+        refuse("there is no collective ", in_quotes(all[0]),
+               all[0].ends_with('v') ? "; a rule for the even form covers it" : "");
       const auto how =
           static_cast<algorithm>(std::ranges::find(algorithm_names, keyword(all[5])) - algorithm_names.begin());
       if (!has_algorithm(kind, how)) {

@@ -91,7 +91,7 @@ class messenger {
   std::span<transport::transfer> address(message& m) const {
     const message_order& o = m.order;
     if (o.peer == no_rank) return {};
-    m.item = {.label = {.tag = transport::envelope::users_tag | static_cast<std::uint32_t>(o.tag),
+    m.item = {.label = {.tag = users_tag | static_cast<std::uint32_t>(o.tag),
                         .signature = (o.data.element_size << type_bits) | static_cast<std::uint64_t>(o.data.type),
                         .bytes = o.data.count * o.data.element_size},
               .data = m.copy.empty() ? o.data.bytes() : m.copy.data(),

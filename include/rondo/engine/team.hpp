@@ -26,7 +26,7 @@ class team {
       host_.emplace(open_window(hosts, caller), measure_crowd(*job.roster(), watch.members.in_job(0)).too_many());
     if (one_window) groups_ = find_domains(localities(hosts));
     const placement& together = groups_.level.empty() ? hosts : groups_.together;
-    cost_model costs{together, job.windows, one_window ? ring_transport::link : job.link, forced};
+    cost_model costs{together, job.windows, one_window ? ring_costs : job.link, forced};
     costs.follow(job.chosen.tuning, static_cast<std::uint64_t>(parties{hosts}.count()));
     demands_ = costs.has_demands();
     std::optional<window> near;

@@ -16,7 +16,7 @@ class hybrid {
   static constexpr bool shares_memory() { return true; }
 
   [[nodiscard]] link_costs costs() const {
-    return detail::context_access::hosts(job_).one_host() ? detail::ring_transport::link : far_.costs();
+    return detail::context_access::hosts(job_).one_host() ? detail::ring_costs : far_.costs();
   }
 
   [[nodiscard]] std::optional<std::uint64_t> takes_device_memory(const transfer& sample) const {
@@ -50,7 +50,7 @@ class hybrid {
 
  private:
   [[nodiscard]] bool stays_near(const transfer& item) const {
-    return job_.same_host(job_.rank(), item.peer) && !item.label.between_devices();
+    return job_.same_host(job_.rank(), item.peer) && !detail::between_devices(item.label);
   }
 
   const context& job_;

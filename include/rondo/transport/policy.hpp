@@ -21,9 +21,6 @@ namespace transport {
 
 // Travels with every message. It has no padding, so it can be sent as it is.
 struct envelope {
-  static constexpr std::uint32_t users_tag = 1U << 31;    // set in the tag of a `send`, and clear in a collective's
-  static constexpr std::uint32_t devices_tag = 1U << 30;  // in a collective's, if either end may be in a GPU's memory
-
   std::uint64_t communicator = 0;  // with the tag, the queue
   std::uint32_t tag = 0;
   std::uint32_t call = 0;
@@ -31,7 +28,7 @@ struct envelope {
   std::uint64_t bytes = 0;
 
   bool operator==(const envelope&) const = default;
-  [[nodiscard]] bool between_devices() const { return (tag & (users_tag | devices_tag)) == devices_tag; }
+
   [[nodiscard]] bool same_queue(const envelope& other) const {
     return communicator == other.communicator && tag == other.tag;
   }
@@ -114,8 +111,17 @@ concept transport_policy =
       t.cancel(item.label.communicator);
     };
 
+namespace detail {
+
+inline constexpr std::uint32_t users_tag = 1U << 31;    // set in the tag of a `send`, and clear in a collective's
+inline constexpr std::uint32_t devices_tag = 1U << 30;  // in a collective's, if either end may be in a GPU's memory
+
+inline bool between_devices(const transport::envelope& label) {
+  return (label.tag & (users_tag | devices_tag)) == devices_tag;
+}
+
 // The built-in transports see more of a context.
-struct detail::context_access {
+struct context_access {
   static const settings& chosen(const transport::context& c) { return c.chosen_; }
   static monitor& control(const transport::context& c) { return c.control_; }
   static const placement& hosts(const transport::context& c) { return c.hosts_; }
@@ -124,4 +130,5 @@ struct detail::context_access {
   static bool wants_hardware(const transport::context& c) { return c.wants_hardware_; }
 };
 
+}  // namespace detail
 }  // namespace rondo

@@ -8,11 +8,11 @@
 namespace rondo {
 namespace detail {
 
+inline constexpr transport::link_costs ring_costs{.latency_ns = 300, .message_ns = 150, .megabytes_per_second = 10000};
+
 // For the peers on this rank's host.
 class ring_transport : public stream_transport {
  public:
-  static constexpr transport::link_costs link{.latency_ns = 300, .message_ns = 150, .megabytes_per_second = 10000};
-
   explicit ring_transport(transport::context& job) : stream_transport{job, wire::purpose::shm, ring_pipe::make} {}
 };
 
@@ -32,7 +32,7 @@ class shm : public detail::ring_transport {
   }
 
   static constexpr std::string_view name() { return "shm"; }
-  static constexpr link_costs costs() { return link; }
+  static constexpr link_costs costs() { return detail::ring_costs; }
   static constexpr bool shares_memory() { return true; }
 };
 

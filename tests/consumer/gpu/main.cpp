@@ -2,8 +2,10 @@
 
 #if defined(__HIP__)
 using brain_float = hip_bfloat16;
+static_assert(std::is_same_v<rondo::device::gpu, rondo::device::hip>);
 #else
 using brain_float = __nv_bfloat16;
+static_assert(std::is_same_v<rondo::device::gpu, rondo::device::cuda>);
 #endif
 
 int main() try {

@@ -69,7 +69,7 @@ class handover {
               s.usual_watch(),
               cost_model{s.hosts(), false, s.job()->link, s.job()->chosen.forced},
               std::nullopt,
-              {site, transport::envelope::devices_tag}};
+              {site, devices_tag}};
     }
 
     device_workshop<V> shop;

@@ -8,15 +8,15 @@
 namespace rondo::detail {
 
 class stream_transport {
- public:
   using pipe_maker = std::unique_ptr<pipe> (*)(const transport::context&, wire::connection);
 
+ public:
   [[gnu::cold]] stream_transport(transport::context& job, wire::purpose why, pipe_maker make_pipe)
       : job_{job}, control_{context_access::control(job)}, why_{why}, make_pipe_{make_pipe}, streams_{job.size()} {}
 
   void send(transport::transfer& item) {
     const bool first_contact = streams_.find(item.peer) == nullptr;
-    if (first_contact && item.peer < job_.rank() && (item.label.tag & transport::envelope::users_tag) != 0)
+    if (first_contact && item.peer < job_.rank() && (item.label.tag & users_tag) != 0)
       control_.dial({.why = why_, .peer = item.peer, .ticket = 1});
     streams_.activate(stream_to(item.peer)).out.send(item);
   }

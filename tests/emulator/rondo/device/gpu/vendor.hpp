@@ -23,7 +23,7 @@ struct layer {
   using site = std::source_location;
 
   static constexpr const char* name = "emulated";
-  static constexpr auto memory = rondo::transport::residence::memory::rocm;
+  static constexpr auto memory = rondo::transport::residence::memory::hip;
 
   static int count() noexcept { return chosen().devices; }
   static int current() { return current_device(); }
