@@ -129,8 +129,10 @@ def test_a_task_may_run_one_program_after_another(slurm, mode):
 
 @pytest.mark.parametrize("mpirun", ["mpirun.openmpi", f"{TOOLS}/openmpi5/bin/mpirun"], ids=["4", "5"])
 def test_open_mpis_ranks_may_run_one_program_after_another(slurm, mpirun):
-    output = in_batch(slurm, f"{mpirun} --bind-to none -n 2 --map-by node bash -c 'checked && checked'")
-    assert_job(output, [1, 1], "Open MPI's mpirun, through PMIx", times=2)
+    """Now and then a departure upsets the server's count, so there are many."""
+    programs = " && ".join(["checked"] * 40)
+    output = in_batch(slurm, f"{mpirun} --bind-to none -n 2 --map-by node bash -c '{programs}'")
+    assert_job(output, [1, 1], "Open MPI's mpirun, through PMIx", times=40)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 // A client of PMIx, whose library is loaded at run time and needs no header: these layouts are its standard ABI.
 //
-// The library counts its users, so MPI may be running already. But servers lose count of clients that leave and come
-// back, so a process connects once, for one broadcast, and stays until it exits.
+// The library counts its users, so MPI may be running already. But a server miscounts its clients if one hangs up just
+// before the server has noted its goodbye, and then completes no more fences. So a process connects once, for one
+// broadcast, and stays until it exits; and a rank's later programs use the server's notice board, if it has one.
 #pragma once
 
 #include <array>
@@ -45,11 +46,13 @@ class pmix_client {
 
   [[gnu::cold]] std::string broadcast(std::string words, const settings& chosen) {
     if (std::exchange(used_, true)) fail(errc::bootstrap, "PMIx is unusable, since an earlier start-up failed");
-    const std::string key = unused_key();
+    const int earlier = earlier_programs();
+    const std::string key = key_of(earlier);
     if (rank() != 0) words = "-";
     value bytes{.type = byte_object, .data = words.data(), .size = words.size()};
     check(call("PMIx_Put", global_scope, key.c_str(), &bytes), "PMIx_Put");
     check(call("PMIx_Commit"), "PMIx_Commit");
+    if (earlier != 0 && (rank() == 0 ? post_notice(key, words) : read_notice(key, words, chosen))) return words;
     fence(chosen);
     const owned_value found = look_up(0, key.c_str());
     if (found->type != byte_object) fail(errc::bootstrap, "PMIx_Get returned a value of the wrong type");
@@ -72,13 +75,18 @@ class pmix_client {
     std::uint32_t flags = 0;
     value given{};
   };
-  static_assert(sizeof(process) == 260 && sizeof(value) == 32 && sizeof(option) == 552);
+  struct notice {
+    process author{};
+    std::array<char, 512> key{};
+    value found{};
+  };
+  static_assert(sizeof(process) == 260 && sizeof(value) == 32 && sizeof(option) == 552 && sizeof(notice) == 808);
 
   using owned_value = std::unique_ptr<value, void (*)(void*)>;
   static constexpr std::uint32_t everyone = 0xfffffffe;
-  static constexpr std::uint16_t boolean = 1, byte_object = 27;
+  static constexpr std::uint16_t boolean = 1, c_string = 3, byte_object = 27;
   static constexpr std::uint8_t global_scope = 3;
-  static constexpr int pending = 1, done_at_once = -157;
+  static constexpr int pending = 1, not_found = -46, done_at_once = -157;
   static constexpr const option* no_options = nullptr;
   static constexpr std::size_t none = 0;
 
@@ -128,13 +136,38 @@ class pmix_client {
   }
 
   // Other hosts would go on seeing an earlier program's value under its key. Every rank has used the same keys.
-  [[nodiscard, gnu::cold]] std::string unused_key() const {
+  static std::string key_of(int program) { return text("rondo.", program); }
+
+  [[nodiscard, gnu::cold]] int earlier_programs() const {
     const option without_waiting = switched_on("pmix.immediate");
     for (int number = 0;; ++number) {
-      std::string key = text("rondo.", number);
       value* found = nullptr;
-      if (call("PMIx_Get", &self_, key.c_str(), &without_waiting, std::size_t{1}, &found) != 0) return key;
-      std::free(owned_value { found, std::free } -> data);
+      if (call("PMIx_Get", &self_, key_of(number).c_str(), &without_waiting, std::size_t{1}, &found) != 0)
+        return number;
+      const owned_value owner{found, std::free};
+      std::free(found->data);
+    }
+  }
+
+  // Both are false if the server has no board, as Slurm's has not. Jobs may share one.
+  [[gnu::cold]] bool post_notice(const std::string& key, std::string& words) const {
+    option posted{.given = {.type = c_string, .data = words.data()}};
+    text(key, ".", self_.job.data()).copy(posted.key.data(), posted.key.size() - 1);
+    return call("PMIx_Publish", &posted, std::size_t{1}) == 0;
+  }
+
+  [[gnu::cold]] bool read_notice(const std::string& key, std::string& words, const settings& chosen) const {
+    for (vigil wait{chosen};; wait.pause()) {
+      notice asked;
+      text(key, ".", self_.job.data()).copy(asked.key.data(), asked.key.size() - 1);
+      const int status = call("PMIx_Lookup", &asked, std::size_t{1}, no_options, none);
+      if (status != 0 && status != not_found) return false;
+      if (asked.found.type == c_string) {
+        words = std::unique_ptr<char, void (*)(void*)>{asked.found.data, std::free}.get();
+        return true;
+      }
+      if (wait.time_to_warn()) wait.warn("rank 0, through the launcher (PMIx)");
+      if (wait.expired()) blame(0, errc::bootstrap, "rank 0 did not join the job within ", spell(wait.waited()));
     }
   }
 
