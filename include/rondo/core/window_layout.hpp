@@ -51,12 +51,14 @@ struct window_layout {
         bytes{static_cast<std::size_t>(ranks) * pane_bytes} {}
 
   // Writing to lines that a reader still has in its own cache is several times slower than to lines that it has
-  // dropped. So payloads from this length take another part of their slot on each lap.
-  static constexpr std::size_t wandering_bytes = 4096;
+  // dropped. So payloads from this length take another part of their slot on each lap. They move downward, and short
+  // ones leave gaps, since a reader's prefetcher runs on past the end and would fetch the next lap's lines.
+  static constexpr std::size_t wandering_bytes = 1025;
 
   [[nodiscard]] constexpr std::size_t place_in_slot(std::uint64_t step, std::size_t payload) const {
     if (payload < wandering_bytes) return payload <= inline_bytes ? sizeof(slot_header) : no_false_sharing;
-    return no_false_sharing + ((step / slots * std::bit_ceil(payload)) & (std::bit_floor(capacity) - 1));
+    const std::size_t stride = std::bit_ceil(payload) * (payload <= page_size ? 2 : 1);
+    return no_false_sharing + (((0 - (step / slots)) * stride) & (std::bit_floor(capacity) - 1));
   }
 
   std::size_t capacity;  // of one slot's payload

@@ -108,7 +108,7 @@ inline msghdr message_of(std::span<iovec> pieces) {
 
 // The plain calls are measurably cheaper, by more than it costs to join a few short pieces.
 inline moved send_some(const descriptor& socket, std::span<iovec> pieces) {
-  std::array<std::byte, 1024> joined;
+  std::array<std::byte, 8192> joined;
   std::size_t bytes = 0;
   for (const iovec& piece : pieces) bytes += piece.iov_len;
   if (bytes <= joined.size()) {
