@@ -74,11 +74,14 @@ check_fresh_system() {
   debootstrap --variant=minbase bookworm "$tree" ${mirror:+"$mirror"} >/dev/null
   apt-config dump Acquire::http >"$tree/etc/apt/apt.conf.d/proxy"
   inside "$tree" root 'useradd --create-home stranger'
+  # Both work in one folder, and the second is given the first's compiler cache.
   for user in root stranger; do
-    git archive HEAD | inside "$tree" $user 'mkdir rondo && tar -xC rondo'
-    inside "$tree" $user 'cd rondo && cmake/dev demo && cmake/dev test'
+    git archive HEAD | inside "$tree" root "rm -rf /srv/rondo && mkdir /srv/rondo && tar -xC /srv/rondo &&
+      chown -R $user /srv/rondo"
+    inside "$tree" $user 'cd /srv/rondo && cmake/dev demo && cmake/dev test'
+    [[ $user != root ]] || inside "$tree" root 'mv .cache ~stranger && chown -R stranger ~stranger'
   done
-  inside "$tree" root 'cd rondo && apt-get install -y -qq dpkg-dev file >/dev/null &&
+  inside "$tree" root 'cd /srv/rondo && apt-get install -y -qq dpkg-dev file >/dev/null &&
     cpack -G DEB --config build/default/CPackConfig.cmake -B build && dpkg --install build/rondo_*.deb'
-  inside "$tree" stranger 'g++ -std=c++20 -O2 rondo/tests/consumer/main.cpp -pthread && rondo-run -n 3 ./a.out'
+  inside "$tree" stranger 'g++ -std=c++20 -O2 /srv/rondo/tests/consumer/main.cpp -pthread && rondo-run -n 3 ./a.out'
 }
