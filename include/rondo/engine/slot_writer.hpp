@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <rondo/core/duration.hpp>
 #include <rondo/core/window_layout.hpp>
 #include <rondo/device/cpu/copy.hpp>
@@ -23,7 +24,7 @@ class slot_writer {
   [[nodiscard]] bool insists(std::size_t bytes) const { return bytes >= long_post && (streams_ || credit_ < bytes); }
 
   void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
-    bytes < long_post || !cpu::can_stream ? cpu::copy(to, from, bytes) : copy_long(to, from, bytes);
+    bytes < long_post ? cpu::copy(to, from, bytes) : copy_long(to, from, bytes);
   }
 
  private:
@@ -57,7 +58,7 @@ class slot_writer {
     credit_ = doubts_ != 0 ? between_trials / 16 : between_trials;
   }
 
-  std::size_t credit_ = between_trials / 16;  // bytes until the next trial
+  std::size_t credit_ = cpu::streaming_can_pay() ? between_trials / 16 : SIZE_MAX;  // bytes until the next trial
   int doubts_ = 0;
   bool streams_ = false;
 };

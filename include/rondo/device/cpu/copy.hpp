@@ -81,7 +81,8 @@ inline void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
 }
 
 #if defined(__x86_64__)
-inline constexpr bool can_stream = true;
+// Where `rep movsb` is used, it already does as well as streaming, and leaves the lines nearer to their reader.
+inline bool streaming_can_pay() { return !copies_by_string(SIZE_MAX); }
 
 // For whole cache lines of the target.
 struct stream_loop {
@@ -109,7 +110,7 @@ struct stream_loop {
 // For timing them.
 inline void finish_stores() { asm volatile("mfence" : : : "memory"); }
 #else
-inline constexpr bool can_stream = false;
+inline bool streaming_can_pay() { return false; }
 inline void stream(std::byte* to, const std::byte* from, std::size_t bytes) { copy(to, from, bytes); }
 inline void finish_stores() {}
 #endif
