@@ -145,7 +145,7 @@ inline void receive_slot(window& w, int root, std::uint64_t step, std::byte* to,
 
 inline void staged_broadcast(window& w, const work& task, int root) {
   const std::size_t total = task.bytes();
-  const std::size_t chunk = std::clamp<std::size_t>(round_up(total / 4, page_size), page_size, 64 << 10);
+  const std::size_t chunk = std::clamp<std::size_t>(round_up(total / 4, page_size), 8 << 10, 64 << 10);
   std::size_t offset = 0;
   do {
     const std::size_t bytes = std::min(w.capacity(), total - offset);
