@@ -124,7 +124,8 @@ def test_what_is_typed_into_an_interactive_step_is_no_task_of_it(slurm):
 
 @pytest.mark.parametrize("mode", ["pmi2", "pmix"])
 def test_a_task_may_run_one_program_after_another(slurm, mode):
-    assert_job(slurm.run(f"srun --mpi={mode} -N2 -n2 bash -c 'checked && checked'"), [1, 1], "srun", times=2)
+    programs = " && ".join(["checked"] * 4)
+    assert_job(slurm.run(f"srun --mpi={mode} -N2 -n2 bash -c '{programs}'"), [1, 1], "srun", times=4)
 
 
 @pytest.mark.parametrize("mpirun", ["mpirun.openmpi", f"{TOOLS}/openmpi5/bin/mpirun"], ids=["4", "5"])
@@ -133,6 +134,12 @@ def test_open_mpis_ranks_may_run_one_program_after_another(slurm, mpirun):
     programs = " && ".join(["checked"] * 40)
     output = in_batch(slurm, f"{mpirun} --bind-to none -n 2 --map-by node bash -c '{programs}'")
     assert_job(output, [1, 1], "Open MPI's mpirun, through PMIx", times=40)
+
+
+def test_a_second_program_starts_whichever_store_pmix_would_give_each_rank(slurm):
+    programs = "[ $PMIX_RANK = 0 ] || export PMIX_MCA_gds=hash; checked && checked"
+    output = in_batch(slurm, f"mpirun.openmpi --bind-to none -n 2 --map-by node bash -c '{programs}'")
+    assert_job(output, [1, 1], "Open MPI's mpirun, through PMIx", times=2)
 
 
 @pytest.mark.parametrize(

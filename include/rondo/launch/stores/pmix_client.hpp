@@ -11,6 +11,8 @@
 #include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <optional>
+#include <rondo/core/environment.hpp>
 #include <rondo/launch/vigil.hpp>
 #include <rondo/os/library.hpp>
 #include <rondo/os/lineage.hpp>
@@ -92,12 +94,23 @@ class pmix_client {
 
   // Without the exit handler, mpirun would report an improper exit.
   [[gnu::cold]] pmix_client() {
-    const os::signal_shield shield;
-
-    check(call("PMIx_Init", &self_, no_options, none), "PMIx_Init");
+    check(connect(), "PMIx_Init");
     size_ = count("pmix.job.size");
     local_size_ = count("pmix.local.size");
     if (std::atexit([] { get().let_go(); }) != 0) os::fail_to("register an exit handler", ENOMEM);
+  }
+
+  // The `ds21` store admits each rank once. A second program would be given another store, and not see the first one's
+  // key. Only this variable chooses the store. Replacing one that exists moves nothing that other threads may be reading.
+  [[gnu::cold]] int connect() {
+    constexpr const char* stores = "PMIX_GDS_MODULE";
+    const std::optional<std::string> offered = read_variable(stores);
+    const bool choose = offered && offered->find("hash") != std::string::npos;
+    const os::signal_shield shield;
+    if (choose) ::setenv(stores, "hash", 1);
+    const int status = call("PMIx_Init", &self_, no_options, none);
+    if (choose) ::setenv(stores, offered->c_str(), 1);
+    return status;
   }
 
   [[gnu::cold]] void let_go() const {
