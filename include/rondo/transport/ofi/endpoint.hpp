@@ -15,6 +15,7 @@
 #include <rondo/transport/fabric/port.hpp>
 #include <rondo/transport/ofi/library.hpp>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -30,6 +31,12 @@ struct provision {
   std::size_t ranks;
 
   [[nodiscard]] bool demands(int mode) const { return (info.domain_attr->mr_mode & mode) != 0; }
+
+  // This one crashes if closed in the middle of a message, but touches no buffer unless it is polled.
+  [[nodiscard]] bool is_better_abandoned() const {
+    return std::string_view{info.fabric_attr->prov_name} == "tcp;ofi_rxm" &&
+           info.domain_attr->data_progress == FI_PROGRESS_MANUAL;
+  }
 };
 
 class endpoint final : public port {
@@ -59,6 +66,10 @@ class endpoint final : public port {
   // registrations bound to it refuses to close before they have.
   [[gnu::cold]] ~endpoint() override {
     for (operation* const op : pending()) fi_cancel(&self_->fid, op);
+    if (shared_.is_better_abandoned() && !drain()) {
+      std::ignore = std::tuple{self_.release(), queue_.release(), peers_.release(), domain_.release()};
+      return;
+    }
     if (fi_close(&self_->fid) != -FI_EBUSY) std::ignore = self_.release();
     for (operation* const op : pending()) unregister(*op);
     for (kept_memory& k : kept_) k.registration.reset();
@@ -132,6 +143,15 @@ class endpoint final : public port {
     std::size_t bytes;
     owned<fid_mr> registration{};
   };
+
+  // Whether all operations have ended.
+  [[gnu::cold]] bool drain() try {
+    while (!pending().empty() && poll()) {
+    }
+    return pending().empty();
+  } catch (const std::exception&) {
+    return false;
+  }
 
   int enrol(const cargo& what, std::uint64_t access, owned<fid_mr>& into) {
     const iovec range{what.data, what.bytes};
