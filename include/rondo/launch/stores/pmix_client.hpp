@@ -101,7 +101,8 @@ class pmix_client {
   }
 
   // The `ds21` store admits each rank once. A second program would be given another store, and not see the first one's
-  // key. Only this variable chooses the store. Replacing one that exists moves nothing that other threads may be reading.
+  // key. Only this variable chooses the store. Replacing one that exists moves nothing that other threads may be
+  // reading.
   [[gnu::cold]] int connect() {
     constexpr const char* stores = "PMIX_GDS_MODULE";
     const std::optional<std::string> offered = read_variable(stores);
