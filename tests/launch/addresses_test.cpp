@@ -145,7 +145,7 @@ TEST_CASE("behind a firewall the open ports are enough, the rendezvous among the
     for (const int host : {0, 1})
       for (const char* const rule :
            {"priority 1 dport 7000-7009 table main", "priority 2 sport 7000-7009 table main", "priority 3 prohibit"})
-        hosts.ip(host, text("rule add ipproto tcp ", rule));
+        hosts.ip(host, text("rule add ipproto 6 ", rule));  // a minimal system has no name for TCP
     expect_all(run_across(hosts, {0, 0, 1, 1}, {.ports = "7000-7009"}, sum_ranks, "10.1.0.1:7000"));
     for (const ending& e : run_across(hosts, {0, 1}, {}, sum_ranks, "10.1.0.1:7000"))
       for (const char* const words : {"rank 0", "rank 1", "10.1.0."})
