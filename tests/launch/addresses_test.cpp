@@ -15,7 +15,7 @@ void resolve_only(const std::string& hosts) {
   expect(::mount("tmpfs", "/etc", "tmpfs", 0, nullptr) == 0);
   std::ofstream{"/etc/nsswitch.conf"} << "hosts: files\n";
   std::ofstream{"/etc/host.conf"} << "multi on\n";
-  std::ofstream{"/etc/hosts"} << hosts;
+  expect(!(std::ofstream{"/etc/hosts"} << hosts << std::flush).fail(), "to write /etc/hosts");
 }
 
 // One rank on each of two hosts, which `names` gives their /etc/hosts.

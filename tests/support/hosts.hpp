@@ -59,8 +59,11 @@ class network {
  private:
   static void become_root_of_a_user_namespace() {
     const std::string user = text("0 ", ::geteuid(), " 1");
+    const std::string group = text("0 ", ::getegid(), " 1");  // without one, no file can be made
     expect(::unshare(CLONE_NEWUSER) == 0, "to make a user namespace");
     std::ofstream{"/proc/self/uid_map"} << user;
+    std::ofstream{"/proc/self/setgroups"} << "deny";
+    std::ofstream{"/proc/self/gid_map"} << group;
   }
 
   pid_t owner_ = ::getpid();
