@@ -1,9 +1,13 @@
 # How this project builds its own programs. None of it reaches a user's targets.
 
-if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND NOT CMAKE_CXX_FLAGS MATCHES "-O")
-  # What users pass, and what the published figures are taken with.
-  string(APPEND CMAKE_CXX_FLAGS " -O2")
-endif()
+# -O2 is what users pass, and what the published figures are taken with.
+macro(rondo_optimise_by_default language)
+  if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND NOT CMAKE_${language}_FLAGS MATCHES "-O")
+    string(APPEND CMAKE_${language}_FLAGS " -O2")
+  endif()
+endmacro()
+
+rondo_optimise_by_default(CXX)
 
 function(rondo_target_defaults target)
   target_link_libraries(${target} PRIVATE rondo::rondo)
@@ -23,6 +27,7 @@ endfunction()
 if(RONDO_GPU STREQUAL cuda)
   set(CMAKE_CUDA_ARCHITECTURES 80 90 CACHE STRING "The NVIDIA GPUs to compile for")
   enable_language(CUDA)
+  rondo_optimise_by_default(CUDA)
 elseif(RONDO_GPU STREQUAL hip AND NOT (CMAKE_CXX_COMPILER MATCHES "hipcc$" AND GPU_TARGETS))
   message(FATAL_ERROR "RONDO_GPU=hip needs -DCMAKE_CXX_COMPILER=hipcc, and -DGPU_TARGETS=gfx90a or the like")
 elseif(RONDO_GPU AND NOT RONDO_GPU STREQUAL hip)
@@ -35,7 +40,6 @@ function(rondo_compile_for_gpu target)
   if(RONDO_GPU STREQUAL cuda)
     get_target_property(sources ${target} SOURCES)
     set_source_files_properties(${sources} PROPERTIES LANGUAGE CUDA)
-    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-O2>)
   endif()
 endfunction()
 

@@ -68,11 +68,13 @@ run_without_gpu() {
 
 require_nvcc() { command -v nvcc >/dev/null || refuse "this check needs nvcc 12 or later on the PATH"; }
 
+# -O0 is for the host alone: nvcc optimises the kernels all the same.
 prepare_cuda() {
   need "${test_packages[@]}"
   require_nvcc
-  vendor_build cuda -DRONDO_GPU=cuda -DCMAKE_CUDA_ARCHITECTURES=90 \
-    -DCMAKE_CUDA_FLAGS=-Xptxas=--warn-on-spills,--warn-on-local-memory-usage
+  local -x CMAKE_CUDA_COMPILER_LAUNCHER=ccache
+  vendor_build cuda -DRONDO_GPU=cuda -DCMAKE_CUDA_ARCHITECTURES=90 -DCMAKE_CXX_FLAGS=-O0 \
+    -DCMAKE_CUDA_FLAGS="-O0 -Xptxas=--warn-on-spills,--warn-on-local-memory-usage"
 }
 
 check_cuda() { run_without_gpu cuda; }

@@ -39,7 +39,7 @@ prepare_frameworks() (
   need "${test_packages[@]}" "${framework_packages[@]}"
   need_tools torch keras horovod intel
   local here=$PWD/build/frameworks python=$tools/torch/bin/python
-  export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=/ CCACHE_NOHASHDIR=1 SKBUILD_BUILD_DIR=build
+  export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=/ SKBUILD_BUILD_DIR=build
   export PYTHONPATH=$here/helpers PIP_QUIET=1 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1
   [[ -d $here/helpers ]] || "$python" -m pip install --target "$here/helpers" build pytest
   rm -rf "$here"/{dist,site,from-git}

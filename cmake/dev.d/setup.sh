@@ -68,6 +68,9 @@ need_tools() {
   done
 }
 
+# Checkouts share what they have compiled.
+export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
+
 # configure TREE [CMAKE OPTIONS]
 configure() {
   local launcher
