@@ -1,7 +1,7 @@
 // The stream protocol over a pipe that moves a random few bytes at a time.
 #include <deque>
 #include <random>
-#include <rondo/transport/stream/inbox.hpp>
+#include <rondo/transport/stream/stream_set.hpp>
 
 #include "support/catch.hpp"
 
@@ -30,9 +30,11 @@ class choppy_pipe final : public rondo::detail::pipe {
   void watch(rondo::detail::os::poll_set& /*set*/, bool /*to_read*/, bool /*to_write*/) override {}
   [[nodiscard]] bool delivered() const override { return true; }
 
+  bool smooth = false;  // it moves all that it can
+
  private:
   std::size_t walk(std::span<iovec> pieces, std::size_t limit, const std::function<void(std::byte&)>& visit) {
-    limit = std::min<std::size_t>(limit, random_() % 2 == 0 ? random_() % 70 : random_() % 3000);
+    if (!smooth) limit = std::min<std::size_t>(limit, random_() % 2 == 0 ? random_() % 70 : random_() % 3000);
     std::size_t done = 0;
     for (const iovec& piece : pieces)
       for (std::size_t i = 0; i < piece.iov_len && done < limit; ++i, ++done)
@@ -157,6 +159,27 @@ TEST_CASE("a short message passes a long one that was sent before it") {
   CHECK(longer.send.state == transfer::status::pending);
   while (longer.receive.state == transfer::status::pending) s.step();
   CHECK((longer.received == longer.sent && shorter.received == shorter.sent));
+}
+
+TEST_CASE("a long message whose sender keeps ahead leaves turns for other work") {
+  stream_pair s{5};
+  rondo::detail::stream reader{0, stream_pair::allowance, nullptr};
+  auto line = std::make_unique<choppy_pipe>(s.forth, s.back, s.random);
+  line->smooth = true;
+  reader.line = std::move(line);
+  message inbound{0, 6 * frame::longest_fragment, s.random};
+  message outbound{1, 5000, s.random};
+  s.sender.send(inbound.send);
+  reader.in.receive(inbound.receive);
+  while (s.back.empty()) s.sender.push(s.near), reader.advance();
+  while (inbound.send.state == transfer::status::pending) s.returns.pull(s.near), s.sender.push(s.near);
+
+  if (GENERATE(false, true)) reader.out.send(outbound.send);  // which is short of credit, so it reads first
+  CHECK(reader.advance());
+  CHECK(inbound.receive.state == transfer::status::pending);
+  while (reader.advance()) {
+  }
+  CHECK((inbound.receive.state == transfer::status::done && inbound.received == inbound.sent));
 }
 
 TEST_CASE("what arrives for a communicator that has ended gives its credit back") {

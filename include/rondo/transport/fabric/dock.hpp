@@ -105,9 +105,10 @@ class dock {
   instant idle_since;  // kept by the owner
 
  private:
-  // False if the library had no room.
+  // False if the library had no room. It starts one window at most, or operations that end at once would keep it here.
   bool feed(shipment& s) {
     transport::transfer& item = *s.item;
+    const std::uint64_t enough = std::min(s.fragments, s.started + s.window.size());
     for (;;) {
       const operation& oldest = s.window[s.ended % s.window.size()];
       if (s.ended < s.started && oldest.state != operation::status::pending) {
@@ -118,7 +119,7 @@ class dock {
         ++s.ended, ++item.steps;
         continue;
       }
-      if (s.cause != nullptr || s.started >= std::min(s.fragments, s.ended + s.window.size())) return true;
+      if (s.cause != nullptr || s.started >= std::min(enough, s.ended + s.window.size())) return true;
       operation& next = s.window[s.started % s.window.size()];
       const cargo part = fragment(s, s.started);
       if (!(s.to ? port_->send(*s.to, part, next) : port_->receive(part, next))) return false;

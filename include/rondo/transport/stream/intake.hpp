@@ -14,7 +14,10 @@ namespace rondo::detail {
 // Each frame goes to `open`, which calls `expect` if a payload follows, and returns whether a receive has ended.
 class intake {
  public:
-  // Stops after the first receive that ends, so that its owner can post the next before that message is read.
+  // A sender that keeps ahead must not keep this rank from its other streams, or from seeing a failure.
+  static constexpr std::size_t turn_bytes = frame::longest_fragment;
+
+  // Stops after a turn, or when a receive ends, so that its owner can post the next before that message is read.
   // Nothing, with errno set, if the pipe has ended and nothing more can be had from it.
   os::moved pull(pipe& line, auto open) {
     std::size_t moved = 0;
@@ -33,6 +36,7 @@ class intake {
         moved += bytes;
         ended_one = fill(bytes);
       } else {
+        if (moved >= turn_bytes) break;
         const os::moved got = read(line, ended_one);
         if (!got || *got == 0) return moved != 0 ? moved : got;
         moved += *got;

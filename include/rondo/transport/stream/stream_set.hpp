@@ -18,7 +18,7 @@ struct stream {
   bool advance() {
     bool moved = false;
     if (out.wants_to_write()) {
-      while (!line->is_fed && out.short_of_credit() && in.pull(*line).value_or(0) != 0) moved = true;
+      moved = !line->is_fed && read_for_credit();
       const os::moved sent = out.push(*line);
       if (!sent) out.lose(line->trouble);  // what the peer sent before it went can still be read
       moved |= sent != 0;
@@ -30,6 +30,13 @@ struct stream {
       out.lose(line->trouble);
     }
     return moved || got != 0;
+  }
+
+  bool read_for_credit() {
+    std::size_t taken = 0;
+    for (std::size_t got = 1; got != 0 && taken < intake::turn_bytes && out.short_of_credit(); taken += got)
+      got = in.pull(*line).value_or(0);
+    return taken != 0;
   }
 
   bool active = false;
