@@ -34,7 +34,7 @@ check_launchers() {
 }
 
 # Builds the wheel from an sdist, and installs it in build/frameworks/site, for Python 3.12; and installs from a git URL.
-# The cache lets pip's second build, in a folder of its own, compile rondo no second time.
+# The second only makes one call, so it is not optimised.
 prepare_frameworks() (
   need "${test_packages[@]}" "${framework_packages[@]}"
   need_tools torch keras horovod intel
@@ -46,7 +46,8 @@ prepare_frameworks() (
   "$python" -m build --quiet --sdist --outdir "$here/dist" examples/python
   with_huge_pages "$python" -m pip wheel --no-deps --no-cache-dir --wheel-dir "$here/dist" "$here"/dist/*.tar.gz
   "$python" -m pip install --no-deps --target "$here/site" "$here"/dist/*.whl
-  "$python" -m pip install --no-deps --no-cache-dir --target "$here/from-git" "git+file://$PWD#subdirectory=examples/python"
+  "$python" -m pip install --no-deps --no-cache-dir --target "$here/from-git" -C cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0 \
+    "git+file://$PWD#subdirectory=examples/python"
 )
 
 build_interposers() {
