@@ -32,7 +32,7 @@ tidy_runs() {
   mpi="-isystem $(pkg-config --variable includedir mpich) -DMPICH_SKIP_MPICXX="
   python="-isystem $(build/python/bin/python -m nanobind --include_dir) $(pkg-config --cflags python3 | sed 's/-I/-isystem /g')"
   join_examples "${examples[@]}"
-  join_sources tests bench/{networks,sweep/no_gpu}.cpp "${tests[@]}" tests/interface/every_name.cpp tests/emulator/*.cpp tests/fuzz/*.cpp
+  join_sources tests bench/networks.cpp "${tests[@]}" tests/interface/every_name.cpp tests/emulator/*.cpp tests/fuzz/*.cpp
   join_sources tools bench/sweep/[!n]*.cpp bench/{micro,doctor,simulate}/*.cpp bench/compare/{rondo,mpi}.cpp \
     bench/gpu_{fold,kernels}.cpp bench/scale/probe.cpp examples/{c,mpi,launcher,python/binding}/*.cpp \
     tests/consumer/*.cpp tests/launchers/*.cpp
@@ -42,7 +42,7 @@ tidy_runs() {
   echo "$joined build/tidy/tools.cpp $flags $mpi $python -DWITH_JSON"
   echo "$joined build/tidy/UnifiedSource.cpp $flags"
   echo "$joined build/tidy/for_hip.cpp ${flags/-Itests\/emulator/} $(hip_flags_for_clang) --cuda-host-only --offload-arch=gfx90a"
-  for name in bench/compare/gloo.cpp tests/support/[!m]*.cpp; do
+  for name in bench/compare/gloo.cpp bench/sweep/no_gpu.cpp tests/support/[!m]*.cpp; do
     echo "$name $flags -DREAL_LIBFABRIC=__FILE__"
   done
   printf "%s -- -Iexamples/c $mpi\n" tests/{c,frameworks}/*.c examples/c/*.c
