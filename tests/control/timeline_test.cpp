@@ -28,7 +28,8 @@ struct trace_folder {
     return events;
   }
 
-  std::filesystem::path top = std::filesystem::temp_directory_path() / text("trace-test-", ::getpid());
+  std::filesystem::path top =
+      std::filesystem::temp_directory_path() / rondo::detail::hex(rondo::detail::os::random_bytes(8));
   std::string path = top / "made on demand";
 };
 
