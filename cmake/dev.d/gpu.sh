@@ -49,7 +49,7 @@ vendor_build() {
   rm -rf "$here"
   cmake --install "build/$1" --component library --prefix "$here/installed" >/dev/null
   cmake -S tests/consumer/gpu -B "$here/found" -G Ninja -DCMAKE_PREFIX_PATH="$here/installed" "${@:2}" >/dev/null
-  with_huge_pages cmake --build "$here/found"
+  with_quick_malloc cmake --build "$here/found"
 }
 
 # run_without_gpu TREE. With the GPUs hidden, the programs must start and fall back to the CPU, or say why not.

@@ -14,7 +14,7 @@ sums_up() {
 consume() {
   rm -rf "$1"
   cmake -S tests/consumer -B "$1" -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache "${@:2}" >/dev/null
-  with_huge_pages cmake --build "$1" --target consumer
+  with_quick_malloc cmake --build "$1" --target consumer
 }
 
 # Each kind of installation is moved to the same place in turn, so the cache spares the compiler if its headers are the same.
@@ -36,7 +36,7 @@ check_package() {
     sums_up "$run" "$here/found/consumer"
     "$run" -n 2 "$prefix/bin/rondo-bench" broadcast -e 1K >/dev/null
   done
-  with_huge_pages cmake --build "$here/found" --parallel "$jobs" --target equipped
+  with_quick_malloc cmake --build "$here/found" --parallel "$jobs" --target equipped
   sums_up "$run" "$here/found/equipped"
 
   consume "$here/fetched" -DRONDO_URL="file://$PWD" -DRONDO_COMMIT="$(git rev-parse HEAD)"
@@ -44,13 +44,13 @@ check_package() {
 
   local -x PKG_CONFIG_PATH=$prefix/share/pkgconfig:$prefix/lib/pkgconfig
   read -ra flags < <(pkg-config --cflags --libs rondo)
-  with_huge_pages g++ -std=c++20 tests/consumer/main.cpp "${flags[@]}" -o "$here/configured"
+  with_quick_malloc g++ -std=c++20 tests/consumer/main.cpp "${flags[@]}" -o "$here/configured"
   sums_up "$run" "$here/configured"
   read -ra flags < <(pkg-config --cflags --libs rondo-c)
   gcc examples/c/by_id.c "${flags[@]}" -Wl,-rpath,"$prefix/lib" -o "$here/by-id"
   "$here/by-id" | grep -c 'has the sum 6' | grep -x 3
 
-  with_huge_pages g++ -std=c++20 -O2 -Iinclude tests/consumer/main.cpp -pthread -o "$here/bare"
+  with_quick_malloc g++ -std=c++20 -O2 -Iinclude tests/consumer/main.cpp -pthread -o "$here/bare"
   sums_up "$run" "$here/bare"
 }
 

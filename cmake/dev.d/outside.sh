@@ -44,7 +44,7 @@ prepare_frameworks() (
   [[ -d $here/helpers ]] || "$python" -m pip install --target "$here/helpers" build pytest
   rm -rf "$here"/{dist,site,from-git}
   "$python" -m build --quiet --sdist --outdir "$here/dist" examples/python
-  with_huge_pages "$python" -m pip wheel --no-deps --no-cache-dir --wheel-dir "$here/dist" "$here"/dist/*.tar.gz
+  with_quick_malloc "$python" -m pip wheel --no-deps --no-cache-dir --wheel-dir "$here/dist" "$here"/dist/*.tar.gz
   "$python" -m pip install --no-deps --target "$here/site" "$here"/dist/*.whl
   "$python" -m pip install --no-deps --no-cache-dir --target "$here/from-git" -C cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0 \
     "git+file://$PWD#subdirectory=examples/python"

@@ -5,7 +5,7 @@
 prepare_schedules() {
   need "${test_packages[@]}"
   default_tree call-tests
-  with_huge_pages build/default/bin/call-tests '[exhaustive]'
+  with_quick_malloc build/default/bin/call-tests '[exhaustive]'
 }
 
 # verify_model ERRORS -DNAME=VALUE... searches all states of the census, and expects so many errors.

@@ -80,11 +80,11 @@ configure() {
     -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "${@:2}" >/dev/null
 }
 
-# Compilers run a quarter faster so, at least in a virtual machine.
-with_huge_pages() { GLIBC_TUNABLES=glibc.malloc.hugetlb=1 "$@"; }
+# Huge pages make a compiler a quarter faster, at least in a virtual machine, and longer free lists a twentieth.
+with_quick_malloc() { GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=4000:glibc.malloc.top_pad=0x4000000 "$@"; }
 
 # build TREE TARGET...
-build() { with_huge_pages flock "build/$1.lock" cmake --build "build/$1" --parallel "$jobs" --target "${@:2}"; }
+build() { with_quick_malloc flock "build/$1.lock" cmake --build "build/$1" --parallel "$jobs" --target "${@:2}"; }
 
 strict=(-DRONDO_BUILD_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON)
 

@@ -18,6 +18,7 @@ join_examples() {
   local example number=0
   {
     grep -h '^#include <' "$@" | sort -u
+    echo "#include \"$PWD/bench/sweep/no_gpu.cpp\""  # which cannot be with gpu.cpp, among the tools
     for example; do printf 'namespace example_%d {\n#include "%s"\n}\n' $((++number)) "$PWD/$example"; done
   } >build/tidy/UnifiedSource.cpp
 }
@@ -42,7 +43,7 @@ tidy_runs() {
   echo "$joined build/tidy/tools.cpp $flags $mpi $python -DWITH_JSON"
   echo "$joined build/tidy/UnifiedSource.cpp $flags"
   echo "$joined build/tidy/for_hip.cpp ${flags/-Itests\/emulator/} $(hip_flags_for_clang) --cuda-host-only --offload-arch=gfx90a"
-  for name in bench/compare/gloo.cpp bench/sweep/no_gpu.cpp tests/support/[!m]*.cpp; do
+  for name in bench/compare/gloo.cpp tests/support/[!m]*.cpp; do
     echo "$name $flags -DREAL_LIBFABRIC=__FILE__"
   done
   printf "%s -- -Iexamples/c $mpi\n" tests/{c,frameworks}/*.c examples/c/*.c
@@ -53,5 +54,5 @@ prepare_tidy() {
   python_tools
   mkdir -p build/tidy
   tidy_runs >build/tidy/runs
-  with_huge_pages xargs -P "$jobs" -L 1 clang-tidy-19 --quiet <build/tidy/runs
+  with_quick_malloc xargs -P "$jobs" -L 1 clang-tidy-19 --quiet <build/tidy/runs
 }
