@@ -1,4 +1,5 @@
 # The tests of UCX and libfabric. Those labelled `fabrics` run the [carried] tests again, on each library and provider.
+# Those that fork are also labelled `fabrics_apart`.
 
 # A libfabric that demands all that any provider may, around the real one.
 find_library(REAL_LIBFABRIC NAMES libfabric.so.1 fabric REQUIRED)
@@ -20,8 +21,11 @@ target_link_libraries(call-tests PRIVATE networks)
 function(rondo_test_fabric name)
   set(run ${CMAKE_CURRENT_SOURCE_DIR}/support/isolated.sh env ${ARGN})
   foreach(program number-tests job-tests call-tests)
-    add_test(NAME "${program} on ${name}" COMMAND ${run} $<TARGET_FILE:${program}> [carried])
-    set_tests_properties("${program} on ${name}" PROPERTIES LABELS ${label} TIMEOUT 1200)
+    set(test "${program} on ${name}")
+    add_test(NAME "${test}" COMMAND ${run} $<TARGET_FILE:${program}> [carried]~[processes]~[hosts])
+    add_test(NAME "${test}, apart" COMMAND ${run} $<TARGET_FILE:${program}> [carried][processes],[carried][hosts])
+    set_tests_properties("${test}" PROPERTIES LABELS ${label} TIMEOUT 1200)
+    set_tests_properties("${test}, apart" PROPERTIES LABELS "${label};${label}_apart" TIMEOUT 1200)
   endforeach()
 endfunction()
 

@@ -41,7 +41,11 @@ check_chaos() {
 check_repeats() {
   need "${test_packages[@]}"
   default_tree all
-  local repeated=(run_tests default --label-regex '^(processes|hosts|footprint|wide|wide_hosts|tools|examples)$' --repeat until-fail:20)
-  "${repeated[@]}"
-  on_one_core "${repeated[@]}"
+  repeat_tests
+  on_one_core repeat_tests
+}
+
+repeat_tests() {
+  run_tests default --repeat until-fail:20 --label-regex '^(processes|hosts|footprint|wide|wide_hosts|tools|examples)$'
+  TEST_MOST_RANKS=3 run_tests default --repeat until-fail:20 --label-regex '^fabrics_apart$'
 }
