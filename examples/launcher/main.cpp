@@ -23,7 +23,7 @@ constexpr const char* usage = R"(usage: rondo-run -n RANKS [options] PROGRAM [AR
 
 Runs RANKS copies of PROGRAM on this host as one job. Rank 0 gets the standard input.
 
-  -n, --ranks N      how many, from 1 to 4096
+  -n, --ranks N      how many, from 1 to 4096; -np N is the same
   -t, --tag          start each line of output with its rank
       --bind-to HOW  core (the default) gives each rank its own cores if there are enough, and hwthread one
                      hardware thread; l3, numa and package divide the ranks among those; none leaves it to the kernel

@@ -125,8 +125,10 @@ template <collective Kind>
 constexpr auto checked_candidates() {
   constexpr auto all = list_candidates<Kind>();
   static_assert([&] {
-    for (auto a = algorithm::dissemination; a <= algorithm::scatter_allgather; a = algorithm(static_cast<int>(a) + 1))
-      if (has_algorithm(Kind, a) != (std::ranges::count(all, a, &candidate::name) == 1)) return false;
+    for (std::size_t each = 0; each < algorithm_names.size(); ++each) {
+      const auto a = static_cast<algorithm>(each);
+      if (is_schedule(a) && has_algorithm(Kind, a) != (std::ranges::count(all, a, &candidate::name) == 1)) return false;
+    }
     return true;
   }());
   return all;
