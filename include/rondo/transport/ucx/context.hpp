@@ -31,10 +31,13 @@ class context final : public fabric {
     const auto has_hardware = [&] { return has("rc_", "dc_", "ud_", "srd/", "ugni_"); };
     // A job on one host listens on nothing beyond it, unless the user has asked for an adapter.
     if (one_host && (!read_variable("UCX_TLS") || !has_hardware())) suggest(raw, "NET_DEVICES", "lo");
-    // A whole letter then takes one system call, and not nine.
-    if (has("tcp/") && !read_variable("UCX_TCP_TX_SEG_SIZE") && !read_variable("UCX_TCP_RX_SEG_SIZE"))
-      for (const std::string name : {"TX_SEG_SIZE", "RX_SEG_SIZE"})  // older releases want no prefix
-        if (ucp_.ucp_config_modify(raw, name.c_str(), "66k") != UCS_OK) suggest(raw, ("TCP_" + name).c_str(), "66k");
+    if (has("tcp/")) {
+      // A whole letter then takes one system call, and not nine.
+      if (!read_variable("UCX_TCP_TX_SEG_SIZE") && !read_variable("UCX_TCP_RX_SEG_SIZE"))
+        for (const char* name : {"TX_SEG_SIZE", "RX_SEG_SIZE"}) suggest_for_tcp(raw, name, "66k");
+      // After a connect that blocks, it aborts the process if the peer dies before the first write.
+      suggest_for_tcp(raw, "CONN_NB", "y");
+    }
     if (has("sysv/", "posix/")) {
       suggest(raw, "MM_ERROR_HANDLING", "y");  // or it would not use shared memory at all
       // A queue of longer segments, which still stays in cache.
@@ -72,6 +75,12 @@ class context final : public fabric {
   void suggest(ucp_config_t* config, const char* name, const char* value) const {
     if (!read_variable(text("UCX_", name).c_str()))
       ucp_.check(ucp_.ucp_config_modify(config, name, value), text("set ", name));
+  }
+
+  // Older releases want no prefix.
+  void suggest_for_tcp(ucp_config_t* config, const char* name, const char* value) const {
+    if (!read_variable(text("UCX_TCP_", name).c_str()) && ucp_.ucp_config_modify(config, name, value) != UCS_OK)
+      suggest(config, text("TCP_", name).c_str(), value);
   }
 
   void start(const ucp_config_t* config, int ranks) {

@@ -1,0 +1,57 @@
+// A death in the instant between UCX's connect() and its first write.
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <csignal>
+#include <rondo/ucx.hpp>
+
+#include "support/fabrics.hpp"
+
+namespace test {
+namespace {
+
+std::atomic<pid_t> dies_when_dialled;
+
+bool is_stopped(pid_t process) {
+  std::string line;
+  std::getline(std::ifstream{text("/proc/", process, "/stat")}, line);
+  return line.find(") T ") != std::string::npos;
+}
+
+}  // namespace
+}  // namespace test
+
+// The whole program's, and the C library's own until a test names a victim.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" int connect(int socket, const sockaddr* to, socklen_t bytes) {
+  static const auto real = reinterpret_cast<decltype(&connect)>(::dlsym(RTLD_NEXT, "connect"));
+  const int result = real(socket, to, bytes);
+  const int cause = errno;
+  if (const pid_t victim = to->sa_family == AF_INET ? test::dies_when_dialled.exchange(0) : 0; victim != 0) {
+    ::kill(victim, SIGKILL);
+    pollfd reset{socket, 0, 0};
+    ::poll(&reset, 1, 10'000);
+  }
+  errno = cause;
+  return result;
+}
+
+namespace test {
+
+TEST_CASE("a peer that dies just as UCX connects to it takes nobody with it", "[hosts]") {
+  on_hosts(1, "10.1.0.", [](const network& /*hosts*/) {
+    const variable over_tcp{"UCX_TLS", "tcp"};
+    const shared<std::atomic<pid_t>> victim;
+    const auto endings = run_world(as::processes, 2, {.transport = "ucx"}, [&](rondo::communicator& world) {
+      // Stopped, it accepts no connection, so its death resets the one that waits.
+      if (world.rank() == 1) *victim = ::getpid(), ::raise(SIGSTOP);
+      wait_until([&] { return is_stopped(*victim); });
+      dies_when_dialled = victim->load();
+      expect(error_from([&] { world.barrier(); }).ranks() == std::vector{1});
+      expect(dies_when_dialled == 0, "UCX has dialled");
+    });
+    expect_all({endings[0]});
+  });
+}
+
+}  // namespace test
