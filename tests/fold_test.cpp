@@ -15,6 +15,26 @@ TEST_CASE("fold takes buffers and may write over one of them") {
   CHECK(inputs == std::vector<std::vector<double>>{{1, 2}, {3, 5}, {5, 9}});
 }
 
+TEST_CASE("a user's operator on large elements needs no more stack for many ranks than for two") {
+  struct alignas(256) big {
+    std::array<int, 1 << 18> words;
+  };
+  std::vector<big> values(5);
+  for (int i = 0; big & each : values) each.words.back() = 1 << i++;
+  std::vector<std::span<const big, 1>> inputs;
+  std::vector<int> last_words;
+  for (std::size_t rank = 0; rank < 65; ++rank) {
+    inputs.emplace_back(&values[rank % values.size()], 1);
+    last_words.push_back(inputs.back()[0].words.back());
+  }
+  std::vector<big> out(1);
+  rondo::fold(inputs, out, [](big lower, const big& higher) {
+    lower.words.back() -= higher.words.back();
+    return lower;
+  });
+  CHECK(out[0].words.back() == rondo::fold(last_words, std::minus{}));
+}
+
 TEST_CASE("fold refuses no inputs and uneven ones, and changes nothing") {
   std::vector<int> out{7, 7};
   CHECK_THROWS_WITH(rondo::fold(std::vector<int>{}), says("at least one value"));

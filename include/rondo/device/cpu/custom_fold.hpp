@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstring>
+#include <memory>
 #include <rondo/core/reducer.hpp>
 #include <span>
 
@@ -18,22 +19,49 @@ T load_element(operand source, std::size_t index) {
   return std::bit_cast<T>(bytes);
 }
 
+// The fold holds two of these for each level of its tree.
+template <class T>
+class partial_result {
+ public:
+  explicit partial_result(const auto& make) : value_(make()) {}
+  [[nodiscard]] const T& get() const { return value_; }
+
+ private:
+  T value_;
+};
+
+// So a large one is on the heap, and what `make` needs of the stack stays out of the recursion's frames.
+template <class T>
+  requires(sizeof(T) > 4096)
+class partial_result<T> {
+ public:
+  [[gnu::noinline]] explicit partial_result(const auto& make) : box_{new box{make()}} {}
+  [[nodiscard]] const T& get() const { return box_->value; }
+
+ private:
+  struct box {
+    T value;
+  };
+  std::unique_ptr<box> box_;
+};
+
+// Without `inline`, GCC leaves the recursion as calls, which take three times as long.
 template <class T, class Op>
 // NOLINTNEXTLINE(misc-no-recursion): to a depth of log2 of the sources
-T fold_element(std::span<const operand> sources, std::size_t index, const Op& op) {
-  if (sources.size() == 1) return load_element<T>(sources[0], index);
+inline partial_result<T> fold_element(std::span<const operand> sources, std::size_t index, const Op& op) {
+  if (sources.size() == 1) return partial_result<T>{[&] { return load_element<T>(sources[0], index); }};
   const std::size_t left = left_size(sources.size());
-  const T lower = fold_element<T>(sources.first(left), index, op);
-  const T higher = fold_element<T>(sources.subspan(left), index, op);
-  return static_cast<T>(op(lower, higher));
+  const partial_result<T> lower = fold_element<T>(sources.first(left), index, op);
+  const partial_result<T> higher = fold_element<T>(sources.subspan(left), index, op);
+  return partial_result<T>{[&] { return static_cast<T>(op(lower.get(), higher.get())); }};
 }
 
 template <class T, class Op>
 void custom_fold(const fold_task& task, const void* callable) {
   for (std::size_t i = 0; i < task.count; ++i) {
-    const T result = fold_element<T>(task.sources, i, *static_cast<const Op*>(callable));
-    std::memcpy(task.out + (i * sizeof(T)), &result, sizeof(T));
-    if (task.mirror != nullptr) std::memcpy(task.mirror + (i * sizeof(T)), &result, sizeof(T));
+    const partial_result<T> result = fold_element<T>(task.sources, i, *static_cast<const Op*>(callable));
+    std::memcpy(task.out + (i * sizeof(T)), &result.get(), sizeof(T));
+    if (task.mirror != nullptr) std::memcpy(task.mirror + (i * sizeof(T)), &result.get(), sizeof(T));
   }
 }
 
