@@ -2,7 +2,7 @@ find_package(Catch2 REQUIRED)
 find_package(nlohmann_json 3 QUIET)
 include(Catch)
 
-if(Catch2_VERSION VERSION_GREATER_EQUAL 3)
+if(Catch2_VERSION VERSION_GREATER_EQUAL 3 OR (TARGET Catch2::Catch2WithMain AND NOT CMAKE_CROSSCOMPILING))
   set(test_main Catch2::Catch2WithMain)
 else()
   add_library(test-main STATIC support/main.cpp)

@@ -68,12 +68,12 @@ run_without_gpu() {
 
 require_nvcc() { command -v nvcc >/dev/null || refuse "this check needs nvcc 12 or later on the PATH"; }
 
-# -O0 is for the host alone: nvcc optimises the kernels all the same.
+# -O0 is for the host alone: nvcc optimises the kernels all the same. What g++ compiles is in the cache already.
 prepare_cuda() {
   need "${test_packages[@]}"
   require_nvcc
   local -x CMAKE_CUDA_COMPILER_LAUNCHER=ccache
-  vendor_build cuda -DRONDO_GPU=cuda -DCMAKE_CUDA_ARCHITECTURES=90 -DCMAKE_CXX_FLAGS=-O0 \
+  vendor_build cuda -DRONDO_GPU=cuda -DCMAKE_CUDA_ARCHITECTURES=90 \
     -DCMAKE_CUDA_FLAGS="-O0 -Xptxas=--warn-on-spills,--warn-on-local-memory-usage"
 }
 
@@ -82,7 +82,8 @@ check_cuda() { run_without_gpu cuda; }
 prepare_hip() {
   need "${test_packages[@]}" "${hip_packages[@]}"
   local -x HCC_AMDGPU_TARGET=gfx90a  # or hipcc looks for a GPU, noisily, while CMake examines it
-  vendor_build hip -DRONDO_GPU=hip -DCMAKE_CXX_COMPILER=hipcc -DGPU_TARGETS=gfx90a -DCMAKE_CXX_FLAGS=-O1
+  vendor_build hip -DRONDO_GPU=hip -DCMAKE_CXX_COMPILER=hipcc -DGPU_TARGETS=gfx90a \
+    -DCMAKE_CXX_FLAGS="-O1 -Xarch_host -O0"
 }
 
 check_hip() { run_without_gpu hip; }
@@ -137,10 +138,13 @@ prepare_gpu_code() {
   done
 }
 
-# The benchmarks on the emulator, for their checks and not for their figures.
-check_emulated() {
+prepare_emulated() {
   need "${test_packages[@]}"
   default_tree rondo-run emulated-bench emulated-fold-bench
+}
+
+# The benchmarks on the emulator, for their checks and not for their figures.
+check_emulated() {
   local bin=build/default/bin collective
   for collective in allreduce broadcast reduce scan exscan barrier sendrecv reduce_scatter{,v} {allgather,gather,scatter,alltoall}{,v}; do
     $bin/emulated-bench "$collective" -D gpu -t 3 -e 1M -f 64 -w 1 -n 1 -r 1 >/dev/null

@@ -17,41 +17,52 @@ consume() {
   with_quick_malloc cmake --build "$1" --target consumer
 }
 
+installations=(installed tarball deb)
+
 # Each kind of installation is moved to the same place in turn, so the cache spares the compiler if its headers are the same.
-check_package() {
+prepare_package() {
   need "${test_packages[@]}" "${install_packages[@]}"
   default_tree all
   local here=$PWD/build/package way flags
-  local prefix=$here/prefix run=$here/prefix/bin/rondo-run
+  local prefix=$here/prefix
   rm -rf "$here"
-  cmake --install build/default --prefix "$here/installed" >/dev/null
-  cpack --config build/default/CPackConfig.cmake -B "$here/packed"
+  mkdir -p "$here/programs"
+  flock build/default.lock cmake --install build/default --prefix "$here/installed" >/dev/null
+  flock build/default.lock cpack --config build/default/CPackConfig.cmake -B "$here/packed"
   tar -xf "$here"/packed/rondo-*.tar.gz -C "$here"
-  dpkg-deb --extract "$here"/packed/rondo_*.deb "$here/deb"
+  mv "$here"/rondo-*-linux-* "$here/tarball"
+  dpkg-deb --extract "$here"/packed/rondo_*.deb "$here/root"
+  mv "$here/root/usr" "$here/deb"
   dpkg-deb --field "$here"/packed/rondo_*.deb Depends | grep -F libstdc++6
-  for way in "$here/installed" "$here"/rondo-*-linux-* "$here/deb/usr"; do
+  for way in "${installations[@]}"; do
     rm -rf "$prefix"
-    mv "$way" "$prefix"
+    mv "$here/$way" "$prefix"
     consume "$here/found" -DCMAKE_PREFIX_PATH="$prefix"
-    sums_up "$run" "$here/found/consumer"
-    "$run" -n 2 "$prefix/bin/rondo-bench" broadcast -e 1K >/dev/null
+    cp "$here/found/consumer" "$here/programs/$way"
+    cp -a "$prefix" "$here/moved-$way"
   done
   with_quick_malloc cmake --build "$here/found" --parallel "$jobs" --target equipped
-  sums_up "$run" "$here/found/equipped"
-
   consume "$here/fetched" -DRONDO_URL="file://$PWD" -DRONDO_COMMIT="$(git rev-parse HEAD)"
-  sums_up "$run" "$here/fetched/consumer"
 
   local -x PKG_CONFIG_PATH=$prefix/share/pkgconfig:$prefix/lib/pkgconfig
   read -ra flags < <(pkg-config --cflags --libs rondo)
-  with_quick_malloc g++ -std=c++20 tests/consumer/main.cpp "${flags[@]}" -o "$here/configured"
-  sums_up "$run" "$here/configured"
+  with_quick_malloc g++ -std=c++20 tests/consumer/main.cpp "${flags[@]}" -o "$here/programs/configured"
   read -ra flags < <(pkg-config --cflags --libs rondo-c)
-  gcc examples/c/by_id.c "${flags[@]}" -Wl,-rpath,"$prefix/lib" -o "$here/by-id"
-  "$here/by-id" | grep -c 'has the sum 6' | grep -x 3
+  gcc examples/c/by_id.c "${flags[@]}" -Wl,-rpath,"$prefix/lib" -o "$here/programs/by-id"
+  with_quick_malloc g++ -std=c++20 -O2 -Iinclude tests/consumer/main.cpp -pthread -o "$here/programs/bare"
+}
 
-  with_quick_malloc g++ -std=c++20 -O2 -Iinclude tests/consumer/main.cpp -pthread -o "$here/bare"
-  sums_up "$run" "$here/bare"
+check_package() {
+  local here=$PWD/build/package way bin program
+  for way in "${installations[@]}"; do
+    bin=$here/moved-$way/bin
+    sums_up "$bin/rondo-run" "$here/programs/$way"
+    "$bin/rondo-run" -n 2 "$bin/rondo-bench" broadcast -e 1K >/dev/null
+  done
+  for program in found/equipped fetched/consumer programs/{configured,bare}; do
+    sums_up "$here/prefix/bin/rondo-run" "$here/$program"
+  done
+  "$here/programs/by-id" | grep -c 'has the sum 6' | grep -x 3
 }
 
 # inside TREE USER SCRIPT. pivot_root, since a process under chroot cannot make user namespaces.

@@ -13,7 +13,7 @@ python_tools() {
   [[ -x build/python/bin/mypy ]] && return
   echo "Installing ruff, mypy and what they read with pip, into build/python" >&2
   /usr/bin/python3 -m venv build/python
-  build/python/bin/pip install --quiet 'ruff==0.14.*' 'mypy==1.18.*' 'numpy==2.3.*' 'matplotlib==3.10.*' 'nanobind==3.*'
+  build/python/bin/pip install --quiet --no-compile 'ruff==0.14.*' 'mypy==1.18.*' 'numpy==2.3.*' 'matplotlib==3.10.*' 'nanobind==3.*'
 }
 
 format() {

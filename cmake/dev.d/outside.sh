@@ -23,21 +23,26 @@ check_newer_fabrics() {
   TEST_MOST_RANKS=4 test_fabrics newer_fabrics
 }
 
-# The real launchers, on hosts that the tests make. Whatever they leave running ends with their PID namespace.
-check_launchers() {
+prepare_launchers() {
   ((EUID == 0)) || refuse "this check runs Slurm's daemons, so it needs root"
   need "${test_packages[@]}" "${launcher_packages[@]}"
   need_tools "${launcher_tools[@]}"
   default_tree rondo-run rondo-doctor rondo-bench checked
+}
+
+# The real launchers, on hosts that the tests make. Whatever they leave running ends with their PID namespace.
+check_launchers() {
   TEST_PROGRAMS=$PWD/build/default/bin TEST_LAUNCHERS=$tools unshare --net --pid --fork --kill-child --mount-proc \
     bash -c '"$@"; exit' reaper /usr/bin/python3 -B -m pytest -q -p no:cacheprovider tests/launchers
 }
 
-# Builds the wheel from an sdist, and installs it in build/frameworks/site, for Python 3.12; and installs from a git URL.
-# The second only makes one call, so it is not optimised.
+# Builds the interposers. Builds the wheel from an sdist, and installs it in build/frameworks/site, for Python 3.12.
+# The installation from a git URL only makes one call, so it is not optimised.
 prepare_frameworks() (
   need "${test_packages[@]}" "${framework_packages[@]}"
   need_tools torch keras horovod intel
+  configure default -DRONDO_TEST_MPICH="$tools/horovod"
+  default_tree rondo-run interposers
   local here=$PWD/build/frameworks python=$tools/torch/bin/python
   export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=/ SKBUILD_BUILD_DIR=build
   export PYTHONPATH=$here/helpers PIP_QUIET=1 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1
@@ -49,11 +54,6 @@ prepare_frameworks() (
   "$python" -m pip install --no-deps --no-cache-dir --target "$here/from-git" -C cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0 \
     "git+file://$PWD#subdirectory=examples/python"
 )
-
-build_interposers() {
-  configure default -DRONDO_TEST_MPICH="$tools/horovod"
-  default_tree rondo-run interposers
-}
 
 # in_own_network COMMAND..., where nothing leads out. Open MPI wants an interface besides loopback.
 # Whatever it leaves running ends with its PID namespace.
@@ -67,7 +67,6 @@ in_own_network() {
 
 # The real PyTorch, Keras, Horovod, mpi4py and IMB.
 check_frameworks() (
-  build_interposers
   local here=$PWD/build/frameworks python=$tools/torch/bin/python
   PYTHONPATH=$here/from-git build/default/bin/rondo-run -n 3 "$python" -c 'import rondo; assert rondo.Communicator().allreduce(7) == 21'
   TEST_BUILD=$PWD/build/default TEST_TOOLS=$tools PYTHONPATH=$here/site:$here/helpers \

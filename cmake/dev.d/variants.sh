@@ -33,9 +33,11 @@ prepare_arm() {
 
 check_arm() { TEST_MOST_RANKS=3 run_tests arm --label-regex numbers; }
 
+# UBSan's object-size would take a sixth of the compiler's time, to check bounds that ASan checks.
 prepare_address() {
   need "${test_packages[@]}" "${sanitizer_packages[@]}"
-  variant address clang++-19 "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
+  variant address clang++-19 \
+    "-O1 -g1 -fsanitize=address,undefined -fno-sanitize=object-size -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
   build address {number,job,call,gpu}-tests fuzzers
 }
 
