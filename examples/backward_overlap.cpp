@@ -79,7 +79,7 @@ void backward_pass(rondo::communicator& world, std::vector<layer>& model, matrix
 
 // The model learns to give zeros. Returns its weights.
 std::vector<matrix> train(rondo::communicator& world, bool overlap) {
-  std::mt19937 shared{1};  // NOLINT(cert-msc32-c,cert-msc51-cpp): every rank starts from the same weights
+  std::mt19937 shared{1};  // NOLINT(*-generator-seed): every rank starts from the same weights
   std::mt19937 own{static_cast<unsigned>(2 + world.rank())};
   std::vector<layer> model(layers);
   for (layer& l : model) l.weights = random_matrix(width, 0.05F, shared);

@@ -62,7 +62,7 @@ parameters gradient_of(const parameters& w, int step, int micro_batch) {
 void train(rondo::communicator& world) {
   parameters weights{};
   if (world.rank() == 0) {
-    std::mt19937 random{2026};  // NOLINT(cert-msc32-c,cert-msc51-cpp): runs must be repeatable
+    std::mt19937 random{2026};  // NOLINT(*-generator-seed): runs must be repeatable
     for (std::size_t i = 0; i < loss; ++i) weights[i] = uniform(random);
   }
   world.broadcast(weights, 0);

@@ -111,7 +111,7 @@ TEST_CASE("a rank is reached through its nearest NIC", "[hosts]") {
       expect_all(run_across(hosts, {0, 1}, {}, [&](rondo::communicator& world) {
         expect(world.allreduce(1) == 2 && world.locality().nic == (world.rank() == 0 ? "" : text("ib", 2 * package)));
         const std::string look = text("ss -Htn state established dst 10.1.0.", 100 + (2 * package), " | grep -q .");
-        expect(world.rank() == 1 || std::system(look.c_str()) == 0, look);  // NOLINT(cert-env33-c)
+        expect(world.rank() == 1 || std::system(look.c_str()) == 0, look);  // NOLINT(*-command-processor)
         world.barrier();
       }));
     }

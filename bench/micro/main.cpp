@@ -1,8 +1,10 @@
 // rondo-microbench: Google Benchmark on the kernels, on building schedules, and under a launcher on the collectives.
 #include <benchmark/benchmark.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <iterator>
 #include <sstream>
 #include <string_view>
 
@@ -10,7 +12,7 @@
 
 namespace {
 
-class silence : public benchmark::BenchmarkReporter {
+struct silence : benchmark::BenchmarkReporter {
   bool ReportContext(const Context& /*context*/) override { return true; }
   void ReportRuns(const std::vector<Run>& /*runs*/) override {}
 };
@@ -33,8 +35,8 @@ void print_help() {
 // Rank 0 reports for all. The others keep only the flags that decide what runs, and none may shuffle that.
 std::vector<char*> arguments_for(int rank, int size, std::span<char*> given) {
   std::vector<char*> kept;
-  for (char* const each : given)
-    if (rank == 0 || !std::string_view{each}.starts_with("--benchmark_out")) kept.push_back(each);
+  std::ranges::copy_if(given, std::back_inserter(kept),
+                       [&](std::string_view each) { return rank == 0 || !each.starts_with("--benchmark_out"); });
   static std::string in_order = "--benchmark_enable_random_interleaving=false";
   if (size > 1) kept.push_back(in_order.data());
   if (rank != 0) ::unsetenv("BENCHMARK_OUT");

@@ -1,7 +1,8 @@
 # shellcheck shell=bash disable=SC2154  # the package lists and $jobs come from setup.sh
 # For cmake/dev: clang-tidy. Most of its time goes to the library, so sources share translation units where they can.
+# Version 22 is the first to pass over the system's headers, which halves that time.
 
-tidy_packages=(clang-19 clang-tidy-19 libmpich-dev libgloo-dev pkgconf python3-dev python3-venv)
+tidy_packages=(clang-tidy-22 libmpich-dev libgloo-dev pkgconf python3-dev python3-venv)
 
 # join_sources NAME SOURCE... Each one's entry point gets a name of its own.
 join_sources() {
@@ -25,13 +26,15 @@ join_examples() {
 
 # Each line holds the arguments of one run. The longest come first.
 tidy_runs() {
-  local examples tests mpi python name
+  local examples tests mpi python hip name
   local joined="--checks=-misc-use-internal-linkage,-bugprone-exception-escape"
   local flags="-- -std=c++20 -Itests/emulator -Iinclude -Itests -Iexamples/c -Wno-return-type"
   mapfile -t examples < <(find examples -maxdepth 1 -name '*.cpp' -not -name 'gpu_*')
   mapfile -t tests < <(find tests -name '*_test.cpp' | sort)
   mpi="-isystem $(pkg-config --variable includedir mpich) -DMPICH_SKIP_MPICXX="
   python="-isystem $(build/python/bin/python -m nanobind --include_dir) $(pkg-config --cflags python3 | sed 's/-I/-isystem /g')"
+  # Debian's HIP headers use three names that Clang no longer has.
+  hip="$(hip_flags_for_clang) -D__AMDGCN_WAVEFRONT_SIZE=64 -D__llvm_amdgcn_rcp_f16= -D__llvm_amdgcn_rcp_2f16="
   join_examples "${examples[@]}"
   join_sources tests bench/networks.cpp "${tests[@]}" tests/interface/every_name.cpp tests/emulator/*.cpp tests/fuzz/*.cpp
   join_sources tools bench/sweep/[!n]*.cpp bench/{micro,doctor,simulate}/*.cpp bench/compare/{rondo,mpi}.cpp \
@@ -42,17 +45,26 @@ tidy_runs() {
   echo "$joined build/tidy/tests.cpp $flags $mpi" -D{TOPOLOGIES,PROGRAM_DIRECTORY,CORRUPTING_SOCKET,STRICT_LIBFABRIC}=__FILE__
   echo "$joined build/tidy/tools.cpp $flags $mpi $python -DWITH_JSON"
   echo "$joined build/tidy/UnifiedSource.cpp $flags"
-  echo "$joined build/tidy/for_hip.cpp ${flags/-Itests\/emulator/} $(hip_flags_for_clang) --cuda-host-only --offload-arch=gfx90a"
+  echo "$joined build/tidy/for_hip.cpp ${flags/-Itests\/emulator/} $hip --cuda-host-only --offload-arch=gfx90a"
   for name in bench/compare/gloo.cpp tests/support/[!m]*.cpp; do
     echo "$name $flags -DREAL_LIBFABRIC=__FILE__"
   done
   printf "%s -- -Iexamples/c $mpi\n" tests/{c,frameworks}/*.c examples/c/*.c
 }
 
+# A wrong header filter passes everything, so a check that the library does not heed must be heard from.
+tidy_sees_library() {
+  local report
+  echo '#include <rondo/core/version.hpp>' >build/tidy/canary.cpp
+  report=$(clang-tidy-22 --quiet --checks=portability-avoid-pragma-once build/tidy/canary.cpp -- -std=c++20 -Iinclude) || true
+  [[ $report == *core/version.hpp:*avoid-pragma-once* ]] || refuse "clang-tidy reports nothing from the library's headers"
+}
+
 prepare_tidy() {
   need "${test_packages[@]}" "${tidy_packages[@]}" "${hip_packages[@]}"
   python_tools
   mkdir -p build/tidy
+  tidy_sees_library
   tidy_runs >build/tidy/runs
-  with_quick_malloc xargs -P "$jobs" -L 1 clang-tidy-19 --quiet <build/tidy/runs
+  with_quick_malloc xargs -P "$jobs" -L 1 clang-tidy-22 --quiet <build/tidy/runs
 }

@@ -72,7 +72,7 @@ class supervisor {
     const int status = keep_going_ && !told_to_stop_ && failures_.overcome() ? 0 : failures_.status();
     if (status != 0) output_.add(STDERR_FILENO, failures_.report());  // last, where people look
     deadline_ = clock::now() + time_to_stop;
-    while (!abandoned_ && !output_.empty() && (!told_to_stop_ || clock::now() < *deadline_)) wait_for_events();
+    while (!abandoned_ && !output_.empty() && (!told_to_stop_ || clock::now() < deadline_)) wait_for_events();
 
     const int problem = output_.problem(STDOUT_FILENO);
     if (problem == 0 || problem == EPIPE) return status;

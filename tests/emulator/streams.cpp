@@ -141,6 +141,7 @@ bool report(std::unique_lock<std::mutex> guard, stream* s, std::uint64_t count, 
 settings& chosen() {
   static settings& all = []() -> settings& {
 #if defined(__has_feature)
+    // NOLINTNEXTLINE(misc-redundant-expression)
     constexpr bool sanitized = __has_feature(address_sanitizer) || __has_feature(thread_sanitizer);
 #elif defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
     constexpr bool sanitized = true;

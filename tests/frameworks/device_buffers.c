@@ -10,6 +10,7 @@
 static int contents[1024];
 static char* device;
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): the pretended runtimes call it
 int is_pretended_device_memory(const void* pointer) { return (uintptr_t)pointer - (uintptr_t)device < sizeof contents; }
 
 static void* reachable(const void* pointer) {
@@ -19,7 +20,7 @@ static void* reachable(const void* pointer) {
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 int PMPI_Sendrecv(const void* in, int in_count, MPI_Datatype in_type, int to, int in_tag, void* out, int count,
                   MPI_Datatype type, int from, int tag, MPI_Comm ranks, MPI_Status* status) {
-  __typeof__(PMPI_Sendrecv)* real = NULL;
+  __typeof__(PMPI_Sendrecv)* real = NULL;  // NOLINT(readability-redundant-parentheses)
   *(void**)&real = dlsym(RTLD_NEXT, "PMPI_Sendrecv");
   return real(reachable(in), in_count, in_type, to, in_tag, reachable(out), count, type, from, tag, ranks, status);
 }

@@ -90,7 +90,7 @@ TEST_CASE("fifty jobs that are killed at random moments leave nothing behind", "
     constexpr std::array folders{"/dev/shm", "/tmp", "/run"};
     for (const char* const folder : folders) mount_memory(folder, "size=64m");
     expect(::chdir("/tmp") == 0);
-    std::mt19937 random{7};  // NOLINT(cert-msc32-c, cert-msc51-cpp)
+    std::mt19937 random{7};  // NOLINT(*-generator-seed)
     for (int trial = 0; trial < 50; ++trial) {
       std::array<pid_t, 3> ranks{};
       for (int rank = 0; pid_t & pid : ranks) {

@@ -48,7 +48,7 @@ TEST_CASE("every schedule is sound on a sample of up to 4,096 ranks", "[exhausti
 
 TEST_CASE("schedules between hosts are canonical for even, uneven, round-robin and random placements") {
   std::vector<rondo::detail::placement> placements;
-  std::mt19937 random{7};  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::mt19937 random{7};  // NOLINT(*-generator-seed)
   for (int ranks = 3; ranks <= 130; ++ranks) {
     for (const int each : {2, 3, 4, 6, 8})
       for (const bool round_robin : {false, true}) placements.push_back(hosts_of(ranks, each, round_robin));

@@ -27,7 +27,7 @@ inline shell_result shell(const std::string& script) {
   const char* const wrapper =
       R"(here=$(mktemp -d) && cd "$here" && PATH=$PROGRAMS:$PATH bash -c "$SCRIPT" 2>&1 </dev/null
                                  status=$?; rm -rf "$here"; exit $status)";
-  FILE* const pipe = ::popen(wrapper, "r");  // NOLINT(cert-env33-c)
+  FILE* const pipe = ::popen(wrapper, "r");  // NOLINT(*-command-processor)
   if (pipe == nullptr) throw std::runtime_error{"cannot start a shell"};
   std::string output;
   for (int c = 0; (c = std::fgetc(pipe)) != EOF;) output += static_cast<char>(c);

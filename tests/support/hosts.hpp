@@ -42,7 +42,7 @@ class network {
   void ip(int host, const std::string& arguments) const {
     join(host);
     const std::string command = "PATH=$PATH:/usr/sbin:/sbin ip " + arguments;
-    expect(std::system(command.c_str()) == 0, command);  // NOLINT(cert-env33-c)
+    expect(std::system(command.c_str()) == 0, command);  // NOLINT(*-command-processor)
   }
 
   // Moves the calling thread. Forked ranks lose the library's descriptors, so they go by the parent's.

@@ -64,7 +64,7 @@ struct hooks {
   }
 };
 
-struct {  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same refusals every time
+struct {  // NOLINT(*-generator-seed): the same refusals every time
   std::mutex lock;
   std::set<registration*> registrations;
   std::map<void*, posted> pending;  // by context
@@ -133,7 +133,7 @@ int register_memory(fid* /*domain*/, const fi_mr_attr* wanted, std::uint64_t /*f
 
 // Needs the lock.
 bool refuses(fid_ep* self) {
-  fid* const queue = all.queue_of.at(&self->fid);
+  const auto& queue = all.queue_of.at(&self->fid);
   if (all.random() % 16 == 0) all.full.insert(queue);
   return all.full.contains(queue);
 }

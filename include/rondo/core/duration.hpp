@@ -51,7 +51,7 @@ inline bool is_positive(duration length) {
     digits = (digits * 10) + (c - '0');
     if (past_point) scale *= 10;
   }
-  if (used == (past_point ? 1 : 0)) return std::nullopt;
+  if (used == (past_point ? 1U : 0U)) return std::nullopt;
   constexpr std::array<std::pair<std::string_view, double>, 5> units{
       {{"", 1}, {"s", 1}, {"ms", 1e-3}, {"min", 60}, {"h", 3600}}};
   for (const auto& [unit, seconds] : units)

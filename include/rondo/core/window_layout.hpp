@@ -45,8 +45,7 @@ struct window_layout {
   static constexpr std::size_t inline_bytes = cache_line - sizeof(slot_header);
 
   explicit constexpr window_layout(int ranks)
-      : capacity{512 << 10},
-        slot_bytes{no_false_sharing + capacity},  // no multiple of a page, or all flags would share a cache set
+      : slot_bytes{no_false_sharing + capacity},  // no multiple of a page, or all flags would share a cache set
         pane_bytes{round_up(sizeof(pane_header) + (slots * slot_bytes), page_size)},
         bytes{static_cast<std::size_t>(ranks) * pane_bytes} {}
 
@@ -61,7 +60,7 @@ struct window_layout {
     return no_false_sharing + (((0 - (step / slots)) * stride) & (std::bit_floor(capacity) - 1));
   }
 
-  std::size_t capacity;  // of one slot's payload
+  std::size_t capacity = 512 << 10;  // of one slot's payload
   std::size_t slot_bytes, pane_bytes, bytes;
 };
 

@@ -11,6 +11,7 @@
 #include <memory>
 #include <mutex>
 #include <rondo/os/descriptor.hpp>
+#include <utility>
 #include <vector>
 
 namespace rondo::detail::os {
@@ -75,7 +76,7 @@ inline descriptor try_create_memory() {
 [[gnu::cold]] inline mapping map_shared(const descriptor& memory, std::size_t bytes) {
   struct stat file{};
   check(::fstat(memory.get(), &file), "examine shared memory");
-  if (static_cast<std::size_t>(file.st_size) != bytes)
+  if (std::cmp_not_equal(file.st_size, bytes))
     fail(errc::transport, "a peer shared ", file.st_size, " bytes of memory, not ", bytes);
 
   struct entry {

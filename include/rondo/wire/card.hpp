@@ -10,6 +10,7 @@
 #include <rondo/wire/handshake.hpp>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace rondo::detail::wire {
@@ -90,7 +91,7 @@ class roster {
     agree("size of the job", [&](std::size_t i) { return text(in[i].number()); });
     for (std::size_t i = 0; i < packed.size(); ++i) {
       cards_[i] = card::read(in[i]);
-      if (cards_[i].rank != static_cast<int>(i))
+      if (std::cmp_not_equal(cards_[i].rank, i))
         blame(cards_[i].rank, errc::bootstrap, "place ", i, " in the job holds a process that calls itself rank ",
               cards_[i].rank);
     }

@@ -27,7 +27,7 @@ void poll_until(const watchman& watch, auto done, const std::function<void()>& m
   }
 }
 
-class lookout final : sentry {
+class lookout final : public sentry {
  public:
   // `watch` is that of the communicator's collectives.
   lookout(os::mapping pinned, const watchman& watch)
@@ -101,7 +101,6 @@ class lookout final : sentry {
                                       "\nEvery rank must capture the same calls, and launch them in the same order."))};
   }
 
- private:
   // No thread waits for a kernel that a graph launched.
   [[gnu::cold]] std::optional<verdict> review(bool anyone_left) override {
     if ((observe(board_.trouble) & trouble::in_graph) != 0) return explain();
@@ -122,6 +121,7 @@ class lookout final : sentry {
                     late}};
   }
 
+ private:
   os::mapping memory_;
   board& board_;
   const watchman& watch_;
