@@ -48,27 +48,29 @@ std::string name_of(const json& report, std::size_t host) {
   return text("host ", host, " (", report["hosts"][host]["name"].get<std::string>(), ")");
 }
 
-void on_links(const json& report, notes& out) {
-  std::map<std::size_t, int> timed;
-  std::map<std::size_t, int> slow;
-  for (const json& link : report["links"])
-    for (const char* end : {"from", "to"}) {
+// Those with several links, of which more than two thirds are slow in one direction.
+std::set<std::size_t> slow_hosts(const json& links) {
+  std::set<std::size_t> found;
+  for (const char* end : {"from", "to"}) {
+    std::map<std::size_t, int> timed;
+    std::map<std::size_t, int> slow;
+    for (const json& link : links) {
       ++timed[link[end]];
-      slow[link[end]] += link["slow"] == true ? 1 : 0;
+      if (link["slow"] == true) ++slow[link[end]];
     }
-  const auto culprit = [&](std::size_t host) {
-    return slow[host] >= 2 && 2 * slow[host] >= timed[host] && timed[host] > 2;
-  };
-  std::size_t worst = 0;
-  for (const auto& [host, count] : slow)
-    if (count > slow[worst]) worst = host;
-  const bool one_host =
-      culprit(worst) && std::ranges::count(slow, slow[worst], [](const auto& s) { return s.second; }) == 1;
-  if (one_host)
+    for (const auto& [host, count] : slow)
+      if (count > 1 && 3 * count > 2 * timed[host]) found.insert(host);
+  }
+  return found;
+}
+
+void on_links(const json& report, notes& out) {
+  const std::set<std::size_t> culprits = slow_hosts(report["links"]);
+  for (const std::size_t host : culprits)
     out.add("slow_link", "its links are slow; check its cable, adapter and load, and RONDO_INTERFACE",
-            name_of(report, worst));
+            name_of(report, host));
   for (const json& link : report["links"])
-    if (link["slow"] == true && !(one_host && (link["from"] == worst || link["to"] == worst)))
+    if (link["slow"] == true && !culprits.contains(link["from"]) && !culprits.contains(link["to"]))
       out.add("slow_link", "much slower than the other links, and the slowest sets the pace of a collective",
               text(name_of(report, link["from"]), " to ", name_of(report, link["to"])));
 }

@@ -27,10 +27,11 @@ class prober {
   // Both ends call this, and each gets the link that starts at itself.
   link probe(int peer) {
     if (hosts_.rank() > peer) echo(peer);
-    std::vector<double> trips;
-    for (const auto end = clock::now() + 50ms; trips.size() < 200 && (trips.size() < 5 || clock::now() < end);)
-      trips.push_back(round_trip(peer, 0));
-    std::ranges::sort(trips);
+    // The shortest trip counts, since on a busy host most of them wait for a core.
+    double trip = round_trip(peer, 0);
+    const auto end = clock::now() + 50ms;
+    for (int trips = 1; trips < 200 && (trips < 5 || clock::now() < end); ++trips)
+      trip = std::min(trip, round_trip(peer, 0));
 
     // Messages grow until one takes a while, so that a slow link costs no more time than a fast one.
     std::size_t bytes = 64 << 10;
@@ -38,7 +39,7 @@ class prober {
     const double seconds = std::min({round_trip(peer, bytes), round_trip(peer, bytes), round_trip(peer, bytes)});
     hosts_.send(std::span{&done, 1}, peer);
     if (hosts_.rank() < peer) echo(peer);
-    return {hosts_.rank(), peer, trips[trips.size() / 2] / 2 * 1e6, static_cast<double>(bytes) / seconds / 1e9};
+    return {hosts_.rank(), peer, trip / 2 * 1e6, static_cast<double>(bytes) / seconds / 1e9};
   }
 
  private:
@@ -113,8 +114,11 @@ json measure_links(rondo::communicator& hosts) {
       suspects.push_back(pair);
   for (const auto& [low, high] : suspects) {
     hosts.barrier();
-    if (const int peer = low + high - self; self == low || self == high)
-      *std::ranges::find(mine, peer, &link::to) = tool.probe(peer);
+    if (self != low && self != high) continue;
+    const link again = tool.probe(low + high - self);
+    link& best = *std::ranges::find(mine, again.to, &link::to);
+    best.latency_us = std::min(best.latency_us, again.latency_us);
+    best.bandwidth_gb_s = std::max(best.bandwidth_gb_s, again.bandwidth_gb_s);
   }
 
   all = share(hosts, mine);

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from hosts import assert_job, outputs
 
 
@@ -26,20 +27,22 @@ def test_a_node_that_cannot_start_its_program_ends_the_others(network):
     assert "its rondo-run ends with status 127" in first.output(status=1)
 
 
-def test_the_doctor_finds_the_host_behind_a_slow_link(network):
+@pytest.mark.parametrize(("slow", "named"), [([2], "host 2 (c)"), ([1, 2], "host 1 (b), host 2 (c)")])
+def test_the_doctor_finds_the_hosts_behind_slow_links(network, slow, named):
     hosts = network.hosts("a", "b", "c", "d")
-    for host in hosts:  # so that the machine's load does not set the pace of the good links
-        host.run(f"tc qdisc add dev eth0 root tbf rate {10 if host.name == 'c' else 400}mbit burst 64kb latency 1s")
+    for index, host in enumerate(hosts):  # so that the machine's load does not set the pace of the good links
+        host.run(f"tc qdisc add dev eth0 root tbf rate {10 if index in slow else 400}mbit burst 64kb latency 1s")
     report = json.loads(outputs(on_each(hosts, [2, 1, 1, 1], "rondo-doctor --json")))
     assert [host["ranks"] for host in report["hosts"]] == [[0, 1], [2], [3], [4]]
     assert report["hosts"][2]["addresses"] == [{"interface": "eth0", "address": "10.77.0.3"}]
     links = {(link["from"], link["to"]): link for link in report["links"]}
     assert set(links) == {(one, other) for one in range(4) for other in range(4) if one != other}
-    for other in (0, 1, 3):
-        assert links[2, other]["slow"]
-        assert links[2, other]["bandwidth_gb_s"] < 0.003
-    advice = {(note["topic"], note["text"][:12]) for note in report["advice"]}
-    assert ("slow_link", "host 2 (c): ") in advice
+    for (sender, _), link in links.items():
+        if sender in slow:
+            assert link["slow"]
+            assert link["bandwidth_gb_s"] < 0.003
+    advice = {(note["topic"], note["text"].partition(";")[0]) for note in report["advice"]}
+    assert ("slow_link", f"{named}: its links are slow") in advice
     assert {"containers", "placement"} <= {topic for topic, _ in advice}
 
 
