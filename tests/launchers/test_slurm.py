@@ -165,8 +165,9 @@ def test_rondo_run_takes_its_node_from_srun(slurm, mode):
 
 @pytest.mark.parametrize(("mode", "library"), [("pmi2", "mpich"), ("pmix", "openmpi4")])
 def test_mpi_shares_a_task_with_rondo(slurm, beside_mpi, mode, library):
-    output = slurm.run(f"srun --mpi={mode} -N2 --ntasks-per-node=2 {beside_mpi(library)} rirmf", UCX_TLS="tcp,self")
-    assert_job(output, [2, 2], "srun", times=2)
+    """The last r also keeps any rank from finalizing while another is in MPI, which hangs MPICH 4.0 on UCX's TCP."""
+    output = slurm.run(f"srun --mpi={mode} -N2 --ntasks-per-node=2 {beside_mpi(library)} rirmrf", UCX_TLS="tcp,self")
+    assert_job(output, [2, 2], "srun", times=3)
 
 
 def test_the_example_for_srun(slurm):
