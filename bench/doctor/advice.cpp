@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "slow_hosts.hpp"
+
 namespace doctor {
 namespace {
 
@@ -46,22 +48,6 @@ class notes {
 
 std::string name_of(const json& report, std::size_t host) {
   return text("host ", host, " (", report["hosts"][host]["name"].get<std::string>(), ")");
-}
-
-// Those with several links, of which more than two thirds are slow in one direction.
-std::set<std::size_t> slow_hosts(const json& links) {
-  std::set<std::size_t> found;
-  for (const char* end : {"from", "to"}) {
-    std::map<std::size_t, int> timed;
-    std::map<std::size_t, int> slow;
-    for (const json& link : links) {
-      ++timed[link[end]];
-      if (link["slow"] == true) ++slow[link[end]];
-    }
-    for (const auto& [host, count] : slow)
-      if (count > 1 && 3 * count > 2 * timed[host]) found.insert(host);
-  }
-  return found;
 }
 
 void on_links(const json& report, notes& out) {
