@@ -26,6 +26,7 @@ function(rondo_test_fabric name)
     add_test(NAME "${test}, apart" COMMAND ${run} $<TARGET_FILE:${program}> [carried][processes],[carried][hosts])
     set_tests_properties("${test}" PROPERTIES LABELS ${label} TIMEOUT 1200)
     set_tests_properties("${test}, apart" PROPERTIES LABELS "${label};${label}_apart" TIMEOUT 1200)
+    set_tests_properties("${test}" "${test}, apart" PROPERTIES FAIL_REGULAR_EXPRESSION "No tests ran")
   endforeach()
 endfunction()
 

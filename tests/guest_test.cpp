@@ -105,9 +105,8 @@ TEST_CASE("the library leaves signals, affinity and stdout alone, and its thread
 TEST_CASE("a program that a rank starts gets none of its descriptors, and does it no harm", "[processes]") {
   require_all(run_job(as::processes, 2, [](const rondo::job& job) {
     // It runs no fork handler.
-    const auto inherited = [] {
-      return std::system("exit $(ls /proc/self/fd | wc -l)");
-    };  // NOLINT(*-command-processor)
+    // NOLINTNEXTLINE(*-command-processor)
+    const auto inherited = [] { return std::system("exit $(ls /proc/self/fd | wc -l)"); };
     const int before = inherited();
     rondo::communicator world{job, {.algorithm = "direct"}};
     expect(world.allreduce(1) == 2 && inherited() == before && world.allreduce(1) == 2);

@@ -2,8 +2,8 @@
 # For cmake/dev: running the slow checks. One called NAME has a function prepare_NAME, or check_NAME, or both. The first
 # only computes, so it may be starved of the processor. The second runs ranks, which may not.
 
-checks=(package emulated launchers frameworks fabrics address thread fast_math arm cuda hip tidy schedules interface
-  gpu_code model format scripts)
+checks=(format scripts package emulated launchers frameworks fabrics address thread fast_math arm cuda hip tidy
+  schedules interface gpu_code model)
 checks_on_request=(newer_fabrics chaos fuzz repeats fresh_system)
 
 has() { declare -F "$1" >/dev/null; }

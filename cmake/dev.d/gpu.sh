@@ -121,6 +121,7 @@ prepare_gpu_code() {
   nvcc -x cu -arch=sm_90 -ptx "${fold[@]}" -o $here/sm_90.ptx
   nvcc -x cu -arch=sm_80 -ptx "${fold[@]}" -o $here/sm_80.ptx --use_fast_math
   wait $everything
+  each_kernel $here/everything.s '[.]amdhsa_kernel ' 'private_segment_fixed_size 0'
   no_kernel $here/everything.s '(private_segment_fixed_size|vgpr_spill_count): +[1-9]'
 
   for target in gfx908 gfx90a gfx942; do
@@ -145,7 +146,7 @@ prepare_emulated() {
 
 # The benchmarks on the emulator, for their checks and not for their figures.
 check_emulated() {
-  local bin=build/default/bin collective
+  local bin=build/default/bin collective status=0
   for collective in allreduce broadcast reduce scan exscan barrier sendrecv reduce_scatter{,v} {allgather,gather,scatter,alltoall}{,v}; do
     $bin/emulated-bench "$collective" -D gpu -t 3 -e 1M -f 64 -w 1 -n 1 -r 1 >/dev/null
   done
@@ -153,7 +154,8 @@ check_emulated() {
   $bin/emulated-fold-bench 16K >/dev/null
   $bin/emulated-fold-bench --help | grep -q Example:
   $bin/emulated-fold-bench --version
-  $bin/emulated-fold-bench --hlep 2>/dev/null || (($? == 2))
+  $bin/emulated-fold-bench --hlep 2>/dev/null || status=$?
+  ((status == 2)) || refuse "a mistyped flag ends emulated-fold-bench with status $status"
 }
 
 # Under ThreadSanitizer, taking out any one barrier, release or acquire of the kernels makes a test fail.

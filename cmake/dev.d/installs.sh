@@ -23,10 +23,11 @@ installations=(installed tarball deb)
 prepare_package() {
   need "${test_packages[@]}" "${install_packages[@]}"
   default_tree all
-  local here=$PWD/build/package way flags
+  local here way flags
+  here=$(mktemp -d)  # outside the checkout; check_package removes it
+  echo "$here" >build/package.path
   local prefix=$here/prefix
-  rm -rf "$here"
-  mkdir -p "$here/programs"
+  mkdir "$here/programs"
   flock build/default.lock cmake --install build/default --prefix "$here/installed" >/dev/null
   flock build/default.lock cpack --config build/default/CPackConfig.cmake -B "$here/packed"
   tar -xf "$here"/packed/rondo-*.tar.gz -C "$here"
@@ -53,7 +54,8 @@ prepare_package() {
 }
 
 check_package() {
-  local here=$PWD/build/package way bin program
+  local here way bin program
+  here=$(<build/package.path)
   for way in "${installations[@]}"; do
     bin=$here/moved-$way/bin
     sums_up "$bin/rondo-run" "$here/programs/$way"
@@ -63,6 +65,7 @@ check_package() {
     sums_up "$here/prefix/bin/rondo-run" "$here/$program"
   done
   "$here/programs/by-id" | grep -c 'has the sum 6' | grep -x 3
+  rm -r "$here"
 }
 
 # inside TREE USER SCRIPT. pivot_root, since a process under chroot cannot make user namespaces.

@@ -1,11 +1,14 @@
 # shellcheck shell=bash disable=SC2154  # the package lists and $jobs come from setup.sh
 # For cmake/dev: the long searches for a flaw in a schedule, in the agreement, or in the timing of a call.
 
+# Catch2 2 ends with status 0 if no test has the name that it was given.
+some_passed() { awk '{ print } /^All tests passed/ { passed = 1 } END { exit !passed }'; }
+
 # The schedule checker on thousands of ranks. It needs about 4 GiB.
 prepare_schedules() {
   need "${test_packages[@]}"
   default_tree call-tests
-  with_quick_malloc build/default/bin/call-tests '[exhaustive]'
+  with_quick_malloc build/default/bin/call-tests '[exhaustive]' | some_passed
 }
 
 # verify_model ERRORS -DNAME=VALUE... searches all states of the census, and expects so many errors.
@@ -34,7 +37,7 @@ prepare_model() {
 check_chaos() {
   need "${test_packages[@]}"
   default_tree call-tests
-  TEST_TRIALS=2000 TEST_LANES=4 build/default/bin/call-tests 'every trial of chaos*'
+  TEST_TRIALS=2000 TEST_LANES=4 build/default/bin/call-tests 'every trial of chaos*' | some_passed
 }
 
 # The tests whose ranks are processes, 20 times over on all cores and 20 times on one.
