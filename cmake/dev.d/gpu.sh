@@ -68,7 +68,7 @@ run_without_gpu() {
 
 require_nvcc() { command -v nvcc >/dev/null || refuse "this check needs nvcc 12 or later on the PATH"; }
 
-# -O0 is for the host alone: nvcc optimises the kernels all the same. What g++ compiles is in the cache already.
+# -O0 is for the host alone: nvcc optimises the kernels all the same. g++ keeps the default flags, to share the cache.
 prepare_cuda() {
   need "${test_packages[@]}"
   require_nvcc

@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154  # the package lists and $jobs come from setup.sh
 # For cmake/dev: clang-tidy. Most of its time goes to the library, so sources share translation units where they can.
-# Version 22 is the first to pass over the system's headers, which halves that time.
+# Version 22 passes over the system's headers, and takes about half as long as 19.
 
 tidy_packages=(clang-tidy-22 libmpich-dev libgloo-dev pkgconf python3-dev python3-venv)
 
