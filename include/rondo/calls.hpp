@@ -43,8 +43,8 @@ class calls {
   }
 
   template <not_a_range T>
-    requires(!Later)
   [[nodiscard]] T broadcast(const T& value, int root, location where = location::current()) {
+    require_blocking();
     T result = value;
     require_movable_bytes<T>();
     const extent one = extent_of(std::span<T, 1>{&result, 1});
@@ -54,8 +54,8 @@ class calls {
   }
 
   template <not_a_range T, not_a_range Op = sum_t>
-    requires(!Later)
   [[nodiscard]] T allreduce(const T& value, Op op = {}, location where = location::current()) {
+    require_blocking();
     T result = value;
     std::span<T, 1> one{&result, 1};
     fold<collective::allreduce, std::span<T, 1>, std::span<T, 1>, true>(one, one, 0, op, nullptr, where);
@@ -166,6 +166,10 @@ class calls {
   template <class In, class Out>
   static arguments describe_buffers(In& in, Out& out, int root, uneven_shares* shares) {
     return {.in = extent_of(in), .out = extent_of(out), .root = root, .shares = shares};
+  }
+
+  static constexpr void require_blocking() {
+    static_assert(!Later, "rondo: a call that returns a value must block; after async, on or batch, pass a buffer");
   }
 
   template <class In, class Out>

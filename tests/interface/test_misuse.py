@@ -26,6 +26,8 @@ MISUSES = {
     "world.allreduce(std::vector<double>(3))": "an output buffer cannot be an owning temporary",
     "auto r = world.async().send(std::vector<int>(3), 0)": "an async or batched call cannot be an owning temporary",
     "world.batch().allgather(std::vector<long>(3), data<long>)": "async or batched call cannot be an owning temporary",
+    "auto x = world.async().allreduce(3.5)": "a call that returns a value must block",
+    "auto x = world.batch().broadcast(7, 0)": "a call that returns a value must block",
     "world.allreduce(data<float>, data<double>)": "input and output must have the same element type",
     "world.allgather(data<int>, data<unsigned>)": "input and output must have the same element type",
     "world.allreduce(data<int>, rondo::avg)": "avg is not defined for integers",
