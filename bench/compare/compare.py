@@ -53,7 +53,8 @@ def measure(chosen: argparse.Namespace, parser: argparse.ArgumentParser) -> list
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="cmake/dev compare", description=__doc__)
-    parser.add_argument("programs", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--programs", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--vet", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"only some of: {' '.join(GROUPS)}")
     parser.add_argument("--seconds", type=int, default=60, help="for each row of the table (60)")
     parser.add_argument("--skip", nargs="+", default=[], metavar="PEER", help='such as Gloo or "Open MPI 4"')
@@ -61,7 +62,7 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, metavar="FOLDER", help="write an SVG there for each group")
     parser.add_argument("--save", type=Path, metavar="FILE", help="keep the samples as JSON")
     parser.add_argument("--load", type=Path, nargs="+", metavar="FILE", help="use saved samples, and measure nothing")
-    chosen = parser.parse_args()
+    chosen = parser.parse_intermixed_args()
     for name in set(chosen.groups) - set(GROUPS):
         parser.error(f"no group is called {name!r}; there are {', '.join(GROUPS)}")
     for folder in (chosen.plot, chosen.save and chosen.save.parent):
@@ -69,6 +70,8 @@ def main() -> None:
             parser.error(f"{folder} is not a folder")
     if chosen.seconds < 1 or (len(os.sched_getaffinity(0)) < 2 and not chosen.load):
         parser.error("the comparison needs two cores, and at least a second")
+    if chosen.vet:
+        return
 
     samples = [each for path in chosen.load for each in load(path)] if chosen.load else measure(chosen, parser)
     outcomes = [each for each in ratios.outcomes(samples) if each.race.group in (chosen.groups or GROUPS)]

@@ -103,8 +103,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="cmake/dev frameworks", description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--tools", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--vet", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("part", nargs="?", choices=names, help="only this one")
     given = parser.parse_args()
+    if given.vet:
+        return
     for name in [given.part] if given.part else names:
         print_table(name, getattr(Parts(given.build, given.tools), name)())
 

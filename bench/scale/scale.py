@@ -207,11 +207,14 @@ PARTS: dict[str, Callable[[Bench], None]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="cmake/dev scale", description=__doc__)
     parser.add_argument("--programs", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--vet", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"all, or some of: {' '.join(PARTS)}")
     chosen = parser.parse_args()
     for unknown in set(chosen.parts) - set(PARTS):
         parser.error(f"there is no part {unknown!r}; there are: {' '.join(PARTS)}")
+    if chosen.vet:
+        return
     if not chosen.isolated:
         own = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
         environment = {name: value for name, value in os.environ.items() if not name.startswith("RONDO_")}
