@@ -42,13 +42,19 @@ check_chaos() {
 
 # The tests whose ranks are processes, 20 times over on all cores and 20 times on one.
 check_repeats() {
-  need "${test_packages[@]}"
+  prepare_launchers
+  prepare_frameworks
   default_tree all
-  repeat_tests
-  on_one_core repeat_tests
+  repeat_tests "${TEST_ROUNDS:-20}"
+  on_one_core repeat_tests "${TEST_ROUNDS:-20}"
 }
 
+# repeat_tests ROUNDS
 repeat_tests() {
-  run_tests default --repeat until-fail:20 --label-regex '^(processes|hosts|footprint|wide|wide_hosts|tools|examples)$'
-  TEST_MOST_RANKS=3 run_tests default --repeat until-fail:20 --label-regex '^fabrics_apart$'
+  run_tests default --repeat "until-fail:$1" --label-regex '^(processes|hosts|footprint|wide|wide_hosts|tools|examples)$'
+  TEST_MOST_RANKS=3 run_tests default --repeat "until-fail:$1" --label-regex '^fabrics_apart$'
+  for _ in $(seq "$1"); do
+    check_launchers
+    check_frameworks
+  done
 }
