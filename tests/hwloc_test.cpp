@@ -89,7 +89,7 @@ TEST_CASE("a pane lies on the NUMA node of most of its readers") {
     std::vector<rondo::locality> ranks(nodes.size());
     std::vector<int> found(nodes.size());
     for (std::size_t i = 0; i < nodes.size(); ++i) ranks[i].numa_node = nodes[i];
-    for (std::size_t i = 0; i < nodes.size(); ++i) found[i] = rondo::detail::home_of_pane(ranks, i);
+    for (std::size_t i = 0; i < nodes.size(); ++i) found[i] = rondo::detail::preferred_numa_node(ranks, i);
     return found;
   };
   CHECK(homes({0, 1}) == std::vector{1, 0});

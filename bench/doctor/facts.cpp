@@ -69,9 +69,10 @@ json facts_of_process() {
 json facts_of_host() {
   json addresses = json::array();
   for (const os::interface& i : os::list_interfaces())
-    if (!i.ip.loopback()) addresses.push_back({{"interface", i.name}, {"address", i.ip.spell()}});
+    if (!i.ip.loopback()) addresses.push_back({{"interface", i.name}, {"address", i.ip.to_string()}});
   json adapters = json::array();
-  for (const os::adapter& a : os::list_adapters()) adapters.push_back({{"name", a.name}, {"flaw", a.flaw}});
+  for (const os::rdma_adapter& a : os::list_rdma_adapters())
+    adapters.push_back({{"name", a.name}, {"flaw", a.limitation}});
   return {{"name", os::host_name()},
           {"network", os::network_identity()},
           {"addresses", addresses},

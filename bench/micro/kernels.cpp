@@ -54,7 +54,7 @@ void add_kernels() {
   add_fold<rondo::float16>("float16/sum", rondo::sum);
   add_fold<std::int32_t>("int32/sum", rondo::sum);
   add_copy("cached", rondo::detail::cpu::copy);
-  add_copy("streamed", rondo::detail::cpu::stream);
+  add_copy("streamed", rondo::detail::cpu::copy_nontemporal);
   add_copy("memcpy", [](void* to, const void* from, std::size_t bytes) { std::memcpy(to, from, bytes); });
 }
 

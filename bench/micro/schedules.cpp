@@ -10,12 +10,12 @@ using rondo::detail::collective;
 
 template <collective Kind>
 void add_schedules_of() {
-  for (const rondo::detail::candidate& how : rondo::detail::candidates_for<Kind>)
+  for (const rondo::detail::schedule_algorithm& how : rondo::detail::schedules_for<Kind>)
     add(rondo::detail::text("schedule/", traits_of(Kind).name, "/", name_of(how.name)),
         [&how](benchmark::State& state) {
-          const auto who = rondo::detail::parties::single_ranks(static_cast<int>(state.range(0)));
+          const auto participants = rondo::detail::participant_list::single_ranks(static_cast<int>(state.range(0)));
           for ([[maybe_unused]] const auto turn : state)
-            benchmark::DoNotOptimize(how.build({who, who.count() / 3, 0, false}));
+            benchmark::DoNotOptimize(how.build({participants, participants.count() / 3, 0, false}));
         })
         ->ArgName("ranks")
         ->Arg(8)

@@ -53,12 +53,12 @@ struct question {
   std::vector<std::uint64_t> sizes;
 };
 
-std::span<const candidate> candidates_of(collective kind) {
+std::span<const schedule_algorithm> candidates_of(collective kind) {
   switch (kind) {
-    case collective::allreduce: return candidates_for<collective::allreduce>;
-    case collective::broadcast: return candidates_for<collective::broadcast>;
-    case collective::reduce_scatter: return candidates_for<collective::reduce_scatter>;
-    case collective::allgather: return candidates_for<collective::allgather>;
+    case collective::allreduce: return schedules_for<collective::allreduce>;
+    case collective::broadcast: return schedules_for<collective::broadcast>;
+    case collective::reduce_scatter: return schedules_for<collective::reduce_scatter>;
+    case collective::allgather: return schedules_for<collective::allgather>;
     default: return {};
   }
 }
@@ -126,12 +126,12 @@ std::optional<question> parse(int argc, char** argv) {
     take(q, flag, {word.substr(0, word.find('=')), optarg != nullptr ? optarg : ""});
   }
   while (optind < argc) take(q, 1, {"", argv[optind++]});
-  const std::span<const candidate> candidates = candidates_of(q.kind);
+  const std::span<const schedule_algorithm> candidates = candidates_of(q.kind);
   if (candidates.empty()) throw std::invalid_argument{"name allreduce, broadcast, reduce_scatter or allgather"};
   if (q.machines.hosts == 0 || q.sizes.empty()) throw std::invalid_argument{"give --hosts and at least one size"};
   if (q.machines.hosts * q.machines.ranks_per_host > most_ranks)
     throw std::invalid_argument{"a cluster has at most 16384 ranks"};
-  if (q.forced != algorithm::automatic && std::ranges::count(candidates, q.forced, &candidate::name) == 0)
+  if (q.forced != algorithm::automatic && std::ranges::count(candidates, q.forced, &schedule_algorithm::name) == 0)
     throw std::invalid_argument{
         text(traits_of(q.kind).name, " has no algorithm ", name_of(q.forced), " between hosts")};
   return q;
@@ -153,10 +153,10 @@ void answer(const question& q) {
   for (const std::uint64_t size : q.sizes) {
     const std::size_t width = is.reduces ? q.element_size : 1;
     const std::size_t rows = is.has_shares() ? ranks : 1;
-    const work task{.kind = q.kind,
-                    .count = divide_up(size, width * rows),
-                    .element_size = width,
-                    .fold = {.kernel = nullptr, .callable = nullptr, .partial_size = width == 2 ? 4 : width}};
+    const coll_args task{.kind = q.kind,
+                         .count = divide_up(size, width * rows),
+                         .element_size = width,
+                         .fold = {.kernel = nullptr, .callable = nullptr, .partial_size = width == 2 ? 4 : width}};
     const price p = play(c, candidates_of(q.kind), task, {q.forced, q.forced});
     const auto bytes = static_cast<double>(task.bytes() * rows);
     const double by_bandwidth = share * bytes / c.bytes_per_ns;

@@ -19,7 +19,7 @@ constexpr std::size_t played_segments = 8;
 // A round of one party's, reduced to what takes time. Messages in a row for one peer share a write, and so one cost.
 struct round_cost {
   struct letter {
-    std::size_t party, round;  // where it is awaited
+    std::size_t participant, round;  // where it is awaited
     double bytes;
     bool leaves_host, starts_write;
   };
@@ -33,59 +33,59 @@ struct round_cost {
 
 class model {
  public:
-  model(const cluster& machines, const parties& who, const choice& chosen, const work& task)
-      : machines_{machines}, who_{who} {
-    const int root = who.of(task.root);
+  model(const cluster& machines, const participant_list& participants, const choice& chosen, const coll_args& task)
+      : machines_{machines}, participants_{participants} {
+    const int root = participants.of(task.root);
     std::map<std::pair<std::size_t, std::size_t>, std::deque<std::size_t>> awaited;  // rounds, by sender and receiver
-    for (int party = 0; party < who.count(); ++party) {
-      const schedule plan = chosen.how->build({who, party, root});
-      const geometry shape{task, who, chosen, plan.blocks, {task, chosen, plan.blocks}};
+    for (int participant = 0; participant < participants.count(); ++participant) {
+      const schedule sched = chosen.how->build({participants, participant, root});
+      const segment_layout shape{task, participants, chosen, sched.blocks, {task, chosen, sched.blocks}};
       std::vector<round_cost>& mine = rounds.emplace_back();
-      for (const schedule_round& r : plan.rounds) {
-        mine.push_back(summarise(plan, r, shape, party));
+      for (const schedule_round& r : sched.rounds) {
+        mine.push_back(summarise(sched, r, shape, participant));
         for (const message_step& step : mine.back().with_everyone ? std::vector<message_step>{} : r.receives)
           awaited[{static_cast<std::size_t>(step.peer), rounds.size() - 1}].push_back(mine.size() - 1);
       }
       segments = shape.cut.segments;
-      carriers = static_cast<double>(shape.carriers);
+      rails = static_cast<double>(shape.rails);
       // Every rank copies the host's whole segment on the way in and on the way out, and reads as much again to fold.
-      if (chosen.carriers != 0)
-        window_ns = (traits_of(task.kind).reduces ? 1.5 : 1) * carriers *
+      if (chosen.rails != 0)
+        window_ns = (traits_of(task.kind).reduces ? 1.5 : 1) * rails *
                     static_cast<double>(shape.blocks * shape.cut.block * task.element_size) / machines.folded_per_ns;
     }
-    for (std::size_t party = 0; party < rounds.size(); ++party)
-      for (round_cost& r : rounds[party])
+    for (std::size_t participant = 0; participant < rounds.size(); ++participant)
+      for (round_cost& r : rounds[participant])
         for (round_cost::letter& l : r.letters) {
-          std::deque<std::size_t>& queue = awaited.at({party, l.party});
+          std::deque<std::size_t>& queue = awaited.at({participant, l.participant});
           l.round = queue.front();
           queue.pop_front();
         }
   }
 
-  [[nodiscard]] std::size_t host_of(std::size_t party) const {
-    return static_cast<std::size_t>(machines_.host_of(who_[static_cast<int>(party)].members[0]));
+  [[nodiscard]] std::size_t host_of(std::size_t participant) const {
+    return static_cast<std::size_t>(machines_.host_of(participants_[static_cast<int>(participant)].members[0]));
   }
 
   std::vector<std::vector<round_cost>> rounds;  // by party
   std::size_t segments = 1;
-  double carriers = 1;   // each runs the same schedule, so one is played, on its part of the link
+  double rails = 1;      // each runs the same schedule, so one is played, on its part of the link
   double window_ns = 0;  // at each end of a segment
 
  private:
-  [[nodiscard]] round_cost summarise(const schedule& plan, const schedule_round& r, const geometry& shape,
-                                     int party) const {
-    const auto bytes = [&](region data) {
+  [[nodiscard]] round_cost summarise(const schedule& sched, const schedule_round& r, const segment_layout& shape,
+                                     int participant) const {
+    const auto bytes = [&](block_range data) {
       const std::size_t count =
           shape.of_shares ? static_cast<std::size_t>(data.blocks) * shape.cut.block : shape.locate(data, 0, 0).count;
-      return static_cast<double>(count *
-                                 (data.in == store::partial ? shape.task.fold.partial_size : shape.task.element_size));
+      return static_cast<double>(
+          count * (data.in == buffer_kind::partial ? shape.task.fold.partial_size : shape.task.element_size));
     };
     const auto far = [&](int peer) {
-      return host_of(static_cast<std::size_t>(peer)) != host_of(static_cast<std::size_t>(party));
+      return host_of(static_cast<std::size_t>(peer)) != host_of(static_cast<std::size_t>(participant));
     };
     round_cost cost;
-    cost.with_everyone =
-        who_.count() > 64 && std::cmp_greater_equal(std::min(r.sends.size(), r.receives.size()), who_.count() - 1);
+    cost.with_everyone = participants_.count() > 64 &&
+                         std::cmp_greater_equal(std::min(r.sends.size(), r.receives.size()), participants_.count() - 1);
     for (int last = -1; const message_step& step : r.sends) {
       const bool starts_write = std::exchange(last, step.peer) != step.peer;
       cost.writes += starts_write ? 1 : 0;
@@ -101,12 +101,13 @@ class model {
     cost.receives = cost.with_everyone ? 1 : r.receives.size();
     // A fold of n sources does n-1 sources' worth of work, and a copy one.
     for (const local_step& step : r.steps)
-      for (const region& source : plan.sources(step).subspan(step.operands > 1 ? 1 : 0)) cost.folded += bytes(source);
+      for (const block_range& source : sched.sources(step).subspan(step.operands > 1 ? 1 : 0))
+        cost.folded += bytes(source);
     return cost;
   }
 
   const cluster& machines_;
-  const parties& who_;
+  const participant_list& participants_;
 };
 
 // Rounds start and end in the order of their times.
@@ -115,14 +116,14 @@ class player {
   player(const cluster& machines, const model& costs, std::size_t segments)
       : machines_{machines},
         costs_{costs},
-        rate_{machines.bytes_per_ns / costs.carriers},
+        rate_{machines.bytes_per_ns / costs.rails},
         segments_{segments},
         busy_(costs.rounds.size()),
         sending_(static_cast<std::size_t>(machines.hosts)),
         receiving_(sending_.size()) {
-    for (std::size_t party = 0; party < costs.rounds.size(); ++party)
-      for (std::size_t segment = 0; segment < std::min(lanes, segments); ++segment)
-        agenda_.emplace(0, place{party, segment, 0}, false);
+    for (std::size_t participant = 0; participant < costs.rounds.size(); ++participant)
+      for (std::size_t segment = 0; segment < std::min(pipeline_depth, segments); ++segment)
+        agenda_.emplace(0, place{participant, segment, 0}, false);
     while (!agenda_.empty()) {
       const auto [time, where, ends] = agenda_.top();
       agenda_.pop();
@@ -151,10 +152,10 @@ class player {
   }
 
   void start(double time, place p) {
-    const auto [party, segment, round] = p;
+    const auto [participant, segment, round] = p;
     const round_cost& cost = cost_of(p);
-    double& busy = busy_[party];
-    double& link = sending_[costs_.host_of(party)];
+    double& busy = busy_[participant];
+    double& link = sending_[costs_.host_of(participant)];
     busy = std::max(busy, time) + (round == 0 ? costs_.window_ns : 0);
     double sent = busy;
     for (const round_cost::letter& l : cost.letters) {
@@ -164,7 +165,7 @@ class player {
       const double latency = l.leaves_host ? machines_.latency_ns : 0;
       if (l.leaves_host) link = ends;
       sent = std::max(sent, ends);
-      arrive({l.party, segment, l.round}, begins + latency, ends + latency);
+      arrive({l.participant, segment, l.round}, begins + latency, ends + latency);
     }
     if (cost.with_everyone) {
       const double begins = std::max(link, busy);
@@ -179,18 +180,20 @@ class player {
   }
 
   void end(double time, place p) {
-    const auto [party, segment, round] = p;
+    const auto [participant, segment, round] = p;
     const round_cost& cost = cost_of(p);
     const double first = std::min(time, inboxes_.extract(p).mapped().first);
-    double& link = receiving_[costs_.host_of(party)];
+    double& link = receiving_[costs_.host_of(participant)];
     if (cost.bytes_in > 0) time = std::max(time, link = std::max(link, first) + (cost.bytes_in / rate_));
     // All but the last message can be read while later ones are on their way.
-    double& busy = busy_[party];
+    double& busy = busy_[participant];
     busy = std::max(std::max(busy, first) + (std::max(cost.reads - 1, 0.0) * machines_.message_ns / 2), time) +
            (cost.reads > 0 ? machines_.message_ns / 2 : 0) + (cost.folded / machines_.folded_per_ns);
-    if (round + 1 < costs_.rounds[party].size()) return agenda_.emplace(busy, place{party, segment, round + 1}, false);
+    if (round + 1 < costs_.rounds[participant].size())
+      return agenda_.emplace(busy, place{participant, segment, round + 1}, false);
     busy += costs_.window_ns;
-    if (segment + lanes < segments_) agenda_.emplace(busy, place{party, segment + lanes, 0}, false);
+    if (segment + pipeline_depth < segments_)
+      agenda_.emplace(busy, place{participant, segment + pipeline_depth, 0}, false);
   }
 
   const cluster& machines_;
@@ -205,7 +208,8 @@ class player {
 
 }  // namespace
 
-price play(const cluster& machines, std::span<const candidate> candidates, const work& task, forced_algorithms forced) {
+price play(const cluster& machines, std::span<const schedule_algorithm> candidates, const coll_args& task,
+           forced_algorithms forced) {
   std::vector<int> hosts(static_cast<std::size_t>(machines.hosts * machines.ranks_per_host));
   for (int rank = 0; int& host : hosts) host = machines.host_of(rank++);
   const auto whole = [](double value) { return static_cast<std::uint64_t>(value); };
@@ -224,9 +228,9 @@ price play(const cluster& machines, std::span<const candidate> candidates, const
         (time - player{machines, costs, half}.finish()) / half * static_cast<double>(costs.segments - played_segments);
   }
   std::vector<double> sent(static_cast<std::size_t>(machines.hosts));
-  for (std::size_t party = 0; party < costs.rounds.size(); ++party)
-    for (const round_cost& r : costs.rounds[party]) sent[costs.host_of(party)] += r.bytes_out;
-  return {chosen.how->name, time, std::ranges::max(sent) * costs.carriers * static_cast<double>(costs.segments)};
+  for (std::size_t participant = 0; participant < costs.rounds.size(); ++participant)
+    for (const round_cost& r : costs.rounds[participant]) sent[costs.host_of(participant)] += r.bytes_out;
+  return {chosen.how->name, time, std::ranges::max(sent) * costs.rails * static_cast<double>(costs.segments)};
 }
 
 }  // namespace simulate

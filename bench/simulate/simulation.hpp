@@ -28,7 +28,7 @@ struct price {
   double bytes_sent;  // by the busiest host
 };
 
-price play(const cluster& machines, std::span<const rondo::detail::candidate> candidates,
-           const rondo::detail::work& task, rondo::detail::forced_algorithms forced);
+price play(const cluster& machines, std::span<const rondo::detail::schedule_algorithm> candidates,
+           const rondo::detail::coll_args& task, rondo::detail::forced_algorithms forced);
 
 }  // namespace simulate

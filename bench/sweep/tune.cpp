@@ -56,7 +56,7 @@ class tuner {
     options.tuning = "";
     for (std::size_t i = 0; i < library::algorithm_names.size(); ++i) {
       const auto name = static_cast<algorithm>(i);
-      if (in_window(name) && !has_window()) continue;
+      if (needs_shared_memory(name) && !has_window()) continue;
       options.algorithm = name_of(name);
       forced_.emplace(name, rondo::communicator{job, options});
     }

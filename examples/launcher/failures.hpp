@@ -40,7 +40,7 @@ class failures {
            successes_ >= std::ranges::count_if(all_, [](const failure& f) { return !killed(f.raw); });
   }
 
-  static std::string spell(int rank, pid_t pid, int raw) {
+  static std::string to_string(int rank, pid_t pid, int raw) {
     return "rank " + std::to_string(rank) + " (pid " + std::to_string(pid) + ") " +
            (WIFSIGNALED(raw)
                 ? "was killed by signal " + std::to_string(WTERMSIG(raw)) + " (" + ::strsignal(WTERMSIG(raw)) + ")"
@@ -52,7 +52,7 @@ class failures {
     std::string lines;
     for (auto f = all_.begin(); f != all_.end(); ++f) {
       if (std::ranges::find(all_.begin(), f, f->raw, &failure::raw) != f) continue;
-      lines += (lines.empty() ? "rondo-run: " : "rondo-run: after that, ") + spell(f->rank, f->pid, f->raw) + "\n";
+      lines += (lines.empty() ? "rondo-run: " : "rondo-run: after that, ") + to_string(f->rank, f->pid, f->raw) + "\n";
     }
     return lines;
   }

@@ -152,7 +152,7 @@ class supervisor {
     if (!shutdown_.has_signalled()) failures_.note(rank.number, rank.pid, raw, unreaped());
     if (status_of(raw) == 0) return;
     if (keep_going_) {
-      output_.say("rondo-run: going on after " + failures::spell(rank.number, rank.pid, raw) + "\n");
+      output_.say("rondo-run: going on after " + failures::to_string(rank.number, rank.pid, raw) + "\n");
     } else {
       shutdown_.note_failure();
     }

@@ -47,7 +47,7 @@ class calls {
     require_blocking();
     T result = value;
     require_movable_bytes<T>();
-    const extent one = extent_of(std::span<T, 1>{&result, 1});
+    const buffer_view one = view_of(std::span<T, 1>{&result, 1});
     self().template issue<collective::broadcast>({.in = one, .out = one, .root = root, .host_value = true}, nullptr,
                                                  where);
     return result;
@@ -140,32 +140,32 @@ class calls {
   template <any_buffer Data>
   Result send(Data&& data, int to, int tag = 0, location where = location::current()) {
     require_input<Data, Later>();
-    return self().exchange({.data = nothing, .where = where}, {true, extent_of(data), to, tag, where});
+    return self().exchange({.data = nothing, .where = where}, {true, view_of(data), to, tag, where});
   }
 
   template <any_buffer Data>
   Result recv(Data&& data, int from, int tag = 0, location where = location::current()) {
     require_output<Data>();
-    return self().exchange({false, extent_of(data), from, tag, where}, {.data = nothing, .where = where});
+    return self().exchange({false, view_of(data), from, tag, where}, {.data = nothing, .where = where});
   }
 
   template <any_buffer In, any_buffer Out>
   Result sendrecv(In&& in, int to, Out&& out, int from, int tag = 0, location where = location::current()) {
     require_input<In, Later>();
     require_output<Out>();
-    return self().exchange({false, extent_of(out), from, tag, where}, {true, extent_of(in), to, tag, where});
+    return self().exchange({false, view_of(out), from, tag, where}, {true, view_of(in), to, tag, where});
   }
 
  private:
   friend Self;
-  static constexpr extent nothing{.element_size = 1};
+  static constexpr buffer_view nothing{.element_size = 1};
 
   calls() = default;
   Self& self() { return static_cast<Self&>(*this); }
 
   template <class In, class Out>
   static arguments describe_buffers(In& in, Out& out, int root, uneven_shares* shares) {
-    return {.in = extent_of(in), .out = extent_of(out), .root = root, .shares = shares};
+    return {.in = view_of(in), .out = view_of(out), .root = root, .shares = shares};
   }
 
   static constexpr void require_blocking() {

@@ -31,17 +31,17 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
  public:
   // Joining blocks until every rank has come.
   basic_communicator() : basic_communicator{job::detect()} {}
-  explicit basic_communicator(const options& chosen) : basic_communicator{job::detect(), chosen} {}
-  explicit basic_communicator(const job& which, const options& chosen = {})
-      : session_{new detail::session{std::make_shared<detail::node>(detail::job_access::describe(which), chosen,
-                                                                    detail::recipe_for<Transport>, driver::is_gpu)}} {
-    driver::attach(*session_, nullptr);
-    const detail::settings& settled = session_->job()->chosen;
+  explicit basic_communicator(const options& config) : basic_communicator{job::detect(), config} {}
+  explicit basic_communicator(const job& which, const options& config = {})
+      : comm_{new detail::comm_impl{std::make_shared<detail::job_context>(
+            detail::job_access::describe(which), config, detail::transport_factory_for<Transport>, driver::is_gpu)}} {
+    driver::attach(*comm_, nullptr);
+    const detail::settings& settled = comm_->job()->config;
     if (rank() == 0 && settled.level >= log_level::info) settled.log(log_level::info, detail::trimmed(describe()));
   }
 
   // False once it has been moved from, and for a rank that a split left out.
-  explicit operator bool() const noexcept { return session_ != nullptr; }
+  explicit operator bool() const noexcept { return comm_ != nullptr; }
 
   [[nodiscard]] int rank() const { return engine().rank(); }
   [[nodiscard]] int size() const { return engine().size(); }
@@ -91,14 +91,14 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
   }
 
   // Each rank's number in the communicator that this one was split or shrunk from. Empty if there is none.
-  [[nodiscard]] std::vector<int> previous_ranks() const { return engine().descent.previous_ranks; }
+  [[nodiscard]] std::vector<int> previous_ranks() const { return engine().parent.previous_ranks; }
 
   // The number of the last collective that this rank has finished. The first is 1.
   [[nodiscard]] std::uint64_t last_call() const { return engine().members()->calls.finished(); }
 
   // After a shrink, the least `last_call` that any survivor had in the old communicator. On a rank that had only
   // refused calls beyond that, and so has nothing to go back on, it is its own.
-  [[nodiscard]] std::uint64_t last_common_call() const { return engine().descent.last_common_call; }
+  [[nodiscard]] std::uint64_t last_common_call() const { return engine().parent.last_common_call; }
 
   // From any thread.
   [[nodiscard]] statistics stats() const { return engine().members()->calls.totals(); }
@@ -123,7 +123,7 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
 
   // For a binding that finds a collective's arguments bad. It takes that call's number and throws `invalid_argument`.
   [[noreturn]] void refuse(std::string_view complaint, location where = location::current()) {
-    engine().refuse_early(where, detail::text("a call", detail::spell(where), ": ", complaint));
+    engine().refuse_async(where, detail::text("a call", detail::to_string(where), ": ", complaint));
   }
 
   // Fails the communicator on every rank. Any thread may call it.
@@ -134,33 +134,33 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
 
   // In a forked child the session's thread does not exist and its sockets are not ours. A session that is in use can
   // be destroyed only by `exit`, and would wait for the very call that is exiting.
-  struct end_session {
-    void operator()(detail::session* s) const {
+  struct comm_deleter {
+    void operator()(detail::comm_impl* s) const {
       if (!s->inherited() && !s->in_use()) delete s;
     }
   };
 
-  explicit basic_communicator(std::unique_ptr<detail::session> part) : session_{part.release()} {}
+  explicit basic_communicator(std::unique_ptr<detail::comm_impl> part) : comm_{part.release()} {}
 
   template <detail::collective Kind>
   [[gnu::always_inline]] void issue(const detail::arguments& given, auto /*callable*/, location where) {
     driver::template run<Kind>(engine(), given, where, {});
   }
 
-  void exchange(const detail::message_order& receive, const detail::message_order& send) {
+  void exchange(const detail::p2p_args& receive, const detail::p2p_args& send) {
     detail::exchange_one<Device>(engine(), {{receive}, {send}}, usual_timeout());
   }
 
-  [[nodiscard]] detail::interval usual_timeout() const { return engine().job()->chosen.timeout; }
+  [[nodiscard]] detail::interval usual_timeout() const { return engine().job()->config.timeout; }
 
-  [[nodiscard]] detail::session& engine() const {
-    if (!session_)
+  [[nodiscard]] detail::comm_impl& engine() const {
+    if (!comm_)
       detail::fail(errc::invalid_argument,
                    "this communicator is empty; it has been moved from, or split with no_color");
-    return *session_;
+    return *comm_;
   }
 
-  std::unique_ptr<detail::session, end_session> session_;
+  std::unique_ptr<detail::comm_impl, comm_deleter> comm_;
 };
 
 using communicator = basic_communicator<transport::automatic>;

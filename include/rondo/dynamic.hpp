@@ -30,19 +30,19 @@ constexpr std::size_t size_of(type element) {
 
 // `elements` of one type, or of `element_size` bytes each for calls that only move data.
 template <class Void>
-struct basic_span : detail::extent {
+struct basic_span : detail::buffer_view {
   basic_span(Void* first, std::uint64_t elements, dynamic::type element)
-      : extent{first, elements, element, size_of(element)} {}
+      : buffer_view{first, elements, element, size_of(element)} {}
   basic_span(Void* first, std::uint64_t elements, std::size_t bytes_each)
-      : extent{first, elements, dynamic::type::opaque, bytes_each} {}
+      : buffer_view{first, elements, dynamic::type::opaque, bytes_each} {}
 
   // NOLINTNEXTLINE(*-explicit-*): as std::span converts
   template <std::same_as<void> Writable>
-  basic_span(const basic_span<Writable>& other) : extent{other} {}
+  basic_span(const basic_span<Writable>& other) : buffer_view{other} {}
 
  private:
-  using extent::bytes;
-  using extent::layout;
+  using buffer_view::bytes;
+  using buffer_view::layout;
 };
 
 using span = basic_span<void>;
@@ -74,7 +74,7 @@ struct detail::kernel_table {
     if constexpr (is_defined_for(Type, Op))
       return reducers<Device>::template of<std::tuple_element_t<static_cast<std::size_t>(Type), element_types>>(
           builtin_operator<Op>{});
-    return work{}.fold;
+    return coll_args{}.fold;
   }
 };
 
@@ -84,7 +84,7 @@ detail::reducer detail::kernel_table<Device>::find(datatype type, opcode op) {
   static const auto table = []<std::size_t... I>(std::index_sequence<I...>) {
     return std::array{entry<static_cast<datatype>(I / operators), static_cast<opcode>(I % operators)>()...};
   }(std::make_index_sequence<std::tuple_size_v<element_types> * operators>{});
-  if (!is_defined_for(type, op)) return work{}.fold;
+  if (!is_defined_for(type, op)) return coll_args{}.fold;
   return table[(static_cast<std::size_t>(type) * operators) + static_cast<std::size_t>(op)];
 }
 

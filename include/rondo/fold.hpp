@@ -24,8 +24,8 @@ std::vector<operand> fold_sources(Inputs& inputs, Out& out, std::size_t most) {
   std::vector<operand> sources;
   if constexpr (std::ranges::sized_range<Inputs>) sources.reserve(std::ranges::size(inputs));
   for (auto&& one : inputs) {
-    const extent in = extent_of(one);
-    if (const flaw found = find_flaw(in, extent_of(out)))
+    const buffer_view in = view_of(one);
+    if (const arg_error found = find_arg_error(in, view_of(out)))
       fail(errc::invalid_argument, "fold refused input ", sources.size(), ": ", explain(found));
     sources.push_back({.data = in.bytes()});
   }
@@ -41,7 +41,7 @@ template <std::ranges::input_range Inputs, buffer Out, class Op = sum_t>
   requires buffer<std::ranges::range_reference_t<Inputs>>
 void fold(Inputs&& inputs, Out&& out, Op op = {}) {
   const std::vector<detail::operand> sources = detail::fold_sources<Inputs, Out>(inputs, out, 1 << 24);
-  const detail::extent result = detail::extent_of(out);
+  const detail::buffer_view result = detail::view_of(out);
   if (sources.size() > 1) {
     using element = std::ranges::range_value_t<Out>;
     detail::reducers<device::cpu>::of<element>(detail::operator_for<element>(op))(

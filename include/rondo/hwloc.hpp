@@ -20,7 +20,7 @@ class machine {
   // The processors of each core, cache, node or package, with neighbours side by side.
   [[nodiscard]] std::vector<std::vector<int>> parts(machine_level level) const {
     std::vector<std::vector<int>> all;
-    for (const detail::layout::part& p : layout_.parts)
+    for (const detail::machine_layout::part& p : layout_.parts)
       if (p.level == level && !p.members.empty() && std::ranges::count(all, p.members) == 0) all.push_back(p.members);
     return all;
   }
@@ -29,7 +29,7 @@ class machine {
   [[nodiscard]] locality locate(std::span<const int> processors) const { return layout_.locate(processors, nullptr); }
 
  private:
-  detail::layout layout_;
+  detail::machine_layout layout_;
 };
 
 namespace detail {

@@ -17,18 +17,18 @@ namespace detail {
 
 // What has been said in front of a call.
 struct mode {
-  session* engine;
+  comm_impl* engine;
   interval timeout;
   completion_callback on_completion{};
   any_stream stream{};
 
   // `Result` is a request, or void for calls on a stream.
   template <class Device, class Result>
-  Result submit(bundle calls) const {
+  Result submit(op_group calls) const {
     engine->require_open();
     if (!calls.messages.empty() || stream)
       engine->check(!stream && calls.collectives.empty() && only_receives(calls.messages));
-    auto entry = std::make_shared<pending_bundle>();
+    auto entry = std::make_shared<pending_ops>();
     entry->calls = std::move(calls);
     entry->timeout = timeout;
     entry->has_request = !std::is_void_v<Result>;
@@ -41,7 +41,7 @@ struct mode {
 // A batch's calls. Throwing them away is most likely a forgotten `run`, unless something has gone wrong meanwhile.
 class unrun_calls {
  public:
-  explicit unrun_calls(const session& s) : job_{s.job()}, members_{s.members()} {}
+  explicit unrun_calls(const comm_impl& s) : job_{s.job()}, members_{s.members()} {}
   unrun_calls(unrun_calls&&) noexcept = default;
   unrun_calls& operator=(unrun_calls other) noexcept {
     std::swap(calls, other.calls);
@@ -60,19 +60,19 @@ class unrun_calls {
            "this batch has been moved from, or its communicator has been destroyed or replaced");
   }
 
-  bundle calls;
+  op_group calls;
 
  private:
   [[gnu::cold, gnu::noinline]] void warn() const noexcept try {
-    if (std::uncaught_exceptions() > exceptions_ || members_->state.failed() || born_.inherited()) return;
-    job_->chosen.log(log_level::warning, text(members_->name(members_->rank), " never ran a batch with ", calls.spell(),
-                                              "\nA batch sends nothing until its run() is called."));
+    if (std::uncaught_exceptions() > exceptions_ || members_->health.failed() || fork_guard_.inherited()) return;
+    job_->config.log(log_level::warning, text(members_->name(members_->rank), " never ran a batch with ",
+                                              calls.to_string(), "\nA batch sends nothing until its run() is called."));
   } catch (...) {  // NOLINT(bugprone-empty-catch): from on_log
   }
 
-  std::shared_ptr<const node> job_;
-  std::shared_ptr<const group> members_;
-  os::birthmark born_;
+  std::shared_ptr<const job_context> job_;
+  std::shared_ptr<const comm_state> members_;
+  os::fork_guard fork_guard_;
   int exceptions_ = std::uncaught_exceptions();
 };
 
@@ -88,17 +88,17 @@ class [[nodiscard]] basic_batch : public detail::calls<basic_batch<Device, Resul
   // Afterwards the batch is empty, and can be filled again.
   Result run(std::source_location where = std::source_location::current()) {
     unrun_.require_communicator();
-    detail::session& s = *how_.engine;
-    detail::bundle all = std::exchange(unrun_.calls, {});
+    detail::comm_impl& s = *how_.engine;
+    detail::op_group all = std::exchange(unrun_.calls, {});
     std::string complaint = buffers_.take_complaint();
-    for (const detail::flaw found : {detail::flaw_in_timeout(how_.timeout), all.excess(s)})
+    for (const detail::arg_error found : {detail::check_timeout(how_.timeout), all.excess(s)})
       if (found) complaint = explain(found);
-    if (!complaint.empty()) s.refuse_early(where, detail::text("the batch", detail::spell(where), ": ", complaint));
+    if (!complaint.empty()) s.refuse_async(where, detail::text("the batch", detail::to_string(where), ": ", complaint));
 
     if (!std::is_void_v<Result> || how_.stream) return how_.submit<Device, Result>(std::move(all));
     if (all.messages.empty()) {
-      s.take_turn();
-      s.on_terms({how_.timeout}, [&] { detail::driver<Device>::run(s, all.collectives); });
+      s.drain_async();
+      s.with_wait_options({how_.timeout}, [&] { detail::driver<Device>::run(s, all.collectives); });
     } else if (all.collectives.empty()) {
       detail::driver<Device>::exchange(s, all.messages, how_.timeout);
     } else {
@@ -113,28 +113,28 @@ class [[nodiscard]] basic_batch : public detail::calls<basic_batch<Device, Resul
   template <detail::collective Kind>
   void issue(const detail::arguments& given, auto callable, std::source_location where) {
     unrun_.require_communicator();
-    const detail::order& o = unrun_.calls.template add<Kind>(
+    const detail::queued_call& o = unrun_.calls.template add<Kind>(
         *how_.engine, given, callable, where, detail::driver<Device>::inspect(*how_.engine, Kind, given));
 
     const bool only_sends = Kind == detail::collective::broadcast && o.task.in != nullptr;
-    buffers_.add(o.task.in != nullptr ? given.in : detail::extent{},
-                 o.task.out != nullptr && !only_sends ? given.out : detail::extent{}, where);
+    buffers_.add(o.task.in != nullptr ? given.in : detail::buffer_view{},
+                 o.task.out != nullptr && !only_sends ? given.out : detail::buffer_view{}, where);
   }
 
-  void exchange(const detail::message_order& receive, const detail::message_order& send) {
+  void exchange(const detail::p2p_args& receive, const detail::p2p_args& send) {
     unrun_.require_communicator();
-    detail::message_pair pair{{receive}, {send}};
+    detail::p2p_pair pair{{receive}, {send}};
     const std::string complaint =
         pair.complaint(how_.engine->size(), detail::driver<Device>::inspect(*how_.engine, pair));
-    if (!complaint.empty()) how_.engine->refuse_early(send.where, complaint);
-    buffers_.add(send.peer != no_rank ? send.data : detail::extent{},
-                 receive.peer != no_rank ? receive.data : detail::extent{}, send.where);
+    if (!complaint.empty()) how_.engine->refuse_async(send.where, complaint);
+    buffers_.add(send.peer != no_rank ? send.data : detail::buffer_view{},
+                 receive.peer != no_rank ? receive.data : detail::buffer_view{}, send.where);
     unrun_.calls.messages.push_back(std::move(pair));
   }
 
   detail::mode how_;
   detail::unrun_calls unrun_;
-  detail::overlap_finder buffers_;
+  detail::overlap_checker buffers_;
 };
 
 namespace detail {
@@ -152,19 +152,19 @@ class [[nodiscard]] deferred_calls : public calls<deferred_calls<Device, Result>
 
   template <collective Kind>
   Result issue(const arguments& given, auto callable, std::source_location where) {
-    session& s = *how_.engine;
-    const flaw late = flaw_in_timeout(how_.timeout);
-    bundle one;
+    comm_impl& s = *how_.engine;
+    const arg_error late = check_timeout(how_.timeout);
+    op_group one;
     one.add<Kind>(s, given, callable, where, late ? late : driver<Device>::inspect(s, Kind, given));
     return how_.submit<Device, Result>(std::move(one));
   }
 
-  Result exchange(const message_order& receive, const message_order& send) {
-    session& s = *how_.engine;
-    bundle one;
-    const message_pair& pair = one.messages.emplace_back(message_pair{{receive}, {send}});
-    flaw known;
-    for (const flaw found : {driver<Device>::inspect(s, pair), one.excess(s), flaw_in_timeout(how_.timeout)})
+  Result exchange(const p2p_args& receive, const p2p_args& send) {
+    comm_impl& s = *how_.engine;
+    op_group one;
+    const p2p_pair& pair = one.messages.emplace_back(p2p_pair{{receive}, {send}});
+    arg_error known;
+    for (const arg_error found : {driver<Device>::inspect(s, pair), one.excess(s), check_timeout(how_.timeout)})
       if (found) known = found;
     if (const std::string complaint = pair.complaint(s.size(), known); !complaint.empty()) s.reject(complaint);
     return how_.submit<Device, Result>(std::move(one));
@@ -187,7 +187,7 @@ using stream_calls = detail::deferred_calls<Device, void>;
 template <class Device>
 class [[nodiscard]] timed_calls : public detail::calls<timed_calls<Device>, Device, void, false> {
  public:
-  timed_calls(detail::session& engine, detail::interval timeout) : engine_{&engine}, timeout_{timeout} {}
+  timed_calls(detail::comm_impl& engine, detail::interval timeout) : engine_{&engine}, timeout_{timeout} {}
 
   [[nodiscard]] async_calls<Device> async(detail::completion_callback on_completion = {}) const {
     return async_calls<Device>{{engine_, timeout_, std::move(on_completion)}};
@@ -203,17 +203,18 @@ class [[nodiscard]] timed_calls : public detail::calls<timed_calls<Device>, Devi
 
   template <detail::collective Kind>
   void issue(const detail::arguments& given, auto /*callable*/, std::source_location where) {
-    detail::session& s = *engine_;
-    s.take_turn();
-    s.on_terms({timeout_},
-               [&] { detail::driver<Device>::template run<Kind>(s, given, where, detail::flaw_in_timeout(timeout_)); });
+    detail::comm_impl& s = *engine_;
+    s.drain_async();
+    s.with_wait_options({timeout_}, [&] {
+      detail::driver<Device>::template run<Kind>(s, given, where, detail::check_timeout(timeout_));
+    });
   }
 
-  void exchange(const detail::message_order& receive, const detail::message_order& send) {
+  void exchange(const detail::p2p_args& receive, const detail::p2p_args& send) {
     detail::exchange_one<Device>(*engine_, {{receive}, {send}}, timeout_);
   }
 
-  detail::session* engine_;
+  detail::comm_impl* engine_;
   detail::interval timeout_;
 };
 

@@ -52,7 +52,7 @@ namespace detail {
   detail::job_description made{.launcher = "an MPI communicator"};
   check_mpi(MPI_Comm_rank(ranks, &made.rank), "MPI_Comm_rank");
   check_mpi(MPI_Comm_size(ranks, &made.size), "MPI_Comm_size");
-  detail::require_place(made.rank, made.size);
+  detail::check_rank_and_size(made.rank, made.size);
   made.one_host = detail::ranks_on_this_host(ranks) == made.size;
   const auto broadcast = [ranks](const detail::settings& /*chosen*/, std::string words) {
     detail::require_live_mpi();

@@ -23,7 +23,7 @@ class ofi : public detail::fabric_transport {
 
 namespace detail {
 
-inline const bool ofi_offered = offer_network("ofi", make_network<transport::ofi>);
+inline const bool ofi_offered = register_network("ofi", make_network<transport::ofi>);
 
 }  // namespace detail
 }  // namespace rondo

@@ -34,11 +34,11 @@ class [[nodiscard]] request {
   [[nodiscard]] bool test() const {
     if (!ended()) {
       require_own();
-      if (!owner_->members->state.holds_stream()) return false;
+      if (!owner_->members->health.holds_stream()) return false;
       owner_->wait(entry_);  // behind a GPU stream that is held, it ends only for a thread that takes its failure
     }
     if (failed()) {
-      owner_->members->state.reported = true;
+      owner_->members->health.reported = true;
       std::rethrow_exception(entry_->failure);
     }
     return true;
@@ -63,15 +63,15 @@ class [[nodiscard]] request {
       detail::fail(errc::invalid_argument, "this request belongs to the process that forked this one");
   }
 
-  std::shared_ptr<detail::unfinished_calls> owner_;
-  std::shared_ptr<detail::pending_bundle> entry_;
+  std::shared_ptr<detail::async_interface> owner_;
+  std::shared_ptr<detail::pending_ops> entry_;
   int exceptions_ = std::uncaught_exceptions();
 };
 
 struct detail::request_access {
-  static request make(const session& s, std::shared_ptr<pending_bundle> entry) {
+  static request make(const comm_impl& s, std::shared_ptr<pending_ops> entry) {
     request made;
-    made.owner_ = s.backlog;
+    made.owner_ = s.async_queue;
     made.entry_ = std::move(entry);
     return made;
   }

@@ -23,7 +23,7 @@ class ucx : public detail::fabric_transport {
 
 namespace detail {
 
-inline const bool ucx_offered = offer_network("ucx", make_network<transport::ucx>);
+inline const bool ucx_offered = register_network("ucx", make_network<transport::ucx>);
 
 }  // namespace detail
 }  // namespace rondo

@@ -125,7 +125,7 @@ outcome try_one(const plan& p) {
     expect(end.how == "finished", end.message);
     return verdict.rule();
   } catch (const std::runtime_error& problem) {
-    std::printf("%s\n%s%s\n\n", p.spell().c_str(), problem.what(), verdict.evidence().c_str());
+    std::printf("%s\n%s%s\n\n", p.to_string().c_str(), problem.what(), verdict.evidence().c_str());
     std::ignore = std::fflush(stdout);
     return {};
   }

@@ -67,7 +67,7 @@ struct plan {
     return ranks;
   }
 
-  [[nodiscard]] std::string spell() const {
+  [[nodiscard]] std::string to_string() const {
     std::string places;
     for (const int host : host_of) places += text(host);
     return text("seed ", seed, ": ", fault_names.at(static_cast<std::size_t>(what)), " of rank ", victim, " after ",

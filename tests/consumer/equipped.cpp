@@ -7,7 +7,7 @@
 int main() try {
   ::setenv("HWLOC_SYNTHETIC", "package:1 core:1024 pu:1", 1);
   rondo::communicator world;
-  if (rondo::detail::spell_networks() != ", ucx, ofi" || world.locality().package != 0) return 1;
+  if (rondo::detail::registered_network_names() != ", ucx, ofi" || world.locality().package != 0) return 1;
   std::printf("the sum is %g\n", total(world, world.allreduce(static_cast<float>(world.rank() + 1), rondo::avg)));
 } catch (const std::exception& problem) {
   std::fprintf(stderr, "%s\n", problem.what());

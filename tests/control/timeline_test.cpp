@@ -140,7 +140,7 @@ TEST_CASE("a timeline is whole although its writers are killed, or one keeps the
     std::ofstream{file} << "[{\"name\":\"whole\"}\n,{\"name\":\"cut sh";
     world.barrier();
     wait_until([&] { return std::filesystem::file_size(file) > 100; });
-    const rondo::detail::os::shared_list frozen{file};
+    const rondo::detail::os::json_append_file frozen{file};
     expect(frozen.lock());
     std::ignore = world.allreduce(1);
     wait_until([&] {
@@ -157,7 +157,7 @@ TEST_CASE("a timeline that cannot keep up says how much it has left out") {
   constexpr std::size_t calls = 80'000;
   {
     rondo::communicator alone{{.trace = folder.path}};
-    const rondo::detail::os::shared_list slow{std::filesystem::directory_iterator{folder.path} -> path()};
+    const rondo::detail::os::json_append_file slow{std::filesystem::directory_iterator{folder.path} -> path()};
     REQUIRE(slow.lock());
     for (std::size_t i = 0; i < calls; ++i) alone.barrier();
   }

@@ -39,7 +39,7 @@ TEST_CASE("keywords mean what they say in their usual other spellings") {
                         .ports = "any",
                         .advertise = "none",
                         .tuning = "off"}};
-  CHECK((usual.transport == "automatic" && usual.forced.spell() == settings{{}}.forced.spell()));
+  CHECK((usual.transport == "automatic" && usual.forced.to_string() == settings{{}}.forced.to_string()));
   CHECK((usual.interface.value.empty() && usual.ports.empty() && usual.advertise.value.empty()));
   CHECK(settings{{.secret = "\"off\""}}.secret == "\"off\"");
 }
@@ -99,7 +99,7 @@ TEST_CASE("a field outranks its variable, and use_environment turns the variable
   const variable transport{"RONDO_TRANSPORT", " Shm+TCP "};
   const variable algorithm{"RONDO_ALGORITHM", "Chain, halving-doubling"};
   CHECK(settings{{}}.transport == "shm+tcp");
-  CHECK(settings{{}}.forced.spell() == "allreduce halving_doubling, broadcast chain");
+  CHECK(settings{{}}.forced.to_string() == "allreduce halving_doubling, broadcast chain");
   CHECK(settings{{.transport = "tcp"}}.transport == "tcp");
   CHECK(settings{{.use_environment = false}}.transport == "automatic");
 }
@@ -129,7 +129,7 @@ TEST_CASE("interfaces are chosen by name, prefix, CIDR and exclusion") {
   const std::vector<os::interface> all{{"docker0", ip("172.17.0.1")}, {"ib0", ip("10.1.0.7")}, {"ib1", ip("fd00::7")}};
   const auto chosen = [&](const char* rules) {
     std::string list;
-    for (const os::address& a : os::choose_addresses(all, {"RONDO_INTERFACE", rules})) list += a.spell() + " ";
+    for (const os::address& a : os::choose_addresses(all, {"RONDO_INTERFACE", rules})) list += a.to_string() + " ";
     return list;
   };
   CHECK(chosen("ib0") == "10.1.0.7 ");

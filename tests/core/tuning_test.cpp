@@ -23,11 +23,12 @@ struct table_file {
 }  // namespace
 
 TEST_CASE("a tuning table reads the same whatever an editor has done to it") {
-  const std::string plain = table_of("rondo-tuning 1\nallreduce 4 * 1024 2097152 direct\n").spell();
+  const std::string plain = table_of("rondo-tuning 1\nallreduce 4 * 1024 2097152 direct\n").to_string();
   CHECK_THAT(plain, says("1 tuning rules"));
-  CHECK(table_of("\xef\xbb\xbf# mine\r\n\r\nRondo-Tuning\t1\r\n  AllReduce  4\t* 1k 2M DIRECT#why").spell() == plain);
-  CHECK(table_of("rondo-tuning 1\rallreduce 4 * 1K 2M direct\r").spell() == plain);
-  CHECK(table_of("rondo-tuning 1\nallreduce 4 * 1K 3M direct\n").spell() != plain);
+  CHECK(table_of("\xef\xbb\xbf# mine\r\n\r\nRondo-Tuning\t1\r\n  AllReduce  4\t* 1k 2M DIRECT#why").to_string() ==
+        plain);
+  CHECK(table_of("rondo-tuning 1\rallreduce 4 * 1K 2M direct\r").to_string() == plain);
+  CHECK(table_of("rondo-tuning 1\nallreduce 4 * 1K 3M direct\n").to_string() != plain);
 }
 
 TEST_CASE("a bad line of a tuning table is an error with its number") {
@@ -65,9 +66,9 @@ TEST_CASE("the first rule that fits a call decides, unless an algorithm is force
     costs.follow(table_of("rondo-tuning 1\nallreduce 5 * * * direct\nallreduce * 1 * * direct\n"
                           "allreduce 4 2 1K 2K halving_doubling\nallreduce * * 1K * direct\nbroadcast * * * * chain"),
                  2);
-    const work task{.kind = kind, .count = bytes};
-    return name_of(kind == collective::broadcast ? costs.choose(candidates_for<collective::broadcast>, task).how->name
-                                                 : costs.choose(candidates_for<collective::allreduce>, task).how->name);
+    const coll_args task{.kind = kind, .count = bytes};
+    return name_of(kind == collective::broadcast ? costs.choose(schedules_for<collective::broadcast>, task).how->name
+                                                 : costs.choose(schedules_for<collective::allreduce>, task).how->name);
   };
   CHECK(choice_for(collective::allreduce, 1023) == "dissemination");
   CHECK(choice_for(collective::allreduce, 1024) == "halving_doubling");

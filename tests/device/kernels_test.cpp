@@ -80,7 +80,7 @@ TEST_CASE("the copy kernels copy exactly their bytes at any alignment") {
   for (const std::size_t bytes : lengths)
     for (std::size_t offset = 0; offset < 70; ++offset) {
       REQUIRE(is_exact(bytes, offset, cpu::copy));
-      REQUIRE(is_exact(bytes, offset, cpu::stream));
+      REQUIRE(is_exact(bytes, offset, cpu::copy_nontemporal));
       for (const isa set : bytes >= 64 ? available_isas() : std::vector<isa>{})
         REQUIRE(is_exact(bytes, offset, [set](auto... arguments) { cpu::run_on<cpu::copy_loop>(set, arguments...); }));
     }

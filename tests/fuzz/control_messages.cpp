@@ -12,12 +12,12 @@ using fuzz::require;
 constexpr int ranks = 4;
 
 // Nobody has an address that can be used, so nothing is ever dialed.
-wire::roster make_roster() {
+wire::peer_table make_roster() {
   std::vector<std::string> cards(ranks);
   for (int rank = 0; std::string & packed : cards) {
-    wire::card mine;
+    wire::peer_info mine;
     mine.rank = rank;
-    mine.where = {.network = text(rank++), .addresses = {os::address{}}};
+    mine.contact = {.network = text(rank++), .addresses = {os::address{}}};
     mine.liveness = 1s;
     packed = mine.pack(ranks);
   }
@@ -27,46 +27,48 @@ wire::roster make_roster() {
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  static const wire::roster roster = make_roster();
-  group whole{&roster, group::whole_job, {0, 1, 2, 3}, 0};
-  const auto part = std::make_shared<group>(&roster, 1, std::vector{2, 0}, 1);
-  office here{roster, {}, 1s};
-  std::array<wire::link, 2> neighbours;
+  static const wire::peer_table roster = make_roster();
+  comm_state whole{&roster, comm_state::whole_job, {0, 1, 2, 3}, 0};
+  const auto part = std::make_shared<comm_state>(&roster, 1, std::vector{2, 0}, 1);
+  control_state here{roster, {}, 1s};
+  std::array<wire::message_socket, 2> neighbours;
   for (std::size_t hop = 0; hop < neighbours.size(); ++hop) {
     auto [near, far] = fuzz::socket_pair();
     here.links.adopt({mesh::errand(0, 1 << hop, hop), std::move(near)});
-    neighbours.at(hop) = {std::move(far), wire::link::member_limit};
+    neighbours.at(hop) = {std::move(far), wire::message_socket::max_message_bytes};
   }
-  here.judge.enrol(whole);
+  here.registry.add_comm(whole);
   part->calls.begin({.kind = collective::broadcast}, {}, 0);
   part->calls.end();
 
   try {
     for (fuzz::input in{data, size}; in;) {
       const unsigned how = in.byte();
-      wire::link& line = neighbours.at(how >> 7);
-      const bool has_part = here.judge.find(part->id) != nullptr;
+      wire::message_socket& line = neighbours.at(how >> 7);
+      const bool has_part = here.registry.find(part->id) != nullptr;
       switch (how % 16) {
         case 0: line.send(in.piece()); break;
         case 1: line = {}; break;
         case 2: whole.calls.begin({.kind = collective::barrier}, {}, 0); break;
         case 3: whole.calls.end(); break;
-        case 4: has_part ? here.judge.withdraw(part) : here.judge.enrol(*part); break;
-        case 5: here.censuses.open(whole, 0).count.sign(1, false); break;
-        case 6: std::ignore = here.judge.find(whole.id)->call_roll(whole.calls.made(), 1s).report(whole, 1s); break;
+        case 4: has_part ? here.registry.remove_comm(part) : here.registry.add_comm(*part); break;
+        case 5: here.agreements.open(whole, 0).state.vote(1, false); break;
+        case 6:
+          std::ignore = here.registry.find(whole.id)->query_stragglers(whole.calls.made(), 1s).report(whole, 1s);
+          break;
         default: line.send(wire::pack(3 + (how % 3), text(how), in.piece(), how / 16));  // in a good envelope
       }
       here.advance(how / 16 % 8 == 7 ? 2s : 0s);
-      std::ignore = here.judge.unconfirmed.take_mismatch();
+      std::ignore = here.registry.final_calls.take_mismatch();
       while (line.open() && line.receive()) {
       }
     }
   } catch (const rondo::error& refusal) {
     require(refusal.code() == rondo::errc::transport);
   }
-  here.judge.conclude();
-  for (const group* g : {&whole, part.get()})
-    if (g->state.failed())
-      for (const int rank : g->state.ruling().cause.ranks()) require(rank >= 0 && rank < g->size);
+  here.registry.commit_failure();
+  for (const comm_state* g : {&whole, part.get()})
+    if (g->health.failed())
+      for (const int rank : g->health.failure().cause.ranks()) require(rank >= 0 && rank < g->size);
   return 0;
 }

@@ -13,10 +13,10 @@ using rondo::transport::transfer;
 // It reads every byte that it is given to write.
 class scripted_pipe final : public rondo::detail::pipe {
  public:
-  os::moved write(std::span<iovec> pieces) override {
+  os::io_result write(std::span<iovec> pieces) override {
     return walk(pieces, appetite, [&](char& c) { digest += c; });
   }
-  os::moved read(std::span<iovec> pieces) override {
+  os::io_result read(std::span<iovec> pieces) override {
     std::size_t used = 0;
     walk(pieces, std::min(appetite, coming.size()), [&](char& c) { c = coming[used++]; });
     coming.erase(0, used);

@@ -22,26 +22,26 @@ void speak(fuzz::input& in, os::descriptor& socket, unsigned how) {
 }
 
 void call_as_strangers(fuzz::input& in) {
-  wire::doors own;
+  wire::listener_set own;
   wire::acceptor door{std::move(own.sockets), member(1)};
   std::vector<wire::connection> proven;
   std::array<os::descriptor, 2> strangers;
   while (in) {
     const unsigned how = in.byte();
     os::descriptor& one = strangers.at(how >> 7);
-    if (!one) one = os::start_connecting(own.where.addresses[0]).socket;
+    if (!one) one = os::start_connecting(own.contact.addresses[0]).socket;
     speak(in, one, how);
     door.advance(proven);
     require(proven.empty());
   }
-  wire::dialer line{own.where.addresses, member(0), {.why = wire::purpose::tcp, .peer = 1}};
+  wire::dialer line{own.contact.addresses, member(0), {.purpose = wire::purpose::tcp, .peer = 1}};
   for (int turn = 0; turn < 8 && line.advance() == state::trying; ++turn) door.advance(proven);
   require(proven.size() == 1);
 }
 
 void answer_as_a_stranger(fuzz::input& in) {
-  const wire::doors own;
-  wire::dialer line{own.where.addresses, member(0), {.why = wire::purpose::tcp, .peer = 1}};
+  const wire::listener_set own;
+  wire::dialer line{own.contact.addresses, member(0), {.purpose = wire::purpose::tcp, .peer = 1}};
   state now = line.advance();
   for (os::descriptor socket = os::accept(own.sockets[0]); in && now == state::trying; now = line.advance())
     speak(in, socket, in.byte());
@@ -52,9 +52,9 @@ void hand_in_cards(fuzz::input& in) {
   std::vector<std::string> cards{std::string{in.piece()}};
   while (in) cards.emplace_back(in.piece());
   try {
-    const wire::roster ranks{cards, 0, "key"};
+    const wire::peer_table ranks{cards, 0, "key"};
     for (int rank = 0; rank < ranks.size(); ++rank)
-      for (const os::address& a : wire::routes_to(ranks[rank].where, "", {})) require(!a.spell().empty());
+      for (const os::address& a : wire::routes_to(ranks[rank].contact, "", {})) require(!a.to_string().empty());
   } catch (const rondo::error& refusal) {
     require(!refusal.message().empty());
   }

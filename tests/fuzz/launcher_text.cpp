@@ -25,15 +25,15 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     return job.rank >= 0 && job.rank < job.size && (job.size == 1 || job.exchange);
   });
   promise([&] {
-    const endpoint at = endpoint::parse(given);
-    const endpoint again = endpoint::parse({"its own spelling", at.spell()});
+    const host_port at = host_port::parse(given);
+    const host_port again = host_port::parse({"its own spelling", at.to_string()});
     return at.port > 0 && at.port < 65536 && again.host == at.host && again.port == at.port;
   });
   promise([&] {
     const std::vector<std::string> nodes = parse_node_list(given);
-    return !nodes.empty() && nodes.size() <= most_nodes &&
-           endpoint::parse({"a node", nodes.back() + ":1"}).host == nodes.back();
+    return !nodes.empty() && nodes.size() <= max_nodes &&
+           host_port::parse({"a node", nodes.back() + ":1"}).host == nodes.back();
   });
-  promise([&] { return parse_task_counts(given).size() <= most_nodes; });
+  promise([&] { return parse_task_counts(given).size() <= max_nodes; });
   return 0;
 }

@@ -92,7 +92,7 @@ TEST_CASE("the device is the option's, else the thread's, and a buffer on anothe
     expect(mentions(error_from([&] { other.allreduce(data); }), text("is on GPU ", 1 - job.rank())));
     other.barrier();
     expect(vendor::current() == 1 - job.rank());
-    const rondo::detail::gpu::selection<vendor> elsewhere{job.rank()};
+    const rondo::detail::gpu::device_guard<vendor> elsewhere{job.rank()};
     world.allreduce(data);
   }));
   expect(mentions(error_from([] { const rondo::gpu_communicator world{{.device = 2}}; }), "sees GPUs 0 to 1"));

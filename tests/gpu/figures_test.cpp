@@ -28,7 +28,7 @@ void print_figure(std::string_view name, double time) {
 }
 
 template <class V>
-RONDO_KERNEL spin_kernel(RONDO_ARGUMENT rondo::detail::gpu::signal_order o) {
+RONDO_KERNEL spin_kernel(RONDO_ARGUMENT rondo::detail::gpu::signal_args o) {
   V::store_relaxed(&o.host->started, 1);
   while (V::load_relaxed(&o.host->halt) == 0) V::pause();
 }
@@ -103,14 +103,14 @@ TEST_CASE("a long run of calls with few waits between them stays right", "[wide]
 TEST_CASE("the runtime's calls end beside a kernel that runs for 200 ms, and take this long", "[wide]") {
   namespace gpu = rondo::detail::gpu;
   gpu_place place;
-  const auto pinned = gpu::heap<vendor>::get().obtain(memory_kind::pinned, sizeof(gpu::board), true);
+  const auto pinned = gpu::memory_pool<vendor>::get().obtain(memory_kind::pinned, sizeof(gpu::host_flags), true);
   const auto from = place.filled(1000, 1);
   const auto to = place.filled(1000, 0);
   copy_by_kernel(to, from, place.stream(1));
   const auto measure = [&](std::string_view name, const std::function<void()>& call) {
     place.finish();
-    gpu::board* const words = std::construct_at(reinterpret_cast<gpu::board*>(pinned.get()));
-    vendor::launch(spin_kernel<vendor>, 1, 1, place.stream(0), gpu::signal_order{words, 0});
+    gpu::host_flags* const words = std::construct_at(reinterpret_cast<gpu::host_flags*>(pinned.get()));
+    vendor::launch(spin_kernel<vendor>, 1, 1, place.stream(0), gpu::signal_args{words, 0});
     wait_until([&] { return gpu::observe(words->started) != 0; });
     const auto timer = std::async(std::launch::async, [&] {
       std::this_thread::sleep_for(200ms);

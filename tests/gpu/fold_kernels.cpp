@@ -6,7 +6,7 @@ namespace {
 
 using namespace rondo::detail;
 using vendor = rondo::detail::gpu::vendor_of<rondo::device::gpu>;
-using kernel_list = std::vector<void (*)(gpu::fold_order)>;
+using kernel_list = std::vector<void (*)(gpu::fold_args)>;
 
 template <class T, opcode... Ops>
 void add(kernel_list& all) {

@@ -24,7 +24,7 @@ bool marks_are_whole(const gpu_place& place, std::span<std::byte> data) {
 
 const auto& operation_of(const combination& c) {
   using rondo::detail::kernel_table;
-  return rondo::detail::gpu::operation<vendor>::of(kernel_table<rondo::device::gpu>::find(c.element, c.operation));
+  return rondo::detail::gpu::device_reducer<vendor>::of(kernel_table<rondo::device::gpu>::find(c.element, c.operation));
 }
 
 // With `split`, the sources before it and those from it on are folded first, into partial results.
@@ -95,7 +95,7 @@ TEST_CASE("the pack kernel copies any lengths between any addresses") {
   gpu_place place;
   std::mt19937_64 random{seed()};
   std::vector<oracle::bytes> originals;
-  std::vector<rondo::detail::copy_order> copies;
+  std::vector<rondo::detail::copy_args> copies;
   for (std::size_t i = 0; i < 200; ++i) {
     const oracle::bytes& one =
         originals.emplace_back(oracle::random_elements(oracle::type::u8, i == 170 ? 100'001 : random() % 70, random()));

@@ -172,13 +172,13 @@ TEST_CASE("a kernel does not pass on what a halted receive never delivered") {
 TEST_CASE("a kernel on the host path does not take an earlier call's copies for its own") {
   namespace gpu = rondo::detail::gpu;
   gpu_place place;
-  const auto pinned =
-      gpu::heap<vendor>::get().obtain(memory_kind::pinned, sizeof(gpu::board) + sizeof(gpu::quay), true);
-  auto* const words = std::construct_at(reinterpret_cast<gpu::board*>(pinned.get()));
-  auto* const dock = std::construct_at(reinterpret_cast<gpu::quay*>(words + 1));
+  const auto pinned = gpu::memory_pool<vendor>::get().obtain(memory_kind::pinned,
+                                                             sizeof(gpu::host_flags) + sizeof(gpu::copy_fifo), true);
+  auto* const words = std::construct_at(reinterpret_cast<gpu::host_flags*>(pinned.get()));
+  auto* const dock = std::construct_at(reinterpret_cast<gpu::copy_fifo*>(words + 1));
   words->halt = dock->posted = dock->trips.at[0].last = 1;
-  vendor::launch(gpu::ferry_kernel<vendor>, 1, 4, place.stream(),
-                 gpu::ferry_order{dock, nullptr, 0, {words, 2, true}, nullptr});
+  vendor::launch(gpu::staging_kernel<vendor>, 1, 4, place.stream(),
+                 gpu::staging_args{dock, nullptr, 0, {words, 2, true}, nullptr});
   wait_until([&] { return gpu::observe(words->holding) != 0 || vendor::finished(place.stream()); });
   CHECK(!vendor::finished(place.stream()));
   std::atomic_ref{words->hold}.store(gpu::hold_state::release);

@@ -170,13 +170,14 @@ TEST_CASE("a job does not notice probes of its rendezvous") {
     for (const std::string_view noise : {"", "abc", "GET / HTTP/1.1\r\n\r\n", "reset"}) {
       if (local.rank() == 0) break;
       const rondo::detail::settings usual{{}};
-      os::descriptor socket = rondo::detail::reach({"localhost", port.address.port}, "the rendezvous", usual);
+      os::descriptor socket =
+          rondo::detail::connect_with_retry({"localhost", port.address.port}, "the rendezvous", usual);
       const linger abruptly{.l_onoff = 1, .l_linger = 0};
       expect(::setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &abruptly, sizeof abruptly) == 0);
       if (noise != "reset") os::send_some(probes.emplace_back(std::move(socket)), noise.data(), noise.size());
     }
     const auto complain = [](rondo::log_level, std::string_view line) { expect(false, std::string{line}); };
-    rondo::communicator world{rondo::job::at(port.address.spell(), local.rank(), 2), {.on_log = complain}};
+    rondo::communicator world{rondo::job::at(port.address.to_string(), local.rank(), 2), {.on_log = complain}};
     expect(world.allreduce(1) == 2);
   }));
 }

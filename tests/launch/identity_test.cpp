@@ -21,7 +21,7 @@ class meeting_place {
   }
 
   [[nodiscard]] rondo::job job(int rank, int size) const {
-    if (!is_store_) return rondo::job::at(port_.address.spell(), rank, size);
+    if (!is_store_) return rondo::job::at(port_.address.to_string(), rank, size);
     const auto set = [this](const std::string& key, const std::string& value) {
       const fs::path draft = folder_ / text(::getpid());
       std::ofstream{draft} << value;

@@ -81,7 +81,7 @@ TEST_CASE("bad arguments to the job's makers are refused") {
 TEST_CASE("one address serves fifty jobs in a row") {
   const reserved_port port;
   require_all(run_job(as::threads, 3, [&](const rondo::job& local) {
-    for (int i = 0; i < 50; ++i) join_and_sum(rondo::job::at(port.address.spell(), local.rank(), 3));
+    for (int i = 0; i < 50; ++i) join_and_sum(rondo::job::at(port.address.to_string(), local.rank(), 3));
   }));
 }
 
@@ -128,7 +128,7 @@ TEST_CASE("start-up names the ranks that never came") {
     warnings += line.ends_with("for ranks 2-3") ? 1 : 0;
   };
   const auto endings = run_job(as::threads, 2, [&](const rondo::job& local) {
-    join_and_sum(by_store ? store.job(local.rank(), 4) : rondo::job::at(port.address.spell(), local.rank(), 4),
+    join_and_sum(by_store ? store.job(local.rank(), 4) : rondo::job::at(port.address.to_string(), local.rank(), 4),
                  {.timeout = 1s, .on_log = count});
   });
   require_all(endings, "bootstrap", {2, 3});
@@ -137,10 +137,10 @@ TEST_CASE("start-up names the ranks that never came") {
 
 TEST_CASE("a rendezvous that is not there is named with the reason") {
   const reserved_port port;
-  const rondo::error problem =
-      error_from([&] { join_and_sum(rondo::job::at(port.address.spell(), 1, 2), {.timeout = 50ms, .log = "off"}); });
+  const rondo::error problem = error_from(
+      [&] { join_and_sum(rondo::job::at(port.address.to_string(), 1, 2), {.timeout = 50ms, .log = "off"}); });
   CHECK(problem.code() == errc::bootstrap);
-  CHECK_THAT(problem.what(), says(port.address.spell()) && says("Connection refused"));
+  CHECK_THAT(problem.what(), says(port.address.to_string()) && says("Connection refused"));
 }
 
 TEST_CASE("a stop token cancels start-up") {
@@ -148,7 +148,7 @@ TEST_CASE("a stop token cancels start-up") {
   std::stop_source stop;
   const rondo::options chosen{.stop = stop.get_token(), .on_idle = [&] { stop.request_stop(); }};
   const int rank = GENERATE(0, 1);
-  CHECK(error_from([&] { join_and_sum(rondo::job::at(port.address.spell(), rank, 2), chosen); }).code() ==
+  CHECK(error_from([&] { join_and_sum(rondo::job::at(port.address.to_string(), rank, 2), chosen); }).code() ==
         errc::aborted);
 }
 
@@ -159,7 +159,7 @@ TEST_CASE("two ranks with one number, or two sizes, are an error for all who cam
   require_all(twice, "bootstrap", {1});
   CHECK_THAT(twice[0].message, says("two processes claim to be rank 1"));
   for (const ending& e : run_job(as::threads, 2, [&](const rondo::job& local) {
-         join_and_sum(rondo::job::at(port.address.spell(), local.rank(), 2 + local.rank()));
+         join_and_sum(rondo::job::at(port.address.to_string(), local.rank(), 2 + local.rank()));
        }))
     CHECK_THAT(e.message, says("Give all ranks the same size"));
 }
@@ -168,7 +168,7 @@ TEST_CASE("a second job on a port is told so, and a rank with the wrong secret d
   const reserved_port port;
   require_all(run_job(as::threads, 2, [&](const rondo::job& local) {
     const auto as_rank = [&](int rank, const char* secret) {
-      join_and_sum(rondo::job::at(port.address.spell(), rank, 2), {.secret = secret});
+      join_and_sum(rondo::job::at(port.address.to_string(), rank, 2), {.secret = secret});
     };
     if (local.rank() == 1) {
       expect(mentions(error_from([&] { as_rank(1, "guess"); }), "has another secret"));

@@ -94,15 +94,15 @@ TEST_CASE("random sets of nodes come back from their short form") {
     for (int entries = 1 + pen.below(4); entries > 0; --entries) {
       const std::string stem = pen.one_of({"n", "gpu-a-", "r2_n", "10.0.0."});
       const std::string tail = pen.one_of({"", "-ib"});
-      const auto spell = [width = static_cast<std::size_t>(pen.below(5))](int number) {
+      const auto to_string = [width = static_cast<std::size_t>(pen.below(5))](int number) {
         return std::string(width - std::min(width, text(number).size()), '0') + text(number);
       };
       names ranges;
       for (int count = 1 + pen.below(3); count > 0; --count) {
         const int first = pen.below(120);
         const int last = first + pen.below(12);
-        ranges.push_back(first == last ? spell(first) : spell(first) + "-" + spell(last));
-        for (int number = first; number <= last; ++number) expected.push_back(text(stem, spell(number), tail));
+        ranges.push_back(first == last ? to_string(first) : to_string(first) + "-" + to_string(last));
+        for (int number = first; number <= last; ++number) expected.push_back(text(stem, to_string(number), tail));
       }
       list += text(list.empty() ? "" : ",", pen.space(), stem, pen.list(ranges, "[", "]"), tail);
     }
@@ -113,7 +113,7 @@ TEST_CASE("random sets of nodes come back from their short form") {
 }
 
 TEST_CASE("host:port is read as people write it, and otherwise refused with the cause") {
-  const auto read = [](const std::string& words) { return syntax::endpoint::parse({"AT", words}).spell(); };
+  const auto read = [](const std::string& words) { return syntax::host_port::parse({"AT", words}).to_string(); };
   scribe pen;
   for (int trial = 0; trial < 500; ++trial) {
     const std::string plain =

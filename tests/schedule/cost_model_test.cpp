@@ -7,7 +7,7 @@ namespace {
 template <rondo::detail::collective Kind>
 std::string_view chosen_for(int ranks, std::size_t bytes) {
   const rondo::detail::cost_model costs{hosts_of(ranks, 1), true, {}};
-  return name_of(costs.choose(rondo::detail::candidates_for<Kind>, {.kind = Kind, .count = bytes}).how->name);
+  return name_of(costs.choose(rondo::detail::schedules_for<Kind>, {.kind = Kind, .count = bytes}).how->name);
 }
 
 }  // namespace
@@ -37,18 +37,18 @@ TEST_CASE("scratch stays within 12 MiB for every algorithm, size of job and plac
     for (const placement& hosts : {hosts_of(size, 1), hosts_of(size, 4), hosts_of(size, 6), hosts_of(size, 4, true)})
       for (const listed_algorithm& a : every_algorithm()) {
         const cost_model costs{hosts, true, {}};
-        const work huge{.kind = a.kind, .count = 1ULL << 34, .element_size = 4, .fold = {nullptr, nullptr, 4}};
+        const coll_args huge{.kind = a.kind, .count = 1ULL << 34, .element_size = 4, .fold = {nullptr, nullptr, 4}};
         const choice chosen = costs.choose({a.how, 1}, huge);
-        const parties& who = costs.parties_of(chosen);
+        const participant_list& participants = costs.parties_of(chosen);
         std::size_t most = 0;
-        for (int party = 0; party < who.count(); party += 1 + (size / 64)) {
-          const schedule plan = a.how->build({who, party, 0, true});
-          const int stand_in = a.kind == collective::reduce && chosen.carriers != 0 ? plan.blocks : 0;
-          most = std::max(most, segmentation{huge, chosen, plan.blocks}.block * 4 *
-                                    static_cast<std::size_t>(plan.staged_blocks + plan.partial_blocks + stand_in));
+        for (int participant = 0; participant < participants.count(); participant += 1 + (size / 64)) {
+          const schedule sched = a.how->build({participants, participant, 0, true});
+          const int stand_in = a.kind == collective::reduce && chosen.rails != 0 ? sched.blocks : 0;
+          most = std::max(most, segmentation{huge, chosen, sched.blocks}.block * 4 *
+                                    static_cast<std::size_t>(sched.scratch_blocks + sched.partial_blocks + stand_in));
         }
-        INFO(a.name() << " on " << size << " ranks in " << who.count() << " parties");
-        CHECK(most * lanes <= 12 << 20);
+        INFO(a.name() << " on " << size << " ranks in " << participants.count() << " parties");
+        CHECK(most * pipeline_depth <= 12 << 20);
       }
 }
 

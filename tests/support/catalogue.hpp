@@ -10,16 +10,16 @@ namespace test {
 
 struct listed_algorithm {
   rondo::detail::collective kind;
-  const rondo::detail::candidate* how;
+  const rondo::detail::schedule_algorithm* how;
 
   [[nodiscard]] std::string name() const { return rondo::detail::text(name_of(how->name), " ", traits_of(kind).name); }
 };
 
 inline std::vector<listed_algorithm> every_algorithm() {
   using namespace rondo::detail;
-  std::vector<listed_algorithm> all{{collective::barrier, candidates_for<collective::barrier>.data()}};
+  std::vector<listed_algorithm> all{{collective::barrier, schedules_for<collective::barrier>.data()}};
   const auto add = [&]<collective Kind>() {
-    for (const candidate& c : candidates_for<Kind>) all.push_back({Kind, &c});
+    for (const schedule_algorithm& c : schedules_for<Kind>) all.push_back({Kind, &c});
   };
   constexpr auto first = static_cast<std::size_t>(collective::broadcast);
   [&]<std::size_t... I>(std::index_sequence<I...>) {

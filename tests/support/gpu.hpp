@@ -68,9 +68,9 @@ class gpu_place {
     vendor::finish(for_copies_.get());
   }
 
-  rondo::detail::gpu::selection<vendor> there_;
+  rondo::detail::gpu::device_guard<vendor> there_;
   rondo::detail::os::mapping memory_ =
-      rondo::detail::gpu::heap<vendor>::get().obtain(memory_kind::ordinary, bytes, false);
+      rondo::detail::gpu::memory_pool<vendor>::get().obtain(memory_kind::ordinary, bytes, false);
   std::array<owned_stream, 2> streams_{owned_stream{vendor::make_stream()}, owned_stream{vendor::make_stream()}};
   owned_stream for_copies_{vendor::make_stream()};
   std::size_t used_ = 0;
@@ -79,7 +79,7 @@ class gpu_place {
 // The vendor's own copy may share a queue with another rank's, and must not stand in it behind a call that waits.
 template <class T>
 void copy_by_kernel(std::span<T> to, std::span<T> from, gpu_stream stream) {
-  const rondo::detail::copy_order all{std::as_writable_bytes(to).data(), std::as_bytes(from).data(), to.size_bytes()};
+  const rondo::detail::copy_args all{std::as_writable_bytes(to).data(), std::as_bytes(from).data(), to.size_bytes()};
   rondo::detail::gpu::launch_copies<vendor>({&all, 1}, 4, stream);
 }
 

@@ -16,29 +16,30 @@ namespace test {
 class schedule_checker {
  public:
   using collective = rondo::detail::collective;
-  using parties = rondo::detail::parties;
+  using participant_list = rondo::detail::participant_list;
   using schedule = rondo::detail::schedule;
-  using region = rondo::detail::region;
-  using store = rondo::detail::store;
+  using block_range = rondo::detail::block_range;
+  using buffer_kind = rondo::detail::buffer_kind;
 
   // Throws std::logic_error at the first fault. `build` gives a party's schedule, and may be asked again.
-  schedule_checker(collective kind, const parties& who, int root, bool in_place, std::function<schedule(int)> build)
+  schedule_checker(collective kind, const participant_list& participants, int root, bool in_place,
+                   std::function<schedule(int)> build)
       : kind_{kind},
         is_{traits_of(kind)},
-        who_{who},
+        participants_{participants},
         root_{root},
         in_place_{in_place || kind == collective::broadcast},
         build_{std::move(build)},
-        all_(static_cast<std::size_t>(who.count())) {
-    for (int party = 0; party < who.count(); ++party) set_up(party);
-    for (int party = 0; party < who.count(); ++party) start_round(party);
+        all_(static_cast<std::size_t>(participants.count())) {
+    for (int participant = 0; participant < participants.count(); ++participant) set_up(participant);
+    for (int participant = 0; participant < participants.count(); ++participant) start_round(participant);
     while (!ready_.empty()) {
-      const int party = ready_.back();
+      const int participant = ready_.back();
       ready_.pop_back();
-      end_round(party);
+      end_round(participant);
     }
     for (const state& s : all_) require(s.round == s.rounds, "a deadlock");
-    for (int party = 0; party < who.count(); ++party) check_result(party);
+    for (int participant = 0; participant < participants.count(); ++participant) check_result(participant);
   }
 
  private:
@@ -61,7 +62,7 @@ class schedule_checker {
   using messages = std::vector<rondo::detail::message_step>;
 
   struct state {
-    schedule plan;  // without its rounds if it is large
+    schedule sched;  // without its rounds if it is large
     std::array<std::vector<symbol>, 4> stores;
     messages sends, receives;
     std::size_t round = 0, rounds = 0, pending = 0;
@@ -71,68 +72,71 @@ class schedule_checker {
     if (!holds) throw std::logic_error{fault};
   }
 
-  state& at(int party) {
-    require(party >= 0 && party < who_.count(), "no such peer");
-    return all_[static_cast<std::size_t>(party)];
+  state& at(int participant) {
+    require(participant >= 0 && participant < participants_.count(), "no such peer");
+    return all_[static_cast<std::size_t>(participant)];
   }
 
-  std::span<symbol> cells(int party, region r, bool writing) {
-    const bool users = r.in == store::input || r.in == store::output;
-    std::vector<symbol>& all = at(party).stores.at(static_cast<std::size_t>(users && in_place_ ? store::output : r.in));
+  std::span<symbol> cells(int participant, block_range r, bool writing) {
+    const bool users = r.in == buffer_kind::input || r.in == buffer_kind::output;
+    std::vector<symbol>& all =
+        at(participant).stores.at(static_cast<std::size_t>(users && in_place_ ? buffer_kind::output : r.in));
     require(r.at >= 0 && r.blocks >= 0 && std::cmp_less_equal(r.at + r.blocks, all.size()), "an overrun");
     if (users) {
-      const bool input = r.in == store::input;
-      require(input ? is_.reads(party == root_) : is_.writes(party == root_), "a buffer that the party does not have");
-      require(r.at == r.first &&
-                  (!is_.has_shares() || (input ? is_.all_in : is_.all_out) || (r.first == party && r.blocks == 1)),
+      const bool input = r.in == buffer_kind::input;
+      require(input ? is_.reads(participant == root_) : is_.writes(participant == root_),
+              "a buffer that the party does not have");
+      require(r.at == r.first && (!is_.has_shares() || (input ? is_.all_in : is_.all_out) ||
+                                  (r.first == participant && r.blocks == 1)),
               "an overrun");
-      require(!writing || (!input && (kind_ != collective::broadcast || party != root_)), "a write to the input");
+      require(!writing || (!input && (kind_ != collective::broadcast || participant != root_)), "a write to the input");
     }
     return std::span{all}.subspan(static_cast<std::size_t>(r.at), static_cast<std::size_t>(r.blocks));
   }
 
-  void set_up(int party) {
-    state& s = at(party);
-    s.plan = build_(party);
-    s.rounds = s.plan.rounds.size();
-    for (std::size_t i = 0;
-         const int blocks : {in_place_ ? 0 : s.plan.blocks, s.plan.blocks, s.plan.staged_blocks, s.plan.partial_blocks})
+  void set_up(int participant) {
+    state& s = at(participant);
+    s.sched = build_(participant);
+    s.rounds = s.sched.rounds.size();
+    for (std::size_t i = 0; const int blocks : {in_place_ ? 0 : s.sched.blocks, s.sched.blocks, s.sched.scratch_blocks,
+                                                s.sched.partial_blocks})
       s.stores.at(i++).resize(static_cast<std::size_t>(blocks));
     const auto fill = [&](std::vector<symbol>& all, int from, int first, int ranks) {
-      for (int block = 0; block < s.plan.blocks; ++block)
+      for (int block = 0; block < s.sched.blocks; ++block)
         all.at(static_cast<std::size_t>(from++)) = {block, first, ranks};
     };
     // Between hosts, a reduction's input is what the window has folded.
-    if (!is_.reduces || who_[party].members.size() == 1)
-      fill(s.stores.at(in_place_ ? 1 : 0), 0, is_.reduces ? who_[party].members[0] : party, 1);
-    for (const auto& [tree, place] : s.plan.seeds)
-      if (place.in != store::input)
+    if (!is_.reduces || participants_[participant].members.size() == 1)
+      fill(s.stores.at(in_place_ ? 1 : 0), 0, is_.reduces ? participants_[participant].members[0] : participant, 1);
+    for (const auto& [tree, place] : s.sched.contributions)
+      if (place.in != buffer_kind::input)
         fill(s.stores.at(static_cast<std::size_t>(place.in)), place.at, tree.first, tree.ranks);
     forget_if_large(s);
   }
 
   // Thousands of whole schedules would take gigabytes.
   void forget_if_large(state& s) const {
-    if (who_.count() > 1100 && s.plan.operands.size() + s.sends.size() + s.plan.rounds.front().sends.size() > 500)
-      s.plan = schedule{s.plan.blocks};
+    if (participants_.count() > 1100 &&
+        s.sched.operands.size() + s.sends.size() + s.sched.rounds.front().sends.size() > 500)
+      s.sched = schedule{s.sched.blocks};
   }
 
-  void start_round(int party) {
-    state& s = at(party);
+  void start_round(int participant) {
+    state& s = at(participant);
     if (s.round == s.rounds) return;
-    if (s.plan.rounds.empty()) s.plan = build_(party);
-    s.sends = s.plan.rounds[s.round].sends;
-    s.receives = s.plan.rounds[s.round].receives;
+    if (s.sched.rounds.empty()) s.sched = build_(participant);
+    s.sends = s.sched.rounds[s.round].sends;
+    s.receives = s.sched.rounds[s.round].receives;
     forget_if_large(s);
 
     std::vector<std::pair<std::span<symbol>, bool>> uses;
     for (messages* list : {&s.sends, &s.receives}) {
       sort_by_peer(*list);
       for (const auto& [peer, data] : *list) {
-        require(peer != party, "no such peer");
-        require(!is_.has_shares() || data.blocks == 1 || data.in >= store::staged,
+        require(peer != participant, "no such peer");
+        require(!is_.has_shares() || data.blocks == 1 || data.in >= buffer_kind::scratch,
                 "shares that lie apart in one message");
-        if (data.blocks != 0) uses.emplace_back(cells(party, data, list == &s.receives), list == &s.receives);
+        if (data.blocks != 0) uses.emplace_back(cells(participant, data, list == &s.receives), list == &s.receives);
       }
     }
     std::ranges::sort(uses, {}, [](const auto& use) { return use.first.data(); });
@@ -145,9 +149,9 @@ class schedule_checker {
     }
 
     s.pending = s.sends.size() + s.receives.size() + 1;
-    for (auto& step : s.sends) match(party, step.peer);
-    for (auto& step : s.receives) match(step.peer, party);
-    settle(party);
+    for (auto& step : s.sends) match(participant, step.peer);
+    for (auto& step : s.receives) match(step.peer, participant);
+    settle(participant);
   }
 
   // Keeping each peer's order. Clang objects to the std::stable_sort of GCC 12's library.
@@ -159,29 +163,29 @@ class schedule_checker {
     for (std::size_t i = 0; i < list.size(); ++i) list[i] = listed[keys[i].second];
   }
 
-  static region* first_open(messages& list, int peer) {
+  static block_range* first_open(messages& list, int peer) {
     for (auto& step : std::ranges::equal_range(list, peer, {}, &messages::value_type::peer))
       if (step.data.blocks >= 0) return &step.data;
     return nullptr;
   }
 
   void match(int from, int to) {
-    region* const sent = first_open(at(from).sends, to);
-    region* const received = first_open(at(to).receives, from);
+    block_range* const sent = first_open(at(from).sends, to);
+    block_range* const received = first_open(at(to).receives, from);
     if (sent == nullptr || received == nullptr) return;
     const bool relabels = kind_ == collective::alltoall;
     require(
-        sent->blocks == received->blocks && (relabels || (sent->first - received->first) % at(from).plan.blocks == 0),
+        sent->blocks == received->blocks && (relabels || (sent->first - received->first) % at(from).sched.blocks == 0),
         "a send that does not fit its receive");
-    require((sent->in == store::partial) == (received->in == store::partial), "a change of width");
+    require((sent->in == buffer_kind::partial) == (received->in == buffer_kind::partial), "a change of width");
     std::ranges::copy(cells(from, *sent, false), cells(to, *received, true).begin());
     sent->blocks = received->blocks = -1;
     settle(from);
     settle(to);
   }
 
-  void settle(int party) {
-    if (--at(party).pending == 0) ready_.push_back(party);
+  void settle(int participant) {
+    if (--at(participant).pending == 0) ready_.push_back(participant);
   }
 
   static symbol join(symbol left, symbol right) {
@@ -192,71 +196,71 @@ class schedule_checker {
     return {left.block, left.first, left.ranks + right.ranks};
   }
 
-  void perform(int party, const rondo::detail::local_step& step) {
-    const std::span<const region> sources = at(party).plan.sources(step);
-    const std::span<symbol> result = cells(party, step.result, true);
+  void perform(int participant, const rondo::detail::local_step& step) {
+    const std::span<const block_range> sources = at(participant).sched.sources(step);
+    const std::span<symbol> result = cells(participant, step.result, true);
     operands_.clear();
-    for (const region& source : sources) {
+    for (const block_range& source : sources) {
       require(source.blocks == step.result.blocks, "a fold of unlike regions");
-      operands_.push_back(cells(party, source, false).data());
+      operands_.push_back(cells(participant, source, false).data());
     }
     for (std::size_t i = 0; i < result.size(); ++i) {
       level_.clear();
       for (std::size_t k = 0; k < sources.size(); ++k) {
         const symbol value = level_.emplace_back(operands_[k][i]);
         require(value.block >= 0, "a read of what was never written");
-        require(value.partial() == (sources[k].in == store::partial), "a change of width");
+        require(value.partial() == (sources[k].in == buffer_kind::partial), "a change of width");
       }
       for (std::size_t n = level_.size(); n > 1; n = (n + 1) / 2)
         for (std::size_t k = 0; k < n; k += 2) level_[k / 2] = k + 1 < n ? join(level_[k], level_[k + 1]) : level_[k];
       symbol value = level_[0];
-      if (value.partial() && step.result.in != store::partial) {
-        require(value.ranks == (step.ranks != 0 ? step.ranks : who_.ranks()), "a wrong divisor");
+      if (value.partial() && step.result.in != buffer_kind::partial) {
+        require(value.ranks == (step.ranks != 0 ? step.ranks : participants_.ranks()), "a wrong divisor");
         value.rounded = true;
       }
       // An uneven share's length goes by its block, so that must be the one that the region names.
       require(kind_ == collective::alltoall ||
-                  value.block == (step.result.first + static_cast<int>(i)) % at(party).plan.blocks,
+                  value.block == (step.result.first + static_cast<int>(i)) % at(participant).sched.blocks,
               "a block under another's name");
       result[i] = value;
     }
   }
 
-  void end_round(int party) {
-    state& s = at(party);
-    if (s.plan.rounds.empty()) s.plan = build_(party);
-    for (const auto& step : s.plan.rounds[s.round].steps) perform(party, step);
+  void end_round(int participant) {
+    state& s = at(participant);
+    if (s.sched.rounds.empty()) s.sched = build_(participant);
+    for (const auto& step : s.sched.rounds[s.round].steps) perform(participant, step);
     s.sends = s.receives = messages();
-    if (++s.round == s.rounds) s.plan = schedule{s.plan.blocks};
-    start_round(party);
+    if (++s.round == s.rounds) s.sched = schedule{s.sched.blocks};
+    start_round(participant);
   }
 
-  [[nodiscard]] symbol expected(int party, int block) const {
+  [[nodiscard]] symbol expected(int participant, int block) const {
     const auto fold_of = [&](int ranks) { return symbol{block, 0, ranks, ranks > 1}; };
     switch (kind_) {
       case collective::broadcast:
       case collective::scatter: return {block, root_, 1};
-      case collective::scan: return fold_of(party + 1);
-      case collective::exscan: return party != 0 ? fold_of(party) : in_place_ ? fold_of(1) : symbol{};
+      case collective::scan: return fold_of(participant + 1);
+      case collective::exscan: return participant != 0 ? fold_of(participant) : in_place_ ? fold_of(1) : symbol{};
       case collective::allgather:
       case collective::gather: return {block, block, 1};
-      case collective::alltoall: return {party, block, 1};
-      default: return fold_of(who_.ranks());
+      case collective::alltoall: return {participant, block, 1};
+      default: return fold_of(participants_.ranks());
     }
   }
 
-  void check_result(int party) {
-    if (kind_ == collective::barrier || !is_.writes(party == root_)) return;
-    for (int block = 0; const symbol value : at(party).stores[1]) {
-      if (!is_.has_shares() || is_.all_out || block == party)
-        require(value == expected(party, block), "a wrong result");
+  void check_result(int participant) {
+    if (kind_ == collective::barrier || !is_.writes(participant == root_)) return;
+    for (int block = 0; const symbol value : at(participant).stores[1]) {
+      if (!is_.has_shares() || is_.all_out || block == participant)
+        require(value == expected(participant, block), "a wrong result");
       ++block;
     }
   }
 
   collective kind_;
   const rondo::detail::collective_traits& is_;
-  const parties& who_;
+  const participant_list& participants_;
   int root_;
   bool in_place_;
   std::function<schedule(int)> build_;

@@ -107,7 +107,7 @@ TEST_CASE("demanding a network that is absent says what was found, on every rank
     const auto demand = [](const char* transport, const char* name, std::string_view words) {
       const auto endings = run_job(as::processes, 3, [&](const rondo::job& job) {
         if (job.rank() == 1 && name != nullptr) ::setenv(name, "nonesuch", 1);
-        if (job.rank() == 1 && name == nullptr) rondo::detail::network_named(transport).make = nullptr;
+        if (job.rank() == 1 && name == nullptr) rondo::detail::find_network(transport).make = nullptr;
         const rondo::communicator world{job, {.transport = transport}};
       });
       expect_all(endings, "transport");

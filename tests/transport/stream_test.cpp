@@ -10,7 +10,7 @@ namespace {
 
 using rondo::detail::credit;
 using rondo::detail::frame;
-using rondo::detail::os::moved;
+using rondo::detail::os::io_result;
 using rondo::transport::transfer;
 using byte_queue = std::deque<std::byte>;
 
@@ -18,10 +18,10 @@ class choppy_pipe final : public rondo::detail::pipe {
  public:
   choppy_pipe(byte_queue& in, byte_queue& out, std::mt19937& random) : in_{in}, out_{out}, random_{random} {}
 
-  moved write(std::span<iovec> pieces) override {
+  io_result write(std::span<iovec> pieces) override {
     return walk(pieces, 3000, [&](std::byte& b) { out_.push_back(b); });
   }
-  moved read(std::span<iovec> pieces) override {
+  io_result read(std::span<iovec> pieces) override {
     return walk(pieces, in_.size(), [&](std::byte& b) {
       b = in_.front();
       in_.pop_front();

@@ -9,13 +9,13 @@ using rondo::detail::hex;
 
 std::string hello_with(const std::string& key, std::string_view nonce) {
   const std::string hello = wire::pack(wire::magic, rondo::wire_version, "job", 7, 3, wire::purpose::tcp, 0, nonce);
-  return hello + wire::pack(wire::proof({.job = "job", .key = key}, "hello", hello));
+  return hello + wire::pack(wire::handshake_mac({.job = "job", .key = key}, "hello", hello));
 }
 
 // An acceptor on a Unix socket, and callers to it, all driven by one thread.
 struct front_door {
   wire::dialer::state dial(const wire::credentials& caller, int callee = 7) {
-    wire::dialer line{own.where.addresses, caller, {.why = wire::purpose::tcp, .peer = callee, .ticket = 99}};
+    wire::dialer line{own.contact.addresses, caller, {.purpose = wire::purpose::tcp, .peer = callee, .id = 99}};
     auto state = wire::dialer::state::trying;
     wait_until([&] {
       door.advance(proven);
@@ -24,15 +24,15 @@ struct front_door {
     return state;
   }
 
-  wire::link connect() { return {os::start_connecting(own.where.addresses[0]).socket, 1000}; }
+  wire::message_socket connect() { return {os::start_connecting(own.contact.addresses[0]).socket, 1000}; }
 
-  std::string answer_to(wire::link& line, const std::string& message) {
+  std::string answer_to(wire::message_socket& line, const std::string& message) {
     line.send(message);
     door.advance(proven);
     return line.receive().value_or("no answer");
   }
 
-  wire::doors own;
+  wire::listener_set own;
   wire::credentials member{.job = "job", .key = "key", .rank = 3};
   wire::acceptor door{std::move(own.sockets), {.job = "job", .key = "key", .rank = 7}};
   std::vector<wire::connection> proven;
@@ -87,17 +87,16 @@ TEST_CASE("only a caller with the key, for this job and rank, gets through the h
   CHECK(d.dial(d.member, 8) == wire::dialer::state::nobody_there);
   CHECK(d.proven.empty());
   REQUIRE(d.dial(d.member) == wire::dialer::state::connected);
-  CHECK((d.proven.at(0).about.peer == 3 && d.proven[0].about.ticket == 99 &&
-         d.proven[0].about.why == wire::purpose::tcp));
+  CHECK((d.proven.at(0).key.peer == 3 && d.proven[0].key.id == 99 && d.proven[0].key.purpose == wire::purpose::tcp));
 }
 
 TEST_CASE("a recorded handshake cannot be replayed") {
   front_door d;
   const std::string hello = hello_with("key", "nonce");
-  wire::link first = d.connect();
-  const std::string recorded = wire::proof(d.member, "dialer", hello + d.answer_to(first, hello));
+  wire::message_socket first = d.connect();
+  const std::string recorded = wire::handshake_mac(d.member, "dialer", hello + d.answer_to(first, hello));
   CHECK(d.answer_to(first, recorded).size() == 32);
-  wire::link second = d.connect();
+  wire::message_socket second = d.connect();
   d.answer_to(second, hello);
   CHECK(d.answer_to(second, recorded).empty());
   CHECK(d.proven.size() == 1);
@@ -110,7 +109,7 @@ TEST_CASE("strangers cost a bounded number of descriptors and keep no member out
   for (int i = 0; i < 200; ++i) {
     const std::array<std::string_view, 4> noise{"", "abc", "GET / HTTP/1.1\r\n\r\n", {"\2\0\0\0\xff\xff", 6}};
     const std::string_view bytes = noise.at(i < 100 ? static_cast<std::size_t>(i) % 4 : 0);
-    os::send_some(strangers.emplace_back(os::start_connecting(d.own.where.addresses[0]).socket), bytes.data(),
+    os::send_some(strangers.emplace_back(os::start_connecting(d.own.contact.addresses[0]).socket), bytes.data(),
                   bytes.size());
     d.door.advance(d.proven);
   }
@@ -122,29 +121,29 @@ TEST_CASE("strangers cost a bounded number of descriptors and keep no member out
 TEST_CASE("a member keeps its place while a crowd of silent, forged and replayed callers passes") {
   front_door d;
   const std::string hello = hello_with("key", "fresh");
-  wire::link member = d.connect();
+  wire::message_socket member = d.connect();
   const std::string challenge = d.answer_to(member, hello);
-  std::vector<wire::link> crowd;
+  std::vector<wire::message_socket> crowd;
   for (int i = 0; i < 300; ++i) {
     crowd.push_back(d.connect());
     if (i % 3 != 0) crowd.back().send(i % 3 == 1 ? hello_with("guess", text(i)) : hello);
     d.door.advance(d.proven);
   }
-  d.answer_to(member, wire::proof(d.member, "dialer", hello + challenge));
+  d.answer_to(member, wire::handshake_mac(d.member, "dialer", hello + challenge));
   CHECK(d.proven.size() == 1);
 }
 
 TEST_CASE("strangers that take the last descriptors give them up for a member", "[processes]") {
   require_all(run_job(as::processes, 1, [](const rondo::job& /*job*/) {
     front_door d;
-    std::vector<wire::link> callers(41);
-    for (wire::link& one : callers) one = d.connect();
+    std::vector<wire::message_socket> callers(41);
+    for (wire::message_socket& one : callers) one = d.connect();
     const auto most = static_cast<rlim_t>(entries_in("/proc/self/fd") + 4);
     const rlimit few{most, most};
     expect(::setrlimit(RLIMIT_NOFILE, &few) == 0);
     for (int turn = 0; turn < 4; ++turn) d.door.advance(d.proven);
     const std::string hello = hello_with("key", "nonce");
-    d.answer_to(callers.back(), wire::proof(d.member, "dialer", hello + d.answer_to(callers.back(), hello)));
+    d.answer_to(callers.back(), wire::handshake_mac(d.member, "dialer", hello + d.answer_to(callers.back(), hello)));
     expect(d.proven.size() == 1);
   }));
 }

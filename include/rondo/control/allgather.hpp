@@ -11,7 +11,8 @@
 namespace rondo::detail {
 
 // Every rank's bytes, in rank order.
-[[gnu::cold]] inline std::vector<std::string> allgather(monitor& control, const group& job, std::string_view mine) {
+[[gnu::cold]] inline std::vector<std::string> allgather(control_thread& control, const comm_state& job,
+                                                        std::string_view mine) {
   const auto size = static_cast<std::size_t>(job.size);
   std::vector<std::string> behind{std::string{mine}};  // entry i is from the rank i behind this one
   for (std::size_t hop = 0; behind.size() < size; ++hop) {

@@ -16,29 +16,29 @@
 namespace rondo::detail {
 
 // One census of one communicator. It outlives that once it is decided, since a rank that was dropped may ask later.
-struct assembly {
+struct agreement_round {
   std::uint64_t communicator, round, origin;
   std::vector<int> members;  // ranks of the job
-  census count;
+  agreement state;
   bool attended = false;  // a thread of this rank waits for it, or is making what follows from it
   std::string sent{};
   instant next_reminder{};
 
   // The `origin` of the communicator that follows from it.
   static std::uint64_t name(std::uint64_t communicator, std::uint64_t round) {
-    return roll_in(scramble(communicator), round);
+    return hash_combine(scramble(communicator), round);
   }
 };
 
-class assemblies {
+class agreement_service {
  public:
-  assemblies(mesh& links, outreach& contacts, coroner& losses, referee& judge)
-      : mesh_{links}, contacts_{contacts}, losses_{losses}, referee_{judge} {}
+  agreement_service(mesh& links, extra_links& contacts, failure_detector& losses, comm_registry& registry)
+      : mesh_{links}, contacts_{contacts}, losses_{losses}, referee_{registry} {}
 
-  [[gnu::cold]] assembly& open(const group& members, std::uint64_t round) {
-    if (assembly* const known = find(members.id, round)) return *known;
+  [[gnu::cold]] agreement_round& open(const comm_state& members, std::uint64_t round) {
+    if (agreement_round* const known = find(members.id, round)) return *known;
     return all_.emplace_back(
-        assembly{members.id, round, members.origin, members.members(), census{members.size, members.rank}});
+        agreement_round{members.id, round, members.origin, members.members(), agreement{members.size, members.rank}});
   }
 
   // `in` has read the body's topic.
@@ -46,20 +46,20 @@ class assemblies {
     const std::uint64_t id = in.number();
     const std::uint64_t round = in.number();
     const std::uint64_t origin = in.number();
-    assembly* a = find(id, round);
+    agreement_round* a = find(id, round);
     if (a == nullptr) {
-      const docket* const d = referee_.find(id);
-      const auto is_making_it = [&](const assembly& other) {
-        return other.attended && assembly::name(other.communicator, other.round) == origin;
+      const comm_monitor* const d = referee_.find(id);
+      const auto is_making_it = [&](const agreement_round& other) {
+        return other.attended && agreement_round::name(other.communicator, other.round) == origin;
       };
       if (d == nullptr) return std::ranges::any_of(all_, is_making_it) ? void() : referee_.deny(from, id);
       // A later round needs this rank's signature on the next, unless it has been dropped.
-      if (round < d->members().censuses || round - d->members().censuses > 1) return;
+      if (round < d->members().agreements_done || round - d->members().agreements_done > 1) return;
       a = &open(d->members(), round);
     }
     const auto sender = std::ranges::find(a->members, from);
     if (sender == a->members.end()) wire::reader::malformed();
-    const bool listens = a->count.hear(static_cast<int>(sender - a->members.begin()), in);
+    const bool listens = a->state.hear(static_cast<int>(sender - a->members.begin()), in);
     // It has missed something. If the marks here have changed, it is about to get them anyway.
     if (listens && body != a->sent && message(*a) == a->sent) mesh_.tell(from, a->sent);
   }
@@ -68,14 +68,14 @@ class assemblies {
   [[gnu::cold]] bool review() {
     bool changed = false;
     std::size_t past = 0;
-    for (assembly& a : all_) {
-      docket* const d = referee_.find(a.communicator);
-      if (d != nullptr && !a.count.decided()) look_for_losses(a, *d);
+    for (agreement_round& a : all_) {
+      comm_monitor* const d = referee_.find(a.communicator);
+      if (d != nullptr && !a.state.decided()) look_for_losses(a, *d);
       changed |= spread(a, d);
-      past += a.count.decided() ? 1U : 0U;
+      past += a.state.decided() ? 1U : 0U;
     }
-    all_.remove_if([&](const assembly& a) {
-      return !a.attended && (a.count.decided() ? past-- > most_past : referee_.find(a.communicator) == nullptr);
+    all_.remove_if([&](const agreement_round& a) {
+      return !a.attended && (a.state.decided() ? past-- > most_past : referee_.find(a.communicator) == nullptr);
     });
     return changed;
   }
@@ -83,52 +83,53 @@ class assemblies {
  private:
   static constexpr std::size_t most_past = 64;
 
-  [[nodiscard, gnu::cold]] assembly* find(std::uint64_t id, std::uint64_t round) {
-    for (assembly& a : all_)
+  [[nodiscard, gnu::cold]] agreement_round* find(std::uint64_t id, std::uint64_t round) {
+    for (agreement_round& a : all_)
       if (a.communicator == id && a.round == round) return &a;
     return nullptr;
   }
 
-  [[nodiscard, gnu::cold]] static std::string message(const assembly& a) {
-    return wire::pack(topic::census, a.communicator, a.round, a.origin) + a.count.pack();
+  [[nodiscard, gnu::cold]] static std::string message(const agreement_round& a) {
+    return wire::pack(topic::agreement, a.communicator, a.round, a.origin) + a.state.pack();
   }
 
-  [[gnu::cold]] void look_for_losses(assembly& a, docket& d) {
-    const group& members = d.members();
-    const auto strike = [&](int job_rank, bool surely_gone) {
+  [[gnu::cold]] void look_for_losses(agreement_round& a, comm_monitor& d) {
+    const comm_state& members = d.members();
+    const auto exclude = [&](int job_rank, bool surely_gone) {
       if (const int rank = members.find(job_rank); rank >= 0)
-        a.count.strike(rank, surely_gone ? census::gone : census::silent);
+        a.state.exclude(rank, surely_gone ? agreement::gone : agreement::silent);
     };
-    for (const casualty& lost : losses_.casualties()) strike(lost.rank, lost.dead);
-    for (const int job_rank : d.left) strike(job_rank, true);
-    for (const outreach::absence& one : contacts_.absences()) {
+    for (const failed_rank& lost : losses_.casualties()) exclude(lost.rank, lost.dead);
+    for (const int job_rank : d.left) exclude(job_rank, true);
+    for (const extra_links::absence& one : contacts_.absences()) {
       const int rank = members.find(one.rank);
-      if (rank < 0 || a.count.has(rank, census::struck)) continue;
+      if (rank < 0 || a.state.has(rank, agreement::excluded)) continue;
       if (one.doubt >= members.born) losses_.give_up_on(one.rank);
-      strike(one.rank, one.doubt < members.born);
+      exclude(one.rank, one.doubt < members.born);
     }
 
     // This rank may be waiting for that one in the communicator's set-up.
-    for (int rank = 0; rank < members.size && !a.count.has(members.rank, census::came); ++rank)
-      if (a.count.has(rank, census::struck))
-        return d.rule({{errc::peer_lost, text(members.name(rank), " has left or died; see its own output"), {rank}}});
+    for (int rank = 0; rank < members.size && !a.state.has(members.rank, agreement::joined); ++rank)
+      if (a.state.has(rank, agreement::excluded))
+        return d.declare_failure(
+            {{errc::peer_lost, text(members.name(rank), " has left or died; see its own output"), {rank}}});
   }
 
   // A reminder repeats the marks to the next in the ring, whose link or communicator may be newer than they are.
-  [[gnu::cold]] bool spread(assembly& a, const docket* d) {
+  [[gnu::cold]] bool spread(agreement_round& a, const comm_monitor* d) {
     const std::string now = message(a);
     const bool changed = std::exchange(a.sent, now) != now;
     if (changed) mesh_.tell_each(a.members, now);
-    if (d == nullptr || a.count.decided() || clock::now() < a.next_reminder) return changed;
+    if (d == nullptr || a.state.decided() || clock::now() < a.next_reminder) return changed;
     a.next_reminder = clock::now() + 50ms;
 
     // Each dial across a cut takes long to fail, so the more are silent, the more are tried at once.
-    const group& members = d->members();
-    std::size_t wanted = std::min<std::size_t>(1 + a.count.with(census::silent).size(), 16);
-    if (a.count.has(members.rank, census::struck)) wanted = 0;
+    const comm_state& members = d->members();
+    std::size_t wanted = std::min<std::size_t>(1 + a.state.with(agreement::silent).size(), 16);
+    if (a.state.has(members.rank, agreement::excluded)) wanted = 0;
     for (int distance = 1; distance < members.size && wanted != 0; ++distance) {
       const int next = (members.rank + distance) % members.size;
-      if (a.count.has(next, census::struck)) continue;
+      if (a.state.has(next, agreement::excluded)) continue;
       contacts_.link(members.in_job(next));
       mesh_.tell(members.in_job(next), now);
       --wanted;
@@ -137,10 +138,10 @@ class assemblies {
   }
 
   mesh& mesh_;
-  outreach& contacts_;
-  coroner& losses_;
-  referee& referee_;
-  std::list<assembly> all_;
+  extra_links& contacts_;
+  failure_detector& losses_;
+  comm_registry& referee_;
+  std::list<agreement_round> all_;
 };
 
 }  // namespace rondo::detail

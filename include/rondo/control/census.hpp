@@ -19,22 +19,22 @@
 
 namespace rondo::detail {
 
-class census {
+class agreement {
  public:
   using marks = std::uint8_t;
-  static constexpr marks came = 1;      // it has signed some view
-  static constexpr marks signs = 2;     // and this one
-  static constexpr marks troubled = 4;  // it could not set the communicator up
-  static constexpr marks gone = 8;      // it has died or left, and will never go on without us
-  static constexpr marks silent = 16;   // it may be alive; this outweighs `gone`
-  static constexpr marks overdue = 32;  // it is asked to strike itself off, unless it has come
-  static constexpr marks struck = gone | silent;
+  static constexpr marks joined = 1;        // it has signed some view
+  static constexpr marks voted = 2;         // and this one
+  static constexpr marks setup_failed = 4;  // it could not set the communicator up
+  static constexpr marks gone = 8;          // it has died or left, and will never go on without us
+  static constexpr marks silent = 16;       // it may be alive; this outweighs `gone`
+  static constexpr marks overdue = 32;      // it is asked to strike itself off, unless it has come
+  static constexpr marks excluded = gone | silent;
 
-  census(int size, int rank) : marks_(static_cast<std::size_t>(size)), rank_{rank} {}
+  agreement(int size, int rank) : marks_(static_cast<std::size_t>(size)), rank_{rank} {}
 
   [[nodiscard]] bool decided() const { return decided_; }
   [[nodiscard]] bool has(int rank, marks any) const { return (marks_[static_cast<std::size_t>(rank)] & any) != 0; }
-  [[nodiscard]] bool has_majority() const { return with(0, struck).size() > with(silent).size(); }
+  [[nodiscard]] bool has_majority() const { return with(0, excluded).size() > with(silent).size(); }
 
   // The least that any signer of the view has finished.
   [[nodiscard]] std::uint64_t finished() const { return finished_; }
@@ -47,9 +47,9 @@ class census {
     return ranks;
   }
 
-  [[gnu::cold]] void sign(std::uint64_t finished, bool in_trouble) {
+  [[gnu::cold]] void vote(std::uint64_t finished, bool in_trouble) {
     own_finished_ = finished;
-    marks_[static_cast<std::size_t>(rank_)] |= in_trouble ? came | troubled : came;
+    marks_[static_cast<std::size_t>(rank_)] |= in_trouble ? joined | setup_failed : joined;
     settle();
   }
 
@@ -58,8 +58,8 @@ class census {
     if (!decided_) marks_[static_cast<std::size_t>(rank)] |= overdue;
   }
 
-  [[gnu::cold]] void strike(int rank, marks why) {
-    if (decided_ || has(rank, struck)) return;
+  [[gnu::cold]] void exclude(int rank, marks why) {
+    if (decided_ || has(rank, excluded)) return;
     marks_[static_cast<std::size_t>(rank)] |= why;
     lapse();
     settle();
@@ -71,7 +71,7 @@ class census {
 
   // Returns whether the sender would listen to an answer.
   [[gnu::cold]] bool hear(int from, wire::reader& in) {
-    census other{0, from};
+    agreement other{0, from};
     other.decided_ = in.number(1) != 0;
     other.finished_ = in.number();
     const std::string_view bytes = in.view();
@@ -84,9 +84,9 @@ class census {
  private:
   static constexpr std::uint64_t unknown = std::numeric_limits<std::uint64_t>::max();
 
-  [[nodiscard]] bool listens_to(int rank) const { return !decided_ && !has(rank, struck); }
+  [[nodiscard]] bool listens_to(int rank) const { return !decided_ && !has(rank, excluded); }
 
-  [[gnu::cold]] void merge(census other) {
+  [[gnu::cold]] void merge(agreement other) {
     if (other.decided_) {
       decided_ = true;
       marks_ = std::move(other.marks_);
@@ -98,23 +98,23 @@ class census {
     if (theirs_is_old) other.lapse();
     for (std::size_t rank = 0; rank < marks_.size(); ++rank) marks_[rank] |= other.marks_[rank];
     finished_ = std::min(finished_, other.finished_);
-    has(rank_, overdue) && !has(rank_, came) ? strike(rank_, silent) : settle();
+    has(rank_, overdue) && !has(rank_, joined) ? exclude(rank_, silent) : settle();
   }
 
-  [[nodiscard, gnu::cold]] bool strikes_more_than(const census& other) const {
-    return std::ranges::any_of(other.with(0, struck), [&](int rank) { return has(rank, struck); });
+  [[nodiscard, gnu::cold]] bool strikes_more_than(const agreement& other) const {
+    return std::ranges::any_of(other.with(0, excluded), [&](int rank) { return has(rank, excluded); });
   }
 
   void lapse() {
-    for (marks& m : marks_) m &= static_cast<marks>(~signs);
+    for (marks& m : marks_) m &= static_cast<marks>(~voted);
     finished_ = unknown;
   }
 
   [[gnu::cold]] void settle() {
-    if (decided_ || !own_finished_ || has(rank_, struck)) return;
-    marks_[static_cast<std::size_t>(rank_)] |= signs;
+    if (decided_ || !own_finished_ || has(rank_, excluded)) return;
+    marks_[static_cast<std::size_t>(rank_)] |= voted;
     finished_ = std::min(finished_, *own_finished_);
-    decided_ = with(0, struck | signs).empty() && has_majority();
+    decided_ = with(0, excluded | voted).empty() && has_majority();
   }
 
   std::vector<marks> marks_;

@@ -15,7 +15,7 @@
 
 namespace rondo::detail {
 
-struct claim {
+struct call_history {
   // A root gets at most 64 calls ahead. Refused calls wait for nobody, so a rank makes a claim after so many of those.
   static constexpr std::uint64_t refusals_between = 32;
   static constexpr std::uint64_t depth = 64 + refusals_between;
@@ -25,7 +25,7 @@ struct claim {
   std::vector<call_record> calls;  // consecutive, oldest first
   instant heard = clock::now();
 
-  [[nodiscard]] stamp last() const { return calls.empty() ? stamp{} : calls.back().place; }
+  [[nodiscard]] call_sequence last() const { return calls.empty() ? call_sequence{} : calls.back().place; }
   [[nodiscard]] std::string key() const { return wire::pack(leaving, last().number, last().packed()); }
 
   [[nodiscard, gnu::cold]] std::string pack() const {
@@ -35,8 +35,8 @@ struct claim {
     return out;
   }
 
-  [[gnu::cold]] static claim read(wire::reader& in, int size) {
-    claim made{
+  [[gnu::cold]] static call_history read(wire::reader& in, int size) {
+    call_history made{
         .rank = in.index(size), .leaving = in.number(1) != 0, .calls = std::vector<call_record>(in.number(depth))};
     for (call_record& c : made.calls)
       c = {.place = {in.number(), in.number(), {static_cast<std::uint32_t>(in.number(1 << fingerprint::bits))}},
@@ -46,27 +46,27 @@ struct claim {
   }
 };
 
-class claim_book {
+class desync_checker {
  public:
-  explicit claim_book(const group& members) : ranks_{members}, calls_{members.calls} {}
+  explicit desync_checker(const comm_state& members) : ranks_{members}, calls_{members.calls} {}
 
-  [[nodiscard, gnu::cold]] claim own(bool leaving) const {
-    return {.rank = ranks_.rank, .leaving = leaving, .calls = calls_.recent(calls_.made(), claim::depth)};
+  [[nodiscard, gnu::cold]] call_history own(bool leaving) const {
+    return {.rank = ranks_.rank, .leaving = leaving, .calls = calls_.recent(calls_.made(), call_history::depth)};
   }
 
-  void file(claim heard) {
+  void file(call_history heard) {
     constexpr std::size_t most_open = 256;
     if (heard.leaving || open_.size() < most_open) open_.push_back(std::move(heard));
   }
 
-  [[nodiscard]] bool anyone_left() const { return std::ranges::any_of(open_, &claim::leaving); }
+  [[nodiscard]] bool anyone_left() const { return std::ranges::any_of(open_, &call_history::leaving); }
 
   // A claim stays open until this rank has come as far; a leaver's stays for good.
-  [[gnu::cold]] std::optional<verdict> review() {
+  [[gnu::cold]] std::optional<comm_failure> review() {
     const std::uint64_t made = calls_.made();
-    const claim* first_to_leave = nullptr;
-    for (const claim& c : open_) {
-      if (const std::optional<disagreement> found = compare(c, made)) return found->ruling;
+    const call_history* first_to_leave = nullptr;
+    for (const call_history& c : open_) {
+      if (const std::optional<disagreement> found = compare(c, made)) return found->failure;
       if (c.leaving && (first_to_leave == nullptr || c.last().number < first_to_leave->last().number))
         first_to_leave = &c;
     }
@@ -75,26 +75,26 @@ class claim_book {
     if (first_to_leave != nullptr && made > first_to_leave->last().number &&
         clock::now() - first_to_leave->heard > 150ms)
       return desertion(*first_to_leave);
-    std::erase_if(open_, [&](const claim& c) { return !c.leaving && c.last().number <= made; });
+    std::erase_if(open_, [&](const call_history& c) { return !c.leaving && c.last().number <= made; });
     return std::nullopt;
   }
 
   // A call that this rank and another made differently, and that returned on both. Neither has had an error from it.
   [[nodiscard, gnu::cold]] std::optional<error> find_silent_mismatch() const {
-    for (const claim& c : open_)
+    for (const call_history& c : open_)
       if (const std::optional<disagreement> found = compare(c, calls_.made()); found && found->both_returned)
-        return found->ruling.cause;
+        return found->failure.cause;
     return std::nullopt;
   }
 
  private:
   struct disagreement {
-    verdict ruling;
+    comm_failure failure;
     bool both_returned;
   };
 
-  [[nodiscard, gnu::cold]] std::optional<disagreement> compare(const claim& other, std::uint64_t made) const {
-    for (const call_record& mine : calls_.recent(std::min(made, other.last().number), claim::depth))
+  [[nodiscard, gnu::cold]] std::optional<disagreement> compare(const call_history& other, std::uint64_t made) const {
+    for (const call_record& mine : calls_.recent(std::min(made, other.last().number), call_history::depth))
       for (const call_record& theirs : other.calls) {
         if (theirs.place.number != mine.place.number || theirs.place.matches(mine.place)) continue;
         const int me = ranks_.rank;
@@ -112,7 +112,7 @@ class claim_book {
     return std::nullopt;
   }
 
-  [[nodiscard, gnu::cold]] verdict desertion(const claim& leaver) const {
+  [[nodiscard, gnu::cold]] comm_failure desertion(const call_history& leaver) const {
     const std::uint64_t last = leaver.last().number;
     const std::vector<call_record> next = calls_.recent(last + 1, 1);
     return {
@@ -125,9 +125,9 @@ class claim_book {
         last};
   }
 
-  const group& ranks_;
-  const journal& calls_;
-  std::list<claim> open_;
+  const comm_state& ranks_;
+  const flight_recorder& calls_;
+  std::list<call_history> open_;
 };
 
 }  // namespace rondo::detail

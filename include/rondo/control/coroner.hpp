@@ -10,21 +10,21 @@
 
 namespace rondo::detail {
 
-struct casualty {
+struct failed_rank {
   int rank;
   bool dead;   // for certain; if not, it may be going on beyond a cut
   error fate;  // the message lacks the rank's name, which is another in each communicator
   std::uint64_t precedence;
 };
 
-class coroner {
+class failure_detector {
  public:
-  coroner(const wire::roster& ranks, mesh& links, interval liveness)
+  failure_detector(const wire::peer_table& ranks, mesh& links, interval liveness)
       : ranks_{ranks}, mesh_{links}, liveness_{liveness} {}
 
-  [[nodiscard]] const std::list<casualty>& casualties() const { return casualties_; }
+  [[nodiscard]] const std::list<failed_rank>& casualties() const { return casualties_; }
   [[nodiscard]] bool knows_of(int rank) const {
-    return std::ranges::find(casualties_, rank, &casualty::rank) != casualties_.end();
+    return std::ranges::find(casualties_, rank, &failed_rank::rank) != casualties_.end();
   }
 
   // When this rank last learnt of one that may be alive.
@@ -38,7 +38,7 @@ class coroner {
   }
 
   // `in` has read the item's topic.
-  [[gnu::cold]] void hear(const news& item, wire::reader& in) {
+  [[gnu::cold]] void hear(const gossip& item, wire::reader& in) {
     file(item, {in.index(ranks_.size()), in.number(1) != 0, wire::read_error(in, 0), item.precedence});
   }
 
@@ -58,7 +58,7 @@ class coroner {
                     "\nIt has died, or has gone on without that rank."));
       } else if (n.line.open() && n.silence > liveness_) {
         report(n.rank, false, errc::unreachable,
-               text("has been silent to ", ranks_.name(ranks_.rank()), " for ", spell(n.silence),
+               text("has been silent to ", ranks_.name(ranks_.rank()), " for ", to_string(n.silence),
                     "\nIt is frozen or cut off. To debug a stopped rank, set RONDO_LIVENESS=never."));
       }
     }
@@ -66,15 +66,15 @@ class coroner {
 
  private:
   [[gnu::cold]] void report(int rank, bool dead, errc code, std::string_view fate) {
-    const casualty found{rank, dead, {code, fate}, mesh_.desk().precedence_of(rank, ranks_.rank())};
-    const std::string key = wire::pack(topic::casualty, rank);
-    const news item{key, key + wire::pack(dead) + wire::pack_error(found.fate), found.precedence, true};
+    const failed_rank found{rank, dead, {code, fate}, mesh_.desk().precedence_of(rank, ranks_.rank())};
+    const std::string key = wire::pack(topic::failed_rank, rank);
+    const gossip item{key, key + wire::pack(dead) + wire::pack_error(found.fate), found.precedence, true};
     mesh_.announce(item);
     file(item, found);
   }
 
-  [[gnu::cold]] void file(const news& item, casualty lost) {
-    const auto known = std::ranges::find(casualties_, lost.rank, &casualty::rank);
+  [[gnu::cold]] void file(const gossip& item, failed_rank lost) {
+    const auto known = std::ranges::find(casualties_, lost.rank, &failed_rank::rank);
     if (known == casualties_.end()) {
       mesh_.shun(lost.rank, item);
       if (!lost.dead) last_silence_ = clock::now();
@@ -84,11 +84,11 @@ class coroner {
     if (lost.precedence < known->precedence) *known = lost;
   }
 
-  const wire::roster& ranks_;
+  const wire::peer_table& ranks_;
   mesh& mesh_;
   interval liveness_;
   instant last_silence_;
-  std::list<casualty> casualties_;
+  std::list<failed_rank> casualties_;
 };
 
 }  // namespace rondo::detail

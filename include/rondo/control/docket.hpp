@@ -13,30 +13,30 @@
 
 namespace rondo::detail {
 
-class docket {
+class comm_monitor {
  public:
   // Ranks may find different failures at the same moment. Each waits this long after the first that it hears of, in
   // which the others reach it too, and takes the foremost.
   static constexpr interval deliberation = 50ms;
 
-  docket(group& members, mesh& links) : team_{members}, mesh_{links}, claims_{members} {}
+  comm_monitor(comm_state& members, mesh& links) : team_{members}, mesh_{links}, claims_{members} {}
 
-  [[nodiscard]] group& members() const { return team_; }
+  [[nodiscard]] comm_state& members() const { return team_; }
 
   // Neighbours are told before this rank's own thread can learn of it and exit, or they would blame this rank.
-  [[gnu::cold]] void rule(const verdict& found) {
-    if (team_.state.failed() || foremost_) return;
+  [[gnu::cold]] void declare_failure(const comm_failure& found) {
+    if (team_.health.failed() || foremost_) return;
     const std::vector<int>& blamed = found.cause.ranks();
     const std::uint64_t precedence =
         mesh_.desk().precedence_of(team_.in_job(blamed.empty() ? team_.rank : blamed[0]), team_.in_job(team_.rank));
-    const std::string key = wire::pack(topic::verdict, team_.id);
+    const std::string key = wire::pack(topic::comm_failure, team_.id);
     consider(found, precedence);
-    if (team_.size == 1) return conclude();
-    mesh_.announce({key, key + wire::pack(found.spares) + wire::pack_error(found.cause), precedence, true});
+    if (team_.size == 1) return commit_failure();
+    mesh_.announce({key, key + wire::pack(found.last_safe_call) + wire::pack_error(found.cause), precedence, true});
   }
 
-  [[gnu::cold]] void consider(const verdict& found, std::uint64_t precedence) {
-    if (team_.state.failed() || (foremost_ && precedence_ <= precedence)) return;
+  [[gnu::cold]] void consider(const comm_failure& found, std::uint64_t precedence) {
+    if (team_.health.failed() || (foremost_ && precedence_ <= precedence)) return;
     if (!foremost_) due_ = clock::now() + deliberation;
     foremost_ = found;
     precedence_ = precedence;
@@ -44,25 +44,25 @@ class docket {
 
   [[nodiscard]] bool deliberates() const { return foremost_.has_value(); }
 
-  [[gnu::cold]] void conclude() {
+  [[gnu::cold]] void commit_failure() {
     if (foremost_) team_.fail(*foremost_);
     foremost_.reset();
   }
 
-  [[gnu::cold]] void make_claim(bool leaving) {
-    const claim own = claims_.own(leaving);
-    const std::string head = wire::pack(topic::claim, team_.id);
+  [[gnu::cold]] void announce_calls(bool leaving) {
+    const call_history own = claims_.own(leaving);
+    const std::string head = wire::pack(topic::call_history, team_.id);
     if (team_.size > 1) mesh_.announce({.key = head + own.key(), .body = head + own.pack(), .standing = leaving});
   }
 
-  [[nodiscard]] const claim_book& claims() const { return claims_; }
+  [[nodiscard]] const desync_checker& claims() const { return claims_; }
   [[nodiscard]] bool anyone_took_leave() const { return claims_.anyone_left(); }
 
   // The roll call for `number` that is under way, or a new one. What a rank has not done `lately`, it is not doing.
-  [[gnu::cold]] roll_call call_roll(std::uint64_t number, interval lately) {
-    for (const roll_call& roll : rolls_)
-      if (roll.number == number && clock::now() - roll.started < roll_call::lifetime) return roll;
-    roll_call& roll = find_roll(number, serial_ + 1);
+  [[gnu::cold]] straggler_query query_stragglers(std::uint64_t number, interval lately) {
+    for (const straggler_query& roll : rolls_)
+      if (roll.number == number && clock::now() - roll.started < straggler_query::lifetime) return roll;
+    straggler_query& roll = find_roll(number, serial_ + 1);
     const std::string key = key_of(topic::question, roll);
     mesh_.announce({key, key + wire::pack(lately.count())});
     answer(roll, lately);
@@ -70,18 +70,18 @@ class docket {
   }
 
   [[gnu::cold]] void hear(topic about, std::uint64_t precedence, wire::reader& in) {
-    if (about == topic::verdict) {
-      const std::uint64_t spares = in.number();
-      return consider({wire::read_error(in, team_.size), spares}, precedence);
+    if (about == topic::comm_failure) {
+      const std::uint64_t last_safe_call = in.number();
+      return consider({wire::read_error(in, team_.size), last_safe_call}, precedence);
     }
-    if (about == topic::claim) return claims_.file(claim::read(in, team_.size));
+    if (about == topic::call_history) return claims_.file(call_history::read(in, team_.size));
     if (about == topic::has_left) {
       const int job_rank = in.index();
       if (team_.find(job_rank) >= 0 && std::ranges::find(left, job_rank) == left.end()) left.push_back(job_rank);
       return;
     }
     const std::uint64_t number = in.number();
-    roll_call& roll = find_roll(number, in.number());
+    straggler_query& roll = find_roll(number, in.number());
     if (about == topic::question) answer(roll, interval{in.number(never.count())});
     roll.working |= about == topic::working;
     if (about == topic::late) roll.note({in.index(team_.size), in.index(team_.size + 1) - 1, in.bytes()});
@@ -89,12 +89,14 @@ class docket {
 
   [[gnu::cold]] void review() {
     look_at_caller();
-    std::erase_if(rolls_, [](const roll_call& roll) { return clock::now() - roll.started > 5 * roll_call::lifetime; });
-    if (clock::now() >= due_) conclude();
-    if (team_.state.failed() || foremost_) return;
-    std::optional<verdict> found = claims_.review();
-    if (!found) found = team_.state.ask_sentry(claims_.anyone_left());
-    if (found) rule(*found);
+    std::erase_if(rolls_, [](const straggler_query& roll) {
+      return clock::now() - roll.started > 5 * straggler_query::lifetime;
+    });
+    if (clock::now() >= due_) commit_failure();
+    if (team_.health.failed() || foremost_) return;
+    std::optional<comm_failure> found = claims_.review();
+    if (!found) found = team_.health.poll_kernel_observer(claims_.anyone_left());
+    if (found) declare_failure(*found);
   }
 
   std::vector<int> left;  // ranks of the job that were asked, and no longer have this communicator
@@ -116,32 +118,32 @@ class docket {
     polling_.see(team_.calls.polls.read());
   }
 
-  [[nodiscard, gnu::cold]] std::string key_of(topic about, const roll_call& roll) const {
+  [[nodiscard, gnu::cold]] std::string key_of(topic about, const straggler_query& roll) const {
     return wire::pack(about, team_.id, roll.number, roll.serial);
   }
 
-  [[gnu::cold]] roll_call& find_roll(std::uint64_t number, std::uint64_t serial) {
+  [[gnu::cold]] straggler_query& find_roll(std::uint64_t number, std::uint64_t serial) {
     serial_ = std::max(serial_, serial);
-    for (roll_call& roll : rolls_)
+    for (straggler_query& roll : rolls_)
       if (roll.number == number && roll.serial == serial) return roll;
-    return rolls_.emplace_back(roll_call{.number = number, .serial = serial});
+    return rolls_.emplace_back(straggler_query{.number = number, .serial = serial});
   }
 
   // A rank that waits inside a call is a victim too. A frozen one cannot answer, so its neighbours do.
-  [[gnu::cold]] void answer(roll_call& roll, interval lately) {
+  [[gnu::cold]] void answer(straggler_query& roll, interval lately) {
     const auto report = [&](int rank, const std::string& doing, int awaits = -1) {
       const std::string key = key_of(topic::late, roll) + wire::pack(rank);
       mesh_.announce({key, key + wire::pack(awaits + 1, doing)});
       roll.note({rank, awaits, doing});
     };
-    const journal& calls = team_.calls;
+    const flight_recorder& calls = team_.calls;
     const std::uint64_t finished = calls.finished();
     const bool inside_a_call = calls.made() != finished;
     if (!inside_a_call && finished < roll.number) report(team_.rank, last_seen(team_), calls.awaited_peer);
     look_at_caller();
     if (const interval still = std::min(advancing_.quiet_for(), polling_.quiet_for());
         inside_a_call && still > std::max<interval>(lately, 200ms))
-      report(team_.rank, text("has been stuck for ", spell(still), " inside call ", calls.made(),
+      report(team_.rank, text("has been stuck for ", to_string(still), " inside call ", calls.made(),
                               "; does an operator, on_idle or a signal handler not return?"));
     if (inside_a_call && advancing_.quiet_for() <= lately) {
       const std::string key = key_of(topic::working, roll);
@@ -149,16 +151,16 @@ class docket {
     }
     for (const mesh::neighbour& n : mesh_.neighbours())
       if (n.listens() && n.silence > 3 * mesh_.pulse() && team_.find(n.rank) >= 0)
-        report(team_.find(n.rank), text("has been silent for ", spell(n.silence), "; it is frozen or cut off"));
+        report(team_.find(n.rank), text("has been silent for ", to_string(n.silence), "; it is frozen or cut off"));
   }
 
-  group& team_;
+  comm_state& team_;
   mesh& mesh_;
-  claim_book claims_;
+  desync_checker claims_;
   activity advancing_, polling_;
-  std::list<roll_call> rolls_;
+  std::list<straggler_query> rolls_;
   std::uint64_t serial_ = 0;
-  std::optional<verdict> foremost_;
+  std::optional<comm_failure> foremost_;
   std::uint64_t precedence_ = 0;
   instant due_;
 };

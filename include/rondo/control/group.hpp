@@ -13,13 +13,13 @@
 
 namespace rondo::detail {
 
-class group {
+class comm_state {
  public:
   static constexpr std::uint64_t whole_job = 0;
 
   // `job` is null in a job of one.
-  [[gnu::cold]] group(const wire::roster* job, std::uint64_t identity, std::vector<int> job_ranks, int own,
-                      std::uint64_t from_census = 0)
+  [[gnu::cold]] comm_state(const wire::peer_table* job, std::uint64_t identity, std::vector<int> job_ranks, int own,
+                           std::uint64_t from_census = 0)
       : id{identity},
         origin{from_census},
         rank{own},
@@ -45,7 +45,7 @@ class group {
   // "rank 3 (node2, pid 907)", or after a split "rank 1 (rank 3 of the job, node2, pid 907)"
   [[nodiscard, gnu::cold]] std::string name(int member) const {
     if (job_ == nullptr) return "rank 0";
-    const wire::card& c = (*job_)[in_job(member)];
+    const wire::peer_info& c = (*job_)[in_job(member)];
     return text("rank ", member, " (", id == whole_job ? "" : text("rank ", c.rank, " of the job, "), c.host, ", pid ",
                 c.pid, ")");
   }
@@ -64,15 +64,15 @@ class group {
   [[nodiscard, gnu::cold]] std::string recent_calls() const {
     const std::uint64_t made = calls.made();
     std::string lines;
-    for (const call_record& c : calls.recent(made, journal::shown))
+    for (const call_record& c : calls.recent(made, flight_recorder::shown))
       lines += text("\n  ", c.place.number, "  ", c.words, c.place.number > calls.finished() ? ", unfinished" : "");
     return lines.empty() ? lines : text("\nRecent calls of ", name(rank), ":", lines);
   }
 
   // The first verdict stands.
-  [[gnu::cold]] void fail(const verdict& found) {
+  [[gnu::cold]] void fail(const comm_failure& found) {
     const error& cause = found.cause;
-    state.record({{cause.code(), text(cause.message(), recent_calls()), cause.ranks()}, found.spares});
+    health.record({{cause.code(), text(cause.message(), recent_calls()), cause.ranks()}, found.last_safe_call});
   }
 
   const std::uint64_t id;      // the same on all members, and that of no other communicator of the job
@@ -80,12 +80,12 @@ class group {
   const int rank, size;
   const instant born = clock::now();
   std::atomic<bool> destroyed = false;  // its communicator is, on this rank
-  health state;
-  journal calls;
-  std::atomic<std::uint64_t> censuses = 0;  // whose decision this rank has taken up
+  comm_health health;
+  flight_recorder calls;
+  std::atomic<std::uint64_t> agreements_done = 0;  // whose decision this rank has taken up
 
  private:
-  const wire::roster* job_;
+  const wire::peer_table* job_;
   std::vector<int> members_;
 };
 

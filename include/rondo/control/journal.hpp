@@ -16,18 +16,18 @@
 namespace rondo::detail {
 
 struct call_record {
-  stamp place;
+  call_sequence place;
   std::string words;
   bool returned = false;  // it has ended, and not with an error
 };
 
-class journal {
+class flight_recorder {
  public:
   static constexpr std::uint64_t shown = 4;  // in a message
 
-  [[gnu::always_inline]] void begin(const call& made, std::source_location where, std::uint64_t bytes) {
+  [[gnu::always_inline]] void begin(const call_header& made, std::source_location where, std::uint64_t bytes) {
     call_bytes_.bump(bytes);
-    last_ = next_stamp(last_, made);
+    last_ = next_sequence(last_, made);
     entry& e = ring_[last_.number % ring_.size()];
     e.words[0].store(made.shape(), std::memory_order_release);
     e.words[1].store(made.element_size, std::memory_order_release);
@@ -42,8 +42,8 @@ class journal {
   void end() { finished_.store(last_.number, std::memory_order_release); }
 
   // For the calling thread alone.
-  [[nodiscard]] stamp current() const { return last_; }
-  [[nodiscard]] std::pair<call, std::source_location> latest() const { return read(last_.number); }
+  [[nodiscard]] call_sequence current() const { return last_; }
+  [[nodiscard]] std::pair<call_header, std::source_location> latest() const { return read(last_.number); }
 
   [[nodiscard]] std::uint64_t made() const { return made_.load(std::memory_order_acquire); }
   [[nodiscard]] std::uint64_t finished() const { return finished_.load(std::memory_order_acquire); }
@@ -73,7 +73,7 @@ class journal {
       // Had any of those loads seen the entry's next use, `made` would now show that call's predecessor.
       if (made() + 1 < number + ring_.size())
         records.push_back({.place = {number, signature, {static_cast<std::uint32_t>(what.types)}},
-                           .words = spell(what, where),
+                           .words = to_string(what, where),
                            .returned = number <= finished() && what.kind != collective::refused});
     }
     return records;
@@ -109,14 +109,14 @@ class journal {
     std::atomic<std::source_location> where;
   };
 
-  [[nodiscard, gnu::cold]] std::pair<call, std::source_location> read(std::uint64_t number) const {
+  [[nodiscard, gnu::cold]] std::pair<call_header, std::source_location> read(std::uint64_t number) const {
     const entry& e = ring_[number % ring_.size()];
     call_words words{};
     for (std::size_t i = 0; i < words.size(); ++i) words[i] = e.words[i].load(std::memory_order_acquire);
-    return {std::bit_cast<call>(words), e.where.load(std::memory_order_acquire)};
+    return {std::bit_cast<call_header>(words), e.where.load(std::memory_order_acquire)};
   }
 
-  stamp last_;
+  call_sequence last_;
   std::atomic<std::uint64_t> made_ = 0, finished_ = 0;
   tally call_bytes_;
   std::atomic<std::uint64_t> messages_ = 0, message_bytes_ = 0;

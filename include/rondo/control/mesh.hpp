@@ -30,7 +30,7 @@ class mesh {
   // The link of hop k leads to the rank 2^k ahead, and the one after all those to the rank 2^k behind. Extras follow.
   struct neighbour {
     int rank = 0;
-    wire::link line{};
+    wire::message_socket line{};
     interval silence{};
     bool owes_goodbye = true;  // on an extra link only once it has spoken: it may have been leaving already
     bool said_goodbye = false;
@@ -49,7 +49,7 @@ class mesh {
     }
   };
 
-  [[gnu::cold]] explicit mesh(const wire::roster& ranks)
+  [[gnu::cold]] explicit mesh(const wire::peer_table& ranks)
       : hops_{static_cast<std::size_t>(std::bit_width(static_cast<unsigned>(ranks.size() - 1)))},
         pulse_{std::clamp<interval>(ranks.shortest_liveness() / 4, 1ms, 500ms)},
         long_gap_{ranks.shortest_liveness() - pulse_},
@@ -63,38 +63,38 @@ class mesh {
   [[nodiscard]] std::size_t hops() const { return hops_; }
   [[nodiscard]] interval pulse() const { return pulse_; }
   [[nodiscard]] const std::vector<neighbour>& neighbours() const { return neighbours_; }
-  [[nodiscard]] const news_desk& desk() const { return desk_; }
+  [[nodiscard]] const gossip_cache& desk() const { return desk_; }
   [[nodiscard]] instant last_long_gap() const { return last_long_gap_; }
   neighbour& ahead(std::size_t hop) { return neighbours_[hop]; }
   neighbour& behind(std::size_t hop) { return neighbours_[hops_ + hop]; }
 
   // Two ranks may be each other's neighbours both ways, so the ticket names the dialer as well as the hop.
-  static wire::errand errand(int from, int to, std::size_t hop) {
-    return {.why = wire::purpose::control, .peer = to, .ticket = (static_cast<std::uint64_t>(from) * 64) + hop};
+  static wire::connection_key errand(int from, int to, std::size_t hop) {
+    return {.purpose = wire::purpose::control, .peer = to, .id = (static_cast<std::uint64_t>(from) * 64) + hop};
   }
-  static bool is_extra(const wire::errand& about) {
-    return about.why == wire::purpose::control && about.ticket % 64 == extra;
+  static bool is_extra(const wire::connection_key& about) {
+    return about.purpose == wire::purpose::control && about.id % 64 == extra;
   }
 
   [[gnu::cold]] void adopt(wire::connection made) {
-    const std::size_t hop = made.about.ticket % 64;
-    if (hop == extra && std::ranges::count(neighbours_, made.about.peer, &neighbour::rank) >= 4) return;
-    if (hop == extra) neighbours_.push_back({.rank = made.about.peer, .owes_goodbye = false});
+    const std::size_t hop = made.key.id % 64;
+    if (hop == extra && std::ranges::count(neighbours_, made.key.peer, &neighbour::rank) >= 4) return;
+    if (hop == extra) neighbours_.push_back({.rank = made.key.peer, .owes_goodbye = false});
     if (hop != extra && hop >= hops_) return;
-    const bool they_dialed = std::cmp_equal(made.about.ticket / 64, made.about.peer);
+    const bool they_dialed = std::cmp_equal(made.key.id / 64, made.key.peer);
     neighbour& n = hop == extra ? neighbours_.back() : they_dialed ? behind(hop) : ahead(hop);
-    if (n.rank != made.about.peer) return;
+    if (n.rank != made.key.peer) return;
     n.local = stays_in_host(made.socket);
-    n.line = {std::move(made.socket), wire::link::member_limit};
+    n.line = {std::move(made.socket), wire::message_socket::max_message_bytes};
     n.heard = clock::now();
     n.line.send(wire::pack(kind::heartbeat));
-    for (const news& old : desk_.standing()) n.line.send(packed(old));
+    for (const gossip& old : desk_.standing()) n.line.send(packed(old));
     for (const auto& [rank, reason] : shunned_)
       if (rank == n.rank) dismiss(n, reason);
   }
 
   // That rank is told why, and from then on is sent nothing and is not heard.
-  [[gnu::cold]] void shun(int rank, const news& reason) {
+  [[gnu::cold]] void shun(int rank, const gossip& reason) {
     shunned_.emplace_back(rank, packed(reason));
     for (neighbour& n : neighbours_)
       if (n.rank == rank) dismiss(n, shunned_.back().second);
@@ -105,7 +105,7 @@ class mesh {
   }
 
   // Every rank hears the foremost news with a given key, whoever and however many announce some. False if this is not.
-  [[gnu::cold]] bool announce(const news& item) {
+  [[gnu::cold]] bool announce(const gossip& item) {
     if (!desk_.admit(item)) return false;
     send_to_all(packed(item));
     return true;
@@ -126,7 +126,7 @@ class mesh {
   void say_goodbye() { send_to_all(wire::pack(kind::goodbye)); }
 
   // `elapsed` is the time that this rank itself has been awake since the last call. Returns whether a parcel came.
-  [[gnu::cold]] bool advance(interval elapsed, const std::function<void(int from, const news&)>& on_news) {
+  [[gnu::cold]] bool advance(interval elapsed, const std::function<void(int from, const gossip&)>& on_news) {
     bool parcel_came = false;
     keep_time();
     for (neighbour& n : neighbours_) {
@@ -143,12 +143,12 @@ class mesh {
         n.silence = {};
         n.owes_goodbye = true;
         wire::reader in{*message};
-        const kind what = in.choice(kind::standing_news);
+        const kind what = in.choice(kind::sticky_gossip);
         n.said_goodbye |= what == kind::goodbye;
         parcel_came |= what == kind::parcel;
         if (what == kind::parcel) n.parcels.push_back(in.bytes());
         if (what < kind::note) continue;
-        const news item{in.bytes(), in.bytes(), in.number(), what == kind::standing_news};
+        const gossip item{in.bytes(), in.bytes(), in.number(), what == kind::sticky_gossip};
         if (what == kind::note || announce(item)) on_news(n.rank, item);
       }
     }
@@ -168,10 +168,10 @@ class mesh {
   void close() { neighbours_.clear(); }
 
  private:
-  enum class kind : std::uint8_t { heartbeat, goodbye, parcel, note, news, standing_news };
+  enum class kind : std::uint8_t { heartbeat, goodbye, parcel, note, gossip, sticky_gossip };
 
-  [[nodiscard, gnu::cold]] static std::string packed(const news& item) {
-    return wire::pack(item.standing ? kind::standing_news : kind::news, item.key, item.body, item.precedence);
+  [[nodiscard, gnu::cold]] static std::string packed(const gossip& item) {
+    return wire::pack(item.standing ? kind::sticky_gossip : kind::gossip, item.key, item.body, item.precedence);
   }
 
   // Equal network identities prove nothing: cloned virtual machines have them, and so do hosts without /proc.
@@ -205,7 +205,7 @@ class mesh {
   std::size_t hops_;
   interval pulse_, long_gap_;
   std::vector<neighbour> neighbours_;
-  news_desk desk_;
+  gossip_cache desk_;
   std::list<std::pair<int, std::string>> shunned_;  // each with its reason
   instant now_ = clock::now(), next_beat_, last_long_gap_;
 };

@@ -18,15 +18,15 @@
 
 namespace rondo::detail {
 
-class monitor {
+class control_thread {
  public:
   // It rings `alert` after a verdict or a new connection.
-  [[gnu::cold]] monitor(const settings& chosen, wire::roster ranks, std::vector<os::descriptor> listeners,
-                        os::alarm& alert)
-      : chosen_{chosen},
+  [[gnu::cold]] control_thread(const settings& config, wire::peer_table ranks, std::vector<os::descriptor> listeners,
+                               os::notifier& alert)
+      : config_{config},
         ranks_{std::move(ranks)},
         alert_{alert},
-        office_{ranks_, std::move(listeners), chosen.liveness} {}
+        office_{ranks_, std::move(listeners), config.liveness} {}
 
   // The thread runs `chore` every tick, without the lock.
   [[gnu::cold]] void start(std::function<void()> chore) {
@@ -37,14 +37,14 @@ class monitor {
     thread_.start([this] { serve(); });
   }
 
-  [[nodiscard]] const wire::roster& ranks() const { return ranks_; }
+  [[nodiscard]] const wire::peer_table& ranks() const { return ranks_; }
 
-  [[nodiscard]] interval dial_patience() const { return office_.lines.patience; }
+  [[nodiscard]] interval connect_timeout() const { return office_.lines.patience; }
 
   // Goes up with each new connection, so that a polling transport need not take the lock.
   [[nodiscard]] std::size_t connections_made() const { return connections_made_.load(std::memory_order_acquire); }
 
-  [[gnu::cold]] void dial(wire::errand about) {
+  [[gnu::cold]] void dial(wire::connection_key about) {
     tell([&] { office_.lines.dial(about); });
   }
   [[gnu::cold]] wire::connection take(wire::purpose why, std::optional<std::uint64_t> ticket = {}) {
@@ -52,69 +52,70 @@ class monitor {
     return office_.lines.take(why, ticket);
   }
 
-  [[gnu::cold]] void enrol(group& members) {
-    tell([&] { office_.judge.enrol(members); });
+  [[gnu::cold]] void add_comm(comm_state& members) {
+    tell([&] { office_.registry.add_comm(members); });
   }
-  [[gnu::cold]] void withdraw(const std::shared_ptr<group>& members) {
-    tell([&] { office_.judge.withdraw(members); });
+  [[gnu::cold]] void remove_comm(const std::shared_ptr<comm_state>& members) {
+    tell([&] { office_.registry.remove_comm(members); });
   }
 
   // As withdraw, for a communicator that another thread may still use.
-  [[gnu::cold]] void take_leave(const std::shared_ptr<group>& members) {
-    tell([&] { office_.judge.take_leave(members); });
+  [[gnu::cold]] void announce_leaving(const std::shared_ptr<comm_state>& members) {
+    tell([&] { office_.registry.announce_leaving(members); });
   }
 
   [[gnu::cold]] std::optional<silent_mismatch> take_silent_mismatch() {
     const std::scoped_lock guard{lock_};
-    return office_.judge.unconfirmed.take_mismatch();
+    return office_.registry.final_calls.take_mismatch();
   }
 
   // Returns once the communicator has failed, by this verdict or by one that goes before it.
-  [[gnu::cold]] void rule(group& members, const verdict& found) {
+  [[gnu::cold]] void declare_failure(comm_state& members, const comm_failure& found) {
     bool heard = false;
     tell([&] {
-      docket* const d = office_.judge.find(members.id);
+      comm_monitor* const d = office_.registry.find(members.id);
       heard = d != nullptr && serving_;
-      if (d != nullptr) d->rule(found);
+      if (d != nullptr) d->declare_failure(found);
     });
-    for (const instant limit = clock::now() + 1s; heard && !members.state.failed() && clock::now() < limit;)
+    for (const instant limit = clock::now() + 1s; heard && !members.health.failed() && clock::now() < limit;)
       os::sleep_for(1ms);
     members.fail(found);
   }
 
   // Lets a calling thread see or change a census.
-  [[gnu::cold]] void attend(const group& members, std::uint64_t round, const std::function<void(assembly&)>& action) {
+  [[gnu::cold]] void attend(const comm_state& members, std::uint64_t round,
+                            const std::function<void(agreement_round&)>& action) {
     const std::scoped_lock guard{lock_};
-    action(office_.censuses.open(members, round));
-    if (office_.censuses.review()) thread_.wake();
+    action(office_.agreements.open(members, round));
+    if (office_.agreements.review()) thread_.wake();
   }
 
   // It is a casualty, or has been found gone. This asks nothing.
-  [[gnu::cold]] bool is_lost(int job_rank) {
+  [[gnu::cold]] bool has_departed(int job_rank) {
     const std::scoped_lock guard{lock_};
     return office_.losses.knows_of(job_rank) || office_.contacts.gone(job_rank);
   }
 
   // The rest are for a communicator that is inside a call, and so enrolled.
-  [[gnu::cold]] void make_claim(const group& members) {
-    tell([&] { office_.judge.find(members.id)->make_claim(false); });
+  [[gnu::cold]] void announce_calls(const comm_state& members) {
+    tell([&] { office_.registry.find(members.id)->announce_calls(false); });
   }
-  [[gnu::cold]] roll_call call_roll(const group& members, std::uint64_t number, interval lately) {
+  [[gnu::cold]] straggler_query query_stragglers(const comm_state& members, std::uint64_t number, interval lately) {
     const std::scoped_lock guard{lock_};
-    return office_.judge.find(members.id)->call_roll(number, lately);
+    return office_.registry.find(members.id)->query_stragglers(number, lately);
   }
 
   // As far as is known. It asks, so the next answer is better.
-  [[gnu::cold]] bool has_left(const group& members, int rank) {
+  [[gnu::cold]] bool has_left(const comm_state& members, int rank) {
     const int peer = members.in_job(rank);
     const std::scoped_lock guard{lock_};
     office_.contacts.ask_after(members, peer);
     thread_.wake();
-    return office_.contacts.gone(peer) || std::ranges::count(office_.judge.find(members.id)->left, peer) != 0;
+    return office_.contacts.gone(peer) || std::ranges::count(office_.registry.find(members.id)->left, peer) != 0;
   }
 
   // Likewise, whatever the communicator.
-  [[gnu::cold]] bool is_gone(int job_rank) {
+  [[gnu::cold]] bool probe_departed(int job_rank) {
     const std::scoped_lock guard{lock_};
     office_.contacts.ask_after(job_rank);
     thread_.wake();
@@ -122,10 +123,10 @@ class monitor {
   }
 
   // About a member that is gone with no word of its last call.
-  [[gnu::cold]] std::optional<error> find_missing(const group& members) {
+  [[gnu::cold]] std::optional<error> find_missing(const comm_state& members) {
     const std::scoped_lock guard{lock_};
-    if (office_.judge.find(members.id)->anyone_took_leave()) return std::nullopt;
-    for (const outreach::absence& one : office_.contacts.absences())
+    if (office_.registry.find(members.id)->anyone_took_leave()) return std::nullopt;
+    for (const extra_links::absence& one : office_.contacts.absences())
       if (const int rank = members.find(one.rank); rank >= 0)
         return error{one.unanswered ? errc::unreachable : errc::peer_lost,
                      members.name(rank) + (one.unanswered ? " does not answer; it is frozen or cut off"
@@ -136,23 +137,23 @@ class monitor {
 
   // Unless `done`, sleeps until the control thread has news or a moment has passed. `also` is worth waking for.
   [[gnu::cold]] bool doze(const std::function<bool()>& done, const os::descriptor& also = {}) const {
-    const os::alarm::listener ear{alert_};
+    const os::notifier::waiter ear{alert_};
     if (done()) return true;
-    if (chosen_.given.on_idle) chosen_.given.on_idle();
+    if (config_.user_options.on_idle) config_.user_options.on_idle();
     os::poll_set set;
     os::watch(set, also);
-    ear.sleep(std::move(set), chosen_.given.on_idle ? 1ms : 50ms);
+    ear.sleep(std::move(set), config_.user_options.on_idle ? 1ms : 50ms);
     return false;
   }
 
   // For steps of set-up in which every rank is known to be taking part. It outlasts a dial, whose failure names a rank.
-  [[gnu::cold]] void await(const group& caller, const std::function<bool()>& done,
+  [[gnu::cold]] void await(const comm_state& caller, const std::function<bool()>& done,
                            const os::descriptor& also = {}) const {
     std::optional<instant> noticed;
     for (const instant start = clock::now(); !doze(done, also);) {
-      caller.state.throw_if_hopeless(caller.calls.made(), noticed);
-      if (clock::now() - start > std::max(chosen_.timeout, dial_patience()) + 2s)
-        fail(errc::bootstrap, caller.name(caller.rank), " waited ", spell(clock::now() - start),
+      caller.health.throw_if_hopeless(caller.calls.made(), noticed);
+      if (clock::now() - start > std::max(config_.timeout, connect_timeout()) + 2s)
+        fail(errc::bootstrap, caller.name(caller.rank), " waited ", to_string(clock::now() - start),
              " for its peers to connect");
     }
   }
@@ -180,7 +181,7 @@ class monitor {
   // Tells the others that this is no death. Afterwards there is no thread and no socket, and nothing is sent.
   [[gnu::cold]] void leave() {
     std::unique_lock guard{lock_};
-    const instant claims_due = office_.judge.unconfirmed.relayed_claims_due();
+    const instant claims_due = office_.registry.final_calls.relayed_claims_due();
     guard.unlock();
     while (clock::now() < claims_due) os::sleep_for(1ms);
     thread_.stop();
@@ -223,17 +224,17 @@ class monitor {
         fail_everything(problem);
         set.clear();
       }
-    } while (thread_.sleep(set, hurried ? std::min(tick, docket::deliberation / 10) : tick));
+    } while (thread_.sleep(set, hurried ? std::min(tick, comm_monitor::deliberation / 10) : tick));
   }
 
   [[gnu::cold]] void fail_everything(const std::exception& problem) {
     const auto* const known = dynamic_cast<const error*>(&problem);
     const std::scoped_lock guard{lock_};
-    office_.judge.rule_against(
+    office_.registry.blame_rank(
         ranks_.rank(), known != nullptr ? known->code() : errc::aborted,
         text(ranks_.name(ranks_.rank()), " failed: ", known != nullptr ? known->message() : problem.what()));
-    office_.judge.conclude();
-    alert_.ring();
+    office_.registry.commit_failure();
+    alert_.notify_all();
   }
 
   // Returns whether a verdict is about to fall.
@@ -241,21 +242,21 @@ class monitor {
     const std::scoped_lock guard{lock_};
     const bool noteworthy = office_.advance(elapsed);
     connections_made_.store(office_.connections_made, std::memory_order_release);
-    if (noteworthy) alert_.ring();
+    if (noteworthy) alert_.notify_all();
     set.clear();
     office_.lines.watch(set);
     office_.links.watch(set);
-    return office_.judge.deliberates();
+    return office_.registry.deliberates();
   }
 
-  const settings& chosen_;
-  wire::roster ranks_;
-  os::alarm& alert_;
+  const settings& config_;
+  wire::peer_table ranks_;
+  os::notifier& alert_;
   std::function<void()> chore_;
   std::atomic<std::size_t> connections_made_ = 0;
 
   std::mutex lock_;  // guards all below
-  office office_;
+  control_state office_;
   bool serving_ = false;
 
   os::service_thread thread_;  // last, so that it stops first

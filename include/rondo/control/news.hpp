@@ -16,22 +16,22 @@ namespace rondo::detail {
 // News starts with its topic, and with the communicator that it is about unless it is about the job.
 // clang-format off
 enum class topic : std::uint8_t {
-  verdict, claim, question, late, working, has_left,  // for a communicator's docket
-  still_there, census,
-  casualty, thinned,                                  // about the job
+  comm_failure, call_history, question, late, working, has_left,  // for a communicator's docket
+  still_there, agreement,
+  failed_rank, thinned,                                  // about the job
 };
 // clang-format on
 
-struct news {
+struct gossip {
   std::string key, body;
   std::uint64_t precedence = 0;  // of several with one key, the least counts
   bool standing = false;         // links that are made later get it too
 };
 
-class news_desk {
+class gossip_cache {
  public:
   // False if news with that key and no greater precedence has been here in the last minute.
-  [[gnu::cold]] bool admit(const news& item) {
+  [[gnu::cold]] bool admit(const gossip& item) {
     const mark seen{std::hash<std::string>{}(item.key), item.precedence};
     for (const std::vector<mark>& generation : heard_) {
       const auto least = std::ranges::lower_bound(generation, mark{seen.first, 0});
@@ -40,7 +40,7 @@ class news_desk {
     heard_[0].insert(std::ranges::lower_bound(heard_[0], seen), seen);
     era_ = std::max(era_, item.precedence >> (2 * rank_bits));
     if (!item.standing) return true;
-    standing_.remove_if([&](const news& old) { return old.key == item.key; });
+    standing_.remove_if([&](const gossip& old) { return old.key == item.key; });
     standing_.push_back(item);
     if (standing_.size() > most_standing) standing_.pop_front();
     return true;
@@ -53,7 +53,7 @@ class news_desk {
     return (((era << rank_bits) | static_cast<unsigned>(culprit)) << rank_bits) | static_cast<unsigned>(witness);
   }
 
-  [[nodiscard]] const std::list<news>& standing() const { return standing_; }
+  [[nodiscard]] const std::list<gossip>& standing() const { return standing_; }
 
   [[gnu::cold]] void forget_old(instant now) {
     if (now < next_forgetting_) return;
@@ -68,7 +68,7 @@ class news_desk {
   static constexpr std::size_t most_standing = 64;
 
   std::array<std::vector<mark>, 2> heard_;  // sorted, of this minute and the last
-  std::list<news> standing_;
+  std::list<gossip> standing_;
   std::uint64_t era_ = 0;
   instant next_forgetting_;
 };

@@ -10,48 +10,48 @@
 
 namespace rondo::detail {
 
-class office {
+class control_state {
  public:
-  [[gnu::cold]] office(const wire::roster& ranks, std::vector<os::descriptor> listeners, interval liveness)
+  [[gnu::cold]] control_state(const wire::peer_table& ranks, std::vector<os::descriptor> listeners, interval liveness)
       : lines{ranks, std::move(listeners), liveness},
         links{ranks},
         contacts{ranks.rank(), links, lines},
         losses{ranks, links, liveness},
-        judge{ranks.rank(), links, contacts, losses},
-        censuses{links, contacts, losses, judge} {}
+        registry{ranks.rank(), links, contacts, losses},
+        agreements{links, contacts, losses, registry} {}
 
   // Returns whether anything has happened that a calling thread may be waiting for.
   [[gnu::cold]] bool advance(interval elapsed) {
     const std::size_t fresh = lines.advance(failed_calls_);
     connections_made += fresh;
     while (wire::connection made = lines.take(wire::purpose::control)) links.adopt(std::move(made));
-    const std::size_t failed = judge.failures();
-    const bool parcel_came = links.advance(elapsed, [this](int from, const news& item) {
+    const std::size_t failed = registry.failures();
+    const bool parcel_came = links.advance(elapsed, [this](int from, const gossip& item) {
       wire::reader in{item.body};
       const topic about = in.choice(topic::thinned);
-      about == topic::census ? censuses.hear(from, item.body, in) : judge.hear(from, item, about, in);
+      about == topic::agreement ? agreements.hear(from, item.body, in) : registry.hear(from, item, about, in);
     });
-    judge.review();
+    registry.review();
     review_failed_calls(elapsed);
-    return censuses.review() || fresh != 0 || parcel_came || judge.failures() != failed;
+    return agreements.review() || fresh != 0 || parcel_came || registry.failures() != failed;
   }
 
   [[gnu::cold]] void read_last_claims() {
-    if (judge.unconfirmed.empty()) return;
-    links.advance({}, [this](int /*from*/, const news& item) {
+    if (registry.final_calls.empty()) return;
+    links.advance({}, [this](int /*from*/, const gossip& item) {
       wire::reader in{item.body};
-      if (in.choice(topic::thinned) != topic::claim) return;
+      if (in.choice(topic::thinned) != topic::call_history) return;
       const std::uint64_t id = in.number();
-      judge.unconfirmed.hear(id, in);
+      registry.final_calls.hear(id, in);
     });
   }
 
-  switchboard lines;
+  connection_manager lines;
   mesh links;
-  outreach contacts;
-  coroner losses;
-  referee judge;
-  assemblies censuses;
+  extra_links contacts;
+  failure_detector losses;
+  comm_registry registry;
+  agreement_service agreements;
   std::size_t connections_made = 0;
 
  private:
@@ -64,14 +64,14 @@ class office {
         const instant doubt = std::max(links.last_long_gap(), losses.last_silence());
         contacts.note_gone(
             {about.peer, refused == wire::refusals::all ? doubt : instant::max(), refused == wire::refusals::none});
-      } else if (failed_for_ >= verdict::grace && !about.is_knock()) {
-        judge.rule_against(about.peer, contacts.gone(about.peer) ? errc::peer_lost : cause.code(), cause.message());
+      } else if (failed_for_ >= comm_failure::grace_period && !about.is_connect_request()) {
+        registry.blame_rank(about.peer, contacts.gone(about.peer) ? errc::peer_lost : cause.code(), cause.message());
       }
     }
-    if (failed_for_ >= verdict::grace) failed_calls_.clear();
+    if (failed_for_ >= comm_failure::grace_period) failed_calls_.clear();
   }
 
-  std::list<switchboard::failure> failed_calls_;
+  std::list<connection_manager::failure> failed_calls_;
   interval failed_for_{};
 };
 

@@ -12,9 +12,9 @@
 
 namespace rondo::detail {
 
-class outreach {
+class extra_links {
  public:
-  outreach(int rank, mesh& links, switchboard& lines) : rank_{rank}, mesh_{links}, switchboard_{lines} {}
+  extra_links(int rank, mesh& links, connection_manager& lines) : rank_{rank}, mesh_{links}, switchboard_{lines} {}
 
   // It has said goodbye, or no longer answers.
   struct absence {
@@ -45,8 +45,8 @@ class outreach {
   }
 
   // The pause keeps a job whose ranks all leave together from dialing.
-  [[gnu::cold]] void keep_together(const group& members) {
-    if (!thinned_ || clock::now() - *thinned_ < 200ms || members.state.failed()) return;
+  [[gnu::cold]] void keep_together(const comm_state& members) {
+    if (!thinned_ || clock::now() - *thinned_ < 200ms || members.health.failed()) return;
     for (int distance = 1; distance < members.size; ++distance)
       if (const int next = members.in_job((members.rank + distance) % members.size); !gone(next)) return link(next);
   }
@@ -56,7 +56,7 @@ class outreach {
     if (dialed_.size() < most_links) link(job_rank);
   }
 
-  [[gnu::cold]] void ask_after(const group& members, int job_rank) {
+  [[gnu::cold]] void ask_after(const comm_state& members, int job_rank) {
     ask_after(job_rank);
     mesh_.tell(job_rank, wire::pack(topic::still_there, members.id));
   }
@@ -72,7 +72,7 @@ class outreach {
  private:
   int rank_;
   mesh& mesh_;
-  switchboard& switchboard_;
+  connection_manager& switchboard_;
   std::vector<absence> absences_;
   std::vector<int> dialed_;
   std::optional<instant> thinned_;

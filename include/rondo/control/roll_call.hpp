@@ -11,7 +11,7 @@
 namespace rondo::detail {
 
 // "Who holds up call `number`?", and the answers so far. Ranks that ask at about the same time share one.
-struct roll_call {
+struct straggler_query {
   static constexpr interval time_to_answer = 150ms;
   static constexpr interval lifetime = 1s;
 
@@ -55,16 +55,16 @@ struct roll_call {
     return ranks;
   }
 
-  [[nodiscard, gnu::cold]] std::string excuse(const group& ranks, int rank) const {
+  [[nodiscard, gnu::cold]] std::string excuse(const comm_state& ranks, int rank) const {
     const answer* const one = from(rank);
     if (one == nullptr) return "";
     return text("\n  ", ranks.name(rank),
                 one->awaits < 0 ? " " : text(" waits in a message for rank ", one->awaits, ", and "), one->doing);
   }
 
-  [[nodiscard, gnu::cold]] std::string report(const group& ranks, interval waited) const {
+  [[nodiscard, gnu::cold]] std::string report(const comm_state& ranks, interval waited) const {
     const std::vector<call_record> mine = ranks.calls.recent(number, 1);
-    const std::string wait = text("\n  ", ranks.name(ranks.rank), " has waited ", spell(waited), " in ",
+    const std::string wait = text("\n  ", ranks.name(ranks.rank), " has waited ", to_string(waited), " in ",
                                   mine.empty() ? "it" : mine[0].words);
     const std::vector<int> guilty = late();
     if (guilty.empty()) return text("all ranks are in call ", number, " or past it, but no data moves", wait);
@@ -73,7 +73,7 @@ struct roll_call {
   }
 
   // For a rank that waits for a message from one that is inside a call.
-  [[nodiscard, gnu::cold]] const char* advice_on_gpus(const group& ranks, int waiter) const {
+  [[nodiscard, gnu::cold]] const char* advice_on_gpus(const comm_state& ranks, int waiter) const {
     const answer* const one = from(waiter);
     if (ranks.gpus() == 0 || one == nullptr || one->awaits < 0 || from(one->awaits) != nullptr) return "";
     return "\nWhile a call waits on a GPU, its rank can block in a free, an allocation, a kernel's first launch, or a "
@@ -82,8 +82,8 @@ struct roll_call {
 };
 
 // What a rank that is between calls says of itself.
-[[gnu::cold]] inline std::string last_seen(const group& own) {
-  const std::vector<call_record> last = own.calls.recent(own.calls.finished(), journal::shown);
+[[gnu::cold]] inline std::string last_seen(const comm_state& own) {
+  const std::vector<call_record> last = own.calls.recent(own.calls.finished(), flight_recorder::shown);
   if (last.empty()) return "has not made it, or any call";
   std::string words =
       text("has not made it; it last finished call ", last.back().place.number, ", ", last.back().words);

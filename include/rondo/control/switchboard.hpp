@@ -12,23 +12,24 @@
 
 namespace rondo::detail {
 
-class switchboard {
+class connection_manager {
  public:
   struct failure {
-    wire::errand about;
+    wire::connection_key about;
     error cause;
     wire::refusals refused;
   };
 
-  [[gnu::cold]] switchboard(const wire::roster& ranks, std::vector<os::descriptor> listeners, interval liveness)
+  [[gnu::cold]] connection_manager(const wire::peer_table& ranks, std::vector<os::descriptor> listeners,
+                                   interval liveness)
       : patience{std::max<interval>(liveness, 5s)}, ranks_{ranks}, door_{std::move(listeners), ranks.self()} {}
 
-  [[gnu::cold]] void dial(wire::errand about) {
+  [[gnu::cold]] void dial(wire::connection_key about) {
     std::vector<os::address> routes =
-        wire::routes_to(ranks_[about.peer].where, ranks_[ranks_.rank()].where.network, interfaces_);
-    if (about.why != wire::purpose::control)
+        wire::routes_to(ranks_[about.peer].contact, ranks_[ranks_.rank()].contact.network, interfaces_);
+    if (about.purpose != wire::purpose::control)
       std::erase_if(routes, [&](const os::address& a) {
-        return (a.family == os::address::local) == (about.why == wire::purpose::tcp);
+        return (a.family == os::address::local) == (about.purpose == wire::purpose::tcp);
       });
     calls_.push_back({.line = {routes, ranks_.self(), about}, .deadline = clock::now() + patience});
   }
@@ -38,7 +39,7 @@ class switchboard {
     const std::size_t before = ready_.size();
     door_.advance(ready_);
     std::erase_if(ready_, [&](const wire::connection& c) {
-      return c.about.peer >= ranks_.size() || c.about.peer == ranks_.rank() || c.about.why == wire::purpose::rendezvous;
+      return c.key.peer >= ranks_.size() || c.key.peer == ranks_.rank() || c.key.purpose == wire::purpose::rendezvous;
     });
     for (auto c = calls_.begin(); c != calls_.end();) {
       const wire::dialer::state now = c->line.advance();
@@ -49,7 +50,7 @@ class switchboard {
       if (now == wire::dialer::state::connected) {
         ready_.push_back(c->line.take());
       } else {
-        failures.push_back({c->line.about(), explain(c->line, now), c->line.refused()});
+        failures.push_back({c->line.key(), explain(c->line, now), c->line.refused()});
       }
       c = calls_.erase(c);
     }
@@ -59,7 +60,7 @@ class switchboard {
   // Empty if there is none.
   [[gnu::cold]] wire::connection take(wire::purpose why, std::optional<std::uint64_t> ticket = {}) {
     const auto found = std::ranges::find_if(ready_, [&](const wire::connection& c) {
-      return c.about.why == why && c.about.ticket == ticket.value_or(c.about.ticket);
+      return c.key.purpose == why && c.key.id == ticket.value_or(c.key.id);
     });
     if (found == ready_.end()) return {};
     wire::connection taken = std::move(*found);
@@ -87,7 +88,7 @@ class switchboard {
   };
 
   [[nodiscard, gnu::cold]] error explain(const wire::dialer& line, wire::dialer::state how) const {
-    const int peer = line.about().peer;
+    const int peer = line.key().peer;
     const std::string what =
         text(ranks_.name(ranks_.rank()), " cannot connect to ", ranks_.name(peer), ": ", line.report());
     if (how == wire::dialer::state::wrong_secret)
@@ -95,17 +96,17 @@ class switchboard {
     if (ranks_.same_network(peer) && how != wire::dialer::state::trying)
       return {errc::peer_lost,
               text(what,
-                   line.about().why == wire::purpose::control ? "\nIt died or gave up during start-up"
-                                                              : "\nIt has left or died",
+                   line.key().purpose == wire::purpose::control ? "\nIt died or gave up during start-up"
+                                                                : "\nIt has left or died",
                    "; see its own output."),
               {peer}};
     return {
-        line.about().why == wire::purpose::control ? errc::bootstrap : errc::transport,
+        line.key().purpose == wire::purpose::control ? errc::bootstrap : errc::transport,
         text(what, "\nIf it is alive, check the firewall; RONDO_PORTS, RONDO_INTERFACE and RONDO_ADVERTISE may help."),
         {peer}};
   }
 
-  const wire::roster& ranks_;
+  const wire::peer_table& ranks_;
   std::vector<os::interface> interfaces_ = os::list_interfaces();
   wire::acceptor door_;
 

@@ -26,8 +26,8 @@ class timeline {
     std::uint64_t track = 0, number = 0;
     instant begin, end;
     interval waited{};
-    call made{};
-    message_order message{};  // has a collective's place in the source too
+    call_header made{};
+    p2p_args message{};  // has a collective's place in the source too
   };
 
   // The file is `stem` plus ".json". Time counts from the wall time `origin`.
@@ -38,7 +38,7 @@ class timeline {
         size_{size},
         file_{stem_ + ".json"} {
     waiting_.reserve(capacity);
-    notes_ = line("M", "process_name", 0, text(R"("args":{"name":)", json_text(name), "}")) +
+    notes_ = line("M", "process_name", 0, text(R"("args":{"name":)", json_string(name), "}")) +
              line("M", "process_sort_index", 0, text(R"("args":{"sort_index":)", rank, "}"));
     thread_.start([this] { serve(); });
   }
@@ -51,7 +51,7 @@ class timeline {
 
   [[gnu::cold]] std::uint64_t open_track(std::string_view name) {
     const std::scoped_lock guard{lock_};
-    note(line("M", "thread_name", ++tracks_, text(R"("args":{"name":)", json_text(name), "}")));
+    note(line("M", "thread_name", ++tracks_, text(R"("args":{"name":)", json_string(name), "}")));
     return tracks_;
   }
 
@@ -81,14 +81,14 @@ class timeline {
   // Threads' numbers differ from all processes', and from each other's across the job.
   [[nodiscard, gnu::cold]] std::string line(std::string_view phase, std::string_view name, std::uint64_t track,
                                             std::string_view rest) const {
-    return text(R"(,{"ph":")", phase, R"(","name":)", json_text(name), R"(,"pid":)", rank_, R"(,"tid":)",
+    return text(R"(,{"ph":")", phase, R"(","name":)", json_string(name), R"(,"pid":)", rank_, R"(,"tid":)",
                 ((track * static_cast<unsigned>(size_)) + static_cast<unsigned>(rank_)) % (1U << 31), ",", rest, "}\n");
   }
 
   [[nodiscard, gnu::cold]] std::string marker(std::uint64_t track, std::string_view name,
                                               std::string_view words) const {
     return line("i", name, track,
-                text(at(clock::now()), R"(,"s":"t","args":{"text":)", json_text(words.substr(0, 4000)), "}"));
+                text(at(clock::now()), R"(,"s":"t","args":{"text":)", json_string(words.substr(0, 4000)), "}"));
   }
 
   // Messages may overlap, which slices of a thread may not.
@@ -96,13 +96,14 @@ class timeline {
     if (e.number == 0) {
       const std::string name = e.message.sends ? "send" : "recv";
       const std::string id = text(R"(,"cat":"message","id2":{"local":")", ++messages_, R"("})");
-      return line("b", name, e.track, text(at(e.begin), id, R"(,"args":{"text":)", json_text(e.message.spell()), "}")) +
+      return line("b", name, e.track,
+                  text(at(e.begin), id, R"(,"args":{"text":)", json_string(e.message.to_string()), "}")) +
              line("e", name, e.track, at(e.end) + id);
     }
     const auto slice = [&](interval length) { return text(at(e.begin), R"(,"dur":)", microseconds(length)); };
-    const std::string words = spell(e.made, e.message.where);
+    const std::string words = to_string(e.made, e.message.where);
     return line("X", e.made.kind == collective::refused ? "refused" : words.substr(0, words.find(' ')), e.track,
-                text(slice(e.end - e.begin), R"(,"args":{"call":)", e.number, R"(,"text":)", json_text(words), "}")) +
+                text(slice(e.end - e.begin), R"(,"args":{"call":)", e.number, R"(,"text":)", json_string(words), "}")) +
            (e.waited == interval{} ? "" : line("X", "waiting", e.track, slice(std::min(e.waited, e.end - e.begin))));
   }
 
@@ -135,7 +136,7 @@ class timeline {
 
   [[gnu::cold]] void write(std::string lines) {
     if (!alone_ && !file_.lock()) {
-      file_ = os::shared_list{text(stem_, "-rank", rank_, ".json")};
+      file_ = os::json_append_file{text(stem_, "-rank", rank_, ".json")};
       alone_ = true;
     }
     file_.append(std::move(lines));
@@ -146,7 +147,7 @@ class timeline {
   int rank_, size_;
 
   // The thread's.
-  os::shared_list file_;
+  os::json_append_file file_;
   bool alone_ = false;  // in a file of this rank's own
   std::uint64_t messages_ = 0;
   std::string problem_;

@@ -7,19 +7,20 @@
 
 namespace rondo::detail {
 
-class track {
+class comm_track {
  public:
-  [[gnu::cold]] track(timeline& all, const group& members)
+  [[gnu::cold]] comm_track(timeline& all, const comm_state& members)
       : all_{all},
         calls_{members.calls},
-        number_{all.open_track(members.id == group::whole_job ? "job"
-                                                              : text(members.origin == 0 ? "split" : "shrunk",
-                                                                     ", rank ", members.rank, " of ", members.size))} {}
+        number_{all.open_track(
+            members.id == comm_state::whole_job
+                ? "job"
+                : text(members.origin == 0 ? "split" : "shrunk", ", rank ", members.rank, " of ", members.size))} {}
 
   // Spans the call that the journal has last begun, however that ends.
   class slice {
    public:
-    explicit slice(track* row) : row_{row} {
+    explicit slice(comm_track* row) : row_{row} {
       if (row_ != nullptr) [[unlikely]]
         row_->begin();
     }
@@ -31,11 +32,11 @@ class track {
     }
 
    private:
-    track* row_;
+    comm_track* row_;
   };
 
   // These two from any thread.
-  [[gnu::cold]] void add(const message_order& message, instant posted) {
+  [[gnu::cold]] void add(const p2p_args& message, instant posted) {
     all_.add({.track = number_, .begin = posted, .end = clock::now(), .message = message});
   }
   [[gnu::cold]] void fail(const error& cause) {
@@ -60,7 +61,7 @@ class track {
   }
 
   timeline& all_;
-  const journal& calls_;
+  const flight_recorder& calls_;
   std::uint64_t number_;
   instant begun_;
   interval waited_before_{};

@@ -12,32 +12,32 @@
 namespace rondo::detail {
 
 struct silent_mismatch {
-  std::shared_ptr<group> members;
+  std::shared_ptr<comm_state> comm;
   error cause;
 };
 
-class unconfirmed_endings {
+class final_call_checker {
  public:
   [[nodiscard]] bool empty() const { return endings_.empty(); }
 
-  [[gnu::cold]] void add(const std::shared_ptr<group>& members, const claim_book& claims) {
+  [[gnu::cold]] void add(const std::shared_ptr<comm_state>& comm, const desync_checker& claims) {
     constexpr std::size_t most = 16;
-    if (members->size == 1 || !members->calls.ended_unconfirmed() || members->state.known_to_program()) return;
+    if (comm->size == 1 || !comm->calls.ended_unconfirmed() || comm->health.known_to_program()) return;
     if (endings_.size() == most) endings_.pop_front();
-    endings_.push_back({members, claims});
-    if (members->id != group::whole_job) relayed_claims_due_ = clock::now() + relay_time;
+    endings_.push_back({comm, claims});
+    if (comm->id != comm_state::whole_job) relayed_claims_due_ = clock::now() + relay_time;
   }
 
   // `in` has read the claim's topic and communicator.
   [[gnu::cold]] void hear(std::uint64_t id, wire::reader in) {
     for (ending& e : endings_)
-      if (e.members->id == id) return e.claims.file(claim::read(in, e.members->size));
+      if (e.comm->id == id) return e.claims.file(call_history::read(in, e.comm->size));
   }
 
   [[gnu::cold]] std::optional<silent_mismatch> take_mismatch() {
     for (auto e = endings_.begin(); e != endings_.end(); ++e)
       if (const std::optional<error> cause = e->claims.find_silent_mismatch()) {
-        silent_mismatch found{e->members, *cause};
+        silent_mismatch found{e->comm, *cause};
         endings_.erase(e);
         return found;
       }
@@ -51,8 +51,8 @@ class unconfirmed_endings {
   static constexpr interval relay_time = 50ms;
 
   struct ending {
-    std::shared_ptr<group> members;
-    claim_book claims;
+    std::shared_ptr<comm_state> comm;
+    desync_checker claims;
   };
 
   std::list<ending> endings_;

@@ -13,18 +13,18 @@
 
 namespace rondo::detail {
 
-struct verdict {
+struct comm_failure {
   static constexpr std::uint64_t unknown = std::numeric_limits<std::uint64_t>::max();
 
   // How long a call that the failure may have spared can go without progress.
-  static constexpr interval grace = 300ms;
+  static constexpr interval grace_period = 300ms;
 
   error cause;
-  std::uint64_t spares = unknown;  // calls up to this number may have all that they need, and still finish
+  std::uint64_t last_safe_call = unknown;  // calls up to this number may have all that they need, and still finish
 };
 
 // Stands for waits that no thread is in: a GPU's kernels.
-class sentry {
+class kernel_observer {
  public:
   // Ends them, now and for good.
   virtual void halt() noexcept = 0;
@@ -33,10 +33,10 @@ class sentry {
   [[nodiscard]] virtual bool holds_stream() const = 0;
 
   // Now and then, from the control thread.
-  virtual std::optional<verdict> review(bool anyone_left) = 0;
+  virtual std::optional<comm_failure> find_failure(bool anyone_left) = 0;
 
  protected:
-  ~sentry() = default;
+  ~kernel_observer() = default;
 };
 
 // A call that failed after it had returned, and whose failure the program did not ask for.
@@ -46,44 +46,45 @@ struct ignored_call {
   unsigned known_failures;  // of the job, when the call was made
 };
 
-class health {
+class comm_health {
  public:
   [[nodiscard]] bool failed() const { return failed_.load(std::memory_order_acquire); }
 
   // Only after `failed` has been true, from when on it never changes.
-  [[nodiscard]] const verdict& ruling() const { return *ruling_; }  // NOLINT(bugprone-unchecked-optional-access)
+  [[nodiscard]] const comm_failure& failure() const { return *failure_; }  // NOLINT(bugprone-unchecked-optional-access)
 
-  [[gnu::cold]] void record(const verdict& found) {
+  [[gnu::cold]] void record(const comm_failure& found) {
     const std::scoped_lock guard{lock_};
-    if (ruling_) return;
-    ruling_ = found;
+    if (failure_) return;
+    failure_ = found;
     failed_.store(true, std::memory_order_release);
-    if (sentry_ != nullptr) sentry_->halt();
+    if (kernel_observer_ != nullptr) kernel_observer_->halt();
   }
 
   // Null takes it back.
-  [[gnu::cold]] void post(sentry* watcher) {
+  [[gnu::cold]] void set_kernel_observer(kernel_observer* watcher) {
     const std::scoped_lock guard{lock_};
-    sentry_ = watcher;
-    if (sentry_ != nullptr && ruling_) sentry_->halt();
+    kernel_observer_ = watcher;
+    if (kernel_observer_ != nullptr && failure_) kernel_observer_->halt();
   }
 
-  [[gnu::cold]] std::optional<verdict> ask_sentry(bool anyone_left) {
+  [[gnu::cold]] std::optional<comm_failure> poll_kernel_observer(bool anyone_left) {
     const std::scoped_lock guard{lock_};
-    return sentry_ != nullptr ? sentry_->review(anyone_left) : std::nullopt;
+    return kernel_observer_ != nullptr ? kernel_observer_->find_failure(anyone_left) : std::nullopt;
   }
 
   [[nodiscard]] bool holds_stream() {
     if (!failed()) return false;
     const std::scoped_lock guard{lock_};
-    return sentry_ != nullptr && sentry_->holds_stream();
+    return kernel_observer_ != nullptr && kernel_observer_->holds_stream();
   }
 
   // For a wait in call `number`. `noticed` belongs to that wait, and starts empty.
   void throw_if_hopeless(std::uint64_t number, std::optional<instant>& noticed) const {
     if (!failed()) return;
     if (!noticed) noticed = clock::now();
-    if (number > ruling().spares || clock::now() - *noticed >= verdict::grace) throw error{ruling().cause};
+    if (number > failure().last_safe_call || clock::now() - *noticed >= comm_failure::grace_period)
+      throw error{failure().cause};
   }
 
   // Keeps the first, or the first that spoils an output.
@@ -114,9 +115,9 @@ class health {
  private:
   std::atomic<bool> failed_ = false;
   std::mutex lock_;
-  std::optional<verdict> ruling_;
+  std::optional<comm_failure> failure_;
   std::optional<ignored_call> ignored_;
-  sentry* sentry_ = nullptr;
+  kernel_observer* kernel_observer_ = nullptr;
 };
 
 }  // namespace rondo::detail

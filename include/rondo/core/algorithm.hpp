@@ -25,9 +25,9 @@ inline constexpr std::array<std::string_view, 9> algorithm_names{
   "binomial", "chain", "scatter_allgather"};
 // clang-format on
 
-constexpr bool in_window(algorithm a) { return a == algorithm::one_shot || a == algorithm::two_shot; }
+constexpr bool needs_shared_memory(algorithm a) { return a == algorithm::one_shot || a == algorithm::two_shot; }
 constexpr bool is_schedule(algorithm a) { return a >= algorithm::dissemination; }
-constexpr bool broadcasts(algorithm a) { return a >= algorithm::binomial; }
+constexpr bool is_broadcast_algorithm(algorithm a) { return a >= algorithm::binomial; }
 constexpr std::string_view name_of(algorithm a) { return algorithm_names.at(static_cast<std::size_t>(a)); }
 
 // For those who must not compile the schedules in order to know. schedule/catalogue.hpp checks it.
@@ -53,7 +53,7 @@ struct forced_algorithms {
 
   [[nodiscard]] bool any() const { return allreduce != algorithm::automatic || broadcast != algorithm::automatic; }
 
-  [[nodiscard]] std::string spell() const {
+  [[nodiscard]] std::string to_string() const {
     return text("allreduce ", name_of(allreduce), ", broadcast ", name_of(broadcast));
   }
 };

@@ -17,7 +17,7 @@ concept buffer = std::ranges::contiguous_range<Range> && std::ranges::sized_rang
 namespace detail {
 
 // A buffer whose element type is a value.
-struct extent {
+struct buffer_view {
   const void* data = nullptr;
   std::uint64_t count = 0;
   datatype type = datatype::opaque;
@@ -29,7 +29,7 @@ struct extent {
 
 // Those of <rondo/dynamic.hpp>.
 template <class T>
-concept dynamic_buffer = std::derived_from<std::remove_cvref_t<T>, extent>;
+concept dynamic_buffer = std::derived_from<std::remove_cvref_t<T>, buffer_view>;
 
 template <class T>
 inline constexpr bool is_read_only = false;
@@ -79,11 +79,11 @@ constexpr void require_same_elements() {
 }
 
 template <any_buffer Buffer>
-extent extent_of(Buffer&& data) {
+buffer_view view_of(Buffer&& data) {
   if constexpr (buffer<Buffer>) {
     using element = std::ranges::range_value_t<Buffer>;
-    extent typed{std::ranges::data(data), static_cast<std::uint64_t>(std::ranges::size(data)), datatype_of<element>,
-                 sizeof(element)};
+    buffer_view typed{std::ranges::data(data), static_cast<std::uint64_t>(std::ranges::size(data)),
+                      datatype_of<element>, sizeof(element)};
     if constexpr (datatype_of<element> == datatype::opaque) typed.layout = layout_of<element>;
     return typed;
   } else {

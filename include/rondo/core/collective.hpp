@@ -16,17 +16,17 @@ enum class collective : std::uint8_t {
 };
 // clang-format on
 
-enum class flow : std::uint8_t { none, from, to };
+enum class root_role : std::uint8_t { none, from, to };
 
 struct collective_traits {
   std::string_view name;
   bool reduces = false;
-  flow root = flow::none;
+  root_role root = root_role::none;
   bool all_in = false, all_out = false;  // the buffer holds every rank's share, and not only this rank's
 
   [[nodiscard]] constexpr bool has_shares() const { return all_in || all_out; }
-  [[nodiscard]] constexpr bool reads(bool at_root) const { return at_root || root != flow::from; }
-  [[nodiscard]] constexpr bool writes(bool at_root) const { return at_root || root != flow::to; }
+  [[nodiscard]] constexpr bool reads(bool at_root) const { return at_root || root != root_role::from; }
+  [[nodiscard]] constexpr bool writes(bool at_root) const { return at_root || root != root_role::to; }
 };
 
 inline constexpr std::array<collective_traits, 16> collectives{{
@@ -36,15 +36,15 @@ inline constexpr std::array<collective_traits, 16> collectives{{
     {.name = "split"},
     {.name = "shrink"},
     {.name = "close"},
-    {.name = "broadcast", .root = flow::from},
+    {.name = "broadcast", .root = root_role::from},
     {.name = "allreduce", .reduces = true},
-    {.name = "reduce", .reduces = true, .root = flow::to},
+    {.name = "reduce", .reduces = true, .root = root_role::to},
     {.name = "scan", .reduces = true},
     {.name = "exscan", .reduces = true},
     {.name = "reduce_scatter", .reduces = true, .all_in = true},
     {.name = "allgather", .all_out = true},
-    {.name = "gather", .root = flow::to, .all_out = true},
-    {.name = "scatter", .root = flow::from, .all_in = true},
+    {.name = "gather", .root = root_role::to, .all_out = true},
+    {.name = "scatter", .root = root_role::from, .all_in = true},
     {.name = "alltoall", .all_in = true, .all_out = true},
 }};
 
@@ -52,7 +52,7 @@ constexpr const collective_traits& traits_of(collective kind) { return collectiv
 
 // Whether no rank can end the call before all have begun it.
 constexpr bool waits_for_all(collective kind) {
-  return traits_of(kind).root == flow::none && kind != collective::scan && kind != collective::exscan &&
+  return traits_of(kind).root == root_role::none && kind != collective::scan && kind != collective::exscan &&
          kind != collective::refused;
 }
 
@@ -60,7 +60,7 @@ constexpr bool waits_for_all(collective kind) {
 // call.
 constexpr bool receives_from_earlier_callers(collective kind, int root, int rank) {
   if (kind == collective::scan || kind == collective::exscan) return rank != 0;
-  return traits_of(kind).root == (rank == root ? flow::to : flow::from);
+  return traits_of(kind).root == (rank == root ? root_role::to : root_role::from);
 }
 
 }  // namespace rondo::detail

@@ -71,14 +71,14 @@ inline bool is_positive(duration length) {
 [[gnu::cold]] inline std::optional<duration> parse_clock_time(std::string_view words) {
   const std::vector<std::string_view> fields = split(words, ':');
   if (fields.size() != 3) return std::nullopt;
-  const std::optional<int> hours = whole_number(fields[0], 0, 100'000);
-  const std::optional<int> minutes = whole_number(fields[1], 0, 59);
-  const std::optional<int> seconds = whole_number(fields[2], 0, 59);
+  const std::optional<int> hours = parse_int(fields[0], 0, 100'000);
+  const std::optional<int> minutes = parse_int(fields[1], 0, 59);
+  const std::optional<int> seconds = parse_int(fields[2], 0, 59);
   if (!hours || !minutes || !seconds) return std::nullopt;
   return duration{(*hours * 3600) + (*minutes * 60) + *seconds};
 }
 
-[[gnu::cold]] inline std::string spell(interval length) {
+[[gnu::cold]] inline std::string to_string(interval length) {
   if (length >= never) return "never";
   const std::int64_t ms = std::chrono::round<std::chrono::milliseconds>(length).count();
   if (ms < 1000) return text(ms, " ms");

@@ -27,7 +27,7 @@ inline constexpr std::array<std::string_view, 18> known_variables{
 }
 
 // For a complaint: ` with A="1" B="2"`, of those that are set.
-[[gnu::cold]] inline std::string spell_variables(std::initializer_list<const char*> names) {
+[[gnu::cold]] inline std::string describe_variables(std::initializer_list<const char*> names) {
   std::string words;
   for (const char* const name : names)
     if (const std::optional<std::string> value = read_variable(name)) words += text(" ", name, "=", in_quotes(*value));

@@ -57,8 +57,8 @@ class error : public std::runtime_error {
 namespace detail {
 
 [[noreturn, gnu::cold, gnu::noinline]] inline void throw_error(errc code, std::initializer_list<int> ranks,
-                                                               std::initializer_list<text_piece> pieces) {
-  throw error{code, joined(pieces), ranks};
+                                                               std::initializer_list<text_arg> pieces) {
+  throw error{code, concatenate(pieces), ranks};
 }
 
 [[noreturn]] void fail(errc code, const auto&... pieces) { throw_error(code, {}, {pieces...}); }

@@ -13,14 +13,14 @@
 namespace rondo::detail {
 
 // Nothing, or a phrase and the two numbers that stand for its '#'s. Finding none costs no more than the comparisons.
-struct flaw {
+struct arg_error {
   const char* phrase = nullptr;
   std::uint64_t first = 0, second = 0;
 
   explicit operator bool() const { return phrase != nullptr; }
 };
 
-[[gnu::cold]] inline std::string explain(flaw found) {
+[[gnu::cold]] inline std::string explain(arg_error found) {
   std::string out;
   for (const char c : std::string_view{found.phrase})
     out += c == '#' ? text(std::exchange(found.first, found.second)) : std::string{c};
@@ -28,14 +28,14 @@ struct flaw {
 }
 
 // `within` gives zero for a time that is not positive.
-inline flaw flaw_in_timeout(interval timeout) {
+inline arg_error check_timeout(interval timeout) {
   return {timeout > interval{} ? nullptr : "`within` needs a positive time; for no limit use rondo::forever"};
 }
 
-inline constexpr flaw partial_overlap{
+inline constexpr arg_error partial_overlap{
     "input and output overlap in part; pass two separate buffers, or use the call's in-place form"};
 
-[[gnu::always_inline]] inline flaw find_flaw(extent data) {
+[[gnu::always_inline]] inline arg_error find_arg_error(buffer_view data) {
   std::ptrdiff_t bytes = 0;
   if (data.element_size == 0) return {"a buffer's element type is unknown, or its element size is zero"};
   if (__builtin_mul_overflow(data.count, data.element_size, &bytes))
@@ -45,21 +45,21 @@ inline constexpr flaw partial_overlap{
 }
 
 // How many bytes after `in` begins, `out` does.
-inline std::uint64_t distance(extent in, extent out) {
+inline std::uint64_t distance(buffer_view in, buffer_view out) {
   return reinterpret_cast<std::uintptr_t>(out.data) - reinterpret_cast<std::uintptr_t>(in.data);
 }
 
-inline bool overlap(extent a, extent b) {
+inline bool overlap(buffer_view a, buffer_view b) {
   return a.count != 0 && b.count != 0 &&
          (distance(a, b) < a.count * a.element_size || distance(b, a) < b.count * b.element_size);
 }
 
 // For an input and an output of one length.
-[[gnu::always_inline]] inline flaw find_flaw(extent in, extent out) {
+[[gnu::always_inline]] inline arg_error find_arg_error(buffer_view in, buffer_view out) {
   if (in.count != out.count) return {"the input has # elements but the output has #", in.count, out.count};
-  if (const flaw found = find_flaw(in)) return found;
-  if (const flaw found = find_flaw(out)) return found;
-  return in.data != out.data && overlap(in, out) ? partial_overlap : flaw{};
+  if (const arg_error found = find_arg_error(in)) return found;
+  if (const arg_error found = find_arg_error(out)) return found;
+  return in.data != out.data && overlap(in, out) ? partial_overlap : arg_error{};
 }
 
 }  // namespace rondo::detail

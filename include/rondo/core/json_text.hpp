@@ -20,7 +20,7 @@ inline std::size_t utf8_sequence(std::string_view bytes) {
 }
 
 // In quotes. A byte that is not UTF-8 becomes the replacement character.
-[[gnu::cold]] inline std::string json_text(std::string_view bytes) {
+[[gnu::cold]] inline std::string json_string(std::string_view bytes) {
   std::string out = "\"";
   for (std::size_t used = 0; !bytes.empty(); bytes.remove_prefix(used)) {
     const auto c = static_cast<unsigned char>(bytes[0]);

@@ -12,12 +12,12 @@
 
 namespace rondo::detail {
 
-class overlap_finder {
+class overlap_checker {
  public:
   // A call's two buffers count as one if they overlap.
-  void add(extent in, extent out, std::source_location where) {
+  void add(buffer_view in, buffer_view out, std::source_location where) {
     ++calls_;
-    const auto span_of = [&](extent e, bool written) {
+    const auto span_of = [&](buffer_view e, bool written) {
       const auto first = reinterpret_cast<std::uintptr_t>(e.data);
       return span{first, first + (e.count * e.element_size), written, calls_, where};
     };
@@ -40,7 +40,7 @@ class overlap_finder {
     span furthest_written;
     for (const span& s : all) {
       if (const span& rival = s.written ? furthest : furthest_written; s.first < rival.end)
-        return text("its calls ", rival.call, spell(rival.where), " and ", s.call, spell(s.where),
+        return text("its calls ", rival.call, to_string(rival.where), " and ", s.call, to_string(s.where),
                     " share memory that one of them writes; put them in separate batches");
       if (s.end > furthest.end) furthest = s;
       if (s.written && s.end > furthest_written.end) furthest_written = s;

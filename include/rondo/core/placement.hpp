@@ -26,18 +26,18 @@ class placement {
 
   [[nodiscard]] int size() const { return static_cast<int>(leaders_.size()); }
   [[nodiscard]] int leader(int rank) const { return leaders_[static_cast<std::size_t>(rank)]; }
-  [[nodiscard]] bool together(int a, int b) const { return leader(a) == leader(b); }
+  [[nodiscard]] bool same_host(int a, int b) const { return leader(a) == leader(b); }
   [[nodiscard]] bool one_host() const { return std::ranges::max(leaders_) == 0; }
 
-  [[nodiscard, gnu::cold]] std::vector<int> beside(int rank) const {
+  [[nodiscard, gnu::cold]] std::vector<int> host_ranks(int rank) const {
     std::vector<int> ranks;
     for (int other = 0; other < size(); ++other)
-      if (together(rank, other)) ranks.push_back(other);
+      if (same_host(rank, other)) ranks.push_back(other);
     return ranks;
   }
 
   // Of some of the ranks, numbered by their places in the list.
-  [[nodiscard, gnu::cold]] placement among(std::vector<int> members) const {
+  [[nodiscard, gnu::cold]] placement subset(std::vector<int> members) const {
     for (int& rank : members) rank = leader(rank);
     return placement{std::move(members)};
   }

@@ -23,7 +23,7 @@ inline constexpr std::array<std::pair<std::string_view, std::string_view>, 9> sy
     {"shm+ofi", "shm+libfabric"},
 }};
 
-[[gnu::cold]] inline bool spells(std::string_view word, std::string_view name) {
+[[gnu::cold]] inline bool matches_keyword(std::string_view word, std::string_view name) {
   const std::string typed = keyword(word);
   for (const auto& [usual, others] : synonyms)
     if (usual == name && is_one_of(typed, others)) return true;
@@ -43,7 +43,7 @@ struct setting {
   [[nodiscard, gnu::cold]] std::size_t choose(std::string_view word, std::span<const std::string_view> names) const {
     std::string all;
     for (std::size_t i = 0; i < names.size(); ++i) {
-      if (spells(word, names[i])) return i;
+      if (matches_keyword(word, names[i])) return i;
       all += text(i == 0 ? "" : ", ", names[i]);
     }
     refuse(text("expected one of ", all));

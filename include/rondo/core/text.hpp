@@ -15,13 +15,13 @@
 namespace rondo::detail {
 
 // One argument of `text`. Erasing its type here means that the joining is compiled once, not at every message.
-class text_piece {
+class text_arg {
  public:
-  text_piece(std::string_view words) : words_{words} {}
-  text_piece(const std::string& words) : words_{words} {}
-  text_piece(const char* words) : words_{words} {}
+  text_arg(std::string_view words) : words_{words} {}
+  text_arg(const std::string& words) : words_{words} {}
+  text_arg(const char* words) : words_{words} {}
   template <std::integral Number>
-  text_piece(Number number)
+  text_arg(Number number)
       : value_{static_cast<std::uint64_t>(number)},
         form_{std::signed_integral<Number> ? signed_number : unsigned_number} {}
 
@@ -38,13 +38,13 @@ class text_piece {
   form form_ = plain;
 };
 
-[[gnu::cold, gnu::noinline]] inline std::string joined(std::initializer_list<text_piece> pieces) {
+[[gnu::cold, gnu::noinline]] inline std::string concatenate(std::initializer_list<text_arg> pieces) {
   std::string out;
-  for (const text_piece& piece : pieces) piece.append_to(out);
+  for (const text_arg& piece : pieces) piece.append_to(out);
   return out;
 }
 
-std::string text(const auto&... pieces) { return joined({pieces...}); }
+std::string text(const auto&... pieces) { return concatenate({pieces...}); }
 
 inline constexpr std::string_view hex_digits = "0123456789abcdef";
 
@@ -112,7 +112,7 @@ inline std::string_view unquoted(std::string_view words) {
 }
 
 // The decimal number that is all of `words`, if it lies in [least, most].
-inline std::optional<int> whole_number(std::string_view words, int least, int most) {
+inline std::optional<int> parse_int(std::string_view words, int least, int most) {
   words = trimmed(words);
   int number = 0;
   const char* const first = words.data();

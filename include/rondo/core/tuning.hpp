@@ -60,12 +60,12 @@ class tuning_table {
   }
 
   // Alike for two tables with the same rules, whatever their comments and spacing.
-  [[nodiscard, gnu::cold]] std::string spell() const {
+  [[nodiscard, gnu::cold]] std::string to_string() const {
     std::uint64_t digest = 0;
     for (const tuning_rule& r : rules)
       for (const std::uint64_t word :
            {static_cast<std::uint64_t>(r.kind), static_cast<std::uint64_t>(r.how), r.ranks, r.hosts, r.from, r.to})
-        digest = roll_in(digest, word);
+        digest = hash_combine(digest, word);
     return rules.empty() ? "" : text(", and ", rules.size(), " tuning rules that hash to ", digest);
   }
 
@@ -106,7 +106,7 @@ class tuning_table {
     }
 
     [[nodiscard, gnu::cold]] std::uint64_t count(std::string_view word) const {
-      const int found = whole_number(word, 1, INT32_MAX).value_or(0);
+      const int found = parse_int(word, 1, INT32_MAX).value_or(0);
       if (found == 0 && word != "*") refuse("expected a positive number or *, not ", in_quotes(word));
       return static_cast<std::uint64_t>(found);
     }
@@ -114,7 +114,7 @@ class tuning_table {
     [[nodiscard, gnu::cold]] std::uint64_t size(std::string_view word, std::uint64_t any) const {
       if (word == "*") return any;
       const std::size_t unit = std::string_view{"kmg"}.find(keyword(word).back()) + 1;
-      const std::optional<int> found = whole_number(word.substr(0, word.size() - (unit != 0 ? 1 : 0)), 0, INT32_MAX);
+      const std::optional<int> found = parse_int(word.substr(0, word.size() - (unit != 0 ? 1 : 0)), 0, INT32_MAX);
       if (!found) refuse("expected a size such as 512, 64K, 4M or 8G, or *, not ", in_quotes(word));
       return static_cast<std::uint64_t>(*found) << (10 * unit);
     }

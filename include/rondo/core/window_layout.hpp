@@ -40,11 +40,11 @@ struct slot_header {
   std::atomic<std::uint64_t>& filled() { return *reinterpret_cast<std::atomic<std::uint64_t>*>(this + 1); }
 };
 
-struct window_layout {
+struct shm_layout {
   static constexpr std::size_t slots = 8;
   static constexpr std::size_t inline_bytes = cache_line - sizeof(slot_header);
 
-  explicit constexpr window_layout(int ranks)
+  explicit constexpr shm_layout(int ranks)
       : slot_bytes{no_false_sharing + capacity},  // no multiple of a page, or all flags would share a cache set
         pane_bytes{round_up(sizeof(pane_header) + (slots * slot_bytes), page_size)},
         bytes{static_cast<std::size_t>(ranks) * pane_bytes} {}

@@ -9,25 +9,25 @@
 namespace rondo::detail {
 
 // Some elements. `data` is null in a buffer that this rank does not have, and an input is only ever read.
-struct piece {
+struct chunk {
   std::byte* data = nullptr;
   std::size_t count = 0;
 
   // Up to `most` elements of `size` bytes, from element `first`.
-  [[nodiscard]] piece part(std::size_t first, std::size_t most, std::size_t size) const {
+  [[nodiscard]] chunk part(std::size_t first, std::size_t most, std::size_t size) const {
     first = std::min(first, count);
     return {data == nullptr ? nullptr : data + (first * size), std::min(most, count - first)};
   }
 };
 
-struct copy_order {
+struct copy_args {
   std::byte* to;
   const std::byte* from;
   std::size_t bytes;
 };
 
 // A call that only moves data counts in bytes.
-struct work {
+struct coll_args {
   collective kind = collective::barrier;
   int root = 0;
   const std::byte* in = nullptr;
@@ -53,25 +53,25 @@ struct work {
   [[nodiscard]] bool pairwise() const { return in_starts != out_starts; }
 
   // A rank's share, or the whole of a buffer that holds only one.
-  [[nodiscard]] piece input(int rank) const {
+  [[nodiscard]] chunk input(int rank) const {
     return share(const_cast<std::byte*>(in), in_starts, traits_of(kind).all_in, static_cast<std::size_t>(rank));
   }
-  [[nodiscard]] piece output(int rank) const {
+  [[nodiscard]] chunk output(int rank) const {
     return share(out, out_starts, traits_of(kind).all_out, static_cast<std::size_t>(rank));
   }
 
   // The same call on some elements of a whole vector.
-  [[nodiscard]] work part(std::size_t first, std::size_t most) const {
-    const piece result = piece{out, count}.part(first, most, element_size);
-    work less = *this;
-    less.in = piece{const_cast<std::byte*>(in), count}.part(first, most, element_size).data;
+  [[nodiscard]] coll_args part(std::size_t first, std::size_t most) const {
+    const chunk result = chunk{out, count}.part(first, most, element_size);
+    coll_args less = *this;
+    less.in = chunk{const_cast<std::byte*>(in), count}.part(first, most, element_size).data;
     less.out = result.data;
     less.count = result.count;
     return less;
   }
 
  private:
-  [[nodiscard]] piece share(std::byte* buffer, const std::size_t* starts, bool holds_all, std::size_t rank) const {
+  [[nodiscard]] chunk share(std::byte* buffer, const std::size_t* starts, bool holds_all, std::size_t rank) const {
     const std::size_t first = starts != nullptr ? starts[rank] : rank * count;
     return {holds_all && buffer != nullptr ? buffer + (first * element_size) : buffer,
             starts != nullptr ? starts[rank + 1] - first : count};

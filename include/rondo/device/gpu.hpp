@@ -10,7 +10,7 @@ namespace rondo::detail {
 
 namespace gpu {
 
-inline flaw flaw_in_home(int home, int device) {
+inline arg_error flaw_in_home(int home, int device) {
   if (home == on_the_host) return {"a buffer is in host memory, but must be on GPU #", static_cast<unsigned>(device)};
   if (home == on_any_device || home == device) return {};
   return {"a buffer is on GPU #, but must be on GPU #", static_cast<unsigned>(home), static_cast<unsigned>(device)};
@@ -26,8 +26,9 @@ struct reducers<gpu::policy<V>> {
     static_assert(code != opcode::custom, "rondo: a buffer on a GPU takes only the built-in operators");
     reducer fold = reducers<device::cpu>::of<T>(op);
     if constexpr (code != opcode::custom && reducible<T, Op>) {
-      static const gpu::operation<V> on_device{gpu::kernel_set<V>::template of<gpu::rule_for<V, element_of<T>, code>>(),
-                                               sizeof(T), fold.partial_size, code == opcode::avg};
+      static const gpu::device_reducer<V> on_device{
+          gpu::kernel_set<V>::template of<gpu::rule_for<V, element_of<T>, code>>(), sizeof(T), fold.partial_size,
+          code == opcode::avg};
       fold.callable = &on_device;
     }
     return fold;

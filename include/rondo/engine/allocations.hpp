@@ -77,7 +77,7 @@ class allocations {
           own{os::map(bytes, MAP_SHARED, file->get(), start + offset)} {
       const std::scoped_lock guard{born.owner().lock};
       born.owner().copied_on_fork.emplace(
-          own.get(), os::process::shared_range{bytes, file->get(), static_cast<off_t>(start + offset)});
+          own.get(), os::process_state::shared_range{bytes, file->get(), static_cast<off_t>(start + offset)});
     }
     region(const region&) = delete;
     region& operator=(const region&) = delete;
@@ -97,7 +97,7 @@ class allocations {
     std::shared_ptr<const os::descriptor> file;
     std::size_t start, offset, bytes;
     os::mapping whole, own;
-    os::birthmark born;
+    os::fork_guard born;
   };
 
   // Another thread may free any region but those that the present call's buffers lie in.

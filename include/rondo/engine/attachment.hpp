@@ -5,12 +5,12 @@
 
 namespace rondo::detail {
 
-class attachment {
+class device_backend {
  public:
-  attachment() = default;
-  attachment(const attachment&) = delete;
-  attachment& operator=(const attachment&) = delete;
-  virtual ~attachment() = default;
+  device_backend() = default;
+  device_backend(const device_backend&) = delete;
+  device_backend& operator=(const device_backend&) = delete;
+  virtual ~device_backend() = default;
 
   [[nodiscard]] virtual std::string describe() const = 0;
 
@@ -20,10 +20,10 @@ class attachment {
   virtual void probe() = 0;
 
   // Whether a call on a stream has failed, and the program has been given no error.
-  [[nodiscard]] virtual bool has_untold_failure() const = 0;
+  [[nodiscard]] virtual bool has_unreported_failure() const = 0;
 
   // Before the barrier that closes the communicator, since memory must outlive its peers' view of it.
-  virtual void let_go_of_peers() = 0;
+  virtual void unmap_peers() = 0;
 
   // Before the communicator ends: lets the host catch up with calls that the device has finished, and decides what
   // becomes of the streams of the others.

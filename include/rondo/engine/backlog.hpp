@@ -22,38 +22,38 @@ namespace rondo::detail {
 
 // It is a template so that only a program that needs it compiles it.
 template <class Device>
-class backlog final : public unfinished_calls, public os::exit_listener {
+class async_queue final : public async_interface, public os::exit_listener {
  public:
-  using entry = std::shared_ptr<pending_bundle>;
+  using entry = std::shared_ptr<pending_ops>;
 
-  static std::shared_ptr<backlog> of(session& s) {
-    if (!s.backlog) {
-      const auto made = std::make_shared<backlog>(s);
+  static std::shared_ptr<async_queue> of(comm_impl& s) {
+    if (!s.async_queue) {
+      const auto made = std::make_shared<async_queue>(s);
       os::exit_actions::get().add(made);
-      s.backlog = made;
+      s.async_queue = made;
     }
-    return std::static_pointer_cast<backlog>(s.backlog);
+    return std::static_pointer_cast<async_queue>(s.async_queue);
   }
 
-  explicit backlog(session& s) : unfinished_calls{s.members()}, session_{s}, job_{s.job()} {}
+  explicit async_queue(comm_impl& s) : async_interface{s.members()}, comm_{s}, job_{s.job()} {}
 
   void submit(const entry& e) {
     const bool has_messages = !e->calls.messages.empty();
     std::unique_lock guard{lock_};
-    const bool has_turn = !has_messages || !e->calls.collectives.empty() || e->device_turn;
-    session_.guarded([&] {
-      if (has_turn) hire(runner_, &backlog::run_collectives);
-      if (has_messages) hire(courier_, &backlog::watch_messages);
-      messenger{session_, e->calls.messages}.post();
+    const bool has_turn = !has_messages || !e->calls.collectives.empty() || e->device_work;
+    comm_.guarded([&] {
+      if (has_turn) start_thread(collective_thread_, &async_queue::run_collectives);
+      if (has_messages) start_thread(p2p_thread_, &async_queue::watch_messages);
+      p2p_request{comm_, e->calls.messages}.post();
     });
     e->parts = (has_turn ? 1 : 0) + (has_messages ? 1 : 0);
-    e->travelling = has_messages;
+    e->in_flight = has_messages;
     e->known_failures = job_->known_failures();
     ++unfinished_;
     messages_ += e->calls.messages.size();
     if (has_turn) queue_.push_back(e);
-    if (has_turn) session_.fall_behind();
-    if (has_messages) travelling_.push_back(e);
+    if (has_turn) comm_.mark_async();
+    if (has_messages) in_flight_.push_back(e);
     if (has_messages) note_change();
     guard.unlock();
     changed_.notify_all();
@@ -65,7 +65,7 @@ class backlog final : public unfinished_calls, public os::exit_listener {
   }
 
   void skip(std::source_location where) override {
-    const auto e = std::make_shared<pending_bundle>();
+    const auto e = std::make_shared<pending_ops>();
     e->calls.collectives.emplace_back(where);
     submit(e);
   }
@@ -87,7 +87,7 @@ class backlog final : public unfinished_calls, public os::exit_listener {
 
   // A request that is never destroyed is dropped now.
   [[gnu::cold]] void at_exit() noexcept override try {
-    if (!members->state.failed()) return;
+    if (!members->health.failed()) return;
     std::unique_lock guard{lock_};
     for (const entry& e : std::exchange(failed_, {})) note_ignored(*e, true);
     guard.unlock();
@@ -108,7 +108,7 @@ class backlog final : public unfinished_calls, public os::exit_listener {
   void finish_all() override {
     lock guard = enter();
     work_until(guard, [&] { return queue_.empty() && !running_; });
-    while (!travelling_.empty()) await_messages(guard, entry{travelling_.front()}, {travelling_.front()->timeout});
+    while (!in_flight_.empty()) await_messages(guard, entry{in_flight_.front()}, {in_flight_.front()->timeout});
     work_until(guard, [&] { return unfinished_ == 0; });
   }
 
@@ -117,10 +117,10 @@ class backlog final : public unfinished_calls, public os::exit_listener {
     std::unique_lock guard{lock_};
     closing_ = true;
     changed_.notify_all();
-    while (unfinished_ != 0 || visitors_ != 0) doze(guard, 50ms);
+    while (unfinished_ != 0 || request_waiters_ != 0) sleep(guard, 50ms);
     guard.unlock();
-    runner_.thread.join();
-    courier_.thread.join();
+    collective_thread_.thread.join();
+    p2p_thread_.thread.join();
   }
 
  private:
@@ -128,7 +128,7 @@ class backlog final : public unfinished_calls, public os::exit_listener {
 
   struct worker {
     os::thread thread;
-    bool hired = false;
+    bool started = false;
   };
 
   // For whatever waits, which in a callback would be for itself.
@@ -142,38 +142,38 @@ class backlog final : public unfinished_calls, public os::exit_listener {
   // `throws` says that the waiter will pass a failure on.
   void await(const entry& e, bool throws) {
     lock guard = enter();
-    ++visitors_;
-    work_until(guard, [&] { return e->parts <= (e->travelling ? 1 : 0); }, throws);
-    if (e->travelling) await_messages(guard, e, {e->timeout});
+    ++request_waiters_;
+    work_until(guard, [&] { return e->parts <= (e->in_flight ? 1 : 0); }, throws);
+    if (e->in_flight) await_messages(guard, e, {e->timeout});
     changed_.wait(guard, [&] { return e->done.load(); });  // for its callback; a later collective might never end
-    --visitors_;
+    --request_waiters_;
     changed_.notify_all();
   }
 
   void abort(std::string_view reason) {
     const std::scoped_lock guard{lock_};
-    if (unfinished_ != 0) session_.cut_short(reason);
+    if (unfinished_ != 0) comm_.abort_internally(reason);
   }
 
   // Ending the communicator is the only way to cancel a receive that no send will meet.
-  void note_ignored(const pending_bundle& e, bool outlived) {
+  void note_ignored(const pending_ops& e, bool outlived) {
     const bool cancelled = outlived && e.calls.collectives.empty() && only_receives(e.calls.messages);
-    if (cancelled && members->state.ruling().cause.code() != errc::mismatch) return;
-    members->state.note_ignored({e.calls.spell(), e.calls.has_output(members->rank), e.known_failures});
+    if (cancelled && members->health.failure().cause.code() != errc::mismatch) return;
+    members->health.note_ignored({e.calls.to_string(), e.calls.has_output(members->rank), e.known_failures});
   }
 
   static void remove_this_thread(std::vector<std::thread::id>& threads) {
     threads.erase(std::ranges::find(threads, std::this_thread::get_id()));
   }
 
-  void hire(worker& w, void (backlog::*job)(lock&)) {
-    if (w.hired) return;
+  void start_thread(worker& w, void (async_queue::*job)(lock&)) {
+    if (w.started) return;
     w.thread.start([this, &w, job] {
       lock guard{lock_};  // NOLINT(misc-const-correctness): the job releases it
       (this->*job)(guard);
-      w.hired = false;
+      w.started = false;
     });
-    w.hired = true;
+    w.started = true;
   }
 
   // False when the worker should end.
@@ -192,26 +192,26 @@ class backlog final : public unfinished_calls, public os::exit_listener {
   // It has no timeout, since a receive may be posted long before its send.
   void watch_messages(lock& guard) {
     std::vector<entry> settled;
-    inquiry after_peers;
-    watchman watch = session_.watch({never, true});
-    watch.own_questions = [&](interval /*waited*/) {
+    peer_probe after_peers;
+    wait_context waiter = comm_.watch({never, true});
+    waiter.on_stall = [&](interval /*waited*/) {
       if (!after_peers.due()) return;
-      std::vector<message*> all;
-      for (const entry& e : settled) messenger{session_, e->calls.messages}.list(all);
-      inquiry::make(session_.link(), watch, std::move(all));
+      std::vector<p2p_op*> all;
+      for (const entry& e : settled) p2p_request{comm_, e->calls.messages}.list(all);
+      peer_probe::make(comm_.link(), waiter, std::move(all));
     };
-    while (idle_until(guard, [&] { return !travelling_.empty(); })) {
-      settled = travelling_;
+    while (idle_until(guard, [&] { return !in_flight_.empty(); })) {
+      settled = in_flight_;
       const std::uint64_t seen = changes_;
-      const auto is_open = [&](const entry& e) { return !messenger{session_, e->calls.messages}.settled(); };
+      const auto is_open = [&](const entry& e) { return !p2p_request{comm_, e->calls.messages}.settled(); };
       const auto ready = [&] {
         if (changes_ == seen && std::ranges::all_of(settled, is_open)) return false;
         std::erase_if(settled, is_open);
         return true;
       };
-      std::ignore = attempt(guard, [&] { session_.link().await(watch, ready, [] { return 0U; }); });
+      std::ignore = attempt(guard, [&] { comm_.link().await(waiter, ready, [] { return 0U; }); });
       for (const entry& e : settled)
-        if (e->travelling) await_messages(guard, e, {never, true});
+        if (e->in_flight) await_messages(guard, e, {never, true});
       settled.clear();
     }
   }
@@ -221,13 +221,13 @@ class backlog final : public unfinished_calls, public os::exit_listener {
     std::exception_ptr failure;
     working_.push_back(std::this_thread::get_id());
     guard.unlock();
-    const bool before = std::exchange(session::for_a_request, true);
+    const bool before = std::exchange(comm_impl::for_a_request, true);
     try {
-      session_.guarded(action);
+      comm_.guarded(action);
     } catch (...) {
       failure = std::current_exception();
     }
-    session::for_a_request = before;
+    comm_impl::for_a_request = before;
     guard.lock();
     remove_this_thread(working_);
     return failure;
@@ -236,24 +236,24 @@ class backlog final : public unfinished_calls, public os::exit_listener {
   void work_until(lock& guard, auto done, bool throws = true) {
     ++waiters_;
     while (!done()) {
-      if (throws && members->state.failed()) members->state.awaited = true;
-      if (!running_ && !queue_.empty() && !session_.device) {
+      if (throws && members->health.failed()) members->health.awaited = true;
+      if (!running_ && !queue_.empty() && !comm_.device) {
         run_next(guard, false);
-      } else if (const auto& on_idle = session_.job()->chosen.given.on_idle) {
+      } else if (const auto& on_idle = comm_.job()->config.user_options.on_idle) {
         std::ignore = attempt(guard, std::ref(on_idle));
-        if (!done()) doze(guard, 1ms);
+        if (!done()) sleep(guard, 1ms);
       } else {
-        doze(guard, 50ms);
+        sleep(guard, 50ms);
       }
     }
     --waiters_;
   }
 
   // Until something changes, or with a device or `on_idle` for `limit` at most.
-  void doze(lock& guard, interval limit) {
-    if (!session_.device && !session_.job()->chosen.given.on_idle) return changed_.wait(guard);
-    if (changed_.wait_for(guard, limit) == std::cv_status::timeout && session_.device)
-      std::ignore = attempt(guard, [&] { session_.device->probe(); });
+  void sleep(lock& guard, interval limit) {
+    if (!comm_.device && !comm_.job()->config.user_options.on_idle) return changed_.wait(guard);
+    if (changed_.wait_for(guard, limit) == std::cv_status::timeout && comm_.device)
+      std::ignore = attempt(guard, [&] { comm_.device->probe(); });
   }
 
   void run_next(lock& guard, bool background) {
@@ -261,8 +261,8 @@ class backlog final : public unfinished_calls, public os::exit_listener {
     queue_.pop_front();
     running_ = true;
     const auto run = [&] {
-      session_.on_terms({.timeout = e->timeout, .background = background, .awaited = &waiters_},
-                        [&] { e->device_turn ? e->device_turn() : run_on_host(session_, e->calls.collectives); });
+      comm_.with_wait_options({.timeout = e->timeout, .background = background, .awaited = &waiters_},
+                              [&] { e->device_work ? e->device_work() : run_on_host(comm_, e->calls.collectives); });
     };
     end_part(guard, e, attempt(guard, run));
     running_ = false;
@@ -270,24 +270,24 @@ class backlog final : public unfinished_calls, public os::exit_listener {
   }
 
   // Several threads may do this at once. The first to return ends the part.
-  void await_messages(lock& guard, const entry& e, terms allowed) {
-    std::exception_ptr failure = attempt(guard, [&] { messenger{session_, e->calls.messages}.wait(allowed, true); });
-    if (!std::exchange(e->travelling, false)) return;
-    std::erase(travelling_, e);
-    messenger{session_, e->calls.messages}.record();
+  void await_messages(lock& guard, const entry& e, wait_options options) {
+    std::exception_ptr failure = attempt(guard, [&] { p2p_request{comm_, e->calls.messages}.wait(options, true); });
+    if (!std::exchange(e->in_flight, false)) return;
+    std::erase(in_flight_, e);
+    p2p_request{comm_, e->calls.messages}.record();
     messages_ -= e->calls.messages.size();
-    if (!allowed.background) note_change();
+    if (!options.background) note_change();
     if (!failure && e->delivery) failure = attempt(guard, std::ref(e->delivery));
     end_part(guard, e, failure);
     changed_.notify_all();
   }
 
   void end_part(lock& guard, const entry& whole, const std::exception_ptr& failure) {
-    pending_bundle& e = *whole;
+    pending_ops& e = *whole;
     if (!e.failure) e.failure = failure;
     if (--e.parts != 0) return;
     if (e.on_completion) {
-      if (e.failure) members->state.called_back = true;
+      if (e.failure) members->health.called_back = true;
       calling_back_.push_back(std::this_thread::get_id());
       const std::exception_ptr own = attempt(guard, [&] { std::exchange(e.on_completion, {})(e.failure); });
       remove_this_thread(calling_back_);
@@ -300,23 +300,23 @@ class backlog final : public unfinished_calls, public os::exit_listener {
 
   void note_change() {
     ++changes_;
-    session_.link().nudge();
+    comm_.link().wake_waiters();
   }
 
-  session& session_;  // it lives while a bundle is unfinished, and until the last visitor has gone
-  std::shared_ptr<node> job_;
+  comm_impl& comm_;  // it lives while a bundle is unfinished, and until the last visitor has gone
+  std::shared_ptr<job_context> job_;
   std::atomic<int> waiters_ = 0;
-  std::atomic<std::uint64_t> changes_ = 0;  // to `travelling_`, but for the courier's own
+  std::atomic<std::uint64_t> changes_ = 0;  // to `in_flight_`, but for the courier's own
 
   std::mutex lock_;  // guards all below, and the entries until they are done
   std::condition_variable changed_;
   std::deque<entry> queue_;
-  std::vector<entry> travelling_;
+  std::vector<entry> in_flight_;
   std::set<entry> failed_;                               // whose requests are still there
   std::vector<std::thread::id> working_, calling_back_;  // the threads inside `attempt`, and inside a callback
-  std::size_t unfinished_ = 0, messages_ = 0, visitors_ = 0;
+  std::size_t unfinished_ = 0, messages_ = 0, request_waiters_ = 0;
   bool running_ = false, closing_ = false;
-  worker runner_, courier_;
+  worker collective_thread_, p2p_thread_;
 };
 
 }  // namespace rondo::detail

@@ -9,9 +9,9 @@
 
 namespace rondo::detail {
 
-class channel {
+class comm_endpoint {
  public:
-  channel(hub& shared, const group& members) : hub_{shared}, members_{members} {}
+  comm_endpoint(shared_transport& shared, const comm_state& members) : hub_{shared}, members_{members} {}
 
   // `peer` is a rank of this communicator.
   void address(transport::transfer& item, int peer) const {
@@ -24,20 +24,20 @@ class channel {
     require_whole();
     const int me = members_.in_job(members_.rank);
     for (transport::transfer& item : receives)
-      item.peer == me ? hub_.own_messages.receive(item) : hub_.carrier->receive(item);
-    for (transport::transfer& item : sends) item.peer == me ? hub_.own_messages.send(item) : hub_.carrier->send(item);
+      item.peer == me ? hub_.to_self.receive(item) : hub_.remote->receive(item);
+    for (transport::transfer& item : sends) item.peer == me ? hub_.to_self.send(item) : hub_.remote->send(item);
     hub_.wake_sleepers();
   }
 
   // Moves messages until `ready`, which runs under the lock and so may look at transfers. So does `steps`,
   // which adds up those of the transfers that are awaited.
-  void await(const watchman& watch, auto ready, auto steps) {
+  void await(const wait_context& waiter, auto ready, auto steps) {
     std::unique_lock guard{hub_.lock};
     const presence waiting{hub_.waiters, guard};
-    std::optional<patience> wait;
+    std::optional<backoff> wait;
     std::uint32_t steps_seen = 0;
     for (interval nap{};;) {
-      std::optional<os::alarm::listener> ear;
+      std::optional<os::notifier::waiter> ear;
       os::poll_set set;
       if (nap != interval{}) nap = prepare_to_sleep(ear, set, nap);
       require_whole();
@@ -46,25 +46,25 @@ class channel {
       // With other waiters there, what moved may be theirs, and must not hide that this wait is stuck.
       if (hub_.waiters == 1 ? moved : steps() != steps_seen) wait.reset();
       if (hub_.waiters != 1) steps_seen = steps();
-      if (moved && !watch.own_questions) watch.members.calls.advances.bump();
+      if (moved && !waiter.on_stall) waiter.comm.calls.advances.bump();
       if (ear && !moved) sleep(*ear, std::move(set), nap, guard);
       guard.unlock();
-      const interval next = (wait ? *wait : wait.emplace(watch)).next();
+      const interval next = (wait ? *wait : wait.emplace(waiter)).next();
       nap = moved || ear ? interval{} : next;
       guard.lock();
     }
   }
 
-  void inspect(auto look) {
+  void with_lock(auto look) {
     const std::scoped_lock guard{hub_.lock};
     look();
   }
 
   // For a thread that has changed what `ready` would say.
-  void nudge() { hub_.alert.ring(); }
+  void wake_waiters() { hub_.wakeup.notify_all(); }
 
   // Nothing touches this communicator's buffers once it returns. Only after a failure may a thread still be waiting.
-  [[gnu::cold]] void sever() {
+  [[gnu::cold]] void cancel_all() {
     const std::scoped_lock guard{hub_.lock};
     severed_ = true;
     hub_.cancel(members_.id);
@@ -88,23 +88,23 @@ class channel {
   };
 
   void require_whole() const {
-    if (severed_) throw error{members_.state.ruling().cause};
+    if (severed_) throw error{members_.health.failure().cause};
   }
 
-  [[gnu::cold]] interval prepare_to_sleep(std::optional<os::alarm::listener>& ear, os::poll_set& set, interval nap) {
-    ear.emplace(hub_.alert);
-    return !hub_.carrier || hub_.carrier->watch(set) ? nap : std::min<interval>(nap, 1ms);
+  [[gnu::cold]] interval prepare_to_sleep(std::optional<os::notifier::waiter>& ear, os::poll_set& set, interval nap) {
+    ear.emplace(hub_.wakeup);
+    return !hub_.remote || hub_.remote->watch(set) ? nap : std::min<interval>(nap, 1ms);
   }
 
-  [[gnu::cold]] void sleep(const os::alarm::listener& ear, os::poll_set set, interval nap,
+  [[gnu::cold]] void sleep(const os::notifier::waiter& ear, os::poll_set set, interval nap,
                            std::unique_lock<std::mutex>& guard) {
     const presence asleep{hub_.sleepers, guard};
     guard.unlock();
     ear.sleep(std::move(set), nap);
   }
 
-  hub& hub_;
-  const group& members_;
+  shared_transport& hub_;
+  const comm_state& members_;
   bool severed_ = false;
 };
 

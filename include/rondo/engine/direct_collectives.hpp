@@ -15,14 +15,14 @@ struct peer_buffers {
 };
 
 // Calls `work_on` for each tile of this rank's slice. A tile stays in the first-level cache while it is handed out.
-inline void share_out(window& w, const work& task, auto work_on) {
+inline void share_out(shm_workspace& w, const coll_args& task, auto work_on) {
   constexpr std::size_t tile_bytes = 16 << 10;
   const auto n = static_cast<std::size_t>(w.size());
   const slice mine{task, round_up(divide_up(task.count, n), cache_line), static_cast<std::size_t>(w.rank())};
   const std::size_t length = divide_up(tile_bytes, task.element_size);
   for (std::size_t first = 0; first < mine.count; first += length) {
     work_on(mine.offset + (first * task.element_size), std::min(length, mine.count - first));
-    w.watch().members.calls.advances.bump();
+    w.waiter().comm.calls.advances.bump();
   }
   const std::uint64_t step = w.begin();
   w.finish(step);
@@ -30,7 +30,7 @@ inline void share_out(window& w, const work& task, auto work_on) {
   w.require_nobody_withdrew();
 }
 
-inline void direct_allreduce(window& w, const work& task, std::span<const peer_buffers> all,
+inline void direct_allreduce(shm_workspace& w, const coll_args& task, std::span<const peer_buffers> all,
                              std::span<operand> sources) {
   const std::size_t n = all.size();
   const auto me = static_cast<std::size_t>(w.rank());
@@ -46,7 +46,7 @@ inline void direct_allreduce(window& w, const work& task, std::span<const peer_b
   });
 }
 
-inline void direct_broadcast(window& w, const work& task, std::span<const peer_buffers> all, int root) {
+inline void direct_broadcast(shm_workspace& w, const coll_args& task, std::span<const peer_buffers> all, int root) {
   const peer_buffers& source = all[static_cast<std::size_t>(root)];
   share_out(w, task, [&](std::size_t offset, std::size_t bytes) {
     for (const peer_buffers& each : all)

@@ -15,41 +15,41 @@ namespace rondo::detail {
 
 // A slice of a call whose buffers stay where they are.
 struct excerpt {
-  const work* whole = nullptr;
+  const coll_args* whole = nullptr;
   std::size_t first = 0;  // element, of the vector or of every share
 };
 
-struct geometry {
-  geometry(const work& call, const parties& between, const choice& chosen, int block_count, segmentation pieces,
-           excerpt of = {})
+struct segment_layout {
+  segment_layout(const coll_args& call, const participant_list& between, const choice& chosen, int block_count,
+                 segmentation pieces, excerpt of = {})
       : task{call},
         origin{of},
-        who{between},
+        participants{between},
         cut{pieces},
-        carriers{std::max<std::size_t>(chosen.carriers, 1)},
+        rails{std::max<std::size_t>(chosen.rails, 1)},
         blocks{static_cast<std::size_t>(block_count)},
         of_shares{traits_of(call.kind).has_shares()} {}
 
   // The rank that runs the schedule for a party.
-  [[nodiscard]] int rank_of(int party, std::size_t carrier) const { return who[party].members[carrier]; }
+  [[nodiscard]] int rank_of(int participant, std::size_t rail) const { return participants[participant].members[rail]; }
 
   // Of the input, or else of the output. In a collective of shares, only the region's first block.
-  [[nodiscard]] piece locate(region r, std::size_t segment, std::size_t carrier) const {
+  [[nodiscard]] chunk locate(block_range r, std::size_t segment, std::size_t rail) const {
     const auto buffer = [&](int rank) {
-      const work& from = origin.whole != nullptr ? *origin.whole : task;
-      const piece all = r.in == store::input ? from.input(rank) : from.output(rank);
+      const coll_args& from = origin.whole != nullptr ? *origin.whole : task;
+      const chunk all = r.in == buffer_kind::input ? from.input(rank) : from.output(rank);
       return origin.whole != nullptr ? all.part(origin.first, task.count, task.element_size) : all;
     };
-    if (of_shares) return buffer(rank_of(r.first, carrier)).part(segment * cut.block, cut.block, task.element_size);
-    const std::size_t first = (((segment * carriers) + carrier) * blocks) + static_cast<std::size_t>(r.first);
+    if (of_shares) return buffer(rank_of(r.first, rail)).part(segment * cut.block, cut.block, task.element_size);
+    const std::size_t first = (((segment * rails) + rail) * blocks) + static_cast<std::size_t>(r.first);
     return buffer(0).part(first * cut.block, static_cast<std::size_t>(r.blocks) * cut.block, task.element_size);
   }
 
-  const work& task;
+  const coll_args& task;
   excerpt origin;
-  const parties& who;
+  const participant_list& participants;
   segmentation cut;
-  std::size_t carriers, blocks;
+  std::size_t rails, blocks;
   bool of_shares;
 };
 

@@ -19,7 +19,7 @@ namespace rondo::detail {
 
 class host_engine {
  public:
-  [[gnu::cold]] host_engine(window shared, bool crowded)
+  [[gnu::cold]] host_engine(shm_workspace shared, bool crowded)
       : window_{std::move(shared)},
         sources_(static_cast<std::size_t>(window_.size())),
         buffers_(sources_.size()),
@@ -28,7 +28,7 @@ class host_engine {
 
   // False if a schedule must do it instead. `forced` is automatic, or a window's algorithm.
   template <collective Kind>
-  bool run(const work& task, algorithm forced) {
+  bool run(const coll_args& task, algorithm forced) {
     if (traits_of(Kind).reduces && task.element_size > largest_element_)
       return false;  // a slot holds one for each rank
     const bool small = forced == algorithm::automatic ? task.bytes() <= one_shot_limit_ : forced == algorithm::one_shot;
@@ -52,7 +52,7 @@ class host_engine {
 
   // False unless all ranks' buffers are from `allocate`, and are best used where they lie.
   template <collective Kind>
-  bool run_in_place(const work& task, algorithm forced) {
+  bool run_in_place(const coll_args& task, algorithm forced) {
     if constexpr (Kind == collective::allreduce || Kind == collective::broadcast)
       return allocated_.any() && task.bytes() >= direct_threshold && forced != algorithm::one_shot &&
              try_direct<Kind>(task);
@@ -60,7 +60,7 @@ class host_engine {
   }
 
   // Every rank's share lies in one region that all map. Returns this rank's.
-  [[gnu::cold]] os::mapping allocate(std::size_t bytes, sharing& memory) {
+  [[gnu::cold]] os::mapping allocate(std::size_t bytes, shm_bootstrap& memory) {
     bytes = round_up(std::max<std::size_t>(bytes, 1), largest_page);
     std::size_t total = 0;
     std::size_t offset = 0;
@@ -74,7 +74,7 @@ class host_engine {
       limit = std::min(limit, theirs.file_size_limit);
     });
     if (!allocated_.has_room(total, limit))
-      allocated_.start_file(memory.share(window_.ranks(), total, window_.watch().members));
+      allocated_.start_file(memory.share(window_.ranks(), total, window_.waiter().comm));
     return allocated_.add(total, offset, bytes);
   }
 
@@ -99,7 +99,7 @@ class host_engine {
 
   // Once this rank has said where its output lies, a peer may write to it however late that peer is.
   template <collective Kind>
-  [[gnu::noinline]] bool try_direct(const work& task) try {
+  [[gnu::noinline]] bool try_direct(const coll_args& task) try {
     if (!compare_buffers(Kind == collective::broadcast ? task.out : task.in, task)) return false;
     Kind == collective::broadcast ? direct_broadcast(window_, task, buffers_, task.root)
                                   : direct_allreduce(window_, task, buffers_, sources_);
@@ -111,7 +111,7 @@ class host_engine {
 
   // A rank may have freed any region but those that its own buffers lie in, so all must be using the same ones. Any
   // mixture is still right, by staging. If true, `buffers_` is filled.
-  bool compare_buffers(const std::byte* in, const work& task) {
+  bool compare_buffers(const std::byte* in, const coll_args& task) {
     const std::array mine{allocated_.find(in, task.bytes()), allocated_.find(task.out, task.bytes())};
     bool alike = mine[0].region != 0 && mine[1].region != 0;
     const std::byte* const inputs = alike ? allocated_.start_of_region(in, task.bytes()) : nullptr;
@@ -124,7 +124,7 @@ class host_engine {
     return alike;
   }
 
-  window window_;
+  shm_workspace window_;
   std::vector<operand> sources_;  // by rank, like buffers_
   std::vector<peer_buffers> buffers_;
   std::size_t one_shot_limit_, largest_element_;

@@ -13,31 +13,31 @@
 
 namespace rondo::detail {
 
-struct hub {
+struct shared_transport {
   // Any waiter moves everyone's messages, so one that moves something wakes those that sleep. Needs the lock.
   bool progress() {
     polled = true;
-    const bool moved = carrier && carrier->progress();
+    const bool moved = remote && remote->progress();
     if (moved) wake_sleepers();
     return moved;
   }
 
   void wake_sleepers() {
-    if (sleepers != 0) alert.ring();
+    if (sleepers != 0) wakeup.notify_all();
   }
 
   // On the control thread.
   [[gnu::cold]] void drain() {
     const std::unique_lock guard{lock, std::try_to_lock};
-    if (!guard || !carrier) return;
-    carrier->drain();
+    if (!guard || !remote) return;
+    remote->drain();
     if (!polled) progress();
     polled = false;
   }
 
   [[gnu::cold]] bool delivered() {
     const std::scoped_lock guard{lock};
-    return !carrier || carrier->delivered();
+    return !remote || remote->delivered();
   }
 
   // False if a signal handler has interrupted the calling thread while that holds the lock.
@@ -49,8 +49,8 @@ struct hub {
 
   // Nothing touches that communicator's buffers afterwards. Needs the lock.
   [[gnu::cold]] void cancel(std::uint64_t communicator) {
-    own_messages.cancel(communicator);
-    if (carrier) carrier->cancel(communicator);
+    to_self.cancel(communicator);
+    if (remote) remote->cancel(communicator);
     wake_sleepers();
   }
 
@@ -58,18 +58,18 @@ struct hub {
   [[gnu::cold]] std::vector<unreceived_message> take_unreceived(int own_rank) {
     const std::scoped_lock guard{lock};
     std::vector<unreceived_message> all;
-    for (const transport::envelope& label : std::exchange(own_messages.unreceived, {}))
+    for (const transport::envelope& label : std::exchange(to_self.unreceived, {}))
       all.push_back({own_rank, true, label});
-    if (!carrier) return all;
-    carrier->drain();
-    carrier->take_unreceived(all);
+    if (!remote) return all;
+    remote->drain();
+    remote->take_unreceived(all);
     return all;
   }
 
-  os::alarm alert;
-  std::mutex lock;                         // guards all below, and every transfer that has been posted
-  std::unique_ptr<any_transport> carrier;  // null in a job of one
-  loopback own_messages;
+  os::notifier wakeup;
+  std::mutex lock;                        // guards all below, and every transfer that has been posted
+  std::unique_ptr<any_transport> remote;  // null in a job of one
+  loopback to_self;
   int waiters = 0, sleepers = 0;
   bool polled = false;
 };

@@ -8,10 +8,10 @@
 
 namespace rondo::detail {
 
-struct lineage {
-  lineage() = default;
+struct parent_info {
+  parent_info() = default;
 
-  [[gnu::cold]] lineage(const group& child, const group& parent, std::uint64_t common_call = 0)
+  [[gnu::cold]] parent_info(const comm_state& child, const comm_state& parent, std::uint64_t common_call = 0)
       : last_common_call{common_call} {
     std::vector<int> in_parent(static_cast<std::size_t>(std::ranges::max(parent.members())) + 1);
     for (int rank = 0; rank < parent.size; ++rank) in_parent[static_cast<std::size_t>(parent.in_job(rank))] = rank;

@@ -13,10 +13,10 @@
 namespace rondo::detail {
 
 // Of one communicator's, how many may be pending.
-inline constexpr std::size_t most_messages = 16384;
+inline constexpr std::size_t max_pending_messages = 16384;
 
-struct message {
-  message_order order;
+struct p2p_op {
+  p2p_args order;
   transport::transfer item{.label = {}, .state = transport::transfer::status::done};
   std::vector<std::byte> copy{};  // of what a sendrecv in place sends
   transport::residence where{};
@@ -27,8 +27,8 @@ struct message {
 };
 
 // A send, a receive, or both. The half that is not wanted has `no_rank`.
-struct message_pair {
-  message receive, send;
+struct p2p_pair {
+  p2p_op receive, send;
   instant posted{};  // for the timeline
 
   [[nodiscard]] bool in_place() const {
@@ -36,24 +36,25 @@ struct message_pair {
   }
 
   // The half that stands for both in a message.
-  [[nodiscard]] const message_order& named() const { return send.order.sends ? send.order : receive.order; }
+  [[nodiscard]] const p2p_args& named() const { return send.order.sends ? send.order : receive.order; }
 
   // Empty, or which call is refused and why.
-  [[nodiscard]] std::string complaint(int size, flaw known = {}) const {
+  [[nodiscard]] std::string complaint(int size, arg_error known = {}) const {
     if (!known && in_place() && receive.order.data.data != send.order.data.data) known = partial_overlap;
-    for (const message* m : {&send, &receive})
-      if (const flaw found = m->order.find_flaw(size)) return text(m->order.spell(), ": ", explain(found));
-    return known ? text(named().spell(), ": ", explain(known)) : "";
+    for (const p2p_op* m : {&send, &receive})
+      if (const arg_error found = m->order.find_arg_error(size))
+        return text(m->order.to_string(), ": ", explain(found));
+    return known ? text(named().to_string(), ": ", explain(known)) : "";
   }
 };
 
-inline bool only_receives(std::span<const message_pair> pairs) {
-  return std::ranges::all_of(pairs, [](const message_pair& p) { return p.send.order.peer == no_rank; });
+inline bool only_receives(std::span<const p2p_pair> pairs) {
+  return std::ranges::all_of(pairs, [](const p2p_pair& p) { return p.send.order.peer == no_rank; });
 }
 
 // Asks after the peers of messages that stand still. What a peer sent just before it left may still be on its way, so
 // it takes two such answers in a row.
-class inquiry {
+class peer_probe {
  public:
   // Its time counts from the first call.
   bool due() {
@@ -62,27 +63,28 @@ class inquiry {
     return now - last_ >= 150ms && (last_ = now, true);
   }
 
-  [[gnu::cold]] static void make(channel& link, const watchman& watch, std::vector<message*> all) {
-    const group& members = watch.members;
-    link.inspect([&] {
-      std::erase_if(all, [&](message* m) {
+  [[gnu::cold]] static void make(comm_endpoint& link, const wait_context& waiter, std::vector<p2p_op*> all) {
+    const comm_state& members = waiter.comm;
+    link.with_lock([&] {
+      std::erase_if(all, [&](p2p_op* m) {
         const bool moves = std::exchange(m->steps_seen, m->item.steps) != m->item.steps;
         m->peer_had_left &= !moves;
         return moves || m->item.state != transport::transfer::status::pending || m->order.peer == members.rank;
       });
     });
     std::vector<int> there;
-    for (message* const m : all) {
+    for (p2p_op* const m : all) {
       const int peer = m->order.peer;
       if (std::ranges::count(there, peer) != 0) continue;
-      if (!watch.control->has_left(members, peer)) {
+      if (!waiter.control->has_left(members, peer)) {
         there.push_back(peer);
       } else if (std::exchange(m->peer_had_left, true)) {
-        watch.fail({{errc::peer_lost,
-                     text(members.name(peer), " has left\n  ", members.name(members.rank), " is in ", m->order.spell(),
-                          "\nDid it run out of work early, or throw an exception? See its own output."),
-                     {peer}},
-                    members.calls.finished()});
+        waiter.fail(
+            {{errc::peer_lost,
+              text(members.name(peer), " has left\n  ", members.name(members.rank), " is in ", m->order.to_string(),
+                   "\nDid it run out of work early, or throw an exception? See its own output."),
+              {peer}},
+             members.calls.finished()});
       }
     }
   }

@@ -19,19 +19,19 @@
 namespace rondo::detail {
 
 // One stretch of waiting in which nothing moves.
-class patience {
+class backoff {
  public:
-  explicit patience(const watchman& watch) : watch_{watch} {}
-  patience(const patience&) = delete;
-  patience& operator=(const patience&) = delete;
-  ~patience() {
+  explicit backoff(const wait_context& waiter) : waiter_{waiter} {}
+  backoff(const backoff&) = delete;
+  backoff& operator=(const backoff&) = delete;
+  ~backoff() {
     if (start_ != instant{}) count_rest();
   }
 
   // Call it after each look that found nothing. Returns how long to sleep before the next, which is zero at first.
   interval next() {
     if (spinning_ && ++spins_ % spins_between_clocks != 0) {
-      os::relax();
+      os::cpu_relax();
       return {};
     }
     return slow_down();
@@ -43,7 +43,7 @@ class patience {
   // The thread that watches async messages keeps no call waiting.
   void count_until(instant now) {
     const interval more = now - std::exchange(counted_, now);
-    if (!watch_.own_questions || !watch_.allowed.background) watch_.members.calls.count_wait(more);
+    if (!waiter_.on_stall || !waiter_.options.background) waiter_.comm.calls.count_wait(more);
   }
 
   // A spin ends soon after its last look at the clock.
@@ -56,49 +56,49 @@ class patience {
     spinning_ &= waited < 20us;
     if (spinning_) return {};
     count_until(looked_);
-    group& members = watch_.members;
-    if (!watch_.own_questions) members.calls.polls.bump();
-    if (const group* const caller = watch_.allowed.caller)
-      caller->state.throw_if_hopeless(verdict::unknown, verdict_noticed_);
-    members.state.throw_if_hopeless(watch_.own_questions ? verdict::unknown : members.calls.current().number,
-                                    verdict_noticed_);
+    comm_state& members = waiter_.comm;
+    if (!waiter_.on_stall) members.calls.polls.bump();
+    if (const comm_state* const caller = waiter_.options.caller)
+      caller->health.throw_if_hopeless(comm_failure::unknown, verdict_noticed_);
+    members.health.throw_if_hopeless(waiter_.on_stall ? comm_failure::unknown : members.calls.current().number,
+                                     verdict_noticed_);
 
-    const bool has_chores = watch_.run_on_idle();
-    if (waited < 2ms && !watch_.allowed.core_is_wanted()) {
+    const bool has_chores = waiter_.run_on_idle();
+    if (waited < 2ms && !waiter_.options.core_is_wanted()) {
       ::sched_yield();
       return {};
     }
-    watch_.own_questions ? watch_.own_questions(waited) : ask_questions(waited);
+    waiter_.on_stall ? waiter_.on_stall(waited) : ask_questions(waited);
     return std::clamp<interval>(waited / 8, 250us, has_chores ? 1ms : 50ms);
   }
 
   [[gnu::cold]] void ask_questions(interval waited) {
-    const interval timeout = watch_.allowed.timeout;
-    const group& members = watch_.members;
+    const interval timeout = waiter_.options.timeout;
+    const comm_state& members = waiter_.comm;
     const std::uint64_t number = members.calls.current().number;
     if (waited < std::min<interval>(500ms, timeout / 2)) return;
-    if (!std::exchange(stalled_, true)) watch_.control->make_claim(members);
-    if (const std::optional<error> loss = watch_.control->find_missing(members)) watch_.fail({*loss, number - 1});
+    if (!std::exchange(stalled_, true)) waiter_.control->announce_calls(members);
+    if (const std::optional<error> loss = waiter_.control->find_missing(members)) waiter_.fail({*loss, number - 1});
     if (waited < (warned_ ? timeout : warning_time(timeout))) return;
-    const roll_call roll = watch_.control->call_roll(members, number, std::min(waited, timeout) / 2);
-    if (clock::now() - roll.started < roll_call::time_to_answer) return;
+    const straggler_query roll = waiter_.control->query_stragglers(members, number, std::min(waited, timeout) / 2);
+    if (clock::now() - roll.started < straggler_query::time_to_answer) return;
 
     const std::vector<int> late = roll.late();
 
     // With nobody late, a slow link is at work somewhere, or a rank has frozen and liveness is about to say so.
     if (late.empty() && roll.working) excused_ = waited;
-    if (late.empty() && waited - excused_ < timeout + std::min<interval>(watch_.chosen.liveness, 60s)) return;
+    if (late.empty() && waited - excused_ < timeout + std::min<interval>(waiter_.config.liveness, 60s)) return;
     const std::string report = roll.report(members, waited);
     if (waited < timeout) {
       warned_ = true;
-      return watch_.chosen.log(log_level::warning, report + members.recent_calls());
+      return waiter_.config.log(log_level::warning, report + members.recent_calls());
     }
-    const char* const advice = late.empty() ? "\nCheck the network between the hosts." : watch_.advice_on_lateness();
-    watch_.fail({{errc::timeout, report + advice, late}, number - 1});
+    const char* const advice = late.empty() ? "\nCheck the network between the hosts." : waiter_.advice_on_lateness();
+    waiter_.fail({{errc::timeout, report + advice, late}, number - 1});
   }
 
-  const watchman& watch_;
-  bool spinning_ = !watch_.crowded, stalled_ = false, warned_ = false;
+  const wait_context& waiter_;
+  bool spinning_ = !waiter_.oversubscribed, stalled_ = false, warned_ = false;
   unsigned spins_ = 0;
   instant start_, looked_, counted_;
   interval excused_{};

@@ -12,10 +12,10 @@
 
 namespace rondo::detail {
 
-class relay {
+class shm_exchange {
  public:
   // All ranks give the same number of cells, and of elements in the longest.
-  relay(window& w, std::size_t cells, std::size_t longest, std::size_t element_size)
+  shm_exchange(shm_workspace& w, std::size_t cells, std::size_t longest, std::size_t element_size)
       : w_{w}, cells_{cells}, element_size_{element_size}, chunk_{longest}, stride_{longest * element_size} {
     constexpr std::size_t one_step = 8 << 10;
     if (stride_ > one_step || cells * stride_ > w.capacity()) {
@@ -34,7 +34,7 @@ class relay {
       if (i < steps_ && writes) {
         std::byte* const row = w_.reserve(first_ + i, cells_ * stride_);
         for (std::size_t cell = 0; cell < cells_; ++cell) {
-          const piece from = piece{source(cell)}.part(i * chunk_, chunk_, element_size_);
+          const chunk from = chunk{source(cell)}.part(i * chunk_, chunk_, element_size_);
           if (from.data != nullptr) w_.writer.copy(row + (cell * stride_), from.data, from.count * element_size_);
         }
         w_.post(first_ + i);
@@ -47,8 +47,8 @@ class relay {
   }
 
   // The rest are for `read`. The part of a cell's source or target that this chunk covers:
-  [[nodiscard]] piece chunk_of(piece whole) const { return chunk_of(whole, element_size_); }
-  [[nodiscard]] piece chunk_of(piece whole, std::size_t width) const {
+  [[nodiscard]] chunk chunk_of(chunk whole) const { return chunk_of(whole, element_size_); }
+  [[nodiscard]] chunk chunk_of(chunk whole, std::size_t width) const {
     return whole.part(reading_ * chunk_, chunk_, width);
   }
 
@@ -58,15 +58,15 @@ class relay {
     return row + (cell * stride_);
   }
 
-  void copy(const std::byte* from, piece whole) const {
-    if (const piece to = chunk_of(whole); to.data != from)
-      (past_caches ? cpu::stream : cpu::copy)(to.data, from, to.count * element_size_);
+  void copy(const std::byte* from, chunk whole) const {
+    if (const chunk to = chunk_of(whole); to.data != from)
+      (past_caches ? cpu::copy_nontemporal : cpu::copy)(to.data, from, to.count * element_size_);
   }
 
   bool past_caches = false;  // for an output that would not stay in them anyway
 
  private:
-  window& w_;
+  shm_workspace& w_;
   std::size_t cells_, element_size_, chunk_, stride_;
   std::size_t steps_ = 1, reading_ = 0;
   std::uint64_t first_ = 0;

@@ -33,24 +33,24 @@ class slot_writer {
   [[gnu::noinline]] void copy_long(std::byte* to, const std::byte* from, std::size_t bytes) {
     if (credit_ < bytes) try_both(to, from, std::min(bytes, 2 * page_size));
     credit_ -= std::min(credit_, bytes);
-    streams_ ? cpu::stream(to, from, bytes) : cpu::copy(to, from, bytes);
+    streams_ ? cpu::copy_nontemporal(to, from, bytes) : cpu::copy(to, from, bytes);
   }
 
   // One trial may meet an interrupt, or lines that nobody has read, so it takes several in a row to change the way.
   // Streaming in error costs far less than the opposite.
   [[gnu::noinline]] void try_both(std::byte* to, const std::byte* from, std::size_t bytes) {
     const auto time_of = [](auto action) {
-      cpu::finish_stores();
+      cpu::wait_for_stores();
       const instant start = clock::now();
       action();
-      cpu::finish_stores();
+      cpu::wait_for_stores();
       return clock::now() - start;
     };
     for (std::size_t at = 0; at < bytes; at += cache_line)
       std::ignore = *static_cast<const volatile std::byte*>(from + at) == std::byte{};
     const interval idle = time_of([] {});
     const interval cached = time_of([&] { cpu::copy(to, from, bytes); }) - idle;
-    const interval streamed = time_of([&] { cpu::stream(to, from, bytes); }) - idle;
+    const interval streamed = time_of([&] { cpu::copy_nontemporal(to, from, bytes); }) - idle;
     // Streaming must pay for the readers' trip to memory too.
     const bool contrary = streams_ ? cached < streamed : 4 * cached > 7 * streamed;
     doubts_ = contrary ? doubts_ + 1 : 0;
@@ -58,7 +58,8 @@ class slot_writer {
     credit_ = doubts_ != 0 ? between_trials / 16 : between_trials;
   }
 
-  std::size_t credit_ = cpu::streaming_can_pay() ? between_trials / 16 : SIZE_MAX;  // bytes until the next trial
+  std::size_t credit_ =
+      cpu::nontemporal_can_be_faster() ? between_trials / 16 : SIZE_MAX;  // bytes until the next trial
   int doubts_ = 0;
   bool streams_ = false;
 };

@@ -11,7 +11,7 @@ namespace rondo::detail {
 
 // Part `index` of a vector that is cut into parts of `length` elements, of which the last are short or empty.
 struct slice {
-  slice(const work& task, std::size_t length, std::size_t index)
+  slice(const coll_args& task, std::size_t length, std::size_t index)
       : count{std::min(length, task.count - std::min(task.count, index * length))},
         offset{std::min(task.count, index * length) * task.element_size},
         bytes{count * task.element_size} {}
@@ -20,7 +20,7 @@ struct slice {
 };
 
 // One step in which every rank posts `bytes` and collects everyone's. The caller finishes the step that it returns.
-inline std::uint64_t exchange(window& w, const std::byte* mine, std::size_t bytes, std::span<operand> posts) {
+inline std::uint64_t exchange(shm_workspace& w, const std::byte* mine, std::size_t bytes, std::span<operand> posts) {
   const std::uint64_t step = w.begin();
   w.writer.copy(w.reserve(step, bytes), mine, bytes);
   w.post(step);
@@ -32,7 +32,7 @@ inline std::uint64_t exchange(window& w, const std::byte* mine, std::size_t byte
 }
 
 // One-shot: every rank posts its input and folds everyone's. One wait, and n-1 vectors read.
-inline void one_shot_allreduce(window& w, const work& task, std::span<operand> sources) {
+inline void one_shot_allreduce(shm_workspace& w, const coll_args& task, std::span<operand> sources) {
   const std::size_t length = task.bytes() <= w.capacity() ? task.count : w.capacity() / task.element_size;
   std::size_t first = 0;
   do {
@@ -54,7 +54,7 @@ inline void one_shot_allreduce(window& w, const work& task, std::span<operand> s
 // So whoever writes a line has just read it, and owns it. Writing to a line that another core has read would cost a
 // further trip, and up to three times the time. The three stages work on three consecutive pieces, so that what a rank
 // waits for was begun a stage ago. In a reduce, only the root gets results.
-inline void two_shot_reduction(window& w, const work& task, std::span<operand> sources) {
+inline void two_shot_reduction(shm_workspace& w, const coll_args& task, std::span<operand> sources) {
   const auto n = static_cast<std::size_t>(w.size());
   const auto me = static_cast<std::size_t>(w.rank());
   const std::size_t wanted = std::clamp<std::size_t>(round_up(task.bytes() / n / 2, page_size), 8 << 10, 128 << 10);
@@ -118,7 +118,8 @@ inline void two_shot_reduction(window& w, const work& task, std::span<operand> s
 
 // Broadcast: the root fills slot after slot, a chunk at a time, and the others copy out right behind it. The root
 // returns when it has written everything.
-inline void send_slot(window& w, std::uint64_t step, const std::byte* from, std::size_t bytes, std::size_t chunk) {
+inline void send_slot(shm_workspace& w, std::uint64_t step, const std::byte* from, std::size_t bytes,
+                      std::size_t chunk) {
   std::byte* const slot = w.reserve(step, bytes);
   std::size_t done = std::min(chunk, bytes);
   w.writer.copy(slot, from, done);
@@ -131,7 +132,8 @@ inline void send_slot(window& w, std::uint64_t step, const std::byte* from, std:
   }
 }
 
-inline void receive_slot(window& w, int root, std::uint64_t step, std::byte* to, std::size_t bytes, std::size_t chunk) {
+inline void receive_slot(shm_workspace& w, int root, std::uint64_t step, std::byte* to, std::size_t bytes,
+                         std::size_t chunk) {
   const std::byte* const slot = w.collect(root, step, bytes);
   std::size_t done = std::min(chunk, bytes);
   cpu::copy(to, slot, done);
@@ -143,7 +145,7 @@ inline void receive_slot(window& w, int root, std::uint64_t step, std::byte* to,
   w.infer_done(root, step - 1);
 }
 
-inline void staged_broadcast(window& w, const work& task, int root) {
+inline void staged_broadcast(shm_workspace& w, const coll_args& task, int root) {
   const std::size_t total = task.bytes();
   const std::size_t chunk = std::clamp<std::size_t>(round_up(total / 4, page_size), 8 << 10, 64 << 10);
   std::size_t offset = 0;

@@ -22,7 +22,7 @@
 namespace rondo::detail {
 
 // Copies between a rank's buffers and a ring of its own, in order.
-class mover {
+class copy_engine {
  public:
   static constexpr std::size_t slots = 2;
 
@@ -33,37 +33,37 @@ class mover {
   static constexpr std::size_t ring_bytes(int ranks) { return 2 * slots * slot_bytes(ranks); }
 
   // At most two copies for each rank. Returns what to `await`.
-  virtual std::uint64_t start(std::span<const copy_order> copies) = 0;
+  virtual std::uint64_t start(std::span<const copy_args> copies) = 0;
   virtual void await(std::uint64_t trip) = 0;
   virtual std::byte* ring() = 0;
 
  protected:
-  ~mover() = default;
+  ~copy_engine() = default;
 };
 
-class staging final : mover {
+class staging final : copy_engine {
  public:
-  using engine = std::function<void(const work&)>;
+  using engine = std::function<void(const coll_args&)>;
 
-  explicit staging(const watchman& watch)
-      : watch_{watch}, ranks_{static_cast<std::size_t>(watch.members.size)}, slot_{slot_bytes(watch.members.size)} {}
+  explicit staging(const wait_context& waiter)
+      : waiter_{waiter}, ranks_{static_cast<std::size_t>(waiter.comm.size)}, slot_{slot_bytes(waiter.comm.size)} {}
 
   // `far` is null for buffers in host memory.
-  [[gnu::noinline]] void run(const work& task, mover* far, const engine& whole) {
+  [[gnu::noinline]] void run(const coll_args& task, copy_engine* far, const engine& whole) {
     const auto [longest, length] = measure(task, whole);
     if (far == nullptr && (longest <= length || task.element_size > widest)) return whole(task);
 
-    mover& m = far != nullptr ? *far : *this;
+    copy_engine& m = far != nullptr ? *far : *this;
     const std::size_t slices = std::max<std::size_t>(divide_up(longest, length), 1);
     const bool unchanged = (task.kind == collective::broadcast && task.in != nullptr) ||
-                           (task.kind == collective::exscan && watch_.members.rank == 0);
+                           (task.kind == collective::exscan && waiter_.comm.rank == 0);
     const auto slot = [&](std::size_t slice) { return m.ring() + (slice % slots * 2 * slot_); };
     std::array<std::uint64_t, slots> trips{};
     for (std::size_t next = 0; next < slices + slots; ++next) {
       copies_.clear();
       m.await(trips[next % slots]);
       if (const std::size_t slice = next - slots; next >= slots) {
-        work part = shape(task, slice * length, length);
+        coll_args part = shape(task, slice * length, length);
         part.in = task.in != nullptr ? slot(slice) : nullptr;
         part.out = task.out == nullptr ? nullptr : slot(slice) + (unchanged ? 0 : slot_);
         whole(part);
@@ -76,7 +76,7 @@ class staging final : mover {
   }
 
   // The same slices, for an engine that reaches the buffers where they lie. `each` gets one and its first element.
-  void run_unstaged(const work& task, const engine& whole, auto each) {
+  void run_unstaged(const coll_args& task, const engine& whole, auto each) {
     const auto [longest, length] = measure(task, whole);
     for (std::size_t first = 0; first == 0 || first < longest; first += length) each(shape(task, first, length), first);
   }
@@ -85,7 +85,7 @@ class staging final : mover {
   static constexpr std::size_t widest = 16;  // of a GPU's elements
 
   // The elements of the longest share, and of a slice of it.
-  [[nodiscard]] std::pair<std::size_t, std::size_t> measure(const work& task, const engine& whole) const {
+  [[nodiscard]] std::pair<std::size_t, std::size_t> measure(const coll_args& task, const engine& whole) const {
     const std::size_t rows = traits_of(task.kind).has_shares() ? ranks_ : 1;
     const std::size_t longest = task.pairwise() ? compare_shares(task, whole) : task.count;
     const std::size_t bytes = std::clamp(longest * task.element_size * rows / 4, slot_ / 8, slot_);
@@ -93,16 +93,16 @@ class staging final : mover {
   }
 
   // A slice's lengths, with the whole call's buffers.
-  work shape(const work& task, std::size_t first, std::size_t length) {
-    work part = task;
-    part.count = piece{nullptr, task.count}.part(first, length, 0).count;
+  coll_args shape(const coll_args& task, std::size_t first, std::size_t length) {
+    coll_args part = task;
+    part.count = chunk{nullptr, task.count}.part(first, length, 0).count;
     if (task.in_starts != nullptr) part.in_starts = part.out_starts = cut(task.in_starts, first, length, in_starts_);
     if (task.pairwise()) part.out_starts = cut(task.out_starts, first, length, out_starts_);
     return part;
   }
 
   // In alltoallv only its two ranks know a share's length. Returns the longest of all.
-  [[nodiscard]] std::size_t compare_shares(const work& task, const engine& whole) const {
+  [[nodiscard]] std::size_t compare_shares(const coll_args& task, const engine& whole) const {
     std::vector<std::size_t> words(4 * ranks_, task.count);
     for (std::size_t peer = 0; peer < ranks_; ++peer) words[2 * peer] = task.input(static_cast<int>(peer)).count;
     std::size_t* const heard = &words[2 * ranks_];
@@ -113,7 +113,7 @@ class staging final : mover {
     std::size_t longest = 0;
     for (std::size_t peer = 0; peer < ranks_; ++peer) {
       if (const std::size_t expected = task.output(static_cast<int>(peer)).count; heard[2 * peer] != expected)
-        watch_.dispute_share(static_cast<int>(peer), heard[2 * peer], expected);
+        waiter_.throw_count_mismatch(static_cast<int>(peer), heard[2 * peer], expected);
       longest = std::max(longest, heard[(2 * peer) + 1]);
     }
     return longest;
@@ -123,33 +123,33 @@ class staging final : mover {
                          std::vector<std::size_t>& room) const {
     room.assign(ranks_ + 1, 0);
     for (std::size_t r = 0; r < ranks_; ++r)
-      room[r + 1] = room[r] + piece{nullptr, starts[r + 1] - starts[r]}.part(first, length, 0).count;
+      room[r + 1] = room[r] + chunk{nullptr, starts[r + 1] - starts[r]}.part(first, length, 0).count;
     return room.data();
   }
 
   // A slice's shares lie packed in the slot.
-  void list_copies(const work& task, bool inward, std::size_t first, std::size_t length, std::byte* packed) {
+  void list_copies(const coll_args& task, bool inward, std::size_t first, std::size_t length, std::byte* packed) {
     const bool holds_all = inward ? traits_of(task.kind).all_in : traits_of(task.kind).all_out;
-    const int me = watch_.members.rank;
-    for (int r = holds_all ? 0 : me; r < (holds_all ? watch_.members.size : me + 1); ++r) {
-      const piece p = (inward ? task.input(r) : task.output(r)).part(first, length, task.element_size);
+    const int me = waiter_.comm.rank;
+    for (int r = holds_all ? 0 : me; r < (holds_all ? waiter_.comm.size : me + 1); ++r) {
+      const chunk p = (inward ? task.input(r) : task.output(r)).part(first, length, task.element_size);
       const std::size_t bytes = p.data != nullptr ? p.count * task.element_size : 0;
       if (bytes != 0) copies_.push_back({inward ? packed : p.data, inward ? p.data : packed, bytes});
       packed += bytes;
     }
   }
 
-  std::uint64_t start(std::span<const copy_order> copies) override {
-    for (const copy_order& c : copies) cpu::copy(c.to, c.from, c.bytes);
+  std::uint64_t start(std::span<const copy_args> copies) override {
+    for (const copy_args& c : copies) cpu::copy(c.to, c.from, c.bytes);
     return 0;
   }
   void await(std::uint64_t /*trip*/) override {}
   std::byte* ring() override { return (ring_ ? ring_ : ring_ = os::map_private(2 * slots * slot_)).get(); }
 
-  const watchman& watch_;
+  const wait_context& waiter_;
   std::size_t ranks_, slot_;
   os::mapping ring_;
-  std::vector<copy_order> copies_;
+  std::vector<copy_args> copies_;
   std::vector<std::size_t> in_starts_, out_starts_;
 };
 

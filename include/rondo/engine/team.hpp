@@ -17,29 +17,31 @@ namespace rondo::detail {
 class team {
  public:
   // Collective. `caller` is the communicator whose call makes this one: itself, or the one that is being split.
-  [[gnu::cold]] team(const node& job, const placement& hosts, channel& link, const watchman& watch, const group& caller)
-      : watch_{watch}, memory_{*job.control, watch.members} {
-    const forced_algorithms& forced = job.chosen.forced;
+  [[gnu::cold]] team(const job_context& job, const placement& hosts, comm_endpoint& link, const wait_context& waiter,
+                     const comm_state& caller)
+      : waiter_{waiter}, memory_{*job.control, waiter.comm} {
+    const forced_algorithms& forced = job.config.forced;
     const bool one_window = job.windows && hosts.one_host();
     // All ranks must choose alike, so rank 0's cores speak for all.
     if (one_window)
-      host_.emplace(open_window(hosts, caller), measure_crowd(*job.roster(), watch.members.in_job(0)).too_many());
-    if (one_window) groups_ = find_domains(localities(hosts));
+      host_.emplace(open_window(hosts, caller),
+                    measure_core_contention(*job.roster(), waiter.comm.in_job(0)).oversubscribed());
+    if (one_window) groups_ = find_locality_groups(localities(hosts));
     const placement& together = groups_.level.empty() ? hosts : groups_.together;
     cost_model costs{together, job.windows, one_window ? ring_costs : job.link, forced};
-    costs.follow(job.chosen.tuning, static_cast<std::uint64_t>(parties{hosts}.count()));
+    costs.follow(job.config.tuning, static_cast<std::uint64_t>(participant_list{hosts}.count()));
     demands_ = costs.has_demands();
-    std::optional<window> near;
-    if (costs.tiered() && together.local_size(watch.members.rank) > 1) near.emplace(open_window(together, caller));
-    network_ = std::make_unique<network_engine>(link, watch, std::move(costs), std::move(near));
-    if (in_window(forced.allreduce) && !host_)
+    std::optional<shm_workspace> near;
+    if (costs.tiered() && together.local_size(waiter.comm.rank) > 1) near.emplace(open_window(together, caller));
+    network_ = std::make_unique<network_engine>(link, waiter, std::move(costs), std::move(near));
+    if (needs_shared_memory(forced.allreduce) && !host_)
       fail(errc::invalid_argument, "the algorithm ", name_of(forced.allreduce),
            " needs all ranks on one host and in shared memory, but ",
            hosts.one_host() ? "the transport is " + job.transport_name : "the job spans several hosts");
   }
 
   template <collective Kind>
-  void run(const work& task) {
+  void run(const coll_args& task) {
     constexpr bool gains_from_groups = Kind <= collective::reduce;
     if (const algorithm forced = demands_ ? network_->costs().demanded(task) : algorithm::automatic;
         host_ && !is_schedule(forced)) {
@@ -47,7 +49,7 @@ class team {
       const bool by_group = gains_from_groups && !groups_.level.empty() && forced == algorithm::automatic;
       if (!by_group && host_->run<Kind>(task, forced)) return;
     }
-    network_->run(candidates_for<Kind>, task);
+    network_->run(schedules_for<Kind>, task);
   }
 
   // Null if this rank is to use memory of its own.
@@ -64,32 +66,32 @@ class team {
 
   [[nodiscard]] std::uint64_t fusion_limit() const { return host_ ? 2048 : network_->costs().fusion_limit(); }
 
-  [[nodiscard]] const domains& groups() const { return groups_; }
+  [[nodiscard]] const locality_groups& groups() const { return groups_; }
 
  private:
   // Of the ranks that are together with this one.
   [[nodiscard, gnu::cold]] std::vector<locality> localities(const placement& together) const {
-    const std::vector<int> ranks = together.beside(watch_.members.rank);
+    const std::vector<int> ranks = together.host_ranks(waiter_.comm.rank);
     std::vector<locality> all(ranks.size());
     for (std::size_t i = 0; i < ranks.size(); ++i)
-      all[i] = watch_.control->ranks()[watch_.members.in_job(ranks[i])].near;
+      all[i] = waiter_.control->ranks()[waiter_.comm.in_job(ranks[i])].near;
     return all;
   }
 
-  [[gnu::cold]] window open_window(const placement& together, const group& caller) {
-    std::vector<int> ranks = together.beside(watch_.members.rank);
-    const window_layout layout{static_cast<int>(ranks.size())};
+  [[gnu::cold]] shm_workspace open_window(const placement& together, const comm_state& caller) {
+    std::vector<int> ranks = together.host_ranks(waiter_.comm.rank);
+    const shm_layout layout{static_cast<int>(ranks.size())};
     os::mapping memory = os::map_shared(memory_.share(ranks, layout.bytes, caller), layout.bytes);
-    const auto me = static_cast<std::size_t>(together.local_rank(watch_.members.rank));
-    if (const int home = home_of_pane(localities(together), me); home >= 0)
+    const auto me = static_cast<std::size_t>(together.local_rank(waiter_.comm.rank));
+    if (const int home = preferred_numa_node(localities(together), me); home >= 0)
       os::prefer_numa_node(memory.get() + (me * layout.pane_bytes), layout.pane_bytes, home);
-    return {std::move(memory), std::move(ranks), watch_};
+    return {std::move(memory), std::move(ranks), waiter_};
   }
 
-  const watchman& watch_;
+  const wait_context& waiter_;
   bool demands_ = false;
-  sharing memory_;
-  domains groups_;
+  shm_bootstrap memory_;
+  locality_groups groups_;
   std::optional<host_engine> host_;
   std::unique_ptr<network_engine> network_;
 };

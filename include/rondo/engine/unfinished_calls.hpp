@@ -9,14 +9,14 @@
 
 namespace rondo::detail {
 
-struct pending_bundle;
+struct pending_ops;
 
-class unfinished_calls {
+class async_interface {
  public:
-  explicit unfinished_calls(std::shared_ptr<group> ranks) : members{std::move(ranks)} {}
-  unfinished_calls(const unfinished_calls&) = delete;
-  unfinished_calls& operator=(const unfinished_calls&) = delete;
-  virtual ~unfinished_calls() = default;
+  explicit async_interface(std::shared_ptr<comm_state> ranks) : members{std::move(ranks)} {}
+  async_interface(const async_interface&) = delete;
+  async_interface& operator=(const async_interface&) = delete;
+  virtual ~async_interface() = default;
 
   virtual std::size_t pending_messages() = 0;
   virtual void skip(std::source_location where) = 0;  // a refused call
@@ -25,12 +25,12 @@ class unfinished_calls {
   virtual void shut_down() = 0;  // aborts the communicator if any is left
 
   // From any thread, also after the communicator is gone.
-  virtual void wait(const std::shared_ptr<pending_bundle>& calls) = 0;
-  virtual void drop(const std::shared_ptr<pending_bundle>& calls, bool unwinding) = 0;  // its request is destroyed
+  virtual void wait(const std::shared_ptr<pending_ops>& calls) = 0;
+  virtual void drop(const std::shared_ptr<pending_ops>& calls, bool unwinding) = 0;  // its request is destroyed
   virtual bool runs_on_this_thread() = 0;
 
-  const std::shared_ptr<group> members;
-  const os::birthmark born;
+  const std::shared_ptr<comm_state> members;
+  const os::fork_guard born;
 };
 
 }  // namespace rondo::detail

@@ -18,20 +18,20 @@
 
 namespace rondo::detail {
 
-class window {
+class shm_workspace {
  public:
   // `ranks` are the communicator's ranks that share it, in ascending order.
-  [[gnu::cold]] window(os::mapping memory, std::vector<int> ranks, const watchman& watch)
-      : watch_{watch},
-        calls_{watch.members.calls},
-        rank_{static_cast<int>(std::ranges::find(ranks, watch.members.rank) - ranks.begin())},
+  [[gnu::cold]] shm_workspace(os::mapping memory, std::vector<int> ranks, const wait_context& waiter)
+      : waiter_{waiter},
+        calls_{waiter.comm.calls},
+        rank_{static_cast<int>(std::ranges::find(ranks, waiter.comm.rank) - ranks.begin())},
         size_{static_cast<int>(ranks.size())},
         layout_{size_},
         memory_{std::move(memory)},
         seen_done_(ranks.size()),
         ranks_{std::move(ranks)} {}
 
-  [[nodiscard]] const watchman& watch() const { return watch_; }
+  [[nodiscard]] const wait_context& waiter() const { return waiter_; }
   [[nodiscard]] const std::vector<int>& ranks() const { return ranks_; }
   [[nodiscard]] int in_communicator(int peer) const { return ranks_[static_cast<std::size_t>(peer)]; }
   [[nodiscard]] int rank() const { return rank_; }
@@ -48,8 +48,8 @@ class window {
 
   // Waits until nobody still reads what the slot held before.
   std::byte* reserve(std::uint64_t step, std::size_t bytes) {
-    if (bytes >= window_layout::wandering_bytes && bytes < capacity() && !populated_) populate();
-    if (step > all_done_ + window_layout::slots) await_done(step - window_layout::slots);
+    if (bytes >= shm_layout::wandering_bytes && bytes < capacity() && !populated_) populate();
+    if (step > all_done_ + shm_layout::slots) await_done(step - shm_layout::slots);
     return payload(rank_, step, bytes);
   }
 
@@ -106,16 +106,16 @@ class window {
   void require_nobody_withdrew() const {
     for (int peer = 0; peer < size_; ++peer)
       if (pane(peer).withdrawn.fetch_or(0) != 0)
-        watch_.investigate({errc::aborted,
-                            text(watch_.members.name(in_communicator(peer)), " failed during the call"),
-                            {in_communicator(peer)}});
+        waiter_.throw_root_cause({errc::aborted,
+                                  text(waiter_.comm.name(in_communicator(peer)), " failed during the call"),
+                                  {in_communicator(peer)}});
   }
 
   slot_writer writer;
 
  private:
   [[gnu::noinline]] void compare_closely(int peer, std::uint64_t packed) const {
-    if (!calls_.current().matches_packed(packed)) watch_.dispute(in_communicator(peer));
+    if (!calls_.current().matches_packed(packed)) waiter_.throw_mismatch(in_communicator(peer));
   }
 
   [[gnu::cold, gnu::noinline]] void populate() {
@@ -129,7 +129,7 @@ class window {
   [[nodiscard]] pane_header& pane(int rank) const { return *reinterpret_cast<pane_header*>(base(rank)); }
   [[nodiscard]] slot_header& slot(int rank, std::uint64_t step) const {
     return *reinterpret_cast<slot_header*>(base(rank) + sizeof(pane_header) +
-                                           (step % window_layout::slots * layout_.slot_bytes));
+                                           (step % shm_layout::slots * layout_.slot_bytes));
   }
 
   // There is no fence between the store and the look at `sleepers`, since it would double the cost of a small call.
@@ -161,7 +161,7 @@ class window {
         if (count != nullptr) --*count;
       }
     } registered;
-    for (patience wait{watch_};;) {
+    for (backoff wait{waiter_};;) {
       if (const std::uint64_t seen = word.load(std::memory_order_acquire); seen >= step) return seen;
       const interval nap = wait.next();
       if (nap == interval{}) continue;
@@ -171,10 +171,10 @@ class window {
     }
   }
 
-  const watchman& watch_;
-  journal& calls_;
+  const wait_context& waiter_;
+  flight_recorder& calls_;
   int rank_, size_;
-  window_layout layout_;
+  shm_layout layout_;
   os::mapping memory_;
   bool populated_ = false;
   std::uint64_t next_step_ = 1;

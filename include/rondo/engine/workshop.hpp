@@ -9,24 +9,24 @@
 
 namespace rondo::detail {
 
-// Its folds and copies take effect in order, by the next `dispatch` at the latest.
-class workshop {
+// Its folds and copies take effect in order, by the next `before_round` at the latest.
+class exec_backend {
  public:
-  virtual os::mapping obtain(std::size_t bytes) = 0;
+  virtual os::mapping allocate_scratch(std::size_t bytes) = 0;
   virtual void fold(const reducer& op, const fold_task& task) = 0;
-  virtual void copy(const copy_order& what) = 0;
+  virtual void copy(const copy_args& what) = 0;
 
   // Before a lane's round is posted, its `receives` first, and after it has ended.
-  virtual void dispatch(std::size_t lane, std::span<transport::transfer> round, std::size_t receives) = 0;
-  virtual void take_in(std::size_t lane) = 0;
+  virtual void before_round(std::size_t lane, std::span<transport::transfer> round, std::size_t receives) = 0;
+  virtual void after_round(std::size_t lane) = 0;
 
  protected:
-  ~workshop() = default;
+  ~exec_backend() = default;
 };
 
 struct venue {
-  workshop* shop = nullptr;     // null for the host
-  std::uint32_t first_tag = 0;  // of its lanes' queues
+  exec_backend* shop = nullptr;  // null for the host
+  std::uint32_t first_tag = 0;   // of its lanes' queues
 };
 
 }  // namespace rondo::detail

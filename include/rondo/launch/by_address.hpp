@@ -23,7 +23,7 @@ struct by_address {
   };
 
   int rank, size;
-  endpoint at;  // with port 0, the server takes any that is free of `ports`, and the guests try them all
+  host_port at;  // with port 0, the server takes any that is free of `ports`, and the guests try them all
   server served_by = server::rank_0;
   std::string tag{};         // tells this job from another on the same port
   std::string other_host{};  // tried as well
@@ -37,25 +37,25 @@ struct by_address {
     return {{.first = first, .last = first + 3}};
   }
 
-  [[gnu::cold]] std::vector<std::string> operator()(const settings& chosen, const std::string& card) const {
-    const std::vector<int> choice = candidates(chosen);
+  [[gnu::cold]] std::vector<std::string> operator()(const settings& config, const std::string& card) const {
+    const std::vector<int> choice = candidates(config);
     const bool bound_to_serve = served_by == server::this_rank || (served_by == server::rank_0 && rank == 0);
-    const wire::credentials pass{.job = tag, .key = chosen.secret};
-    const job_identity identity = identify_job(chosen, {.rank = rank, .size = size, .on_loopback = on_loopback()});
+    const wire::credentials pass{.job = tag, .key = config.secret};
+    const job_identity identity = identify_job(config, {.rank = rank, .size = size, .on_loopback = on_loopback()});
     os::address own_door;
     std::optional<rendezvous_server> serving;
     if (bound_to_serve || served_by == server::whoever_is_there) {
-      const std::vector<os::address> bound = addresses_to_bind(chosen);
-      wire::listeners made;
+      const std::vector<os::address> bound = addresses_to_bind(config);
+      wire::listen_result made;
       for (const int port : choice)
         if (made.sockets.empty()) made = wire::listen_on(on_loopback() ? loopback_at(port) : bound, port);
       if (made.sockets.empty() && bound_to_serve)
-        blame(rank, errc::bootstrap, "rank ", rank, " cannot listen at ", spell(choice), ": ",
-              os::explain(made.problem), "\nAnother job, or another rank ", rank, ", may be using the port.");
+        blame(rank, errc::bootstrap, "rank ", rank, " cannot listen at ", to_string(choice), ": ",
+              os::errno_text(made.problem), "\nAnother job, or another rank ", rank, ", may be using the port.");
       if (!made.sockets.empty()) {
-        warn_if_open(chosen, os::bound_port(made.sockets.front()));
-        wire::doors own;
-        own_door = own.where.addresses.front();
+        warn_if_open(config, os::bound_port(made.sockets.front()));
+        wire::listener_set own;
+        own_door = own.contact.addresses.front();
         std::ranges::move(made.sockets, std::back_inserter(own.sockets));
         serving.emplace(std::move(own.sockets), pass, rendezvous_server::one_round, identity);
       }
@@ -66,22 +66,22 @@ struct by_address {
       return serving && (bound_to_serve || serving->has_had_guests()) ? std::vector{own_door} : resolve(choice);
     };
     const bool at_rank_0 = served_by == server::rank_0;
-    return rendezvous_client{.name = text(at_rank_0 ? "rank 0's" : "the", " rendezvous at ", spell(choice)),
+    return rendezvous_client{.name = text(at_rank_0 ? "rank 0's" : "the", " rendezvous at ", to_string(choice)),
                              .routes = routes,
                              .pass = pass,
                              .rank = rank,
                              .size = size,
                              .host = std::vector<int>(at_rank_0 ? 1 : 0),
                              .identity = identity}
-        .exchange(chosen, card);
+        .exchange(config, card);
   }
 
  private:
   // Behind a firewall only the user's ports will do. Ranks take those from the front, so this starts at the back.
-  [[nodiscard, gnu::cold]] std::vector<int> candidates(const settings& chosen) const {
+  [[nodiscard, gnu::cold]] std::vector<int> candidates(const settings& config) const {
     constexpr std::size_t most = 16;
     if (at.port != 0) return {at.port};
-    std::vector<port_range> allowed = chosen.ports.empty() ? ports : chosen.ports;
+    std::vector<port_range> allowed = config.ports.empty() ? ports : config.ports;
     std::vector<int> choice;
     for (; !allowed.empty(); allowed.pop_back())
       for (int port = allowed.back().last; port >= allowed.back().first && choice.size() < most; --port)
@@ -97,7 +97,7 @@ struct by_address {
     for (const os::interface& i : os::list_interfaces())
       if (i.ip.loopback()) return {ip};
     os::address name;
-    wire::sha256(ip.spell()).copy(reinterpret_cast<char*>(name.bytes.data()), name.bytes.size());
+    wire::sha256(ip.to_string()).copy(reinterpret_cast<char*>(name.bytes.data()), name.bytes.size());
     return {name};
   }
 
@@ -110,9 +110,9 @@ struct by_address {
   }
 
   // The resolver may be slow, so the server asks it only if the user has chosen interfaces.
-  [[nodiscard, gnu::cold]] std::vector<os::address> addresses_to_bind(const settings& chosen) const {
-    if (on_loopback() || chosen.interface.value.empty()) return {};
-    return wire::doors::addresses_to_bind(chosen, server_addresses());
+  [[nodiscard, gnu::cold]] std::vector<os::address> addresses_to_bind(const settings& config) const {
+    if (on_loopback() || config.interface.value.empty()) return {};
+    return wire::listener_set::addresses_to_bind(config, server_addresses());
   }
 
   [[nodiscard, gnu::cold]] std::vector<os::address> resolve(const std::vector<int>& choice) const {
@@ -123,15 +123,15 @@ struct by_address {
     return routes;
   }
 
-  [[nodiscard, gnu::cold]] std::string spell(const std::vector<int>& choice) const {
-    const std::string first = endpoint{at.host, choice.front()}.spell();
+  [[nodiscard, gnu::cold]] std::string to_string(const std::vector<int>& choice) const {
+    const std::string first = host_port{at.host, choice.front()}.to_string();
     return choice.size() == 1 ? first : text(first, " or a port below it");
   }
 
-  [[gnu::cold]] void warn_if_open(const settings& chosen, int port) const {
+  [[gnu::cold]] void warn_if_open(const settings& config, int port) const {
     static std::atomic_flag warned;
-    if (!on_loopback() && chosen.secret.empty() && !warned.test_and_set())
-      chosen.log(log_level::warning,
+    if (!on_loopback() && config.secret.empty() && !warned.test_and_set())
+      config.log(log_level::warning,
                  text("whoever reaches port ", port,
                       " during start-up can join this job; set RONDO_SECRET on all ranks to prevent that"));
   }

@@ -12,7 +12,7 @@ namespace rondo::detail {
 
 using allgather_function = std::function<std::vector<std::string>(std::string_view)>;
 
-[[gnu::cold]] inline card_exchange by_allgather(int rank, int size, allgather_function allgather) {
+[[gnu::cold]] inline peer_info_exchange by_allgather(int rank, int size, allgather_function allgather) {
   return [=, allgather = std::move(allgather)](const settings& /*chosen*/, const std::string& card) {
     std::vector<std::string> cards = allgather(hex(card));
     if (std::ssize(cards) != size)

@@ -21,18 +21,18 @@ class announced_rendezvous {
  public:
   announced_rendezvous(int rank, int size, bool one_host) : rank_{rank}, size_{size}, one_host_{one_host} {}
 
-  [[gnu::cold]] std::vector<std::string> join(const broadcast_function& broadcast, const settings& chosen,
+  [[gnu::cold]] std::vector<std::string> join(const broadcast_function& broadcast, const settings& config,
                                               const std::string& card) {
-    if (born_.inherited()) fail(errc::bootstrap, "a forked child cannot join in its parent's place");
+    if (fork_guard_.inherited()) fail(errc::bootstrap, "a forked child cannot join in its parent's place");
     if (id_.key.empty()) {
       job_id made;
       if (rank_ == 0) {
-        wire::doors own;
-        if (!one_host_) own.open_to_other_hosts(chosen);
-        made = {.key = os::random_bytes(32), .where = own.where};
+        wire::listener_set own;
+        if (!one_host_) own.open_to_other_hosts(config);
+        made = {.key = os::random_bytes(32), .contact = own.contact};
         listeners_ = std::move(own.sockets);
       }
-      id_ = job_id::parse(broadcast(chosen, rank_ == 0 ? made.spell() : ""));
+      id_ = job_id::parse(broadcast(config, rank_ == 0 ? made.to_string() : ""));
     }
     std::vector<os::descriptor> lent;
     lent.reserve(listeners_.size());
@@ -41,7 +41,7 @@ class announced_rendezvous {
           os::descriptor::checked("copy a socket", [&] { return ::fcntl(socket.get(), F_DUPFD_CLOEXEC, 3); }));
     std::optional<rendezvous_server> server;
     if (rank_ == 0) server.emplace(std::move(lent), id_.pass(), rendezvous_server::one_round);
-    return id_.visit("rank 0's rendezvous", rank_, size_, {0}, chosen, card);
+    return id_.visit("rank 0's rendezvous", rank_, size_, {0}, config, card);
   }
 
  private:
@@ -49,12 +49,12 @@ class announced_rendezvous {
   bool one_host_;
   job_id id_;
   std::vector<os::descriptor> listeners_;
-  os::birthmark born_;
+  os::fork_guard fork_guard_;
 };
 
-[[gnu::cold]] inline card_exchange by_broadcast(int rank, int size, bool one_host, broadcast_function broadcast) {
-  return [=, broadcast = std::move(broadcast)](const settings& chosen, const std::string& card) {
-    return announced_rendezvous{rank, size, one_host}.join(broadcast, chosen, card);
+[[gnu::cold]] inline peer_info_exchange by_broadcast(int rank, int size, bool one_host, broadcast_function broadcast) {
+  return [=, broadcast = std::move(broadcast)](const settings& config, const std::string& card) {
+    return announced_rendezvous{rank, size, one_host}.join(broadcast, config, card);
   };
 }
 

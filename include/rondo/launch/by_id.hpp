@@ -16,10 +16,10 @@ struct job_id {
   static constexpr std::string_view prefix = "rondo-";
 
   std::string key;
-  wire::contact where;
+  wire::contact_info contact;
 
-  [[nodiscard, gnu::cold]] std::string spell() const {
-    const std::string body = wire::pack(key) + where.pack();
+  [[nodiscard, gnu::cold]] std::string to_string() const {
+    const std::string body = wire::pack(key) + contact.pack();
     return text(prefix, hex(checksum(body) + body));
   }
 
@@ -31,17 +31,17 @@ struct job_id {
     if (!bytes.starts_with(checksum(body)))
       fail(errc::invalid_argument, "the job id is not one that job::make_id gave; was it cut short?");
     wire::reader in{body};
-    return {.key = in.bytes(), .where = wire::contact::read(in)};
+    return {.key = in.bytes(), .contact = wire::contact_info::read(in)};
   }
 
-  [[nodiscard]] bool one_host() const { return where.addresses.size() == 1; }
+  [[nodiscard]] bool one_host() const { return contact.addresses.size() == 1; }
   [[nodiscard]] wire::credentials pass() const { return {.job = "", .key = key}; }
 
   // `name` and `host` are as a rendezvous_client has them.
   [[nodiscard, gnu::cold]] std::vector<std::string> visit(const char* name, int rank, int size, std::vector<int> host,
-                                                          const settings& chosen, const std::string& card) const {
-    const auto routes = [&] { return wire::routes_to(where, os::network_identity(), os::list_interfaces()); };
-    return rendezvous_client{name, routes, pass(), rank, size, std::move(host)}.exchange(chosen, card);
+                                                          const settings& config, const std::string& card) const {
+    const auto routes = [&] { return wire::routes_to(contact, os::network_identity(), os::list_interfaces()); };
+    return rendezvous_client{name, routes, pass(), rank, size, std::move(host)}.exchange(config, card);
   }
 
  private:
@@ -58,10 +58,10 @@ class id_servers {
     return *self;
   }
 
-  [[gnu::cold]] job_id make(const settings& chosen) {
-    wire::doors own;
-    own.open_to_other_hosts(chosen);
-    job_id id{.key = os::random_bytes(32), .where = own.where};
+  [[gnu::cold]] job_id make(const settings& config) {
+    wire::listener_set own;
+    own.open_to_other_hosts(config);
+    job_id id{.key = os::random_bytes(32), .contact = own.contact};
     auto server =
         std::make_shared<rendezvous_server>(std::move(own.sockets), id.pass(), rendezvous_server::many_rounds);
     const std::scoped_lock guard{lock_};
@@ -76,7 +76,7 @@ class id_servers {
     if (mine == entries_.end() || mine->born.inherited()) return nullptr;
     std::shared_ptr<rendezvous_server> server = mine->current.lock();
     if (!server || server->ended())
-      server = std::make_shared<rendezvous_server>(wire::doors{id.where, mine->bound}.sockets, id.pass(),
+      server = std::make_shared<rendezvous_server>(wire::listener_set{id.contact, mine->bound}.sockets, id.pass(),
                                                    rendezvous_server::one_round);
     server->end_after_this_round();
     mine->current = server;
@@ -88,7 +88,7 @@ class id_servers {
   struct entry {
     std::string key;
     std::vector<os::address> bound;
-    os::birthmark born;
+    os::fork_guard born;
     std::shared_ptr<rendezvous_server> unclaimed;
     std::weak_ptr<rendezvous_server> current;
   };
@@ -97,10 +97,10 @@ class id_servers {
   std::vector<entry> entries_;
 };
 
-[[gnu::cold]] inline card_exchange by_id(const job_id& id, int rank, int size) {
-  return [=](const settings& chosen, const std::string& card) {
+[[gnu::cold]] inline peer_info_exchange by_id(const job_id& id, int rank, int size) {
+  return [=](const settings& config, const std::string& card) {
     const std::shared_ptr<rendezvous_server> server = id_servers::get().claim(id);
-    return id.visit("the rendezvous of the process that made the job's id", rank, size, {}, chosen, card);
+    return id.visit("the rendezvous of the process that made the job's id", rank, size, {}, config, card);
   };
 }
 

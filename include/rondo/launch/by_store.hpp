@@ -37,16 +37,16 @@ struct by_store {
   store_setter set;
   store_getter get;
 
-  std::vector<std::string> operator()(const settings& chosen, const std::string& card) const;
+  std::vector<std::string> operator()(const settings& config, const std::string& card) const;
 };
 
 // One rank's part in one join.
 class store_rendezvous {
  public:
-  [[gnu::cold]] store_rendezvous(const by_store& store, const settings& chosen, const std::string& card)
+  [[gnu::cold]] store_rendezvous(const by_store& store, const settings& config, const std::string& card)
       : store_{store},
-        wait_{chosen},
-        identity_{identify_job(chosen, {.rank = store.rank, .size = store.size})},
+        wait_{config},
+        identity_{identify_job(config, {.rank = store.rank, .size = store.size})},
         entry_{wire::pack(wire_version) + identity_.pack() + wire::pack(card)} {}
 
   [[gnu::cold]] std::vector<std::string> join() {
@@ -210,15 +210,15 @@ class store_rendezvous {
   }
 
   const by_store& store_;
-  vigil wait_;
+  startup_wait wait_;
   job_identity identity_;
   std::string entry_;
   std::string prefix_;  // of this job's own keys, once its rank 0 is known
 };
 
-[[gnu::cold]] inline std::vector<std::string> by_store::operator()(const settings& chosen,
+[[gnu::cold]] inline std::vector<std::string> by_store::operator()(const settings& config,
                                                                    const std::string& card) const {
-  return store_rendezvous{*this, chosen, card}.join();
+  return store_rendezvous{*this, config, card}.join();
 }
 
 }  // namespace rondo::detail

@@ -28,7 +28,7 @@ namespace rondo::detail {
   return age;
 }
 
-struct sighting {
+struct detection {
   const launcher* which = nullptr;
   const char* evidence = nullptr;
   const char* rival_size = nullptr;  // of a launcher that may as well be the innermost, and has several ranks
@@ -40,9 +40,9 @@ struct sighting {
 }
 
 // Ancestors tell nothing beyond srun, ssh or a PID namespace, where all that was handed on looks equally young.
-[[gnu::cold]] inline sighting find_innermost() {
-  sighting innermost;
-  sighting half;
+[[gnu::cold]] inline detection find_innermost() {
+  detection innermost;
+  detection half;
   std::vector<std::string> above;
   for (const launcher& each : known_launchers) {
     const char* const sign = first_set(each.signs);
@@ -57,7 +57,7 @@ struct sighting {
     if (innermost.which == nullptr || age < age_of(innermost.evidence, above)) {
       innermost = {&each, sign};
     } else if (age == age_of(innermost.evidence, above) && each.size != nullptr &&
-               whole_number(variable_or_blank(each.size), 2, max_ranks)) {
+               parse_int(variable_or_blank(each.size), 2, max_ranks)) {
       innermost.rival_size = each.size;
     }
   }
@@ -69,7 +69,7 @@ struct sighting {
   const setting named{"RONDO_LAUNCHER", variable_or_blank("RONDO_LAUNCHER")};
   std::string word = keyword(unquoted(named.value));
   std::ranges::replace(word, ' ', '_');
-  if (word.empty() || spells(word, "automatic") || word == "detect") return nullptr;
+  if (word.empty() || matches_keyword(word, "automatic") || word == "detect") return nullptr;
   const launcher* found = nullptr;
   for (const launcher& each : known_launchers) {
     if (each.name != word && !is_one_of(word, each.aliases)) continue;
@@ -94,7 +94,7 @@ struct sighting {
 }
 
 // Any of rondo's own variables outranks every launcher, but for the two that some launchers leave to the user.
-[[gnu::cold]] inline sighting find_launcher() {
+[[gnu::cold]] inline detection find_launcher() {
   if (const launcher* const named = named_launcher()) return {named, "RONDO_LAUNCHER"};
   const launcher& own = known_launchers.front();
   if (const char* const sign = first_set(own.signs))
@@ -109,7 +109,7 @@ struct sighting {
 [[gnu::cold]] inline const char* size_in(std::string_view environment) {
   const auto is_set = [&](const char* name) { return name != nullptr && !os::value_in(environment, name).empty(); };
   for (const launcher& each : known_launchers)
-    if (is_set(each.size) && whole_number(os::value_in(environment, each.size), 2, max_ranks) &&
+    if (is_set(each.size) && parse_int(os::value_in(environment, each.size), 2, max_ranks) &&
         std::ranges::any_of(each.signs, is_set))
       return each.size;
   return nullptr;
@@ -128,7 +128,7 @@ struct sighting {
 
 // A wrong choice may show only when the others fail to come, so the join's errors explain it too.
 [[gnu::cold]] inline job_description detect_job() {
-  const sighting seen = find_launcher();
+  const detection seen = find_launcher();
   if (seen.which == nullptr) {
     refuse_dropped_variables();
     return {};
@@ -145,9 +145,9 @@ struct sighting {
       fail(errc::invalid_argument, "one launcher's variables make this a job of one, but ", seen.rival_size, " is ",
            variable_or_blank(seen.rival_size), ", and nothing shows which is meant");
     if (seen.which != known_launchers.data())
-      job.exchange = [explained, exchange = std::move(job.exchange)](const settings& chosen, const std::string& card) {
+      job.exchange = [explained, exchange = std::move(job.exchange)](const settings& config, const std::string& card) {
         try {
-          return exchange(chosen, card);
+          return exchange(config, card);
         } catch (const error& problem) {
           throw explained(problem);
         }

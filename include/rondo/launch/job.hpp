@@ -22,17 +22,17 @@ class job {
 
   // Rank 0 listens at `address`, which is host:port.
   [[gnu::cold]] static job at(std::string_view address, int rank, int size) {
-    detail::require_place(rank, size);
-    return job{detail::job_at(detail::endpoint::parse({"address", std::string{address}}), rank, size, "job::at")};
+    detail::check_rank_and_size(rank, size);
+    return job{detail::job_at(detail::host_port::parse({"address", std::string{address}}), rank, size, "job::at")};
   }
 
   // Starts a rendezvous in this process, which must live until all have joined. Treat the id as a password.
-  [[gnu::cold]] static std::string make_id(const options& chosen = {}) {
-    return detail::id_servers::get().make(detail::settings{chosen}).spell();
+  [[gnu::cold]] static std::string make_id(const options& config = {}) {
+    return detail::id_servers::get().make(detail::settings{config}).to_string();
   }
 
   [[gnu::cold]] static job from_id(std::string_view id, int rank, int size) {
-    detail::require_place(rank, size);
+    detail::check_rank_and_size(rank, size);
     return job{detail::job_from_id(detail::job_id::parse(id), rank, size, "job::from_id")};
   }
 
@@ -56,8 +56,8 @@ class job {
 
   explicit job(detail::job_description description) : description_{std::move(description)} {}
 
-  [[gnu::cold]] static job through(int rank, int size, const char* how, detail::card_exchange exchange) {
-    detail::require_place(rank, size);
+  [[gnu::cold]] static job through(int rank, int size, const char* how, detail::peer_info_exchange exchange) {
+    detail::check_rank_and_size(rank, size);
     return job{{.rank = rank, .size = size, .launcher = how, .one_host = false, .exchange = std::move(exchange)}};
   }
 

@@ -14,20 +14,20 @@ struct job_description {
   std::string launcher = "none";
   bool one_host = true;  // known for certain, so that nothing need listen beyond this host
   std::string key{};     // joins the user's secret
-  card_exchange exchange{};
+  peer_info_exchange exchange{};
   int rendezvous_port = 0;  // no rank may take it, though RONDO_PORTS allows it
 };
 
-[[gnu::cold]] inline void require_place(int rank, int size) {
+[[gnu::cold]] inline void check_rank_and_size(int rank, int size) {
   if (size < 1 || size > max_ranks) fail(errc::invalid_argument, "a job has 1 to ", max_ranks, " ranks, not ", size);
   if (rank < 0 || rank >= size)
     fail(errc::invalid_argument, "a job of ", size, " has ranks 0 to ", size - 1, ", not ", rank);
 }
 
-[[gnu::cold]] inline job_description job_at(const endpoint& at, int rank, int size, std::string_view how) {
+[[gnu::cold]] inline job_description job_at(const host_port& at, int rank, int size, std::string_view how) {
   return {.rank = rank,
           .size = size,
-          .launcher = text(how, " at ", at.spell()),
+          .launcher = text(how, " at ", at.to_string()),
           .one_host = at.loopback().has_value(),
           .exchange = by_address{rank, size, at},
           .rendezvous_port = at.port};

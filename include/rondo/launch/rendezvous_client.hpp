@@ -18,9 +18,9 @@ struct rendezvous_client {
   std::vector<int> host;    // the rank that runs the server, if that is known
   job_identity identity{};  // needless if only this job has the key
 
-  [[nodiscard, gnu::cold]] std::vector<std::string> exchange(const settings& chosen, const std::string& card) const {
-    vigil wait{chosen};
-    wire::link line{connect(wait), wire::link::member_limit};
+  [[nodiscard, gnu::cold]] std::vector<std::string> exchange(const settings& config, const std::string& card) const {
+    startup_wait wait{config};
+    wire::message_socket line{connect(wait), wire::message_socket::max_message_bytes};
     line.send(wire::pack(guest_says::join, size, rank, card) + identity.pack());
     for (instant gave_up = instant::max();;) {
       line.flush();
@@ -39,7 +39,7 @@ struct rendezvous_client {
       if (line.ended() || clock::now() - 2s > gave_up) lost_host(errc::peer_lost, name, " went away during start-up");
       if (wait.time_to_warn()) line.send(wire::pack(guest_says::who_is_missing));
       if (wait.expired() && gave_up == instant::max()) {
-        line.send(wire::pack(guest_says::give_up, chosen.timeout.count()));
+        line.send(wire::pack(guest_says::fail_locally, config.timeout.count()));
         gave_up = clock::now();
       }
       os::poll_set set;
@@ -52,7 +52,7 @@ struct rendezvous_client {
   [[noreturn]] void lost_host(errc code, const auto&... pieces) const { throw error{code, text(pieces...), host}; }
 
   // The server may start long after its guests.
-  [[gnu::cold]] os::descriptor connect(vigil& wait) const {
+  [[gnu::cold]] os::descriptor connect(startup_wait& wait) const {
     using state = wire::dialer::state;
     for (std::string last;; wait.pause()) {
       // An address that stays silent must not keep one that has just refused from being tried again.
@@ -70,8 +70,8 @@ struct rendezvous_client {
           last = addresses.empty() ? "its name does not resolve, or it has no usable address" : call.report();
         if (wait.time_to_warn()) wait.warn(text(name, " (", last, ")"));
         if (wait.expired())
-          lost_host(errc::bootstrap, "rank ", rank, " could not reach ", name, " within ", spell(wait.waited()), " (",
-                    last,
+          lost_host(errc::bootstrap, "rank ", rank, " could not reach ", name, " within ", to_string(wait.waited()),
+                    " (", last,
                     ")\nCheck the address, the firewall, and its own output: start-up may have failed before this rank "
                     "came.");
         if (now == state::nobody_there || clock::now() - dialed > patience) break;

@@ -16,7 +16,7 @@
 
 namespace rondo::detail {
 
-enum class guest_says : std::uint8_t { join, who_is_missing, give_up };
+enum class guest_says : std::uint8_t { join, who_is_missing, fail_locally };
 enum class server_says : std::uint8_t { cards, missing, failure };
 
 class rendezvous_server {
@@ -56,7 +56,7 @@ class rendezvous_server {
   static constexpr std::size_t longest_message = 1 << 20;
 
   struct guest {
-    wire::link line;
+    wire::message_socket line;
     int rank = -1;  // until it has been admitted
     std::string card;
     bool answered = false;
@@ -97,11 +97,11 @@ class rendezvous_server {
 
   [[gnu::cold]] void hear(guest& g, const std::string& message) {
     wire::reader in{message};
-    switch (in.choice(guest_says::give_up)) {
+    switch (in.choice(guest_says::fail_locally)) {
       case guest_says::join: return admit(g, in);
       case guest_says::who_is_missing:
         return g.line.send(wire::pack(server_says::missing) + wire::pack_list(missing()) + wire::pack(refusal()));
-      case guest_says::give_up: throw never_came(missing(), interval{in.number(never.count())}, refusal());
+      case guest_says::fail_locally: throw never_came(missing(), interval{in.number(never.count())}, refusal());
     }
   }
 

@@ -143,10 +143,10 @@ inline constexpr std::array<launch, 3> launches{{
 
 }  // namespace schedulers
 
-[[gnu::cold]] inline job_identity identify_job(const settings& chosen, const job_position& self) {
+[[gnu::cold]] inline job_identity identify_job(const settings& config, const job_position& self) {
   job_identity made;
-  made.add("job name", {chosen.job_name.empty() ? "unset" : text("\"", chosen.job_name, "\"")});
-  if (!chosen.job_name.empty()) return made;
+  made.add("job name", {config.job_name.empty() ? "unset" : text("\"", config.job_name, "\"")});
+  if (!config.job_name.empty()) return made;
   made.add(text("user on ", os::host_name(), "\n", os::container_identity()), {text("uid ", os::user_on_host())});
 
   bool launched_whole = false;

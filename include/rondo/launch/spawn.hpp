@@ -37,11 +37,11 @@ rank_body as_rank_body(Body& body) {
 }
 
 // How sure it is that a rank failed by its own fault. One that returns a status may have caught an error about another.
-enum class guilt : std::uint8_t { knock_on, likely, killed };
+enum class fault_certainty : std::uint8_t { knock_on, likely, killed };
 
 struct rank_outcome {
   int status = 0;
-  guilt blame = guilt::likely;
+  fault_certainty blame = fault_certainty::likely;
   std::exception_ptr thrown{};
 };
 
@@ -52,7 +52,7 @@ inline void note_outcome(rank_outcome& first, const rank_outcome& next) {
 
 class local_job {
  public:
-  local_job(int size, std::string_view how) : size_{size}, how_{how} { require_place(0, size); }
+  local_job(int size, std::string_view how) : size_{size}, how_{how} { check_rank_and_size(0, size); }
 
   // Only after the last fork: a child must not inherit a lock that a thread of ours holds.
   void start_server() { server_.emplace(std::move(doors_.sockets), id_.pass(), rendezvous_server::many_rounds); }
@@ -65,7 +65,9 @@ class local_job {
       return {.status = body(job_access::make(job_from_id(id_, rank, size_, how_)))};
     } catch (const error& problem) {
       const bool own = problem.ranks().empty() || std::ranges::binary_search(problem.ranks(), rank);
-      return {.status = 1, .blame = own ? guilt::likely : guilt::knock_on, .thrown = std::current_exception()};
+      return {.status = 1,
+              .blame = own ? fault_certainty::likely : fault_certainty::knock_on,
+              .thrown = std::current_exception()};
     } catch (...) {
       return {.status = 1, .thrown = std::current_exception()};
     }
@@ -74,8 +76,8 @@ class local_job {
  private:
   int size_;
   std::string_view how_;
-  wire::doors doors_;
-  job_id id_{.key = os::random_bytes(32), .where = doors_.where};
+  wire::listener_set doors_;
+  job_id id_{.key = os::random_bytes(32), .contact = doors_.contact};
   std::optional<rendezvous_server> server_;
 };
 
@@ -101,7 +103,7 @@ class local_job {
 [[gnu::cold]] inline int spawn_processes(int size, const rank_body& body) {
   local_job all{size, "spawn"};
   const os::mapping blames = os::map(static_cast<std::size_t>(size), MAP_SHARED | MAP_ANONYMOUS, -1);
-  std::fill_n(blames.get(), size, static_cast<std::byte>(guilt::likely));
+  std::fill_n(blames.get(), size, static_cast<std::byte>(fault_certainty::likely));
   std::ignore = std::fflush(nullptr);  // or every child would write what is buffered once more
 
   // Whatever goes wrong here, no child stays behind.
@@ -136,7 +138,8 @@ class local_job {
       os::check(ended, "learn how a rank ended (is SIGCHLD ignored?)");
       const int status = WIFSIGNALED(raw) ? 128 + WTERMSIG(raw) : WEXITSTATUS(raw);
       note_outcome(first, {.status = status,
-                           .blame = WIFSIGNALED(raw) ? guilt::killed : static_cast<guilt>(blames.get()[rank])});
+                           .blame = WIFSIGNALED(raw) ? fault_certainty::killed
+                                                     : static_cast<fault_certainty>(blames.get()[rank])});
       all.report_exit(rank, text("exited with status ", status));
     }
   return first.status;

@@ -15,14 +15,14 @@ namespace rondo::detail {
 
 [[gnu::cold]] inline int needed_number(const char* name, int least, int most) {
   const setting given = needed(name);
-  const std::optional<int> number = whole_number(given.value, least, most);
+  const std::optional<int> number = parse_int(given.value, least, most);
   if (!number) given.refuse(text("expected a number from ", least, " to ", most));
   return *number;
 }
 
-[[gnu::cold]] inline endpoint needed_endpoint(const char* host, const char* port) {
+[[gnu::cold]] inline host_port needed_endpoint(const char* host, const char* port) {
   const setting given = needed(host);
-  return {.host = endpoint::parse_host(given.value, given), .port = needed_number(port, 1, 65535)};
+  return {.host = host_port::parse_host(given.value, given), .port = needed_number(port, 1, 65535)};
 }
 
 // All of a job but its exchange. `local_size` may be null or unset.

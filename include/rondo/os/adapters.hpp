@@ -14,10 +14,10 @@
 
 namespace rondo::detail::os {
 
-struct adapter {
+struct rdma_adapter {
   std::string name;
   bool prefers_libfabric;  // EFA, Omni-Path and Slingshot
-  std::string flaw;        // why it is no faster than TCP, if it is not
+  std::string limitation;  // why it is no faster than TCP, if it is not
 };
 
 [[gnu::cold]] inline std::vector<std::string> names_in(const std::string& directory) {
@@ -38,9 +38,9 @@ struct adapter {
   });
 }
 
-[[gnu::cold]] inline std::vector<adapter> list_adapters() {
+[[gnu::cold]] inline std::vector<rdma_adapter> list_rdma_adapters() {
   constexpr const char* hidden = "its device file is missing, as in a container without access";
-  std::vector<adapter> found;
+  std::vector<rdma_adapter> found;
   for (const std::string& name : names_in("/sys/class/infiniband")) {
     const std::string home = "/sys/class/infiniband/" + name;
     std::array<char, 512> link{};
@@ -59,10 +59,10 @@ struct adapter {
 }
 
 // "mlx5_0, mlx5_1 (no port is active)"
-[[gnu::cold]] inline std::string spell(const std::vector<adapter>& all) {
+[[gnu::cold]] inline std::string to_string(const std::vector<rdma_adapter>& all) {
   std::string words;
-  for (const adapter& a : all)
-    words += text(words.empty() ? "" : ", ", a.name, a.flaw.empty() ? "" : " (" + a.flaw + ")");
+  for (const rdma_adapter& a : all)
+    words += text(words.empty() ? "" : ", ", a.name, a.limitation.empty() ? "" : " (" + a.limitation + ")");
   return words.empty() ? "none" : words;
 }
 

@@ -67,7 +67,7 @@ struct address {
       std::memcpy(&v6.sin6_addr, bytes.data(), 16);
       return sizeof v6;
     }
-    const std::string name = spell();
+    const std::string name = to_string();
     name.copy(&reinterpret_cast<sockaddr_un&>(raw).sun_path[1], name.size() - 1, 1);
     return static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + name.size());
   }
@@ -91,7 +91,7 @@ struct address {
     return family == network.family;
   }
 
-  [[nodiscard, gnu::cold]] std::string spell() const {
+  [[nodiscard, gnu::cold]] std::string to_string() const {
     if (family == local) return text("@rondo-", hex({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
     std::array<char, INET6_ADDRSTRLEN> numeric{};
     ::inet_ntop(domain(), bytes.data(), numeric.data(), numeric.size());

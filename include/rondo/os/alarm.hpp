@@ -7,20 +7,20 @@
 
 namespace rondo::detail::os {
 
-class alarm {
+class notifier {
  public:
-  class listener {
+  class waiter {
    public:
-    [[gnu::cold]] explicit listener(alarm& owner) : owner_{owner} {
+    [[gnu::cold]] explicit waiter(notifier& owner) : owner_{owner} {
       const std::scoped_lock guard{owner.lock_};
       if (owner.spare_.empty()) owner.spare_.emplace_back();
       bell_ = owner.spare_.begin();
       bell_->silence();
       owner.in_use_.splice(owner.in_use_.end(), owner.spare_, bell_);
     }
-    listener(const listener&) = delete;
-    listener& operator=(const listener&) = delete;
-    [[gnu::cold]] ~listener() {
+    waiter(const waiter&) = delete;
+    waiter& operator=(const waiter&) = delete;
+    [[gnu::cold]] ~waiter() {
       const std::scoped_lock guard{owner_.lock_};
       owner_.spare_.splice(owner_.spare_.end(), owner_.in_use_, bell_);
     }
@@ -31,11 +31,11 @@ class alarm {
     }
 
    private:
-    alarm& owner_;
+    notifier& owner_;
     std::list<doorbell>::iterator bell_;
   };
 
-  [[gnu::cold, gnu::noinline]] void ring() {
+  [[gnu::cold, gnu::noinline]] void notify_all() {
     const std::scoped_lock guard{lock_};
     for (const doorbell& bell : in_use_) bell.ring();
   }

@@ -11,7 +11,7 @@
 
 namespace rondo::detail::os {
 
-[[gnu::cold]] inline std::string explain(int number) {
+[[gnu::cold]] inline std::string errno_text(int number) {
   std::string words = std::generic_category().message(number);
   if (rlimit limit{}; number == EMFILE && ::getrlimit(RLIMIT_NOFILE, &limit) == 0)
     words += text(
@@ -21,7 +21,7 @@ namespace rondo::detail::os {
 }
 
 [[noreturn, gnu::cold, gnu::noinline]] inline void fail_to(std::string_view action, int number) {
-  fail(errc::transport, "cannot ", action, ": ", explain(number));
+  fail(errc::transport, "cannot ", action, ": ", errno_text(number));
 }
 
 template <class Result>

@@ -44,10 +44,10 @@ class standard_stream_guard {
 class descriptor {
  public:
   descriptor() = default;
-  descriptor(descriptor&& other) noexcept : fd_{std::exchange(other.fd_, -1)}, born_{other.born_} {}
+  descriptor(descriptor&& other) noexcept : fd_{std::exchange(other.fd_, -1)}, fork_guard_{other.fork_guard_} {}
   descriptor& operator=(descriptor other) noexcept {
     std::swap(fd_, other.fd_);
-    std::swap(born_, other.born_);
+    std::swap(fork_guard_, other.fork_guard_);
     return *this;
   }
   ~descriptor() {
@@ -58,7 +58,7 @@ class descriptor {
   template <class Open>
   static descriptor from(Open open) {
     descriptor made;
-    process& self = made.born_.owner();
+    process_state& self = made.fork_guard_.owner();
     const std::scoped_lock guard{self.lock};
     const standard_stream_guard streams;
     made.fd_ = above_standard_streams(open());
@@ -86,15 +86,15 @@ class descriptor {
   }
 
   [[gnu::noinline]] void close() const noexcept {
-    if (born_.inherited()) return;
-    process& self = born_.owner();
+    if (fork_guard_.inherited()) return;
+    process_state& self = fork_guard_.owner();
     const std::scoped_lock guard{self.lock};
     std::erase(self.descriptors, fd_);
     ::close(fd_);
   }
 
   int fd_ = -1;
-  birthmark born_;
+  fork_guard fork_guard_;
 };
 
 inline timespec to_timespec(interval length) {

@@ -33,14 +33,14 @@ class exit_actions {
   }
 
   [[gnu::cold]] void add(std::weak_ptr<exit_listener> listener) {
-    const std::scoped_lock guard{process::get().lock};
+    const std::scoped_lock guard{process_state::get().lock};
     forget_parents();
     std::erase_if(listeners_, [](const std::weak_ptr<exit_listener>& l) { return l.expired(); });
     listeners_.push_back(std::move(listener));
   }
 
   [[gnu::cold]] void run_listeners() {
-    std::unique_lock guard{process::get().lock};
+    std::unique_lock guard{process_state::get().lock};
     forget_parents();
     const std::vector<std::weak_ptr<exit_listener>> all = std::exchange(listeners_, {});
     guard.unlock();
@@ -50,7 +50,7 @@ class exit_actions {
 
   // The program runs on, so that it loses nothing that it has yet to save, but it cannot exit with 0.
   [[gnu::cold]] void fail() {
-    std::unique_lock guard{process::get().lock};
+    std::unique_lock guard{process_state::get().lock};
     forget_parents();
     if (std::exchange(failed_, true)) return;
     guard.unlock();
@@ -69,17 +69,17 @@ class exit_actions {
   }
 
   [[nodiscard, gnu::cold]] int status_for(int wanted) {
-    const std::scoped_lock guard{process::get().lock};
+    const std::scoped_lock guard{process_state::get().lock};
     forget_parents();
     return failed_ && wanted % 256 == 0 ? EX_DATAERR : wanted;
   }
 
  private:
   void forget_parents() {
-    if (born_.inherited()) *this = {};
+    if (fork_guard_.inherited()) *this = {};
   }
 
-  birthmark born_;
+  fork_guard fork_guard_;
   std::vector<std::weak_ptr<exit_listener>> listeners_;
   bool failed_ = false;
 };

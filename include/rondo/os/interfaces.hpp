@@ -42,7 +42,7 @@ struct interface {
   if (!network && parts.size() == 1)
     return rule.ends_with('*') ? candidate.name.starts_with(rule.substr(0, rule.size() - 1)) : candidate.name == rule;
   const int width = network && network->family == address::ipv4 ? 32 : 128;
-  const std::optional<int> bits = parts.size() == 1 ? width : whole_number(parts.back(), 0, width);
+  const std::optional<int> bits = parts.size() == 1 ? width : parse_int(parts.back(), 0, width);
   if (!network || !bits || parts.size() > 2)
     source.refuse(text(in_quotes(rule), " is no CIDR like 10.0.0.0/8 or fd00::/64"));
   return candidate.ip.within(*network, *bits);
@@ -50,7 +50,7 @@ struct interface {
 
 // Applies a list such as "ib*,10.0.0.0/8,^docker0". With exclusions alone, everything else is chosen.
 [[gnu::cold]] inline std::vector<address> choose_addresses(const std::vector<interface>& all, const setting& choice) {
-  std::vector<address> chosen;
+  std::vector<address> config;
   std::string existing;
   for (const interface& candidate : all) {
     bool any_inclusion = false;
@@ -64,11 +64,11 @@ struct interface {
         included |= matches(candidate, rule, choice);
       }
     }
-    if ((included || !any_inclusion) && !excluded) chosen.push_back(candidate.ip);
-    existing += text(existing.empty() ? "" : ", ", candidate.name, " ", candidate.ip.spell());
+    if ((included || !any_inclusion) && !excluded) config.push_back(candidate.ip);
+    existing += text(existing.empty() ? "" : ", ", candidate.name, " ", candidate.ip.to_string());
   }
-  if (chosen.empty()) choice.refuse(text("no interface matches; this host has ", all.empty() ? "none" : existing));
-  return chosen;
+  if (config.empty()) choice.refuse(text("no interface matches; this host has ", all.empty() ? "none" : existing));
+  return config;
 }
 
 }  // namespace rondo::detail::os

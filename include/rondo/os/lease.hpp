@@ -9,13 +9,13 @@
 
 namespace rondo::detail::os {
 
-class lease {
+class liveness_token {
  public:
   using name = address;
 
-  [[gnu::cold]] lease() {
+  [[gnu::cold]] liveness_token() {
     random_bytes(id.bytes.size()).copy(reinterpret_cast<char*>(id.bytes.data()), id.bytes.size());
-    attempt listening = listen_at(id);
+    socket_result listening = listen_at(id);
     if (!listening.socket) fail_to("open a Unix socket", listening.problem);
     socket_ = std::move(listening.socket);
   }

@@ -67,7 +67,7 @@ struct process_status {
     int children = 0;
     while (const dirent* const entry = all ? ::readdir(all.get()) : nullptr) {
       const std::string_view other = static_cast<const char*>(entry->d_name);
-      if (whole_number(other, 1, INT_MAX) && of(other).parent == pid) ++children;
+      if (parse_int(other, 1, INT_MAX) && of(other).parent == pid) ++children;
     }
     return children;
   }

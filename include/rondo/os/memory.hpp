@@ -96,7 +96,7 @@ inline descriptor try_create_memory() {
     std::size_t offset;
     std::weak_ptr<std::byte> mapped;
   };
-  const std::scoped_lock guard{process::get().lock};
+  const std::scoped_lock guard{process_state::get().lock};
   static auto& latest = *new std::vector<entry>;  // one for each file
   std::erase_if(latest,
                 [&](const entry& e) { return e.mapped.expired() || (e.inode == file.st_ino && e.offset != offset); });

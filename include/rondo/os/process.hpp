@@ -1,7 +1,7 @@
 // What belongs to this process and not to a child that it forks.
 //
-// A program and each of its shared objects may hold a copy of rondo, and with it one `process`. They hand each other
-// communicators, so an object remembers the `process` that it was made under.
+// A program and each of its shared objects may hold a copy of rondo, and with it one `process_state`. They hand each
+// other communicators, so an object remembers the `process_state` that it was made under.
 #pragma once
 
 #include <dlfcn.h>
@@ -20,7 +20,7 @@
 
 namespace rondo::detail::os {
 
-struct process {
+struct process_state {
   // Shared memory of which a child must get a copy of its own, as it does of ordinary memory.
   struct shared_range {
     std::size_t bytes;
@@ -37,12 +37,12 @@ struct process {
   std::vector<int> descriptors;
 
   // Never destroyed: communicators with static storage may outlive any other static object.
-  [[gnu::cold]] static process& get() {
-    static process* const self = [] {
+  [[gnu::cold]] static process_state& get() {
+    static process_state* const self = [] {
       const int problem =
           ::pthread_atfork([] { get().before_fork(); }, [] { get().in_parent(); }, [] { get().in_child(); });
       if (problem != 0) fail_to("register fork handlers", problem);
-      return new process;
+      return new process_state;
     }();
     return *self;
   }
@@ -89,13 +89,13 @@ struct process {
   }
 };
 
-class birthmark {
+class fork_guard {
  public:
   [[nodiscard]] bool inherited() const { return depth_ != owner_->fork_depth.load(std::memory_order_relaxed); }
-  [[nodiscard]] process& owner() const { return *owner_; }
+  [[nodiscard]] process_state& owner() const { return *owner_; }
 
  private:
-  process* owner_ = &process::get();
+  process_state* owner_ = &process_state::get();
   unsigned depth_ = owner_->fork_depth.load(std::memory_order_relaxed);
 };
 

@@ -25,11 +25,11 @@ namespace rondo::detail::os {
   return ::access((path + "/.").c_str(), W_OK | X_OK) == 0 ? 0 : errno;
 }
 
-class shared_list {
+class json_append_file {
  public:
   static constexpr std::size_t longest_line = 32 << 10;
 
-  [[gnu::cold]] explicit shared_list(const std::string& path)
+  [[gnu::cold]] explicit json_append_file(const std::string& path)
       : file_{descriptor::checked(text("open ", path), [&] {
           return ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
         })} {}

@@ -14,19 +14,19 @@ namespace rondo::detail::os {
 
 // Threads that start while it lives take no signals. Handlers that UCX, libfabric or a provider installs meanwhile are
 // taken out again, unless they are `wanted`. Some turn a crash into exit status 1.
-class signal_shield {
+class signal_guard {
  public:
-  [[gnu::cold]] explicit signal_shield(bool (*wanted)(int signal) = nullptr) : wanted_{wanted} {
+  [[gnu::cold]] explicit signal_guard(bool (*wanted)(int signal) = nullptr) : wanted_{wanted} {
     sigset_t all;
     ::sigfillset(&all);
     ::pthread_sigmask(SIG_SETMASK, &all, &mask_);
     for (std::size_t number = 1; number < before_.size(); ++number)
       ::sigaction(static_cast<int>(number), nullptr, &before_[number]);
   }
-  signal_shield(const signal_shield&) = delete;
-  signal_shield& operator=(const signal_shield&) = delete;
+  signal_guard(const signal_guard&) = delete;
+  signal_guard& operator=(const signal_guard&) = delete;
 
-  [[gnu::cold]] ~signal_shield() {
+  [[gnu::cold]] ~signal_guard() {
     for (std::size_t number = 1; number < before_.size(); ++number) {
       if (wanted_ != nullptr && wanted_(static_cast<int>(number))) continue;
       struct sigaction now{};

@@ -29,13 +29,13 @@ inline void set_option(const descriptor& socket, int level, int name, int value)
 }
 
 // A socket, or why there is none.
-struct attempt {
+struct socket_result {
   descriptor socket;
   int problem = 0;
 };
 
 // The unspecified IPv6 address takes IPv4 connections as well.
-[[gnu::cold]] inline attempt listen_at(const address& at) {
+[[gnu::cold]] inline socket_result listen_at(const address& at) {
   descriptor socket = open_socket(at);
   if (!socket) return {.socket = {}, .problem = errno};
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
@@ -48,7 +48,7 @@ struct attempt {
 }
 
 // A later failure shows in the first read or write.
-[[gnu::cold]] inline attempt start_connecting(const address& to) {
+[[gnu::cold]] inline socket_result start_connecting(const address& to) {
   descriptor socket = open_socket(to);
   sockaddr_storage raw;
   const socklen_t length = to.to(raw);
@@ -83,20 +83,20 @@ struct attempt {
 }
 
 // Bytes moved, which is zero if the socket is not ready; or nothing, with errno set, if the connection has ended.
-using moved = std::optional<std::size_t>;
+using io_result = std::optional<std::size_t>;
 
-inline moved outcome(ssize_t result) {
+inline io_result to_io_result(ssize_t result) {
   if (result > 0) return static_cast<std::size_t>(result);
   if (result == 0) errno = ECONNRESET;
-  return would_block() ? moved{0} : std::nullopt;
+  return would_block() ? io_result{0} : std::nullopt;
 }
 
-inline moved send_some(const descriptor& socket, const void* data, std::size_t bytes) {
-  return outcome(::send(socket.get(), data, bytes, MSG_NOSIGNAL));
+inline io_result send_some(const descriptor& socket, const void* data, std::size_t bytes) {
+  return to_io_result(::send(socket.get(), data, bytes, MSG_NOSIGNAL));
 }
 
-inline moved receive_some(const descriptor& socket, void* data, std::size_t bytes) {
-  return outcome(::recv(socket.get(), data, bytes, 0));
+inline io_result receive_some(const descriptor& socket, void* data, std::size_t bytes) {
+  return to_io_result(::recv(socket.get(), data, bytes, 0));
 }
 
 inline msghdr message_of(std::span<iovec> pieces) {
@@ -107,7 +107,7 @@ inline msghdr message_of(std::span<iovec> pieces) {
 }
 
 // The plain calls are measurably cheaper, by more than it costs to join a few short pieces.
-inline moved send_some(const descriptor& socket, std::span<iovec> pieces) {
+inline io_result send_some(const descriptor& socket, std::span<iovec> pieces) {
   std::array<std::byte, 8192> joined;
   std::size_t bytes = 0;
   for (const iovec& piece : pieces) bytes += piece.iov_len;
@@ -118,13 +118,13 @@ inline moved send_some(const descriptor& socket, std::span<iovec> pieces) {
     return send_some(socket, joined.data(), bytes);
   }
   const msghdr message = message_of(pieces);
-  return outcome(::sendmsg(socket.get(), &message, MSG_NOSIGNAL));
+  return to_io_result(::sendmsg(socket.get(), &message, MSG_NOSIGNAL));
 }
 
-inline moved receive_some(const descriptor& socket, std::span<iovec> pieces) {
+inline io_result receive_some(const descriptor& socket, std::span<iovec> pieces) {
   if (pieces.size() == 1) return receive_some(socket, pieces[0].iov_base, pieces[0].iov_len);
   msghdr message = message_of(pieces);
-  return outcome(::recvmsg(socket.get(), &message, 0));
+  return to_io_result(::recvmsg(socket.get(), &message, 0));
 }
 
 // Closing a TCP socket that has unread input resets it, and the reset discards whatever the peer's kernel has not
@@ -138,15 +138,15 @@ inline moved receive_some(const descriptor& socket, std::span<iovec> pieces) {
 }
 
 // One byte on a Unix socket, with room for a descriptor beside it.
-class parcel {
+class fd_message {
  public:
-  parcel() {
+  fd_message() {
     message_.msg_control = control_.data();
     message_.msg_controllen = control_.size();
   }
-  parcel(const parcel&) = delete;
-  parcel& operator=(const parcel&) = delete;
-  ~parcel() = default;
+  fd_message(const fd_message&) = delete;
+  fd_message& operator=(const fd_message&) = delete;
+  ~fd_message() = default;
 
   [[gnu::cold]] void send(const descriptor& socket, const descriptor& content) {
     cmsghdr* const header = CMSG_FIRSTHDR(&message_);

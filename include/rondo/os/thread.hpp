@@ -42,11 +42,11 @@ class thread {
     if (std::exchange(joinable_, false)) ::pthread_join(handle_, nullptr);
   }
 
-  static inline thread_local bool inside = false;  // the calling thread is one of these
+  static inline thread_local bool is_rondo_thread = false;  // the calling thread is one of these
 
  private:
   static void* run(void* self) {
-    inside = true;
+    is_rondo_thread = true;
     ::pthread_setname_np(::pthread_self(), "rondo");
     static_cast<thread*>(self)->body_();
     return nullptr;
@@ -90,7 +90,7 @@ class service_thread {
   thread thread_;
 };
 
-inline void relax() {
+inline void cpu_relax() {
 #if defined(__x86_64__)
   asm volatile("pause");
 #elif defined(__aarch64__)

@@ -16,16 +16,16 @@ namespace rondo::detail {
 struct from_root {
   int root, size, me;
 
-  explicit from_root(const role& r) : root{r.root}, size{r.size()}, me{r.behind(r.root)} {}
+  explicit from_root(const schedule_args& r) : root{r.root}, size{r.size()}, me{r.behind(r.root)} {}
 
-  [[nodiscard]] int party(int position) const { return (position + root) % size; }
+  [[nodiscard]] int participant(int position) const { return (position + root) % size; }
 
   // A position leads this many, itself included, as far as they exist.
   [[nodiscard]] int reach(int position) const {
     return position == 0 ? static_cast<int>(std::bit_ceil(static_cast<unsigned>(size))) : position & -position;
   }
   [[nodiscard]] int led_by(int position) const { return std::min(reach(position), size - position); }
-  [[nodiscard]] int parent() const { return party(me - reach(me)); }
+  [[nodiscard]] int parent() const { return participant(me - reach(me)); }
 
   // The largest subtree first.
   void for_each_child(auto visit) const {
@@ -34,77 +34,78 @@ struct from_root {
   }
 
   // The shares that a position leads, in the scratch of this party, which leads it in turn.
-  [[nodiscard]] region shares(int position) const {
-    return {store::staged, party(position), led_by(position), position - me};
+  [[nodiscard]] block_range shares(int position) const {
+    return {buffer_kind::scratch, participant(position), led_by(position), position - me};
   }
 };
 
 // `share` gives what the subtree led by a position needs.
-inline void descend_tree(schedule& plan, from_root tree, auto share) {
+inline void descend_tree(schedule& sched, from_root tree, auto share) {
   if (tree.me != 0) {
-    plan.next_round();
-    plan.receive(tree.parent(), share(tree.me));
+    sched.next_round();
+    sched.receive(tree.parent(), share(tree.me));
   }
-  plan.next_round();
-  tree.for_each_child([&](int child) { plan.send(tree.party(child), share(child)); });
+  sched.next_round();
+  tree.for_each_child([&](int child) { sched.send(tree.participant(child), share(child)); });
 }
 
 // The root sends the whole vector once for each hop.
-[[gnu::cold]] inline schedule binomial_broadcast(const role& r) {
-  schedule plan;
-  descend_tree(plan, from_root{r}, [&](int /*position*/) { return plan.whole(store::output); });
-  return plan;
+[[gnu::cold]] inline schedule binomial_broadcast(const schedule_args& r) {
+  schedule sched;
+  descend_tree(sched, from_root{r}, [&](int /*position*/) { return sched.whole(buffer_kind::output); });
+  return sched;
 }
 
-[[gnu::cold]] inline schedule binomial_scatter(const role& r) {
+[[gnu::cold]] inline schedule binomial_scatter(const schedule_args& r) {
   const from_root tree{r};
-  schedule plan{r.size()};
-  const region mine = plan.scratch(false, tree.shares(tree.me));
+  schedule sched{r.size()};
+  const block_range mine = sched.new_scratch(false, tree.shares(tree.me));
   if (tree.me == 0) {
-    plan.next_round();
-    plan.copy_from_input(mine);
+    sched.next_round();
+    sched.copy_from_input(mine);
   }
-  descend_tree(plan, tree, [&](int position) { return tree.shares(position); });
-  plan.copy_to_output(mine.part(r.me, 1));
-  return plan;
+  descend_tree(sched, tree, [&](int position) { return tree.shares(position); });
+  sched.copy_to_output(mine.part(r.me, 1));
+  return sched;
 }
 
-[[gnu::cold]] inline schedule binomial_gather(const role& r) {
+[[gnu::cold]] inline schedule binomial_gather(const schedule_args& r) {
   const from_root tree{r};
-  schedule plan{r.size()};
-  const region mine = plan.scratch(false, tree.shares(tree.me));
-  plan.next_round();
-  tree.for_each_child([&](int child) { plan.receive(tree.party(child), tree.shares(child)); });
-  plan.copy_from_input(mine.part(r.me, 1));
+  schedule sched{r.size()};
+  const block_range mine = sched.new_scratch(false, tree.shares(tree.me));
+  sched.next_round();
+  tree.for_each_child([&](int child) { sched.receive(tree.participant(child), tree.shares(child)); });
+  sched.copy_from_input(mine.part(r.me, 1));
   if (tree.me == 0) {
-    plan.copy_to_output(mine);
+    sched.copy_to_output(mine);
   } else {
-    plan.next_round();
-    plan.send(tree.parent(), mine);
+    sched.next_round();
+    sched.send(tree.parent(), mine);
   }
-  return plan;
+  return sched;
 }
 
 // The canonical tree cannot be rotated to the root. Instead the root takes on every subtree that it lies in, and any
 // other subtree falls to its first party.
-[[gnu::cold]] inline schedule binomial_reduce(const role& r) {
+[[gnu::cold]] inline schedule binomial_reduce(const schedule_args& r) {
   const auto holder = [&](int first, int length) { return (r.root & -length) == first ? r.root : first; };
-  schedule plan;
-  plan.seed(r);
-  region mine = plan.seeds[0].place;
+  schedule sched;
+  sched.place_contributions(r);
+  block_range mine = sched.contributions[0].place;
   for (int length = 1; length < r.size(); length *= 2) {
     const int sibling = (r.me & -length) ^ length;
     if (sibling >= r.size()) continue;
     const int partner = holder(sibling, length);
-    plan.next_round();
+    sched.next_round();
     if (holder(r.me & (-2 * length), 2 * length) != r.me) {
-      plan.send(partner, mine);
+      sched.send(partner, mine);
       break;
     }
-    const region theirs = plan.receive(partner, plan.scratch(r.who.several_ranks(sibling, length), mine));
-    mine = plan.combine(r.me < partner ? mine : theirs, r.me < partner ? theirs : mine, 2 * length >= r.size());
+    const block_range theirs =
+        sched.receive(partner, sched.new_scratch(r.participants.several_ranks(sibling, length), mine));
+    mine = sched.combine(r.me < partner ? mine : theirs, r.me < partner ? theirs : mine, 2 * length >= r.size());
   }
-  return plan;
+  return sched;
 }
 
 }  // namespace rondo::detail

@@ -20,25 +20,26 @@
 namespace rondo::detail {
 
 // Segments in flight at once. Each has its own scratch and its own queue of messages.
-inline constexpr std::size_t lanes = 2;
+inline constexpr std::size_t pipeline_depth = 2;
 inline constexpr std::uint64_t most_scratch = 12 << 20;
 
 // How large a call is, and among how many.
-struct scale {
-  scale(const parties& who, const work& task, std::uint64_t full_message_bytes)
+struct problem_size {
+  problem_size(const participant_list& participants, const coll_args& task, std::uint64_t full_message_bytes)
       : full_message{full_message_bytes},
-        n{static_cast<std::uint64_t>(who.count())},
+        n{static_cast<std::uint64_t>(participants.count())},
         rounds{static_cast<std::uint64_t>(std::bit_width(n - 1))},
-        depth{static_cast<std::uint64_t>(std::bit_width(static_cast<unsigned>(who.ranks() - 1)))},
-        subtrees{who.most_subtrees},
-        seed_scratch{who.largest == 1 ? 0 : subtrees},
-        aligned{who.regular && std::has_single_bit(n)} {
+        depth{static_cast<std::uint64_t>(std::bit_width(static_cast<unsigned>(participants.ranks() - 1)))},
+        subtrees{participants.most_subtrees},
+        seed_scratch{participants.largest == 1 ? 0 : subtrees},
+        aligned{participants.regular && std::has_single_bit(n)} {
     // No product overflows, and no choice changes beyond this.
     constexpr std::uint64_t most = 1ULL << 32;
-    bytes = std::min(most, std::min(most, task.bytes()) *
-                               (traits_of(task.kind).has_shares() ? static_cast<std::size_t>(who.ranks()) : 1));
+    bytes =
+        std::min(most, std::min(most, task.bytes()) *
+                           (traits_of(task.kind).has_shares() ? static_cast<std::size_t>(participants.ranks()) : 1));
     wide = task.fold.partial_size == task.element_size ? bytes : 2 * bytes;
-    seed = who.any_folded ? wide : bytes;
+    seed = participants.any_folded ? wide : bytes;
   }
 
   [[nodiscard]] std::uint64_t all_but_one(std::uint64_t total) const { return total - (total / n); }
@@ -46,7 +47,7 @@ struct scale {
   // For a schedule that cuts a segment into `messages` and keeps `copies` of it: enough for messages to reach full
   // speed, and little enough for scratch to stay bounded and in cache.
   [[nodiscard]] std::uint64_t segment_for(std::uint64_t messages, std::uint64_t copies) const {
-    return std::min(messages * full_message, most_scratch / lanes / copies);
+    return std::min(messages * full_message, most_scratch / pipeline_depth / copies);
   }
 
   std::uint64_t full_message;
@@ -57,34 +58,33 @@ struct scale {
 };
 
 // Along the critical path.
-struct effort {
+struct schedule_cost {
   std::uint64_t hops, messages, sent, folded, segment;
 };
 
 // Whether an algorithm's parties can be hosts.
-enum class between : std::uint8_t { ranks_only, regular_hosts, consecutive_hosts, equal_hosts, any_hosts };
+enum class host_support : std::uint8_t { ranks_only, regular_hosts, consecutive_hosts, equal_hosts, any_hosts };
 
-struct candidate {
+struct schedule_algorithm {
   algorithm name;
-  schedule (*build)(const role&);
-  effort (*estimate)(const scale&);
-  between works = between::ranks_only;
+  schedule (*build)(const schedule_args&);
+  schedule_cost (*estimate)(const problem_size&);
+  host_support hierarchy = host_support::ranks_only;
 };
 
 struct choice {
-  const candidate* how = nullptr;
-  std::size_t carriers =
-      0;  // how many of a host's ranks run the schedule, each on its slice; 0 if the parties are ranks
+  const schedule_algorithm* how = nullptr;
+  std::size_t rails = 0;  // how many of a host's ranks run the schedule, each on its slice; 0 if the parties are ranks
   std::uint64_t segment_bytes = 0;
 };
 
 // A run of the schedule covers `block` elements of each of its blocks.
 struct segmentation {
   segmentation() = default;
-  segmentation(const work& task, const choice& chosen, int blocks) {
+  segmentation(const coll_args& task, const choice& chosen, int blocks) {
     const auto each = static_cast<std::size_t>(blocks);
     const std::size_t most = std::max<std::size_t>(chosen.segment_bytes / task.fold.partial_size / each, 1);
-    const std::size_t across = traits_of(task.kind).has_shares() ? 1 : each * std::max<std::size_t>(chosen.carriers, 1);
+    const std::size_t across = traits_of(task.kind).has_shares() ? 1 : each * std::max<std::size_t>(chosen.rails, 1);
     segments = std::max<std::size_t>(divide_up(task.count, most * across), 1);
     block = task.pairwise() ? most : divide_up(divide_up(task.count, segments), across);
   }
@@ -98,7 +98,7 @@ struct segmentation {
 constexpr std::uint64_t one_shot_limit(std::uint64_t n, bool crowded) {
   const std::uint64_t bytes_moved_during_a_wait = crowded ? 48 << 10 : 1536;
   const std::uint64_t extra_moves_times_n = (n * n) - (2 * (n - 1));
-  return std::max(window_layout::inline_bytes, bytes_moved_during_a_wait * n / extra_moves_times_n);
+  return std::max(shm_layout::inline_bytes, bytes_moved_during_a_wait * n / extra_moves_times_n);
 }
 
 class cost_model {
@@ -106,15 +106,17 @@ class cost_model {
   // With `windows`, the ranks that `hosts` puts together may act as one party.
   [[gnu::cold]] cost_model(const placement& hosts, bool windows, transport::link_costs link,
                            forced_algorithms forced = {})
-      : ranks_{parties::single_ranks(hosts.size())},
+      : ranks_{participant_list::single_ranks(hosts.size())},
         hosts_{hosts},
         tiered_{windows && hosts_.count() > 1 && hosts_.largest > 1},
         link_{link},
         forced_{forced} {}
 
   [[nodiscard]] bool tiered() const { return tiered_; }
-  [[nodiscard]] const parties& hosts() const { return hosts_; }
-  [[nodiscard]] const parties& parties_of(const choice& chosen) const { return chosen.carriers != 0 ? hosts_ : ranks_; }
+  [[nodiscard]] const participant_list& hosts() const { return hosts_; }
+  [[nodiscard]] const participant_list& parties_of(const choice& chosen) const {
+    return chosen.rails != 0 ? hosts_ : ranks_;
+  }
 
   // Takes the rules of `table` that are about a communicator of this size, on so many hosts.
   [[gnu::cold]] void follow(const tuning_table& table, std::uint64_t hosts) {
@@ -126,27 +128,28 @@ class cost_model {
   [[nodiscard]] bool has_demands() const { return forced_.any() || !rules_.empty(); }
 
   // What the user demands for a call, if anything. No rule fits an alltoallv, whose size differs from rank to rank.
-  [[nodiscard]] algorithm demanded(const work& task) const {
+  [[nodiscard]] algorithm demanded(const coll_args& task) const {
     for (const algorithm name : {forced_.broadcast, forced_.allreduce})
-      if (in_window(name) || (is_schedule(name) && has_algorithm(task.kind, name))) return name;
+      if (needs_shared_memory(name) || (is_schedule(name) && has_algorithm(task.kind, name))) return name;
     for (const tuning_rule& r : rules_)
       if (r.kind == task.kind && task.bytes() >= r.from && task.bytes() <= r.to && !task.pairwise()) return r.how;
     return algorithm::automatic;
   }
 
-  [[nodiscard, gnu::noinline]] choice choose(std::span<const candidate> candidates, const work& task) const {
+  [[nodiscard, gnu::noinline]] choice choose(std::span<const schedule_algorithm> candidates,
+                                             const coll_args& task) const {
     const algorithm wanted = task.pairwise() ? algorithm::direct : demanded(task);
     choice best;
     std::uint64_t least = 0;
-    for (const candidate& c : candidates) {
+    for (const schedule_algorithm& c : candidates) {
       if (is_schedule(wanted) && c.name != wanted) continue;
       const bool by_host = allows_hosts(c, task);
-      const scale s{by_host ? hosts_ : ranks_, task, link_.full_message_bytes};
-      const effort e = c.estimate(s);
+      const problem_size s{by_host ? hosts_ : ranks_, task, link_.full_message_bytes};
+      const schedule_cost e = c.estimate(s);
       const std::uint64_t time = nanoseconds(e, s, by_host || hosts_.count() == 1 ? 1 : hosts_.largest);
       if (best.how != nullptr && time >= least) continue;
       least = time;
-      best = {&c, by_host ? carriers(task) : 0, e.segment};
+      best = {&c, by_host ? rails(task) : 0, e.segment};
     }
     return best;
   }
@@ -158,20 +161,20 @@ class cost_model {
   }
 
  private:
-  [[nodiscard]] bool allows_hosts(const candidate& c, const work& task) const {
+  [[nodiscard]] bool allows_hosts(const schedule_algorithm& c, const coll_args& task) const {
     // A window's slot must hold one element for each rank.
     if (!tiered_ || task.element_size > (128 << 10) / hosts_.largest) return false;
-    switch (c.works) {
-      case between::ranks_only: return false;
-      case between::regular_hosts: return hosts_.regular;
-      case between::consecutive_hosts: return hosts_.consecutive;
+    switch (c.hierarchy) {
+      case host_support::ranks_only: return false;
+      case host_support::regular_hosts: return hosts_.regular;
+      case host_support::consecutive_hosts: return hosts_.consecutive;
       // These take a step in the window for each host, which tiny shares do not repay.
-      case between::equal_hosts: return hosts_.smallest == hosts_.largest && task.bytes() >= 1024;
+      case host_support::equal_hosts: return hosts_.smallest == hosts_.largest && task.bytes() >= 1024;
       default: return true;
     }
   }
 
-  [[nodiscard]] std::size_t carriers(const work& task) const {
+  [[nodiscard]] std::size_t rails(const coll_args& task) const {
     constexpr std::size_t least_slice = 32 << 10;
     if (traits_of(task.kind).has_shares()) return hosts_.smallest;
     return std::clamp<std::size_t>(task.bytes() / least_slice, 1, hosts_.smallest);
@@ -179,7 +182,7 @@ class cost_model {
 
   // `sharers` parties send through one link. From the second segment on, the link's time and the rank's own overlap,
   // but not wholly: the kernel's part of sending runs on the same core.
-  [[nodiscard]] std::uint64_t nanoseconds(const effort& e, const scale& s, std::uint64_t sharers) const {
+  [[nodiscard]] std::uint64_t nanoseconds(const schedule_cost& e, const problem_size& s, std::uint64_t sharers) const {
     constexpr std::uint64_t folded_per_nanosecond = 16;
     const std::uint64_t segments = std::max<std::uint64_t>(1, divide_up(s.wide, e.segment));
     const std::uint64_t on_link = e.sent * 1000 / std::max<std::uint64_t>(1, link_.megabytes_per_second) * sharers;
@@ -189,7 +192,7 @@ class cost_model {
     return (e.hops * link_.latency_ns) + on_link + on_core - (hidden - (hidden / segments));
   }
 
-  parties ranks_, hosts_;
+  participant_list ranks_, hosts_;
   bool tiered_;
   transport::link_costs link_;
   forced_algorithms forced_;

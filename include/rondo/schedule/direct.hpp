@@ -18,11 +18,12 @@ namespace rondo::detail {
 
 // Folds subtrees that lie side by side and make up a larger one. If all but the last are alike, one step does it.
 // NOLINTNEXTLINE(misc-no-recursion): to the depth of the tree
-[[gnu::cold]] inline region fold_subtrees(schedule& plan, std::span<const placed_subtree> parts, const region* result) {
+[[gnu::cold]] inline block_range fold_subtrees(schedule& sched, std::span<const placed_subtree> parts,
+                                               const block_range* result) {
   if (parts.size() == 1) return parts[0].place;
   const subtree first = parts.front().tree;
   const subtree all{first.first, parts.back().tree.first + parts.back().tree.ranks - first.first};
-  std::vector<region> sources;
+  std::vector<block_range> sources;
   std::size_t on_the_left = 0;
   bool alike = true;
   for (const placed_subtree& p : parts) {
@@ -31,103 +32,106 @@ namespace rondo::detail {
     alike &= &p == &parts.back() ? p.tree.ranks <= first.ranks : p.tree.ranks == first.ranks;
   }
   if (!alike)
-    sources = {fold_subtrees(plan, parts.first(on_the_left), nullptr),
-               fold_subtrees(plan, parts.subspan(on_the_left), nullptr)};
-  return plan.fold(sources, result != nullptr ? *result : plan.scratch(true, sources[0]));
+    sources = {fold_subtrees(sched, parts.first(on_the_left), nullptr),
+               fold_subtrees(sched, parts.subspan(on_the_left), nullptr)};
+  return sched.fold(sources, result != nullptr ? *result : sched.new_scratch(true, sources[0]));
 }
 
 // Returns this party's block of every subtree, in rank order.
-[[gnu::cold]] inline std::vector<placed_subtree> exchange_blocks(schedule& plan, const role& r) {
-  const region mine{store::input, r.me, 1};
-  std::vector<placed_subtree> by_first(static_cast<std::size_t>(r.who.ranks()));
-  const auto keep = [&](subtree tree, region place) { by_first[static_cast<std::size_t>(tree.first)] = {tree, place}; };
-  plan.seed(r);
-  plan.next_round();
-  for (const auto& [tree, place] : plan.seeds) keep(tree, place.part(r.me, 1));
+[[gnu::cold]] inline std::vector<placed_subtree> exchange_blocks(schedule& sched, const schedule_args& r) {
+  const block_range mine{buffer_kind::input, r.me, 1};
+  std::vector<placed_subtree> by_first(static_cast<std::size_t>(r.participants.ranks()));
+  const auto keep = [&](subtree tree, block_range place) {
+    by_first[static_cast<std::size_t>(tree.first)] = {tree, place};
+  };
+  sched.place_contributions(r);
+  sched.next_round();
+  for (const auto& [tree, place] : sched.contributions) keep(tree, place.part(r.me, 1));
   for (int distance = 1; distance < r.size(); ++distance) {
-    for (const placed_subtree& seed : plan.seeds) plan.send(r.ahead(distance), seed.place.part(r.ahead(distance), 1));
-    for (const subtree tree : r.who[r.behind(distance)].subtrees)
-      keep(tree, plan.receive(r.behind(distance), plan.scratch(tree.ranks > 1, mine)));
+    for (const placed_subtree& seed : sched.contributions)
+      sched.send(r.ahead(distance), seed.place.part(r.ahead(distance), 1));
+    for (const subtree tree : r.participants[r.behind(distance)].subtrees)
+      keep(tree, sched.receive(r.behind(distance), sched.new_scratch(tree.ranks > 1, mine)));
   }
   std::erase_if(by_first, [](const placed_subtree& p) { return p.tree.ranks == 0; });
   return by_first;
 }
 
-[[gnu::cold]] inline void spread_block(schedule& plan, const role& r, region mine) {
-  plan.next_round();
+[[gnu::cold]] inline void spread_block(schedule& sched, const schedule_args& r, block_range mine) {
+  sched.next_round();
   for (int distance = 1; distance < r.size(); ++distance) {
-    plan.send(r.ahead(distance), mine);
-    plan.receive(r.behind(distance), {store::output, r.behind(distance), 1});
+    sched.send(r.ahead(distance), mine);
+    sched.receive(r.behind(distance), {buffer_kind::output, r.behind(distance), 1});
   }
 }
 
-[[gnu::cold]] inline void collect_blocks(schedule& plan, const role& r, region mine) {
-  plan.next_round();
-  if (r.me != r.root) return plan.send(r.root, mine);
+[[gnu::cold]] inline void collect_blocks(schedule& sched, const schedule_args& r, block_range mine) {
+  sched.next_round();
+  if (r.me != r.root) return sched.send(r.root, mine);
   for (int distance = 1; distance < r.size(); ++distance)
-    plan.receive(r.ahead(distance), {store::output, r.ahead(distance), 1});
+    sched.receive(r.ahead(distance), {buffer_kind::output, r.ahead(distance), 1});
 }
 
-[[gnu::cold]] inline schedule direct_reduce_scatter(const role& r) {
-  schedule plan{r.size()};
-  const region result{store::output, r.me, 1};
-  fold_subtrees(plan, exchange_blocks(plan, r), &result);
-  return plan;
+[[gnu::cold]] inline schedule direct_reduce_scatter(const schedule_args& r) {
+  schedule sched{r.size()};
+  const block_range result{buffer_kind::output, r.me, 1};
+  fold_subtrees(sched, exchange_blocks(sched, r), &result);
+  return sched;
 }
 
-[[gnu::cold]] inline schedule direct_allreduce(const role& r) {
-  schedule plan = direct_reduce_scatter(r);
-  spread_block(plan, r, {store::output, r.me, 1});
-  return plan;
+[[gnu::cold]] inline schedule direct_allreduce(const schedule_args& r) {
+  schedule sched = direct_reduce_scatter(r);
+  spread_block(sched, r, {buffer_kind::output, r.me, 1});
+  return sched;
 }
 
-[[gnu::cold]] inline schedule direct_reduce(const role& r) {
-  schedule plan{r.size()};
-  region result{store::output, r.me, 1};
-  if (r.me != r.root) result = plan.scratch(false, result);
-  collect_blocks(plan, r, fold_subtrees(plan, exchange_blocks(plan, r), &result));
-  return plan;
+[[gnu::cold]] inline schedule direct_reduce(const schedule_args& r) {
+  schedule sched{r.size()};
+  block_range result{buffer_kind::output, r.me, 1};
+  if (r.me != r.root) result = sched.new_scratch(false, result);
+  collect_blocks(sched, r, fold_subtrees(sched, exchange_blocks(sched, r), &result));
+  return sched;
 }
 
-[[gnu::cold]] inline schedule direct_allgather(const role& r) {
-  schedule plan{r.size()};
-  spread_block(plan, r, {store::input, r.me, 1});
-  plan.copy({store::input, r.me, 1}, {store::output, r.me, 1});
-  return plan;
+[[gnu::cold]] inline schedule direct_allgather(const schedule_args& r) {
+  schedule sched{r.size()};
+  spread_block(sched, r, {buffer_kind::input, r.me, 1});
+  sched.copy({buffer_kind::input, r.me, 1}, {buffer_kind::output, r.me, 1});
+  return sched;
 }
 
-[[gnu::cold]] inline schedule direct_gather(const role& r) {
-  schedule plan{r.size()};
-  collect_blocks(plan, r, {store::input, r.me, 1});
-  if (r.me == r.root) plan.copy({store::input, r.me, 1}, {store::output, r.me, 1});
-  return plan;
+[[gnu::cold]] inline schedule direct_gather(const schedule_args& r) {
+  schedule sched{r.size()};
+  collect_blocks(sched, r, {buffer_kind::input, r.me, 1});
+  if (r.me == r.root) sched.copy({buffer_kind::input, r.me, 1}, {buffer_kind::output, r.me, 1});
+  return sched;
 }
 
-[[gnu::cold]] inline schedule direct_scatter(const role& r) {
-  schedule plan{r.size()};
-  plan.next_round();
+[[gnu::cold]] inline schedule direct_scatter(const schedule_args& r) {
+  schedule sched{r.size()};
+  sched.next_round();
   if (r.me != r.root) {
-    plan.receive(r.root, {store::output, r.me, 1});
-    return plan;
+    sched.receive(r.root, {buffer_kind::output, r.me, 1});
+    return sched;
   }
   for (int distance = 1; distance < r.size(); ++distance)
-    plan.send(r.ahead(distance), {store::input, r.ahead(distance), 1});
-  plan.copy({store::input, r.me, 1}, {store::output, r.me, 1});
-  return plan;
+    sched.send(r.ahead(distance), {buffer_kind::input, r.ahead(distance), 1});
+  sched.copy({buffer_kind::input, r.me, 1}, {buffer_kind::output, r.me, 1});
+  return sched;
 }
 
 // In place, a block waits in scratch until the one that it replaces has gone.
-[[gnu::cold]] inline schedule direct_alltoall(const role& r) {
-  schedule plan{r.size()};
-  plan.next_round();
+[[gnu::cold]] inline schedule direct_alltoall(const schedule_args& r) {
+  schedule sched{r.size()};
+  sched.next_round();
   for (int distance = 1; distance < r.size(); ++distance) {
-    const region home{store::output, r.behind(distance), 1};
-    plan.send(r.ahead(distance), {store::input, r.ahead(distance), 1});
-    const region arrived = plan.receive(r.behind(distance), r.in_place ? plan.scratch(false, home) : home);
-    if (r.in_place) plan.copy(arrived, home);
+    const block_range home{buffer_kind::output, r.behind(distance), 1};
+    sched.send(r.ahead(distance), {buffer_kind::input, r.ahead(distance), 1});
+    const block_range arrived = sched.receive(r.behind(distance), r.in_place ? sched.new_scratch(false, home) : home);
+    if (r.in_place) sched.copy(arrived, home);
   }
-  plan.copy({store::input, r.me, 1}, {store::output, r.me, 1});
-  return plan;
+  sched.copy({buffer_kind::input, r.me, 1}, {buffer_kind::output, r.me, 1});
+  return sched;
 }
 
 }  // namespace rondo::detail

@@ -22,10 +22,13 @@ namespace rondo::detail {
 // The ranks that a party has heard from once it has heard from `length` consecutive parties.
 class stretch {
  public:
-  [[gnu::cold]] stretch(const parties& who, int party, int length) : size_{who.ranks()}, length_{size_} {
-    const int first = std::has_single_bit(static_cast<unsigned>(who.count())) ? party & -length : party;
-    first_ = who.first_rank(first);
-    if (length < who.count()) length_ = offset(who.first_rank((first + length) % who.count()));
+  [[gnu::cold]] stretch(const participant_list& participants, int participant, int length)
+      : size_{participants.ranks()}, length_{size_} {
+    const int first =
+        std::has_single_bit(static_cast<unsigned>(participants.count())) ? participant & -length : participant;
+    first_ = participants.first_rank(first);
+    if (length < participants.count())
+      length_ = offset(participants.first_rank((first + length) % participants.count()));
   }
 
   [[nodiscard]] bool holds(subtree tree) const {
@@ -55,65 +58,68 @@ class stretch {
 
 // Where a party keeps the subtrees that it has.
 struct subtree_shelf {
-  schedule& plan;
+  schedule& sched;
   std::vector<placed_subtree> held;
 
   // Folds it from smaller ones if need be.
   // NOLINTNEXTLINE(misc-no-recursion): to the depth of the tree
-  [[gnu::cold]] region get(subtree tree) {
+  [[gnu::cold]] block_range get(subtree tree) {
     for (const auto& [have, place] : held)
       if (have == tree) return place;
-    const region lower = get(tree.left());
-    held.push_back({tree, plan.combine(lower, get(tree.right()), false)});
+    const block_range lower = get(tree.left());
+    held.push_back({tree, sched.combine(lower, get(tree.right()), false)});
     return held.back().place;
   }
 };
 
 // Of the whole tree, only the blocks of `result` are worked out.
-[[gnu::cold]] inline void disseminate(schedule& plan, const role& r, std::vector<placed_subtree> own, region result) {
+[[gnu::cold]] inline void disseminate(schedule& sched, const schedule_args& r, std::vector<placed_subtree> own,
+                                      block_range result) {
   const bool aligned = std::has_single_bit(static_cast<unsigned>(r.size()));
-  subtree_shelf shelf{plan, std::move(own)};
+  subtree_shelf shelf{sched, std::move(own)};
   for (int length = 1; length < r.size(); length *= 2) {
     const int to = aligned ? r.me ^ length : r.behind(length);
     const int from = aligned ? r.me ^ length : r.ahead(length);
-    const stretch mine{r.who, r.me, length};
+    const stretch mine{r.participants, r.me, length};
     for (const subtree tree : mine.largest_subtrees()) shelf.get(tree);
-    plan.next_round();
+    sched.next_round();
     for (const subtree tree : mine.largest_subtrees())
-      if (!stretch{r.who, to, length}.holds(tree)) plan.send(to, shelf.get(tree));
-    for (const subtree tree : stretch{r.who, from, length}.largest_subtrees())
+      if (!stretch{r.participants, to, length}.holds(tree)) sched.send(to, shelf.get(tree));
+    for (const subtree tree : stretch{r.participants, from, length}.largest_subtrees())
       if (!mine.holds(tree))
-        shelf.held.push_back({tree, plan.receive(from, plan.scratch(tree.ranks > 1, plan.whole(store::input)))});
+        shelf.held.push_back(
+            {tree, sched.receive(from, sched.new_scratch(tree.ranks > 1, sched.whole(buffer_kind::input)))});
   }
-  const subtree all{0, r.who.ranks()};
-  const region lower = shelf.get(all.left()).part(result.first, result.blocks);
-  plan.fold({lower, shelf.get(all.right()).part(result.first, result.blocks)}, result);
+  const subtree all{0, r.participants.ranks()};
+  const block_range lower = shelf.get(all.left()).part(result.first, result.blocks);
+  sched.fold({lower, shelf.get(all.right()).part(result.first, result.blocks)}, result);
 }
 
-[[gnu::cold]] inline schedule dissemination_allreduce(const role& r) {
-  schedule plan;
-  plan.seed(r);
-  disseminate(plan, r, plan.seeds, plan.whole(store::output));
-  return plan;
+[[gnu::cold]] inline schedule dissemination_allreduce(const schedule_args& r) {
+  schedule sched;
+  sched.place_contributions(r);
+  disseminate(sched, r, sched.contributions, sched.whole(buffer_kind::output));
+  return sched;
 }
 
-[[gnu::cold]] inline schedule dissemination_reduce_scatter(const role& r) {
-  schedule plan{r.size()};
-  plan.next_round();
-  const region packed = plan.copy(plan.whole(store::input), plan.scratch(false, plan.whole(store::input)));
-  disseminate(plan, r, {{{r.me, 1}, packed}}, {store::output, r.me, 1});
-  return plan;
+[[gnu::cold]] inline schedule dissemination_reduce_scatter(const schedule_args& r) {
+  schedule sched{r.size()};
+  sched.next_round();
+  const block_range packed =
+      sched.copy(sched.whole(buffer_kind::input), sched.new_scratch(false, sched.whole(buffer_kind::input)));
+  disseminate(sched, r, {{{r.me, 1}, packed}}, {buffer_kind::output, r.me, 1});
+  return sched;
 }
 
 // The same rounds with nothing to carry but the signature.
-[[gnu::cold]] inline schedule dissemination_barrier(const role& r) {
-  schedule plan;
+[[gnu::cold]] inline schedule dissemination_barrier(const schedule_args& r) {
+  schedule sched;
   for (int length = 1; length < r.size(); length *= 2) {
-    plan.next_round();
-    plan.send(r.behind(length), {store::output, 0, 0});
-    plan.receive(r.ahead(length), {store::output, 0, 0});
+    sched.next_round();
+    sched.send(r.behind(length), {buffer_kind::output, 0, 0});
+    sched.receive(r.ahead(length), {buffer_kind::output, 0, 0});
   }
-  return plan;
+  return sched;
 }
 
 }  // namespace rondo::detail

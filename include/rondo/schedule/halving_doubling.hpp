@@ -14,13 +14,13 @@
 namespace rondo::detail {
 
 // The blocks that member `index` of a group still has after halving among `members` ranks.
-inline region slice_after_halving(region whole, int index, int members) {
+inline block_range slice_after_halving(block_range whole, int index, int members) {
   for (int distance = 1; distance < members; distance *= 2)
     whole = whole.part(whole.first + ((index & distance) != 0 ? whole.blocks / 2 : 0), whole.blocks / 2);
   return whole;
 }
 
-[[gnu::cold]] inline schedule halving_doubling(const role& r) {
+[[gnu::cold]] inline schedule halving_doubling(const schedule_args& r) {
   const int rank = r.me;
   const int size = r.size();
   const auto floor_power = [](int n) { return static_cast<int>(std::bit_floor(static_cast<unsigned>(n))); };
@@ -30,43 +30,44 @@ inline region slice_after_halving(region whole, int index, int members) {
   const int smaller = floor_power(size - base - members);  // members of the next group, or 0
   const int larger = base & -base;                         // members of the one before, or 0
 
-  schedule plan{floor_power(size)};
-  const auto slice = [&](int i, int n) { return slice_after_halving(plan.whole(store::output), i, n); };
-  plan.seed(r);
-  region mine = plan.seeds[0].place;
-  const auto part_of_mine = [&](region wanted) { return mine.part(wanted.first, wanted.blocks); };
+  schedule sched{floor_power(size)};
+  const auto slice = [&](int i, int n) { return slice_after_halving(sched.whole(buffer_kind::output), i, n); };
+  sched.place_contributions(r);
+  block_range mine = sched.contributions[0].place;
+  const auto part_of_mine = [&](block_range wanted) { return mine.part(wanted.first, wanted.blocks); };
 
   for (int distance = 1; distance < members; distance *= 2) {
     const int partner = rank ^ distance;
-    plan.next_round();
-    plan.send(partner, part_of_mine(slice(index ^ distance, 2 * distance)));
-    const region kept = part_of_mine(slice(index, 2 * distance));
-    const region theirs = plan.receive(partner, plan.scratch(r.who.several_ranks(partner & -distance, distance), kept));
-    mine = plan.combine(rank < partner ? kept : theirs, rank < partner ? theirs : kept, 2 * distance == size);
+    sched.next_round();
+    sched.send(partner, part_of_mine(slice(index ^ distance, 2 * distance)));
+    const block_range kept = part_of_mine(slice(index, 2 * distance));
+    const block_range theirs =
+        sched.receive(partner, sched.new_scratch(r.participants.several_ranks(partner & -distance, distance), kept));
+    mine = sched.combine(rank < partner ? kept : theirs, rank < partner ? theirs : kept, 2 * distance == size);
   }
 
   // A member's slice lies inside that of the member of any smaller group that has the same low bits.
   const int follower = smaller == 0 ? 0 : base + members + (index % smaller);
   if (smaller != 0) {
-    plan.next_round();
-    const region rest = plan.scratch(r.who.several_ranks(base + members, members), mine);
-    mine = plan.combine(mine, plan.receive(follower, rest), larger == 0);
+    sched.next_round();
+    const block_range rest = sched.new_scratch(r.participants.several_ranks(base + members, members), mine);
+    mine = sched.combine(mine, sched.receive(follower, rest), larger == 0);
   }
   if (larger != 0) {
-    plan.next_round();
-    for (int i = index; i < larger; i += members) plan.send(base - larger + i, part_of_mine(slice(i, larger)));
-    plan.next_round();
-    for (int i = index; i < larger; i += members) plan.receive(base - larger + i, slice(i, larger));
+    sched.next_round();
+    for (int i = index; i < larger; i += members) sched.send(base - larger + i, part_of_mine(slice(i, larger)));
+    sched.next_round();
+    for (int i = index; i < larger; i += members) sched.receive(base - larger + i, slice(i, larger));
   }
 
-  plan.next_round();
-  if (smaller != 0) plan.send(follower, slice(index, members));
+  sched.next_round();
+  if (smaller != 0) sched.send(follower, slice(index, members));
   for (int distance = members / 2; distance >= 1; distance /= 2) {
-    plan.send(rank ^ distance, slice(index, 2 * distance));
-    plan.receive(rank ^ distance, slice(index ^ distance, 2 * distance));
-    if (distance > 1) plan.next_round();
+    sched.send(rank ^ distance, slice(index, 2 * distance));
+    sched.receive(rank ^ distance, slice(index ^ distance, 2 * distance));
+    if (distance > 1) sched.next_round();
   }
-  return plan;
+  return sched;
 }
 
 }  // namespace rondo::detail

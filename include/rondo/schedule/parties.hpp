@@ -21,21 +21,21 @@ struct subtree {
 // A host may reduce only whole subtrees, so it brings the largest that its ranks make up. Two hosts of six ranks:
 //
 //   [ (0 1 2 3) (4 5) ]   [ (6 7) (8 9 10 11) ]
-class parties {
+class participant_list {
  public:
-  struct party {
+  struct participant {
     std::vector<int> members;
     std::vector<subtree> subtrees;
   };
 
-  [[gnu::cold]] explicit parties(const placement& hosts) : party_of_(static_cast<std::size_t>(hosts.size())) {
+  [[gnu::cold]] explicit participant_list(const placement& hosts) : party_of_(static_cast<std::size_t>(hosts.size())) {
     std::vector<int> changes;  // of host, from rank 0 up to each rank
     for (int rank = 0; rank < ranks(); ++rank) {
       const bool leads = hosts.leader(rank) == rank;
       party_of_[static_cast<std::size_t>(rank)] = leads ? count() : of(hosts.leader(rank));
       if (leads) all_.emplace_back();
       all_[static_cast<std::size_t>(of(rank))].members.push_back(rank);
-      changes.push_back(rank == 0 ? 0 : changes.back() + (hosts.together(rank - 1, rank) ? 0 : 1));
+      changes.push_back(rank == 0 ? 0 : changes.back() + (hosts.same_host(rank - 1, rank) ? 0 : 1));
     }
     for (std::vector<subtree> open{{0, ranks()}}; !open.empty();) {
       const subtree tree = open.back();
@@ -49,7 +49,7 @@ class parties {
       }
     }
     consecutive = changes.back() == count() - 1;
-    for (const party& p : all_) {
+    for (const participant& p : all_) {
       smallest = std::min(smallest, p.members.size());
       largest = std::max(largest, p.members.size());
       most_subtrees = std::max(most_subtrees, p.subtrees.size());
@@ -58,16 +58,16 @@ class parties {
     regular = most_subtrees == 1 && static_cast<std::size_t>(first_rank(count() - 1)) == (all_.size() - 1) * largest;
   }
 
-  [[gnu::cold]] static parties single_ranks(int size) {
+  [[gnu::cold]] static participant_list single_ranks(int size) {
     std::vector<int> apart(static_cast<std::size_t>(size));
     std::iota(apart.begin(), apart.end(), 0);
-    return parties{placement{std::move(apart)}};
+    return participant_list{placement{std::move(apart)}};
   }
 
   [[nodiscard]] int count() const { return static_cast<int>(all_.size()); }
   [[nodiscard]] int ranks() const { return static_cast<int>(party_of_.size()); }
   [[nodiscard]] int of(int rank) const { return party_of_[static_cast<std::size_t>(rank)]; }
-  [[nodiscard]] const party& operator[](int index) const { return all_[static_cast<std::size_t>(index)]; }
+  [[nodiscard]] const participant& operator[](int index) const { return all_[static_cast<std::size_t>(index)]; }
 
   // For consecutive parties. Past the last there is the number of ranks.
   [[nodiscard]] int first_rank(int index) const { return index < count() ? (*this)[index].members.front() : ranks(); }
@@ -84,7 +84,7 @@ class parties {
 
  private:
   std::vector<int> party_of_;
-  std::vector<party> all_;
+  std::vector<participant> all_;
 };
 
 }  // namespace rondo::detail

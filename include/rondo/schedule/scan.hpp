@@ -16,71 +16,71 @@ namespace rondo::detail {
 //
 // Before the round of distance d a rank has the total of its aligned group of d, if any rank beyond that group needs
 // it. The upper partner puts the lower one's total in front of its prefix.
-[[gnu::cold]] inline schedule doubling_scan(const role& r, bool inclusive) {
-  schedule plan;
-  region total = plan.whole(store::input);
-  std::optional<region> prefix;
+[[gnu::cold]] inline schedule doubling_scan(const schedule_args& r, bool inclusive) {
+  schedule sched;
+  block_range total = sched.whole(buffer_kind::input);
+  std::optional<block_range> prefix;
   if (inclusive) prefix = total;
   for (int distance = 1; distance < r.size(); distance *= 2) {
     const int partner = r.me ^ distance;
     if (partner >= r.size()) continue;
     const bool upper = partner < r.me;
     const bool total_needed = (r.me | ((2 * distance) - 1)) + 1 < r.size();
-    plan.next_round();
-    if (!upper || total_needed) plan.send(partner, total);
+    sched.next_round();
+    if (!upper || total_needed) sched.send(partner, total);
     if (!upper && !total_needed) continue;
-    const region theirs = plan.receive(partner, plan.scratch(distance > 1, total));
-    if (total_needed) total = plan.combine(upper ? theirs : total, upper ? total : theirs, false);
+    const block_range theirs = sched.receive(partner, sched.new_scratch(distance > 1, total));
+    if (total_needed) total = sched.combine(upper ? theirs : total, upper ? total : theirs, false);
     if (!upper) continue;
     if (2 * distance <= r.me) {
-      prefix = prefix ? plan.combine(theirs, *prefix, false) : theirs;
+      prefix = prefix ? sched.combine(theirs, *prefix, false) : theirs;
     } else if (prefix) {
-      plan.fold({theirs, *prefix}, plan.whole(store::output), r.me + (inclusive ? 1 : 0));
+      sched.fold({theirs, *prefix}, sched.whole(buffer_kind::output), r.me + (inclusive ? 1 : 0));
     } else {
-      plan.fold({theirs}, plan.whole(store::output), r.me);
+      sched.fold({theirs}, sched.whole(buffer_kind::output), r.me);
     }
   }
-  if (inclusive && r.me == 0) plan.copy(plan.whole(store::input), plan.whole(store::output));
-  return plan;
+  if (inclusive && r.me == 0) sched.copy(sched.whole(buffer_kind::input), sched.whole(buffer_kind::output));
+  return sched;
 }
 
 // Direct: two rounds and twice the vector's bytes. Rank p works out block p of every rank's prefix, and hands them
 // back.
-[[gnu::cold]] inline schedule direct_scan(const role& r, bool inclusive) {
-  schedule plan{r.size()};
-  const region mine{store::output, r.me, 1};
-  const std::vector<placed_subtree> inputs = exchange_blocks(plan, r);
+[[gnu::cold]] inline schedule direct_scan(const schedule_args& r, bool inclusive) {
+  schedule sched{r.size()};
+  const block_range mine{buffer_kind::output, r.me, 1};
+  const std::vector<placed_subtree> inputs = exchange_blocks(sched, r);
   const int skipped = inclusive ? 0 : 1;
 
   // Like a binary counter, `digits[b]` is the latest subtree of 2^b ranks. The result lands in `last`.
-  std::array<region, 32> digits{};
-  const region spare = plan.scratch(true, mine);
-  const auto put_in_front = [&](unsigned bits, region value, region last, int ranks) {
+  std::array<block_range, 32> digits{};
+  const block_range spare = sched.new_scratch(true, mine);
+  const auto put_in_front = [&](unsigned bits, block_range value, block_range last, int ranks) {
     for (; bits != 0; bits &= bits - 1) {
-      const region lower = digits.at(static_cast<std::size_t>(std::countr_zero(bits)));
-      value = plan.fold({lower, value}, std::has_single_bit(bits) ? last : spare, ranks);
+      const block_range lower = digits.at(static_cast<std::size_t>(std::countr_zero(bits)));
+      value = sched.fold({lower, value}, std::has_single_bit(bits) ? last : spare, ranks);
     }
     return value;
   };
-  std::vector<region> prefixes;
+  std::vector<block_range> prefixes;
   for (int rank = 0; rank + skipped < r.size(); ++rank) {
     const auto bits = static_cast<unsigned>(rank);
-    const region value = inputs[bits].place;
-    const region result = plan.scratch(false, mine);
-    prefixes.push_back(rank == 0 ? plan.copy(value, result) : put_in_front(bits, value, result, rank + 1));
-    region& digit = digits.at(static_cast<std::size_t>(std::countr_one(bits)));
-    if (bits != 0 && std::has_single_bit(bits + 1)) digit = plan.scratch(true, mine);
+    const block_range value = inputs[bits].place;
+    const block_range result = sched.new_scratch(false, mine);
+    prefixes.push_back(rank == 0 ? sched.copy(value, result) : put_in_front(bits, value, result, rank + 1));
+    block_range& digit = digits.at(static_cast<std::size_t>(std::countr_one(bits)));
+    if (bits != 0 && std::has_single_bit(bits + 1)) digit = sched.new_scratch(true, mine);
     digit = put_in_front(bits & ~(bits + 1), value, digit, 0);
   }
 
   const auto prefix_for = [&](int rank) { return prefixes[static_cast<std::size_t>(rank - skipped)]; };
-  plan.next_round();
+  sched.next_round();
   for (int distance = 1; distance < r.size(); ++distance) {
-    if (r.ahead(distance) >= skipped) plan.send(r.ahead(distance), prefix_for(r.ahead(distance)));
-    if (r.me >= skipped) plan.receive(r.behind(distance), {store::output, r.behind(distance), 1});
+    if (r.ahead(distance) >= skipped) sched.send(r.ahead(distance), prefix_for(r.ahead(distance)));
+    if (r.me >= skipped) sched.receive(r.behind(distance), {buffer_kind::output, r.behind(distance), 1});
   }
-  if (r.me >= skipped) plan.copy(prefix_for(r.me), mine);
-  return plan;
+  if (r.me >= skipped) sched.copy(prefix_for(r.me), mine);
+  return sched;
 }
 
 }  // namespace rondo::detail

@@ -12,14 +12,14 @@
 
 namespace rondo::detail {
 
-struct domains {
+struct locality_groups {
   placement together{};
   std::string_view level{};  // empty if the host is one flat group
 };
 
 // Ranks that reduce among themselves first, so that each reads fewer lines from afar. That repays its extra steps only
 // on a large host. The finest level is taken whose groups are consecutive ranks, and at least four of them.
-[[gnu::cold]] inline domains find_domains(std::span<const locality> ranks) {
+[[gnu::cold]] inline locality_groups find_locality_groups(std::span<const locality> ranks) {
   constexpr std::size_t largest_flat_host = 16;
   constexpr std::array<std::pair<int locality::*, std::string_view>, 3> levels{
       {{&locality::l3, "L3 cache"}, {&locality::numa_node, "NUMA node"}, {&locality::package, "package"}}};
@@ -40,7 +40,7 @@ struct domains {
 
 // Where the pane of rank `owner` should lie: on the NUMA node of most of its readers, since a write to afar is posted
 // and a read from afar is waited for. -1 if the first touch is as good.
-[[gnu::cold]] inline int home_of_pane(std::span<const locality> ranks, std::size_t owner) {
+[[gnu::cold]] inline int preferred_numa_node(std::span<const locality> ranks, std::size_t owner) {
   const int own = ranks[owner].numa_node;
   const auto readers_on = [&](int node) {
     return std::ranges::count(ranks, node, &locality::numa_node) - (node == own ? 1 : 0);

@@ -13,15 +13,15 @@
 namespace rondo::detail {
 
 // Names prove nothing. Reaching a rank's randomly named Unix socket proves that descriptors, and so memory, can pass.
-[[gnu::cold]] inline bool can_share_with(const wire::roster& ranks, int peer) {
+[[gnu::cold]] inline bool can_share_with(const wire::peer_table& ranks, int peer) {
   if (!ranks.same_network(peer) || !ranks[peer].shares_memory || !ranks[ranks.rank()].shares_memory) return false;
-  const os::attempt probe = os::start_connecting(ranks[peer].where.addresses.front());
+  const os::socket_result probe = os::start_connecting(ranks[peer].contact.addresses.front());
   return probe.socket || probe.problem == EAGAIN;
 }
 
 // Collective.
-[[gnu::cold]] inline placement find_hosts(monitor& control, const group& job) {
-  const wire::roster& ranks = control.ranks();
+[[gnu::cold]] inline placement find_hosts(control_thread& control, const comm_state& job) {
+  const wire::peer_table& ranks = control.ranks();
   int leader = 0;
   while (leader < ranks.rank() && !can_share_with(ranks, leader)) ++leader;
   std::vector<int> leaders;
@@ -31,21 +31,21 @@ namespace rondo::detail {
 }
 
 // The ranks that compete with this one for cores, itself included, and the cores that they have between them.
-struct crowd {
+struct core_contention {
   int ranks = 1, cores = 1;
 
-  [[nodiscard]] bool too_many() const { return ranks > cores; }
+  [[nodiscard]] bool oversubscribed() const { return ranks > cores; }
 };
 
 // Containers on one machine are different hosts but share its cores.
-[[gnu::cold]] inline crowd measure_crowd(const wire::roster& ranks, int around) {
+[[gnu::cold]] inline core_contention measure_core_contention(const wire::peer_table& ranks, int around) {
   const auto kernel = [&](int rank) {
-    const std::string_view network = ranks[rank].where.network;
+    const std::string_view network = ranks[rank].contact.network;
     return network.substr(0, network.find('/'));
   };
   const std::string& mine = ranks[around].affinity;
   if (mine.empty()) return {};
-  crowd found{.ranks = 0, .cores = 0};
+  core_contention found{.ranks = 0, .cores = 0};
   std::string shared;
   for (int rank = 0; rank < ranks.size(); ++rank) {
     const std::string& theirs = ranks[rank].affinity;

@@ -21,7 +21,7 @@ class hwloc_reader {
  public:
   [[nodiscard]] bool installed() const { return static_cast<bool>(library_); }
 
-  [[gnu::cold]] layout read() {
+  [[gnu::cold]] machine_layout read() {
     static std::mutex one_at_a_time;  // ranks may be threads, and libudev races in its first use
     const std::scoped_lock guard{one_at_a_time};
     hwloc_topology_t raw = nullptr;
@@ -49,19 +49,19 @@ class hwloc_reader {
 
  private:
   static void require(int result, std::string_view action) {
-    if (result != 0) fail(errc::bootstrap, "hwloc cannot ", action, ": ", os::explain(errno));
+    if (result != 0) fail(errc::bootstrap, "hwloc cannot ", action, ": ", os::errno_text(errno));
   }
 
   // NOLINTNEXTLINE(misc-no-recursion): to the depth of the machine
-  static void collect(const hwloc_obj& from, layout::processors& into) {
+  static void collect(const hwloc_obj& from, machine_layout::processors& into) {
     if (from.type == HWLOC_OBJ_PU) into.push_back(static_cast<int>(from.os_index));
     for (const hwloc_obj* child = from.first_child; child != nullptr; child = child->next_sibling)
       collect(*child, into);
   }
 
   // Memory and devices hang beside the tree of processors, so theirs are those of an ancestor.
-  static std::vector<layout::processors> surroundings(const hwloc_obj& object) {
-    std::vector<layout::processors> all;
+  static std::vector<machine_layout::processors> surroundings(const hwloc_obj& object) {
+    std::vector<machine_layout::processors> all;
     for (const hwloc_obj* at = &object; at != nullptr; at = at->parent) {
       collect(*at, all.emplace_back());
       if (all.back().empty()) all.pop_back();
@@ -70,7 +70,7 @@ class hwloc_reader {
   }
 
   void note_part(machine_level level, unsigned number, const hwloc_obj& object) {
-    layout::processors members;
+    machine_layout::processors members;
     const hwloc_obj* holder = &object;
     while (holder->type == HWLOC_OBJ_NUMANODE || holder->type == HWLOC_OBJ_MEMCACHE) holder = holder->parent;
     collect(*holder, members);
@@ -114,7 +114,7 @@ class hwloc_reader {
   }
 
   os::library library_{"libhwloc.so.15"};
-  layout found_;
+  machine_layout found_;
 };
 
 }  // namespace rondo::detail

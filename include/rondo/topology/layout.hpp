@@ -14,7 +14,7 @@ enum class machine_level : std::uint8_t { hardware_thread, core, l3, numa_node, 
 
 namespace detail {
 
-struct layout {
+struct machine_layout {
   using processors = std::vector<int>;  // the kernel's numbers, with neighbours side by side
 
   struct part {

@@ -82,7 +82,7 @@ class erased_transport final : public any_transport {
 };
 
 // How a communicator makes its transport, once the job has met.
-struct transport_recipe {
+struct transport_factory {
   std::string name;
   std::unique_ptr<any_transport> (*make)(transport::context&);
 };

@@ -15,17 +15,17 @@ namespace detail {
 
 // All ranks have the same demand and the same placement, so all choose alike.
 [[gnu::cold]] inline std::unique_ptr<any_transport> choose_transport(transport::context& job) {
-  std::string_view wanted = context_access::chosen(job).transport;
+  std::string_view wanted = context_access::config(job).transport;
   if (wanted == "automatic") wanted = context_access::hosts(job).one_host() ? "shm" : "shm+";
   if (wanted == "shm") return make_transport<transport::shm>(job);
   const bool with_shared_memory = wanted.starts_with("shm+");
   wanted.remove_prefix(with_shared_memory ? 4 : 0);
-  if (const network_scout* const finder = scout; finder != nullptr && wanted.empty())
+  if (const network_selector* const finder = registered_selector; finder != nullptr && wanted.empty())
     if (std::unique_ptr<any_transport> fast = finder->choose(job)) return fast;
   if (wanted.empty() || wanted == "tcp") return make_network<transport::tcp>(job, with_shared_memory);
-  if (const network::maker make = network_named(wanted).make) return make(job, with_shared_memory);
-  fail(errc::transport, "the transport ", wanted, " is demanded, but this program has only shm, tcp", spell_networks(),
-       "\nInclude <rondo/", wanted, ".hpp> in it, or link it to rondo::", wanted, ".");
+  if (const network::maker make = find_network(wanted).make) return make(job, with_shared_memory);
+  fail(errc::transport, "the transport ", wanted, " is demanded, but this program has only shm, tcp",
+       registered_network_names(), "\nInclude <rondo/", wanted, ".hpp> in it, or link it to rondo::", wanted, ".");
 }
 
 }  // namespace detail
@@ -61,13 +61,13 @@ namespace detail {
 
 // A policy named in the program outranks RONDO_TRANSPORT, but must not contradict options.transport.
 template <transport_policy Transport>
-transport_recipe recipe_for(const settings& chosen) {
+transport_factory transport_factory_for(const settings& config) {
   if constexpr (std::same_as<Transport, transport::automatic>) {
-    return {std::string{chosen.transport}, choose_transport};
+    return {std::string{config.transport}, choose_transport};
   } else {
     std::string name{Transport::name()};
-    if (chosen.given.transport && chosen.transport != "automatic" && chosen.transport != name)
-      fail(errc::invalid_argument, "options.transport is ", chosen.transport, ", but this communicator's type says ",
+    if (config.user_options.transport && config.transport != "automatic" && config.transport != name)
+      fail(errc::invalid_argument, "options.transport is ", config.transport, ", but this communicator's type says ",
            name);
     return {std::move(name), make_transport<Transport>};
   }

@@ -33,7 +33,7 @@ class loopback {
     std::erase_if(posted_, [&](const transport::transfer* t) { return t->label.communicator == communicator; });
     const auto theirs = [&](const letter& l) { return l.label.communicator == communicator; };
     for (const letter& l : kept_)
-      if (theirs(l) && unreceived.size() < most_unreceived) unreceived.push_back(l.label);
+      if (theirs(l) && unreceived.size() < max_unreceived_warnings) unreceived.push_back(l.label);
     kept_.remove_if(theirs);
   }
 

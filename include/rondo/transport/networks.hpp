@@ -18,23 +18,21 @@ struct network {
 
 inline constinit std::array<network, 2> networks{{{"ucx"}, {"ofi"}}};
 
-[[gnu::cold]] inline network& network_named(std::string_view name) {
-  return networks[name == networks[0].name ? 0 : 1];
-}
+[[gnu::cold]] inline network& find_network(std::string_view name) { return networks[name == networks[0].name ? 0 : 1]; }
 
 // Each behind a comma.
-[[gnu::cold]] inline std::string spell_networks() {
+[[gnu::cold]] inline std::string registered_network_names() {
   std::string names;
   for (const network& n : networks) names += n.make != nullptr ? text(", ", n.name) : "";
   return names;
 }
 
 // How to find out which of them are worth taking. It comes with the first offer, so other programs do not compile it.
-struct network_scout {
-  std::string (*survey)();
+struct network_selector {
+  std::string (*list_candidates)();
   std::unique_ptr<any_transport> (*choose)(transport::context&);
 };
 
-inline constinit std::atomic<const network_scout*> scout = nullptr;
+inline constinit std::atomic<const network_selector*> registered_selector = nullptr;
 
 }  // namespace rondo::detail

@@ -70,13 +70,13 @@ struct transfer {
 // What a transport is built from. It outlives the transport.
 class context {
  public:
-  context(const detail::settings& chosen, detail::monitor& control, const detail::group& job,
+  context(const detail::settings& config, detail::control_thread& control, const detail::comm_state& job,
           const detail::placement& hosts)
-      : chosen_{chosen}, control_{control}, job_{job}, hosts_{hosts} {}
+      : config_{config}, control_{control}, job_{job}, hosts_{hosts} {}
 
   [[nodiscard]] int rank() const { return control_.ranks().rank(); }
   [[nodiscard]] int size() const { return control_.ranks().size(); }
-  [[nodiscard]] bool same_host(int a, int b) const { return hosts_.together(a, b); }
+  [[nodiscard]] bool same_host(int a, int b) const { return hosts_.same_host(a, b); }
 
   // Every rank's bytes, in rank order. Collective, and for a transport's constructor: this is how addresses spread.
   [[nodiscard]] std::vector<std::string> allgather(std::string_view mine) const {
@@ -89,12 +89,12 @@ class context {
  private:
   friend struct detail::context_access;
 
-  const detail::settings& chosen_;
-  detail::monitor& control_;
-  const detail::group& job_;
+  const detail::settings& config_;
+  detail::control_thread& control_;
+  const detail::comm_state& job_;
   const detail::placement& hosts_;
   std::string remarks_;
-  bool wants_hardware_ = false;  // `automatic` is trying a network, and has no use for one in software
+  bool requires_hardware_ = false;  // `automatic` is trying a network, and has no use for one in software
 };
 
 }  // namespace transport
@@ -127,8 +127,8 @@ concept transport_policy =
 
 namespace detail {
 
-inline constexpr std::uint32_t users_tag = 1U << 31;    // set in the tag of a `send`, and clear in a collective's
-inline constexpr std::uint32_t devices_tag = 1U << 30;  // in a collective's, if either end may be in a GPU's memory
+inline constexpr std::uint32_t p2p_tag_bit = 1U << 31;     // set in the tag of a `send`, and clear in a collective's
+inline constexpr std::uint32_t device_tag_bit = 1U << 30;  // in a collective's, if either end may be in a GPU's memory
 
 // A message that was reported as sent, and that its receiver has thrown away or can no longer get.
 struct unreceived_message {
@@ -138,20 +138,20 @@ struct unreceived_message {
 };
 
 // Of one pair of ranks, how many such messages are worth a warning each.
-inline constexpr std::size_t most_unreceived = 3;
+inline constexpr std::size_t max_unreceived_warnings = 3;
 
 inline bool between_devices(const transport::envelope& label) {
-  return (label.tag & (users_tag | devices_tag)) == devices_tag;
+  return (label.tag & (p2p_tag_bit | device_tag_bit)) == device_tag_bit;
 }
 
 // The built-in transports see more of a context.
 struct context_access {
-  static const settings& chosen(const transport::context& c) { return c.chosen_; }
-  static monitor& control(const transport::context& c) { return c.control_; }
+  static const settings& config(const transport::context& c) { return c.config_; }
+  static control_thread& control(const transport::context& c) { return c.control_; }
   static const placement& hosts(const transport::context& c) { return c.hosts_; }
   static const std::string& remarks(const transport::context& c) { return c.remarks_; }
-  static bool& wants_hardware(transport::context& c) { return c.wants_hardware_; }
-  static bool wants_hardware(const transport::context& c) { return c.wants_hardware_; }
+  static bool& requires_hardware(transport::context& c) { return c.requires_hardware_; }
+  static bool requires_hardware(const transport::context& c) { return c.requires_hardware_; }
 };
 
 }  // namespace detail

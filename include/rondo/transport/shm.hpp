@@ -23,7 +23,7 @@ namespace transport {
 class shm : public detail::ring_transport {
  public:
   [[gnu::cold]] explicit shm(context& job) : ring_transport{job} {
-    const detail::wire::roster& ranks = detail::context_access::control(job).ranks();
+    const detail::wire::peer_table& ranks = detail::context_access::control(job).ranks();
     for (int rank = 1; rank < job.size(); ++rank)
       if (!job.same_host(0, rank))
         detail::blame(rank, errc::transport, "the shm transport needs all ranks on one host, but ", ranks.name(rank),

@@ -17,8 +17,8 @@ class socket_pipe final : public pipe {
     return std::make_unique<socket_pipe>(std::move(line.socket));
   }
 
-  os::moved write(std::span<iovec> pieces) override { return os::send_some(socket_, pieces); }
-  os::moved read(std::span<iovec> pieces) override { return os::receive_some(socket_, pieces); }
+  os::io_result write(std::span<iovec> pieces) override { return os::send_some(socket_, pieces); }
+  os::io_result read(std::span<iovec> pieces) override { return os::receive_some(socket_, pieces); }
   [[nodiscard]] bool delivered() const override { return os::undelivered(socket_) == 0; }
 
   // Nothing but a reset hangs up a socket that this end has not shut down.

@@ -25,7 +25,7 @@ class acceptor {
         os::descriptor socket = accept(listener);
         if (!socket) break;
         if (callers_.size() == most_callers) make_room();
-        callers_.emplace_back().line = link{std::move(socket), link::stranger_limit};
+        callers_.emplace_back().line = message_socket{std::move(socket), message_socket::max_handshake_bytes};
         if (!hear(callers_.back(), proven)) callers_.pop_back();
       }
     callers_.remove_if([&](caller& c) { return !hear(c, proven); });
@@ -45,8 +45,8 @@ class acceptor {
   static constexpr std::size_t most_callers = 64;
 
   struct caller {
-    link line;
-    errand about;
+    message_socket line;
+    connection_key key;
     std::string transcript;  // empty until the hello has come
     std::string voucher;     // the hello's MAC, if that is right and no other caller has shown it
     instant deadline = clock::now() + 10s;
@@ -74,9 +74,9 @@ class acceptor {
     const std::optional<std::string> message = c.line.receive();
     if (!message) return !c.line.ended() && clock::now() < c.deadline;
     if (c.transcript.empty()) return greet(c, *message);
-    const bool genuine = same_mac(*message, proof(self_, "dialer", c.transcript));
-    c.line.send(genuine ? proof(self_, "acceptor", c.transcript) : "");
-    if (genuine) proven.push_back({.about = c.about, .socket = c.line.release()});
+    const bool genuine = same_mac(*message, handshake_mac(self_, "dialer", c.transcript));
+    c.line.send(genuine ? handshake_mac(self_, "acceptor", c.transcript) : "");
+    if (genuine) proven.push_back({.key = c.key, .socket = c.line.release()});
     return false;
   }
 
@@ -88,13 +88,13 @@ class acceptor {
       if (in.number() == wire_version) {
         answer = in.view() == self_.job && in.index() == self_.rank ? greeting::welcome : greeting::wrong_number;
         if (answer == greeting::welcome) {
-          c.about.peer = in.index();
-          c.about.why = in.choice(purpose::memory);
-          c.about.ticket = in.number();
+          c.key.peer = in.index();
+          c.key.purpose = in.choice(purpose::memory);
+          c.key.id = in.number();
           const std::string_view nonce = in.view();
-          const std::string due =
-              proof(self_, "hello",
-                    pack(magic, wire_version, self_.job, self_.rank, c.about.peer, c.about.why, c.about.ticket, nonce));
+          const std::string due = handshake_mac(
+              self_, "hello",
+              pack(magic, wire_version, self_.job, self_.rank, c.key.peer, c.key.purpose, c.key.id, nonce));
           if (same_mac(in.view(), due) && std::ranges::find(callers_, due, &caller::voucher) == callers_.end())
             c.voucher = due;
         }

@@ -26,8 +26,8 @@ class dialer {
   // `advance` wants calling at least this often.
   static constexpr interval stagger = 100ms;
 
-  [[gnu::cold]] dialer(const std::vector<os::address>& routes, credentials self, errand about)
-      : self_{std::move(self)}, about_{about}, attempts_(routes.size()) {
+  [[gnu::cold]] dialer(const std::vector<os::address>& routes, credentials self, connection_key key)
+      : self_{std::move(self)}, key_{key}, attempts_(routes.size()) {
     for (std::size_t i = 0; i < routes.size(); ++i) attempts_[i].to = routes[i];
   }
 
@@ -52,21 +52,21 @@ class dialer {
     return std::ranges::all_of(attempts_, &attempt::refused) ? refusals::all : refusals::some;
   }
 
-  [[nodiscard]] const errand& about() const { return about_; }
-  connection take() { return {.about = about_, .socket = std::move(socket_)}; }
+  [[nodiscard]] const connection_key& key() const { return key_; }
+  connection take() { return {.key = key_, .socket = std::move(socket_)}; }
 
   // What became of each address.
   [[nodiscard, gnu::cold]] std::string report() const {
     std::string all;
     for (const attempt& a : attempts_)
-      all += text(all.empty() ? "" : "; ", a.to.spell(), ": ", a.failure.empty() ? "no answer" : a.failure);
+      all += text(all.empty() ? "" : "; ", a.to.to_string(), ": ", a.failure.empty() ? "no answer" : a.failure);
     return all.empty() ? "it has no address that this host can use" : all;
   }
 
  private:
   struct attempt {
     os::address to;
-    link line;
+    message_socket line;
     std::string transcript, failure;
     bool tried = false, proving = false, refused = false;
   };
@@ -74,12 +74,12 @@ class dialer {
   [[gnu::cold]] void start(attempt& a) {
     next_start_ = clock::now() + stagger;
     a.tried = true;
-    os::attempt made = os::start_connecting(a.to);
+    os::socket_result made = os::start_connecting(a.to);
     if (!made.socket) return ended(a, made.problem);
-    a.line = link{std::move(made.socket), link::stranger_limit};
-    a.transcript = pack(magic, wire_version, self_.job, about_.peer, self_.rank, about_.why, about_.ticket,
+    a.line = message_socket{std::move(made.socket), message_socket::max_handshake_bytes};
+    a.transcript = pack(magic, wire_version, self_.job, key_.peer, self_.rank, key_.purpose, key_.id,
                         os::random_bytes(nonce_bytes));
-    a.transcript += pack(proof(self_, "hello", a.transcript));
+    a.transcript += pack(handshake_mac(self_, "hello", a.transcript));
     a.line.send(a.transcript);
   }
 
@@ -88,7 +88,7 @@ class dialer {
     a.line = {};
     a.proving = false;
     a.refused = problem == ECONNREFUSED;
-    if (problem != EAGAIN && problem != ECONNRESET && problem != EPIPE) a.failure = os::explain(problem);
+    if (problem != EAGAIN && problem != ECONNRESET && problem != EPIPE) a.failure = os::errno_text(problem);
   }
 
   [[gnu::cold]] void hear(attempt& a) {
@@ -96,7 +96,8 @@ class dialer {
     const std::optional<std::string> message = a.line.receive();
     if (!message) return a.line.ended() ? ended(a, a.line.problem()) : void();
     if (!a.proving) return answer_challenge(a, *message);
-    state_ = same_mac(*message, proof(self_, "acceptor", a.transcript)) ? state::connected : state::wrong_secret;
+    state_ =
+        same_mac(*message, handshake_mac(self_, "acceptor", a.transcript)) ? state::connected : state::wrong_secret;
     a.failure = "it has another secret";
     socket_ = a.line.release();
   }
@@ -121,11 +122,11 @@ class dialer {
     }
     a.proving = true;
     a.transcript += challenge;
-    a.line.send(proof(self_, "dialer", a.transcript));
+    a.line.send(handshake_mac(self_, "dialer", a.transcript));
   }
 
   credentials self_;
-  errand about_;
+  connection_key key_;
   std::vector<attempt> attempts_;
   instant next_start_;
   state state_ = state::trying;

@@ -33,23 +33,26 @@ struct credentials {
 };
 
 // What a connection is for. The ticket tells apart those between one pair of ranks for one purpose.
-struct errand {
-  purpose why = purpose::rendezvous;
+struct connection_key {
+  wire::purpose purpose = wire::purpose::rendezvous;
   int peer = 0;
-  std::uint64_t ticket = 0;
+  std::uint64_t id = 0;
 
   // It carries nothing, and only asks the callee to dial.
-  [[nodiscard]] bool is_knock() const { return (why == purpose::tcp || why == purpose::shm) && ticket != 0; }
+  [[nodiscard]] bool is_connect_request() const {
+    return (purpose == purpose::tcp || purpose == purpose::shm) && id != 0;
+  }
 };
 
 struct connection {
-  errand about;
+  connection_key key;
   os::descriptor socket;
 
   explicit operator bool() const { return static_cast<bool>(socket); }
 };
 
-[[gnu::cold]] inline std::string proof(const credentials& self, std::string_view role, std::string_view transcript) {
+[[gnu::cold]] inline std::string handshake_mac(const credentials& self, std::string_view role,
+                                               std::string_view transcript) {
   return hmac(self.key, pack(role, transcript));
 }
 

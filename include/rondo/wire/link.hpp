@@ -13,13 +13,13 @@
 
 namespace rondo::detail::wire {
 
-class link {
+class message_socket {
  public:
-  static constexpr std::size_t stranger_limit = 256;
-  static constexpr std::size_t member_limit = 1 << 30;
+  static constexpr std::size_t max_handshake_bytes = 256;
+  static constexpr std::size_t max_message_bytes = 1 << 30;
 
-  link() = default;
-  link(os::descriptor socket, std::size_t limit) : socket_{std::move(socket)}, limit_{limit} {}
+  message_socket() = default;
+  message_socket(os::descriptor socket, std::size_t limit) : socket_{std::move(socket)}, limit_{limit} {}
 
   [[gnu::cold]] void send(std::string_view message) {
     const auto length = static_cast<std::uint32_t>(message.size());
@@ -30,7 +30,7 @@ class link {
   // A failed write ends nothing: what the peer sent before it went must still be read.
   [[gnu::cold]] void flush() {
     while (!out_.empty()) {
-      const os::moved sent = os::send_some(socket_, out_.data(), out_.size());
+      const os::io_result sent = os::send_some(socket_, out_.data(), out_.size());
       if (sent == 0) return;
       if (!sent && write_problem_ == 0) write_problem_ = errno;
       out_.erase(0, sent.value_or(out_.size()));
@@ -50,7 +50,7 @@ class link {
       }
       const std::size_t have = in_.size();
       in_.resize(std::min<std::size_t>(header + length, have + (64 << 10)));
-      const os::moved got = os::receive_some(socket_, &in_[have], in_.size() - have);
+      const os::io_result got = os::receive_some(socket_, &in_[have], in_.size() - have);
       if (!got) problem_ = write_problem_ != 0 ? write_problem_ : errno;
       in_.resize(have + got.value_or(0));
       if (got == 0) break;

@@ -9,21 +9,21 @@
 namespace rondo::detail::wire {
 
 // Sockets, or why there are none.
-struct listeners {
+struct listen_result {
   std::vector<os::descriptor> sockets;
   int problem = 0;
 };
 
 // With no `addresses`, it takes IPv4 and, unless this host has it switched off, IPv6. Port 0 stands for any.
-[[gnu::cold]] inline listeners listen_on(const std::vector<os::address>& addresses, int port) {
+[[gnu::cold]] inline listen_result listen_on(const std::vector<os::address>& addresses, int port) {
   const bool everywhere = addresses.empty();
   const std::vector<os::address> wildcards{{.family = os::address::ipv6}, {.family = os::address::ipv4}};
-  listeners made;
+  listen_result made;
   std::vector<os::descriptor> unsuitable;  // stay open meanwhile, so that the kernel offers other ports
   const std::vector<os::address>& wanted = everywhere ? wildcards : addresses;
   for (std::size_t i = 0; i < wanted.size();) {
     const int common = made.sockets.empty() ? port : os::bound_port(made.sockets.front());
-    os::attempt one = os::listen_at(wanted[i].at(common));
+    os::socket_result one = os::listen_at(wanted[i].at(common));
     ++i;
     if (one.socket) {
       made.sockets.push_back(std::move(one.socket));

@@ -82,10 +82,10 @@ inline void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
 
 #if defined(__x86_64__)
 // Where `rep movsb` is used, it already does as well as streaming, and leaves the lines nearer to their reader.
-inline bool streaming_can_pay() { return !copies_by_string(SIZE_MAX); }
+inline bool nontemporal_can_be_faster() { return !copies_by_string(SIZE_MAX); }
 
 // For whole cache lines of the target.
-struct stream_loop {
+struct nontemporal_loop {
   template <class Isa>
   [[gnu::always_inline]] static std::size_t run(std::byte* to, const std::byte* from, std::size_t bytes) {
     using vector = vector_of<std::uint64_t, Isa::width / 8>;
@@ -99,20 +99,21 @@ struct stream_loop {
 };
 
 // A copy that neither fetches the target nor keeps it. It is ordered before later stores, as any other is.
-[[gnu::noinline]] inline void stream(std::byte* to, const std::byte* from, std::size_t bytes) {
+[[gnu::noinline]] inline void copy_nontemporal(std::byte* to, const std::byte* from, std::size_t bytes) {
   const std::size_t head = std::min<std::size_t>(-reinterpret_cast<std::uintptr_t>(to) % 64, bytes);
   copy(to, from, head);
-  const std::size_t done = head + run_on<stream_loop>(best_isa(), to + head, from + head, (bytes - head) / 64 * 64);
+  const std::size_t done =
+      head + run_on<nontemporal_loop>(best_isa(), to + head, from + head, (bytes - head) / 64 * 64);
   copy(to + done, from + done, bytes - done);
   asm volatile("sfence" : : : "memory");
 }
 
 // For timing them.
-inline void finish_stores() { asm volatile("mfence" : : : "memory"); }
+inline void wait_for_stores() { asm volatile("mfence" : : : "memory"); }
 #else
-inline bool streaming_can_pay() { return false; }
-inline void stream(std::byte* to, const std::byte* from, std::size_t bytes) { copy(to, from, bytes); }
-inline void finish_stores() {}
+inline bool nontemporal_can_be_faster() { return false; }
+inline void copy_nontemporal(std::byte* to, const std::byte* from, std::size_t bytes) { copy(to, from, bytes); }
+inline void wait_for_stores() {}
 #endif
 
 // Asks for a cache line in order to write it. Compilers emit this only under flags that users do not pass.

@@ -20,21 +20,21 @@ namespace rondo::detail::gpu {
 struct channel_header {
   alignas(128) std::uint64_t step;
   std::uint64_t busy;
-  alignas(128) row<row<std::uint64_t, most_peers>, 2> flags;
+  alignas(128) array<array<std::uint64_t, max_peers>, 2> flags;
 };
 
-struct window_shape {
+struct peer_buffer_layout {
   static constexpr std::size_t header_bytes = 128;
-  static constexpr std::size_t wire_payload = 4096;  // it takes twice that, with the flags
+  static constexpr std::size_t ll_payload_bytes = 4096;  // it takes twice that, with the flags
 
-  std::size_t cell_bytes;  // a power of two
+  std::size_t slot_bytes;  // a power of two
   std::size_t channel_bytes;
 };
 
 // What every peer kernel is told.
-struct crew {
-  row<std::byte*, most_peers> windows;
-  window_shape shape;
+struct device_comm {
+  array<std::byte*, max_peers> windows;
+  peer_buffer_layout shape;
   launch_context call;
   std::uint64_t signature;
   std::size_t longest;  // of the stretches that the call moves, on any rank
@@ -46,15 +46,15 @@ struct crew {
 template <class V>
 class channel {
  public:
-  RONDO_ON_GPU explicit channel(const crew& c) : c_{c}, step_{V::load_relaxed(&header(c.rank)->step)} {}
+  RONDO_ON_GPU explicit channel(const device_comm& c) : c_{c}, step_{V::load_relaxed(&header(c.rank)->step)} {}
 
   // Each of these returns the same on all threads of the block, and after false they all leave.
   RONDO_ON_GPU bool open() {
     V::keep_subnormals();
     if (V::thread() == 0) {
-      if (V::block() == 0 && c_.call.ticket != 0) V::store_relaxed(&c_.call.host->started, c_.call.ticket);
+      if (V::block() == 0 && c_.call.launch_id != 0) V::store_relaxed(&c_.call.host->started, c_.call.launch_id);
       const bool failed_before = V::load_relaxed(failed()) != 0;
-      if (V::exchange(&header(c_.rank)->busy, 1) != 0 && !failed_before) give_up(trouble::overlap);
+      if (V::exchange(&header(c_.rank)->busy, 1) != 0 && !failed_before) fail_locally(kernel_error::overlap);
       lost_ |= failed_before;
     }
     return agree();
@@ -69,7 +69,7 @@ class channel {
     if (V::thread() != 0) return;
     V::store_relaxed(&header(c_.rank)->step, step_);
     V::store_relaxed(&header(c_.rank)->busy, 0);
-    if (c_.call.ticket != 0) V::store_release(&c_.call.host->succeeded.at[V::block()], c_.call.ticket);
+    if (c_.call.launch_id != 0) V::store_release(&c_.call.host->succeeded.at[V::block()], c_.call.launch_id);
   }
 
   RONDO_ON_GPU void begin_step() { ++step_; }
@@ -89,11 +89,11 @@ class channel {
       bool told = false;
       const auto arrived = [&] { return ((V::load_relaxed(flag(c_.rank, peer)) ^ step_) & 0xff) == 0; };
       const auto tell_host = [&] {
-        told = c_.call.ticket == 0 && V::block() == 0;
+        told = c_.call.launch_id == 0 && V::block() == 0;
         if (told) V::store_relaxed(&c_.call.host->awaited.at[peer], step_);
       };
       if (wait(arrived, tell_host) && V::load_acquire(flag(c_.rank, peer)) != stamp())
-        give_up(trouble::mismatch | peer);
+        fail_locally(kernel_error::mismatch | peer);
       if (told) V::store_relaxed(&c_.call.host->awaited.at[peer], 0);
     }
   }
@@ -105,18 +105,19 @@ class channel {
       meanwhile();
       return V::load_relaxed(failed()) != 0 || V::load_relaxed(&c_.call.host->halt) != 0;
     };
-    if (!lost_ && !spin<V>(ready, hopeless)) give_up(0);
+    if (!lost_ && !spin<V>(ready, hopeless)) fail_locally(0);
     return !lost_;
   }
 
   // In `owner`'s window, for the present step.
   [[nodiscard]] RONDO_ON_GPU std::uint64_t* wire(unsigned owner, unsigned sender) const {
-    return reinterpret_cast<std::uint64_t*>(header(owner) + 1) + (place(sender) * window_shape::wire_payload / 4);
+    return reinterpret_cast<std::uint64_t*>(header(owner) + 1) +
+           (place(sender) * peer_buffer_layout::ll_payload_bytes / 4);
   }
   [[nodiscard]] RONDO_ON_GPU pack* cell(unsigned owner, unsigned sender) const {
     std::byte* const cells =
-        reinterpret_cast<std::byte*>(header(owner) + 1) + (4 * window_shape::wire_payload * c_.size);
-    return reinterpret_cast<pack*>(cells + (place(sender) * c_.shape.cell_bytes));
+        reinterpret_cast<std::byte*>(header(owner) + 1) + (4 * peer_buffer_layout::ll_payload_bytes * c_.size);
+    return reinterpret_cast<pack*>(cells + (place(sender) * c_.shape.slot_bytes));
   }
 
  private:
@@ -124,7 +125,7 @@ class channel {
   RONDO_ON_GPU static unsigned first_peer() { return V::threads() - 1 - V::thread(); }
 
   [[nodiscard]] RONDO_ON_GPU channel_header* header(unsigned owner) const {
-    return reinterpret_cast<channel_header*>(c_.windows.at[owner] + window_shape::header_bytes +
+    return reinterpret_cast<channel_header*>(c_.windows.at[owner] + peer_buffer_layout::header_bytes +
                                              (V::block() * c_.shape.channel_bytes));
   }
   [[nodiscard]] RONDO_ON_GPU std::uint64_t* flag(unsigned owner, unsigned sender) const {
@@ -137,13 +138,14 @@ class channel {
   [[nodiscard]] RONDO_ON_GPU std::uint64_t stamp() const { return (c_.signature << 8) | (step_ & 0xff); }
 
   // It ends this rank's other waits, and all its later kernels.
-  RONDO_ON_GPU void give_up(std::uint64_t why) {
-    if (why != 0) V::store_relaxed(&c_.call.host->trouble, why | (c_.call.ticket == 0 ? trouble::in_graph : 0));
+  RONDO_ON_GPU void fail_locally(std::uint64_t why) {
+    if (why != 0)
+      V::store_relaxed(&c_.call.host->error_word, why | (c_.call.launch_id == 0 ? kernel_error::in_graph : 0));
     V::store_relaxed(failed(), 1);
     lost_ = true;
   }
 
-  const crew& c_;
+  const device_comm& c_;
   std::uint64_t step_;
   bool lost_ = false;
 };

@@ -10,7 +10,7 @@ namespace rondo::detail::gpu {
 
 // Calls `round` with the offset of each of this channel's chunks, and at least once, so that signatures are compared.
 template <class V, class Round>
-RONDO_ON_GPU void for_each_chunk(const crew& c, channel<V>& ch, Round round) {
+RONDO_ON_GPU void for_each_chunk(const device_comm& c, channel<V>& ch, Round round) {
   const std::size_t chunk = sizeof(pack) << c.chunk_bits;
   std::size_t first = V::block() * chunk;
   bool well = ch.open();
@@ -27,8 +27,8 @@ RONDO_ON_GPU void for_each_chunk(const crew& c, channel<V>& ch, Round round) {
   }
 }
 
-struct one_shot_order {
-  crew all;
+struct one_shot_args {
+  device_comm all;
   const std::byte* in;
   std::byte* out;
 };
@@ -40,8 +40,8 @@ struct one_shot_order {
 // A word is written at once, so its flag shows that its data is there, and the data need not land before a fence. The
 // reader clears it. That doubles the bytes: 2(n-1) times the buffer leave each rank.
 template <class V, class Rule>
-RONDO_KERNEL one_shot_kernel(RONDO_ARGUMENT one_shot_order o) {
-  const crew& c = o.all;
+RONDO_KERNEL one_shot_kernel(RONDO_ARGUMENT one_shot_args o) {
+  const device_comm& c = o.all;
   const unsigned packs = 1U << c.chunk_bits;
   constexpr std::uint64_t present = std::uint64_t{1} << 32;
   channel<V> ch{c};
@@ -85,7 +85,7 @@ RONDO_KERNEL one_shot_kernel(RONDO_ARGUMENT one_shot_order o) {
     });
     ch.await_flags();
     each_pack([&](unsigned i, std::size_t at, unsigned bytes) {
-      typename Rule::lanes all = fold_packs<Rule, most_peers>(c.size, [&](unsigned peer) { return receive(peer, i); });
+      typename Rule::lanes all = fold_packs<Rule, max_peers>(c.size, [&](unsigned peer) { return receive(peer, i); });
       Rule::divide(all, c.divisor);
       write_some<V>(o.out + at, bytes, Rule::close(all));
     });
@@ -93,19 +93,19 @@ RONDO_KERNEL one_shot_kernel(RONDO_ARGUMENT one_shot_order o) {
   });
 }
 
-struct stretch {
+struct byte_range {
   std::byte* data;
   std::size_t bytes;
 };
 
 // One rank's part in a call of one or two steps. Stretches may be empty.
-struct itinerary {
-  row<stretch, most_peers> scatter;  // goes to each rank in the first step
-  unsigned first_source, sources;    // the ranks whose stretches this one folds
-  stretch result;                    // with no data if this rank only passes it on
-  bool two_steps;                    // the same on all ranks
-  std::uint32_t readers;             // a bit for each rank that gets the result in the second step
-  row<stretch, most_peers> gather;   // comes from each rank in the last step
+struct peer_pattern {
+  array<byte_range, max_peers> scatter;  // goes to each rank in the first step
+  unsigned first_source, sources;        // the ranks whose stretches this one folds
+  byte_range result;                     // with no data if this rank only passes it on
+  bool two_steps;                        // the same on all ranks
+  std::uint32_t readers;                 // a bit for each rank that gets the result in the second step
+  array<byte_range, max_peers> gather;   // comes from each rank in the last step
 };
 
 // Where a block's threads each move one pack, between a rank's stretch and its cell. All threads have the same tile, so
@@ -121,8 +121,9 @@ struct tile {
 template <class V, class CellOf>
 class tile_walk {
  public:
-  RONDO_ON_GPU tile_walk(const crew& c, const row<stretch, most_peers>& stretches, std::size_t first, CellOf cell_of)
-      : c_{c}, stretches_{stretches}, first_{first}, cell_of_{cell_of}, peer_{(c.rank + V::block()) % c.size} {}
+  RONDO_ON_GPU tile_walk(const device_comm& c, const array<byte_range, max_peers>& ranges, std::size_t first,
+                         CellOf cell_of)
+      : c_{c}, ranges_{ranges}, first_{first}, cell_of_{cell_of}, peer_{(c.rank + V::block()) % c.size} {}
 
   // Passes over the ranks that have nothing left in this chunk, and says whether any has.
   RONDO_ON_GPU bool has_more() {
@@ -130,7 +131,7 @@ class tile_walk {
     while (offset_ >= bytes_ && visited_ < c_.size) {
       ++visited_;
       peer_ = peer_ + 1 == c_.size ? 0 : peer_ + 1;
-      const std::size_t all = stretches_.at[V::uniform(peer_)].bytes;
+      const std::size_t all = ranges_.at[V::uniform(peer_)].bytes;
       const std::size_t chunk = sizeof(pack) << c_.chunk_bits;
       bytes_ = static_cast<unsigned>(all <= first_ ? 0 : all - first_ < chunk ? all - first_ : chunk);
       offset_ = 0;
@@ -142,15 +143,15 @@ class tile_walk {
   RONDO_ON_GPU tile next() {
     if (!has_more()) return {};
     const unsigned peer = V::uniform(peer_);
-    const tile found{stretches_.at[peer].data + first_ + offset_, cell_of_(peer) + (offset_ / sizeof(pack)),
+    const tile found{ranges_.at[peer].data + first_ + offset_, cell_of_(peer) + (offset_ / sizeof(pack)),
                      bytes_ - offset_};
     offset_ += V::threads() * unsigned{sizeof(pack)};
     return found;
   }
 
  private:
-  const crew& c_;
-  const row<stretch, most_peers>& stretches_;
+  const device_comm& c_;
+  const array<byte_range, max_peers>& ranges_;
   std::size_t first_;
   CellOf cell_of_;
   unsigned peer_, visited_ = 0, offset_ = 0, bytes_ = 0;
@@ -158,17 +159,17 @@ class tile_walk {
 
 // Copies a chunk of every stretch into its rank's cell, or out of it. A thread issues four loads before it needs one.
 template <class V, bool IntoCells, class CellOf>
-RONDO_ON_GPU void move_chunk(const crew& c, const row<stretch, most_peers>& stretches, std::size_t first,
+RONDO_ON_GPU void move_chunk(const device_comm& c, const array<byte_range, max_peers>& ranges, std::size_t first,
                              CellOf cell_of) {
   constexpr unsigned in_flight = 4;
   const unsigned own = V::thread() * unsigned{sizeof(pack)};
-  tile_walk<V, CellOf> walk{c, stretches, first, cell_of};
+  tile_walk<V, CellOf> walk{c, ranges, first, cell_of};
   RONDO_ROLLED
   while (walk.has_more()) {
-    row<tile, in_flight> tiles{};
+    array<tile, in_flight> tiles{};
     RONDO_UNROLLED
     for (tile& t : tiles.at) t = walk.next();
-    row<pack, in_flight> held{};
+    array<pack, in_flight> held{};
     RONDO_UNROLLED
     for (unsigned k = 0; k < in_flight; ++k) {
       const tile& t = tiles.at[k];
@@ -190,9 +191,9 @@ RONDO_ON_GPU void move_chunk(const crew& c, const row<stretch, most_peers>& stre
   }
 }
 
-struct two_shot_order {
-  crew all;
-  itinerary plan;
+struct two_shot_args {
+  device_comm all;
+  peer_pattern plan;
 };
 
 // Every other call, as some of these phases. An allreduce has all three, and 2(n-1)/n times the buffer leave each rank.
@@ -203,9 +204,9 @@ struct two_shot_order {
 //
 // A chunk of every input is read before that of any output is written, so it may run in place.
 template <class V, class Rule>
-RONDO_KERNEL two_shot_kernel(RONDO_ARGUMENT two_shot_order o) {
-  const crew& c = o.all;
-  const itinerary& plan = o.plan;
+RONDO_KERNEL two_shot_kernel(RONDO_ARGUMENT two_shot_args o) {
+  const device_comm& c = o.all;
+  const peer_pattern& plan = o.plan;
   const unsigned packs = 1U << c.chunk_bits;
   channel<V> ch{c};
 
@@ -227,8 +228,8 @@ RONDO_KERNEL two_shot_kernel(RONDO_ARGUMENT two_shot_order o) {
     if (plan.two_steps) ch.begin_step();
     RONDO_ROLLED
     for (unsigned i = V::thread(); i < packs && at(i) < plan.result.bytes; i += V::threads()) {
-      typename Rule::lanes all = fold_packs<Rule, most_peers>(plan.sources, [&](unsigned source) {
-        return V::template read<pack>(sources + (source * c.shape.cell_bytes / sizeof(pack)) + i);
+      typename Rule::lanes all = fold_packs<Rule, max_peers>(plan.sources, [&](unsigned source) {
+        return V::template read<pack>(sources + (source * c.shape.slot_bytes / sizeof(pack)) + i);
       });
       Rule::divide(all, c.divisor);
       const pack value = Rule::close(all);

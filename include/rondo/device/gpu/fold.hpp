@@ -24,11 +24,11 @@ RONDO_ON_GPU typename Rule::lanes fold_packs(unsigned n, Fetch fetch) {
   using lanes = typename Rule::lanes;
   constexpr unsigned levels = Most <= 16 ? 2 : 4;
   static_assert(Most <= 4 << levels);
-  row<lanes, levels> held{};
+  array<lanes, levels> held{};
   RONDO_ROLLED
   for (unsigned group = 0;; ++group) {
     const unsigned left = n - (4 * group);
-    row<decltype(fetch(0U)), 4> x{};
+    array<decltype(fetch(0U)), 4> x{};
     RONDO_UNROLLED
     for (unsigned i = 0; i < 4; ++i)
       if (i < left) x.at[i] = fetch((4 * group) + i);
@@ -54,10 +54,10 @@ RONDO_ON_GPU typename Rule::lanes fold_packs(unsigned n, Fetch fetch) {
   }
 }
 
-struct fold_order {
-  static constexpr unsigned most_sources = 64, most_aligned_sources = 16;
+struct fold_args {
+  static constexpr unsigned max_sources = 64, max_aligned_sources = 16;
 
-  row<const std::byte*, most_sources> sources;
+  array<const std::byte*, max_sources> sources;
   std::uint64_t partial_sources;  // a bit for each that holds 16-bit floats as float
   std::byte* out;
   std::size_t begin, end;  // in bytes of final elements
@@ -67,7 +67,7 @@ struct fold_order {
 };
 
 template <class V, class Action>
-RONDO_ON_GPU void for_each_pack(const fold_order& o, Action action) {
+RONDO_ON_GPU void for_each_pack(const fold_args& o, Action action) {
   V::keep_subnormals();
   const std::size_t stride = std::size_t{V::blocks()} * V::threads() * sizeof(pack);
   const std::size_t me = (std::size_t{V::block()} * V::threads()) + V::thread();
@@ -77,9 +77,9 @@ RONDO_ON_GPU void for_each_pack(const fold_order& o, Action action) {
 
 // For whole, aligned packs of final elements. It needs few registers, so a multiprocessor has many loads in flight.
 template <class V, class Rule>
-RONDO_KERNEL fold_kernel(RONDO_ARGUMENT fold_order o) {
+RONDO_KERNEL fold_kernel(RONDO_ARGUMENT fold_args o) {
   for_each_pack<V>(o, [&](std::size_t offset) {
-    typename Rule::lanes all = fold_packs<Rule, fold_order::most_aligned_sources>(
+    typename Rule::lanes all = fold_packs<Rule, fold_args::max_aligned_sources>(
         o.count, [&](unsigned source) { return V::template read<pack>(o.sources.at[source] + offset); });
     Rule::divide(all, o.divisor);
     V::write(o.out + offset, Rule::close(all));
@@ -88,22 +88,23 @@ RONDO_KERNEL fold_kernel(RONDO_ARGUMENT fold_order o) {
 
 // For the ends, and for any alignment and any mixture of partial results. What is aligned still moves as packs.
 template <class V, class Rule>
-RONDO_KERNEL ragged_fold_kernel(RONDO_ARGUMENT fold_order o) {
+RONDO_KERNEL ragged_fold_kernel(RONDO_ARGUMENT fold_args o) {
   using lanes = typename Rule::lanes;
   for_each_pack<V>(o, [&](std::size_t offset) {
     const unsigned bytes = fill_of(offset, o.end);
     [[maybe_unused]] const unsigned half = fill_of(0, std::size_t{2} * bytes);  // in the first pack of a partial result
-    lanes all = fold_packs<Rule, fold_order::most_sources>(o.count, [&](unsigned source) {
+    lanes all = fold_packs<Rule, fold_args::max_sources>(o.count, [&](unsigned source) {
       if constexpr (sizeof(lanes) > sizeof(pack)) {
         const std::byte* const wide = o.sources.at[source] + (2 * offset);
         if ((o.partial_sources >> source) % 2 != 0)
-          return recast<lanes>(row<pack, 2>{{read_some<V>(wide, half), read_some<V>(wide + half, (2 * bytes) - half)}});
+          return recast<lanes>(
+              array<pack, 2>{{read_some<V>(wide, half), read_some<V>(wide + half, (2 * bytes) - half)}});
       }
       return Rule::open(read_some<V>(o.sources.at[source] + offset, bytes));
     });
     if constexpr (sizeof(lanes) > sizeof(pack)) {
       if (o.partial) {
-        const auto halves = recast<row<pack, 2>>(all);
+        const auto halves = recast<array<pack, 2>>(all);
         write_some<V>(o.out + (2 * offset), half, halves.at[0]);
         return write_some<V>(o.out + (2 * offset) + half, (2 * bytes) - half, halves.at[1]);
       }

@@ -23,11 +23,11 @@ namespace rondo::detail::gpu {
 enum class activity : std::uint8_t { idle, perhaps, busy };
 
 template <class V>
-class heap {
+class memory_pool {
  public:
   // Never destroyed, like the process's other tables.
-  static heap& get() {
-    static heap* const self = new heap;
+  static memory_pool& get() {
+    static memory_pool* const self = new memory_pool;
     return *self;
   }
 
@@ -54,7 +54,7 @@ class heap {
   }
 
   // Opens another process's memory, and keeps `lease` until it has been closed again.
-  os::mapping import(const memory_handle& handle, const std::shared_ptr<os::lease>& lease) {
+  os::mapping import(const memory_handle& handle, const std::shared_ptr<os::liveness_token>& lease) {
     const std::scoped_lock allocating{allocation_lock_};
     block opened{.device = V::current(), .lease = lease};
     std::byte* const first = opened.first = V::import_memory(handle);
@@ -62,7 +62,7 @@ class heap {
   }
 
   // The memory is not freed while another process holds that lease.
-  void add_importer(const os::mapping& memory, const os::lease::name& lease) {
+  void add_importer(const os::mapping& memory, const os::liveness_token::name& lease) {
     const std::scoped_lock guard{lock_};
     std::get_deleter<deleter>(memory)->owned.importers.push_back(lease);
   }
@@ -76,7 +76,7 @@ class heap {
   // While the result lives, `ask` has a say in whether memory is freed. Any thread may call it.
   std::shared_ptr<void> consult(std::function<activity()> ask) {
     const std::scoped_lock guard{lock_};
-    return {this, [entry = users_.insert(users_.end(), std::move(ask))](heap* self) {
+    return {this, [entry = users_.insert(users_.end(), std::move(ask))](memory_pool* self) {
               std::unique_lock erasing{self->lock_};
               self->users_.erase(entry);
               erasing.unlock();
@@ -95,9 +95,9 @@ class heap {
     int device = 0;
     std::size_t bytes = 0;
     bool reusable = false;
-    std::shared_ptr<os::lease> lease{};  // if it is imported
-    std::vector<os::lease::name> importers{};
-    os::birthmark born{};
+    std::shared_ptr<os::liveness_token> lease{};  // if it is imported
+    std::vector<os::liveness_token::name> importers{};
+    os::fork_guard born{};
   };
 
   struct deleter {
@@ -105,7 +105,7 @@ class heap {
 
     void operator()(std::byte* /*first*/) noexcept try {
       if (owned.born.inherited()) return;
-      heap& self = get();
+      memory_pool& self = get();
       std::unique_lock guard{self.lock_};
       self.spare_.push_back(std::move(owned));
       guard.unlock();
@@ -144,13 +144,13 @@ class heap {
     std::unique_lock guard{lock_};
     if (spare_.empty() || std::ranges::any_of(users_, [&](const auto& ask) { return ask() > tolerated; })) return;
     const auto unused = std::partition(spare_.begin(), spare_.end(), [](const block& b) {
-      return std::ranges::any_of(b.importers, os::lease::is_held);
+      return std::ranges::any_of(b.importers, os::liveness_token::is_held);
     });
     const std::vector<block> all{unused, spare_.end()};
     spare_.erase(unused, spare_.end());
     guard.unlock();
     for (const block& b : all) {
-      const selection<V> there{b.device};
+      const device_guard<V> there{b.device};
       const std::scoped_lock allocating{allocation_lock_};
       if (b.lease) {
         V::close_import(b.first);

@@ -9,7 +9,7 @@ namespace rondo::detail::gpu {
 
 // An array that kernels can use with no extra flag to the compiler.
 template <class T, std::size_t N>
-struct row {
+struct array {
   T at[N];  // NOLINT(modernize-avoid-c-arrays)
 };
 
@@ -71,7 +71,7 @@ RONDO_ON_GPU void stream_packs(Index first, Index stride, Index end, Get get, Pu
   constexpr unsigned in_flight = 4;
   RONDO_ROLLED
   for (Index i = first; i < end; i += in_flight * stride) {
-    row<pack, in_flight> held{};
+    array<pack, in_flight> held{};
     RONDO_UNROLLED
     for (unsigned k = 0; k < in_flight; ++k)
       if (i + (k * stride) < end) held.at[k] = get(i + (k * stride));

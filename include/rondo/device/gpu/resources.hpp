@@ -12,15 +12,15 @@ namespace rondo::detail::gpu {
 // Makes a device the thread's current one for a while. Selecting a device may give the process a context there, of some
 // hundred MiB, so the library's own threads do not go back.
 template <class V>
-class selection {
+class device_guard {
  public:
-  explicit selection(int device) : before_{V::current()}, changed_{device != before_} {
+  explicit device_guard(int device) : before_{V::current()}, changed_{device != before_} {
     if (changed_ && !V::select(device)) fail(errc::device, "cannot select GPU ", device);
   }
-  selection(const selection&) = delete;
-  selection& operator=(const selection&) = delete;
-  ~selection() {
-    if (changed_ && !os::thread::inside) V::select(before_);
+  device_guard(const device_guard&) = delete;
+  device_guard& operator=(const device_guard&) = delete;
+  ~device_guard() {
+    if (changed_ && !os::thread::is_rondo_thread) V::select(before_);
   }
 
  private:

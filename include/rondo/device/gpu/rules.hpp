@@ -12,7 +12,7 @@
 namespace rondo::detail::gpu {
 
 template <class T>
-using lanes_of = row<T, sizeof(pack) / sizeof(T)>;
+using lanes_of = array<T, sizeof(pack) / sizeof(T)>;
 
 // For operators on bits. `Rule::apply` takes two elements.
 template <class Rule, class Bits>
@@ -64,7 +64,7 @@ template <class V, class Stored, opcode Op, bool Complex = false>
 struct float_rule {
   using real = std::conditional_t<sizeof(Stored) == 8, double, float>;
   static constexpr unsigned count = sizeof(pack) / sizeof(Stored);
-  using lanes = row<real, count>;
+  using lanes = array<real, count>;
 
   RONDO_ON_GPU static lanes open(pack stored) {
     if constexpr (sizeof(Stored) == 2) {

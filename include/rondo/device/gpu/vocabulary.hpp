@@ -25,7 +25,7 @@ template <class Device>
 using vendor_of = decltype(unwrap(Device{}));
 
 // Of a block. It is a multiple of every wave size, and nothing else depends on that size.
-inline constexpr unsigned most_threads = 512;
+inline constexpr unsigned max_threads = 512;
 
 // The widest access.
 struct alignas(16) pack {
@@ -41,7 +41,7 @@ enum class memory_kind : std::uint8_t {
 // Where a pointer leads, if not to the device of that number.
 inline constexpr int on_the_host = -1, on_any_device = -2;
 
-struct properties {
+struct device_properties {
   std::string name, bus;
   unsigned multiprocessors, threads;  // the latter of a block
   int socket;                         // of the processor that it is attached to, or -1

@@ -9,11 +9,11 @@
 namespace rondo::detail::gpu {
 
 template <class V>
-class call_order {
+class stream_order {
  public:
   using stream = typename V::stream;
 
-  explicit call_order(const lookout& eyes) : eyes_{eyes} {}
+  explicit stream_order(const kernel_monitor& monitor_of_kernels) : monitor_{monitor_of_kernels} {}
 
   // The thread's default stream, which now ends after the legacy one's work so far too. It must not be in a capture.
   [[nodiscard]] stream join_default_streams() const {
@@ -27,7 +27,9 @@ class call_order {
   }
 
   // Makes `to` wait for the calls so far. False if the runtime refuses, and then only the host can wait for them.
-  [[nodiscard]] bool follow_earlier_calls(stream to) const { return eyes_.idle() || V::try_wait(to, last_call_.get()); }
+  [[nodiscard]] bool follow_earlier_calls(stream to) const {
+    return monitor_.idle() || V::try_wait(to, last_call_.get());
+  }
 
   // After a call's last launch.
   void mark(stream to) const { V::record(last_call_.get(), to); }
@@ -43,7 +45,7 @@ class call_order {
   }
 
  private:
-  const lookout& eyes_;
+  const kernel_monitor& monitor_;
   owned_event<V> default_stream_{V::make_event()}, last_call_{V::make_event()};
 
   // Of the last captured call.

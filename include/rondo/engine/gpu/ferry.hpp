@@ -16,42 +16,44 @@
 namespace rondo::detail::gpu {
 
 template <class V>
-class ferry final : mover {
+class staging_copier final : copy_engine {
  public:
-  ferry(const watchman& watch, const lookout& eyes, const properties& card, unsigned share)
-      : watch_{watch},
-        eyes_{eyes},
-        blocks_{std::min(quay::most_blocks, share)},
+  staging_copier(const wait_context& waiter, const kernel_monitor& monitor_of_kernels, const device_properties& card,
+                 unsigned share)
+      : waiter_{waiter},
+        monitor_{monitor_of_kernels},
+        blocks_{std::min(copy_fifo::max_blocks, share)},
         threads_{card.threads},
-        room_{2 * static_cast<std::size_t>(watch.members.size)},
-        ring_bytes_{ring_bytes(watch.members.size)},
-        memory_{heap<V>::get().obtain(memory_kind::pinned,
-                                      ring_bytes_ + sizeof(quay) + (quay::places * room_ * sizeof(copy_order)), true)},
-        dock_{*std::construct_at(reinterpret_cast<quay*>(memory_.get() + ring_bytes_))},
-        copies_{reinterpret_cast<copy_order*>(&dock_ + 1)} {}
+        room_{2 * static_cast<std::size_t>(waiter.comm.size)},
+        ring_bytes_{ring_bytes(waiter.comm.size)},
+        memory_{memory_pool<V>::get().obtain(
+            memory_kind::pinned, ring_bytes_ + sizeof(copy_fifo) + (copy_fifo::places * room_ * sizeof(copy_args)),
+            true)},
+        dock_{*std::construct_at(reinterpret_cast<copy_fifo*>(memory_.get() + ring_bytes_))},
+        copies_{reinterpret_cast<copy_args*>(&dock_ + 1)} {}
 
   // `window` is this rank's, or null.
   void launch(typename V::stream stream, const launch_context& call, std::byte* window) const {
-    V::launch_remote(ferry_kernel<V>, blocks_, threads_, stream,
-                     ferry_order{&dock_, copies_, room_, call, reinterpret_cast<std::uint64_t*>(window)});
+    V::launch_remote(staging_kernel<V>, blocks_, threads_, stream,
+                     staging_args{&dock_, copies_, room_, call, reinterpret_cast<std::uint64_t*>(window)});
   }
 
   [[nodiscard]] const os::mapping& memory() const { return memory_; }
 
   // For a kernel that has been launched, which goes on until it is dismissed.
-  mover& resident() {
+  copy_engine& resident() {
     shuttle_.reset();
     return *this;
   }
   void dismiss() { post({}, true); }
 
-  mover& shuttle(typename V::stream stream) {
+  copy_engine& shuttle(typename V::stream stream) {
     shuttle_ = stream;
     return *this;
   }
 
   // Between the device and ordinary host memory, with a resident kernel.
-  void carry(const copy_order& c, bool to_host) {
+  void carry(const copy_args& c, bool to_host) {
     const std::size_t half = ring_bytes_ / 2;
     const auto bytes = [&](std::size_t at) { return std::min(half, c.bytes - at); };
     const auto slot = [&](std::size_t at) { return ring() + (at % ring_bytes_); };
@@ -59,7 +61,7 @@ class ferry final : mover {
       const std::uint64_t before = posted_;
       if (at < c.bytes && !to_host) std::memcpy(slot(at), c.from + at, bytes(at));
       if (at < c.bytes) {
-        const copy_order leg{to_host ? slot(at) : c.to + at, to_host ? c.from + at : slot(at), bytes(at)};
+        const copy_args leg{to_host ? slot(at) : c.to + at, to_host ? c.from + at : slot(at), bytes(at)};
         start({&leg, 1});
       }
       await(before);
@@ -68,10 +70,10 @@ class ferry final : mover {
   }
 
  private:
-  std::uint64_t start(std::span<const copy_order> copies) override {
+  std::uint64_t start(std::span<const copy_args> copies) override {
     if (copies.empty()) return 0;
     post(copies, shuttle_.has_value());
-    if (shuttle_) launch(*shuttle_, {eyes_.words(), 0, false}, nullptr);
+    if (shuttle_) launch(*shuttle_, {monitor_.words(), 0, false}, nullptr);
     return posted_;
   }
 
@@ -80,27 +82,27 @@ class ferry final : mover {
     const auto done = [&] {
       return std::all_of(dock_.done.at, dock_.done.at + blocks_, [&](std::uint64_t& n) { return observe(n) >= trip; });
     };
-    if (!done()) eyes_.await_own(done, [&] { std::ignore = shuttle_ && V::finished(*shuttle_); });
-    watch_.members.calls.advances.bump();
+    if (!done()) monitor_.await_own(done, [&] { std::ignore = shuttle_ && V::finished(*shuttle_); });
+    waiter_.comm.calls.advances.bump();
   }
 
   std::byte* ring() override { return memory_.get(); }
 
-  void post(std::span<const copy_order> copies, bool last) {
-    if (posted_ >= quay::places) await(posted_ - quay::places + 1);
-    const std::size_t place = posted_ % quay::places;
+  void post(std::span<const copy_args> copies, bool last) {
+    if (posted_ >= copy_fifo::places) await(posted_ - copy_fifo::places + 1);
+    const std::size_t place = posted_ % copy_fifo::places;
     std::ranges::copy(copies, copies_ + (place * room_));
     dock_.trips.at[place] = {copies.size(), last ? 1U : 0U};
     std::atomic_ref{dock_.posted}.store(++posted_, std::memory_order_release);
   }
 
-  const watchman& watch_;
-  const lookout& eyes_;
+  const wait_context& waiter_;
+  const kernel_monitor& monitor_;
   unsigned blocks_, threads_;
   std::size_t room_, ring_bytes_;
   os::mapping memory_;
-  quay& dock_;
-  copy_order* copies_;
+  copy_fifo& dock_;
+  copy_args* copies_;
   std::uint64_t posted_ = 0;
   std::optional<typename V::stream> shuttle_;
 };

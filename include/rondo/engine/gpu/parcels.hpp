@@ -10,13 +10,13 @@
 
 namespace rondo::detail::gpu {
 
-class parcels {
+class bounce_buffers {
  public:
   // Points the messages at the host's copies.
-  explicit parcels(std::span<message_pair> pairs) {
-    for (message_pair& p : pairs)
-      for (message* const m : {&p.receive, &p.send}) {
-        message_order* const o = &m->order;
+  explicit bounce_buffers(std::span<p2p_pair> pairs) {
+    for (p2p_pair& p : pairs)
+      for (p2p_op* const m : {&p.receive, &p.send}) {
+        p2p_args* const o = &m->order;
         const std::size_t bytes = o->data.count * o->data.element_size;
         if (o->peer == no_rank || bytes == 0 || !m->where.on_host()) continue;
         std::byte* const copy = copies_.emplace_back(static_cast<std::byte*>(::operator new(bytes))).get();
@@ -26,7 +26,7 @@ class parcels {
       }
   }
 
-  std::vector<copy_order> outgoing, incoming;
+  std::vector<copy_args> outgoing, incoming;
 
  private:
   struct deleter {

@@ -11,7 +11,7 @@
 namespace rondo::detail::gpu {
 
 // Why a communicator does not use peer memory. With no remedy, it was never meant to.
-struct obstacle {
+struct peer_access_problem {
   std::string reason, remedy{};
 
   explicit operator bool() const { return !reason.empty(); }
@@ -20,7 +20,7 @@ struct obstacle {
 // What a rank tells the others of its GPU.
 struct gpu_description {
   gpu_description() = default;
-  gpu_description(std::string_view vendor_name, const properties& card)
+  gpu_description(std::string_view vendor_name, const device_properties& card)
       : multiprocessors{card.multiprocessors}, socket{card.socket}, needs_hdp_flush{card.needs_hdp_flush} {
     vendor_name.copy(vendor.data(), vendor.size() - 1);
     card.bus.copy(bus.data(), bus.size() - 1);
@@ -38,7 +38,7 @@ inline constexpr const char* show_all_gpus =
 
 // For writes from the current device, which is `own`. `demanded` accepts a link that is right but may be slow.
 template <class V>
-[[gnu::cold]] obstacle examine_pair(const gpu_description& own, const gpu_description& peer, bool demanded) {
+[[gnu::cold]] peer_access_problem examine_pair(const gpu_description& own, const gpu_description& peer, bool demanded) {
   if (peer.vendor != own.vendor) return {"it is another vendor's", "Split the communicator by vendor."};
   if (peer.bus == own.bus) return {};
   const std::optional<int> visible = V::device_at(peer.bus.data());

@@ -24,8 +24,9 @@ inline std::uint64_t observe(std::uint64_t& word) { return std::atomic_ref{word}
 
 class stream_watchdog {
  public:
-  stream_watchdog(board& words, const watchman& watch) : board_{words}, job_{watch.chosen}, members_{watch.members} {
-    const std::scoped_lock guard{os::process::get().lock};
+  stream_watchdog(host_flags& words, const wait_context& waiter)
+      : flags_{words}, job_{waiter.config}, members_{waiter.comm} {
+    const std::scoped_lock guard{os::process_state::get().lock};
     share_errors();  // those from before this communicator do not count for it
     all().push_back(this);
   }
@@ -35,7 +36,7 @@ class stream_watchdog {
     trap();
     ending_ = true;
     thread_.join();
-    const std::scoped_lock guard{os::process::get().lock};
+    const std::scoped_lock guard{os::process_state::get().lock};
     std::erase(all(), this);
   }
 
@@ -52,23 +53,23 @@ class stream_watchdog {
   // An earlier error does not count for a call that the program makes afterwards.
   void note_call() { covered_until_.store(instant{}, std::memory_order_relaxed); }
 
-  [[nodiscard]] bool has_held() const { return observe(board_.holding) != 0; }
+  [[nodiscard]] bool has_held() const { return observe(flags_.holding) != 0; }
   [[nodiscard]] bool is_holding() const { return has_held() && undecided(); }
 
   [[nodiscard, gnu::cold]] bool program_knows() const {
-    const std::scoped_lock guard{os::process::get().lock};
+    const std::scoped_lock guard{os::process_state::get().lock};
     share_errors();
     return shared_ || clock::now() < covered_until_.load(std::memory_order_relaxed);
   }
 
   // The error of any communicator of the job that holds a stream. The caller must throw it.
   [[nodiscard, gnu::cold]] std::optional<error> take_error() const {
-    const std::scoped_lock guard{os::process::get().lock};
+    const std::scoped_lock guard{os::process_state::get().lock};
     for (const stream_watchdog* const other : all()) {
-      health& state = other->members_.state;
+      comm_health& state = other->members_.health;
       if (&other->job_ != &job_ || !state.failed() || !other->is_holding()) continue;
       state.reported = true;
-      return state.ruling().cause;
+      return state.failure().cause;
     }
     return std::nullopt;
   }
@@ -98,7 +99,7 @@ class stream_watchdog {
   [[gnu::cold]] void share_errors() const {
     for (stream_watchdog* const source : all()) {
       if (&source->job_ != &job_) continue;
-      const health& state = source->members_.state;
+      const comm_health& state = source->members_.health;
       const bool given = state.failed() && (state.reported || state.called_back);
       if (!given || source->shared_.exchange(true)) continue;
       for (stream_watchdog* const other : all())
@@ -114,7 +115,8 @@ class stream_watchdog {
         release();
       } else if (clock::now() - last_free >= job_.stream_hold) {
         explain_and_trap(
-            text("a call on a stream has failed, and for ", spell(job_.stream_hold), " the program has not asked why"),
+            text("a call on a stream has failed, and for ", to_string(job_.stream_hold),
+                 " the program has not asked why"),
             "To catch such an error and go on, wait for the stream with the communicator's synchronize(stream).");
       }
     }
@@ -125,24 +127,24 @@ class stream_watchdog {
   // The message goes first, because a trap can end the process.
   [[gnu::cold]] void explain_and_trap(std::string_view what, std::string_view advice) {
     if (!undecided()) return;
-    const std::string_view cause = members_.state.failed() ? members_.state.ruling().cause.message() : "";
+    const std::string_view cause = members_.health.failed() ? members_.health.failure().cause.message() : "";
     job_.log(log_level::warning,
              text(members_.name(members_.rank), " stops its GPU before anything can read wrong data: ", what, "\n",
                   advice, cause.empty() ? "" : "\nThe failure: ", cause));
     trap();
   }
 
-  [[nodiscard]] bool undecided() const { return observe(board_.hold) == hold_state::undecided; }
+  [[nodiscard]] bool undecided() const { return observe(flags_.hold) == hold_state::undecided; }
 
   // The first decision stands.
   void decide(std::uint64_t state) noexcept {
     std::uint64_t before = hold_state::undecided;
-    std::atomic_ref{board_.hold}.compare_exchange_strong(before, state);
+    std::atomic_ref{flags_.hold}.compare_exchange_strong(before, state);
   }
 
-  board& board_;
+  host_flags& flags_;
   const settings& job_;
-  group& members_;
+  comm_state& members_;
   std::atomic<bool> shared_ = false;  // the program has this communicator's own error
   std::atomic<bool> ending_ = false;
   std::atomic<instant> covered_until_{};  // by another communicator's error

@@ -13,10 +13,10 @@ namespace rondo::detail::gpu {
 // Collective: an allgather of the ranks' numbers in `scratch`. It has a board of its own, so that giving up on it halts
 // nothing else.
 template <class V>
-[[gnu::cold]] void put_on_trial(session& s, peer_memory<V>& peers, std::byte* scratch, unsigned threads,
-                                typename V::stream stream) {
-  const os::mapping pinned = heap<V>::get().obtain(memory_kind::pinned, sizeof(board), true);
-  board* const words = std::construct_at(reinterpret_cast<board*>(pinned.get()));
+[[gnu::cold]] void verify_peer_writes(comm_impl& s, peer_memory<V>& peers, std::byte* scratch, unsigned threads,
+                                      typename V::stream stream) {
+  const os::mapping pinned = memory_pool<V>::get().obtain(memory_kind::pinned, sizeof(host_flags), true);
+  host_flags* const words = std::construct_at(reinterpret_cast<host_flags*>(pinned.get()));
   std::vector<int> expected(static_cast<std::size_t>(s.size()));
   std::vector<int> found(expected.size());
   std::iota(expected.begin(), expected.end(), 1);
@@ -27,11 +27,11 @@ template <class V>
 
   // The first barrier lets this communicator's own ranks finish allocating.
   s.dispatch<collective::barrier>({});
-  auto paused = heap<V>::get().pause_allocation();
+  auto paused = memory_pool<V>::get().pause_allocation();
   s.dispatch<collective::barrier>({});
 
-  const work task{.kind = collective::allgather, .in = mine, .out = scratch, .count = sizeof(int)};
-  sailing<V>{peers, task, *s.members(), algorithm::automatic}.launch(stream, threads, {words, 1, false}, 0);
+  const coll_args task{.kind = collective::allgather, .in = mine, .out = scratch, .count = sizeof(int)};
+  peer_launch<V>{peers, task, *s.members(), algorithm::automatic}.launch(stream, threads, {words, 1, false}, 0);
   for (const instant limit = clock::now() + 5s; observe(words->succeeded.at[0]) == 0 && clock::now() < limit;)
     os::sleep_for(100us);
   std::atomic_ref{words->halt}.store(1);
@@ -41,7 +41,7 @@ template <class V>
   V::finish(stream);
 
   const auto missing = std::ranges::mismatch(found, expected).in1;
-  obstacle dropped;
+  peer_access_problem dropped;
   if (missing != found.end())
     dropped = {text("rank ", s.rank(), " gets no data from the GPU of rank ", missing - found.begin()),
                "An IOMMU, or ACS on a PCIe switch, can drop writes between GPUs; try iommu=pt and turning ACS off."};

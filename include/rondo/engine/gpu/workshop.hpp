@@ -12,23 +12,25 @@
 namespace rondo::detail::gpu {
 
 template <class V>
-class device_workshop final : public workshop {
+class device_workshop final : public exec_backend {
  public:
   // Messages shorter than `least_bytes` pass through the host.
   device_workshop(transport::residence where, std::uint64_t least_bytes, typename V::stream stream)
       : where_{where}, least_bytes_{least_bytes}, stream_{stream} {}
 
-  os::mapping obtain(std::size_t bytes) override { return heap<V>::get().obtain(memory_kind::ordinary, bytes, false); }
+  os::mapping allocate_scratch(std::size_t bytes) override {
+    return memory_pool<V>::get().obtain(memory_kind::ordinary, bytes, false);
+  }
 
   // A kernel takes 64 sources, and each 64 in a row make a subtree of the canonical order.
   void fold(const reducer& op, const fold_task& task) override {
-    constexpr std::size_t most = fold_order::most_sources;
-    const operation<V>& kernel = operation<V>::of(op);
+    constexpr std::size_t most = fold_args::max_sources;
+    const device_reducer<V>& kernel = device_reducer<V>::of(op);
     std::vector<operand> sources{task.sources.begin(), task.sources.end()};
     const std::size_t each = round_up(task.count * op.partial_size, sizeof(pack));
     if (const std::size_t bytes = sources.size() > most ? each * sources.size() / 16 : 0; bytes > spare_bytes_) {
       V::finish(stream_);
-      spare_ = obtain(spare_bytes_ = std::bit_ceil(bytes));
+      spare_ = allocate_scratch(spare_bytes_ = std::bit_ceil(bytes));
     }
     for (std::byte* next = spare_.get(); sources.size() > most;) {
       std::vector<operand> subtrees;
@@ -44,11 +46,11 @@ class device_workshop final : public workshop {
     kernel.fold(last, stream_);
   }
 
-  void copy(const copy_order& what) override {
+  void copy(const copy_args& what) override {
     if (what.bytes != 0) V::copy(what.to, what.from, what.bytes, stream_);
   }
 
-  void dispatch(std::size_t lane, std::span<transport::transfer> round, std::size_t receives) override {
+  void before_round(std::size_t lane, std::span<transport::transfer> round, std::size_t receives) override {
     detour& via = detours_[lane];
     V::finish(stream_);
     std::size_t bytes = 0;
@@ -68,20 +70,20 @@ class device_workshop final : public workshop {
     if (bytes != 0) V::finish(stream_);
   }
 
-  void take_in(std::size_t lane) override {
-    for (const copy_order& c : detours_[lane].inward) copy(c);
+  void after_round(std::size_t lane) override {
+    for (const copy_args& c : detours_[lane].inward) copy(c);
   }
 
  private:
   struct detour {
     std::vector<std::byte> room;
-    std::vector<copy_order> inward;
+    std::vector<copy_args> inward;
   };
 
   transport::residence where_;
   std::uint64_t least_bytes_;
   typename V::stream stream_;
-  std::array<detour, lanes> detours_;
+  std::array<detour, pipeline_depth> detours_;
   os::mapping spare_;
   std::size_t spare_bytes_ = 0;
 };

@@ -32,7 +32,7 @@ namespace rondo::detail::launchers {
   const int main_node = needed_number("AWS_BATCH_JOB_MAIN_NODE_INDEX", 0, job.size - 1);
   if (job.rank == main_node) return meet_on_host(job, os::host_name(), main_node);
   const setting given = needed(address);
-  return meet_on_host(job, endpoint::parse_host(given.value, given), main_node);
+  return meet_on_host(job, host_port::parse_host(given.value, given), main_node);
 }
 
 // SageMaker writes this file. Only its training toolkit, which an image may lack, turns it into variables.
@@ -60,7 +60,7 @@ namespace rondo::detail::launchers {
                        .size = static_cast<int>(hosts.items.size()),
                        .launcher = "SageMaker",
                        .one_host = false},
-                      endpoint::parse_host(hosts.items.front().words, given), 0);
+                      host_port::parse_host(hosts.items.front().words, given), 0);
 }
 
 }  // namespace rondo::detail::launchers

@@ -10,7 +10,7 @@ namespace rondo::detail::launchers {
   const setting given = needed("RONDO_RENDEZVOUS");
   if (given.value.starts_with(job_id::prefix) && given.value.find(':') == std::string::npos && given.value.size() > 64)
     return job_from_id(job_id::parse(given.value), job.rank, job.size, job.launcher);
-  return job_at(endpoint::parse(given), job.rank, job.size, job.launcher);
+  return job_at(host_port::parse(given), job.rank, job.size, job.launcher);
 }
 
 [[gnu::cold]] inline job_description by_hand() {

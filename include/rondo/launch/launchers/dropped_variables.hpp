@@ -37,7 +37,7 @@ inline constexpr std::string_view wrapper_programs =
   for (const std::string_view line : split(cgroups, '\n')) {
     const std::size_t task = line.rfind(label);
     if (task != std::string_view::npos && line.find("/step_") < task &&
-        whole_number(line.substr(task + label.size()), 1, INT_MAX))
+        parse_int(line.substr(task + label.size()), 1, INT_MAX))
       return text("it is in the cgroup of Slurm's task ", line.substr(task + label.size()));
   }
   return std::nullopt;

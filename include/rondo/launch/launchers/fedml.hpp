@@ -12,7 +12,7 @@ namespace rondo::detail::launchers {
   if (size == 1) return {.launcher = "FedML"};
   // Clients seem to count from 1. The remainder makes ranks of any consecutive numbers.
   const int rank = (needed_number("FEDML_CLIENT_RANK", 0, INT_MAX - max_ranks) + size - 1) % size;
-  const endpoint node_0 = needed_endpoint("FEDML_NODE_0_ADDR", "FEDML_NODE_0_PORT");
+  const host_port node_0 = needed_endpoint("FEDML_NODE_0_ADDR", "FEDML_NODE_0_PORT");
   job_description job = job_at(node_0, rank, size, "FedML");
   job.exchange = by_address{.rank = rank,
                             .size = size,

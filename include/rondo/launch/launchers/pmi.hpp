@@ -38,8 +38,8 @@ namespace rondo::detail::launchers {
   }
   if (srun || flux) job.one_host = variable_or_blank(srun ? "SLURM_STEP_NUM_NODES" : "FLUX_JOB_NNODES") == "1";
   job.exchange =
-      by_broadcast(job.rank, job.size, job.one_host, [rank = job.rank](const settings& chosen, const std::string& id) {
-        return pmi_client::get().broadcast(rank, id, chosen);
+      by_broadcast(job.rank, job.size, job.one_host, [rank = job.rank](const settings& config, const std::string& id) {
+        return pmi_client::get().broadcast(rank, id, config);
       });
   return job;
 }

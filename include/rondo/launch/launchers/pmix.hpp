@@ -12,11 +12,11 @@ namespace rondo::detail::launchers {
 [[gnu::cold]] inline job_description meet_through_pmix(job_description job) {
   static auto* const place = new announced_rendezvous{job.rank, job.size, job.one_host};
   job.launcher += ", through PMIx";
-  job.exchange = [](const settings& chosen, const std::string& card) {
+  job.exchange = [](const settings& config, const std::string& card) {
     static std::mutex turn;
     const std::scoped_lock guard{turn};
     return place->join(
-        [](const settings& terms, const std::string& id) { return pmix_client::get().broadcast(id, terms); }, chosen,
+        [](const settings& terms, const std::string& id) { return pmix_client::get().broadcast(id, terms); }, config,
         card);
   };
   return job;
@@ -35,7 +35,7 @@ namespace rondo::detail::launchers {
   if (const task_variables* const names = tasks_behind("PMIX_RANK"); names != nullptr && !pmix_client::load())
     return read_tasks(*names);
   const pmix_client& client = pmix_client::get();
-  require_place(client.rank(), client.size());
+  check_rank_and_size(client.rank(), client.size());
   return meet_through_pmix({.rank = client.rank(),
                             .size = client.size(),
                             .launcher = srun ? "srun" : "an unnamed launcher",

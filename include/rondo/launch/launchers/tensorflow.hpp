@@ -15,19 +15,19 @@
 namespace rondo::detail::launchers {
 
 // One type's addresses, from a list or from an object whose keys are the indices.
-[[gnu::cold]] inline std::vector<endpoint> tasks_of(const json& cluster, std::string_view type, const setting& given) {
+[[gnu::cold]] inline std::vector<host_port> tasks_of(const json& cluster, std::string_view type, const setting& given) {
   const json& listed = cluster[type];
   if (listed.type != json::array && listed.type != json::object && listed.type != json::null)
     given.refuse(text("cluster.", type, " must be a list of addresses"));
-  std::vector<endpoint> tasks(listed.items.size());
+  std::vector<host_port> tasks(listed.items.size());
   const int last = static_cast<int>(tasks.size()) - 1;
   for (int at = 0; const json& item : listed.items) {
-    const int index = listed.type == json::array ? at++ : whole_number(item.key, 0, last).value_or(-1);
+    const int index = listed.type == json::array ? at++ : parse_int(item.key, 0, last).value_or(-1);
     if (index < 0 || tasks[static_cast<std::size_t>(index)].port != 0)
       given.refuse(text("cluster.", type, " is sparse, so the size of the job is unknown; list every task"));
     if (item.type != json::string) given.refuse(text("cluster.", type, "[", index, "] must be a string, host:port"));
     tasks[static_cast<std::size_t>(index)] =
-        endpoint::parse({text(given.origin, "'s cluster.", type, "[", index, "]"), item.words});
+        host_port::parse({text(given.origin, "'s cluster.", type, "[", index, "]"), item.words});
   }
   return tasks;
 }
@@ -58,16 +58,16 @@ namespace rondo::detail::launchers {
   refuse_stray_tasks(config, given);
   const std::string type = keyword(task["type"].words);
   if (type == "evaluator" || type == "ps") return {.launcher = text("TF_CONFIG, whose ", type, " stands alone")};
-  const int index = task["index"].type == json::null ? -1 : whole_number(task["index"].words, 0, INT_MAX).value_or(-2);
+  const int index = task["index"].type == json::null ? -1 : parse_int(task["index"].words, 0, INT_MAX).value_or(-2);
   if (index == -2) given.refuse("task.index must be a whole number");
   if (cluster.items.empty() && (index > 0 || (cluster.type == json::null && !type.empty())))
     given.refuse("it has a task but no cluster");
   if (cluster.items.empty()) return {.launcher = "TF_CONFIG, with no cluster"};
 
-  std::vector<endpoint> all;
+  std::vector<host_port> all;
   int rank = -1;
   for (const std::string_view each : {"chief", "master", "worker"}) {
-    const std::vector<endpoint> tasks = tasks_of(cluster, each, given);
+    const std::vector<host_port> tasks = tasks_of(cluster, each, given);
     if (each == type) {
       if (index < 0 && tasks.size() > 1) given.refuse("task.index is missing");
       if (std::max(index, 0) >= std::ssize(tasks))
@@ -78,9 +78,9 @@ namespace rondo::detail::launchers {
   }
   if (rank < 0) given.refuse(text("task.type must be chief, master, worker, evaluator or ps, not ", in_quotes(type)));
   job_description job = job_at(all.front(), rank, static_cast<int>(all.size()), "TF_CONFIG");
-  for (const endpoint& other : all)
+  for (const host_port& other : all)
     if (job.one_host && !other.loopback())
-      given.refuse(text(other.spell(), " cannot reach the first task at ", all.front().spell()));
+      given.refuse(text(other.to_string(), " cannot reach the first task at ", all.front().to_string()));
   return job;
 }
 

@@ -22,29 +22,29 @@ namespace rondo::detail::launchers {
 
 // PyTorch listens on every address, so a master on loopback does not prove that all ranks are on its host. rondo
 // follows it only where that is safe, because of a secret, or where the other ranks are known to be elsewhere.
-[[gnu::cold]] inline job_description meet_at_master(job_description job, const endpoint& master) {
+[[gnu::cold]] inline job_description meet_at_master(job_description job, const host_port& master) {
   const std::string run = variable_or_blank("TORCHELASTIC_RUN_ID");
   const bool agent = keyword(variable_or_blank("TORCHELASTIC_USE_AGENT_STORE")) == "true";
   const bool in_doubt = !job.one_host && !agent && master.loopback();
   const bool master_pod = in_doubt && is_master_pod();
   const bool may_span_hosts = in_doubt && (master_pod || read_variable("RONDO_SECRET"));
-  job.launcher += text(agent ? ", through its agent's store at " : " at ", master.spell());
+  job.launcher += text(agent ? ", through its agent's store at " : " at ", master.to_string());
   job.one_host |= in_doubt && !may_span_hosts;
   job.rendezvous_port = master.port;
   const bool stay_here = job.one_host && !master.loopback();
-  job.exchange = [=, rank = job.rank, size = job.size](const settings& chosen, const std::string& card) {
+  job.exchange = [=, rank = job.rank, size = job.size](const settings& config, const std::string& card) {
     torch_store store;
     try {
-      if (store.find(master, agent, chosen)) return store.exchange(rank, size, text("/", run, "/"))(chosen, card);
+      if (store.find(master, agent, config)) return store.exchange(rank, size, text("/", run, "/"))(config, card);
     } catch (const error&) {
       if (agent || !store.gone()) throw;  // or rank 0 was only late in destroying its process group
     }
     const by_address own{.rank = rank,
                          .size = size,
                          .at = {stay_here ? "localhost" : master.host, master.port},
-                         .beyond_loopback = master_pod || (may_span_hosts && !chosen.secret.empty())};
+                         .beyond_loopback = master_pod || (may_span_hosts && !config.secret.empty())};
     try {
-      return own(chosen, card);
+      return own(config, card);
     } catch (const error& problem) {
       if (!in_doubt || own.beyond_loopback || problem.code() != errc::bootstrap) throw;
       throw error{problem.code(),

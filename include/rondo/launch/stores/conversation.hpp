@@ -15,12 +15,12 @@
 namespace rondo::detail {
 
 // Tries all of a name's addresses at once, for a bounded time. Without a socket, `why` says what became of them.
-[[gnu::cold]] inline os::descriptor try_to_reach(const endpoint& at, const vigil& wait, std::string& why) {
+[[gnu::cold]] inline os::descriptor try_to_reach(const host_port& at, const startup_wait& wait, std::string& why) {
   why = "its name does not resolve";
   std::vector<os::descriptor> calls;
   for (const os::address& a : at.resolve()) {
-    os::attempt made = os::start_connecting(a);
-    why = made.socket ? "no answer" : os::explain(made.problem);
+    os::socket_result made = os::start_connecting(a);
+    why = made.socket ? "no answer" : os::errno_text(made.problem);
     if (made.socket) calls.push_back(std::move(made.socket));
   }
   for (const instant limit = clock::now() + 10s; !calls.empty() && clock::now() < limit && !wait.overdue();) {
@@ -32,7 +32,7 @@ namespace rondo::detail {
       if (set[i].revents == 0) continue;
       const int problem = os::connection_problem(calls[i]);
       if (problem == 0) return std::move(calls[i]);
-      why = os::explain(problem);
+      why = os::errno_text(problem);
       calls.erase(calls.begin() + static_cast<std::ptrdiff_t>(i));
     }
   }
@@ -40,28 +40,29 @@ namespace rondo::detail {
 }
 
 // The server may start late, and so may its name.
-[[gnu::cold]] inline os::descriptor reach(const endpoint& at, std::string_view name, const settings& chosen) {
-  for (vigil wait{chosen};; wait.pause()) {
+[[gnu::cold]] inline os::descriptor connect_with_retry(const host_port& at, std::string_view name,
+                                                       const settings& config) {
+  for (startup_wait wait{config};; wait.pause()) {
     std::string why;
     if (os::descriptor socket = try_to_reach(at, wait, why)) return socket;
     if (wait.time_to_warn()) wait.warn(text(name, " (", why, ")"));
     if (wait.expired())
-      fail(errc::bootstrap, "could not reach ", name, " within ", spell(wait.waited()), " (", why,
+      fail(errc::bootstrap, "could not reach ", name, " within ", to_string(wait.waited()), " (", why,
            ")\nCheck the address, the firewall, and that the launcher still runs.");
   }
 }
 
 // The socket may be a blocking one that another library shares, so its flags are left alone.
-class conversation {
+class blocking_client {
  public:
-  conversation(const os::descriptor& socket, std::string name, const settings& chosen)
-      : socket_{socket}, name_{std::move(name)}, chosen_{chosen} {}
+  blocking_client(const os::descriptor& socket, std::string name, const settings& config)
+      : socket_{socket}, name_{std::move(name)}, config_{config} {}
 
   // A server that has hung up shows in the next answer.
   [[gnu::cold]] void say(std::string_view words) const {
-    for (vigil wait{chosen_}; !words.empty();) {
-      const os::moved sent =
-          os::outcome(::send(socket_.get(), words.data(), words.size(), MSG_NOSIGNAL | MSG_DONTWAIT));
+    for (startup_wait wait{config_}; !words.empty();) {
+      const os::io_result sent =
+          os::to_io_result(::send(socket_.get(), words.data(), words.size(), MSG_NOSIGNAL | MSG_DONTWAIT));
       if (sent == 0) pause(wait, POLLOUT);
       words.remove_prefix(sent.value_or(words.size()));
     }
@@ -70,8 +71,8 @@ class conversation {
   // Waits for more, and is false if the server hangs up instead.
   [[gnu::cold]] bool hear_more() {
     std::array<char, 16384> piece{};
-    for (vigil wait{chosen_};; pause(wait, POLLIN)) {
-      const os::moved got = os::outcome(::recv(socket_.get(), piece.data(), piece.size(), MSG_DONTWAIT));
+    for (startup_wait wait{config_};; pause(wait, POLLIN)) {
+      const os::io_result got = os::to_io_result(::recv(socket_.get(), piece.data(), piece.size(), MSG_DONTWAIT));
       heard_.append(piece.data(), got.value_or(0));
       if (heard_.size() > longest_answer) nonsense(heard_);
       hung_up_ = !got;
@@ -111,9 +112,9 @@ class conversation {
     if (!hear_more()) fail(errc::bootstrap, name_, " hung up during start-up");
   }
 
-  [[gnu::cold]] void pause(vigil& wait, int events) const {
+  [[gnu::cold]] void pause(startup_wait& wait, int events) const {
     if (wait.time_to_warn()) wait.warn(name_);
-    if (wait.overdue()) fail(errc::bootstrap, "start-up waited ", spell(wait.waited()), " in vain for ", name_);
+    if (wait.overdue()) fail(errc::bootstrap, "start-up waited ", to_string(wait.waited()), " in vain for ", name_);
     os::poll_set set;
     os::watch(set, socket_, events);
     wait.pause(std::move(set));
@@ -121,7 +122,7 @@ class conversation {
 
   const os::descriptor& socket_;
   std::string name_, heard_;
-  const settings& chosen_;
+  const settings& config_;
   bool hung_up_ = false;
 };
 

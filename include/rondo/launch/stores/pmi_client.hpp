@@ -28,7 +28,7 @@ class pmi_client {
   // Whether the launcher is at the other end of `fd`. The first answer's socket is kept, as the number may be reused.
   [[gnu::cold]] bool adopt(int fd) {
     const std::scoped_lock guard{lock_};
-    if (born_.inherited()) return false;
+    if (fork_guard_.inherited()) return false;
     if (struct stat facts{}; !socket_ && ::fstat(fd, &facts) == 0 && S_ISSOCK(facts.st_mode))
       socket_ = os::descriptor::checked("keep PMI_FD", [&] { return ::fcntl(fd, F_DUPFD_CLOEXEC, 3); });
     pollfd end{.fd = socket_.get(), .events = POLLRDHUP, .revents = 0};
@@ -42,12 +42,12 @@ class pmi_client {
     return ::dlsym(RTLD_DEFAULT, name);
   }
 
-  [[gnu::cold]] std::string broadcast(int rank, std::string_view words, const settings& chosen) {
+  [[gnu::cold]] std::string broadcast(int rank, std::string_view words, const settings& config) {
     constexpr std::size_t piece = 512;  // the limits that servers state are too high
-    if (born_.inherited()) fail(errc::bootstrap, "a forked child cannot use its parent's PMI_FD");
+    if (fork_guard_.inherited()) fail(errc::bootstrap, "a forked child cannot use its parent's PMI_FD");
     const std::scoped_lock guard{lock_};
     if (out_of_step_.exchange(true)) fail(errc::bootstrap, "PMI_FD is unusable, since an earlier start-up failed");
-    conversation line{socket_, "the launcher (PMI_FD), which answers once every rank has come", chosen};
+    blocking_client line{socket_, "the launcher (PMI_FD), which answers once every rank has come", config};
     if (store_.empty()) greet(line);
     const std::string key = text(" kvsname=", store_, " key=rondo-", ++joins_, "-");
     const std::string whole = text(words, ".");
@@ -73,7 +73,7 @@ class pmi_client {
     return "";
   }
 
-  [[gnu::cold]] static std::string ask(conversation& line, std::string_view command, std::string_view reply) {
+  [[gnu::cold]] static std::string ask(blocking_client& line, std::string_view command, std::string_view reply) {
     line.say(text("cmd=", command, "\n"));
     std::string answer = line.hear_line();
     if (field(answer, "cmd") == "response_to_init") answer = line.hear_line();
@@ -83,7 +83,7 @@ class pmi_client {
   }
 
   // Slurm answers only a socket's first `init`, and another library may have sent that.
-  [[gnu::cold]] void greet(conversation& line) {
+  [[gnu::cold]] void greet(blocking_client& line) {
     line.say("cmd=init pmi_version=1 pmi_subversion=1\n");
     if (std::atexit([] { get().take_leave(); }) != 0) os::fail_to("register an exit handler", ENOMEM);
     for (const instant limit = clock::now() + 5s; clock::now() < limit;)
@@ -96,7 +96,7 @@ class pmi_client {
   [[gnu::cold]] void take_leave() const {
     int mpi_started = 0;
     if (void* const query = mpi_function("MPI_Initialized")) reinterpret_cast<int (*)(int*)>(query)(&mpi_started);
-    if (born_.inherited() || out_of_step_ || mpi_started != 0) return;
+    if (fork_guard_.inherited() || out_of_step_ || mpi_started != 0) return;
     constexpr std::string_view farewell = "cmd=finalize\n";
     pollfd answer{.fd = socket_.get(), .events = POLLIN, .revents = 0};
     std::array<char, 64> ignored{};
@@ -110,7 +110,7 @@ class pmi_client {
 
   std::mutex lock_;
   os::descriptor socket_;
-  os::birthmark born_;
+  os::fork_guard fork_guard_;
   std::string store_;
   int joins_ = 0;
   std::atomic<bool> out_of_step_ = false;  // a question may be unanswered

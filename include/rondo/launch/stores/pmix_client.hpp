@@ -46,7 +46,7 @@ class pmix_client {
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] int local_size() const { return local_size_; }
 
-  [[gnu::cold]] std::string broadcast(std::string words, const settings& chosen) {
+  [[gnu::cold]] std::string broadcast(std::string words, const settings& config) {
     if (std::exchange(used_, true)) fail(errc::bootstrap, "PMIx is unusable, since an earlier start-up failed");
     const int earlier = earlier_programs();
     const std::string key = key_of(earlier);
@@ -54,8 +54,8 @@ class pmix_client {
     value bytes{.type = byte_object, .data = words.data(), .size = words.size()};
     check(call("PMIx_Put", global_scope, key.c_str(), &bytes), "PMIx_Put");
     check(call("PMIx_Commit"), "PMIx_Commit");
-    if (earlier != 0 && (rank() == 0 ? post_notice(key, words) : read_notice(key, words, chosen))) return words;
-    fence(chosen);
+    if (earlier != 0 && (rank() == 0 ? post_notice(key, words) : read_notice(key, words, config))) return words;
+    fence(config);
     const owned_value found = look_up(0, key.c_str());
     if (found->type != byte_object) fail(errc::bootstrap, "PMIx_Get returned a value of the wrong type");
     const std::unique_ptr<char, void (*)(void*)> owner{found->data, std::free};
@@ -107,7 +107,7 @@ class pmix_client {
     constexpr const char* stores = "PMIX_GDS_MODULE";
     const std::optional<std::string> offered = read_variable(stores);
     const bool choose = offered && offered->find("hash") != std::string::npos;
-    const os::signal_shield shield;
+    const os::signal_guard shield;
     if (choose) ::setenv(stores, "hash", 1);
     const int status = call("PMIx_Init", &self_, no_options, none);
     if (choose) ::setenv(stores, offered->c_str(), 1);
@@ -115,7 +115,7 @@ class pmix_client {
   }
 
   [[gnu::cold]] void let_go() const {
-    if (!born_.inherited()) std::ignore = call("PMIx_Finalize", no_options, none);
+    if (!fork_guard_.inherited()) std::ignore = call("PMIx_Finalize", no_options, none);
   }
 
   template <class... Arguments>
@@ -170,8 +170,8 @@ class pmix_client {
     return call("PMIx_Publish", &posted, std::size_t{1}) == 0;
   }
 
-  [[gnu::cold]] bool read_notice(const std::string& key, std::string& words, const settings& chosen) const {
-    for (vigil wait{chosen};; wait.pause()) {
+  [[gnu::cold]] bool read_notice(const std::string& key, std::string& words, const settings& config) const {
+    for (startup_wait wait{config};; wait.pause()) {
       notice asked;
       text(key, ".", self_.job.data()).copy(asked.key.data(), asked.key.size() - 1);
       const int status = call("PMIx_Lookup", &asked, std::size_t{1}, no_options, none);
@@ -181,12 +181,12 @@ class pmix_client {
         return true;
       }
       if (wait.time_to_warn()) wait.warn("rank 0, through the launcher (PMIx)");
-      if (wait.expired()) blame(0, errc::bootstrap, "rank 0 did not join the job within ", spell(wait.waited()));
+      if (wait.expired()) blame(0, errc::bootstrap, "rank 0 did not join the job within ", to_string(wait.waited()));
     }
   }
 
   // The blocking call would know neither the timeout nor the stop token. An abandoned one keeps its memory for good.
-  [[gnu::cold]] void fence(const settings& chosen) const {
+  [[gnu::cold]] void fence(const settings& config) const {
     struct request {
       option collect = switched_on("pmix.collect");
       std::atomic<int> status = pending;
@@ -197,10 +197,10 @@ class pmix_client {
     const int status = call("PMIx_Fence_nb", static_cast<const process*>(nullptr), none, &asked->collect,
                             std::size_t{1}, finish, static_cast<void*>(asked));
     if (status != 0) asked->status = status == done_at_once ? 0 : status;
-    for (vigil wait{chosen}; asked->status == pending; wait.pause()) {
+    for (startup_wait wait{config}; asked->status == pending; wait.pause()) {
       if (wait.time_to_warn()) wait.warn("the launcher (PMIx), which answers once every rank has come");
       if (wait.expired())
-        fail(errc::bootstrap, "not every rank joined the job within ", spell(wait.waited()),
+        fail(errc::bootstrap, "not every rank joined the job within ", to_string(wait.waited()),
              ", and PMIx does not say which are missing\nCheck that all make a communicator, or raise RONDO_TIMEOUT.");
     }
     const std::unique_ptr<request> answered{asked};
@@ -216,7 +216,7 @@ class pmix_client {
   int size_ = 0, local_size_ = 0;
   bool used_ = false;
 
-  os::birthmark born_;
+  os::fork_guard fork_guard_;
 };
 
 }  // namespace rondo::detail

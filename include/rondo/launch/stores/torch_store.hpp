@@ -19,14 +19,14 @@ class torch_store {
   // The new protocol goes first, since its server ignores a client that does not greet it. An old server reads the
   // greeting as the start of a length, which the four requests behind it make too large to allocate, and hangs up. So
   // does a rendezvous of rondo's, at either protocol.
-  [[gnu::cold]] bool find(const endpoint& at, bool certain, const settings& chosen) {
-    const std::string name = text("PyTorch's store at ", at.spell());
+  [[gnu::cold]] bool find(const host_port& at, bool certain, const settings& config) {
+    const std::string name = text("PyTorch's store at ", at.to_string());
     for (const bool greets : {true, false}) {
       std::string why;
-      socket_ = certain ? reach(at, name, chosen) : try_to_reach(at, vigil{chosen}, why);
+      socket_ = certain ? connect_with_retry(at, name, config) : try_to_reach(at, startup_wait{config}, why);
       if (!socket_) return false;
       shift_ = greets ? 1 : 0;
-      conversation& line = line_.emplace(socket_, name, chosen);
+      blocking_client& line = line_.emplace(socket_, name, config);
       line.say(std::string{"\x00\xce\xf7\x85\x3c", greets ? 5U : 0U} + std::string(4, code(count_keys)));
       if (!line.hear_more()) continue;
       line.hear(4 * sizeof(std::uint64_t));
@@ -40,7 +40,7 @@ class torch_store {
 
   // Several runs may share one store, so each has a `prefix`.
   [[nodiscard, gnu::cold]] by_store exchange(int rank, int size, const std::string& prefix) {
-    conversation& line = line_.value();  // NOLINT(bugprone-unchecked-optional-access): `find` has succeeded
+    blocking_client& line = line_.value();  // NOLINT(bugprone-unchecked-optional-access): `find` has succeeded
     const auto set = [=, this, &line](const std::string& key, const std::string& value) {
       line.say(code(set_key) + framed(prefix + key) + framed(value));
     };
@@ -63,7 +63,7 @@ class torch_store {
   static std::string framed(const std::string& words) { return number(words.size()) + words; }
 
   os::descriptor socket_;
-  std::optional<conversation> line_;
+  std::optional<blocking_client> line_;
   int shift_ = 0;
 };
 

@@ -11,20 +11,20 @@
 
 namespace rondo::detail {
 
-struct endpoint {
+struct host_port {
   static constexpr std::size_t longest_host = 255;
 
   std::string host;
   int port = 0;
 
   // A scheme in front, as in tcp://node0:29400, means nothing here.
-  [[gnu::cold]] static endpoint parse(const setting& given) {
+  [[gnu::cold]] static host_port parse(const setting& given) {
     std::string_view words = trimmed(given.value);
     for (const std::string_view scheme : {"tcp://", "grpc://"})
       if (words.starts_with(scheme)) words.remove_prefix(scheme.size());
     const std::size_t colon = words.rfind(':');
     const std::string_view host = trimmed(words.substr(0, colon));
-    const int port = colon == std::string_view::npos ? 0 : whole_number(words.substr(colon + 1), 1, 65535).value_or(0);
+    const int port = colon == std::string_view::npos ? 0 : parse_int(words.substr(colon + 1), 1, 65535).value_or(0);
     if (port == 0 || (host.find(':') != std::string_view::npos && !host.starts_with('[')))
       given.refuse("expected host:port, as in node0:29400 or [fd00::1]:29400, with a port from 1 to 65535");
     return {.host = parse_host(host, given), .port = port};
@@ -60,7 +60,7 @@ struct endpoint {
     return local ? std::vector{*local} : os::resolve(host, port);
   }
 
-  [[nodiscard, gnu::cold]] std::string spell() const {
+  [[nodiscard, gnu::cold]] std::string to_string() const {
     return host.find(':') == std::string::npos ? text(host, ":", port) : text("[", host, "]:", port);
   }
 };

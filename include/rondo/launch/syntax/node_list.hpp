@@ -10,12 +10,12 @@
 
 namespace rondo::detail {
 
-inline constexpr std::size_t most_nodes = 1 << 16;
+inline constexpr std::size_t max_nodes = 1 << 16;
 inline constexpr std::size_t longest_node_list = 1 << 20;
 
 [[gnu::cold]] inline void require_few_nodes(std::size_t count, const setting& given) {
   if (given.value.size() > longest_node_list) given.refuse(text("it is longer than ", longest_node_list, " bytes"));
-  if (count > most_nodes) given.refuse(text("it lists more than ", most_nodes, " nodes"));
+  if (count > max_nodes) given.refuse(text("it lists more than ", max_nodes, " nodes"));
 }
 
 // What stands between brackets. A range's numbers are as wide as its first.
@@ -24,8 +24,8 @@ inline constexpr std::size_t longest_node_list = 1 << 20;
   std::vector<std::string> numbers;
   for (const std::string_view range : split(ranges, ',')) {
     const std::vector<std::string_view> ends = split(range, '-');
-    const int first = whole_number(ends.front(), 0, largest).value_or(-1);
-    const int last = whole_number(ends.back(), 0, largest).value_or(-1);
+    const int first = parse_int(ends.front(), 0, largest).value_or(-1);
+    const int last = parse_int(ends.back(), 0, largest).value_or(-1);
     if (ends.size() > 2 || first < 0 || last < first || ends.front().size() > 18)
       given.refuse(text(in_quotes(range), " is neither a number nor a rising range such as 01-16"));
     require_few_nodes(numbers.size() + static_cast<std::size_t>(last - first) + 1, given);
@@ -59,12 +59,12 @@ inline constexpr std::size_t longest_node_list = 1 << 20;
         if (!name.empty()) nodes.push_back(std::move(name));
       require_few_nodes(nodes.size(), given);
     } else {
-      if (!endpoint::is_name_character(whole[at]))
+      if (!host_port::is_name_character(whole[at]))
         given.refuse(text("a node's name cannot hold ", in_quotes({&whole[at], 1})));
       for (std::string& name : entry) name += whole[at];
     }
-    if (entry.back().size() > endpoint::longest_host)
-      given.refuse(text("a node's name has at most ", endpoint::longest_host, " characters"));
+    if (entry.back().size() > host_port::longest_host)
+      given.refuse(text("a node's name has at most ", host_port::longest_host, " characters"));
   }
   if (nodes.empty()) given.refuse("it lists no node");
   return nodes;
@@ -76,9 +76,9 @@ inline constexpr std::size_t longest_node_list = 1 << 20;
   std::vector<int> counts;
   for (const std::string_view run : split(given.value, ',')) {
     const std::size_t open = run.ends_with(')') ? run.find("(x") : std::string_view::npos;
-    const std::optional<int> tasks = whole_number(run.substr(0, open), 0, max_ranks);
+    const std::optional<int> tasks = parse_int(run.substr(0, open), 0, max_ranks);
     const std::optional<int> nodes =
-        open == std::string_view::npos ? 1 : whole_number(run.substr(open + 2, run.size() - open - 3), 1, max_ranks);
+        open == std::string_view::npos ? 1 : parse_int(run.substr(open + 2, run.size() - open - 3), 1, max_ranks);
     if (!tasks || !nodes) given.refuse(text(in_quotes(run), " is no count of tasks such as 4 or 2(x3)"));
     require_few_nodes(counts.size() + static_cast<std::size_t>(*nodes), given);
     counts.resize(counts.size() + static_cast<std::size_t>(*nodes), *tasks);

@@ -11,7 +11,7 @@ namespace rondo::detail {
 
 // `name` may be null.
 [[gnu::cold]] inline int number_in(const char* name, int otherwise = 0) {
-  return name == nullptr ? otherwise : whole_number(variable_or_blank(name), 0, INT_MAX).value_or(otherwise);
+  return name == nullptr ? otherwise : parse_int(variable_or_blank(name), 0, INT_MAX).value_or(otherwise);
 }
 
 }  // namespace rondo::detail

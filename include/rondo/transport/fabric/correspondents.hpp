@@ -24,7 +24,7 @@ class correspondents {
   }
 
   [[nodiscard]] letter_pipe& pipe_to(int peer) const { return static_cast<letter_pipe&>(*streams.find(peer)->line); }
-  [[nodiscard]] bool gone(int peer) const { return context_access::control(job_).is_gone(peer); }
+  [[nodiscard]] bool gone(int peer) const { return context_access::control(job_).probe_departed(peer); }
 
   [[gnu::cold]] void flush_notes() {
     for (const int peer : peers_)
@@ -40,7 +40,7 @@ class correspondents {
       const interval waited = now - line.blocked_since;
       if (waited > 200ms && (line.parted || gone(peer))) line.trouble = has_left;
       // Later than the verdict on a rank that is only frozen.
-      if (waited - 2s > context_access::chosen(job_).liveness) line.trouble = "the library finds no way to it";
+      if (waited - 2s > context_access::config(job_).liveness) line.trouble = "the library finds no way to it";
     }
   }
 

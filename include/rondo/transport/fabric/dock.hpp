@@ -69,7 +69,7 @@ class dock {
   }
 
   // Only so many fragments are sent.
-  [[gnu::cold]] void cut_short(shipment& s, std::uint64_t count) {
+  [[gnu::cold]] void abort_internally(shipment& s, std::uint64_t count) {
     s.halted = stirred_ = true;
     s.fragments = std::min(s.fragments, count);
     for (std::uint64_t i = std::max(s.ended, s.fragments); i < s.started; ++i)

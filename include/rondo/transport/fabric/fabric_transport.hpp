@@ -17,7 +17,7 @@ class fabric_transport {
   // Collective. If it throws for want of the library or of a way through it, it does so on every rank.
   [[gnu::cold]] fabric_transport(transport::context& job, std::string_view name, fabric_opener opener)
       : met_{job, name, opener}, docks_{met_, lines_}, lines_{job, met_, &docks_} {
-    if (context_access::wants_hardware(job)) try_out(job, name, *this);
+    if (context_access::requires_hardware(job)) try_out(job, name, *this);
     job.remark(text(name, ": ", met_.library->description));
   }
 
@@ -29,7 +29,7 @@ class fabric_transport {
   bool progress() {
     const bool shipping = docks_.busy();
     if (lines_.streams.advance()) return poll(false), true;
-    for (int look = 0; look < 4 && (shipping || !lines_.streams.idle()); ++look, os::relax())
+    for (int look = 0; look < 4 && (shipping || !lines_.streams.idle()); ++look, os::cpu_relax())
       if (poll(false)) return true;
     return false;
   }

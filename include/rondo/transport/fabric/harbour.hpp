@@ -64,7 +64,7 @@ class harbour final : public freight {
       if (s == nullptr) continue;
       if (head.kind == frame::type::receipt) s->acknowledged = true;
       if (head.kind == frame::type::halt) halt(d, *s);
-      if (head.kind == frame::type::halted) d.cut_short(*s, head.label.signature);
+      if (head.kind == frame::type::halted) d.abort_internally(*s, head.label.signature);
     }
   }
 
@@ -125,7 +125,7 @@ class harbour final : public freight {
     if (std::exchange(s.halted, true)) return;
     outbox& out = lines_.to(s.item->peer).out;
     if (!s.to) return out.halt(s.offer);
-    d.cut_short(s, s.started);
+    d.abort_internally(s, s.started);
     out.halted(s.offer, s.started);
   }
 

@@ -18,11 +18,11 @@ class letter_pipe final : public pipe {
  public:
   letter_pipe(mailroom& mail, std::string address) : pipe{true}, mail_{mail}, address_{std::move(address)} {}
 
-  os::moved write(std::span<iovec> pieces) override {
+  os::io_result write(std::span<iovec> pieces) override {
     const bool clear = flush();
     // The peer may read a letter and say farewell before the library has reported it sent.
     if (withheld_ && (clear || parted)) return withheld_ = false, 1;
-    if (!clear) return trouble == nullptr ? os::moved{0} : std::nullopt;
+    if (!clear) return trouble == nullptr ? os::io_result{0} : std::nullopt;
     mailroom::tray& out = mail_.take_tray();
     std::size_t bytes = 0;
     for (const iovec& piece : pieces) {
@@ -36,7 +36,9 @@ class letter_pipe final : public pipe {
   }
 
   // Letters are fed to the inbox as they come.
-  os::moved read(std::span<iovec> /*pieces*/) override { return trouble == nullptr ? os::moved{0} : std::nullopt; }
+  os::io_result read(std::span<iovec> /*pieces*/) override {
+    return trouble == nullptr ? os::io_result{0} : std::nullopt;
+  }
 
   void watch(os::poll_set& /*set*/, bool /*to_read*/, bool /*to_write*/) override {}
   [[nodiscard]] bool delivered() const override { return trouble != nullptr || (confirmed && !busy()); }

@@ -38,7 +38,7 @@ struct meeting {
     std::string card;
     try {
       library = open(job);
-      if (context_access::wants_hardware(job) && !library->on_hardware)
+      if (context_access::requires_hardware(job) && !library->on_hardware)
         fail(errc::transport, "it would run in software, as ", library->description);
       door = library->open_port();
       const auto [letter, eager, fragment, costs] = library->limits;
@@ -56,7 +56,7 @@ struct meeting {
       return words;
     };
     require_content(job, name, next_of_all());
-    wire::require_agreement(text("provider of ", name), next_of_all());
+    wire::require_same_value(text("provider of ", name), next_of_all());
     addresses = next_of_all();
     limits = library->limits;
     for (wire::reader& in : all) {
@@ -82,7 +82,7 @@ struct meeting {
   transport::transfer in{.peer = (job.rank() + job.size() - 1) % job.size(), .label = label};
   carrier.receive(in);
   carrier.send(out);
-  const instant limit = clock::now() + std::min<interval>(context_access::chosen(job).liveness, 10s);
+  const instant limit = clock::now() + std::min<interval>(context_access::config(job).liveness, 10s);
   using status = transport::transfer::status;
   while ((in.state == status::pending || out.state == status::pending) && clock::now() < limit)
     if (!carrier.progress()) os::sleep_for(100us);

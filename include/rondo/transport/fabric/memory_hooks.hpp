@@ -58,7 +58,7 @@ inline constexpr const char* ucx_file = "libucp.so.0";
   replace_environment(std::move(entries));
 }
 
-// Before either library is loaded, under a signal_shield. libfabric takes this only from the environment, and the
+// Before either library is loaded, under a signal_guard. libfabric takes this only from the environment, and the
 // setting stays for a libfabric that another part of the program starts later.
 [[gnu::cold]] inline void keep_libfabric_from_patching() {
   if (read_variable("FI_MR_CACHE_MONITOR") || read_variable("FI_MR_CACHE_MAX_COUNT") == "0") return;

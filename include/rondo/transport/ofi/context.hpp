@@ -11,12 +11,12 @@ namespace rondo::detail::ofi {
 class context final : public fabric {
  public:
   [[gnu::cold]] explicit context(const transport::context& job) {
-    const os::signal_shield shield;
+    const os::signal_guard shield;
     const std::string release = text("libfabric ", FI_MAJOR(fi_.fi_version()), ".", FI_MINOR(fi_.fi_version()));
     const fi_info* chosen = best_provider((plain_ = list_providers(fi_, FI_TAGGED)).get(), job);
     if (chosen == nullptr)
       fail(errc::transport, release, " has no provider of ordered, tagged messages that works here",
-           spell_variables({"FI_PROVIDER", "RONDO_INTERFACE"}), "; it was built with ", spell_providers(fi_));
+           describe_variables({"FI_PROVIDER", "RONDO_INTERFACE"}), "; it was built with ", spell_providers(fi_));
     dialect = chosen->fabric_attr->prov_name;
     if (is_local(*chosen) && context_access::control(job).ranks().shares_process())
       fail(errc::transport, "its provider ", dialect,

@@ -42,7 +42,7 @@ struct provision {
 class endpoint final : public port {
  public:
   [[gnu::cold]] explicit endpoint(provision& shared) : shared_{shared}, fi_{shared.fi} {
-    const os::signal_shield shield;
+    const os::signal_guard shield;
     fi_av_attr table{};
     table.type = FI_AV_TABLE;
     table.count = shared.ranks;

@@ -62,7 +62,7 @@ inline constexpr std::size_t unsuited = 1000, unusable = 3 * unsuited;
 // Null if there is none. Where a host has several adapters on one network, its ranks take them in turn.
 [[gnu::cold]] inline const fi_info* best_provider(const fi_info* all, const transport::context& job) {
   const placement& hosts = context_access::hosts(job);
-  const std::vector<os::interface> outward = wire::doors::outward_interfaces(context_access::chosen(job));
+  const std::vector<os::interface> outward = wire::listener_set::outward_interfaces(context_access::config(job));
   const bool as_threads = context_access::control(job).ranks().shares_process();
   const auto rated = [&](const fi_info* entry) { return demerit(*entry, hosts.one_host(), as_threads, outward); };
   const fi_info* best = all;

@@ -64,8 +64,8 @@ class pipe {
   pipe& operator=(const pipe&) = delete;
   virtual ~pipe() = default;
 
-  virtual os::moved write(std::span<iovec> pieces) = 0;
-  virtual os::moved read(std::span<iovec> pieces) = 0;
+  virtual os::io_result write(std::span<iovec> pieces) = 0;
+  virtual os::io_result read(std::span<iovec> pieces) = 0;
 
   // The caller tries once more before it sleeps on the set.
   virtual void watch(os::poll_set& set, bool to_read, bool to_write) = 0;

@@ -38,7 +38,7 @@ class inbox {
 
   [[nodiscard]] bool in_mid_frame() const { return bytes_.in_mid_frame(); }
 
-  os::moved pull(pipe& line) {
+  os::io_result pull(pipe& line) {
     return bytes_.pull(line, [this](const frame& head) { return open(head); });
   }
   void feed(std::span<const std::byte> bytes) {
@@ -64,7 +64,7 @@ class inbox {
       if (!theirs(a.head.label) || a.head.kind != frame::type::eager) continue;
       room_ += {static_cast<std::uint32_t>(a.head.label.bytes), 1};
       replies_.owe(a.head.label.bytes);
-      if ((a.head.label.tag & users_tag) != 0 && unreceived.size() < most_unreceived)
+      if ((a.head.label.tag & p2p_tag_bit) != 0 && unreceived.size() < max_unreceived_warnings)
         unreceived.push_back(a.head.label);
     }
     std::erase_if(early_, [&](const arrival& a) { return theirs(a.head.label); });

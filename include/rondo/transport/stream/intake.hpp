@@ -19,7 +19,7 @@ class intake {
 
   // Stops after a turn, or when a receive ends, so that its owner can post the next before that message is read.
   // Nothing, with errno set, if the pipe has ended and nothing more can be had from it.
-  os::moved pull(pipe& line, auto open) {
+  os::io_result pull(pipe& line, auto open) {
     std::size_t moved = 0;
     for (bool ended_one = false; !ended_one;) {
       const std::size_t buffered = last_ - first_;
@@ -37,7 +37,7 @@ class intake {
         ended_one = fill(bytes);
       } else {
         if (moved >= turn_bytes) break;
-        const os::moved got = read(line, ended_one);
+        const os::io_result got = read(line, ended_one);
         if (!got || *got == 0) return moved != 0 ? moved : got;
         moved += *got;
       }
@@ -85,14 +85,14 @@ class intake {
   [[nodiscard]] transport::transfer* filling() const { return filling_; }
 
  private:
-  os::moved read(pipe& line, bool& ended_one) {
+  os::io_result read(pipe& line, bool& ended_one) {
     std::memmove(buffer_.data(), buffer_.data() + first_, last_ - first_);
     last_ -= std::exchange(first_, 0);
     // Behind a payload, take only the next frame: its own payload may well go straight to a buffer too.
     const std::size_t direct = target_ != nullptr ? missing_ : 0;
     std::array<iovec, 2> pieces{
         {{target_, direct}, {&buffer_[last_], direct != 0 ? sizeof(frame) : buffer_.size() - last_}}};
-    const os::moved got = line.read(std::span{pieces}.subspan(direct != 0 ? 0 : 1));
+    const os::io_result got = line.read(std::span{pieces}.subspan(direct != 0 ? 0 : 1));
     const std::size_t bytes = got.value_or(0);
     last_ += bytes - std::min(bytes, direct);
     if (direct != 0) ended_one = fill(std::min(bytes, direct));

@@ -62,7 +62,7 @@ class outbox {
   }
 
   // Nothing, with errno set, if a message can no longer be sent.
-  os::moved push(pipe& line) {
+  os::io_result push(pipe& line) {
     frame_messages();
     if (framed_.empty()) return 0;
     std::array<iovec, 2 * frames_per_write> pieces;
@@ -76,7 +76,7 @@ class outbox {
       add(&e.head, sizeof e.head);
       add(e.data, e.head.payload_bytes());
     }
-    const os::moved sent = line.write({pieces.data(), used});
+    const os::io_result sent = line.write({pieces.data(), used});
     if (sent) retire(*sent);
     return sent;
   }
@@ -153,7 +153,7 @@ class outbox {
     for (transport::transfer* const item : unframed_) {
       if (!freight::takes(heavy_, *item) && credit_.spend(item->label.bytes)) {
         queue({.label = item->label, .kind = frame::type::eager}, item);
-        if ((item->label.tag & users_tag) != 0) last_message = item->label;
+        if ((item->label.tag & p2p_tag_bit) != 0) last_message = item->label;
       } else {
         offered_.push_back({{.label = item->label, .kind = frame::type::offer, .offer = ++offers_}, item});
         queue(offered_.back().head);

@@ -24,15 +24,15 @@ class ring_pipe final : public pipe {
     if (!creator) return;
     const os::descriptor memory = os::create_memory(total_bytes());
     memory_ = os::map_shared(memory, total_bytes());
-    os::parcel{}.send(socket_, memory);
+    os::fd_message{}.send(socket_, memory);
   }
 
   static std::unique_ptr<pipe> make(const transport::context& job, wire::connection line) {
-    return std::make_unique<ring_pipe>(std::move(line.socket), job.rank() < line.about.peer,
+    return std::make_unique<ring_pipe>(std::move(line.socket), job.rank() < line.key.peer,
                                        context_access::hosts(job).local_size(job.rank()));
   }
 
-  os::moved write(std::span<iovec> pieces) override {
+  os::io_result write(std::span<iovec> pieces) override {
     if (!attached()) return nothing();
     const std::uint64_t first = end(side_).written.load(std::memory_order_relaxed);
     const std::uint64_t room = capacity_ - (first - end(1 - side_).read.load(std::memory_order_acquire));
@@ -41,7 +41,7 @@ class ring_pipe final : public pipe {
     return publish(end(side_).written, first, bytes);
   }
 
-  os::moved read(std::span<iovec> pieces) override {
+  os::io_result read(std::span<iovec> pieces) override {
     if (!attached()) return nothing();
     const std::uint64_t first = end(side_).read.load(std::memory_order_relaxed);
     const std::uint64_t ready = end(1 - side_).written.load(std::memory_order_acquire) - first;
@@ -79,7 +79,8 @@ class ring_pipe final : public pipe {
 
   bool attached() {
     if (memory_) return true;
-    if (const os::descriptor memory = os::parcel{}.receive(socket_)) memory_ = os::map_shared(memory, total_bytes());
+    if (const os::descriptor memory = os::fd_message{}.receive(socket_))
+      memory_ = os::map_shared(memory, total_bytes());
     return memory_ != nullptr;
   }
 
@@ -100,14 +101,14 @@ class ring_pipe final : public pipe {
     return total;
   }
 
-  os::moved publish(std::atomic<std::uint64_t>& counter, std::uint64_t first, std::size_t bytes) {
+  os::io_result publish(std::atomic<std::uint64_t>& counter, std::uint64_t first, std::size_t bytes) {
     if (bytes == 0) return nothing();
     counter.store(first + bytes, std::memory_order_release);
     if (end(1 - side_).asleep.exchange(0, std::memory_order_acq_rel) != 0) os::send_some(socket_, "", 1);
     return bytes;
   }
 
-  [[nodiscard]] os::moved nothing() const { return peer_gone_ ? os::outcome(0) : 0; }
+  [[nodiscard]] os::io_result nothing() const { return peer_gone_ ? os::to_io_result(0) : 0; }
 
   os::descriptor socket_;
   std::size_t side_, capacity_;

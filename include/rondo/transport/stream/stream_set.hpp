@@ -20,12 +20,12 @@ struct stream {
     out.peer_is_sending = !line->is_fed && in.in_mid_frame();
     if (out.wants_to_write()) {
       moved = !line->is_fed && read_for_credit();
-      const os::moved sent = out.push(*line);
+      const os::io_result sent = out.push(*line);
       if (!sent) out.lose(line->trouble);  // what the peer sent before it went can still be read
       moved |= sent != 0;
     }
     if (!wants_to_read() || (line->is_fed && line->trouble == nullptr)) return moved;
-    const os::moved got = pull();
+    const os::io_result got = pull();
     if (!got) {
       in.lose(line->trouble);
       out.lose(line->trouble);
@@ -33,8 +33,8 @@ struct stream {
     return moved || got != 0;
   }
 
-  os::moved pull() {
-    const os::moved got = in.pull(*line);
+  os::io_result pull() {
+    const os::io_result got = in.pull(*line);
     out.peer_is_sending = !line->is_fed && in.in_mid_frame();
     return got;
   }

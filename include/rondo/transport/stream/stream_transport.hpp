@@ -16,8 +16,8 @@ class stream_transport {
 
   void send(transport::transfer& item) {
     const bool first_contact = streams_.find(item.peer) == nullptr;
-    if (first_contact && item.peer < job_.rank() && (item.label.tag & users_tag) != 0)
-      control_.dial({.why = why_, .peer = item.peer, .ticket = 1});
+    if (first_contact && item.peer < job_.rank() && (item.label.tag & p2p_tag_bit) != 0)
+      control_.dial({.purpose = why_, .peer = item.peer, .id = 1});
     streams_.activate(stream_to(item.peer)).out.send(item);
   }
 
@@ -31,7 +31,7 @@ class stream_transport {
   void cancel(std::uint64_t communicator) { streams_.cancel(communicator); }
   void watch(os::poll_set& set) { streams_.watch(set); }
   [[nodiscard]] bool delivered() const {
-    return streams_.delivered([this](int peer) { return control_.is_lost(peer); });
+    return streams_.delivered([this](int peer) { return control_.has_departed(peer); });
   }
 
   friend void collect_unreceived(stream_transport& self, std::vector<unreceived_message>& all) {
@@ -49,7 +49,7 @@ class stream_transport {
   // takes part too. A `send` knocks, or the first short one would wait for its `recv` where later ones do not.
   stream& stream_to(int peer) {
     if (stream* const known = streams_.find(peer)) return *known;
-    if (job_.rank() < peer) control_.dial({.why = why_, .peer = peer});
+    if (job_.rank() < peer) control_.dial({.purpose = why_, .peer = peer});
     return streams_.create(peer);
   }
 
@@ -57,14 +57,14 @@ class stream_transport {
     const std::size_t made = control_.connections_made();
     if (std::exchange(connections_seen_, made) == made) return false;
     while (wire::connection line = control_.take(why_)) {
-      stream& s = stream_to(line.about.peer);
-      if (!line.about.is_knock()) s.line = make_pipe_(job_, std::move(line));
+      stream& s = stream_to(line.key.peer);
+      if (!line.key.is_connect_request()) s.line = make_pipe_(job_, std::move(line));
     }
     return true;
   }
 
   const transport::context& job_;
-  monitor& control_;
+  control_thread& control_;
   wire::purpose why_;
   pipe_maker make_pipe_;
   stream_set streams_;

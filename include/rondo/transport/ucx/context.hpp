@@ -16,7 +16,7 @@ namespace rondo::detail::ucx {
 class context final : public fabric {
  public:
   [[gnu::cold]] explicit context(const transport::context& job) {
-    const os::signal_shield shield;
+    const os::signal_guard shield;
     ucp_config_t* raw = nullptr;
     ucp_.check(ucp_.ucp_config_read(nullptr, nullptr, &raw), "read its UCX_* variables");
     const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config{raw, ucp_.ucp_config_release};
@@ -65,8 +65,8 @@ class context final : public fabric {
  private:
   // Whether some rank on this machine counts as another host's, as in a container.
   static bool has_machine_mates_elsewhere(const transport::context& job) {
-    const wire::roster& cards = context_access::control(job).ranks();
-    const auto boot = [&](int rank) { return cards[rank].where.network.substr(0, 36); };
+    const wire::peer_table& cards = context_access::control(job).ranks();
+    const auto boot = [&](int rank) { return cards[rank].contact.network.substr(0, 36); };
     for (int rank = 0; rank < job.size(); ++rank)
       if (boot(rank) == boot(job.rank()) && !cards.same_network(rank)) return true;
     return false;
@@ -94,7 +94,7 @@ class context final : public fabric {
     const ucs_status_t status = ucp_.ucp_init_version(UCP_API_MAJOR, 10, &wanted, config, &made);
     if (status != UCS_OK)
       fail(errc::transport, "UCX ", ucp_.ucp_get_version_string(), " cannot start: ", ucp_.ucs_status_string(status),
-           spell_variables({"UCX_TLS", "UCX_NET_DEVICES"}), "; `ucx_info -d` lists what it has");
+           describe_variables({"UCX_TLS", "UCX_NET_DEVICES"}), "; `ucx_info -d` lists what it has");
     context_.reset(made, ucp_.ucp_cleanup);
   }
 

@@ -24,7 +24,7 @@ class library {
 
  public:
   [[gnu::cold]] static const library& get() {
-    const os::signal_shield shield{is_asked_for};
+    const os::signal_guard shield{is_asked_for};
     static const library loaded;
     return loaded;
   }

@@ -22,7 +22,7 @@ class worker final : public port {
     ucp_worker_params_t wanted{};
     wanted.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
     wanted.thread_mode = UCS_THREAD_MODE_SERIALIZED;
-    const os::signal_shield shield;
+    const os::signal_guard shield;
     ucp_.check(ucp_.ucp_worker_create(context_.get(), &wanted, &worker_), "make a worker");
   }
 

@@ -76,7 +76,7 @@ struct layer {
   static stream make_stream(bool urgent = false) { return either{cuda::make_stream, hip::make_stream}(urgent); }
   static void destroy(auto* handle) { chosen().hip ? hip::destroy(handle) : cuda::destroy(handle); }
 
-  static rondo::detail::gpu::properties properties_of(int device) {
+  static rondo::detail::gpu::device_properties properties_of(int device) {
     auto card = chosen().hip ? hip::properties_of(device) : cuda::properties_of(device);
     card.socket = chosen().one_socket ? 0 : device;
     return card;
