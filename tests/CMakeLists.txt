@@ -29,21 +29,21 @@ endfunction()
 rondo_test_program(number-tests numbers TAGS processes hosts SOURCES
   core/float16_test.cpp
   device/kernels_test.cpp
-  dynamic_test.cpp
+  api/dynamic_test.cpp
   engine/conformance_test.cpp
   engine/numbers_test.cpp
-  fold_test.cpp)
+  api/fold_test.cpp)
 
 rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
-  communicator_test.cpp
-  control/census_test.cpp
-  control/death_test.cpp
-  control/disagreement_test.cpp
-  control/lateness_test.cpp
-  control/shrink_test.cpp
-  core/settings_test.cpp
-  core/tuning_test.cpp
-  engine/allocate_test.cpp
+  api/communicator_test.cpp
+  control/agreement/agreement_test.cpp
+  control/health/death_test.cpp
+  control/health/mismatch_test.cpp
+  control/health/straggler_test.cpp
+  control/agreement/shrink_test.cpp
+  config/settings_test.cpp
+  config/tuning_test.cpp
+  engine/shm/allocate_test.cpp
   engine/sizes_test.cpp
   guest_test.cpp
   launch/addresses_test.cpp
@@ -53,32 +53,32 @@ rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
   launch/job_test.cpp
   launch/platforms_test.cpp
   launch/spawn_test.cpp
-  launch/syntax_test.cpp
-  transport/letting_go_test.cpp
+  launch/parse_test.cpp
+  transport/cancel_test.cpp
   transport/policy_test.cpp
-  transport/stream_test.cpp
+  transport/stream/protocol_test.cpp
   wire/wire_test.cpp)
 
 # The arithmetic is tested as users build it. The rest compiles in two thirds of the time so.
 target_compile_options(job-tests PRIVATE $<$<CXX_COMPILER_ID:GNU>:-O1>)
 
 if(TARGET nlohmann_json::nlohmann_json)
-  target_sources(job-tests PRIVATE control/timeline_test.cpp)
+  target_sources(job-tests PRIVATE trace/timeline_test.cpp)
   target_link_libraries(job-tests PRIVATE nlohmann_json::nlohmann_json)
 endif()
 
 rondo_test_program(call-tests calls TAGS processes hosts footprint exhaustive SOURCES
-  calls_test.cpp
+  api/calls_test.cpp
   chaos/chaos_test.cpp
   core/fingerprint_test.cpp
-  engine/async_test.cpp
-  engine/batch_test.cpp
-  engine/messages_test.cpp
-  engine/split_test.cpp
-  engine/tiers_test.cpp
-  engine/unhandled_test.cpp
+  engine/async/async_test.cpp
+  engine/async/batch_test.cpp
+  engine/p2p/messages_test.cpp
+  engine/comm/split_test.cpp
+  engine/plan/resource_use_test.cpp
+  engine/job/unhandled_errors_test.cpp
   os/exit_test.cpp
-  os/process_test.cpp
+  os/fork_safety_test.cpp
   schedule/cost_model_test.cpp
   schedule/schedule_test.cpp)
 
@@ -129,7 +129,7 @@ if(TARGET Boost::context AND NOT CMAKE_CROSSCOMPILING)
   rondo_use_emulator(gpu-tests)
   target_link_libraries(gpu-tests PRIVATE emulated-kernels)
   if(TARGET strict-fabric)
-    target_sources(gpu-tests PRIVATE gpu/handover_test.cpp)
+    target_sources(gpu-tests PRIVATE gpu/gpu_direct_test.cpp)
     target_link_libraries(gpu-tests PRIVATE networks with-strict-fabric)
   endif()
 

@@ -13,7 +13,7 @@ add_library(with-strict-fabric INTERFACE)
 add_dependencies(with-strict-fabric strict-fabric)
 target_compile_definitions(with-strict-fabric INTERFACE STRICT_LIBFABRIC="$<TARGET_FILE:strict-fabric>")
 
-target_sources(job-tests PRIVATE transport/choice_test.cpp transport/fabric_test.cpp transport/ucx_connect_test.cpp)
+target_sources(job-tests PRIVATE transport/fabric/network_selection_test.cpp transport/fabric/fabric_transport_test.cpp transport/ucx/connect_test.cpp)
 target_link_libraries(job-tests PRIVATE rondo::ucx rondo::ofi with-strict-fabric)
 target_link_libraries(number-tests PRIVATE networks)
 target_link_libraries(call-tests PRIVATE networks)

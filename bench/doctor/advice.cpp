@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <map>
-#include <rondo/core/environment.hpp>
+#include <rondo/config/environment.hpp>
 #include <set>
 #include <string>
 #include <utility>

@@ -4,10 +4,10 @@
 
 #include <cstdlib>
 #include <filesystem>
-#include <rondo/os/adapters.hpp>
 #include <rondo/os/host.hpp>
-#include <rondo/os/interfaces.hpp>
-#include <rondo/os/lineage.hpp>
+#include <rondo/os/network_interfaces.hpp>
+#include <rondo/os/procfs.hpp>
+#include <rondo/os/rdma_adapters.hpp>
 #include <sstream>
 #include <string>
 #include <vector>

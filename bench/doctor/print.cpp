@@ -2,7 +2,7 @@
 
 #include <iomanip>
 #include <map>
-#include <rondo/core/text.hpp>
+#include <rondo/util/text.hpp>
 #include <sstream>
 #include <utility>
 

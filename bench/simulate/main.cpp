@@ -6,7 +6,7 @@
 #include <bit>
 #include <cstdio>
 #include <optional>
-#include <rondo/core/setting.hpp>
+#include <rondo/config/setting_value.hpp>
 #include <rondo/core/version.hpp>
 #include <rondo/schedule/catalogue.hpp>
 #include <stdexcept>

@@ -4,7 +4,7 @@
 #include <deque>
 #include <map>
 #include <queue>
-#include <rondo/engine/geometry.hpp>
+#include <rondo/engine/net/segment_layout.hpp>
 #include <tuple>
 #include <vector>
 

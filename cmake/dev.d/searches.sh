@@ -15,7 +15,7 @@ prepare_schedules() {
 verify_model() (
   mkdir -p build/model
   cd build/model || return
-  spin -a "${@:2}" ../../tests/model/census.pml
+  spin -a "${@:2}" ../../tests/model/agreement.pml
   gcc -O1 -w -DSAFETY -DNOREDUCE -o pan pan.c
   ./pan -n -w24 -m100000 >report
   echo "${*:2}: $(grep -oP '\S+ states, stored' report), $(grep -oP 'errors: \d+' report)"

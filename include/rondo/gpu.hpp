@@ -2,7 +2,7 @@
 #pragma once
 
 #include <ranges>
-#include <rondo/engine/gpu/driver.hpp>
+#include <rondo/engine/gpu/backend.hpp>
 #include <rondo/rondo.hpp>  // IWYU pragma: export
 #include <vector>
 

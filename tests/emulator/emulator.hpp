@@ -17,7 +17,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <rondo/device/gpu/vocabulary.hpp>
+#include <rondo/device/gpu/types.hpp>
 #include <source_location>
 #include <string>
 #include <vector>

@@ -1,6 +1,6 @@
 // A libFuzzer target for what a control thread hears from its neighbours. It may refuse any of it with a rondo::error,
 // and the ranks that it blames must exist.
-#include <rondo/control/office.hpp>
+#include <rondo/control/control_state.hpp>
 
 #include "input.hpp"
 

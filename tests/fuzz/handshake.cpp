@@ -1,8 +1,8 @@
 // A libFuzzer target for what comes before trust: a stranger at either end of the handshake, and the ranks' cards.
 // No stranger may get in or cause an exception, and a member must still get through afterwards.
 #include <rondo/wire/acceptor.hpp>
-#include <rondo/wire/card.hpp>
 #include <rondo/wire/dialer.hpp>
+#include <rondo/wire/peer_table.hpp>
 
 #include "input.hpp"
 

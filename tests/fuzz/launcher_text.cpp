@@ -2,7 +2,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <rondo/launch/launchers/tensorflow.hpp>
-#include <rondo/launch/syntax/node_list.hpp>
+#include <rondo/launch/parse/slurm_node_list.hpp>
 
 namespace {
 

@@ -1,5 +1,5 @@
 // Every fold kernel and nothing else, for reading what a vendor's compiler makes of them.
-#include <rondo/device/gpu/fold.hpp>
+#include <rondo/device/gpu/fold_kernels.hpp>
 #include <vector>
 
 namespace {

@@ -1,7 +1,7 @@
 // Start-up on the networks that clusters really have.
 #include <set>
 
-#include "launch/surroundings.hpp"
+#include "launch/launcher_environment.hpp"
 #include "support/hosts.hpp"
 
 namespace test {

@@ -1,5 +1,5 @@
 // What job::detect makes of an environment. tests/launchers runs the launchers themselves.
-#include "launch/surroundings.hpp"
+#include "launch/launcher_environment.hpp"
 
 namespace test {
 namespace {

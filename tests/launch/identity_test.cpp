@@ -1,7 +1,7 @@
 // Jobs that can reach the same address or store stay apart, and the ranks of one job still find each other.
 #include <fstream>
 
-#include "launch/surroundings.hpp"
+#include "launch/launcher_environment.hpp"
 #include "support/hosts.hpp"
 
 namespace test {

@@ -2,7 +2,7 @@
 #include <pty.h>
 #include <sys/prctl.h>
 
-#include "launch/surroundings.hpp"
+#include "launch/launcher_environment.hpp"
 #include "support/hosts.hpp"
 
 namespace test {

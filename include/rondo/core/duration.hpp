@@ -7,7 +7,7 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
-#include <rondo/core/text.hpp>
+#include <rondo/util/text.hpp>
 #include <string>
 #include <string_view>
 #include <utility>

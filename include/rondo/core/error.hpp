@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
-#include <rondo/core/text.hpp>
+#include <rondo/util/text.hpp>
 #include <stdexcept>
 #include <string>
 #include <string_view>

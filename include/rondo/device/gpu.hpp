@@ -1,7 +1,7 @@
 // What the face needs of a GPU's memory: its operators, and whether a buffer is in it.
 #pragma once
 
-#include <rondo/core/flaw.hpp>
+#include <rondo/core/arg_error.hpp>
 #include <rondo/device/cpu.hpp>
 #include <rondo/device/gpu/kernels.hpp>
 #include <rondo/device/gpu/vendor.hpp>

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 #include <rondo/device/cpu.hpp>
-#include <rondo/engine/backlog.hpp>
+#include <rondo/engine/async/async_queue.hpp>
 #include <source_location>
 #include <span>
 #include <string>

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cstdlib>
 #include <optional>
-#include <rondo/launch/launchers/dropped_variables.hpp>
-#include <rondo/launch/launchers/table.hpp>
-#include <rondo/os/lineage.hpp>
+#include <rondo/launch/dropped_variables.hpp>
+#include <rondo/launch/launcher_table.hpp>
+#include <rondo/os/procfs.hpp>
 #include <string>
 #include <string_view>
 #include <vector>

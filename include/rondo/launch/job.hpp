@@ -1,9 +1,9 @@
 // A job: which rank this is, of how many, and how to meet the others. It holds no resource, and may be joined again.
 #pragma once
 
-#include <rondo/launch/by_allgather.hpp>
-#include <rondo/launch/by_store.hpp>
 #include <rondo/launch/detect.hpp>
+#include <rondo/launch/exchange/by_allgather.hpp>
+#include <rondo/launch/exchange/by_store.hpp>
 #include <string>
 #include <string_view>
 #include <utility>

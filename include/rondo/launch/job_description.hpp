@@ -2,8 +2,8 @@
 #pragma once
 
 #include <rondo/core/placement.hpp>
-#include <rondo/launch/by_address.hpp>
-#include <rondo/launch/by_id.hpp>
+#include <rondo/launch/exchange/by_address.hpp>
+#include <rondo/launch/exchange/by_id.hpp>
 #include <string>
 #include <string_view>
 

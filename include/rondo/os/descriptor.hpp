@@ -11,8 +11,8 @@
 #include <cerrno>
 #include <mutex>
 #include <rondo/core/duration.hpp>
-#include <rondo/os/check.hpp>
-#include <rondo/os/process.hpp>
+#include <rondo/os/fork_safety.hpp>
+#include <rondo/os/syscall_error.hpp>
 #include <span>
 #include <utility>
 #include <vector>

@@ -8,7 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <rondo/os/process.hpp>
+#include <rondo/os/fork_safety.hpp>
 #include <utility>
 #include <vector>
 

@@ -6,8 +6,8 @@
 
 #include <array>
 #include <charconv>
-#include <rondo/core/text.hpp>
 #include <rondo/os/descriptor.hpp>
+#include <rondo/util/text.hpp>
 #include <string>
 #include <string_view>
 

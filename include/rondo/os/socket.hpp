@@ -10,8 +10,8 @@
 #include <array>
 #include <cstring>
 #include <optional>
-#include <rondo/os/address.hpp>
 #include <rondo/os/descriptor.hpp>
+#include <rondo/os/socket_address.hpp>
 #include <span>
 
 namespace rondo::detail::os {

@@ -7,11 +7,11 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <rondo/core/algorithm.hpp>
+#include <rondo/config/algorithm.hpp>
+#include <rondo/config/tuning.hpp>
+#include <rondo/core/alignment.hpp>
+#include <rondo/core/coll_args.hpp>
 #include <rondo/core/link_costs.hpp>
-#include <rondo/core/tuning.hpp>
-#include <rondo/core/window_layout.hpp>
-#include <rondo/core/work.hpp>
 #include <rondo/schedule/schedule.hpp>
 #include <span>
 #include <utility>

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <initializer_list>
-#include <rondo/schedule/parties.hpp>
+#include <rondo/schedule/participants.hpp>
 #include <span>
 #include <utility>
 #include <vector>

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <bit>
-#include <rondo/control/allgather.hpp>
+#include <rondo/control/bootstrap_allgather.hpp>
 #include <rondo/core/placement.hpp>
 #include <rondo/os/socket.hpp>
 #include <string>

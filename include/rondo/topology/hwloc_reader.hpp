@@ -7,10 +7,10 @@
 #include <cstdio>
 #include <memory>
 #include <mutex>
-#include <rondo/core/environment.hpp>
-#include <rondo/os/check.hpp>
-#include <rondo/os/library.hpp>
-#include <rondo/topology/layout.hpp>
+#include <rondo/config/environment.hpp>
+#include <rondo/os/shared_library.hpp>
+#include <rondo/os/syscall_error.hpp>
+#include <rondo/topology/machine_layout.hpp>
 #include <string>
 #include <utility>
 #include <vector>

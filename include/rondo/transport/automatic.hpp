@@ -4,7 +4,7 @@
 #include <memory>
 #include <rondo/transport/any_transport.hpp>
 #include <rondo/transport/hybrid.hpp>
-#include <rondo/transport/networks.hpp>
+#include <rondo/transport/network_registry.hpp>
 #include <rondo/transport/shm.hpp>
 #include <rondo/transport/tcp.hpp>
 #include <string>

@@ -4,7 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <rondo/control/allgather.hpp>
+#include <rondo/control/bootstrap_allgather.hpp>
 #include <rondo/core/fingerprint.hpp>
 #include <rondo/core/link_costs.hpp>
 #include <rondo/core/placement.hpp>

@@ -1,7 +1,7 @@
 // Shared memory. A job on one host runs its collectives in a window; the rings here serve schedules.
 #pragma once
 
-#include <rondo/transport/stream/ring_pipe.hpp>
+#include <rondo/transport/stream/shm_ring_stream.hpp>
 #include <rondo/transport/stream/stream_transport.hpp>
 #include <string_view>
 

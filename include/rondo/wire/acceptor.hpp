@@ -6,7 +6,7 @@
 #include <rondo/core/duration.hpp>
 #include <rondo/os/host.hpp>
 #include <rondo/wire/handshake.hpp>
-#include <rondo/wire/link.hpp>
+#include <rondo/wire/message_socket.hpp>
 #include <string>
 #include <utility>
 #include <vector>

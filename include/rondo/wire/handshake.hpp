@@ -13,7 +13,7 @@
 #include <rondo/core/version.hpp>
 #include <rondo/os/descriptor.hpp>
 #include <rondo/wire/codec.hpp>
-#include <rondo/wire/mac.hpp>
+#include <rondo/wire/hmac.hpp>
 #include <string>
 #include <string_view>
 

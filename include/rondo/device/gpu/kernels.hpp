@@ -3,10 +3,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <rondo/core/alignment.hpp>
 #include <rondo/core/reducer.hpp>
-#include <rondo/core/window_layout.hpp>
-#include <rondo/device/gpu/collectives.hpp>
-#include <rondo/device/gpu/copy.hpp>
+#include <rondo/device/gpu/copy_kernels.hpp>
+#include <rondo/device/gpu/peer_kernels.hpp>
 #include <span>
 #include <utility>
 

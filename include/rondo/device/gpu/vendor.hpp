@@ -6,7 +6,7 @@
 //   RONDO_UNROLLED   and RONDO_ROLLED go before a loop
 #pragma once
 
-#include <rondo/device/gpu/vocabulary.hpp>
+#include <rondo/device/gpu/types.hpp>
 
 #if defined(__HIP__) && defined(__clang__)
 #include <rondo/device/gpu/vendor/hip.hpp>

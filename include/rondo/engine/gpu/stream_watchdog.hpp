@@ -12,8 +12,8 @@
 #include <cstdint>
 #include <mutex>
 #include <optional>
-#include <rondo/device/gpu/board.hpp>
-#include <rondo/engine/watchman.hpp>
+#include <rondo/device/gpu/host_flags.hpp>
+#include <rondo/engine/wait/wait_context.hpp>
 #include <rondo/os/thread.hpp>
 #include <string_view>
 #include <vector>

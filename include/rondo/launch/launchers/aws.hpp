@@ -3,9 +3,9 @@
 #pragma once
 
 #include <algorithm>
-#include <rondo/launch/syntax/json.hpp>
-#include <rondo/launch/variables.hpp>
-#include <rondo/os/lineage.hpp>
+#include <rondo/launch/parse/json.hpp>
+#include <rondo/launch/required_variables.hpp>
+#include <rondo/os/procfs.hpp>
 #include <string>
 #include <utility>
 

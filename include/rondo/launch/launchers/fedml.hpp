@@ -3,7 +3,7 @@
 #pragma once
 
 #include <climits>
-#include <rondo/launch/variables.hpp>
+#include <rondo/launch/required_variables.hpp>
 
 namespace rondo::detail::launchers {
 

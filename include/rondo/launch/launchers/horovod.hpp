@@ -1,8 +1,8 @@
 // horovodrun --gloo. With --mpi it starts mpirun, and sets nothing of its own.
 #pragma once
 
-#include <rondo/launch/stores/http_store.hpp>
-#include <rondo/launch/variables.hpp>
+#include <rondo/launch/clients/horovod_store.hpp>
+#include <rondo/launch/required_variables.hpp>
 
 namespace rondo::detail::launchers {
 

@@ -1,7 +1,7 @@
 // Kubernetes: an Indexed Job, a JobSet of them, and Kubeflow's PyTorchJob and TrainJob. Each pod is a rank.
 #pragma once
 
-#include <rondo/launch/launchers/by_hand.hpp>
+#include <rondo/launch/launchers/rondo_run.hpp>
 #include <rondo/launch/launchers/torchrun.hpp>
 #include <string>
 #include <string_view>

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <climits>
-#include <rondo/launch/by_broadcast.hpp>
+#include <rondo/launch/clients/pmi_client.hpp>
+#include <rondo/launch/exchange/by_broadcast.hpp>
 #include <rondo/launch/launchers/rank_only.hpp>
 #include <rondo/launch/launchers/slurm.hpp>
-#include <rondo/launch/stores/pmi_client.hpp>
 
 namespace rondo::detail::launchers {
 

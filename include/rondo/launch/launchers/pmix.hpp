@@ -2,10 +2,10 @@
 #pragma once
 
 #include <mutex>
-#include <rondo/launch/by_broadcast.hpp>
+#include <rondo/launch/clients/pmix_client.hpp>
+#include <rondo/launch/exchange/by_broadcast.hpp>
 #include <rondo/launch/launchers/rank_only.hpp>
 #include <rondo/launch/launchers/slurm.hpp>
-#include <rondo/launch/stores/pmix_client.hpp>
 
 namespace rondo::detail::launchers {
 

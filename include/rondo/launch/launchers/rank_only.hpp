@@ -2,7 +2,7 @@
 // RONDO_RENDEZVOUS and RONDO_SIZE. Most of them can serve PMIx, which then comes first.
 #pragma once
 
-#include <rondo/launch/launchers/by_hand.hpp>
+#include <rondo/launch/launchers/rondo_run.hpp>
 #include <string>
 #include <utility>
 

@@ -3,9 +3,9 @@
 #pragma once
 
 #include <climits>
-#include <rondo/launch/syntax/node_list.hpp>
-#include <rondo/launch/variables.hpp>
-#include <rondo/os/lineage.hpp>
+#include <rondo/launch/parse/slurm_node_list.hpp>
+#include <rondo/launch/required_variables.hpp>
+#include <rondo/os/procfs.hpp>
 
 namespace rondo::detail::launchers {
 

@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <array>
 #include <climits>
-#include <rondo/launch/syntax/json.hpp>
-#include <rondo/launch/variables.hpp>
+#include <rondo/launch/parse/json.hpp>
+#include <rondo/launch/required_variables.hpp>
 #include <string>
 #include <vector>
 

@@ -2,9 +2,9 @@
 // rank 0, or by nobody. In the first two cases a store answers there; in the last, rank 0 listens.
 #pragma once
 
-#include <rondo/launch/stores/torch_store.hpp>
-#include <rondo/launch/variables.hpp>
-#include <rondo/os/lineage.hpp>
+#include <rondo/launch/clients/torch_store.hpp>
+#include <rondo/launch/required_variables.hpp>
+#include <rondo/os/procfs.hpp>
 #include <string>
 #include <utility>
 

@@ -7,7 +7,7 @@
 #pragma once
 
 #include <optional>
-#include <rondo/transport/fabric/harbour.hpp>
+#include <rondo/transport/fabric/bulk_pool.hpp>
 #include <string_view>
 
 namespace rondo::detail {

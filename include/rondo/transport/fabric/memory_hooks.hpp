@@ -16,9 +16,9 @@
 #include <array>
 #include <cstring>
 #include <list>
-#include <rondo/core/environment.hpp>
+#include <rondo/config/environment.hpp>
 #include <rondo/os/descriptor.hpp>
-#include <rondo/os/library.hpp>
+#include <rondo/os/shared_library.hpp>
 #include <utility>
 #include <vector>
 

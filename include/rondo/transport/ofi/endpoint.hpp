@@ -12,7 +12,7 @@
 #include <algorithm>
 #include <array>
 #include <rondo/os/memory.hpp>
-#include <rondo/transport/fabric/port.hpp>
+#include <rondo/transport/fabric/endpoint.hpp>
 #include <rondo/transport/ofi/library.hpp>
 #include <string>
 #include <tuple>

@@ -5,8 +5,8 @@
 #include <rdma/fi_errno.h>
 
 #include <memory>
-#include <rondo/os/library.hpp>
-#include <rondo/os/signals.hpp>
+#include <rondo/os/shared_library.hpp>
+#include <rondo/os/signal_guard.hpp>
 #include <rondo/transport/fabric/memory_hooks.hpp>
 #include <string_view>
 

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <array>
-#include <rondo/transport/fabric/port.hpp>
+#include <rondo/transport/fabric/endpoint.hpp>
 #include <rondo/transport/ofi/library.hpp>
 #include <rondo/transport/policy.hpp>
 #include <string>

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <memory>
-#include <rondo/transport/stream/inbox.hpp>
+#include <rondo/transport/stream/recv_queue.hpp>
 #include <utility>
 #include <vector>
 

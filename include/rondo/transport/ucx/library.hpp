@@ -10,10 +10,10 @@
 #include <atomic>
 #include <cstdarg>
 #include <cstdio>
-#include <rondo/core/environment.hpp>
-#include <rondo/os/library.hpp>
+#include <rondo/config/environment.hpp>
 #include <rondo/os/memory.hpp>
-#include <rondo/os/signals.hpp>
+#include <rondo/os/shared_library.hpp>
+#include <rondo/os/signal_guard.hpp>
 #include <rondo/transport/fabric/memory_hooks.hpp>
 
 namespace rondo::detail::ucx {

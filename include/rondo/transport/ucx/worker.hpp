@@ -8,7 +8,7 @@
 #include <memory>
 #include <rondo/core/duration.hpp>
 #include <rondo/os/memory.hpp>
-#include <rondo/transport/fabric/port.hpp>
+#include <rondo/transport/fabric/endpoint.hpp>
 #include <rondo/transport/ucx/library.hpp>
 #include <string>
 #include <vector>

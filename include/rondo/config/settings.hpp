@@ -1,0 +1,159 @@
+// Options, merged with the environment, checked and given their defaults.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <cstdio>
+#include <rondo/config/algorithm.hpp>
+#include <rondo/config/environment.hpp>
+#include <rondo/config/tuning.hpp>
+#include <rondo/core/duration.hpp>
+#include <rondo/core/error.hpp>
+#include <rondo/core/options.hpp>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+// How long a wait may last before it says whom it is waiting for.
+inline interval warning_time(interval timeout) {
+  return timeout >= never ? never : std::min<interval>(60s, timeout / 2);
+}
+
+struct port_range {
+  int first, last;
+};
+
+[[gnu::cold]] inline std::vector<port_range> parse_ports(const setting& s) {
+  std::vector<port_range> ports;
+  if (s.value.empty()) return ports;
+  for (const std::string_view part : split(s.value, ',')) {
+    const std::vector<std::string_view> ends = split(part, '-');
+    const int first = parse_int(ends.front(), 1, 65535).value_or(0);
+    const int last = parse_int(ends.back(), 1, 65535).value_or(0);
+    if (ends.size() > 2 || first == 0 || last < first) s.refuse("expected ports from 1 to 65535, as in 7000-7009,7100");
+    ports.push_back({.first = first, .last = last});
+  }
+  return ports;
+}
+
+class settings {
+ public:
+  [[gnu::cold]] explicit settings(options config) : user_options{std::move(config)} {
+    constexpr std::array<std::string_view, 8> transports{"automatic", "shm",     "tcp",     "ucx",
+                                                         "ofi",       "shm+tcp", "shm+ucx", "shm+ofi"};
+    constexpr std::array<std::string_view, 3> levels{"off", "warning", "info"};
+    if (const setting s = find(user_options.transport, "RONDO_TRANSPORT"); !s.value.empty())
+      transport = transports.at(s.choose(s.value, transports));
+    if (const setting s = find(user_options.log, "RONDO_LOG"); !s.value.empty())
+      level = static_cast<log_level>(s.choose(s.value, levels));
+    read_algorithms(find(user_options.algorithm, "RONDO_ALGORITHM"));
+    ports = parse_ports(find_or_default(user_options.ports, "RONDO_PORTS", "any all 0"));
+    interface = find_or_default(user_options.interface, "RONDO_INTERFACE", "any all");
+    advertise = find_or_default(user_options.advertise, "RONDO_ADVERTISE", "none off");
+    trace = find_path(user_options.trace, "RONDO_TRACE");
+    if (matches_keyword(trace.value, "on")) trace.value = ".";
+    tuning = tuning_table::load(find_path(user_options.tuning, "RONDO_TUNING"));
+    secret = find_text(user_options.secret, "RONDO_SECRET").value;
+    job_name = find(user_options.job_name, "RONDO_JOB_NAME").value;
+    timeout = read_duration(user_options.timeout, "RONDO_TIMEOUT", 30min);
+    liveness = read_duration(user_options.liveness, "RONDO_LIVENESS", 60s);
+    stream_hold = read_duration(user_options.stream_hold, "RONDO_STREAM_HOLD", 10s);
+    if (user_options.device.value_or(0) < 0) fail(errc::invalid_argument, "options.device cannot be negative");
+    if (user_options.use_environment) warn_of_unknown_variables();
+  }
+
+  [[gnu::cold]] void log(log_level at, std::string_view message) const {
+    if (at > level) return;
+    if (user_options.on_log) {
+      user_options.on_log(at, message);
+    } else {
+      std::ignore =
+          std::fputs(text("rondo: ", at == log_level::warning ? "warning: " : "", message, "\n").c_str(), stderr);
+    }
+  }
+
+  options user_options;
+  std::string_view transport = "automatic";
+  forced_algorithms forced;
+  tuning_table tuning;
+  setting interface, advertise, trace;
+  std::vector<port_range> ports;
+  std::string secret, job_name;
+  interval timeout{}, liveness{}, stream_hold{};
+  log_level level = log_level::warning;
+
+ private:
+  static std::string field_name(std::string_view variable) {
+    return text("options.", keyword(variable.substr(variable.find('_') + 1)));
+  }
+
+  [[nodiscard, gnu::cold]] setting find_text(const std::optional<std::string>& field, const char* variable) const {
+    if (field) return {.origin = field_name(variable), .value = text(trimmed(*field))};
+    return {.origin = variable, .value = user_options.use_environment ? read_variable(variable).value_or("") : ""};
+  }
+
+  [[nodiscard, gnu::cold]] setting find(const std::optional<std::string>& field, const char* variable) const {
+    setting found = find_text(field, variable);
+    found.value = text(unquoted(found.value));
+    return found;
+  }
+
+  // Empty also for `auto`, and for the other `words` that stand for the default.
+  [[nodiscard, gnu::cold]] setting find_or_default(const std::optional<std::string>& field, const char* variable,
+                                                   std::string_view words = "automatic") const {
+    setting found = find(field, variable);
+    if (matches_keyword(found.value, "automatic") || is_one_of(keyword(found.value), words)) found.value.clear();
+    return found;
+  }
+
+  // A folder that has the name of a keyword is written ./off. A shell leaves a ~ alone after quotes, or in a manifest.
+  [[nodiscard, gnu::cold]] setting find_path(const std::optional<std::string>& field, const char* variable) const {
+    setting found = find_or_default(field, variable);
+    if (matches_keyword(found.value, "none")) found.value.clear();
+    if (!found.value.starts_with('~')) return found;
+    const std::optional<std::string> home = read_variable("HOME");
+    if (!home || (found.value != "~" && !found.value.starts_with("~/"))) found.refuse("write the path out in full");
+    found.value.replace(0, 1, *home);
+    return found;
+  }
+
+  [[nodiscard, gnu::cold]] interval read_duration(std::optional<duration> field, const char* variable,
+                                                  interval otherwise) const {
+    if (field) {
+      if (!is_positive(*field))
+        fail(errc::invalid_argument, field_name(variable), " must be positive; for no limit use rondo::forever");
+      return to_interval(*field);
+    }
+    const setting s = find_or_default(std::nullopt, variable);
+    if (s.value.empty()) return otherwise;
+    const duration length = parse_duration(s.value).value_or(duration::zero());
+    if (length <= duration::zero()) s.refuse("expected a positive duration such as 30, 1.5s, 500ms or 5m, or never");
+    return to_interval(length);
+  }
+
+  [[gnu::cold]] void read_algorithms(const setting& s) {
+    if (s.value.empty()) return;
+    for (const std::string_view name : split(s.value, ',')) {
+      const auto named = static_cast<algorithm>(s.choose(name, algorithm_names));
+      if (named == algorithm::automatic) continue;
+      algorithm& slot = is_broadcast_algorithm(named) ? forced.broadcast : forced.allreduce;
+      if (slot != algorithm::automatic && slot != named) s.refuse("it names two algorithms for one collective");
+      slot = named;
+    }
+  }
+
+  [[gnu::cold]] void warn_of_unknown_variables() const {
+    static std::atomic_flag warned;
+    const std::vector<std::string_view> names = unknown_variables();
+    if (names.empty() || warned.test_and_set()) return;
+    for (const std::string_view name : names)
+      log(log_level::warning, text("ignoring the unknown variable ", in_quotes(name), "; is it misspelt?"));
+  }
+};
+
+}  // namespace rondo::detail

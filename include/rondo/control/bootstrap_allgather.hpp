@@ -1,0 +1,33 @@
+// Bruck's algorithm along the control links, for the rounds of start-up that follow the launcher's one.
+#pragma once
+
+#include <algorithm>
+#include <rondo/control/control_thread.hpp>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+// Every rank's bytes, in rank order.
+[[gnu::cold]] inline std::vector<std::string> allgather(control_thread& control, const comm_state& job,
+                                                        std::string_view mine) {
+  const auto size = static_cast<std::size_t>(job.size);
+  std::vector<std::string> behind{std::string{mine}};  // entry i is from the rank i behind this one
+  for (std::size_t hop = 0; behind.size() < size; ++hop) {
+    const auto wanted = static_cast<std::ptrdiff_t>(std::min(behind.size(), size - behind.size()));
+    std::string parcel = wire::pack_list(std::vector(behind.begin(), behind.begin() + wanted));
+    control.await(job, [&] { return control.send_parcel(hop, parcel); });
+    control.await(job, [&] { return control.take_parcel(hop, parcel); });
+    const std::vector<std::string> more = wire::reader{parcel}.strings();
+    if (std::ssize(more) != wanted) wire::reader::malformed();
+    behind.insert(behind.end(), more.begin(), more.end());
+  }
+  std::vector<std::string> by_rank(size);
+  for (std::size_t i = 0; i < size; ++i)
+    by_rank[(static_cast<std::size_t>(job.rank) + size - i) % size] = std::move(behind[i]);
+  return by_rank;
+}
+
+}  // namespace rondo::detail

@@ -1,0 +1,107 @@
+// One collective call: what all ranks must agree on, and the signature that proves that they do.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <rondo/core/collective.hpp>
+#include <rondo/core/element.hpp>
+#include <rondo/core/fingerprint.hpp>
+#include <rondo/core/operators.hpp>
+#include <rondo/util/text.hpp>
+#include <source_location>
+#include <string>
+#include <string_view>
+
+namespace rondo::detail {
+
+// A `host_value` is marked only where it takes another path than a buffer of one element.
+enum class call_variant : std::uint8_t { plain, uneven, fused, host_value };
+
+// Five words with no padding, so that hashing and recording a call take a few instructions.
+struct call_header {
+  collective kind = collective::refused;
+  datatype type = datatype::opaque;
+  opcode op = opcode::custom;
+  call_variant variant = call_variant::plain;
+  std::int32_t root = 0;
+  std::uint64_t element_size = 0;
+  std::uint64_t count = 0;   // of one share; of all, if they are uneven
+  std::uint64_t digest = 0;  // of the uneven shares' or the fused buffers' counts
+  std::uint64_t types = 0;   // a fingerprint's value, which is no part of the signature since it may be unknown
+
+  // The first word. Reading it from memory just after its fields were written there would stall the processor.
+  [[nodiscard]] constexpr std::uint64_t shape() const {
+    return static_cast<std::uint64_t>(kind) | (static_cast<std::uint64_t>(type) << 8) |
+           (static_cast<std::uint64_t>(op) << 16) | (static_cast<std::uint64_t>(variant) << 24) |
+           (std::uint64_t{static_cast<std::uint32_t>(root)} << 32);
+  }
+};
+
+using call_words = std::array<std::uint64_t, 5>;
+
+// A call's place in its communicator's history.
+struct call_sequence {
+  std::uint64_t number = 0;     // the first call is 1
+  std::uint64_t signature = 0;  // of this call and all before it
+  fingerprint types{};          // of this call alone
+
+  [[nodiscard]] constexpr bool matches(const call_sequence& other) const {
+    return signature == other.signature && types.matches(other.types);
+  }
+
+  // Both in one word, which only a rank with the same signature can take apart.
+  [[nodiscard]] constexpr std::uint64_t packed() const { return signature ^ types.value; }
+  [[nodiscard]] constexpr bool matches_packed(std::uint64_t other) const {
+    const std::uint64_t their_types = other ^ signature;
+    return their_types >> fingerprint::bits == 0 && types.matches({static_cast<std::uint32_t>(their_types)});
+  }
+};
+
+// A bijection on 64 bits: histories that differ in one word never collide, however many equal calls follow.
+constexpr std::uint64_t scramble(std::uint64_t x) {
+  x *= 0x9e3779b97f4a7c15;
+  return x ^ (x >> 32);
+}
+
+constexpr std::uint64_t hash_combine(std::uint64_t digest, std::uint64_t word) { return scramble((digest + 1) ^ word); }
+
+constexpr call_sequence next_sequence(call_sequence last, const call_header& next) {
+  const std::uint64_t arguments =
+      scramble(scramble(scramble(next.element_size ^ next.digest) ^ next.shape()) ^ next.count);
+  return {.number = last.number + 1,
+          .signature = hash_combine(last.signature, arguments),
+          .types = {static_cast<std::uint32_t>(next.types)}};
+}
+
+// "float32" or "12-byte elements"
+[[gnu::cold]] inline std::string to_string(datatype type, std::uint64_t element_size) {
+  return type >= datatype::opaque ? text(element_size, "-byte elements")
+                                  : text(datatype_names.at(static_cast<std::size_t>(type)));
+}
+
+// " at train.cpp:88", or nothing for the empty location that a language binding passes.
+[[gnu::cold]] inline std::string to_string(std::source_location where) {
+  const std::string_view file = where.file_name();
+  return where.line() == 0 ? "" : text(" at ", file.substr(file.rfind('/') + 1), ":", where.line());
+}
+
+// "allreduce sum of 4096 float32 at train.cpp:88"
+[[gnu::cold]] inline std::string to_string(const call_header& made, std::source_location where) {
+  const collective_traits& is = traits_of(made.kind);
+  const bool uneven = made.variant == call_variant::uneven;
+  std::string out = text(is.name, uneven ? "v" : "");
+  if (is.reduces) out += text(" ", opcode_names.at(static_cast<std::size_t>(std::min(made.op, opcode::custom))));
+  if (is.root != root_role::none) out += text(is.root == root_role::from ? " from " : " to ", made.root);
+  const bool counted = made.kind != collective::allocate && (made.kind != collective::alltoall || !uneven);
+  if (made.element_size != 0)
+    out += text(" of ", counted ? text(made.count, " ") : "", to_string(made.type, made.element_size),
+                is.has_shares() && !uneven ? " a rank" : "");
+  if (made.variant == call_variant::host_value) out += " in host memory";
+  if (made.digest != 0)
+    out += text(uneven ? " in shares" : " fused from buffers", " whose counts hash to ", made.digest % 100'000);
+  return out + to_string(where);
+}
+
+}  // namespace rondo::detail

@@ -1,0 +1,203 @@
+// From a call's arguments to work for the engine, or to the reason why there is none.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <rondo/core/arg_error.hpp>
+#include <rondo/core/call_header.hpp>
+#include <rondo/core/coll_args.hpp>
+#include <source_location>
+#include <utility>
+#include <vector>
+
+namespace rondo {
+
+// As the peer of a send or receive, it makes that do nothing. It is not -1, which is more often a mistake.
+inline constexpr int no_rank = std::numeric_limits<int>::min();
+
+// As the colour in a split, it leaves this rank out.
+inline constexpr int no_color = std::numeric_limits<int>::min();
+
+namespace detail {
+
+// The counts of an uneven call, as running totals.
+struct share_list {
+  std::vector<std::size_t> starts{0};
+  std::uint64_t longest = 0, digest = 0;
+  arg_error found;
+
+  share_list() = default;
+
+  template <count_list Counts>
+  explicit share_list(const Counts& counts) {
+    for (const auto count : counts) {
+      const auto length = static_cast<std::uint64_t>(count);
+      std::ptrdiff_t end = 0;
+      if (__builtin_add_overflow(starts.back(), length, &end) && !found)
+        found = {"the count for rank # is negative or too large", starts.size() - 1};
+      starts.push_back(static_cast<std::size_t>(end));
+      longest = std::max(longest, length);
+      digest = hash_combine(digest, length);
+    }
+  }
+
+  [[nodiscard]] std::size_t length(std::size_t rank) const { return starts[rank + 1] - starts[rank]; }
+};
+
+// Only alltoallv has counts for its output that differ from its input's.
+struct uneven_shares {
+  share_list in{}, out{};
+};
+
+struct arguments {
+  buffer_view in{}, out{};
+  int root = 0;
+  opcode op = opcode::custom;
+  reducer fold = coll_args{}.fold;
+  uneven_shares* shares = nullptr;
+  bool host_value = false;  // the one element lies in host memory, whatever the device
+  fingerprint callable{};   // with its elements
+};
+
+// What this rank's buffers must hold, in elements.
+struct expected_counts {
+  std::uint64_t in = 0, out = 0;
+  std::uint64_t before_mine = 0;  // in a buffer of all shares
+  arg_error found{};
+};
+
+[[gnu::always_inline]] inline expected_counts even_counts(const collective_traits& is, std::uint64_t share,
+                                                          std::size_t rank, std::size_t size) {
+  std::uint64_t all = 0;
+  if (__builtin_mul_overflow(share, size, &all)) return {.found = {"the size of # shares of # overflows", size, share}};
+  return {is.all_in ? all : share, is.all_out ? all : share, rank * share};
+}
+
+inline expected_counts uneven_counts(const collective_traits& is, const share_list& in, const share_list& out,
+                                     std::size_t rank, std::size_t size) {
+  for (const share_list* list : {&in, &out}) {
+    if (list->starts.size() != size + 1)
+      return {.found = {"there are # counts for # ranks", list->starts.size() - 1, size}};
+    if (list->found) return {.found = list->found};
+  }
+  if (in.length(rank) != out.length(rank))
+    return {.found = {"it sends itself # elements but expects #", in.length(rank), out.length(rank)}};
+  return {is.all_in ? in.starts.back() : in.length(rank), is.all_out ? out.starts.back() : out.length(rank),
+          in.starts[rank]};
+}
+
+// In place, this rank's share of the larger buffer is the smaller buffer.
+[[gnu::always_inline]] inline arg_error find_arg_error(const collective_traits& is, buffer_view in, buffer_view out,
+                                                       const expected_counts& needed, bool at_root) {
+  if (needed.found) return needed.found;
+  if (is.reads(at_root) && in.count != needed.in)
+    return {"the input has # elements but must have #", in.count, needed.in};
+  if (is.writes(at_root) && out.count != needed.out)
+    return {"the output has # elements but must have #", out.count, needed.out};
+  if (const arg_error found = is.reads(at_root) ? find_arg_error(in) : arg_error{}) return found;
+  if (const arg_error found = is.writes(at_root) ? find_arg_error(out) : arg_error{}) return found;
+  const std::uint64_t offset = is.all_in == is.all_out ? 0 : needed.before_mine * in.element_size;
+  const bool in_place = (is.all_in ? distance(in, out) : distance(out, in)) == offset;
+  return is.reads(at_root) && is.writes(at_root) && !in_place && overlap(in, out) ? partial_overlap : arg_error{};
+}
+
+inline arg_error validate_uneven(call_header& made, coll_args& task, buffer_view in, buffer_view out,
+                                 uneven_shares& shares, std::size_t rank, std::size_t size) {
+  const collective_traits& is = traits_of(made.kind);
+  const bool pairwise = is.all_in && is.all_out;
+  share_list& out_list = pairwise ? shares.out : shares.in;
+  made.variant = call_variant::uneven;
+  made.count = pairwise ? 0 : shares.in.starts.back();
+  const expected_counts needed = uneven_counts(is, shares.in, out_list, rank, size);
+  if (const arg_error found = find_arg_error(is, in, out, needed, std::cmp_equal(rank, made.root))) return found;
+  if (const arg_error found = find_arg_error({&made, shares.in.starts.back(), in.type, in.element_size})) return found;
+  if (pairwise && overlap(in, out) && shares.in.starts != out_list.starts)
+    return {"alltoallv in place needs the same counts for input and output"};
+
+  made.digest = pairwise ? 0 : shares.in.digest;
+  const std::size_t unit = in.element_size / task.element_size;
+  for (share_list* list : {&shares.in, &shares.out})
+    for (std::size_t& start : list->starts) start *= unit;
+  task.count = std::max(shares.in.longest, out_list.longest) * unit;
+  task.in_starts = shares.in.starts.data();
+  task.out_starts = out_list.starts.data();
+  return {};
+}
+
+// A buffer that this rank has no use for may be anything, so the other stands in. A broadcast has only one.
+[[gnu::always_inline]] inline buffer_view used_input(collective kind, const arguments& given, int rank) {
+  return kind == collective::scatter && rank != given.root ? given.out : given.in;
+}
+
+// The next three are inlined into the face, where the collective and the types are constants and most of them falls
+// away. Their results are separate objects, so that the call can stay in registers.
+[[gnu::always_inline]] inline call_header make_header(collective kind, const arguments& given, int rank, int size) {
+  const collective_traits& is = traits_of(kind);
+  const buffer_view typed = used_input(kind, given, rank);
+  return {.kind = kind,
+          .type = is.reduces && given.op == opcode::custom ? datatype::opaque : typed.type,
+          .op = given.op,
+          .root = given.root,
+          .element_size = typed.element_size,
+          .count = !is.all_in    ? given.in.count
+                   : !is.all_out ? given.out.count
+                                 : given.in.count / static_cast<std::size_t>(size),
+          .types = typed.layout.value | given.callable.value};
+}
+
+[[gnu::always_inline]] inline coll_args make_args(const call_header& made, const arguments& given, int rank) {
+  const collective_traits& is = traits_of(made.kind);
+  return {.kind = made.kind,
+          .root = made.root,
+          .in = is.reads(rank == made.root) ? given.in.bytes() : nullptr,
+          .out = is.writes(rank == made.root) ? given.out.bytes() : nullptr,
+          .count = is.reduces ? made.count : made.count * made.element_size,
+          .element_size = is.reduces ? made.element_size : 1,
+          .fold = given.fold};
+}
+
+// For an uneven call it also completes the other two.
+[[gnu::always_inline]] inline arg_error validate(call_header& made, coll_args& task, const arguments& given, int rank,
+                                                 int size) {
+  const collective_traits& is = traits_of(made.kind);
+  const buffer_view in = used_input(made.kind, given, rank);
+  const buffer_view out = is.writes(rank == made.root) ? given.out : given.in;
+  const auto me = static_cast<std::size_t>(rank);
+  const auto ranks = static_cast<std::size_t>(size);
+  if (made.kind == collective::barrier) return {};
+  if (is.root != root_role::none && (made.root < 0 || made.root >= size))
+    return {"the root must be a rank from 0 to #", ranks - 1};
+  if (in.type != out.type || in.element_size != out.element_size)
+    return {"input and output must have the same element type"};
+  if (is.reduces && given.fold.kernel == nullptr) return {"that operator is not defined for that element type"};
+  if (given.shares != nullptr) return validate_uneven(made, task, in, out, *given.shares, me, ranks);
+  if (!is.has_shares()) return is.writes(rank == made.root) ? find_arg_error(in, out) : find_arg_error(in);
+  if (is.all_in && is.all_out && in.count % ranks != 0)
+    return {"the input's # elements do not divide among # ranks", in.count, ranks};
+  return find_arg_error(is, in, out, even_counts(is, made.count, me, ranks), rank == made.root);
+}
+
+// A send or a receive.
+struct p2p_args {
+  bool sends = false;
+  buffer_view data;
+  int peer = no_rank, tag = 0;
+  std::source_location where;
+
+  [[nodiscard]] arg_error find_arg_error(int size) const {
+    if (peer != no_rank && (peer < 0 || peer >= size))
+      return {"the peer must be a rank from 0 to #, or rondo::no_rank", static_cast<std::uint64_t>(size - 1)};
+    return tag < 0 ? arg_error{"a tag cannot be negative"} : detail::find_arg_error(data);
+  }
+
+  // "send of 16 int64 to rank 3 with tag 0 at halo.cpp:12"
+  [[nodiscard, gnu::cold]] std::string to_string() const {
+    return text(sends ? "send" : "recv", " of ", data.count, " ", detail::to_string(data.type, data.element_size),
+                sends ? " to " : " from ", peer == no_rank ? "no_rank" : text("rank ", peer), " with tag ", tag,
+                detail::to_string(where));
+  }
+};
+
+}  // namespace detail
+}  // namespace rondo

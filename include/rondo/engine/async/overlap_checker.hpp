@@ -1,0 +1,65 @@
+// A batch runs its calls in an order of its own, so none may write what another reads or writes.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <rondo/core/arg_error.hpp>
+#include <rondo/core/call_header.hpp>
+#include <source_location>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+class overlap_checker {
+ public:
+  // A call's two buffers count as one if they overlap.
+  void add(buffer_view in, buffer_view out, std::source_location where) {
+    ++calls_;
+    const auto span_of = [&](buffer_view e, bool written) {
+      const auto first = reinterpret_cast<std::uintptr_t>(e.data);
+      return span{first, first + (e.count * e.element_size), written, calls_, where};
+    };
+    span read = span_of(in, false);
+    span written = span_of(out, true);
+    if (overlap(in, out)) {
+      written = {std::min(read.first, written.first), std::max(read.end, written.end), true, calls_, where};
+      read.end = read.first;
+    }
+    for (const span& s : {read, written})
+      if (s.first != s.end) spans_.push_back(s);
+  }
+
+  // Empty if there is no overlap. It forgets the calls.
+  std::string take_complaint() {
+    calls_ = 0;
+    std::vector<span> all = std::exchange(spans_, {});
+    std::sort(all.begin(), all.end());  // NOLINT(modernize-use-ranges): it compiles faster
+    span furthest;
+    span furthest_written;
+    for (const span& s : all) {
+      if (const span& rival = s.written ? furthest : furthest_written; s.first < rival.end)
+        return text("its calls ", rival.call, to_string(rival.where), " and ", s.call, to_string(s.where),
+                    " share memory that one of them writes; put them in separate batches");
+      if (s.end > furthest.end) furthest = s;
+      if (s.written && s.end > furthest_written.end) furthest_written = s;
+    }
+    return "";
+  }
+
+ private:
+  struct span {
+    std::uintptr_t first = 0, end = 0;
+    bool written = false;
+    std::size_t call = 0;  // the first is 1
+    std::source_location where;
+
+    bool operator<(const span& other) const { return first < other.first; }
+  };
+
+  std::vector<span> spans_;
+  std::size_t calls_ = 0;
+};
+
+}  // namespace rondo::detail

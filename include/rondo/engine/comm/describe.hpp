@@ -1,0 +1,78 @@
+// A communicator's account of itself.
+#pragma once
+
+#include <array>
+#include <rondo/core/version.hpp>
+#include <rondo/device/cpu/isa.hpp>
+#include <rondo/engine/job/job_context.hpp>
+#include <rondo/topology/locality_groups.hpp>
+#include <string>
+#include <string_view>
+
+namespace rondo::detail {
+
+// "2 (node1 has ranks 0-3; node2 has ranks 4-7)"
+[[gnu::cold]] inline std::string describe_places(const placement& places, const std::function<std::string(int)>& name) {
+  constexpr int most_shown = 8;
+  std::string list;
+  int count = 0;
+  for (int rank = 0; rank < places.size(); ++rank)
+    if (places.leader(rank) == rank && ++count <= most_shown)
+      list += text(count == 1 ? "" : "; ", name(rank), rank_list(places.host_ranks(rank)));
+  return text(count, " (", list, count > most_shown ? "; ..." : "", ")");
+}
+
+[[gnu::cold]] inline std::string describe_locality(const locality& near) {
+  std::string all;
+  const auto add = [&](bool known, std::string_view what, text_arg which) {
+    if (known) all += concatenate({all.empty() ? "near: " : ", ", what, which});
+  };
+  add(near.package >= 0, "package ", near.package);
+  add(near.numa_node >= 0, "NUMA node ", near.numa_node);
+  add(near.l3 >= 0, "L3 cache ", near.l3);
+  add(!near.nic.empty(), "NIC ", near.nic);
+  add(!near.gpu.empty(), "GPU ", near.gpu);
+  return all.empty() ? all : all + "\n";
+}
+
+[[gnu::cold]] inline std::string describe_slowdowns(const job_context& job, const placement& hosts) {
+  std::string notes;
+  if (const core_contention here = measure_core_contention(*job.roster(), job.job.rank); here.oversubscribed())
+    notes += text("slow: ", here.ranks, " ranks share ", here.cores, here.cores == 1 ? " core" : " cores",
+                  " here, so they take turns; start fewer, or bind them apart\n");
+  if (hosts.one_host() && !job.windows)
+    notes += text("slow: all ranks could share memory, but the transport is ", job.transport_name, "\n");
+  bool consecutive = true;
+  for (int rank = 1; rank < hosts.size(); ++rank)
+    consecutive &= hosts.leader(rank) == rank || hosts.same_host(rank - 1, rank);
+  if (!consecutive)
+    notes += "slow: a host's ranks are not consecutive, so more data crosses the network; place them by block\n";
+  return notes;
+}
+
+[[gnu::cold]] inline std::string describe(const job_context& job, const comm_state& members, const placement& hosts,
+                                          const locality_groups& groups) {
+  constexpr std::array<std::string_view, 4> kernels{"portable", "neon", "avx2", "avx512"};
+  std::string out = text("rondo ", version, ", rank ", members.rank, " of ", members.size);
+  if (members.id != comm_state::whole_job)
+    out += text(members.origin == 0 ? ", split" : ", shrunk", " from a job in which it is rank ", job.job.rank, " of ",
+                job.job.size);
+  out += text("\nlauncher: ", job.job.launcher, "\n");
+  if (!job.control) {
+    out += text("hosts: 1 (", os::host_name(), ")\ntransport: none, for a job of one\n");
+  } else {
+    std::string_view why = job.hosts.one_host() ? "all ranks can share memory" : "the ranks are on several hosts";
+    if (job.recipe.name != "automatic") why = "the program or its options demand it";
+    const auto host = [&](int rank) { return (*job.roster())[members.in_job(rank)].host + " has "; };
+    out += text("hosts: ", describe_places(hosts, host), "\ntransport: ", job.transport_name, ", because ", why, "\n",
+                job.transport_remarks);
+  }
+  if (!groups.level.empty())
+    out +=
+        text("groups by ", groups.level, ": ", describe_places(groups.together, [](int /*rank*/) { return ""; }), "\n");
+  out += text(describe_locality(job.near), "algorithms: ", job.config.forced.to_string(), job.config.tuning.to_string(),
+              "\nkernels: ", kernels.at(static_cast<std::size_t>(cpu::best_isa())), "\n");
+  return job.control ? out + describe_slowdowns(job, hosts) : out;
+}
+
+}  // namespace rondo::detail

@@ -1,0 +1,27 @@
+// What a communicator knows of the one that it was split or shrunk from.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <rondo/control/comm_state.hpp>
+#include <vector>
+
+namespace rondo::detail {
+
+struct parent_info {
+  parent_info() = default;
+
+  [[gnu::cold]] parent_info(const comm_state& child, const comm_state& parent, std::uint64_t common_call = 0)
+      : last_common_call{common_call} {
+    std::vector<int> in_parent(static_cast<std::size_t>(std::ranges::max(parent.members())) + 1);
+    for (int rank = 0; rank < parent.size; ++rank) in_parent[static_cast<std::size_t>(parent.in_job(rank))] = rank;
+    for (const int job_rank : child.members()) previous_ranks.push_back(in_parent[static_cast<std::size_t>(job_rank)]);
+  }
+
+  std::vector<int> previous_ranks;
+  std::uint64_t last_common_call = 0;
+  std::uint64_t place_of_error = 0;  // a digest of how far the parent had come
+  int futile_shrinks = 0;            // in a row up to this communicator
+};
+
+}  // namespace rondo::detail

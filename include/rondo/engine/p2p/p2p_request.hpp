@@ -1,0 +1,179 @@
+// Sends and receives. They have queues of their own, one for each tag, and take no part in the collectives' numbering.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <rondo/engine/comm/comm_impl.hpp>
+#include <rondo/engine/p2p/p2p_op.hpp>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace rondo::detail {
+
+// If any of its functions throws, the session must give up before the pairs are destroyed.
+class p2p_request {
+ public:
+  p2p_request(comm_impl& s, std::span<p2p_pair> pairs) : comm_{s}, pairs_{pairs} {}
+
+  void post() const {
+    for (p2p_pair& p : pairs_) {
+      const buffer_view data = p.send.order.data;
+      if (p.in_place()) p.send.copy.assign(data.bytes(), data.bytes() + (data.count * data.element_size));
+      if (comm_.trace() != nullptr) p.posted = clock::now();
+      comm_.link().post(address(p.receive), address(p.send));
+    }
+  }
+
+  // All have ended, or one has gone wrong. It needs the hub's lock.
+  [[nodiscard]] bool settled() const { return find(is_pending) == nullptr || find(is_broken) != nullptr; }
+
+  // Unless the messages are async, the communicator can be given no other call meanwhile, and nobody else inquires.
+  void wait(wait_options options, bool async) {
+    wait_context waiter = comm_.watch(options);
+    waiter.on_stall = [&](interval waited) { ask_questions(waiter, waited, async); };
+    const sleeper listed{asleep_, waiter.comm.calls};
+    const p2p_op* broken = nullptr;
+    const auto ready = [&] {
+      awaited_ = find(is_pending);
+      broken = find(is_broken);
+      return awaited_ == nullptr || broken != nullptr;
+    };
+    comm_.link().await(waiter, ready, [&] {
+      std::uint32_t steps = 0;
+      for (const p2p_pair& p : pairs_) steps += p.receive.item.steps + p.send.item.steps;
+      return steps;
+    });
+    if (broken != nullptr) complain(waiter, *broken);
+  }
+
+  // Once, when all have ended.
+  void record() const {
+    if (comm_.trace() == nullptr) return;
+    for (const p2p_pair& p : pairs_)
+      for (const p2p_op* m : {&p.receive, &p.send})
+        if (m->order.peer != no_rank) comm_.trace()->add(m->order, p.posted);
+  }
+
+  void list(std::vector<p2p_op*>& all) const {
+    for (p2p_pair& p : pairs_) all.insert(all.end(), {&p.receive, &p.send});
+  }
+
+ private:
+  using status = transport::transfer::status;
+
+  static constexpr int type_bits = 8;
+
+  // Takes the awaited peer out of the journal when the wait ends.
+  struct sleeper {
+    sleeper(const bool& listed, flight_recorder& own) : asleep{listed}, calls{own} {}
+    sleeper(const sleeper&) = delete;
+    sleeper& operator=(const sleeper&) = delete;
+    ~sleeper() {
+      if (asleep) calls.awaited_peer = -1;
+    }
+    const bool& asleep;
+    flight_recorder& calls;
+  };
+
+  static bool is_pending(const p2p_op& m) { return m.item.state == status::pending; }
+
+  static bool is_broken(const p2p_op& m) { return m.item.state > status::done; }
+
+  [[nodiscard]] const p2p_op* find(bool (*holds)(const p2p_op&)) const {
+    for (const p2p_pair& p : pairs_)
+      for (const p2p_op* m : {&p.receive, &p.send})
+        if (holds(*m)) return m;
+    return nullptr;
+  }
+
+  // The signature is the element type, so a receive of another type or length is refused.
+  std::span<transport::transfer> address(p2p_op& m) const {
+    const p2p_args& o = m.order;
+    if (o.peer == no_rank) return {};
+    m.item = {.label = {.tag = p2p_tag_bit | static_cast<std::uint32_t>(o.tag),
+                        .call = call_field(0, o.data.layout),
+                        .signature = (o.data.element_size << type_bits) | static_cast<std::uint64_t>(o.data.type),
+                        .bytes = o.data.count * o.data.element_size},
+              .data = m.copy.empty() ? o.data.bytes() : m.copy.data(),
+              .where = m.where};
+    comm_.link().address(m.item, o.peer);
+    comm_.members()->calls.count_message(m.item.label.bytes);
+    return {&m.item, 1};
+  }
+
+  [[noreturn, gnu::cold]] static void complain(const wait_context& waiter, const p2p_op& m) {
+    const comm_state& members = waiter.comm;
+    if (m.item.state == status::lost) waiter.throw_peer_lost(m.order.peer, m.item.cause);
+    const std::uint64_t size = std::max<std::uint64_t>(m.item.label.signature >> type_bits, 1);
+    waiter.fail(
+        {waiter.mismatch_error(
+             m.order.peer,
+             text("a message does not fit its receive\n  ", members.name(m.order.peer), "  sent ",
+                  m.item.label.bytes / size, " ", to_string(static_cast<datatype>(m.item.label.signature & 0xff), size),
+                  "\n  ", members.name(members.rank), "  ", m.order.to_string(),
+                  "\nMessages of one peer and tag are matched in order, and must have the "
+                  "same length and type.",
+                  m.order.data.layout.matches({m.item.label.call}) ? "" : " These structs have other members.")),
+         members.calls.finished()});
+  }
+
+  [[gnu::cold]] void ask_questions(const wait_context& waiter, interval waited, bool async) {
+    const interval timeout = waiter.options.timeout;
+    const comm_state& members = waiter.comm;
+    const p2p_args& order = awaited_->order;
+    asleep_ = !waiter.options.background;
+    if (asleep_) waiter.comm.calls.awaited_peer = order.peer;
+    const auto report = [&](std::string_view what) {
+      return text(members.name(order.peer), what, "\n  ", members.name(members.rank), " has waited ", to_string(waited),
+                  " in ", order.to_string());
+    };
+    if (!async && order.peer == members.rank)
+      waiter.fail({waiter.mismatch_error(order.peer, report(" waits for a message from itself that it has not sent")),
+                   members.calls.finished()});
+    if (!async && inquiry_.due()) {
+      std::vector<p2p_op*> all;
+      list(all);
+      peer_probe::make(comm_.link(), waiter, std::move(all));
+    }
+    if (waited < (warned_ ? timeout : warning_time(timeout))) return;
+    straggler_query roll;
+    if (order.peer != members.rank) {
+      roll = waiter.control->query_stragglers(members, straggler_query::for_a_message, std::min(waited, timeout) / 2);
+      if (clock::now() - roll.started < straggler_query::time_to_answer) return;
+    }
+    const int guilty = roll.behind(order.peer);
+    const std::string words =
+        report(order.sends ? " has not made the matching recv" : " has not made the matching send") +
+        roll.excuse(members, order.peer) + (guilty == order.peer ? "" : roll.excuse(members, guilty)) +
+        roll.advice_on_gpus(members, members.rank);
+    if (waited >= timeout)
+      waiter.fail({{errc::timeout, words + waiter.advice_on_lateness(), {guilty}}, members.calls.finished()});
+    warned_ = true;
+    waiter.config.log(log_level::warning, words + members.recent_calls());
+  }
+
+  comm_impl& comm_;
+  std::span<p2p_pair> pairs_;
+  const p2p_op* awaited_ = nullptr;
+  peer_probe inquiry_;
+  bool warned_ = false, asleep_ = false;
+};
+
+// A blocking call, or a batch of them.
+inline void exchange_messages(comm_impl& s, std::span<p2p_pair> pairs, interval timeout) {
+  s.check(only_receives(pairs));
+  struct marker {
+    std::atomic<bool>& inside;
+    ~marker() { inside.store(false, std::memory_order_relaxed); }
+  } const mark{s.in_a_message};
+  s.in_a_message.store(true, std::memory_order_relaxed);
+  p2p_request all{s, pairs};
+  s.guarded([&] {
+    all.post();
+    all.wait({timeout}, false);
+    all.record();
+  });
+}
+
+}  // namespace rondo::detail

@@ -1,0 +1,222 @@
+// A client of PMIx, whose library is loaded at run time and needs no header: these layouts are its standard ABI.
+//
+// The library counts its users, so MPI may be running already. But a server miscounts its clients if one hangs up just
+// before the server has noted its goodbye, and then completes no more fences. So a process connects once, for one
+// broadcast, and stays until it exits; and a rank's later programs use the server's notice board, if it has one.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <rondo/config/environment.hpp>
+#include <rondo/launch/startup_wait.hpp>
+#include <rondo/os/procfs.hpp>
+#include <rondo/os/shared_library.hpp>
+#include <rondo/os/signal_guard.hpp>
+#include <string>
+#include <string_view>
+
+namespace rondo::detail {
+
+class pmix_client {
+ public:
+  // The one that this process has, or else the launcher's own, which need not be on the search path.
+  [[gnu::cold]] static os::library load() {
+    constexpr const char* file = "libpmix.so.2";
+    if (!os::library::loaded(file))
+      for (const std::string& maps : os::read_from_ancestors("maps"))
+        for (const std::string_view line : split(maps, '\n'))
+          if (line.find(text("/", file)) != std::string_view::npos)
+            if (os::library found{std::string{line.substr(line.find('/'))}.c_str()}) return found;
+    return os::library{file};
+  }
+
+  [[gnu::cold]] static bool running() { return load().find<int()>("PMIx_Initialized")() != 0; }
+
+  [[gnu::cold]] static pmix_client& get() {
+    static auto* const self = new pmix_client;
+    return *self;
+  }
+
+  [[nodiscard]] int rank() const { return static_cast<int>(self_.rank); }
+  [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] int local_size() const { return local_size_; }
+
+  [[gnu::cold]] std::string broadcast(std::string words, const settings& config) {
+    if (std::exchange(used_, true)) fail(errc::bootstrap, "PMIx is unusable, since an earlier start-up failed");
+    const int earlier = earlier_programs();
+    const std::string key = key_of(earlier);
+    if (rank() != 0) words = "-";
+    value bytes{.type = byte_object, .data = words.data(), .size = words.size()};
+    check(call("PMIx_Put", global_scope, key.c_str(), &bytes), "PMIx_Put");
+    check(call("PMIx_Commit"), "PMIx_Commit");
+    if (earlier != 0 && (rank() == 0 ? post_notice(key, words) : read_notice(key, words, config))) return words;
+    fence(config);
+    const owned_value found = look_up(0, key.c_str());
+    if (found->type != byte_object) fail(errc::bootstrap, "PMIx_Get returned a value of the wrong type");
+    const std::unique_ptr<char, void (*)(void*)> owner{found->data, std::free};
+    return {found->data, found->size};
+  }
+
+ private:
+  struct process {
+    std::array<char, 256> job{};
+    std::uint32_t rank = 0;
+  };
+  struct value {
+    std::uint16_t type = 0;
+    char* data = nullptr;  // or, in its low bytes, a number
+    std::size_t size = 0, rest_of_the_union = 0;
+  };
+  struct option {
+    std::array<char, 512> key{};
+    std::uint32_t flags = 0;
+    value given{};
+  };
+  struct notice {
+    process author{};
+    std::array<char, 512> key{};
+    value found{};
+  };
+  static_assert(sizeof(process) == 260 && sizeof(value) == 32 && sizeof(option) == 552 && sizeof(notice) == 808);
+
+  using owned_value = std::unique_ptr<value, void (*)(void*)>;
+  static constexpr std::uint32_t everyone = 0xfffffffe;
+  static constexpr std::uint16_t boolean = 1, c_string = 3, byte_object = 27;
+  static constexpr std::uint8_t global_scope = 3;
+  static constexpr int pending = 1, timed_out = -24, not_found = -46, done_at_once = -157;
+  static constexpr const option* no_options = nullptr;
+  static constexpr std::size_t none = 0;
+
+  // Without the exit handler, mpirun would report an improper exit.
+  [[gnu::cold]] pmix_client() {
+    check(connect(), "PMIx_Init");
+    size_ = count("pmix.job.size");
+    local_size_ = count("pmix.local.size");
+    if (std::atexit([] { get().let_go(); }) != 0) os::fail_to("register an exit handler", ENOMEM);
+  }
+
+  // The `ds21` store admits each rank once. A second program would be given another store, and not see the first one's
+  // key. Only this variable chooses the store. Replacing one that exists moves nothing that other threads may be
+  // reading.
+  [[gnu::cold]] int connect() {
+    constexpr const char* stores = "PMIX_GDS_MODULE";
+    const std::optional<std::string> offered = read_variable(stores);
+    const bool choose = offered && offered->find("hash") != std::string::npos;
+    const os::signal_guard shield;
+    if (choose) ::setenv(stores, "hash", 1);
+    const int status = call("PMIx_Init", &self_, no_options, none);
+    if (choose) ::setenv(stores, offered->c_str(), 1);
+    return status;
+  }
+
+  [[gnu::cold]] void let_go() const {
+    if (!fork_guard_.inherited()) std::ignore = call("PMIx_Finalize", no_options, none);
+  }
+
+  template <class... Arguments>
+  int call(const char* name, Arguments... arguments) const {
+    return file_.find<int(Arguments...)>(name)(arguments...);
+  }
+
+  [[gnu::cold]] void check(int status, const char* name) const {
+    if (status != 0)
+      fail(errc::bootstrap, name, " failed: ", file_.find<const char*(int)>("PMIx_Error_string")(status),
+           "\nThe launcher's PMIx server must be within reach, and libpmix.so.2 of a version that it can talk to.");
+  }
+
+  [[nodiscard, gnu::cold]] int count(const char* key) const {
+    int number = 0;
+    std::memcpy(&number, static_cast<void*>(&look_up(everyone, key)->data), sizeof number);
+    return number;
+  }
+
+  [[nodiscard, gnu::cold]] owned_value look_up(std::uint32_t rank, const char* key) const {
+    const process whose{.job = self_.job, .rank = rank};
+    value* found = nullptr;
+    check(call("PMIx_Get", &whose, key, no_options, none, &found), "PMIx_Get");
+    return {found, std::free};
+  }
+
+  [[gnu::cold]] static option switched_on(std::string_view key) {
+    option made{.given = {.type = boolean}};
+    key.copy(made.key.data(), made.key.size() - 1);
+    std::memset(static_cast<void*>(&made.given.data), 1, 1);
+    return made;
+  }
+
+  // Other hosts would go on seeing an earlier program's value under its key. Every rank has used the same keys.
+  static std::string key_of(int program) { return text("rondo.", program); }
+
+  [[nodiscard, gnu::cold]] int earlier_programs() const {
+    const option without_waiting = switched_on("pmix.immediate");
+    for (int number = 0;; ++number) {
+      value* found = nullptr;
+      if (call("PMIx_Get", &self_, key_of(number).c_str(), &without_waiting, std::size_t{1}, &found) != 0)
+        return number;
+      const owned_value owner{found, std::free};
+      std::free(found->data);
+    }
+  }
+
+  // Both are false if the server has no board, as Slurm's has not. Jobs may share one.
+  [[gnu::cold]] bool post_notice(const std::string& key, std::string& words) const {
+    option posted{.given = {.type = c_string, .data = words.data()}};
+    text(key, ".", self_.job.data()).copy(posted.key.data(), posted.key.size() - 1);
+    return call("PMIx_Publish", &posted, std::size_t{1}) == 0;
+  }
+
+  [[gnu::cold]] bool read_notice(const std::string& key, std::string& words, const settings& config) const {
+    for (startup_wait wait{config};; wait.pause()) {
+      notice asked;
+      text(key, ".", self_.job.data()).copy(asked.key.data(), asked.key.size() - 1);
+      const int status = call("PMIx_Lookup", &asked, std::size_t{1}, no_options, none);
+      if (status != 0 && status != not_found) return false;
+      if (asked.found.type == c_string) {
+        words = std::unique_ptr<char, void (*)(void*)>{asked.found.data, std::free}.get();
+        return true;
+      }
+      if (wait.time_to_warn()) wait.warn("rank 0, through the launcher (PMIx)");
+      if (wait.expired()) blame(0, errc::bootstrap, "rank 0 did not join the job within ", to_string(wait.waited()));
+    }
+  }
+
+  // The blocking call would know neither the timeout nor the stop token. An abandoned one keeps its memory for good.
+  [[gnu::cold]] void fence(const settings& config) const {
+    struct request {
+      option collect = switched_on("pmix.collect");
+      std::atomic<int> status = pending;
+    };
+    auto* const asked = new request;
+
+    const auto finish = +[](int status, void* which) { static_cast<request*>(which)->status = status; };
+    const int status = call("PMIx_Fence_nb", static_cast<const process*>(nullptr), none, &asked->collect,
+                            std::size_t{1}, finish, static_cast<void*>(asked));
+    if (status != 0) asked->status = status == done_at_once ? 0 : status;
+    for (startup_wait wait{config}; asked->status == pending; wait.pause()) {
+      if (wait.time_to_warn()) wait.warn("the launcher (PMIx), which answers once every rank has come");
+      if (wait.expired())
+        fail(errc::bootstrap, "not every rank joined the job within ", to_string(wait.waited()),
+             ", and PMIx does not say which are missing\nCheck that all make a communicator, or raise RONDO_TIMEOUT.");
+    }
+    const std::unique_ptr<request> answered{asked};
+    if (answered->status == timed_out)
+      fail(errc::bootstrap,
+           "the launcher's PMIx server gave up before every rank had joined the job\nIts limit is apart from "
+           "RONDO_TIMEOUT. Slurm's is 300 s: raise SLURM_PMIX_TIMEOUT, in seconds, or use srun --mpi=none.");
+    check(answered->status, "PMIx_Fence");
+  }
+
+  os::library file_ = load();
+  process self_;
+  int size_ = 0, local_size_ = 0;
+  bool used_ = false;
+
+  os::fork_guard fork_guard_;
+};
+
+}  // namespace rondo::detail

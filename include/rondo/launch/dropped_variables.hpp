@@ -1,0 +1,77 @@
+// Noticing a rank that has lost its launcher's variables on the way, to a container's --cleanenv, to sudo or to env -i.
+//
+// A helper that a rank starts with a clean environment is a job of one, and so is a launcher's only task. So there
+// must be a sign of other ranks, and nothing but wrappers between the launcher and this process or its container.
+#pragma once
+
+#include <algorithm>
+#include <climits>
+#include <optional>
+#include <rondo/os/procfs.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rondo::detail::launchers {
+
+// As the kernel has them, which is cut to 15 characters.
+inline constexpr std::string_view launcher_programs =
+    "slurmstepd mpirun mpiexec orterun orted prterun prted hydra_pmi_proxy pmi_proxy flux-shell torchrun pt_elastic "
+    "rondo-run";
+inline constexpr std::string_view container_programs = "starter starter-suid appinit sinit apptainer singularity";
+inline constexpr std::string_view wrapper_programs =
+    "sh bash dash zsh ksh csh tcsh sudo su runuser time timeout unshare flock strace ltrace perf gdb nsys rocprof "
+    "xvfb-run";
+
+// A script has its own name, and its interpreter's only in its command line. Debian adds .mpich and the like.
+[[gnu::cold]] inline bool runs_one_of(const os::process_status& process, std::string_view programs) {
+  const std::string command = process.read("cmdline");
+  std::string_view program = split(command, '\0').front();
+  program.remove_prefix(program.rfind('/') + 1);
+  return is_one_of(split(process.name, '.').front(), programs) || is_one_of(program, programs);
+}
+
+// A container with its own processes hides the ancestors, but Slurm's cgroups still show: .../step_0/user/task_3.
+[[gnu::cold]] inline std::optional<std::string> later_task_in(std::string_view cgroups) {
+  constexpr std::string_view label = "/task_";
+  for (const std::string_view line : split(cgroups, '\n')) {
+    const std::size_t task = line.rfind(label);
+    if (task != std::string_view::npos && line.find("/step_") < task &&
+        parse_int(line.substr(task + label.size()), 1, INT_MAX))
+      return text("it is in the cgroup of Slurm's task ", line.substr(task + label.size()));
+  }
+  return std::nullopt;
+}
+
+// What shows that this process was meant to be one of several ranks. `size_in` takes an environment, and returns the
+// variable that makes it a rank's in such a job, or null.
+[[gnu::cold]] inline std::optional<std::string> sign_of_other_ranks(const char* (*size_in)(std::string_view)) {
+  const std::vector<os::process_status> above = os::ancestors();
+  const auto is_container = [](const os::process_status& p) { return runs_one_of(p, container_programs); };
+
+  // Whatever runs inside a container is that rank's.
+  const auto container = std::ranges::find_if(above, is_container);
+  std::optional<std::string> sign;
+  for (auto each = container == above.end() ? above.begin() : container; each != above.end(); ++each) {
+    if (each->has_terminal && each->leads_session) return std::nullopt;  // it was typed, as into srun --pty's shell
+    if (runs_one_of(*each, launcher_programs) && !each->name.ends_with(".sh")) {
+      if (each->name == "slurmstepd" && each->read("cmdline").find(".batch") != std::string::npos) return std::nullopt;
+
+      // Hydra's mpiexec has a proxy for each host.
+      const bool proxy = each->name.ends_with("pmi_proxy") && each + 1 != above.end();
+      if (each->count_children() > 1 ||
+          (proxy && runs_one_of(each[1], launcher_programs) && each[1].count_children() > 1))
+        return text(each->name, " has started other processes beside it");
+      break;
+    }
+    const std::string environment = each->read("environ");
+    const char* const size = size_in(environment);
+    if (!runs_one_of(*each, wrapper_programs) && !is_container(*each)) return size == nullptr ? sign : std::nullopt;
+    if (size != nullptr)
+      sign =
+          text("its ancestor ", each->name, " (pid ", each->pid, ") has ", size, "=", os::value_in(environment, size));
+  }
+  return sign || container == above.end() ? sign : later_task_in(os::read_file("/proc/self/cgroup"));
+}
+
+}  // namespace rondo::detail::launchers

@@ -1,0 +1,140 @@
+// Joining at an address that the launcher gives, or lets every rank work out.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <iterator>
+#include <optional>
+#include <rondo/launch/exchange/rendezvous_client.hpp>
+#include <rondo/launch/parse/host_port.hpp>
+#include <rondo/launch/scheduler_identity.hpp>
+#include <rondo/wire/listener_set.hpp>
+#include <string>
+#include <vector>
+
+namespace rondo::detail {
+
+struct by_address {
+  enum class server : std::uint8_t {
+    rank_0,
+    this_rank,
+    another_rank,
+    whoever_is_there  // each rank listens if it can, and the one that the others reach serves
+  };
+
+  int rank, size;
+  host_port at;  // with port 0, the server takes any that is free of `ports`, and the guests try them all
+  server served_by = server::rank_0;
+  std::string tag{};         // tells this job from another on the same port
+  std::string other_host{};  // tried as well
+  std::vector<port_range> ports{};
+  bool beyond_loopback = false;  // `at` is on loopback, but other hosts may know the server by another name
+
+  // For a launcher that reserves no port. These lie below the ports that Linux and Kubernetes hand out.
+  [[gnu::cold]] static std::vector<port_range> ports_for(std::string_view tag) {
+    const std::string digest = wire::sha256(tag);
+    const int first = 20000 + ((((digest[0] & 0xff) << 8) | (digest[1] & 0xff)) % 9000);
+    return {{.first = first, .last = first + 3}};
+  }
+
+  [[gnu::cold]] std::vector<std::string> operator()(const settings& config, const std::string& card) const {
+    const std::vector<int> choice = candidates(config);
+    const bool bound_to_serve = served_by == server::this_rank || (served_by == server::rank_0 && rank == 0);
+    const wire::credentials pass{.job = tag, .key = config.secret};
+    const job_identity identity = identify_job(config, {.rank = rank, .size = size, .on_loopback = on_loopback()});
+    os::address own_door;
+    std::optional<rendezvous_server> serving;
+    if (bound_to_serve || served_by == server::whoever_is_there) {
+      const std::vector<os::address> bound = addresses_to_bind(config);
+      wire::listen_result made;
+      for (const int port : choice)
+        if (made.sockets.empty()) made = wire::listen_on(on_loopback() ? loopback_at(port) : bound, port);
+      if (made.sockets.empty() && bound_to_serve)
+        blame(rank, errc::bootstrap, "rank ", rank, " cannot listen at ", to_string(choice), ": ",
+              os::errno_text(made.problem), "\nAnother job, or another rank ", rank, ", may be using the port.");
+      if (!made.sockets.empty()) {
+        warn_if_open(config, os::bound_port(made.sockets.front()));
+        wire::listener_set own;
+        own_door = own.contact.addresses.front();
+        std::ranges::move(made.sockets, std::back_inserter(own.sockets));
+        serving.emplace(std::move(own.sockets), pass, rendezvous_server::one_round, identity);
+      }
+    }
+
+    // The server's own rank takes a Unix socket, since the address that others use need not work from here.
+    const auto routes = [&] {
+      return serving && (bound_to_serve || serving->has_had_guests()) ? std::vector{own_door} : resolve(choice);
+    };
+    const bool at_rank_0 = served_by == server::rank_0;
+    return rendezvous_client{.name = text(at_rank_0 ? "rank 0's" : "the", " rendezvous at ", to_string(choice)),
+                             .routes = routes,
+                             .pass = pass,
+                             .rank = rank,
+                             .size = size,
+                             .host = std::vector<int>(at_rank_0 ? 1 : 0),
+                             .identity = identity}
+        .exchange(config, card);
+  }
+
+ private:
+  // Behind a firewall only the user's ports will do. Ranks take those from the front, so this starts at the back.
+  [[nodiscard, gnu::cold]] std::vector<int> candidates(const settings& config) const {
+    constexpr std::size_t most = 16;
+    if (at.port != 0) return {at.port};
+    std::vector<port_range> allowed = config.ports.empty() ? ports : config.ports;
+    std::vector<int> choice;
+    for (; !allowed.empty(); allowed.pop_back())
+      for (int port = allowed.back().last; port >= allowed.back().first && choice.size() < most; --port)
+        choice.push_back(port);
+    return choice;
+  }
+
+  [[nodiscard]] bool on_loopback() const { return at.loopback() && !beyond_loopback; }
+
+  // Where the loopback interface is down, a Unix name stands for the address. It has the same reach.
+  [[nodiscard, gnu::cold]] std::vector<os::address> loopback_at(int port) const {
+    const os::address ip = at.loopback().value_or(os::address{}).at(port);
+    for (const os::interface& i : os::list_interfaces())
+      if (i.ip.loopback()) return {ip};
+    os::address name;
+    wire::sha256(ip.to_string()).copy(reinterpret_cast<char*>(name.bytes.data()), name.bytes.size());
+    return {name};
+  }
+
+  [[nodiscard, gnu::cold]] std::vector<os::address> server_addresses() const {
+    std::vector<os::address> hosts = at.resolve();
+    if (!other_host.empty())
+      for (const os::address& a : os::resolve(other_host, at.port))
+        if (std::ranges::find(hosts, a) == hosts.end()) hosts.push_back(a);
+    return hosts;
+  }
+
+  // The resolver may be slow, so the server asks it only if the user has chosen interfaces.
+  [[nodiscard, gnu::cold]] std::vector<os::address> addresses_to_bind(const settings& config) const {
+    if (on_loopback() || config.interface.value.empty()) return {};
+    return wire::listener_set::addresses_to_bind(config, server_addresses());
+  }
+
+  [[nodiscard, gnu::cold]] std::vector<os::address> resolve(const std::vector<int>& choice) const {
+    const std::vector<os::address> hosts = server_addresses();
+    std::vector<os::address> routes;
+    for (const int port : choice)
+      for (const os::address& a : on_loopback() ? loopback_at(port) : hosts) routes.push_back(a.at(port));
+    return routes;
+  }
+
+  [[nodiscard, gnu::cold]] std::string to_string(const std::vector<int>& choice) const {
+    const std::string first = host_port{at.host, choice.front()}.to_string();
+    return choice.size() == 1 ? first : text(first, " or a port below it");
+  }
+
+  [[gnu::cold]] void warn_if_open(const settings& config, int port) const {
+    static std::atomic_flag warned;
+    if (!on_loopback() && config.secret.empty() && !warned.test_and_set())
+      config.log(log_level::warning,
+                 text("whoever reaches port ", port,
+                      " during start-up can join this job; set RONDO_SECRET on all ranks to prevent that"));
+  }
+};
+
+}  // namespace rondo::detail

@@ -1,0 +1,224 @@
+// Joining through a key-value store, which may still hold what an earlier attempt left, and which another job may be
+// using at the same time.
+//
+//   rondo/card/R      the identity of whoever last came as rank R
+//   rondo/refused/R   the digest of such an entry, and why a rank 0 of another job refuses it
+//   rondo/leaders     the identities of the latest few ranks 0
+//
+// The other ranks follow the latest rank 0 that is of their job. Its identity's digest J names that job's own keys:
+//
+//   rondo/J/card/R    rank R's identity and its card, which has a fresh nonce in it
+//   rondo/J/table     all cards as rank 0 last saw them, stale ones perhaps
+//   rondo/J/digest    that table's digest, which is short enough for everyone to poll
+//   rondo/J/ack/R     the digest of a table in which rank R found its own fresh card
+//   rondo/J/go        the digest of the table that every rank has acknowledged
+//
+// A table with a stale card is never acknowledged by that card's rank, so rank 0 keeps reading that card.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <rondo/core/version.hpp>
+#include <rondo/launch/scheduler_identity.hpp>
+#include <rondo/launch/startup_wait.hpp>
+#include <rondo/wire/codec.hpp>
+#include <rondo/wire/hmac.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+using store_setter = std::function<void(const std::string& key, const std::string& value)>;
+using store_getter = std::function<std::optional<std::string>(const std::string& key)>;
+
+struct by_store {
+  int rank, size;
+  store_setter set;
+  store_getter get;
+
+  std::vector<std::string> operator()(const settings& config, const std::string& card) const;
+};
+
+// One rank's part in one join.
+class store_rendezvous {
+ public:
+  [[gnu::cold]] store_rendezvous(const by_store& store, const settings& config, const std::string& card)
+      : store_{store},
+        wait_{config},
+        identity_{identify_job(config, {.rank = store.rank, .size = store.size})},
+        entry_{wire::pack(wire_version) + identity_.pack() + wire::pack(card)} {}
+
+  [[gnu::cold]] std::vector<std::string> join() {
+    write(text("card/", store_.rank), entry_);
+    return cards_in(store_.rank == 0 ? lead() : follow());
+  }
+
+ private:
+  static constexpr std::size_t most_leaders = 8;
+  static constexpr interval late_leader = 1s;  // until then, a stranger may yet find a rank 0 of its own
+
+  void write(const std::string& key, const std::string& value) const { store_.set("rondo/" + key, hex(value)); }
+  [[nodiscard]] std::string read(const std::string& key) const {
+    return from_hex(store_.get("rondo/" + key).value_or(""));
+  }
+
+  [[gnu::cold]] static std::string prefix_of(const std::string& leader) {
+    return hex(wire::sha256(leader).substr(0, 8)) + "/";
+  }
+
+  [[nodiscard, gnu::cold]] std::vector<std::string> leaders() const {
+    const std::string listed = read("leaders");
+    return listed.empty() ? std::vector<std::string>{} : wire::reader{listed}.strings();
+  }
+
+  // Why an entry's writer cannot be in this job, if it cannot.
+  [[nodiscard, gnu::cold]] std::optional<std::string> conflict_with(const std::string& entry) const {
+    if (entry.empty()) return std::nullopt;
+    wire::reader in{entry};
+    if (const std::uint64_t theirs = in.number(); theirs != wire_version)
+      return text("its wire version is ", theirs, ", not ", wire_version);
+    return identity_.conflict_with(job_identity::read(in));
+  }
+
+  // The ranks with no card are missing; or, if all have one, `suspects`.
+  [[gnu::cold]] void keep_waiting(const std::vector<int>& suspects) {
+    const bool warn = wait_.time_to_warn();
+    const bool expired = wait_.expired();
+    if (warn || expired) {
+      std::vector<int> missing;
+      for (int other = 0; other < store_.size; ++other)
+        if (read(text(prefix_, "card/", other)).empty()) missing.push_back(other);
+      if (missing.empty()) missing = suspects;
+      std::string refusal;
+      if (const std::optional<std::string> why = conflict_with(read(text("card/", missing.front()))))
+        refusal = explain_refusal(missing.front(), *why);
+      if (warn) wait_.warn(rank_list(missing), refusal);
+      if (expired) throw never_came(missing, wait_.waited(), refusal);
+    }
+    wait_.pause();
+  }
+
+  // Two ranks 0 that do this at once may lose one's entry, so each keeps looking for its own.
+  [[gnu::cold]] void announce(bool as_the_latest) const {
+    const std::string self = identity_.pack();
+    std::vector<std::string> listed = leaders();
+    if (std::erase(listed, self) != 0 && !as_the_latest) return;
+    if (listed.size() >= most_leaders) listed.erase(listed.begin());
+    listed.push_back(self);
+    write("leaders", wire::pack_list(listed));
+  }
+
+  // `refused` is the last entry that got this answer.
+  [[gnu::cold]] void refuse_stranger(int rank, std::string& refused) const {
+    const std::string entry = read(text("card/", rank));
+    const std::optional<std::string> why = conflict_with(entry);
+    if (!why || entry == refused) return;
+    refused = entry;
+    write(text("refused/", rank), wire::pack(wire::sha256(entry), *why));
+  }
+
+  [[gnu::cold]] std::vector<std::string> lead() {
+    prefix_ = prefix_of(identity_.pack());
+    write(prefix_ + "card/0", entry_);
+    announce(true);
+    std::vector<std::string> entries(static_cast<std::size_t>(store_.size));
+    std::vector<std::string> refused(entries.size());
+    entries[0] = entry_;
+    std::vector<int> unsure;
+    for (std::string digest;; keep_waiting(unsure)) {
+      unsure.clear();
+      bool changed = false;
+      for (int other = 1; other < store_.size; ++other) {
+        if (!digest.empty() && read(text(prefix_, "ack/", other)) == digest) continue;
+        unsure.push_back(other);
+        const auto place = static_cast<std::size_t>(other);
+        const std::string latest = read(text(prefix_, "card/", other));
+        changed |= std::exchange(entries[place], latest) != latest;
+        if (wait_.waited() > late_leader) refuse_stranger(other, refused[place]);
+      }
+      if (unsure.empty()) {
+        write(prefix_ + "go", digest);
+        return entries;
+      }
+      if (changed && std::ranges::find(entries, "") == entries.end()) {
+        const std::string table = wire::pack_list(entries);
+        digest = wire::sha256(table);
+        write(prefix_ + "table", table);
+        write(prefix_ + "digest", digest);
+      }
+      announce(false);
+    }
+  }
+
+  // False while the store lists no rank 0 of this job.
+  [[gnu::cold]] bool find_leader() {
+    std::string latest = prefix_;
+    for (const std::string& leader : leaders()) {
+      wire::reader in{leader};
+      if (!identity_.conflict_with(job_identity::read(in))) latest = prefix_of(leader);
+    }
+    if (std::exchange(prefix_, latest) != latest) write(text(prefix_, "card/", store_.rank), entry_);
+    return !prefix_.empty();
+  }
+
+  // The digest shows that the refusal is of this very process, and not left from an earlier one.
+  [[gnu::cold]] void throw_if_refused() const {
+    const std::string answer = read(text("refused/", store_.rank));
+    if (answer.empty()) return;
+    wire::reader in{answer};
+    if (in.view() == wire::sha256(entry_)) blame(store_.rank, errc::bootstrap, explain_refusal(store_.rank, in.view()));
+  }
+
+  [[gnu::cold]] std::vector<std::string> follow() {
+    const auto place = static_cast<std::size_t>(store_.rank);
+    std::vector<std::string> entries;
+    for (std::string digest, go, seen;; keep_waiting({0})) {
+      if (!digest.empty() && read(go) == digest) return entries;
+      if (!find_leader()) {
+        if (wait_.waited() > late_leader) throw_if_refused();
+        continue;
+      }
+      if (read(prefix_ + "digest") == seen) continue;
+      const std::string table = read(prefix_ + "table");
+      if (table.empty()) continue;
+      seen = wire::sha256(table);
+      std::vector<std::string> listed = wire::reader{table}.strings();
+      if (listed.size() <= place || listed[place] != entry_) continue;
+      entries = std::move(listed);
+      digest = seen;
+      go = prefix_ + "go";
+      write(text(prefix_, "ack/", store_.rank), digest);
+    }
+  }
+
+  // Ranks that all agree with a rank 0 that sees no scheduler may still disagree with each other.
+  [[gnu::cold]] static std::vector<std::string> cards_in(const std::vector<std::string>& entries) {
+    job_identity all;
+    std::vector<std::string> cards;
+    for (const std::string& entry : entries) {
+      wire::reader in{entry};
+      in.number();
+      const job_identity one = job_identity::read(in);
+      const auto rank = static_cast<int>(cards.size());
+      if (const std::optional<std::string> why = all.conflict_with(one))
+        blame(rank, errc::bootstrap, explain_refusal(rank, *why));
+      all.merge(one);
+      cards.push_back(in.bytes());
+    }
+    return cards;
+  }
+
+  const by_store& store_;
+  startup_wait wait_;
+  job_identity identity_;
+  std::string entry_;
+  std::string prefix_;  // of this job's own keys, once its rank 0 is known
+};
+
+[[gnu::cold]] inline std::vector<std::string> by_store::operator()(const settings& config,
+                                                                   const std::string& card) const {
+  return store_rendezvous{*this, config, card}.join();
+}
+
+}  // namespace rondo::detail

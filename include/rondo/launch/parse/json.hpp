@@ -1,0 +1,127 @@
+// Enough of a JSON reader for a launcher's variable: it checks the whole text, and keeps strings and numbers as text.
+#pragma once
+
+#include <cstdint>
+#include <rondo/config/settings.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rondo::detail {
+
+// NOLINTBEGIN(misc-no-recursion): the depth is limited
+struct json {
+  static constexpr std::size_t most_bytes = 1 << 20;
+  static constexpr int deepest = 32;
+
+  enum kind : std::uint8_t { null, boolean, number, string, array, object };
+
+  kind type = null;
+  std::string key{};  // in the object that holds this
+  std::string words{};
+  std::vector<json> items{};
+
+  // Letter case does not count, and an absent member is null. Of several with one key the last counts, as in Python.
+  [[nodiscard, gnu::cold]] const json& operator[](std::string_view wanted) const {
+    static const json absent;
+    const json* found = &absent;
+    for (const json& item : items)
+      if (type == object && keyword(item.key) == wanted) found = &item;
+    return *found;
+  }
+};
+
+class json_reader {
+ public:
+  [[gnu::cold]] static json read(const setting& given) {
+    if (given.value.size() > json::most_bytes) given.refuse(text("it is longer than ", json::most_bytes, " bytes"));
+    json_reader in{given};
+    in.accept("\xef\xbb\xbf");  // a byte order mark
+    json whole = in.value(1);
+    in.skip_space();
+    if (!in.rest_.empty()) in.expected("the end");
+    return whole;
+  }
+
+ private:
+  explicit json_reader(const setting& given) : given_{given}, rest_{given.value} {}
+
+  [[noreturn, gnu::cold]] void expected(std::string_view what) const {
+    given_.refuse(text("it is not JSON: expected ", what, " at byte ", given_.value.size() - rest_.size() + 1,
+                       ", but found ", rest_.empty() ? "the end" : in_quotes(rest_.substr(0, 12))));
+  }
+
+  std::string_view take(std::size_t count) {
+    const std::string_view taken = rest_.substr(0, count);
+    rest_.remove_prefix(taken.size());
+    return taken;
+  }
+  std::string_view take_all(std::string_view these) { return take(rest_.find_first_not_of(these)); }
+  void skip_space() { take_all(" \t\r\n"); }
+  bool accept(std::string_view word) { return rest_.starts_with(word) && !take(word.size()).empty(); }
+  bool accept_after_space(std::string_view word) { return skip_space(), accept(word); }
+
+  [[gnu::cold]] json value(int depth) {
+    if (accept_after_space("{")) return members(json::object, "}", depth);
+    if (accept("[")) return members(json::array, "]", depth);
+    if (accept("\"")) return {.type = json::string, .words = rest_of_string()};
+    if (accept("null")) return {};
+    if (accept("true") || accept("false")) return {.type = json::boolean};
+    const std::string_view start = rest_;
+    const auto digits = [&](std::string_view what) {
+      if (take_all("0123456789").empty()) expected(what);
+    };
+    accept("-");
+    digits("a value");
+    if (accept(".")) digits("a digit");
+    if (accept("e") || accept("E")) {
+      if (!accept("+")) accept("-");
+      digits("a digit");
+    }
+    return {.type = json::number, .words = std::string{start.substr(0, start.size() - rest_.size())}};
+  }
+
+  // A comma before the end is let pass, since templates that loop over hosts leave one.
+  [[gnu::cold]] json members(json::kind type, std::string_view end, int depth) {
+    if (depth > json::deepest) given_.refuse(text("it nests more than ", json::deepest, " deep"));
+    json made{.type = type};
+    for (bool may_go_on = true; !accept_after_space(end); may_go_on = accept_after_space(",")) {
+      if (!may_go_on) expected(text("a comma or ", in_quotes(end)));
+      std::string key;
+      if (type == json::object) {
+        if (!accept("\"")) expected("a key in double quotes");
+        key = rest_of_string();
+        if (!accept_after_space(":")) expected("\":\"");
+      }
+      made.items.push_back(value(depth + 1));
+      made.items.back().key = std::move(key);
+    }
+    return made;
+  }
+
+  // Nothing that is looked up lies beyond ASCII, so such an escape only has to match no name.
+  [[gnu::cold]] std::string rest_of_string() {
+    constexpr std::string_view escapes = "\"\\/bfnrt";
+    constexpr std::string_view meanings = "\"\\/\b\f\n\r\t";
+    for (std::string out;;) {
+      out += take(rest_.find_first_of("\"\\"));
+      if (accept("\"")) return out;
+      if (!accept("\\")) expected("a closing quote");
+      if (accept("u")) {
+        const std::string code = from_hex(keyword(rest_.substr(0, 4)));
+        if (code.size() != 2) expected("four hex digits");
+        take(4);
+        out += code[0] == 0 && (code[1] & 0x80) == 0 ? code[1] : '?';
+      } else {
+        if (rest_.empty() || escapes.find(rest_[0]) == std::string_view::npos) expected("an escape");
+        out += meanings[escapes.find(take(1))];
+      }
+    }
+  }
+
+  const setting& given_;
+  std::string_view rest_;
+};
+// NOLINTEND(misc-no-recursion)
+
+}  // namespace rondo::detail

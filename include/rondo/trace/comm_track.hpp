@@ -1,0 +1,71 @@
+// One communicator's row in the timeline. It takes its facts from the journal.
+#pragma once
+
+#include <atomic>
+#include <rondo/control/comm_state.hpp>
+#include <rondo/trace/timeline.hpp>
+
+namespace rondo::detail {
+
+class comm_track {
+ public:
+  [[gnu::cold]] comm_track(timeline& all, const comm_state& members)
+      : all_{all},
+        calls_{members.calls},
+        number_{all.open_track(
+            members.id == comm_state::whole_job
+                ? "job"
+                : text(members.origin == 0 ? "split" : "shrunk", ", rank ", members.rank, " of ", members.size))} {}
+
+  // Spans the call that the journal has last begun, however that ends.
+  class slice {
+   public:
+    explicit slice(comm_track* row) : row_{row} {
+      if (row_ != nullptr) [[unlikely]]
+        row_->begin();
+    }
+    slice(const slice&) = delete;
+    slice& operator=(const slice&) = delete;
+    ~slice() {
+      if (row_ != nullptr) [[unlikely]]
+        row_->end();
+    }
+
+   private:
+    comm_track* row_;
+  };
+
+  // These two from any thread.
+  [[gnu::cold]] void add(const p2p_args& message, instant posted) {
+    all_.add({.track = number_, .begin = posted, .end = clock::now(), .message = message});
+  }
+  [[gnu::cold]] void fail(const error& cause) {
+    if (!failed_.test_and_set()) all_.mark(number_, to_string(cause.code()), cause.message());
+  }
+
+ private:
+  [[gnu::cold, gnu::noinline]] void begin() {
+    begun_ = clock::now();
+    waited_before_ = calls_.waited();
+  }
+
+  [[gnu::cold, gnu::noinline]] void end() {
+    const auto [made, where] = calls_.latest();
+    all_.add({.track = number_,
+              .number = calls_.made(),
+              .begin = begun_,
+              .end = clock::now(),
+              .waited = calls_.waited() - waited_before_,
+              .made = made,
+              .message = {.data = {}, .where = where}});
+  }
+
+  timeline& all_;
+  const flight_recorder& calls_;
+  std::uint64_t number_;
+  instant begun_;
+  interval waited_before_{};
+  std::atomic_flag failed_;
+};
+
+}  // namespace rondo::detail

@@ -1,0 +1,163 @@
+// A rank's part of the job's timeline, in the Trace Event Format that Perfetto and Chrome open.
+//
+// Calls put their events in a buffer of fixed size, and a thread words them and adds them to the job's file. A rank is
+// a process there, and each of its communicators a thread.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <mutex>
+#include <rondo/core/validate.hpp>
+#include <rondo/os/json_append_file.hpp>
+#include <rondo/util/json_string.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+// The hosts have no other clock in common.
+inline interval wall_time() { return std::chrono::system_clock::now().time_since_epoch(); }
+
+class timeline {
+ public:
+  // A collective, or if it has no number a message.
+  struct event {
+    std::uint64_t track = 0, number = 0;
+    instant begin, end;
+    interval waited{};
+    call_header made{};
+    p2p_args message{};  // has a collective's place in the source too
+  };
+
+  // The file is `stem` plus ".json". Time counts from the wall time `origin`.
+  [[gnu::cold]] timeline(std::string stem, interval origin, int rank, int size, std::string_view name)
+      : stem_{std::move(stem)},
+        origin_{clock::now() - (wall_time() - origin)},
+        rank_{rank},
+        size_{size},
+        file_{stem_ + ".json"} {
+    waiting_.reserve(capacity);
+    notes_ = line("M", "process_name", 0, text(R"("args":{"name":)", json_string(name), "}")) +
+             line("M", "process_sort_index", 0, text(R"("args":{"sort_index":)", rank, "}"));
+    thread_.start([this] { serve(); });
+  }
+
+  // Writes the rest. Returns why some of it could not be, or nothing.
+  [[gnu::cold]] std::string finish() {
+    thread_.stop();
+    return problem_;
+  }
+
+  [[gnu::cold]] std::uint64_t open_track(std::string_view name) {
+    const std::scoped_lock guard{lock_};
+    note(line("M", "thread_name", ++tracks_, text(R"("args":{"name":)", json_string(name), "}")));
+    return tracks_;
+  }
+
+  [[gnu::noinline]] void add(const event& e) {
+    const std::scoped_lock guard{lock_};
+    waiting_.size() < capacity ? waiting_.push_back(e) : void(++left_out_);
+    if (waiting_.size() == capacity / 4) thread_.wake();
+  }
+
+  [[gnu::cold]] void mark(std::uint64_t track, std::string_view name, std::string_view words) {
+    const std::scoped_lock guard{lock_};
+    note(marker(track, name, words));
+    thread_.wake();
+  }
+
+ private:
+  static constexpr std::size_t capacity = 1 << 15;
+
+  void note(const std::string& one) { notes_.size() < (1 << 20) ? void(notes_ += one) : void(++left_out_); }
+
+  [[nodiscard]] static std::string microseconds(interval length) {
+    const std::int64_t ns = std::max(length, interval{}) / 1ns;
+    return text(ns / 1000, ".", text(1000 + (ns % 1000)).substr(1));
+  }
+  [[nodiscard]] std::string at(instant when) const { return text(R"("ts":)", microseconds(when - origin_)); }
+
+  // Threads' numbers differ from all processes', and from each other's across the job.
+  [[nodiscard, gnu::cold]] std::string line(std::string_view phase, std::string_view name, std::uint64_t track,
+                                            std::string_view rest) const {
+    return text(R"(,{"ph":")", phase, R"(","name":)", json_string(name), R"(,"pid":)", rank_, R"(,"tid":)",
+                ((track * static_cast<unsigned>(size_)) + static_cast<unsigned>(rank_)) % (1U << 31), ",", rest, "}\n");
+  }
+
+  [[nodiscard, gnu::cold]] std::string marker(std::uint64_t track, std::string_view name,
+                                              std::string_view words) const {
+    return line("i", name, track,
+                text(at(clock::now()), R"(,"s":"t","args":{"text":)", json_string(words.substr(0, 4000)), "}"));
+  }
+
+  // Messages may overlap, which slices of a thread may not.
+  [[gnu::cold]] std::string spell_event(const event& e) {
+    if (e.number == 0) {
+      const std::string name = e.message.sends ? "send" : "recv";
+      const std::string id = text(R"(,"cat":"message","id2":{"local":")", ++messages_, R"("})");
+      return line("b", name, e.track,
+                  text(at(e.begin), id, R"(,"args":{"text":)", json_string(e.message.to_string()), "}")) +
+             line("e", name, e.track, at(e.end) + id);
+    }
+    const auto slice = [&](interval length) { return text(at(e.begin), R"(,"dur":)", microseconds(length)); };
+    const std::string words = to_string(e.made, e.message.where);
+    return line("X", e.made.kind == collective::refused ? "refused" : words.substr(0, words.find(' ')), e.track,
+                text(slice(e.end - e.begin), R"(,"args":{"call":)", e.number, R"(,"text":)", json_string(words), "}")) +
+           (e.waited == interval{} ? "" : line("X", "waiting", e.track, slice(std::min(e.waited, e.end - e.begin))));
+  }
+
+  [[gnu::cold]] void serve() {
+    std::vector<event> taken;
+    try {
+      taken.reserve(capacity);
+      for (bool more = true; more; taken.clear()) {
+        os::poll_set nothing;
+        more = thread_.sleep(nothing, 500ms);
+        std::unique_lock guard{lock_};
+        taken.swap(waiting_);
+        std::string lines = std::exchange(notes_, {});
+        if (left_out_ != 0)
+          lines +=
+              marker(1, "gap", text(std::exchange(left_out_, 0), " events came faster than they could be written"));
+        guard.unlock();
+        for (const event& e : taken) {
+          if (lines.size() > (1 << 20)) write(std::exchange(lines, {}));
+          lines += spell_event(e);
+        }
+        if (!lines.empty()) write(std::move(lines));
+      }
+    } catch (const error& problem) {
+      problem_ = problem.message();
+    } catch (const std::exception& problem) {
+      problem_ = problem.what();
+    }
+  }
+
+  [[gnu::cold]] void write(std::string lines) {
+    if (!alone_ && !file_.lock()) {
+      file_ = os::json_append_file{text(stem_, "-rank", rank_, ".json")};
+      alone_ = true;
+    }
+    file_.append(std::move(lines));
+  }
+
+  std::string stem_;
+  instant origin_;
+  int rank_, size_;
+
+  // The thread's.
+  os::json_append_file file_;
+  bool alone_ = false;  // in a file of this rank's own
+  std::uint64_t messages_ = 0;
+  std::string problem_;
+
+  std::mutex lock_;  // guards all below
+  std::vector<event> waiting_;
+  std::string notes_;
+  std::uint64_t tracks_ = 0, left_out_ = 0;
+
+  os::service_thread thread_;  // last, so that it stops first
+};
+
+}  // namespace rondo::detail

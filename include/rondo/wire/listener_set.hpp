@@ -1,0 +1,172 @@
+// Where a process listens, and which of another's addresses are worth trying from here.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <iterator>
+#include <rondo/config/settings.hpp>
+#include <rondo/os/host.hpp>
+#include <rondo/os/network_interfaces.hpp>
+#include <rondo/os/socket.hpp>
+#include <rondo/wire/codec.hpp>
+#include <rondo/wire/listen.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail::wire {
+
+struct contact_info {
+  std::string network;                 // os::network_identity
+  std::vector<os::address> addresses;  // a Unix name, then loopback, then those for other hosts; all numeric
+
+  [[nodiscard, gnu::cold]] std::string pack() const {
+    std::string out = wire::pack(network, addresses.size());
+    for (const os::address& a : addresses)
+      out +=
+          wire::pack(a.family, a.port, std::string_view{reinterpret_cast<const char*>(a.bytes.data()), a.bytes.size()});
+    return out;
+  }
+
+  [[gnu::cold]] static contact_info read(reader& in) {
+    contact_info made{.network = in.bytes(), .addresses = std::vector<os::address>(in.count())};
+    for (os::address& a : made.addresses) {
+      a.family = in.choice(os::address::ipv6);
+      a.port = static_cast<std::uint16_t>(in.number(65535));
+      in.view().copy(reinterpret_cast<char*>(a.bytes.data()), a.bytes.size());
+    }
+    if (made.addresses.empty()) reader::malformed();
+    return made;
+  }
+};
+
+inline bool stays_on_host(const os::address& a) { return a.family == os::address::local || a.loopback(); }
+
+// An address that this host has too, such as that of a container bridge, cannot lead to another host.
+[[gnu::cold]] inline std::vector<os::address> routes_to(const contact_info& peer, const std::string& own_network,
+                                                        const std::vector<os::interface>& own_interfaces) {
+  std::vector<os::address> routes;
+  for (const os::address& a : peer.addresses)
+    if (stays_on_host(a) ? peer.network == own_network
+                         : std::ranges::find(own_interfaces, a.at(0), &os::interface::ip) == own_interfaces.end())
+      routes.push_back(a);
+  return routes;
+}
+
+// Listening sockets, and the contact that leads to them.
+struct listener_set {
+  contact_info contact{.network = os::network_identity(), .addresses = {}};
+  std::vector<os::descriptor> sockets;
+  std::vector<os::address> bound;  // of the sockets for other hosts; empty for all addresses
+
+  // With a Unix socket, which nothing beyond this network namespace can reach.
+  [[gnu::cold]] listener_set() {
+    os::address name;
+    os::random_bytes(name.bytes.size()).copy(reinterpret_cast<char*>(name.bytes.data()), name.bytes.size());
+    add(os::listen_at(name), "listen on a Unix socket");
+    contact.addresses.push_back(name);
+  }
+
+  [[gnu::cold]] listener_set(contact_info again, std::vector<os::address> bound_before)
+      : contact{std::move(again)}, bound{std::move(bound_before)} {
+    add(os::listen_at(contact.addresses.front()), "listen on a Unix socket");
+    if (contact.addresses.size() > 1)
+      add(listen_on(bound, contact.addresses.back().port), "listen on the id's port again");
+  }
+
+  // For TCP between ranks of one host. A host whose loopback is down goes without.
+  [[gnu::cold]] void open_loopback(const settings& config) {
+    std::vector<os::address> candidates = usable_addresses(config);
+    for (const os::interface& i : os::list_interfaces()) candidates.push_back(i.ip);
+    const auto found = std::ranges::find_if(candidates, &os::address::loopback);
+    if (found != candidates.end())
+      contact.addresses.push_back(found->at(add(os::listen_at(*found), "listen on loopback")));
+  }
+
+  // Those that lead to other hosts, as far as the user allows them.
+  [[gnu::cold]] static std::vector<os::interface> outward_interfaces(const settings& config) {
+    const std::vector<os::address> usable = usable_addresses(config);
+    std::vector<os::interface> found = os::list_interfaces();
+    std::erase_if(found,
+                  [&](const os::interface& i) { return i.ip.loopback() || std::ranges::count(usable, i.ip) == 0; });
+    return found;
+  }
+
+  // Peers try the addresses in order, so those of the interface `nearest` come first.
+  [[gnu::cold]] void open_to_other_hosts(const settings& config, std::string_view nearest = {}, int spared_port = 0) {
+    std::vector<os::address> offered = advertised(config);
+    const std::vector<os::interface> outward = outward_interfaces(config);
+    for (const bool first : {true, false})
+      for (const os::interface& i : outward)
+        if ((i.name == nearest) == first) offered.push_back(i.ip);
+    if (offered.empty()) return;
+    bound = addresses_to_bind(config, offered);
+    listen_result made;
+    for (const port_range range : config.ports)
+      for (int port = range.first; port <= range.last && made.sockets.empty(); ++port)
+        if (port != spared_port) made = listen_on(bound, port);
+    if (config.ports.empty()) made = listen_on(bound, 0);
+    const int port =
+        add(std::move(made), config.ports.empty() ? "listen" : "listen on any port that RONDO_PORTS allows");
+    for (const os::address& a : offered) contact.addresses.push_back(a.at(port));
+  }
+
+  // Where to listen so that other hosts get through at one of `reached_at`, and on no interface that the user has ruled
+  // out otherwise. Empty for all addresses, which it must be if theirs is translated on the way, or unknown here.
+  [[gnu::cold]] static std::vector<os::address> addresses_to_bind(const settings& config,
+                                                                  const std::vector<os::address>& reached_at) {
+    if (config.interface.value.empty()) return {};
+    const std::vector<os::interface> all = os::list_interfaces();
+    const auto is_here = [&](const os::address& a) {
+      return std::ranges::count(all, a.at(0), &os::interface::ip) != 0;
+    };
+    const std::vector<os::address> outside = advertised(config);
+    if (!std::ranges::all_of(outside, is_here)) return {};
+    std::vector<os::address> found = usable_addresses(config);
+    bool reachable = outside.empty() && std::ranges::all_of(found, &os::address::loopback);
+    for (const os::address& a : reached_at) {
+      if (!a.loopback() && !is_here(a)) continue;
+      reachable |= !a.loopback();
+      if (std::ranges::count(found, a.at(0)) == 0) found.push_back(a.at(0));
+    }
+    if (!reachable) found.clear();
+    return found;
+  }
+
+  // Refuses bad settings even in a job that has no use for them, so that they do not first show on a cluster.
+  [[gnu::cold]] static void check(const settings& config) {
+    if (!config.interface.value.empty()) usable_addresses(config);
+    advertised(config);
+  }
+
+ private:
+  [[gnu::cold]] static std::vector<os::address> usable_addresses(const settings& config) {
+    const std::vector<os::interface> all = os::list_interfaces();
+    if (!config.interface.value.empty()) return os::choose_addresses(all, config.interface);
+    std::vector<os::address> every(all.size());
+    std::ranges::transform(all, every.begin(), &os::interface::ip);
+    return every;
+  }
+
+  [[gnu::cold]] static std::vector<os::address> advertised(const settings& config) {
+    if (config.advertise.value.empty()) return {};
+    std::vector<os::address> found = os::resolve(config.advertise.value, 0);
+    if (found.empty()) config.advertise.refuse("expected an IP address, or a name that resolves, with no port");
+    return found;
+  }
+
+  // Returns the port.
+  [[gnu::cold]] int add(os::socket_result made, std::string_view action) {
+    if (!made.socket) os::fail_to(action, made.problem);
+    sockets.push_back(std::move(made.socket));
+    return os::bound_port(sockets.back());
+  }
+
+  [[gnu::cold]] int add(listen_result made, std::string_view action) {
+    if (made.sockets.empty()) os::fail_to(action, made.problem);
+    std::ranges::move(made.sockets, std::back_inserter(sockets));
+    return os::bound_port(sockets.back());
+  }
+};
+
+}  // namespace rondo::detail::wire

@@ -1,0 +1,137 @@
+// What each rank tells all others at start-up, and the roster that those cards make.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <rondo/core/duration.hpp>
+#include <rondo/core/locality.hpp>
+#include <rondo/core/version.hpp>
+#include <rondo/wire/handshake.hpp>
+#include <rondo/wire/listener_set.hpp>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail::wire {
+
+struct peer_info {
+  int rank = 0;
+  std::string host;
+  std::uint64_t pid = 0;
+  std::string nonce;  // this rank's share of the job's key
+  contact_info contact;
+  std::string transport, algorithms;  // these must agree
+  std::string networks{};             // that seem faster than TCP on its host
+  interval liveness{};
+  interval join_time{};  // the wall time
+  std::string affinity;
+  bool shares_memory = false, has_gpu = false;
+  locality near{};  // its numbers alone travel
+
+  // The version comes first, in every release.
+  [[nodiscard, gnu::cold]] std::string pack(int size) const {
+    return wire::pack(wire_version, size, rank, host, pid, nonce, transport, algorithms, networks, liveness.count(),
+                      join_time.count(), affinity, shares_memory, has_gpu, near.package + 1, near.numa_node + 1,
+                      near.l3 + 1) +
+           contact.pack();
+  }
+
+  [[gnu::cold]] static peer_info read(reader& in) {
+    peer_info made;
+    made.rank = in.index();
+    made.host = in.bytes();
+    made.pid = in.number();
+    made.nonce = in.bytes();
+    made.transport = in.bytes();
+    made.algorithms = in.bytes();
+    made.networks = in.bytes();
+    made.liveness = interval{in.number(never.count())};
+    made.join_time = interval{in.number(4 * never.count())};
+    made.affinity = in.bytes();
+    made.shares_memory = in.number(1) != 0;
+    made.has_gpu = in.number(1) != 0;
+    for (int* const number : {&made.near.package, &made.near.numa_node, &made.near.l3}) *number = in.index() - 1;
+    made.contact = contact_info::read(in);
+    return made;
+  }
+};
+
+// Throws unless `value` is the same for every rank. Those who differ from the most common value are at fault.
+[[gnu::cold]] inline void require_same_value(std::string_view what, const std::vector<std::string>& value) {
+  std::size_t usual = 0;
+  for (std::size_t rank = 0, lead = 0; rank < value.size(); ++rank) {  // Boyer and Moore's majority vote
+    if (lead == 0) usual = rank;
+    lead = value[rank] == value[usual] ? lead + 1 : lead - 1;
+  }
+  std::vector<int> odd;
+  for (std::size_t rank = 0; rank < value.size(); ++rank)
+    if (value[rank] != value[usual]) odd.push_back(static_cast<int>(rank));
+  if (odd.empty()) return;
+  throw error{
+      errc::mismatch,
+      text("ranks disagree on the ", what, "\n  ", rank_list(odd), ": ", value[static_cast<std::size_t>(odd[0])],
+           "\n  rank ", usual, ": ", value[usual], "\nIt must be the same on every rank."),
+      odd};
+}
+
+class peer_table {
+ public:
+  peer_table() = default;
+
+  [[gnu::cold]] peer_table(const std::vector<std::string>& packed, int rank, std::string_view secret)
+      : cards_(packed.size()) {
+    std::vector<reader> in(packed.begin(), packed.end());
+    std::vector<std::string> value(packed.size());
+    const auto agree = [&](std::string_view what, auto value_of) {
+      for (std::size_t i = 0; i < packed.size(); ++i) value[i] = value_of(i);
+      require_same_value(what, value);
+    };
+    agree("wire version", [&](std::size_t i) { return text(in[i].number()); });
+    agree("size of the job", [&](std::size_t i) { return text(in[i].number()); });
+    for (std::size_t i = 0; i < packed.size(); ++i) {
+      cards_[i] = peer_info::read(in[i]);
+      if (std::cmp_not_equal(cards_[i].rank, i))
+        blame(cards_[i].rank, errc::bootstrap, "place ", i, " in the job holds a process that calls itself rank ",
+              cards_[i].rank);
+    }
+    agree("transport", [&](std::size_t i) { return cards_[i].transport; });
+    agree("forced algorithms or tuning table", [&](std::size_t i) { return cards_[i].algorithms; });
+
+    const std::string everything = sha256(pack_list(packed));
+    self_ = {.job = hmac("job", everything).substr(0, 16), .key = hmac(secret, pack("key", everything)), .rank = rank};
+  }
+
+  [[nodiscard]] int rank() const { return self_.rank; }
+  [[nodiscard]] int size() const { return static_cast<int>(cards_.size()); }
+  [[nodiscard]] const credentials& self() const { return self_; }
+  [[nodiscard]] const peer_info& operator[](int rank) const { return cards_[static_cast<std::size_t>(rank)]; }
+
+  [[nodiscard]] bool same_network(int peer) const {
+    return (*this)[peer].contact.network == (*this)[rank()].contact.network;
+  }
+
+  // Whether some ranks seem to be threads of one process.
+  [[nodiscard, gnu::cold]] bool shares_process() const {
+    std::vector<std::string> homes(cards_.size());
+    std::ranges::transform(cards_, homes.begin(), [](const peer_info& c) { return pack(c.pid, c.host); });
+    std::ranges::sort(homes);
+    return std::ranges::adjacent_find(homes) != homes.end();
+  }
+
+  // One rank's impatience must set the pace of everyone's heartbeats.
+  [[nodiscard]] interval shortest_liveness() const {
+    return std::ranges::min_element(cards_, {}, &peer_info::liveness)->liveness;
+  }
+
+  // "rank 3 (node2, pid 907)"
+  [[nodiscard, gnu::cold]] std::string name(int rank) const {
+    return text("rank ", rank, " (", (*this)[rank].host, ", pid ", (*this)[rank].pid, ")");
+  }
+
+ private:
+  std::vector<peer_info> cards_;
+  credentials self_;
+};
+
+}  // namespace rondo::detail::wire
