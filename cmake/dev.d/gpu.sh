@@ -3,13 +3,16 @@
 
 rocm_header_packages=(clang-19 unzip)
 
+# cached TREE VARIABLE prints its value in that tree's CMake cache.
+cached() { sed -n "s/^$2:[A-Z]*=//p" "build/$1/CMakeCache.txt"; }
+
 # build_outsider TREE CMAKE-OPTIONS... builds an outside project against the installed headers.
 build_outsider() {
   local here=$PWD/build/$1/package
   rm -rf "$here"
   cmake --install "build/$1" --component library --prefix "$here/installed" >/dev/null
   cmake -S tests/consumer/gpu -B "$here/found" -G Ninja -DCMAKE_PREFIX_PATH="$here/installed" "${@:2}" >/dev/null
-  with_quick_malloc cmake --build "$here/found"
+  cmake --build "$here/found"
 }
 
 # run_without_gpu TREE. With the GPUs hidden, the programs must start and fall back to the CPU, or say why not.
@@ -30,13 +33,13 @@ run_without_gpu() {
 oldest_cuda=12.4
 oldest_nvcc() {
   need_tools "cuda-$oldest_cuda"
-  with_quick_malloc "$tools/cuda-$oldest_cuda/bin/nvcc" -I"$tools/cuda-$oldest_cuda/targets/x86_64-linux/include" "$@"
+  "$tools/cuda-$oldest_cuda/bin/nvcc" -I"$tools/cuda-$oldest_cuda/targets/x86_64-linux/include" "$@"
 }
 
 # The oldest CUDA compiles the example, and with it the benchmark's NCCL column, which the kit leaves out.
 compile_with_oldest_cuda() {
   local rival=() report nccl
-  nccl=$(sed -n 's/^RONDO_RIVAL_INCLUDE_DIR:PATH=//p' build/cuda/CMakeCache.txt)/nccl.h
+  nccl=$(cached cuda RONDO_RIVAL_INCLUDE_DIR)/nccl.h
   [[ ! -e $nccl ]] || rival=(-include bench/sweep/rival.hpp -DRIVAL_HEADER="<$nccl>" -DRIVAL_NAME='"NCCL"')
   oldest_nvcc -x cu -std=c++20 -arch=sm_80 -Werror all-warnings -Iinclude "${rival[@]}" -c examples/gpu_training.cpp \
     -o build/cuda/oldest.o
@@ -45,12 +48,13 @@ compile_with_oldest_cuda() {
   [[ $report == *"needs CUDA $oldest_cuda or later"* ]] || refuse "an older CUDA is not refused"
 }
 
-# This is the kit of `cmake/dev gpu pack sm_90`, but for -O0 on the host: nvcc optimises the kernels all the same.
 prepare_cuda() {
-  local flags=-DCMAKE_CUDA_FLAGS="-O0 -Xptxas=--warn-on-spills,--warn-on-local-memory-usage" newer
-  build_for sm_90 cuda "${without_rival[@]}" -DCMAKE_COMPILE_WARNING_AS_ERROR=ON "$flags"
+  need "${test_packages[@]}"
+  require_nvcc
+  local newer
+  build cuda
   pack_tree sm_90 cuda build/cuda/kit
-  build_outsider cuda -DRONDO_GPU=cuda "$flags"
+  build_outsider cuda -DRONDO_GPU=cuda -DCMAKE_CUDA_FLAGS="$(cached cuda CMAKE_CUDA_FLAGS)"
   compile_with_oldest_cuda
 
   # Ubuntu 22.04 has glibc 2.35, and the C++ library of GCC 12.
@@ -82,7 +86,7 @@ compile_with_newer_rocm() {
   six=$(rocm_headers 3.2.0)
   seven=$(rocm_headers 3.6.0)
   for headers in "$six" "$seven"; do
-    with_quick_malloc clang++-19 -x hip --rocm-path=/usr --hip-version=6.1.0 -nogpulib --offload-arch=gfx942 -std=c++20 \
+    clang++-19 -x hip --rocm-path=/usr --hip-version=6.1.0 -nogpulib --offload-arch=gfx942 -std=c++20 \
       -Wall -Wextra -Werror -fsyntax-only -isystem "$headers" -isystem "$six" -Iinclude examples/gpu_training.cpp \
       -MD -MF build/hip/headers.d
     grep -qF "$headers/hip/hip_runtime_api.h" build/hip/headers.d || refuse "the compiler passed over $headers"
@@ -91,10 +95,11 @@ compile_with_newer_rocm() {
 
 prepare_hip() {
   need "${test_packages[@]}" "${hip_packages[@]}" "${rocm_header_packages[@]}"
-  local flags=-DCMAKE_CXX_FLAGS="-O1 -Xarch_host -O0"
-  build_for gfx90a hip "${without_rival[@]}" -DCMAKE_COMPILE_WARNING_AS_ERROR=ON "$flags"
+  configure hip -DCMAKE_PREFIX_PATH="$(hipconfig --rocmpath)"
+  build hip
   pack_tree gfx90a hip build/hip/kit
-  HCC_AMDGPU_TARGET=gfx90a build_outsider hip -DRONDO_GPU=hip -DCMAKE_CXX_COMPILER=hipcc -DGPU_TARGETS=gfx90a "$flags"
+  HCC_AMDGPU_TARGET=gfx90a build_outsider hip -DRONDO_GPU=hip -DCMAKE_CXX_COMPILER=hipcc -DGPU_TARGETS=gfx90a \
+    -DCMAKE_CXX_FLAGS="$(cached hip CMAKE_CXX_FLAGS)"
   compile_with_newer_rocm
 }
 

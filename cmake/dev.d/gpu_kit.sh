@@ -24,15 +24,14 @@ build_for() {
   need "${test_packages[@]}"
   if [[ $1 == sm_* ]]; then
     require_nvcc
-    local -x CMAKE_CUDA_COMPILER_LAUNCHER=ccache
-    configure "$2" -DRONDO_GPU=cuda -DCMAKE_CUDA_ARCHITECTURES="${1#sm_}" "${@:3}"
+    configure default -B "build/$2" -DRONDO_GPU=cuda -DCMAKE_CUDA_ARCHITECTURES="${1#sm_}" "${@:3}"
   else
     command -v hipcc >/dev/null || need "${hip_packages[@]}"
     local -x HCC_AMDGPU_TARGET=$1 # or hipcc looks for a GPU, noisily, while CMake examines it
-    configure "$2" -DRONDO_GPU=hip -DCMAKE_CXX_COMPILER=hipcc -DGPU_TARGETS="$1" \
+    configure default -B "build/$2" -DRONDO_GPU=hip -DCMAKE_CXX_COMPILER=hipcc -DGPU_TARGETS="$1" \
       -DCMAKE_PREFIX_PATH="$(hipconfig --rocmpath)" "${@:3}"
   fi
-  build "$2" gpu-kit
+  cmake --build "build/$2" --parallel "$jobs" --target gpu-kit
 }
 
 # list_tests PROGRAM prints the file and the name of each test that runs on any GPU. The two versions of Catch2 list
@@ -69,9 +68,6 @@ pack_tree() {
   echo "The kit for $1 is in $3, and has $size MiB. Copy that folder to the GPU's machine, and start its script: ./run"
 }
 
-# NCCL and RCCL stay out, since the other machine may not have them.
-without_rival=(-DRONDO_RIVAL_LIBRARY=OFF)
-
 pack_kit() {
   if (($# != 1)); then
     echo "cmake/dev: gpu pack takes one architecture, such as sm_90 or gfx90a${2:+, and not also \"$2\"}" >&2
@@ -79,7 +75,7 @@ pack_kit() {
   fi
   local architecture
   architecture=$(architecture_of "$1") || exit
-  build_for "$architecture" "for-$architecture" "${without_rival[@]}"
+  build_for "$architecture" "for-$architecture" -DRONDO_RIVAL_LIBRARY=OFF # the other machine may lack NCCL or RCCL
   pack_tree "$architecture" "for-$architecture" build/gpu-kit
 }
 
@@ -99,7 +95,7 @@ run_on_gpu() {
 
 prepare_emulated() {
   need "${test_packages[@]}" python3
-  default_tree rondo-run gpu-tests emulated-bench emulated-fold-bench
+  build default-strict rondo-run gpu-tests emulated-bench emulated-fold-bench
 }
 
 # The kit's script on the emulator, under HIP's rules since the suite has had CUDA's. Then the benchmarks' other checks.

@@ -14,7 +14,7 @@ sums_up() {
 consume() {
   rm -rf "$1"
   cmake -S tests/consumer -B "$1" -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache "${@:2}" >/dev/null
-  with_quick_malloc cmake --build "$1" --target consumer
+  cmake --build "$1" --target consumer
 }
 
 installations=(installed tarball deb)
@@ -22,14 +22,14 @@ installations=(installed tarball deb)
 # Each kind of installation is moved to the same place in turn, so the cache spares the compiler if its headers are the same.
 prepare_package() {
   need "${test_packages[@]}" "${install_packages[@]}"
-  default_tree all
+  build default-strict
   local here way flags
   here=$(mktemp -d)  # outside the checkout; check_package removes it
   echo "$here" >build/package.path
   local prefix=$here/prefix
   mkdir "$here/programs"
-  flock build/default.lock cmake --install build/default --prefix "$here/installed" >/dev/null
-  flock build/default.lock cpack --config build/default/CPackConfig.cmake -B "$here/packed"
+  locked default cmake --install build/default --prefix "$here/installed" >/dev/null
+  locked default cpack --config build/default/CPackConfig.cmake -B "$here/packed"
   tar -xf "$here"/packed/rondo-*.tar.gz -C "$here"
   mv "$here"/rondo-*-linux-* "$here/tarball"
   dpkg-deb --extract "$here"/packed/rondo_*.deb "$here/root"
@@ -42,15 +42,15 @@ prepare_package() {
     cp "$here/found/consumer" "$here/programs/$way"
     cp -a "$prefix" "$here/moved-$way"
   done
-  with_quick_malloc cmake --build "$here/found" --parallel "$jobs" --target equipped
+  cmake --build "$here/found" --parallel "$jobs" --target equipped
   consume "$here/fetched" -DRONDO_URL="file://$PWD" -DRONDO_COMMIT="$(git rev-parse HEAD)"
 
   local -x PKG_CONFIG_PATH=$prefix/share/pkgconfig:$prefix/lib/pkgconfig
   read -ra flags < <(pkg-config --cflags --libs rondo)
-  with_quick_malloc g++ -std=c++20 tests/consumer/main.cpp "${flags[@]}" -o "$here/programs/configured"
+  g++ -std=c++20 tests/consumer/main.cpp "${flags[@]}" -o "$here/programs/configured"
   read -ra flags < <(pkg-config --cflags --libs rondo-c)
   gcc examples/c/by_id.c "${flags[@]}" -Wl,-rpath,"$prefix/lib" -o "$here/programs/by-id"
-  with_quick_malloc g++ -std=c++20 -O2 -Iinclude tests/consumer/main.cpp -pthread -o "$here/programs/bare"
+  g++ -std=c++20 -O2 -Iinclude tests/consumer/main.cpp -pthread -o "$here/programs/bare"
 }
 
 check_package() {

@@ -37,5 +37,5 @@ prepare_scripts() {
 
 prepare_interface() {
   need "${test_packages[@]}" "${interface_packages[@]}"
-  with_quick_malloc /usr/bin/python3 -B -m pytest -q -p no:cacheprovider tests/interface
+  /usr/bin/python3 -B -m pytest -q -p no:cacheprovider tests/interface
 }

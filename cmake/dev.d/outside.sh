@@ -6,28 +6,27 @@ launcher_packages=(slurmd slurmctld slurm-client munge libpmix2 openmpi-bin libo
 launcher_tools=(torch horovod openmpi5 intel apptainer)
 framework_packages=(git openmpi-bin libopenmpi-dev pkgconf python3-mpi4py python3-numpy)
 
-# Each run has a network of its own, so several go at once. Without namespaces this fails, where the suite only leaves
-# out its tests across hosts.
+# Without network namespaces this fails, whereas the suite only leaves out its tests across hosts.
 test_fabrics() {
   need "${test_packages[@]}"
-  default_tree number-tests job-tests call-tests
-  run_tests default --label-regex "^$1$" --parallel 2
+  build default-strict number-tests job-tests call-tests
+  ctest --preset "$1"
 }
 
-check_fabrics() { TEST_MOST_RANKS=3 test_fabrics fabrics; }
+check_fabrics() { test_fabrics fabrics; }
 
 check_newer_fabrics() {
   need "${test_packages[@]}"
   need_from_conda "$tools/newer-fabrics" ucx 'libfabric>=2'
-  configure default -DRONDO_NEWER_LIBRARIES="$tools/newer-fabrics/lib"
-  TEST_MOST_RANKS=4 test_fabrics newer_fabrics
+  configure default-strict -DRONDO_NEWER_LIBRARIES="$tools/newer-fabrics/lib"
+  test_fabrics newer-fabrics
 }
 
 prepare_launchers() {
   ((EUID == 0)) || refuse "this check runs Slurm's daemons, so it needs root"
   need "${test_packages[@]}" "${launcher_packages[@]}"
   need_tools "${launcher_tools[@]}"
-  default_tree rondo-run rondo-doctor rondo-bench checked
+  build default-strict rondo-run rondo-doctor rondo-bench checked
 }
 
 # The real launchers, on hosts that the tests make. Whatever they leave running ends with their PID namespace.
@@ -41,15 +40,15 @@ check_launchers() {
 prepare_frameworks() (
   need "${test_packages[@]}" "${framework_packages[@]}"
   need_tools torch keras horovod intel
-  configure default -DRONDO_TEST_MPICH="$tools/horovod"
-  default_tree rondo-run interposers
+  configure default-strict -DRONDO_TEST_MPICH="$tools/horovod"
+  build default-strict rondo-run interposers
   local here=$PWD/build/frameworks python=$tools/torch/bin/python
   export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=/ SKBUILD_BUILD_DIR=build
   export PYTHONPATH=$here/helpers PIP_QUIET=1 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1
   [[ -d $here/helpers ]] || "$python" -m pip install --target "$here/helpers" build pytest
   rm -rf "$here"/{dist,site,from-git}
   "$python" -m build --quiet --sdist --outdir "$here/dist" examples/python
-  with_quick_malloc "$python" -m pip wheel --no-deps --no-cache-dir --wheel-dir "$here/dist" "$here"/dist/*.tar.gz
+  "$python" -m pip wheel --no-deps --no-cache-dir --wheel-dir "$here/dist" "$here"/dist/*.tar.gz
   "$python" -m pip install --no-deps --target "$here/site" "$here"/dist/*.whl
   "$python" -m pip install --no-deps --no-cache-dir --target "$here/from-git" -C cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0 \
     "git+file://$PWD#subdirectory=examples/python"

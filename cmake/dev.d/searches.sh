@@ -7,8 +7,8 @@ some_passed() { awk '{ print } /^All tests passed/ { passed = 1 } END { exit !pa
 # The schedule checker on thousands of ranks. It needs about 4 GiB.
 prepare_schedules() {
   need "${test_packages[@]}"
-  default_tree call-tests
-  with_quick_malloc build/default/bin/call-tests '[exhaustive]' | some_passed
+  build default-strict call-tests
+  build/default/bin/call-tests '[exhaustive]' | some_passed
 }
 
 # verify_model ERRORS -DNAME=VALUE... searches all states of the census, and expects so many errors.
@@ -36,7 +36,7 @@ prepare_model() {
 
 check_chaos() {
   need "${test_packages[@]}"
-  default_tree call-tests
+  build default-strict call-tests
   TEST_TRIALS=2000 TEST_LANES=4 build/default/bin/call-tests 'every trial of chaos*' | some_passed
 }
 
@@ -44,15 +44,16 @@ check_chaos() {
 check_repeats() {
   prepare_launchers
   prepare_frameworks
-  default_tree all
+  build default-strict
   repeat_tests "${TEST_ROUNDS:-20}"
   on_one_core repeat_tests "${TEST_ROUNDS:-20}"
 }
 
 # repeat_tests ROUNDS
 repeat_tests() {
-  run_tests default --repeat "until-fail:$1" --label-regex '^(processes|hosts|footprint|wide|wide_hosts|tools|examples)$'
-  TEST_MOST_RANKS=3 run_tests default --repeat "until-fail:$1" --label-regex '^fabrics_apart$'
+  local again=(--repeat "until-fail:$1" --parallel "$(nproc)")
+  ctest --preset default "${again[@]}" --label-regex '^(processes|hosts|footprint|wide|wide_hosts|tools|examples)$'
+  ctest --preset fabrics "${again[@]}" --label-regex '^fabrics_apart$'
   for _ in $(seq "$1"); do
     check_launchers
     check_frameworks

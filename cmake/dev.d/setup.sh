@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# For cmake/dev: getting packages, and making and using the trees under build/.
+# For cmake/dev: getting packages, and building the presets of CMakePresets.json.
 
 build_packages=(g++ cmake ninja-build nlohmann-json3-dev libhwloc-dev libucx-dev libfabric-dev)
 # shellcheck disable=SC2034  # used by the scripts that source this one
@@ -69,34 +69,25 @@ need_tools() {
   done
 }
 
-# Checkouts share what they have compiled.
-export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
+# Checkouts share what they have compiled. In depend mode, ccache does not preprocess a file a second time.
+export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1
 
-# configure TREE [CMAKE OPTIONS]
+# locked PRESET COMMAND... Checks run side by side, and the presets default and default-* share one tree.
+locked() { mkdir -p build && flock "build/${1%%-*}.lock" "${@:2}"; }
+
+# configure PRESET [CMAKE OPTIONS]
 configure() {
-  local launcher
-  launcher=$(command -v ccache || true)
-  mkdir -p build
-  flock "build/$1.lock" cmake -S . -B "build/$1" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER="$launcher" \
-    -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "${@:2}" >/dev/null
+  local ccache
+  ccache=$(command -v ccache || true)
+  locked "$1" cmake --preset "$1" --log-level=WARNING --no-warn-unused-cli -DCMAKE_{CXX,CUDA}_COMPILER_LAUNCHER="$ccache" \
+    "${@:2}" >/dev/null
 }
 
-# Huge pages make a compiler a quarter faster, at least in a virtual machine, and longer free lists a twentieth.
-with_quick_malloc() { GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=4000:glibc.malloc.top_pad=0x4000000 "$@"; }
-
-# build TREE TARGET...
-build() { with_quick_malloc flock "build/$1.lock" cmake --build "build/$1" --parallel "$jobs" --target "${@:2}"; }
-
-strict=(-DRONDO_BUILD_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON)
-
-# default_tree TARGET..., as the slow checks want it
-default_tree() {
-  configure default "${strict[@]}"
-  build default "$@"
+# build PRESET [TARGET...]
+build() {
+  configure "$1"
+  locked "$1" cmake --build --preset "$1" --parallel "$jobs" ${2:+--target "${@:2}"}
 }
-
-# run_tests TREE [CTEST OPTIONS]. One at a time, since each test's ranks want the cores.
-run_tests() { ctest --test-dir "build/$1" --output-on-failure --no-tests=error "${@:2}"; }
 
 # on_one_core COMMAND...
 on_one_core() (

@@ -66,5 +66,5 @@ prepare_tidy() {
   mkdir -p build/tidy
   tidy_sees_library
   tidy_runs >build/tidy/runs
-  with_quick_malloc xargs -P "$jobs" -L 1 clang-tidy-22 --quiet <build/tidy/runs
+  xargs -P "$jobs" -L 1 clang-tidy-22 --quiet <build/tidy/runs
 }
