@@ -1,7 +1,5 @@
-// The flags and values of a benchmark's command line. A bad one throws std::invalid_argument, which names the flag.
+// The kinds of value that the benchmarks' flags take. A bad one throws std::invalid_argument, which names the flag.
 #pragma once
-
-#include <getopt.h>
 
 #include <algorithm>
 #include <array>
@@ -10,84 +8,60 @@
 #include <initializer_list>
 #include <optional>
 #include <rondo/core/duration.hpp>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "../examples/cli/command_line.hpp"
+
 namespace bench {
 
+using cli::argument;
 using rondo::detail::keyword;
 
-// As getopt_long, but it takes no abbreviation, which a later release's flag might make ambiguous.
-inline int next_flag(int argc, char** argv, const char* letters, const option* long_flags) {
-  const std::string word = optind < argc ? argv[optind] : "";
-  int which = -1;
-  const int flag = ::getopt_long(argc, argv, letters, long_flags, &which);
-  if (flag == '?' || (which >= 0 && word.substr(2, word.find('=') - 2) != long_flags[which].name))
-    throw std::invalid_argument{"unknown option " + word};
-  if (flag == ':') throw std::invalid_argument{word + " needs a value"};
-  return flag;
+// In bytes. K, KB and KiB all mean 1024, and likewise M and G.
+inline std::uint64_t parse_size(const argument& arg, double least) {
+  double bytes = 0;
+  const auto [end, status] =
+      std::from_chars(arg.value.data(), arg.value.data() + arg.value.size(), bytes, std::chars_format::fixed);
+  const std::string suffix = keyword(end);
+  constexpr std::array<std::string_view, 4> prefixes{"", "k", "m", "g"};
+  const auto* const prefix = std::ranges::find_if(prefixes, [&](std::string_view p) {
+    return suffix == p || suffix == std::string{p} + "b" || (!p.empty() && suffix == std::string{p} + "ib");
+  });
+  for (const auto* p = prefixes.begin(); p != prefix; ++p) bytes *= 1024;
+  const bool in_range = bytes >= least && bytes <= 0x1p40;
+  if (status != std::errc{} || prefix == prefixes.end() || !in_range)
+    arg.reject(std::string{least > 0 ? "a positive" : "a"} + " size such as 8, 64K or 1G, up to 1024G");
+  return static_cast<std::uint64_t>(bytes);
 }
 
-struct argument {
-  std::string flag;
-  std::string value;
+// A positive number with an optional unit. The result is in the first of `units`, which is also the default. Each unit
+// comes with the factor that converts it to the first.
+inline double parse_quantity(const argument& arg, std::initializer_list<std::pair<std::string_view, double>> units) {
+  double amount = 0;
+  const auto [end, status] = std::from_chars(arg.value.data(), arg.value.data() + arg.value.size(), amount);
+  const std::string name = keyword(end);
+  const auto* const unit =
+      name.empty() ? units.begin() : std::ranges::find_if(units, [&](const auto& u) { return u.first == name; });
+  if (unit != units.end()) amount *= unit->second;
+  const bool in_range = amount >= 0.001 && amount <= 1e6;
+  if (status != std::errc{} || unit == units.end() || !in_range)
+    arg.reject("a number from 0.001 to 1000000, in " + std::string{units.begin()->first});
+  return amount;
+}
 
-  [[noreturn]] void refuse(const std::string& expected) const {
-    throw std::invalid_argument{flag + " takes " + expected + ", not \"" + value + "\""};
-  }
+inline rondo::duration parse_time(const argument& arg) {
+  const std::optional<rondo::duration> length = rondo::parse_duration(arg.value);
+  if (!length) arg.reject("a time such as 30, 1.5s, 10min or never");
+  return *length;
+}
 
-  [[nodiscard]] int number(int least, int most = 1'000'000'000) const {
-    int n = 0;
-    const auto [end, problem] = std::from_chars(value.data(), value.data() + value.size(), n);
-    if (problem != std::errc{} || *end != '\0' || n < least || n > most)
-      refuse(least == most ? "only " + std::to_string(least)
-                           : "a number from " + std::to_string(least) + " to " + std::to_string(most));
-    return n;
-  }
-
-  [[nodiscard]] std::uint64_t size(double least) const {
-    double n = 0;
-    const auto [end, problem] = std::from_chars(value.data(), value.data() + value.size(), n, std::chars_format::fixed);
-    const std::string unit = keyword(end);
-    constexpr std::array<std::string_view, 4> units{"", "k", "m", "g"};
-    const auto* const known = std::ranges::find_if(units, [&](std::string_view u) {
-      return unit == u || unit == std::string{u} + "b" || (!u.empty() && unit == std::string{u} + "ib");
-    });
-    for (const auto* u = units.begin(); u != known; ++u) n *= 1024;
-    const bool in_range = n >= least && n <= 0x1p40;
-    if (problem != std::errc{} || known == units.end() || !in_range)
-      refuse(std::string{least > 0 ? "a positive" : "a"} + " size such as 8, 64K or 1G, up to 1024G");
-    return static_cast<std::uint64_t>(n);
-  }
-
-  // A number alone is in the first of `units`, each of which comes with its worth in that one.
-  [[nodiscard]] double positive(std::initializer_list<std::pair<std::string_view, double>> units) const {
-    double n = 0;
-    const auto [end, problem] = std::from_chars(value.data(), value.data() + value.size(), n);
-    const std::string name = keyword(end);
-    const auto* const unit =
-        name.empty() ? units.begin() : std::ranges::find_if(units, [&](const auto& u) { return u.first == name; });
-    if (unit != units.end()) n *= unit->second;
-    const bool in_range = n >= 0.001 && n <= 1e6;
-    if (problem != std::errc{} || unit == units.end() || !in_range)
-      refuse("a number from 0.001 to 1000000, in " + std::string{units.begin()->first});
-    return n;
-  }
-
-  [[nodiscard]] rondo::duration time() const {
-    const std::optional<rondo::duration> length = rondo::parse_duration(value);
-    if (!length) refuse("a time such as 30, 1.5s, 10min or never");
-    return *length;
-  }
-
-  [[nodiscard]] bool yes() const {
-    const std::string word = keyword(value);
-    if (word == "on" || word == "yes" || word == "true") return true;
-    if (word == "off" || word == "no" || word == "false") return false;
-    return number(0, 1) != 0;
-  }
-};
+inline bool parse_bool(const argument& arg) {
+  const std::string word = keyword(arg.value);
+  if (word == "on" || word == "yes" || word == "true") return true;
+  if (word == "off" || word == "no" || word == "false") return false;
+  return arg.number(0, 1) != 0;
+}
 
 }  // namespace bench

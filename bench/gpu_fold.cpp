@@ -81,11 +81,10 @@ class bandwidth_meter {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::string word = argc > 1 ? argv[1] : "256M";
-  if (word == "-h" || word == "--help") return std::fputs(help, stdout), 0;
-  if (word == "--version") return std::printf("rondo-fold-bench %s\n", std::string{rondo::version}.c_str()), 0;
-  if (argc > 2 || word.starts_with('-')) throw std::invalid_argument{std::string{"unknown option "} + argv[argc - 1]};
-  bandwidth_meter meter{bench::argument{"SIZE", word}.size(1)};
+  const auto operands = cli::command_line{"rondo-fold-bench", rondo::version, help}.parse(argc, argv);
+  if (!operands) return 0;
+  cli::limit_operands(*operands, 1);
+  bandwidth_meter meter{bench::parse_size({"SIZE", operands->empty() ? "256M" : operands->front()}, 1)};
   bool right = true;
   for (const std::size_t inputs : {std::size_t{2}, std::size_t{4}, most_inputs}) {
     right &= meter.fold<float>("float", inputs, 0);

@@ -1,5 +1,16 @@
+find_package(CLI11 2.1 CONFIG QUIET)
+if(NOT CLI11_FOUND)
+  message(FATAL_ERROR "rondo's tools need CLI11 2.1 or later. Install it (Debian and Ubuntu: libcli11-dev; Fedora: "
+                      "cli11-devel; conda-forge and Spack: cli11), and add its prefix to CMAKE_PREFIX_PATH if that is "
+                      "not a system one. Or pass -DRONDO_BUILD_TOOLS=OFF for the C++ library alone, which does not need it.")
+endif()
+add_library(rondo-cli STATIC cli/command_line.cpp)
+rondo_target_defaults(rondo-cli)
+target_link_libraries(rondo-cli PRIVATE CLI11::CLI11)
+
 rondo_program(rondo-run launcher/main.cpp launcher/cores.cpp launcher/lines.cpp launcher/nodes.cpp
               launcher/ranks.cpp launcher/supervisor.cpp)
+target_link_libraries(rondo-run PRIVATE rondo-cli)
 set_target_properties(rondo-run PROPERTIES UNITY_BUILD ON)
 target_compile_options(rondo-run PRIVATE -O0)  # it only waits
 if(TARGET rondo::hwloc)

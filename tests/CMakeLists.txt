@@ -137,6 +137,7 @@ if(TARGET Boost::context AND NOT CMAKE_CROSSCOMPILING)
     rondo_program(emulated-bench EXCLUDE_FROM_ALL ../bench/sweep/gpu.cpp)
     rondo_program(emulated-fold-bench EXCLUDE_FROM_ALL ../bench/gpu_fold.cpp)
     target_link_libraries(emulated-bench PRIVATE sweep emulated-kernels)
+    target_link_libraries(emulated-fold-bench PRIVATE rondo-cli)
     foreach(program emulated-bench emulated-fold-bench)
       rondo_use_emulator(${program})
       target_compile_options(${program} PRIVATE -O1)  # their figures mean nothing

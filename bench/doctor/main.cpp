@@ -2,10 +2,12 @@
 #include <chrono>
 #include <cstdio>
 #include <numeric>
+#include <optional>
 #include <stdexcept>
 #include <string_view>
 #include <vector>
 
+#include "../../examples/cli/command_line.hpp"
 #include "advice.hpp"
 #include "links.hpp"
 #include "print.hpp"
@@ -128,16 +130,15 @@ int run(bool as_json) {
 
 int main(int argc, char** argv) try {
   bool as_json = false;
-  for (const std::string_view word : std::span{argv, static_cast<std::size_t>(argc)}.subspan(1)) {
-    if (word == "-h" || word == "--help") return std::fputs(doctor::usage, stdout), 0;
-    if (word == "--version") return std::printf("rondo-doctor %s\n", std::string{rondo::version}.c_str()), 0;
-    if (word != "--json") {
-      std::fprintf(stderr, "rondo-doctor: unknown option %s; see rondo-doctor --help\n", std::string{word}.c_str());
-      return 2;
-    }
-    as_json = true;
-  }
+  cli::command_line line{"rondo-doctor", rondo::version, doctor::usage};
+  line.add_switch("--json", as_json);
+  const std::optional<std::vector<std::string>> operands = line.parse(argc, argv);
+  if (!operands) return 0;
+  cli::limit_operands(*operands, 0);
   return doctor::run(as_json);
+} catch (const std::invalid_argument& problem) {
+  std::fprintf(stderr, "rondo-doctor: %s; see rondo-doctor --help\n", problem.what());
+  return 2;
 } catch (const std::exception& problem) {
   std::fprintf(stderr, "rondo-doctor: %s\n", problem.what());
   return 1;

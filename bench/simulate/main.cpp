@@ -1,6 +1,4 @@
 // rondo-simulate: what a collective would take on a cluster that is only described, beside the lower bounds.
-#include <getopt.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -20,6 +18,8 @@ namespace simulate {
 namespace {
 
 using namespace rondo::detail;
+using bench::parse_quantity;
+using cli::argument;
 
 constexpr int most_ranks = 16384;
 
@@ -64,68 +64,56 @@ std::span<const schedule_algorithm> candidates_of(collective kind) {
 }
 
 template <class Enum>
-Enum named(const bench::argument& a, const auto& names, const std::string& expected, auto name_of) {
+Enum named(const argument& a, const auto& names, const std::string& expected, auto name_of) {
   const auto found = std::ranges::find(names, keyword(a.value), name_of);
-  if (found == names.end()) a.refuse(expected);
+  if (found == names.end()) a.reject(expected);
   return static_cast<Enum>(found - names.begin());
 }
 
-double nanoseconds(const bench::argument& a) { return a.positive({{"us", 1}, {"ns", 1e-3}, {"ms", 1e3}}) * 1000; }
+double nanoseconds(const argument& a) { return parse_quantity(a, {{"us", 1}, {"ns", 1e-3}, {"ms", 1e3}}) * 1000; }
 
 // With every spelling that RONDO_ALGORITHM takes.
-algorithm algorithm_named(const bench::argument& a) try {
+algorithm algorithm_named(const argument& a) try {
   return static_cast<algorithm>(setting{.origin = a.flag, .value = a.value}.choose(a.value, algorithm_names));
 } catch (const rondo::error&) {
-  a.refuse("an algorithm's name");
+  a.reject("an algorithm's name");
 }
 
-void take(question& q, int flag, const bench::argument& a) {
+std::size_t element_size_named(const argument& a) {
   constexpr std::array<std::string_view, 7> types{"half",    "float16", "bfloat16", "float",
                                                   "float32", "double",  "float64"};
   constexpr std::array<std::size_t, 7> widths{2, 2, 2, 4, 4, 8, 8};
-  switch (flag) {
-    case 'H': q.machines.hosts = a.number(2, most_ranks); break;
-    case 'P': q.machines.ranks_per_host = a.number(1, most_ranks); break;
-    case 'R': q.machines.round_robin = true; break;
-    case 'L': q.machines.latency_ns = nanoseconds(a); break;
-    case 'M': q.machines.message_ns = nanoseconds(a); break;
-    case 'B':
-      q.machines.bytes_per_ns = a.positive({{"gbit/s", 1}, {"gbps", 1}, {"mbit/s", 1e-3}, {"mbps", 1e-3}}) / 8;
-      break;
-    case 'F': q.machines.folded_per_ns = a.positive({{"gb/s", 1}, {"mb/s", 1e-3}}); break;
-    case 'T':
-      q.element_size = widths.at(named<std::size_t>(a, types, "float, double, half or bfloat16", std::identity{}));
-      break;
-    case 'A': q.forced = algorithm_named(a); break;
-    default:
-      if (q.kind != collective::refused) return q.sizes.push_back(bench::argument{"a size", a.value}.size(1));
-      q.kind = named<collective>({"the first argument", a.value}, collectives, "a collective's name",
-                                 &collective_traits::name);
-  }
+  return widths.at(named<std::size_t>(a, types, "float, double, half or bfloat16", std::identity{}));
+}
+
+void declare_flags(cli::command_line& line, question& q) {
+  line.add_option("--hosts", [&](const argument& a) { q.machines.hosts = a.number(2, most_ranks); });
+  line.add_option("--ranks-per-host", [&](const argument& a) { q.machines.ranks_per_host = a.number(1, most_ranks); });
+  line.add_switch("--round-robin", q.machines.round_robin);
+  line.add_option("--latency", [&](const argument& a) { q.machines.latency_ns = nanoseconds(a); });
+  line.add_option("--message", [&](const argument& a) { q.machines.message_ns = nanoseconds(a); });
+  line.add_option("--bandwidth", [&](const argument& a) {
+    q.machines.bytes_per_ns = parse_quantity(a, {{"gbit/s", 1}, {"gbps", 1}, {"mbit/s", 1e-3}, {"mbps", 1e-3}}) / 8;
+  });
+  line.add_option("--fold", [&](const argument& a) {
+    q.machines.folded_per_ns = parse_quantity(a, {{"gb/s", 1}, {"mb/s", 1e-3}});
+  });
+  line.add_option("--type", [&](const argument& a) { q.element_size = element_size_named(a); });
+  line.add_option("--algorithm", [&](const argument& a) { q.forced = algorithm_named(a); });
 }
 
 // Nothing if the arguments only asked for information.
 std::optional<question> parse(int argc, char** argv) {
-  constexpr std::array<option, 12> options{{{"hosts", required_argument, nullptr, 'H'},
-                                            {"ranks-per-host", required_argument, nullptr, 'P'},
-                                            {"round-robin", no_argument, nullptr, 'R'},
-                                            {"latency", required_argument, nullptr, 'L'},
-                                            {"message", required_argument, nullptr, 'M'},
-                                            {"bandwidth", required_argument, nullptr, 'B'},
-                                            {"fold", required_argument, nullptr, 'F'},
-                                            {"type", required_argument, nullptr, 'T'},
-                                            {"algorithm", required_argument, nullptr, 'A'},
-                                            {"help", no_argument, nullptr, 'h'},
-                                            {"version", no_argument, nullptr, 'V'},
-                                            {}}};
   question q;
-  for (int at = optind, flag = 0; (flag = bench::next_flag(argc, argv, "-:h", options.data())) != -1; at = optind) {
-    const std::string word = argv[at];
-    if (flag == 'h') return std::fputs(usage, stdout), std::nullopt;
-    if (flag == 'V') return std::printf("rondo-simulate %s\n", std::string{rondo::version}.c_str()), std::nullopt;
-    take(q, flag, {word.substr(0, word.find('=')), optarg != nullptr ? optarg : ""});
-  }
-  while (optind < argc) take(q, 1, {"", argv[optind++]});
+  cli::command_line line{"rondo-simulate", rondo::version, usage};
+  declare_flags(line, q);
+  const std::optional<std::vector<std::string>> operands = line.parse(argc, argv);
+  if (!operands) return std::nullopt;
+  if (!operands->empty())
+    q.kind = named<collective>({"the first argument", operands->front()}, collectives, "a collective's name",
+                               &collective_traits::name);
+  for (std::size_t i = 1; i < operands->size(); ++i)
+    q.sizes.push_back(bench::parse_size({"a size", (*operands)[i]}, 1));
   const std::span<const schedule_algorithm> candidates = candidates_of(q.kind);
   if (candidates.empty()) throw std::invalid_argument{"name allreduce, broadcast, reduce_scatter or allgather"};
   if (q.machines.hosts == 0 || q.sizes.empty()) throw std::invalid_argument{"give --hosts and at least one size"};

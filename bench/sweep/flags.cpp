@@ -1,11 +1,8 @@
 #include "flags.hpp"
 
-#include <getopt.h>
 #include <sys/sysinfo.h>
 
 #include <algorithm>
-#include <array>
-#include <cstdio>
 #include <filesystem>
 #include <numeric>
 #include <rondo/core/version.hpp>
@@ -63,128 +60,116 @@ size is that of the larger buffer, and may end in K, M or G. The collectives:
 The exit status is 1 after a wrong result or a failure, and 2 for bad options.
 )";
 
-enum : std::uint8_t { csv_flag = 128, mode_flag, replay_flag, batch_flag, transport_flag, table_flag };
-
-constexpr std::array<option, 28> long_flags{{{"minbytes", required_argument, nullptr, 'b'},
-                                             {"maxbytes", required_argument, nullptr, 'e'},
-                                             {"stepfactor", required_argument, nullptr, 'f'},
-                                             {"stepbytes", required_argument, nullptr, 'i'},
-                                             {"iters", required_argument, nullptr, 'n'},
-                                             {"warmup_iters", required_argument, nullptr, 'w'},
-                                             {"agg_iters", required_argument, nullptr, 'm'},
-                                             {"datatype", required_argument, nullptr, 'd'},
-                                             {"op", required_argument, nullptr, 'o'},
-                                             {"root", required_argument, nullptr, 'r'},
-                                             {"check", required_argument, nullptr, 'c'},
-                                             {"average", required_argument, nullptr, 'a'},
-                                             {"blocking", required_argument, nullptr, 'z'},
-                                             {"local_register", required_argument, nullptr, 'R'},
-                                             {"timeout", required_argument, nullptr, 'T'},
-                                             {"output_file", required_argument, nullptr, 'J'},
-                                             {"device", required_argument, nullptr, 'D'},
-                                             {"ngpus", required_argument, nullptr, 'g'},
-                                             {"nthreads", required_argument, nullptr, 't'},
-                                             {"help", no_argument, nullptr, 'h'},
-                                             {"csv", required_argument, nullptr, csv_flag},
-                                             {"mode", required_argument, nullptr, mode_flag},
-                                             {"replay", required_argument, nullptr, replay_flag},
-                                             {"batch", required_argument, nullptr, batch_flag},
-                                             {"transport", required_argument, nullptr, transport_flag},
-                                             {"table", required_argument, nullptr, table_flag},
-                                             {"version", no_argument, nullptr, 'V'},
-                                             {}}};
-
-timing mode_named(const argument& a) {
+timing parse_mode(const argument& arg) {
   for (const timing mode : {timing::back_to_back, timing::alone, timing::fresh})
-    if (keyword(a.value) == keyword(name_of(mode))) return mode;
-  a.refuse("back-to-back, alone or fresh");
+    if (keyword(arg.value) == keyword(name_of(mode))) return mode;
+  arg.reject("back-to-back, alone or fresh");
 }
 
-struct parser {
-  flags chosen;
-  std::string given;  // the flags' letters
+std::string parse_path(const argument& arg) {
+  if (arg.value.empty()) arg.reject("a file name");
+  return arg.value;
+}
 
-  [[nodiscard]] bool has(int flag) const { return given.find(static_cast<char>(flag)) != std::string::npos; }
+void declare_flags(cli::command_line& line, flags& f) {
+  line.add_option("-b,--minbytes", [&](const argument& a) { f.first_bytes = parse_size(a, 0); });
+  line.add_option("-e,--maxbytes", [&](const argument& a) { f.last_bytes = parse_size(a, 0); });
+  line.add_option("-f,--stepfactor",
+                  [&](const argument& a) { f.factor = static_cast<std::uint64_t>(a.number(1, 1 << 20)); });
+  line.add_option("-i,--stepbytes", [&](const argument& a) { f.step_bytes = parse_size(a, 1); });
+  line.add_option("-n,--iters", [&](const argument& a) { f.iterations = a.number(1); });
+  line.add_option("-w,--warmup_iters", [&](const argument& a) { f.warm_ups = a.number(0); });
+  line.add_option("-m,--agg_iters", [&](const argument& a) { f.calls_per_iteration = a.number(1); });
+  line.add_option("-d,--datatype", [&](const argument& a) { f.type = keyword(a.value); });
+  line.add_option("-o,--op", [&](const argument& a) { f.op = keyword(a.value); });
+  line.add_option("-r,--root", [&](const argument& a) {
+    f.root = keyword(a.value) == "all" ? std::nullopt : std::optional{a.number(0)};
+  });
+  line.add_option("-c,--check", [&](const argument& a) { f.checks = a.number(0); });
+  line.add_option("-a,--average", [&](const argument& a) { f.average = static_cast<averaging>(a.number(0, 3)); });
+  line.add_option("-z,--blocking", [&](const argument& a) { f.barrier_between = parse_bool(a); });
+  line.add_option("-R,--local_register", [&](const argument& a) { f.allocated = parse_bool(a); });
+  line.add_option("-T,--timeout", [&](const argument& a) { f.timeout = parse_time(a); });
+  line.add_option("-J,--output_file", [&](const argument& a) { f.json_path = parse_path(a); });
+  line.add_option("--csv", [&](const argument& a) { f.csv_path = parse_path(a); });
+  line.add_option("--mode", [&](const argument& a) { f.mode = parse_mode(a); });
+  line.add_option("--replay", [&](const argument& a) {
+    f.replay = keyword(a.value);
+    f.gradients = gradients_of(f.replay);
+    if (f.gradients.empty()) a.reject("resnet50 or gpt2");
+  });
+  line.add_option("--batch", [&](const argument& a) { f.batched = parse_bool(a); });
+  line.add_option("--transport", [&](const argument& a) { f.transport = a.value; });
+  line.add_option("--table", [&](const argument& a) { f.table_path = parse_path(a); });
+  line.add_option("-D,--device", [&](const argument& a) {
+    f.on_gpu = keyword(a.value) == "gpu";
+    if (!f.on_gpu && keyword(a.value) != "cpu") a.reject("cpu or gpu");
+  });
+  line.add_option("-t,--nthreads", [&](const argument& a) { f.threads = a.number(1, 1024); });
+  line.add_option("-g,--ngpus", [](const argument& a) { static_cast<void>(a.number(1, 1)); });
+}
 
-  void rule_out(bool applies, const std::string& what, std::initializer_list<int> others) const {
-    for (const int flag : others)
-      if (applies && has(flag))
-        throw std::invalid_argument{what + " does not go with --" +
-                                    std::ranges::find(long_flags, flag, &option::val)->name};
+void set_collective(flags& f, std::string name) {
+  f.tunes = name == "tune";
+  if (f.tunes) name = "allreduce";
+  if (name == "all_reduce" || name == "all_gather") name.erase(3, 1);  // as nccl-tests spells them
+  f.collective = std::ranges::find(collective_kinds, name, &collective_kind::name);
+  if (f.collective == collective_kinds.end())
+    throw std::invalid_argument{"name the collective, such as allreduce" +
+                                (name.empty() ? "" : ", not \"" + name + "\"")};
+}
+
+bool is_same_file(const std::string& one, const std::string& other) {
+  namespace fs = std::filesystem;
+  return fs::weakly_canonical(fs::absolute(one)) == fs::weakly_canonical(fs::absolute(other));
+}
+
+void reject_conflicts(const cli::command_line& line, const flags& f) {
+  const auto forbid = [&](const std::string& what, std::initializer_list<const char*> others) {
+    for (const char* other : others)
+      if (line.has(other)) throw std::invalid_argument{what + " does not go with " + other};
+  };
+  const std::string name{f.collective->name};
+  const bool replays = line.has("--replay");
+  if (f.tunes)
+    forbid("tune", {"--warmup_iters", "--agg_iters", "--root", "--check", "--average", "--blocking", "--local_register",
+                    "--output_file", "--device", "--csv", "--mode", "--replay"});
+  else
+    forbid(name, {"--table"});
+  if (name != "allreduce") forbid(name, {"--replay"});
+  if (replays)
+    forbid("--replay", {"--minbytes", "--maxbytes", "--stepfactor", "--stepbytes"});
+  else
+    forbid("a sweep without --replay", {"--batch"});
+  if (f.mode != timing::back_to_back) forbid(std::string{"--mode "} + name_of(f.mode), {"--agg_iters", "--blocking"});
+  if ((f.tunes || replays) && (f.type == "all" || (f.tunes && f.op == "all")))
+    throw std::invalid_argument{"tune and --replay take one type, and tune one operator"};
+  if (line.has("--output_file") && line.has("--csv") && is_same_file(f.json_path, f.csv_path))
+    throw std::invalid_argument{"-J and --csv name the same file"};
+  if (line.has("--stepbytes") && line.has("--stepfactor") && f.factor != 1)
+    throw std::invalid_argument{"give -f or -i, not both"};
+}
+
+// Sets the defaults that depend on other flags.
+void apply_defaults(const cli::command_line& line, flags& f) {
+  if (!line.has("--iters") && f.tunes) f.iterations = 9;
+  if (!line.has("--iters") && f.mode != timing::back_to_back) f.iterations = 200;
+  if (line.has("--replay")) {
+    f.last_bytes = std::reduce(f.gradients.begin(), f.gradients.end()) * choose_workloads(f).front().element_size;
+    f.first_bytes = f.last_bytes;
+    return;
   }
-
-  void take(int flag, const std::string& value) {
-    const argument a{flag < csv_flag ? std::string{'-', static_cast<char>(flag)}
-                                     : std::string{"--"} + std::ranges::find(long_flags, flag, &option::val)->name,
-                     value};
-    const auto file_name = [&] { return value.empty() ? (a.refuse("a file name"), "") : value; };
-    given += static_cast<char>(flag);
-    switch (flag) {
-      case 'b': chosen.first_bytes = a.size(0); break;
-      case 'e': chosen.last_bytes = a.size(0); break;
-      case 'f': chosen.factor = static_cast<std::uint64_t>(a.number(1, 1 << 20)); break;
-      case 'i': chosen.step_bytes = a.size(1); break;
-      case 'n': chosen.iterations = a.number(1); break;
-      case 'w': chosen.warm_ups = a.number(0); break;
-      case 'm': chosen.calls_per_iteration = a.number(1); break;
-      case 'd': chosen.type = keyword(a.value); break;
-      case 'o': chosen.op = keyword(a.value); break;
-      case 'r': chosen.root = keyword(a.value) == "all" ? std::nullopt : std::optional{a.number(0)}; break;
-      case 'c': chosen.checks = a.number(0); break;
-      case 'a': chosen.average = static_cast<averaging>(a.number(0, 3)); break;
-      case 'z': chosen.barrier_between = a.yes(); break;
-      case 'R': chosen.allocated = a.yes(); break;
-      case 'T': chosen.timeout = a.time(); break;
-      case 'J': chosen.json_path = file_name(); break;
-      case csv_flag: chosen.csv_path = file_name(); break;
-      case table_flag: chosen.table_path = file_name(); break;
-      case transport_flag: chosen.transport = value; break;
-      case batch_flag: chosen.batched = a.yes(); break;
-      case mode_flag: chosen.mode = mode_named(a); break;
-      case replay_flag:
-        chosen.replay = keyword(value);
-        chosen.gradients = gradients_of(chosen.replay);
-        if (chosen.gradients.empty()) a.refuse("resnet50 or gpt2");
-        break;
-      case 'D':
-        chosen.on_gpu = keyword(a.value) == "gpu";
-        if (!chosen.on_gpu && keyword(a.value) != "cpu") a.refuse("cpu or gpu");
-        break;
-      case 't': chosen.threads = a.number(1, 1024); break;
-      default: static_cast<void>(a.number(1, 1));
-    }
+  if (f.tunes && !line.has("--stepfactor")) f.factor = 4;
+  if (line.has("--stepbytes")) f.factor = 1;
+  if (!line.has("--maxbytes")) f.last_bytes = std::max(f.last_bytes, f.first_bytes);
+  if (!line.has("--minbytes")) f.first_bytes = std::min(f.last_bytes, f.first_bytes);
+  if (f.first_bytes > f.last_bytes) throw std::invalid_argument{"the first size (-b) is larger than the last (-e)"};
+  if (f.collective->id == collective::barrier) {
+    f.first_bytes = 0;
+    f.last_bytes = 0;
+    f.checks = 0;
   }
-
-  flags finish() {
-    rule_out(chosen.tunes, "tune", {'w', 'm', 'r', 'c', 'a', 'z', 'R', 'J', 'D', csv_flag, mode_flag, replay_flag});
-    rule_out(!chosen.tunes, std::string{chosen.collective->name}, {table_flag});
-    rule_out(chosen.collective->name != "allreduce", std::string{chosen.collective->name}, {replay_flag});
-    rule_out(has(replay_flag), "--replay", {'b', 'e', 'f', 'i'});
-    rule_out(!has(replay_flag), "a sweep without --replay", {batch_flag});
-    rule_out(chosen.mode != timing::back_to_back, std::string{"--mode "} + name_of(chosen.mode), {'m', 'z'});
-    if ((chosen.tunes || has(replay_flag)) && (chosen.type == "all" || (chosen.tunes && chosen.op == "all")))
-      throw std::invalid_argument{"tune and --replay take one type, and tune one operator"};
-    if (has('J') && has(csv_flag) &&
-        std::filesystem::weakly_canonical(std::filesystem::absolute(chosen.json_path)) ==
-            std::filesystem::weakly_canonical(std::filesystem::absolute(chosen.csv_path)))
-      throw std::invalid_argument{"-J and --csv name the same file"};
-    if (!has('n') && (chosen.tunes || chosen.mode != timing::back_to_back)) chosen.iterations = chosen.tunes ? 9 : 200;
-    if (chosen.tunes && !has('f') && !has('i')) chosen.factor = 4;
-    if (has(replay_flag))
-      chosen.first_bytes = chosen.last_bytes =
-          std::reduce(chosen.gradients.begin(), chosen.gradients.end()) * choose_workloads(chosen).front().element_size;
-    if (has(replay_flag)) return chosen;
-    if (has('i') && has('f') && chosen.factor != 1) throw std::invalid_argument{"give -f or -i, not both"};
-    if (has('i')) chosen.factor = 1;
-    if (!has('e')) chosen.last_bytes = std::max(chosen.last_bytes, chosen.first_bytes);
-    if (!has('b')) chosen.first_bytes = std::min(chosen.last_bytes, chosen.first_bytes);
-    if (chosen.first_bytes > chosen.last_bytes)
-      throw std::invalid_argument{"the first size (-b) is larger than the last (-e)"};
-    if (chosen.collective->id == collective::barrier) chosen.first_bytes = chosen.last_bytes = 0;
-    if (chosen.collective->id == collective::barrier) chosen.checks = 0;
-    return chosen;
-  }
-};
+}
 
 }  // namespace
 
@@ -207,30 +192,16 @@ void require_memory(std::uint64_t bytes, int ranks) {
 }
 
 std::optional<flags> parse_flags(int argc, char** argv) {
-  parser state;
-  std::string collective;
-  const char* const letters = "-:b:e:f:i:n:w:m:d:o:r:c:a:z:R:T:J:D:g:t:h";
-  for (int flag = 0; (flag = next_flag(argc, argv, letters, long_flags.data())) != -1;) {
-    switch (flag) {
-      case 'h': std::fputs(usage, stdout); return std::nullopt;
-      case 'V': std::printf("rondo-bench %s\n", std::string{rondo::version}.c_str()); return std::nullopt;
-      case 1:
-        if (!collective.empty()) throw std::invalid_argument{"unexpected argument \"" + std::string{optarg} + "\""};
-        collective = keyword(optarg);
-        break;
-      default: state.take(flag, optarg);
-    }
-  }
-  if (optind < argc) throw std::invalid_argument{"unexpected argument \"" + std::string{argv[optind]} + "\""};
-  state.chosen.tunes = collective == "tune";
-  if (state.chosen.tunes) collective = "allreduce";
-  if (collective == "all_reduce" || collective == "all_gather") collective.erase(3, 1);  // as nccl-tests spells them
-  const auto* const named = std::ranges::find(collective_kinds, collective, &collective_kind::name);
-  if (named == collective_kinds.end())
-    throw std::invalid_argument{"name the collective, such as allreduce" +
-                                (collective.empty() ? "" : ", not \"" + collective + "\"")};
-  state.chosen.collective = named;
-  return state.finish();
+  flags parsed;
+  cli::command_line line{"rondo-bench", rondo::version, usage};
+  declare_flags(line, parsed);
+  const std::optional<std::vector<std::string>> operands = line.parse(argc, argv);
+  if (!operands) return std::nullopt;
+  cli::limit_operands(*operands, 1);
+  set_collective(parsed, operands->empty() ? "" : keyword(operands->front()));
+  reject_conflicts(line, parsed);
+  apply_defaults(line, parsed);
+  return parsed;
 }
 
 }  // namespace bench

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # For cmake/dev: getting packages, and building the presets of CMakePresets.json.
 
-build_packages=(g++ cmake ninja-build nlohmann-json3-dev libhwloc-dev libucx-dev libfabric-dev)
+build_packages=(g++ cmake ninja-build libcli11-dev nlohmann-json3-dev libhwloc-dev libucx-dev libfabric-dev)
 # shellcheck disable=SC2034  # used by the scripts that source this one
 test_packages=("${build_packages[@]}" catch2 libbenchmark-dev ccache iproute2 libboost-context-dev)
 PATH=$PATH:/usr/sbin:/sbin

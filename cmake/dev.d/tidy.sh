@@ -38,7 +38,7 @@ tidy_runs() {
   join_examples "${examples[@]}"
   join_sources tests bench/networks.cpp "${tests[@]}" tests/interface/every_name.cpp tests/emulator/*.cpp tests/fuzz/*.cpp
   join_sources tools bench/sweep/[!n]*.cpp bench/{micro,doctor,simulate}/*.cpp bench/compare/{rondo,mpi}.cpp \
-    bench/gpu_{fold,kernels}.cpp bench/scale/probe.cpp examples/{c,mpi,launcher,python/binding}/*.cpp \
+    bench/gpu_{fold,kernels}.cpp bench/scale/probe.cpp examples/{c,cli,mpi,launcher,python/binding}/*.cpp \
     tests/consumer/*.cpp tests/launchers/*.cpp
   join_sources for_hip examples/gpu_training.cpp tests/gpu/fold_kernels.cpp tests/consumer/gpu/main.cpp
 

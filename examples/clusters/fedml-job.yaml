@@ -5,7 +5,7 @@ job_type: train
 
 bootstrap: |
   apt-get update
-  apt-get install -y g++ cmake make nlohmann-json3-dev
+  apt-get install -y g++ cmake make libcli11-dev nlohmann-json3-dev
   cmake -S . -B /tmp/rondo-build
   cmake --build /tmp/rondo-build --parallel 4
   cmake --install /tmp/rondo-build --prefix "$HOME/.local"

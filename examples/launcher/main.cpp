@@ -1,20 +1,19 @@
 // rondo-run: starts the ranks of a job on this host.
 #include <fcntl.h>
-#include <getopt.h>
 #include <strings.h>
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstdio>
 #include <exception>
 #include <optional>
 #include <rondo/job.hpp>
 #include <stdexcept>
 #include <string>
-#include <string_view>
 #include <utility>
+#include <vector>
 
+#include "../cli/command_line.hpp"
 #include "supervisor.hpp"
 
 namespace {
@@ -55,25 +54,14 @@ or 128 plus its signal. With --keep-going it is 0 if some rank succeeds, and no 
 succeed.
 )";
 
-int parse_number(const std::string& flag, std::string_view words, int least, int most) {
-  int number = 0;
-  const char* const first = words.data();
-  const auto [end, problem] = std::from_chars(first, first + words.size(), number);
-  if (problem != std::errc{} || end != first + words.size() || number < least || number > most)
-    throw std::invalid_argument{flag + " takes a number from " + std::to_string(least) + " to " + std::to_string(most) +
-                                ", not \"" + std::string{words} + "\""};
-  return number;
-}
-
-launcher::clock::duration parse_time(const std::string& flag, const std::string& words, bool may_be_zero) {
-  const std::optional<rondo::duration> length = rondo::parse_duration(words);
+launcher::clock::duration parse_time(const cli::argument& arg, bool may_be_zero) {
+  const std::optional<rondo::duration> length = rondo::parse_duration(arg.value);
   if (!length || (!may_be_zero && *length == rondo::duration::zero()))
-    throw std::invalid_argument{flag + " takes a " + (may_be_zero ? "" : "positive ") +
-                                "time such as 30, 1.5s, 10min or never, not \"" + words + "\""};
+    arg.reject(std::string{may_be_zero ? "a" : "a positive"} + " time such as 30, 1.5s, 10min or never");
   return std::chrono::ceil<launcher::clock::duration>(std::min(*length, rondo::forever));
 }
 
-launcher::binding parse_binding(const std::string& word) {
+launcher::binding parse_binding(const cli::argument& arg) {
   using enum launcher::binding;
   using name = std::pair<const char*, launcher::binding>;
   // mpirun has the last two.
@@ -86,53 +74,30 @@ launcher::binding parse_binding(const std::string& word) {
                                        {"l3cache", l3},
                                        {"socket", package}}};
   const auto* const found =
-      std::ranges::find_if(names, [&](const name& n) { return ::strcasecmp(n.first, word.c_str()) == 0; });
-  if (found == names.end())
-    throw std::invalid_argument{"--bind-to takes hwthread, core, l3, numa, package or none, not \"" + word + "\""};
+      std::ranges::find_if(names, [&](const name& n) { return ::strcasecmp(n.first, arg.value.c_str()) == 0; });
+  if (found == names.end()) arg.reject("hwthread, core, l3, numa, package or none");
   return found->second;
 }
 
 // Nothing if the arguments only asked for information.
 std::optional<launcher::request> parse(int argc, char** argv) {
-  constexpr std::array<option, 11> options{{{"ranks", required_argument, nullptr, 'n'},
-                                            {"tag", no_argument, nullptr, 't'},
-                                            {"bind-to", required_argument, nullptr, 'B'},
-                                            {"keep-going", optional_argument, nullptr, 'K'},
-                                            {"grace-period", required_argument, nullptr, 'G'},
-                                            {"nnodes", required_argument, nullptr, 'N'},
-                                            {"node-rank", required_argument, nullptr, 'R'},
-                                            {"rendezvous", required_argument, nullptr, 'Z'},
-                                            {"help", no_argument, nullptr, 'h'},
-                                            {"version", no_argument, nullptr, 'V'},
-                                            {}}};
+  using cli::argument;
   launcher::request wanted;
-  for (int at = optind, flag = 0, which = -1;
-       (flag = ::getopt_long(argc, argv, "+:n:th", options.data(), &which)) != -1; at = optind, which = -1) {
-    const std::string word = argv[at];
-    const std::string value = optarg != nullptr ? optarg : "";
-    // getopt_long would take --rank for --ranks.
-    if (which >= 0 && word.substr(2, word.find('=') - 2) != options.at(static_cast<std::size_t>(which)).name)
-      flag = '?';
-    switch (flag) {
-      case 'n':  // mpirun's -np too
-        wanted.ranks = parse_number("-n", value == "p" && optind < argc ? argv[optind++] : value, 1, most_ranks);
-        break;
-      case 't': wanted.tag = true; break;
-      case 'K': wanted.keep_going = parse_time("--keep-going", optarg == nullptr ? "60s" : value, false); break;
-      case 'G': wanted.grace_period = parse_time("--grace-period", value, true); break;
-      case 'B': wanted.bind = parse_binding(value); break;
-      case 'N': wanted.nodes.count = parse_number("--nnodes", value, 1, most_nodes); break;
-      case 'R': wanted.nodes.rank = parse_number("--node-rank", value, 0, most_nodes - 1); break;
-      case 'Z': wanted.nodes.rendezvous = value; break;
-      case 'h': std::fputs(usage, stdout); return std::nullopt;
-      case 'V': std::printf("rondo-run %s\n", std::string{rondo::version}.c_str()); return std::nullopt;
-      case ':': throw std::invalid_argument{word + " needs a value"};
-      default: throw std::invalid_argument{"unknown option " + word};
-    }
-  }
+  cli::command_line line{"rondo-run", rondo::version, usage};
+  line.add_option("-n,--ranks", [&](const argument& a) { wanted.ranks = a.number(1, most_ranks); });
+  line.add_alias("-np", "-n");
+  line.add_switch("-t,--tag", wanted.tag);
+  line.add_option("--bind-to", [&](const argument& a) { wanted.bind = parse_binding(a); });
+  line.add_optional_value("--keep-going", "60s", [&](const argument& a) { wanted.keep_going = parse_time(a, false); });
+  line.add_option("--grace-period", [&](const argument& a) { wanted.grace_period = parse_time(a, true); });
+  line.add_option("--nnodes", [&](const argument& a) { wanted.nodes.count = a.number(1, most_nodes); });
+  line.add_option("--node-rank", [&](const argument& a) { wanted.nodes.rank = a.number(0, most_nodes - 1); });
+  line.add_option("--rendezvous", [&](const argument& a) { wanted.nodes.rendezvous = a.value; });
+  const std::optional<std::vector<std::string>> command = line.parse_until_command(argc, argv);
+  if (!command) return std::nullopt;
   if (wanted.ranks == 0) throw std::invalid_argument{"say how many ranks to start, with -n before the program"};
-  if (optind == argc) throw std::invalid_argument{"say which program to run"};
-  wanted.command = argv + optind;
+  if (command->empty()) throw std::invalid_argument{"say which program to run"};
+  wanted.command = argv + argc - command->size();
   return wanted;
 }
 
