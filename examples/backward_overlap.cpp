@@ -43,8 +43,8 @@ struct layer {
   }
 
   // Turns the loss's gradient at the output into that at the input.
-  void backward(matrix& flow) {
-    const matrix at_output = flow;
+  void backward(matrix& gradient) {
+    const matrix at_output = gradient;
     std::ranges::fill(weight_gradient, 0);
     std::ranges::fill(bias_gradient, 0);
     for (std::size_t s = 0; s < samples * width; s += width)
@@ -52,7 +52,7 @@ struct layer {
         bias_gradient[i] += at_output[s + i];
         for (std::size_t j = 0; j < width && input[s + i] > 0; ++j) {
           weight_gradient[(i * width) + j] += input[s + i] * at_output[s + j];
-          flow[s + i] += weights[(i * width) + j] * at_output[s + j];
+          gradient[s + i] += weights[(i * width) + j] * at_output[s + j];
         }
       }
   }
@@ -63,12 +63,12 @@ struct layer {
   }
 };
 
-void backward_pass(rondo::communicator& world, std::vector<layer>& model, matrix& flow, bool overlap) {
+void backward_pass(rondo::communicator& world, std::vector<layer>& model, matrix& gradient, bool overlap) {
   std::vector<rondo::request> pending;
   auto biases = world.async().batch();
   for (std::size_t i = model.size(); i-- != 0;) {
     layer& l = model[i];
-    l.backward(flow);
+    l.backward(gradient);
     pending.push_back(world.async().allreduce(l.weight_gradient, rondo::avg));
     biases.allreduce(l.bias_gradient, rondo::avg);
     if (!overlap) pending.back().wait();
@@ -113,7 +113,7 @@ int main() try {
   const bool same = train(world, true) == without;
   if (world.rank() == 0) std::printf("the weights are %s\n", same ? "the same" : "different");
   return same ? 0 : 1;
-} catch (const std::exception& problem) {
-  std::fprintf(stderr, "%s\n", problem.what());
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
   return 1;
 }

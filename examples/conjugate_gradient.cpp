@@ -117,7 +117,7 @@ int main() try {
   if (std::cmp_greater(world.size(), side))
     throw std::invalid_argument{"conjugate-gradient: run this on at most 128 ranks"};
   solver{world}.run();
-} catch (const std::exception& problem) {
-  std::fprintf(stderr, "%s\n", problem.what());
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
   return 1;
 }

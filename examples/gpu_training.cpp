@@ -79,7 +79,7 @@ int main() try {
   const int gpus = rondo::device::gpu::count();
   const float weight = gpus > 0 ? train_on_gpu(job, job.rank() % gpus) : train_on_cpu(job);
   std::printf("rank %d on %s ends at %.9g\n", job.rank(), gpus > 0 ? "a GPU" : "the CPU", static_cast<double>(weight));
-} catch (const std::exception& problem) {
-  std::fprintf(stderr, "%s\n", problem.what());
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
   return 1;
 }

@@ -136,7 +136,7 @@ int main() try {
   world.allreduce(data);
   if (world.rank() == 0)
     std::printf("%sthe sums are %d to %d\n", world.describe().c_str(), std::ranges::min(data), std::ranges::max(data));
-} catch (const std::exception& problem) {
-  std::fprintf(stderr, "%s\n", problem.what());
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
   return 1;
 }

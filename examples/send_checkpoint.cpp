@@ -34,14 +34,14 @@ void require(bool worked, const std::string& action) {
 // A file that appears under its name when it is complete, and otherwise not at all.
 class new_file {
  public:
-  explicit new_file(const std::string& name) : name_{name}, draft_{name + ".XXXXXX"} {
+  explicit new_file(const std::string& name) : name_{name}, temporary_{name + ".XXXXXX"} {
     if (std::filesystem::is_directory(name)) throw std::runtime_error{name + " is a directory; name the file"};
-    if (const int fd = ::mkstemp(draft_.data()); fd >= 0) out_.reset(::fdopen(fd, "wb"));
+    if (const int fd = ::mkstemp(temporary_.data()); fd >= 0) out_.reset(::fdopen(fd, "wb"));
     require(out_ != nullptr, "write " + name);
   }
   new_file(const new_file&) = delete;
   new_file& operator=(const new_file&) = delete;
-  ~new_file() { ::unlink(draft_.c_str()); }
+  ~new_file() { ::unlink(temporary_.c_str()); }
 
   void append(std::span<const std::byte> data) {
     require(std::fwrite(data.data(), 1, data.size(), out_.get()) == data.size(), "write " + name_);
@@ -52,10 +52,10 @@ class new_file {
     require(std::fflush(out_.get()) == 0 && ::fchmod(fd, mode & 0777) == 0 && ::fsync(fd) == 0, "write " + name_);
   }
 
-  void publish() { require(::rename(draft_.c_str(), name_.c_str()) == 0, "replace " + name_); }
+  void publish() { require(::rename(temporary_.c_str(), name_.c_str()) == 0, "replace " + name_); }
 
  private:
-  std::string name_, draft_;
+  std::string name_, temporary_;
   file out_{nullptr, std::fclose};
 };
 
@@ -82,21 +82,21 @@ class progress_bar {
 
 void copy_to_hosts(rondo::communicator& hosts, const std::string& from, const std::string& to) {
   const bool root = hosts.rank() == 0;
-  struct stat facts{};
-  if (root) require(::stat(from.c_str(), &facts) == 0, "read " + from);
-  if (root && !S_ISREG(facts.st_mode)) throw std::runtime_error{from + " is not a regular file"};
+  struct stat source_info{};
+  if (root) require(::stat(from.c_str(), &source_info) == 0, "read " + from);
+  if (root && !S_ISREG(source_info.st_mode)) throw std::runtime_error{from + " is not a regular file"};
   const file source{root ? std::fopen(from.c_str(), "rb") : nullptr, std::fclose};
   if (root) require(source != nullptr, "read " + from);
-  const auto total = hosts.broadcast(static_cast<std::uint64_t>(facts.st_size), 0);
-  const mode_t mode = hosts.broadcast(facts.st_mode, 0);
+  const auto total = hosts.broadcast(static_cast<std::uint64_t>(source_info.st_size), 0);
+  const mode_t mode = hosts.broadcast(source_info.st_mode, 0);
 
   new_file copy{to};
   progress_bar bar{total};
   std::array<std::vector<std::byte>, 2> chunks;
-  std::array<rondo::request, 2> travelling;  // after the chunks, so that it ends before they go
+  std::array<rondo::request, 2> in_flight;  // after the chunks, so that it ends before they go
   for (std::uint64_t i = 0, sent = 0, written = 0; written < total; ++i) {
     std::vector<std::byte>& chunk = chunks[i % 2];
-    travelling[i % 2].wait();
+    in_flight[i % 2].wait();
     copy.append(chunk);
     written += chunk.size();
     if (root && written < total) bar.show(written);
@@ -105,7 +105,7 @@ void copy_to_hosts(rondo::communicator& hosts, const std::string& from, const st
     sent += chunk.size();
     if (root && std::fread(chunk.data(), 1, chunk.size(), source.get()) != chunk.size())
       throw std::runtime_error{"cannot read all of " + from};
-    if (!chunk.empty()) travelling[i % 2] = hosts.async().broadcast(chunk, 0);
+    if (!chunk.empty()) in_flight[i % 2] = hosts.async().broadcast(chunk, 0);
   }
   copy.flush(mode);
   hosts.barrier();
@@ -123,13 +123,13 @@ int main(int argc, char** argv) try {
   rondo::communicator world;
   if (rondo::communicator hosts = world.split(world.local_rank() == 0 ? 0 : rondo::no_color)) try {
       copy_to_hosts(hosts, argv[1], argv[2]);
-    } catch (const std::runtime_error& problem) {
-      hosts.abort(problem.what());  // every rank's log gets the reason
-      world.abort(problem.what());
+    } catch (const std::runtime_error& error) {
+      hosts.abort(error.what());  // every rank's log gets the reason
+      world.abort(error.what());
       throw;
     }
   world.within(rondo::forever).barrier();
-} catch (const std::exception& problem) {
-  std::fprintf(stderr, "send-checkpoint: %s\n", problem.what());
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "send-checkpoint: %s\n", error.what());
   return 1;
 }

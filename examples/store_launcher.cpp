@@ -16,10 +16,11 @@ namespace {
 
 int run_rank(const fs::path& store, int rank, int size) try {
   const auto set = [&](const std::string& key, const std::string& value) {
-    const fs::path draft = store / std::to_string(rank);  // renamed when whole, so that no reader sees half
-    if (!(std::ofstream{draft} << value << std::flush)) throw std::runtime_error{"cannot write " + draft.string()};
+    const fs::path temporary = store / std::to_string(rank);  // renamed when whole, so that no reader sees half
+    if (!(std::ofstream{temporary} << value << std::flush))
+      throw std::runtime_error{"cannot write " + temporary.string()};
     fs::create_directories((store / key).parent_path());
-    fs::rename(draft, store / key);
+    fs::rename(temporary, store / key);
   };
   const auto get = [&](const std::string& key) -> std::optional<std::string> {
     std::string value;
@@ -28,8 +29,8 @@ int run_rank(const fs::path& store, int rank, int size) try {
   rondo::communicator world{rondo::job::from_store(rank, size, set, get)};
   std::printf("rank %d of %d has the sum %d\n", rank, size, world.allreduce(rank + 1));
   return 0;
-} catch (const std::exception& problem) {
-  std::fprintf(stderr, "%s\n", problem.what());
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
   return 1;
 }
 

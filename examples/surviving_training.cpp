@@ -33,12 +33,12 @@ parameters gradient_of(const checkpoint& at, int micro_batch) {
   std::mt19937 random{static_cast<std::uint32_t>((at.step * micro_batches) + micro_batch)};
   std::normal_distribution<float> normal;
   parameters input{};
-  float miss = 0.1F * normal(random);
+  float residual = 0.1F * normal(random);
   for (std::size_t i = 0; i < input.size(); ++i) {
     input[i] = normal(random);
-    miss += (at.weights[i] - truth[i]) * input[i];
+    residual += (at.weights[i] - truth[i]) * input[i];
   }
-  for (float& x : input) x *= miss;
+  for (float& x : input) x *= residual;
   return input;
 }
 
@@ -66,13 +66,13 @@ void train(rondo::communicator& world, int fatal_step) {
     if (now.step == fatal_step) std::raise(SIGKILL);
     try {
       before = std::exchange(now, take_step(world, now));
-    } catch (const rondo::error& problem) {
+    } catch (const rondo::error& error) {
       // Some survivors may have finished a step that others have not. Those go back.
       const std::uint64_t finished = world.last_call();
       world = world.shrink();
       if (finished > world.last_common_call()) now = before;
       if (world.rank() != 0) continue;
-      std::fprintf(stderr, "%s\n", problem.what());
+      std::fprintf(stderr, "%s\n", error.what());
       std::printf("going on from step %d with what were ranks", now.step);
       for (const int rank : world.previous_ranks()) std::printf(" %d", rank);
       std::printf("\n");
@@ -97,7 +97,7 @@ int main(int argc, char** argv) try {
     if (victim == std::to_string(world.rank())) fatal_step = step;
   }
   train(world, fatal_step);
-} catch (const std::exception& problem) {
-  std::fprintf(stderr, "%s\n", problem.what());
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
   return 1;
 }

@@ -43,17 +43,17 @@ parameters gradient_of(const parameters& w, int step, int micro_batch) {
       hidden[u] = std::tanh((w[4 * u] * x) + (w[(4 * u) + 1] * y) + w[(4 * u) + 2]);
       score += w[(4 * u) + 3] * hidden[u];
     }
-    const float belief = 1 / (1 + std::exp(-score));
-    gradient[loss] -= std::log(inside ? belief : 1 - belief);
+    const float probability = 1 / (1 + std::exp(-score));
+    gradient[loss] -= std::log(inside ? probability : 1 - probability);
 
-    const float miss = belief - (inside ? 1.0F : 0.0F);
-    gradient[output_bias] += miss;
+    const float score_gradient = probability - (inside ? 1.0F : 0.0F);
+    gradient[output_bias] += score_gradient;
     for (std::size_t u = 0; u < units; ++u) {
-      const float back = miss * w[(4 * u) + 3] * (1 - (hidden[u] * hidden[u]));
-      gradient[4 * u] += back * x;
-      gradient[(4 * u) + 1] += back * y;
-      gradient[(4 * u) + 2] += back;
-      gradient[(4 * u) + 3] += miss * hidden[u];
+      const float hidden_gradient = score_gradient * w[(4 * u) + 3] * (1 - (hidden[u] * hidden[u]));
+      gradient[4 * u] += hidden_gradient * x;
+      gradient[(4 * u) + 1] += hidden_gradient * y;
+      gradient[(4 * u) + 2] += hidden_gradient;
+      gradient[(4 * u) + 3] += score_gradient * hidden[u];
     }
   }
   return gradient;
@@ -93,7 +93,7 @@ int main() try {
   rondo::communicator world;
   if (micro_batches % world.size() != 0) throw std::invalid_argument{"training: run this on 1, 2, 4 or 8 ranks"};
   train(world);
-} catch (const std::exception& problem) {
-  std::fprintf(stderr, "%s\n", problem.what());
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
   return 1;
 }

@@ -1,4 +1,4 @@
-"""Races rondo against MPI libraries and Gloo on this host, and prints the ratio at each size.
+"""Compares rondo with MPI libraries and Gloo on this host, and prints the ratio at each size.
 
 Example: cmake/dev compare main collectives --seconds 30 --plot docs/plots
 """
@@ -9,11 +9,11 @@ import os
 import sys
 from pathlib import Path
 
-import contenders
+import libraries
 import ratios
 import tables
-from races import GROUPS, RACES, SIZES
-from track import run_heat
+from cases import CASES, GROUPS, SIZES
+from runner import run_interleaved
 
 FORMAT = {"format": "rondo-compare", "version": 1}
 
@@ -29,25 +29,31 @@ def load(path: Path) -> list[ratios.Sample]:
         saved = json.loads(path.read_text())
         if {key: saved[key] for key in FORMAT} == FORMAT:
             return [ratios.Sample(*each) for each in saved["samples"]]
-    except (OSError, ValueError, KeyError, TypeError) as problem:
-        sys.exit(f"cannot read {path}: {problem!r}")
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        sys.exit(f"cannot read {path}: {error!r}")
     sys.exit(f"{path} is not of version {FORMAT['version']} of the comparison's format")
 
 
-def measure(chosen: argparse.Namespace, parser: argparse.ArgumentParser) -> list[ratios.Sample]:
-    races = [race for race in RACES if race.group in (chosen.groups or GROUPS)]
-    field = contenders.everyone(chosen.programs.resolve(), sorted({race.ranks for race in races}))
-    for name in set(chosen.skip) - {who.name for who in field}:
-        parser.error(f"--skip: no peer is called {name!r}; there are {', '.join(sorted({w.name for w in field}))}")
-    # All races are on two cores, so that more ranks than that are crowded on any machine.
+def measure(args: argparse.Namespace, parser: argparse.ArgumentParser) -> list[ratios.Sample]:
+    cases = [case for case in CASES if case.group in (args.groups or GROUPS)]
+    available = libraries.all_libraries(args.programs.resolve(), sorted({case.ranks for case in cases}))
+    for name in set(args.skip) - {library.name for library in available}:
+        parser.error(f"--skip: no peer is called {name!r}; there are {', '.join(sorted({w.name for w in available}))}")
+    # All cases are on two cores, so that more ranks than that are crowded on any machine.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     samples: list[ratios.Sample] = []
-    for heat in dict.fromkeys((race.transport, race.ranks) for race in races):
-        its = [race for race in races if (race.transport, race.ranks) == heat]
-        entered = [who for who in field if (who.transport, who.ranks) == heat and who.name not in chosen.skip]
-        samples += run_heat(entered, its, chosen.seconds * sum(len(race.sizes) for race in its) / len(SIZES))
-        if chosen.save:
-            save(samples, chosen.save)
+    for placement in dict.fromkeys((case.transport, case.ranks) for case in cases):
+        its_cases = [case for case in cases if (case.transport, case.ranks) == placement]
+        selected = [
+            library
+            for library in available
+            if (library.transport, library.ranks) == placement and library.name not in args.skip
+        ]
+        samples += run_interleaved(
+            selected, its_cases, args.seconds * sum(len(case.sizes) for case in its_cases) / len(SIZES)
+        )
+        if args.save:
+            save(samples, args.save)
     return samples
 
 
@@ -62,26 +68,26 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, metavar="FOLDER", help="write an SVG there for each group")
     parser.add_argument("--save", type=Path, metavar="FILE", help="keep the samples as JSON")
     parser.add_argument("--load", type=Path, nargs="+", metavar="FILE", help="use saved samples, and measure nothing")
-    chosen = parser.parse_intermixed_args()
-    for name in set(chosen.groups) - set(GROUPS):
+    args = parser.parse_intermixed_args()
+    for name in set(args.groups) - set(GROUPS):
         parser.error(f"no group is called {name!r}; there are {', '.join(GROUPS)}")
-    for folder in (chosen.plot, chosen.save and chosen.save.parent):
+    for folder in (args.plot, args.save and args.save.parent):
         if folder and not folder.is_dir():
             parser.error(f"{folder} is not a folder")
-    if chosen.seconds < 1 or (len(os.sched_getaffinity(0)) < 2 and not chosen.load):
+    if args.seconds < 1 or (len(os.sched_getaffinity(0)) < 2 and not args.load):
         parser.error("the comparison needs two cores, and at least a second")
-    if chosen.vet:
+    if args.vet:
         return
 
-    samples = [each for path in chosen.load for each in load(path)] if chosen.load else measure(chosen, parser)
-    outcomes = [each for each in ratios.outcomes(samples) if each.race.group in (chosen.groups or GROUPS)]
-    for outcome in outcomes if chosen.times else []:
+    samples = [each for path in args.load for each in load(path)] if args.load else measure(args, parser)
+    outcomes = [each for each in ratios.outcomes(samples) if each.case.group in (args.groups or GROUPS)]
+    for outcome in outcomes if args.times else []:
         print("\n".join(tables.times(outcome)))
     print("\n".join(tables.summary(outcomes)))
-    if chosen.plot:
+    if args.plot:
         import plots  # only this needs matplotlib
 
-        plots.write(outcomes, chosen.plot)
+        plots.write(outcomes, args.plot)
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ class distance_probe {
   }
 
   // A barrier that belongs to no library.
-  void meet() {
+  void barrier() {
     take_turn();
     take_turn();
   }

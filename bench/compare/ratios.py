@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from statistics import geometric_mean, median
 from typing import NamedTuple
 
-from races import RACES, Race
+from cases import CASES, Case
 
-FEWEST_SAMPLES = 3
+MIN_SAMPLES = 3
 
 
 class Sample(NamedTuple):
@@ -24,9 +24,9 @@ class Sample(NamedTuple):
 
 @dataclass
 class Outcome:
-    """Of one race, with the cores at one distance."""
+    """Of one case, with the cores at one distance."""
 
-    race: Race
+    case: Case
     distance: str
     libraries: list[str]
     times: dict[tuple[str, int], float]
@@ -37,13 +37,13 @@ class Outcome:
         peers = [library for library in self.libraries if library != "rondo"]
         return {
             size: min(self.times[peer, size] for peer in peers) / self.times["rondo", size]
-            for size in self.race.sizes
+            for size in self.case.sizes
             if peers and all((library, size) in self.times for library in ["rondo", *peers])
         }
 
     @property
     def mean(self) -> float | None:
-        return geometric_mean(self.ratios.values()) if len(self.ratios) == len(self.race.sizes) else None
+        return geometric_mean(self.ratios.values()) if len(self.ratios) == len(self.case.sizes) else None
 
 
 def far_from(samples: list[Sample]) -> float:
@@ -68,13 +68,13 @@ def by_distance(samples: list[Sample]) -> dict[str, list[Sample]]:
 
 def outcomes(samples: list[Sample]) -> Iterator[Outcome]:
     for distance, group in by_distance(samples).items():
-        for race in RACES:
-            wanted = (race.transport, race.ranks, race.trial)
+        for case in CASES:
+            wanted = (case.transport, case.ranks, case.trial)
             times = defaultdict(list)
             for sample in group:
-                if sample[1:4] == wanted and sample.size in race.sizes:
+                if sample[1:4] == wanted and sample.size in case.sizes:
                     times[sample.library, sample.size].append(sample.microseconds)
             libraries = list(dict.fromkeys(sample.library for sample in samples if sample[1:4] == wanted))
-            typical = {key: median(values) for key, values in times.items() if len(values) >= FEWEST_SAMPLES}
+            typical = {key: median(values) for key, values in times.items() if len(values) >= MIN_SAMPLES}
             if typical:
-                yield Outcome(race, distance, libraries, typical)
+                yield Outcome(case, distance, libraries, typical)

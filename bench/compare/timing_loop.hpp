@@ -1,8 +1,8 @@
 // The one timing loop for rondo and its peers.
 //
 // usage: PROGRAM FOLDER
-// Rank R sleeps on the pipe FOLDER/ordersR until it reads a line: TRIAL BYTES. Rank 0 answers each with a line in
-// FOLDER/answers, which has the distance in nanoseconds before, between and after three times in microseconds.
+// Rank R sleeps on the pipe FOLDER/requestsR until it reads a line: TRIAL BYTES. Rank 0 answers each with a line in
+// FOLDER/replies, which has the distance in nanoseconds before, between and after three times in microseconds.
 #pragma once
 
 #include <algorithm>
@@ -53,7 +53,7 @@ double seconds_per_call(library auto& ranks, auto& subject, distance_probe& prob
     if (!subject.fresh()) return time(0, calls);
     for (int i = 0; i < calls; ++i) {
       subject.rewrite(i);
-      probe.meet();
+      probe.barrier();
       time(i, i + 1);
       subject.read();
     }
@@ -63,7 +63,7 @@ double seconds_per_call(library auto& ranks, auto& subject, distance_probe& prob
 
 // Ranks that share cores have no one distance, and cannot spin on the probe.
 void sample(library auto& ranks, distance_probe& probe, const std::string& name, std::size_t bytes,
-            std::ostream& answers) {
+            std::ostream& replies) {
   constexpr double batch_seconds = 0.01;
   const auto distance = [&] { return ranks.size() == 2 ? probe.nanoseconds() : 0; };
   trial subject{ranks, name, bytes};
@@ -71,9 +71,9 @@ void sample(library auto& ranks, distance_probe& probe, const std::string& name,
   double estimate = seconds_per_call(ranks, subject, probe, 1);
   if (estimate < batch_seconds) estimate = seconds_per_call(ranks, subject, probe, estimate < 1e-4 ? 64 : 8);
   const int calls = 2 * std::clamp(static_cast<int>(batch_seconds / 2 / estimate), 1, subject.fresh() ? 1000 : 10000);
-  answers << distance();
+  replies << distance();
   for (int batch = 0; batch < 3; ++batch)
-    answers << ' ' << seconds_per_call(ranks, subject, probe, calls) * 1e6 << ' ' << distance();
+    replies << ' ' << seconds_per_call(ranks, subject, probe, calls) * 1e6 << ' ' << distance();
 }
 
 // For each library's `main`.
@@ -83,18 +83,18 @@ int run_main(int argc, char** argv) try {
   Library ranks;
   const std::string folder = argv[1];
   distance_probe probe{(folder + "/probe").c_str(), ranks.rank()};
-  std::ifstream orders{folder + "/orders" + std::to_string(ranks.rank())};
-  std::ofstream answers{ranks.rank() == 0 ? folder + "/answers" : "/dev/null"};
+  std::ifstream requests{folder + "/requests" + std::to_string(ranks.rank())};
+  std::ofstream replies{ranks.rank() == 0 ? folder + "/replies" : "/dev/null"};
   std::string name;
-  for (std::size_t bytes = 0; orders >> name >> bytes;) {
-    sample(ranks, probe, name, bytes, answers);
+  for (std::size_t bytes = 0; requests >> name >> bytes;) {
+    sample(ranks, probe, name, bytes, replies);
     ranks.barrier();  // all have freed their buffers, which would slow the next library down
-    answers << '\n' << std::flush;
+    replies << '\n' << std::flush;
   }
   ranks.barrier();
   return 0;
-} catch (const std::exception& problem) {
-  std::fprintf(stderr, "%s\n", problem.what());
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
   return 1;
 }
 

@@ -16,52 +16,52 @@ namespace {
 using rondo::detail::text;
 
 // The same words about many hosts are said once.
-class notes {
+class advice_list {
  public:
-  void add(const char* topic, const std::string& words, const std::string& where = "") {
-    auto same = std::ranges::find(all_, words, &note::words);
-    if (same == all_.end()) same = all_.insert(same, {topic, words, {}});
+  void add(const char* topic, const std::string& message, const std::string& where = "") {
+    auto same = std::ranges::find(all_, message, &entry::message);
+    if (same == all_.end()) same = all_.insert(same, {topic, message, {}});
     if (!where.empty()) same->places.push_back(where);
   }
 
   [[nodiscard]] json list() const {
-    constexpr std::size_t most_named = 4;
+    constexpr std::size_t max_named = 4;
     json listed = json::array();
-    for (const note& n : all_) {
+    for (const entry& n : all_) {
       std::string places;
-      for (std::size_t i = 0; i < std::min(n.places.size(), most_named); ++i)
+      for (std::size_t i = 0; i < std::min(n.places.size(), max_named); ++i)
         places += text(i == 0 ? "" : ", ", n.places[i]);
-      if (n.places.size() > most_named) places += text(" and ", n.places.size() - most_named, " more");
-      listed.push_back({{"topic", n.topic}, {"text", text(places, places.empty() ? "" : ": ", n.words)}});
+      if (n.places.size() > max_named) places += text(" and ", n.places.size() - max_named, " more");
+      listed.push_back({{"topic", n.topic}, {"text", text(places, places.empty() ? "" : ": ", n.message)}});
     }
     return listed;
   }
 
  private:
-  struct note {
+  struct entry {
     const char* topic;
-    std::string words;
+    std::string message;
     std::vector<std::string> places;
   };
-  std::vector<note> all_;
+  std::vector<entry> all_;
 };
 
 std::string name_of(const json& report, std::size_t host) {
   return text("host ", host, " (", report["hosts"][host]["name"].get<std::string>(), ")");
 }
 
-void on_links(const json& report, notes& out) {
-  const std::set<std::size_t> culprits = slow_hosts(report["links"]);
-  for (const std::size_t host : culprits)
+void check_links(const json& report, advice_list& out) {
+  const std::set<std::size_t> blamed = slow_hosts(report["links"]);
+  for (const std::size_t host : blamed)
     out.add("slow_link", "its links are slow; check its cable, adapter and load, and RONDO_INTERFACE",
             name_of(report, host));
   for (const json& link : report["links"])
-    if (link["slow"] == true && !culprits.contains(link["from"]) && !culprits.contains(link["to"]))
+    if (link["slow"] == true && !blamed.contains(link["from"]) && !blamed.contains(link["to"]))
       out.add("slow_link", "much slower than the other links, and the slowest sets the pace of a collective",
               text(name_of(report, link["from"]), " to ", name_of(report, link["to"])));
 }
 
-void on_host(const json& report, std::size_t index, notes& out) {
+void check_host(const json& report, std::size_t index, advice_list& out) {
   const json& host = report["hosts"][index];
   const std::string name = name_of(report, index);
   const std::size_t ranks = host["ranks"].size();
@@ -81,10 +81,10 @@ void on_host(const json& report, std::size_t index, notes& out) {
     out.add("descriptors", "a rank may run out of descriptors; raise ulimit -n", name);
 
   for (const json& adapter : host["adapters"]) {
-    const std::string flaw = adapter["flaw"];
+    const std::string defect = adapter["flaw"];
     if (!networked) break;
-    if (!flaw.empty()) {
-      out.add("rdma", text(adapter["name"].get<std::string>(), " cannot be used: ", flaw), name);
+    if (!defect.empty()) {
+      out.add("rdma", text(adapter["name"].get<std::string>(), " cannot be used: ", defect), name);
     } else if (const json& limit = host["locked_memory_limit"]; !limit.is_null() && limit < 1 << 30) {
       out.add("rdma", "RDMA needs to lock memory; set ulimit -l unlimited, in the launcher's daemon too", name);
     } else if (report["transport"].get<std::string>().find("tcp") != std::string::npos) {
@@ -103,7 +103,7 @@ void on_host(const json& report, std::size_t index, notes& out) {
               name);
 }
 
-void on_placement(const json& report, notes& out) {
+void check_placement(const json& report, advice_list& out) {
   std::map<std::string, std::size_t> machines;
   for (std::size_t index = 0; const json& host : report["hosts"]) {
     const std::string network = host["network"];
@@ -127,15 +127,15 @@ void on_placement(const json& report, notes& out) {
 }  // namespace
 
 json advise(const json& report) {
-  notes out;
+  advice_list out;
   if (report["error"].is_null() && report["ranks"].size() == 1)
     out.add("launcher", rondo::detail::read_variable("SLURM_JOB_ID") && report["launcher"] == "none"
                             ? "This is a Slurm allocation, but one process; start rondo-doctor with srun or mpirun"
                             : "This is a job of one; start rondo-doctor as you start your program. If you did, a "
                               "container's --cleanenv or --containall may have dropped the launcher's variables");
-  on_links(report, out);
-  for (std::size_t host = 0; host < report["hosts"].size(); ++host) on_host(report, host, out);
-  on_placement(report, out);
+  check_links(report, out);
+  for (std::size_t host = 0; host < report["hosts"].size(); ++host) check_host(report, host, out);
+  check_placement(report, out);
   return out.list();
 }
 

@@ -27,12 +27,12 @@ json limit_of(auto resource) {
 
 // In cores, from either version of cgroups, as a container sees them. Null if there is none.
 json processor_quota() {
-  std::istringstream words{first_line("/sys/fs/cgroup/cpu.max") + " " +
-                           first_line("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") + " " +
-                           first_line("/sys/fs/cgroup/cpu/cpu.cfs_period_us")};
+  std::istringstream fields{first_line("/sys/fs/cgroup/cpu.max") + " " +
+                            first_line("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") + " " +
+                            first_line("/sys/fs/cgroup/cpu/cpu.cfs_period_us")};
   double quota = 0;
   double period = 0;
-  return words >> quota >> period && quota > 0 && period > 0 ? json(quota / period) : json();
+  return fields >> quota >> period && quota > 0 && period > 0 ? json(quota / period) : json();
 }
 
 // From the PCI bus, so that it needs no vendor's library and sees a GPU whose driver is missing.

@@ -12,8 +12,8 @@ namespace {
 using namespace std::chrono_literals;
 using clock = std::chrono::steady_clock;
 
-constexpr int most_rounds = 64;
-constexpr std::size_t longest_message = 16 << 20;
+constexpr int max_rounds = 64;
+constexpr std::size_t max_message_bytes = 16 << 20;
 
 struct link {
   int from = -1, to = -1;
@@ -35,7 +35,7 @@ class prober {
 
     // Messages grow until one takes a while, so that a slow link costs no more time than a fast one.
     std::size_t bytes = 64 << 10;
-    while (bytes < longest_message && round_trip(peer, bytes) < 0.01) bytes *= 4;
+    while (bytes < max_message_bytes && round_trip(peer, bytes) < 0.01) bytes *= 4;
     const double seconds = std::min({round_trip(peer, bytes), round_trip(peer, bytes), round_trip(peer, bytes)});
     hosts_.send(std::span{&done, 1}, peer);
     if (hosts_.rank() < peer) echo(peer);
@@ -43,7 +43,7 @@ class prober {
   }
 
  private:
-  static constexpr std::size_t done = longest_message + 1;
+  static constexpr std::size_t done = max_message_bytes + 1;
 
   double round_trip(int peer, std::size_t bytes) {
     const auto start = clock::now();
@@ -63,12 +63,12 @@ class prober {
   }
 
   rondo::communicator& hosts_;
-  std::vector<std::byte> buffer_{longest_message};
+  std::vector<std::byte> buffer_{max_message_bytes};
 };
 
 // One bad host of three spoils most links, so the yardstick is the better quartile and not the median.
-struct yardstick {
-  explicit yardstick(std::vector<link> links) {
+struct reference_link {
+  explicit reference_link(std::vector<link> links) {
     std::ranges::sort(links, {}, &link::latency_us);
     latency_us = links[links.size() / 4].latency_us;
     std::ranges::sort(links, std::greater{}, &link::bandwidth_gb_s);
@@ -82,7 +82,7 @@ struct yardstick {
   double latency_us = 0, bandwidth_gb_s = 0;
 };
 
-std::vector<link> share(rondo::communicator& hosts, const std::vector<link>& mine) {
+std::vector<link> allgather_links(rondo::communicator& hosts, const std::vector<link>& mine) {
   std::vector<link> all(mine.size() * static_cast<std::size_t>(hosts.size()));
   hosts.allgather(mine, all);
   std::erase_if(all, [](const link& l) { return l.from < 0; });
@@ -98,19 +98,19 @@ json measure_links(rondo::communicator& hosts) {
   if (count == 1) return json::array();
   prober tool{hosts};
   std::vector<link> mine;
-  for (int round = 0; round < std::min(count, most_rounds); ++round) {
+  for (int round = 0; round < std::min(count, max_rounds); ++round) {
     const int peer = (round + count - self) % count;
     hosts.barrier();
     mine.push_back(peer == self ? link{} : tool.probe(peer));
   }
 
   // Pairs may have hindered each other, so the first suspects are timed again, alone.
-  std::vector<link> all = share(hosts, mine);
-  const yardstick first_look{all};
+  std::vector<link> all = allgather_links(hosts, mine);
+  const reference_link first_reference{all};
   std::vector<std::array<int, 2>> suspects;
   for (const link& l : all)
     if (const std::array pair{std::min(l.from, l.to), std::max(l.from, l.to)};
-        first_look.slow(l) && suspects.size() < most_rounds && std::ranges::count(suspects, pair) == 0)
+        first_reference.slow(l) && suspects.size() < max_rounds && std::ranges::count(suspects, pair) == 0)
       suspects.push_back(pair);
   for (const auto& [low, high] : suspects) {
     hosts.barrier();
@@ -121,8 +121,8 @@ json measure_links(rondo::communicator& hosts) {
     best.bandwidth_gb_s = std::max(best.bandwidth_gb_s, again.bandwidth_gb_s);
   }
 
-  all = share(hosts, mine);
-  const yardstick usual{all};
+  all = allgather_links(hosts, mine);
+  const reference_link usual{all};
   json listed = json::array();
   for (const link& l : all)
     listed.push_back({{"from", l.from},

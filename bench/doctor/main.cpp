@@ -79,10 +79,10 @@ bool examine(json& report, json& process) {
   const rondo::job job = rondo::job::detect();
   process["rank"] = job.rank();
   report["launcher"] = rondo::detail::job_access::describe(job).launcher;
-  rondo::options chosen;
-  if (!rondo::detail::read_variable("RONDO_TIMEOUT")) chosen.timeout = std::chrono::minutes{2};
+  rondo::options options;
+  if (!rondo::detail::read_variable("RONDO_TIMEOUT")) options.timeout = std::chrono::minutes{2};
   const auto start = std::chrono::steady_clock::now();
-  rondo::communicator world{job, chosen};
+  rondo::communicator world{job, options};
   world.barrier();
   const std::chrono::duration<double, std::milli> waited = std::chrono::steady_clock::now() - start;
   report["start_up_ms"] = world.allreduce(waited.count(), rondo::min);
@@ -112,8 +112,8 @@ int run(bool as_json) {
   process.update(facts_of_process());
   try {
     if (!examine(report, process)) return 0;
-  } catch (const rondo::error& problem) {
-    report["error"] = {{"code", to_string(problem.code())}, {"ranks", problem.ranks()}, {"message", problem.message()}};
+  } catch (const rondo::error& error) {
+    report["error"] = {{"code", to_string(error.code())}, {"ranks", error.ranks()}, {"message", error.message()}};
     report["links"] = json::array();
     add_rank(report, process, facts_of_host(), true);
   }
@@ -136,10 +136,10 @@ int main(int argc, char** argv) try {
   if (!operands) return 0;
   cli::limit_operands(*operands, 0);
   return doctor::run(as_json);
-} catch (const std::invalid_argument& problem) {
-  std::fprintf(stderr, "rondo-doctor: %s; see rondo-doctor --help\n", problem.what());
+} catch (const std::invalid_argument& error) {
+  std::fprintf(stderr, "rondo-doctor: %s; see rondo-doctor --help\n", error.what());
   return 2;
-} catch (const std::exception& problem) {
-  std::fprintf(stderr, "rondo-doctor: %s\n", problem.what());
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "rondo-doctor: %s\n", error.what());
   return 1;
 }

@@ -9,36 +9,38 @@
 namespace doctor {
 namespace {
 
-constexpr std::size_t widest_matrix = 16;
+constexpr std::size_t max_matrix_hosts = 16;
 
 // A name from another host must not steer the terminal.
-std::string plain(const json& value) {
-  std::string words = value.is_string() ? value.get<std::string>() : value.dump();
-  for (char& c : words)
+std::string printable(const json& value) {
+  std::string text = value.is_string() ? value.get<std::string>() : value.dump();
+  for (char& c : text)
     if (static_cast<unsigned char>(c) < ' ' && c != '\n') c = '?';
-  return words;
+  return text;
 }
 
 // "0-3, 8"
 std::string ranges(const json& numbers) {
-  const std::string words = rondo::detail::rank_list(numbers.get<std::vector<int>>());
-  return words.substr(words.find(' ') + 1);
+  const std::string text = rondo::detail::rank_list(numbers.get<std::vector<int>>());
+  return text.substr(text.find(' ') + 1);
 }
 
 void print_host(std::ostream& out, const json& report, std::size_t index) {
   const json& host = report["hosts"][index];
-  out << "\nhost " << index << ": " << plain(host["name"]) << "\n";
-  for (const json& a : host["addresses"]) out << "  " << plain(a["interface"]) << " " << plain(a["address"]) << "\n";
-  for (const json& a : host["adapters"]) out << "  RDMA adapter " << plain(a["name"]) << "\n";
+  out << "\nhost " << index << ": " << printable(host["name"]) << "\n";
+  for (const json& a : host["addresses"])
+    out << "  " << printable(a["interface"]) << " " << printable(a["address"]) << "\n";
+  for (const json& a : host["adapters"]) out << "  RDMA adapter " << printable(a["name"]) << "\n";
   for (const json& gpu : host["gpus"])
-    out << "  " << plain(gpu["vendor"]) << " GPU at " << plain(gpu["pci"]) << ", driver " << gpu["driver"] << "\n";
+    out << "  " << printable(gpu["vendor"]) << " GPU at " << printable(gpu["pci"]) << ", driver " << gpu["driver"]
+        << "\n";
   if (host["gpus"].empty()) out << "  no GPU\n";
   for (const json& rank : report["ranks"]) {
     if (rank["host"] != index) continue;
-    out << "  " << (rank["rank"].is_null() ? "this process" : "rank " + plain(rank["rank"])) << ": pid " << rank["pid"]
-        << ", processors " << ranges(rank["processors"]);
+    out << "  " << (rank["rank"].is_null() ? "this process" : "rank " + printable(rank["rank"])) << ": pid "
+        << rank["pid"] << ", processors " << ranges(rank["processors"]);
     if (rank.value("numa_node", -1) >= 0) out << ", NUMA node " << rank["numa_node"];
-    for (const auto& [name, value] : rank["visible_gpus"].items()) out << ", " << name << "=" << plain(value);
+    for (const auto& [name, value] : rank["visible_gpus"].items()) out << ", " << name << "=" << printable(value);
     out << "\n";
   }
 }
@@ -52,7 +54,7 @@ void print_matrix(std::ostream& out, const json& report, const char* title, cons
     all.push_back(link[figure]);
   }
   out << "\n" << title << std::setprecision(decimals);
-  if (hosts > widest_matrix) {
+  if (hosts > max_matrix_hosts) {
     std::ranges::sort(all);
     out << ": least " << all.front() << ", median " << all[all.size() / 2] << ", most " << all.back()
         << "; --json has each link\n";
@@ -78,10 +80,10 @@ std::string as_text(const json& report) {
   std::ostringstream out;
   out << std::fixed << std::setprecision(1);
   if (report["error"].is_null()) {
-    out << plain(report["description"]) << "start-up: " << report["start_up_ms"].get<double>()
+    out << printable(report["description"]) << "start-up: " << report["start_up_ms"].get<double>()
         << " ms after the last rank came\nchecked: allreduce and broadcast, small and large\n";
   } else {
-    out << "failed: " << plain(report["error"]["message"]) << "\n";
+    out << "failed: " << printable(report["error"]["message"]) << "\n";
   }
   for (std::size_t host = 0; host < report["hosts"].size(); ++host) print_host(out, report, host);
   if (!report["links"].empty()) {
@@ -89,7 +91,7 @@ std::string as_text(const json& report) {
     print_matrix(out, report, "bandwidth in GB/s", "bandwidth_gb_s", 3);
   }
   if (!report["advice"].empty()) out << "\nadvice:\n";
-  for (const json& note : report["advice"]) out << "- " << plain(note["text"]) << ".\n";
+  for (const json& entry : report["advice"]) out << "- " << printable(entry["text"]) << ".\n";
   if (report["advice"].empty() && report["error"].is_null()) out << "\nNothing looks wrong.\n";
   return out.str();
 }

@@ -15,15 +15,15 @@ inline std::set<std::size_t> slow_hosts(const nlohmann::ordered_json& links) {
   std::set<std::size_t> hosts;
   std::set<std::size_t> found;
   for (const auto& [end, other] : {std::pair{"from", "to"}, std::pair{"to", "from"}}) {
-    std::set<std::size_t> witnesses;
+    std::set<std::size_t> healthy_ends;
     for (const auto& link : links) {
       hosts.insert(link[end].get<std::size_t>());
-      if (link["slow"] == false) witnesses.insert(link[other].get<std::size_t>());
+      if (link["slow"] == false) healthy_ends.insert(link[other].get<std::size_t>());
     }
     std::map<std::size_t, int> timed;
     std::map<std::size_t, int> slow;
     for (const auto& link : links) {
-      if (!witnesses.contains(link[other])) continue;
+      if (!healthy_ends.contains(link[other])) continue;
       ++timed[link[end]];
       if (link["slow"] == true) ++slow[link[end]];
     }

@@ -61,8 +61,8 @@ class Parts:
 
     def horovod(self) -> Iterator[Sample]:
         programs = self.tools / "horovod/bin"
-        for column, front in self._with_and_without(2):
-            output = run(programs / "mpirun", "-n", 2, *front, programs / "python", HERE / "on_horovod.py")
+        for column, prefix in self._with_and_without(2):
+            output = run(programs / "mpirun", "-n", 2, *prefix, programs / "python", HERE / "on_horovod.py")
             yield from samples_in(output, column)
 
     def imb(self) -> Iterator[Sample]:
@@ -74,14 +74,14 @@ class Parts:
             "PATH": f"{home}/bin:/usr/bin",
         }
         names = ["Allreduce", "Bcast", "Reduce", "Reduce_scatter", "Allgather", "Alltoall"]
-        for column, front in self._with_and_without(5):
-            output = run(home / "bin/mpirun", "-n", 2, *front, "IMB-MPI1", "-msglog", "3:22", *names, **intel)
+        for column, prefix in self._with_and_without(5):
+            output = run(home / "bin/mpirun", "-n", 2, *prefix, "IMB-MPI1", "-msglog", "3:22", *names, **intel)
             for name, table in zip(names, output.split("# Benchmarking ")[1:], strict=True):
                 for size, slowest in re.findall(r"^ +(8|4096|262144|4194304) +\d+ +\S+ +(\S+)", table, re.MULTILINE):
                     yield f"{name} of {int(size):,} B", column, float(slowest) / 1e6
 
 
-def spell(seconds: float) -> str:
+def format_time(seconds: float) -> str:
     value, unit = (seconds * 1e3, "ms") if seconds >= 1e-3 else (seconds * 1e6, "us")
     return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
 
@@ -94,7 +94,7 @@ def print_table(title: str, samples: Iterable[Sample]) -> None:
     print(f"\n| {title} | {' | '.join(columns)} | {columns[0]} / {columns[1]} |\n|---|{'---:|' * (len(columns) + 1)}")
     for row, times in rows.items():
         medians = {column: statistics.median(each) for column, each in times.items()}
-        cells = [spell(medians[column]) if column in medians else "" for column in columns]
+        cells = [format_time(medians[column]) if column in medians else "" for column in columns]
         print(f"| {row} | {' | '.join(cells)} | {medians[columns[0]] / medians[columns[1]]:.2f} |", flush=True)
 
 
@@ -105,11 +105,11 @@ def main() -> None:
     parser.add_argument("--tools", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--vet", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("part", nargs="?", choices=names, help="only this one")
-    given = parser.parse_args()
-    if given.vet:
+    args = parser.parse_args()
+    if args.vet:
         return
-    for name in [given.part] if given.part else names:
-        print_table(name, getattr(Parts(given.build, given.tools), name)())
+    for name in [args.part] if args.part else names:
+        print_table(name, getattr(Parts(args.build, args.tools), name)())
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import numpy as np
 import rondo
-from timing import race, tell
+from timing import print_result, time_interleaved
 
 CALLS = 20_000
 world = rondo.Communicator()
@@ -14,4 +14,4 @@ def calls() -> None:
         world.allreduce(data)
 
 
-tell(world.rank, "allreduce of 8 B", {"Python": race(9, world.barrier, time=calls)["time"] / CALLS})
+print_result(world.rank, "allreduce of 8 B", {"Python": time_interleaved(9, world.barrier, time=calls)["time"] / CALLS})

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 import torchvision
 import transformers
-from timing import race, tell
+from timing import print_result, time_interleaved
 from torch import Tensor, nn
 
 BUCKET = 25 << 20  # DDP's, in bytes
@@ -50,9 +50,11 @@ def measure(name: str, make: Callable[[], nn.Module], loss: Callable[[nn.Module]
     gradients = [torch.empty_like(each) for each in make().parameters()]
     for how, tensors in [("in DDP's buckets", buckets_for(gradients)), ("one by one", gradients)]:
         runners = {backend: partial(reduce_all, tensors, group) for backend, group in groups.items()}
-        tell(dist.get_rank(), f"{name}'s gradients, {how}", race(15, partial(rewrite, tensors), **runners))
+        print_result(
+            dist.get_rank(), f"{name}'s gradients, {how}", time_interleaved(15, partial(rewrite, tensors), **runners)
+        )
     steps = {backend: stepper(make(), loss, group) for backend, group in {**groups, "no reduction": None}.items()}
-    tell(dist.get_rank(), f"{name}'s whole step", race(7, dist.barrier, **steps))
+    print_result(dist.get_rank(), f"{name}'s whole step", time_interleaved(7, dist.barrier, **steps))
 
 
 dist.init_process_group("rondo")

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 
-def race(rounds: int, prepare: Callable[[], object], **runners: Callable[[], object]) -> dict[str, float]:
+def time_interleaved(rounds: int, prepare: Callable[[], object], **runners: Callable[[], object]) -> dict[str, float]:
     """Each runner's median seconds. They take turns, and the first round does not count."""
     times: dict[str, list[float]] = {name: [] for name in runners}
     for _ in range(rounds + 1):
@@ -20,6 +20,6 @@ def race(rounds: int, prepare: Callable[[], object], **runners: Callable[[], obj
     return {name: statistics.median(each[1:]) for name, each in times.items()}
 
 
-def tell(rank: int, row: str, seconds: dict[str, float]) -> None:
+def print_result(rank: int, row: str, seconds: dict[str, float]) -> None:
     if rank == 0:
         print("\nresult", json.dumps({"row": row, "seconds": seconds}), flush=True)

@@ -12,7 +12,7 @@
 
 namespace {
 
-struct silence : benchmark::BenchmarkReporter {
+struct silent_reporter : benchmark::BenchmarkReporter {
   bool ReportContext(const Context& /*context*/) override { return true; }
   void ReportRuns(const std::vector<Run>& /*runs*/) override {}
 };
@@ -63,15 +63,15 @@ int main(int argc, char** argv) try {
   } else {
     micro::add_collectives(world);
   }
-  silence nothing;
-  std::ostringstream unseen;
-  nothing.SetOutputStream(&unseen);
-  const std::size_t matched = benchmark::RunSpecifiedBenchmarks(world.rank() == 0 ? nullptr : &nothing);
+  silent_reporter silent;
+  std::ostringstream discarded;
+  silent.SetOutputStream(&discarded);
+  const std::size_t matched = benchmark::RunSpecifiedBenchmarks(world.rank() == 0 ? nullptr : &silent);
   benchmark::Shutdown();
   if (matched == 0 && world.rank() == 0) std::fputs(what_runs_where, stderr);
   world.close();
   return matched == 0 ? 2 : 0;
-} catch (const std::exception& problem) {
-  std::fprintf(stderr, "rondo-microbench: %s\n", problem.what());
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "rondo-microbench: %s\n", error.what());
   return 1;
 }

@@ -4,7 +4,7 @@
 //   overlap    an allreduce of 64 MiB; a computation about as long; both at once. The other ranks sleep instead
 //   start      from when the last rank begins to make its communicator until all have a first result; for one host
 //   idle       the processor time that rank 0, with all its threads, uses in each second of a 5 s wait
-//   visit       nothing: the job starts, reduces and leaves
+//   join       nothing: the job starts, reduces and leaves
 #include <algorithm>
 #include <array>
 #include <chrono>
@@ -86,8 +86,8 @@ std::vector<double> time_idling(rondo::communicator& world) {
 
 int main(int argc, char** argv) try {
   const std::string_view what = argc == 2 ? argv[1] : "";
-  if (what != "batch" && what != "overlap" && what != "start" && what != "idle" && what != "visit")
-    throw std::invalid_argument{"say batch, overlap, start, idle or visit"};
+  if (what != "batch" && what != "overlap" && what != "start" && what != "idle" && what != "join")
+    throw std::invalid_argument{"say batch, overlap, start, idle or join"};
   const auto now = [] {
     return std::chrono::duration<double, std::micro>{std::chrono::steady_clock::now().time_since_epoch()}.count();
   };
@@ -105,7 +105,7 @@ int main(int argc, char** argv) try {
                                                : std::vector<double>{})
     if (world.rank() == 0) std::printf("%.1f\n", time);
   world.close();
-} catch (const std::exception& problem) {
-  std::fprintf(stderr, "scale-probe: %s\n", problem.what());
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "scale-probe: %s\n", error.what());
   return 1;
 }

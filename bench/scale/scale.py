@@ -122,7 +122,7 @@ def crowd(b: Bench) -> None:
             "-n256",
         ]
         began = time.monotonic()
-        output_of(*run, b.programs / "scale-probe", "visit")
+        output_of(*run, b.programs / "scale-probe", "join")
         rows.append([transport, f"{time.monotonic() - began:.1f}"])
     table(["", "seconds"], rows)
 
@@ -188,9 +188,9 @@ def simulator(b: Bench) -> None:
         count = max(hosts) + 1
         shape = [f"--hosts={count}", f"--ranks-per-host={len(hosts) // count}", f"--algorithm={algorithm}"]
         row = []
-        for size, played in zip(sizes, b.simulated(collective, *shape, *cluster, *map(str, sizes)), strict=True):
+        for size, simulated in zip(sizes, b.simulated(collective, *shape, *cluster, *map(str, sizes)), strict=True):
             flags = [f"-n{max(2, min(2000, 16 * MIB // size))}", "-w1", "-c0"]
-            row.append(float(played[2]) / b.microseconds(hosts, collective, size, *flags, algorithm=algorithm) - 1)
+            row.append(float(simulated[2]) / b.microseconds(hosts, collective, size, *flags, algorithm=algorithm) - 1)
         errors.append(row)
         rows.append([f"{algorithm} {collective}, {count} x {len(hosts) // count}", *(f"{e:+.0%}" for e in row)])
     rows.append(
@@ -210,19 +210,19 @@ def main() -> None:
     parser.add_argument("--vet", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"all, or some of: {' '.join(PARTS)}")
-    chosen = parser.parse_args()
-    for unknown in set(chosen.parts) - set(PARTS):
+    args = parser.parse_args()
+    for unknown in set(args.parts) - set(PARTS):
         parser.error(f"there is no part {unknown!r}; there are: {' '.join(PARTS)}")
-    if chosen.vet:
+    if args.vet:
         return
-    if not chosen.isolated:
+    if not args.isolated:
         own = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
         environment = {name: value for name, value in os.environ.items() if not name.startswith("RONDO_")}
         os.execvpe("unshare", [*own, sys.executable, "-B", *sys.argv, "--isolated"], environment)
     with ExitStack() as stack:
         output_of("ip", "link", "set", "lo", "up")
-        bench = Bench(chosen.programs, Cluster(stack, 4))
-        for name in chosen.parts or PARTS:
+        bench = Bench(args.programs, Cluster(stack, 4))
+        for name in args.parts or PARTS:
             print(f"### {PARTS[name].__doc__}\n")
             PARTS[name](bench)
 

@@ -21,7 +21,7 @@ using namespace rondo::detail;
 using bench::parse_quantity;
 using cli::argument;
 
-constexpr int most_ranks = 16384;
+constexpr int max_ranks = 16384;
 
 constexpr const char* usage =
     R"(usage: rondo-simulate allreduce|broadcast|reduce_scatter|allgather --hosts N [options] SIZE...
@@ -45,7 +45,7 @@ simulated. A size is that of the larger buffer, and may end in K, M or G. Other 
 Example: rondo-simulate allreduce --hosts 1024 --ranks-per-host 8 8 64K 128M
 )";
 
-struct question {
+struct query {
   cluster machines{.hosts = 0};
   collective kind = collective::refused;
   std::size_t element_size = 4;
@@ -86,9 +86,9 @@ std::size_t element_size_named(const argument& a) {
   return widths.at(named<std::size_t>(a, types, "float, double, half or bfloat16", std::identity{}));
 }
 
-void declare_flags(cli::command_line& line, question& q) {
-  line.add_option("--hosts", [&](const argument& a) { q.machines.hosts = a.number(2, most_ranks); });
-  line.add_option("--ranks-per-host", [&](const argument& a) { q.machines.ranks_per_host = a.number(1, most_ranks); });
+void declare_flags(cli::command_line& line, query& q) {
+  line.add_option("--hosts", [&](const argument& a) { q.machines.hosts = a.number(2, max_ranks); });
+  line.add_option("--ranks-per-host", [&](const argument& a) { q.machines.ranks_per_host = a.number(1, max_ranks); });
   line.add_switch("--round-robin", q.machines.round_robin);
   line.add_option("--latency", [&](const argument& a) { q.machines.latency_ns = nanoseconds(a); });
   line.add_option("--message", [&](const argument& a) { q.machines.message_ns = nanoseconds(a); });
@@ -103,8 +103,8 @@ void declare_flags(cli::command_line& line, question& q) {
 }
 
 // Nothing if the arguments only asked for information.
-std::optional<question> parse(int argc, char** argv) {
-  question q;
+std::optional<query> parse(int argc, char** argv) {
+  query q;
   cli::command_line line{"rondo-simulate", rondo::version, usage};
   declare_flags(line, q);
   const std::optional<std::vector<std::string>> operands = line.parse(argc, argv);
@@ -117,7 +117,7 @@ std::optional<question> parse(int argc, char** argv) {
   const std::span<const schedule_algorithm> candidates = candidates_of(q.kind);
   if (candidates.empty()) throw std::invalid_argument{"name allreduce, broadcast, reduce_scatter or allgather"};
   if (q.machines.hosts == 0 || q.sizes.empty()) throw std::invalid_argument{"give --hosts and at least one size"};
-  if (q.machines.hosts * q.machines.ranks_per_host > most_ranks)
+  if (q.machines.hosts * q.machines.ranks_per_host > max_ranks)
     throw std::invalid_argument{"a cluster has at most 16384 ranks"};
   if (q.forced != algorithm::automatic && std::ranges::count(candidates, q.forced, &schedule_algorithm::name) == 0)
     throw std::invalid_argument{
@@ -126,7 +126,7 @@ std::optional<question> parse(int argc, char** argv) {
 }
 
 // News at most doubles in a hop, and a host must send or receive at least so many bytes.
-void answer(const question& q) {
+void print_results(const query& q) {
   const cluster& c = q.machines;
   const collective_traits& is = traits_of(q.kind);
   const auto ranks = static_cast<std::size_t>(c.hosts) * static_cast<std::size_t>(c.ranks_per_host);
@@ -159,11 +159,11 @@ void answer(const question& q) {
 }  // namespace simulate
 
 int main(int argc, char** argv) try {
-  if (const std::optional<simulate::question> asked = simulate::parse(argc, argv)) simulate::answer(*asked);
-} catch (const std::invalid_argument& problem) {
-  std::fprintf(stderr, "rondo-simulate: %s; see rondo-simulate --help\n", problem.what());
+  if (const std::optional<simulate::query> parsed = simulate::parse(argc, argv)) simulate::print_results(*parsed);
+} catch (const std::invalid_argument& error) {
+  std::fprintf(stderr, "rondo-simulate: %s; see rondo-simulate --help\n", error.what());
   return 2;
-} catch (const std::exception& problem) {
-  std::fprintf(stderr, "rondo-simulate: %s\n", problem.what());
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "rondo-simulate: %s\n", error.what());
   return 1;
 }

@@ -32,17 +32,17 @@ std::size_t call::before(int owner, int peer) const {
 
 std::size_t call::bytes() const { return (kind_.all_in || kind_.all_out ? all_ : mine_) * w_.element_size; }
 
-std::span<std::byte> call::input(std::byte* room) const {
+std::span<std::byte> call::input(std::byte* base) const {
   const bool inside = in_place && kind_.all_out && !kind_.all_in;
-  return {room + (inside ? before_mine_ * w_.element_size : 0), (kind_.all_in ? all_ : mine_) * w_.element_size};
+  return {base + (inside ? before_mine_ * w_.element_size : 0), (kind_.all_in ? all_ : mine_) * w_.element_size};
 }
 
-std::span<std::byte> call::output(std::byte* room) const {
+std::span<std::byte> call::output(std::byte* base) const {
   const bool inside = in_place && kind_.all_in && !kind_.all_out;
-  return {room + (inside ? before_mine_ * w_.element_size : 0), (kind_.all_out ? all_ : mine_) * w_.element_size};
+  return {base + (inside ? before_mine_ * w_.element_size : 0), (kind_.all_out ? all_ : mine_) * w_.element_size};
 }
 
-std::vector<call::origin> call::origins() const {
+std::vector<call::output_run> call::output_runs() const {
   if (kind_.rooted && rank_ != root_ && (kind_.reduces || kind_.all_out)) return {};
   switch (kind_.id) {
     case collective::broadcast: return {{root_, 1, 0, mine_}};
@@ -55,18 +55,18 @@ std::vector<call::origin> call::origins() const {
     case collective::scatter: return {{root_, 1, before_mine_, mine_}};
     default: break;
   }
-  std::vector<origin> all;
+  std::vector<output_run> all;
   all.reserve(counts_.size());
   for (int peer = 0; peer < size_; ++peer)
     all.push_back({peer, 1, kind_.all_in ? before(peer, rank_) : 0, share(rank_, peer)});
   return all;
 }
 
-std::uint64_t call::count_wrong(const std::byte* at, int salt) const {
+std::uint64_t call::count_wrong(const std::byte* at, int seed) const {
   const std::size_t width = w_.element_size;
   std::uint64_t wrong = 0;
-  for (const origin& o : origins()) {
-    pattern unit = w_.expected(o.first, o.ranks, salt);
+  for (const output_run& o : output_runs()) {
+    pattern unit = w_.expected(o.first, o.ranks, seed);
     // NOLINTNEXTLINE(modernize-use-ranges): hipcc 5 cannot compile that one
     std::rotate(unit.begin(), unit.begin() + static_cast<std::ptrdiff_t>(o.from % period * width), unit.end());
     for (std::size_t left = o.count * width, bytes = 0; left != 0; left -= bytes, at += bytes) {

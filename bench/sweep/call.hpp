@@ -23,30 +23,30 @@ class call {
   [[nodiscard]] std::size_t bytes() const;                    // of the larger buffer
 
   // Each takes the start of its room. In place, the two rooms are one.
-  [[nodiscard]] std::span<std::byte> input(std::byte* room) const;
-  [[nodiscard]] std::span<std::byte> output(std::byte* room) const;
+  [[nodiscard]] std::span<std::byte> input(std::byte* base) const;
+  [[nodiscard]] std::span<std::byte> output(std::byte* base) const;
 
-  // `mode` is a communicator, or has been said in front of one. `copy` is like memcpy, for its device.
-  void run(auto&& mode, std::byte* input_room, std::byte* output_room, auto copy) const;
+  // `comm` is a communicator, or has been said in front of one. `copy` is like memcpy, for its device.
+  void run(auto&& comm, std::byte* input_base, std::byte* output_base, auto copy) const;
 
   // If every rank's input repeated its `input_pattern`.
-  [[nodiscard]] pattern input_pattern(int salt) const { return w_.expected(rank_, 1, salt); }
-  [[nodiscard]] std::uint64_t count_wrong(const std::byte* at, int salt) const;  // in the output, or a copy of it
+  [[nodiscard]] pattern input_pattern(int seed) const { return w_.expected(rank_, 1, seed); }
+  [[nodiscard]] std::uint64_t count_wrong(const std::byte* at, int seed) const;  // in the output, or a copy of it
 
   bool in_place = false;
-  std::span<const std::size_t> pieces;  // if there are any, an allreduce is one for each
+  std::span<const std::size_t> tensor_lengths;  // if there are any, an allreduce is one for each
   bool batched = false;
 
  private:
   // A run of the output is the fold of the inputs of `ranks` ranks from `first`, from their element `from`.
-  struct origin {
+  struct output_run {
     int first, ranks;
     std::size_t from, count;
   };
 
-  void run_pieces(auto& mode, const std::byte* in, std::byte* out) const {
-    for (std::size_t at = 0; const std::size_t count : pieces) {
-      mode.allreduce(rondo::dynamic::const_span{in + at, count, w_.element},
+  void run_per_tensor(auto& comm, const std::byte* in, std::byte* out) const {
+    for (std::size_t at = 0; const std::size_t count : tensor_lengths) {
+      comm.allreduce(rondo::dynamic::const_span{in + at, count, w_.element},
                      rondo::dynamic::span{out + at, count, w_.element}, w_.operation);
       at += count * w_.element_size;
     }
@@ -54,7 +54,7 @@ class call {
 
   [[nodiscard]] std::size_t share(int owner, int peer) const;
   [[nodiscard]] std::size_t before(int owner, int peer) const;
-  [[nodiscard]] std::vector<origin> origins() const;
+  [[nodiscard]] std::vector<output_run> output_runs() const;
 
   const collective_kind& kind_;
   const workload& w_;
@@ -64,37 +64,37 @@ class call {
   std::size_t mine_, before_mine_, all_;
 };
 
-void call::run(auto&& mode, std::byte* input_room, std::byte* output_room, auto copy) const {
-  const std::span<std::byte> source = input(input_room);
-  const std::span<std::byte> target = output(output_room);
+void call::run(auto&& comm, std::byte* input_base, std::byte* output_base, auto copy) const {
+  const std::span<std::byte> source = input(input_base);
+  const std::span<std::byte> target = output(output_base);
   const rondo::dynamic::const_span in{source.data(), kind_.all_in ? all_ : mine_, w_.element};
   const rondo::dynamic::span out{target.data(), kind_.all_out ? all_ : mine_, w_.element};
   const rondo::dynamic::op op = w_.operation;
   const bool v = kind_.uneven;
   switch (kind_.id) {
-    case collective::barrier: return mode.barrier();
+    case collective::barrier: return comm.barrier();
     case collective::broadcast:
       // Out of place it includes the root's own copy, as in nccl-tests.
       if (!in_place && rank_ == root_ && !source.empty()) copy(target.data(), source.data(), source.size());
-      return mode.broadcast(out, root_);
+      return comm.broadcast(out, root_);
     case collective::allreduce:
-      if (pieces.empty()) return mode.allreduce(in, out, op);
-      if (!batched) return run_pieces(mode, source.data(), target.data());
+      if (tensor_lengths.empty()) return comm.allreduce(in, out, op);
+      if (!batched) return run_per_tensor(comm, source.data(), target.data());
       {
-        auto batch = mode.batch();
-        run_pieces(batch, source.data(), target.data());
+        auto batch = comm.batch();
+        run_per_tensor(batch, source.data(), target.data());
         return batch.run();
       }
-    case collective::reduce: return mode.reduce(in, out, root_, op);
-    case collective::scan: return mode.scan(in, out, op);
-    case collective::exscan: return mode.exscan(in, out, op);
-    case collective::sendrecv: return mode.sendrecv(in, (rank_ + 1) % size_, out, (rank_ + size_ - 1) % size_);
+    case collective::reduce: return comm.reduce(in, out, root_, op);
+    case collective::scan: return comm.scan(in, out, op);
+    case collective::exscan: return comm.exscan(in, out, op);
+    case collective::sendrecv: return comm.sendrecv(in, (rank_ + 1) % size_, out, (rank_ + size_ - 1) % size_);
     case collective::reduce_scatter:
-      return v ? mode.reduce_scatterv(in, out, counts_, op) : mode.reduce_scatter(in, out, op);
-    case collective::allgather: return v ? mode.allgatherv(in, out, counts_) : mode.allgather(in, out);
-    case collective::gather: return v ? mode.gatherv(in, out, counts_, root_) : mode.gather(in, out, root_);
-    case collective::scatter: return v ? mode.scatterv(in, out, counts_, root_) : mode.scatter(in, out, root_);
-    case collective::alltoall: return v ? mode.alltoallv(in, counts_, out, counts_) : mode.alltoall(in, out);
+      return v ? comm.reduce_scatterv(in, out, counts_, op) : comm.reduce_scatter(in, out, op);
+    case collective::allgather: return v ? comm.allgatherv(in, out, counts_) : comm.allgather(in, out);
+    case collective::gather: return v ? comm.gatherv(in, out, counts_, root_) : comm.gather(in, out, root_);
+    case collective::scatter: return v ? comm.scatterv(in, out, counts_, root_) : comm.scatter(in, out, root_);
+    case collective::alltoall: return v ? comm.alltoallv(in, counts_, out, counts_) : comm.alltoall(in, out);
   }
 }
 

@@ -6,20 +6,20 @@ namespace {
 
 class cpu_rank {
  public:
-  cpu_rank(const rondo::job& job, const rondo::options& options, const flags& chosen) : world{job, options} {
-    const std::size_t bytes = 2 * room_of(chosen);
+  cpu_rank(const rondo::job& job, const rondo::options& options, const flags& config) : world{job, options} {
+    const std::size_t bytes = 2 * buffer_bytes(config);
     require_memory(bytes, world.local_size());
-    if (chosen.allocated) {
+    if (config.allocated) {
       allocated_ = world.allocate<std::byte>(bytes);
     } else {
       ordinary_.resize(bytes);
     }
-    memory = chosen.allocated ? allocated_.data() : ordinary_.data();
+    memory = config.allocated ? allocated_.data() : ordinary_.data();
   }
 
   [[nodiscard]] std::string describe() const { return world.describe(); }
-  static std::string rival() { return ""; }
-  static bool has_rival(const call& /*c*/) { return false; }
+  static std::string baseline() { return ""; }
+  static bool has_baseline(const call& /*c*/) { return false; }
 
   static void write(std::span<std::byte> buffer, auto fill) { fill(buffer); }
   static const std::byte* read(std::span<std::byte> buffer) { return buffer.data(); }
@@ -37,9 +37,9 @@ class cpu_rank {
 
 }  // namespace
 
-int sweep_cpu(const rondo::job& job, const rondo::options& options, const flags& chosen) {
-  cpu_rank rank{job, options, chosen};
-  return sweep{rank, chosen}.run();
+int sweep_cpu(const rondo::job& job, const rondo::options& options, const flags& config) {
+  cpu_rank rank{job, options, config};
+  return sweep{rank, config}.run();
 }
 
 }  // namespace bench

@@ -15,9 +15,9 @@ namespace {
 constexpr int format_version = 1;
 
 // The apostrophe keeps a spreadsheet from taking it for a formula.
-std::string csv_text(std::string_view words) {
-  std::string cell = words.find_first_of("=+-@\t\r") == 0 ? "\"'" : "\"";
-  for (const char c : words) cell.append(c == '"' ? 2 : 1, c);
+std::string csv_text(std::string_view text) {
+  std::string cell = text.find_first_of("=+-@\t\r") == 0 ? "\"'" : "\"";
+  for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
   return cell + '"';
 }
 
@@ -29,7 +29,7 @@ std::string as_csv(const results& all) {
          "algbw_gb_s,busbw_gb_s,wrong,batched,iterations,warm_ups,calls_per_iteration,average,barrier_between,job,"
          "rondo,"
          "host,processor,time,variables\n";
-  const flags& chosen = all.chosen;
+  const flags& config = all.config;
   auto machine = describe_machine();
   std::string job;
   std::istringstream lines{all.description};
@@ -39,23 +39,23 @@ std::string as_csv(const results& all) {
     settings.append(settings.empty() ? "" : " ").append(name).append("=").append(value);
   for (const row& r : all.rows) {
     const auto line = [&](std::string_view placement, const measurement& m) {
-      out << format_version << ',' << chosen.collective->name << ',' << chosen.replay << ',' << all.ranks << ','
-          << name_of(chosen.mode) << ',' << (chosen.on_gpu ? "gpu," : "cpu,") << chosen.allocated << ',' << r.bytes
+      out << format_version << ',' << config.collective->name << ',' << config.replay << ',' << all.ranks << ','
+          << name_of(config.mode) << ',' << (config.on_gpu ? "gpu," : "cpu,") << config.allocated << ',' << r.bytes
           << ',' << r.count << ',' << r.type << ',' << r.op << ',' << r.root << ',' << placement << ','
           << m.microseconds << ',';
       if (m.p99) out << *m.p99;
       out << ',' << r.bandwidth(m) << ',' << all.bus_bandwidth(r, m) << ',';
       if (m.wrong) out << *m.wrong;
-      out << ',' << chosen.batched << ',' << chosen.iterations << ',' << chosen.warm_ups << ','
-          << chosen.calls_per_iteration << ',' << name_of(chosen.average) << ',' << chosen.barrier_between;
-      for (const std::string& words :
+      out << ',' << config.batched << ',' << config.iterations << ',' << config.warm_ups << ','
+          << config.calls_per_iteration << ',' << name_of(config.average) << ',' << config.barrier_between;
+      for (const std::string& text :
            {job, machine["rondo"], machine["host"], machine["processor"], machine["time"], settings})
-        out << ',' << csv_text(words);
+        out << ',' << csv_text(text);
       out << '\n';
     };
     line("out_of_place", r.results[0]);
     line("in_place", r.results[1]);
-    if (r.rival) line(all.rival, *r.rival);
+    if (r.baseline) line(all.baseline, *r.baseline);
   }
   return out.str();
 }
@@ -65,7 +65,7 @@ void require_json() {}
 
 std::string as_json(const results& all) {
   using json = nlohmann::ordered_json;
-  const flags& chosen = all.chosen;
+  const flags& config = all.config;
   json rows = json::array();
   for (const row& r : all.rows) {
     const auto side = [&](const measurement& m) {
@@ -82,26 +82,26 @@ std::string as_json(const results& all) {
                     {"root", r.root},
                     {"out_of_place", side(r.results[0])},
                     {"in_place", side(r.results[1])}});
-    if (r.rival) rows.back()["rival"] = side(*r.rival);
+    if (r.baseline) rows.back()["rival"] = side(*r.baseline);
   }
   const json whole{{"format", "rondo-bench"},
                    {"version", format_version},
-                   {"collective", chosen.collective->name},
+                   {"collective", config.collective->name},
                    {"ranks", all.ranks},
                    {"job", all.description},
                    {"machine", describe_machine()},
                    {"variables", variables_in_effect()},
-                   {"mode", name_of(chosen.mode)},
-                   {"replay", chosen.replay.empty() ? json() : json(chosen.replay)},
-                   {"batched", chosen.batched},
-                   {"iterations", chosen.iterations},
-                   {"warm_ups", chosen.warm_ups},
-                   {"calls_per_iteration", chosen.calls_per_iteration},
-                   {"average", name_of(chosen.average)},
-                   {"barrier_between", chosen.barrier_between},
-                   {"allocated", chosen.allocated},
-                   {"device", chosen.on_gpu ? "gpu" : "cpu"},
-                   {"rival", all.rival.empty() ? json() : json(all.rival)},
+                   {"mode", name_of(config.mode)},
+                   {"replay", config.replay.empty() ? json() : json(config.replay)},
+                   {"batched", config.batched},
+                   {"iterations", config.iterations},
+                   {"warm_ups", config.warm_ups},
+                   {"calls_per_iteration", config.calls_per_iteration},
+                   {"average", name_of(config.average)},
+                   {"barrier_between", config.barrier_between},
+                   {"allocated", config.allocated},
+                   {"device", config.on_gpu ? "gpu" : "cpu"},
+                   {"rival", all.baseline.empty() ? json() : json(all.baseline)},
                    {"results", rows}};
   return whole.dump(1, ' ', false, json::error_handler_t::replace) + '\n';
 }

@@ -1,6 +1,6 @@
 // The sweep on device memory, with all calls of an iteration enqueued on one stream.
 #include "../gpu_kernels.hpp"
-#include "rival.hpp"
+#include "baseline.hpp"
 #include "sweep.hpp"
 
 namespace bench {
@@ -17,32 +17,32 @@ rondo::options on_own_gpu(const rondo::job& job, rondo::options options) {
 
 class gpu_rank {
  public:
-  gpu_rank(const rondo::job& job, const rondo::options& options, const flags& chosen)
+  gpu_rank(const rondo::job& job, const rondo::options& options, const flags& config)
       : world{job, on_own_gpu(job, options)},
-        buffers_{world.allocate<std::byte>(2 * room_of(chosen))},
-        other_{world},
+        buffers_{world.allocate<std::byte>(2 * buffer_bytes(config))},
+        baseline_{world},
         memory{buffers_.data()} {}
 
-  [[nodiscard]] std::string describe() const { return world.describe() + other_.describe(); }
-  [[nodiscard]] std::string rival() const { return other_.name(); }
-  [[nodiscard]] bool has_rival(const call& c) const { return other_.can_run(c); }
+  [[nodiscard]] std::string describe() const { return world.describe() + baseline_.describe(); }
+  [[nodiscard]] std::string baseline() const { return baseline_.name(); }
+  [[nodiscard]] bool has_baseline(const call& c) const { return baseline_.can_run(c); }
 
   void write(std::span<std::byte> buffer, auto fill) {
-    near_.resize(buffer.size());
-    fill(std::span{near_});
-    copy(buffer.data(), near_.data(), near_.size());
+    host_copy_.resize(buffer.size());
+    fill(std::span{host_copy_});
+    copy(buffer.data(), host_copy_.data(), host_copy_.size());
     finish();
   }
 
   const std::byte* read(std::span<std::byte> buffer) {
-    near_.resize(buffer.size());
-    copy(near_.data(), buffer.data(), near_.size());
+    host_copy_.resize(buffer.size());
+    copy(host_copy_.data(), buffer.data(), host_copy_.size());
     finish();
-    return near_.data();
+    return host_copy_.data();
   }
 
-  void run(const call& c, std::byte* in, std::byte* out, bool rival) {
-    if (rival) return other_.run(c, in, out, stream_.get());
+  void run(const call& c, std::byte* in, std::byte* out, bool baseline) {
+    if (baseline) return baseline_.run(c, in, out, stream_.get());
     c.run(world.on(stream_.get()), in, out,
           [&](void* to, const void* from, std::size_t bytes) { copy(to, from, bytes); });
   }
@@ -58,8 +58,8 @@ class gpu_rank {
 
   rondo::shared_array<std::byte> buffers_;
   rondo::detail::gpu::owned_stream<vendor> stream_{vendor::make_stream()};
-  rival_library other_;
-  std::vector<std::byte> near_;
+  baseline_library baseline_;
+  std::vector<std::byte> host_copy_;
 
  public:
   std::byte* memory;
@@ -67,9 +67,9 @@ class gpu_rank {
 
 }  // namespace
 
-int sweep_gpu(const rondo::job& job, const rondo::options& options, const flags& chosen) {
-  gpu_rank rank{job, options, chosen};
-  return sweep{rank, chosen}.run();
+int sweep_gpu(const rondo::job& job, const rondo::options& options, const flags& config) {
+  gpu_rank rank{job, options, config};
+  return sweep{rank, config}.run();
 }
 
 }  // namespace bench

@@ -22,9 +22,9 @@ std::string processor_name() {
 std::string present_time() {
   const std::time_t now = std::time(nullptr);
   std::tm parts{};
-  std::array<char, 32> words{};
-  std::strftime(words.data(), words.size(), "%FT%TZ", ::gmtime_r(&now, &parts));
-  return words.data();
+  std::array<char, 32> text{};
+  std::strftime(text.data(), text.size(), "%FT%TZ", ::gmtime_r(&now, &parts));
+  return text.data();
 }
 
 }  // namespace
@@ -47,8 +47,8 @@ std::map<std::string, std::string> variables_in_effect() {
   for (char* const* entry = environ; *entry != nullptr; ++entry) {
     const std::string_view line = *entry;
     const std::string name{line.substr(0, line.find('='))};
-    const bool steers = name.starts_with("RONDO_") || name.starts_with("UCX_") || name.starts_with("FI_");
-    if (steers && name.size() < line.size() && name != "RONDO_SECRET" && name != "RONDO_RENDEZVOUS" &&
+    const bool is_setting = name.starts_with("RONDO_") || name.starts_with("UCX_") || name.starts_with("FI_");
+    if (is_setting && name.size() < line.size() && name != "RONDO_SECRET" && name != "RONDO_RENDEZVOUS" &&
         name.find("KEY") == std::string::npos)
       found[name] = line.substr(name.size() + 1);
   }

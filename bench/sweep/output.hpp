@@ -13,8 +13,8 @@
 
 namespace bench {
 
-[[noreturn]] inline void cannot_write(const std::string& path, int problem) {
-  throw std::system_error{problem, std::generic_category(), "cannot write " + path};
+[[noreturn]] inline void cannot_write(const std::string& path, int error_number) {
+  throw std::system_error{error_number, std::generic_category(), "cannot write " + path};
 }
 
 // For before the measuring. It leaves the file as it is.
@@ -32,7 +32,7 @@ inline void write_file(const std::string& path, const std::string& content) {
 }
 
 // For a run that may be killed. A device or a pipe has no drafts, and one that cannot be written is no failure.
-inline void write_draft(const std::string& path, const std::string& content) {
+inline void write_partial(const std::string& path, const std::string& content) {
   std::error_code ignored;
   if (std::filesystem::is_other(path, ignored)) return;
   if ((std::ofstream{path + ".next"} << content).flush())
@@ -53,9 +53,9 @@ class progress {
 
   void advance() {
     const auto seconds = std::chrono::duration_cast<std::chrono::seconds>(clock::now() - start_).count();
-    if (++done_ == steps_ || seconds < told_ + 10) return;
-    told_ = seconds;
-    std::fprintf(stderr, "# %zu of %zu done after %ld s\n", done_, steps_, told_);
+    if (++done_ == steps_ || seconds < reported_at_ + 10) return;
+    reported_at_ = seconds;
+    std::fprintf(stderr, "# %zu of %zu done after %ld s\n", done_, steps_, reported_at_);
   }
 
  private:
@@ -63,7 +63,7 @@ class progress {
 
   std::size_t steps_, done_ = 0;
   clock::time_point start_ = clock::now();
-  long told_ = 0;
+  long reported_at_ = 0;
 };
 
 }  // namespace bench

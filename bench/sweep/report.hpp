@@ -23,8 +23,8 @@ struct row {
   std::uint64_t bytes, count;
   std::string_view type, op;
   int root;
-  std::array<measurement, 2> results;  // out of place, in place
-  std::optional<measurement> rival;    // out of place
+  std::array<measurement, 2> results;   // out of place, in place
+  std::optional<measurement> baseline;  // out of place
 
   // In GB/s.
   [[nodiscard]] double bandwidth(const measurement& m) const {
@@ -33,13 +33,13 @@ struct row {
 };
 
 struct results {
-  flags chosen;
+  flags config;
   int ranks;
-  std::string description, rival;  // which names the library beside rondo, or is empty
+  std::string description, baseline;  // which names the library beside rondo, or is empty
   std::vector<row> rows{};
 
   [[nodiscard]] double bus_bandwidth(const row& r, const measurement& m) const {
-    return r.bandwidth(m) * chosen.collective->bus_factor(ranks);
+    return r.bandwidth(m) * config.collective->bus_factor(ranks);
   }
 };
 
@@ -56,7 +56,7 @@ class report {
   void save(void (*write)(const std::string& path, const std::string& content)) const;
 
   results all_;
-  std::chrono::steady_clock::time_point next_draft_;
+  std::chrono::steady_clock::time_point next_partial_;
 };
 
 }  // namespace bench

@@ -1,8 +1,8 @@
 // Timing and checking a collective over a range of sizes, on any device.
 //
-// A `Rank` has a communicator `world`, and `memory` with room for `2 * room_of(flags)` bytes. It `write`s and `read`s
-// that memory, `run`s a call, which may return early, and `finish`es those. If it `has_rival` for a call, `run` can
-// give the call to that library instead.
+// A `Rank` has a communicator `world`, and `memory` with room for `2 * buffer_bytes(flags)` bytes. It `write`s and
+// `read`s that memory, `run`s a call, which may return early, and `finish`es those. If it `has_baseline` for a call,
+// `run` can give the call to that library instead.
 #pragma once
 
 #include <algorithm>
@@ -21,33 +21,34 @@
 namespace bench {
 
 // For inputs, and as much again for outputs.
-inline std::size_t room_of(const flags& chosen) { return (chosen.last_bytes + 63) / 64 * 64; }
+inline std::size_t buffer_bytes(const flags& config) { return (config.last_bytes + 63) / 64 * 64; }
 
 // Each returns the exit status. There is one `sweep_gpu` for a build with GPUs, and one for a build without.
-int sweep_cpu(const rondo::job& job, const rondo::options& options, const flags& chosen);
-int sweep_gpu(const rondo::job& job, const rondo::options& options, const flags& chosen);
+int sweep_cpu(const rondo::job& job, const rondo::options& options, const flags& config);
+int sweep_gpu(const rondo::job& job, const rondo::options& options, const flags& config);
 
 template <class Rank>
 class sweep {
  public:
-  sweep(Rank& rank, const flags& chosen) : rank_{rank}, chosen_{chosen}, room_{room_of(chosen)}, in_{rank.memory} {}
+  sweep(Rank& rank, const flags& config)
+      : rank_{rank}, config_{config}, buffer_bytes_{buffer_bytes(config)}, in_{rank.memory} {}
 
   int run() {
     auto& world = rank_.world;
     std::optional<report> out;
-    if (world.rank() == 0) out.emplace(results{chosen_, world.size(), rank_.describe(), rank_.rival()});
-    const int first_root = chosen_.root.value_or(0);
-    const int last_root = chosen_.collective->rooted ? chosen_.root.value_or(world.size() - 1) : first_root;
+    if (world.rank() == 0) out.emplace(results{config_, world.size(), rank_.describe(), rank_.baseline()});
+    const int first_root = config_.root.value_or(0);
+    const int last_root = config_.collective->rooted ? config_.root.value_or(world.size() - 1) : first_root;
     std::uint64_t wrong = 0;
-    const std::vector<workload> workloads = choose_workloads(chosen_);
-    const std::vector<std::uint64_t> sizes = chosen_.sizes();
-    progress so_far{workloads.size() * static_cast<std::size_t>(last_root - first_root + 1) * sizes.size()};
+    const std::vector<workload> workloads = choose_workloads(config_);
+    const std::vector<std::uint64_t> sizes = config_.sizes();
+    progress meter{workloads.size() * static_cast<std::size_t>(last_root - first_root + 1) * sizes.size()};
     for (const workload& w : workloads)
       for (int root = first_root; root <= last_root; ++root)
         for (const std::uint64_t size : sizes) {
           const row r = measure(w, size, root);
           wrong += r.results[0].wrong.value_or(0) + r.results[1].wrong.value_or(0);
-          if (out) out->add(r), so_far.advance();
+          if (out) out->add(r), meter.advance();
         }
     if (out) out->finish(wrong);
     world.close();
@@ -56,17 +57,18 @@ class sweep {
 
  private:
   row measure(const workload& w, std::uint64_t size, int root) {
-    const collective_kind& kind = *chosen_.collective;
+    const collective_kind& kind = *config_.collective;
     call c{rank_.world.rank(), rank_.world.size(), kind, w, size / w.element_size, root};
     row r{c.bytes(), c.count(), w.type, kind.reduces ? w.op : "none", kind.rooted ? root : -1, {}, {}};
-    c.pieces = chosen_.gradients;
-    c.batched = chosen_.batched;
-    const auto take = [&](bool rival) {
-      measurement m = chosen_.mode == timing::back_to_back ? time_back_to_back(c, size, rival) : time_singly(c, rival);
-      m.wrong = check(c, rival);
+    c.tensor_lengths = config_.gradients;
+    c.batched = config_.batched;
+    const auto take = [&](bool baseline) {
+      measurement m =
+          config_.mode == timing::back_to_back ? time_back_to_back(c, size, baseline) : time_singly(c, baseline);
+      m.wrong = check(c, baseline);
       return m;
     };
-    if (c.pieces.empty() && rank_.has_rival(c)) r.rival = take(true);
+    if (c.tensor_lengths.empty() && rank_.has_baseline(c)) r.baseline = take(true);
     for (measurement& m : r.results) {
       m = take(false);
       c.in_place = true;
@@ -74,50 +76,50 @@ class sweep {
     return r;
   }
 
-  [[nodiscard]] std::byte* second_buffer(const call& c) const { return c.in_place ? in_ : in_ + room_; }
+  [[nodiscard]] std::byte* second_buffer(const call& c) const { return c.in_place ? in_ : in_ + buffer_bytes_; }
 
   void tile(std::span<std::byte> buffer, const pattern& unit) {
-    rank_.write(buffer, [&](std::span<std::byte> near) {
-      for (std::size_t at = 0; at < near.size(); at += unit.size())
-        std::memcpy(&near[at], unit.data(), std::min(unit.size(), near.size() - at));
+    rank_.write(buffer, [&](std::span<std::byte> host_view) {
+      for (std::size_t at = 0; at < host_view.size(); at += unit.size())
+        std::memcpy(&host_view[at], unit.data(), std::min(unit.size(), host_view.size() - at));
     });
   }
 
-  measurement time_back_to_back(const call& c, std::size_t size, bool rival) {
+  measurement time_back_to_back(const call& c, std::size_t size, bool baseline) {
     auto& world = rank_.world;
     const std::size_t stride = std::max<std::size_t>((size + 63) / 64 * 64, 64);
-    const auto calls = static_cast<std::size_t>(chosen_.calls_per_iteration);
-    const auto most_calls = calls * static_cast<std::size_t>(std::max(chosen_.iterations, chosen_.warm_ups));
-    const std::size_t places = std::min(room_ / stride, most_calls);
-    tile({in_, places * stride}, c.input_pattern(0));
+    const auto calls = static_cast<std::size_t>(config_.calls_per_iteration);
+    const auto max_calls = calls * static_cast<std::size_t>(std::max(config_.iterations, config_.warm_ups));
+    const std::size_t slots = std::min(buffer_bytes_ / stride, max_calls);
+    tile({in_, slots * stride}, c.input_pattern(0));
     const auto iterate = [&](int iterations) {
-      std::size_t place = 0;
+      std::size_t slot = 0;
       for (int i = 0; i < iterations; ++i) {
-        for (std::size_t k = 0; k < calls; ++k, place = place + 1 < places ? place + 1 : 0)
-          rank_.run(c, in_ + (place * stride), second_buffer(c) + (place * stride), rival);
-        if (chosen_.barrier_between) rank_.finish(), world.barrier();
+        for (std::size_t k = 0; k < calls; ++k, slot = slot + 1 < slots ? slot + 1 : 0)
+          rank_.run(c, in_ + (slot * stride), second_buffer(c) + (slot * stride), baseline);
+        if (config_.barrier_between) rank_.finish(), world.barrier();
       }
       rank_.finish();
     };
-    iterate(chosen_.warm_ups);
+    iterate(config_.warm_ups);
     world.barrier();
     world.barrier();  // a rank that slept in the first leaves it late
     const auto start = std::chrono::steady_clock::now();
-    iterate(chosen_.iterations);
+    iterate(config_.iterations);
     const std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
-    return {over_ranks(elapsed.count() / chosen_.iterations / chosen_.calls_per_iteration)};
+    return {over_ranks(elapsed.count() / config_.iterations / config_.calls_per_iteration)};
   }
 
-  measurement time_singly(const call& c, bool rival) {
-    const bool fresh = chosen_.mode == timing::fresh;
+  measurement time_singly(const call& c, bool baseline) {
+    const bool fresh = config_.mode == timing::fresh;
     const pattern unit = c.input_pattern(0);
     std::vector<double> times;
-    for (int i = -chosen_.warm_ups; i < chosen_.iterations; ++i) {
-      if (fresh || i == -chosen_.warm_ups) tile(c.input(in_), unit);
+    for (int i = -config_.warm_ups; i < config_.iterations; ++i) {
+      if (fresh || i == -config_.warm_ups) tile(c.input(in_), unit);
       rank_.world.barrier();
       rank_.world.barrier();  // a rank that slept in the first leaves it late
       const auto start = std::chrono::steady_clock::now();
-      rank_.run(c, in_, second_buffer(c), rival);
+      rank_.run(c, in_, second_buffer(c), baseline);
       rank_.finish();
       const std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
       if (i >= 0) times.push_back(elapsed.count());
@@ -130,13 +132,13 @@ class sweep {
   }
 
   void read_each_line(std::span<std::byte> buffer) {
-    const volatile std::byte* const near = rank_.read(buffer);
-    for (std::size_t at = 0; at < buffer.size(); at += 64) std::ignore = near[at] == std::byte{};
+    const volatile std::byte* const host_view = rank_.read(buffer);
+    for (std::size_t at = 0; at < buffer.size(); at += 64) std::ignore = host_view[at] == std::byte{};
   }
 
   double over_ranks(double mine) {
     auto& world = rank_.world;
-    switch (chosen_.average) {
+    switch (config_.average) {
       case averaging::rank_zero: return mine;
       case averaging::min: return world.allreduce(mine, rondo::min);
       case averaging::max: return world.allreduce(mine, rondo::max);
@@ -144,22 +146,22 @@ class sweep {
     }
   }
 
-  std::optional<std::uint64_t> check(const call& c, bool rival) {
-    if (chosen_.checks == 0) return std::nullopt;
+  std::optional<std::uint64_t> check(const call& c, bool baseline) {
+    if (config_.checks == 0) return std::nullopt;
     std::uint64_t wrong = 0;
-    for (int salt = 1; salt <= chosen_.checks; ++salt) {
+    for (int seed = 1; seed <= config_.checks; ++seed) {
       tile(c.output(second_buffer(c)), pattern(4096, std::byte{0xff}));
-      tile(c.input(in_), c.input_pattern(salt));
-      rank_.run(c, in_, second_buffer(c), rival);
+      tile(c.input(in_), c.input_pattern(seed));
+      rank_.run(c, in_, second_buffer(c), baseline);
       rank_.finish();
-      wrong += c.count_wrong(rank_.read(c.output(second_buffer(c))), salt);
+      wrong += c.count_wrong(rank_.read(c.output(second_buffer(c))), seed);
     }
     return rank_.world.allreduce(wrong);
   }
 
   Rank& rank_;
-  const flags& chosen_;
-  std::size_t room_;
+  const flags& config_;
+  std::size_t buffer_bytes_;
   std::byte* in_;
 };
 

@@ -7,6 +7,6 @@
 
 namespace bench {
 
-int tune(const rondo::job& job, const rondo::options& options, const flags& chosen);
+int tune(const rondo::job& job, const rondo::options& options, const flags& config);
 
 }  // namespace bench

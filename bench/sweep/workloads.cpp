@@ -13,16 +13,16 @@ namespace {
 using operation = rondo::dynamic::op;
 
 // Small whole numbers, so that no order of evaluation rounds. Only three ranks give a product a factor.
-std::int64_t input(operation op, int rank, std::size_t index, int salt) {
-  const std::uint64_t mixed = (index + 1) * (static_cast<std::uint64_t>(rank + salt) + 11) * 2654435761U >> 13;
+std::int64_t input(operation op, int rank, std::size_t index, int seed) {
+  const std::uint64_t mixed = (index + 1) * (static_cast<std::uint64_t>(rank + seed) + 11) * 2654435761U >> 13;
   if (op != operation::prod) return static_cast<std::int64_t>(mixed % 61);
   return rank < 3 ? static_cast<std::int64_t>(mixed % 5) + 1 : 1;
 }
 
-std::int64_t exact_result(operation op, int first, int ranks, std::size_t index, int salt) {
-  std::int64_t result = input(op, first, index, salt);
+std::int64_t exact_result(operation op, int first, int ranks, std::size_t index, int seed) {
+  std::int64_t result = input(op, first, index, seed);
   for (int rank = first + 1; rank < first + ranks; ++rank) {
-    const std::int64_t next = input(op, rank, index, salt);
+    const std::int64_t next = input(op, rank, index, seed);
     switch (op) {
       case operation::prod: result *= next; break;
       case operation::min: result = std::min(result, next); break;
@@ -40,11 +40,11 @@ template <class T>
 concept complex = requires(T x) { x.imag(); };
 
 template <class T, operation Op>
-pattern expected(int first, int ranks, int salt) {
+pattern expected(int first, int ranks, int seed) {
   using real = std::conditional_t<sizeof(T) / (complex<T> ? 2 : 1) == 8, double, float>;
   pattern bytes(period * sizeof(T));
   for (std::size_t i = 0; i < period; ++i) {
-    const std::int64_t exact = exact_result(Op, first, ranks, i, salt);
+    const std::int64_t exact = exact_result(Op, first, ranks, i, seed);
     T value{};
     if constexpr (std::is_integral_v<T>) {
       value = static_cast<T>(exact);
@@ -118,12 +118,12 @@ std::string_view nccl_name(std::string_view type) {
 
 }  // namespace
 
-std::vector<workload> choose_workloads(const flags& chosen) {
+std::vector<workload> choose_workloads(const flags& config) {
   std::vector<workload> all = every_workload();
-  keep_only(all, &workload::type, nccl_name(chosen.type), "-d");
+  keep_only(all, &workload::type, nccl_name(config.type), "-d");
   std::vector<workload> reductions = all;
-  keep_only(reductions, &workload::op, chosen.op, "with -d " + chosen.type + ", -o");
-  if (chosen.collective->reduces) return reductions;
+  keep_only(reductions, &workload::op, config.op, "with -d " + config.type + ", -o");
+  if (config.collective->reduces) return reductions;
   keep_only(all, &workload::op, "sum", "-o");
   return all;
 }

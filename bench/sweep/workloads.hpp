@@ -23,10 +23,10 @@ struct workload {
   rondo::dynamic::op operation;
 
   // The reduction over `ranks` ranks from `first`, in plain arithmetic. For one rank, that is its input.
-  pattern (*expected)(int first, int ranks, int salt);
+  pattern (*expected)(int first, int ranks, int seed);
 };
 
 // Throws std::invalid_argument if the flags name none.
-std::vector<workload> choose_workloads(const flags& chosen);
+std::vector<workload> choose_workloads(const flags& config);
 
 }  // namespace bench

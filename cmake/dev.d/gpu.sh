@@ -38,10 +38,10 @@ oldest_nvcc() {
 
 # The oldest CUDA compiles the example, and with it the benchmark's NCCL column, which the kit leaves out.
 compile_with_oldest_cuda() {
-  local rival=() report nccl
-  nccl=$(cached cuda RONDO_RIVAL_INCLUDE_DIR)/nccl.h
-  [[ ! -e $nccl ]] || rival=(-include bench/sweep/rival.hpp -DRIVAL_HEADER="<$nccl>" -DRIVAL_NAME='"NCCL"')
-  oldest_nvcc -x cu -std=c++20 -arch=sm_80 -Werror all-warnings -Iinclude "${rival[@]}" -c examples/gpu_training.cpp \
+  local baseline=() report nccl
+  nccl=$(cached cuda RONDO_BASELINE_INCLUDE_DIR)/nccl.h
+  [[ ! -e $nccl ]] || baseline=(-include bench/sweep/baseline.hpp -DBASELINE_HEADER="<$nccl>" -DBASELINE_NAME='"NCCL"')
+  oldest_nvcc -x cu -std=c++20 -arch=sm_80 -Werror all-warnings -Iinclude "${baseline[@]}" -c examples/gpu_training.cpp \
     -o build/cuda/oldest.o
   report=$(g++ -E -D__NVCC__ -D__CUDACC_VER_MAJOR__=12 -D__CUDACC_VER_MINOR__=3 include/rondo/device/gpu/vendor/cuda.hpp \
     2>&1 >/dev/null) || true

@@ -75,7 +75,7 @@ pack_kit() {
   fi
   local architecture
   architecture=$(architecture_of "$1") || exit
-  build_for "$architecture" "for-$architecture" -DRONDO_RIVAL_LIBRARY=OFF # the other machine may lack NCCL or RCCL
+  build_for "$architecture" "for-$architecture" -DRONDO_BASELINE_LIBRARY=OFF # the other machine may lack NCCL or RCCL
   pack_tree "$architecture" "for-$architecture" build/gpu-kit
 }
 

@@ -10,25 +10,25 @@
 #include "rondo.h"
 
 struct rondo_options {
-  std::stop_source stopper;
-  rondo::options chosen{.stop = stopper.get_token()};
+  std::stop_source stop_source;
+  rondo::options impl{.stop = stop_source.get_token()};
 };
 
 struct rondo_job {
-  rondo::job which;
+  rondo::job impl;
 };
 
 namespace rondo_c {
 
 // Keeps the exception in flight as this thread's last failure.
-rondo_status note_failure() noexcept;
+rondo_status record_exception() noexcept;
 
 rondo_status guarded(auto action) noexcept {
   try {
     action();
     return RONDO_OK;
   } catch (...) {
-    return note_failure();
+    return record_exception();
   }
 }
 
@@ -56,7 +56,7 @@ inline char* copy_of(const std::string& text) {
 }
 
 inline rondo::options or_defaults(const rondo_options* options) {
-  return options != nullptr ? options->chosen : rondo::options{};
+  return options != nullptr ? options->impl : rondo::options{};
 }
 
 }  // namespace rondo_c

@@ -10,7 +10,7 @@
 namespace rondo_c {
 
 // clang-format off
-enum class verb : std::uint8_t {
+enum class call_kind : std::uint8_t {
   barrier, broadcast, allreduce, reduce, scan, exscan,
   reduce_scatter, allgather, gather, scatter, alltoall,
   reduce_scatterv, allgatherv, gatherv, scatterv, alltoallv,
@@ -26,8 +26,8 @@ struct buffer {
 };
 
 // A broadcast and a recv have only `out`. For a send, `root` is where it goes.
-struct call {
-  verb what;
+struct call_args {
+  call_kind kind;
   buffer in{}, out{};
   int root = 0;
   rondo_op op = RONDO_SUM;
@@ -35,6 +35,6 @@ struct call {
   int from = RONDO_NO_RANK, tag = 0;
 };
 
-rondo_status issue(rondo_communicator* communicator, const call& given, const rondo_mode* mode) noexcept;
+rondo_status issue(rondo_communicator* communicator, const call_args& given, const rondo_mode* mode) noexcept;
 
 }  // namespace rondo_c

@@ -5,12 +5,12 @@
 
 namespace {
 
+using rondo_c::call_kind;
 using rondo_c::issue;
-using rondo_c::verb;
 
 // The library refuses counts that are missing or overflow, before it looks at the lengths made from them.
-struct portions {
-  portions(const rondo_communicator* communicator, const uint64_t* counts) {
+struct share_counts {
+  share_counts(const rondo_communicator* communicator, const uint64_t* counts) {
     if (communicator == nullptr || counts == nullptr) return;
     each = {counts, static_cast<std::size_t>(rondo_size(communicator))};
     mine = counts[rondo_rank(communicator)];
@@ -21,7 +21,7 @@ struct portions {
   uint64_t mine = 0, all = 0;
 };
 
-uint64_t all_of(const rondo_communicator* communicator, uint64_t share) {
+uint64_t total_count(const rondo_communicator* communicator, uint64_t share) {
   uint64_t all = 0;
   return __builtin_mul_overflow(share, rondo_size(communicator), &all) ? UINT64_MAX : all;
 }
@@ -29,149 +29,157 @@ uint64_t all_of(const rondo_communicator* communicator, uint64_t share) {
 }  // namespace
 
 rondo_status rondo_barrier(rondo_communicator* communicator, const rondo_mode* mode) {
-  const rondo_c::call made{.what = verb::barrier};
-  return issue(communicator, made, mode);
+  const rondo_c::call_args args{.kind = call_kind::barrier};
+  return issue(communicator, args, mode);
 }
 
 rondo_status rondo_broadcast(rondo_communicator* communicator, void* data, uint64_t count, rondo_type type, int root,
                              const rondo_mode* mode) {
-  const rondo_c::call made{.what = verb::broadcast, .out = {data, count, type}, .root = root};
-  return issue(communicator, made, mode);
+  const rondo_c::call_args args{.kind = call_kind::broadcast, .out = {data, count, type}, .root = root};
+  return issue(communicator, args, mode);
 }
 
 rondo_status rondo_allreduce(rondo_communicator* communicator, const void* in, void* out, uint64_t count,
                              rondo_type type, rondo_op op, const rondo_mode* mode) {
-  const rondo_c::call made{.what = verb::allreduce, .in = {in, count, type}, .out = {out, count, type}, .op = op};
-  return issue(communicator, made, mode);
+  const rondo_c::call_args args{
+      .kind = call_kind::allreduce, .in = {in, count, type}, .out = {out, count, type}, .op = op};
+  return issue(communicator, args, mode);
 }
 
 rondo_status rondo_reduce(rondo_communicator* communicator, const void* in, void* out, uint64_t count, rondo_type type,
                           int root, rondo_op op, const rondo_mode* mode) {
-  const rondo_c::call made{
-      .what = verb::reduce, .in = {in, count, type}, .out = {out, count, type}, .root = root, .op = op};
-  return issue(communicator, made, mode);
+  const rondo_c::call_args args{
+      .kind = call_kind::reduce, .in = {in, count, type}, .out = {out, count, type}, .root = root, .op = op};
+  return issue(communicator, args, mode);
 }
 
 rondo_status rondo_scan(rondo_communicator* communicator, const void* in, void* out, uint64_t count, rondo_type type,
                         rondo_op op, const rondo_mode* mode) {
-  const rondo_c::call made{.what = verb::scan, .in = {in, count, type}, .out = {out, count, type}, .op = op};
-  return issue(communicator, made, mode);
+  const rondo_c::call_args args{.kind = call_kind::scan, .in = {in, count, type}, .out = {out, count, type}, .op = op};
+  return issue(communicator, args, mode);
 }
 
 rondo_status rondo_exscan(rondo_communicator* communicator, const void* in, void* out, uint64_t count, rondo_type type,
                           rondo_op op, const rondo_mode* mode) {
-  const rondo_c::call made{.what = verb::exscan, .in = {in, count, type}, .out = {out, count, type}, .op = op};
-  return issue(communicator, made, mode);
+  const rondo_c::call_args args{
+      .kind = call_kind::exscan, .in = {in, count, type}, .out = {out, count, type}, .op = op};
+  return issue(communicator, args, mode);
 }
 
 rondo_status rondo_reduce_scatter(rondo_communicator* communicator, const void* in, void* out, uint64_t count,
                                   rondo_type type, rondo_op op, const rondo_mode* mode) {
-  const rondo_c::call made{
-      .what = verb::reduce_scatter, .in = {in, all_of(communicator, count), type}, .out = {out, count, type}, .op = op};
-  return issue(communicator, made, mode);
+  const rondo_c::call_args args{.kind = call_kind::reduce_scatter,
+                                .in = {in, total_count(communicator, count), type},
+                                .out = {out, count, type},
+                                .op = op};
+  return issue(communicator, args, mode);
 }
 
 rondo_status rondo_allgather(rondo_communicator* communicator, const void* in, void* out, uint64_t count,
                              rondo_type type, const rondo_mode* mode) {
-  const rondo_c::call made{
-      .what = verb::allgather, .in = {in, count, type}, .out = {out, all_of(communicator, count), type}};
-  return issue(communicator, made, mode);
+  const rondo_c::call_args args{
+      .kind = call_kind::allgather, .in = {in, count, type}, .out = {out, total_count(communicator, count), type}};
+  return issue(communicator, args, mode);
 }
 
 rondo_status rondo_gather(rondo_communicator* communicator, const void* in, void* out, uint64_t count, rondo_type type,
                           int root, const rondo_mode* mode) {
-  const rondo_c::call made{
-      .what = verb::gather, .in = {in, count, type}, .out = {out, all_of(communicator, count), type}, .root = root};
-  return issue(communicator, made, mode);
+  const rondo_c::call_args args{.kind = call_kind::gather,
+                                .in = {in, count, type},
+                                .out = {out, total_count(communicator, count), type},
+                                .root = root};
+  return issue(communicator, args, mode);
 }
 
 rondo_status rondo_scatter(rondo_communicator* communicator, const void* in, void* out, uint64_t count, rondo_type type,
                            int root, const rondo_mode* mode) {
-  const rondo_c::call made{
-      .what = verb::scatter, .in = {in, all_of(communicator, count), type}, .out = {out, count, type}, .root = root};
-  return issue(communicator, made, mode);
+  const rondo_c::call_args args{.kind = call_kind::scatter,
+                                .in = {in, total_count(communicator, count), type},
+                                .out = {out, count, type},
+                                .root = root};
+  return issue(communicator, args, mode);
 }
 
 rondo_status rondo_alltoall(rondo_communicator* communicator, const void* in, void* out, uint64_t count,
                             rondo_type type, const rondo_mode* mode) {
-  const rondo_c::call made{.what = verb::alltoall,
-                           .in = {in, all_of(communicator, count), type},
-                           .out = {out, all_of(communicator, count), type}};
-  return issue(communicator, made, mode);
+  const rondo_c::call_args args{.kind = call_kind::alltoall,
+                                .in = {in, total_count(communicator, count), type},
+                                .out = {out, total_count(communicator, count), type}};
+  return issue(communicator, args, mode);
 }
 
 rondo_status rondo_reduce_scatterv(rondo_communicator* communicator, const void* in, void* out, const uint64_t* counts,
                                    rondo_type type, rondo_op op, const rondo_mode* mode) {
-  const portions split{communicator, counts};
-  const rondo_c::call made{.what = verb::reduce_scatterv,
-                           .in = {in, split.all, type},
-                           .out = {out, split.mine, type},
-                           .op = op,
-                           .counts = split.each};
-  return issue(communicator, made, mode);
+  const share_counts split{communicator, counts};
+  const rondo_c::call_args args{.kind = call_kind::reduce_scatterv,
+                                .in = {in, split.all, type},
+                                .out = {out, split.mine, type},
+                                .op = op,
+                                .counts = split.each};
+  return issue(communicator, args, mode);
 }
 
 rondo_status rondo_allgatherv(rondo_communicator* communicator, const void* in, void* out, const uint64_t* counts,
                               rondo_type type, const rondo_mode* mode) {
-  const portions split{communicator, counts};
-  const rondo_c::call made{
-      .what = verb::allgatherv, .in = {in, split.mine, type}, .out = {out, split.all, type}, .counts = split.each};
-  return issue(communicator, made, mode);
+  const share_counts split{communicator, counts};
+  const rondo_c::call_args args{
+      .kind = call_kind::allgatherv, .in = {in, split.mine, type}, .out = {out, split.all, type}, .counts = split.each};
+  return issue(communicator, args, mode);
 }
 
 rondo_status rondo_gatherv(rondo_communicator* communicator, const void* in, void* out, const uint64_t* counts,
                            rondo_type type, int root, const rondo_mode* mode) {
-  const portions split{communicator, counts};
-  const rondo_c::call made{.what = verb::gatherv,
-                           .in = {in, split.mine, type},
-                           .out = {out, split.all, type},
-                           .root = root,
-                           .counts = split.each};
-  return issue(communicator, made, mode);
+  const share_counts split{communicator, counts};
+  const rondo_c::call_args args{.kind = call_kind::gatherv,
+                                .in = {in, split.mine, type},
+                                .out = {out, split.all, type},
+                                .root = root,
+                                .counts = split.each};
+  return issue(communicator, args, mode);
 }
 
 rondo_status rondo_scatterv(rondo_communicator* communicator, const void* in, void* out, const uint64_t* counts,
                             rondo_type type, int root, const rondo_mode* mode) {
-  const portions split{communicator, counts};
-  const rondo_c::call made{.what = verb::scatterv,
-                           .in = {in, split.all, type},
-                           .out = {out, split.mine, type},
-                           .root = root,
-                           .counts = split.each};
-  return issue(communicator, made, mode);
+  const share_counts split{communicator, counts};
+  const rondo_c::call_args args{.kind = call_kind::scatterv,
+                                .in = {in, split.all, type},
+                                .out = {out, split.mine, type},
+                                .root = root,
+                                .counts = split.each};
+  return issue(communicator, args, mode);
 }
 
 rondo_status rondo_alltoallv(rondo_communicator* communicator, const void* in, const uint64_t* in_counts, void* out,
                              const uint64_t* out_counts, rondo_type type, const rondo_mode* mode) {
-  const portions sent{communicator, in_counts};
-  const portions received{communicator, out_counts};
-  const rondo_c::call made{.what = verb::alltoallv,
-                           .in = {in, sent.all, type},
-                           .out = {out, received.all, type},
-                           .counts = sent.each,
-                           .out_counts = received.each};
-  return issue(communicator, made, mode);
+  const share_counts sent{communicator, in_counts};
+  const share_counts received{communicator, out_counts};
+  const rondo_c::call_args args{.kind = call_kind::alltoallv,
+                                .in = {in, sent.all, type},
+                                .out = {out, received.all, type},
+                                .counts = sent.each,
+                                .out_counts = received.each};
+  return issue(communicator, args, mode);
 }
 
 rondo_status rondo_send(rondo_communicator* communicator, const void* data, uint64_t count, rondo_type type, int to,
                         int tag, const rondo_mode* mode) {
-  const rondo_c::call made{.what = verb::send, .in = {data, count, type}, .root = to, .tag = tag};
-  return issue(communicator, made, mode);
+  const rondo_c::call_args args{.kind = call_kind::send, .in = {data, count, type}, .root = to, .tag = tag};
+  return issue(communicator, args, mode);
 }
 
 rondo_status rondo_recv(rondo_communicator* communicator, void* data, uint64_t count, rondo_type type, int from,
                         int tag, const rondo_mode* mode) {
-  const rondo_c::call made{.what = verb::recv, .out = {data, count, type}, .from = from, .tag = tag};
-  return issue(communicator, made, mode);
+  const rondo_c::call_args args{.kind = call_kind::recv, .out = {data, count, type}, .from = from, .tag = tag};
+  return issue(communicator, args, mode);
 }
 
 rondo_status rondo_sendrecv(rondo_communicator* communicator, const void* in, uint64_t in_count, int to, void* out,
                             uint64_t out_count, int from, rondo_type type, int tag, const rondo_mode* mode) {
-  const rondo_c::call made{.what = verb::sendrecv,
-                           .in = {in, in_count, type},
-                           .out = {out, out_count, type},
-                           .root = to,
-                           .from = from,
-                           .tag = tag};
-  return issue(communicator, made, mode);
+  const rondo_c::call_args args{.kind = call_kind::sendrecv,
+                                .in = {in, in_count, type},
+                                .out = {out, out_count, type},
+                                .root = to,
+                                .from = from,
+                                .tag = tag};
+  return issue(communicator, args, mode);
 }

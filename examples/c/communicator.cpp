@@ -10,7 +10,7 @@ struct rondo_memory {
 
 using rondo_c::create;
 using rondo_c::guarded;
-using rondo_c::nowhere;
+using rondo_c::no_location;
 using rondo_c::required;
 using rondo_c::world_of;
 
@@ -20,19 +20,19 @@ static_assert(RONDO_FOREVER == rondo::forever.count());
 rondo_status rondo_join(const rondo_job* job, const rondo_options* options, rondo_communicator** communicator) {
   return create(communicator, [&] {
     return new rondo_communicator{
-        rondo::communicator{job != nullptr ? job->which : rondo::job::detect(), rondo_c::or_defaults(options)}};
+        rondo::communicator{job != nullptr ? job->impl : rondo::job::detect(), rondo_c::or_defaults(options)}};
   });
 }
 
 rondo_status rondo_split(rondo_communicator* communicator, int color, int key, rondo_communicator** part) {
   return create(part, [&] {
-    rondo::communicator made = world_of(communicator).split(color, key, nowhere);
-    return made ? new rondo_communicator{std::move(made)} : nullptr;
+    rondo::communicator result = world_of(communicator).split(color, key, no_location);
+    return result ? new rondo_communicator{std::move(result)} : nullptr;
   });
 }
 
 rondo_status rondo_shrink(rondo_communicator* communicator, rondo_communicator** survivors) {
-  return create(survivors, [&] { return new rondo_communicator{world_of(communicator).shrink(nowhere)}; });
+  return create(survivors, [&] { return new rondo_communicator{world_of(communicator).shrink(no_location)}; });
 }
 
 rondo_status rondo_check(rondo_communicator* communicator) {
@@ -40,7 +40,7 @@ rondo_status rondo_check(rondo_communicator* communicator) {
 }
 
 rondo_status rondo_close(rondo_communicator* communicator) {
-  return guarded([&] { world_of(communicator).close(nowhere); });
+  return guarded([&] { world_of(communicator).close(no_location); });
 }
 
 rondo_status rondo_abort(rondo_communicator* communicator, const char* reason) {
@@ -48,7 +48,8 @@ rondo_status rondo_abort(rondo_communicator* communicator, const char* reason) {
 }
 
 rondo_status rondo_refuse(rondo_communicator* communicator, const char* complaint) {
-  return guarded([&] { world_of(communicator).refuse(complaint != nullptr ? complaint : "a bad argument", nowhere); });
+  return guarded(
+      [&] { world_of(communicator).refuse(complaint != nullptr ? complaint : "a bad argument", no_location); });
 }
 
 void rondo_destroy(rondo_communicator* communicator) { delete communicator; }
@@ -96,7 +97,8 @@ rondo_status rondo_describe(const rondo_communicator* communicator, char** text)
 }
 
 rondo_status rondo_allocate(rondo_communicator* communicator, uint64_t bytes, rondo_memory** memory) {
-  return create(memory, [&] { return new rondo_memory{world_of(communicator).allocate<std::byte>(bytes, nowhere)}; });
+  return create(memory,
+                [&] { return new rondo_memory{world_of(communicator).allocate<std::byte>(bytes, no_location)}; });
 }
 
 void* rondo_memory_data(rondo_memory* memory) { return memory != nullptr ? memory->bytes.data() : nullptr; }

@@ -14,7 +14,7 @@ struct rondo_communicator {
 namespace rondo_c {
 
 // A line of this library would tell its user nothing.
-inline constexpr std::source_location nowhere{};
+inline constexpr std::source_location no_location{};
 
 auto& world_of(auto* handle) { return required(handle, "the communicator")->world; }
 

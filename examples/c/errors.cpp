@@ -11,8 +11,8 @@ static_assert(RONDO_INVALID_ARGUMENT == static_cast<int>(rondo::errc::invalid_ar
 
 // The exception owns the text and the ranks, so keeping them needs no memory.
 struct failure {
-  std::exception_ptr thrown{};
-  const char* words = "";
+  std::exception_ptr exception{};
+  const char* message = "";
   const std::vector<int>* ranks = nullptr;
 };
 
@@ -20,26 +20,26 @@ thread_local failure last;
 
 }  // namespace
 
-rondo_status rondo_c::note_failure() noexcept {
-  last = {.thrown = std::current_exception(), .words = "rondo: an unknown exception"};
+rondo_status rondo_c::record_exception() noexcept {
+  last = {.exception = std::current_exception(), .message = "rondo: an unknown exception"};
   try {
     throw;
-  } catch (const rondo::error& problem) {
-    last.words = problem.what();
-    last.ranks = &problem.ranks();
-    return static_cast<rondo_status>(problem.code());
+  } catch (const rondo::error& error) {
+    last.message = error.what();
+    last.ranks = &error.ranks();
+    return static_cast<rondo_status>(error.code());
   } catch (const std::bad_alloc&) {
-    last.words = "rondo: out of memory";
+    last.message = "rondo: out of memory";
     return RONDO_OUT_OF_MEMORY;
-  } catch (const std::exception& problem) {
-    last.words = problem.what();
+  } catch (const std::exception& error) {
+    last.message = error.what();
     return RONDO_OTHER;
   } catch (...) {
     return RONDO_OTHER;
   }
 }
 
-const char* rondo_last_error() { return last.words; }
+const char* rondo_last_error() { return last.message; }
 
 const int* rondo_last_error_ranks(int* count) {
   if (count != nullptr) *count = last.ranks != nullptr ? static_cast<int>(last.ranks->size()) : 0;

@@ -18,8 +18,8 @@ void check_callback(int result, const std::string& name) {
 }
 
 auto as_body(int (*body)(void*, const rondo_job*), void* context) {
-  return [body = required(body, "the function"), context](const rondo::job& which) {
-    const rondo_job job{which};
+  return [body = required(body, "the function"), context](const rondo::job& impl) {
+    const rondo_job job{impl};
     return body(context, &job);
   };
 }
@@ -75,8 +75,8 @@ rondo_status rondo_reply_add(rondo_reply* reply, const char* text) {
   return rondo_c::guarded([&] { required(reply, "the reply")->texts.emplace_back(required(text, "the text")); });
 }
 
-int rondo_job_rank(const rondo_job* job) { return job != nullptr ? job->which.rank() : -1; }
-int rondo_job_size(const rondo_job* job) { return job != nullptr ? job->which.size() : -1; }
+int rondo_job_rank(const rondo_job* job) { return job != nullptr ? job->impl.rank() : -1; }
+int rondo_job_size(const rondo_job* job) { return job != nullptr ? job->impl.size() : -1; }
 void rondo_job_destroy(rondo_job* job) { delete job; }
 
 rondo_status rondo_spawn(int size, int (*body)(void*, const rondo_job*), void* context, int* result) {

@@ -37,60 +37,61 @@ dynamic::span span_of(const buffer& given) {
   return {data, given.count, narrow<dynamic::type>(given.type)};
 }
 
-// `face` is a communicator, or what is said in front of its calls.
-auto make(auto&& face, const call& c) {
+// `target` is a communicator, or what is said in front of its calls.
+auto dispatch(auto&& target, const call_args& c) {
   const dynamic::span in = span_of(c.in);
   const dynamic::span out = span_of(c.out);
   const auto op = narrow<dynamic::op>(c.op);
-  switch (c.what) {
+  switch (c.kind) {
       // clang-format off
-    case verb::barrier:         return face.barrier(nowhere);
-    case verb::broadcast:       return face.broadcast(out, c.root, nowhere);
-    case verb::allreduce:       return face.allreduce(in, out, op, nowhere);
-    case verb::reduce:          return face.reduce(in, out, c.root, op, nowhere);
-    case verb::scan:            return face.scan(in, out, op, nowhere);
-    case verb::exscan:          return face.exscan(in, out, op, nowhere);
-    case verb::reduce_scatter:  return face.reduce_scatter(in, out, op, nowhere);
-    case verb::allgather:       return face.allgather(in, out, nowhere);
-    case verb::gather:          return face.gather(in, out, c.root, nowhere);
-    case verb::scatter:         return face.scatter(in, out, c.root, nowhere);
-    case verb::alltoall:        return face.alltoall(in, out, nowhere);
-    case verb::reduce_scatterv: return face.reduce_scatterv(in, out, c.counts, op, nowhere);
-    case verb::allgatherv:      return face.allgatherv(in, out, c.counts, nowhere);
-    case verb::gatherv:         return face.gatherv(in, out, c.counts, c.root, nowhere);
-    case verb::scatterv:        return face.scatterv(in, out, c.counts, c.root, nowhere);
-    case verb::alltoallv:       return face.alltoallv(in, c.counts, out, c.out_counts, nowhere);
-    case verb::send:            return face.send(in, c.root, c.tag, nowhere);
-    case verb::recv:            return face.recv(out, c.from, c.tag, nowhere);
-    case verb::sendrecv:        break;
+    case call_kind::barrier:         return target.barrier(no_location);
+    case call_kind::broadcast:       return target.broadcast(out, c.root, no_location);
+    case call_kind::allreduce:       return target.allreduce(in, out, op, no_location);
+    case call_kind::reduce:          return target.reduce(in, out, c.root, op, no_location);
+    case call_kind::scan:            return target.scan(in, out, op, no_location);
+    case call_kind::exscan:          return target.exscan(in, out, op, no_location);
+    case call_kind::reduce_scatter:  return target.reduce_scatter(in, out, op, no_location);
+    case call_kind::allgather:       return target.allgather(in, out, no_location);
+    case call_kind::gather:          return target.gather(in, out, c.root, no_location);
+    case call_kind::scatter:         return target.scatter(in, out, c.root, no_location);
+    case call_kind::alltoall:        return target.alltoall(in, out, no_location);
+    case call_kind::reduce_scatterv: return target.reduce_scatterv(in, out, c.counts, op, no_location);
+    case call_kind::allgatherv:      return target.allgatherv(in, out, c.counts, no_location);
+    case call_kind::gatherv:         return target.gatherv(in, out, c.counts, c.root, no_location);
+    case call_kind::scatterv:        return target.scatterv(in, out, c.counts, c.root, no_location);
+    case call_kind::alltoallv:       return target.alltoallv(in, c.counts, out, c.out_counts, no_location);
+    case call_kind::send:            return target.send(in, c.root, c.tag, no_location);
+    case call_kind::recv:            return target.recv(out, c.from, c.tag, no_location);
+    case call_kind::sendrecv:        break;
       // clang-format on
   }
-  return face.sendrecv(in, c.root, out, c.from, c.tag, nowhere);
+  return target.sendrecv(in, c.root, out, c.from, c.tag, no_location);
 }
 
 auto within(rondo::communicator& world, double timeout, auto action) {
   return timeout == 0 ? action(world) : action(world.within(rondo::duration{timeout}));
 }
 
-void make_in_mode(rondo_communicator* communicator, const call& given, const rondo_mode& how) {
+void dispatch_in_mode(rondo_communicator* communicator, const call_args& given, const rondo_mode& how) {
   if (how.request != nullptr) *how.request = nullptr;
   rondo::communicator& world = world_of(communicator);
   if (how.batch != nullptr) {
-    if (how.batch->owner != communicator) world.refuse("its batch belongs to another communicator", nowhere);
+    if (how.batch->owner != communicator) world.refuse("its batch belongs to another communicator", no_location);
     if (how.request != nullptr || how.timeout != 0)
-      world.refuse("a call in a batch has no request or timeout of its own", nowhere);
-    std::visit([&](auto& batch) { make(batch, given); }, how.batch->calls);
+      world.refuse("a call in a batch has no request or timeout of its own", no_location);
+    std::visit([&](auto& batch) { dispatch(batch, given); }, how.batch->calls);
   } else if (how.request != nullptr) {
-    *how.request = new rondo_request{make(within(world, how.timeout, [](auto&& face) { return face.async(); }), given)};
+    *how.request =
+        new rondo_request{dispatch(within(world, how.timeout, [](auto&& target) { return target.async(); }), given)};
   } else {
-    within(world, how.timeout, [&](auto&& face) { make(face, given); });
+    within(world, how.timeout, [&](auto&& target) { dispatch(target, given); });
   }
 }
 
 }  // namespace
 
-rondo_status issue(rondo_communicator* communicator, const call& given, const rondo_mode* mode) noexcept {
-  return guarded([&] { make_in_mode(communicator, given, mode != nullptr ? *mode : rondo_mode{}); });
+rondo_status issue(rondo_communicator* communicator, const call_args& given, const rondo_mode* mode) noexcept {
+  return guarded([&] { dispatch_in_mode(communicator, given, mode != nullptr ? *mode : rondo_mode{}); });
 }
 
 }  // namespace rondo_c
@@ -112,9 +113,9 @@ void rondo_request_destroy(rondo_request* request) { delete request; }
 
 rondo_status rondo_batch_create(rondo_communicator* communicator, double timeout, int async, rondo_batch** batch) {
   return rondo_c::create(batch, [&] {
-    return rondo_c::within(rondo_c::world_of(communicator), timeout, [&](auto&& face) {
-      return async != 0 ? new rondo_batch{communicator, face.async().batch()}
-                        : new rondo_batch{communicator, face.batch()};
+    return rondo_c::within(rondo_c::world_of(communicator), timeout, [&](auto&& target) {
+      return async != 0 ? new rondo_batch{communicator, target.async().batch()}
+                        : new rondo_batch{communicator, target.batch()};
     });
   });
 }
@@ -122,11 +123,11 @@ rondo_status rondo_batch_create(rondo_communicator* communicator, double timeout
 rondo_status rondo_batch_run(rondo_batch* batch, rondo_request** request) {
   return rondo_c::guarded([&] {
     if (request != nullptr) *request = nullptr;
-    auto* const later = std::get_if<rondo_batch::async>(&rondo_c::required(batch, "the batch")->calls);
-    if ((later != nullptr) != (request != nullptr))
+    auto* const async_batch = std::get_if<rondo_batch::async>(&rondo_c::required(batch, "the batch")->calls);
+    if ((async_batch != nullptr) != (request != nullptr))
       rondo_c::refuse("an async batch needs a place for its request, and another batch takes NULL");
-    if (later == nullptr) return std::get<rondo_batch::blocking>(batch->calls).run(rondo_c::nowhere);
-    *request = new rondo_request{later->run(rondo_c::nowhere)};
+    if (async_batch == nullptr) return std::get<rondo_batch::blocking>(batch->calls).run(rondo_c::no_location);
+    *request = new rondo_request{async_batch->run(rondo_c::no_location)};
   });
 }
 

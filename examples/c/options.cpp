@@ -15,9 +15,9 @@ template <class Field>
 Field& field_named(rondo_options* all, const char* name,
                    std::initializer_list<std::pair<std::string_view, Field options::*>> fields) {
   std::string known;
-  for (const auto& [its_name, field] : fields) {
-    if (its_name == required(name, "the name")) return required(all, "options")->chosen.*field;
-    known.append(known.empty() ? "" : ", ").append(its_name);
+  for (const auto& [field_name, field] : fields) {
+    if (field_name == required(name, "the name")) return required(all, "options")->impl.*field;
+    known.append(known.empty() ? "" : ", ").append(field_name);
   }
   rondo_c::refuse("the option \"" + std::string{name} + "\" is not one of " + known);
 }
@@ -54,13 +54,13 @@ rondo_status rondo_options_set_seconds(rondo_options* options, const char* name,
 }
 
 rondo_status rondo_options_use_environment(rondo_options* options, int use) {
-  return guarded([&] { required(options, "options")->chosen.use_environment = use != 0; });
+  return guarded([&] { required(options, "options")->impl.use_environment = use != 0; });
 }
 
 rondo_status rondo_options_on_log(rondo_options* options, void (*take)(void*, int, const char*), void* context) {
   return guarded([&] {
     required(take, "the function");
-    required(options, "options")->chosen.on_log = [=](rondo::log_level level, std::string_view line) {
+    required(options, "options")->impl.on_log = [=](rondo::log_level level, std::string_view line) {
       take(context, static_cast<int>(level), std::string{line}.c_str());
     };
   });
@@ -69,7 +69,7 @@ rondo_status rondo_options_on_log(rondo_options* options, void (*take)(void*, in
 rondo_status rondo_options_on_idle(rondo_options* options, int (*idle)(void*), void* context) {
   return guarded([&] {
     required(idle, "the function");
-    required(options, "options")->chosen.on_idle = [=] {
+    required(options, "options")->impl.on_idle = [=] {
       if (idle(context) != 0) throw rondo::error{rondo::errc::aborted, "a wait was interrupted"};
     };
   });
@@ -79,12 +79,12 @@ rondo_status rondo_options_on_unhandled(rondo_options* options, void (*take)(voi
                                         void* context) {
   return guarded([&] {
     required(take, "the function");
-    required(options, "options")->chosen.on_unhandled = [=](const rondo::error& failure) {
+    required(options, "options")->impl.on_unhandled = [=](const rondo::error& failure) {
       take(context, static_cast<rondo_status>(failure.code()), failure.what());
     };
   });
 }
 
 rondo_status rondo_options_stop(rondo_options* options) {
-  return guarded([&] { required(options, "options")->stopper.request_stop(); });
+  return guarded([&] { required(options, "options")->stop_source.request_stop(); });
 }

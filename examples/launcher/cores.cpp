@@ -64,15 +64,15 @@ std::vector<processors> allowed_domains([[maybe_unused]] binding how) {
 #endif
 }
 
-std::vector<processors> share_cores(std::size_t wanted) {
+std::vector<processors> share_cores(std::size_t rank_count) {
   std::vector<processors> units = allowed_cores();
-  if (units.size() < wanted)
+  if (units.size() < rank_count)
     for (const processors& core : std::exchange(units, {}))
       for (const int thread : core) units.push_back({thread});
-  if (units.size() < wanted) return {};
-  const std::size_t each = units.size() / wanted;
-  std::vector<processors> shares(wanted);
-  for (std::size_t i = 0; i < each * wanted; ++i)
+  if (units.size() < rank_count) return {};
+  const std::size_t each = units.size() / rank_count;
+  std::vector<processors> shares(rank_count);
+  for (std::size_t i = 0; i < each * rank_count; ++i)
     shares[i / each].insert(shares[i / each].end(), units[i].begin(), units[i].end());
   return shares;
 }
@@ -80,24 +80,24 @@ std::vector<processors> share_cores(std::size_t wanted) {
 }  // namespace
 
 std::vector<processors> share_processors(int ranks, binding how) {
-  const auto wanted = static_cast<std::size_t>(ranks);
+  const auto rank_count = static_cast<std::size_t>(ranks);
   if (how == binding::none) return {};
-  if (how == binding::core) return share_cores(wanted);
+  if (how == binding::core) return share_cores(rank_count);
   std::vector<processors> shares;
   if (how == binding::hwthread) {
-    shares = share_cores(wanted);
+    shares = share_cores(rank_count);
     if (shares.empty()) throw std::invalid_argument{"--bind-to hwthread needs a hardware thread for each rank"};
     for (processors& share : shares) share.resize(1);
   } else {
     const std::vector<processors> domains = allowed_domains(how);
-    for (std::size_t rank = 0; rank < wanted; ++rank) shares.push_back(domains[rank * domains.size() / wanted]);
+    for (std::size_t rank = 0; rank < rank_count; ++rank) shares.push_back(domains[rank * domains.size() / rank_count]);
   }
   return shares;
 }
 
-void bind_to(const processors& chosen) {
+void bind_to(const processors& allowed) {
   processor_mask mask{};
-  for (const int processor : chosen) CPU_SET_S(static_cast<std::size_t>(processor), sizeof mask, mask.data());
+  for (const int processor : allowed) CPU_SET_S(static_cast<std::size_t>(processor), sizeof mask, mask.data());
   check(::sched_setaffinity(0, sizeof mask, mask.data()), "bind a rank to its cores");
 }
 

@@ -18,6 +18,6 @@ enum class binding : std::uint8_t { hwthread, core, l3, numa, package, none };
 //   l3, numa, package    one of those, with consecutive ranks together
 std::vector<processors> share_processors(int ranks, binding how);
 
-void bind_to(const processors& chosen);
+void bind_to(const processors& allowed);
 
 }  // namespace launcher

@@ -9,11 +9,11 @@
 namespace launcher {
 namespace {
 
-constexpr auto time_to_finish = 100ms;     // before an unfinished line is shown
-constexpr auto time_to_yield = 2s;         // before an open line is ended for another
-constexpr std::size_t buffer_size = 4096;  // what stdio writes to a pipe at once
-constexpr std::size_t most_held = 1 << 20;
-constexpr std::size_t longest_line = 16 << 20;
+constexpr auto partial_line_delay = 100ms;  // before an unfinished line is shown
+constexpr auto interrupt_delay = 2s;        // before an open line is ended for another
+constexpr std::size_t buffer_size = 4096;   // what stdio writes to a pipe at once
+constexpr std::size_t max_held_bytes = 1 << 20;
+constexpr std::size_t max_line_bytes = 16 << 20;
 
 bool is_one_file(int one, int other) {
   struct stat first{};
@@ -49,7 +49,7 @@ void line_merger::add_stream(descriptor from, int to, int rank, std::string tag)
   streams_.push_back({.from = std::move(from), .to = to, .rank = rank, .tag = std::move(tag)});
 }
 
-void line_merger::say(const std::string& lines) {
+void line_merger::add_message(const std::string& lines) {
   if (lines.empty()) return;
   close_open_line(files_.at(file_of(STDERR_FILENO)));
   queue_.add(STDERR_FILENO, lines);
@@ -62,7 +62,7 @@ std::vector<pollfd> line_merger::poll_set() const {
   set.reserve(streams_.size() + 2);
   for (const stream& source : streams_)
     set.push_back({.fd = queue_.full() ? -1 : source.from.get(), .events = POLLIN, .revents = 0});
-  set.push_back(queue_.room());
+  set.push_back(queue_.pollfd_for_write());
   return set;
 }
 
@@ -96,8 +96,8 @@ void line_merger::finish() {
 // A progress bar loses nothing by being interrupted.
 clock::time_point line_merger::release_time(const file& where) {
   if (where.held.empty()) return no_deadline;
-  const bool at_once = is_redrawn(where.open->line) || where.held_bytes > most_held;
-  return where.held.front().since + (at_once ? 0s : time_to_yield);
+  const bool at_once = is_redrawn(where.open->line) || where.held_bytes > max_held_bytes;
+  return where.held.front().since + (at_once ? 0s : interrupt_delay);
 }
 
 // Of two unfinished lines the lower rank's is shown, since it is rank 0 that prompts.
@@ -109,19 +109,20 @@ clock::time_point line_merger::show_time(const stream& source) const {
   if ((by_accident && !where.is_terminal) || (where.open != nullptr && where.open->rank < source.rank))
     return no_deadline;
   const bool interrupts = where.open != nullptr && (!is_redrawn(where.open->line) || is_redrawn(source.line));
-  return *source.unshown_at + (by_accident || interrupts ? time_to_yield : time_to_finish);
+  return *source.unshown_at + (by_accident || interrupts ? interrupt_delay : partial_line_delay);
 }
 
 // Reads once, without waiting. True if there may be more.
 bool line_merger::read_from(stream& source) {
-  if (queue_.problem(source.to) == EPIPE) source.from = {};  // the rank gets SIGPIPE, as it would without a launcher
+  if (queue_.write_errno(source.to) == EPIPE)
+    source.from = {};  // the rank gets SIGPIPE, as it would without a launcher
   if (!source.from) return false;
   std::array<char, 65536> chunk{};
   const ssize_t got = ::read(source.from.get(), chunk.data(), chunk.size());
   if (got < 0) return false;
   if (got == 0) source.from = {};
   take(source, {chunk.data(), static_cast<std::size_t>(got)});
-  if (got == 0 ? !source.line.empty() : source.line.size() > longest_line) end_line(source);
+  if (got == 0 ? !source.line.empty() : source.line.size() > max_line_bytes) end_line(source);
   return got > 0;
 }
 

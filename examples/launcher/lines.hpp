@@ -29,7 +29,7 @@ class line_merger {
   void add_stream(descriptor from, int to, int rank, std::string tag);
 
   // The launcher's own lines.
-  void say(const std::string& lines);
+  void add_message(const std::string& lines);
 
   // What to poll, and then what to do with poll's answers, which may be followed by others.
   [[nodiscard]] std::vector<pollfd> poll_set() const;

@@ -18,8 +18,8 @@
 
 namespace {
 
-constexpr int most_ranks = 4096;
-constexpr int most_nodes = 65536;
+constexpr int max_ranks = 4096;
+constexpr int max_nodes = 65536;
 
 constexpr const char* usage = R"(usage: rondo-run -n RANKS [options] PROGRAM [ARGUMENTS...]
 
@@ -80,25 +80,25 @@ launcher::binding parse_binding(const cli::argument& arg) {
 }
 
 // Nothing if the arguments only asked for information.
-std::optional<launcher::request> parse(int argc, char** argv) {
+std::optional<launcher::launch_options> parse(int argc, char** argv) {
   using cli::argument;
-  launcher::request wanted;
+  launcher::launch_options options;
   cli::command_line line{"rondo-run", rondo::version, usage};
-  line.add_option("-n,--ranks", [&](const argument& a) { wanted.ranks = a.number(1, most_ranks); });
+  line.add_option("-n,--ranks", [&](const argument& a) { options.ranks = a.number(1, max_ranks); });
   line.add_alias("-np", "-n");
-  line.add_switch("-t,--tag", wanted.tag);
-  line.add_option("--bind-to", [&](const argument& a) { wanted.bind = parse_binding(a); });
-  line.add_optional_value("--keep-going", "60s", [&](const argument& a) { wanted.keep_going = parse_time(a, false); });
-  line.add_option("--grace-period", [&](const argument& a) { wanted.grace_period = parse_time(a, true); });
-  line.add_option("--nnodes", [&](const argument& a) { wanted.nodes.count = a.number(1, most_nodes); });
-  line.add_option("--node-rank", [&](const argument& a) { wanted.nodes.rank = a.number(0, most_nodes - 1); });
-  line.add_option("--rendezvous", [&](const argument& a) { wanted.nodes.rendezvous = a.value; });
+  line.add_switch("-t,--tag", options.tag);
+  line.add_option("--bind-to", [&](const argument& a) { options.bind = parse_binding(a); });
+  line.add_optional_value("--keep-going", "60s", [&](const argument& a) { options.keep_going = parse_time(a, false); });
+  line.add_option("--grace-period", [&](const argument& a) { options.grace_period = parse_time(a, true); });
+  line.add_option("--nnodes", [&](const argument& a) { options.nodes.count = a.number(1, max_nodes); });
+  line.add_option("--node-rank", [&](const argument& a) { options.nodes.rank = a.number(0, max_nodes - 1); });
+  line.add_option("--rendezvous", [&](const argument& a) { options.nodes.rendezvous = a.value; });
   const std::optional<std::vector<std::string>> command = line.parse_until_command(argc, argv);
   if (!command) return std::nullopt;
-  if (wanted.ranks == 0) throw std::invalid_argument{"say how many ranks to start, with -n before the program"};
+  if (options.ranks == 0) throw std::invalid_argument{"say how many ranks to start, with -n before the program"};
   if (command->empty()) throw std::invalid_argument{"say which program to run"};
-  wanted.command = argv + argc - command->size();
-  return wanted;
+  options.command = argv + argc - command->size();
+  return options;
 }
 
 // Otherwise a pipe or a socket would get that number, and with it the ranks' output.
@@ -111,12 +111,12 @@ void fill_closed_streams() {
 
 int main(int argc, char** argv) try {
   fill_closed_streams();
-  const std::optional<launcher::request> wanted = parse(argc, argv);
-  return wanted ? launcher::run_job(*wanted) : 0;
-} catch (const std::invalid_argument& problem) {
-  std::fprintf(stderr, "rondo-run: %s; see rondo-run --help\n", problem.what());
+  const std::optional<launcher::launch_options> options = parse(argc, argv);
+  return options ? launcher::run_job(*options) : 0;
+} catch (const std::invalid_argument& error) {
+  std::fprintf(stderr, "rondo-run: %s; see rondo-run --help\n", error.what());
   return 2;
-} catch (const std::exception& problem) {
-  std::fprintf(stderr, "rondo-run: %s\n", problem.what());
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "rondo-run: %s\n", error.what());
   return 1;
 }

@@ -25,20 +25,21 @@ rondo::job job_of_nodes(const node_flags& given) try {
   };
   if (given.count && given.rank && given.rendezvous) return at(*given.rank, *given.count);
 
-  rondo::job outer = rondo::job::detect();
-  const bool agrees =
-      given.count.value_or(outer.size()) == outer.size() && given.rank.value_or(outer.rank()) == outer.rank();
-  if (outer.size() > 1 && given.rendezvous)
-    return at(given.rank.value_or(outer.rank()), given.count.value_or(outer.size()));
-  if (agrees && !given.rendezvous) return outer;
+  rondo::job launcher_job = rondo::job::detect();
+  const bool agrees = given.count.value_or(launcher_job.size()) == launcher_job.size() &&
+                      given.rank.value_or(launcher_job.rank()) == launcher_job.rank();
+  if (launcher_job.size() > 1 && given.rendezvous)
+    return at(given.rank.value_or(launcher_job.rank()), given.count.value_or(launcher_job.size()));
+  if (agrees && !given.rendezvous) return launcher_job;
   throw std::invalid_argument{"give all of --nnodes, --node-rank and --rendezvous, since " +
-                              (outer.size() == 1 ? "no launcher tells them"
-                                                 : "the launcher makes this node " + std::to_string(outer.rank()) +
-                                                       " of " + std::to_string(outer.size()))};
-} catch (const rondo::error& problem) {
-  std::string words{problem.message()};
-  if (words.starts_with("address=")) throw std::invalid_argument{words.replace(0, 7, "--rendezvous")};
-  throw std::runtime_error{words + "\nWith --nnodes 1, rondo-run ignores the launcher."};
+                              (launcher_job.size() == 1
+                                   ? "no launcher tells them"
+                                   : "the launcher makes this node " + std::to_string(launcher_job.rank()) + " of " +
+                                         std::to_string(launcher_job.size()))};
+} catch (const rondo::error& error) {
+  std::string text{error.message()};
+  if (text.starts_with("address=")) throw std::invalid_argument{text.replace(0, 7, "--rendezvous")};
+  throw std::runtime_error{text + "\nWith --nnodes 1, rondo-run ignores the launcher."};
 }
 
 bool loopback_is_up() {
@@ -49,59 +50,59 @@ bool loopback_is_up() {
 
 }  // namespace
 
-struct nodes::meeting {
+struct nodes::communicators {
   rondo::basic_communicator<rondo::transport::tcp> all;
 
   // Aborting a communicator is the one way to reach all nodes at any time, so each kind of news has its own.
-  rondo::basic_communicator<rondo::transport::tcp> running = all.split(0);
+  rondo::basic_communicator<rondo::transport::tcp> stop = all.split(0);
 };
 
-nodes::nodes(const node_flags& given, int ranks_here) : mine_{.job_size = ranks_here, .id = ""} {
+nodes::nodes(const node_flags& given, int ranks_here) : assignment_{.job_size = ranks_here, .id = ""} {
   const rondo::job job = job_of_nodes(given);
   if (job.size() == 1) {
-    if (!loopback_is_up()) mine_.id = rondo::job::make_id();
+    if (!loopback_is_up()) assignment_.id = rondo::job::make_id();
     return;
   }
   try {
     // The variables for transport and algorithm are meant for the ranks.
-    meeting_ = std::make_unique<meeting>(
-        meeting{rondo::basic_communicator<rondo::transport::tcp>{job, {.transport = "tcp", .algorithm = "automatic"}}});
-    auto& all = meeting_->all;
+    comms_ = std::make_unique<communicators>(communicators{
+        rondo::basic_communicator<rondo::transport::tcp>{job, {.transport = "tcp", .algorithm = "automatic"}}});
+    auto& all = comms_->all;
     std::vector<int> counts(static_cast<std::size_t>(all.size()));
     all.allgather(std::span{&ranks_here, 1}, counts);
-    mine_.first_rank = std::accumulate(counts.begin(), counts.begin() + all.rank(), 0);
-    mine_.job_size = std::accumulate(counts.begin(), counts.end(), 0);
-    mine_.has_the_host = all.local_size() == 1;
-    if (all.rank() == 0) mine_.id = rondo::job::make_id();
-    mine_.id.resize(all.broadcast(mine_.id.size(), 0));
-    all.broadcast(mine_.id, 0);
-  } catch (const rondo::error& problem) {
-    throw std::runtime_error{"the nodes could not meet (each is a rank here): " + std::string{problem.message()}};
+    assignment_.first_rank = std::accumulate(counts.begin(), counts.begin() + all.rank(), 0);
+    assignment_.job_size = std::accumulate(counts.begin(), counts.end(), 0);
+    assignment_.alone_on_host = all.local_size() == 1;
+    if (all.rank() == 0) assignment_.id = rondo::job::make_id();
+    assignment_.id.resize(all.broadcast(assignment_.id.size(), 0));
+    all.broadcast(assignment_.id, 0);
+  } catch (const rondo::error& error) {
+    throw std::runtime_error{"the nodes could not meet (each is a rank here): " + std::string{error.message()}};
   }
 }
 
 nodes::~nodes() = default;
 
-std::optional<std::string> nodes::trouble() const try {
-  if (meeting_) meeting_->all.check();
+std::optional<std::string> nodes::remote_failure() const try {
+  if (comms_) comms_->all.check();
   return std::nullopt;
-} catch (const rondo::error& problem) {
-  return "the job has failed on another node (each is a rank here): " + std::string{problem.message()};
+} catch (const rondo::error& error) {
+  return "the job has failed on another node (each is a rank here): " + std::string{error.message()};
 }
 
 void nodes::report_failure(int status) const {
-  if (meeting_) meeting_->all.abort("its rondo-run ends with status " + std::to_string(status));
+  if (comms_) comms_->all.abort("its rondo-run ends with status " + std::to_string(status));
 }
 
 bool nodes::stopping() const try {
-  if (meeting_) meeting_->running.check();
+  if (comms_) comms_->stop.check();
   return false;
-} catch (const rondo::error& problem) {
-  return problem.code() == rondo::errc::aborted;
+} catch (const rondo::error& error) {
+  return error.code() == rondo::errc::aborted;
 }
 
 void nodes::report_stop() const {
-  if (meeting_) meeting_->running.abort("its rondo-run was told to stop");
+  if (comms_) comms_->stop.abort("its rondo-run was told to stop");
 }
 
 }  // namespace launcher

@@ -15,10 +15,10 @@ struct node_flags {
 };
 
 // This machine's part of the job.
-struct share {
+struct node_assignment {
   int first_rank = 0, job_size = 0;
-  std::string id;            // empty if the ranks meet on this host's loopback interface
-  bool has_the_host = true;  // no other rondo-run of the job is on it
+  std::string id;             // empty if the ranks meet on this host's loopback interface
+  bool alone_on_host = true;  // no other rondo-run of the job is on it
 };
 
 class nodes {
@@ -29,10 +29,10 @@ class nodes {
   nodes& operator=(const nodes&) = delete;
   ~nodes();
 
-  [[nodiscard]] const share& mine() const { return mine_; }
+  [[nodiscard]] const node_assignment& assignment() const { return assignment_; }
 
   // What has gone wrong on another machine, if anything.
-  [[nodiscard]] std::optional<std::string> trouble() const;
+  [[nodiscard]] std::optional<std::string> remote_failure() const;
   void report_failure(int status) const;
 
   // Whether any machine's rondo-run has been told to stop.
@@ -40,9 +40,9 @@ class nodes {
   void report_stop() const;
 
  private:
-  struct meeting;
-  std::unique_ptr<meeting> meeting_;
-  share mine_;
+  struct communicators;
+  std::unique_ptr<communicators> comms_;
+  node_assignment assignment_;
 };
 
 }  // namespace launcher

@@ -18,27 +18,27 @@ namespace launcher {
 class output_queue {
  public:
   void add(int fd, std::string lines) {
-    if (lines.empty() || problem(fd) != 0) return;
+    if (lines.empty() || write_errno(fd) != 0) return;
     bytes_ += lines.size();
     chunks_.push_back({fd, std::move(lines)});
   }
 
   [[nodiscard]] bool empty() const { return chunks_.empty(); }
   [[nodiscard]] bool full() const { return bytes_ > 1 << 20; }
-  [[nodiscard]] pollfd room() const {
+  [[nodiscard]] pollfd pollfd_for_write() const {
     return {.fd = empty() ? -1 : chunks_.front().fd, .events = POLLOUT, .revents = 0};
   }
 
   // Why writing to `fd` has failed, or 0.
-  [[nodiscard]] int problem(int fd) const { return problems_.at(static_cast<std::size_t>(fd)); }
+  [[nodiscard]] int write_errno(int fd) const { return write_errnos_.at(static_cast<std::size_t>(fd)); }
 
   // The descriptors are shared with other programs, so they stay blocking. One that polls ready takes PIPE_BUF at once.
   void flush() {
-    for (pollfd next = room(); !empty() && ::poll(&next, 1, 0) > 0; next = room()) {
+    for (pollfd next = pollfd_for_write(); !empty() && ::poll(&next, 1, 0) > 0; next = pollfd_for_write()) {
       const std::string& lines = chunks_.front().lines;
       const ssize_t more = ::write(next.fd, &lines[written_], std::min<std::size_t>(lines.size() - written_, PIPE_BUF));
       if (more < 0 && (errno == EAGAIN || errno == EINTR)) return;
-      if (more < 0) problems_.at(static_cast<std::size_t>(next.fd)) = errno;
+      if (more < 0) write_errnos_.at(static_cast<std::size_t>(next.fd)) = errno;
       written_ = more < 0 ? lines.size() : written_ + static_cast<std::size_t>(more);
       if (written_ < lines.size()) continue;
       bytes_ -= std::exchange(written_, 0);
@@ -54,7 +54,7 @@ class output_queue {
 
   std::deque<chunk> chunks_;
   std::size_t bytes_ = 0, written_ = 0;  // in all chunks, and of the first
-  std::array<int, 3> problems_{};
+  std::array<int, 3> write_errnos_{};
 };
 
 }  // namespace launcher

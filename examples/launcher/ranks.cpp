@@ -33,7 +33,7 @@ pipe_ends make_pipe() {
 }
 
 // Returns only if the program cannot be run.
-void become_rank(const request& wanted, int rank, const processors& cores, pid_t supervisor, int out, int err) {
+void exec_rank(const launch_options& options, int rank, const processors& cores, pid_t supervisor, int out, int err) {
   check(::setpgid(0, 0), "make a process group");
   check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "tie a rank to the launcher");
   if (::getppid() != supervisor) ::_exit(1);
@@ -43,9 +43,9 @@ void become_rank(const request& wanted, int rank, const processors& cores, pid_t
     check(::dup2(check(::open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null"), STDIN_FILENO), "redirect input");
   check(::dup2(out, STDOUT_FILENO), "redirect output");
   check(::dup2(err, STDERR_FILENO), "redirect output");
-  check(::sigprocmask(SIG_SETMASK, &wanted.signal_mask, nullptr), "restore the signal mask");
-  check(::setrlimit(RLIMIT_NOFILE, &wanted.descriptor_limit), "restore the limit on descriptors");
-  ::execvp(wanted.command[0], wanted.command);
+  check(::sigprocmask(SIG_SETMASK, &options.signal_mask, nullptr), "restore the signal mask");
+  check(::setrlimit(RLIMIT_NOFILE, &options.descriptor_limit), "restore the limit on descriptors");
+  ::execvp(options.command[0], options.command);
 }
 
 struct process_state {
@@ -77,11 +77,11 @@ std::vector<pid_t> children() {
 
 }  // namespace
 
-job_environment::job_environment(const share& here) {
+job_environment::job_environment(const node_assignment& assignment) {
   check(::unsetenv("RONDO_LAUNCHER"), "unset a variable");  // it was meant for rondo-run
-  set_variable("RONDO_SIZE", std::to_string(here.job_size));
-  set_variable("RONDO_RENDEZVOUS", here.id);
-  if (!here.id.empty()) return;
+  set_variable("RONDO_SIZE", std::to_string(assignment.job_size));
+  set_variable("RONDO_RENDEZVOUS", assignment.id);
+  if (!assignment.id.empty()) return;
 
   // A bound socket that does not listen leaves rank 0 free to listen on its port.
   reserved_port_ = descriptor{check(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "open a socket")};
@@ -100,7 +100,7 @@ job_environment::job_environment(const share& here) {
   set_variable("RONDO_SECRET", secret);
 }
 
-started_rank start_rank(const request& wanted, int rank, const processors& cores) {
+started_rank start_rank(const launch_options& options, int rank, const processors& cores) {
   pipe_ends out = make_pipe();
   pipe_ends err = make_pipe();
   pipe_ends report = make_pipe();  // closes unwritten when exec succeeds
@@ -108,17 +108,17 @@ started_rank start_rank(const request& wanted, int rank, const processors& cores
   const pid_t pid = check(::fork(), "start rank " + std::to_string(rank));
   if (pid == 0) {
     try {
-      become_rank(wanted, rank, cores, supervisor, out.write.get(), err.write.get());
-      const int problem = errno;
-      check(::write(report.write.get(), &problem, sizeof problem), "report a failure");
-    } catch (const std::exception& problem) {
-      std::fprintf(stderr, "rondo-run: %s\n", problem.what());
+      exec_rank(options, rank, cores, supervisor, out.write.get(), err.write.get());
+      const int error_number = errno;
+      check(::write(report.write.get(), &error_number, sizeof error_number), "report a failure");
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "rondo-run: %s\n", error.what());
     }
     ::_exit(1);
   }
   report.write = {};
-  if (int problem = 0; ::read(report.read.get(), &problem, sizeof problem) > 0)
-    throw exec_failure{problem, std::generic_category(), std::string{"cannot run "} + wanted.command[0]};
+  if (int error_number = 0; ::read(report.read.get(), &error_number, sizeof error_number) > 0)
+    throw exec_failure{error_number, std::generic_category(), std::string{"cannot run "} + options.command[0]};
   for (const pipe_ends* ends : {&out, &err}) check(::fcntl(ends->read.get(), F_SETFL, O_NONBLOCK), "configure a pipe");
   return {.pid = pid, .out = std::move(out.read), .err = std::move(err.read)};
 }

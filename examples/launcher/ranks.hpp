@@ -16,7 +16,7 @@
 
 namespace launcher {
 
-struct request {
+struct launch_options {
   int ranks = 0;
   bool tag = false;
   std::optional<clock::duration> keep_going;  // with how long a last rank may be stopped
@@ -24,7 +24,7 @@ struct request {
   binding bind = binding::core;
   char** command = nullptr;  // ends with a null pointer
   node_flags nodes;
-  share here;  // once the nodes have met
+  node_assignment assignment;  // once the nodes have met
 
   // As the launcher itself was started with them.
   sigset_t signal_mask{};
@@ -34,7 +34,7 @@ struct request {
 // Sets the variables that all ranks share, and keeps the rendezvous port from being given to anyone else.
 class job_environment {
  public:
-  explicit job_environment(const share& here);
+  explicit job_environment(const node_assignment& assignment);
 
  private:
   descriptor reserved_port_;
@@ -51,7 +51,7 @@ struct exec_failure : std::system_error {
   [[nodiscard]] int status() const { return code().value() == ENOENT ? 127 : 126; }
 };
 
-started_rank start_rank(const request& wanted, int rank, const processors& cores);
+started_rank start_rank(const launch_options& options, int rank, const processors& cores);
 
 // Whether a child has begun to end, or has ended and not been reaped.
 bool is_exiting(pid_t child);

@@ -12,7 +12,7 @@
 
 namespace launcher {
 
-inline constexpr auto time_to_explain = 2s;  // after a failure, for the other ranks to print their errors
+inline constexpr auto error_report_time = 2s;  // after a failure, for the other ranks to print their errors
 
 class shutdown_timer {
  public:
@@ -27,7 +27,7 @@ class shutdown_timer {
 
   // Neither of these is sure to be followed by anything on this node, so they put the steps off only for a while.
   void note_warning() { earliest_term_ = clock::now() + notice_period; }
-  void note_stop_elsewhere() { earliest_kill_ = clock::now() + notice_period; }
+  void note_remote_stop() { earliest_kill_ = clock::now() + notice_period; }
 
   [[nodiscard]] bool told_to_stop() const { return told_to_stop_; }
   [[nodiscard]] bool has_signalled() const { return term_sent_at_.has_value(); }
@@ -35,7 +35,7 @@ class shutdown_timer {
   [[nodiscard]] clock::time_point next_step() const {
     if (!failed_at_ || told_to_stop_ || kill_sent_) return no_deadline;
     return term_sent_at_ ? std::max(*term_sent_at_ + grace_period_, earliest_kill_)
-                         : std::max(*failed_at_ + time_to_explain, earliest_term_);
+                         : std::max(*failed_at_ + error_report_time, earliest_term_);
   }
 
   // The signal that is due now, which it then takes as sent.

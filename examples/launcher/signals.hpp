@@ -20,7 +20,7 @@ inline bool is_warning(int number) { return std::ranges::count(warning_signals, 
 
 // How often one signal has been meant. `timeout` sends it twice in a row, and a scheduler may send it to both of the
 // launcher's processes. Passing such a copy on would interrupt the ranks' handlers.
-class request_count {
+class signal_counter {
  public:
   [[nodiscard]] int total() const { return std::max(routes_[0].count, routes_[1].count); }
 
@@ -43,9 +43,9 @@ class request_count {
 };
 
 // What the supervisor hears from the front process.
-inline int front_is_gone() { return SIGRTMIN; }
-inline int stopping_elsewhere() { return SIGRTMIN + 1; }
-inline int failed_elsewhere() { return SIGRTMIN + 2; }
+inline int front_died_signal() { return SIGRTMIN; }
+inline int remote_stop_signal() { return SIGRTMIN + 1; }
+inline int remote_failure_signal() { return SIGRTMIN + 2; }
 
 // One that was ignored when the launcher started, as under nohup, stays so for it and for the ranks. It must not be
 // blocked, since the kernel queues a blocked signal even if it is ignored.
@@ -59,7 +59,8 @@ inline sigset_t handled_signals() {
   std::ranges::for_each(stop_signals, add_unless_ignored);
   std::ranges::for_each(warning_signals, add_unless_ignored);
   add_unless_ignored(SIGTSTP);
-  for (const int number : {SIGCHLD, SIGPIPE, SIGCONT, front_is_gone(), stopping_elsewhere(), failed_elsewhere()})
+  for (const int number :
+       {SIGCHLD, SIGPIPE, SIGCONT, front_died_signal(), remote_stop_signal(), remote_failure_signal()})
     ::sigaddset(&set, number);
   return set;
 }

@@ -27,7 +27,7 @@
 namespace launcher {
 namespace {
 
-constexpr auto time_to_drain = 3s;       // for the last output of a job that was told to stop
+constexpr auto drain_timeout = 3s;       // for the last output of a job that was told to stop
 constexpr auto recheck_interval = 50ms;  // for what no signal announces
 
 struct rank_process {
@@ -40,15 +40,19 @@ struct rank_process {
 
 class supervisor {
  public:
-  supervisor(const request& wanted, pid_t front)
-      : environment_{wanted.here}, front_{front}, keep_going_{wanted.keep_going}, shutdown_{wanted.grace_period} {
+  supervisor(const launch_options& options, pid_t front)
+      : environment_{options.assignment},
+        front_{front},
+        keep_going_{options.keep_going},
+        shutdown_{options.grace_period} {
     const sigset_t set = handled_signals();
     signals_ = descriptor{check(::signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK), "watch signals")};
-    const bool cores_in_doubt = wanted.bind == binding::core && !wanted.here.has_the_host;
-    const std::vector<processors> shares = share_processors(wanted.ranks, cores_in_doubt ? binding::none : wanted.bind);
-    for (int rank = wanted.here.first_rank; rank < wanted.here.first_rank + wanted.ranks; ++rank) {
-      started_rank started = start_rank(wanted, rank, shares.empty() ? processors{} : shares[ranks_.size()]);
-      const std::string tag = wanted.tag ? "[" + std::to_string(rank) + "] " : "";
+    const bool cores_in_doubt = options.bind == binding::core && !options.assignment.alone_on_host;
+    const std::vector<processors> shares =
+        share_processors(options.ranks, cores_in_doubt ? binding::none : options.bind);
+    for (int rank = options.assignment.first_rank; rank < options.assignment.first_rank + options.ranks; ++rank) {
+      started_rank started = start_rank(options, rank, shares.empty() ? processors{} : shares[ranks_.size()]);
+      const std::string tag = options.tag ? "[" + std::to_string(rank) + "] " : "";
       ranks_.push_back({.number = rank, .pid = started.pid});
       output_.add_stream(std::move(started.out), STDOUT_FILENO, rank, tag);
       output_.add_stream(std::move(started.err), STDERR_FILENO, rank, tag);
@@ -59,21 +63,21 @@ class supervisor {
     wait_for_ranks();
     end_other_processes();
     output_.finish();
-    const int status = keep_going_ && !shutdown_.told_to_stop() && failures_.overcome() ? 0 : failures_.status();
-    if (status != 0) output_.say(failures_.report());  // last, where people look
-    const clock::time_point limit = clock::now() + time_to_drain;
-    while (!abandoned_ && !output_.queue().empty() && (!shutdown_.told_to_stop() || clock::now() < limit))
+    const int status = keep_going_ && !shutdown_.told_to_stop() && failures_.survived() ? 0 : failures_.status();
+    if (status != 0) output_.add_message(failures_.report());  // last, where people look
+    const clock::time_point limit = clock::now() + drain_timeout;
+    while (!front_died_ && !output_.queue().empty() && (!shutdown_.told_to_stop() || clock::now() < limit))
       wait_for_events(shutdown_.told_to_stop() ? limit : no_deadline);
 
-    const int problem = output_.queue().problem(STDOUT_FILENO);
-    if (problem == 0 || problem == EPIPE) return status;
-    std::fprintf(stderr, "rondo-run: some output was lost: %s\n", std::strerror(problem));
+    const int error_number = output_.queue().write_errno(STDOUT_FILENO);
+    if (error_number == 0 || error_number == EPIPE) return status;
+    std::fprintf(stderr, "rondo-run: some output was lost: %s\n", std::strerror(error_number));
     return std::max(status, 1);
   }
 
  private:
   void wait_for_ranks() {
-    while (!abandoned_ && !std::ranges::all_of(ranks_, &rank_process::ended)) {
+    while (!front_died_ && !std::ranges::all_of(ranks_, &rank_process::ended)) {
       const bool rechecks = std::ranges::any_of(
           ranks_, [&](const rank_process& rank) { return !rank.ended && (rank.reaped || rank.frozen_at); });
       wait_for_events(std::min(shutdown_.next_step(), rechecks ? clock::now() + recheck_interval : no_deadline));
@@ -83,14 +87,15 @@ class supervisor {
       if (const std::optional<int> due = shutdown_.take_due_signal())
         end_ranks(*due, due == SIGTERM ? "the job has failed" : "its --grace-period is over");
     }
-    if (abandoned_) end_ranks(SIGKILL, "rondo-run itself was killed");
+    if (front_died_) end_ranks(SIGKILL, "rondo-run itself was killed");
   }
 
   // What a rank started, such as a `tee` for its log, may need a moment to finish after it.
   void end_other_processes() {
-    const clock::time_point limit = clock::now() + time_to_explain;
-    while (!abandoned_ && has_children() && clock::now() < limit) wait_for_events(limit);
-    if (!abandoned_ && has_children()) output_.say("rondo-run: killing the processes that the ranks left running\n");
+    const clock::time_point limit = clock::now() + error_report_time;
+    while (!front_died_ && has_children() && clock::now() < limit) wait_for_events(limit);
+    if (!front_died_ && has_children())
+      output_.add_message("rondo-run: killing the processes that the ranks left running\n");
     end_descendants();
   }
 
@@ -110,21 +115,21 @@ class supervisor {
       reap(sender);  // of several that have ended, the signal names the first
       while (reap(-1)) {
       }
-    } else if (number == front_is_gone()) {
-      abandoned_ = true;
-    } else if (number == stopping_elsewhere()) {
-      shutdown_.note_stop_elsewhere();
-    } else if (number == failed_elsewhere()) {
+    } else if (number == front_died_signal()) {
+      front_died_ = true;
+    } else if (number == remote_stop_signal()) {
+      shutdown_.note_remote_stop();
+    } else if (number == remote_failure_signal()) {
       shutdown_.note_failure();
     } else if (number == SIGTSTP || number == SIGCONT) {
       suspended_ = number == SIGTSTP;
       signal_ranks(suspended_ ? SIGSTOP : SIGCONT);
     } else if (number != SIGPIPE) {
-      pass_on(number, sender);
+      forward_signal(number, sender);
     }
   }
 
-  void pass_on(int number, pid_t sender) {
+  void forward_signal(int number, pid_t sender) {
     if (is_warning(number)) shutdown_.note_warning();
     if (is_stop(number)) {
       shutdown_.note_stop();
@@ -136,23 +141,23 @@ class supervisor {
   }
 
   bool reap(pid_t which) {
-    int raw = 0;
-    const pid_t pid = ::waitpid(which, &raw, WNOHANG | WUNTRACED | WCONTINUED);
+    int wait_status = 0;
+    const pid_t pid = ::waitpid(which, &wait_status, WNOHANG | WUNTRACED | WCONTINUED);
     if (pid <= 0) return false;
     const auto rank = std::ranges::find_if(ranks_, [&](const rank_process& r) { return r.pid == pid && !r.reaped; });
     if (rank == ranks_.end()) return true;  // an orphan that this process adopted
-    rank->frozen_at = WIFSTOPPED(raw) ? std::optional{clock::now()} : std::nullopt;
-    if (!WIFSTOPPED(raw) && !WIFCONTINUED(raw)) note_end(*rank, raw);
+    rank->frozen_at = WIFSTOPPED(wait_status) ? std::optional{clock::now()} : std::nullopt;
+    if (!WIFSTOPPED(wait_status) && !WIFCONTINUED(wait_status)) note_end(*rank, wait_status);
     return true;
   }
 
-  void note_end(rank_process& rank, int raw) {
+  void note_end(rank_process& rank, int wait_status) {
     rank.reaped = true;
-    rank.ended = !may_leave_its_program(raw);
-    if (!shutdown_.has_signalled()) failures_.note(rank.number, rank.pid, raw, unreaped());
-    if (status_of(raw) == 0) return;
+    rank.ended = !may_leave_its_program(wait_status);
+    if (!shutdown_.has_signalled()) failures_.note(rank.number, rank.pid, wait_status, unreaped());
+    if (status_of(wait_status) == 0) return;
     if (keep_going_) {
-      output_.say("rondo-run: going on after " + failures::to_string(rank.number, rank.pid, raw) + "\n");
+      output_.add_message("rondo-run: going on after " + failures::describe(rank.number, rank.pid, wait_status) + "\n");
     } else {
       shutdown_.note_failure();
     }
@@ -160,8 +165,8 @@ class supervisor {
 
   // A shell dies of these signals at once, while the program that it runs may catch them to write a checkpoint.
   // It waits for the program after SIGINT and SIGQUIT, which it makes its background jobs ignore.
-  [[nodiscard]] bool may_leave_its_program(int raw) const {
-    const int number = status_of(raw) - 128;
+  [[nodiscard]] bool may_leave_its_program(int wait_status) const {
+    const int number = status_of(wait_status) - 128;
     return terminating_ || number == SIGTERM || number == SIGHUP || is_warning(number);
   }
 
@@ -173,10 +178,10 @@ class supervisor {
   }
 
   // Ranks that the others have gone on without would otherwise keep the job for ever.
-  void end_frozen_leftovers(clock::duration patience) {
+  void end_frozen_leftovers(clock::duration limit) {
     const auto is_frozen = [](const rank_process& rank) { return rank.frozen_at.has_value(); };
     const auto is_over = [&](const rank_process& rank) {
-      return rank.ended || (rank.frozen_at && clock::now() - *rank.frozen_at > patience);
+      return rank.ended || (rank.frozen_at && clock::now() - *rank.frozen_at > limit);
     };
     if (suspended_ || std::ranges::all_of(ranks_, is_frozen) || !std::ranges::all_of(ranks_, is_over)) return;
     end_ranks(SIGKILL, "it is still stopped, and the others have ended");
@@ -190,7 +195,7 @@ class supervisor {
         lines += std::string{"rondo-run: sending "} + (number == SIGKILL ? "SIGKILL" : "SIGTERM") + " to rank " +
                  std::to_string(rank.number) + " (pid " + std::to_string(rank.pid) + "): " + reason + "\n";
     signal_ranks(number);
-    output_.say(lines);
+    output_.add_message(lines);
   }
 
   // A rank that has just ended, and so cannot be signalled, is no error. A stopped one acts only once it continues.
@@ -215,20 +220,20 @@ class supervisor {
   std::vector<rank_process> ranks_;
   line_merger output_;
   failures failures_;
-  std::map<int, request_count> stops_;  // by signal
-  bool terminating_ = false, abandoned_ = false, suspended_ = false;
+  std::map<int, signal_counter> stops_;  // by signal
+  bool terminating_ = false, front_died_ = false, suspended_ = false;
 };
 
-int supervise(const request& wanted, pid_t front) {
+int supervise(const launch_options& options, pid_t front) {
   int status = 1;
   try {
     check(::setsid(), "start a session");
     check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "adopt orphans");
-    check(::prctl(PR_SET_PDEATHSIG, front_is_gone()), "watch the launcher");
-    if (::getppid() == front) status = supervisor{wanted, front}.run();
-  } catch (const std::exception& problem) {
-    std::fprintf(stderr, "rondo-run: %s\n", problem.what());
-    if (const auto* failure = dynamic_cast<const exec_failure*>(&problem)) status = failure->status();
+    check(::prctl(PR_SET_PDEATHSIG, front_died_signal()), "watch the launcher");
+    if (::getppid() == front) status = supervisor{options, front}.run();
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "rondo-run: %s\n", error.what());
+    if (const auto* failure = dynamic_cast<const exec_failure*>(&error)) status = failure->status();
     end_descendants();
   }
   return status;
@@ -236,42 +241,42 @@ int supervise(const request& wanted, pid_t front) {
 
 }  // namespace
 
-int run_job(request wanted) {
-  const nodes others{wanted.nodes, wanted.ranks};
-  wanted.here = others.mine();
+int run_job(launch_options options) {
+  const nodes others{options.nodes, options.ranks};
+  options.assignment = others.assignment();
   const sigset_t set = handled_signals();
-  check(::sigprocmask(SIG_BLOCK, &set, &wanted.signal_mask), "block signals");
-  check(::getrlimit(RLIMIT_NOFILE, &wanted.descriptor_limit), "read the limit on descriptors");
-  const rlimit highest{wanted.descriptor_limit.rlim_max, wanted.descriptor_limit.rlim_max};
+  check(::sigprocmask(SIG_BLOCK, &set, &options.signal_mask), "block signals");
+  check(::getrlimit(RLIMIT_NOFILE, &options.descriptor_limit), "read the limit on descriptors");
+  const rlimit highest{options.descriptor_limit.rlim_max, options.descriptor_limit.rlim_max};
   ::setrlimit(RLIMIT_NOFILE, &highest);  // if that fails, so may a large job's pipes, with advice
   std::signal(SIGCHLD, SIG_DFL);         // inherited as ignored, it would discard the ranks' statuses
   check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "adopt orphans");
   const pid_t front = ::getpid();
   const pid_t child = check(::fork(), "start the supervisor");
-  if (child == 0) ::_exit(supervise(wanted, front));
+  if (child == 0) ::_exit(supervise(options, front));
 
-  int raw = 0;
-  std::optional<std::string> trouble;
+  int wait_status = 0;
+  std::optional<std::string> remote_failure;
   bool stopping = false;
-  while (check(::waitpid(child, &raw, WNOHANG), "wait for the supervisor") == 0) {
+  while (check(::waitpid(child, &wait_status, WNOHANG), "wait for the supervisor") == 0) {
     if (!stopping) {
       stopping = others.stopping();
-      if (stopping) ::kill(child, stopping_elsewhere());
+      if (stopping) ::kill(child, remote_stop_signal());
     }
-    if (!trouble && !wanted.keep_going) {
-      trouble = others.trouble();
-      if (trouble) ::kill(child, failed_elsewhere());
+    if (!remote_failure && !options.keep_going) {
+      remote_failure = others.remote_failure();
+      if (remote_failure) ::kill(child, remote_failure_signal());
     }
-    constexpr timespec a_while{.tv_sec = 0, .tv_nsec = 200'000'000};
-    const int number = ::sigtimedwait(&set, nullptr, wanted.here.id.empty() ? nullptr : &a_while);
+    constexpr timespec poll_interval{.tv_sec = 0, .tv_nsec = 200'000'000};
+    const int number = ::sigtimedwait(&set, nullptr, options.assignment.id.empty() ? nullptr : &poll_interval);
     if (number > 0 && number != SIGCHLD) ::kill(child, number);
     if (is_stop(number)) others.report_stop();
     if (number == SIGTSTP) ::kill(front, SIGSTOP);
   }
-  if (WIFSIGNALED(raw)) end_descendants();
-  if (trouble) std::fprintf(stderr, "rondo-run: %s\n", trouble->c_str());
-  if (status_of(raw) != 0) others.report_failure(status_of(raw));
-  return trouble && status_of(raw) == 0 ? 1 : status_of(raw);
+  if (WIFSIGNALED(wait_status)) end_descendants();
+  if (remote_failure) std::fprintf(stderr, "rondo-run: %s\n", remote_failure->c_str());
+  if (status_of(wait_status) != 0) others.report_failure(status_of(wait_status));
+  return remote_failure && status_of(wait_status) == 0 ? 1 : status_of(wait_status);
 }
 
 }  // namespace launcher

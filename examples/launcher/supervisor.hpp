@@ -6,6 +6,6 @@
 namespace launcher {
 
 // Returns the launcher's exit status.
-int run_job(request wanted);
+int run_job(launch_options options);
 
 }  // namespace launcher

@@ -1,7 +1,7 @@
 # rondo_interposer(NAME MPI) builds libNAME.so for the MPI library of that target.
 function(rondo_interposer name mpi)
   set(here ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
-  set(sources buffers.cpp devices.cpp entries.cpp links.cpp moves.cpp reductions.cpp report.cpp)
+  set(sources buffers.cpp devices.cpp wrappers.cpp attached_comm.cpp data_movement.cpp reductions.cpp report.cpp)
   list(TRANSFORM sources PREPEND ${here}/)
   add_library(${name} MODULE ${ARGN} ${sources})
   rondo_target_defaults(${name})

@@ -9,11 +9,11 @@
 #include <span>
 #include <vector>
 
-#include "links.hpp"
+#include "attached_comm.hpp"
 
 namespace rondo_mpi {
 
-struct part {
+struct typed_buffer {
   const void* first = nullptr;
   MPI_Count count = 0;
   MPI_Datatype type = MPI_BYTE;
@@ -24,39 +24,41 @@ struct part {
 
   [[nodiscard]] std::uint64_t bytes() const;
   // So many elements, from this one on.
-  [[nodiscard]] part slice(MPI_Count from, MPI_Count length) const;
+  [[nodiscard]] typed_buffer slice(MPI_Count from, MPI_Count length) const;
 };
 
 enum class copying : std::uint8_t { if_needed, always };
 
 // Parts that lie packed, one after the other: where they are if they already do, and otherwise in a copy.
-class packed {
+class packed_buffer {
  public:
-  // `parts` must outlive it.
-  packed(const link& on, std::span<const part> parts, copying when = copying::if_needed);
-  packed(const link& on, const part& one, copying when = copying::if_needed) : packed{on, std::span{&one, 1}, when} {}
-  packed(const link& on, const part&& one, copying when = copying::if_needed) = delete;
-  packed(const packed&) = delete;
-  packed& operator=(const packed&) = delete;
-  ~packed() = default;
+  // `buffers` must outlive it.
+  packed_buffer(const attached_comm& comm, std::span<const typed_buffer> buffers, copying when = copying::if_needed);
+  packed_buffer(const attached_comm& comm, const typed_buffer& one, copying when = copying::if_needed)
+      : packed_buffer{comm, std::span{&one, 1}, when} {}
+  packed_buffer(const attached_comm& comm, const typed_buffer&& one, copying when = copying::if_needed) = delete;
+  packed_buffer(const packed_buffer&) = delete;
+  packed_buffer& operator=(const packed_buffer&) = delete;
+  ~packed_buffer() = default;
 
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
 
   // From the program's buffer, and to it. Loading returns where the data lies packed.
-  std::byte* load() const { return convert(parts_, 0, true); }  // NOLINT(modernize-use-nodiscard)
-  void store() const { convert(parts_, 0, false); }
-  std::byte* load(const part& some, std::uint64_t offset) const {  // NOLINT(modernize-use-nodiscard)
+  std::byte* load() const { return convert(buffers_, 0, true); }  // NOLINT(modernize-use-nodiscard)
+  void store() const { convert(buffers_, 0, false); }
+  std::byte* load(const typed_buffer& some, std::uint64_t offset) const {  // NOLINT(modernize-use-nodiscard)
     return convert({&some, 1}, offset, true);
   }
 
  private:
-  std::byte* convert(std::span<const part> some, std::uint64_t offset, bool loading) const;  // NOLINT(*-nodiscard)
+  std::byte* convert(std::span<const typed_buffer> some, std::uint64_t offset,
+                     bool loading) const;  // NOLINT(*-nodiscard)
 
   int tag_;
-  std::span<const part> parts_;
+  std::span<const typed_buffer> buffers_;
   bool copied_ = false;
-  bool plain_ = true;  // one run of bytes in host memory
+  bool contiguous_ = true;  // one run of bytes in host memory
   alignas(std::max_align_t) std::array<std::byte, 1024> small_copy_;
   std::unique_ptr<std::byte[]> large_copy_;  // NOLINT(modernize-avoid-c-arrays): it is not cleared
   std::byte* data_ = nullptr;

@@ -10,25 +10,25 @@
 namespace rondo_mpi {
 
 // One part for each rank. It is empty if an argument is wrong, and where this rank's arguments have no meaning.
-using shares = std::vector<part>;
+using shares = std::vector<typed_buffer>;
 
-bool barrier(link& on);
-bool broadcast(link& on, const part& data, int root);
+bool barrier(attached_comm& comm);
+bool broadcast(attached_comm& comm, const typed_buffer& data, int root);
 
 // Where a buffer holds even shares, its count is that of one. Without a root, all gather.
-bool gather(link& on, const part& in, const part& out, std::optional<int> root);
-bool scatter(link& on, const part& in, const part& out, int root);
-bool alltoall(link& on, const part& in, const part& out);
+bool gather(attached_comm& comm, const typed_buffer& in, const typed_buffer& out, std::optional<int> root);
+bool scatter(attached_comm& comm, const typed_buffer& in, const typed_buffer& out, int root);
+bool alltoall(attached_comm& comm, const typed_buffer& in, const typed_buffer& out);
 
-bool gatherv(link& on, const part& in, const shares& out, std::optional<int> root);
-bool scatterv(link& on, const shares& in, const part& out, int root);
+bool gatherv(attached_comm& comm, const typed_buffer& in, const shares& out, std::optional<int> root);
+bool scatterv(attached_comm& comm, const shares& in, const typed_buffer& out, int root);
 // Without `in`, it is in place.
-bool alltoallv(link& on, const std::optional<shares>& in, const shares& out);
+bool alltoallv(attached_comm& comm, const std::optional<shares>& in, const shares& out);
 
-enum class fold : std::uint8_t { allreduce, reduce, scan, exscan };
+enum class reduction_kind : std::uint8_t { allreduce, reduce, scan, exscan };
 
-bool reduce(link& on, fold kind, const void* in, const part& out, MPI_Op op, int root = 0);
-bool reduce_scatter(link& on, const void* in, const part& out, MPI_Op op);
-bool reduce_scatterv(link& on, const void* in, const shares& out, MPI_Op op);
+bool reduce(attached_comm& comm, reduction_kind kind, const void* in, const typed_buffer& out, MPI_Op op, int root = 0);
+bool reduce_scatter(attached_comm& comm, const void* in, const typed_buffer& out, MPI_Op op);
+bool reduce_scatterv(attached_comm& comm, const void* in, const shares& out, MPI_Op op);
 
 }  // namespace rondo_mpi

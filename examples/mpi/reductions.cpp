@@ -9,7 +9,7 @@
 namespace rondo_mpi {
 namespace {
 
-struct arithmetic {
+struct reduction {
   rondo_type type;
   rondo_op op;
 };
@@ -26,14 +26,14 @@ std::optional<rondo_op> op_of(MPI_Op op) {
 }
 
 // Only the pairs that MPI defines. Sizes are asked for, since Fortran's depend on how MPI was built.
-std::optional<arithmetic> arithmetic_of(MPI_Datatype type, MPI_Op given) {
+std::optional<reduction> reduction_of(MPI_Datatype type, MPI_Op given) {
   const std::optional<rondo_op> op = op_of(given);
   if (!op || type == MPI_DATATYPE_NULL) return std::nullopt;  // which Fortran's are in an MPI without it
   const bool bitwise = *op >= RONDO_BIT_AND;
   const auto among = [&](std::initializer_list<MPI_Datatype> all) { return std::ranges::find(all, type) != all.end(); };
-  const auto by_size = [&](rondo_type narrowest, rondo_type widest, unsigned bytes) -> std::optional<arithmetic> {
-    const rondo_type found = narrowest + std::countr_zero(part{nullptr, 1, type}.bytes() / bytes);
-    return found <= widest ? std::optional{arithmetic{found, *op}} : std::nullopt;
+  const auto by_size = [&](rondo_type narrowest, rondo_type widest, unsigned bytes) -> std::optional<reduction> {
+    const rondo_type found = narrowest + std::countr_zero(typed_buffer{nullptr, 1, type}.bytes() / bytes);
+    return found <= widest ? std::optional{reduction{found, *op}} : std::nullopt;
   };
   if (!bitwise && among({MPI_FLOAT, MPI_DOUBLE, MPI_REAL, MPI_DOUBLE_PRECISION, MPI_REAL4, MPI_REAL8}))
     return by_size(RONDO_FLOAT32, RONDO_FLOAT64, 4);
@@ -52,63 +52,70 @@ std::optional<arithmetic> arithmetic_of(MPI_Datatype type, MPI_Op given) {
 
 // In place, MPI changes only the front of the buffer. rondo reduces in place only into the rank's own share, so
 // where that lies further in, the result goes through a copy.
-void scatter_fold(const link& on, const void* in, const part& out, MPI_Count before, MPI_Count total, auto call) {
+void run_reduce_scatter(const attached_comm& comm, const void* in, const typed_buffer& out, MPI_Count before,
+                        MPI_Count total, auto call) {
   const bool in_place = in == MPI_IN_PLACE;
-  const part sent{in_place ? out.first : in, total, out.type};
-  const packed all{on, sent};
-  const packed mine{on, out, in_place && before != 0 ? copying::always : copying::if_needed};
+  const typed_buffer sent{in_place ? out.first : in, total, out.type};
+  const packed_buffer all{comm, sent};
+  const packed_buffer mine{comm, out, in_place && before != 0 ? copying::always : copying::if_needed};
   check_rondo(call(all.load(), mine.data()));
   mine.store();
 }
 
 }  // namespace
 
-bool reduce(link& on, fold kind, const void* in, const part& out, MPI_Op op, int root) {
+bool reduce(attached_comm& comm, reduction_kind kind, const void* in, const typed_buffer& out, MPI_Op op, int root) {
   const bool in_place = in == MPI_IN_PLACE;
-  const bool gets = kind == fold::reduce ? on.rank == root : kind != fold::exscan || on.rank != 0;
-  const part sent{in_place ? out.first : in, out.count, out.type};
-  if (!sent.valid() || (gets && !out.valid()) || !on.has(root) || (in_place && !gets && kind == fold::reduce))
+  const bool receives =
+      kind == reduction_kind::reduce ? comm.rank == root : kind != reduction_kind::exscan || comm.rank != 0;
+  const typed_buffer sent{in_place ? out.first : in, out.count, out.type};
+  if (!sent.valid() || (receives && !out.valid()) || !comm.has(root) ||
+      (in_place && !receives && kind == reduction_kind::reduce))
     return false;
-  const std::optional<arithmetic> how = arithmetic_of(out.type, op);
-  if (!how || !on.join()) return false;
+  const std::optional<reduction> how = reduction_of(out.type, op);
+  if (!how || !comm.join()) return false;
 
-  const part received = gets && !in_place ? out : part{};
-  const packed input{on, sent};
-  const packed output{on, received};
+  const typed_buffer received = receives && !in_place ? out : typed_buffer{};
+  const packed_buffer input{comm, sent};
+  const packed_buffer output{comm, received};
   const std::byte* const from = input.load();
-  const packed& result = gets && !in_place ? output : input;  // rondo leaves it alone on a rank that gets nothing
+  const packed_buffer& result =
+      receives && !in_place ? output : input;  // rondo leaves it alone on a rank that gets nothing
   const auto count = static_cast<std::uint64_t>(out.count);
-  const auto whole = kind == fold::allreduce ? rondo_allreduce : kind == fold::scan ? rondo_scan : rondo_exscan;
-  check_rondo(kind == fold::reduce
-                  ? rondo_reduce(on.world(), from, result.data(), count, how->type, root, how->op, nullptr)
-                  : whole(on.world(), from, result.data(), count, how->type, how->op, nullptr));
-  if (gets) result.store();
+  const auto whole = kind == reduction_kind::allreduce ? rondo_allreduce
+                     : kind == reduction_kind::scan    ? rondo_scan
+                                                       : rondo_exscan;
+  check_rondo(kind == reduction_kind::reduce
+                  ? rondo_reduce(comm.handle(), from, result.data(), count, how->type, root, how->op, nullptr)
+                  : whole(comm.handle(), from, result.data(), count, how->type, how->op, nullptr));
+  if (receives) result.store();
   return true;
 }
 
-bool reduce_scatter(link& on, const void* in, const part& out, MPI_Op op) {
-  const std::optional<arithmetic> how = out.valid() ? arithmetic_of(out.type, op) : std::nullopt;
-  if (!how || !on.join()) return false;
-  scatter_fold(on, in, out, out.count * on.rank, out.count * on.size, [&](const void* from, void* to) {
-    return rondo_reduce_scatter(on.world(), from, to, static_cast<std::uint64_t>(out.count), how->type, how->op,
+bool reduce_scatter(attached_comm& comm, const void* in, const typed_buffer& out, MPI_Op op) {
+  const std::optional<reduction> how = out.valid() ? reduction_of(out.type, op) : std::nullopt;
+  if (!how || !comm.join()) return false;
+  run_reduce_scatter(comm, in, out, out.count * comm.rank, out.count * comm.size, [&](const void* from, void* to) {
+    return rondo_reduce_scatter(comm.handle(), from, to, static_cast<std::uint64_t>(out.count), how->type, how->op,
                                 nullptr);
   });
   return true;
 }
 
-bool reduce_scatterv(link& on, const void* in, const shares& out, MPI_Op op) {
-  const std::optional<arithmetic> how = out.empty() ? std::nullopt : arithmetic_of(out[0].type, op);
-  if (!how || !on.join()) return false;
+bool reduce_scatterv(attached_comm& comm, const void* in, const shares& out, MPI_Op op) {
+  const std::optional<reduction> how = out.empty() ? std::nullopt : reduction_of(out[0].type, op);
+  if (!how || !comm.join()) return false;
   std::vector<std::uint64_t> counts;
   counts.reserve(out.size());
-  for (const part& each : out) counts.push_back(static_cast<std::uint64_t>(each.count));
+  for (const typed_buffer& each : out) counts.push_back(static_cast<std::uint64_t>(each.count));
   const auto sum = [&](int ranks) {
     return static_cast<MPI_Count>(std::reduce(counts.begin(), counts.begin() + ranks));
   };
-  scatter_fold(on, in, out[static_cast<std::size_t>(on.rank)], sum(on.rank), sum(on.size),
-               [&](const void* from, void* to) {
-                 return rondo_reduce_scatterv(on.world(), from, to, counts.data(), how->type, how->op, nullptr);
-               });
+  run_reduce_scatter(comm, in, out[static_cast<std::size_t>(comm.rank)], sum(comm.rank), sum(comm.size),
+                     [&](const void* from, void* to) {
+                       return rondo_reduce_scatterv(comm.handle(), from, to, counts.data(), how->type, how->op,
+                                                    nullptr);
+                     });
   return true;
 }
 

@@ -14,9 +14,9 @@
 namespace rondo_mpi {
 namespace {
 
-std::atomic<const tally*> newest = nullptr;
+std::atomic<const call_counter*> newest = nullptr;
 
-bool report_is_wanted() {
+bool report_is_enabled() {
   const char* const value = std::getenv("RONDO_MPI_REPORT");
   return value != nullptr && std::ranges::none_of(std::array{"", "0", "off", "no", "false"},
                                                   [&](const char* off) { return ::strcasecmp(value, off) == 0; });
@@ -24,16 +24,17 @@ bool report_is_wanted() {
 
 }  // namespace
 
-tally::tally(const char* function) : name{function}, wanted{report_is_wanted()}, next{newest.exchange(this)} {}
+call_counter::call_counter(const char* function)
+    : name{function}, enabled{report_is_enabled()}, next{newest.exchange(this)} {}
 
 void print_report() {
-  if (!report_is_wanted()) return;
+  if (!report_is_enabled()) return;
   std::map<std::string_view, std::array<std::uint64_t, 2>> rows;
-  for (const tally* each = newest; each != nullptr; each = each->next) {
+  for (const call_counter* each = newest; each != nullptr; each = each->next) {
     std::string_view name = each->name;
     if (name.ends_with("_c")) name.remove_suffix(2);
-    rows[name][0] += each->taken;
-    rows[name][1] += each->passed;
+    rows[name][0] += each->on_rondo;
+    rows[name][1] += each->on_mpi;
   }
   std::string table = "rondo: rank 0's collectives       on rondo  passed to MPI\n";
   for (const auto& [name, counts] : rows) {

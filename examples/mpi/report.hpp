@@ -7,17 +7,17 @@
 namespace rondo_mpi {
 
 // One for each function. It lists itself, and must never be destroyed.
-struct tally {
-  explicit tally(const char* function);
+struct call_counter {
+  explicit call_counter(const char* function);
 
-  void count(bool was_taken) {
-    if (wanted) (was_taken ? taken : passed).fetch_add(1, std::memory_order_relaxed);
+  void count(bool ran_on_rondo) {
+    if (enabled) (ran_on_rondo ? on_rondo : on_mpi).fetch_add(1, std::memory_order_relaxed);
   }
 
   const char* name;
-  bool wanted;
-  std::atomic<std::uint64_t> taken = 0, passed = 0;
-  const tally* next;
+  bool enabled;
+  std::atomic<std::uint64_t> on_rondo = 0, on_mpi = 0;
+  const call_counter* next;
 };
 
 // To stderr, if RONDO_MPI_REPORT asks for it.

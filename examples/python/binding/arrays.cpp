@@ -55,14 +55,14 @@ rondo_type type_of(nb::dlpack::dtype type, std::uint64_t bytes) {
 rondo_c::buffer memory_of(const nb::ndarray<nb::ro>& tensor) {
   if (tensor.device_type() != nb::device::cpu::value && tensor.device_type() != nb::device::cuda_host::value &&
       tensor.device_type() != nb::device::rocm_host::value)
-    throw complaint{"is not in host memory, and the Python package serves only that"};
+    throw argument_error{"is not in host memory, and the Python package serves only that"};
   std::int64_t stride = 1;
   for (std::size_t axis = tensor.ndim(); axis-- > 0 && tensor.size() != 0;) {
-    if (tensor.shape(axis) != 1 && tensor.stride(axis) != stride) throw complaint{strided};
+    if (tensor.shape(axis) != 1 && tensor.stride(axis) != stride) throw argument_error{strided};
     stride *= static_cast<std::int64_t>(tensor.shape(axis));
   }
   const unsigned bits = tensor.dtype().bits * tensor.dtype().lanes;
-  if (bits % 8 != 0) throw complaint{"has elements of less than whole bytes"};
+  if (bits % 8 != 0) throw argument_error{"has elements of less than whole bytes"};
   return {tensor.data(), tensor.size(), type_of(tensor.dtype(), bits / 8), bits / 8};
 }
 
@@ -71,15 +71,15 @@ rondo_c::buffer memory_of(const nb::ndarray<nb::ro>& tensor) {
 void array::hold(nb::handle object, const char* name) {
   try {
     if (!hold_buffer(object) && !hold_tensor(object) && !hold_bfloat16(object))
-      throw complaint{std::string{"is a "} + nb::inst_name(object).c_str() +
-                      " that gives its memory through neither the buffer protocol nor DLPack"};
+      throw argument_error{std::string{"is a "} + nb::inst_name(object).c_str() +
+                           " that gives its memory through neither the buffer protocol nor DLPack"};
     const std::uint64_t alignment =
         memory.type == RONDO_BYTE ? 1 : memory.element_size / (memory.type >= RONDO_COMPLEX64 ? 2 : 1);
     if (memory.count != 0 && (reinterpret_cast<std::uintptr_t>(memory.data) & (alignment - 1)) != 0)
-      throw complaint{"is not aligned for its elements; pass a copy"};
+      throw argument_error{"is not aligned for its elements; pass a copy"};
     held = true;
-  } catch (const complaint& why) {
-    throw complaint{std::string{name} + " " + why.what()};
+  } catch (const argument_error& reason) {
+    throw argument_error{std::string{name} + " " + reason.what()};
   }
 }
 
@@ -88,8 +88,8 @@ bool array::hold_buffer(nb::handle object) {
   if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_FULL_RO) != 0) return PyErr_Clear(), false;
   std::string_view format = view_.format != nullptr ? view_.format : "B";
   if (format.starts_with('@') || format.starts_with('=') || format.starts_with('<')) format.remove_prefix(1);
-  if (PyBuffer_IsContiguous(&view_, 'C') == 0) throw complaint{strided};
-  if (has_references(format)) throw complaint{"holds Python objects; use broadcast_object or allgather_object"};
+  if (PyBuffer_IsContiguous(&view_, 'C') == 0) throw argument_error{strided};
+  if (has_references(format)) throw argument_error{"holds Python objects; use broadcast_object or allgather_object"};
   const auto each = static_cast<std::uint64_t>(view_.itemsize);
   memory = {view_.buf, each == 0 ? 0 : static_cast<std::uint64_t>(view_.len) / each, type_of(format, each), each};
   writable = view_.readonly == 0;

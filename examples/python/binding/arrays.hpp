@@ -11,7 +11,7 @@
 namespace rondo_python {
 
 // What is wrong with an argument.
-struct complaint : std::runtime_error {
+struct argument_error : std::runtime_error {
   using runtime_error::runtime_error;
 };
 

@@ -26,7 +26,7 @@ dlpack_export of_capsule(nb::handle capsule) {
 }
 
 // Null if the owner declines.
-nb::object ask(nb::handle function, const nb::tuple& arguments, nb::handle keywords = {}) try {
+nb::object try_call(nb::handle function, const nb::tuple& arguments, nb::handle keywords = {}) try {
   return call_python(function, arguments, keywords);
 } catch (const nb::python_error& raised) {
   if (!raised.matches(PyExc_Exception)) throw;
@@ -45,10 +45,10 @@ nb::handle torch_of(nb::handle object) {
 
 // Such a view's memory does not hold its values, and DLPack cannot say so.
 dlpack_export of_torch(nb::handle torch, nb::handle tensor) {
-  for (const char* const question : {"is_conj", "is_neg"})
-    if (call_python(tensor.attr(question), nb::tuple{}).is(Py_True))
-      throw complaint{"is a conjugated or negated view; pass a copy, as .resolve_conj().resolve_neg() makes"};
-  return {.source = ask(torch.attr("to_dlpack"), nb::make_tuple(tensor)), .writable = true};
+  for (const char* const method : {"is_conj", "is_neg"})
+    if (call_python(tensor.attr(method), nb::tuple{}).is(Py_True))
+      throw argument_error{"is a conjugated or negated view; pass a copy, as .resolve_conj().resolve_neg() makes"};
+  return {.source = try_call(torch.attr("to_dlpack"), nb::make_tuple(tensor)), .writable = true};
 }
 
 }  // namespace
@@ -60,8 +60,8 @@ dlpack_export export_dlpack(nb::handle object) {
   if (method.is_none()) return {.source = nb::borrow(object), .writable = false};
   const nb::dict versioned;
   versioned["max_version"] = nb::make_tuple(1, 1);
-  if (const nb::object capsule = ask(method, nb::tuple{}, versioned)) return of_capsule(capsule);
-  return {.source = ask(method, nb::tuple{}), .writable = false};
+  if (const nb::object capsule = try_call(method, nb::tuple{}, versioned)) return of_capsule(capsule);
+  return {.source = try_call(method, nb::tuple{}), .writable = false};
 }
 
 }  // namespace rondo_python

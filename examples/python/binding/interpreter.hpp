@@ -29,11 +29,11 @@ inline nb::object call_python(nb::handle function, const nb::tuple& arguments, n
 // rondo.Error, which could not be imported any more while the interpreter ends.
 inline nb::handle error_type;
 
-[[noreturn]] inline void raise(rondo_status status, const char* words, const nb::list& ranks = {}) {
-  stop_if_left_behind();
+[[noreturn]] inline void raise(rondo_status status, const char* message, const nb::list& ranks = {}) {
+  stop_if_orphaned();
   if (status == RONDO_OUT_OF_MEMORY) throw std::bad_alloc{};
   const nb::object text =
-      nb::steal(PyUnicode_DecodeUTF8(words, static_cast<Py_ssize_t>(std::strlen(words)), "replace"));
+      nb::steal(PyUnicode_DecodeUTF8(message, static_cast<Py_ssize_t>(std::strlen(message)), "replace"));
   PyErr_SetObject(error_type.ptr(), call_python(error_type, nb::make_tuple(text, status, ranks)).ptr());
   throw nb::python_error{};
 }
@@ -43,16 +43,16 @@ inline void check(rondo_status status) {
   if (PyErr_Occurred() != nullptr) throw nb::python_error{};
   if (status == RONDO_OK) return;
   int count = 0;
-  const int* const guilty = rondo_last_error_ranks(&count);
+  const int* const failed_ranks = rondo_last_error_ranks(&count);
   nb::list ranks;
-  for (int i = 0; i < count; ++i) ranks.append(guilty[i]);
+  for (int i = 0; i < count; ++i) ranks.append(failed_ranks[i]);
   raise(status, rondo_last_error(), ranks);
 }
 
 inline void without_gil(const auto& action) {
   PyThreadState* const thread = PyEval_SaveThread();
   const rondo_status status = action();
-  take_gil_back(thread);
+  reacquire_gil(thread);
   check(status);
 }
 
@@ -60,7 +60,7 @@ inline void without_gil(const auto& action) {
 inline unsigned long main_thread = 0;
 
 // For `on_idle`. It takes the GIL seldom, since another thread may hold that for milliseconds.
-inline int notice_signals(void* /*context*/) {
+inline int check_signals(void* /*context*/) {
   using clock = std::chrono::steady_clock;
   static clock::time_point next;
   if (PyThread_get_thread_ident() != main_thread || clock::now() < next) return 0;

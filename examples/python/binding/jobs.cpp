@@ -17,7 +17,7 @@ const char* text_of(nb::handle value, const char* name) {
 }
 
 // An exception stays set, for the join to raise.
-int call_back(auto action) noexcept {
+int run_callback(auto action) noexcept {
   const PyGILState_STATE before = without_unwinding(PyGILState_Ensure);
   int failed = 1;
   try {
@@ -25,8 +25,8 @@ int call_back(auto action) noexcept {
     failed = 0;
   } catch (nb::python_error& raised) {
     raised.restore();
-  } catch (const std::exception& problem) {
-    PyErr_SetString(PyExc_TypeError, problem.what());
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_TypeError, error.what());
   }
   PyGILState_Release(before);
   return failed;
@@ -35,46 +35,46 @@ int call_back(auto action) noexcept {
 nb::handle functions_in(void* context) { return static_cast<PyObject*>(context); }
 
 int allgather(void* context, const char* mine, rondo_reply* all) {
-  return call_back([&] {
+  return run_callback([&] {
     for (const nb::handle each : call_python(functions_in(context), nb::make_tuple(mine)))
       check(rondo_reply_add(all, text_of(each, "each result of the allgather function")));
   });
 }
 
 int set(void* context, const char* key, const char* value) {
-  return call_back([&] { call_python(functions_in(context)[0], nb::make_tuple(key, value)); });
+  return run_callback([&] { call_python(functions_in(context)[0], nb::make_tuple(key, value)); });
 }
 
 int get(void* context, const char* key, rondo_reply* value) {
-  return call_back([&] {
+  return run_callback([&] {
     const nb::object found = call_python(functions_in(context)[1], nb::make_tuple(key));
     if (!found.is_none()) check(rondo_reply_add(value, text_of(found, "the result of the get function")));
   });
 }
 
 job make_job(auto make, nb::object functions = {}) {
-  rondo_job* made = nullptr;
-  check(make(&made));
-  return {std::move(functions), {made, rondo_job_destroy}};
+  rondo_job* created = nullptr;
+  check(make(&created));
+  return {std::move(functions), {created, rondo_job_destroy}};
 }
 
 }  // namespace
 
 owned<rondo_options> options_from(const nb::kwargs& given) {
-  rondo_options* made = nullptr;
-  check(rondo_options_create(&made));
-  owned<rondo_options> options{made, rondo_options_destroy};
-  check(rondo_options_on_idle(made, notice_signals, nullptr));
+  rondo_options* created = nullptr;
+  check(rondo_options_create(&created));
+  owned<rondo_options> options{created, rondo_options_destroy};
+  check(rondo_options_on_idle(created, check_signals, nullptr));
   for (const auto [key, value] : given) {
     const std::string name = text_of(key, "an option's name");
     double seconds = 0;
     if (value.is_none()) continue;
     if (name == "use_environment") {
-      check(rondo_options_use_environment(made, nb::bool_{value} ? 1 : 0));
+      check(rondo_options_use_environment(created, nb::bool_{value} ? 1 : 0));
     } else if (name != "timeout" && name != "liveness") {
-      check(rondo_options_set_text(made, name.c_str(), text_of(value, ("the option " + name).c_str())));
+      check(rondo_options_set_text(created, name.c_str(), text_of(value, ("the option " + name).c_str())));
     } else if (nb::try_cast(value, seconds)) {
-      check(rondo_options_set_seconds(made, name.c_str(), seconds));
+      check(rondo_options_set_seconds(created, name.c_str(), seconds));
     } else {
       raise(RONDO_INVALID_ARGUMENT, ("rondo: the option " + name + " must be a number of seconds").c_str());
     }
@@ -89,8 +89,9 @@ void define_jobs(nb::module_& module) {
       .def_static(
           "at",
           [](const nb::str& address, int rank, int size) {
-            return make_job(
-                [&](rondo_job** made) { return rondo_job_at(text_of(address, "the address"), rank, size, made); });
+            return make_job([&](rondo_job** created) {
+              return rondo_job_at(text_of(address, "the address"), rank, size, created);
+            });
           },
           "address"_a, "rank"_a, "size"_a)
       .def_static("make_id",
@@ -103,14 +104,16 @@ void define_jobs(nb::module_& module) {
           "from_id",
           [](const nb::str& id, int rank, int size) {
             return make_job(
-                [&](rondo_job** made) { return rondo_job_from_id(text_of(id, "the id"), rank, size, made); });
+                [&](rondo_job** created) { return rondo_job_from_id(text_of(id, "the id"), rank, size, created); });
           },
           "id"_a, "rank"_a, "size"_a)
       .def_static(
           "from_allgather",
           [](int rank, int size, const nb::callable& function) {
             return make_job(
-                [&](rondo_job** made) { return rondo_job_from_allgather(rank, size, allgather, function.ptr(), made); },
+                [&](rondo_job** created) {
+                  return rondo_job_from_allgather(rank, size, allgather, function.ptr(), created);
+                },
                 function);
           },
           "rank"_a, "size"_a, "allgather"_a)
@@ -119,7 +122,8 @@ void define_jobs(nb::module_& module) {
           [](int rank, int size, const nb::callable& setter, const nb::callable& getter) {
             const nb::tuple both = nb::make_tuple(setter, getter);
             return make_job(
-                [&](rondo_job** made) { return rondo_job_from_store(rank, size, set, get, both.ptr(), made); }, both);
+                [&](rondo_job** created) { return rondo_job_from_store(rank, size, set, get, both.ptr(), created); },
+                both);
           },
           "rank"_a, "size"_a, "set"_a, "get"_a)
       .def_prop_ro("rank", [](const job& self) { return rondo_job_rank(self.handle.get()); })

@@ -12,7 +12,7 @@ namespace {
 
 using namespace nb::literals;
 using nb::handle;
-using rondo_c::verb;
+using rondo_c::call_kind;
 
 // Signed, so that the library is the one to refuse a negative count.
 struct count_list {
@@ -38,94 +38,94 @@ nb::object number_in(handle data) {
 }
 
 nb::object broadcast(calls& self, handle data, handle root) {
-  const rondo_c::call made{.what = verb::broadcast, .root = root_of(self, root)};
+  const rondo_c::call_args args{.kind = call_kind::broadcast, .root = root_of(self, root)};
   const nb::object number = number_in(data);
-  return number.is_valid() ? self.make_for_value(made, number) : self.make(made, {}, data);
+  return number.is_valid() ? self.make_for_value(args, number) : self.make(args, {}, data);
 }
 
-template <verb What>
+template <call_kind Kind>
 nb::object fold(calls& self, handle data, handle out, handle op) {
-  if (const nb::object number = What == verb::allreduce && out.is_none() ? number_in(data) : nb::object{};
+  if (const nb::object number = Kind == call_kind::allreduce && out.is_none() ? number_in(data) : nb::object{};
       number.is_valid())
-    return self.make_for_value({What}, number, op);
-  return self.make({What}, data, out.is_none() && What != verb::reduce_scatter ? data : out, op);
+    return self.make_for_value({Kind}, number, op);
+  return self.make({Kind}, data, out.is_none() && Kind != call_kind::reduce_scatter ? data : out, op);
 }
 
 nb::object reduce(calls& self, handle data, handle out, handle root, handle op) {
-  return self.make({.what = verb::reduce, .root = root_of(self, root)}, data, out, op);
+  return self.make({.kind = call_kind::reduce, .root = root_of(self, root)}, data, out, op);
 }
 
 nb::object reduce_scatterv(calls& self, handle data, handle out, handle counts, handle op) {
-  return self.make({.what = verb::reduce_scatterv, .counts = count_list{self, counts}.span()}, data, out, op);
+  return self.make({.kind = call_kind::reduce_scatterv, .counts = count_list{self, counts}.span()}, data, out, op);
 }
 
-template <verb What>
+template <call_kind Kind>
 nb::object move(calls& self, handle data, handle out) {
-  return self.make({What}, data, out);
+  return self.make({Kind}, data, out);
 }
 
-template <verb What>
+template <call_kind Kind>
 nb::object move_rooted(calls& self, handle data, handle out, handle root) {
-  return self.make({.what = What, .root = root_of(self, root)}, data, out);
+  return self.make({.kind = Kind, .root = root_of(self, root)}, data, out);
 }
 
-template <verb What>
+template <call_kind Kind>
 nb::object move_uneven(calls& self, handle data, handle out, handle counts, handle root) {
-  return self.make({.what = What, .root = root_of(self, root), .counts = count_list{self, counts}.span()}, data, out);
+  return self.make({.kind = Kind, .root = root_of(self, root), .counts = count_list{self, counts}.span()}, data, out);
 }
 
 nb::object allgatherv(calls& self, handle data, handle out, handle counts) {
-  return self.make({.what = verb::allgatherv, .counts = count_list{self, counts}.span()}, data, out);
+  return self.make({.kind = call_kind::allgatherv, .counts = count_list{self, counts}.span()}, data, out);
 }
 
 nb::object alltoallv(calls& self, handle data, handle counts, handle out, handle out_counts) {
   const count_list sent{self, counts};
   const count_list received{self, out_counts};
-  return self.make({.what = verb::alltoallv, .counts = sent.span(), .out_counts = received.span()}, data, out);
+  return self.make({.kind = call_kind::alltoallv, .counts = sent.span(), .out_counts = received.span()}, data, out);
 }
 
-void define_collectives(nb::class_<calls>& face) {
+void define_collectives(nb::class_<calls>& cls) {
   const auto data = "data"_a.none();
   const auto out = "out"_a.none();
   const auto maybe_out = "out"_a = nb::none();
   const auto op = "op"_a.none() = "sum";
   const auto root = "root"_a.none();
   const auto counts = "counts"_a.none();
-  face.def("barrier", [](calls& self) { return self.make({verb::barrier}, {}, {}); })
+  cls.def("barrier", [](calls& self) { return self.make({call_kind::barrier}, {}, {}); })
       .def("broadcast", broadcast, data, root)
-      .def("allreduce", fold<verb::allreduce>, data, maybe_out, op)
-      .def("scan", fold<verb::scan>, data, maybe_out, op)
-      .def("exscan", fold<verb::exscan>, data, maybe_out, op)
+      .def("allreduce", fold<call_kind::allreduce>, data, maybe_out, op)
+      .def("scan", fold<call_kind::scan>, data, maybe_out, op)
+      .def("exscan", fold<call_kind::exscan>, data, maybe_out, op)
       .def("reduce", reduce, data, out, root, op)
-      .def("reduce_scatter", fold<verb::reduce_scatter>, data, out, op)
+      .def("reduce_scatter", fold<call_kind::reduce_scatter>, data, out, op)
       .def("reduce_scatterv", reduce_scatterv, data, out, counts, op)
-      .def("allgather", move<verb::allgather>, data, out)
+      .def("allgather", move<call_kind::allgather>, data, out)
       .def("allgatherv", allgatherv, data, out, counts)
-      .def("gather", move_rooted<verb::gather>, data, out, root)
-      .def("gatherv", move_uneven<verb::gatherv>, data, out, counts, root)
-      .def("scatter", move_rooted<verb::scatter>, data, out, root)
-      .def("scatterv", move_uneven<verb::scatterv>, data, out, counts, root)
-      .def("alltoall", move<verb::alltoall>, data, out)
+      .def("gather", move_rooted<call_kind::gather>, data, out, root)
+      .def("gatherv", move_uneven<call_kind::gatherv>, data, out, counts, root)
+      .def("scatter", move_rooted<call_kind::scatter>, data, out, root)
+      .def("scatterv", move_uneven<call_kind::scatterv>, data, out, counts, root)
+      .def("alltoall", move<call_kind::alltoall>, data, out)
       .def("alltoallv", alltoallv, data, counts, out, "out_counts"_a.none());
 }
 
-void define_messages(nb::class_<calls>& face) {
-  face.def(
-          "send",
-          [](calls& self, handle data, int to, int tag) {
-            return self.make({.what = verb::send, .root = to, .tag = tag}, data, {});
-          },
-          "data"_a, "to"_a, "tag"_a = 0)
+void define_messages(nb::class_<calls>& cls) {
+  cls.def(
+         "send",
+         [](calls& self, handle data, int to, int tag) {
+           return self.make({.kind = call_kind::send, .root = to, .tag = tag}, data, {});
+         },
+         "data"_a, "to"_a, "tag"_a = 0)
       .def(
           "recv",
           [](calls& self, handle data, int source, int tag) {
-            return self.make({.what = verb::recv, .from = source, .tag = tag}, {}, data);
+            return self.make({.kind = call_kind::recv, .from = source, .tag = tag}, {}, data);
           },
           "data"_a, "source"_a, "tag"_a = 0)
       .def(
           "sendrecv",
           [](calls& self, handle data, int to, handle out, int source, int tag) {
-            return self.make({.what = verb::sendrecv, .root = to, .from = source, .tag = tag}, data, out);
+            return self.make({.kind = call_kind::sendrecv, .root = to, .from = source, .tag = tag}, data, out);
           },
           "data"_a, "to"_a, "out"_a, "source"_a, "tag"_a = 0);
 }
@@ -145,9 +145,9 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   error_type = nb::object{nb::module_::import_("rondo._errors").attr("Error")}.release();
   numpy_scalar = nb::object{nb::module_::import_("numpy").attr("generic")}.release();
   define_jobs(module);
-  define_links(module);
-  nb::class_<calls> face{module, "Calls", nb::is_generic(), "Every collective and message, in one mode."};
-  face.def(nb::init<std::shared_ptr<rondo_python::link>, double, bool, bool>()).def("_run", &calls::run_batch);
-  define_collectives(face);
-  define_messages(face);
+  define_comm_handle(module);
+  nb::class_<calls> cls{module, "Calls", nb::is_generic(), "Every collective and message, in one mode."};
+  cls.def(nb::init<std::shared_ptr<rondo_python::comm_handle>, double, bool, bool>()).def("_run", &calls::run_batch);
+  define_collectives(cls);
+  define_messages(cls);
 }

@@ -14,7 +14,7 @@ namespace rondo_python {
 // The thread that ends the interpreter, once the program's own exit handlers have run.
 inline std::atomic<unsigned long> exiting_thread = 0;
 
-inline bool is_left_behind() {
+inline bool is_orphaned_thread() {
   const unsigned long exiting = exiting_thread.load(std::memory_order_relaxed);
   return exiting != 0 && exiting != PyThread_get_thread_ident();
 }
@@ -39,8 +39,8 @@ template <class Action>
   return result;
 }
 
-inline void take_gil_back(PyThreadState* thread) {
-  if (is_left_behind()) wait_for_process_exit();
+inline void reacquire_gil(PyThreadState* thread) {
+  if (is_orphaned_thread()) wait_for_process_exit();
   without_unwinding([&] {
     PyEval_RestoreThread(thread);
     return true;
@@ -48,8 +48,8 @@ inline void take_gil_back(PyThreadState* thread) {
 }
 
 // Instead of raising in a thread whose communicator the exit has taken. Its traceback could leave stderr locked.
-inline void stop_if_left_behind() {
-  if (!is_left_behind()) return;
+inline void stop_if_orphaned() {
+  if (!is_orphaned_thread()) return;
   PyEval_SaveThread();
   wait_for_process_exit();
 }

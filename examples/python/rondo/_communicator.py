@@ -53,15 +53,15 @@ class Communicator(TimedCalls):
 
     def __init__(self, job: _core.Job | None = None, **options: Unpack[Options]) -> None:
         """Joins `job`, or the one that started this process. It blocks until every rank has come."""
-        self._take(_core.Link.join(job, **options))
+        self._set_handle(_core.CommHandle.join(job, **options))
 
-    def _take(self, link: _core.Link) -> Communicator:
-        super().__init__(link, None)
-        self.rank: int = link.rank
-        self.size: int = link.size
-        self.local_rank: int = link.local_rank
-        self.local_size: int = link.local_size
-        _process.track(link)
+    def _set_handle(self, handle: _core.CommHandle) -> Communicator:
+        super().__init__(handle, None)
+        self.rank: int = handle.rank
+        self.size: int = handle.size
+        self.local_rank: int = handle.local_rank
+        self.local_size: int = handle.local_size
+        _process.track(handle)
         return self
 
     def __repr__(self) -> str:
@@ -78,87 +78,87 @@ class Communicator(TimedCalls):
             elif not isinstance(raised, Error):
                 self.abort(ascii(raised))
         finally:
-            self._link.leave()
+            self._handle.leave()
 
     def within(self, seconds: float) -> TimedCalls:
-        return TimedCalls(self._link, seconds)
+        return TimedCalls(self._handle, seconds)
 
     def broadcast_object(self, value: T, root: int) -> T:
         """Returns the root's `value`, which must pickle."""
-        with self._as_a_call():
-            mine = pickle.dumps(value) if self.rank == root else b""
-        length = self.broadcast(len(mine), root)
-        data = mine or bytearray(length)
+        with self._refusing_on_error():
+            pickled = pickle.dumps(value) if self.rank == root else b""
+        length = self.broadcast(len(pickled), root)
+        data = pickled or bytearray(length)
         self.broadcast(data, root)
         return value if self.rank == root else pickle.loads(data)
 
     def allgather_object(self, value: T) -> list[T]:
         """Returns every rank's `value`, which must pickle."""
-        with self._as_a_call():
-            mine = pickle.dumps(value)
+        with self._refusing_on_error():
+            pickled = pickle.dumps(value)
         lengths = np.empty(self.size, np.int64)
-        self.allgather(np.array(len(mine), np.int64), lengths)
+        self.allgather(np.array(len(pickled), np.int64), lengths)
         data = np.empty(lengths.sum(), np.uint8)
-        self.allgatherv(mine, data, lengths.tolist())
+        self.allgatherv(pickled, data, lengths.tolist())
         return [pickle.loads(each.data) for each in np.split(data, lengths.cumsum()[:-1])]
 
     def allocate(self, shape: int | Sequence[int], dtype: DTypeLike = np.float64) -> NDArray[Any]:
         """Collective: an array of zeros that the host's other ranks reach with no copy."""
-        with self._as_a_call():
+        with self._refusing_on_error():
             element = np.dtype(dtype)
             length = math.prod(np.broadcast_shapes(shape)) * element.itemsize
             if element.hasobject:
                 raise TypeError("shared memory cannot hold Python objects")
-        return self._link.allocate(length).view(element).reshape(shape)
+        return self._handle.allocate(length).view(element).reshape(shape)
 
     def split(self, color: int | None, key: int = 0) -> Communicator | None:
         """Collective. Ranks of one color get a communicator, numbered by key and then by rank. None stays out."""
-        with self._as_a_call():
-            both = array.array("i", [_core.NO_COLOR if color is None else color, key])
-        link = self._link.split(*both)
-        return None if link is None else Communicator.__new__(Communicator)._take(link)
+        with self._refusing_on_error():
+            color_and_key = array.array("i", [_core.NO_COLOR if color is None else color, key])
+        handle = self._handle.split(*color_and_key)
+        return None if handle is None else Communicator.__new__(Communicator)._set_handle(handle)
 
     def shrink(self) -> Communicator:
         """Collective among the survivors of a failure, who all get a communicator of the same ranks."""
-        return Communicator.__new__(Communicator)._take(self._link.shrink())
+        return Communicator.__new__(Communicator)._set_handle(self._handle.shrink())
 
     def previous_ranks(self) -> list[int]:
         """Each rank's number in the communicator that this one was split or shrunk from."""
-        return [before for before in map(self._link.previous_rank, range(self.size)) if before >= 0]
+        return [before for before in map(self._handle.previous_rank, range(self.size)) if before >= 0]
 
     def last_call(self) -> int:
-        return self._link.last_call()
+        return self._handle.last_call()
 
     def last_common_call(self) -> int:
         """After a shrink, the least `last_call` that any survivor had."""
-        return self._link.last_common_call()
+        return self._handle.last_common_call()
 
     def stats(self) -> Statistics:
-        return Statistics(*self._link.stats())
+        return Statistics(*self._handle.stats())
 
     def describe(self) -> str:
-        return self._link.describe()
+        return self._handle.describe()
 
     def check(self) -> None:
         """Raises a failure that is already known."""
-        self._link.check()
+        self._handle.check()
 
     def close(self) -> None:
         """Collective and optional. It raises a failure that has not been reported yet."""
-        self._link.close()
+        self._handle.close()
 
     def abort(self, reason: str) -> None:
         """Fails the communicator on every rank. Any thread may call it."""
-        self._link.abort(reason)
+        self._handle.abort(reason)
 
     def refuse(self, complaint: str) -> NoReturn:
         """For a wrapper that finds a collective's arguments bad: takes that call's number, and raises."""
-        self._link.refuse(complaint)
+        self._handle.refuse(complaint)
 
     @contextlib.contextmanager
-    def _as_a_call(self) -> Iterator[None]:
+    def _refusing_on_error(self) -> Iterator[None]:
         """After a failure in here, this rank's next call must not pair up with the others' present one."""
         try:
             yield
-        except Exception as problem:
-            self.refuse(ascii(problem))
+        except Exception as error:
+            self.refuse(ascii(error))

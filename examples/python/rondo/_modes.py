@@ -3,7 +3,7 @@
 import math
 from typing import Generic, TypeVar, cast
 
-from ._core import Calls, Link, Request
+from ._core import Calls, CommHandle, Request
 
 FOREVER = 1e9
 """As a number of seconds, no limit. So is `math.inf`."""
@@ -22,24 +22,24 @@ class Batch(Calls[None], Generic[Result]):
 class AsyncCalls(Calls[Request]):
     """Its calls return a request at once, and advance in the background."""
 
-    def __init__(self, link: Link, timeout: float) -> None:
+    def __init__(self, link: CommHandle, timeout: float) -> None:
         super().__init__(link, timeout, True, False)
-        self._link, self._timeout = link, timeout
+        self._handle, self._timeout = link, timeout
 
     def batch(self) -> Batch[Request]:
-        return Batch(self._link, self._timeout, True, True)
+        return Batch(self._handle, self._timeout, True, True)
 
 
 class TimedCalls(Calls[None]):
     """Its calls block. Without a `timeout` they have the communicator's."""
 
-    def __init__(self, link: Link, timeout: float | None) -> None:
+    def __init__(self, link: CommHandle, timeout: float | None) -> None:
         # To the C library zero means that none was given. It refuses NaN as it should refuse zero.
-        self._link, self._timeout = link, 0.0 if timeout is None else timeout or math.nan
+        self._handle, self._timeout = link, 0.0 if timeout is None else timeout or math.nan
         super().__init__(link, self._timeout, False, False)
 
     def async_(self) -> AsyncCalls:
-        return AsyncCalls(self._link, self._timeout)
+        return AsyncCalls(self._handle, self._timeout)
 
     def batch(self) -> Batch[None]:
-        return Batch(self._link, self._timeout, False, True)
+        return Batch(self._handle, self._timeout, False, True)

@@ -9,13 +9,13 @@ from typing import NoReturn
 
 from . import _core
 
-_links: "weakref.WeakSet[_core.Link]" = weakref.WeakSet()
+_handles: "weakref.WeakSet[_core.CommHandle]" = weakref.WeakSet()
 _exit_at_once = os._exit
 
 
-def track(link: _core.Link) -> None:
+def track(handle: _core.CommHandle) -> None:
     """A forked child of multiprocessing ends in `os._exit`, and nothing else there learns its status or comes last."""
-    _links.add(link)
+    _handles.add(handle)
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing is not None and multiprocessing.parent_process() is not None:
         os._exit = _leave_and_exit
@@ -23,8 +23,8 @@ def track(link: _core.Link) -> None:
 
 def _leave_all() -> None:
     _core.begin_exit()
-    while _links:
-        _links.pop().leave()
+    while _handles:
+        _handles.pop().leave()
 
 
 def _leave_and_exit(status: int) -> NoReturn:

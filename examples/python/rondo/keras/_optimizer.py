@@ -79,11 +79,11 @@ def DistributedOptimizer(optimizer: Optimizer | str, op: _Op = Average) -> Optim
         raise Error(
             f"rondo: rondo.keras needs Keras on TensorFlow, not {keras.backend.backend()}", Code.INVALID_ARGUMENT
         )
-    chosen = keras.optimizers.get(optimizer)
-    if keras.config.dtype_policy().name == "mixed_float16" and not isinstance(chosen, LossScaleOptimizer):
-        chosen = LossScaleOptimizer(chosen)
-    _distribute(chosen, op)
-    return chosen
+    distributed = keras.optimizers.get(optimizer)
+    if keras.config.dtype_policy().name == "mixed_float16" and not isinstance(distributed, LossScaleOptimizer):
+        distributed = LossScaleOptimizer(distributed)
+    _distribute(distributed, op)
+    return distributed
 
 
 def load_model(filepath: str, custom_objects: dict[str, object] | None = None, op: _Op = Average) -> keras.Model:

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .. import Code, Communicator, Error, Job, Request, TimedCalls
-from ._staging import Staging, UnsuitableError, counts_of, require_alike
+from ._staging import ArgumentError, Staging, counts_of, require_alike
 from ._work import Work
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def _op(options: _Options | int | None) -> "_Op":
     given = dist.ReduceOp.SUM if options is None or isinstance(options, int) else getattr(options, "reduceOp", options)
     kind = getattr(given, "op", given)
     if kind not in _OPERATORS:
-        raise UnsuitableError(f"the rondo back end has no {kind}")
+        raise ArgumentError(f"the rondo back end has no {kind}")
     return _OPERATORS[kind]
 
 
@@ -60,7 +60,7 @@ def _root(options: _Options | int | None) -> int:
 
 def _only(tensors: Tensors | Tensor) -> Tensor:
     if not isinstance(tensors, Tensor) and len(tensors) != 1:
-        raise UnsuitableError(f"the rondo back end takes one tensor a rank, not {len(tensors)}")
+        raise ArgumentError(f"the rondo back end takes one tensor a rank, not {len(tensors)}")
     return _all(tensors)[0]
 
 
@@ -70,7 +70,7 @@ def _all(tensors: Sequence[Tensors | Tensor] | Tensor) -> Tensors:
 
 def _require_length(listed: Sized, length: int, counted: str) -> None:
     if len(listed) != length:
-        raise UnsuitableError(f"the list has {len(listed)} entries for {length} {counted}")
+        raise ArgumentError(f"the list has {len(listed)} entries for {length} {counted}")
 
 
 def _pairwise(step: Callable[[Tensor, Tensor], Step], outputs: Tensors, inputs: Tensors) -> list[Step]:
@@ -90,7 +90,7 @@ class ProcessGroup(dist.ProcessGroup):
         self.communicator = Communicator(job, timeout=limit)
         self._blocking: TimedCalls = self.communicator
         self._async = self.communicator.async_()
-        self._turn = threading.RLock()  # futures' callbacks make calls too
+        self._call_lock = threading.RLock()  # futures' callbacks make calls too
         self._unfinished: weakref.WeakSet[Work] = weakref.WeakSet()
         self._latest: Request | None = None
         self._store = store
@@ -107,7 +107,7 @@ class ProcessGroup(dist.ProcessGroup):
         blocks = not getattr(options, "asyncOp", True)
         limit = getattr(options, "timeout", timedelta()).total_seconds()
         staging = Staging()
-        with self._turn:
+        with self._call_lock:
             timed = self.communicator.within(limit) if limit > 0 else self._blocking
             calls = timed if blocks and threading.active_count() == 1 else timed.async_() if limit > 0 else self._async
             try:
@@ -120,10 +120,10 @@ class ProcessGroup(dist.ProcessGroup):
                     request = batch.run()
             except Error:
                 raise
-            except Exception as problem:  # torch's own too, or the next call would pair up with the others' present one
+            except Exception as error:  # torch's own too, or the next call would pair up with the others' present one
                 if collective:
-                    self.communicator.refuse(str(problem))
-                raise Error(f"rondo: {problem}", Code.INVALID_ARGUMENT, [self.rank()]) from None
+                    self.communicator.refuse(str(error))
+                raise Error(f"rondo: {error}", Code.INVALID_ARGUMENT, [self.rank()]) from None
             work = Work(self.communicator, request, staging, _all(results))
             if request is not None and collective:
                 self._unfinished.add(work)
@@ -143,7 +143,7 @@ class ProcessGroup(dist.ProcessGroup):
         """For the calls that are made from now on."""
         if timeout <= timedelta():
             raise Error(f"rondo: a timeout must be positive, not {timeout}", Code.INVALID_ARGUMENT, [self.rank()])
-        with self._turn:
+        with self._call_lock:
             self._blocking = self.communicator.within(timeout.total_seconds())
             self._async = self._blocking.async_()
 
@@ -154,7 +154,7 @@ class ProcessGroup(dist.ProcessGroup):
             options.timeout = opts
             return self.barrier(options)
         if not getattr(opts, "asyncOp", True):
-            with self._turn:
+            with self._call_lock:
                 earlier = list(self._unfinished)
             for work in earlier:
                 work.wait()
@@ -260,7 +260,7 @@ class ProcessGroup(dist.ProcessGroup):
 
         def counts(tensor: Tensor, rows: list[int]) -> list[int]:
             if tensor.dim() == 0 or (not rows and len(tensor) % self.size() != 0):
-                raise UnsuitableError(f"a tensor of {tuple(tensor.shape)} does not divide among {self.size()} ranks")
+                raise ArgumentError(f"a tensor of {tuple(tensor.shape)} does not divide among {self.size()} ranks")
             return [each * math.prod(tensor.shape[1:]) for each in rows or [len(tensor) // self.size()] * self.size()]
 
         def step(calls: "Calls[Any]", s: Staging) -> object:
@@ -297,7 +297,7 @@ class ProcessGroup(dist.ProcessGroup):
         while self._latest is not None and not self._latest._ended():  # `wait` would count as having had its failure
             time.sleep(1e-3)
         self._latest = None
-        self.communicator._link.leave()
+        self.communicator._handle.leave()
 
     # torch would ask the rest of a back end for each device, and this group has none.
 

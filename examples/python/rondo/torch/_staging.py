@@ -11,27 +11,27 @@ Memory: TypeAlias = Any
 to_dlpack: Callable[[Tensor], Memory] = getattr(torch._C, "_to_dlpack_versioned", lambda tensor: tensor)
 
 
-class UnsuitableError(Exception):
+class ArgumentError(Exception):
     """What is wrong with an argument."""
 
 
-def _plain(tensor: Tensor) -> Tensor:
+def _dense_cpu_data(tensor: Tensor) -> Tensor:
     if not tensor.is_cpu:
-        raise UnsuitableError(f"the rondo back end takes only CPU tensors, and this one is on {tensor.device}")
+        raise ArgumentError(f"the rondo back end takes only CPU tensors, and this one is on {tensor.device}")
     if tensor.layout != torch.strided:
-        raise UnsuitableError(f"the rondo back end takes only dense tensors, and this one is {tensor.layout}")
+        raise ArgumentError(f"the rondo back end takes only dense tensors, and this one is {tensor.layout}")
     return tensor.data  # which autograd does not watch
 
 
-def _flat(tensor: Tensor) -> Tensor:
+def _contiguous(tensor: Tensor) -> Tensor:
     """The tensor itself, if it can be."""
-    as_it_lies = tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
-    return tensor if as_it_lies else tensor.resolve_conj().resolve_neg().contiguous()
+    usable = tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
+    return tensor if usable else tensor.resolve_conj().resolve_neg().contiguous()
 
 
 def _one_type(tensors: Sequence[Tensor]) -> torch.dtype:
     if len({each.dtype for each in tensors}) != 1:
-        raise UnsuitableError("a list must have tensors, and all of one dtype")
+        raise ArgumentError("a list must have tensors, and all of one dtype")
     return tensors[0].dtype
 
 
@@ -43,25 +43,25 @@ class Staging:
 
     @staticmethod
     def read(tensor: Tensor) -> Memory:
-        return to_dlpack(_flat(_plain(tensor)))
+        return to_dlpack(_contiguous(_dense_cpu_data(tensor)))
 
     def write(self, tensor: Tensor) -> Memory:
         """It has the tensor's values, so it can be the input too."""
-        tensor = _plain(tensor)
-        if (flat := _flat(tensor)) is not tensor:
+        tensor = _dense_cpu_data(tensor)
+        if (flat := _contiguous(tensor)) is not tensor:
             self.copies_back.append((tensor, flat))
         return to_dlpack(flat)
 
     @staticmethod
     def read_joined(tensors: Sequence[Tensor]) -> Memory:
         _one_type(tensors)
-        return to_dlpack(_flat(torch.cat([_plain(each).reshape(-1) for each in tensors])))
+        return to_dlpack(_contiguous(torch.cat([_dense_cpu_data(each).reshape(-1) for each in tensors])))
 
     def write_joined(self, tensors: Sequence[Tensor]) -> Memory:
         counts = counts_of(tensors)
         flat = torch.empty(sum(counts), dtype=_one_type(tensors), device="cpu")
         for each, part in zip(tensors, flat.split(counts), strict=True):
-            self.copies_back.append((_plain(each), part.view(each.shape)))
+            self.copies_back.append((_dense_cpu_data(each), part.view(each.shape)))
         return to_dlpack(flat)
 
     def copy_back(self) -> None:
@@ -79,4 +79,4 @@ def require_alike(listed: Sequence[Tensor], own: Tensor) -> None:
     """A list is joined into one buffer, in which the library sees no shapes. Axes of length 1 do not count."""
     for each in listed:
         if each.shape != own.shape and each.squeeze().shape != own.squeeze().shape:
-            raise UnsuitableError(f"a tensor in the list has the shape {tuple(each.shape)}, not {tuple(own.shape)}")
+            raise ArgumentError(f"a tensor in the list has the shape {tuple(each.shape)}, not {tuple(own.shape)}")

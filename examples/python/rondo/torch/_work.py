@@ -89,5 +89,5 @@ class Work(dist.Work):
 def _end_watchers() -> None:
     """A thread that is inside torch when the interpreter ends would abort the process."""
     for watcher, world in list(_watchers.items()):
-        world._link.leave()
+        world._handle.leave()
         watcher.join()

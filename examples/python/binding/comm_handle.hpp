@@ -13,19 +13,19 @@ struct operands {
 };
 
 // An async call and its buffers, which are let go once it has ended.
-struct flight {
+struct pending_call {
   std::list<operands> buffers;
   owned<rondo_request> request{nullptr, rondo_request_destroy};
 
   [[nodiscard]] bool ended() const { return rondo_request_ended(request.get()) != 0; }
 };
 
-class link {
+class comm_handle {
  public:
-  explicit link(rondo_communicator* made);
-  link(const link&) = delete;
-  link& operator=(const link&) = delete;
-  ~link() = default;
+  explicit comm_handle(rondo_communicator* created);
+  comm_handle(const comm_handle&) = delete;
+  comm_handle& operator=(const comm_handle&) = delete;
+  ~comm_handle() = default;
 
   // Makes a call that only one thread at a time may make.
   void run(auto action) {
@@ -34,7 +34,7 @@ class link {
       raise(RONDO_INVALID_ARGUMENT, "rondo: this communicator is in another call; it serves one thread at a time");
     PyThreadState* const thread = PyEval_SaveThread();
     const rondo_status status = action(world);
-    take_gil_back(thread);
+    reacquire_gil(thread);
     busy_ = false;
     check(status);
   }
@@ -45,7 +45,7 @@ class link {
   }
 
   // Keeps a call going whose request the program has dropped.
-  void adopt(flight dropped);
+  void adopt(pending_call dropped);
 
   // Destroys the communicator now. If another thread is in a call, it is aborted instead.
   void leave();
@@ -55,7 +55,7 @@ class link {
  private:
   void release_ended();
 
-  std::list<flight> dropped_;  // before the handle, whose end ends them
+  std::list<pending_call> dropped_;  // before the handle, whose end ends them
   std::size_t next_sweep_ = 0;
   std::shared_ptr<rondo_communicator> handle_;
   bool busy_ = false;
@@ -63,7 +63,7 @@ class link {
 
 class request {
  public:
-  request(std::shared_ptr<link> on, flight call) : on_{std::move(on)}, call_{std::move(call)} {}
+  request(std::shared_ptr<comm_handle> comm, pending_call call) : comm_{std::move(comm)}, call_{std::move(call)} {}
   request(request&&) noexcept = default;
   ~request();
 
@@ -72,10 +72,10 @@ class request {
   void wait();
 
  private:
-  std::shared_ptr<link> on_;
-  flight call_;
+  std::shared_ptr<comm_handle> comm_;
+  pending_call call_;
 };
 
-void define_links(nb::module_& module);
+void define_comm_handle(nb::module_& module);
 
 }  // namespace rondo_python

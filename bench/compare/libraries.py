@@ -28,7 +28,7 @@ LONG_SEGMENTS = {
 
 
 @dataclass(frozen=True)
-class Contender:
+class Library:
     name: str
     transport: str
     command: list[str]
@@ -67,12 +67,12 @@ def link_flags(prefix: Path, library: str = "libmpi.so") -> list[str]:
     return [str(prefix / "lib" / library), f"-Wl,-rpath,{prefix / 'lib'}"]
 
 
-def open_mpi(name: str, launcher: str, program: str, shared_memory: str) -> Iterator[Contender]:
+def open_mpi(name: str, launcher: str, program: str, shared_memory: str) -> Iterator[Library]:
     root = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
-    def variant(label: str, transport: str, flags: str) -> Contender:
+    def variant(label: str, transport: str, flags: str) -> Library:
         start = [launcher, "-n", "2", "--oversubscribe", "--bind-to", "core"]
-        return Contender(label, transport, [*start, *flags.split(), program], root | FABRICS.get(transport, {}))
+        return Library(label, transport, [*start, *flags.split(), program], root | FABRICS.get(transport, {}))
 
     in_memory = f"--mca pml ob1 --mca btl {shared_memory},self"
     yield variant(name, "shm", in_memory)
@@ -91,17 +91,17 @@ def open_mpi(name: str, launcher: str, program: str, shared_memory: str) -> Iter
         yield variant(name, "ofi-tcp", "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include tcp")
 
 
-def mpich(prefix: Path, program: str) -> Iterator[Contender]:
+def mpich(prefix: Path, program: str) -> Iterator[Library]:
     command = [str(prefix / "bin" / "mpiexec"), "-n", "2", "-bind-to", "core", program]
     tcp = {"MPIR_CVAR_NOLOCAL": "1", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
-    yield Contender("MPICH", "shm", command)
-    yield Contender("MPICH", "tcp", command, tcp | {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"})
+    yield Library("MPICH", "shm", command)
+    yield Library("MPICH", "tcp", command, tcp | {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"})
     ofi = {"MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_NETMOD": "ofi"}
     for transport in ("ofi-shm", "ofi-tcp"):
-        yield Contender("MPICH", transport, command, ofi | FABRICS[transport])
+        yield Library("MPICH", transport, command, ofi | FABRICS[transport])
 
 
-def intel_mpi(prefix: Path, program: str) -> Iterator[Contender]:
+def intel_mpi(prefix: Path, program: str) -> Iterator[Library]:
     command = [str(prefix / "bin" / "mpiexec"), "-n", "2", program]
     home = {
         "I_MPI_ROOT": str(prefix),
@@ -110,18 +110,18 @@ def intel_mpi(prefix: Path, program: str) -> Iterator[Contender]:
     }
     # Without pt2pt, its collectives use shared memory whatever the fabric.
     tcp = {"I_MPI_FABRICS": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "I_MPI_COLL_INTRANODE": "pt2pt"}
-    yield Contender("Intel MPI", "shm", command, home | {"I_MPI_FABRICS": "shm", "I_MPI_SHM_HEAP": "1"})
-    yield Contender("Intel MPI", "tcp", command, home | tcp)
+    yield Library("Intel MPI", "shm", command, home | {"I_MPI_FABRICS": "shm", "I_MPI_SHM_HEAP": "1"})
+    yield Library("Intel MPI", "tcp", command, home | tcp)
     for transport in ("ofi-shm", "ofi-tcp"):
-        yield Contender("Intel MPI", transport, command, home | tcp | FABRICS[transport])
+        yield Library("Intel MPI", transport, command, home | tcp | FABRICS[transport])
 
 
-def peers(programs: Path) -> Iterator[Contender]:
+def peers(programs: Path) -> Iterator[Library]:
     """Installs and builds them. `programs` holds rondo-run, and gets the peers' programs."""
     program = build("mpi.cpp", programs / "compare-openmpi4", package_flags("--cflags", "--libs", "ompi-c"))
     yield from open_mpi("Open MPI 4", "mpirun.openmpi", program, "vader")
     program = build("gloo.cpp", programs / "compare-gloo", ["-O3", "-lgloo", "-pthread"])
-    yield Contender("Gloo", "tcp", [str(programs / "rondo-run"), "-n", "2", program])
+    yield Library("Gloo", "tcp", [str(programs / "rondo-run"), "-n", "2", program])
     for name in install_conda_peers():
         prefix = ENVIRONMENTS / name
         if name == "impi":  # it comes without headers, and has MPICH's ABI
@@ -135,25 +135,29 @@ def peers(programs: Path) -> Iterator[Contender]:
             yield from (mpich if name == "mpich" else intel_mpi)(prefix, program)
 
 
-def rondo(programs: Path) -> Iterator[Contender]:
+def rondo(programs: Path) -> Iterator[Library]:
     command = [str(programs / "rondo-run"), "-n", "2", str(programs / "compare-rondo")]
-    yield Contender("rondo", "shm", command)
-    yield Contender("rondo", "tcp", command, {"RONDO_TRANSPORT": "tcp"})
+    yield Library("rondo", "shm", command)
+    yield Library("rondo", "tcp", command, {"RONDO_TRANSPORT": "tcp"})
     if (libraries := ENVIRONMENTS / "openmpi5" / "lib").exists():  # the UCX and libfabric that its peers use
         for transport, variables in FABRICS.items():
             own = {"RONDO_TRANSPORT": transport.split("-")[0], "LD_LIBRARY_PATH": str(libraries)}
-            yield Contender("rondo", transport, command, variables | own)
+            yield Library("rondo", transport, command, variables | own)
 
 
-def crowded(who: Contender, ranks: int) -> Contender:
+def oversubscribed(library: Library, ranks: int) -> Library:
     """With more ranks than cores, told to yield while it waits."""
-    command = [str(ranks) if word == "2" else "none" if word == "core" else word for word in who.command]
+    command = [str(ranks) if word == "2" else "none" if word == "core" else word for word in library.command]
     yielding = {"OMPI_MCA_mpi_yield_when_idle": "1", "I_MPI_WAIT_MODE": "1"}
-    return replace(who, transport="shm", ranks=ranks, command=command, environment=who.environment | yielding)
+    return replace(library, transport="shm", ranks=ranks, command=command, environment=library.environment | yielding)
 
 
-def everyone(programs: Path, sizes: list[int]) -> list[Contender]:
+def all_libraries(programs: Path, sizes: list[int]) -> list[Library]:
     pairs = [*rondo(programs), *peers(programs)]
     # MPICH cannot be made to yield, and takes minutes for the smallest sizes. Gloo sleeps, which may pay here.
-    able = [who for who in pairs if (who.transport == "shm" and who.name != "MPICH") or who.name == "Gloo"]
-    return pairs + [crowded(who, ranks) for ranks in sizes if ranks != 2 for who in able]
+    can_yield = [
+        library
+        for library in pairs
+        if (library.transport == "shm" and library.name != "MPICH") or library.name == "Gloo"
+    ]
+    return pairs + [oversubscribed(library, ranks) for ranks in sizes if ranks != 2 for library in can_yield]

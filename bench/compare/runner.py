@@ -15,13 +15,13 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-from contenders import Contender
-from races import Race
-from ratios import FEWEST_SAMPLES, Sample, far_from
+from cases import Case
+from libraries import Library
+from ratios import MIN_SAMPLES, Sample, far_from
 
-SECONDS_FOR_A_TRIAL = 60
+TRIAL_TIMEOUT = 60
 
-# glibc's `rep movsb` slows the peers' copies on some processors. Turning it off keeps the race fair.
+# glibc's `rep movsb` slows the peers' copies on some processors. Turning it off keeps the comparison fair.
 FAST_MEMCPY = {"GLIBC_TUNABLES": "glibc.cpu.x86_rep_movsb_threshold=2000000000"}
 
 
@@ -38,18 +38,20 @@ def isolation() -> list[str]:
 class Runner:
     """One library's ranks, which `cleanup` ends."""
 
-    def __init__(self, who: Contender, cleanup: ExitStack) -> None:
-        self.who = who
+    def __init__(self, library: Library, cleanup: ExitStack) -> None:
+        self.library = library
         self._folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         (self._folder / "probe").write_bytes(bytes(4096))
-        self._answers, *self._orders = map(self._pipe, ["answers", *(f"orders{rank}" for rank in range(who.ranks))])
+        self._replies, *self._requests = map(
+            self._pipe, ["replies", *(f"requests{rank}" for rank in range(library.ranks))]
+        )
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("RONDO_")}
         with (self._folder / "log").open("w") as log:
             self._process = subprocess.Popen(
-                [*isolation(), *who.command, self._folder],
+                [*isolation(), *library.command, self._folder],
                 env=inherited
-                | ({} if who.name == "rondo" else FAST_MEMCPY)
-                | who.environment
+                | ({} if library.name == "rondo" else FAST_MEMCPY)
+                | library.environment
                 | {"COMPARE_DIRECTORY": str(self._folder)},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -64,7 +66,7 @@ class Runner:
         return os.open(self._folder / name, os.O_RDWR)
 
     def _end(self) -> None:
-        for pipe in [self._answers, *self._orders]:
+        for pipe in [self._replies, *self._requests]:
             os.close(pipe)
         try:
             self._process.wait(5)
@@ -72,41 +74,41 @@ class Runner:
             os.killpg(self._process.pid, signal.SIGTERM)
 
     def run(self, trial: str, size: int) -> list[Sample]:
-        who = self.who
-        for pipe in self._orders:
+        library = self.library
+        for pipe in self._requests:
             os.write(pipe, f"{trial} {size}\n".encode())
-        deadline = time.monotonic() + SECONDS_FOR_A_TRIAL
-        while not select.select([self._answers], [], [], 2)[0]:
+        deadline = time.monotonic() + TRIAL_TIMEOUT
+        while not select.select([self._replies], [], [], 2)[0]:
             if self._process.poll() is not None or time.monotonic() > deadline:
                 log = (self._folder / "log").read_text(errors="replace")
-                sys.exit(f"{who.name} over {who.transport} failed or hung; leave it out with --skip:\n{log}")
-        figures = [float(word) for word in os.read(self._answers, 4096).split()]
+                sys.exit(f"{library.name} over {library.transport} failed or hung; leave it out with --skip:\n{log}")
+        figures = [float(word) for word in os.read(self._replies, 4096).split()]
         batches = zip(figures[1::2], figures[::2], figures[2::2], strict=False)
-        return [Sample(who.name, who.transport, who.ranks, trial, size, *batch) for batch in batches]
+        return [Sample(library.name, library.transport, library.ranks, trial, size, *batch) for batch in batches]
 
 
-def run_heat(entered: list[Contender], races: list[Race], seconds: float) -> list[Sample]:
+def run_interleaved(selected: list[Library], cases: list[Case], seconds: float) -> list[Sample]:
     """It takes longer than `seconds` if it must, to run each trial once."""
     samples: list[Sample] = []
     with ExitStack() as cleanup:
-        runners = [Runner(who, cleanup) for who in entered]
-        cells = [(race.trial, size, runner) for race in races for size in race.sizes for runner in runners]
+        runners = [Runner(library, cleanup) for library in selected]
+        cells = [(case.trial, size, runner) for case in cases for size in case.sizes for runner in runners]
         spent: dict[object, float] = defaultdict(float)
         counts: Counter[object] = Counter()
-        far, start, told = False, time.monotonic(), 0.0
+        far, start, reported_at = False, time.monotonic(), 0.0
         while True:
             now = time.monotonic()
             late = now - start > seconds
             open_cells = [cell for cell in cells if not late or spent[cell, False] + spent[cell, True] == 0]
             if not open_cells:
                 return samples
-            if now - told > 20:
-                told = now
+            if now - reported_at > 20:
+                reported_at = now
                 print(
-                    f"{races[0].ranks} ranks, {races[0].transport}: {now - start:.0f} s of {seconds:.0f}",
+                    f"{cases[0].ranks} ranks, {cases[0].transport}: {now - start:.0f} s of {seconds:.0f}",
                     file=sys.stderr,
                 )
-            cell = min(open_cells, key=lambda each: (counts[each, far] >= FEWEST_SAMPLES, spent[each, far]))
+            cell = min(open_cells, key=lambda each: (counts[each, far] >= MIN_SAMPLES, spent[each, far]))
             trial, size, runner = cell
             samples += (latest := runner.run(trial, size))
             spent[cell, far] += time.monotonic() - now

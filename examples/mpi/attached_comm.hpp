@@ -12,7 +12,7 @@ namespace rondo_mpi {
 
 // Thrown with rondo's words, or with the code of an MPI call.
 struct failure {
-  std::string words;
+  std::string message;
   int code = MPI_SUCCESS;
 };
 
@@ -24,10 +24,10 @@ inline void check_mpi(int code) {
   if (code != MPI_SUCCESS) throw failure{"an MPI call failed", code};
 }
 
-struct link {
-  MPI_Comm ranks;
+struct attached_comm {
+  MPI_Comm mpi_comm;
   int rank = 0, size = 0;
-  int tag = 0;            // its own on `own_world()`
+  int tag = 0;            // its own on `private_world_of_process()`
   bool eligible = false;  // alike on all ranks
   std::unique_ptr<rondo_communicator, decltype(&rondo_destroy)> joined{nullptr, rondo_destroy};
 
@@ -35,7 +35,7 @@ struct link {
 
   // Collective. False if the call must go to MPI after all.
   bool join() { return joined || first_join(); }
-  [[nodiscard]] rondo_communicator* world() const { return joined.get(); }
+  [[nodiscard]] rondo_communicator* handle() const { return joined.get(); }
 
  private:
   bool first_join();
@@ -46,19 +46,19 @@ void start();
 void finish();
 
 // Null if that communicator's calls go to MPI. It is not collective.
-link* link_of(MPI_Comm ranks);
+attached_comm* find_attached(MPI_Comm mpi_comm);
 
 // Whether this thread's collectives are the interposer's own.
 bool is_joining();
 
 // A copy of MPI_COMM_WORLD that the program cannot send to, and this rank's number in it.
 struct private_world {
-  MPI_Comm ranks = MPI_COMM_NULL;
+  MPI_Comm mpi_comm = MPI_COMM_NULL;
   int rank = 0;
 };
-const private_world& own_world();
+const private_world& world_copy();
 
 // Gives the failure to the communicator's error handler, and returns its code.
-int raise(const link& on, const failure& problem);
+int raise(const attached_comm& comm, const failure& error);
 
 }  // namespace rondo_mpi

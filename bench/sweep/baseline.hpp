@@ -1,4 +1,4 @@
-// NCCL or RCCL beside rondo, if the build found one. RIVAL_HEADER and RIVAL_NAME say which.
+// NCCL or RCCL beside rondo, if the build found one. BASELINE_HEADER and BASELINE_NAME say which.
 #pragma once
 
 #include <algorithm>
@@ -9,18 +9,18 @@
 
 #include "call.hpp"
 
-#if defined(RIVAL_HEADER)
+#if defined(BASELINE_HEADER)
 #include RIVAL_HEADER
 #endif
 
 namespace bench {
 
-#if defined(RIVAL_HEADER)
+#if defined(BASELINE_HEADER)
 
-class rival_library {
+class baseline_library {
  public:
   // It refuses ranks that share a GPU, and then the sweep goes on without it.
-  explicit rival_library(rondo::gpu_communicator& world) {
+  explicit baseline_library(rondo::gpu_communicator& world) {
     ncclUniqueId id{};
     ncclResult_t result = world.rank() == 0 ? ncclGetUniqueId(&id) : ncclSuccess;
     result = world.broadcast(result, 0);
@@ -28,19 +28,19 @@ class rival_library {
     if (result != ncclSuccess) comm_ = nullptr;
     outcome_ = static_cast<ncclResult_t>(world.allreduce(static_cast<int>(result), rondo::max));
   }
-  rival_library(const rival_library&) = delete;
-  rival_library& operator=(const rival_library&) = delete;
-  ~rival_library() {
+  baseline_library(const baseline_library&) = delete;
+  baseline_library& operator=(const baseline_library&) = delete;
+  ~baseline_library() {
     if (comm_ != nullptr) ncclCommAbort(comm_);
   }
 
-  [[nodiscard]] std::string name() const { return outcome_ == ncclSuccess ? RIVAL_NAME : ""; }
+  [[nodiscard]] std::string name() const { return outcome_ == ncclSuccess ? BASELINE_NAME : ""; }
 
   [[nodiscard]] std::string describe() const {
     int version = 0;
     check(ncclGetVersion(&version));
     const std::string absence = std::string{", which did not start: "} + ncclGetErrorString(outcome_);
-    return "beside: " RIVAL_NAME " " + std::to_string(version) + (outcome_ == ncclSuccess ? "" : absence) + "\n";
+    return "beside: " BASELINE_NAME " " + std::to_string(version) + (outcome_ == ncclSuccess ? "" : absence) + "\n";
   }
 
   [[nodiscard]] bool can_run(const call& c) const {
@@ -50,9 +50,9 @@ class rival_library {
     return outcome_ == ncclSuccess && known && !c.kind().uneven && type_of(c) && op_of(c);
   }
 
-  void run(const call& c, std::byte* input_room, std::byte* output_room, rondo::device::gpu::stream stream) const {
-    const std::byte* const in = c.input(input_room).data();
-    std::byte* const out = c.output(output_room).data();
+  void run(const call& c, std::byte* input_base, std::byte* output_base, rondo::device::gpu::stream stream) const {
+    const std::byte* const in = c.input(input_base).data();
+    std::byte* const out = c.output(output_base).data();
     const ncclDataType_t type = type_of(c).value_or(ncclInt8);
     const ncclRedOp_t op = op_of(c).value_or(ncclSum);
     switch (c.kind().id) {
@@ -67,7 +67,7 @@ class rival_library {
  private:
   static void check(ncclResult_t result) {
     if (result != ncclSuccess)
-      throw std::runtime_error{std::string{RIVAL_NAME " failed: "} + ncclGetErrorString(result)};
+      throw std::runtime_error{std::string{BASELINE_NAME " failed: "} + ncclGetErrorString(result)};
   }
 
   static std::optional<ncclDataType_t> type_of(const call& c) {
@@ -106,8 +106,8 @@ class rival_library {
 #else
 
 // NOLINTBEGIN(readability-convert-member-functions-to-static): it has the other's interface
-struct rival_library {
-  explicit rival_library(rondo::gpu_communicator& /*world*/) {}
+struct baseline_library {
+  explicit baseline_library(rondo::gpu_communicator& /*world*/) {}
 
   [[nodiscard]] std::string name() const { return ""; }
   [[nodiscard]] std::string describe() const { return ""; }

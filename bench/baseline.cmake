@@ -1,0 +1,20 @@
+# Puts NCCL or RCCL beside rondo in rondo-bench, where it is installed.
+
+if(RONDO_GPU STREQUAL cuda)
+  set(baseline nccl)
+  set(baseline_header nccl.h)
+else()
+  set(baseline rccl)
+  set(baseline_header rccl/rccl.h)
+endif()
+
+find_path(RONDO_BASELINE_INCLUDE_DIR ${baseline_header} HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ${hip_INCLUDE_DIR})
+find_library(RONDO_BASELINE_LIBRARY ${baseline} HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} ${hip_LIB_INSTALL_DIR})
+mark_as_advanced(RONDO_BASELINE_INCLUDE_DIR RONDO_BASELINE_LIBRARY)
+if(RONDO_BASELINE_INCLUDE_DIR AND RONDO_BASELINE_LIBRARY)
+  string(TOUPPER ${baseline} baseline)
+  target_include_directories(rondo-bench SYSTEM PRIVATE ${RONDO_BASELINE_INCLUDE_DIR})
+  target_link_libraries(rondo-bench PRIVATE ${RONDO_BASELINE_LIBRARY})
+  target_compile_definitions(rondo-bench PRIVATE BASELINE_HEADER="${baseline_header}" BASELINE_NAME="${baseline}")
+  set_target_properties(rondo-bench PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
