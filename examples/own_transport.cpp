@@ -1,6 +1,7 @@
 // A transport of your own: Unix datagrams, for ranks on one host. Try it with `rondo-run -n 3 own-transport`.
 //
-// It is short, not fast. It copies every message, keeps all that comes early, and believes whoever writes to it.
+// It is short, not fast. It copies every message, buffers unexpected messages without limit, and does not authenticate
+// senders.
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>

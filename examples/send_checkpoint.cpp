@@ -93,7 +93,7 @@ void copy_to_hosts(rondo::communicator& hosts, const std::string& from, const st
   new_file copy{to};
   progress_bar bar{total};
   std::array<std::vector<std::byte>, 2> chunks;
-  std::array<rondo::request, 2> in_flight;  // after the chunks, so that it ends before they go
+  std::array<rondo::request, 2> in_flight;  // declared after the chunks, so that the calls end before those are freed
   for (std::uint64_t i = 0, sent = 0, written = 0; written < total; ++i) {
     std::vector<std::byte>& chunk = chunks[i % 2];
     in_flight[i % 2].wait();

@@ -38,8 +38,12 @@ int run_rank(const fs::path& store, int rank, int size) try {
 
 int main() {
   constexpr int size = 4;
-  std::string store = "rondo-store-XXXXXX";  // only its owner can read it, which matters: the job's key is made of it
-  if (::mkdtemp(store.data()) == nullptr) return std::perror("cannot make the store"), 1;
+  // Only its owner can read this directory. That matters, because the job's key is derived from what is stored there.
+  std::string store = "rondo-store-XXXXXX";
+  if (::mkdtemp(store.data()) == nullptr) {
+    std::perror("cannot make the store");
+    return 1;
+  }
   for (int rank = 0; rank < size; ++rank)
     if (::fork() == 0) return run_rank(store, rank, size);
 

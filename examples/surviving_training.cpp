@@ -46,7 +46,8 @@ parameters gradient_of(const checkpoint& at, int micro_batch) {
 checkpoint take_step(rondo::communicator& world, checkpoint at) {
   const auto first_of = [&](int rank) { return rank * micro_batches / world.size(); };
   std::vector<int> counts(static_cast<std::size_t>(world.size()));
-  for (int rank = 0; int& count : counts) count = first_of(rank + 1) - first_of(rank), ++rank;
+  for (int rank = 0; rank < world.size(); ++rank)
+    counts[static_cast<std::size_t>(rank)] = first_of(rank + 1) - first_of(rank);
   std::vector<parameters> mine;
   for (int i = first_of(world.rank()); i < first_of(world.rank() + 1); ++i) mine.push_back(gradient_of(at, i));
   std::vector<parameters> all(micro_batches);

@@ -23,7 +23,7 @@ constexpr float learning_rate = 1.0F / (micro_batches * samples);
 // Two inputs, one hidden layer, one output. A unit has two input weights, a bias and an output weight.
 constexpr std::size_t units = 16;
 constexpr std::size_t output_bias = 4 * units;
-constexpr std::size_t loss = output_bias + 1;  // rides along with the gradient
+constexpr std::size_t loss = output_bias + 1;  // the loss is reduced together with the gradient
 using parameters = std::array<float, loss + 1>;
 
 float uniform(std::mt19937& random) { return (static_cast<float>(random() >> 8) / (1 << 23)) - 1; }

@@ -1,4 +1,4 @@
-"""Who runs in the comparison: where each library comes from, and its best flags for each transport."""
+"""The libraries in the comparison: where each comes from, and its best flags for each transport."""
 
 import os
 import shlex
@@ -12,7 +12,7 @@ SOURCES = Path(__file__).resolve().parent
 ENVIRONMENTS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rondo" / "peers"
 CONDA_PACKAGES = {"openmpi5": ["openmpi>=5,<6", "ucc"], "mpich": ["mpich"], "impi": ["impi_rt"]}
 
-# Each library runs rondo and its peers with the same variables.
+# On each fabric, rondo and its peers get the same variables.
 FABRICS = {
     "ucx-sm": {"UCX_TLS": "sm,self"},
     "ucx-tcp": {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"},
@@ -20,7 +20,7 @@ FABRICS = {
     "ofi-tcp": {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"},
 }
 
-# As rondo sets them for itself.
+# UCX's segment sizes, as rondo sets them for itself.
 LONG_SEGMENTS = {
     "ucx-sm": "-x UCX_MM_SEG_SIZE=16640 -x UCX_MM_FIFO_SIZE=32",
     "ucx-tcp": "-x UCX_TCP_TX_SEG_SIZE=66k -x UCX_TCP_RX_SEG_SIZE=66k",
@@ -146,7 +146,7 @@ def rondo(programs: Path) -> Iterator[Library]:
 
 
 def oversubscribed(library: Library, ranks: int) -> Library:
-    """With more ranks than cores, told to yield while it waits."""
+    """The same library with more ranks than cores, told to yield while it waits."""
     command = [str(ranks) if word == "2" else "none" if word == "core" else word for word in library.command]
     yielding = {"OMPI_MCA_mpi_yield_when_idle": "1", "I_MPI_WAIT_MODE": "1"}
     return replace(library, transport="shm", ranks=ranks, command=command, environment=library.environment | yielding)

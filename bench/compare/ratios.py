@@ -24,7 +24,7 @@ class Sample(NamedTuple):
 
 @dataclass
 class Outcome:
-    """Of one case, with the cores at one distance."""
+    """The median times of one case, with the cores at one distance."""
 
     case: Case
     distance: str

@@ -88,7 +88,7 @@ class Runner:
 
 
 def run_interleaved(selected: list[Library], cases: list[Case], seconds: float) -> list[Sample]:
-    """It takes longer than `seconds` if it must, to run each trial once."""
+    """Samples for `seconds`, or longer if that is needed to run each trial once."""
     samples: list[Sample] = []
     with ExitStack() as cleanup:
         runners = [Runner(library, cleanup) for library in selected]

@@ -28,7 +28,7 @@ concept library = requires(L& l, std::span<float> data) {
   l.broadcast(data, 0);
 };
 
-// The sum over some spans of time of the slowest rank's. The times meet through the library's own allreduce.
+// Takes the slowest rank's time for each interval, and sums those. The library's own allreduce exchanges the times.
 double slowest(library auto& ranks, const std::vector<float>& mine) {
   const auto n = static_cast<std::size_t>(ranks.size());
   std::vector<float> times(n * mine.size());
@@ -61,7 +61,7 @@ double seconds_per_call(library auto& ranks, auto& subject, distance_probe& prob
   return slowest(ranks, times) / calls;
 }
 
-// Ranks that share cores have no one distance, and cannot spin on the probe.
+// Times one trial. The distance is measured only on two ranks: more ranks share cores, and cannot spin on the probe.
 void sample(library auto& ranks, distance_probe& probe, const std::string& name, std::size_t bytes,
             std::ostream& replies) {
   constexpr double batch_seconds = 0.01;

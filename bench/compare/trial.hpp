@@ -46,7 +46,7 @@ class trial {
       if (is("allgather")) return use([&](int /*call*/) { ranks_.allgather(in_, out_); });
       if (is("alltoall")) return use([&](int /*call*/) { ranks_.alltoall(in_, out_); });
     }
-    throw std::invalid_argument{"this library is not raced in " + collective_};
+    throw std::invalid_argument{"this library is not timed in  " + collective_};
   }
 
   void rewrite(int call) {

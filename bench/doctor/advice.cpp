@@ -15,7 +15,7 @@ namespace {
 
 using rondo::detail::text;
 
-// The same words about many hosts are said once.
+// Advice that applies to many hosts is listed once, with their names in front.
 class advice_list {
  public:
   void add(const char* topic, const std::string& message, const std::string& where = "") {

@@ -19,13 +19,13 @@ namespace os = rondo::detail::os;
 
 std::string first_line(const std::string& path) { return std::string{os::line_after(os::read_file(path), "")}; }
 
-// Null if there is none.
+// The soft limit, or null if it is unlimited.
 json limit_of(auto resource) {
   rlimit limit{};
   return ::getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY ? json() : json(limit.rlim_cur);
 }
 
-// In cores, from either version of cgroups, as a container sees them. Null if there is none.
+// The CPU quota in cores, from cgroups v1 or v2 as a container sees them. Null if there is none.
 json processor_quota() {
   std::istringstream fields{first_line("/sys/fs/cgroup/cpu.max") + " " +
                             first_line("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") + " " +
@@ -35,7 +35,7 @@ json processor_quota() {
   return fields >> quota >> period && quota > 0 && period > 0 ? json(quota / period) : json();
 }
 
-// From the PCI bus, so that it needs no vendor's library and sees a GPU whose driver is missing.
+// Reads the PCI bus, so that it needs no vendor's library and also sees a GPU whose driver is missing.
 json find_gpus() {
   json found = json::array();
   for (const std::string& address : os::names_in("/sys/bus/pci/devices")) {

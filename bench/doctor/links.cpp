@@ -66,7 +66,7 @@ class prober {
   std::vector<std::byte> buffer_{max_message_bytes};
 };
 
-// One bad host of three spoils most links, so the yardstick is the better quartile and not the median.
+// One bad host of three spoils most links, so links are compared with the better quartile and not with the median.
 struct reference_link {
   explicit reference_link(std::vector<link> links) {
     std::ranges::sort(links, {}, &link::latency_us);
@@ -104,7 +104,7 @@ json measure_links(rondo::communicator& hosts) {
     mine.push_back(peer == self ? link{} : tool.probe(peer));
   }
 
-  // Pairs may have hindered each other, so the first suspects are timed again, alone.
+  // Pairs may have slowed each other down, so the links that look slow are timed again, one at a time.
   std::vector<link> all = allgather_links(hosts, mine);
   const reference_link first_reference{all};
   std::vector<std::array<int, 2>> suspects;

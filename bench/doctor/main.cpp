@@ -46,7 +46,7 @@ void check_results(rondo::communicator& world) {
   }
 }
 
-// Empty but on rank 0.
+// Every rank's JSON on rank 0, and an empty list on the others.
 std::vector<json> gather(rondo::communicator& world, const json& mine) {
   const std::vector<std::uint8_t> packed = json::to_cbor(mine);
   const std::size_t length = packed.size();
@@ -74,7 +74,7 @@ void add_rank(json& report, json process, json host, bool first_of_host) {
   report["ranks"].push_back(std::move(process));
 }
 
-// True if this rank is the one to print.
+// Joins the job and fills in the report. Returns true on the rank that prints it.
 bool examine(json& report, json& process) {
   const rondo::job job = rondo::job::detect();
   process["rank"] = job.rank();

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::size_t max_matrix_hosts = 16;
 
-// A name from another host must not steer the terminal.
+// Replaces control characters, so that a name from another host cannot send escape sequences to the terminal.
 std::string printable(const json& value) {
   std::string text = value.is_string() ? value.get<std::string>() : value.dump();
   for (char& c : text)
@@ -67,8 +67,11 @@ void print_matrix(std::ostream& out, const json& report, const char* title, cons
     for (std::size_t to = 0; to < hosts; ++to) {
       const json* const link = cells[{from, to}];
       out << std::setw(9);
-      link == nullptr ? out << "-" << " "
-                      : out << (*link)[figure].get<double>() << ((*link)["slow"] == true ? "*" : " ");
+      if (link == nullptr) {
+        out << "-" << " ";
+      } else {
+        out << (*link)[figure].get<double>() << ((*link)["slow"] == true ? "*" : " ");
+      }
     }
   }
   out << "\n";

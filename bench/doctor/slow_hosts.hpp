@@ -9,8 +9,8 @@
 
 namespace doctor {
 
-// Those that send slowly, or receive slowly, on nine in ten of their links. A link counts only if its other end does
-// well with somebody. If that names every host, the fault lies between them.
+// Returns the hosts that send slowly, or receive slowly, on nine in ten of their links. A link counts only if its other
+// end has a fast link to some host. If that names every host, the fault lies in the network, and none is returned.
 inline std::set<std::size_t> slow_hosts(const nlohmann::ordered_json& links) {
   std::set<std::size_t> hosts;
   std::set<std::size_t> found;

@@ -1,4 +1,4 @@
-"""What the ranks' programs share. It runs on every Python that the frameworks bring."""
+"""Timing and printing for the on_*.py programs. It runs on every Python that the frameworks bring."""
 
 from __future__ import annotations
 

@@ -1,5 +1,5 @@
-// COLLECTIVE/bytes, of the larger buffer. The library chooses how often to call from the times that it is given, and
-// every rank gives it the slowest one's. So all ranks make the same calls.
+// The benchmarks COLLECTIVE/bytes, where bytes is the size of the larger buffer. Google Benchmark chooses the number of
+// iterations from the times that it is given. Every rank gives it the slowest rank's time, so all make the same calls.
 #include <chrono>
 #include <vector>
 

@@ -1,4 +1,4 @@
-// fold/TYPE/OPERATOR/sources/bytes, and copy/WAY/bytes.
+// The benchmarks fold/TYPE/OPERATOR/sources/bytes, and copy/WAY/bytes.
 #include <cstring>
 #include <vector>
 
@@ -24,7 +24,7 @@ void add_fold(const std::string& name, auto op) {
       ->ArgsProduct({{2, 4, 16}, {256, 8 << 10, 1 << 20}});
 }
 
-// The target lies differently in its page than the source, as staging and a user's buffer do.
+// The target has another offset in its page than the source, as between a user's buffer and shared memory.
 void add_copy(const std::string& name, auto copy) {
   add("copy/" + name,
       [copy](benchmark::State& state) {

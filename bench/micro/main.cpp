@@ -32,7 +32,8 @@ void print_help() {
   std::exit(2);
 }
 
-// Rank 0 reports for all. The others keep only the flags that decide what runs, and none may shuffle that.
+// Only rank 0 writes output, so the others drop --benchmark_out. All ranks must run the benchmarks in one order, so
+// random interleaving is turned off.
 std::vector<char*> arguments_for(int rank, int size, std::span<char*> given) {
   std::vector<char*> kept;
   std::ranges::copy_if(given, std::back_inserter(kept),
@@ -47,8 +48,14 @@ std::vector<char*> arguments_for(int rank, int size, std::span<char*> given) {
 
 int main(int argc, char** argv) try {
   for (const std::string_view word : std::span{argv + 1, argv + argc}) {
-    if (word == "--help") return print_help(), 0;
-    if (word == "--version") return std::printf("rondo-microbench %s\n", std::string{rondo::version}.c_str()), 0;
+    if (word == "--help") {
+      print_help();
+      return 0;
+    }
+    if (word == "--version") {
+      std::printf("rondo-microbench %s\n", std::string{rondo::version}.c_str());
+      return 0;
+    }
   }
   rondo::communicator world;
   std::vector<char*> arguments = arguments_for(world.rank(), world.size(), {argv, static_cast<std::size_t>(argc)});

@@ -1,4 +1,4 @@
-// Each registers its benchmarks.
+// The suites of rondo-microbench. Each function registers its benchmarks.
 #pragma once
 
 #include <benchmark/benchmark.h>

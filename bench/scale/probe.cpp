@@ -67,8 +67,11 @@ std::vector<double> time_overlap(rondo::communicator& world) {
   const double computing = median_time(world, 5, [&] { compute(steps); });
   const double both = median_time(world, 5, [&] {
     const rondo::request r = world.async().allreduce(data, rondo::max);
-    world.rank() == 0 ? compute(steps)
-                      : std::this_thread::sleep_for(std::chrono::duration<double, std::micro>{computing});
+    if (world.rank() == 0) {
+      compute(steps);
+    } else {
+      std::this_thread::sleep_for(std::chrono::duration<double, std::micro>{computing});
+    }
     r.wait();
   });
   require_right(world, data);

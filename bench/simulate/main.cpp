@@ -72,7 +72,7 @@ Enum named(const argument& a, const auto& names, const std::string& expected, au
 
 double nanoseconds(const argument& a) { return parse_quantity(a, {{"us", 1}, {"ns", 1e-3}, {"ms", 1e3}}) * 1000; }
 
-// With every spelling that RONDO_ALGORITHM takes.
+// Accepts every spelling that RONDO_ALGORITHM does.
 algorithm algorithm_named(const argument& a) try {
   return static_cast<algorithm>(setting{.origin = a.flag, .value = a.value}.choose(a.value, algorithm_names));
 } catch (const rondo::error&) {
@@ -102,7 +102,7 @@ void declare_flags(cli::command_line& line, query& q) {
   line.add_option("--algorithm", [&](const argument& a) { q.forced = algorithm_named(a); });
 }
 
-// Nothing if the arguments only asked for information.
+// Returns nothing after --help or --version.
 std::optional<query> parse(int argc, char** argv) {
   query q;
   cli::command_line line{"rondo-simulate", rondo::version, usage};
@@ -125,7 +125,8 @@ std::optional<query> parse(int argc, char** argv) {
   return q;
 }
 
-// News at most doubles in a hop, and a host must send or receive at least so many bytes.
+// The latency bound is log2(hosts) hops, since the number of hosts that have some data at most doubles with each. The
+// bandwidth bound comes from the bytes that a host must send or receive.
 void print_results(const query& q) {
   const cluster& c = q.machines;
   const collective_traits& is = traits_of(q.kind);

@@ -1,4 +1,5 @@
-// NCCL or RCCL beside rondo, if the build found one. BASELINE_HEADER and BASELINE_NAME say which.
+// The baseline that rondo-bench times beside rondo on GPUs: NCCL or RCCL, if the build found one. BASELINE_HEADER and
+// BASELINE_NAME say which.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +20,7 @@ namespace bench {
 
 class baseline_library {
  public:
-  // It refuses ranks that share a GPU, and then the sweep goes on without it.
+  // NCCL refuses ranks that share a GPU, and then the sweep goes on without it.
   explicit baseline_library(rondo::gpu_communicator& world) {
     ncclUniqueId id{};
     ncclResult_t result = world.rank() == 0 ? ncclGetUniqueId(&id) : ncclSuccess;
@@ -105,7 +106,7 @@ class baseline_library {
 
 #else
 
-// NOLINTBEGIN(readability-convert-member-functions-to-static): it has the other's interface
+// NOLINTBEGIN(readability-convert-member-functions-to-static): it has the interface of the class above
 struct baseline_library {
   explicit baseline_library(rondo::gpu_communicator& /*world*/) {}
 

@@ -18,7 +18,8 @@ call::call(int rank, int size, const collective_kind& kind, const workload& w, s
   for (int peer = 0; peer < size_; ++peer) counts_.push_back(share(rank_, peer));
 }
 
-// In `owner`'s buffer of all shares. Two ranks of an alltoallv send each other the same amount, so it can run in place.
+// The length of `peer`'s share in `owner`'s buffer. Two ranks of an alltoallv send each other the same amount, so it
+// can run in place.
 std::size_t call::share(int owner, int peer) const {
   const int turn = peer + (kind_.id == collective::alltoall ? owner : 0);
   return kind_.uneven ? share_ * static_cast<std::size_t>(3 - (turn % 3)) / 3 : share_;

@@ -22,23 +22,24 @@ class call {
   [[nodiscard]] std::size_t count() const { return share_; }  // of an even share, or of the whole vector
   [[nodiscard]] std::size_t bytes() const;                    // of the larger buffer
 
-  // Each takes the start of its room. In place, the two rooms are one.
+  // The buffers, given the base addresses of the input and output regions. In place, the two regions are the same.
   [[nodiscard]] std::span<std::byte> input(std::byte* base) const;
   [[nodiscard]] std::span<std::byte> output(std::byte* base) const;
 
-  // `comm` is a communicator, or has been said in front of one. `copy` is like memcpy, for its device.
+  // `comm` is a communicator, or the result of its on(stream). `copy` is the device's memcpy.
   void run(auto&& comm, std::byte* input_base, std::byte* output_base, auto copy) const;
 
-  // If every rank's input repeated its `input_pattern`.
+  // Each rank fills its input by repeating this pattern, and `count_wrong` then checks the output.
   [[nodiscard]] pattern input_pattern(int seed) const { return w_.expected(rank_, 1, seed); }
   [[nodiscard]] std::uint64_t count_wrong(const std::byte* at, int seed) const;  // in the output, or a copy of it
 
   bool in_place = false;
-  std::span<const std::size_t> tensor_lengths;  // if there are any, an allreduce is one for each
+  std::span<const std::size_t> tensor_lengths;  // for --replay: one allreduce for each tensor
   bool batched = false;
 
  private:
-  // A run of the output is the fold of the inputs of `ranks` ranks from `first`, from their element `from`.
+  // `count` consecutive elements of the output. They reduce the inputs of `ranks` ranks, starting with rank `first`,
+  // from the input element `from` on.
   struct output_run {
     int first, ranks;
     std::size_t from, count;

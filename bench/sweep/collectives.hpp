@@ -20,7 +20,7 @@ struct collective_kind {
   bool all_in = false, all_out = false;  // that buffer holds a share for each rank
   bool uneven = false;
 
-  // From the algorithm's bandwidth to that of a link, as in nccl-tests.
+  // The factor from algorithm bandwidth to bus bandwidth, as in nccl-tests.
   [[nodiscard]] double bus_factor(int ranks) const {
     const double others = (ranks - 1.0) / ranks;
     return id == collective::allreduce ? 2 * others : all_in || all_out ? others : 1;

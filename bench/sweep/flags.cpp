@@ -20,7 +20,7 @@ constexpr const char* usage = R"(usage: [launcher] rondo-bench COLLECTIVE [optio
 
 example: rondo-run -n 4 rondo-bench allreduce -b 8 -e 128M -f 2 --mode fresh --csv results.csv
 
-Times a collective and checks its results. `tune` races the algorithms of each, and writes a table for RONDO_TUNING. A
+Times a collective and checks its results. `tune` times the algorithms of each, and writes a table for RONDO_TUNING. A
 size is that of the larger buffer, and may end in K, M or G. The collectives:
 
   allreduce  broadcast  reduce  scan  exscan  barrier  sendrecv (round a ring)

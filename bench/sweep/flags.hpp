@@ -25,18 +25,18 @@ inline const char* name_of(timing mode) {
 }
 
 struct flags {
-  const collective_kind* collective = nullptr;  // allreduce if it `tunes`
+  const collective_kind* collective = nullptr;  // allreduce for `rondo-bench tune`
   bool tunes = false;
   timing mode = timing::back_to_back;
   std::string replay;                  // a model's name
-  std::vector<std::size_t> gradients;  // and its tensors' lengths, which make up each call
+  std::vector<std::size_t> gradients;  // the lengths of that model's tensors
   bool batched = false;
   std::uint64_t first_bytes = 8, last_bytes = 32 << 20;
   std::uint64_t factor = 2;  // 1 if sizes go up by `step_bytes`
   std::uint64_t step_bytes = 1 << 20;
   int iterations = 20, warm_ups = 5, calls_per_iteration = 1, checks = 1;
   std::string type = "float", op = "sum";
-  std::optional<int> root = 0;  // nothing for each in turn
+  std::optional<int> root = 0;  // nothing means each rank in turn
   averaging average = averaging::mean;
   bool barrier_between = false, allocated = false, on_gpu = false;
   int threads = 1;
@@ -47,10 +47,10 @@ struct flags {
   [[nodiscard]] std::vector<std::uint64_t> sizes() const;
 };
 
-// Nothing if the arguments only asked for information. Throws std::invalid_argument.
+// Returns nothing after --help or --version. Throws std::invalid_argument.
 std::optional<flags> parse_flags(int argc, char** argv);
 
-// Throws std::invalid_argument if this host cannot give each of so many ranks that much.
+// Throws std::invalid_argument if this host has less memory than `bytes` for each of `ranks` ranks.
 void require_memory(std::uint64_t bytes, int ranks);
 
 }  // namespace bench

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int format_version = 1;
 
-// The apostrophe keeps a spreadsheet from taking it for a formula.
+// Quotes a cell. A leading apostrophe keeps a spreadsheet from taking the text for a formula.
 std::string csv_text(std::string_view text) {
   std::string cell = text.find_first_of("=+-@\t\r") == 0 ? "\"'" : "\"";
   for (const char c : text) cell.append(c == '"' ? 2 : 1, c);

@@ -1,4 +1,4 @@
-// What a result should be kept with: the machine that it came from, and the settings.
+// The machine and the environment variables, which are saved with the results.
 #pragma once
 
 #include <map>

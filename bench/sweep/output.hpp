@@ -17,7 +17,7 @@ namespace bench {
   throw std::system_error{error_number, std::generic_category(), "cannot write " + path};
 }
 
-// For before the measuring. It leaves the file as it is.
+// Fails before the measuring starts if the file could not be written after it. The file is not touched.
 inline void require_writable(const std::filesystem::path& path) {
   if (path.empty()) return;
   if (std::filesystem::is_directory(path)) cannot_write(path, EISDIR);
@@ -31,7 +31,7 @@ inline void write_file(const std::string& path, const std::string& content) {
   if (!(file << content).flush()) cannot_write(path, errno);
 }
 
-// For a run that may be killed. A device or a pipe has no drafts, and one that cannot be written is no failure.
+// Writes the results so far to PATH.part, in case the run is killed. It skips a device or a pipe, and ignores errors.
 inline void write_partial(const std::string& path, const std::string& content) {
   std::error_code ignored;
   if (std::filesystem::is_other(path, ignored)) return;
@@ -46,7 +46,7 @@ inline void write_final(const std::string& path, const std::string& content) {
   std::filesystem::remove(path + ".part", ignored);
 }
 
-// It says something between steps, at most every ten seconds, so a short run says nothing.
+// Prints a line between steps, at most every ten seconds, so a short run prints nothing.
 class progress {
  public:
   explicit progress(std::size_t steps) : steps_{steps} {}

@@ -45,7 +45,8 @@ void report::print_heading() const {
       if (singly) std::printf(" %10s", side[1]);
       std::printf(" %7s %7s %6s", side[2], side[3], side[4]);
     }
-    all_.baseline.empty() ? std::printf("\n") : std::printf(" %10s %6s\n", side[0], side[4]);
+    if (!all_.baseline.empty()) std::printf(" %10s %6s", side[0], side[4]);
+    std::printf("\n");
   };
   const int width = singly ? 45 : 34;
   std::printf("#%50s%*s%*s%*s\n", "", width, "out-of-place", width, "in-place", all_.baseline.empty() ? 0 : 18,
@@ -73,7 +74,7 @@ void report::add(const row& measured) {
   next_partial_ = start + std::chrono::seconds{1} + (20 * (std::chrono::steady_clock::now() - start));
 }
 
-// One file's failure does not cost the other.
+// Tries both files, even if the first fails.
 void report::save(void (*write)(const std::string&, const std::string&)) const {
   std::exception_ptr failure;
   for (const auto& [path, render] : {std::pair{all_.config.json_path, &as_json}, {all_.config.csv_path, &as_csv}}) {

@@ -14,8 +14,8 @@
 namespace bench {
 
 struct measurement {
-  double microseconds = 0;               // the mean, or of calls that are timed one by one the median
-  std::optional<double> p99{};           // of those
+  double microseconds = 0;               // the mean, or the median if calls are timed one by one
+  std::optional<double> p99{};           // only if calls are timed one by one
   std::optional<std::uint64_t> wrong{};  // elements, over all ranks; nothing if unchecked
 };
 
@@ -35,7 +35,8 @@ struct row {
 struct results {
   flags config;
   int ranks;
-  std::string description, baseline;  // which names the library beside rondo, or is empty
+  std::string description;
+  std::string baseline;  // "NCCL", "RCCL" or empty
   std::vector<row> rows{};
 
   [[nodiscard]] double bus_bandwidth(const row& r, const measurement& m) const {

@@ -1,8 +1,10 @@
 // Timing and checking a collective over a range of sizes, on any device.
-//
-// A `Rank` has a communicator `world`, and `memory` with room for `2 * buffer_bytes(flags)` bytes. It `write`s and
-// `read`s that memory, `run`s a call, which may return early, and `finish`es those. If it `has_baseline` for a call,
-// `run` can give the call to that library instead.
+// The template parameter `Rank` stands for the device. It has:
+//   world            the communicator
+//   memory           2 * buffer_bytes(config) bytes on the device
+//   write, read      access to that memory from the host
+//   run, finish      start a call, and wait for all that were started
+//   has_baseline     whether `run` can give a call to NCCL or RCCL instead
 #pragma once
 
 #include <algorithm>
@@ -20,7 +22,7 @@
 
 namespace bench {
 
-// For inputs, and as much again for outputs.
+// The size of the region for inputs. The region for outputs is as large.
 inline std::size_t buffer_bytes(const flags& config) { return (config.last_bytes + 63) / 64 * 64; }
 
 // Each returns the exit status. There is one `sweep_gpu` for a build with GPUs, and one for a build without.
@@ -48,7 +50,10 @@ class sweep {
         for (const std::uint64_t size : sizes) {
           const row r = measure(w, size, root);
           wrong += r.results[0].wrong.value_or(0) + r.results[1].wrong.value_or(0);
-          if (out) out->add(r), meter.advance();
+          if (out) {
+            out->add(r);
+            meter.advance();
+          }
         }
     if (out) out->finish(wrong);
     world.close();
@@ -95,15 +100,20 @@ class sweep {
     const auto iterate = [&](int iterations) {
       std::size_t slot = 0;
       for (int i = 0; i < iterations; ++i) {
-        for (std::size_t k = 0; k < calls; ++k, slot = slot + 1 < slots ? slot + 1 : 0)
+        for (std::size_t k = 0; k < calls; ++k) {
           rank_.run(c, in_ + (slot * stride), second_buffer(c) + (slot * stride), baseline);
-        if (config_.barrier_between) rank_.finish(), world.barrier();
+          slot = slot + 1 < slots ? slot + 1 : 0;
+        }
+        if (config_.barrier_between) {
+          rank_.finish();
+          world.barrier();
+        }
       }
       rank_.finish();
     };
     iterate(config_.warm_ups);
     world.barrier();
-    world.barrier();  // a rank that slept in the first leaves it late
+    world.barrier();  // a second one, since a rank that slept in the first leaves it late
     const auto start = std::chrono::steady_clock::now();
     iterate(config_.iterations);
     const std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
@@ -117,7 +127,7 @@ class sweep {
     for (int i = -config_.warm_ups; i < config_.iterations; ++i) {
       if (fresh || i == -config_.warm_ups) tile(c.input(in_), unit);
       rank_.world.barrier();
-      rank_.world.barrier();  // a rank that slept in the first leaves it late
+      rank_.world.barrier();  // a second one, since a rank that slept in the first leaves it late
       const auto start = std::chrono::steady_clock::now();
       rank_.run(c, in_, second_buffer(c), baseline);
       rank_.finish();

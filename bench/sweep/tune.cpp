@@ -95,7 +95,7 @@ class tuner {
            world().describe().find("\ntransport: shm") != std::string::npos;
   }
 
-  // The slowest rank's, so that all ranks decide alike.
+  // The time of one call on the slowest rank, so that all ranks decide alike.
   double seconds_for(rondo::communicator& ranks, const call& c, int calls) {
     ranks.barrier();
     const auto start = std::chrono::steady_clock::now();
@@ -105,7 +105,8 @@ class tuner {
     return ranks.allreduce(taken.count() / calls, rondo::max);
   }
 
-  // They take turns, and each is compared with the automatic choice of the same turn, since a machine's speed drifts.
+  // A machine's speed drifts, so the algorithms take turns, and each is compared with the automatic choice of its
+  // round.
   void compare_algorithms(const collective_kind& kind, std::uint64_t size) {
     call c{world().rank(), world().size(), kind, work_, size / work_.element_size, 0};
     c.in_place = kind.id == collective::broadcast;
@@ -134,12 +135,13 @@ class tuner {
     std::fflush(stdout);
   }
 
-  // A finding reaches halfway to the size before it, and to the one after.
+  // A measured size stands for the range from halfway to the previous size to halfway to the next.
   void record(std::string_view name, std::uint64_t bytes, algorithm best, double gain) {
     std::uint64_t from = bytes;
     if (!ranges_.empty() && ranges_.back().collective == name) {
       if (ranges_.back().to == bytes) return;
-      from = ranges_.back().to = (ranges_.back().to + bytes) / 2;
+      from = (ranges_.back().to + bytes) / 2;
+      ranges_.back().to = from;
     }
     ranges_.push_back({name, from, bytes, gain >= min_gain ? best : algorithm::automatic, gain});
   }

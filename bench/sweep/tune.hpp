@@ -1,4 +1,4 @@
-// rondo-bench tune: races every algorithm against the automatic choice, and writes a table of those that win.
+// rondo-bench tune: times every algorithm against the automatic choice, and writes a table of those that win.
 #pragma once
 
 #include <rondo/launch/job.hpp>

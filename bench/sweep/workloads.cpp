@@ -12,7 +12,7 @@ namespace {
 
 using operation = rondo::dynamic::op;
 
-// Small whole numbers, so that no order of evaluation rounds. Only three ranks give a product a factor.
+// Small whole numbers, so that no order of evaluation rounds. In a product, only three ranks have factors other than 1.
 std::int64_t input(operation op, int rank, std::size_t index, int seed) {
   const std::uint64_t mixed = (index + 1) * (static_cast<std::uint64_t>(rank + seed) + 11) * 2654435761U >> 13;
   if (op != operation::prod) return static_cast<std::int64_t>(mixed % 61);

@@ -1,4 +1,4 @@
-// Where exceptions become statuses, and what lies behind the handles that need no communicator.
+// The boundary between C and C++: exceptions become statuses here. It also defines the options and job handles.
 #pragma once
 
 #include <new>
@@ -20,7 +20,7 @@ struct rondo_job {
 
 namespace rondo_c {
 
-// Keeps the exception in flight as this thread's last failure.
+// Call it in a catch block. It stores the exception for rondo_last_error, and returns its status.
 rondo_status record_exception() noexcept;
 
 rondo_status guarded(auto action) noexcept {
@@ -40,7 +40,7 @@ T* required(T* pointer, const char* name) {
   return pointer;
 }
 
-// After a failure the handle is null, and so safe to destroy.
+// Stores the result of `make` in `*place`. After a failure that handle is null, and so safe to destroy.
 template <class Handle>
 rondo_status create(Handle** place, auto make) noexcept {
   return guarded([&] {

@@ -1,5 +1,5 @@
-// Any call as plain data. The C functions fill one in, and so does the Python package, which knows its buffers' lengths
-// and has the library check them.
+// The arguments of any call, as plain data. The C functions fill them in. So does the Python binding, which knows its
+// buffers' real lengths and has the library check them.
 #pragma once
 
 #include <cstdint>
@@ -22,10 +22,10 @@ struct buffer {
   const void* data = nullptr;
   std::uint64_t count = 0;
   rondo_type type = RONDO_BYTE;
-  std::uint64_t element_size = 1;  // of RONDO_BYTE, which stands for any element that is no number
+  std::uint64_t element_size = 1;  // only for RONDO_BYTE, which stands for any element that is not a number
 };
 
-// A broadcast and a recv have only `out`. For a send, `root` is where it goes.
+// A broadcast and a recv have only `out`. For a send, `root` is the destination.
 struct call_args {
   call_kind kind;
   buffer in{}, out{};

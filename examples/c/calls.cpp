@@ -1,4 +1,4 @@
-// The calls by name. Each works out from its counts how long the buffers are.
+// The C interface's collectives and messages. Each computes its buffers' lengths from its counts.
 #include <numeric>
 
 #include "call.hpp"
@@ -8,7 +8,8 @@ namespace {
 using rondo_c::call_kind;
 using rondo_c::issue;
 
-// The library refuses counts that are missing or overflow, before it looks at the lengths made from them.
+// A v-collective's counts, this rank's count, and their sum. Missing counts and overflow need no check here: the
+// library rejects them before it looks at the lengths.
 struct share_counts {
   share_counts(const rondo_communicator* communicator, const uint64_t* counts) {
     if (communicator == nullptr || counts == nullptr) return;

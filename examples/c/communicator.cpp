@@ -1,4 +1,4 @@
-// A communicator's life, what can be asked of it, and its memory.
+// Creating, querying and destroying a communicator, and allocating shared memory.
 #include "communicator.hpp"
 
 #include <cstddef>

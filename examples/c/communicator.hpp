@@ -1,4 +1,4 @@
-// What lies behind a communicator's handle.
+// The definition of the C interface's communicator handle.
 #pragma once
 
 #include <rondo/dynamic.hpp>
@@ -13,7 +13,7 @@ struct rondo_communicator {
 
 namespace rondo_c {
 
-// A line of this library would tell its user nothing.
+// Every call passes this, because a line of this wrapper in an error message would tell a C user nothing.
 inline constexpr std::source_location no_location{};
 
 auto& world_of(auto* handle) { return required(handle, "the communicator")->world; }

@@ -9,7 +9,7 @@ namespace {
 static_assert(RONDO_INVALID_ARGUMENT == static_cast<int>(rondo::errc::invalid_argument) &&
               RONDO_DEVICE == static_cast<int>(rondo::errc::device));
 
-// The exception owns the text and the ranks, so keeping them needs no memory.
+// The exception owns the text and the ranks, so recording a failure allocates nothing.
 struct failure {
   std::exception_ptr exception{};
   const char* message = "";

@@ -25,7 +25,8 @@ namespace dynamic = rondo::dynamic;
 static_assert(RONDO_COMPLEX128 == static_cast<int>(dynamic::type::complex128) &&
               RONDO_BIT_XOR == static_cast<int>(dynamic::op::bit_xor));
 
-// The library refuses what names no type or operator, so that the call takes its number.
+// An invalid type or operator stays invalid, for the library to reject. That way the failed call still takes its
+// sequence number, and this rank stays in step with the others.
 template <class Enum>
 Enum narrow(std::int32_t value) {
   return static_cast<Enum>(std::min(static_cast<std::uint32_t>(value), 255U));
@@ -37,7 +38,7 @@ dynamic::span span_of(const buffer& given) {
   return {data, given.count, narrow<dynamic::type>(given.type)};
 }
 
-// `target` is a communicator, or what is said in front of its calls.
+// `target` is a communicator, or the result of its within(), async() or batch().
 auto dispatch(auto&& target, const call_args& c) {
   const dynamic::span in = span_of(c.in);
   const dynamic::span out = span_of(c.out);

@@ -1,4 +1,4 @@
-// Options, by name.
+// Setting a communicator's options by name.
 #include <initializer_list>
 #include <string_view>
 #include <utility>

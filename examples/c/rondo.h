@@ -101,7 +101,7 @@ rondo_status rondo_options_on_log(rondo_options* options, void (*take)(void* con
                                   void* context);
 // A thread that waits calls `idle` again and again. A result other than 0 aborts the communicator, or its start-up.
 rondo_status rondo_options_on_idle(rondo_options* options, int (*idle)(void* context), void* context);
-// Takes a failure that no call was left to report, in place of rondo's printing it and changing the exit status.
+// `take` gets each failure that no call is left to report. Without it, rondo prints those and changes the exit status.
 rondo_status rondo_options_on_unhandled(rondo_options* options,
                                         void (*take)(void* context, rondo_status status, const char* message),
                                         void* context);
@@ -150,7 +150,8 @@ rondo_status rondo_check(rondo_communicator* communicator);
 rondo_status rondo_close(rondo_communicator* communicator);
 // From any thread.
 rondo_status rondo_abort(rondo_communicator* communicator, const char* reason);
-// For a binding that finds a collective's arguments bad: takes that call's number, and fails with this complaint.
+// For a binding that finds a collective's arguments bad. It fails with this text, and counts as that collective, so
+// that this rank's next call is not matched with the others' present one.
 rondo_status rondo_refuse(rondo_communicator* communicator, const char* complaint);
 // It waits for no peer.
 void rondo_destroy(rondo_communicator* communicator);
@@ -181,7 +182,7 @@ typedef struct rondo_mode {
 
 rondo_status rondo_request_test(rondo_request* request, int* ended);
 rondo_status rondo_request_wait(rondo_request* request);
-// Whether the call has ended, well or not. A failure is left for later.
+// Whether the call has ended, in success or failure. It does not report the failure; test and wait do.
 int rondo_request_ended(const rondo_request* request);
 // It first waits, if the call has not ended.
 void rondo_request_destroy(rondo_request* request);

@@ -19,16 +19,17 @@
 namespace launcher {
 namespace {
 
-using processor_mask = std::array<cpu_set_t, 8>;  // one holds only 1,024
+using processor_mask = std::array<cpu_set_t, 8>;  // a single cpu_set_t holds only 1,024 processors
 
-// The first number in a sysfs file.
+// The first number in one of a processor's topology files in sysfs.
 int topology_of(int processor, const std::string& file, int otherwise) {
   int value = 0;
   std::ifstream in{"/sys/devices/system/cpu/cpu" + std::to_string(processor) + "/topology/" + file};
   return in >> value ? value : otherwise;
 }
 
-// In package order, so that consecutive ranks are close.
+// The hardware threads that this process may use, grouped by core. The cores are in package order, so that consecutive
+// ranks end up close to each other.
 std::vector<processors> allowed_cores() {
   processor_mask allowed{};
   check(::sched_getaffinity(0, sizeof allowed, allowed.data()), "read the processor mask");

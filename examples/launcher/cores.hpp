@@ -14,8 +14,8 @@ enum class binding : std::uint8_t { hwthread, core, l3, numa, package, none };
 //
 //   core                 equal shares of whole cores, so that a rank's own threads have room; failing that, of hardware
 //                        threads; failing that, nothing
-//   hwthread             the first of such a share
-//   l3, numa, package    one of those, with consecutive ranks together
+//   hwthread             the first hardware thread of such a share
+//   l3, numa, package    one whole L3 cache, NUMA node or package, which consecutive ranks share
 std::vector<processors> share_processors(int ranks, binding how);
 
 void bind_to(const processors& allowed);

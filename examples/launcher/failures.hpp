@@ -1,4 +1,4 @@
-// Which rank's failure was the first.
+// Records how the ranks ended, and decides which failure was the first.
 #pragma once
 
 #include <sys/wait.h>
@@ -22,8 +22,8 @@ class failures {
  public:
   [[nodiscard]] int status() const { return all_.empty() ? 0 : status_of(all_.front().wait_status); }
 
-  // A killed rank's sockets close before it can be reaped, so a survivor may fail and be reaped ahead of it. Such a
-  // rank is already in the kernel's exit path by then. SIGABRT is how an uncaught error ends a survivor.
+  // A killed rank's sockets close before it can be reaped, so a survivor may fail and be reaped ahead of it. The killed
+  // rank is already in the kernel's exit path by then, and so it is put first when its status arrives.
   void note(int rank, pid_t pid, int wait_status, const std::vector<pid_t>& running) {
     if (status_of(wait_status) == 0) {
       ++successes_;
@@ -35,8 +35,9 @@ class failures {
     all_.insert(outranks ? all_.begin() : all_.end(), {rank, pid, wait_status});
   }
 
-  // Whether those that went on have finished the job. Ranks that were killed had no say in that. A rank that went on
-  // with a wrong output exits with EX_DATAERR, and its results may be among the job's.
+  // For --keep-going: whether the job counts as a success. At least as many ranks must have succeeded as failed by
+  // themselves; killed ranks do not count. EX_DATAERR always fails the job, because it means that a rank went on with a
+  // wrong output, which may be among the job's results.
   [[nodiscard]] bool survived() const {
     if (std::ranges::any_of(all_, [](const failure& f) { return status_of(f.wait_status) == EX_DATAERR; }))
       return false;
@@ -69,6 +70,7 @@ class failures {
     int wait_status;
   };
 
+  // SIGABRT does not count, since that is how an uncaught error ends a survivor.
   static bool killed(int wait_status) { return WIFSIGNALED(wait_status) && WTERMSIG(wait_status) != SIGABRT; }
 
   std::vector<failure> all_;

@@ -25,7 +25,7 @@ bool is_one_file(int one, int other) {
 // A progress bar draws its line again after each carriage return.
 bool is_redrawn(std::string_view line) { return line.find('\r') != std::string_view::npos; }
 
-// `lines` from that place on, with the tag at the start of each line and of each redrawing.
+// Returns `lines` from the offset `from` on, with the tag at the start of each line and after each carriage return.
 std::string tagged(const std::string& tag, std::string_view lines, std::size_t from) {
   if (tag.empty()) return std::string{lines.substr(from)};
   const bool redrawn = is_redrawn(lines);
@@ -93,14 +93,16 @@ void line_merger::finish() {
   streams_.clear();
 }
 
-// A progress bar loses nothing by being interrupted.
+// When the open line must end, so that the lines held behind it can be written. A progress bar ends at once, since it
+// loses nothing by that.
 clock::time_point line_merger::release_time(const file& where) {
   if (where.held.empty()) return no_deadline;
   const bool at_once = is_redrawn(where.open->line) || where.held_bytes > max_held_bytes;
   return where.held.front().since + (at_once ? 0s : interrupt_delay);
 }
 
-// Of two unfinished lines the lower rank's is shown, since it is rank 0 that prompts.
+// When a stream's unfinished line is due to be shown. Of two such lines the lower rank's wins, since it is rank 0 that
+// prompts.
 clock::time_point line_merger::show_time(const stream& source) const {
   if (!source.unshown_at) return no_deadline;
   const file& where = files_.at(file_of(source.to));

@@ -1,8 +1,8 @@
 // Merging the ranks' streams, so that no line holds text of two of them.
 //
-// A line that is not finished soon, such as a progress bar or a prompt, is shown as far as it goes. That stream then
-// has the file's open line. When another needs the file, the open line is ended, and is repeated from its start once
-// its stream writes more. So every line appears whole in the end.
+// A line that is not finished soon, such as a progress bar or a prompt, is shown as far as it goes. It is then the
+// output file's "open line". When another stream has output for that file, the open line is ended, and it is repeated
+// from its start once its own stream writes more. So every line appears whole in the end.
 #pragma once
 
 #include <poll.h>
@@ -25,17 +25,17 @@ class line_merger {
  public:
   line_merger();
 
-  // In the order of the ranks. `to` is the standard output or error.
+  // Add the streams in rank order. `to` is STDOUT_FILENO or STDERR_FILENO.
   void add_stream(descriptor from, int to, int rank, std::string tag);
 
-  // The launcher's own lines.
+  // Writes the launcher's own lines to stderr.
   void add_message(const std::string& lines);
 
-  // What to poll, and then what to do with poll's answers, which may be followed by others.
+  // Poll this set, and pass the result to `advance`. The caller may append descriptors of its own.
   [[nodiscard]] std::vector<pollfd> poll_set() const;
   void advance(const std::vector<pollfd>& polled);
 
-  // When `advance` has work although nothing has happened.
+  // When `advance` must be called even if no descriptor is ready.
   [[nodiscard]] clock::time_point next_step() const;
 
   // Takes what the streams still hold, and ends every line.
@@ -49,9 +49,9 @@ class line_merger {
     int to, rank;
     std::string tag;
     std::string line{};                             // unfinished
-    std::size_t shown = 0;                          // how much of it the file has had
-    std::optional<clock::time_point> unshown_at{};  // when the rest began to come
-    bool cut_by_buffer = false;                     // it was the end of a large write, which is seldom meant to be seen
+    std::size_t shown = 0;                          // how much of `line` has been written
+    std::optional<clock::time_point> unshown_at{};  // when the first unwritten byte arrived
+    bool cut_by_buffer = false;                     // `line` is the tail of a large write, and so hardly a prompt
   };
 
   struct held_lines {
@@ -78,9 +78,9 @@ class line_merger {
   void add_lines(int to, std::string text);
   void close_open_line(file& where);
 
-  bool one_file_;  // both of the launcher's own streams go there
+  bool one_file_;  // stdout and stderr are the same file
   std::array<file, 2> files_;
-  std::deque<stream> streams_;  // which keeps their addresses
+  std::deque<stream> streams_;  // a deque, because `file::open` points into it
   output_queue queue_;
 };
 

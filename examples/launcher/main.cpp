@@ -64,7 +64,7 @@ launcher::clock::duration parse_time(const cli::argument& arg, bool may_be_zero)
 launcher::binding parse_binding(const cli::argument& arg) {
   using enum launcher::binding;
   using name = std::pair<const char*, launcher::binding>;
-  // mpirun has the last two.
+  // The last two are mpirun's spellings.
   constexpr std::array<name, 8> names{{{"hwthread", hwthread},
                                        {"core", core},
                                        {"l3", l3},
@@ -79,7 +79,7 @@ launcher::binding parse_binding(const cli::argument& arg) {
   return found->second;
 }
 
-// Nothing if the arguments only asked for information.
+// Returns nothing after --help or --version.
 std::optional<launcher::launch_options> parse(int argc, char** argv) {
   using cli::argument;
   launcher::launch_options options;
@@ -101,7 +101,8 @@ std::optional<launcher::launch_options> parse(int argc, char** argv) {
   return options;
 }
 
-// Otherwise a pipe or a socket would get that number, and with it the ranks' output.
+// Opens /dev/null for each closed standard stream. Otherwise a pipe or a socket would get that descriptor, and with it
+// the ranks' output.
 void fill_closed_streams() {
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
     if (::fcntl(fd, F_GETFD) < 0) launcher::check(::open("/dev/null", O_RDWR), "open /dev/null");

@@ -53,7 +53,8 @@ bool loopback_is_up() {
 struct nodes::communicators {
   rondo::basic_communicator<rondo::transport::tcp> all;
 
-  // Aborting a communicator is the one way to reach all nodes at any time, so each kind of news has its own.
+  // Aborting a communicator is the only way to notify all nodes at any time. An abort of `all` reports a failure, so a
+  // request to stop needs a second communicator.
   rondo::basic_communicator<rondo::transport::tcp> stop = all.split(0);
 };
 
@@ -64,7 +65,7 @@ nodes::nodes(const node_flags& given, int ranks_here) : assignment_{.job_size = 
     return;
   }
   try {
-    // The variables for transport and algorithm are meant for the ranks.
+    // RONDO_TRANSPORT and RONDO_ALGORITHM are meant for the ranks, so they are overridden here.
     comms_ = std::make_unique<communicators>(communicators{
         rondo::basic_communicator<rondo::transport::tcp>{job, {.transport = "tcp", .algorithm = "automatic"}}});
     auto& all = comms_->all;

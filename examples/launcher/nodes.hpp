@@ -1,5 +1,5 @@
-// A job on several machines, each with a rondo-run. Those make a small job of their own, in which they number their
-// ranks, share an id for them, and tell each other of a failure or of a signal to stop.
+// A job on several machines, each with its own rondo-run. The launchers form a small rondo job themselves. They use it
+// to number their ranks, to share the job id, and to tell each other of a failure or of a signal to stop.
 #pragma once
 
 #include <memory>
@@ -8,7 +8,7 @@
 
 namespace launcher {
 
-// What is unset comes from the launcher that started rondo-run, if one did.
+// A flag that is not given comes from the outer launcher, such as srun, that started rondo-run.
 struct node_flags {
   std::optional<int> count, rank;
   std::optional<std::string> rendezvous;
@@ -18,12 +18,12 @@ struct node_flags {
 struct node_assignment {
   int first_rank = 0, job_size = 0;
   std::string id;             // empty if the ranks meet on this host's loopback interface
-  bool alone_on_host = true;  // no other rondo-run of the job is on it
+  bool alone_on_host = true;  // no other rondo-run of this job is on this host
 };
 
 class nodes {
  public:
-  // Waits for the others. Throws std::invalid_argument for flags that do not fit together.
+  // Waits for the other machines' launchers. Throws std::invalid_argument for flags that do not fit together.
   nodes(const node_flags& given, int ranks_here);
   nodes(const nodes&) = delete;
   nodes& operator=(const nodes&) = delete;

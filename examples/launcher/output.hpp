@@ -29,10 +29,11 @@ class output_queue {
     return {.fd = empty() ? -1 : chunks_.front().fd, .events = POLLOUT, .revents = 0};
   }
 
-  // Why writing to `fd` has failed, or 0.
+  // The errno with which a write to `fd` failed, or 0.
   [[nodiscard]] int write_errno(int fd) const { return write_errnos_.at(static_cast<std::size_t>(fd)); }
 
-  // The descriptors are shared with other programs, so they stay blocking. One that polls ready takes PIPE_BUF at once.
+  // The descriptors are shared with other programs, so they stay blocking. A descriptor that polls as ready takes
+  // PIPE_BUF bytes without blocking.
   void flush() {
     for (pollfd next = pollfd_for_write(); !empty() && ::poll(&next, 1, 0) > 0; next = pollfd_for_write()) {
       const std::string& lines = chunks_.front().lines;
@@ -53,7 +54,8 @@ class output_queue {
   };
 
   std::deque<chunk> chunks_;
-  std::size_t bytes_ = 0, written_ = 0;  // in all chunks, and of the first
+  std::size_t bytes_ = 0;    // in all chunks
+  std::size_t written_ = 0;  // of the first chunk
   std::array<int, 3> write_errnos_{};
 };
 

@@ -1,4 +1,4 @@
-// The little that the launcher needs around system calls.
+// Checking the results of system calls, and owning a file descriptor.
 #pragma once
 
 #include <unistd.h>

@@ -19,14 +19,14 @@ namespace launcher {
 struct launch_options {
   int ranks = 0;
   bool tag = false;
-  std::optional<clock::duration> keep_going;  // with how long a last rank may be stopped
+  std::optional<clock::duration> keep_going;  // --keep-going, and how long a leftover rank may stay stopped
   clock::duration grace_period = 30s;         // between the launcher's own SIGTERM and SIGKILL
   binding bind = binding::core;
   char** command = nullptr;  // ends with a null pointer
   node_flags nodes;
-  node_assignment assignment;  // once the nodes have met
+  node_assignment assignment;  // set once all nodes have joined
 
-  // As the launcher itself was started with them.
+  // What the launcher was started with. It changes both for itself, and restores them for the ranks.
   sigset_t signal_mask{};
   rlimit descriptor_limit{};
 };
@@ -45,7 +45,7 @@ struct started_rank {
   descriptor out, err;
 };
 
-// A shell's statuses for a command that cannot be run.
+// The program cannot be run. `status` is what a shell would return.
 struct exec_failure : std::system_error {
   using std::system_error::system_error;
   [[nodiscard]] int status() const { return code().value() == ENOENT ? 127 : 126; }

@@ -22,10 +22,11 @@ class shutdown_timer {
     if (!failed_at_) failed_at_ = clock::now();
   }
 
-  // The sender ends the ranks when their time is up.
+  // After a signal to stop, the launcher ends no rank by itself: the signal's sender has its own deadline.
   void note_stop() { told_to_stop_ = true; }
 
-  // Neither of these is sure to be followed by anything on this node, so they put the steps off only for a while.
+  // A warning signal, or a stop on another node, may never be followed by a signal to stop this node. So they only
+  // delay the steps, by `notice_period`.
   void note_warning() { earliest_term_ = clock::now() + notice_period; }
   void note_remote_stop() { earliest_kill_ = clock::now() + notice_period; }
 
@@ -38,7 +39,7 @@ class shutdown_timer {
                          : std::max(*failed_at_ + error_report_time, earliest_term_);
   }
 
-  // The signal that is due now, which it then takes as sent.
+  // Returns the signal that is due now, if any, and records it as sent.
   std::optional<int> take_due_signal() {
     if (clock::now() < next_step()) return std::nullopt;
     if (term_sent_at_) {

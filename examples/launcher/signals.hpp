@@ -18,13 +18,13 @@ inline constexpr std::array warning_signals{SIGUSR1, SIGUSR2, SIGXCPU, SIGALRM, 
 inline bool is_stop(int number) { return std::ranges::count(stop_signals, number) != 0; }
 inline bool is_warning(int number) { return std::ranges::count(warning_signals, number) != 0; }
 
-// How often one signal has been meant. `timeout` sends it twice in a row, and a scheduler may send it to both of the
-// launcher's processes. Passing such a copy on would interrupt the ranks' handlers.
+// Counts one signal, without its duplicates. timeout(1) sends it twice in a row, and a scheduler may send it to both of
+// the launcher's processes. Forwarding a duplicate would interrupt the ranks' handlers.
 class signal_counter {
  public:
   [[nodiscard]] int total() const { return std::max(routes_[0].count, routes_[1].count); }
 
-  // False for a copy.
+  // Returns false for a duplicate.
   bool add(bool through_front) {
     const int before = total();
     route& by = routes_.at(through_front ? 1 : 0);
@@ -42,13 +42,13 @@ class signal_counter {
   std::array<route, 2> routes_{};
 };
 
-// What the supervisor hears from the front process.
+// The signals by which the supervisor learns of the front process, the one that the user started, and of other nodes.
 inline int front_died_signal() { return SIGRTMIN; }
 inline int remote_stop_signal() { return SIGRTMIN + 1; }
 inline int remote_failure_signal() { return SIGRTMIN + 2; }
 
-// One that was ignored when the launcher started, as under nohup, stays so for it and for the ranks. It must not be
-// blocked, since the kernel queues a blocked signal even if it is ignored.
+// A signal that was ignored when the launcher started, as under nohup, stays ignored for the launcher and the ranks. It
+// must not be blocked, since the kernel queues a blocked signal even if it is ignored.
 inline sigset_t handled_signals() {
   sigset_t set;
   ::sigemptyset(&set);

@@ -28,13 +28,13 @@ namespace launcher {
 namespace {
 
 constexpr auto drain_timeout = 3s;       // for the last output of a job that was told to stop
-constexpr auto recheck_interval = 50ms;  // for what no signal announces
+constexpr auto recheck_interval = 50ms;  // for changes that raise no signal
 
 struct rank_process {
   int number;
   pid_t pid;  // and its process group
   bool reaped = false;
-  bool ended = false;  // later, if the rank is a wrapper script whose program lives on
+  bool ended = false;  // comes after `reaped` if the rank is a wrapper script whose program lives on
   std::optional<clock::time_point> frozen_at{};
 };
 
@@ -112,7 +112,7 @@ class supervisor {
 
   void handle(int number, pid_t sender) {
     if (number == SIGCHLD) {
-      reap(sender);  // of several that have ended, the signal names the first
+      reap(sender);  // if several children have ended, the signal names the first
       while (reap(-1)) {
       }
     } else if (number == front_died_signal()) {
@@ -135,7 +135,10 @@ class supervisor {
       shutdown_.note_stop();
       const int earlier = stops_[number].total();
       if (!stops_[number].add(sender == front_)) return;
-      if (number == SIGINT && earlier > 0) return end_ranks(SIGKILL, "Ctrl-C came a second time");
+      if (number == SIGINT && earlier > 0) {
+        end_ranks(SIGKILL, "Ctrl-C came a second time");
+        return;
+      }
     }
     signal_ranks(number);
   }
@@ -177,7 +180,8 @@ class supervisor {
     return pids;
   }
 
-  // Ranks that the others have gone on without would otherwise keep the job for ever.
+  // Kills stopped ranks once all others have ended. The survivors went on without them, and they would keep the job
+  // alive for ever.
   void end_frozen_leftovers(clock::duration limit) {
     const auto is_frozen = [](const rank_process& rank) { return rank.frozen_at.has_value(); };
     const auto is_over = [&](const rank_process& rank) {
@@ -187,7 +191,7 @@ class supervisor {
     end_ranks(SIGKILL, "it is still stopped, and the others have ended");
   }
 
-  // On the launcher's own decision, which it reports.
+  // Sends a signal on the launcher's own decision, and says why.
   void end_ranks(int number, const std::string& reason) {
     std::string lines;
     for (const rank_process& rank : ranks_)
@@ -198,7 +202,7 @@ class supervisor {
     output_.add_message(lines);
   }
 
-  // A rank that has just ended, and so cannot be signalled, is no error. A stopped one acts only once it continues.
+  // A rank may just have ended, so a failed kill is no error. A stopped rank gets SIGCONT too, or it could not react.
   void signal_ranks(int number) {
     terminating_ |= number == SIGTERM;
     for (rank_process& rank : ranks_) {
@@ -248,8 +252,8 @@ int run_job(launch_options options) {
   check(::sigprocmask(SIG_BLOCK, &set, &options.signal_mask), "block signals");
   check(::getrlimit(RLIMIT_NOFILE, &options.descriptor_limit), "read the limit on descriptors");
   const rlimit highest{options.descriptor_limit.rlim_max, options.descriptor_limit.rlim_max};
-  ::setrlimit(RLIMIT_NOFILE, &highest);  // if that fails, so may a large job's pipes, with advice
-  std::signal(SIGCHLD, SIG_DFL);         // inherited as ignored, it would discard the ranks' statuses
+  ::setrlimit(RLIMIT_NOFILE, &highest);  // if this fails and pipes run out, that error gives advice
+  std::signal(SIGCHLD, SIG_DFL);         // an inherited SIG_IGN would discard the ranks' statuses
   check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "adopt orphans");
   const pid_t front = ::getpid();
   const pid_t child = check(::fork(), "start the supervisor");

@@ -1,4 +1,4 @@
-// Running a job to its end.
+// Starts this host's ranks, forwards their output and signals, and waits until all have ended.
 #pragma once
 
 #include "ranks.hpp"

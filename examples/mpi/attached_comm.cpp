@@ -15,17 +15,17 @@
 namespace rondo_mpi {
 namespace {
 
-// Each is a job, with a thread and some descriptors.
+// Each rondo communicator here is a job of its own, which costs a thread and some descriptors.
 constexpr std::size_t max_joined = 64;
 
-// MPI promises tags up to this one. Nothing is ever sent with it.
+// The largest tag that MPI guarantees. Nothing is ever sent with it.
 constexpr int unused_tag = 32767;
 
 struct registry {
   std::atomic<bool> started = false;
   int key = MPI_KEYVAL_INVALID;
   private_world own;
-  std::atomic<attached_comm*> of_world = nullptr;  // which saves most calls the search for an attribute
+  std::atomic<attached_comm*> of_world = nullptr;  // MPI_COMM_WORLD's, to save most calls the attribute lookup
   std::atomic<unsigned> next_tag = 0;
 
   std::mutex lock;  // guards the rest
@@ -33,7 +33,7 @@ struct registry {
   int error_code = MPI_SUCCESS;
 };
 
-// It outlives the static destructors, from which some programs finalize.
+// The registry is never destroyed, because some programs call MPI_Finalize from a static destructor.
 registry& state() {
   static auto* const one = new registry;
   return *one;
@@ -77,8 +77,8 @@ attached_comm* attach(MPI_Comm mpi_comm) {
   return created.release();
 }
 
-// MPI promises that pending messages move during any blocking call. A probe that finds nothing moves them,
-// but in MPICH not one on a communicator of a single rank.
+// MPI guarantees that pending messages make progress during any blocking call, so rondo calls this while it waits. A
+// probe that finds nothing drives that progress, except in MPICH on a communicator of a single rank.
 int advance_messages(void* /*context*/) {
   int found = 0;
   for (int turn = 0; turn < 8; ++turn)
@@ -101,10 +101,11 @@ std::string_view timeout_variable() {
   return value != nullptr ? value : "";
 }
 
-// As the library reads it, a blank one is unset.
+// The library treats a blank variable as unset, so this does too.
 bool timeout_is_unset() { return timeout_variable().find_first_not_of(" \t\r\n") == std::string_view::npos; }
 
-// A rank that lacks the interposer never takes part. A blocking copy would pair up with that rank's first collective.
+// Duplicates MPI_COMM_WORLD without blocking. A rank that lacks the interposer never takes part, and a blocking
+// MPI_Comm_dup would be matched with that rank's first collective.
 bool copy_world(MPI_Comm* copy) {
   using namespace std::chrono_literals;
   constexpr const char* cause =
@@ -135,7 +136,7 @@ bool attached_comm::first_join() {
   if (!eligible) return false;
   rondo_options options;
   check_rondo(rondo_options_on_idle(&options, advance_messages, nullptr));
-  // An MPI program may keep ranks waiting for days. This still warns, which `forever` would not.
+  // An MPI program may keep ranks waiting for days. With `forever`, rondo would not even warn of a late rank.
   if (timeout_is_unset()) options.impl.timeout = rondo::forever / 2;
 
   std::optional<rondo_job> job;
@@ -158,7 +159,7 @@ void start() {
       PMPI_Comm_set_errhandler(state().own.mpi_comm, MPI_ERRORS_RETURN) == MPI_SUCCESS;
 }
 
-// MPI_Finalize runs callbacks that may still make collectives, so this waits until it is over.
+// MPI_Finalize runs callbacks that may still make collectives, so this is called only after it.
 void finish() {
   state().started = false;
   const std::scoped_lock guard{state().lock};
@@ -183,7 +184,7 @@ int raise(const attached_comm& comm, const failure& error) {
   rondo_abort(comm.handle(), error.message.c_str());  // in case only this rank knows
   int code = error.code;
   if (code == MPI_SUCCESS) {
-    std::fprintf(stderr, "%s\n", error.message.c_str());  // MPI's own text is too short for all of it
+    std::fprintf(stderr, "%s\n", error.message.c_str());  // MPI_MAX_ERROR_STRING is too short for all of it
     const std::scoped_lock guard{state().lock};
     if (state().error_code == MPI_SUCCESS && PMPI_Add_error_code(MPI_ERR_OTHER, &state().error_code) != MPI_SUCCESS)
       state().error_code = MPI_ERR_OTHER;

@@ -1,5 +1,5 @@
-// The rondo communicator behind each of MPI's. It is made in the first collective that can use it, hangs on the MPI
-// communicator as an attribute, and goes when that is freed.
+// The rondo communicator that is attached to each MPI communicator, as an MPI attribute. The first collective that can
+// run on rondo creates it, and freeing the MPI communicator destroys it.
 #pragma once
 
 #include <mpi.h>
@@ -10,7 +10,7 @@
 
 namespace rondo_mpi {
 
-// Thrown with rondo's words, or with the code of an MPI call.
+// The interposer's exception. It has rondo's message, or the error code of an MPI call.
 struct failure {
   std::string message;
   int code = MPI_SUCCESS;
@@ -27,8 +27,8 @@ inline void check_mpi(int code) {
 struct attached_comm {
   MPI_Comm mpi_comm;
   int rank = 0, size = 0;
-  int tag = 0;            // its own on `private_world_of_process()`
-  bool eligible = false;  // alike on all ranks
+  int tag = 0;            // for this rank's messages to itself on `world_copy()`
+  bool eligible = false;  // its collectives may run on rondo; the same on all ranks
   std::unique_ptr<rondo_communicator, decltype(&rondo_destroy)> joined{nullptr, rondo_destroy};
 
   [[nodiscard]] bool has(int root) const { return root >= 0 && root < size; }
@@ -48,7 +48,7 @@ void finish();
 // Null if that communicator's calls go to MPI. It is not collective.
 attached_comm* find_attached(MPI_Comm mpi_comm);
 
-// Whether this thread's collectives are the interposer's own.
+// Whether this thread is creating a rondo communicator. The MPI collectives that it makes for that must go to MPI.
 bool is_joining();
 
 // A copy of MPI_COMM_WORLD that the program cannot send to, and this rank's number in it.

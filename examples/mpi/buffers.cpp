@@ -21,7 +21,7 @@ MPI_Count extent_of(MPI_Datatype type) {
   return extent;
 }
 
-// How a type was made, and from which if that is only one.
+// The constructor that made a datatype, and the parent type if that was MPI_Type_contiguous or MPI_Type_dup.
 struct type_envelope {
   explicit type_envelope(MPI_Datatype type) {
 #if MPI_VERSION >= 4  // where the older calls fail on a type that was made with large counts
@@ -56,7 +56,7 @@ bool is_contiguous(MPI_Datatype type, bool must_free = false) {  // NOLINT(misc-
   return contiguous;
 }
 
-// A message counts in `int`.
+// Has MPI pack or unpack, by a message from this rank to itself. A count is an `int`, so large buffers go in chunks.
 void copy_by_message(const typed_buffer& user, std::byte* packed_bytes, bool loading, int tag) {
   const auto [world, me] = world_copy();
   const MPI_Count each = user.count == 0 ? 0 : size_of(user.type);
@@ -75,7 +75,7 @@ void copy_by_message(const typed_buffer& user, std::byte* packed_bytes, bool loa
 
 std::uint64_t typed_buffer::bytes() const { return count == 0 ? 0 : static_cast<std::uint64_t>(count * size_of(type)); }
 
-// By integers, since `first` may be MPI_BOTTOM.
+// The address is computed as an integer, since `first` may be MPI_BOTTOM, a null pointer.
 typed_buffer typed_buffer::slice(MPI_Count from, MPI_Count length) const {
   const auto address =
       reinterpret_cast<std::intptr_t>(first) + (from == 0 || type == MPI_DATATYPE_NULL ? 0 : from * extent_of(type));

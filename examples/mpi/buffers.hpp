@@ -1,5 +1,5 @@
 // MPI's buffers as plain bytes in host memory. Ranks may describe the same data with different datatypes, or keep it on
-// a GPU, and must still all take the same path. So each converts for itself, by a message to itself where it has to.
+// a GPU, and must still all take the same path. So each rank packs its own data, if need be by a message to itself.
 #pragma once
 
 #include <array>
@@ -18,18 +18,18 @@ struct typed_buffer {
   MPI_Count count = 0;
   MPI_Datatype type = MPI_BYTE;
 
-  // MPI reports the others. MPICH lets nothing have no type.
+  // An invalid buffer is left for MPI to report. MPICH allows MPI_DATATYPE_NULL with a count of 0.
   [[nodiscard]] bool valid() const { return (count == 0 || (count > 0 && type != MPI_DATATYPE_NULL)) && !in_place(); }
   [[nodiscard]] bool in_place() const { return first == MPI_IN_PLACE; }
 
   [[nodiscard]] std::uint64_t bytes() const;
-  // So many elements, from this one on.
+  // `length` elements, starting at the element `from`.
   [[nodiscard]] typed_buffer slice(MPI_Count from, MPI_Count length) const;
 };
 
 enum class copying : std::uint8_t { if_needed, always };
 
-// Parts that lie packed, one after the other: where they are if they already do, and otherwise in a copy.
+// Buffers as one contiguous run of bytes. That is the program's own memory if it is already so, and otherwise a copy.
 class packed_buffer {
  public:
   // `buffers` must outlive it.
@@ -44,7 +44,7 @@ class packed_buffer {
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
 
-  // From the program's buffer, and to it. Loading returns where the data lies packed.
+  // `load` packs the program's data and returns its address. `store` unpacks it into the program's buffers.
   std::byte* load() const { return convert(buffers_, 0, true); }  // NOLINT(modernize-use-nodiscard)
   void store() const { convert(buffers_, 0, false); }
   std::byte* load(const typed_buffer& some, std::uint64_t offset) const {  // NOLINT(modernize-use-nodiscard)

@@ -1,5 +1,5 @@
-// MPI's blocking collectives on rondo. Each returns false, with nothing done, for a call that must go to MPI. That
-// depends only on what MPI demands be alike on all ranks, or on an argument that is wrong.
+// MPI's blocking collectives on rondo. Each returns false, with nothing done, for a call that must go to MPI. All ranks
+// decide alike, because the decision depends only on arguments that MPI requires to be equal, or on an invalid one.
 #pragma once
 
 #include <optional>
@@ -9,13 +9,13 @@
 
 namespace rondo_mpi {
 
-// One part for each rank. It is empty if an argument is wrong, and where this rank's arguments have no meaning.
+// One buffer for each rank. The list is empty if an argument is invalid, or is not significant on this rank.
 using shares = std::vector<typed_buffer>;
 
 bool barrier(attached_comm& comm);
 bool broadcast(attached_comm& comm, const typed_buffer& data, int root);
 
-// Where a buffer holds even shares, its count is that of one. Without a root, all gather.
+// As in MPI, a buffer that holds equal shares has the count of one share. A gather without a root is an allgather.
 bool gather(attached_comm& comm, const typed_buffer& in, const typed_buffer& out, std::optional<int> root);
 bool scatter(attached_comm& comm, const typed_buffer& in, const typed_buffer& out, int root);
 bool alltoall(attached_comm& comm, const typed_buffer& in, const typed_buffer& out);

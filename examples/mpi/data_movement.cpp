@@ -13,7 +13,7 @@ std::vector<std::uint64_t> lengths_of(const shares& all) {
   return lengths;
 }
 
-// In MPI only the root knows them.
+// rondo needs the lengths on every rank, and in MPI only the root knows them.
 std::vector<std::uint64_t> lengths_at_root(const attached_comm& comm, const shares& all, int root) {
   std::vector<std::uint64_t> lengths = lengths_of(all);
   lengths.resize(static_cast<std::size_t>(comm.size));

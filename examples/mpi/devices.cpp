@@ -12,12 +12,12 @@
 namespace rondo_mpi {
 namespace {
 
-// Neither query starts its runtime: before that, both fail.
+// The GPU runtimes that the process has loaded. A query does not initialize its runtime, and fails before that.
 struct runtimes {
   unsigned long long loads = 0;  // how many libraries the process had ever loaded when these were looked for
   int (*cuda_attribute)(void* value, int which, std::uintptr_t pointer) = nullptr;
   int (*hsa_info)(const void* pointer, void* info, void* allocate, void* agent_count, void* agents) = nullptr;
-  bool level_zero = false;  // which answers only to whoever has its context
+  bool level_zero = false;  // Intel's runtime, which cannot be asked without the program's context
 };
 
 unsigned long long count_loads() {

@@ -3,7 +3,7 @@
 
 namespace rondo_mpi {
 
-// In doubt, true.
+// Returns true in doubt, since MPI can then copy the buffer wherever it is.
 bool on_device(const void* pointer);
 
 }  // namespace rondo_mpi

@@ -1,4 +1,5 @@
-// The collectives that reduce. MPI demands one datatype and operator on all ranks, so all decide alike by them.
+// The collectives that reduce. MPI requires the same datatype and operator on all ranks, so all ranks agree on whether
+// a call can run on rondo.
 #include <algorithm>
 #include <bit>
 #include <initializer_list>
@@ -25,10 +26,11 @@ std::optional<rondo_op> op_of(MPI_Op op) {
   return std::nullopt;
 }
 
-// Only the pairs that MPI defines. Sizes are asked for, since Fortran's depend on how MPI was built.
+// Accepts only the pairs of type and operator that MPI defines. It asks MPI for a type's size, since the sizes of
+// Fortran's types depend on how MPI was built.
 std::optional<reduction> reduction_of(MPI_Datatype type, MPI_Op given) {
   const std::optional<rondo_op> op = op_of(given);
-  if (!op || type == MPI_DATATYPE_NULL) return std::nullopt;  // which Fortran's are in an MPI without it
+  if (!op || type == MPI_DATATYPE_NULL) return std::nullopt;  // as Fortran's types are in an MPI without Fortran
   const bool bitwise = *op >= RONDO_BIT_AND;
   const auto among = [&](std::initializer_list<MPI_Datatype> all) { return std::ranges::find(all, type) != all.end(); };
   const auto by_size = [&](rondo_type narrowest, rondo_type widest, unsigned bytes) -> std::optional<reduction> {

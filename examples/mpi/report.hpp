@@ -6,7 +6,7 @@
 
 namespace rondo_mpi {
 
-// One for each function. It lists itself, and must never be destroyed.
+// One for each MPI function. It adds itself to a global list, so it must never be destroyed.
 struct call_counter {
   explicit call_counter(const char* function);
 
@@ -20,7 +20,7 @@ struct call_counter {
   const call_counter* next;
 };
 
-// To stderr, if RONDO_MPI_REPORT asks for it.
+// Prints the counts to stderr, if RONDO_MPI_REPORT asks for it.
 void print_report();
 
 }  // namespace rondo_mpi

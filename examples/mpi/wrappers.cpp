@@ -8,10 +8,11 @@
 namespace {
 
 namespace interposer = rondo_mpi;
+using interposer::reduction_kind;
 using interposer::shares;
 using interposer::typed_buffer;
 
-// Nothing if the call must go to MPI.
+// Tries the call on rondo. Returns MPI's error code, or nothing if the call must go to MPI.
 std::optional<int> attempt(MPI_Comm mpi_comm, auto on_rondo) noexcept {
   interposer::attached_comm* comm = nullptr;
   interposer::failure error;
@@ -26,7 +27,7 @@ std::optional<int> attempt(MPI_Comm mpi_comm, auto on_rondo) noexcept {
   return comm != nullptr ? std::optional{interposer::raise(*comm, error)} : std::nullopt;
 }
 
-// Each function's lambdas have types of their own, and so each has its own tally.
+// Each MPI function passes lambdas of its own types, so each gets its own instantiation and its own counter.
 int route(const char* name, MPI_Comm mpi_comm, auto on_rondo, auto on_mpi) noexcept {
   static interposer::call_counter calls{name};
   const std::optional<int> result = attempt(mpi_comm, on_rondo);
@@ -93,92 +94,94 @@ int MPI_Finalize() {
   return code;
 }
 
+// Defines an MPI function. After its name come its parameters, those as arguments for PMPI, and the call on rondo.
 // clang-format off
-#define RONDO_ENTRY(name, parameters, arguments, ...) \
-  int name parameters { return route(#name, mpi_comm, [&](interposer::attached_comm& comm) { return interposer::__VA_ARGS__; }, [&] { return P##name arguments; }); }
+#define RONDO_ENTRY(name, parameters, arguments, ...)                                                                  \
+  int name parameters {                                                                                                \
+    return route(#name, mpi_comm, [&](interposer::attached_comm& comm) { return interposer::__VA_ARGS__; },            \
+                 [&] { return P##name arguments; });                                                                   \
+  }
 
 RONDO_ENTRY(MPI_Barrier, (MPI_Comm mpi_comm), (mpi_comm), barrier(comm))
 
-// MPI 4 has each of these twice, and ranks may mix the two in one call.
+// MPI 4 has a large-count form of each of these, ending in _c, and ranks may mix the two in one call.
 #define RONDO_ENTRIES(suffix, Count, Displacement)                                                                     \
-  RONDO_ENTRY(MPI_Bcast##suffix, (void* data, Count count, MPI_Datatype type, int root, MPI_Comm mpi_comm),            \
-              (data, count, type, root, mpi_comm), broadcast(comm, {data, count, type}, root))                         \
+  RONDO_ENTRY(MPI_Bcast##suffix,                                                                                       \
+    (void* data, Count count, MPI_Datatype type, int root, MPI_Comm mpi_comm),                                         \
+    (data, count, type, root, mpi_comm),                                                                               \
+    broadcast(comm, {data, count, type}, root))                                                                        \
   RONDO_ENTRY(MPI_Allreduce##suffix,                                                                                   \
-              (const void* in, void* out, Count count, MPI_Datatype type, MPI_Op op, MPI_Comm mpi_comm),               \
-              (in, out, count, type, op, mpi_comm), reduce(comm, interposer::reduction_kind::allreduce, in, {out,      \
-               count, type}, op))                                                                                      \
+    (const void* in, void* out, Count count, MPI_Datatype type, MPI_Op op, MPI_Comm mpi_comm),                         \
+    (in, out, count, type, op, mpi_comm),                                                                              \
+    reduce(comm, reduction_kind::allreduce, in, {out, count, type}, op))                                               \
   RONDO_ENTRY(MPI_Reduce##suffix,                                                                                      \
-              (const void* in, void* out, Count count, MPI_Datatype type, MPI_Op op, int root, MPI_Comm mpi_comm),     \
-              (in, out, count, type, op, root, mpi_comm),                                                              \
-              reduce(comm, interposer::reduction_kind::reduce, in, {out, count, type}, op, root))                      \
+    (const void* in, void* out, Count count, MPI_Datatype type, MPI_Op op, int root, MPI_Comm mpi_comm),               \
+    (in, out, count, type, op, root, mpi_comm),                                                                        \
+    reduce(comm, reduction_kind::reduce, in, {out, count, type}, op, root))                                            \
   RONDO_ENTRY(MPI_Scan##suffix,                                                                                        \
-              (const void* in, void* out, Count count, MPI_Datatype type, MPI_Op op, MPI_Comm mpi_comm),               \
-              (in, out, count, type, op, mpi_comm), reduce(comm, interposer::reduction_kind::scan, in, {out, count,    \
-               type}, op))                                                                                             \
+    (const void* in, void* out, Count count, MPI_Datatype type, MPI_Op op, MPI_Comm mpi_comm),                         \
+    (in, out, count, type, op, mpi_comm),                                                                              \
+    reduce(comm, reduction_kind::scan, in, {out, count, type}, op))                                                    \
   RONDO_ENTRY(MPI_Exscan##suffix,                                                                                      \
-              (const void* in, void* out, Count count, MPI_Datatype type, MPI_Op op, MPI_Comm mpi_comm),               \
-              (in, out, count, type, op, mpi_comm), reduce(comm, interposer::reduction_kind::exscan, in, {out,         \
-               count, type}, op))                                                                                      \
+    (const void* in, void* out, Count count, MPI_Datatype type, MPI_Op op, MPI_Comm mpi_comm),                         \
+    (in, out, count, type, op, mpi_comm),                                                                              \
+    reduce(comm, reduction_kind::exscan, in, {out, count, type}, op))                                                  \
   RONDO_ENTRY(MPI_Reduce_scatter_block##suffix,                                                                        \
-              (const void* in, void* out, Count count, MPI_Datatype type, MPI_Op op, MPI_Comm mpi_comm),               \
-              (in, out, count, type, op, mpi_comm), reduce_scatter(comm, in, {out, count, type}, op))                  \
+    (const void* in, void* out, Count count, MPI_Datatype type, MPI_Op op, MPI_Comm mpi_comm),                         \
+    (in, out, count, type, op, mpi_comm),                                                                              \
+    reduce_scatter(comm, in, {out, count, type}, op))                                                                  \
   RONDO_ENTRY(MPI_Reduce_scatter##suffix,                                                                              \
-              (const void* in, void* out, const Count* counts, MPI_Datatype type, MPI_Op op, MPI_Comm mpi_comm),       \
-              (in, out, counts, type, op, mpi_comm), reduce_scatterv(comm, in, shares_at_start(comm, out, counts,      \
-               type), op))                                                                                             \
+    (const void* in, void* out, const Count* counts, MPI_Datatype type, MPI_Op op, MPI_Comm mpi_comm),                 \
+    (in, out, counts, type, op, mpi_comm),                                                                             \
+    reduce_scatterv(comm, in, shares_at_start(comm, out, counts, type), op))                                           \
   RONDO_ENTRY(MPI_Allgather##suffix,                                                                                   \
-              (const void* in, Count in_count, MPI_Datatype in_type, void* out, Count count, MPI_Datatype type,        \
-               MPI_Comm mpi_comm),                                                                                     \
-              (in, in_count, in_type, out, count, type, mpi_comm),                                                     \
-              gather(comm, {in, in_count, in_type}, {out, count, type}, std::nullopt))                                 \
+    (const void* in, Count in_count, MPI_Datatype in_type, void* out, Count count, MPI_Datatype type,                  \
+     MPI_Comm mpi_comm),                                                                                               \
+    (in, in_count, in_type, out, count, type, mpi_comm),                                                               \
+    gather(comm, {in, in_count, in_type}, {out, count, type}, std::nullopt))                                           \
   RONDO_ENTRY(MPI_Gather##suffix,                                                                                      \
-              (const void* in, Count in_count, MPI_Datatype in_type, void* out, Count count, MPI_Datatype type,        \
-               int root, MPI_Comm mpi_comm),                                                                           \
-              (in, in_count, in_type, out, count, type, root, mpi_comm),                                               \
-              gather(comm, {in, in_count, in_type}, {out, count, type}, root))                                         \
+    (const void* in, Count in_count, MPI_Datatype in_type, void* out, Count count, MPI_Datatype type, int root,        \
+     MPI_Comm mpi_comm),                                                                                               \
+    (in, in_count, in_type, out, count, type, root, mpi_comm),                                                         \
+    gather(comm, {in, in_count, in_type}, {out, count, type}, root))                                                   \
   RONDO_ENTRY(MPI_Scatter##suffix,                                                                                     \
-              (const void* in, Count in_count, MPI_Datatype in_type, void* out, Count count, MPI_Datatype type,        \
-               int root, MPI_Comm mpi_comm),                                                                           \
-              (in, in_count, in_type, out, count, type, root, mpi_comm),                                               \
-              scatter(comm, {in, in_count, in_type}, {out, count, type}, root))                                        \
+    (const void* in, Count in_count, MPI_Datatype in_type, void* out, Count count, MPI_Datatype type, int root,        \
+     MPI_Comm mpi_comm),                                                                                               \
+    (in, in_count, in_type, out, count, type, root, mpi_comm),                                                         \
+    scatter(comm, {in, in_count, in_type}, {out, count, type}, root))                                                  \
   RONDO_ENTRY(MPI_Alltoall##suffix,                                                                                    \
-              (const void* in, Count in_count, MPI_Datatype in_type, void* out, Count count, MPI_Datatype type,        \
-               MPI_Comm mpi_comm),                                                                                     \
-              (in, in_count, in_type, out, count, type, mpi_comm),                                                     \
-              alltoall(comm, {in, in_count, in_type}, {out, count, type}))                                             \
+    (const void* in, Count in_count, MPI_Datatype in_type, void* out, Count count, MPI_Datatype type,                  \
+     MPI_Comm mpi_comm),                                                                                               \
+    (in, in_count, in_type, out, count, type, mpi_comm),                                                               \
+    alltoall(comm, {in, in_count, in_type}, {out, count, type}))                                                       \
   RONDO_ENTRY(MPI_Allgatherv##suffix,                                                                                  \
-              (const void* in, Count in_count, MPI_Datatype in_type, void* out, const Count* counts,                   \
-               const Displacement* displacements, MPI_Datatype type, MPI_Comm mpi_comm),                               \
-              (in, in_count, in_type, out, counts, displacements, type, mpi_comm),                                     \
-              gatherv(comm, {in, in_count, in_type}, shares_at(comm, out, counts, displacements, type), std::nullopt)) \
+    (const void* in, Count in_count, MPI_Datatype in_type, void* out, const Count* counts,                             \
+     const Displacement* displacements, MPI_Datatype type, MPI_Comm mpi_comm),                                         \
+    (in, in_count, in_type, out, counts, displacements, type, mpi_comm),                                               \
+    gatherv(comm, {in, in_count, in_type}, shares_at(comm, out, counts, displacements, type), std::nullopt))           \
   RONDO_ENTRY(MPI_Gatherv##suffix,                                                                                     \
-              (const void* in, Count in_count, MPI_Datatype in_type, void* out, const Count* counts,                   \
-               const Displacement* displacements, MPI_Datatype type, int root, MPI_Comm mpi_comm),                     \
-              (in, in_count, in_type, out, counts, displacements, type, root, mpi_comm),                               \
-              gatherv(comm, {in, in_count, in_type}, shares_at(comm, out, counts, displacements, type,                 \
-              comm.rank == root), root))                                                                               \
+    (const void* in, Count in_count, MPI_Datatype in_type, void* out, const Count* counts,                             \
+     const Displacement* displacements, MPI_Datatype type, int root, MPI_Comm mpi_comm),                               \
+    (in, in_count, in_type, out, counts, displacements, type, root, mpi_comm),                                         \
+    gatherv(comm, {in, in_count, in_type},                                                                             \
+            shares_at(comm, out, counts, displacements, type, comm.rank == root), root))                               \
   RONDO_ENTRY(MPI_Scatterv##suffix,                                                                                    \
-              (const void* in, const Count* counts, const Displacement* displacements, MPI_Datatype in_type,           \
-               void* out, Count count,                                                                                 \
-               MPI_Datatype type, int root, MPI_Comm mpi_comm),                                                        \
-              (in, counts, displacements, in_type, out, count, type, root, mpi_comm),                                  \
-              scatterv(comm, shares_at(comm, in, counts, displacements, in_type, comm.rank == root), {out, count,      \
-              type}, root))                                                                                            \
+    (const void* in, const Count* counts, const Displacement* displacements, MPI_Datatype in_type, void* out,          \
+     Count count, MPI_Datatype type, int root, MPI_Comm mpi_comm),                                                     \
+    (in, counts, displacements, in_type, out, count, type, root, mpi_comm),                                            \
+    scatterv(comm, shares_at(comm, in, counts, displacements, in_type, comm.rank == root), {out, count, type}, root))  \
   RONDO_ENTRY(MPI_Alltoallv##suffix,                                                                                   \
-              (const void* in, const Count* in_counts, const Displacement* in_displacements, MPI_Datatype in_type,     \
-               void* out,                                                                                              \
-               const Count* counts, const Displacement* displacements, MPI_Datatype type, MPI_Comm mpi_comm),          \
-              (in, in_counts, in_displacements, in_type, out, counts, displacements, type, mpi_comm),                  \
-              alltoallv(comm, unless_in_place(comm, in, in_counts, in_displacements, in_type),                         \
-                        shares_at(comm, out, counts, displacements, type)))                                            \
+    (const void* in, const Count* in_counts, const Displacement* in_displacements, MPI_Datatype in_type, void* out,    \
+     const Count* counts, const Displacement* displacements, MPI_Datatype type, MPI_Comm mpi_comm),                    \
+    (in, in_counts, in_displacements, in_type, out, counts, displacements, type, mpi_comm),                            \
+    alltoallv(comm, unless_in_place(comm, in, in_counts, in_displacements, in_type),                                   \
+              shares_at(comm, out, counts, displacements, type)))                                                      \
   RONDO_ENTRY(MPI_Alltoallw##suffix,                                                                                   \
-              (const void* in, const Count* in_counts, const Displacement* in_displacements,                           \
-               const MPI_Datatype* in_types,                                                                           \
-               void* out, const Count* counts, const Displacement* displacements, const MPI_Datatype* types,           \
-               MPI_Comm mpi_comm),                                                                                     \
-              (in, in_counts, in_displacements, in_types, out, counts, displacements, types, mpi_comm),                \
-              alltoallv(comm, unless_in_place(comm, in, in_counts, in_displacements, in_types),                        \
-                        shares_at(comm, out, counts, displacements, types)))
+    (const void* in, const Count* in_counts, const Displacement* in_displacements, const MPI_Datatype* in_types,       \
+     void* out, const Count* counts, const Displacement* displacements, const MPI_Datatype* types, MPI_Comm mpi_comm), \
+    (in, in_counts, in_displacements, in_types, out, counts, displacements, types, mpi_comm),                          \
+    alltoallv(comm, unless_in_place(comm, in, in_counts, in_displacements, in_types),                                  \
+              shares_at(comm, out, counts, displacements, types)))
 
 RONDO_ENTRIES(, int, int)
 #if MPI_VERSION >= 4

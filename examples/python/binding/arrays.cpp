@@ -10,7 +10,7 @@ namespace {
 
 constexpr const char* strided = "is not C-contiguous; pass a copy, as numpy.ascontiguousarray or .contiguous() makes";
 
-// The one of those from `narrowest` to `widest` that has so many bytes.
+// The type from `narrowest` to `widest` whose size is `bytes`, or else RONDO_BYTE. Each is twice the size of the last.
 rondo_type by_size(rondo_type narrowest, rondo_type widest, std::uint64_t narrowest_bytes, std::uint64_t bytes) {
   const rondo_type found = narrowest + std::countr_zero(bytes) - std::countr_zero(narrowest_bytes);
   return std::has_single_bit(bytes) && found >= narrowest && found <= widest ? found : RONDO_BYTE;
@@ -28,7 +28,7 @@ rondo_type type_of(std::string_view format, std::uint64_t bytes) {
   return among("e") ? RONDO_FLOAT16 : RONDO_BYTE;
 }
 
-// A field's name stands between colons.
+// Whether the elements hold pointers. Field names, which stand between colons in the format, are skipped.
 bool has_references(std::string_view format) {
   bool in_name = false;
   for (const char code : format) {
@@ -85,7 +85,10 @@ void array::hold(nb::handle object, const char* name) {
 
 bool array::hold_buffer(nb::handle object) {
   if (PyObject_CheckBuffer(object.ptr()) == 0) return false;
-  if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_FULL_RO) != 0) return PyErr_Clear(), false;
+  if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_FULL_RO) != 0) {
+    PyErr_Clear();
+    return false;
+  }
   std::string_view format = view_.format != nullptr ? view_.format : "B";
   if (format.starts_with('@') || format.starts_with('=') || format.starts_with('<')) format.remove_prefix(1);
   if (PyBuffer_IsContiguous(&view_, 'C') == 0) throw argument_error{strided};
@@ -106,7 +109,7 @@ bool array::hold_tensor(nb::handle object) {
   return true;
 }
 
-// NumPy's comes from ml_dtypes, and has neither protocol.
+// NumPy's bfloat16 comes from ml_dtypes, and supports neither the buffer protocol nor DLPack.
 bool array::hold_bfloat16(nb::handle object) {
   const nb::object name = nb::getattr(nb::getattr(object, "dtype", nb::none()), "name", nb::none());
   if (!name.equal(nb::str{"bfloat16"}) || !nb::hasattr(object, "view") || !hold_buffer(object.attr("view")("uint16")))

@@ -22,7 +22,7 @@ class array {
   array& operator=(const array&) = delete;
   ~array() { PyBuffer_Release(&view_); }
 
-  // Once only. `name` is for complaints.
+  // Call it only once. `name` is the argument's, for error messages.
   void hold(nb::handle object, const char* name);
 
   rondo_c::buffer memory;

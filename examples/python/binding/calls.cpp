@@ -51,7 +51,7 @@ void calls::describe(rondo_c::call_args& args, operands& held, nb::handle in, nb
   if (held.in.held && output.held && held.in.boolean != output.boolean)
     throw argument_error{"input and output must have the same element type"};
 
-  // What is missing is empty, and of the other's type.
+  // A missing buffer becomes an empty one of the other buffer's type.
   args.in = held.in.held ? held.in.memory : output.memory;
   args.out = output.held ? output.memory : held.in.memory;
   if (!held.in.held) args.in.count = 0;
@@ -61,7 +61,7 @@ void calls::describe(rondo_c::call_args& args, operands& held, nb::handle in, nb
   args.op = op_named(op, held.in.boolean);
 }
 
-// No other rank counts a message outside a batch.
+// Raises the error. A collective or a batch takes its sequence number first; a message outside a batch has none.
 void calls::refuse(call_kind kind, const argument_error& reason) {
   if (kind >= call_kind::send && !batch_)
     raise(RONDO_INVALID_ARGUMENT, (std::string{"rondo: "} + reason.what()).c_str());

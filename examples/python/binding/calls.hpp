@@ -1,4 +1,4 @@
-// Every call, in whichever mode.
+// Turns Python's arguments into a call of the C library, which may be blocking, async or batched.
 #pragma once
 
 #include "comm_handle.hpp"
@@ -17,7 +17,8 @@ class calls {
   // For one Python number, in place of an array.
   nb::object make_for_value(const rondo_c::call_args& args, nb::handle value, nb::handle op = {});
 
-  // A collective's other arguments pass through here, so that a bad one takes the call's number too.
+  // Converts a collective's root or counts. If that fails, the call still takes its sequence number, so that this rank
+  // stays in step with the others.
   template <class Value>
   Value argument(nb::handle given, const char* message_if_bad) {
     Value value{};

@@ -1,4 +1,4 @@
-// A communicator's handle, and what keeps Python from misusing it. The GIL guards all of it.
+// The C communicator and its requests, wrapped so that Python code cannot misuse them. The GIL guards all their fields.
 #pragma once
 
 #include <list>
@@ -12,7 +12,7 @@ struct operands {
   array in, out;
 };
 
-// An async call and its buffers, which are let go once it has ended.
+// An async call and its buffers, which are released once it has ended.
 struct pending_call {
   std::list<operands> buffers;
   owned<rondo_request> request{nullptr, rondo_request_destroy};
@@ -55,7 +55,7 @@ class comm_handle {
  private:
   void release_ended();
 
-  std::list<pending_call> dropped_;  // before the handle, whose end ends them
+  std::list<pending_call> dropped_;  // declared first, since destroying the communicator is what ends these calls
   std::size_t next_sweep_ = 0;
   std::shared_ptr<rondo_communicator> handle_;
   bool busy_ = false;

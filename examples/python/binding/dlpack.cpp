@@ -15,7 +15,7 @@ struct versioned_tensor {
   std::uint64_t flags;
 };
 
-// A result that is written to a copy would be lost.
+// An export that is a copy counts as read-only, since a result that is written there would be lost.
 dlpack_export of_capsule(nb::handle capsule) {
   constexpr const char* name = "dltensor_versioned";
   constexpr std::uint64_t read_only = 1;
@@ -25,7 +25,7 @@ dlpack_export of_capsule(nb::handle capsule) {
   return {.source = nb::borrow(capsule), .writable = (tensor->flags & (read_only | is_copy)) == 0};
 }
 
-// Null if the owner declines.
+// Returns null if the function raises an ordinary exception, which is how an object declines to export.
 nb::object try_call(nb::handle function, const nb::tuple& arguments, nb::handle keywords = {}) try {
   return call_python(function, arguments, keywords);
 } catch (const nb::python_error& raised) {
@@ -43,7 +43,7 @@ nb::handle torch_of(nb::handle object) {
              : nb::handle{};
 }
 
-// Such a view's memory does not hold its values, and DLPack cannot say so.
+// Rejects a conjugated or negated view: its memory does not hold its values, and DLPack cannot say so.
 dlpack_export of_torch(nb::handle torch, nb::handle tensor) {
   for (const char* const method : {"is_conj", "is_neg"})
     if (call_python(tensor.attr(method), nb::tuple{}).is(Py_True))

@@ -18,7 +18,7 @@ namespace nb = nanobind;
 template <class Handle>
 using owned = std::unique_ptr<Handle, void (*)(Handle*)>;
 
-// Code in Python gives the GIL up and takes it back at any time.
+// Python code may release and retake the GIL at any time, so the call is guarded against the interpreter's exit.
 inline nb::object call_python(nb::handle function, const nb::tuple& arguments, nb::handle keywords = {}) {
   nb::object result =
       nb::steal(without_unwinding([&] { return PyObject_Call(function.ptr(), arguments.ptr(), keywords.ptr()); }));
@@ -26,7 +26,7 @@ inline nb::object call_python(nb::handle function, const nb::tuple& arguments, n
   return result;
 }
 
-// rondo.Error, which could not be imported any more while the interpreter ends.
+// rondo.Error. It is kept here, because it could not be imported while the interpreter exits.
 inline nb::handle error_type;
 
 [[noreturn]] inline void raise(rondo_status status, const char* message, const nb::list& ranks = {}) {
@@ -38,7 +38,7 @@ inline nb::handle error_type;
   throw nb::python_error{};
 }
 
-// What a signal handler or a callback raised goes before the failure that it caused.
+// Raises for a failed status. An exception from a signal handler or a callback wins, since it caused the failure.
 inline void check(rondo_status status) {
   if (PyErr_Occurred() != nullptr) throw nb::python_error{};
   if (status == RONDO_OK) return;
@@ -59,7 +59,8 @@ inline void without_gil(const auto& action) {
 // The thread in which Python runs signal handlers.
 inline unsigned long main_thread = 0;
 
-// For `on_idle`. It takes the GIL seldom, since another thread may hold that for milliseconds.
+// The `on_idle` callback, which lets Ctrl-C interrupt a wait. It takes the GIL seldom, since another thread may hold
+// that for milliseconds.
 inline int check_signals(void* /*context*/) {
   using clock = std::chrono::steady_clock;
   static clock::time_point next;

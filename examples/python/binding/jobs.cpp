@@ -5,7 +5,7 @@
 namespace rondo_python {
 namespace {
 
-// C's strings would end there.
+// Rejects a string with a NUL, since C would cut it off there.
 const char* text_of(nb::handle value, const char* name) {
   Py_ssize_t length = 0;
   const char* const text = PyUnicode_Check(value.ptr()) ? PyUnicode_AsUTF8AndSize(value.ptr(), &length) : nullptr;
@@ -16,7 +16,7 @@ const char* text_of(nb::handle value, const char* name) {
   return text;
 }
 
-// An exception stays set, for the join to raise.
+// Runs Python code for the C library. An exception stays set, and the join raises it when it returns.
 int run_callback(auto action) noexcept {
   const PyGILState_STATE before = without_unwinding(PyGILState_Ensure);
   int failed = 1;

@@ -1,11 +1,11 @@
-// Jobs and options.
+// Python's Job class, and options from keyword arguments.
 #pragma once
 
 #include "interpreter.hpp"
 
 namespace rondo_python {
 
-// The functions are the user's, for a job that joins through some.
+// `functions` keeps alive the user's callbacks of from_allgather and from_store.
 struct job {
   nb::object functions;
   owned<rondo_job> handle{nullptr, rondo_job_destroy};

@@ -28,7 +28,7 @@ struct count_list {
 
 int root_of(calls& self, handle given) { return self.argument<int>(given, "the root must be a rank's number"); }
 
-handle numpy_scalar;  // the type
+handle numpy_scalar;  // the type numpy.generic
 
 // Null unless it is one real number, Python's or NumPy's.
 nb::object number_in(handle data) {

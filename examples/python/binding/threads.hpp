@@ -1,7 +1,8 @@
 // Daemon threads when the interpreter ends.
 //
-// Before 3.14, Python ends one that wants the GIL by unwinding its stack. The destructors here and in nanobind would
-// then use Python without the GIL. So such a thread waits for the process to end instead, as it does from 3.14 on.
+// Before 3.14, Python ends a daemon thread that wants the GIL by unwinding its stack. The destructors here and in
+// nanobind would then use Python without the GIL. So such a thread waits for the process to end instead, as it does
+// from 3.14 on.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -19,13 +20,13 @@ inline bool is_orphaned_thread() {
   return exiting != 0 && exiting != PyThread_get_thread_ident();
 }
 
-// It must not have the GIL.
+// The caller must not hold the GIL.
 [[noreturn]] inline void wait_for_process_exit() {
   for (;;) ::pause();
 }
 
-// For a function of Python's C interface that may take the GIL. Inlined into a noexcept function, this might not
-// get to run its destructor.
+// Runs a function of Python's C interface that may take the GIL, and parks the thread if Python starts to unwind it.
+// It is not inlined, because inside a noexcept function the guard's destructor might not run.
 template <class Action>
 [[gnu::noinline]] auto without_unwinding(const Action& action) {
   struct guard {
@@ -47,7 +48,8 @@ inline void reacquire_gil(PyThreadState* thread) {
   });
 }
 
-// Instead of raising in a thread whose communicator the exit has taken. Its traceback could leave stderr locked.
+// Parks a thread whose communicator the exiting interpreter has destroyed. If it raised instead, printing its traceback
+// could leave stderr locked.
 inline void stop_if_orphaned() {
   if (!is_orphaned_thread()) return;
   PyEval_SaveThread();

@@ -1,4 +1,4 @@
-"""Finding what a framework has at hand but does not pass to its extensions."""
+"""Finds an object on the call stack that a framework has but does not pass to its extensions."""
 
 import inspect
 from typing import TypeVar

@@ -1,4 +1,4 @@
-"""The communicator, with what is better written in Python than in the binding."""
+"""The Communicator class. The collectives themselves are inherited from the compiled binding."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 class Options(TypedDict, total=False):
-    """One that is left out, or None, is read from RONDO_ plus its name in capitals. Times are in seconds."""
+    """An option that is left out, or None, is read from RONDO_ plus its name in capitals. Times are in seconds."""
 
     transport: str | None
     algorithm: str | None
@@ -71,7 +71,7 @@ class Communicator(TimedCalls):
         return self
 
     def __exit__(self, kind: type | None, raised: BaseException | None, trace: TracebackType | None) -> None:
-        """Closes it, or after an exception tells the other ranks of that."""
+        """Closes the communicator, or aborts it after an exception, so that the other ranks learn of that."""
         try:
             if raised is None or (isinstance(raised, SystemExit) and raised.code in (None, 0)):
                 self.close()
@@ -152,12 +152,12 @@ class Communicator(TimedCalls):
         self._handle.abort(reason)
 
     def refuse(self, complaint: str) -> NoReturn:
-        """For a wrapper that finds a collective's arguments bad: takes that call's number, and raises."""
+        """Raises for a wrapper that finds a collective's arguments bad. It counts as that collective."""
         self._handle.refuse(complaint)
 
     @contextlib.contextmanager
     def _refusing_on_error(self) -> Iterator[None]:
-        """After a failure in here, this rank's next call must not pair up with the others' present one."""
+        """Counts an exception as a failed collective, so that this rank stays in step with the others."""
         try:
             yield
         except Exception as error:

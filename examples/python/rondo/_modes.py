@@ -34,7 +34,7 @@ class TimedCalls(Calls[None]):
     """Its calls block. Without a `timeout` they have the communicator's."""
 
     def __init__(self, link: CommHandle, timeout: float | None) -> None:
-        # To the C library zero means that none was given. It refuses NaN as it should refuse zero.
+        # To the C library, zero means that no timeout was given. So a user's zero becomes NaN, which it rejects.
         self._handle, self._timeout = link, 0.0 if timeout is None else timeout or math.nan
         super().__init__(link, self._timeout, False, False)
 

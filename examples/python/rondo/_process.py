@@ -14,7 +14,11 @@ _exit_at_once = os._exit
 
 
 def track(handle: _core.CommHandle) -> None:
-    """A forked child of multiprocessing ends in `os._exit`, and nothing else there learns its status or comes last."""
+    """Has the communicator leave its job when the process exits.
+
+    A forked child of multiprocessing ends in `os._exit`. Wrapping that is the only way to run last there, and to learn
+    the exit status.
+    """
     _handles.add(handle)
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing is not None and multiprocessing.parent_process() is not None:
@@ -38,7 +42,7 @@ def _leave_and_exit(status: int) -> NoReturn:
 
 
 class _LastExitHandler:
-    """Leaves every communicator. Python need not destroy them, and only that delivers what was reported as sent.
+    """Leaves every communicator. Python may never destroy them, and only leaving delivers the buffered sends.
 
     The program's exit handlers may still make calls, also those that it registered before it imported rondo. atexit
     drops its handlers when all have run, so the work is done then. Dropped without a call, this does nothing.

@@ -40,7 +40,7 @@ def _reduce(op: _Op, gradients: Sequence[tf.Tensor | None]) -> list[tf.Tensor | 
 
 
 def _distribute(optimizer: Optimizer, op: _Op) -> None:
-    """Its new class goes by the old one's name, so that a saved model loads without rondo."""
+    """Gives the optimizer a subclass that reduces. That has its base's name, so a saved model loads without rondo."""
     base: Any = getattr(optimizer, "_rondo_base", type(optimizer))
 
     def apply(self: Optimizer, grads: Sequence[Any], trainable_variables: Sequence[Any] | None = None) -> object:

@@ -49,7 +49,7 @@ class MetricAverageCallback(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         metrics = {} if logs is None else logs
-        # Only some ranks may validate, and what they alone have stays their own.
+        # Perhaps only some ranks validate, so a metric that any rank lacks is left as it is.
         everywhere = set.intersection(*communicator().allgather_object(set(metrics)))
         for name in sorted(everywhere):
             if not isinstance(metrics[name], str):

@@ -46,7 +46,7 @@ class _Options(Protocol):
 
 
 def _op(options: _Options | int | None) -> "_Op":
-    """A number is a root, although it compares equal to an operator."""
+    """An int in place of the options is a root and not an operator, although it compares equal to one."""
     given = dist.ReduceOp.SUM if options is None or isinstance(options, int) else getattr(options, "reduceOp", options)
     kind = getattr(given, "op", given)
     if kind not in _OPERATORS:
@@ -103,7 +103,7 @@ class ProcessGroup(dist.ProcessGroup):
         *steps: Step,
         collective: bool = True,
     ) -> Work:
-        """Several steps go as one batch. A call blocks in its turn only if no other thread could want one."""
+        """Several steps go as one batch. A call blocks under the lock only if no other thread could need the lock."""
         blocks = not getattr(options, "asyncOp", True)
         limit = getattr(options, "timeout", timedelta()).total_seconds()
         staging = Staging()
@@ -120,7 +120,7 @@ class ProcessGroup(dist.ProcessGroup):
                     request = batch.run()
             except Error:
                 raise
-            except Exception as error:  # torch's own too, or the next call would pair up with the others' present one
+            except Exception as error:  # torch's own too: the failed call must count, or this rank gets out of step
                 if collective:
                     self.communicator.refuse(str(error))
                 raise Error(f"rondo: {error}", Code.INVALID_ARGUMENT, [self.rank()]) from None
@@ -133,7 +133,7 @@ class ProcessGroup(dist.ProcessGroup):
         return work
 
     def _shares(self, tensors: Sequence[Tensors | Tensor], own: Tensor, even: bool = False) -> Tensors:
-        """One tensor for each rank. This rank's must be like `own`, and if they are `even` then all."""
+        """One tensor for each rank. This rank's must have the shape of `own`, and if `even` then all must."""
         shares = _all(tensors)
         _require_length(shares, self.size(), "ranks")
         require_alike(shares if even else [shares[self.rank()]], own)
@@ -256,7 +256,7 @@ class ProcessGroup(dist.ProcessGroup):
     def all_to_all_single(
         self, output: Tensor, input: Tensor, output_rows: list[int], input_rows: list[int], opts: _Options | None = None
     ) -> Work:
-        """Always uneven, since one rank may give the rows where another does not."""
+        """Always an alltoallv, since one rank may pass split sizes where another passes none."""
 
         def counts(tensor: Tensor, rows: list[int]) -> list[int]:
             if tensor.dim() == 0 or (not rows and len(tensor) % self.size() != 0):
@@ -294,12 +294,12 @@ class ProcessGroup(dist.ProcessGroup):
 
     def shutdown(self) -> None:
         """As with Gloo, the collectives that have been made are finished first."""
-        while self._latest is not None and not self._latest._ended():  # `wait` would count as having had its failure
+        while self._latest is not None and not self._latest._ended():  # `wait` would mark its failure as reported
             time.sleep(1e-3)
         self._latest = None
         self.communicator._handle.leave()
 
-    # torch would ask the rest of a back end for each device, and this group has none.
+    # torch gets the following from a group's back end for each device. This group has none, so it answers itself.
 
     def getBackendName(self) -> str:
         return "rondo"

@@ -24,7 +24,7 @@ def _dense_cpu_data(tensor: Tensor) -> Tensor:
 
 
 def _contiguous(tensor: Tensor) -> Tensor:
-    """The tensor itself, if it can be."""
+    """The tensor itself if its memory holds its values in order, and otherwise a copy."""
     usable = tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
     return tensor if usable else tensor.resolve_conj().resolve_neg().contiguous()
 
@@ -36,7 +36,7 @@ def _one_type(tensors: Sequence[Tensor]) -> torch.dtype:
 
 
 class Staging:
-    """One call's copies."""
+    """The contiguous copies that one call uses, and the tensors that its results must be copied back to."""
 
     def __init__(self) -> None:
         self.copies_back: list[tuple[Tensor, Tensor]] = []
@@ -46,7 +46,7 @@ class Staging:
         return to_dlpack(_contiguous(_dense_cpu_data(tensor)))
 
     def write(self, tensor: Tensor) -> Memory:
-        """It has the tensor's values, so it can be the input too."""
+        """Memory for a result. It starts with the tensor's values, so it can be the input too."""
         tensor = _dense_cpu_data(tensor)
         if (flat := _contiguous(tensor)) is not tensor:
             self.copies_back.append((tensor, flat))

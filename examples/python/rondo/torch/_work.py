@@ -1,4 +1,4 @@
-"""What a call returns to torch."""
+"""The Work object that each call returns to torch."""
 
 import atexit
 import threading
@@ -63,7 +63,7 @@ class Work(dist.Work):
         return self._results
 
     def get_future(self) -> "torch.futures.Future":
-        """Each gets a thread, since a callback on one future may well make a call and wait for another."""
+        """Each future gets a thread, since one future's callback may make a call and wait for another future."""
         with self._lock:
             if self._future is not None:
                 return self._future
