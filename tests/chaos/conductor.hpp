@@ -15,15 +15,15 @@ class conductor {
  public:
   // It moves the calling process into the trial's network, and the ranks end with that process.
   conductor(const plan& p, board& shared) : plan_{p}, board_{shared}, hosts_{p.hosts, "10.1.0."}, random_{p.seed} {
-    repertoire scenes{p.seed};
-    scenes.for_size(p.size);
+    repertoire cases{p.seed};
+    cases.for_size(p.size);
     for (int rank = 0; rank < p.size; ++rank) {
       pids_.push_back(::fork());
       expect(pids_.back() >= 0, "to fork");
       if (pids_.back() != 0) continue;
       ::prctl(PR_SET_PDEATHSIG, SIGKILL);
       hosts_.join(p.host_of[static_cast<std::size_t>(rank)]);
-      player{p, rank, scenes, shared}.run();
+      player{p, rank, cases, shared}.run();
       ::_exit(0);
     }
     hosts_.join(0);

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "chaos/plan.hpp"
-#include "support/script.hpp"
+#include "support/call_series.hpp"
 
 namespace test::chaos {
 
@@ -15,32 +15,32 @@ class repertoire {
  public:
   explicit repertoire(std::uint64_t seed) : seed_{seed} {}
 
-  const std::vector<scene>& for_size(int size) {
-    std::vector<scene>& scenes = by_size_[size];
+  const std::vector<call_case>& for_size(int size) {
+    std::vector<call_case>& cases = by_size_[size];
     const auto ranks = static_cast<std::size_t>(size);
     std::mt19937_64 random{(seed_ * 16) + ranks};
-    while (scenes.size() < 8) {
+    while (cases.size() < 8) {
       const auto kind = static_cast<call>(random() % (static_cast<unsigned>(call::alltoallv_in_place) + 1));
       const combination& what = combinations()[random() % combinations().size()];
       const std::size_t longest = (kind < call::reduce_scatter ? 600'000 : 600'000 / ranks) / what.size;
-      const std::size_t count = random() % (scenes.size() == 3 ? longest : 300);
+      const std::size_t count = random() % (cases.size() == 3 ? longest : 300);
       const std::size_t root = random() % ranks;
-      scenes.emplace_back(kind, what, count, ranks, root, random);
+      cases.emplace_back(kind, what, count, ranks, root, random);
     }
-    return scenes;
+    return cases;
   }
 
  private:
   std::uint64_t seed_;
-  std::map<int, std::vector<scene>> by_size_;
+  std::map<int, std::vector<call_case>> by_size_;
 };
 
 class player {
  public:
-  player(const plan& p, int rank, repertoire& scenes, board& shared)
+  player(const plan& p, int rank, repertoire& cases, board& shared)
       : plan_{p},
         rank_{rank},
-        scenes_{scenes},
+        cases_{cases},
         board_{shared},
         report_{shared.reports.at(static_cast<std::size_t>(rank))},
         members_(static_cast<std::size_t>(p.size)),
@@ -125,14 +125,14 @@ class player {
   report::end play(rondo::communicator& world) {
     host_place place;
     do {
-      for (const scene& s : scenes_.for_size(world.size())) {
+      for (const call_case& s : cases_.for_size(world.size())) {
         if (rank_ == plan_.victim && s.kind != call::sendrecv && board_.misbehave.exchange(false)) {
           board_.struck_at = clock::now();
           if (plan_.what == fault::leave) return report::end::left;
           misbehave(world);
           continue;
         }
-        stage buffers{s, world.rank(), own_, place};
+        call_buffers buffers{s, world.rank(), own_, place};
         own_() % 8 == 0 ? buffers.perform(world.async()).wait() : buffers.perform(world);
         buffers.verify("chaos", place);
         ++report_.verified;
@@ -148,7 +148,7 @@ class player {
   }
 
   void misbehave(rondo::communicator& world) {
-    std::vector<std::int8_t> odd(700'001);  // longer than any scene
+    std::vector<std::int8_t> odd(700'001);  // longer than any case
     if (plan_.what == fault::abort) {
       world.abort("chaos");
       world.check();
@@ -158,7 +158,7 @@ class player {
 
   const plan& plan_;
   int rank_;
-  repertoire& scenes_;
+  repertoire& cases_;
   board& board_;
   report& report_;
   std::vector<int> members_;

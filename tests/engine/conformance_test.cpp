@@ -1,6 +1,6 @@
 // Every call, blocking, async and batched, on every transport and algorithm, against the oracle and bit for bit.
+#include "support/call_series.hpp"
 #include "support/hosts.hpp"
-#include "support/script.hpp"
 
 namespace test {
 namespace {
@@ -11,7 +11,7 @@ int most_ranks() { return std::stoi(rondo::detail::read_variable("TEST_MOST_RANK
 
 TEST_CASE("every transport and algorithm gives the oracle's bits on 1 to 9 ranks", "[carried]") {
   const int size = GENERATE(range(1, 1 + most_ranks()));
-  const script calls{size};
+  const call_series calls{size};
   for (const rondo::options& path : every_path()) {
     INFO(size << " ranks, " << name_of(path));
     require_all(run_world(as::threads, size, path, [&](rondo::communicator& world) { calls.play(world); }));
@@ -20,7 +20,7 @@ TEST_CASE("every transport and algorithm gives the oracle's bits on 1 to 9 ranks
 
 TEST_CASE("ranks that are processes get the oracle's bits", "[processes][carried]") {
   const int size = GENERATE(2, std::min(5, most_ranks()));
-  const script calls{size};
+  const call_series calls{size};
   for (const rondo::options& path : every_path()) {
     INFO(size << " ranks, " << name_of(path));
     require_all(run_world(as::processes, size, path, [&](rondo::communicator& world) { calls.play(world); }));
@@ -35,7 +35,7 @@ TEST_CASE("ranks on several hosts get the oracle's bits whatever their placement
                               list{0, 0, 1, 1, 2}, list{0, 0, 0, 1, 1, 1, 2, 2, 2}, list{0, 1, 2, 0, 1, 2, 1}})));
   const bool ipv6 = host_of_rank.size() == 5;
   const int count = std::ranges::max(host_of_rank) + 1;
-  const script calls{static_cast<int>(host_of_rank.size())};
+  const call_series calls{static_cast<int>(host_of_rank.size())};
   INFO(Catch::Detail::stringify(host_of_rank));
   on_hosts(count, ipv6 ? "fd01::" : "10.1.0.", [&](const network& hosts) {
     const auto play = [&](rondo::communicator& world) {

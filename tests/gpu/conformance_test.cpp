@@ -19,7 +19,7 @@ TEST_CASE("GPUs get the oracle's bits through the host") {
 }
 
 TEST_CASE("ranks with and without a GPU get the same bits") {
-  const script calls{3};
+  const call_series calls{3};
   expect_all(run_job(as::threads, 3, [&](const rondo::job& job) {
     if (job.rank() == 1) {
       rondo::communicator world{job};
@@ -50,7 +50,7 @@ TEST_CASE("processes reduce through each other's GPU memory", "[processes]") {
 
 // It needs no GPU, and shows that the vendor's compiler leaves the host's kernels right.
 TEST_CASE("a program built for GPUs runs on the CPU", "[anywhere][wide]") {
-  const script calls{3};
+  const call_series calls{3};
   expect_all(run_world(as::threads, 3, {}, [&](rondo::communicator& world) { calls.play(world); }));
 }
 

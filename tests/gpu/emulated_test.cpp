@@ -1,9 +1,9 @@
 // Hardware that only the emulator has to hand: other wave sizes, and many GPUs.
 #include <csignal>
 
+#include "support/call_series.hpp"
 #include "support/gpu.hpp"
 #include "support/hosts.hpp"
-#include "support/script.hpp"
 
 namespace test {
 
@@ -21,15 +21,15 @@ TEST_CASE("GPUs that are processes get the oracle's bits, with peer memory or wi
 TEST_CASE("6 to 17 GPUs fold in the canonical order", "[wide]") {
   std::mt19937_64 random{seed()};
   for (const std::size_t size : {6U, 7U, 8U, 9U, 13U, 16U, 17U}) {
-    std::vector<scene> scenes;
+    std::vector<call_case> cases;
     for (const call kind : {call::allreduce, call::scan, call::reduce_scatterv, call::broadcast})
       for (const std::size_t count : {37U, kind == call::reduce_scatterv ? 999U : 70'001U})
-        scenes.emplace_back(kind, combination_of(oracle::type::bf16, oracle::op::avg), count, size, 5, random);
+        cases.emplace_back(kind, combination_of(oracle::type::bf16, oracle::op::avg), count, size, 5, random);
     expect_all(run_gpus(as::threads, static_cast<int>(size), {}, [&](rondo::gpu_communicator& world, gpu_place& place) {
       expect(says_of_itself(world, size <= 16 ? "over peer memory" : "more than 16 ranks"));
       std::mt19937_64 own{static_cast<std::size_t>(world.rank())};
-      for (const scene& s : scenes) {
-        stage buffers{s, world.rank(), own, place};
+      for (const call_case& s : cases) {
+        call_buffers buffers{s, world.rank(), own, place};
         buffers.perform(world);
         buffers.verify("blocking", place);
       }
@@ -38,7 +38,7 @@ TEST_CASE("6 to 17 GPUs fold in the canonical order", "[wide]") {
 }
 
 TEST_CASE("CPU and GPU ranks on two hosts get the oracle's bits", "[hosts]") {
-  const script calls{4};
+  const call_series calls{4};
   on_hosts(2, "10.1.0.", [&](const network& hosts) {
     expect_all(run_job(as::processes, 4, [&](const rondo::job& local) {
       hosts.join(local.rank() / 2);

@@ -1,8 +1,8 @@
 // The fold kernel and the pack kernel, by themselves.
 #include <random>
 
+#include "support/call_series.hpp"
 #include "support/gpu.hpp"
-#include "support/script.hpp"
 
 namespace test {
 namespace {

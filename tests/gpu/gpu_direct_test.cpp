@@ -18,7 +18,7 @@ TEST_CASE("GPUs whose transport takes their memory get the oracle's bits, blocki
   const rondo::options path = GENERATE(rondo::options{.transport = "shm+ofi"},
                                        rondo::options{.transport = "ofi", .algorithm = "halving_doubling,chain"},
                                        rondo::options{.transport = "shm+ofi", .algorithm = "direct,scatter_allgather"});
-  const script calls{3};
+  const call_series calls{3};
   on_hosts(2, "10.1.0.", [&](const network& hosts) {
     expect_all(run_job(as::processes, 3, [&](const rondo::job& local) {
       hosts.join(local.rank() / 2);

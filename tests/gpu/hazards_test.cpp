@@ -3,8 +3,8 @@
 #include <future>
 #include <latch>
 
+#include "support/call_series.hpp"
 #include "support/gpu.hpp"
-#include "support/script.hpp"
 
 namespace test {
 namespace {

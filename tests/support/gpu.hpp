@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "../../bench/gpu_kernels.hpp"
-#include "support/script.hpp"
+#include "support/call_series.hpp"
 #include "support/vendor_calls.hpp"
 
 #if defined(ON_THE_EMULATOR)
@@ -119,7 +119,7 @@ inline bool says_of_itself(const auto& world, std::string_view words) {
 
 // `path` is what the communicator must say of itself.
 inline void play_on_gpus(as kind, int size, const rondo::options& chosen, std::string_view path) {
-  const script calls{size};
+  const call_series calls{size};
   expect_all(run_gpus(kind, size, chosen, [&](rondo::gpu_communicator& world, gpu_place& place) {
     expect(says_of_itself(world, path), world.describe());
     calls.play(world, place);

@@ -10,8 +10,8 @@
 #include <thread>
 #include <vector>
 
+#include "support/call_case.hpp"
 #include "support/ranks.hpp"
-#include "support/scene.hpp"
 
 namespace test {
 
@@ -29,11 +29,11 @@ struct host_place {
   static void forget() {}
 };
 
-// One rank's buffers for one scene, at odd places between marks. How a rank places them is its own business.
-class stage {
+// One rank's buffers for one case, at odd places between marks. How a rank places them is its own business.
+class call_buffers {
  public:
-  stage(const scene& s, int rank, std::mt19937_64& own, auto& place)
-      : scene_{s}, rank_{rank}, part_{s.parts[static_cast<std::size_t>(rank)]} {
+  call_buffers(const call_case& s, int rank, std::mt19937_64& own, auto& place)
+      : case_{s}, rank_{rank}, part_{s.parts[static_cast<std::size_t>(rank)]} {
     const std::size_t in = part_.input.size();
     const std::size_t out = part_.output_bytes;
     const bool in_place = s.kind == call::broadcast || (s.kind != call::alltoallv && own() % 2 == 0);
@@ -48,21 +48,21 @@ class stage {
   }
 
   auto perform(auto&& mode) {
-    const combination& c = *scene_.what;
-    return scene_.perform(mode, rank_, {&placed_[in_at_], part_.input.size() / c.size, c.element},
-                          {&placed_[out_at_], part_.output_bytes / c.size, c.element});
+    const combination& c = *case_.what;
+    return case_.perform(mode, rank_, {&placed_[in_at_], part_.input.size() / c.size, c.element},
+                         {&placed_[out_at_], part_.output_bytes / c.size, c.element});
   }
 
   void verify(std::string_view mode, const auto& place) {
     if (placed_.data() != memory_.data()) memory_ = place.get(placed_);
     const std::string about =
-        text(mode, " call of kind ", static_cast<int>(scene_.kind), ", ", scene_.what->name, ", count ", scene_.count,
-             ", root ", scene_.root, ", on rank ", rank_, ", seed ", seed());
+        text(mode, " call of kind ", static_cast<int>(case_.kind), ", ", case_.what->name, ", count ", case_.count,
+             ", root ", case_.root, ", on rank ", rank_, ", seed ", seed());
     if (part_.expected) {
       const std::span result{&memory_[out_at_], part_.output_bytes};
       const auto wrong = same(result, *part_.expected)
                              ? std::nullopt
-                             : oracle::first_difference(scene_.what->type, result, *part_.expected);
+                             : oracle::first_difference(case_.what->type, result, *part_.expected);
       expect(!wrong, text("at element ", wrong.value_or(0), " of the ", about));
       std::ranges::copy(result, &before_[out_at_]);
     }
@@ -77,39 +77,39 @@ class stage {
     return a.size() == b.size() && (a.empty() || std::memcmp(a.data(), b.data(), a.size()) == 0);
   }
 
-  const scene& scene_;
+  const call_case& case_;
   int rank_;
-  const scene::part& part_;
+  const call_case::part& part_;
   std::size_t in_at_, out_at_;
   oracle::bytes memory_, before_;
   std::span<std::byte> placed_;
 };
 
-class script {
+class call_series {
  public:
-  explicit script(int size) : ranks_{static_cast<std::size_t>(size)}, random_{(seed() * 100) + ranks_} {
+  explicit call_series(int size) : ranks_{static_cast<std::size_t>(size)}, random_{(seed() * 100) + ranks_} {
     const auto& sum = combination_of(oracle::type::f32, oracle::op::sum);
     const auto& widened = combination_of(oracle::type::bf16, oracle::op::avg);
     const auto any = [&]() -> const combination& { return combinations()[random_() % combinations().size()]; };
     for (const combination& c : combinations())
-      add(scenes_, call::allreduce, c, random_() % (std::size_t{4} << (random_() % 11)));
+      add(cases_, call::allreduce, c, random_() % (std::size_t{4} << (random_() % 11)));
     for (int i = 0; i <= static_cast<int>(call::alltoallv_in_place); ++i) {
       const auto kind = static_cast<call>(i);
       // These are alike, so a batch fuses them.
       const std::size_t root = random_() % ranks_;
       for (const std::size_t count : {std::size_t{0}, std::size_t{1}, ranks_ - 1, ranks_ + 1})
-        scenes_.emplace_back(kind, widened, count, ranks_, root, random_);
-      add(scenes_, kind, sum, random_() % 300);
-      add(scenes_, kind, any(), random_() % 3000);
-      add(scenes_, kind, any(), random_() % (40'000 / ranks_));
+        cases_.emplace_back(kind, widened, count, ranks_, root, random_);
+      add(cases_, kind, sum, random_() % 300);
+      add(cases_, kind, any(), random_() % 3000);
+      add(cases_, kind, any(), random_() % (40'000 / ranks_));
       // Long enough to go round the window's slots, and for each of the executor's lanes to take several segments.
       const bool vector = kind < call::reduce_scatter;
       if (kind != call::barrier && (ranks_ <= 5 || kind <= call::allreduce))
-        add(long_scenes_, kind, sum, (vector ? 800'000 : 160'000) + (random_() % 1000));
+        add(long_cases_, kind, sum, (vector ? 800'000 : 160'000) + (random_() % 1000));
     }
     for (const call kind : {call::allreduce, call::reduce, call::reduce_scatter})
-      add(long_scenes_, kind, widened, (300'000 / (kind == call::reduce_scatter ? ranks_ : 1)) + (random_() % 1000));
-    std::ranges::shuffle(scenes_, random_);
+      add(long_cases_, kind, widened, (300'000 / (kind == call::reduce_scatter ? ranks_ : 1)) + (random_() % 1000));
+    std::ranges::shuffle(cases_, random_);
   }
 
   void play(rondo::communicator& world) const {
@@ -123,12 +123,12 @@ class script {
     const auto dawdle = [&] {
       if (own() % 64 == 0) std::this_thread::sleep_for(std::chrono::microseconds{own() % 3000});
     };
-    for (const std::vector<scene>* list : {&scenes_, &long_scenes_})
-      for (const scene& s : *list) {
-        stage buffers{s, world.rank(), own, place};
+    for (const std::vector<call_case>* list : {&cases_, &long_cases_})
+      for (const call_case& s : *list) {
+        call_buffers buffers{s, world.rank(), own, place};
         dawdle();
         if constexpr (has_streams) {
-          list == &long_scenes_&& own() % 2 == 0 ? buffers.perform(world.on(place.stream())) : buffers.perform(world);
+          list == &long_cases_&& own() % 2 == 0 ? buffers.perform(world.on(place.stream())) : buffers.perform(world);
         } else {
           buffers.perform(world);
         }
@@ -138,20 +138,20 @@ class script {
       }
 
     // Now and then a rank blocks, with its earlier calls still in flight.
-    std::deque<stage> stages;
-    const auto set_stages = [&] {
-      stages.clear();
+    std::deque<call_buffers> in_flight;
+    const auto fill_buffers = [&] {
+      in_flight.clear();
       place.forget();
-      for (const scene& s : scenes_) stages.emplace_back(s, world.rank(), own, place);
+      for (const call_case& s : cases_) in_flight.emplace_back(s, world.rank(), own, place);
     };
     const auto verify = [&](std::string_view mode) {
       place.finish();
       world.check();
-      for (stage& buffers : stages) buffers.verify(mode, place);
+      for (call_buffers& buffers : in_flight) buffers.verify(mode, place);
     };
-    set_stages();
+    fill_buffers();
     std::vector<rondo::request> requests;
-    for (stage& buffers : stages) {
+    for (call_buffers& buffers : in_flight) {
       dawdle();
       if constexpr (has_streams) {
         if (own() % 2 == 0) {
@@ -164,9 +164,9 @@ class script {
     for (const rondo::request& r : requests) r.wait();
     verify("async");
 
-    set_stages();
+    fill_buffers();
     const auto filled = [&](auto batch) {
-      for (stage& buffers : stages) buffers.perform(batch);
+      for (call_buffers& buffers : in_flight) buffers.perform(batch);
       return batch;
     };
     const std::size_t mode = (seed() + ranks_ + static_cast<std::size_t>(world.rank())) % (has_streams ? 3 : 2);
@@ -180,13 +180,13 @@ class script {
   }
 
  private:
-  void add(std::vector<scene>& list, call kind, const combination& what, std::size_t count) {
+  void add(std::vector<call_case>& list, call kind, const combination& what, std::size_t count) {
     list.emplace_back(kind, what, count, ranks_, random_() % ranks_, random_);
   }
 
   std::size_t ranks_;
   std::mt19937_64 random_;
-  std::vector<scene> scenes_, long_scenes_;
+  std::vector<call_case> cases_, long_cases_;
 };
 
 }  // namespace test

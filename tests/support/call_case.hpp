@@ -21,7 +21,7 @@ enum class call : std::uint8_t {
 };
 // clang-format on
 
-struct scene {
+struct call_case {
   // What one rank passes. In place, the smaller buffer lies at `offset` bytes in the larger.
   struct part {
     oracle::bytes input;
@@ -30,8 +30,8 @@ struct scene {
     std::vector<std::size_t> in_counts, out_counts;
   };
 
-  scene(call which, const combination& how, std::size_t elements, std::size_t ranks, std::size_t from,
-        std::mt19937_64& random)
+  call_case(call which, const combination& how, std::size_t elements, std::size_t ranks, std::size_t from,
+            std::mt19937_64& random)
       : kind{which}, what{&how}, count{elements}, root{from}, parts(ranks) {
     const call even = plain();
     std::vector<std::vector<std::size_t>> shares(ranks,
