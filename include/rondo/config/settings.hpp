@@ -19,11 +19,6 @@
 
 namespace rondo::detail {
 
-// How long a wait may last before it says whom it is waiting for.
-inline interval warning_time(interval timeout) {
-  return timeout >= never ? never : std::min<interval>(60s, timeout / 2);
-}
-
 struct port_range {
   int first, last;
 };

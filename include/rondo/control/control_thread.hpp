@@ -8,7 +8,7 @@
 #include <functional>
 #include <mutex>
 #include <optional>
-#include <rondo/config/settings.hpp>
+#include <rondo/config/wait_deadline.hpp>
 #include <rondo/control/control_state.hpp>
 #include <rondo/os/notifier.hpp>
 #include <rondo/os/thread.hpp>
@@ -149,12 +149,15 @@ class control_thread {
   // For steps of set-up in which every rank is known to be taking part. It outlasts a dial, whose failure names a rank.
   [[gnu::cold]] void await(const comm_state& caller, const std::function<bool()>& done,
                            const os::descriptor& also = {}) const {
+    wait_deadline deadline{config_, std::max(config_.timeout, connect_timeout()) + 2s};
+    const auto diagnose = [&](interval waited) {
+      return stall_report{.timeout = {errc::bootstrap, text(caller.name(caller.rank), " waited ", to_string(waited),
+                                                            " for its peers to connect")}};
+    };
     std::optional<instant> noticed;
-    for (const instant start = clock::now(); !doze(done, also);) {
+    while (!doze(done, also)) {
       caller.health.throw_if_hopeless(caller.calls.made(), noticed);
-      if (clock::now() - start > std::max(config_.timeout, connect_timeout()) + 2s)
-        fail(errc::bootstrap, caller.name(caller.rank), " waited ", to_string(clock::now() - start),
-             " for its peers to connect");
+      if (const std::optional<error> timeout = deadline.check(diagnose)) throw error{*timeout};
     }
   }
 

@@ -1,9 +1,9 @@
-// The terms on which start-up waits: for how long, when to speak up, and how it is cancelled.
+// A wait during start-up. It has the timeout of the job, and the stop token ends it.
 #pragma once
 
 #include <algorithm>
 #include <functional>
-#include <rondo/config/settings.hpp>
+#include <rondo/config/wait_deadline.hpp>
 #include <rondo/os/descriptor.hpp>
 #include <string>
 #include <utility>
@@ -11,26 +11,22 @@
 
 namespace rondo::detail {
 
-// Sends this rank's card, and returns every rank's.
-using peer_info_exchange = std::function<std::vector<std::string>(const settings&, const std::string& card)>;
+// Sends this rank's packed `peer_info`, and returns every rank's.
+using peer_info_exchange = std::function<std::vector<std::string>(const settings&, const std::string& own_info)>;
 
-class startup_wait {
+class startup_wait : public wait_deadline {
  public:
-  explicit startup_wait(const settings& config) : config_{config} {}
+  explicit startup_wait(const settings& config) : wait_deadline{config, config.timeout}, config_{config} {}
 
-  // True once, when the wait has become long.
-  bool time_to_warn() { return waited() >= warning_time(config_.timeout) && !std::exchange(warned_, true); }
-  [[nodiscard]] bool expired() const { return waited() >= config_.timeout; }
-  // For a single answer, which is worth a moment even under a shorter timeout.
+  // Like `expired`, for a wait for one reply from a server. That gets a second even under a shorter timeout.
   [[nodiscard]] bool overdue() const { return expired() && waited() >= 1s; }
-  [[nodiscard]] interval waited() const { return clock::now() - start_; }
 
   [[gnu::cold]] void warn(std::string_view whom, std::string_view likely_cause = {}) const {
     config_.log(log_level::warning, text("start-up has waited ", to_string(waited()), " for ", whom,
                                          likely_cause.empty() ? "" : "; ", likely_cause));
   }
 
-  // Sleeps the longer, the longer it has waited.
+  // Sleeps until something in `set` is ready, or for a time that grows with the wait. Throws if the job was stopped.
   [[gnu::cold]] void pause(os::poll_set set = {}) const {
     if (config_.user_options.stop.stop_requested()) fail(errc::aborted, "start-up was stopped");
     if (config_.user_options.on_idle) config_.user_options.on_idle();
@@ -39,10 +35,9 @@ class startup_wait {
 
  private:
   const settings& config_;
-  instant start_ = clock::now();
-  bool warned_ = false;
 };
 
+// The error for ranks that had not joined when the timeout passed.
 [[gnu::cold]] inline error never_came(const std::vector<int>& missing, interval waited, std::string_view likely_cause) {
   constexpr std::string_view advice =
       "\nCheck that all ranks were started, with the same rendezvous and size, or raise RONDO_TIMEOUT.";

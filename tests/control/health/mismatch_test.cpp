@@ -57,7 +57,7 @@ TEST_CASE("different calls are a mismatch that shows both", "[carried]") {
     REQUIRE(e.how == "mismatch");
     CHECK((e.ranks.back() == 3 && e.ranks == endings[0].ranks));
     CHECK_THAT(e.message,
-               says("disagree on call 2\n") && says(q.most_said) && says(q.odd_said) && says("disagreement_test.cpp:"));
+               says("disagree on call 2\n") && says(q.most_said) && says(q.odd_said) && says("mismatch_test.cpp:"));
   }
 }
 

@@ -21,7 +21,7 @@ TEST_CASE("a late rank is named in a warning and then in a timeout, with its las
   });
   require_all(endings, "timeout", {3});
   CHECK_THAT(endings[1].message,
-             says("rank 3 holds up call 10") && says("last finished call 9, barrier at lateness_test.cpp:"));
+             says("rank 3 holds up call 10") && says("last finished call 9, barrier at straggler_test.cpp:"));
   CHECK(*warned);
 }
 

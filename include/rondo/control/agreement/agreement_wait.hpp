@@ -3,7 +3,10 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
+#include <rondo/config/wait_deadline.hpp>
 #include <rondo/control/control_thread.hpp>
 #include <string>
 #include <utility>
@@ -15,7 +18,7 @@ class agreement_wait {
  public:
   // From now on the members watch each other. `control` is null in a job of one.
   [[gnu::cold]] agreement_wait(const settings& config, control_thread* control, std::shared_ptr<comm_state> members)
-      : config_{config}, control_{control}, members_{std::move(members)}, count_{members_->size, members_->rank} {
+      : config_{config}, control_{control}, members_{std::move(members)}, state_{members_->size, members_->rank} {
     attend([](agreement_round& a) { a.attended = true; });
   }
   agreement_wait(const agreement_wait&) = delete;
@@ -39,9 +42,9 @@ class agreement_wait {
   // Throws unless the decided view has this rank in it. `interrupted` throws to end the wait.
   [[gnu::cold]] const agreement& decide(std::uint64_t finished, bool setup_failed,
                                         const std::function<void()>& interrupted) {
-    if (control_ == nullptr) count_.vote(finished, setup_failed);
+    if (control_ == nullptr) state_.vote(finished, setup_failed);
     attend([&](agreement_round& a) { a.state.vote(finished, setup_failed); });
-    start_ = clock::now();
+    deadline_.restart();
     while (!is_over()) {
       interrupted();
       control_->doze([&] {
@@ -50,10 +53,10 @@ class agreement_wait {
       });
       if (!is_over()) chase_latecomers();
     }
-    if (!count_.has(members_->rank, agreement::silent) && !count_.has_majority()) complain_of_minority();
-    if (count_.has(members_->rank, agreement::excluded)) complain_of_being_dropped();
+    if (!state_.has(members_->rank, agreement::silent) && !state_.has_majority()) complain_of_minority();
+    if (state_.has(members_->rank, agreement::excluded)) complain_of_being_dropped();
     members_->agreements_done = round_ + 1;
-    return count_;
+    return state_;
   }
 
  private:
@@ -61,55 +64,61 @@ class agreement_wait {
     if (control_ == nullptr) return;
     control_->attend(*members_, round_, [&](agreement_round& a) {
       action(a);
-      count_ = a.state;
+      state_ = a.state;
     });
   }
 
   [[nodiscard]] bool is_over() const {
-    return count_.decided() || count_.has(members_->rank, agreement::excluded) || !count_.has_majority();
+    return state_.decided() || state_.has(members_->rank, agreement::excluded) || !state_.has_majority();
   }
 
-  // A rank that has outlasted one timeout is not given a second.
+  // At the timeout the late ranks are told to exclude themselves, provided that the rest would still be a majority.
+  // Otherwise, or if that has been tried, this throws.
   [[gnu::cold]] void chase_latecomers() {
-    const interval waited = clock::now() - start_;
-    std::vector<int> late = count_.with(0, agreement::excluded | agreement::joined);
+    std::vector<int> late = state_.with(0, agreement::excluded | agreement::joined);
     const bool all_came = late.empty();
-    if (all_came) late = count_.with(0, agreement::excluded | agreement::voted);
-    const comm_health& state = members_->health;
-    const bool late_before = state.failed() && state.failure().cause.code() == errc::timeout && !all_came &&
-                             std::ranges::includes(state.failure().cause.ranks(), late);
-    interval timeout = late_before ? std::min(config_.timeout, config_.liveness) : config_.timeout;
-    // One that does not answer its notice is about to be found silent.
-    if (gave_notice_ && config_.liveness < never) timeout = control_->connect_timeout() + 2s;
-    if (waited < (warned_ ? timeout : warning_time(timeout))) return;
-
-    const std::string report = text(rank_list(late), late.size() == 1 ? " holds" : " hold", " up shrink\n  ",
-                                    members_->name(members_->rank), " has waited ", to_string(waited));
-    if (waited < timeout) {
-      warned_ = true;
-      return config_.log(log_level::warning, report);
-    }
-    if (gave_notice_ || all_came ||
-        count_.with(0, agreement::excluded).size() <= count_.with(agreement::silent).size() + (2 * late.size()))
-      throw error{errc::timeout,
-                  report + "\nEvery survivor must call shrink. If they are only slow, raise RONDO_TIMEOUT.", late};
+    if (all_came) late = state_.with(0, agreement::excluded | agreement::voted);
+    deadline_.set_timeout(timeout_for(late, all_came));
+    const std::optional<error> timeout = deadline_.check([&](interval waited) {
+      const std::string report = text(rank_list(late), late.size() == 1 ? " holds" : " hold", " up shrink\n  ",
+                                      members_->name(members_->rank), " has waited ", to_string(waited));
+      return stall_report{
+          report,
+          {errc::timeout, report + "\nEvery survivor must call shrink. If they are only slow, raise RONDO_TIMEOUT.",
+           late}};
+    });
+    if (!timeout) return;
+    const bool rest_are_a_majority =
+        state_.with(0, agreement::excluded).size() > state_.with(agreement::silent).size() + (2 * late.size());
+    if (gave_notice_ || all_came || !rest_are_a_majority) throw error{*timeout};
     attend([&](agreement_round& a) {
       for (const int rank : late) a.state.give_notice(rank);
     });
-    start_ = clock::now();
-    gave_notice_ = warned_ = true;
+    gave_notice_ = true;
+    deadline_.restart();
+  }
+
+  [[nodiscard, gnu::cold]] interval timeout_for(const std::vector<int>& late, bool all_came) const {
+    // A rank whose control thread does not react to being called overdue is about to be reported as silent.
+    if (gave_notice_ && config_.liveness < never) return control_->connect_timeout() + 2s;
+
+    // Ranks that have already caused this communicator's timeout are not given the whole of another.
+    const comm_health& health = members_->health;
+    const bool late_before = health.failed() && health.failure().cause.code() == errc::timeout && !all_came &&
+                             std::ranges::includes(health.failure().cause.ranks(), late);
+    return late_before ? std::min(config_.timeout, config_.liveness) : config_.timeout;
   }
 
   [[noreturn, gnu::cold]] void complain_of_being_dropped() const {
     const int me = members_->rank;
     blame(me, errc::unreachable, members_->name(me),
-          count_.has(me, agreement::silent) ? " has been dropped, because it was silent or late for too long"
+          state_.has(me, agreement::silent) ? " has been dropped, because it was silent or late for too long"
                                             : " has been dropped, because it gave up or seemed dead",
           "\nThe others may go on without it, and it cannot come back.");
   }
 
   [[noreturn, gnu::cold]] void complain_of_minority() const {
-    const std::vector<int> silent = count_.with(agreement::silent);
+    const std::vector<int> silent = state_.with(agreement::silent);
     throw error{errc::unreachable,
                 text("cannot shrink without a majority: ", rank_list(silent), silent.size() == 1 ? " is" : " are",
                      " silent to ", members_->name(members_->rank),
@@ -121,9 +130,9 @@ class agreement_wait {
   control_thread* control_;
   std::shared_ptr<comm_state> members_;
   std::uint64_t round_ = members_->agreements_done;
-  agreement count_;  // as last seen
-  instant start_;
-  bool warned_ = false, gave_notice_ = false;
+  agreement state_;  // as last seen
+  wait_deadline deadline_{config_, config_.timeout};
+  bool gave_notice_ = false;
 };
 
 }  // namespace rondo::detail

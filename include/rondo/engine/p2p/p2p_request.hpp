@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
+#include <rondo/config/wait_deadline.hpp>
 #include <rondo/engine/comm/comm_impl.hpp>
 #include <rondo/engine/p2p/p2p_op.hpp>
 #include <span>
@@ -31,7 +33,7 @@ class p2p_request {
   // Unless the messages are async, the communicator can be given no other call meanwhile, and nobody else inquires.
   void wait(wait_options options, bool async) {
     wait_context waiter = comm_.watch(options);
-    waiter.on_stall = [&](interval waited) { ask_questions(waiter, waited, async); };
+    waiter.on_stall = [&](interval waited) { check_stall(waiter, waited, async); };
     const sleeper listed{asleep_, waiter.comm.calls};
     const p2p_op* broken = nullptr;
     const auto ready = [&] {
@@ -118,46 +120,55 @@ class p2p_request {
          members.calls.finished()});
   }
 
-  [[gnu::cold]] void ask_questions(const wait_context& waiter, interval waited, bool async) {
-    const interval timeout = waiter.options.timeout;
+  [[gnu::cold]] void check_stall(const wait_context& waiter, interval waited, bool async) {
     const comm_state& members = waiter.comm;
-    const p2p_args& order = awaited_->order;
+    const int peer = awaited_->order.peer;
     asleep_ = !waiter.options.background;
-    if (asleep_) waiter.comm.calls.awaited_peer = order.peer;
-    const auto report = [&](std::string_view what) {
-      return text(members.name(order.peer), what, "\n  ", members.name(members.rank), " has waited ", to_string(waited),
-                  " in ", order.to_string());
-    };
-    if (!async && order.peer == members.rank)
-      waiter.fail({waiter.mismatch_error(order.peer, report(" waits for a message from itself that it has not sent")),
-                   members.calls.finished()});
+    if (asleep_) waiter.comm.calls.awaited_peer = peer;
+    if (!async && peer == members.rank) {
+      const std::string words = describe_wait(members, " waits for a message from itself that it has not sent", waited);
+      waiter.fail({waiter.mismatch_error(peer, words), members.calls.finished()});
+    }
     if (!async && inquiry_.due()) {
       std::vector<p2p_op*> all;
       list(all);
       peer_probe::make(comm_.link(), waiter, std::move(all));
     }
-    if (waited < (warned_ ? timeout : warning_time(timeout))) return;
-    straggler_query roll;
-    if (order.peer != members.rank) {
-      roll = waiter.control->query_stragglers(members, straggler_query::for_a_message, std::min(waited, timeout) / 2);
-      if (clock::now() - roll.started < straggler_query::time_to_answer) return;
-    }
-    const int guilty = roll.behind(order.peer);
-    const std::string words =
-        report(order.sends ? " has not made the matching recv" : " has not made the matching send") +
-        roll.excuse(members, order.peer) + (guilty == order.peer ? "" : roll.excuse(members, guilty)) +
-        roll.advice_on_gpus(members, members.rank);
-    if (waited >= timeout)
-      waiter.fail({{errc::timeout, words + waiter.advice_on_lateness(), {guilty}}, members.calls.finished()});
-    warned_ = true;
-    waiter.config.log(log_level::warning, words + members.recent_calls());
+    if (!deadline_) deadline_.emplace(waiter.config, waiter.options.timeout);
+    const auto find_cause = [&](interval length) { return diagnose(waiter, length); };
+    if (const std::optional<error> timeout = deadline_->check(waited, find_cause))
+      waiter.fail({*timeout, members.calls.finished()});
+  }
+
+  // The peer may itself be waiting for a message, so the blame goes to the rank at the end of that chain.
+  [[nodiscard, gnu::cold]] std::optional<stall_report> diagnose(const wait_context& waiter, interval waited) const {
+    const comm_state& members = waiter.comm;
+    const int peer = awaited_->order.peer;
+    const std::optional<straggler_query> query =
+        peer == members.rank ? straggler_query{} : waiter.query_stragglers(straggler_query::for_a_message, waited);
+    if (!query) return std::nullopt;
+    const int culprit = query->behind(peer);
+    const char* const lacking =
+        awaited_->order.sends ? " has not made the matching recv" : " has not made the matching send";
+    const std::string report = describe_wait(members, lacking, waited) + query->excuse(members, peer) +
+                               (culprit == peer ? "" : query->excuse(members, culprit)) +
+                               query->advice_on_gpus(members, members.rank);
+    return stall_report{report + members.recent_calls(),
+                        {errc::timeout, report + waiter.advice_on_lateness(), {culprit}}};
+  }
+
+  [[nodiscard, gnu::cold]] std::string describe_wait(const comm_state& members, std::string_view about_peer,
+                                                     interval waited) const {
+    return text(members.name(awaited_->order.peer), about_peer, "\n  ", members.name(members.rank), " has waited ",
+                to_string(waited), " in ", awaited_->order.to_string());
   }
 
   comm_impl& comm_;
   std::span<p2p_pair> pairs_;
   const p2p_op* awaited_ = nullptr;
   peer_probe inquiry_;
-  bool warned_ = false, asleep_ = false;
+  bool asleep_ = false;
+  std::optional<wait_deadline> deadline_;  // made at the first sleep, so that a short wait does not pay for it
 };
 
 // A blocking call, or a batch of them.

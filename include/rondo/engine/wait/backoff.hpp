@@ -1,20 +1,18 @@
-// How a call waits: it spins briefly, then yields, then sleeps, and the longer it waits the more questions it asks.
+// How a call waits: it spins briefly, then yields, then sleeps.
 //
-//   20 us     stop spinning; at once if ranks outnumber cores
-//   2 ms      start sleeping; at once in the background, unless the user is waiting for that
-//   500 ms    tell everyone which call this is, in case they are in another
-//   60 s      find out who is late, and warn
-//   timeout   find out who is late, and fail
+//   20 us   stop spinning; at once if ranks outnumber cores
+//   2 ms    start sleeping; at once on a progress thread, unless one of the user's threads is waiting for it
+//
+// Before each sleep it runs the checks of a stalled wait, which may warn or throw.
 #pragma once
 
 #include <sched.h>
 
 #include <algorithm>
 #include <optional>
-#include <rondo/engine/wait/wait_context.hpp>
+#include <rondo/engine/wait/collective_stall.hpp>
 #include <rondo/os/thread.hpp>
 #include <utility>
-#include <vector>
 
 namespace rondo::detail {
 
@@ -68,41 +66,22 @@ class backoff {
       ::sched_yield();
       return {};
     }
-    waiter_.on_stall ? waiter_.on_stall(waited) : ask_questions(waited);
+    check_stall(waited);
     return std::clamp<interval>(waited / 8, 250us, has_chores ? 1ms : 50ms);
   }
 
-  [[gnu::cold]] void ask_questions(interval waited) {
-    const interval timeout = waiter_.options.timeout;
-    const comm_state& members = waiter_.comm;
-    const std::uint64_t number = members.calls.current().number;
-    if (waited < std::min<interval>(500ms, timeout / 2)) return;
-    if (!std::exchange(stalled_, true)) waiter_.control->announce_calls(members);
-    if (const std::optional<error> loss = waiter_.control->find_missing(members)) waiter_.fail({*loss, number - 1});
-    if (waited < (warned_ ? timeout : warning_time(timeout))) return;
-    const straggler_query roll = waiter_.control->query_stragglers(members, number, std::min(waited, timeout) / 2);
-    if (clock::now() - roll.started < straggler_query::time_to_answer) return;
-
-    const std::vector<int> late = roll.late();
-
-    // With nobody late, a slow link is at work somewhere, or a rank has frozen and liveness is about to say so.
-    if (late.empty() && roll.working) excused_ = waited;
-    if (late.empty() && waited - excused_ < timeout + std::min<interval>(waiter_.config.liveness, 60s)) return;
-    const std::string report = roll.report(members, waited);
-    if (waited < timeout) {
-      warned_ = true;
-      return waiter_.config.log(log_level::warning, report + members.recent_calls());
-    }
-    const char* const advice = late.empty() ? "\nCheck the network between the hosts." : waiter_.advice_on_lateness();
-    waiter_.fail({{errc::timeout, report + advice, late}, number - 1});
+  [[gnu::cold]] void check_stall(interval waited) {
+    if (waiter_.on_stall) return waiter_.on_stall(waited);
+    if (!stall_) stall_.emplace(waiter_);
+    stall_->check(waited);
   }
 
   const wait_context& waiter_;
-  bool spinning_ = !waiter_.oversubscribed, stalled_ = false, warned_ = false;
+  bool spinning_ = !waiter_.oversubscribed;
   unsigned spins_ = 0;
   instant start_, looked_, counted_;
-  interval excused_{};
   std::optional<instant> verdict_noticed_;
+  std::optional<collective_stall> stall_;  // made at the first sleep, so that a short wait does not pay for it
 };
 
 }  // namespace rondo::detail

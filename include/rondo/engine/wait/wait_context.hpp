@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <functional>
+#include <optional>
 #include <rondo/control/control_thread.hpp>
 
 namespace rondo::detail {
@@ -43,6 +44,14 @@ struct wait_context {
     if (options.background || !config.user_options.on_idle) return false;
     config.user_options.on_idle();
     return true;
+  }
+
+  // Asks all ranks who holds up call `number`. Returns nullopt until they have had time to answer.
+  [[nodiscard, gnu::cold]] std::optional<straggler_query> query_stragglers(std::uint64_t number,
+                                                                           interval waited) const {
+    straggler_query query = control->query_stragglers(comm, number, std::min(waited, options.timeout) / 2);
+    if (clock::now() - query.started < straggler_query::time_to_answer) return std::nullopt;
+    return query;
   }
 
   [[nodiscard]] const char* advice_on_lateness() const {
