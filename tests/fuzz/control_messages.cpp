@@ -12,25 +12,25 @@ using fuzz::require;
 constexpr int ranks = 4;
 
 // Nobody has an address that can be used, so nothing is ever dialed.
-wire::peer_table make_roster() {
-  std::vector<std::string> cards(ranks);
-  for (int rank = 0; std::string & packed : cards) {
+wire::peer_table make_peer_table() {
+  std::vector<std::string> infos(ranks);
+  for (int rank = 0; std::string & packed : infos) {
     wire::peer_info mine;
     mine.rank = rank;
     mine.contact = {.network = text(rank++), .addresses = {os::address{}}};
     mine.liveness = 1s;
     packed = mine.pack(ranks);
   }
-  return {cards, 0, "key"};
+  return {infos, 0, "key"};
 }
 
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  static const wire::peer_table roster = make_roster();
-  comm_state whole{&roster, comm_state::whole_job, {0, 1, 2, 3}, 0};
-  const auto part = std::make_shared<comm_state>(&roster, 1, std::vector{2, 0}, 1);
-  control_state here{roster, {}, 1s};
+  static const wire::peer_table peers = make_peer_table();
+  comm_state whole{&peers, comm_state::whole_job, {0, 1, 2, 3}, 0};
+  const auto part = std::make_shared<comm_state>(&peers, 1, std::vector{2, 0}, 1);
+  control_state here{peers, {}, 1s};
   std::array<wire::message_socket, 2> neighbours;
   for (std::size_t hop = 0; hop < neighbours.size(); ++hop) {
     auto [near, far] = fuzz::socket_pair();

@@ -11,14 +11,14 @@ using namespace rondo::detail;
 using rondo::transport::transfer;
 
 // It reads every byte that it is given to write.
-class scripted_pipe final : public rondo::detail::pipe {
+class scripted_stream final : public rondo::detail::byte_stream {
  public:
-  os::io_result write(std::span<iovec> pieces) override {
-    return walk(pieces, appetite, [&](char& c) { digest += c; });
+  os::io_result write(std::span<iovec> buffers) override {
+    return walk(buffers, max_bytes_per_call, [&](char& c) { digest += c; });
   }
-  os::io_result read(std::span<iovec> pieces) override {
+  os::io_result read(std::span<iovec> buffers) override {
     std::size_t used = 0;
-    walk(pieces, std::min(appetite, coming.size()), [&](char& c) { c = coming[used++]; });
+    walk(buffers, std::min(max_bytes_per_call, coming.size()), [&](char& c) { c = coming[used++]; });
     coming.erase(0, used);
     return used;
   }
@@ -26,14 +26,14 @@ class scripted_pipe final : public rondo::detail::pipe {
   [[nodiscard]] bool delivered() const override { return true; }
 
   std::string coming, digest;
-  std::size_t appetite = 100;
+  std::size_t max_bytes_per_call = 100;
 
  private:
-  static std::size_t walk(std::span<iovec> pieces, std::size_t limit, auto visit) {
+  static std::size_t walk(std::span<iovec> buffers, std::size_t limit, auto visit) {
     std::size_t done = 0;
-    for (const iovec& piece : pieces)
-      for (std::size_t i = 0; i < piece.iov_len && done < limit; ++i, ++done)
-        visit(static_cast<char*>(piece.iov_base)[i]);
+    for (const iovec& buffer : buffers)
+      for (std::size_t i = 0; i < buffer.iov_len && done < limit; ++i, ++done)
+        visit(static_cast<char*>(buffer.iov_base)[i]);
     return done;
   }
 };
@@ -55,11 +55,11 @@ rondo::transport::envelope read_label(fuzz::input& in) {
 
 std::string read_frame(fuzz::input& in) {
   const unsigned bits = in.byte();
-  const frame head{.label = read_label(in),
-                   .kind = static_cast<frame::type>(bits % 8),
-                   .offer = (bits / 8) % 4,
-                   .returned = {bits >> 7, (bits >> 6) & 1}};
-  return {reinterpret_cast<const char*>(&head), sizeof head};
+  const frame header{.label = read_label(in),
+                     .kind = static_cast<frame::type>(bits % 8),
+                     .rts_id = (bits / 8) % 4,
+                     .returned = {bits >> 7, (bits >> 6) & 1}};
+  return {reinterpret_cast<const char*>(&header), sizeof header};
 }
 
 }  // namespace
@@ -68,10 +68,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   constexpr credit allowance{.bytes = 200, .messages = 3};
   fuzz::input in{data, size};
   const bool fed = in.byte() % 2 != 0;
-  scripted_pipe line;
+  scripted_stream link;
   std::list<posted> all;
-  outbox replies{allowance};
-  inbox box{allowance, replies};
+  send_queue replies{allowance};
+  recv_queue receives{allowance, replies};
   try {
     while (in) {
       const unsigned how = in.byte();
@@ -79,23 +79,24 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
         const rondo::transport::envelope label = read_label(in);
         posted& p = all.emplace_back(posted{label.communicator, std::vector<std::byte>(label.bytes), {.label = label}});
         p.item.data = p.bytes.data();
-        how % 8 == 0 ? box.receive(p.item) : replies.send(p.item);
+        how % 8 == 0 ? receives.receive(p.item) : replies.send(p.item);
       } else if (how % 8 == 2) {
         const std::uint64_t communicator = (how / 8) % 2;
         replies.cancel(communicator);
-        box.cancel(communicator);
+        receives.cancel(communicator);
         all.remove_if([&](const posted& p) { return p.communicator == communicator; });
       } else if (how % 8 == 3) {
-        line.appetite = 1 + in.byte();
-        replies.push(line);
+        link.max_bytes_per_call = 1 + in.byte();
+        replies.push(link);
       } else {
-        line.coming += how % 8 == 4   ? std::string{in.piece()}
+        link.coming += how % 8 == 4   ? std::string{in.piece()}
                        : how % 8 == 5 ? std::string(in.byte(), 'x')
                                       : read_frame(in);
-        fed ? box.feed(std::as_bytes(std::span<const char>{std::exchange(line.coming, {})})) : void(box.pull(line));
+        fed ? receives.feed(std::as_bytes(std::span<const char>{std::exchange(link.coming, {})}))
+            : void(receives.pull(link));
       }
     }
-    box.lose();
+    receives.lose();
     replies.lose();
     for (const posted& p : all) fuzz::require(p.item.state != transfer::status::pending);
   } catch (const rondo::error& refusal) {

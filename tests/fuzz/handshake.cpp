@@ -14,45 +14,45 @@ using state = wire::dialer::state;
 
 wire::credentials member(int rank) { return {.job = "j", .key = "key", .rank = rank}; }
 
-void speak(fuzz::input& in, os::descriptor& socket, unsigned how) {
+void send_input(fuzz::input& in, os::descriptor& socket, unsigned how) {
   const std::string_view words = in.piece();
   const std::string length{static_cast<char>(words.size()), 0, 0, 0};
   const std::string bytes = text(how % 4 == 0 ? "" : length, words);
   how % 16 == 15 ? void(socket = {}) : void(os::send_some(socket, bytes.data(), bytes.size()));
 }
 
-void call_as_strangers(fuzz::input& in) {
+void dial_without_key(fuzz::input& in) {
   wire::listener_set own;
-  wire::acceptor door{std::move(own.sockets), member(1)};
-  std::vector<wire::connection> proven;
-  std::array<os::descriptor, 2> strangers;
+  wire::acceptor acceptor{std::move(own.sockets), member(1)};
+  std::vector<wire::connection> authenticated;
+  std::array<os::descriptor, 2> outsiders;
   while (in) {
     const unsigned how = in.byte();
-    os::descriptor& one = strangers.at(how >> 7);
+    os::descriptor& one = outsiders.at(how >> 7);
     if (!one) one = os::start_connecting(own.contact.addresses[0]).socket;
-    speak(in, one, how);
-    door.advance(proven);
-    require(proven.empty());
+    send_input(in, one, how);
+    acceptor.advance(authenticated);
+    require(authenticated.empty());
   }
-  wire::dialer line{own.contact.addresses, member(0), {.purpose = wire::purpose::tcp, .peer = 1}};
-  for (int turn = 0; turn < 8 && line.advance() == state::trying; ++turn) door.advance(proven);
-  require(proven.size() == 1);
+  wire::dialer client{own.contact.addresses, member(0), {.purpose = wire::purpose::tcp, .peer = 1}};
+  for (int turn = 0; turn < 8 && client.advance() == state::trying; ++turn) acceptor.advance(authenticated);
+  require(authenticated.size() == 1);
 }
 
-void answer_as_a_stranger(fuzz::input& in) {
+void accept_without_key(fuzz::input& in) {
   const wire::listener_set own;
-  wire::dialer line{own.contact.addresses, member(0), {.purpose = wire::purpose::tcp, .peer = 1}};
-  state now = line.advance();
-  for (os::descriptor socket = os::accept(own.sockets[0]); in && now == state::trying; now = line.advance())
-    speak(in, socket, in.byte());
-  require(now != state::connected && !line.report().empty());
+  wire::dialer client{own.contact.addresses, member(0), {.purpose = wire::purpose::tcp, .peer = 1}};
+  state now = client.advance();
+  for (os::descriptor socket = os::accept(own.sockets[0]); in && now == state::trying; now = client.advance())
+    send_input(in, socket, in.byte());
+  require(now != state::connected && !client.report().empty());
 }
 
-void hand_in_cards(fuzz::input& in) {
-  std::vector<std::string> cards{std::string{in.piece()}};
-  while (in) cards.emplace_back(in.piece());
+void parse_peer_infos(fuzz::input& in) {
+  std::vector<std::string> infos{std::string{in.piece()}};
+  while (in) infos.emplace_back(in.piece());
   try {
-    const wire::peer_table ranks{cards, 0, "key"};
+    const wire::peer_table ranks{infos, 0, "key"};
     for (int rank = 0; rank < ranks.size(); ++rank)
       for (const os::address& a : wire::routes_to(ranks[rank].contact, "", {})) require(!a.to_string().empty());
   } catch (const rondo::error& refusal) {
@@ -64,7 +64,7 @@ void hand_in_cards(fuzz::input& in) {
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   fuzz::input in{data, size};
-  constexpr std::array parts{call_as_strangers, answer_as_a_stranger, hand_in_cards};
+  constexpr std::array parts{dial_without_key, accept_without_key, parse_peer_infos};
   parts.at(in.byte() % parts.size())(in);
   return 0;
 }

@@ -29,9 +29,9 @@ namespace {
 constexpr int modes = FI_MR_LOCAL | FI_MR_ENDPOINT | FI_MR_HMEM | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 constexpr std::size_t longest_message = 100'003, longest_inject = 80;
 constexpr std::uint64_t usable_tag = (std::uint64_t{1} << 48) - 1;
-constexpr char scribble = 0x5a;
+constexpr char poison = 0x5a;
 
-void demand(bool holds, const char* rule) {
+void require(bool holds, const char* rule) {
   if (holds) return;
   std::fprintf(stderr, "strict libfabric: %s\n", rule);
   std::abort();
@@ -85,24 +85,24 @@ void* view(const void* address) {
   return strict.device_view != nullptr ? strict.device_view(address) : const_cast<void*>(address);
 }
 
-void demand_mapped(const registration& r) {
+void require_mapped(const registration& r) {
   const std::size_t into_page = reinterpret_cast<std::uintptr_t>(r.first) % 4096;
-  demand(::msync(const_cast<char*>(r.first) - into_page, 1, MS_ASYNC) == 0, "a registration has outlived its memory");
+  require(::msync(const_cast<char*>(r.first) - into_page, 1, MS_ASYNC) == 0, "a registration has outlived its memory");
 }
 
 int close_registration(fid* self) {
   auto* const r = static_cast<registration*>(reinterpret_cast<fid_mr*>(self));
   const std::scoped_lock guard{all.lock};
-  demand_mapped(*r);
+  require_mapped(*r);
   for (const auto& [context, op] : all.pending)
-    demand(op.memory != r || op.cancelled, "a registration is closed in use");
-  demand(all.registrations.erase(r) == 1, "a registration is closed twice");
+    require(op.memory != r || op.cancelled, "a registration is closed in use");
+  require(all.registrations.erase(r) == 1, "a registration is closed twice");
   --strict.registrations;
   delete r;
   return 0;
 }
 
-int register_memory(fid* /*domain*/, const fi_mr_attr* wanted, std::uint64_t /*flags*/, fid_mr** made) {
+int register_memory(fid* /*domain*/, const fi_mr_attr* attributes, std::uint64_t /*flags*/, fid_mr** opened) {
   static fi_ops functions = [] {
     fi_ops some{};
     some.close = close_registration;
@@ -111,14 +111,14 @@ int register_memory(fid* /*domain*/, const fi_mr_attr* wanted, std::uint64_t /*f
     };
     some.control = [](fid* self, int command, void*) {
       auto& r = *reinterpret_cast<registration*>(self);
-      demand(command == FI_ENABLE && r.endpoint != nullptr, "a registration is enabled before it is bound");
+      require(command == FI_ENABLE && r.endpoint != nullptr, "a registration is enabled before it is bound");
       return r.enabled = true, 0;
     };
     return some;
   }();
-  const iovec range = wanted->mr_iov[0];
-  demand((view(range.iov_base) != range.iov_base) == (wanted->iface != FI_HMEM_SYSTEM),
-         "memory is not what it is said to be");
+  const iovec range = attributes->mr_iov[0];
+  require((view(range.iov_base) != range.iov_base) == (attributes->iface != FI_HMEM_SYSTEM),
+          "memory is not what it is said to be");
   if (reinterpret_cast<std::uintptr_t>(strict.unregistrable.load()) - reinterpret_cast<std::uintptr_t>(range.iov_base) <
       range.iov_len)
     return -FI_EFAULT;
@@ -126,12 +126,12 @@ int register_memory(fid* /*domain*/, const fi_mr_attr* wanted, std::uint64_t /*f
   r->fid.ops = &functions;
   r->mem_desc = r;
   r->last = (r->first = static_cast<char*>(range.iov_base)) + range.iov_len;
-  r->access = wanted->access;
-  r->of_device = wanted->iface != FI_HMEM_SYSTEM;
+  r->access = attributes->access;
+  r->of_device = attributes->iface != FI_HMEM_SYSTEM;
   const std::scoped_lock guard{all.lock};
   all.registrations.insert(r);
   ++strict.registrations;
-  return *made = r, 0;
+  return *opened = r, 0;
 }
 
 // Needs the lock.
@@ -147,10 +147,10 @@ ssize_t post(fid_ep* self, const void* buffer, std::size_t bytes, void* descript
   std::unique_lock guard{all.lock};
   auto* const r = static_cast<registration*>(descriptor);
   const auto* const first = static_cast<const char*>(buffer);
-  demand(bytes <= longest_message && tag <= usable_tag, "a message or its tag is too long");
-  demand(all.registrations.contains(r) && r->first <= first && first + bytes <= r->last, "a buffer is not registered");
-  demand(r->enabled && r->endpoint == &self->fid && (r->access & access) != 0, "a registration does not fit its use");
-  demand(context != nullptr && !all.pending.contains(context), "a context is in use");
+  require(bytes <= longest_message && tag <= usable_tag, "a message or its tag is too long");
+  require(all.registrations.contains(r) && r->first <= first && first + bytes <= r->last, "a buffer is not registered");
+  require(r->enabled && r->endpoint == &self->fid && (r->access & access) != 0, "a registration does not fit its use");
+  require(context != nullptr && !all.pending.contains(context), "a context is in use");
   if (refuses(self)) return -FI_EAGAIN;
   const bool long_send = access == FI_SEND && bytes == longest_message;
   if (long_send && strict.holds_long_sends) return -FI_EAGAIN;
@@ -164,15 +164,15 @@ ssize_t post(fid_ep* self, const void* buffer, std::size_t bytes, void* descript
   }
   if (r->of_device) strict.device_bytes += bytes;
   all.pending[context] = {&self->fid, r};
-  std::memset(context, scribble, sizeof(fi_context2));
+  std::memset(context, poison, sizeof(fi_context2));
   return 0;
 }
 
 void retire(void* context) {
   const auto* const bytes = static_cast<const char*>(context);
   if (all.pending.erase(context) != 0)
-    demand(std::count(bytes, bytes + sizeof(fi_context2), scribble) == sizeof(fi_context2),
-           "a pending context was touched");
+    require(std::count(bytes, bytes + sizeof(fi_context2), poison) == sizeof(fi_context2),
+            "a pending context was touched");
 }
 
 void hook_tagged(fi_ops_tagged& own) {
@@ -188,7 +188,7 @@ void hook_tagged(fi_ops_tagged& own) {
     });
   };
   own.inject = [](fid_ep* self, const void* buffer, std::size_t bytes, fi_addr_t to, std::uint64_t tag) -> ssize_t {
-    demand(bytes <= longest_inject && tag <= usable_tag && view(buffer) == buffer, "this cannot be injected");
+    require(bytes <= longest_inject && tag <= usable_tag && view(buffer) == buffer, "this cannot be injected");
     if (const std::scoped_lock guard{all.lock}; refuses(self)) return -FI_EAGAIN;
     ++strict.injected;
     return strict.drops_everything ? 0 : all.tagged.real->inject(self, buffer, bytes, to, tag);
@@ -205,23 +205,23 @@ int close_endpoint(fid* self) {
   return all.endpoint.real->close(self);
 }
 
-int open_endpoint(fid_domain* in, fi_info* info, fid_ep** made, void* context) {
+int open_endpoint(fid_domain* in, fi_info* info, fid_ep** opened, void* context) {
   if (info->ep_attr->type != FI_EP_RDM)
-    return all.domain.real->endpoint(in, info, made, context);  // the provider's own
+    return all.domain.real->endpoint(in, info, opened, context);  // the provider's own
   const std::scoped_lock guard{all.lock};
-  if (const int result = all.domain.real->endpoint(in, reinterpret_cast<fi_info*>(info->handle), made, context);
+  if (const int result = all.domain.real->endpoint(in, reinterpret_cast<fi_info*>(info->handle), opened, context);
       result != 0)
     return result;
   ++strict.endpoints;
-  all.tagged.install((*made)->tagged, hook_tagged);
-  all.endpoint.install((*made)->fid.ops, [](fi_ops& own) {
+  all.tagged.install((*opened)->tagged, hook_tagged);
+  all.endpoint.install((*opened)->fid.ops, [](fi_ops& own) {
     own.close = close_endpoint;
     own.bind = [](fid* self, fid* to, std::uint64_t flags) {
       if (const std::scoped_lock binding{all.lock}; to->fclass == FI_CLASS_CQ) all.queue_of[self] = to;
       return all.endpoint.real->bind(self, to, flags);
     };
   });
-  all.cancelling.install((*made)->ops, [](fi_ops_ep& own) {
+  all.cancelling.install((*opened)->ops, [](fi_ops_ep& own) {
     own.cancel = [](fid* self, void* which) {
       if (const std::scoped_lock cancelling{all.lock}; all.pending.contains(which)) all.pending[which].cancelled = true;
       return all.cancelling.real->cancel(self, which);
@@ -256,18 +256,18 @@ void hook_queue(fi_ops_cq& own) {
   };
 }
 
-int open_domain(fid_fabric* in, fi_info* info, fid_domain** made, void* context) {
+int open_domain(fid_fabric* in, fi_info* info, fid_domain** opened, void* context) {
   const std::scoped_lock guard{all.lock};
-  if (const int result = all.fabric.real->domain(in, reinterpret_cast<fi_info*>(info->handle), made, context);
+  if (const int result = all.fabric.real->domain(in, reinterpret_cast<fi_info*>(info->handle), opened, context);
       result != 0)
     return result;
-  all.memory.install((*made)->mr, [](fi_ops_mr& own) { own.regattr = register_memory; });
-  all.domain.install((*made)->ops, [](fi_ops_domain& own) {
+  all.memory.install((*opened)->mr, [](fi_ops_mr& own) { own.regattr = register_memory; });
+  all.domain.install((*opened)->ops, [](fi_ops_domain& own) {
     own.endpoint = open_endpoint;
-    own.cq_open = [](fid_domain* self, fi_cq_attr* wanted, fid_cq** queue, void* its_context) {
-      demand(wanted->wait_obj == FI_WAIT_NONE, "there are no wait objects");
+    own.cq_open = [](fid_domain* self, fi_cq_attr* attributes, fid_cq** queue, void* its_context) {
+      require(attributes->wait_obj == FI_WAIT_NONE, "there are no wait objects");
       const std::scoped_lock opening{all.lock};
-      const int result = all.domain.real->cq_open(self, wanted, queue, its_context);
+      const int result = all.domain.real->cq_open(self, attributes, queue, its_context);
       if (result == 0) all.queue.install((*queue)->ops, hook_queue);
       return result;
     };

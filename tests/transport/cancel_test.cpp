@@ -7,7 +7,7 @@ namespace test {
 namespace {
 
 // Raises `signal` as soon as a long message has begun to move.
-struct stumbling : rondo::transport::automatic {
+struct signalling_transport : rondo::transport::automatic {
   using automatic::automatic;
 
   void send(rondo::transport::transfer& item) { automatic::send(note(item)); }
@@ -38,27 +38,27 @@ TEST_CASE("a buffer is let go of before the error, and other communicators carry
   const shared<std::atomic<pid_t>> victim;
   const auto endings = run_job(as::processes, 3, [&](const rondo::job& job) {
     if (job.rank() == 1) *victim = ::getpid();
-    rondo::basic_communicator<stumbling> whole{job, {.liveness = 1s}};
-    auto doomed = whole.split(job.rank() == 2 ? rondo::no_color : 0);
-    auto spared = whole.split(job.rank() == 1 ? rondo::no_color : 0);
+    rondo::basic_communicator<signalling_transport> whole{job, {.liveness = 1s}};
+    auto failing = whole.split(job.rank() == 2 ? rondo::no_color : 0);
+    auto healthy = whole.split(job.rank() == 1 ? rondo::no_color : 0);
     constexpr std::size_t bytes = 96 << 20;
     const rondo::detail::os::mapping memory = rondo::detail::os::map_private(bytes);
     const std::span buffer{memory.get(), bytes};
     const auto exchange = [&] {
-      (job.rank() == 1) == victim_sends ? doomed.send(buffer, 1 - job.rank()) : doomed.recv(buffer, 1 - job.rank());
+      (job.rank() == 1) == victim_sends ? failing.send(buffer, 1 - job.rank()) : failing.recv(buffer, 1 - job.rank());
     };
     if (job.rank() == 1) {
-      stumbling::signal = signal;
+      signalling_transport::signal = signal;
       exchange();  // a sender that thaws may finish before it hears that it was given up
-      return await_failure(doomed);
+      return await_failure(failing);
     }
 
-    const std::shared_ptr<void> thaw{nullptr, [&](void* /*none*/) { ::kill(*victim, SIGCONT); }};
+    const std::shared_ptr<void> resume{nullptr, [&](void* /*none*/) { ::kill(*victim, SIGCONT); }};
 
     // This one is under way throughout.
     std::vector<int> data(1'000'000, job.rank());
     const rondo::request early =
-        job.rank() == 0 ? spared.async().send(data, 1) : spared.async().recv(data, rondo::no_rank);
+        job.rank() == 0 ? healthy.async().send(data, 1) : healthy.async().recv(data, rondo::no_rank);
     if (job.rank() == 0) {
       const rondo::error problem = error_from(exchange);
       std::ranges::fill(buffer, std::byte{7});
@@ -67,11 +67,11 @@ TEST_CASE("a buffer is let go of before the error, and other communicators carry
       expect(problem.ranks() == std::vector{1});
       if (!victim_sends) expect(::mprotect(buffer.data(), bytes, PROT_NONE) == 0);
     }
-    spared.barrier();
-    job.rank() == 0 ? early.wait() : spared.recv(data, 0);
+    healthy.barrier();
+    job.rank() == 0 ? early.wait() : healthy.recv(data, 0);
     for (int call = 0; call < 20; ++call) {
-      data.back() += spared.rank();
-      spared.allreduce(data, rondo::max);
+      data.back() += healthy.rank();
+      healthy.allreduce(data, rondo::max);
       std::this_thread::sleep_for(10ms);
     }
     expect(data.front() == 0 && data.back() == 20);
@@ -113,21 +113,21 @@ TEST_CASE("aborts in the middle of long calls leave the job working, and nothing
 TEST_CASE("a death, a delay and a mismatch on another host name the rank", "[hosts][carried]") {
   const std::string transport = GENERATE("", "shm+") + transports().back();
   on_hosts(2, "10.1.0.", [&](const network& hosts) {
-    for (const std::string_view fate : {"peer_lost", "timeout", "mismatch"}) {
+    for (const std::string_view failure : {"peer_lost", "timeout", "mismatch"}) {
       auto endings =
           run_across(hosts, {0, 0, 1}, {.transport = transport, .log = "off"}, [&](rondo::communicator& world) {
             std::vector<int> data(300'000);
             world.allreduce(data);
-            const bool guilty = world.rank() == 2;
-            if (guilty && fate == "timeout") await_failure(world);
-            if (guilty && fate == "mismatch") data.pop_back();
-            world.within(fate == "timeout" ? 500ms : 1min).allreduce(data, [&](int a, int b) {
-              return guilty && fate == "peer_lost" ? ::raise(SIGKILL) : a + b;
+            const bool at_fault = world.rank() == 2;
+            if (at_fault && failure == "timeout") await_failure(world);
+            if (at_fault && failure == "mismatch") data.pop_back();
+            world.within(failure == "timeout" ? 500ms : 1min).allreduce(data, [&](int a, int b) {
+              return at_fault && failure == "peer_lost" ? ::raise(SIGKILL) : a + b;
             });
             world.barrier();
           });
       endings.pop_back();
-      expect_all(endings, fate);
+      expect_all(endings, failure);
       for (const ending& e : endings) expect(e.ranks.back() == 2, e.message);
     }
   });

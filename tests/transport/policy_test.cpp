@@ -21,22 +21,22 @@ class mailbox_transport {
 
   void send(transfer& item) {
     const std::scoped_lock guard{lock};
-    letters.push_back({rank_, &item});
+    messages_in_flight.push_back({rank_, &item});
   }
 
   bool progress() {
     const std::scoped_lock guard{lock};
     const std::size_t received = std::erase_if(receives_, [&](transfer* item) {
-      const auto found = std::ranges::find_if(letters, [&](const letter& l) {
+      const auto found = std::ranges::find_if(messages_in_flight, [&](const posted_send& l) {
         return !l.taken && l.from == item->peer && l.item->peer == rank_ && l.item->label.same_queue(item->label);
       });
-      if (found == letters.end()) return false;
+      if (found == messages_in_flight.end()) return false;
       found->taken = true;
       item->state = found->item->label == item->label ? transfer::status::done : transfer::status::refused;
       if (item->state == transfer::status::done) std::copy_n(found->item->data, item->label.bytes, item->data);
       return true;
     });
-    const std::size_t sent = std::erase_if(letters, [&](const letter& l) {
+    const std::size_t sent = std::erase_if(messages_in_flight, [&](const posted_send& l) {
       if (l.from == rank_ && l.taken) l.item->state = transfer::status::done;
       return l.from == rank_ && l.taken;
     });
@@ -45,20 +45,20 @@ class mailbox_transport {
 
   void cancel(std::uint64_t communicator) {
     const std::scoped_lock guard{lock};
-    std::erase_if(letters,
-                  [&](const letter& l) { return l.from == rank_ && l.item->label.communicator == communicator; });
+    std::erase_if(messages_in_flight,
+                  [&](const posted_send& l) { return l.from == rank_ && l.item->label.communicator == communicator; });
     std::erase_if(receives_, [&](const transfer* item) { return item->label.communicator == communicator; });
   }
 
  private:
-  struct letter {
+  struct posted_send {
     int from;
     transfer* item;
     bool taken = false;
   };
 
   static inline std::mutex lock;
-  static inline std::list<letter> letters;
+  static inline std::list<posted_send> messages_in_flight;
   int rank_;
   std::list<transfer*> receives_;
 };

@@ -13,29 +13,29 @@ std::string hello_with(const std::string& key, std::string_view nonce) {
 }
 
 // An acceptor on a Unix socket, and callers to it, all driven by one thread.
-struct front_door {
+struct acceptor_fixture {
   wire::dialer::state dial(const wire::credentials& caller, int callee = 7) {
-    wire::dialer line{own.contact.addresses, caller, {.purpose = wire::purpose::tcp, .peer = callee, .id = 99}};
+    wire::dialer client{own.contact.addresses, caller, {.purpose = wire::purpose::tcp, .peer = callee, .id = 99}};
     auto state = wire::dialer::state::trying;
     wait_until([&] {
-      door.advance(proven);
-      return (state = line.advance()) != wire::dialer::state::trying;
+      acceptor.advance(authenticated);
+      return (state = client.advance()) != wire::dialer::state::trying;
     });
     return state;
   }
 
   wire::message_socket connect() { return {os::start_connecting(own.contact.addresses[0]).socket, 1000}; }
 
-  std::string answer_to(wire::message_socket& line, const std::string& message) {
-    line.send(message);
-    door.advance(proven);
-    return line.receive().value_or("no answer");
+  std::string answer_to(wire::message_socket& client, const std::string& message) {
+    client.send(message);
+    acceptor.advance(authenticated);
+    return client.receive().value_or("no answer");
   }
 
   wire::listener_set own;
   wire::credentials member{.job = "job", .key = "key", .rank = 3};
-  wire::acceptor door{std::move(own.sockets), {.job = "job", .key = "key", .rank = 7}};
-  std::vector<wire::connection> proven;
+  wire::acceptor acceptor{std::move(own.sockets), {.job = "job", .key = "key", .rank = 7}};
+  std::vector<wire::connection> authenticated;
 };
 
 }  // namespace
@@ -81,17 +81,18 @@ TEST_CASE("the reader returns what was packed, and refuses every truncation and 
 }
 
 TEST_CASE("only a caller with the key, for this job and rank, gets through the handshake") {
-  front_door d;
+  acceptor_fixture d;
   CHECK(d.dial({.job = "job", .key = "guess", .rank = 3}) == wire::dialer::state::wrong_secret);
   CHECK(d.dial({.job = "other", .key = "key", .rank = 3}) == wire::dialer::state::nobody_there);
   CHECK(d.dial(d.member, 8) == wire::dialer::state::nobody_there);
-  CHECK(d.proven.empty());
+  CHECK(d.authenticated.empty());
   REQUIRE(d.dial(d.member) == wire::dialer::state::connected);
-  CHECK((d.proven.at(0).key.peer == 3 && d.proven[0].key.id == 99 && d.proven[0].key.purpose == wire::purpose::tcp));
+  CHECK((d.authenticated.at(0).key.peer == 3 && d.authenticated[0].key.id == 99 &&
+         d.authenticated[0].key.purpose == wire::purpose::tcp));
 }
 
 TEST_CASE("a recorded handshake cannot be replayed") {
-  front_door d;
+  acceptor_fixture d;
   const std::string hello = hello_with("key", "nonce");
   wire::message_socket first = d.connect();
   const std::string recorded = wire::handshake_mac(d.member, "dialer", hello + d.answer_to(first, hello));
@@ -99,52 +100,52 @@ TEST_CASE("a recorded handshake cannot be replayed") {
   wire::message_socket second = d.connect();
   d.answer_to(second, hello);
   CHECK(d.answer_to(second, recorded).empty());
-  CHECK(d.proven.size() == 1);
+  CHECK(d.authenticated.size() == 1);
 }
 
 TEST_CASE("strangers cost a bounded number of descriptors and keep no member out") {
-  front_door d;
+  acceptor_fixture d;
   const std::ptrdiff_t before = entries_in("/proc/self/fd");
-  std::vector<os::descriptor> strangers;
+  std::vector<os::descriptor> outsiders;
   for (int i = 0; i < 200; ++i) {
     const std::array<std::string_view, 4> noise{"", "abc", "GET / HTTP/1.1\r\n\r\n", {"\2\0\0\0\xff\xff", 6}};
     const std::string_view bytes = noise.at(i < 100 ? static_cast<std::size_t>(i) % 4 : 0);
-    os::send_some(strangers.emplace_back(os::start_connecting(d.own.contact.addresses[0]).socket), bytes.data(),
+    os::send_some(outsiders.emplace_back(os::start_connecting(d.own.contact.addresses[0]).socket), bytes.data(),
                   bytes.size());
-    d.door.advance(d.proven);
+    d.acceptor.advance(d.authenticated);
   }
   CHECK(entries_in("/proc/self/fd") - before - 200 <= 64);
   CHECK(d.dial(d.member) == wire::dialer::state::connected);
-  CHECK(d.proven.size() == 1);
+  CHECK(d.authenticated.size() == 1);
 }
 
 TEST_CASE("a member keeps its place while a crowd of silent, forged and replayed callers passes") {
-  front_door d;
+  acceptor_fixture d;
   const std::string hello = hello_with("key", "fresh");
   wire::message_socket member = d.connect();
   const std::string challenge = d.answer_to(member, hello);
-  std::vector<wire::message_socket> crowd;
+  std::vector<wire::message_socket> outsiders;
   for (int i = 0; i < 300; ++i) {
-    crowd.push_back(d.connect());
-    if (i % 3 != 0) crowd.back().send(i % 3 == 1 ? hello_with("guess", text(i)) : hello);
-    d.door.advance(d.proven);
+    outsiders.push_back(d.connect());
+    if (i % 3 != 0) outsiders.back().send(i % 3 == 1 ? hello_with("guess", text(i)) : hello);
+    d.acceptor.advance(d.authenticated);
   }
   d.answer_to(member, wire::handshake_mac(d.member, "dialer", hello + challenge));
-  CHECK(d.proven.size() == 1);
+  CHECK(d.authenticated.size() == 1);
 }
 
 TEST_CASE("strangers that take the last descriptors give them up for a member", "[processes]") {
   require_all(run_job(as::processes, 1, [](const rondo::job& /*job*/) {
-    front_door d;
+    acceptor_fixture d;
     std::vector<wire::message_socket> callers(41);
     for (wire::message_socket& one : callers) one = d.connect();
     const auto most = static_cast<rlim_t>(entries_in("/proc/self/fd") + 4);
     const rlimit few{most, most};
     expect(::setrlimit(RLIMIT_NOFILE, &few) == 0);
-    for (int turn = 0; turn < 4; ++turn) d.door.advance(d.proven);
+    for (int turn = 0; turn < 4; ++turn) d.acceptor.advance(d.authenticated);
     const std::string hello = hello_with("key", "nonce");
     d.answer_to(callers.back(), wire::handshake_mac(d.member, "dialer", hello + d.answer_to(callers.back(), hello)));
-    expect(d.proven.size() == 1);
+    expect(d.authenticated.size() == 1);
   }));
 }
 

@@ -25,8 +25,8 @@ namespace rondo::detail {
   int leader = 0;
   while (leader < ranks.rank() && !can_share_with(ranks, leader)) ++leader;
   std::vector<int> leaders;
-  for (const std::string& said : allgather(control, job, wire::pack(leader)))
-    leaders.push_back(wire::reader{said}.index(ranks.size()));
+  for (const std::string& packed : allgather(control, job, wire::pack(leader)))
+    leaders.push_back(wire::reader{packed}.index(ranks.size()));
   return placement{std::move(leaders)};
 }
 
@@ -38,23 +38,23 @@ struct core_contention {
 };
 
 // Containers on one machine are different hosts but share its cores.
-[[gnu::cold]] inline core_contention measure_core_contention(const wire::peer_table& ranks, int around) {
+[[gnu::cold]] inline core_contention measure_core_contention(const wire::peer_table& ranks, int own_rank) {
   const auto kernel = [&](int rank) {
     const std::string_view network = ranks[rank].contact.network;
     return network.substr(0, network.find('/'));
   };
-  const std::string& mine = ranks[around].affinity;
-  if (mine.empty()) return {};
+  const std::string& own = ranks[own_rank].affinity;
+  if (own.empty()) return {};
   core_contention found{.ranks = 0, .cores = 0};
   std::string shared;
   for (int rank = 0; rank < ranks.size(); ++rank) {
-    const std::string& theirs = ranks[rank].affinity;
+    const std::string& other = ranks[rank].affinity;
     bool overlap = false;
-    for (std::size_t i = 0; i < std::min(mine.size(), theirs.size()); ++i) overlap |= (mine[i] & theirs[i]) != 0;
-    if (!overlap || kernel(rank) != kernel(around)) continue;
+    for (std::size_t i = 0; i < std::min(own.size(), other.size()); ++i) overlap |= (own[i] & other[i]) != 0;
+    if (!overlap || kernel(rank) != kernel(own_rank)) continue;
     ++found.ranks;
-    shared.resize(std::max(shared.size(), theirs.size()));
-    for (std::size_t i = 0; i < theirs.size(); ++i) shared[i] = static_cast<char>(shared[i] | theirs[i]);
+    shared.resize(std::max(shared.size(), other.size()));
+    for (std::size_t i = 0; i < other.size(); ++i) shared[i] = static_cast<char>(shared[i] | other[i]);
   }
   for (const char bits : shared) found.cores += std::popcount(static_cast<unsigned char>(bits));
   return found;

@@ -60,7 +60,7 @@ class hwloc_reader {
   }
 
   // Memory and devices hang beside the tree of processors, so theirs are those of an ancestor.
-  static std::vector<machine_layout::processors> surroundings(const hwloc_obj& object) {
+  static std::vector<machine_layout::processors> ancestors(const hwloc_obj& object) {
     std::vector<machine_layout::processors> all;
     for (const hwloc_obj* at = &object; at != nullptr; at = at->parent) {
       collect(*at, all.emplace_back());
@@ -89,7 +89,7 @@ class hwloc_reader {
     std::array<char, 32> address{};
     std::snprintf(address.data(), address.size(), "%04x:%02x:%02x.%x", unsigned{pci.domain}, pci.bus, pci.dev,
                   pci.func);
-    found_.gpus.push_back({address.data(), pci.linkspeed, surroundings(object)});
+    found_.gpus.push_back({address.data(), pci.linkspeed, ancestors(object)});
   }
 
   // NOLINTNEXTLINE(misc-no-recursion): to the depth of the machine
@@ -104,7 +104,7 @@ class hwloc_reader {
       case HWLOC_OBJ_OS_DEVICE:
         if (object.attr->osdev.type == HWLOC_OBJ_OSDEV_NETWORK && object.name != nullptr &&
             object.parent->type == HWLOC_OBJ_PCI_DEVICE)
-          found_.nics.push_back({object.name, object.parent->attr->pcidev.linkspeed, surroundings(object)});
+          found_.nics.push_back({object.name, object.parent->attr->pcidev.linkspeed, ancestors(object)});
         break;
       default: break;
     }

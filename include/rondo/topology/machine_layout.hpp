@@ -26,52 +26,52 @@ struct machine_layout {
   struct device {
     std::string name;
     float link_speed = 0;
-    std::vector<processors> surroundings;  // what it hangs from, and what holds that, out to the whole machine
+    std::vector<processors> ancestors;  // what it hangs from, and what holds that, out to the whole machine
   };
 
   std::vector<part> parts;
   std::vector<device> nics, gpus;
 
   // With `interfaces`, only a NIC that is among them.
-  [[nodiscard]] locality locate(std::span<const int> mine, const std::vector<std::string>* interfaces) const {
+  [[nodiscard]] locality locate(std::span<const int> own, const std::vector<std::string>* interfaces) const {
     std::vector<device> usable = nics;
     if (interfaces != nullptr)
       std::erase_if(usable, [&](const device& d) { return std::ranges::count(*interfaces, d.name) == 0; });
     // A fast NIC on the other package beats the management port next door.
     const float fastest = usable.empty() ? 0 : std::ranges::max(usable, {}, &device::link_speed).link_speed;
     std::erase_if(usable, [&](const device& d) { return d.link_speed < fastest / 2; });
-    return {.package = holder(machine_level::package, mine),
-            .numa_node = holder(machine_level::numa_node, mine),
-            .l3 = holder(machine_level::l3, mine),
-            .nic = nearest(usable, mine),
-            .gpu = nearest(gpus, mine)};
+    return {.package = holder(machine_level::package, own),
+            .numa_node = holder(machine_level::numa_node, own),
+            .l3 = holder(machine_level::l3, own),
+            .nic = nearest(usable, own),
+            .gpu = nearest(gpus, own)};
   }
 
  private:
-  [[nodiscard]] int holder(machine_level level, std::span<const int> mine) const {
+  [[nodiscard]] int holder(machine_level level, std::span<const int> own) const {
     for (const part& p : parts) {
       const auto holds = [&](int processor) { return std::ranges::count(p.members, processor) != 0; };
-      if (p.level == level && !mine.empty() && std::ranges::all_of(mine, holds)) return p.number;
+      if (p.level == level && !own.empty() && std::ranges::all_of(own, holds)) return p.number;
     }
     return -1;
   }
 
   // Devices that are equally near are dealt out evenly to the processors around them.
-  static std::string nearest(const std::vector<device>& all, std::span<const int> mine) {
+  static std::string nearest(const std::vector<device>& all, std::span<const int> own) {
     std::vector<const device*> best;
     const processors* shared = nullptr;
     for (const device& d : all)
-      for (const processors& around : d.surroundings) {
-        if (std::ranges::find_first_of(around, mine) == around.end()) continue;
-        if (shared == nullptr || around.size() < shared->size()) {
-          shared = &around;
+      for (const processors& neighbours : d.ancestors) {
+        if (std::ranges::find_first_of(neighbours, own) == neighbours.end()) continue;
+        if (shared == nullptr || neighbours.size() < shared->size()) {
+          shared = &neighbours;
           best.clear();
         }
-        if (around == *shared) best.push_back(&d);
+        if (neighbours == *shared) best.push_back(&d);
         break;
       }
     if (shared == nullptr) return "";
-    const auto place = static_cast<std::size_t>(std::ranges::find_first_of(*shared, mine) - shared->begin());
+    const auto place = static_cast<std::size_t>(std::ranges::find_first_of(*shared, own) - shared->begin());
     return best[place * best.size() / shared->size()]->name;
   }
 };

@@ -19,28 +19,31 @@ class loopback {
       posted_.erase(waiting);
       return;
     }
-    kept_.push_back({item.label, {item.data, item.data + item.label.bytes}});
+    unexpected_.push_back({item.label, {item.data, item.data + item.label.bytes}});
   }
 
   void receive(transport::transfer& item) {
-    const auto found = std::ranges::find_if(kept_, [&](const letter& l) { return l.label.same_queue(item.label); });
-    if (found == kept_.end()) return posted_.push_back(&item);
+    const auto found = std::ranges::find_if(
+        unexpected_, [&](const unexpected_message& message) { return message.label.same_queue(item.label); });
+    if (found == unexpected_.end()) return posted_.push_back(&item);
     deliver(found->label, found->data.data(), item);
-    kept_.erase(found);
+    unexpected_.erase(found);
   }
 
   [[gnu::cold]] void cancel(std::uint64_t communicator) {
     std::erase_if(posted_, [&](const transport::transfer* t) { return t->label.communicator == communicator; });
-    const auto theirs = [&](const letter& l) { return l.label.communicator == communicator; };
-    for (const letter& l : kept_)
-      if (theirs(l) && unreceived.size() < max_unreceived_warnings) unreceived.push_back(l.label);
-    kept_.remove_if(theirs);
+    const auto is_cancelled = [&](const unexpected_message& message) {
+      return message.label.communicator == communicator;
+    };
+    for (const unexpected_message& message : unexpected_)
+      if (is_cancelled(message) && unreceived.size() < max_unreceived_warnings) unreceived.push_back(message.label);
+    unexpected_.remove_if(is_cancelled);
   }
 
   std::vector<transport::envelope> unreceived;  // the messages that have been thrown away
 
  private:
-  struct letter {
+  struct unexpected_message {
     transport::envelope label;
     std::vector<std::byte> data;
   };
@@ -53,7 +56,7 @@ class loopback {
   }
 
   std::vector<transport::transfer*> posted_;
-  std::list<letter> kept_;
+  std::list<unexpected_message> unexpected_;
 };
 
 }  // namespace rondo::detail

@@ -13,7 +13,7 @@ inline constexpr transport::link_costs ring_costs{.latency_ns = 300, .message_ns
 // For the peers on this rank's host.
 class ring_transport : public stream_transport {
  public:
-  explicit ring_transport(transport::context& job) : stream_transport{job, wire::purpose::shm, ring_pipe::make} {}
+  explicit ring_transport(transport::context& job) : stream_transport{job, wire::purpose::shm, shm_ring_stream::make} {}
 };
 
 }  // namespace detail

@@ -9,16 +9,16 @@
 namespace rondo {
 namespace detail {
 
-class socket_pipe final : public pipe {
+class socket_stream final : public byte_stream {
  public:
-  explicit socket_pipe(os::descriptor socket) : socket_{std::move(socket)} {}
+  explicit socket_stream(os::descriptor socket) : socket_{std::move(socket)} {}
 
-  static std::unique_ptr<pipe> make(const transport::context& /*job*/, wire::connection line) {
-    return std::make_unique<socket_pipe>(std::move(line.socket));
+  static std::unique_ptr<byte_stream> make(const transport::context& /*job*/, wire::connection link) {
+    return std::make_unique<socket_stream>(std::move(link.socket));
   }
 
-  os::io_result write(std::span<iovec> pieces) override { return os::send_some(socket_, pieces); }
-  os::io_result read(std::span<iovec> pieces) override { return os::receive_some(socket_, pieces); }
+  os::io_result write(std::span<iovec> buffers) override { return os::send_some(socket_, buffers); }
+  os::io_result read(std::span<iovec> buffers) override { return os::receive_some(socket_, buffers); }
   [[nodiscard]] bool delivered() const override { return os::undelivered(socket_) == 0; }
 
   // Nothing but a reset hangs up a socket that this end has not shut down.
@@ -38,7 +38,7 @@ namespace transport {
 
 class tcp : public detail::stream_transport {
  public:
-  explicit tcp(context& job) : stream_transport{job, detail::wire::purpose::tcp, detail::socket_pipe::make} {}
+  explicit tcp(context& job) : stream_transport{job, detail::wire::purpose::tcp, detail::socket_stream::make} {}
 
   static constexpr std::string_view name() { return "tcp"; }
 };

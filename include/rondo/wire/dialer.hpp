@@ -35,8 +35,8 @@ class dialer {
     bool any_live = false;
     for (attempt& a : attempts_) {
       const bool due = clock::now() >= next_start_ || (!any_live && !a.tried);
-      if (a.failure.empty() && !a.line.open() && due) start(a);
-      if (a.line.open()) hear(a);
+      if (a.failure.empty() && !a.socket.open() && due) start(a);
+      if (a.socket.open()) read_handshake(a);
       if (state_ != state::trying) return state_;
       any_live |= a.failure.empty();
     }
@@ -44,7 +44,7 @@ class dialer {
   }
 
   [[gnu::cold]] void watch(os::poll_set& set) const {
-    for (const attempt& a : attempts_) a.line.watch(set);
+    for (const attempt& a : attempts_) a.socket.watch(set);
   }
 
   [[nodiscard, gnu::cold]] refusals refused() const {
@@ -66,7 +66,7 @@ class dialer {
  private:
   struct attempt {
     os::address to;
-    message_socket line;
+    message_socket socket;
     std::string transcript, failure;
     bool tried = false, proving = false, refused = false;
   };
@@ -74,42 +74,42 @@ class dialer {
   [[gnu::cold]] void start(attempt& a) {
     next_start_ = clock::now() + stagger;
     a.tried = true;
-    os::socket_result made = os::start_connecting(a.to);
-    if (!made.socket) return ended(a, made.problem);
-    a.line = message_socket{std::move(made.socket), message_socket::max_handshake_bytes};
+    os::socket_result started = os::start_connecting(a.to);
+    if (!started.socket) return on_closed(a, started.problem);
+    a.socket = message_socket{std::move(started.socket), message_socket::max_handshake_bytes};
     a.transcript = pack(magic, wire_version, self_.job, key_.peer, self_.rank, key_.purpose, key_.id,
                         os::random_bytes(nonce_bytes));
     a.transcript += pack(handshake_mac(self_, "hello", a.transcript));
-    a.line.send(a.transcript);
+    a.socket.send(a.transcript);
   }
 
   // A listener that was too busy for us, or dropped us to make room, gets another call.
-  [[gnu::cold]] static void ended(attempt& a, int problem) {
-    a.line = {};
+  [[gnu::cold]] static void on_closed(attempt& a, int problem) {
+    a.socket = {};
     a.proving = false;
     a.refused = problem == ECONNREFUSED;
     if (problem != EAGAIN && problem != ECONNRESET && problem != EPIPE) a.failure = os::errno_text(problem);
   }
 
-  [[gnu::cold]] void hear(attempt& a) {
-    a.line.flush();
-    const std::optional<std::string> message = a.line.receive();
-    if (!message) return a.line.ended() ? ended(a, a.line.problem()) : void();
+  [[gnu::cold]] void read_handshake(attempt& a) {
+    a.socket.flush();
+    const std::optional<std::string> message = a.socket.receive();
+    if (!message) return a.socket.ended() ? on_closed(a, a.socket.problem()) : void();
     if (!a.proving) return answer_challenge(a, *message);
     state_ =
         same_mac(*message, handshake_mac(self_, "acceptor", a.transcript)) ? state::connected : state::wrong_secret;
     a.failure = "it has another secret";
-    socket_ = a.line.release();
+    socket_ = a.socket.release();
   }
 
   [[gnu::cold]] void answer_challenge(attempt& a, const std::string& challenge) {
     try {
       reader in{challenge};
       if (in.view() != magic) reader::malformed();
-      if (const std::uint64_t theirs = in.number(); theirs != wire_version) {
-        a.failure = text("it speaks wire version ", theirs, ", and this rank speaks ", wire_version);
+      if (const std::uint64_t peer_version = in.number(); peer_version != wire_version) {
+        a.failure = text("it speaks wire version ", peer_version, ", and this rank speaks ", wire_version);
         state_ = state::wrong_version;
-      } else if (in.choice(greeting::wrong_version) != greeting::welcome) {
+      } else if (in.choice(hello_reply::wrong_version) != hello_reply::accepted) {
         a.failure = "another job or rank answers there";
         a.refused = true;
       }
@@ -117,12 +117,12 @@ class dialer {
       a.failure = "another program answers there";
     }
     if (!a.failure.empty() || std::ranges::any_of(attempts_, &attempt::proving)) {
-      a.line = {};
+      a.socket = {};
       return;
     }
     a.proving = true;
     a.transcript += challenge;
-    a.line.send(handshake_mac(self_, "dialer", a.transcript));
+    a.socket.send(handshake_mac(self_, "dialer", a.transcript));
   }
 
   credentials self_;

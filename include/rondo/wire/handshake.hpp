@@ -23,7 +23,7 @@ inline constexpr std::string_view magic = "rondo";
 inline constexpr std::size_t nonce_bytes = 16;
 
 enum class purpose : std::uint8_t { rendezvous, control, tcp, shm, memory };
-enum class greeting : std::uint8_t { welcome, wrong_number, wrong_version };
+enum class hello_reply : std::uint8_t { accepted, wrong_peer, wrong_version };
 
 // Who one is, and the proof of it.
 struct credentials {

@@ -18,28 +18,28 @@ struct listen_result {
 [[gnu::cold]] inline listen_result listen_on(const std::vector<os::address>& addresses, int port) {
   const bool everywhere = addresses.empty();
   const std::vector<os::address> wildcards{{.family = os::address::ipv6}, {.family = os::address::ipv4}};
-  listen_result made;
+  listen_result result;
   std::vector<os::descriptor> unsuitable;  // stay open meanwhile, so that the kernel offers other ports
   const std::vector<os::address>& wanted = everywhere ? wildcards : addresses;
   for (std::size_t i = 0; i < wanted.size();) {
-    const int common = made.sockets.empty() ? port : os::bound_port(made.sockets.front());
+    const int common = result.sockets.empty() ? port : os::bound_port(result.sockets.front());
     os::socket_result one = os::listen_at(wanted[i].at(common));
     ++i;
     if (one.socket) {
-      made.sockets.push_back(std::move(one.socket));
+      result.sockets.push_back(std::move(one.socket));
       if (everywhere) break;
       continue;
     }
-    made.problem = one.problem;
+    result.problem = one.problem;
     if (one.problem != EADDRINUSE) continue;  // such as an IPv6 address that is still tentative
     if (common == port) return {.sockets = {}, .problem = EADDRINUSE};
 
     // The kernel's choice for the first address is taken at this one.
-    unsuitable.push_back(std::move(made.sockets.front()));
-    made.sockets.clear();
+    unsuitable.push_back(std::move(result.sockets.front()));
+    result.sockets.clear();
     i = 0;
   }
-  return made;
+  return result;
 }
 
 }  // namespace rondo::detail::wire

@@ -29,14 +29,14 @@ struct contact_info {
   }
 
   [[gnu::cold]] static contact_info read(reader& in) {
-    contact_info made{.network = in.bytes(), .addresses = std::vector<os::address>(in.count())};
-    for (os::address& a : made.addresses) {
+    contact_info result{.network = in.bytes(), .addresses = std::vector<os::address>(in.count())};
+    for (os::address& a : result.addresses) {
       a.family = in.choice(os::address::ipv6);
       a.port = static_cast<std::uint16_t>(in.number(65535));
       in.view().copy(reinterpret_cast<char*>(a.bytes.data()), a.bytes.size());
     }
-    if (made.addresses.empty()) reader::malformed();
-    return made;
+    if (result.addresses.empty()) reader::malformed();
+    return result;
   }
 };
 
@@ -101,13 +101,13 @@ struct listener_set {
         if ((i.name == nearest) == first) offered.push_back(i.ip);
     if (offered.empty()) return;
     bound = addresses_to_bind(config, offered);
-    listen_result made;
+    listen_result result;
     for (const port_range range : config.ports)
-      for (int port = range.first; port <= range.last && made.sockets.empty(); ++port)
-        if (port != spared_port) made = listen_on(bound, port);
-    if (config.ports.empty()) made = listen_on(bound, 0);
+      for (int port = range.first; port <= range.last && result.sockets.empty(); ++port)
+        if (port != spared_port) result = listen_on(bound, port);
+    if (config.ports.empty()) result = listen_on(bound, 0);
     const int port =
-        add(std::move(made), config.ports.empty() ? "listen" : "listen on any port that RONDO_PORTS allows");
+        add(std::move(result), config.ports.empty() ? "listen" : "listen on any port that RONDO_PORTS allows");
     for (const os::address& a : offered) contact.addresses.push_back(a.at(port));
   }
 
@@ -156,15 +156,15 @@ struct listener_set {
   }
 
   // Returns the port.
-  [[gnu::cold]] int add(os::socket_result made, std::string_view action) {
-    if (!made.socket) os::fail_to(action, made.problem);
-    sockets.push_back(std::move(made.socket));
+  [[gnu::cold]] int add(os::socket_result result, std::string_view action) {
+    if (!result.socket) os::fail_to(action, result.problem);
+    sockets.push_back(std::move(result.socket));
     return os::bound_port(sockets.back());
   }
 
-  [[gnu::cold]] int add(listen_result made, std::string_view action) {
-    if (made.sockets.empty()) os::fail_to(action, made.problem);
-    std::ranges::move(made.sockets, std::back_inserter(sockets));
+  [[gnu::cold]] int add(listen_result result, std::string_view action) {
+    if (result.sockets.empty()) os::fail_to(action, result.problem);
+    std::ranges::move(result.sockets, std::back_inserter(sockets));
     return os::bound_port(sockets.back());
   }
 };

@@ -38,41 +38,41 @@ struct peer_info {
   }
 
   [[gnu::cold]] static peer_info read(reader& in) {
-    peer_info made;
-    made.rank = in.index();
-    made.host = in.bytes();
-    made.pid = in.number();
-    made.nonce = in.bytes();
-    made.transport = in.bytes();
-    made.algorithms = in.bytes();
-    made.networks = in.bytes();
-    made.liveness = interval{in.number(never.count())};
-    made.join_time = interval{in.number(4 * never.count())};
-    made.affinity = in.bytes();
-    made.shares_memory = in.number(1) != 0;
-    made.has_gpu = in.number(1) != 0;
-    for (int* const number : {&made.near.package, &made.near.numa_node, &made.near.l3}) *number = in.index() - 1;
-    made.contact = contact_info::read(in);
-    return made;
+    peer_info info;
+    info.rank = in.index();
+    info.host = in.bytes();
+    info.pid = in.number();
+    info.nonce = in.bytes();
+    info.transport = in.bytes();
+    info.algorithms = in.bytes();
+    info.networks = in.bytes();
+    info.liveness = interval{in.number(never.count())};
+    info.join_time = interval{in.number(4 * never.count())};
+    info.affinity = in.bytes();
+    info.shares_memory = in.number(1) != 0;
+    info.has_gpu = in.number(1) != 0;
+    for (int* const number : {&info.near.package, &info.near.numa_node, &info.near.l3}) *number = in.index() - 1;
+    info.contact = contact_info::read(in);
+    return info;
   }
 };
 
 // Throws unless `value` is the same for every rank. Those who differ from the most common value are at fault.
 [[gnu::cold]] inline void require_same_value(std::string_view what, const std::vector<std::string>& value) {
-  std::size_t usual = 0;
+  std::size_t majority = 0;
   for (std::size_t rank = 0, lead = 0; rank < value.size(); ++rank) {  // Boyer and Moore's majority vote
-    if (lead == 0) usual = rank;
-    lead = value[rank] == value[usual] ? lead + 1 : lead - 1;
+    if (lead == 0) majority = rank;
+    lead = value[rank] == value[majority] ? lead + 1 : lead - 1;
   }
-  std::vector<int> odd;
+  std::vector<int> differing;
   for (std::size_t rank = 0; rank < value.size(); ++rank)
-    if (value[rank] != value[usual]) odd.push_back(static_cast<int>(rank));
-  if (odd.empty()) return;
-  throw error{
-      errc::mismatch,
-      text("ranks disagree on the ", what, "\n  ", rank_list(odd), ": ", value[static_cast<std::size_t>(odd[0])],
-           "\n  rank ", usual, ": ", value[usual], "\nIt must be the same on every rank."),
-      odd};
+    if (value[rank] != value[majority]) differing.push_back(static_cast<int>(rank));
+  if (differing.empty()) return;
+  throw error{errc::mismatch,
+              text("ranks disagree on the ", what, "\n  ", rank_list(differing), ": ",
+                   value[static_cast<std::size_t>(differing[0])], "\n  rank ", majority, ": ", value[majority],
+                   "\nIt must be the same on every rank."),
+              differing};
 }
 
 class peer_table {
@@ -80,32 +80,32 @@ class peer_table {
   peer_table() = default;
 
   [[gnu::cold]] peer_table(const std::vector<std::string>& packed, int rank, std::string_view secret)
-      : cards_(packed.size()) {
+      : peers_(packed.size()) {
     std::vector<reader> in(packed.begin(), packed.end());
     std::vector<std::string> value(packed.size());
-    const auto agree = [&](std::string_view what, auto value_of) {
+    const auto require_same = [&](std::string_view what, auto value_of) {
       for (std::size_t i = 0; i < packed.size(); ++i) value[i] = value_of(i);
       require_same_value(what, value);
     };
-    agree("wire version", [&](std::size_t i) { return text(in[i].number()); });
-    agree("size of the job", [&](std::size_t i) { return text(in[i].number()); });
+    require_same("wire version", [&](std::size_t i) { return text(in[i].number()); });
+    require_same("size of the job", [&](std::size_t i) { return text(in[i].number()); });
     for (std::size_t i = 0; i < packed.size(); ++i) {
-      cards_[i] = peer_info::read(in[i]);
-      if (std::cmp_not_equal(cards_[i].rank, i))
-        blame(cards_[i].rank, errc::bootstrap, "place ", i, " in the job holds a process that calls itself rank ",
-              cards_[i].rank);
+      peers_[i] = peer_info::read(in[i]);
+      if (std::cmp_not_equal(peers_[i].rank, i))
+        blame(peers_[i].rank, errc::bootstrap, "place ", i, " in the job holds a process that calls itself rank ",
+              peers_[i].rank);
     }
-    agree("transport", [&](std::size_t i) { return cards_[i].transport; });
-    agree("forced algorithms or tuning table", [&](std::size_t i) { return cards_[i].algorithms; });
+    require_same("transport", [&](std::size_t i) { return peers_[i].transport; });
+    require_same("forced algorithms or tuning table", [&](std::size_t i) { return peers_[i].algorithms; });
 
     const std::string everything = sha256(pack_list(packed));
     self_ = {.job = hmac("job", everything).substr(0, 16), .key = hmac(secret, pack("key", everything)), .rank = rank};
   }
 
   [[nodiscard]] int rank() const { return self_.rank; }
-  [[nodiscard]] int size() const { return static_cast<int>(cards_.size()); }
+  [[nodiscard]] int size() const { return static_cast<int>(peers_.size()); }
   [[nodiscard]] const credentials& self() const { return self_; }
-  [[nodiscard]] const peer_info& operator[](int rank) const { return cards_[static_cast<std::size_t>(rank)]; }
+  [[nodiscard]] const peer_info& operator[](int rank) const { return peers_[static_cast<std::size_t>(rank)]; }
 
   [[nodiscard]] bool same_network(int peer) const {
     return (*this)[peer].contact.network == (*this)[rank()].contact.network;
@@ -113,15 +113,15 @@ class peer_table {
 
   // Whether some ranks seem to be threads of one process.
   [[nodiscard, gnu::cold]] bool shares_process() const {
-    std::vector<std::string> homes(cards_.size());
-    std::ranges::transform(cards_, homes.begin(), [](const peer_info& c) { return pack(c.pid, c.host); });
-    std::ranges::sort(homes);
-    return std::ranges::adjacent_find(homes) != homes.end();
+    std::vector<std::string> processes(peers_.size());
+    std::ranges::transform(peers_, processes.begin(), [](const peer_info& c) { return pack(c.pid, c.host); });
+    std::ranges::sort(processes);
+    return std::ranges::adjacent_find(processes) != processes.end();
   }
 
   // One rank's impatience must set the pace of everyone's heartbeats.
   [[nodiscard]] interval shortest_liveness() const {
-    return std::ranges::min_element(cards_, {}, &peer_info::liveness)->liveness;
+    return std::ranges::min_element(peers_, {}, &peer_info::liveness)->liveness;
   }
 
   // "rank 3 (node2, pid 907)"
@@ -130,7 +130,7 @@ class peer_table {
   }
 
  private:
-  std::vector<peer_info> cards_;
+  std::vector<peer_info> peers_;
   credentials self_;
 };
 

@@ -38,28 +38,30 @@ std::vector<void (*)(int)> signal_handlers() {
 
 TEST_CASE("a letter whose reader leaves before the library reports it sent is not lost") {
   using namespace rondo::detail;
-  struct slow_port final : port {
+  struct slow_endpoint final : fabric_endpoint {
     [[nodiscard]] std::string address() const override { return {}; }
-    link connect(std::string_view /*to*/) override { return 0; }
-    std::byte* keep(std::size_t bytes) override { return kept.emplace_back(bytes).data(); }
-    bool send(link /*to*/, const cargo& /*what*/, operation& op) override { return begin(op), true; }
-    bool receive(const cargo& /*into*/, operation& op) override { return begin(op), true; }
-    void recall(operation& /*op*/) override {}
+    peer_handle connect(std::string_view /*to*/) override { return 0; }
+    std::byte* alloc_registered(std::size_t bytes) override { return kept.emplace_back(bytes).data(); }
+    bool send(peer_handle /*to*/, const tagged_buffer& /*what*/, fabric_request& request) override {
+      return begin(request), true;
+    }
+    bool receive(const tagged_buffer& /*into*/, fabric_request& request) override { return begin(request), true; }
+    void cancel_receive(fabric_request& /*op*/) override {}
     bool poll() override { return false; }
-    bool takes(const cargo& /*sample*/) override { return false; }
+    bool supports_memory(const tagged_buffer& /*sample*/) override { return false; }
     std::vector<std::vector<std::byte>> kept;
   };
-  mailroom mail{std::make_unique<slow_port>(), 0, 2, 4096};
-  letter_pipe line{mail, "peer"};
+  packet_channel channel{std::make_unique<slow_endpoint>(), 0, 2, 4096};
+  packet_stream link{channel, "peer"};
   std::array<char, 10> bytes{};
-  std::array pieces{iovec{bytes.data(), bytes.size()}};
-  CHECK(line.write(pieces) == 9U);
-  pieces[0] = {&bytes.back(), 1};
-  CHECK(line.write(pieces) == 0U);
-  line.parted = true;
-  line.trouble = "it has left";
-  CHECK(line.write(pieces) == 1U);
-  CHECK(!line.write(pieces));
+  std::array buffers{iovec{bytes.data(), bytes.size()}};
+  CHECK(link.write(buffers) == 9U);
+  buffers[0] = {&bytes.back(), 1};
+  CHECK(link.write(buffers) == 0U);
+  link.peer_said_goodbye = true;
+  link.failure = "it has left";
+  CHECK(link.write(buffers) == 1U);
+  CHECK(!link.write(buffers));
 }
 
 TEST_CASE("UCX and libfabric work as template arguments, alone and in a hybrid", "[hosts]") {
@@ -144,9 +146,10 @@ TEST_CASE("an entry in libfabric's error queue fails every rank, with its cause"
   on_hosts(1, "10.1.0.", [](const network& /*hosts*/) {
     strict_controls& strict = load_strict_libfabric();
     strict.breaks_long_sends = true;
-    const auto endings = run_world(as::threads, 3, {.transport = "ofi"}, reduce_short_and_long<rondo::communicator>);
-    expect_all(endings, "transport");
-    expect_words(endings[2].message, "Remote I/O error");
+    const auto completions =
+        run_world(as::threads, 3, {.transport = "ofi"}, reduce_short_and_long<rondo::communicator>);
+    expect_all(completions, "transport");
+    expect_words(completions[2].message, "Remote I/O error");
     expect(strict.endpoints == 0 && strict.registrations == 0);
   });
 }
@@ -160,10 +163,10 @@ TEST_CASE("a peer that the library cannot reach is an error, not a hang", "[host
     for (const auto& [name, value] :
          {std::pair{"UCX_TLS", "tcp"}, {"UCX_NET_DEVICES", "lo"}, {"FI_PROVIDER", "net"}, {"FI_NET_IFACE", "island"}})
       ::setenv(name, value, 1);
-    const auto endings =
+    const auto completions =
         run_across(hosts, {0, 1}, {.transport = transport, .liveness = 1s}, reduce_short_and_long<rondo::communicator>);
-    expect_all(endings, "transport");
-    expect_words(endings[0].message, "Check the network");
+    expect_all(completions, "transport");
+    expect_words(completions[0].message, "Check the network");
   });
 }
 

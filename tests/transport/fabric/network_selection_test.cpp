@@ -10,13 +10,13 @@
 namespace test {
 namespace {
 
-struct made_up {
+struct fake_adapter {
   std::string name, driver, state = "4: ACTIVE";
   bool accessible = true;
 };
 
 // For a process that has joined a host, and so has mounts of its own.
-void install(const made_up& adapter) {
+void install(const fake_adapter& adapter) {
   namespace fs = std::filesystem;
 
   expect(::mount("tmpfs", "/sys/class", "tmpfs", 0, nullptr) == 0 &&
@@ -32,7 +32,7 @@ void install(const made_up& adapter) {
 }
 
 // Two hosts join, and `look` gets what each one says of itself.
-void join_with(const std::array<made_up, 2>& adapters, const std::function<void(int)>& prepare,
+void join_with(const std::array<fake_adapter, 2>& adapters, const std::function<void(int)>& prepare,
                const std::function<void(const std::string&)>& look) {
   on_hosts(2, "10.1.0.", [&](const network& hosts) {
     expect_all(run_job(as::processes, 2, [&](const rondo::job& local) {
@@ -46,9 +46,9 @@ void join_with(const std::array<made_up, 2>& adapters, const std::function<void(
   });
 }
 
-const made_up efa{"efa_0", "efa"}, mellanox{"mlx5_0", "mlx5_core"};
+const fake_adapter efa{"efa_0", "efa"}, mellanox{"mlx5_0", "mlx5_core"};
 
-strict_controls& play_hardware() {
+strict_controls& fake_hardware() {
   strict_controls& strict = load_strict_libfabric();
   strict.provider = "verbs";
   ::setenv("FI_NET_IFACE", "wire", 1);
@@ -59,14 +59,14 @@ strict_controls& play_hardware() {
 
 TEST_CASE("automatic loads no library for adapters that are absent, down, hidden, emulated or one host's only",
           "[hosts]") {
-  using both = std::array<made_up, 2>;
-  const auto twice = [](const made_up& one) { return both{one, one}; };
+  using both = std::array<fake_adapter, 2>;
+  const auto twice = [](const fake_adapter& one) { return both{one, one}; };
   for (const auto& [adapters, why] : {std::pair{twice({}), "RDMA adapters here: none"},
                                       {twice({"mlx5_0", "mlx5_core", "1: DOWN"}), "mlx5_0 (no port is active)"},
                                       {twice({"mlx5_0", "mlx5_core", "4: ACTIVE", false}), "device file is missing"},
                                       {twice({"soft0", ""}), "emulated"},
                                       {both{mellanox, {}}, "lacks a network"},
-                                      {both{made_up{}, efa}, "RDMA adapters here"}})
+                                      {both{fake_adapter{}, efa}, "RDMA adapters here"}})
     join_with(adapters, nullptr, [words = why](const std::string& description) {
       expect_words(description, "transport: shm+tcp");
       expect_words(description, words);
@@ -75,12 +75,12 @@ TEST_CASE("automatic loads no library for adapters that are absent, down, hidden
 }
 
 TEST_CASE("automatic takes the first library that drives the hardware on every rank", "[hosts]") {
-  const made_up adapter = GENERATE(efa, mellanox);
+  const fake_adapter adapter = GENERATE(efa, mellanox);
   join_with(
       {adapter, adapter},
       [](int /*rank*/) {
         rondo::detail::ucx::library::get();
-        play_hardware();
+        fake_hardware();
       },
       [&](const std::string& description) {
         expect_words(description, "transport: shm+ofi");
@@ -92,7 +92,7 @@ TEST_CASE("automatic takes the first library that drives the hardware on every r
 TEST_CASE("automatic keeps to TCP if one rank's library is software, or if no message gets through", "[hosts]") {
   const bool drops = GENERATE(false, true);
   const auto prepare = [&](int rank) {
-    strict_controls& strict = play_hardware();
+    strict_controls& strict = fake_hardware();
     if (rank == 1)
       drops ? static_cast<void>(strict.drops_everything = true) : static_cast<void>(strict.provider = nullptr);
   };
@@ -129,7 +129,7 @@ TEST_CASE("demanding a network that is absent says what was found, on every rank
 
 TEST_CASE("automatic prefers the libfabric that the program has loaded", "[hosts]") {
   join_with(
-      {mellanox, mellanox}, [](int /*rank*/) { play_hardware(); },
+      {mellanox, mellanox}, [](int /*rank*/) { fake_hardware(); },
       [](const std::string& description) {
         expect_words(description, "shm+ofi");
         expect(!has_loaded("libucp"));
@@ -160,7 +160,7 @@ TEST_CASE("UCX is told to forget each buffer once another library has displaced 
     };
     const auto listen = os::library{"libucp.so.0"}.find<decltype(ucm_set_event_handler)>("ucm_set_event_handler");
     expect(listen(UCM_EVENT_VM_UNMAPPED, 0, count, nullptr) == UCS_OK);
-    guard.admit(buffer.data(), buffer.size());
+    guard.before_use(buffer.data(), buffer.size());
     expect(forgotten == 0);
 
     const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
@@ -168,7 +168,7 @@ TEST_CASE("UCX is told to forget each buffer once another library has displaced 
     expect(::mprotect(first, 2 * page, PROT_READ | PROT_WRITE | PROT_EXEC) == 0);
     unpatched.copy(code, unpatched.size());
     __builtin___clear_cache(code, code + unpatched.size());
-    guard.admit(buffer.data(), buffer.size());
+    guard.before_use(buffer.data(), buffer.size());
     expect(forgotten == 1);
   }));
 }

@@ -14,15 +14,15 @@ using rondo::detail::os::io_result;
 using rondo::transport::transfer;
 using byte_queue = std::deque<std::byte>;
 
-class choppy_pipe final : public rondo::detail::pipe {
+class choppy_stream final : public rondo::detail::byte_stream {
  public:
-  choppy_pipe(byte_queue& in, byte_queue& out, std::mt19937& random) : in_{in}, out_{out}, random_{random} {}
+  choppy_stream(byte_queue& in, byte_queue& out, std::mt19937& random) : in_{in}, out_{out}, random_{random} {}
 
-  io_result write(std::span<iovec> pieces) override {
-    return walk(pieces, 3000, [&](std::byte& b) { out_.push_back(b); });
+  io_result write(std::span<iovec> buffers) override {
+    return walk(buffers, 3000, [&](std::byte& b) { out_.push_back(b); });
   }
-  io_result read(std::span<iovec> pieces) override {
-    return walk(pieces, in_.size(), [&](std::byte& b) {
+  io_result read(std::span<iovec> buffers) override {
+    return walk(buffers, in_.size(), [&](std::byte& b) {
       b = in_.front();
       in_.pop_front();
     });
@@ -33,10 +33,10 @@ class choppy_pipe final : public rondo::detail::pipe {
   bool smooth = false;  // it moves all that it can
 
  private:
-  std::size_t walk(std::span<iovec> pieces, std::size_t limit, const std::function<void(std::byte&)>& visit) {
+  std::size_t walk(std::span<iovec> buffers, std::size_t limit, const std::function<void(std::byte&)>& visit) {
     if (!smooth) limit = std::min<std::size_t>(limit, random_() % 2 == 0 ? random_() % 70 : random_() % 3000);
     std::size_t done = 0;
-    for (const iovec& piece : pieces)
+    for (const iovec& piece : buffers)
       for (std::size_t i = 0; i < piece.iov_len && done < limit; ++i, ++done)
         visit(static_cast<std::byte*>(piece.iov_base)[i]);
     return done;
@@ -61,9 +61,9 @@ struct stream_pair {
 
   std::mt19937 random;
   byte_queue forth, back;
-  choppy_pipe near{back, forth, random}, far{forth, back, random};
-  rondo::detail::outbox sender{allowance}, replies{allowance};
-  rondo::detail::inbox returns{allowance, sender}, receiver{allowance, replies};
+  choppy_stream near{back, forth, random}, far{forth, back, random};
+  rondo::detail::send_queue sender{allowance}, replies{allowance};
+  rondo::detail::recv_queue returns{allowance, sender}, receiver{allowance, replies};
 };
 
 struct message {
@@ -127,28 +127,28 @@ TEST_CASE("a receive with another signature is refused, and a cancelled one is l
 
 TEST_CASE("cancelling one communicator at any moment frees its buffers and spares another's messages") {
   stream_pair s{GENERATE(range(0U, 60U))};
-  std::deque<message> doomed;
-  std::deque<message> spared;
+  std::deque<message> cancelled_messages;
+  std::deque<message> other_messages;
   for (int i = 0; i < 6; ++i)
-    for (std::deque<message>* list : {&doomed, &spared}) {
+    for (std::deque<message>* list : {&cancelled_messages, &other_messages}) {
       message& m = list->emplace_back(0, s.random() % 6000, s.random);
-      m.send.label.communicator = m.receive.label.communicator = list == &doomed ? 7 : 8;
+      m.send.label.communicator = m.receive.label.communicator = list == &cancelled_messages ? 7 : 8;
       s.sender.send(m.send);
-      if (i < 3 || list == &spared) s.receiver.receive(m.receive);
+      if (i < 3 || list == &other_messages) s.receiver.receive(m.receive);
     }
   for (auto turns = s.random() % 150; turns > 0; --turns) s.step();
   s.sender.cancel(7);
   s.receiver.cancel(7);
-  for (message& m : doomed) std::ranges::fill(m.received, std::byte{1});
+  for (message& m : cancelled_messages) std::ranges::fill(m.received, std::byte{1});
   for (int turn = 0; turn < 4000; ++turn) s.step();
-  for (const message& m : doomed)
+  for (const message& m : cancelled_messages)
     CHECK(std::cmp_equal(std::ranges::count(m.received, std::byte{1}), m.received.size()));
-  for (const message& m : spared) CHECK((m.receive.state == transfer::status::done && m.received == m.sent));
+  for (const message& m : other_messages) CHECK((m.receive.state == transfer::status::done && m.received == m.sent));
 }
 
 TEST_CASE("a short message passes a long one that was sent before it") {
   stream_pair s{4};
-  message longer{0, 3 * frame::longest_fragment, s.random};
+  message longer{0, 3 * frame::max_fragment_bytes, s.random};
   message shorter{1, 10, s.random};
   s.sender.send(longer.send);
   s.receiver.receive(longer.receive);
@@ -163,11 +163,11 @@ TEST_CASE("a short message passes a long one that was sent before it") {
 
 TEST_CASE("a long message whose sender keeps ahead leaves turns for other work") {
   stream_pair s{5};
-  rondo::detail::stream reader{0, stream_pair::allowance, nullptr};
-  auto line = std::make_unique<choppy_pipe>(s.forth, s.back, s.random);
-  line->smooth = true;
-  reader.line = std::move(line);
-  message inbound{0, 6 * frame::longest_fragment, s.random};
+  rondo::detail::peer_stream reader{0, stream_pair::allowance, nullptr};
+  auto link = std::make_unique<choppy_stream>(s.forth, s.back, s.random);
+  link->smooth = true;
+  reader.link = std::move(link);
+  message inbound{0, 6 * frame::max_fragment_bytes, s.random};
   message outbound{1, 5000, s.random};
   s.sender.send(inbound.send);
   reader.in.receive(inbound.receive);
@@ -194,14 +194,14 @@ TEST_CASE("what arrives for a communicator that has ended gives its credit back"
 }
 
 TEST_CASE("a frame that claims more than its sender may is refused") {
-  const frame head = GENERATE(frame{.returned = {1, 0}}, frame{.returned = {0, 1}},
-                              frame{.label = {.bytes = 4001}, .kind = frame::type::eager},
-                              frame{.label = {.tag = 1, .bytes = std::uint64_t{1} << 40}, .kind = frame::type::eager},
-                              frame{.label = {.bytes = frame::longest_fragment + 1}, .kind = frame::type::payload});
+  const frame header = GENERATE(frame{.returned = {1, 0}}, frame{.returned = {0, 1}},
+                                frame{.label = {.bytes = 4001}, .kind = frame::type::eager},
+                                frame{.label = {.tag = 1, .bytes = std::uint64_t{1} << 40}, .kind = frame::type::eager},
+                                frame{.label = {.bytes = frame::max_fragment_bytes + 1}, .kind = frame::type::payload});
   stream_pair s{1};
   message awaited{0, 4001, s.random};
   s.receiver.receive(awaited.receive);
-  CHECK_THROWS_WITH(s.receiver.feed(std::as_bytes(std::span{&head, 1})), says("malformed"));
+  CHECK_THROWS_WITH(s.receiver.feed(std::as_bytes(std::span{&header, 1})), says("malformed"));
 }
 
 }  // namespace test

@@ -18,74 +18,81 @@
 namespace rondo::detail {
 
 // One message's way through a dock. Fragment i has the tag `ticket + i`.
-struct shipment {
+struct bulk_transfer {
   transport::transfer* item;
-  std::uint32_t offer;
-  std::uint64_t ticket;
-  std::uint64_t fragments;         // all of the message's, or as many as a sender that has halted had started
-  std::optional<port::link> to{};  // for a send
-  bool acknowledged = false;       // likewise
-  bool halted = false;             // by either end, so it will never be done
-  const char* cause = nullptr;     // of the library's failure
-  bool overdue = false;            // it had failed or halted at the last review
-  std::uint64_t started = 0, ended = 0;
-  std::array<operation, 4> window{};
+  std::uint32_t rts_id;
+  std::uint64_t first_tag;
+  std::uint64_t fragments;  // all of the message's, or as many as a sender that has halted had started
+  std::optional<fabric_endpoint::peer_handle> destination{};  // for a send
+  bool fin_received = false;                                  // likewise
+  bool cancelled = false;                                     // by either end, so it will never be done
+  const char* cause = nullptr;                                // of the library's failure
+  bool overdue = false;                                       // it had failed or halted at the last review
+  std::uint64_t started = 0, completed = 0;
+  std::array<fabric_request, 4> window{};
 
   // The library has none of it, and will be given no more.
-  [[nodiscard]] bool at_rest() const { return ended == started && (started >= fragments || cause != nullptr); }
+  [[nodiscard]] bool quiescent() const { return completed == started && (started >= fragments || cause != nullptr); }
 };
 
-class dock {
+class bulk_endpoint {
  public:
-  dock(std::unique_ptr<port> door, std::uint32_t identity, int ranks, std::uint64_t fragment_bytes)
-      : number{identity},
-        known_to(static_cast<std::size_t>(ranks)),
-        fragment_{fragment_bytes},
-        port_{std::move(door)} {}
+  bulk_endpoint(std::unique_ptr<fabric_endpoint> endpoint, std::uint32_t endpoint_id, int ranks,
+                std::uint64_t fragment_bytes)
+      : id{endpoint_id},
+        announced_to(static_cast<std::size_t>(ranks)),
+        fragment_bytes_{fragment_bytes},
+        endpoint_{std::move(endpoint)} {}
 
-  [[nodiscard]] port& door() const { return *port_; }
-  [[nodiscard]] std::uint64_t fragments(const transport::transfer& item) const {
-    return (item.label.bytes + fragment_ - 1) / fragment_;
+  [[nodiscard]] fabric_endpoint& underlying() const { return *endpoint_; }
+  [[nodiscard]] std::uint64_t fragment_count(const transport::transfer& item) const {
+    return (item.label.bytes + fragment_bytes_ - 1) / fragment_bytes_;
   }
 
   // `address` stays where it is.
-  [[nodiscard]] bool is_linked_to(const std::string& address) const { return links_.contains(&address); }
-  port::link link_to(const std::string& address) {
-    const auto known = links_.find(&address);
-    return known != links_.end() ? known->second : links_[&address] = port_->connect(address);
+  [[nodiscard]] bool is_connected_to(const std::string& address) const { return connections_.contains(&address); }
+  fabric_endpoint::peer_handle connect_to(const std::string& address) {
+    const auto known = connections_.find(&address);
+    return known != connections_.end() ? known->second : connections_[&address] = endpoint_->connect(address);
   }
 
-  void add(const shipment& s) {
-    owner = s.item->label.communicator;
+  void add(const bulk_transfer& transfer) {
+    owner = transfer.item->label.communicator;
     idle_since = {};
-    stirred_ |= !feed(shipments.emplace_back(s));
+    needs_scan_ |= !advance_window(transfers.emplace_back(transfer));
   }
 
   // Null if there is none. The next `advance` looks at it.
-  shipment* find(int peer, std::uint32_t offer, bool sends) {
-    for (shipment& s : shipments)
-      if (s.to.has_value() == sends && s.item->peer == peer && s.offer == offer) return stirred_ = true, &s;
+  bulk_transfer* find(int peer, std::uint32_t rts_id, bool sends) {
+    for (bulk_transfer& transfer : transfers)
+      if (transfer.destination.has_value() == sends && transfer.item->peer == peer && transfer.rts_id == rts_id)
+        return needs_scan_ = true, &transfer;
     return nullptr;
   }
 
   // Only so many fragments are sent.
-  [[gnu::cold]] void abort_internally(shipment& s, std::uint64_t count) {
-    s.halted = stirred_ = true;
-    s.fragments = std::min(s.fragments, count);
-    for (std::uint64_t i = std::max(s.ended, s.fragments); i < s.started; ++i)
-      if (operation& op = s.window[i % s.window.size()]; op.state == operation::status::pending) port_->recall(op);
+  [[gnu::cold]] void truncate(bulk_transfer& transfer, std::uint64_t count) {
+    transfer.cancelled = needs_scan_ = true;
+    transfer.fragments = std::min(transfer.fragments, count);
+    for (std::uint64_t i = std::max(transfer.completed, transfer.fragments); i < transfer.started; ++i)
+      if (fabric_request& request = transfer.window[i % transfer.window.size()];
+          request.state == fabric_request::status::pending)
+        endpoint_->cancel_receive(request);
   }
 
-  // Gives `arrived` each receive that has all its bytes. A send is done once its receiver has said so.
-  bool advance(auto arrived) {
-    bool moved = port_->poll();
-    const bool ended_some = std::exchange(endings_seen_, port_->endings()) != port_->endings();
-    if (!std::exchange(stirred_, false) && !ended_some) return moved;
-    moved |= ended_some;
-    moved |= 0 != shipments.remove_if([&](shipment& s) {
-      stirred_ |= !feed(s);
-      if (s.halted || s.ended != s.fragments || (s.to ? !s.acknowledged : s.cause != nullptr)) return false;
-      s.to ? static_cast<void>(s.item->state = transport::transfer::status::done) : arrived(s);
+  // Gives `on_received` each receive that has all its bytes. A send is done once its receiver has said so.
+  bool advance(auto on_received) {
+    bool moved = endpoint_->poll();
+    const bool any_completed = std::exchange(completions_seen_, endpoint_->completions()) != endpoint_->completions();
+    if (!std::exchange(needs_scan_, false) && !any_completed) return moved;
+    moved |= any_completed;
+    moved |= 0 != transfers.remove_if([&](bulk_transfer& transfer) {
+      needs_scan_ |= !advance_window(transfer);
+      if (transfer.cancelled || transfer.completed != transfer.fragments ||
+          (transfer.destination ? !transfer.fin_received : transfer.cause != nullptr))
+        return false;
+      transfer.destination ? static_cast<void>(transfer.item->state = transport::transfer::status::done)
+                           : on_received(transfer);
       return true;
     });
     return moved;
@@ -93,51 +100,56 @@ class dock {
 
   // A send may fail only because its receiver has everything and has gone, so a failure waits for the next review. The
   // shipment stays until it is cancelled, since the library may still have some of it.
-  [[gnu::cold]] void review() {
-    for (shipment& s : shipments)
-      if ((s.cause != nullptr || s.halted) && std::exchange(s.overdue, true)) s.item->lose(s.cause);
+  [[gnu::cold]] void check_timeouts() {
+    for (bulk_transfer& transfer : transfers)
+      if ((transfer.cause != nullptr || transfer.cancelled) && std::exchange(transfer.overdue, true))
+        transfer.item->lose(transfer.cause);
   }
 
-  const std::uint32_t number;
-  std::uint64_t owner = 0;     // the communicator, while there are shipments
-  std::vector<bool> known_to;  // which ranks have been sent its address
-  std::list<shipment> shipments;
+  const std::uint32_t id;
+  std::uint64_t owner = 0;         // the communicator, while there are shipments
+  std::vector<bool> announced_to;  // which ranks have been sent its address
+  std::list<bulk_transfer> transfers;
   instant idle_since;  // kept by the owner
 
  private:
   // False if the library had no room. It starts one window at most, or operations that end at once would keep it here.
-  bool feed(shipment& s) {
-    transport::transfer& item = *s.item;
-    const std::uint64_t enough = std::min(s.fragments, s.started + s.window.size());
+  bool advance_window(bulk_transfer& transfer) {
+    transport::transfer& item = *transfer.item;
+    const std::uint64_t start_limit = std::min(transfer.fragments, transfer.started + transfer.window.size());
     for (;;) {
-      const operation& oldest = s.window[s.ended % s.window.size()];
-      if (s.ended < s.started && oldest.state != operation::status::pending) {
-        const bool wanted = s.ended < s.fragments && s.cause == nullptr;
-        if (wanted) s.cause = oldest.cause;
-        if (wanted && s.cause == nullptr && !s.to && oldest.bytes != fragment(s, s.ended).bytes)
-          s.cause = "a message was short";
-        ++s.ended, ++item.steps;
+      const fabric_request& oldest = transfer.window[transfer.completed % transfer.window.size()];
+      if (transfer.completed < transfer.started && oldest.state != fabric_request::status::pending) {
+        const bool wanted = transfer.completed < transfer.fragments && transfer.cause == nullptr;
+        if (wanted) transfer.cause = oldest.cause;
+        if (wanted && transfer.cause == nullptr && !transfer.destination &&
+            oldest.bytes != fragment(transfer, transfer.completed).bytes)
+          transfer.cause = "a message was short";
+        ++transfer.completed, ++item.steps;
         continue;
       }
-      if (s.cause != nullptr || s.started >= std::min(enough, s.ended + s.window.size())) return true;
-      operation& next = s.window[s.started % s.window.size()];
-      const cargo part = fragment(s, s.started);
-      if (!(s.to ? port_->send(*s.to, part, next) : port_->receive(part, next))) return false;
-      ++s.started;
+      if (transfer.cause != nullptr ||
+          transfer.started >= std::min(start_limit, transfer.completed + transfer.window.size()))
+        return true;
+      fabric_request& next = transfer.window[transfer.started % transfer.window.size()];
+      const tagged_buffer part = fragment(transfer, transfer.started);
+      if (!(transfer.destination ? endpoint_->send(*transfer.destination, part, next) : endpoint_->receive(part, next)))
+        return false;
+      ++transfer.started;
     }
   }
 
-  [[nodiscard]] cargo fragment(const shipment& s, std::uint64_t index) const {
-    const std::uint64_t first = index * fragment_;
-    return {(s.ticket + index) % (std::uint64_t{1} << tag_bits), s.item->data + first,
-            std::min(fragment_, s.item->label.bytes - first), s.item->where};
+  [[nodiscard]] tagged_buffer fragment(const bulk_transfer& transfer, std::uint64_t index) const {
+    const std::uint64_t first = index * fragment_bytes_;
+    return {(transfer.first_tag + index) % (std::uint64_t{1} << tag_bits), transfer.item->data + first,
+            std::min(fragment_bytes_, transfer.item->label.bytes - first), transfer.item->where};
   }
 
-  std::uint64_t fragment_;
-  std::map<const std::string*, port::link> links_;
-  std::uint64_t endings_seen_ = 0;
-  bool stirred_ = false;        // a shipment needs a look although no operation has ended
-  std::unique_ptr<port> port_;  // last, so that it lets go of the rest first
+  std::uint64_t fragment_bytes_;
+  std::map<const std::string*, fabric_endpoint::peer_handle> connections_;
+  std::uint64_t completions_seen_ = 0;
+  bool needs_scan_ = false;                    // a shipment needs a look although no operation has ended
+  std::unique_ptr<fabric_endpoint> endpoint_;  // last, so that it lets go of the rest first
 };
 
 }  // namespace rondo::detail

@@ -13,128 +13,138 @@
 
 namespace rondo::detail {
 
-class harbour final : public freight {
+class bulk_pool final : public bulk_path {
  public:
-  harbour(const meeting& met, correspondents& lines) : met_{met}, lines_{lines} {
-    lightest = met.limits.eager_bytes + 1;
+  bulk_pool(const wireup& connected, fabric_peers& peers) : wireup_{connected}, peers_{peers} {
+    min_bytes = connected.limits.eager_bytes + 1;
   }
 
   [[nodiscard]] bool busy() const {
-    return std::ranges::any_of(docks_, [](const dock& d) { return !d.shipments.empty(); });
+    return std::ranges::any_of(endpoints_, [](const bulk_endpoint& endpoint) { return !endpoint.transfers.empty(); });
   }
 
   bool advance(bool idle_ones_too) {
     bool moved = false;
-    for (dock& d : docks_)
-      if (idle_ones_too || !d.shipments.empty())
-        moved |= d.advance([this](const shipment& s) { lines_.to(s.item->peer).out.acknowledge(s.offer, *s.item); });
+    for (bulk_endpoint& endpoint : endpoints_)
+      if (idle_ones_too || !endpoint.transfers.empty())
+        moved |= endpoint.advance([this](const bulk_transfer& transfer) {
+          peers_.stream_to(transfer.item->peer).out.queue_fin(transfer.rts_id, *transfer.item);
+        });
     return moved;
   }
 
-  berth collect(transport::transfer& item, std::uint32_t offer) override {
-    dock& d = dock_for(item);
-    if (const auto peer = static_cast<std::size_t>(item.peer); !d.known_to[peer]) {
-      lines_.pipe_to(item.peer).note(letter::type::dock, wire::pack(d.number, d.door().address(), 0));
-      d.known_to[peer] = true;
+  bulk_target post_receive(transport::transfer& item, std::uint32_t rts_id) override {
+    bulk_endpoint& endpoint = endpoint_for(item);
+    if (const auto peer = static_cast<std::size_t>(item.peer); !endpoint.announced_to[peer]) {
+      peers_.link_of(item.peer).queue_control(packet::type::bulk_address,
+                                              wire::pack(endpoint.id, endpoint.underlying().address(), 0));
+      endpoint.announced_to[peer] = true;
     }
-    const std::uint64_t ticket = std::exchange(tickets_, tickets_ + d.fragments(item));
-    d.add({.item = &item, .offer = offer, .ticket = ticket, .fragments = d.fragments(item)});
-    return {d.number, ticket};
+    const std::uint64_t first_tag = std::exchange(next_tag_, next_tag_ + endpoint.fragment_count(item));
+    endpoint.add({.item = &item, .rts_id = rts_id, .first_tag = first_tag, .fragments = endpoint.fragment_count(item)});
+    return {endpoint.id, first_tag};
   }
 
-  void ship(transport::transfer& item, std::uint32_t offer, berth to) override {
-    const auto address = far_docks_.find({item.peer, to.dock});
-    if (address == far_docks_.end()) wire::reader::malformed();
-    dock& d = dock_for(item);
+  void post_send(transport::transfer& item, std::uint32_t rts_id, bulk_target target) override {
+    const auto address = remote_addresses_.find({item.peer, target.endpoint_id});
+    if (address == remote_addresses_.end()) wire::reader::malformed();
+    bulk_endpoint& endpoint = endpoint_for(item);
     // The receiver links back, since UCX gives up a receive only when an endpoint that it was asked for is closed.
-    if (!d.is_linked_to(address->second)) {
-      lines_.pipe_to(item.peer).note(letter::type::dock, wire::pack(d.number, d.door().address(), to.dock));
-      lines_.pipe_to(item.peer).flush();
+    if (!endpoint.is_connected_to(address->second)) {
+      peers_.link_of(item.peer).queue_control(
+          packet::type::bulk_address, wire::pack(endpoint.id, endpoint.underlying().address(), target.endpoint_id));
+      peers_.link_of(item.peer).flush();
     }
-    d.add({.item = &item,
-           .offer = offer,
-           .ticket = to.ticket,
-           .fragments = d.fragments(item),
-           .to = d.link_to(address->second)});
+    endpoint.add({.item = &item,
+                  .rts_id = rts_id,
+                  .first_tag = target.first_tag,
+                  .fragments = endpoint.fragment_count(item),
+                  .destination = endpoint.connect_to(address->second)});
   }
 
-  void hear(int peer, const frame& head) override {
-    for (dock& d : docks_) {
-      shipment* const s = d.find(peer, head.offer, head.kind != frame::type::halted);
-      if (s == nullptr) continue;
-      if (head.kind == frame::type::receipt) s->acknowledged = true;
-      if (head.kind == frame::type::halt) halt(d, *s);
-      if (head.kind == frame::type::halted) d.abort_internally(*s, head.label.signature);
+  void on_control_frame(int peer, const frame& header) override {
+    for (bulk_endpoint& endpoint : endpoints_) {
+      bulk_transfer* const transfer = endpoint.find(peer, header.rts_id, header.kind != frame::type::cancelled);
+      if (transfer == nullptr) continue;
+      if (header.kind == frame::type::fin) transfer->fin_received = true;
+      if (header.kind == frame::type::cancel) cancel_transfer(endpoint, *transfer);
+      if (header.kind == frame::type::cancelled) endpoint.truncate(*transfer, header.label.signature);
     }
   }
 
-  [[gnu::cold]] void read_note(int peer, wire::reader in) {
+  [[gnu::cold]] void on_bulk_address(int peer, wire::reader in) {
     const std::uint64_t number = in.number();
-    const std::string& address = far_docks_.emplace(std::pair{peer, number}, in.bytes()).first->second;
-    const auto own = std::ranges::find(docks_, in.number(), &dock::number);
-    if (own != docks_.end()) own->link_to(address);
+    const std::string& address = remote_addresses_.emplace(std::pair{peer, number}, in.bytes()).first->second;
+    const auto own = std::ranges::find(endpoints_, in.number(), &bulk_endpoint::id);
+    if (own != endpoints_.end()) own->connect_to(address);
   }
 
   // Providers do not all survive being closed in mid-message, so live peers get a moment to end what has begun.
   [[gnu::cold]] void cancel(std::uint64_t communicator, auto poll) {
-    const auto d = std::ranges::find_if(
-        docks_, [&](const dock& one) { return !one.shipments.empty() && one.owner == communicator; });
-    if (d == docks_.end()) return;
-    for (shipment& s : d->shipments) halt(*d, s);
-    const auto awaited = [&](const shipment& s) { return !s.at_rest() && !lines_.gone(s.item->peer); };
+    const auto endpoint = std::ranges::find_if(
+        endpoints_, [&](const bulk_endpoint& each) { return !each.transfers.empty() && each.owner == communicator; });
+    if (endpoint == endpoints_.end()) return;
+    for (bulk_transfer& transfer : endpoint->transfers) cancel_transfer(*endpoint, transfer);
+    const auto awaited = [&](const bulk_transfer& transfer) {
+      return !transfer.quiescent() && !peers_.has_departed(transfer.item->peer);
+    };
     try {
       for (const instant limit = clock::now() + 400ms; clock::now() < limit;) {
         if (poll()) continue;
-        if (std::ranges::none_of(d->shipments, awaited)) break;
+        if (std::ranges::none_of(endpoint->transfers, awaited)) break;
         os::sleep_for(200us);
       }
     } catch (const error&) {  // NOLINT(bugprone-empty-catch)
       // The communicator has a failure already, and the others will meet this one.
     }
-    if (std::ranges::all_of(d->shipments, [](const shipment& s) { return s.at_rest() && s.cause == nullptr; }))
-      return d->shipments.clear();
-    docks_.erase(d);
+    if (std::ranges::all_of(endpoint->transfers, [](const bulk_transfer& transfer) {
+          return transfer.quiescent() && transfer.cause == nullptr;
+        }))
+      return endpoint->transfers.clear();
+    endpoints_.erase(endpoint);
   }
 
   // One dock stays, and the others go when they have long been idle.
-  [[gnu::cold]] void review() {
+  [[gnu::cold]] void check_timeouts() {
     const instant now = clock::now();
-    for (dock& d : docks_) {
-      d.review();
-      if (d.shipments.empty() && d.idle_since == instant{}) d.idle_since = now;
+    for (bulk_endpoint& endpoint : endpoints_) {
+      endpoint.check_timeouts();
+      if (endpoint.transfers.empty() && endpoint.idle_since == instant{}) endpoint.idle_since = now;
     }
-    docks_.remove_if(
-        [&](const dock& d) { return &d != &docks_.front() && d.shipments.empty() && now - d.idle_since > linger; });
+    endpoints_.remove_if([&](const bulk_endpoint& endpoint) {
+      return &endpoint != &endpoints_.front() && endpoint.transfers.empty() &&
+             now - endpoint.idle_since > idle_lifetime;
+    });
   }
 
  private:
-  static constexpr interval linger = 5s;
+  static constexpr interval idle_lifetime = 5s;
 
-  dock& dock_for(const transport::transfer& item) {
-    dock* idle = nullptr;
-    for (dock& d : docks_) {
-      if (!d.shipments.empty() && d.owner == item.label.communicator) return d;
-      if (d.shipments.empty() && idle == nullptr) idle = &d;
+  bulk_endpoint& endpoint_for(const transport::transfer& item) {
+    bulk_endpoint* idle = nullptr;
+    for (bulk_endpoint& endpoint : endpoints_) {
+      if (!endpoint.transfers.empty() && endpoint.owner == item.label.communicator) return endpoint;
+      if (endpoint.transfers.empty() && idle == nullptr) idle = &endpoint;
     }
     if (idle != nullptr) return *idle;
-    return docks_.emplace_back(met_.library->open_port(), ++docks_opened_, static_cast<int>(met_.addresses.size()),
-                               met_.limits.fragment_bytes);
+    return endpoints_.emplace_back(wireup_.library->open_endpoint(), ++endpoints_opened_,
+                                   static_cast<int>(wireup_.addresses.size()), wireup_.limits.fragment_bytes);
   }
 
-  [[gnu::cold]] void halt(dock& d, shipment& s) {
-    if (std::exchange(s.halted, true)) return;
-    outbox& out = lines_.to(s.item->peer).out;
-    if (!s.to) return out.halt(s.offer);
-    d.abort_internally(s, s.started);
-    out.halted(s.offer, s.started);
+  [[gnu::cold]] void cancel_transfer(bulk_endpoint& endpoint, bulk_transfer& transfer) {
+    if (std::exchange(transfer.cancelled, true)) return;
+    send_queue& out = peers_.stream_to(transfer.item->peer).out;
+    if (!transfer.destination) return out.queue_cancel(transfer.rts_id);
+    endpoint.truncate(transfer, transfer.started);
+    out.queue_cancelled(transfer.rts_id, transfer.started);
   }
 
-  const meeting& met_;
-  correspondents& lines_;
-  std::map<std::pair<int, std::uint64_t>, std::string> far_docks_;  // by rank and number
-  std::list<dock> docks_;
-  std::uint32_t docks_opened_ = 0;
-  std::uint64_t tickets_ = 0;
+  const wireup& wireup_;
+  fabric_peers& peers_;
+  std::map<std::pair<int, std::uint64_t>, std::string> remote_addresses_;  // by rank and number
+  std::list<bulk_endpoint> endpoints_;
+  std::uint32_t endpoints_opened_ = 0;
+  std::uint64_t next_tag_ = 0;
 };
 
 }  // namespace rondo::detail

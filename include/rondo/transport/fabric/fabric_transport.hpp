@@ -16,70 +16,72 @@ class fabric_transport {
  public:
   // Collective. If it throws for want of the library or of a way through it, it does so on every rank.
   [[gnu::cold]] fabric_transport(transport::context& job, std::string_view name, fabric_opener opener)
-      : met_{job, name, opener}, docks_{met_, lines_}, lines_{job, met_, &docks_} {
-    if (context_access::requires_hardware(job)) try_out(job, name, *this);
-    job.remark(text(name, ": ", met_.library->description));
+      : wireup_{job, name, opener}, bulk_{wireup_, peers_}, peers_{job, wireup_, &bulk_} {
+    if (context_access::requires_hardware(job)) test_connectivity(job, name, *this);
+    job.remark(text(name, ": ", wireup_.library->description));
   }
 
-  [[nodiscard]] transport::link_costs costs() const { return met_.limits.costs; }
-  void send(transport::transfer& item) { lines_.to(item.peer).out.send(item); }
-  void receive(transport::transfer& item) { lines_.to(item.peer).in.receive(item); }
+  [[nodiscard]] transport::link_costs costs() const { return wireup_.limits.costs; }
+  void send(transport::transfer& item) { peers_.stream_to(item.peer).out.send(item); }
+  void receive(transport::transfer& item) { peers_.stream_to(item.peer).in.receive(item); }
 
   // A look at the library costs much less than the caller's loop, so there are several.
   bool progress() {
-    const bool shipping = docks_.busy();
-    if (lines_.streams.advance()) return poll(false), true;
-    for (int look = 0; look < 4 && (shipping || !lines_.streams.idle()); ++look, os::cpu_relax())
+    const bool bulk_busy = bulk_.busy();
+    if (peers_.streams.advance()) return poll(false), true;
+    for (int attempt = 0; attempt < 4 && (bulk_busy || !peers_.streams.idle()); ++attempt, os::cpu_relax())
       if (poll(false)) return true;
     return false;
   }
 
   [[gnu::cold]] void cancel(std::uint64_t communicator) {
-    lines_.streams.cancel(communicator);
-    docks_.cancel(communicator, [this] { return poll(true); });
+    peers_.streams.cancel(communicator);
+    bulk_.cancel(communicator, [this] { return poll(true); });
   }
 
   [[nodiscard, gnu::cold]] std::optional<std::uint64_t> takes_device_memory(const transport::transfer& sample) const {
-    if (!lines_.mail.door().takes({0, sample.data, sample.label.bytes, sample.where})) return std::nullopt;
-    return met_.limits.eager_bytes + 1;
+    if (!peers_.channel.endpoint().supports_memory({0, sample.data, sample.label.bytes, sample.where}))
+      return std::nullopt;
+    return wireup_.limits.eager_bytes + 1;
   }
 
   // Many libraries connect, and move anything at all, only while they are polled.
   [[gnu::cold]] void drain() {
     for (int quiet = 0, turns = 0; quiet < 4 && turns < 1024; ++turns) quiet = poll(true) ? 0 : quiet + 1;
-    docks_.review();
-    lines_.review();
-    lines_.streams.discard_leftovers();
+    bulk_.check_timeouts();
+    peers_.check_timeouts();
+    peers_.streams.discard_cancelled();
   }
 
   friend void collect_unreceived(fabric_transport& self, std::vector<unreceived_message>& all) {
-    self.lines_.streams.take_unreceived(all);
+    self.peers_.streams.take_unreceived(all);
   }
 
   [[gnu::cold]] bool delivered() {
-    do lines_.take_leave();
+    do peers_.say_goodbye();
     while (poll(true));
-    return lines_.streams.delivered([](int /*peer*/) { return false; });  // `take_leave` gives up on the lost
+    return peers_.streams.delivered([](int /*peer*/) { return false; });  // `say_goodbye` gives up on the lost
   }
 
  private:
   bool poll(bool everything) {
-    bool moved = lines_.mail.collect([this](const letter& l) { open(l); });
-    moved |= docks_.advance(everything);
-    if (everything) lines_.flush_notes();
-    return (moved || everything) && (lines_.streams.advance() || moved);
+    bool moved = peers_.channel.poll([this](const packet& incoming) { on_packet(incoming); });
+    moved |= bulk_.advance(everything);
+    if (everything) peers_.flush_control_packets();
+    return (moved || everything) && (peers_.streams.advance() || moved);
   }
 
-  void open(const letter& l) {
-    stream& s = lines_.to(l.from);
-    if (l.kind == letter::type::stream) return s.in.feed(l.body);
-    if (l.kind != letter::type::dock) return lines_.read_note(l);
-    docks_.read_note(l.from, wire::reader{{reinterpret_cast<const char*>(l.body.data()), l.body.size()}});
+  void on_packet(const packet& incoming) {
+    peer_stream& s = peers_.stream_to(incoming.from);
+    if (incoming.kind == packet::type::data) return s.in.feed(incoming.payload);
+    if (incoming.kind != packet::type::bulk_address) return peers_.on_goodbye(incoming);
+    bulk_.on_bulk_address(
+        incoming.from, wire::reader{{reinterpret_cast<const char*>(incoming.payload.data()), incoming.payload.size()}});
   }
 
-  meeting met_;
-  harbour docks_;
-  correspondents lines_;
+  wireup wireup_;
+  bulk_pool bulk_;
+  fabric_peers peers_;
 };
 
 }  // namespace rondo::detail

@@ -12,7 +12,7 @@
 namespace rondo::detail {
 
 // For a rank's card: "ucx,ofi" or the like, best first. UCX is made for InfiniBand and RoCE, and libfabric drives all.
-[[gnu::cold]] inline std::string promising_networks() {
+[[gnu::cold]] inline std::string list_candidate_networks() {
   bool for_ucx = false;
   bool for_libfabric = false;
   for (const os::rdma_adapter& a : os::list_rdma_adapters())
@@ -30,14 +30,14 @@ namespace rondo::detail {
 }
 
 // Collective. The first network that every rank finds promising and that works, or null.
-[[gnu::cold]] inline std::unique_ptr<any_transport> find_fast_network(transport::context& job) {
-  const wire::peer_table& cards = context_access::control(job).ranks();
-  std::vector<std::string_view> promising = split(cards[0].networks, ',');
+[[gnu::cold]] inline std::unique_ptr<any_transport> select_network(transport::context& job) {
+  const wire::peer_table& peers = context_access::control(job).ranks();
+  std::vector<std::string_view> candidates = split(peers[0].networks, ',');
   for (int rank = 0; rank < job.size(); ++rank)
-    if (std::erase_if(promising, [&](auto name) { return cards[rank].networks.find(name) == std::string::npos; }) != 0)
-      job.remark(text(cards.name(rank), " lacks a network that rank 0 has, or the adapter for it"));
+    if (std::erase_if(candidates, [&](auto name) { return peers[rank].networks.find(name) == std::string::npos; }) != 0)
+      job.remark(text(peers.name(rank), " lacks a network that rank 0 has, or the adapter for it"));
   context_access::requires_hardware(job) = true;
-  for (const std::string_view name : promising) try {
+  for (const std::string_view name : candidates) try {
       if (!name.empty()) return find_network(name).make.load()(job, true);
     } catch (const error& problem) {
       if (problem.code() != errc::transport && problem.code() != errc::mismatch) throw;
@@ -48,7 +48,7 @@ namespace rondo::detail {
 }
 
 inline bool register_network(std::string_view name, network::maker make) noexcept {
-  static constexpr network_selector by_adapters{promising_networks, find_fast_network};
+  static constexpr network_selector by_adapters{list_candidate_networks, select_network};
   find_network(name).make = make;
   registered_selector = &by_adapters;
   return true;

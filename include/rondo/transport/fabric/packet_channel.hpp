@@ -18,69 +18,74 @@
 
 namespace rondo::detail {
 
-struct letter {
-  enum class type : std::uint8_t { stream, dock, farewell, confirmation };
+struct packet {
+  enum class type : std::uint8_t { data, bulk_address, goodbye, goodbye_ack };
 
   int from;
   type kind;
-  std::span<const std::byte> body;
+  std::span<const std::byte> payload;
 };
 
-class mailroom {
-  struct heading {
+class packet_channel {
+  struct packet_header {
     std::uint32_t from;
-    std::uint16_t number;
-    letter::type kind;
+    std::uint16_t sequence;
+    packet::type kind;
     std::uint8_t unused = 0;
   };
 
  public:
   // A letter's buffer while it is being written and sent.
-  struct tray {
-    operation op;
+  struct bounce_buffer {
+    fabric_request request;
     std::byte* data = nullptr;
 
-    [[nodiscard]] std::byte* body() const { return data + sizeof(heading); }
+    [[nodiscard]] std::byte* payload() const { return data + sizeof(packet_header); }
   };
 
-  mailroom(std::unique_ptr<port> door, int rank, int size, std::size_t longest)
+  packet_channel(std::unique_ptr<fabric_endpoint> endpoint, int rank, int size, std::size_t packet_bytes)
       : rank_{static_cast<std::uint32_t>(rank)},
-        longest_{longest},
-        expected_(static_cast<std::size_t>(size)),
-        port_{std::move(door)} {
-    std::byte* next = port_->keep(skew + (slots_.size() * longest_)) + (skew / 2);
-    for (tray& slot : slots_) slot.data = std::exchange(next, next + longest_), unposted_.push_back(&slot);
-    post_slots();
+        packet_bytes_{packet_bytes},
+        next_sequence_(static_cast<std::size_t>(size)),
+        endpoint_{std::move(endpoint)} {
+    std::byte* next = endpoint_->alloc_registered(skew + (recv_buffers_.size() * packet_bytes_)) + (skew / 2);
+    for (bounce_buffer& buffer : recv_buffers_)
+      buffer.data = std::exchange(next, next + packet_bytes_), unposted_.push_back(&buffer);
+    post_receives();
   }
 
-  [[nodiscard]] port& door() const { return *port_; }
-  [[nodiscard]] std::size_t longest_body() const { return longest_ - sizeof(heading); }
+  [[nodiscard]] fabric_endpoint& endpoint() const { return *endpoint_; }
+  [[nodiscard]] std::size_t max_payload_bytes() const { return packet_bytes_ - sizeof(packet_header); }
 
-  tray& take_tray() {
-    if (spare_.empty()) return trays_.emplace_back(tray{.op = {}, .data = port_->keep(skew + longest_) + skew});
-    tray& last = *spare_.back();
-    spare_.pop_back();
+  bounce_buffer& acquire_buffer() {
+    if (free_send_buffers_.empty())
+      return send_buffers_.emplace_back(
+          bounce_buffer{.request = {}, .data = endpoint_->alloc_registered(skew + packet_bytes_) + skew});
+    bounce_buffer& last = *free_send_buffers_.back();
+    free_send_buffers_.pop_back();
     return last;
   }
-  void put_back(tray& used) { spare_.push_back(&used); }
+  void release_buffer(bounce_buffer& used) { free_send_buffers_.push_back(&used); }
 
-  // `number` counts the letters to that peer. False if the library has no room.
-  bool send(port::link to, letter::type kind, std::uint16_t number, tray& from, std::size_t body_bytes) {
-    const heading head{rank_, number, kind};
-    std::memcpy(from.data, &head, sizeof head);
-    return port_->send(to, {0, from.data, sizeof head + body_bytes}, from.op);
+  // `sequence` counts the letters to that peer. False if the library has no room.
+  bool send(fabric_endpoint::peer_handle to, packet::type kind, std::uint16_t sequence, bounce_buffer& from,
+            std::size_t payload_bytes) {
+    const packet_header header{rank_, sequence, kind};
+    std::memcpy(from.data, &header, sizeof header);
+    return endpoint_->send(to, {0, from.data, sizeof header + payload_bytes}, from.request);
   }
 
-  // Gives `open` each letter that is next from its sender. Returns whether anything moved.
-  bool collect(auto open) {
-    post_slots();  // only now, when the caller has nothing better to do
-    const bool moved = port_->poll();
-    if (std::exchange(endings_seen_, port_->endings()) == port_->endings()) return moved;
-    std::erase_if(posted_, [&](tray* slot) {
-      if (slot->op.state == operation::status::pending) return false;
+  // Gives `on_packet` each letter that is next from its sender. Returns whether anything moved.
+  bool poll(auto on_packet) {
+    post_receives();  // only now, when the caller has nothing better to do
+    const bool moved = endpoint_->poll();
+    if (std::exchange(completions_seen_, endpoint_->completions()) == endpoint_->completions()) return moved;
+    std::erase_if(posted_, [&](bounce_buffer* buffer) {
+      if (buffer->request.state == fabric_request::status::pending) return false;
       // A letter that failed came from a rank that has died, or its sender sees the failure too.
-      if (slot->op.state == operation::status::done) sort({slot->data, slot->op.bytes}, open);
-      return unposted_.push_back(slot), true;
+      if (buffer->request.state == fabric_request::status::done)
+        deliver_in_order({buffer->data, buffer->request.bytes}, on_packet);
+      return unposted_.push_back(buffer), true;
     });
     return true;
   }
@@ -88,45 +93,46 @@ class mailroom {
  private:
   // The kernel's copies are up to twice as slow between buffers that start at nearly the same place in a page.
   static constexpr std::size_t skew = 2048;
-  static constexpr std::size_t most_early = 1 << 14;
+  static constexpr std::size_t max_out_of_order = 1 << 14;
 
-  void post_slots() {
-    while (!unposted_.empty() && port_->receive({0, unposted_.back()->data, longest_}, unposted_.back()->op)) {
+  void post_receives() {
+    while (!unposted_.empty() &&
+           endpoint_->receive({0, unposted_.back()->data, packet_bytes_}, unposted_.back()->request)) {
       posted_.push_back(unposted_.back());
       unposted_.pop_back();
     }
   }
 
   // Messages are matched in order, but a short one may end before a longer one.
-  void sort(std::span<const std::byte> bytes, auto open) {
-    if (bytes.size() < sizeof(heading) || bytes.size() > longest_ || early_.size() > most_early)
+  void deliver_in_order(std::span<const std::byte> bytes, auto on_packet) {
+    if (bytes.size() < sizeof(packet_header) || bytes.size() > packet_bytes_ || out_of_order_.size() > max_out_of_order)
       wire::reader::malformed();
     const auto deliver = [&](std::span<const std::byte> whole) {
-      heading head{};
-      std::memcpy(&head, whole.data(), sizeof head);
-      if (head.from >= expected_.size()) wire::reader::malformed();
-      if (head.number != expected_[head.from]) return false;
-      ++expected_[head.from];
-      open(letter{static_cast<int>(head.from), head.kind, whole.subspan(sizeof head)});
+      packet_header header{};
+      std::memcpy(&header, whole.data(), sizeof header);
+      if (header.from >= next_sequence_.size()) wire::reader::malformed();
+      if (header.sequence != next_sequence_[header.from]) return false;
+      ++next_sequence_[header.from];
+      on_packet(packet{static_cast<int>(header.from), header.kind, whole.subspan(sizeof header)});
       return true;
     };
     if (!deliver(bytes)) {
-      early_.emplace_back(bytes.begin(), bytes.end());
+      out_of_order_.emplace_back(bytes.begin(), bytes.end());
       return;
     }
-    while (!early_.empty() && early_.remove_if(deliver) != 0) {
+    while (!out_of_order_.empty() && out_of_order_.remove_if(deliver) != 0) {
     }
   }
 
   std::uint32_t rank_;
-  std::size_t longest_;
-  std::vector<std::uint16_t> expected_;  // by sender
-  std::list<std::vector<std::byte>> early_;
-  std::array<tray, 8> slots_;
-  std::deque<tray> trays_;
-  std::vector<tray*> posted_, unposted_, spare_;
-  std::uint64_t endings_seen_ = 0;
-  std::unique_ptr<port> port_;  // last, so that it lets go of the rest first
+  std::size_t packet_bytes_;
+  std::vector<std::uint16_t> next_sequence_;  // by sender
+  std::list<std::vector<std::byte>> out_of_order_;
+  std::array<bounce_buffer, 8> recv_buffers_;
+  std::deque<bounce_buffer> send_buffers_;
+  std::vector<bounce_buffer*> posted_, unposted_, free_send_buffers_;
+  std::uint64_t completions_seen_ = 0;
+  std::unique_ptr<fabric_endpoint> endpoint_;  // last, so that it lets go of the rest first
 };
 
 }  // namespace rondo::detail

@@ -14,87 +14,89 @@
 
 namespace rondo::detail {
 
-class letter_pipe final : public pipe {
+class packet_stream final : public byte_stream {
  public:
-  letter_pipe(mailroom& mail, std::string address) : pipe{true}, mail_{mail}, address_{std::move(address)} {}
+  packet_stream(packet_channel& channel, std::string address)
+      : byte_stream{true}, channel_{channel}, address_{std::move(address)} {}
 
-  os::io_result write(std::span<iovec> pieces) override {
-    const bool clear = flush();
+  os::io_result write(std::span<iovec> buffers) override {
+    const bool idle = flush();
     // The peer may read a letter and say farewell before the library has reported it sent.
-    if (withheld_ && (clear || parted)) return withheld_ = false, 1;
-    if (!clear) return trouble == nullptr ? os::io_result{0} : std::nullopt;
-    mailroom::tray& out = mail_.take_tray();
+    if (last_byte_withheld_ && (idle || peer_said_goodbye)) return last_byte_withheld_ = false, 1;
+    if (!idle) return failure == nullptr ? os::io_result{0} : std::nullopt;
+    packet_channel::bounce_buffer& out = channel_.acquire_buffer();
     std::size_t bytes = 0;
-    for (const iovec& piece : pieces) {
-      const std::size_t some = std::min(piece.iov_len, mail_.longest_body() - bytes);
-      std::memcpy(out.body() + bytes, piece.iov_base, some);
-      bytes += some;
+    for (const iovec& piece : buffers) {
+      const std::size_t length = std::min(piece.iov_len, channel_.max_payload_bytes() - bytes);
+      std::memcpy(out.payload() + bytes, piece.iov_base, length);
+      bytes += length;
     }
-    if (!post(letter::type::stream, out, bytes)) return 0;
-    withheld_ = !flush();
-    return bytes - (withheld_ ? 1 : 0);
+    if (!post(packet::type::data, out, bytes)) return 0;
+    last_byte_withheld_ = !flush();
+    return bytes - (last_byte_withheld_ ? 1 : 0);
   }
 
   // Letters are fed to the inbox as they come.
   os::io_result read(std::span<iovec> /*pieces*/) override {
-    return trouble == nullptr ? os::io_result{0} : std::nullopt;
+    return failure == nullptr ? os::io_result{0} : std::nullopt;
   }
 
   void watch(os::poll_set& /*set*/, bool /*to_read*/, bool /*to_write*/) override {}
-  [[nodiscard]] bool delivered() const override { return trouble != nullptr || (confirmed && !busy()); }
+  [[nodiscard]] bool delivered() const override { return failure != nullptr || (flushed_to_peer && !busy()); }
 
-  [[gnu::cold]] void note(letter::type kind, std::string body = {}) {
-    if (body.size() > mail_.longest_body()) fail(errc::transport, "an address of ", body.size(), " bytes is too long");
-    notes_.emplace_back(kind, std::move(body));
+  [[gnu::cold]] void queue_control(packet::type kind, std::string payload = {}) {
+    if (payload.size() > channel_.max_payload_bytes())
+      fail(errc::transport, "an address of ", payload.size(), " bytes is too long");
+    control_packets_.emplace_back(kind, std::move(payload));
   }
 
   // Whether another letter can go.
   bool flush() {
-    while (trouble == nullptr) {
-      if (sending_ != nullptr) {
-        if (sending_->op.state == operation::status::pending) return false;
-        trouble = sending_->op.cause;
-        mail_.put_back(*std::exchange(sending_, nullptr));
+    while (failure == nullptr) {
+      if (in_flight_ != nullptr) {
+        if (in_flight_->request.state == fabric_request::status::pending) return false;
+        failure = in_flight_->request.cause;
+        channel_.release_buffer(*std::exchange(in_flight_, nullptr));
         blocked_since = {};
-      } else if (notes_.empty()) {
+      } else if (control_packets_.empty()) {
         return true;
       } else {
-        const auto& [kind, body] = notes_.front();
-        mailroom::tray& out = mail_.take_tray();
-        std::memcpy(out.body(), body.data(), body.size());
-        if (!post(kind, out, body.size())) return false;
-        notes_.pop_front();
+        const auto& [kind, payload] = control_packets_.front();
+        packet_channel::bounce_buffer& out = channel_.acquire_buffer();
+        std::memcpy(out.payload(), payload.data(), payload.size());
+        if (!post(kind, out, payload.size())) return false;
+        control_packets_.pop_front();
       }
     }
     return false;
   }
 
-  [[nodiscard]] bool busy() const { return trouble == nullptr && (sending_ != nullptr || !notes_.empty()); }
+  [[nodiscard]] bool busy() const { return failure == nullptr && (in_flight_ != nullptr || !control_packets_.empty()); }
 
   // Whether a letter has had to wait since the last time that this was asked.
   bool blocked() { return std::exchange(refused_, false) || busy(); }
 
-  instant blocked_since;   // kept by the owner, and cleared whenever a letter has gone
-  bool confirmed = false;  // the peer wants nothing more that this rank has sent
-  bool parted = false;     // the peer has said farewell
+  instant blocked_since;           // kept by the owner, and cleared whenever a letter has gone
+  bool flushed_to_peer = false;    // the peer wants nothing more that this rank has sent
+  bool peer_said_goodbye = false;  // the peer has said farewell
 
  private:
-  bool post(letter::type kind, mailroom::tray& out, std::size_t bytes) {
-    if (!address_.empty()) link_ = mail_.door().connect(std::exchange(address_, {}));
-    refused_ = !mail_.send(link_, kind, sent_, out, bytes);
-    if (refused_) return mail_.put_back(out), false;
-    ++sent_;
-    sending_ = &out;
+  bool post(packet::type kind, packet_channel::bounce_buffer& out, std::size_t bytes) {
+    if (!address_.empty()) destination_ = channel_.endpoint().connect(std::exchange(address_, {}));
+    refused_ = !channel_.send(destination_, kind, next_sequence_, out, bytes);
+    if (refused_) return channel_.release_buffer(out), false;
+    ++next_sequence_;
+    in_flight_ = &out;
     return true;
   }
 
-  mailroom& mail_;
+  packet_channel& channel_;
   std::string address_;  // until it is connected
-  port::link link_ = 0;
-  std::uint16_t sent_ = 0;
-  mailroom::tray* sending_ = nullptr;
-  bool withheld_ = false, refused_ = false;
-  std::deque<std::pair<letter::type, std::string>> notes_;
+  fabric_endpoint::peer_handle destination_ = 0;
+  std::uint16_t next_sequence_ = 0;
+  packet_channel::bounce_buffer* in_flight_ = nullptr;
+  bool last_byte_withheld_ = false, refused_ = false;
+  std::deque<std::pair<packet::type, std::string>> control_packets_;
 };
 
 }  // namespace rondo::detail

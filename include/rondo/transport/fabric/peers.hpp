@@ -10,76 +10,80 @@
 
 namespace rondo::detail {
 
-class correspondents {
+class fabric_peers {
  public:
-  correspondents(const transport::context& job, meeting& met, freight* heavy)
-      : mail{std::move(met.door), job.rank(), job.size(), met.limits.letter_bytes},
-        streams{job.size(), heavy},
+  fabric_peers(const transport::context& job, wireup& connected, bulk_path* bulk)
+      : channel{std::move(connected.endpoint), job.rank(), job.size(), connected.limits.packet_bytes},
+        streams{job.size(), bulk},
         job_{job},
-        met_{met} {}
+        wireup_{connected} {}
 
-  stream& to(int peer) {
-    stream* const known = streams.find(peer);
-    return streams.activate(known != nullptr ? *known : meet(peer));
+  peer_stream& stream_to(int peer) {
+    peer_stream* const known = streams.find(peer);
+    return streams.activate(known != nullptr ? *known : create_stream(peer));
   }
 
-  [[nodiscard]] letter_pipe& pipe_to(int peer) const { return static_cast<letter_pipe&>(*streams.find(peer)->line); }
-  [[nodiscard]] bool gone(int peer) const { return context_access::control(job_).probe_departed(peer); }
+  [[nodiscard]] packet_stream& link_of(int peer) const {
+    return static_cast<packet_stream&>(*streams.find(peer)->link);
+  }
+  [[nodiscard]] bool has_departed(int peer) const { return context_access::control(job_).probe_departed(peer); }
 
-  [[gnu::cold]] void flush_notes() {
-    for (const int peer : peers_)
-      if (letter_pipe& line = pipe_to(peer); line.flush() && line.parted) line.trouble = has_left;
+  [[gnu::cold]] void flush_control_packets() {
+    for (const int peer : known_peers_)
+      if (packet_stream& link = link_of(peer); link.flush() && link.peer_said_goodbye) link.failure = peer_left;
   }
 
   // A library may try for ever to reach a peer that is dead, or that it has no route to.
-  [[gnu::cold]] void review() {
+  [[gnu::cold]] void check_timeouts() {
     const instant now = clock::now();
-    for (const int peer : peers_) {
-      letter_pipe& line = pipe_to(peer);
-      if (!line.blocked() || line.blocked_since == instant{}) line.blocked_since = now;
-      const interval waited = now - line.blocked_since;
-      if (waited > 200ms && (line.parted || gone(peer))) line.trouble = has_left;
+    for (const int peer : known_peers_) {
+      packet_stream& link = link_of(peer);
+      if (!link.blocked() || link.blocked_since == instant{}) link.blocked_since = now;
+      const interval waited = now - link.blocked_since;
+      if (waited > 200ms && (link.peer_said_goodbye || has_departed(peer))) link.failure = peer_left;
       // Later than the verdict on a rank that is only frozen.
-      if (waited - 2s > context_access::config(job_).liveness) line.trouble = "the library finds no way to it";
+      if (waited - 2s > context_access::config(job_).liveness) link.failure = "the library finds no way to it";
     }
   }
 
   // What the library has sent may be lost when it closes, so each peer is told farewell, and confirms that or leaves.
-  [[gnu::cold]] void take_leave() {
+  [[gnu::cold]] void say_goodbye() {
     if (leaving_since_ == instant{}) leaving_since_ = clock::now();
-    for (; farewells_ < peers_.size(); ++farewells_) pipe_to(peers_[farewells_]).note(letter::type::farewell);
-    for (const int peer : peers_)
-      if (letter_pipe& line = pipe_to(peer); !line.delivered() && clock::now() - leaving_since_ > 150ms && gone(peer))
-        line.trouble = has_left;
+    for (; goodbyes_sent_ < known_peers_.size(); ++goodbyes_sent_)
+      link_of(known_peers_[goodbyes_sent_]).queue_control(packet::type::goodbye);
+    for (const int peer : known_peers_)
+      if (packet_stream& link = link_of(peer);
+          !link.delivered() && clock::now() - leaving_since_ > 150ms && has_departed(peer))
+        link.failure = peer_left;
   }
 
-  [[gnu::cold]] void read_note(const letter& l) {
-    if (l.kind > letter::type::confirmation) wire::reader::malformed();
-    letter_pipe& line = pipe_to(l.from);
-    line.confirmed = true;
-    if (l.kind != letter::type::farewell) return;
-    line.parted = true;
-    if (leaving_since_ == instant{}) line.note(letter::type::confirmation);
-    line.flush();
+  [[gnu::cold]] void on_goodbye(const packet& incoming) {
+    if (incoming.kind > packet::type::goodbye_ack) wire::reader::malformed();
+    packet_stream& link = link_of(incoming.from);
+    link.flushed_to_peer = true;
+    if (incoming.kind != packet::type::goodbye) return;
+    link.peer_said_goodbye = true;
+    if (leaving_since_ == instant{}) link.queue_control(packet::type::goodbye_ack);
+    link.flush();
   }
 
-  mailroom mail;
+  packet_channel channel;
   stream_set streams;
 
  private:
-  static constexpr const char* has_left = "it has left";
+  static constexpr const char* peer_left = "it has left";
 
-  [[gnu::cold]] stream& meet(int peer) {
-    stream& s = streams.create(peer);
-    s.line = std::make_unique<letter_pipe>(mail, std::move(met_.addresses[static_cast<std::size_t>(peer)]));
-    peers_.push_back(peer);
+  [[gnu::cold]] peer_stream& create_stream(int peer) {
+    peer_stream& s = streams.create(peer);
+    s.link = std::make_unique<packet_stream>(channel, std::move(wireup_.addresses[static_cast<std::size_t>(peer)]));
+    known_peers_.push_back(peer);
     return s;
   }
 
   const transport::context& job_;
-  meeting& met_;
-  std::vector<int> peers_;  // that have a stream
-  std::size_t farewells_ = 0;
+  wireup& wireup_;
+  std::vector<int> known_peers_;  // that have a stream
+  std::size_t goodbyes_sent_ = 0;
   instant leaving_since_;
 };
 

@@ -21,27 +21,27 @@
 
 namespace rondo::detail::ofi {
 
-static_assert(sizeof(fi_context2) <= sizeof(operation::context));
+static_assert(sizeof(fi_context2) <= sizeof(fabric_request::context));
 
 // What a rank's endpoints share.
-struct provision {
+struct shared_state {
   const library& fi;
   fi_info& info;
   fid_fabric& fabric;
   std::size_t ranks;
 
-  [[nodiscard]] bool demands(int mode) const { return (info.domain_attr->mr_mode & mode) != 0; }
+  [[nodiscard]] bool requires_mr_mode(int mode) const { return (info.domain_attr->mr_mode & mode) != 0; }
 
   // This one crashes if closed in the middle of a message, but touches no buffer unless it is polled.
-  [[nodiscard]] bool is_better_abandoned() const {
+  [[nodiscard]] bool must_leak_if_busy() const {
     return std::string_view{info.fabric_attr->prov_name} == "tcp;ofi_rxm" &&
            info.domain_attr->data_progress == FI_PROGRESS_MANUAL;
   }
 };
 
-class endpoint final : public port {
+class endpoint final : public fabric_endpoint {
  public:
-  [[gnu::cold]] explicit endpoint(provision& shared) : shared_{shared}, fi_{shared.fi} {
+  [[gnu::cold]] explicit endpoint(shared_state& shared) : shared_{shared}, fi_{shared.fi} {
     const os::signal_guard shield;
     fi_av_attr table{};
     table.type = FI_AV_TABLE;
@@ -54,91 +54,98 @@ class endpoint final : public port {
     domain_ = open<fid_domain>(fi_, "open a domain",
                                [&](auto to) { return fi_domain(&shared.fabric, &shared.info, to, nullptr); });
     fid_domain* const in = domain_.get();
-    peers_ = open<fid_av>(fi_, "make an address table", [&](auto to) { return fi_av_open(in, &table, to, nullptr); });
-    queue_ = open<fid_cq>(fi_, "make a completion queue", [&](auto to) { return fi_cq_open(in, &queue, to, nullptr); });
-    self_ = open<fid_ep>(fi_, "make an endpoint", [&](auto to) { return fi_endpoint(in, &shared.info, to, nullptr); });
-    fi_.check(fi_ep_bind(self_.get(), &peers_->fid, 0), "bind an address table");
-    fi_.check(fi_ep_bind(self_.get(), &queue_->fid, FI_TRANSMIT | FI_RECV), "bind a completion queue");
-    fi_.check(fi_enable(self_.get()), "enable an endpoint");
+    address_vector_ =
+        open<fid_av>(fi_, "make an address table", [&](auto to) { return fi_av_open(in, &table, to, nullptr); });
+    completion_queue_ =
+        open<fid_cq>(fi_, "make a completion queue", [&](auto to) { return fi_cq_open(in, &queue, to, nullptr); });
+    endpoint_ =
+        open<fid_ep>(fi_, "make an endpoint", [&](auto to) { return fi_endpoint(in, &shared.info, to, nullptr); });
+    fi_.check(fi_ep_bind(endpoint_.get(), &address_vector_->fid, 0), "bind an address table");
+    fi_.check(fi_ep_bind(endpoint_.get(), &completion_queue_->fid, FI_TRANSMIT | FI_RECV), "bind a completion queue");
+    fi_.check(fi_enable(endpoint_.get()), "enable an endpoint");
   }
 
   // Closing the endpoint discards its operations, and only then may their registrations go. But one that has
   // registrations bound to it refuses to close before they have.
   [[gnu::cold]] ~endpoint() override {
-    for (operation* const op : pending()) fi_cancel(&self_->fid, op);
-    if (shared_.is_better_abandoned() && !drain()) {
-      std::ignore = std::tuple{self_.release(), queue_.release(), peers_.release(), domain_.release()};
+    for (fabric_request* const request : pending()) fi_cancel(&endpoint_->fid, request);
+    if (shared_.must_leak_if_busy() && !drain()) {
+      std::ignore =
+          std::tuple{endpoint_.release(), completion_queue_.release(), address_vector_.release(), domain_.release()};
       return;
     }
-    if (fi_close(&self_->fid) != -FI_EBUSY) std::ignore = self_.release();
-    for (operation* const op : pending()) unregister(*op);
-    for (kept_memory& k : kept_) k.registration.reset();
-    self_.reset();
+    if (fi_close(&endpoint_->fid) != -FI_EBUSY) std::ignore = endpoint_.release();
+    for (fabric_request* const request : pending()) unregister(*request);
+    for (owned_memory& region : owned_memory_) region.registration.reset();
+    endpoint_.reset();
   }
 
   [[nodiscard, gnu::cold]] std::string address() const override {
     std::string name(1024, '\0');
     std::size_t length = name.size();
-    fi_.check(fi_getname(&self_->fid, name.data(), &length), "tell its address");
+    fi_.check(fi_getname(&endpoint_->fid, name.data(), &length), "tell its address");
     return name.substr(0, length);
   }
 
-  [[gnu::cold]] link connect(std::string_view to) override {
+  [[gnu::cold]] peer_handle connect(std::string_view to) override {
     std::string padded{to};
     padded.resize(to.size() + 1024);  // the provider is not told the length
     fi_addr_t place = FI_ADDR_NOTAVAIL;
-    return fi_av_insert(peers_.get(), padded.data(), 1, &place, 0, nullptr) == 1 ? place : FI_ADDR_NOTAVAIL;
+    return fi_av_insert(address_vector_.get(), padded.data(), 1, &place, 0, nullptr) == 1 ? place : FI_ADDR_NOTAVAIL;
   }
 
-  [[gnu::cold]] std::byte* keep(std::size_t bytes) override {
-    kept_memory& k = kept_.emplace_back(kept_memory{os::map_private(bytes), bytes});
-    if (shared_.demands(FI_MR_LOCAL))
-      fi_.check(enrol({0, k.memory.get(), bytes}, FI_SEND | FI_RECV, k.registration), registering);
-    return k.memory.get();
+  [[gnu::cold]] std::byte* alloc_registered(std::size_t bytes) override {
+    owned_memory& region = owned_memory_.emplace_back(owned_memory{os::map_private(bytes), bytes});
+    if (shared_.requires_mr_mode(FI_MR_LOCAL))
+      fi_.check(register_memory({0, region.memory.get(), bytes}, FI_SEND | FI_RECV, region.registration), registering);
+    return region.memory.get();
   }
 
-  bool send(link to, const cargo& what, operation& op) override {
-    if (to == FI_ADDR_NOTAVAIL) return started(op, -FI_EADDRNOTAVAIL);
-    if (what.bytes > shared_.info.tx_attr->inject_size || !what.where.on_host())
-      return started(op, fi_tsend(self_.get(), what.data, what.bytes, describe(what, FI_SEND, op), to, what.tag, &op));
-    const ssize_t result = fi_tinject(self_.get(), what.data, what.bytes, to, what.tag);
-    if (!started(op, result)) return false;
-    if (result == 0) end(op, nullptr);  // no completion follows
+  bool send(peer_handle to, const tagged_buffer& buffer, fabric_request& request) override {
+    if (to == FI_ADDR_NOTAVAIL) return track(request, -FI_EADDRNOTAVAIL);
+    if (buffer.bytes > shared_.info.tx_attr->inject_size || !buffer.where.on_host())
+      return track(request, fi_tsend(endpoint_.get(), buffer.data, buffer.bytes,
+                                     descriptor_for(buffer, FI_SEND, request), to, buffer.tag, &request));
+    const ssize_t result = fi_tinject(endpoint_.get(), buffer.data, buffer.bytes, to, buffer.tag);
+    if (!track(request, result)) return false;
+    if (result == 0) end(request, nullptr);  // no completion follows
     return true;
   }
 
-  bool receive(const cargo& into, operation& op) override {
-    return started(op, fi_trecv(self_.get(), into.data, into.bytes, describe(into, FI_RECV, op), FI_ADDR_UNSPEC,
-                                into.tag, 0, &op));
+  bool receive(const tagged_buffer& into, fabric_request& request) override {
+    return track(request, fi_trecv(endpoint_.get(), into.data, into.bytes, descriptor_for(into, FI_RECV, request),
+                                   FI_ADDR_UNSPEC, into.tag, 0, &request));
   }
 
-  void recall(operation& op) override { fi_cancel(&self_->fid, &op); }  // if that fails, it stays pending
+  void cancel_receive(fabric_request& request) override {
+    fi_cancel(&endpoint_->fid, &request);
+  }  // if that fails, it stays pending
 
   bool poll() override {
     std::array<fi_cq_tagged_entry, 16> entries;
-    const ssize_t count = fi_cq_read(queue_.get(), entries.data(), entries.size());
+    const ssize_t count = fi_cq_read(completion_queue_.get(), entries.data(), entries.size());
     if (count == -FI_EAGAIN) return false;
     if (count == -FI_EAVAIL) return read_error(), true;
     fi_.check(count, "read its completion queue");
     for (const fi_cq_tagged_entry& entry : std::span{entries}.first(static_cast<std::size_t>(count))) {
-      auto& op = *static_cast<operation*>(entry.op_context);
+      auto& request = *static_cast<fabric_request*>(entry.op_context);
 
-      op.bytes = entry.len;
-      finish(op, nullptr);
+      request.bytes = entry.len;
+      finish(request, nullptr);
     }
     return count != 0;
   }
 
   // A provider claims FI_HMEM whichever GPUs it was built for, but registers only their memory.
-  [[gnu::cold]] bool takes(const cargo& sample) override {
+  [[gnu::cold]] bool supports_memory(const tagged_buffer& sample) override {
     owned<fid_mr> trial;
-    return (shared_.info.caps & FI_HMEM) != 0 && enrol(sample, FI_SEND | FI_RECV, trial) == 0;
+    return (shared_.info.caps & FI_HMEM) != 0 && register_memory(sample, FI_SEND | FI_RECV, trial) == 0;
   }
 
  private:
   static constexpr const char* registering = "register memory (is `ulimit -l` unlimited?)";
 
-  struct kept_memory {
+  struct owned_memory {
     os::mapping memory;
     std::size_t bytes;
     owned<fid_mr> registration{};
@@ -153,68 +160,70 @@ class endpoint final : public port {
     return false;
   }
 
-  int enrol(const cargo& what, std::uint64_t access, owned<fid_mr>& into) {
-    const iovec range{what.data, what.bytes};
-    fi_mr_attr wanted{};
-    wanted.mr_iov = &range;
-    wanted.iov_count = 1;
-    wanted.access = access;
-    wanted.requested_key = ++keys_;
-    wanted.iface = std::array{FI_HMEM_SYSTEM, FI_HMEM_CUDA, FI_HMEM_ROCR}[static_cast<std::size_t>(what.where.in)];
-    wanted.device.reserved = what.where.device;  // the union's members are all an int at its start
-    fid_mr* made = nullptr;
-    if (const int result = fi_mr_regattr(domain_.get(), &wanted, 0, &made); result != 0) return result;
-    into.reset(made);
-    if (!shared_.demands(FI_MR_ENDPOINT)) return 0;
-    const int result = fi_mr_bind(made, &self_->fid, 0);
-    return result != 0 ? result : fi_mr_enable(made);
+  int register_memory(const tagged_buffer& buffer, std::uint64_t access, owned<fid_mr>& into) {
+    const iovec range{buffer.data, buffer.bytes};
+    fi_mr_attr attributes{};
+    attributes.mr_iov = &range;
+    attributes.iov_count = 1;
+    attributes.access = access;
+    attributes.requested_key = ++keys_;
+    attributes.iface =
+        std::array{FI_HMEM_SYSTEM, FI_HMEM_CUDA, FI_HMEM_ROCR}[static_cast<std::size_t>(buffer.where.in)];
+    attributes.device.reserved = buffer.where.device;  // the union's members are all an int at its start
+    fid_mr* object = nullptr;
+    if (const int result = fi_mr_regattr(domain_.get(), &attributes, 0, &object); result != 0) return result;
+    into.reset(object);
+    if (!shared_.requires_mr_mode(FI_MR_ENDPOINT)) return 0;
+    const int result = fi_mr_bind(object, &endpoint_->fid, 0);
+    return result != 0 ? result : fi_mr_enable(object);
   }
 
   // The descriptor that the provider wants with these bytes.
-  void* describe(const cargo& what, std::uint64_t access, operation& op) {
-    if (what.where.on_host() && !shared_.demands(FI_MR_LOCAL)) return nullptr;
-    for (const kept_memory& k : kept_)
-      if (reinterpret_cast<std::uintptr_t>(what.data) - reinterpret_cast<std::uintptr_t>(k.memory.get()) < k.bytes)
-        return fi_mr_desc(k.registration.get());
+  void* descriptor_for(const tagged_buffer& buffer, std::uint64_t access, fabric_request& request) {
+    if (buffer.where.on_host() && !shared_.requires_mr_mode(FI_MR_LOCAL)) return nullptr;
+    for (const owned_memory& region : owned_memory_)
+      if (reinterpret_cast<std::uintptr_t>(buffer.data) - reinterpret_cast<std::uintptr_t>(region.memory.get()) <
+          region.bytes)
+        return fi_mr_desc(region.registration.get());
     owned<fid_mr> registration;
-    fi_.check(enrol(what, access, registration), registering);
-    return fi_mr_desc(static_cast<fid_mr*>(op.handle = registration.release()));
+    fi_.check(register_memory(buffer, access, registration), registering);
+    return fi_mr_desc(static_cast<fid_mr*>(request.handle = registration.release()));
   }
 
-  static void unregister(operation& op) {
-    const owned<fid_mr> ending{static_cast<fid_mr*>(std::exchange(op.handle, nullptr))};
+  static void unregister(fabric_request& request) {
+    const owned<fid_mr> ending{static_cast<fid_mr*>(std::exchange(request.handle, nullptr))};
   }
 
-  bool started(operation& op, ssize_t result) {
-    if (result == -FI_EAGAIN) return unregister(op), false;
-    begin(op);
-    if (result != 0) finish(op, fi_.cause(result));
+  bool track(fabric_request& request, ssize_t result) {
+    if (result == -FI_EAGAIN) return unregister(request), false;
+    begin(request);
+    if (result != 0) finish(request, fi_.cause(result));
     return true;
   }
 
-  void finish(operation& op, const char* cause) {
-    unregister(op);
-    end(op, cause);
+  void finish(fabric_request& request, const char* cause) {
+    unregister(request);
+    end(request, cause);
   }
 
   // An injected message has no operation. It fails when its peer has died, which the control thread finds out too.
   [[gnu::cold]] void read_error() {
     fi_cq_err_entry entry{};
-    const ssize_t count = fi_cq_readerr(queue_.get(), &entry, 0);
+    const ssize_t count = fi_cq_readerr(completion_queue_.get(), &entry, 0);
     if (count == -FI_EAGAIN) return;
     fi_.check(count, "read its error queue");
     const auto found = std::ranges::find(pending(), entry.op_context);
     if (found != pending().end()) finish(**found, fi_.cause(-std::abs(entry.err)));
   }
 
-  provision& shared_;
+  shared_state& shared_;
   const library& fi_;
   std::uint32_t keys_ = 0;
   owned<fid_domain> domain_;
-  std::vector<kept_memory> kept_;
-  owned<fid_av> peers_;
-  owned<fid_cq> queue_;
-  owned<fid_ep> self_;
+  std::vector<owned_memory> owned_memory_;
+  owned<fid_av> address_vector_;
+  owned<fid_cq> completion_queue_;
+  owned<fid_ep> endpoint_;
 };
 
 }  // namespace rondo::detail::ofi

@@ -47,9 +47,9 @@ using owned = std::unique_ptr<Object, closer>;
 // `make` is given where to put the object.
 template <class Object>
 [[gnu::cold]] owned<Object> open(const library& fi, std::string_view action, auto make) {
-  Object* made = nullptr;
-  fi.check(make(&made), action);
-  return owned<Object>{made};
+  Object* object = nullptr;
+  fi.check(make(&object), action);
+  return owned<Object>{object};
 }
 
 using info_list = std::unique_ptr<fi_info, void (*)(fi_info*)>;

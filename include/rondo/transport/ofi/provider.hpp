@@ -13,14 +13,14 @@
 namespace rondo::detail::ofi {
 
 // "verbs" of "verbs;ofi_rxm"
-inline std::string_view core_of(const fi_info& entry) { return split(entry.fabric_attr->prov_name, ';').front(); }
+inline std::string_view core_provider(const fi_info& entry) { return split(entry.fabric_attr->prov_name, ';').front(); }
 
 inline bool is_hardware(const fi_info& entry) {
   constexpr std::array<std::string_view, 7> names{"cxi", "efa", "gni", "opx", "psm2", "psm3", "verbs"};
-  return std::ranges::count(names, core_of(entry)) != 0;
+  return std::ranges::count(names, core_provider(entry)) != 0;
 }
 
-inline bool is_local(const fi_info& entry) { return core_of(entry) == "shm" || core_of(entry) == "sm2"; }
+inline bool is_local(const fi_info& entry) { return core_provider(entry) == "shm" || core_provider(entry) == "sm2"; }
 
 // The hints offer every mode that the code obeys, and the provider says which it demands.
 [[gnu::cold]] inline info_list list_providers(const library& fi, std::uint64_t capabilities) {
@@ -41,21 +41,21 @@ inline bool is_local(const fi_info& entry) { return core_of(entry) == "shm" || c
   return {result == 0 ? found : nullptr, fi.fi_freeinfo};
 }
 
-inline constexpr std::size_t unsuited = 1000, unusable = 3 * unsuited;
+inline constexpr std::size_t poor = 1000, unusable = 3 * poor;
 
 // Lower is better, and libfabric's own order settles a tie. A provider over IP lists every interface, and must use one
 // that rondo itself would.
-[[gnu::cold]] inline std::size_t demerit(const fi_info& entry, bool one_host, bool as_threads,
+[[gnu::cold]] inline std::size_t penalty(const fi_info& entry, bool one_host, bool as_threads,
                                          const std::vector<os::interface>& outward) {
   const std::uint64_t tags = entry.ep_attr->mem_tag_format;
   if (tags != 0 && tags >> (tag_bits - 1) == 0) return unusable;
   if (is_hardware(entry)) return 0;
-  if (is_local(entry)) return one_host && !as_threads ? 1 : 2 * unsuited;
+  if (is_local(entry)) return one_host && !as_threads ? 1 : 2 * poor;
   const bool over_ip = entry.addr_format >= FI_SOCKADDR && entry.addr_format <= FI_SOCKADDR_IN6;
   const auto ip = os::address::from(over_ip ? static_cast<const sockaddr*>(entry.src_addr) : nullptr);
-  if (!ip || ip->needs_scope()) return ip && !one_host ? unusable : unsuited;
+  if (!ip || ip->needs_scope()) return ip && !one_host ? unusable : poor;
   const auto known = std::ranges::find(outward, ip->at(0), &os::interface::ip);
-  if (one_host) return !ip->loopback() ? unsuited : ip->family == os::address::ipv4 ? 2 : 3;
+  if (one_host) return !ip->loopback() ? poor : ip->family == os::address::ipv4 ? 2 : 3;
   return known == outward.end() ? unusable : 2 + static_cast<std::size_t>(known - outward.begin());
 }
 
@@ -64,29 +64,29 @@ inline constexpr std::size_t unsuited = 1000, unusable = 3 * unsuited;
   const placement& hosts = context_access::hosts(job);
   const std::vector<os::interface> outward = wire::listener_set::outward_interfaces(context_access::config(job));
   const bool as_threads = context_access::control(job).ranks().shares_process();
-  const auto rated = [&](const fi_info* entry) { return demerit(*entry, hosts.one_host(), as_threads, outward); };
+  const auto penalty_of = [&](const fi_info* entry) { return penalty(*entry, hosts.one_host(), as_threads, outward); };
   const fi_info* best = all;
   for (const fi_info* entry = all; entry != nullptr; entry = entry->next)
-    if (rated(entry) < rated(best)) best = entry;
-  if (best == nullptr || rated(best) == unusable) return nullptr;
-  if (core_of(*best) != "efa" && core_of(*best) != "cxi") return best;
+    if (penalty_of(entry) < penalty_of(best)) best = entry;
+  if (best == nullptr || penalty_of(best) == unusable) return nullptr;
+  if (core_provider(*best) != "efa" && core_provider(*best) != "cxi") return best;
 
   std::vector<const fi_info*> adapters;
   const auto domain_of = [](const fi_info* entry) { return std::string_view{entry->domain_attr->name}; };
   for (const fi_info* entry = best; entry != nullptr; entry = entry->next)
-    if (core_of(*entry) == core_of(*best) && std::ranges::count(adapters, domain_of(entry), domain_of) == 0)
+    if (core_provider(*entry) == core_provider(*best) && std::ranges::count(adapters, domain_of(entry), domain_of) == 0)
       adapters.push_back(entry);
   return adapters[static_cast<std::size_t>(hosts.local_rank(job.rank())) % adapters.size()];
 }
 
 // For a complaint.
-[[gnu::cold]] inline std::string spell_providers(const library& fi) {
+[[gnu::cold]] inline std::string built_in_providers(const library& fi) {
   fi_info* found = nullptr;
   if (fi.fi_getinfo(fi.fi_version(), nullptr, nullptr, FI_PROV_ATTR_ONLY, nullptr, &found) != 0) return "none";
   const info_list all{found, fi.fi_freeinfo};
   std::string names;
   for (const fi_info* entry = found; entry != nullptr; entry = entry->next)
-    if (!core_of(*entry).starts_with("ofi_")) names += text(names.empty() ? "" : ", ", core_of(*entry));
+    if (!core_provider(*entry).starts_with("ofi_")) names += text(names.empty() ? "" : ", ", core_provider(*entry));
   return names.empty() ? "none" : names;
 }
 

@@ -1,10 +1,11 @@
 // The protocol on an ordered byte pipe between two ranks, which TCP and shared-memory rings both speak.
 //
 // A message goes at once, as `eager`, while the sender has credit, so a receiver holds a bounded amount that it has not
-// asked for and can always keep reading. Otherwise the sender makes an `offer`, and sends the `payload` after a
-// `grant`, in fragments that let other messages pass. Every frame returns the credit that its sender owes; a `credit`
-// frame does only that. Where there is `freight`, a long payload goes that way instead, and is answered by a `receipt`.
-// A receiver that gives up says `halt`, and a sender that does, or is told to, says how far it has got: `halted`.
+// asked for and can always keep reading. Otherwise the sender makes an `rts_id`, and sends the `payload` after a
+// `rendezvous_receive`, in fragments that let other messages pass. Every frame returns the credit that its sender owes;
+// a `credit` frame does only that. Where there is `bulk_path`, a long payload goes that way instead, and is answered by
+// a `receipt`. A receiver that gives up says `halt`, and a sender that does, or is told to, says how far it has got:
+// `cancelled`.
 #pragma once
 
 #include <sys/uio.h>
@@ -41,13 +42,13 @@ struct credit {
 
 struct frame {
   // NOLINTNEXTLINE(performance-enum-size): a frame has no padding
-  enum class type : std::uint32_t { eager, offer, grant, payload, credit, receipt, halt, halted };
+  enum class type : std::uint32_t { eager, rts, cts, payload, credit, fin, cancel, cancelled };
 
-  static constexpr std::uint64_t longest_fragment = 1 << 20;
+  static constexpr std::uint64_t max_fragment_bytes = 1 << 20;
 
   transport::envelope label{};  // in a payload, its bytes are the fragment's; a grant has the berth in it
   type kind = type::credit;
-  std::uint32_t offer = 0;  // which one it is about
+  std::uint32_t rts_id = 0;  // which one it is about
   credit returned{};
 
   [[nodiscard]] std::uint64_t payload_bytes() const {
@@ -57,15 +58,15 @@ struct frame {
 
 static_assert(sizeof(frame) == 48 && std::has_unique_object_representations_v<frame>);
 
-class pipe {
+class byte_stream {
  public:
-  explicit pipe(bool fed = false) : is_fed{fed} {}
-  pipe(const pipe&) = delete;
-  pipe& operator=(const pipe&) = delete;
-  virtual ~pipe() = default;
+  explicit byte_stream(bool fed = false) : is_fed{fed} {}
+  byte_stream(const byte_stream&) = delete;
+  byte_stream& operator=(const byte_stream&) = delete;
+  virtual ~byte_stream() = default;
 
-  virtual os::io_result write(std::span<iovec> pieces) = 0;
-  virtual os::io_result read(std::span<iovec> pieces) = 0;
+  virtual os::io_result write(std::span<iovec> buffers) = 0;
+  virtual os::io_result read(std::span<iovec> buffers) = 0;
 
   // The caller tries once more before it sleeps on the set.
   virtual void watch(os::poll_set& set, bool to_read, bool to_write) = 0;
@@ -75,31 +76,31 @@ class pipe {
   [[nodiscard]] virtual bool closed_unread() const { return false; }
 
   const bool is_fed;              // its owner gives the inbox what comes, so it is read only to learn of its end
-  const char* trouble = nullptr;  // why it has ended, if that may be anything but the peer's going
+  const char* failure = nullptr;  // why it has ended, if that may be anything but the peer's going
 };
 
 // Where a receiver awaits a long payload.
-struct berth {
-  std::uint32_t dock;
-  std::uint64_t ticket;
+struct bulk_target {
+  std::uint32_t endpoint_id;
+  std::uint64_t first_tag;
 };
 
 // A way beside the pipe for long payloads. It ends the sends that it is given, and hands the receives to
 // `outbox::acknowledge`.
-class freight {
+class bulk_path {
  public:
-  virtual berth collect(transport::transfer& item, std::uint32_t offer) = 0;
-  virtual void ship(transport::transfer& item, std::uint32_t offer, berth to) = 0;
-  virtual void hear(int peer, const frame& head) = 0;  // a receipt, halt or halted
+  virtual bulk_target post_receive(transport::transfer& item, std::uint32_t rts_id) = 0;
+  virtual void post_send(transport::transfer& item, std::uint32_t rts_id, bulk_target to) = 0;
+  virtual void on_control_frame(int peer, const frame& header) = 0;  // a receipt, halt or halted
 
-  static bool takes(const freight* heavy, const transport::transfer& item) {
-    return heavy != nullptr && item.label.bytes >= heavy->lightest;
+  static bool carries(const bulk_path* bulk, const transport::transfer& item) {
+    return bulk != nullptr && item.label.bytes >= bulk->min_bytes;
   }
 
  protected:
-  ~freight() = default;
+  ~bulk_path() = default;
 
-  std::uint64_t lightest = 0;
+  std::uint64_t min_bytes = 0;
 };
 
 }  // namespace rondo::detail

@@ -11,33 +11,33 @@
 
 namespace rondo::detail {
 
-// Each frame goes to `open`, which calls `expect` if a payload follows, and returns whether a receive has ended.
-class intake {
+// Each frame goes to `on_frame`, which calls `expect` if a payload follows, and returns whether a receive has ended.
+class frame_parser {
  public:
   // A sender that keeps ahead must not keep this rank from its other streams, or from seeing a failure.
-  static constexpr std::size_t turn_bytes = frame::longest_fragment;
+  static constexpr std::size_t max_bytes_per_pull = frame::max_fragment_bytes;
 
   // Stops after a turn, or when a receive ends, so that its owner can post the next before that message is read.
   // Nothing, with errno set, if the pipe has ended and nothing more can be had from it.
-  os::io_result pull(pipe& line, auto open) {
+  os::io_result pull(byte_stream& link, auto on_frame) {
     std::size_t moved = 0;
-    for (bool ended_one = false; !ended_one;) {
+    for (bool completed = false; !completed;) {
       const std::size_t buffered = last_ - first_;
       if (missing_ == 0 && buffered >= sizeof(frame)) {
-        frame head;
-        std::memcpy(&head, &buffer_[first_], sizeof head);
-        first_ += sizeof head;
-        moved += sizeof head;
-        ended_one = open(head);
+        frame header;
+        std::memcpy(&header, &buffer_[first_], sizeof header);
+        first_ += sizeof header;
+        moved += sizeof header;
+        completed = on_frame(header);
       } else if (missing_ != 0 && buffered != 0) {
         const std::size_t bytes = std::min(missing_, buffered);
         if (target_ != nullptr) std::memcpy(target_, &buffer_[first_], bytes);
         first_ += bytes;
         moved += bytes;
-        ended_one = fill(bytes);
+        completed = fill(bytes);
       } else {
-        if (moved >= turn_bytes) break;
-        const os::io_result got = read(line, ended_one);
+        if (moved >= max_bytes_per_pull) break;
+        const os::io_result got = read(link, completed);
         if (!got || *got == 0) return moved != 0 ? moved : got;
         moved += *got;
       }
@@ -46,29 +46,29 @@ class intake {
   }
 
   // For a pipe that is handed its bytes, and is never pulled from.
-  void feed(std::span<const std::byte> bytes, auto open) {
+  void feed(std::span<const std::byte> bytes, auto on_frame) {
     while (!bytes.empty()) {
-      const std::size_t some = std::min(bytes.size(), missing_ != 0 ? missing_ : sizeof(frame) - last_);
-      frame head;
+      const std::size_t length = std::min(bytes.size(), missing_ != 0 ? missing_ : sizeof(frame) - last_);
+      frame header;
       if (missing_ != 0) {
-        if (target_ != nullptr) std::memcpy(target_, bytes.data(), some);
-        fill(some);
-      } else if (some == sizeof head) {
-        std::memcpy(&head, bytes.data(), sizeof head);
-        open(head);
+        if (target_ != nullptr) std::memcpy(target_, bytes.data(), length);
+        fill(length);
+      } else if (length == sizeof header) {
+        std::memcpy(&header, bytes.data(), sizeof header);
+        on_frame(header);
       } else {
-        std::memcpy(&buffer_[last_], bytes.data(), some);
-        std::memcpy(&head, buffer_.data(), sizeof head);
-        last_ = (last_ + some) % sizeof head;
-        if (last_ == 0) open(head);
+        std::memcpy(&buffer_[last_], bytes.data(), length);
+        std::memcpy(&header, buffer_.data(), sizeof header);
+        last_ = (last_ + length) % sizeof header;
+        if (last_ == 0) on_frame(header);
       }
-      bytes = bytes.subspan(some);
+      bytes = bytes.subspan(length);
     }
   }
 
   // The next `bytes` go to `target`, or with none are discarded. If they are its `last`, they end the receive `item`.
   bool expect(std::byte* target, std::size_t bytes, transport::transfer* item, bool last = true) {
-    ends_receive_ = last;
+    completes_receive_ = last;
     target_ = target;
     missing_ = bytes;
     filling_ = item;
@@ -85,17 +85,17 @@ class intake {
   [[nodiscard]] transport::transfer* filling() const { return filling_; }
 
  private:
-  os::io_result read(pipe& line, bool& ended_one) {
+  os::io_result read(byte_stream& link, bool& completed) {
     std::memmove(buffer_.data(), buffer_.data() + first_, last_ - first_);
     last_ -= std::exchange(first_, 0);
     // Behind a payload, take only the next frame: its own payload may well go straight to a buffer too.
     const std::size_t direct = target_ != nullptr ? missing_ : 0;
-    std::array<iovec, 2> pieces{
+    std::array<iovec, 2> buffers{
         {{target_, direct}, {&buffer_[last_], direct != 0 ? sizeof(frame) : buffer_.size() - last_}}};
-    const os::io_result got = line.read(std::span{pieces}.subspan(direct != 0 ? 0 : 1));
+    const os::io_result got = link.read(std::span{buffers}.subspan(direct != 0 ? 0 : 1));
     const std::size_t bytes = got.value_or(0);
     last_ += bytes - std::min(bytes, direct);
-    if (direct != 0) ended_one = fill(std::min(bytes, direct));
+    if (direct != 0) completed = fill(std::min(bytes, direct));
     return got;
   }
 
@@ -106,14 +106,14 @@ class intake {
     ++filling_->steps;
     if (missing_ != 0) return false;
     transport::transfer* const item = std::exchange(filling_, nullptr);
-    if (ends_receive_) item->state = transport::transfer::status::done;
-    return ends_receive_;
+    if (completes_receive_) item->state = transport::transfer::status::done;
+    return completes_receive_;
   }
 
   std::byte* target_ = nullptr;
   std::size_t missing_ = 0;
   transport::transfer* filling_ = nullptr;
-  bool ends_receive_ = false;
+  bool completes_receive_ = false;
 
   std::size_t first_ = 0, last_ = 0;
   std::array<std::byte, (8 << 10) + (2 * sizeof(frame))> buffer_{};

@@ -10,104 +10,106 @@
 
 namespace rondo::detail {
 
-class outbox {
+class send_queue {
  public:
-  explicit outbox(credit allowance, freight* heavy = nullptr)
-      : heavy_{heavy}, allowance_{allowance}, credit_{allowance} {}
+  explicit send_queue(credit allowance, bulk_path* bulk = nullptr)
+      : bulk_{bulk}, allowance_{allowance}, credit_{allowance} {}
 
   void send(transport::transfer& item) { unframed_.push_back(&item); }
-  void earn(credit returned) {
+  void add_credit(credit returned) {
     if (returned.bytes > allowance_.bytes - credit_.bytes || returned.messages > allowance_.messages - credit_.messages)
       wire::reader::malformed();
     credit_ += returned;
   }
 
-  void grant(std::uint32_t offer, berth at = {}) {
-    queue({.label = {.call = at.dock, .signature = at.ticket}, .kind = frame::type::grant, .offer = offer});
+  void queue_cts(std::uint32_t rts_id, bulk_target target = {}) {
+    queue({.label = {.call = target.endpoint_id, .signature = target.first_tag},
+           .kind = frame::type::cts,
+           .rts_id = rts_id});
   }
 
   // The receive is done only once this is written, or its sender would be left waiting.
-  void acknowledge(std::uint32_t offer, transport::transfer& item) {
-    queue({.kind = frame::type::receipt, .offer = offer}, &item, item.label.bytes);
+  void queue_fin(std::uint32_t rts_id, transport::transfer& item) {
+    queue({.kind = frame::type::fin, .rts_id = rts_id}, &item, item.label.bytes);
   }
 
   // The peer's eager message has been taken.
-  void owe(std::uint64_t bytes) { owed_ += {static_cast<std::uint32_t>(bytes), 1}; }
+  void return_credit(std::uint64_t bytes) { credit_to_return_ += {static_cast<std::uint32_t>(bytes), 1}; }
 
-  void halt(std::uint32_t offer) { queue({.kind = frame::type::halt, .offer = offer}); }
-  void halted(std::uint32_t offer, std::uint64_t fragments) {
-    queue({.label = {.signature = fragments}, .kind = frame::type::halted, .offer = offer});
+  void queue_cancel(std::uint32_t rts_id) { queue({.kind = frame::type::cancel, .rts_id = rts_id}); }
+  void queue_cancelled(std::uint32_t rts_id, std::uint64_t fragments) {
+    queue({.label = {.signature = fragments}, .kind = frame::type::cancelled, .rts_id = rts_id});
   }
 
-  void granted(const frame& head) {
-    const std::uint32_t offer = head.offer;
-    const auto found = std::ranges::find(offered_, offer, [](const entry& e) { return e.head.offer; });
-    if (found == offered_.end()) return heavy_ != nullptr ? halted(offer, 0) : void();  // cancelled
+  void on_cts(const frame& header) {
+    const std::uint32_t rts_id = header.rts_id;
+    const auto found = std::ranges::find(awaiting_cts_, rts_id, [](const entry& e) { return e.header.rts_id; });
+    if (found == awaiting_cts_.end()) return bulk_ != nullptr ? queue_cancelled(rts_id, 0) : void();  // cancelled
     transport::transfer& item = *found->item;
-    offered_.erase(found);
-    freight::takes(heavy_, item) ? heavy_->ship(item, offer, {head.label.call, head.label.signature})
-                                 : queue_fragment(offer, item, 0);
+    awaiting_cts_.erase(found);
+    bulk_path::carries(bulk_, item) ? bulk_->post_send(item, rts_id, {header.label.call, header.label.signature})
+                                    : queue_fragment(rts_id, item, 0);
   }
 
-  [[nodiscard]] bool wants_to_write() const { return !unframed_.empty() || !framed_.empty() || owes_much(); }
-  [[nodiscard]] bool awaits_grant() const { return !offered_.empty(); }
+  [[nodiscard]] bool wants_to_write() const { return !unframed_.empty() || !framed_.empty() || should_return_credit(); }
+  [[nodiscard]] bool awaits_cts() const { return !awaiting_cts_.empty(); }
 
   // Reading first may save an offer. Before a long message it also clears a credit frame that may have come.
   [[nodiscard]] bool should_read_credit() const {
     constexpr std::uint64_t long_message = 8 << 10;
     credit left = credit_;
     return !std::ranges::all_of(unframed_, [&](const transport::transfer* t) {
-      return left.spend(t->label.bytes) && (t->label.bytes < long_message || !is_much(spent()));
+      return left.spend(t->label.bytes) && (t->label.bytes < long_message || !is_half_of_allowance(spent()));
     });
   }
 
   // Nothing, with errno set, if a message can no longer be sent.
-  os::io_result push(pipe& line) {
+  os::io_result push(byte_stream& link) {
     frame_messages();
     if (framed_.empty()) return 0;
-    std::array<iovec, 2 * frames_per_write> pieces;
+    std::array<iovec, 2 * frames_per_write> buffers;
     std::size_t used = 0;
     std::size_t skip = written_;
     const auto add = [&](void* data, std::size_t bytes) {
-      if (skip < bytes) pieces[used++] = {static_cast<std::byte*>(data) + skip, bytes - skip};
+      if (skip < bytes) buffers[used++] = {static_cast<std::byte*>(data) + skip, bytes - skip};
       skip -= std::min(skip, bytes);
     };
     for (entry& e : std::span{framed_}.first(std::min(framed_.size(), frames_per_write))) {
-      add(&e.head, sizeof e.head);
-      add(e.data, e.head.payload_bytes());
+      add(&e.header, sizeof e.header);
+      add(e.data, e.header.payload_bytes());
     }
-    const os::io_result sent = line.write({pieces.data(), used});
+    const os::io_result sent = link.write({buffers.data(), used});
     if (sent) retire(*sent);
     return sent;
   }
 
   [[gnu::cold]] void lose(const char* cause = nullptr) {
     for (transport::transfer* const item : unframed_) item->lose(cause);
-    for (const std::vector<entry>* list : {&framed_, &offered_})
+    for (const std::vector<entry>* list : {&framed_, &awaiting_cts_})
       for (const entry& e : *list)
         if (e.item != nullptr) e.item->lose(cause);
     unframed_.clear();
     framed_.clear();
-    offered_.clear();
+    awaiting_cts_.clear();
     written_ = 0;
-    owed_ = {};
+    credit_to_return_ = {};
   }
 
   // The pipe goes on serving other communicators, so a frame that is half written is finished from a copy.
   [[gnu::cold]] void cancel(std::uint64_t communicator) {
-    const auto theirs = [&](const transport::transfer* t) {
+    const auto is_cancelled = [&](const transport::transfer* t) {
       return t != nullptr && t->label.communicator == communicator;
     };
-    std::erase_if(unframed_, theirs);
-    std::erase_if(offered_, [&](const entry& e) { return theirs(e.item); });
+    std::erase_if(unframed_, is_cancelled);
+    std::erase_if(awaiting_cts_, [&](const entry& e) { return is_cancelled(e.item); });
     for (entry& e : framed_) {
-      if (!theirs(e.item)) continue;
+      if (!is_cancelled(e.item)) continue;
       if (&e == framed_.data() && written_ != 0) {
-        orphan_.assign(e.data, e.data + e.head.payload_bytes());
-        e = {e.head, nullptr, orphan_.data()};
+        cancelled_payload_.assign(e.data, e.data + e.header.payload_bytes());
+        e = {e.header, nullptr, cancelled_payload_.data()};
       } else {
-        if (e.head.kind == frame::type::eager) credit_ += {static_cast<std::uint32_t>(e.head.label.bytes), 1};
-        e = {{.returned = e.head.returned}};
+        if (e.header.kind == frame::type::eager) credit_ += {static_cast<std::uint32_t>(e.header.label.bytes), 1};
+        e = {{.returned = e.header.returned}};
       }
     }
   }
@@ -122,7 +124,7 @@ class outbox {
   static constexpr std::size_t frames_per_write = 16;
 
   struct entry {
-    frame head;
+    frame header;
     transport::transfer* item = nullptr;
     std::byte* data = nullptr;
   };
@@ -131,49 +133,51 @@ class outbox {
     return {allowance_.bytes - credit_.bytes, allowance_.messages - credit_.messages};
   }
 
-  [[nodiscard]] bool is_much(credit some) const {
-    return some.bytes >= allowance_.bytes / 2 || some.messages >= allowance_.messages / 2;
+  [[nodiscard]] bool is_half_of_allowance(credit amount) const {
+    return amount.bytes >= allowance_.bytes / 2 || amount.messages >= allowance_.messages / 2;
   }
 
-  [[nodiscard]] bool owes_much() const { return is_much({peer_is_sending ? 0 : owed_.bytes, owed_.messages}); }
+  [[nodiscard]] bool should_return_credit() const {
+    return is_half_of_allowance({peer_is_sending ? 0 : credit_to_return_.bytes, credit_to_return_.messages});
+  }
 
-  void queue(frame head, transport::transfer* item = nullptr, std::size_t offset = 0) {
-    head.returned = std::exchange(owed_, {});
+  void queue(frame header, transport::transfer* item = nullptr, std::size_t offset = 0) {
+    header.returned = std::exchange(credit_to_return_, {});
     last_message.reset();
-    framed_.push_back({head, item, item != nullptr ? item->data + offset : nullptr});
+    framed_.push_back({header, item, item != nullptr ? item->data + offset : nullptr});
   }
 
-  void queue_fragment(std::uint32_t offer, transport::transfer& item, std::size_t offset) {
-    frame head{.label = item.label, .kind = frame::type::payload, .offer = offer};
-    head.label.bytes = std::min(item.label.bytes - offset, frame::longest_fragment);
-    queue(head, &item, offset);
+  void queue_fragment(std::uint32_t rts_id, transport::transfer& item, std::size_t offset) {
+    frame header{.label = item.label, .kind = frame::type::payload, .rts_id = rts_id};
+    header.label.bytes = std::min(item.label.bytes - offset, frame::max_fragment_bytes);
+    queue(header, &item, offset);
   }
 
   void frame_messages() {
     for (transport::transfer* const item : unframed_) {
-      if (!freight::takes(heavy_, *item) && credit_.spend(item->label.bytes)) {
+      if (!bulk_path::carries(bulk_, *item) && credit_.spend(item->label.bytes)) {
         queue({.label = item->label, .kind = frame::type::eager}, item);
         if ((item->label.tag & p2p_tag_bit) != 0) last_message = item->label;
       } else {
-        offered_.push_back({{.label = item->label, .kind = frame::type::offer, .offer = ++offers_}, item});
-        queue(offered_.back().head);
+        awaiting_cts_.push_back({{.label = item->label, .kind = frame::type::rts, .rts_id = ++last_rts_id_}, item});
+        queue(awaiting_cts_.back().header);
       }
     }
     unframed_.clear();
-    if (owes_much()) queue({});
+    if (should_return_credit()) queue({});
   }
 
   void retire(std::size_t bytes) {
     written_ += bytes;
     if (transport::transfer* const first = framed_.front().item; first != nullptr && bytes != 0) ++first->steps;
     std::size_t ended = 0;
-    for (; ended < framed_.size() && written_ >= sizeof(frame) + framed_[ended].head.payload_bytes(); ++ended) {
-      const auto [head, item, data] = framed_[ended];
-      written_ -= sizeof(frame) + head.payload_bytes();
+    for (; ended < framed_.size() && written_ >= sizeof(frame) + framed_[ended].header.payload_bytes(); ++ended) {
+      const auto [header, item, data] = framed_[ended];
+      written_ -= sizeof(frame) + header.payload_bytes();
       if (item == nullptr) continue;
-      const std::size_t sent = static_cast<std::size_t>(data - item->data) + head.payload_bytes();
+      const std::size_t sent = static_cast<std::size_t>(data - item->data) + header.payload_bytes();
       if (sent < item->label.bytes) {
-        queue_fragment(head.offer, *item, sent);
+        queue_fragment(header.rts_id, *item, sent);
       } else {
         item->state = transport::transfer::status::done;
       }
@@ -181,13 +185,13 @@ class outbox {
     framed_.erase(framed_.begin(), framed_.begin() + static_cast<std::ptrdiff_t>(ended));
   }
 
-  freight* heavy_;
-  credit allowance_, credit_, owed_;
+  bulk_path* bulk_;
+  credit allowance_, credit_, credit_to_return_;
   std::vector<transport::transfer*> unframed_;
-  std::vector<entry> framed_, offered_;
+  std::vector<entry> framed_, awaiting_cts_;
   std::size_t written_ = 0;  // of the first in framed_
-  std::uint32_t offers_ = 0;
-  std::vector<std::byte> orphan_;
+  std::uint32_t last_rts_id_ = 0;
+  std::vector<std::byte> cancelled_payload_;
 };
 
 }  // namespace rondo::detail

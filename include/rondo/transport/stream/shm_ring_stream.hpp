@@ -14,48 +14,49 @@
 
 namespace rondo::detail {
 
-class ring_pipe final : public pipe {
+class shm_ring_stream final : public byte_stream {
  public:
-  [[gnu::cold]] ring_pipe(os::descriptor socket, bool creator, int neighbours)
+  [[gnu::cold]] shm_ring_stream(os::descriptor socket, bool creator, int local_ranks)
       : socket_{std::move(socket)},
         side_{creator ? 0U : 1U},
         capacity_{std::bit_floor(
-            std::clamp<std::size_t>((4U << 20) / static_cast<unsigned>(neighbours), 32 << 10, 256 << 10))} {
+            std::clamp<std::size_t>((4U << 20) / static_cast<unsigned>(local_ranks), 32 << 10, 256 << 10))} {
     if (!creator) return;
     const os::descriptor memory = os::create_memory(total_bytes());
     memory_ = os::map_shared(memory, total_bytes());
     os::fd_message{}.send(socket_, memory);
   }
 
-  static std::unique_ptr<pipe> make(const transport::context& job, wire::connection line) {
-    return std::make_unique<ring_pipe>(std::move(line.socket), job.rank() < line.key.peer,
-                                       context_access::hosts(job).local_size(job.rank()));
+  static std::unique_ptr<byte_stream> make(const transport::context& job, wire::connection connection) {
+    return std::make_unique<shm_ring_stream>(std::move(connection.socket), job.rank() < connection.key.peer,
+                                             context_access::hosts(job).local_size(job.rank()));
   }
 
-  os::io_result write(std::span<iovec> pieces) override {
-    if (!attached()) return nothing();
-    const std::uint64_t first = end(side_).written.load(std::memory_order_relaxed);
-    const std::uint64_t room = capacity_ - (first - end(1 - side_).read.load(std::memory_order_acquire));
-    const std::size_t bytes = walk(pieces, side_, first, room,
-                                   [](std::byte* ring, std::byte* user, std::size_t n) { cpu::copy(ring, user, n); });
-    return publish(end(side_).written, first, bytes);
+  os::io_result write(std::span<iovec> buffers) override {
+    if (!attached()) return no_progress();
+    const std::uint64_t first = counters_of(side_).written.load(std::memory_order_relaxed);
+    const std::uint64_t room = capacity_ - (first - counters_of(1 - side_).read.load(std::memory_order_acquire));
+    const std::size_t bytes = copy_span(
+        buffers, side_, first, room, [](std::byte* ring, std::byte* user, std::size_t n) { cpu::copy(ring, user, n); });
+    return publish(counters_of(side_).written, first, bytes);
   }
 
-  os::io_result read(std::span<iovec> pieces) override {
-    if (!attached()) return nothing();
-    const std::uint64_t first = end(side_).read.load(std::memory_order_relaxed);
-    const std::uint64_t ready = end(1 - side_).written.load(std::memory_order_acquire) - first;
-    const std::size_t bytes = walk(pieces, 1 - side_, first, ready,
-                                   [](std::byte* ring, std::byte* user, std::size_t n) { cpu::copy(user, ring, n); });
-    return publish(end(side_).read, first, bytes);
+  os::io_result read(std::span<iovec> buffers) override {
+    if (!attached()) return no_progress();
+    const std::uint64_t first = counters_of(side_).read.load(std::memory_order_relaxed);
+    const std::uint64_t ready = counters_of(1 - side_).written.load(std::memory_order_acquire) - first;
+    const std::size_t bytes =
+        copy_span(buffers, 1 - side_, first, ready,
+                  [](std::byte* ring, std::byte* user, std::size_t n) { cpu::copy(user, ring, n); });
+    return publish(counters_of(side_).read, first, bytes);
   }
 
   [[gnu::cold]] void watch(os::poll_set& set, bool /*to_read*/, bool /*to_write*/) override {
     if (attached()) {
-      std::array<char, 64> rings{};
-      peer_gone_ = !os::receive_some(socket_, rings.data(), rings.size());
+      std::array<char, 64> wakeups{};
+      peer_gone_ = !os::receive_some(socket_, wakeups.data(), wakeups.size());
       // An exchange on each side: either the peer's sees this one, or this one sees what the peer published before its.
-      end(side_).asleep.exchange(1, std::memory_order_acq_rel);
+      counters_of(side_).asleep.exchange(1, std::memory_order_acq_rel);
     }
     os::watch(set, socket_);
   }
@@ -64,7 +65,7 @@ class ring_pipe final : public pipe {
   [[nodiscard]] bool delivered() const override { return true; }
 
   [[nodiscard, gnu::cold]] bool closed_unread() const override {
-    return memory_ && os::has_hung_up(socket_) && end(side_).written != end(1 - side_).read;
+    return memory_ && os::has_hung_up(socket_) && counters_of(side_).written != counters_of(1 - side_).read;
   }
 
  private:
@@ -75,7 +76,9 @@ class ring_pipe final : public pipe {
   };
 
   [[nodiscard]] std::size_t total_bytes() const { return page_size + (2 * capacity_); }
-  [[nodiscard]] counters& end(std::size_t side) const { return reinterpret_cast<counters*>(memory_.get())[side]; }
+  [[nodiscard]] counters& counters_of(std::size_t side) const {
+    return reinterpret_cast<counters*>(memory_.get())[side];
+  }
 
   bool attached() {
     if (memory_) return true;
@@ -85,16 +88,16 @@ class ring_pipe final : public pipe {
   }
 
   // Moves a quarter of the ring at most, so that the two ends work at the same time.
-  [[nodiscard]] std::size_t walk(std::span<iovec> pieces, std::size_t side, std::uint64_t first, std::uint64_t limit,
-                                 auto copy) const {
+  [[nodiscard]] std::size_t copy_span(std::span<iovec> buffers, std::size_t side, std::uint64_t first,
+                                      std::uint64_t limit, auto copy) const {
     std::byte* const ring = memory_.get() + page_size + (side * capacity_);
     limit = std::min(limit, capacity_ / 4);
     std::size_t total = 0;
-    for (const iovec& piece : pieces)
-      for (std::size_t done = 0; done < piece.iov_len && total < limit;) {
+    for (const iovec& buffer : buffers)
+      for (std::size_t done = 0; done < buffer.iov_len && total < limit;) {
         const std::size_t at = (first + total) & (capacity_ - 1);
-        const std::size_t bytes = std::min({piece.iov_len - done, limit - total, capacity_ - at});
-        copy(ring + at, static_cast<std::byte*>(piece.iov_base) + done, bytes);
+        const std::size_t bytes = std::min({buffer.iov_len - done, limit - total, capacity_ - at});
+        copy(ring + at, static_cast<std::byte*>(buffer.iov_base) + done, bytes);
         done += bytes;
         total += bytes;
       }
@@ -102,13 +105,13 @@ class ring_pipe final : public pipe {
   }
 
   os::io_result publish(std::atomic<std::uint64_t>& counter, std::uint64_t first, std::size_t bytes) {
-    if (bytes == 0) return nothing();
+    if (bytes == 0) return no_progress();
     counter.store(first + bytes, std::memory_order_release);
-    if (end(1 - side_).asleep.exchange(0, std::memory_order_acq_rel) != 0) os::send_some(socket_, "", 1);
+    if (counters_of(1 - side_).asleep.exchange(0, std::memory_order_acq_rel) != 0) os::send_some(socket_, "", 1);
     return bytes;
   }
 
-  [[nodiscard]] os::io_result nothing() const { return peer_gone_ ? os::to_io_result(0) : 0; }
+  [[nodiscard]] os::io_result no_progress() const { return peer_gone_ ? os::to_io_result(0) : 0; }
 
   os::descriptor socket_;
   std::size_t side_, capacity_;

@@ -8,16 +8,20 @@
 namespace rondo::detail {
 
 class stream_transport {
-  using pipe_maker = std::unique_ptr<pipe> (*)(const transport::context&, wire::connection);
+  using link_factory = std::unique_ptr<byte_stream> (*)(const transport::context&, wire::connection);
 
  public:
-  [[gnu::cold]] stream_transport(transport::context& job, wire::purpose why, pipe_maker make_pipe)
-      : job_{job}, control_{context_access::control(job)}, why_{why}, make_pipe_{make_pipe}, streams_{job.size()} {}
+  [[gnu::cold]] stream_transport(transport::context& job, wire::purpose purpose, link_factory make_link)
+      : job_{job},
+        control_{context_access::control(job)},
+        purpose_{purpose},
+        make_link_{make_link},
+        streams_{job.size()} {}
 
   void send(transport::transfer& item) {
     const bool first_contact = streams_.find(item.peer) == nullptr;
     if (first_contact && item.peer < job_.rank() && (item.label.tag & p2p_tag_bit) != 0)
-      control_.dial({.purpose = why_, .peer = item.peer, .id = 1});
+      control_.dial({.purpose = purpose_, .peer = item.peer, .id = 1});
     streams_.activate(stream_to(item.peer)).out.send(item);
   }
 
@@ -41,32 +45,32 @@ class stream_transport {
   [[gnu::cold]] void drain() {
     adopt_connections();
     streams_.drain();
-    streams_.discard_leftovers();
+    streams_.discard_cancelled();
   }
 
  private:
   // Only the lower rank dials, so there is never a second connection to settle. In a collective it will, since it
   // takes part too. A `send` knocks, or the first short one would wait for its `recv` where later ones do not.
-  stream& stream_to(int peer) {
-    if (stream* const known = streams_.find(peer)) return *known;
-    if (job_.rank() < peer) control_.dial({.purpose = why_, .peer = peer});
+  peer_stream& stream_to(int peer) {
+    if (peer_stream* const known = streams_.find(peer)) return *known;
+    if (job_.rank() < peer) control_.dial({.purpose = purpose_, .peer = peer});
     return streams_.create(peer);
   }
 
   bool adopt_connections() {
-    const std::size_t made = control_.connections_made();
-    if (std::exchange(connections_seen_, made) == made) return false;
-    while (wire::connection line = control_.take(why_)) {
-      stream& s = stream_to(line.key.peer);
-      if (!line.key.is_connect_request()) s.line = make_pipe_(job_, std::move(line));
+    const std::size_t count = control_.connections_made();
+    if (std::exchange(connections_seen_, count) == count) return false;
+    while (wire::connection connection = control_.take(purpose_)) {
+      peer_stream& s = stream_to(connection.key.peer);
+      if (!connection.key.is_connect_request()) s.link = make_link_(job_, std::move(connection));
     }
     return true;
   }
 
   const transport::context& job_;
   control_thread& control_;
-  wire::purpose why_;
-  pipe_maker make_pipe_;
+  wire::purpose purpose_;
+  link_factory make_link_;
   stream_set streams_;
   std::size_t connections_seen_ = 0;
 };

@@ -13,7 +13,7 @@
 
 namespace rondo::detail::ucx {
 
-class context final : public fabric {
+class context final : public fabric_context {
  public:
   [[gnu::cold]] explicit context(const transport::context& job) {
     const os::signal_guard shield;
@@ -30,22 +30,22 @@ class context final : public fabric {
     };
     const auto has_hardware = [&] { return has("rc_", "dc_", "ud_", "srd/", "ugni_"); };
     // A job on one host listens on nothing beyond it, unless the user has asked for an adapter.
-    if (one_host && (!read_variable("UCX_TLS") || !has_hardware())) suggest(raw, "NET_DEVICES", "lo");
+    if (one_host && (!read_variable("UCX_TLS") || !has_hardware())) set_default(raw, "NET_DEVICES", "lo");
     if (has("tcp/")) {
       // A whole letter then takes one system call, and not nine.
       if (!read_variable("UCX_TCP_TX_SEG_SIZE") && !read_variable("UCX_TCP_RX_SEG_SIZE"))
-        for (const char* name : {"TX_SEG_SIZE", "RX_SEG_SIZE"}) suggest_for_tcp(raw, name, "66k");
+        for (const char* name : {"TX_SEG_SIZE", "RX_SEG_SIZE"}) set_tcp_default(raw, name, "66k");
       // After a connect that blocks, it aborts the process if the peer dies before the first write.
-      suggest_for_tcp(raw, "CONN_NB", "y");
+      set_tcp_default(raw, "CONN_NB", "y");
     }
     if (has("sysv/", "posix/")) {
-      suggest(raw, "MM_ERROR_HANDLING", "y");  // or it would not use shared memory at all
+      set_default(raw, "MM_ERROR_HANDLING", "y");  // or it would not use shared memory at all
       // A queue of longer segments, which still stays in cache.
       const auto senders = static_cast<unsigned>(context_access::hosts(job).local_size(job.rank()));
-      if (one_host) suggest(raw, "MM_SEG_SIZE", "16640");
-      if (one_host) suggest(raw, "MM_FIFO_SIZE", text(std::clamp(std::bit_ceil(4 * senders), 32U, 256U)).c_str());
+      if (one_host) set_default(raw, "MM_SEG_SIZE", "16640");
+      if (one_host) set_default(raw, "MM_FIFO_SIZE", text(std::clamp(std::bit_ceil(4 * senders), 32U, 256U)).c_str());
       // It polls a queue only once a Unix socket has told it to, and that does not reach another network namespace.
-      if (has_machine_mates_elsewhere(job)) suggest(raw, "ADAPTIVE_PROGRESS", "n");
+      if (shares_kernel_with_other_host(job)) set_default(raw, "ADAPTIVE_PROGRESS", "n");
     }
     start(raw, job.size());
     found = resources();
@@ -55,47 +55,49 @@ class context final : public fabric {
     on_hardware = has_hardware();
     if (on_hardware && !ucp_.may_cache_registrations()) description += ", and no registration cache";
     const bool in_memory = one_host && has("sysv/", "posix/");
-    limits = in_memory     ? fabric_limits{(16 << 10) + 128, 64 << 10, usual_fragment, memory_costs}
-             : on_hardware ? fabric_limits{8192, 16 << 10, usual_fragment, hardware_costs}
-                           : fabric_limits{(64 << 10) + 128, 64 << 10, usual_fragment, kernel_costs};
+    limits = in_memory     ? fabric_limits{(16 << 10) + 128, 64 << 10, default_fragment_bytes, memory_costs}
+             : on_hardware ? fabric_limits{8192, 16 << 10, default_fragment_bytes, hardware_costs}
+                           : fabric_limits{(64 << 10) + 128, 64 << 10, default_fragment_bytes, kernel_costs};
   }
 
-  [[gnu::cold]] std::unique_ptr<port> open_port() override { return std::make_unique<worker>(ucp_, context_); }
+  [[gnu::cold]] std::unique_ptr<fabric_endpoint> open_endpoint() override {
+    return std::make_unique<worker>(ucp_, context_);
+  }
 
  private:
   // Whether some rank on this machine counts as another host's, as in a container.
-  static bool has_machine_mates_elsewhere(const transport::context& job) {
-    const wire::peer_table& cards = context_access::control(job).ranks();
-    const auto boot = [&](int rank) { return cards[rank].contact.network.substr(0, 36); };
+  static bool shares_kernel_with_other_host(const transport::context& job) {
+    const wire::peer_table& peers = context_access::control(job).ranks();
+    const auto boot = [&](int rank) { return peers[rank].contact.network.substr(0, 36); };
     for (int rank = 0; rank < job.size(); ++rank)
-      if (boot(rank) == boot(job.rank()) && !cards.same_network(rank)) return true;
+      if (boot(rank) == boot(job.rank()) && !peers.same_network(rank)) return true;
     return false;
   }
 
   // The user's variable outranks it.
-  void suggest(ucp_config_t* config, const char* name, const char* value) const {
+  void set_default(ucp_config_t* config, const char* name, const char* value) const {
     if (!read_variable(text("UCX_", name).c_str()))
       ucp_.check(ucp_.ucp_config_modify(config, name, value), text("set ", name));
   }
 
   // Older releases want no prefix.
-  void suggest_for_tcp(ucp_config_t* config, const char* name, const char* value) const {
+  void set_tcp_default(ucp_config_t* config, const char* name, const char* value) const {
     if (!read_variable(text("UCX_TCP_", name).c_str()) && ucp_.ucp_config_modify(config, name, value) != UCS_OK)
-      suggest(config, text("TCP_", name).c_str(), value);
+      set_default(config, text("TCP_", name).c_str(), value);
   }
 
   void start(const ucp_config_t* config, int ranks) {
-    ucp_params_t wanted{};
-    wanted.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS;
-    wanted.features = UCP_FEATURE_TAG;
-    wanted.estimated_num_eps = static_cast<std::size_t>(ranks);
+    ucp_params_t params{};
+    params.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS;
+    params.features = UCP_FEATURE_TAG;
+    params.estimated_num_eps = static_cast<std::size_t>(ranks);
     context_.reset();
-    ucp_context_h made = nullptr;
-    const ucs_status_t status = ucp_.ucp_init_version(UCP_API_MAJOR, 10, &wanted, config, &made);
+    ucp_context_h created = nullptr;
+    const ucs_status_t status = ucp_.ucp_init_version(UCP_API_MAJOR, 10, &params, config, &created);
     if (status != UCS_OK)
       fail(errc::transport, "UCX ", ucp_.ucp_get_version_string(), " cannot start: ", ucp_.ucs_status_string(status),
            describe_variables({"UCX_TLS", "UCX_NET_DEVICES"}), "; `ucx_info -d` lists what it has");
-    context_.reset(made, ucp_.ucp_cleanup);
+    context_.reset(created, ucp_.ucp_cleanup);
   }
 
   // Such as "rc_mlx5/mlx5_0:1". UCP has no query for them, but prints a line for each.

@@ -24,7 +24,7 @@ class library {
 
  public:
   [[gnu::cold]] static const library& get() {
-    const os::signal_guard shield{is_asked_for};
+    const os::signal_guard shield{user_wants_handler};
     static const library loaded;
     return loaded;
   }
@@ -35,7 +35,7 @@ class library {
 
   [[nodiscard]] bool may_cache_registrations() const { return ucm_global_opts->enable_events != 0; }
 
-  [[nodiscard, gnu::cold]] bool hears_of_unmapping() const {
+  [[nodiscard, gnu::cold]] bool receives_unmap_events() const {
     std::atomic<bool> heard = false;
     const ucm_event_callback_t note = [](ucm_event_type_t, ucm_event_t*, void* flag) {
       *static_cast<std::atomic<bool>*>(flag) = true;
@@ -49,7 +49,7 @@ class library {
   }
 
   // Set while a worker ends, when UCX warns of each message that came too late to matter.
-  static inline thread_local bool hushed = false;
+  static inline thread_local bool mute_warnings = false;
 
   RONDO_LOADED(ucs_status_string);
   RONDO_LOADED(ucp_get_version_string);
@@ -80,7 +80,7 @@ class library {
   RONDO_LOADED(ucm_unset_event_handler);
   RONDO_LOADED(ucm_global_opts);
 
-  static bool is_asked_for(int signal) {
+  static bool user_wants_handler(int signal) {
     const bool is_error = signal == SIGILL || signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE;
     if (read_variable("UCX_ERROR_SIGNALS") && signal != SIGHUP) return true;
     return is_error ? keyword(read_variable("UCX_HANDLE_ERRORS").value_or("none")) != "none"
@@ -95,7 +95,7 @@ class library {
   static ucs_log_func_rc_t log(const char* /*file*/, unsigned /*line*/, const char* /*function*/, ucs_log_level_t level,
                                const ucs_log_component_config_t* /*component*/, const char* format, va_list values) {
     if (level > UCS_LOG_LEVEL_WARN) return UCS_LOG_FUNC_RC_CONTINUE;
-    if (hushed) return UCS_LOG_FUNC_RC_STOP;
+    if (mute_warnings) return UCS_LOG_FUNC_RC_STOP;
     std::array<char, 1024> line{};
     std::vsnprintf(line.data(), line.size(), format, values);
     std::fprintf(stderr, "rondo: UCX says: %s\n", line.data());
@@ -110,9 +110,9 @@ class cache_guard {
   explicit cache_guard(const library& ucp) : ucp_{ucp} {}
 
   // Before UCX is given a buffer.
-  void admit(const void* data, std::size_t bytes) {
+  void before_use(const void* data, std::size_t bytes) {
     if (munmap_.has_changed())
-      displaced_ = displaced_ || (ucp_.may_cache_registrations() && !ucp_.hears_of_unmapping());
+      displaced_ = displaced_ || (ucp_.may_cache_registrations() && !ucp_.receives_unmap_events());
     if (displaced_) ucp_.ucm_vm_munmap(const_cast<void*>(data), bytes);
   }
 

@@ -15,21 +15,21 @@
 
 namespace rondo::detail::ucx {
 
-class worker final : public port {
+class worker final : public fabric_endpoint {
  public:
   [[gnu::cold]] worker(const library& ucp, std::shared_ptr<ucp_context> context)
       : ucp_{ucp}, context_{std::move(context)} {
-    ucp_worker_params_t wanted{};
-    wanted.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
-    wanted.thread_mode = UCS_THREAD_MODE_SERIALIZED;
+    ucp_worker_params_t params{};
+    params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
+    params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
     const os::signal_guard shield;
-    ucp_.check(ucp_.ucp_worker_create(context_.get(), &wanted, &worker_), "make a worker");
+    ucp_.check(ucp_.ucp_worker_create(context_.get(), &params, &worker_), "make a worker");
   }
 
   // Closing by force needs nothing from a peer. It ends what has begun, and takes back the keys to its memory. UCX
   // aborts if a worker is destroyed before that, so one that still has operations is only never polled again.
   [[gnu::cold]] ~worker() override {
-    library::hushed = true;
+    library::mute_warnings = true;
     instant limit = clock::now() + 1s;
     for (std::size_t i = pending().size(); i-- > 0;) ucp_.ucp_request_cancel(worker_, pending()[i]->handle);
     ucp_request_param_t force{};
@@ -49,9 +49,9 @@ class worker final : public port {
     if (pending().empty()) {
       ucp_.ucp_worker_destroy(worker_);
     } else {
-      new (&remains_) std::shared_ptr<ucp_context>{std::move(context_)};
+      new (&leaked_context_) std::shared_ptr<ucp_context>{std::move(context_)};
     }
-    library::hushed = false;
+    library::mute_warnings = false;
   }
 
   [[nodiscard, gnu::cold]] std::string address() const override {
@@ -63,46 +63,49 @@ class worker final : public port {
     return copy;
   }
 
-  [[gnu::cold]] link connect(std::string_view to) override {
-    ucp_ep_params_t wanted{};
-    wanted.field_mask =
+  [[gnu::cold]] peer_handle connect(std::string_view to) override {
+    ucp_ep_params_t params{};
+    params.field_mask =
         UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
-    wanted.address = reinterpret_cast<const ucp_address_t*>(to.data());
-    wanted.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-    wanted.err_handler.cb = [](void*, ucp_ep_h, ucs_status_t) {};  // its sends fail by themselves
-    endpoint made;
-    made.status = ucp_.ucp_ep_create(worker_, &wanted, &made.handle);
-    if (made.status != UCS_OK) made.handle = nullptr;
-    endpoints_.push_back(made);
+    params.address = reinterpret_cast<const ucp_address_t*>(to.data());
+    params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+    params.err_handler.cb = [](void*, ucp_ep_h, ucs_status_t) {};  // its sends fail by themselves
+    endpoint created;
+    created.status = ucp_.ucp_ep_create(worker_, &params, &created.handle);
+    if (created.status != UCS_OK) created.handle = nullptr;
+    endpoints_.push_back(created);
     return endpoints_.size() - 1;
   }
 
-  [[gnu::cold]] std::byte* keep(std::size_t bytes) override { return kept_.emplace_back(os::map_private(bytes)).get(); }
+  [[gnu::cold]] std::byte* alloc_registered(std::size_t bytes) override {
+    return owned_memory_.emplace_back(os::map_private(bytes)).get();
+  }
 
-  bool send(link to, const cargo& what, operation& op) override {
+  bool send(peer_handle to, const tagged_buffer& buffer, fabric_request& request) override {
     const endpoint& e = endpoints_[to];
-    ucp_request_param_t how = start(what, op);
-    if (e.handle == nullptr) return finish(op, e.status), true;
+    ucp_request_param_t params = start(buffer, request);
+    if (e.handle == nullptr) return finish(request, e.status), true;
     // What is short is copied at once, where UCX would otherwise wait for the receiver.
-    if (what.bytes <= quick_bytes && what.where.on_host()) how.op_attr_mask |= UCP_OP_ATTR_FLAG_FAST_CMPL;
-    how.cb.send = [](void* request, ucs_status_t status, void* own) { complete(request, status, own); };
-    return track(op, ucp_.ucp_tag_send_nbx(e.handle, what.data, what.bytes, what.tag, &how));
+    if (buffer.bytes <= max_fast_completion_bytes && buffer.where.on_host())
+      params.op_attr_mask |= UCP_OP_ATTR_FLAG_FAST_CMPL;
+    params.cb.send = [](void* handle, ucs_status_t status, void* user_data) { complete(handle, status, user_data); };
+    return track(request, ucp_.ucp_tag_send_nbx(e.handle, buffer.data, buffer.bytes, buffer.tag, &params));
   }
 
-  bool receive(const cargo& into, operation& op) override {
-    ucp_request_param_t how = start(into, op);
-    how.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
-    how.cb.recv = [](void* request, ucs_status_t status, const ucp_tag_recv_info_t* got, void* own) {
-      if (status == UCS_OK) static_cast<operation*>(own)->bytes = got->length;
-      complete(request, status, own);
+  bool receive(const tagged_buffer& into, fabric_request& request) override {
+    ucp_request_param_t params = start(into, request);
+    params.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
+    params.cb.recv = [](void* handle, ucs_status_t status, const ucp_tag_recv_info_t* got, void* user_data) {
+      if (status == UCS_OK) static_cast<fabric_request*>(user_data)->bytes = got->length;
+      complete(handle, status, user_data);
     };
-    return track(op, ucp_.ucp_tag_recv_nbx(worker_, into.data, into.bytes, into.tag, ~ucp_tag_t{0}, &how));
+    return track(request, ucp_.ucp_tag_recv_nbx(worker_, into.data, into.bytes, into.tag, ~ucp_tag_t{0}, &params));
   }
 
-  void recall(operation& op) override { ucp_.ucp_request_cancel(worker_, op.handle); }
+  void cancel_receive(fabric_request& request) override { ucp_.ucp_request_cancel(worker_, request.handle); }
   bool poll() override { return ucp_.ucp_worker_progress(worker_) != 0; }
 
-  [[gnu::cold]] bool takes(const cargo& sample) override {
+  [[gnu::cold]] bool supports_memory(const tagged_buffer& sample) override {
     ucp_context_attr_t has{};
     has.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
     ucp_.check(ucp_.ucp_context_query(context_.get(), &has), "list the memory that it knows");
@@ -110,7 +113,7 @@ class worker final : public port {
   }
 
  private:
-  static constexpr std::size_t quick_bytes = 128 << 10;
+  static constexpr std::size_t max_fast_completion_bytes = 128 << 10;
 
   struct endpoint {
     ucp_ep_h handle = nullptr;
@@ -123,32 +126,32 @@ class worker final : public port {
   }
 
   // A GPU's memory may be managed, which UCX finds out for itself.
-  ucp_request_param_t start(const cargo& what, operation& op) {
-    if (what.where.on_host()) cache_.admit(what.data, what.bytes);
-    begin(op);
-    op.context[0] = this;
-    ucp_request_param_t how{};
-    how.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
-    how.user_data = &op;
-    if (what.where.on_host()) how.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
-    how.memory_type = UCS_MEMORY_TYPE_HOST;
-    return how;
+  ucp_request_param_t start(const tagged_buffer& buffer, fabric_request& request) {
+    if (buffer.where.on_host()) cache_.before_use(buffer.data, buffer.bytes);
+    begin(request);
+    request.context[0] = this;
+    ucp_request_param_t params{};
+    params.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
+    params.user_data = &request;
+    if (buffer.where.on_host()) params.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+    params.memory_type = UCS_MEMORY_TYPE_HOST;
+    return params;
   }
 
-  bool track(operation& op, ucs_status_ptr_t request) {
-    UCS_PTR_IS_PTR(request) ? static_cast<void>(op.handle = request) : finish(op, UCS_PTR_STATUS(request));
+  bool track(fabric_request& request, ucs_status_ptr_t handle) {
+    UCS_PTR_IS_PTR(handle) ? static_cast<void>(request.handle = handle) : finish(request, UCS_PTR_STATUS(handle));
     return true;  // UCX queues whatever it cannot send yet
   }
 
-  void finish(operation& op, ucs_status_t status) {
-    end(op, status == UCS_OK ? nullptr : ucp_.ucs_status_string(status));
+  void finish(fabric_request& request, ucs_status_t status) {
+    end(request, status == UCS_OK ? nullptr : ucp_.ucs_status_string(status));
   }
 
-  static void complete(void* request, ucs_status_t status, void* own) {
-    auto& op = *static_cast<operation*>(own);
-    auto& self = *static_cast<worker*>(op.context[0]);
-    self.finish(op, status);
-    self.ucp_.ucp_request_free(request);
+  static void complete(void* handle, ucs_status_t status, void* user_data) {
+    auto& request = *static_cast<fabric_request*>(user_data);
+    auto& self = *static_cast<worker*>(request.context[0]);
+    self.finish(request, status);
+    self.ucp_.ucp_request_free(handle);
   }
 
   const library& ucp_;
@@ -156,8 +159,9 @@ class worker final : public port {
   std::shared_ptr<ucp_context> context_;
   ucp_worker_h worker_ = nullptr;
   std::vector<endpoint> endpoints_;
-  std::vector<os::mapping> kept_;
-  alignas(void*) std::array<std::byte, sizeof context_> remains_{};  // where a share of the context is never given up
+  std::vector<os::mapping> owned_memory_;
+  alignas(void*)
+      std::array<std::byte, sizeof context_> leaked_context_{};  // where a share of the context is never given up
 };
 
 }  // namespace rondo::detail::ucx
