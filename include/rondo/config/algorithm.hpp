@@ -1,4 +1,4 @@
-// The algorithms' names, and a user's demand for particular ones.
+// The algorithms' names, and the ones that a user forces.
 #pragma once
 
 #include <array>
@@ -13,7 +13,7 @@ namespace rondo::detail {
 // clang-format off
 enum class algorithm : std::uint8_t {
   automatic,
-  one_shot, two_shot,                       // in a window
+  one_shot, two_shot,                       // in shared memory
   dissemination, halving_doubling, direct,  // over a transport
   binomial, chain, scatter_allgather,       // the same, for calls that have a root
 };
@@ -30,22 +30,23 @@ constexpr bool is_schedule(algorithm a) { return a >= algorithm::dissemination; 
 constexpr bool is_broadcast_algorithm(algorithm a) { return a >= algorithm::binomial; }
 constexpr std::string_view name_of(algorithm a) { return algorithm_names.at(static_cast<std::size_t>(a)); }
 
-// For those who must not compile the schedules in order to know. schedule/catalogue.hpp checks it.
+// This repeats what schedule/catalogue.hpp lists, so that settings can be checked without compiling any schedule. The
+// catalogue asserts that the two agree.
 constexpr bool has_algorithm(collective kind, algorithm a) {
   using enum algorithm;
-  const auto among = [&](auto... names) { return a == automatic || ((a == names) || ...); };
+  const auto is_any_of = [&](auto... names) { return a == automatic || ((a == names) || ...); };
   switch (kind) {
-    case collective::barrier: return among(dissemination);
-    case collective::broadcast: return among(binomial, chain, scatter_allgather);
-    case collective::allreduce: return among(one_shot, two_shot, dissemination, halving_doubling, direct);
-    case collective::reduce: return among(one_shot, two_shot, binomial, direct);
+    case collective::barrier: return is_any_of(dissemination);
+    case collective::broadcast: return is_any_of(binomial, chain, scatter_allgather);
+    case collective::allreduce: return is_any_of(one_shot, two_shot, dissemination, halving_doubling, direct);
+    case collective::reduce: return is_any_of(one_shot, two_shot, binomial, direct);
     case collective::gather:
-    case collective::scatter: return among(binomial, direct);
-    default: return kind >= collective::scan && kind <= collective::alltoall && among(dissemination, direct);
+    case collective::scatter: return is_any_of(binomial, direct);
+    default: return kind >= collective::scan && kind <= collective::alltoall && is_any_of(dissemination, direct);
   }
 }
 
-// One of the names that allreduce has, and one of those that broadcast has. Each also forces any other collective that
+// A user may force one of allreduce's algorithms and one of broadcast's. Each also applies to any other collective that
 // has an algorithm of that name.
 struct forced_algorithms {
   algorithm allreduce = algorithm::automatic;

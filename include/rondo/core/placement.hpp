@@ -10,12 +10,12 @@ namespace rondo::detail {
 
 inline constexpr int max_ranks = 1 << 20;
 
-// A host is a set of ranks that can share memory. It goes by its lowest rank, the leader.
+// A host is a set of ranks that can share memory. It is identified by its lowest rank, the leader.
 class placement {
  public:
   placement() = default;
 
-  // Ranks with equal labels, which are not negative, are together.
+  // There is one label for each rank, and ranks with equal labels are on one host. No label may be negative.
   [[gnu::cold]] explicit placement(std::vector<int> labels) : leaders_{std::move(labels)} {
     std::vector<int> first_with(static_cast<std::size_t>(std::ranges::max(leaders_)) + 1, max_ranks);
     for (int rank = 0; int& label : leaders_) {
@@ -29,6 +29,7 @@ class placement {
   [[nodiscard]] bool same_host(int a, int b) const { return leader(a) == leader(b); }
   [[nodiscard]] bool one_host() const { return std::ranges::max(leaders_) == 0; }
 
+  // The ranks on that rank's host, in ascending order.
   [[nodiscard, gnu::cold]] std::vector<int> host_ranks(int rank) const {
     std::vector<int> ranks;
     for (int other = 0; other < size(); ++other)
@@ -36,17 +37,17 @@ class placement {
     return ranks;
   }
 
-  // Of some of the ranks, numbered by their places in the list.
+  // The placement of some of the ranks, which are numbered anew by their places in the list.
   [[nodiscard, gnu::cold]] placement subset(std::vector<int> members) const {
     for (int& rank : members) rank = leader(rank);
     return placement{std::move(members)};
   }
 
-  [[nodiscard]] int local_size(int rank) const { return count_beside(rank, size()); }
-  [[nodiscard]] int local_rank(int rank) const { return count_beside(rank, rank); }
+  [[nodiscard]] int local_size(int rank) const { return count_on_host(rank, size()); }
+  [[nodiscard]] int local_rank(int rank) const { return count_on_host(rank, rank); }
 
  private:
-  [[nodiscard]] int count_beside(int rank, int below) const {
+  [[nodiscard]] int count_on_host(int rank, int below) const {
     return static_cast<int>(std::count(leaders_.begin(), leaders_.begin() + below, leader(rank)));
   }
 

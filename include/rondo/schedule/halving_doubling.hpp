@@ -20,9 +20,9 @@ inline block_range slice_after_halving(block_range whole, int index, int members
   return whole;
 }
 
-[[gnu::cold]] inline schedule halving_doubling(const schedule_args& r) {
-  const int rank = r.me;
-  const int size = r.size();
+[[gnu::cold]] inline schedule halving_doubling(const schedule_args& args) {
+  const int rank = args.me;
+  const int size = args.size();
   const auto floor_power = [](int n) { return static_cast<int>(std::bit_floor(static_cast<unsigned>(n))); };
   const int members = floor_power(rank ^ size);
   const int base = rank & -members;
@@ -32,7 +32,7 @@ inline block_range slice_after_halving(block_range whole, int index, int members
 
   schedule sched{floor_power(size)};
   const auto slice = [&](int i, int n) { return slice_after_halving(sched.whole(buffer_kind::output), i, n); };
-  sched.place_contributions(r);
+  sched.place_contributions(args);
   block_range mine = sched.contributions[0].place;
   const auto part_of_mine = [&](block_range wanted) { return mine.part(wanted.first, wanted.blocks); };
 
@@ -42,7 +42,7 @@ inline block_range slice_after_halving(block_range whole, int index, int members
     sched.send(partner, part_of_mine(slice(index ^ distance, 2 * distance)));
     const block_range kept = part_of_mine(slice(index, 2 * distance));
     const block_range theirs =
-        sched.receive(partner, sched.new_scratch(r.participants.several_ranks(partner & -distance, distance), kept));
+        sched.receive(partner, sched.new_scratch(args.participants.several_ranks(partner & -distance, distance), kept));
     mine = sched.combine(rank < partner ? kept : theirs, rank < partner ? theirs : kept, 2 * distance == size);
   }
 
@@ -50,7 +50,7 @@ inline block_range slice_after_halving(block_range whole, int index, int members
   const int follower = smaller == 0 ? 0 : base + members + (index % smaller);
   if (smaller != 0) {
     sched.next_round();
-    const block_range rest = sched.new_scratch(r.participants.several_ranks(base + members, members), mine);
+    const block_range rest = sched.new_scratch(args.participants.several_ranks(base + members, members), mine);
     mine = sched.combine(mine, sched.receive(follower, rest), larger == 0);
   }
   if (larger != 0) {

@@ -1,7 +1,8 @@
-// An algorithm as data: what one party sends, receives, folds and copies, round by round.
+// An algorithm as data: what one participant sends, receives, folds and copies, round by round.
 //
 // A schedule sees a buffer as blocks and knows no pointer, count or element type. In a collective of shares, block p
-// is party p's share. Those may be uneven and lie apart, so there a message of several blocks must come from scratch.
+// is participant p's share. Those may be uneven and lie apart, so there a message of several blocks must come from
+// scratch.
 #pragma once
 
 #include <algorithm>
@@ -14,15 +15,17 @@
 
 namespace rondo::detail {
 
-// Input and output may be one buffer. `staged` holds inputs and final results, `partial` results that are not final.
+// Input and output may be one buffer. The other two are temporary: `scratch` holds inputs and final results, and
+// `partial` holds results that will be folded further, whose elements may be wider.
 enum class buffer_kind : std::uint8_t { input, output, scratch, partial };
 
-// Blocks [first, first + blocks) of the vector, kept in a store from its block `at`.
+// Blocks [first, first + blocks) of the vector, which lie in the buffer `in` from its block `at` onward.
 struct block_range {
   buffer_kind in = buffer_kind::input;
   int first = 0, blocks = 0;
   int at = first;
 
+  // `length` of these blocks, from block `from` of the vector.
   [[nodiscard]] block_range part(int from, int length) const { return {in, from, length, at + from - first}; }
 };
 
@@ -31,7 +34,8 @@ struct message_step {
   block_range data;
 };
 
-// A fold of some of the schedule's operands, in the canonical order. With one source of the result's width, a copy.
+// A fold of some of the schedule's operands, in the canonical order. With one source of the result's width, it is
+// a copy.
 struct local_step {
   int first_operand, operands;
   block_range result;
@@ -45,12 +49,13 @@ struct schedule_round {
   std::vector<local_step> steps;
 };
 
+// A subtree of the canonical order, and where its fold lies.
 struct placed_subtree {
   subtree tree;
   block_range place;
 };
 
-// What a schedule is a function of.
+// All that a schedule depends on. `me` and `root` are numbers of participants, not of ranks.
 struct schedule_args {
   const participant_list& participants;
   int me = 0, root = 0;
@@ -66,7 +71,9 @@ struct schedule {
   int scratch_blocks = 0, partial_blocks = 0;
   std::vector<schedule_round> rounds;
   std::vector<block_range> operands;
-  std::vector<placed_subtree> contributions;  // what the party brings to a reduction; a host's window puts them there
+
+  // What the participant puts into a reduction. Where it is a host, the stage before the schedule fills these in.
+  std::vector<placed_subtree> contributions;
 
   explicit schedule(int block_count = 1) : blocks{block_count} {}
 
@@ -76,16 +83,17 @@ struct schedule {
     return {operands.data() + step.first_operand, static_cast<std::size_t>(step.operands)};
   }
 
-  // Fresh room for the same blocks as `like`.
-  block_range new_scratch(bool partial, block_range like) {
+  // Reserves temporary space for the same blocks as `same_as`.
+  block_range new_scratch(bool partial, block_range same_as) {
     int& used = partial ? partial_blocks : scratch_blocks;
-    return {partial ? buffer_kind::partial : buffer_kind::scratch, like.first, like.blocks,
-            std::exchange(used, used + like.blocks)};
+    return {partial ? buffer_kind::partial : buffer_kind::scratch, same_as.first, same_as.blocks,
+            std::exchange(used, used + same_as.blocks)};
   }
 
-  [[gnu::noinline]] void place_contributions(const schedule_args& r) {
-    const bool alone = r.participants[r.me].members.size() == 1;
-    for (const subtree tree : r.participants[r.me].subtrees)
+  // A single rank contributes its input where it lies. A host contributes one buffer of scratch for each subtree.
+  [[gnu::noinline]] void place_contributions(const schedule_args& args) {
+    const bool alone = args.participants[args.me].members.size() == 1;
+    for (const subtree tree : args.participants[args.me].subtrees)
       contributions.push_back(
           {tree, alone ? whole(buffer_kind::input) : new_scratch(tree.ranks > 1, whole(buffer_kind::input))});
   }
@@ -108,26 +116,31 @@ struct schedule {
     return fold(std::span{from}, result, ranks);
   }
 
-  // Into the output if it is final, and otherwise into fresh scratch.
-  block_range combine(block_range lower, block_range higher, bool final) {
+  // Folds two ranges, into the output if the result is final and otherwise into new scratch.
+  block_range combine(block_range lower, block_range higher, bool is_final) {
     return fold({lower, higher},
-                final ? block_range{buffer_kind::output, lower.first, lower.blocks} : new_scratch(true, lower));
+                is_final ? block_range{buffer_kind::output, lower.first, lower.blocks} : new_scratch(true, lower));
   }
 
   block_range copy(block_range from, block_range to) { return fold({from}, to); }
 
-  // Calls `act` with the one or two parts of scratch whose blocks run past the last and go on from block 0.
-  void unwrap(block_range ring, auto act) const {
-    const int straight = std::min(ring.blocks, blocks - ring.first);
-    act(ring.part(ring.first, straight));
-    if (straight < ring.blocks) act(block_range{ring.in, 0, ring.blocks - straight, ring.at + straight});
+  // A range of scratch may run past the last block and go on from block 0. Calls `visit` with its one or two parts.
+  void unwrap(block_range wrapping, auto visit) const {
+    const int straight = std::min(wrapping.blocks, blocks - wrapping.first);
+    visit(wrapping.part(wrapping.first, straight));
+    if (straight < wrapping.blocks)
+      visit(block_range{wrapping.in, 0, wrapping.blocks - straight, wrapping.at + straight});
   }
 
-  void copy_from_input(block_range ring) {
-    unwrap(ring, [&](block_range run) { copy({buffer_kind::input, run.first, run.blocks}, run); });
+  void copy_from_input(block_range wrapping) {
+    unwrap(wrapping, [&](block_range straight_part) {
+      copy({buffer_kind::input, straight_part.first, straight_part.blocks}, straight_part);
+    });
   }
-  void copy_to_output(block_range ring) {
-    unwrap(ring, [&](block_range run) { copy(run, {buffer_kind::output, run.first, run.blocks}); });
+  void copy_to_output(block_range wrapping) {
+    unwrap(wrapping, [&](block_range straight_part) {
+      copy(straight_part, {buffer_kind::output, straight_part.first, straight_part.blocks});
+    });
   }
 };
 
