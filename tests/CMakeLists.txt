@@ -76,6 +76,7 @@ rondo_test_program(call-tests calls TAGS processes hosts footprint exhaustive SO
   engine/p2p/messages_test.cpp
   engine/comm/split_test.cpp
   engine/plan/resource_use_test.cpp
+  engine/plan/selector_test.cpp
   engine/job/unhandled_errors_test.cpp
   os/exit_test.cpp
   os/fork_safety_test.cpp

@@ -1,8 +1,8 @@
-// Prices a call on a described cluster by playing the library's own schedules.
+// Prices a call on a described cluster by simulating the library's own schedules.
 //
 // Each host has one link in each direction, the switch between them never blocks, and buffers never fill. A message
-// takes its sender's time, its turn on both links and the latency. Folds and window copies take the rank's time. Past
-// a few segments the pipeline is steady, so the rest are extrapolated.
+// takes its sender's time, its turn on both links and the latency. Folds and shared-memory copies take the rank's time.
+// Past a few segments the pipeline is steady, so the rest are extrapolated.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@ struct cluster {
   int hosts = 2, ranks_per_host = 1;
   bool round_robin = false;
   double latency_ns = 2000;  // on the wire
-  double message_ns = 300;   // of work for each, half the sender's and half the receiver's
+  double message_ns = 300;   // the work for each message: half the sender's and half the receiver's
   double bytes_per_ns = 12.5;
   double folded_per_ns = 16;  // bytes that a rank reads in a fold or a copy
 
@@ -29,6 +29,6 @@ struct price {
 };
 
 price play(const cluster& machines, std::span<const rondo::detail::schedule_algorithm> candidates,
-           const rondo::detail::coll_args& task, rondo::detail::forced_algorithms forced);
+           const rondo::detail::coll_args& args, rondo::detail::forced_algorithms forced);
 
 }  // namespace simulate

@@ -1,5 +1,7 @@
 #include <filesystem>
 #include <fstream>
+#include <rondo/engine/plan/selector.hpp>
+#include <rondo/schedule/catalogue.hpp>
 
 #include "support/oracle.hpp"
 #include "support/ranks.hpp"
@@ -62,13 +64,17 @@ TEST_CASE("a file that is no tuning table of this version is refused") {
 TEST_CASE("the first rule that fits a call decides, unless an algorithm is forced") {
   using namespace rondo::detail;
   const auto choice_for = [](collective kind, std::size_t bytes, forced_algorithms forced = {}) {
-    cost_model costs{placement{std::vector{0, 0, 1, 1}}, false, {}, forced};
-    costs.follow(table_of("rondo-tuning 1\nallreduce 5 * * * direct\nallreduce * 1 * * direct\n"
-                          "allreduce 4 2 1K 2K halving_doubling\nallreduce * * 1K * direct\nbroadcast * * * * chain"),
-                 2);
-    const coll_args task{.kind = kind, .count = bytes};
-    return name_of(kind == collective::broadcast ? costs.choose(schedules_for<collective::broadcast>, task).how->name
-                                                 : costs.choose(schedules_for<collective::allreduce>, task).how->name);
+    comm_topology topology{placement{std::vector{0, 0, 1, 1}}};
+    topology.shared_memory = false;
+    topology.forced = forced;
+    topology.tuning_rules =
+        table_of(
+            "rondo-tuning 1\nallreduce 5 * * * direct\nallreduce * 1 * * direct\n"
+            "allreduce 4 2 1K 2K halving_doubling\nallreduce * * 1K * direct\nbroadcast * * * * chain")
+            .rules;
+    const auto& schedules =
+        kind == collective::broadcast ? schedules_for<collective::broadcast> : schedules_for<collective::allreduce>;
+    return name_of(select_plan({.kind = kind, .count = bytes}, topology, schedules).schedule->name);
   };
   CHECK(choice_for(collective::allreduce, 1023) == "dissemination");
   CHECK(choice_for(collective::allreduce, 1024) == "halving_doubling");

@@ -1,3 +1,6 @@
+// What the cost model's prices lead the selector to choose, and the scratch that those choices take.
+#include <rondo/engine/plan/selector.hpp>
+
 #include "support/catalogue.hpp"
 #include "support/catch.hpp"
 
@@ -6,8 +9,9 @@ namespace {
 
 template <rondo::detail::collective Kind>
 std::string_view chosen_for(int ranks, std::size_t bytes) {
-  const rondo::detail::cost_model costs{hosts_of(ranks, 1), true, {}};
-  return name_of(costs.choose(rondo::detail::schedules_for<Kind>, {.kind = Kind, .count = bytes}).how->name);
+  const rondo::detail::comm_topology topology{hosts_of(ranks, 1)};
+  return name_of(
+      select_plan({.kind = Kind, .count = bytes}, topology, rondo::detail::schedules_for<Kind>).schedule->name);
 }
 
 }  // namespace
@@ -34,22 +38,34 @@ TEST_CASE("the cost model trades rounds for bytes as calls grow") {
 TEST_CASE("scratch stays within 12 MiB for every algorithm, size of job and placement") {
   using namespace rondo::detail;
   for (const int size : {2, 3, 7, 8, 24, 31, 100, 255, 1000})
-    for (const placement& hosts : {hosts_of(size, 1), hosts_of(size, 4), hosts_of(size, 6), hosts_of(size, 4, true)})
+    for (const placement& hosts : {hosts_of(size, 1), hosts_of(size, 4), hosts_of(size, 6), hosts_of(size, 4, true)}) {
+      const comm_topology topology{hosts};
       for (const listed_algorithm& a : every_algorithm()) {
-        const cost_model costs{hosts, true, {}};
-        const coll_args huge{.kind = a.kind, .count = 1ULL << 34, .element_size = 4, .fold = {nullptr, nullptr, 4}};
-        const choice chosen = costs.choose({a.how, 1}, huge);
-        const participant_list& participants = costs.parties_of(chosen);
-        std::size_t most = 0;
+        const call_shape huge{.kind = a.kind, .count = 1ULL << 34, .element_size = 4};
+        const auto chosen = select_schedule(huge, topology, {a.how, 1});
+        const participant_list& participants = chosen.rails != 0 ? topology.hosts : topology.ranks;
+        INFO(a.name() << " on " << size << " ranks as " << participants.count() << " participants");
+        std::size_t most_blocks = 0;
         for (int participant = 0; participant < participants.count(); participant += 1 + (size / 64)) {
           const schedule sched = a.how->build({participants, participant, 0, true});
-          const int stand_in = a.kind == collective::reduce && chosen.rails != 0 ? sched.blocks : 0;
-          most = std::max(most, segmentation{huge, chosen, sched.blocks}.block * 4 *
-                                    static_cast<std::size_t>(sched.scratch_blocks + sched.partial_blocks + stand_in));
+          const int for_root = a.kind == collective::reduce && chosen.rails != 0 ? sched.blocks : 0;
+          most_blocks =
+              std::max(most_blocks, static_cast<std::size_t>(sched.scratch_blocks + sched.partial_blocks + for_root));
         }
-        INFO(a.name() << " on " << size << " ranks in " << participants.count() << " parties");
-        CHECK(most * pipeline_depth <= 12 << 20);
+        CHECK(most_blocks * chosen.block_elements * 4 * pipeline_depth <= 12 << 20);
       }
+    }
+}
+
+TEST_CASE("every estimate gives the number of blocks that its schedule has") {
+  using namespace rondo::detail;
+  for (const int size : {2, 3, 7, 8, 24})
+    for (const listed_algorithm& a : every_algorithm()) {
+      const participant_list ranks = participant_list::single_ranks(size);
+      INFO(a.name() << " on " << size << " ranks");
+      CHECK(static_cast<int>(a.how->estimate({ranks, a.kind, 1000, false, 1000}).blocks) ==
+            a.how->build({ranks}).blocks);
+    }
 }
 
 }  // namespace test

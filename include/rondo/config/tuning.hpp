@@ -22,7 +22,7 @@ namespace rondo::detail {
 
 struct tuning_rule {
   collective kind;
-  algorithm how;
+  algorithm name;
   std::uint64_t ranks, hosts;  // 0 for any
   std::uint64_t from, to;      // bytes of the vector, or of the longest share
 };
@@ -35,20 +35,24 @@ class tuning_table {
 
   [[gnu::cold]] tuning_table(const setting& path, std::string_view content) {
     if (content.starts_with("\xef\xbb\xbf")) content.remove_prefix(3);
-    bool headed = false;
+    bool has_heading = false;
     std::size_t number = 0;
     for (std::size_t end = 0; !content.empty(); content.remove_prefix(std::min(end + 1, content.size()))) {
       end = std::min(content.find_first_of("\r\n"), content.size());
       const line words{path, ++number, content.substr(0, std::min(end, content.substr(0, end).find('#')))};
       if (content.substr(end).starts_with("\r\n")) ++end;
       if (words.all.empty()) continue;
-      headed ? rules.push_back(words.rule()) : words.require_heading();
-      headed = true;
+      if (has_heading) {
+        rules.push_back(words.rule());
+      } else {
+        words.require_heading();
+      }
+      has_heading = true;
     }
-    if (!headed) path.refuse(text("a table must start with the line \"", heading, "\""));
+    if (!has_heading) path.refuse(text("a table must start with the line \"", heading, "\""));
   }
 
-  // Empty if there is no path.
+  // Reads the file that the setting names. The table is empty if it names none.
   [[gnu::cold]] static tuning_table load(const setting& path) {
     if (path.value.empty()) return {};
     std::string content((1 << 20) + 1, '\0');
@@ -59,12 +63,12 @@ class tuning_table {
     return {path, std::string_view{content}.substr(0, length)};
   }
 
-  // Alike for two tables with the same rules, whatever their comments and spacing.
+  // Ranks compare this text, so it is the same for two tables with the same rules, whatever their comments and spacing.
   [[nodiscard, gnu::cold]] std::string to_string() const {
     std::uint64_t digest = 0;
-    for (const tuning_rule& r : rules)
-      for (const std::uint64_t word :
-           {static_cast<std::uint64_t>(r.kind), static_cast<std::uint64_t>(r.how), r.ranks, r.hosts, r.from, r.to})
+    for (const tuning_rule& rule : rules)
+      for (const std::uint64_t word : {static_cast<std::uint64_t>(rule.kind), static_cast<std::uint64_t>(rule.name),
+                                       rule.ranks, rule.hosts, rule.from, rule.to})
         digest = hash_combine(digest, word);
     return rules.empty() ? "" : text(", and ", rules.size(), " tuning rules that hash to ", digest);
   }
@@ -72,6 +76,7 @@ class tuning_table {
   std::vector<tuning_rule> rules;
 
  private:
+  // The words of one line of the file.
   struct line {
     [[gnu::cold]] line(const setting& from, std::size_t at, std::string_view words) : path{from}, number{at} {
       for (words = trimmed(words); !words.empty(); words = trimmed(words.substr(all.back().size())))
@@ -92,17 +97,17 @@ class tuning_table {
       if (!has_algorithm(kind, algorithm::automatic))
         refuse("there is no collective ", in_quotes(all[0]),
                all[0].ends_with('v') ? "; a rule for the even form covers it" : "");
-      const auto how =
+      const auto name =
           static_cast<algorithm>(std::ranges::find(algorithm_names, keyword(all[5])) - algorithm_names.begin());
-      if (!has_algorithm(kind, how)) {
+      if (!has_algorithm(kind, name)) {
         std::string known;
         for (std::size_t i = 0; i < algorithm_names.size(); ++i)
           if (has_algorithm(kind, static_cast<algorithm>(i))) known += text(i == 0 ? "" : ", ", algorithm_names.at(i));
         refuse(all[0], " has no algorithm ", in_quotes(all[5]), "; it has ", known);
       }
-      const tuning_rule made{kind, how, count(all[1]), count(all[2]), size(all[3], 0), size(all[4], UINT64_MAX)};
-      if (made.from > made.to) refuse("the first size is larger than the last");
-      return made;
+      const tuning_rule result{kind, name, count(all[1]), count(all[2]), size(all[3], 0), size(all[4], UINT64_MAX)};
+      if (result.from > result.to) refuse("the first size is larger than the last");
+      return result;
     }
 
     [[nodiscard, gnu::cold]] std::uint64_t count(std::string_view word) const {

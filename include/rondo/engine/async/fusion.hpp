@@ -120,7 +120,7 @@ void run_on_host(std::same_as<comm_impl> auto& s, const std::deque<queued_call>&
     if (e.first->dispatch == nullptr) return s.skip(e.first->where);
     s.perform(e.made, e.first->where, e.task.all_bytes(s.size()), [&] {
       for (const copy_args& c : e.packing) cpu::copy(c.to, c.from, c.bytes);
-      (s.*e.first->dispatch)(e.task, nullptr);
+      (s.*e.first->dispatch)(e.task);
       for (const copy_args& c : e.unpacking) cpu::copy(c.to, c.from, c.bytes);
     });
   };

@@ -38,7 +38,7 @@ struct queued_call {
   coll_args task;
   std::source_location where;
   arg_error found;
-  void (comm_impl::*dispatch)(const coll_args&, copy_engine*) = nullptr;
+  void (comm_impl::*dispatch)(const coll_args&) = nullptr;
   std::shared_ptr<const void> op;
   std::unique_ptr<uneven_shares> shares;
 };

@@ -1,4 +1,4 @@
-// A communicator without its types: it numbers each call, hands it to the team, and deals with failure.
+// A communicator without its types: it numbers each call, hands it to the plan runner, and deals with failure.
 #pragma once
 
 #include <exception>
@@ -11,7 +11,6 @@
 #include <rondo/engine/comm/device_backend.hpp>
 #include <rondo/engine/comm/parent_info.hpp>
 #include <rondo/engine/plan/plan_runner.hpp>
-#include <rondo/engine/plan/staging.hpp>
 #include <rondo/trace/comm_track.hpp>
 #include <source_location>
 #include <stop_token>
@@ -55,9 +54,8 @@ class comm_impl {
 
   [[gnu::cold]] void set_up(const comm_state& caller) {
     hosts_ = job_->hosts.subset(members_->members());
-    if (size() > 1) team_ = std::make_unique<team>(*job_, hosts_, link_, waiter_, caller);
-    if (team_) groups_ = team_->groups();
-    if (team_ && members_->gpus() != 0) staging_.emplace(waiter_);
+    plans_ = std::make_unique<plan_runner>(*job_, hosts_, link_, waiter_, caller);
+    groups_ = plans_->groups();
   }
 
   [[nodiscard]] int rank() const { return members_->rank; }
@@ -76,18 +74,25 @@ class comm_impl {
   [[nodiscard]] const std::shared_ptr<job_context>& job() const { return job_; }
   [[nodiscard]] const std::shared_ptr<comm_state>& members() const { return members_; }
   [[nodiscard]] comm_track* trace() const { return trace_.get(); }
+  [[nodiscard]] plan_runner& plans() const { return *plans_; }
   [[nodiscard]] unsigned aborts() const { return aborts_; }
   [[nodiscard]] comm_endpoint& link() { return link_; }
   [[nodiscard]] const wait_context& usual_watch() const { return waiter_; }
 
-  // The most bytes that a buffer in a batch may have and still be fused. A GPU copies much in the time of a launch.
-  [[nodiscard]] std::uint64_t fusion_limit() const { return staging_ ? 256 << 10 : team_ ? team_->fusion_limit() : 0; }
+  // The most bytes that a buffer in a batch may have and still be fused.
+  [[nodiscard]] std::uint64_t fusion_limit() const { return plans_ ? plans_->fusion_limit() : 0; }
 
   [[nodiscard]] std::string describe() const {
     return detail::describe(*job_, *members_, hosts_, groups_) + (device ? device->describe() : "");
   }
 
-  // A blocking call. Inlined up to the team, so that it is checked, hashed and recorded mostly at compile time.
+  // The stages that a call would run, one to a line. It is local, and sends nothing.
+  [[nodiscard]] std::string describe_plan(const coll_args& args) const {
+    require_open();
+    return plans_->describe(args, device ? call_source::gpu : call_source::host);
+  }
+
+  // A blocking call. Inlined up to the plan runner, so that it is checked, hashed and recorded mostly at compile time.
   template <collective Kind>
   [[gnu::always_inline]] void run(const arguments& given, std::source_location where, arg_error known = {}) {
     drain_async();
@@ -113,12 +118,10 @@ class comm_impl {
     members_->calls.end();
   }
 
-  // `far` moves the buffers, if the host cannot touch them.
+  // For buffers in host memory.
   template <collective Kind>
-  void dispatch(const coll_args& task, copy_engine* far = nullptr) {
-    if (staging_) [[unlikely]]
-      return staging_->run(task, far, [this](const coll_args& slice) { team_->run<Kind>(slice); });
-    team_ ? team_->run<Kind>(task) : run_alone(task);
+  void dispatch(const coll_args& task) {
+    plans_->run<Kind>(task);
   }
 
   [[gnu::always_inline]] void guarded(auto action) {
@@ -150,7 +153,7 @@ class comm_impl {
   // A refused call still takes its number, or this rank's next call would pair up with the others' present one.
   [[gnu::cold]] void skip(std::source_location where) {
     perform({.kind = collective::refused}, where, 0, [] {});
-    if (team_ && ++refusals_ % call_history::refusals_between == 0) job_->control->announce_calls(*members_);
+    if (size() > 1 && ++refusals_ % call_history::refusals_between == 0) job_->control->announce_calls(*members_);
   }
 
   [[noreturn, gnu::cold, gnu::noinline]] void refuse(call_header made, std::source_location where,
@@ -182,7 +185,7 @@ class comm_impl {
     const std::size_t bytes = count * made.element_size;
     os::mapping memory;
     perform(made, where, 0, [&] {
-      if (team_) memory = team_->allocate(bytes);
+      memory = plans_->allocate(bytes);
       if (!memory) memory = os::map_private(std::max<std::size_t>(bytes, 1));
     });
     return memory;
@@ -262,11 +265,6 @@ class comm_impl {
   static inline thread_local bool for_a_request = false;
 
  private:
-  [[gnu::noinline]] static void run_alone(const coll_args& task) {
-    if (const chunk all = task.input(0); task.kind != collective::exscan && all.data != task.out)
-      cpu::copy(task.out, all.data, all.count * task.element_size);
-  }
-
   [[gnu::noinline]] void catch_up() {
     require_open();
     async_queue->finish_collectives();
@@ -284,8 +282,7 @@ class comm_impl {
     if (trace_ && members_->health.failed()) trace_->fail(members_->health.failure().cause);
     trace_.reset();
     job_->withdraw(members_);
-    team_.reset();
-    staging_.reset();
+    plans_.reset();
     device.reset();
   }
 
@@ -293,7 +290,7 @@ class comm_impl {
   [[gnu::cold]] void fail_locally(const std::exception& problem) {
     spent_ = true;
     if (!for_a_request) members_->health.reported = true;
-    if (team_) team_->let_go();
+    if (plans_) plans_->revoke();
     declare_failure(members_->as_own_failure(problem));
     if (trace_) trace_->fail(members_->health.failure().cause);
     link_.cancel_all();
@@ -334,8 +331,7 @@ class comm_impl {
   comm_endpoint link_;
   placement hosts_;
   locality_groups groups_;
-  std::unique_ptr<team> team_;      // null in a communicator of one
-  std::optional<staging> staging_;  // if any member has a GPU
+  std::unique_ptr<plan_runner> plans_;  // null before set-up and after leaving
   std::optional<std::stop_callback<std::function<void()>>> on_stop_;
 };
 

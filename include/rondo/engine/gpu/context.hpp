@@ -43,6 +43,9 @@ class gpu_context final : public device_backend {
     if (s.size() == 1) return;
     direct_ =
         std::make_unique<gpu_direct<V>>(s, device, card_, own_.get(), std::span{fusion_space(false), max_fused_bytes});
+    gpu_topology paths = peers_.topology();
+    paths.direct = direct_->agreed();
+    s.plans().set_gpu_topology(paths);
     warn_of_setup(whole == nullptr);
   }
 
@@ -75,7 +78,10 @@ class gpu_context final : public device_backend {
   }
 
   [[nodiscard]] route route_of(const coll_args& task) const {
-    return comm_.size() == 1 ? route::alone : has_peers() && !task.pairwise() ? route::peer : route::staged;
+    const stage_kind first = comm_.plans().select_for_gpu(task).first();
+    return first == stage_kind::copy_local     ? route::alone
+           : first == stage_kind::copy_to_host ? route::staged
+                                               : route::peer;
   }
 
   // Zero unless it takes a peer kernel.
@@ -145,7 +151,7 @@ class gpu_context final : public device_backend {
       if (way != route::staged) {
         launch(e.task, own_.get(), {monitor_.words(), launch_id, false}, comm_.members()->calls.current().signature);
       } else if (is_for_handover(e) && direct_->takes_buffers(e.task)) {
-        direct_->run(e.task, nullptr);
+        direct_->run(e.task);
       } else {
         run_on_host(e, copier_.shuttle(own_.get()));
       }
@@ -230,14 +236,14 @@ class gpu_context final : public device_backend {
     return (last_streamed && !monitor_.has_ended(*last_streamed)) || monitor_.graph_waits();
   }
 
-  [[nodiscard]] bool is_for_handover(const fused_op& e) const { return direct_ && direct_->suits(e.task); }
-
-  void run_on_host(const fused_op& e, copy_engine& far) {
-    is_for_handover(e) ? direct_->run(e.task, &far) : (comm_.*e.first->dispatch)(e.task, &far);
+  [[nodiscard]] bool is_for_handover(const fused_op& e) const {
+    return comm_.plans().select_for_gpu(e.task).has(stage_kind::gpu_direct_call);
   }
 
+  void run_on_host(const fused_op& e, copy_engine& far) { comm_.plans().run_gpu_staged(e.task, far); }
+
   [[nodiscard]] peer_launch<V> sail(const coll_args& task) const {
-    return {peers_, task, *comm_.members(), comm_.job()->config.forced.allreduce};
+    return {peers_, task, *comm_.members(), comm_.plans().select_for_gpu(task)};
   }
 
   comm_impl& comm_;

@@ -34,11 +34,6 @@ class gpu_direct {
 
   [[nodiscard]] bool agreed() const { return engines_ != nullptr; }
 
-  // The same on all ranks. A small call is quicker through the host, with no launch for each fold.
-  [[nodiscard]] bool suits(const coll_args& task) const {
-    return agreed() && (task.pairwise() || task.bytes() >= 128 << 10);
-  }
-
   // This rank's own affair. Managed memory, or memory mapped from several allocations, may be refused where the sample
   // was taken.
   [[nodiscard]] bool takes_buffers(const coll_args& task) const {
@@ -53,16 +48,8 @@ class gpu_direct {
            takes(task.output(rank(is.all_out, 0)), task.output(rank(is.all_out, last)));
   }
 
-  // With `far`, the slices pass through the host.
-  void run(const coll_args& task, copy_engine* far) {
-    const staging::engine on_host = [&](const coll_args& slice) {
-      engines_->on_host.run(candidates_of(slice.kind), slice);
-    };
-    if (far != nullptr) return engines_->slices.run(task, far, on_host);
-    engines_->slices.run_unstaged(task, on_host, [&](const coll_args& slice, std::size_t first) {
-      engines_->on_device.run(candidates_of(slice.kind), slice, {&task, first});
-    });
-  }
+  // For a blocking call whose buffers the transport takes.
+  void run(const coll_args& task) { comm_.plans().run_gpu_direct(task, engines_->on_device); }
 
   // A long message travels alike from any memory, so its two ends need not agree.
   [[nodiscard]] transport::residence residence_for(int peer, buffer_view data) const {
@@ -85,36 +72,11 @@ class gpu_direct {
 
   struct engines {
     engines(comm_impl& s, transport::residence where, std::uint64_t least_bytes, typename V::stream stream)
-        : shop{where, least_bytes, stream},
-          slices{s.usual_watch()},
-          on_host{make(s, nullptr)},
-          on_device{make(s, &shop)} {}
-
-    static network_engine make(comm_impl& s, exec_backend* site) {
-      return {s.link(),
-              s.usual_watch(),
-              cost_model{s.hosts(), false, s.job()->link, s.job()->config.forced},
-              std::nullopt,
-              {site, device_tag_bit}};
-    }
+        : shop{where, least_bytes, stream}, on_device{s.link(), s.usual_watch(), &shop} {}
 
     device_workshop<V> shop;
-    staging slices;
-    network_engine on_host, on_device;
+    schedule_executor on_device;
   };
-
-  static std::span<const schedule_algorithm> candidates_of(collective kind) {
-    using enum collective;
-    return candidates_among<broadcast, allreduce, reduce, scan, exscan, reduce_scatter, allgather, gather, scatter,
-                            alltoall>(kind);
-  }
-
-  template <collective... Kinds>
-  static std::span<const schedule_algorithm> candidates_among(collective kind) {
-    std::span<const schedule_algorithm> found;
-    ((found = kind == Kinds ? std::span<const schedule_algorithm>{schedules_for<Kinds>} : found), ...);
-    return found;
-  }
 
   comm_impl& comm_;
   transport::residence where_;

@@ -11,7 +11,7 @@
 #include <rondo/device/gpu/copy_kernels.hpp>
 #include <rondo/device/gpu/memory_pool.hpp>
 #include <rondo/engine/gpu/kernel_monitor.hpp>
-#include <rondo/engine/plan/staging.hpp>
+#include <rondo/engine/plan/copy_engine.hpp>
 
 namespace rondo::detail::gpu {
 

@@ -1,11 +1,13 @@
 // Runs any schedule on any transport, once for each segment of a call.
 //
-// A few lanes take segments in turn, each with its own scratch and its own queue, so one folds while another's messages
-// travel.
+// `pipeline_depth` segments are in flight, each with its own scratch and its own message tag, so that one can fold
+// while another's messages travel.
 #pragma once
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <rondo/core/alignment.hpp>
 #include <rondo/device/cpu/copy.hpp>
 #include <rondo/engine/net/exec_backend.hpp>
 #include <rondo/engine/net/segment_layout.hpp>
@@ -16,191 +18,214 @@
 
 namespace rondo::detail {
 
-class executor {
+class schedule_executor {
  public:
-  executor(comm_endpoint& link, const wait_context& waiter, venue site)
-      : link_{link}, waiter_{waiter}, shop_{site.shop}, first_tag_{site.first_tag} {}
+  // `backend` is null for buffers in host memory.
+  schedule_executor(comm_endpoint& endpoint, const wait_context& waiter, exec_backend* backend = nullptr)
+      : endpoint_{endpoint}, waiter_{waiter}, backend_{backend} {}
 
-  // Both must last until the last segment is finished. A carrier that `stands_in` for the root has no output of its
-  // own.
-  void prepare(const schedule& sched, const segment_layout& shape, std::size_t rail, bool stands_in) {
-    sched_ = &sched;
-    shape_ = &shape;
+  // Begins a call. `layout` must last until the last segment is finished. A leader that `acts_for_root` in a reduce has
+  // no output buffer, so its result goes to scratch.
+  void prepare(const segment_layout& layout, std::size_t rail, bool acts_for_root, std::uint32_t first_tag) {
+    layout_ = &layout;
     rail_ = rail;
-    const auto bytes = [&](int blocks, std::size_t width) {
-      return round_up(static_cast<std::size_t>(blocks) * shape.cut.block * width, cache_line);
+    first_tag_ = first_tag;
+    const auto bytes_of = [&](int blocks, std::size_t width) {
+      return round_up(static_cast<std::size_t>(blocks) * layout.block_elements * width, cache_line);
     };
-    const std::size_t scratch = bytes(sched.scratch_blocks, shape.task.element_size);
-    const std::size_t partial = bytes(sched.partial_blocks, shape.task.fold.partial_size);
-    const std::size_t each = scratch + partial + bytes(stands_in ? sched.blocks : 0, shape.task.element_size);
-    const std::size_t used = std::min(pipeline_depth, shape.cut.segments);
-    if (each * used > scratch_bytes_) {
-      scratch_bytes_ = std::bit_ceil(each * used);
-      // Pages that are never touched cost the host nothing.
-      scratch_ = shop_ != nullptr ? shop_->allocate_scratch(scratch_bytes_) : os::map_private(scratch_bytes_);
+    const std::size_t scratch_bytes = bytes_of(layout.sched.scratch_blocks, layout.args.element_size);
+    const std::size_t partial_bytes = bytes_of(layout.sched.partial_blocks, layout.args.fold.partial_size);
+    const std::size_t output_bytes = bytes_of(acts_for_root ? layout.sched.blocks : 0, layout.args.element_size);
+    const std::size_t segment_bytes = scratch_bytes + partial_bytes + output_bytes;
+    const std::size_t in_flight = std::min(pipeline_depth, layout.segments);
+    if (segment_bytes * in_flight > memory_bytes_) {
+      // Rounding up costs the host nothing, since pages that are never touched take no memory.
+      memory_bytes_ = std::bit_ceil(segment_bytes * in_flight);
+      memory_ = backend_ != nullptr ? backend_->allocate_scratch(memory_bytes_) : os::map_private(memory_bytes_);
     }
-    for (std::size_t i = 0; i < used; ++i) {
-      lane& l = lanes_[i];
-      l.scratch = scratch_.get() + (i * each);
-      l.partial = l.scratch + scratch;
-      l.output = stands_in ? l.partial + partial : nullptr;
+    for (std::size_t i = 0; i < in_flight; ++i) {
+      segment_state& state = states_[i];
+      state.scratch = memory_.get() + (i * segment_bytes);
+      state.partial = state.scratch + scratch_bytes;
+      state.output = acts_for_root ? state.partial + partial_bytes : nullptr;
     }
   }
 
-  // The segment `pipeline_depth` before it must have been finished.
+  // Posts a segment's first round. The segment `pipeline_depth` before it must have been finished.
   void start(std::size_t segment) {
-    lane& l = lanes_[segment % pipeline_depth];
-    l.segment = segment;
-    l.round = 0;
-    l.running = !sched_->rounds.empty();
-    if (l.running) post(l);
+    segment_state& state = states_[segment % pipeline_depth];
+    state.segment = segment;
+    state.round = 0;
+    state.running = !layout_->sched.rounds.empty();
+    if (state.running) post_round(state);
   }
 
+  // Advances all segments in flight, until this one has run its last round.
   void finish(std::size_t segment) {
-    while (lanes_[segment % pipeline_depth].running) {
-      lane* ready = nullptr;
-      link_.await(
+    while (states_[segment % pipeline_depth].running) {
+      segment_state* ready = nullptr;
+      endpoint_.await(
           waiter_,
           [&] {
             for (std::size_t i = segment; i < segment + pipeline_depth && ready == nullptr; ++i)
-              if (round_has_ended(lanes_[i % pipeline_depth])) ready = &lanes_[i % pipeline_depth];
+              if (round_has_ended(states_[i % pipeline_depth])) ready = &states_[i % pipeline_depth];
             return ready != nullptr;
           },
-          [&] { return steps(); });
+          [&] { return transfer_steps(); });
       end_round(*ready);
     }
   }
 
-  [[nodiscard]] chunk locate(block_range r, std::size_t segment) const {
-    const lane& l = lanes_[segment % pipeline_depth];
-    chunk found = shape_->locate(r, segment, rail_);
-    std::byte* const own = r.in == buffer_kind::scratch   ? l.scratch
-                           : r.in == buffer_kind::partial ? l.partial
-                                                          : l.output;
-    if (r.in != buffer_kind::input && (r.in != buffer_kind::output || own != nullptr))
-      found.data = own + (static_cast<std::size_t>(r.at) * shape_->cut.block * width(r));
-    return found;
-  }
-
-  [[nodiscard]] std::size_t width(block_range r) const {
-    return r.in == buffer_kind::partial ? shape_->task.fold.partial_size : shape_->task.element_size;
+  // Where blocks of any kind of buffer lie, for this rank's rail.
+  [[nodiscard]] chunk locate(block_range range, std::size_t segment) const {
+    const segment_state& state = states_[segment % pipeline_depth];
+    chunk result = layout_->locate(range, segment, rail_);
+    std::byte* const own_memory = range.in == buffer_kind::scratch   ? state.scratch
+                                  : range.in == buffer_kind::partial ? state.partial
+                                                                     : state.output;
+    if (range.in != buffer_kind::input && (range.in != buffer_kind::output || own_memory != nullptr))
+      result.data = own_memory + (static_cast<std::size_t>(range.at) * layout_->block_elements * layout_->width(range));
+    return result;
   }
 
  private:
-  struct lane {
+  struct segment_state {
     bool running = false;
     std::size_t segment = 0, round = 0;
     std::byte *scratch = nullptr, *partial = nullptr, *output = nullptr;
-    std::vector<transport::transfer> transfers;
-    std::size_t ended = 0;  // how many of the first transfers are known to be done
-    std::size_t suspect = 0;
+    std::vector<transport::transfer> transfers;  // of the present round
+    std::size_t done = 0;                        // how many of the first transfers are known to be done
+    std::size_t probed = 0;                      // the later transfer that was last checked for a failure
   };
 
-  // Shares in scratch may have gone round past the last party.
-  [[nodiscard]] block_range block_of(block_range r, int index) const {
-    return {r.in, (r.first + index) % sched_->blocks, 1, r.at + index};
+  // Block `index` of a range. Shares in scratch may run past the last participant and go on from the first.
+  [[nodiscard]] block_range block_of(block_range range, int index) const {
+    return {range.in, (range.first + index) % layout_->sched.blocks, 1, range.at + index};
   }
 
-  // Short and empty blocks travel all the same, and several shares travel padded. But in alltoallv each pair of ranks
-  // has its own number of segments, and checks the share's length through the signature.
-  void describe(lane& l, const message_step& step) {
-    const coll_args& task = shape_->task;
+  // Short and empty blocks are sent all the same, and several shares in one message are padded to the longest. But in
+  // alltoallv each pair of ranks has its own number of segments, and checks the share's length through the signature.
+  void add_transfer(segment_state& state, const message_step& step) {
+    const coll_args& args = layout_->args;
     const call_sequence call = waiter_.comm.calls.current();
-    const int peer = shape_->rank_of(step.peer, rail_);
-    chunk p = locate(shape_->of_shares ? block_of(step.data, 0) : step.data, l.segment);
-    if (shape_->of_shares && step.data.blocks > 1)
-      p.count = static_cast<std::size_t>(step.data.blocks) * shape_->cut.block;
-    if (task.pairwise() && p.count == 0 && l.segment != 0) return;
-    const std::size_t share =
-        !task.pairwise() ? 0 : (step.data.in == buffer_kind::input ? task.input(peer) : task.output(peer)).count;
-    // Field by field, since copying what has just been written would stall the processor.
-    transport::transfer& item = l.transfers.emplace_back();
-    item.label.tag = first_tag_ + static_cast<std::uint32_t>(l.segment % pipeline_depth);
+    const int peer = layout_->rank_of(step.peer, rail_);
+    chunk payload = locate(layout_->of_shares ? block_of(step.data, 0) : step.data, state.segment);
+    if (layout_->of_shares && step.data.blocks > 1)
+      payload.count = static_cast<std::size_t>(step.data.blocks) * layout_->block_elements;
+    if (args.pairwise() && payload.count == 0 && state.segment != 0) return;
+    const std::size_t share_length =
+        !args.pairwise() ? 0 : (step.data.in == buffer_kind::input ? args.input(peer) : args.output(peer)).count;
+    // The transfer is filled in place, since copying a struct that has just been written would stall the processor.
+    transport::transfer& item = state.transfers.emplace_back();
+    item.label.tag = first_tag_ + static_cast<std::uint32_t>(state.segment % pipeline_depth);
     item.label.call = call_field(call.number, call.types);
-    item.label.signature = call.signature + share;
-    item.label.bytes = p.count * width(step.data);
-    item.data = p.data;
-    link_.address(item, peer);
+    item.label.signature = call.signature + share_length;
+    item.label.bytes = payload.count * layout_->width(step.data);
+    item.data = payload.data;
+    endpoint_.address(item, peer);
   }
 
-  void post(lane& l) {
-    l.ended = 0;
-    l.transfers.clear();
-    for (const message_step& step : sched_->rounds[l.round].receives) describe(l, step);
-    const std::size_t receives = l.transfers.size();
-    for (const message_step& step : sched_->rounds[l.round].sends) describe(l, step);
-    if (shop_ != nullptr) shop_->before_round(l.segment % pipeline_depth, l.transfers, receives);
-    link_.post(std::span{l.transfers}.first(receives), std::span{l.transfers}.subspan(receives));
+  void post_round(segment_state& state) {
+    const schedule_round& round = layout_->sched.rounds[state.round];
+    state.done = 0;
+    state.transfers.clear();
+    for (const message_step& step : round.receives) add_transfer(state, step);
+    const std::size_t receives = state.transfers.size();
+    for (const message_step& step : round.sends) add_transfer(state, step);
+    if (backend_ != nullptr) backend_->before_round(state.segment % pipeline_depth, state.transfers, receives);
+    endpoint_.post(std::span{state.transfers}.first(receives), std::span{state.transfers}.subspan(receives));
   }
 
-  [[nodiscard]] std::uint32_t steps() const {
+  // A number that changes whenever one of this call's transfers makes progress.
+  [[nodiscard]] std::uint32_t transfer_steps() const {
     std::uint32_t total = 0;
-    for (const lane& l : lanes_)
-      for (const transport::transfer& item : l.transfers) total += item.steps;
+    for (const segment_state& state : states_)
+      for (const transport::transfer& item : state.transfers) total += item.steps;
     return total;
   }
 
-  // Or has gone wrong. Each call also looks at one later transfer, whose failure may be why the first is stuck.
-  static bool round_has_ended(lane& l) {
-    if (!l.running) return false;
-    while (l.ended < l.transfers.size() && l.transfers[l.ended].state == transport::transfer::status::done) ++l.ended;
-    if (l.ended == l.transfers.size()) return true;
-    if (++l.suspect >= l.transfers.size()) l.suspect = l.ended;
-    if (l.transfers[l.suspect].state > transport::transfer::status::done) l.ended = l.suspect;
-    return l.transfers[l.ended].state != transport::transfer::status::pending;
+  // Whether all transfers of the round are done, or the one at `state.done` has failed. Each call also checks one later
+  // transfer, whose failure may be why the first is stuck.
+  static bool round_has_ended(segment_state& state) {
+    using status = transport::transfer::status;
+    if (!state.running) return false;
+    while (state.done < state.transfers.size() && state.transfers[state.done].state == status::done) ++state.done;
+    if (state.done == state.transfers.size()) return true;
+    if (++state.probed >= state.transfers.size()) state.probed = state.done;
+    if (state.transfers[state.probed].state > status::done) state.done = state.probed;
+    return state.transfers[state.done].state != status::pending;
   }
 
-  [[noreturn, gnu::cold]] void complain(const transport::transfer& item) const {
+  [[noreturn, gnu::cold]] void throw_failure_of(const transport::transfer& item) const {
     const int peer = waiter_.comm.find(item.peer);
     if (item.state == transport::transfer::status::lost) waiter_.throw_peer_lost(peer, item.cause);
-    const std::uint64_t share = item.label.signature - waiter_.comm.calls.current().signature;
-    if (shape_->task.pairwise() && share < std::uint64_t{1} << 40 && share != shape_->task.output(peer).count)
-      waiter_.throw_count_mismatch(peer, share, shape_->task.output(peer).count);
+    // In alltoallv, a signature that is only a little off is that of the same call with another length.
+    const coll_args& args = layout_->args;
+    const std::uint64_t share_length = item.label.signature - waiter_.comm.calls.current().signature;
+    if (args.pairwise() && share_length < std::uint64_t{1} << 40 && share_length != args.output(peer).count)
+      waiter_.throw_count_mismatch(peer, share_length, args.output(peer).count);
     waiter_.throw_mismatch(peer);
   }
 
-  void end_round(lane& l) {
-    if (l.ended < l.transfers.size()) complain(l.transfers[l.ended]);
-    if (shop_ != nullptr) shop_->after_round(l.segment % pipeline_depth);
-    for (const local_step& step : sched_->rounds[l.round].steps)
-      for (int block = 0; block < (shape_->of_shares ? step.result.blocks : 1); ++block)
-        perform(step, l.segment, [&](block_range r) { return shape_->of_shares ? block_of(r, block) : r; });
+  // Runs the round's local steps, and posts the next round. Shares may be uneven, so they are folded one by one.
+  void end_round(segment_state& state) {
+    if (state.done < state.transfers.size()) throw_failure_of(state.transfers[state.done]);
+    if (backend_ != nullptr) backend_->after_round(state.segment % pipeline_depth);
+    for (const local_step& step : layout_->sched.rounds[state.round].steps)
+      for (int block = 0; block < (layout_->of_shares ? step.result.blocks : 1); ++block)
+        run_local_step(step, state.segment, block);
     waiter_.comm.calls.advances.bump();
-    l.running = ++l.round < sched_->rounds.size();
-    if (l.running) post(l);
+    ++state.round;
+    state.running = state.round < layout_->sched.rounds.size();
+    if (state.running) post_round(state);
   }
 
-  void perform(const local_step& step, std::size_t segment, auto narrow) {
+  // In a collective of shares, only on that `block` of the step's ranges.
+  void run_local_step(const local_step& step, std::size_t segment, int block) {
+    const auto find = [&](block_range range) {
+      return locate(layout_->of_shares ? block_of(range, block) : range, segment);
+    };
     sources_.clear();
-    for (const block_range& source : sched_->sources(step))
-      sources_.push_back({locate(narrow(source), segment).data, source.in == buffer_kind::partial});
-    const chunk result = locate(narrow(step.result), segment);
+    for (const block_range& source : layout_->sched.sources(step))
+      sources_.push_back({find(source).data, source.in == buffer_kind::partial});
+    const chunk result = find(step.result);
     const bool partial = step.result.in == buffer_kind::partial;
     if (sources_.size() > 1 || sources_[0].partial != partial) {
       const int ranks = step.ranks != 0 ? step.ranks : waiter_.comm.size;
-      const fold_task task{
-          .sources = sources_, .out = result.data, .count = result.count, .ranks = ranks, .partial = partial};
-      shop_ != nullptr ? shop_->fold(shape_->task.fold, task) : shape_->task.fold(task);
+      fold({.sources = sources_, .out = result.data, .count = result.count, .ranks = ranks, .partial = partial});
     } else if (sources_[0].data != result.data) {
-      const std::size_t bytes = result.count * width(step.result);
-      shop_ != nullptr ? shop_->copy({result.data, sources_[0].data, bytes})
-                       : cpu::copy(result.data, sources_[0].data, bytes);
+      copy({result.data, sources_[0].data, result.count * layout_->width(step.result)});
     }
   }
 
-  comm_endpoint& link_;
+  void fold(const fold_task& task) const {
+    if (backend_ != nullptr) {
+      backend_->fold(layout_->args.fold, task);
+    } else {
+      layout_->args.fold(task);
+    }
+  }
+
+  void copy(const copy_args& what) const {
+    if (backend_ != nullptr) {
+      backend_->copy(what);
+    } else {
+      cpu::copy(what.to, what.from, what.bytes);
+    }
+  }
+
+  comm_endpoint& endpoint_;
   const wait_context& waiter_;
-  exec_backend* shop_;
-  std::uint32_t first_tag_;
-  os::mapping scratch_;
-  std::size_t scratch_bytes_ = 0;
+  exec_backend* backend_;
+  os::mapping memory_;  // the scratch of all segments in flight, which is kept from call to call
+  std::size_t memory_bytes_ = 0;
   std::vector<operand> sources_;
 
   // The call that is running.
-  const schedule* sched_ = nullptr;
-  const segment_layout* shape_ = nullptr;
+  const segment_layout* layout_ = nullptr;
   std::size_t rail_ = 0;
-  std::array<lane, pipeline_depth> lanes_;
+  std::uint32_t first_tag_ = 0;
+  std::array<segment_state, pipeline_depth> states_;
 };
 
 }  // namespace rondo::detail

@@ -1,55 +1,67 @@
 // Where a schedule's blocks lie in a call's buffers, segment by segment.
 //
 //   a vector    | segment 0                                 | segment 1 ...
-//               | carrier 0           | carrier 1           |
+//               | rail 0              | rail 1              |
 //               | block 0 | block 1   | block 0 | block 1   |
 //
-//   shares      | the share of party 0's carrier | ... of party 1's |         block p is party p's
-//               | segment 0 | segment 1 | ...    | segment 0 | ...  |
+//   shares      | block 0                     | block 1               |     block p is the share of the rank that
+//               | segment 0 | segment 1 | ... | segment 0 | ...       |     runs this rail for participant p
 #pragma once
 
 #include <algorithm>
-#include <rondo/schedule/cost_model.hpp>
+#include <rondo/core/coll_args.hpp>
+#include <rondo/engine/plan/plan.hpp>
+#include <rondo/schedule/schedule.hpp>
 
 namespace rondo::detail {
 
-// A slice of a call whose buffers stay where they are.
-struct excerpt {
-  const coll_args* whole = nullptr;
-  std::size_t first = 0;  // element, of the vector or of every share
+// For a call that is one segment of a longer call, and that works in the longer call's buffers.
+struct parent_call {
+  const coll_args* args = nullptr;  // null if there is no such call
+  std::size_t first = 0;            // the segment's first element, of the vector or of every share
 };
 
 struct segment_layout {
-  segment_layout(const coll_args& call, const participant_list& between, const choice& chosen, int block_count,
-                 segmentation pieces, excerpt of = {})
-      : task{call},
-        origin{of},
-        participants{between},
-        cut{pieces},
-        rails{std::max<std::size_t>(chosen.rails, 1)},
-        blocks{static_cast<std::size_t>(block_count)},
+  segment_layout(const coll_args& call, const plan& call_plan, const participant_list& among, const schedule& steps,
+                 parent_call longer_call = {})
+      : args{call},
+        participants{among},
+        sched{steps},
+        parent{longer_call},
+        segments{call_plan.segments},
+        block_elements{call_plan.block_elements},
+        rails{std::max<std::size_t>(call_plan.rails, 1)},
+        blocks{static_cast<std::size_t>(steps.blocks)},
         of_shares{traits_of(call.kind).has_shares()} {}
 
-  // The rank that runs the schedule for a party.
+  // The rank that runs a rail for a participant.
   [[nodiscard]] int rank_of(int participant, std::size_t rail) const { return participants[participant].members[rail]; }
 
-  // Of the input, or else of the output. In a collective of shares, only the region's first block.
-  [[nodiscard]] chunk locate(block_range r, std::size_t segment, std::size_t rail) const {
-    const auto buffer = [&](int rank) {
-      const coll_args& from = origin.whole != nullptr ? *origin.whole : task;
-      const chunk all = r.in == buffer_kind::input ? from.input(rank) : from.output(rank);
-      return origin.whole != nullptr ? all.part(origin.first, task.count, task.element_size) : all;
-    };
-    if (of_shares) return buffer(rank_of(r.first, rail)).part(segment * cut.block, cut.block, task.element_size);
-    const std::size_t first = (((segment * rails) + rail) * blocks) + static_cast<std::size_t>(r.first);
-    return buffer(0).part(first * cut.block, static_cast<std::size_t>(r.blocks) * cut.block, task.element_size);
+  // The bytes of one element.
+  [[nodiscard]] std::size_t width(block_range range) const {
+    return range.in == buffer_kind::partial ? args.fold.partial_size : args.element_size;
   }
 
-  const coll_args& task;
-  excerpt origin;
+  // Where blocks lie in the input, or for any other kind of buffer in the output. In a collective of shares the result
+  // covers only the range's first block.
+  [[nodiscard]] chunk locate(block_range range, std::size_t segment, std::size_t rail) const {
+    const auto buffer = [&](int rank) {
+      const coll_args& owner = parent.args != nullptr ? *parent.args : args;
+      const chunk all = range.in == buffer_kind::input ? owner.input(rank) : owner.output(rank);
+      return parent.args != nullptr ? all.part(parent.first, args.count, args.element_size) : all;
+    };
+    if (of_shares)
+      return buffer(rank_of(range.first, rail)).part(segment * block_elements, block_elements, args.element_size);
+    const std::size_t first = (((segment * rails) + rail) * blocks) + static_cast<std::size_t>(range.first);
+    return buffer(0).part(first * block_elements, static_cast<std::size_t>(range.blocks) * block_elements,
+                          args.element_size);
+  }
+
+  const coll_args& args;
   const participant_list& participants;
-  segmentation cut;
-  std::size_t rails, blocks;
+  const schedule& sched;
+  parent_call parent;
+  std::size_t segments, block_elements, rails, blocks;
   bool of_shares;
 };
 

@@ -1,111 +1,112 @@
-// Runs the calls that need a schedule: picks one, remembers it, and feeds the executor its segments.
+// One rank's recent plans, each with that rank's part in it. Programs repeat their calls, and selecting a schedule
+// takes as long as sending a short message.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <list>
-#include <optional>
-#include <rondo/engine/shm/leader_stages.hpp>
+#include <rondo/core/call_header.hpp>
+#include <rondo/engine/plan/selector.hpp>
+#include <rondo/schedule/schedule.hpp>
 #include <span>
-#include <utility>
-#include <vector>
 
 namespace rondo::detail {
 
-class network_engine {
+// A plan as one rank runs it.
+struct rank_plan {
+  plan own;                  // without the stages that only other ranks run
+  bool nests_calls = false;  // it has a host_call or a gpu_direct_call
+
+  // The rest is set if the plan has a schedule, whether or not this rank runs that.
+  const participant_list* participants = nullptr;
+  const schedule* sched = nullptr;
+  std::size_t rail = 0;       // this rank's place among the ranks of its participant
+  bool on_root_host = false;  // the root belongs to the same participant
+};
+
+class plan_cache {
  public:
-  // `near` is the window of this rank's party, if that has several ranks.
-  [[gnu::cold]] network_engine(comm_endpoint& link, const wait_context& waiter, cost_model costs,
-                               std::optional<shm_workspace> near, venue site = {})
-      : rank_{waiter.comm.rank}, costs_{std::move(costs)}, near_{std::move(near)}, executor_{link, waiter, site} {}
+  plan_cache(const comm_topology& topology, int rank) : topology_{topology}, rank_{rank} {}
 
-  [[nodiscard]] const cost_model& costs() const { return costs_; }
-
-  [[gnu::noinline]] void run(std::span<const schedule_algorithm> candidates, const coll_args& task,
-                             excerpt origin = {}) {
-    const auto& [key, chosen, mine, known_plan, cut] = decide(candidates, task);
-    const schedule& sched = *known_plan;
-    const segment_layout shape{task, *mine.participants, chosen, sched.blocks, cut, origin};
-
-    const bool stands_in = task.kind == collective::reduce && mine.is_root && rank_ != task.root;
-    if (chosen.rails == 0 || !near_) return feed(sched, shape, nullptr, stands_in);
-    tiers host{*near_, sched, shape, executor_};
-    feed(sched, shape, &host, stands_in);
+  // The result is valid until the next call of this function.
+  const rank_plan& get(const call_shape& call, int root, bool in_place,
+                       std::span<const schedule_algorithm> candidates) {
+    const std::uint64_t hash =
+        scramble(call.count ^ (static_cast<std::uint64_t>(call.kind) << 32) ^
+                 (static_cast<std::uint64_t>(call.source) << 37) ^ (static_cast<std::uint64_t>(root) << 40));
+    plan_entry& entry = plans_[hash >> (64 - plan_bits)];
+    if (entry.call != call || entry.root != root || entry.in_place != in_place)
+      entry = {call, root, in_place, make(call, root, in_place, candidates)};
+    return entry.value;
   }
 
  private:
-  void feed(const schedule& sched, const segment_layout& shape, tiers* host, bool stands_in) {
-    const std::size_t rail = host != nullptr ? host->rail() : 0;
-    const bool carries = rail < shape.rails;
-    if (carries) executor_.prepare(sched, shape, rail, stands_in);
+  static constexpr unsigned plan_bits = 4;
+  static constexpr std::size_t max_schedules = 64;
 
-    const std::size_t ahead = std::min(pipeline_depth, shape.cut.segments);
-    for (std::size_t segment = 0; segment < shape.cut.segments + ahead; ++segment) {
-      if (segment >= ahead && carries) executor_.finish(segment - ahead);
-      if (segment >= ahead && host != nullptr) host->outward(segment - ahead);
-      if (segment < shape.cut.segments && host != nullptr) host->inward(segment);
-      if (segment < shape.cut.segments && carries) executor_.start(segment);
-    }
-  }
+  struct plan_entry {
+    call_shape call;
+    int root = 0;
+    bool in_place = false;
+    rank_plan value;
+  };
 
-  struct cached_plan {
-    const schedule_algorithm* how;
+  struct schedule_entry {
+    const schedule_algorithm* built_by;
     const participant_list* participants;
     int root;
     bool in_place;
-    schedule sched;
+    schedule value;
   };
 
-  // All that depends only on a call's shape.
-  struct decision {
-    struct call_shape {
-      const schedule_algorithm* among;
-      std::size_t count, element_size, partial_size;
-      int root;
-      bool pairwise, in_place;
+  [[gnu::noinline]] rank_plan make(const call_shape& call, int root, bool in_place,
+                                   std::span<const schedule_algorithm> candidates) {
+    const plan whole = select_plan(call, topology_, candidates);
+    rank_plan result{whole, whole.has(stage_kind::host_call) || whole.has(stage_kind::gpu_direct_call)};
+    if (whole.schedule == nullptr) return result;
 
-      bool operator==(const call_shape&) const = default;
-    } key{};
-    choice chosen;
-    struct {
-      const participant_list* participants;
-      bool is_root;
-    } mine{};
-    const schedule* sched = nullptr;
-    segmentation cut;
-  };
+    const participant_list& participants = whole.rails != 0 ? topology_.groups() : topology_.ranks;
+    const schedule_args args{participants, participants.of(rank_), participants.of(root), in_place};
+    const std::vector<int>& members = participants[args.me].members;
+    result.participants = &participants;
+    result.sched = &schedule_for(*whole.schedule, args);
+    result.rail = static_cast<std::size_t>(std::ranges::find(members, rank_) - members.begin());
+    result.on_root_host = args.me == args.root;
 
-  // Programs repeat their calls, and choosing takes as long as a short message does.
-  const decision& decide(std::span<const schedule_algorithm> candidates, const coll_args& task) {
-    const bool in_place = task.kind == collective::alltoall && task.in == task.out;
-    const decision::call_shape key{candidates.data(), task.count,      task.element_size, task.fold.partial_size,
-                                   task.root,         task.pairwise(), in_place};
-    decision& known = decisions_[scramble(task.count ^ (static_cast<std::uint64_t>(task.root) << 40) ^
-                                          (static_cast<std::uint64_t>(task.kind) << 32)) >>
-                                 60];
-    if (known.key == key) return known;
-    const choice chosen = costs_.choose(candidates, task);
-    const participant_list& participants = costs_.parties_of(chosen);
-    const schedule_args mine{participants, participants.of(rank_), participants.of(task.root), in_place};
-    const schedule& sched = plan_for(*chosen.how, mine);
-    return known = {key, chosen, {&participants, mine.me == mine.root}, &sched, {task, chosen, sched.blocks}};
+    // A rank that is alone on its host has no shared-memory stage.
+    const auto takes_part = [&](stage_scope scope) {
+      switch (scope) {
+        case stage_scope::leaders: return result.rail < whole.rails;
+        case stage_scope::each_host: return members.size() > 1;
+        case stage_scope::root_host: return members.size() > 1 && result.on_root_host;
+        case stage_scope::other_hosts: return members.size() > 1 && !result.on_root_host;
+        default: return true;
+      }
+    };
+    result.own.stage_count = 0;
+    for (const stage& each : whole.stages())
+      if (takes_part(each.scope)) result.own.add(each);
+    return result;
   }
 
-  const schedule& plan_for(const schedule_algorithm& how, const schedule_args& r) {
-    constexpr std::size_t most_plans = 64;
-    for (const cached_plan& known : plans_)
-      if (known.how == &how && known.participants == &r.participants && known.root == r.root &&
-          known.in_place == r.in_place)
-        return known.sched;
-    if (plans_.size() == most_plans) plans_.clear(), decisions_.fill({});
-    return plans_.emplace_back(cached_plan{&how, &r.participants, r.root, r.in_place, how.build(r)}).sched;
+  // A schedule does not depend on the count, so many plans share one.
+  const schedule& schedule_for(const schedule_algorithm& builder, const schedule_args& args) {
+    for (const schedule_entry& entry : schedules_)
+      if (entry.built_by == &builder && entry.participants == &args.participants && entry.root == args.root &&
+          entry.in_place == args.in_place)
+        return entry.value;
+    if (schedules_.size() == max_schedules) {
+      schedules_.clear();
+      plans_.fill({});  // which point to them
+    }
+    schedules_.push_back({&builder, &args.participants, args.root, args.in_place, builder.build(args)});
+    return schedules_.back().value;
   }
 
+  const comm_topology& topology_;
   int rank_;
-  cost_model costs_;
-  std::optional<shm_workspace> near_;
-  executor executor_;
-  std::list<cached_plan> plans_;
-  std::array<decision, 16> decisions_;
+  std::array<plan_entry, std::size_t{1} << plan_bits> plans_;
+  std::list<schedule_entry> schedules_;
 };
 
 }  // namespace rondo::detail

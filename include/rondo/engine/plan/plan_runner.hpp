@@ -1,99 +1,262 @@
-// The engines of a communicator of two or more ranks: how they are set up, and which one runs a call.
+// Runs a communicator's collectives: it gets each call's plan, and hands the stages to the code that implements them.
+// It owns the shared memory and the scratch that they need. It makes no choice of its own: selector.hpp makes them all.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <memory>
-#include <optional>
+#include <rondo/control/shm_bootstrap.hpp>
 #include <rondo/engine/job/job_context.hpp>
+#include <rondo/engine/net/schedule_executor.hpp>
+#include <rondo/engine/plan/describe_plan.hpp>
+#include <rondo/engine/plan/pipeline.hpp>
 #include <rondo/engine/plan/plan_cache.hpp>
+#include <rondo/engine/plan/staging.hpp>
 #include <rondo/engine/shm/host_collectives.hpp>
+#include <rondo/engine/shm/leader_stages.hpp>
 #include <rondo/schedule/catalogue.hpp>
 #include <rondo/topology/locality_groups.hpp>
 #include <rondo/transport/shm.hpp>
+#include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
 namespace rondo::detail {
 
-class team {
+// The code that is particular to one collective. A program compiles only that of the collectives that it calls.
+struct collective_code {
+  std::span<const schedule_algorithm> schedules;
+  void (host_collectives::*run_in_shared_memory)(stage_kind, const coll_args&);
+};
+
+template <collective Kind>
+inline constexpr collective_code code_for{schedules_for<Kind>, &host_collectives::run<Kind>};
+
+// A program that calls this compiles every collective.
+inline const collective_code& code_of(collective kind) {
+  switch (kind) {
+    case collective::broadcast: return code_for<collective::broadcast>;
+    case collective::allreduce: return code_for<collective::allreduce>;
+    case collective::reduce: return code_for<collective::reduce>;
+    case collective::scan: return code_for<collective::scan>;
+    case collective::exscan: return code_for<collective::exscan>;
+    case collective::reduce_scatter: return code_for<collective::reduce_scatter>;
+    case collective::allgather: return code_for<collective::allgather>;
+    case collective::gather: return code_for<collective::gather>;
+    case collective::scatter: return code_for<collective::scatter>;
+    case collective::alltoall: return code_for<collective::alltoall>;
+    default: return code_for<collective::barrier>;
+  }
+}
+
+// One thread at a time may run calls. Meanwhile another may use `select_for_gpu`, `fusion_limit` and `describe`.
+class plan_runner {
  public:
   // Collective. `caller` is the communicator whose call makes this one: itself, or the one that is being split.
-  [[gnu::cold]] team(const job_context& job, const placement& hosts, comm_endpoint& link, const wait_context& waiter,
-                     const comm_state& caller)
-      : waiter_{waiter}, memory_{*job.control, waiter.comm} {
-    const forced_algorithms& forced = job.config.forced;
-    const bool one_window = job.windows && hosts.one_host();
-    // All ranks must choose alike, so rank 0's cores speak for all.
-    if (one_window)
-      host_.emplace(open_window(hosts, caller),
-                    measure_core_contention(*job.roster(), waiter.comm.in_job(0)).oversubscribed());
-    if (one_window) groups_ = find_locality_groups(localities(hosts));
-    const placement& together = groups_.level.empty() ? hosts : groups_.together;
-    cost_model costs{together, job.windows, one_window ? ring_costs : job.link, forced};
-    costs.follow(job.config.tuning, static_cast<std::uint64_t>(participant_list{hosts}.count()));
-    demands_ = costs.has_demands();
-    std::optional<shm_workspace> near;
-    if (costs.tiered() && together.local_size(waiter.comm.rank) > 1) near.emplace(open_window(together, caller));
-    network_ = std::make_unique<network_engine>(link, waiter, std::move(costs), std::move(near));
-    if (needs_shared_memory(forced.allreduce) && !host_)
-      fail(errc::invalid_argument, "the algorithm ", name_of(forced.allreduce),
+  [[gnu::cold]] plan_runner(const job_context& job, const placement& hosts, comm_endpoint& endpoint,
+                            const wait_context& waiter, const comm_state& caller)
+      : waiter_{waiter},
+        topology_{hosts},
+        cache_{topology_, waiter.comm.rank},
+        executor_{endpoint, waiter},
+        staging_{waiter} {
+    if (hosts.size() == 1) return;
+    discover_topology(job, hosts);
+    bootstrap_ = std::make_unique<shm_bootstrap>(*job.control, waiter.comm);
+    if (topology_.all_share_memory()) host_ = std::make_unique<host_collectives>(open_workspace(hosts, caller));
+    const placement& groups = groups_.level.empty() ? hosts : groups_.together;
+    if (topology_.is_hierarchical() && groups.local_size(waiter.comm.rank) > 1)
+      leader_stages_ = std::make_unique<leader_stages>(open_workspace(groups, caller));
+    if (needs_shared_memory(topology_.forced.allreduce) && !host_)
+      fail(errc::invalid_argument, "the algorithm ", name_of(topology_.forced.allreduce),
            " needs all ranks on one host and in shared memory, but ",
            hosts.one_host() ? "the transport is " + job.transport_name : "the job spans several hosts");
+    for (std::size_t kind = 0; kind < small_call_limits_.size(); ++kind)
+      small_call_limits_[kind] = small_call_limit(static_cast<collective>(kind), topology_);
   }
 
+  plan_runner(const plan_runner&) = delete;
+  plan_runner& operator=(const plan_runner&) = delete;
+  ~plan_runner() = default;
+
+  // A call on host memory.
   template <collective Kind>
-  void run(const coll_args& task) {
-    constexpr bool gains_from_groups = Kind <= collective::reduce;
-    if (const algorithm forced = demands_ ? network_->costs().demanded(task) : algorithm::automatic;
-        host_ && !is_schedule(forced)) {
-      if (host_->run_in_place<Kind>(task, forced)) return;
-      const bool by_group = gains_from_groups && !groups_.level.empty() && forced == algorithm::automatic;
-      if (!by_group && host_->run<Kind>(task, forced)) return;
+  void run(const coll_args& args) {
+    if (std::max(args.bytes(), args.element_size) < small_call_limits_[static_cast<std::size_t>(Kind)]) {
+      host_->run<Kind>(small_call_stage(Kind), args);
+    } else {
+      run_planned(code_for<Kind>, args);
     }
-    network_->run(schedules_for<Kind>, task);
   }
 
-  // Null if this rank is to use memory of its own.
+  // Once, while the GPU backend is set up. No cached plan depends on it.
+  void set_gpu_topology(const gpu_topology& gpu) { topology_.gpu = gpu; }
+
+  // The plan of a call on GPU memory. The GPU backend launches its kernel or its local copy. Any other plan comes back
+  // to one of the next two functions.
+  [[nodiscard]] plan select_for_gpu(const coll_args& args) const {
+    return select_plan(call_shape::of(args, call_source::gpu), topology_, {});
+  }
+
+  void run_gpu_staged(const coll_args& args, copy_engine& copier) {
+    run_nested_calls(code_of(args.kind), args, call_source::gpu, &copier);
+  }
+
+  // For a blocking call whose plan has a gpu_direct_call, if the transport accepts its buffers. `on_gpu` folds and
+  // copies in GPU memory.
+  void run_gpu_direct(const coll_args& args, schedule_executor& on_gpu) {
+    const collective_code& code = code_of(args.kind);
+    const plan outer = select_outer(code, args, call_source::gpu_registered);
+    const std::size_t length = outer.segment_bytes / args.element_size;
+    for (std::size_t segment = 0; segment < outer.segments; ++segment) {
+      const coll_args part = staging_.segment_of(args, segment * length, length);
+      run_schedule(look_up(code, part, call_source::gpu_direct_segment), part, on_gpu, {&args, segment * length});
+    }
+  }
+
+  // Collective. Returns null if the ranks cannot share the memory, and this one is to use memory of its own.
   [[gnu::cold]] os::mapping allocate(std::size_t bytes) {
-    if (host_) return host_->allocate(bytes, memory_);
-    run<collective::barrier>({});
+    if (host_) return host_->allocate(bytes, *bootstrap_);
+    const collective_code& barrier = code_for<collective::barrier>;
+    run_stages(barrier, look_up(barrier, {}, call_source::host_segment), {});
     return nullptr;
   }
 
-  // After a failure: no peer takes this rank's buffers for good once this returns.
-  [[gnu::cold]] void let_go() {
-    if (host_) host_->withdraw();
+  // After a failure. A peer that reads this rank's buffers in place fails too, rather than trust what it read.
+  [[gnu::cold]] void revoke() {
+    if (host_) host_->revoke();
   }
 
-  [[nodiscard]] std::uint64_t fusion_limit() const { return host_ ? 2048 : network_->costs().fusion_limit(); }
-
+  [[nodiscard]] std::uint64_t fusion_limit() const { return select_fusion_limit(topology_); }
   [[nodiscard]] const locality_groups& groups() const { return groups_; }
 
- private:
-  // Of the ranks that are together with this one.
-  [[nodiscard, gnu::cold]] std::vector<locality> localities(const placement& together) const {
-    const std::vector<int> ranks = together.host_ranks(waiter_.comm.rank);
-    std::vector<locality> all(ranks.size());
-    for (std::size_t i = 0; i < ranks.size(); ++i)
-      all[i] = waiter_.control->ranks()[waiter_.comm.in_job(ranks[i])].near;
-    return all;
+  [[nodiscard]] std::string describe(const coll_args& args, call_source source) const {
+    return describe_plan(shape_of(args, source), topology_, code_of(args.kind).schedules);
   }
 
-  [[gnu::cold]] shm_workspace open_window(const placement& together, const comm_state& caller) {
-    std::vector<int> ranks = together.host_ranks(waiter_.comm.rank);
-    const shm_layout layout{static_cast<int>(ranks.size())};
-    os::mapping memory = os::map_shared(memory_.share(ranks, layout.bytes, caller), layout.bytes);
-    const auto me = static_cast<std::size_t>(together.local_rank(waiter_.comm.rank));
-    if (const int home = preferred_numa_node(localities(together), me); home >= 0)
-      os::prefer_numa_node(memory.get() + (me * layout.pane_bytes), layout.pane_bytes, home);
+ private:
+  [[nodiscard]] call_shape shape_of(const coll_args& args, call_source source) const {
+    return call_shape::of(args, source, host_ && host_->has_allocations());
+  }
+
+  const rank_plan& look_up(const collective_code& code, const coll_args& args, call_source source) {
+    const bool in_place = args.kind == collective::alltoall && args.in == args.out;  // no other schedule depends on it
+    return cache_.get(shape_of(args, source), args.root, in_place, code.schedules);
+  }
+
+  [[gnu::noinline]] void run_planned(const collective_code& code, const coll_args& args) {
+    const rank_plan& mine = look_up(code, args, call_source::host);
+    if (mine.nests_calls) {
+      run_nested_calls(code, args, call_source::host, nullptr);
+    } else {
+      run_stages(code, mine, args);
+    }
+  }
+
+  // A plan that nests no calls.
+  [[gnu::noinline]] void run_stages(const collective_code& code, const rank_plan& mine, const coll_args& args) {
+    if (mine.own.tries_zero_copy && host_->try_zero_copy(args)) return;
+    if (mine.sched != nullptr) {
+      run_schedule(mine, args, executor_, {});
+    } else if (mine.own.first() == stage_kind::copy_local) {
+      const chunk input = args.input(0);
+      if (args.kind != collective::exscan && input.data != args.out)
+        cpu::copy(args.out, input.data, input.count * args.element_size);
+    } else {
+      (*host_.*code.run_in_shared_memory)(mine.own.first(), args);
+    }
+  }
+
+  // A schedule, with the shared-memory stages before and after it if it is hierarchical.
+  void run_schedule(const rank_plan& mine, const coll_args& args, schedule_executor& executor, parent_call parent) {
+    const segment_layout layout{args, mine.own, *mine.participants, *mine.sched, parent};
+    if (mine.own.has(stage_kind::schedule)) {
+      const bool acts_for_root = args.kind == collective::reduce && mine.on_root_host && waiter_.comm.rank != args.root;
+      executor.prepare(layout, mine.rail, acts_for_root, mine.own.gpu_direct ? device_tag_bit : 0);
+    }
+    run_pipeline(
+        mine.own,
+        [&](stage_kind kind, std::size_t segment) {
+          if (kind == stage_kind::shm_broadcast) leader_stages_->broadcast(layout, segment);
+          if (kind == stage_kind::shm_reduce_to_leaders) leader_stages_->reduce_to_leaders(layout, executor, segment);
+          if (kind == stage_kind::schedule) executor.start(segment);
+        },
+        [&](stage_kind kind, std::size_t segment) {
+          if (kind == stage_kind::schedule) executor.finish(segment);
+          if (kind == stage_kind::shm_copy_from_leaders) leader_stages_->copy_from_leaders(layout, executor, segment);
+        });
+  }
+
+  // A plan that makes a call of each segment, on host memory.
+  [[gnu::noinline]] void run_nested_calls(const collective_code& code, const coll_args& args, call_source source,
+                                          copy_engine* gpu_copier) {
+    const plan outer = select_outer(code, args, source);
+    const auto run_call = [&](const coll_args& part) {
+      run_stages(code, look_up(code, part, nested_source(outer)), part);
+    };
+    if (outer.has(stage_kind::copy_to_host)) {
+      staging_.run(outer, args, gpu_copier, run_call);
+    } else {
+      run_call(args);
+    }
+  }
+
+  // A plan that nests calls. Collective for an alltoallv, whose segments depend on every rank's counts.
+  plan select_outer(const collective_code& code, const coll_args& args, call_source source) {
+    call_shape call = call_shape::of(args, source);
+    if (call.pairwise) {
+      const call_source nested = nested_source(select_plan(call, topology_, code.schedules));
+      call.count = staging_.agree_on_longest_share(
+          args, [&](const coll_args& counts) { run_stages(code, look_up(code, counts, nested), counts); });
+    }
+    return select_plan(call, topology_, code.schedules);
+  }
+
+  [[gnu::cold]] void discover_topology(const job_context& job, const placement& hosts) {
+    topology_.shared_memory = job.windows;
+    topology_.network = job.link;
+    topology_.shm_rings = ring_costs;
+    topology_.has_gpus = waiter_.comm.gpus() != 0;
+    topology_.forced = job.config.forced;
+    topology_.tuning_rules = job.config.tuning.rules;
+    if (!topology_.all_share_memory()) return;
+    // All ranks must select alike, so rank 0's cores speak for all.
+    topology_.oversubscribed = measure_core_contention(*job.roster(), waiter_.comm.in_job(0)).oversubscribed();
+    groups_ = find_locality_groups(localities(hosts));
+    if (!groups_.level.empty()) topology_.locality_groups.emplace(groups_.together);
+  }
+
+  // Of the ranks that `groups` puts together with this one.
+  [[nodiscard, gnu::cold]] std::vector<locality> localities(const placement& groups) const {
+    const std::vector<int> ranks = groups.host_ranks(waiter_.comm.rank);
+    std::vector<locality> result(ranks.size());
+    for (std::size_t i = 0; i < ranks.size(); ++i)
+      result[i] = waiter_.control->ranks()[waiter_.comm.in_job(ranks[i])].near;
+    return result;
+  }
+
+  // Collective among the ranks that `groups` puts together with this one.
+  [[gnu::cold]] shm_workspace open_workspace(const placement& groups, const comm_state& caller) {
+    std::vector<int> ranks = groups.host_ranks(waiter_.comm.rank);
+    const std::size_t bytes = ranks.size() * shm_layout::area_bytes;
+    os::mapping memory = os::map_shared(bootstrap_->share(ranks, bytes, caller), bytes);
+    const auto me = static_cast<std::size_t>(groups.local_rank(waiter_.comm.rank));
+    if (const int node = preferred_numa_node(localities(groups), me); node >= 0)
+      os::prefer_numa_node(memory.get() + (me * shm_layout::area_bytes), shm_layout::area_bytes, node);
     return {std::move(memory), std::move(ranks), waiter_};
   }
 
+  std::unique_ptr<host_collectives> host_;                           // null unless all ranks share memory
+  std::array<std::size_t, collectives.size()> small_call_limits_{};  // by collective
   const wait_context& waiter_;
-  bool demands_ = false;
-  shm_bootstrap memory_;
+  comm_topology topology_;
   locality_groups groups_;
-  std::optional<host_engine> host_;
-  std::unique_ptr<network_engine> network_;
+  plan_cache cache_;
+  std::unique_ptr<shm_bootstrap> bootstrap_;      // null in a communicator of one
+  std::unique_ptr<leader_stages> leader_stages_;  // null unless this rank's group is one of several, and has more ranks
+  schedule_executor executor_;
+  staging staging_;
 };
 
 }  // namespace rondo::detail

@@ -1,5 +1,6 @@
-// The memory that a host's ranks have allocated together. One region holds every rank's share. A rank maps all of it to
-// reach the others, and its own share once more for its user, so that it can take that back from them.
+// The memory that a host's ranks have allocated together. Each `allocate` makes one region, which holds every rank's
+// array. A rank maps the whole region to reach the others' arrays. It maps its own array once more for its program, so
+// that after a failure it can replace that mapping with private pages.
 //
 // Regions lie one after another in one sparse file, so that an array costs no descriptor.
 #pragma once
@@ -18,14 +19,14 @@
 namespace rondo::detail {
 
 // Where a buffer lies, in terms that every rank understands.
-struct whereabouts {
-  std::uint64_t region = 0;  // none
+struct region_offset {
+  std::uint64_t region = 0;  // zero if it lies in no region
   std::uint64_t offset = 0;
 };
 
 class allocations {
  public:
-  [[nodiscard]] bool any() const { return made_ != 0; }
+  [[nodiscard]] bool any() const { return regions_made_ != 0; }
 
   // Whether the present file can grow by a region, if no rank's files may be longer than `limit`.
   [[nodiscard]] bool has_room(std::size_t total, std::size_t limit) const {
@@ -37,31 +38,32 @@ class allocations {
     file_bytes_ = 0;
   }
 
-  // This rank's share is so many `bytes` from `offset`. Freeing it returns its pages at once, although the peers still
-  // have them mapped. Every rank grows the file, and none starts on the next region before all have this one.
+  // Adds a region of `total` bytes, and returns this rank's array, which has `bytes` from `offset`. Freeing the array
+  // returns its pages at once, although the peers still have them mapped. Every rank grows the file to the same size,
+  // which is safe because none starts on the next region before all have this one.
   [[gnu::cold]] os::mapping add(std::size_t total, std::size_t offset, std::size_t bytes) {
     const std::size_t start = std::exchange(file_bytes_, file_bytes_ + total);
     os::resize_memory(*file_, file_bytes_);
-    const auto made = std::make_shared<region>(++made_, file_, start, total, offset, bytes);
-    forget_freed(address_of(made->own.get()), bytes);
-    all_.insert({address_of(made->own.get()), made.get(), made, bytes});
-    return {made, made->own.get()};
+    const auto added = std::make_shared<region>(++regions_made_, file_, start, total, offset, bytes);
+    forget_freed(address_of(added->own.get()), bytes);
+    by_address_.insert({address_of(added->own.get()), added.get(), added, bytes});
+    return {added, added->own.get()};
   }
 
-  [[nodiscard]] whereabouts find(const std::byte* data, std::size_t bytes) const {
-    const region* const r = holding(data, bytes);
-    return r == nullptr ? whereabouts{} : whereabouts{r->id, r->offset_of(data)};
+  [[nodiscard]] region_offset find(const std::byte* data, std::size_t bytes) const {
+    const region* const found = region_of(data, bytes);
+    return found == nullptr ? region_offset{} : region_offset{found->id, found->offset_of(data)};
   }
 
-  // Where a region starts that `find` has found this buffer in.
+  // The start of the region that holds this buffer. `find` must have found one.
   [[nodiscard]] std::byte* start_of_region(const std::byte* data, std::size_t bytes) const {
-    return holding(data, bytes)->whole.get();
+    return region_of(data, bytes)->whole.get();
   }
 
-  // From now on no peer's writing shows in this buffer.
-  [[gnu::cold]] void take_back(std::byte* data, std::size_t bytes) const {
-    if (const region* const r = holding(data, bytes))
-      os::make_private(data, bytes, *r->file, r->start + r->offset_of(data));
+  // From now on no peer's write shows in this buffer.
+  [[gnu::cold]] void make_private(std::byte* data, std::size_t bytes) const {
+    if (const region* const found = region_of(data, bytes))
+      os::make_private(data, bytes, *found->file, found->start + found->offset_of(data));
   }
 
  private:
@@ -75,16 +77,16 @@ class allocations {
           bytes{length},
           whole{os::map_shared(*file, total, start)},
           own{os::map(bytes, MAP_SHARED, file->get(), start + offset)} {
-      const std::scoped_lock guard{born.owner().lock};
-      born.owner().copied_on_fork.emplace(
+      const std::scoped_lock guard{created_in.owner().lock};
+      created_in.owner().copied_on_fork.emplace(
           own.get(), os::process_state::shared_range{bytes, file->get(), static_cast<off_t>(start + offset)});
     }
     region(const region&) = delete;
     region& operator=(const region&) = delete;
     ~region() {
-      if (born.inherited()) return;
-      std::unique_lock guard{born.owner().lock};
-      born.owner().copied_on_fork.erase(own.get());
+      if (created_in.inherited()) return;
+      std::unique_lock guard{created_in.owner().lock};
+      created_in.owner().copied_on_fork.erase(own.get());
       guard.unlock();
       ::madvise(whole.get() + offset, bytes, MADV_REMOVE);
     }
@@ -97,46 +99,47 @@ class allocations {
     std::shared_ptr<const os::descriptor> file;
     std::size_t start, offset, bytes;
     os::mapping whole, own;
-    os::fork_guard born;
+    os::fork_guard created_in;
   };
 
-  // Another thread may free any region but those that the present call's buffers lie in.
+  // Another thread may free any region but those that the present call's buffers lie in. So an entry repeats the bounds
+  // of the array, and a search reads the region only once the buffer is known to lie in it.
   struct entry {
-    std::uintptr_t first;  // of this rank's share
-    const region* what;
+    std::uintptr_t first;  // the address of this rank's array
+    const region* target;
     std::weak_ptr<region> alive;
     std::size_t bytes;
   };
 
   struct address_order {
     using is_transparent = void;
-    static std::uintptr_t key(const entry& e) { return e.first; }
+    static std::uintptr_t key(const entry& item) { return item.first; }
     static std::uintptr_t key(std::uintptr_t address) { return address; }
     bool operator()(const auto& a, const auto& b) const { return key(a) < key(b); }
   };
 
   static std::uintptr_t address_of(const std::byte* data) { return reinterpret_cast<std::uintptr_t>(data); }
 
-  [[nodiscard]] const region* holding(const std::byte* data, std::size_t bytes) const {
-    const auto after = all_.upper_bound(address_of(data));
-    if (after == all_.begin()) return nullptr;
-    const entry& e = *std::prev(after);
-    const std::uintptr_t offset = address_of(data) - e.first;
-    return offset < e.bytes && bytes <= e.bytes - offset && !e.alive.expired() ? e.what : nullptr;
+  [[nodiscard]] const region* region_of(const std::byte* data, std::size_t bytes) const {
+    const auto after = by_address_.upper_bound(address_of(data));
+    if (after == by_address_.begin()) return nullptr;
+    const entry& item = *std::prev(after);
+    const std::uintptr_t offset = address_of(data) - item.first;
+    return offset < item.bytes && bytes <= item.bytes - offset && !item.alive.expired() ? item.target : nullptr;
   }
 
-  // Those that lay where a new one does, and all of them each time that the table has doubled.
+  // Drops the entries of freed arrays: those that lay where a new one does, and all each time the table has doubled.
   [[gnu::cold]] void forget_freed(std::uintptr_t first, std::size_t bytes) {
-    all_.erase(all_.lower_bound(first), all_.lower_bound(first + bytes));
-    if (all_.size() < next_sweep_) return;
-    std::erase_if(all_, [](const entry& e) { return e.alive.expired(); });
-    next_sweep_ = 2 * all_.size();
+    by_address_.erase(by_address_.lower_bound(first), by_address_.lower_bound(first + bytes));
+    if (by_address_.size() < next_sweep_) return;
+    std::erase_if(by_address_, [](const entry& item) { return item.alive.expired(); });
+    next_sweep_ = 2 * by_address_.size();
   }
 
   std::shared_ptr<const os::descriptor> file_;
   std::size_t file_bytes_ = 0, next_sweep_ = 0;
-  std::set<entry, address_order> all_;  // a std::map of these crashes ROCm 5's compiler
-  std::uint64_t made_ = 0;
+  std::set<entry, address_order> by_address_;  // a std::map of these crashes ROCm 5's compiler
+  std::uint64_t regions_made_ = 0;
 };
 
 }  // namespace rondo::detail

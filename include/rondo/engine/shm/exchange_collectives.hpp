@@ -1,23 +1,24 @@
-// The window collectives that are one relay: each byte is copied into the window once, and out once for each reader.
+// The shared-memory collectives that are one `shm_exchange`: each byte is copied into shared memory once, and out once
+// for each reader.
 #pragma once
 
 #include <algorithm>
 #include <cstring>
-#include <rondo/engine/shm/allreduce.hpp>
 #include <rondo/engine/shm/exchange.hpp>
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace rondo::detail {
 
-// In alltoallv, ranks first show each other their counts. Returns the longest share of all.
-inline std::size_t compare_shares(shm_workspace& w, const coll_args& task, std::span<operand> tables) {
-  std::vector<std::uint64_t> counts;
+// In alltoallv the ranks first show each other their counts, and check them. Returns the longest share of all.
+inline std::size_t agree_on_longest_share(shm_workspace& shm, const coll_args& args, std::span<operand> tables) {
+  std::vector<std::uint64_t> counts;  // of each share, and then of the longest
   counts.reserve(tables.size() + 1);
-  for (int peer = 0; peer < w.size(); ++peer) counts.push_back(task.input(peer).count);
-  counts.push_back(task.count);
+  for (int peer = 0; peer < shm.size(); ++peer) counts.push_back(args.input(peer).count);
+  counts.push_back(args.count);
   const std::span<const std::byte> mine = std::as_bytes(std::span{counts});
-  const std::uint64_t step = exchange(w, mine.data(), mine.size(), tables);
+  const std::uint64_t step = post_and_collect(shm, mine.data(), mine.size(), tables);
   std::uint64_t longest = 0;
   for (int peer = 0; const operand table : tables) {
     const auto entry = [&](int index) {
@@ -25,62 +26,66 @@ inline std::size_t compare_shares(shm_workspace& w, const coll_args& task, std::
       std::memcpy(&count, table.data + (static_cast<std::size_t>(index) * sizeof count), sizeof count);
       return count;
     };
-    if (const std::size_t expected = task.output(peer).count; entry(w.rank()) != expected)
-      w.waiter().throw_count_mismatch(peer, entry(w.rank()), expected);
-    longest = std::max(longest, entry(w.size()));
+    if (const std::size_t expected = args.output(peer).count; entry(shm.rank()) != expected)
+      shm.waiter().throw_count_mismatch(peer, entry(shm.rank()), expected);
+    longest = std::max(longest, entry(shm.size()));
     ++peer;
   }
-  w.finish(step);
+  shm.finish(step);
   return longest;
 }
 
-// A rank's own share never enters the window.
-inline chunk share_for(const shm_workspace& w, const coll_args& task, std::size_t cell) {
-  if (!traits_of(task.kind).all_in) return task.input(w.rank());
-  return std::cmp_equal(cell, w.rank()) ? chunk{} : task.input(static_cast<int>(cell));
+// What this rank writes into a cell of its row. Its share for itself never enters shared memory.
+inline chunk input_for_cell(const shm_workspace& shm, const coll_args& args, std::size_t cell) {
+  if (!traits_of(args.kind).all_in) return args.input(shm.rank());
+  return std::cmp_equal(cell, shm.rank()) ? chunk{} : args.input(static_cast<int>(cell));
 }
 
-inline constexpr std::size_t larger_than_caches = 16 << 20;
-
-// allgather, gather, scatter and alltoall.
-inline void relayed_move(shm_workspace& w, const coll_args& task, std::span<operand> room) {
-  const collective_traits& is = traits_of(task.kind);
-  const int me = w.rank();
-  const bool at_root = me == task.root;
-  shm_exchange pass{w, is.all_in ? room.size() : 1, task.pairwise() ? compare_shares(w, task, room) : task.count, 1};
-  pass.past_caches = task.in != task.out && task.bytes() * (is.all_out ? room.size() : 1) >= larger_than_caches;
-  const auto take = [&](int peer) {
-    const std::byte* const from = peer == me ? pass.chunk_of(task.input(me)).data
+// allgather, gather, scatter and alltoall. `per_rank` is space for one pointer for each rank.
+inline void move_by_exchange(shm_workspace& shm, const coll_args& args, std::span<operand> per_rank) {
+  constexpr std::size_t larger_than_caches = 16 << 20;
+  const collective_traits& is = traits_of(args.kind);
+  const int me = shm.rank();
+  const bool at_root = me == args.root;
+  const std::size_t longest = args.pairwise() ? agree_on_longest_share(shm, args, per_rank) : args.count;
+  shm_exchange pass{shm, is.all_in ? per_rank.size() : 1, longest, 1};
+  pass.streams_output = args.in != args.out && args.bytes() * (is.all_out ? per_rank.size() : 1) >= larger_than_caches;
+  const auto copy_from = [&](int peer) {
+    const std::byte* const from = peer == me ? pass.chunk_of(args.input(me)).data
                                              : pass.collect(peer, is.all_in ? static_cast<std::size_t>(me) : 0);
-    pass.copy(from, task.output(is.all_out ? peer : me));
+    pass.copy(from, args.output(is.all_out ? peer : me));
   };
   pass.run(
       is.root == root_role::none || at_root == (is.root == root_role::from),
-      [&](std::size_t cell) { return share_for(w, task, cell); },
+      [&](std::size_t cell) { return input_for_cell(shm, args, cell); },
       [&] {
-        if (is.root == root_role::from) return take(task.root);
-        for (int i = 0; i < w.size() && is.writes(at_root); ++i) take(me + i < w.size() ? me + i : me + i - w.size());
+        if (is.root == root_role::from) {
+          copy_from(args.root);
+        } else if (is.writes(at_root)) {
+          for (int peer = me; peer < me + shm.size(); ++peer) copy_from(peer < shm.size() ? peer : peer - shm.size());
+        }
       });
 }
 
-// reduce_scatter, scan, exscan and small reduces: a rank folds one column, as far down as it needs.
-inline void relayed_reduction(shm_workspace& w, const coll_args& task, std::span<operand> sources) {
-  const int me = w.rank();
-  const bool scatters = task.kind == collective::reduce_scatter;
-  const bool rooted = task.kind == collective::reduce;
-  int ranks = rooted && me != task.root ? 0 : w.size();
-  if (!scatters && !rooted) ranks = task.kind == collective::scan ? me + 1 : me;
-  shm_exchange pass{w, scatters ? sources.size() : 1, task.count, task.element_size};
+// reduce_scatter, scan, exscan and small reduces: a rank folds one column, over as many ranks as its result covers.
+inline void reduce_by_exchange(shm_workspace& shm, const coll_args& args, std::span<operand> sources) {
+  const int me = shm.rank();
+  const bool scatters = args.kind == collective::reduce_scatter;
+  const bool rooted = args.kind == collective::reduce;
+  int ranks = rooted && me != args.root ? 0 : shm.size();
+  if (!scatters && !rooted) ranks = args.kind == collective::scan ? me + 1 : me;
+  const bool has_readers = scatters || me != (rooted ? args.root : shm.size() - 1);
+  shm_exchange pass{shm, scatters ? sources.size() : 1, args.count, args.element_size};
   pass.run(
-      scatters || me != (rooted ? task.root : w.size() - 1), [&](std::size_t cell) { return share_for(w, task, cell); },
+      has_readers, [&](std::size_t cell) { return input_for_cell(shm, args, cell); },
       [&] {
         for (int peer = 0; peer < ranks; ++peer)
           sources[static_cast<std::size_t>(peer)].data =
-              peer == me ? pass.chunk_of(task.input(me)).data
+              peer == me ? pass.chunk_of(args.input(me)).data
                          : pass.collect(peer, scatters ? static_cast<std::size_t>(me) : 0);
-        if (ranks == 1) pass.copy(sources[0].data, task.output(me));
-        if (const chunk result = pass.chunk_of(task.output(me)); ranks > 1)
-          task.fold({.sources = sources.first(static_cast<std::size_t>(ranks)),
+        if (ranks == 1) pass.copy(sources[0].data, args.output(me));
+        if (const chunk result = pass.chunk_of(args.output(me)); ranks > 1)
+          args.fold({.sources = sources.first(static_cast<std::size_t>(ranks)),
                      .out = result.data,
                      .count = result.count,
                      .ranks = ranks});

@@ -1,134 +1,121 @@
-// Runs the calls of a communicator whose ranks all share a window, and keeps track of the memory that they allocate
+// The shared-memory stages of a communicator whose ranks are all on one host, and the arrays that they allocate
 // together.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <functional>
-#include <memory>
 #include <rondo/control/shm_bootstrap.hpp>
+#include <rondo/engine/plan/plan.hpp>
 #include <rondo/engine/shm/allocations.hpp>
 #include <rondo/engine/shm/allreduce.hpp>
+#include <rondo/engine/shm/broadcast.hpp>
 #include <rondo/engine/shm/exchange_collectives.hpp>
 #include <rondo/engine/shm/zero_copy.hpp>
-#include <rondo/schedule/cost_model.hpp>
+#include <utility>
 #include <vector>
 
 namespace rondo::detail {
 
-class host_engine {
+class host_collectives {
  public:
-  [[gnu::cold]] host_engine(shm_workspace shared, bool crowded)
-      : window_{std::move(shared)},
-        sources_(static_cast<std::size_t>(window_.size())),
-        buffers_(sources_.size()),
-        one_shot_limit_{one_shot_limit(sources_.size(), crowded)},
-        largest_element_{window_.capacity() / sources_.size() / cache_line * cache_line} {}
+  [[gnu::cold]] explicit host_collectives(shm_workspace workspace)
+      : shm_{std::move(workspace)}, sources_(static_cast<std::size_t>(shm_.size())), buffers_(sources_.size()) {}
 
-  // False if a schedule must do it instead. `forced` is automatic, or a window's algorithm.
+  // Runs a plan's only stage, which is shm_one_shot, shm_two_shot or shm_broadcast.
   template <collective Kind>
-  bool run(const coll_args& task, algorithm forced) {
-    if (traits_of(Kind).reduces && task.element_size > largest_element_)
-      return false;  // a slot holds one for each rank
-    const bool small = forced == algorithm::automatic ? task.bytes() <= one_shot_limit_ : forced == algorithm::one_shot;
+  void run(stage_kind which, const coll_args& args) {
+    if constexpr (Kind == collective::allreduce || Kind == collective::reduce) {
+      if (which == stage_kind::shm_two_shot) {
+        two_shot_reduction(shm_, args, sources_);
+        return;
+      }
+    }
     if constexpr (Kind == collective::barrier) {
-      window_.finish(exchange(window_, nullptr, 0, sources_));
+      shm_.finish(post_and_collect(shm_, nullptr, 0, sources_));
     } else if constexpr (Kind == collective::broadcast) {
-      staged_broadcast(window_, task, task.root);
+      broadcast_through_slots(shm_, args, args.root);
     } else if constexpr (Kind == collective::allreduce) {
-      small ? one_shot_allreduce(window_, task, sources_) : two_shot_reduction(window_, task, sources_);
-    } else if constexpr (Kind == collective::reduce) {
-      small ? relayed_reduction(window_, task, sources_) : two_shot_reduction(window_, task, sources_);
+      one_shot_allreduce(shm_, args, sources_);
     } else if constexpr (traits_of(Kind).reduces) {
-      // A scan's last rank reads n-1 vectors here, and two in the direct schedule.
-      if (!traits_of(Kind).has_shares() && !small && forced == algorithm::automatic && window_.size() > 4) return false;
-      relayed_reduction(window_, task, sources_);
+      reduce_by_exchange(shm_, args, sources_);
     } else {
-      relayed_move(window_, task, sources_);
+      move_by_exchange(shm_, args, sources_);
+    }
+  }
+
+  // Collective. Runs an allreduce or a broadcast and returns true, if all ranks' buffers are from `allocate`.
+  [[gnu::noinline]] bool try_zero_copy(const coll_args& args) try {
+    const bool is_broadcast = args.kind == collective::broadcast;
+    if (!locate_buffers(is_broadcast ? args.out : args.in, args)) return false;
+    if (is_broadcast) {
+      zero_copy_broadcast(shm_, args, buffers_);
+    } else {
+      zero_copy_allreduce(shm_, args, buffers_, sources_);
     }
     return true;
+  } catch (...) {
+    // This rank has said where its output lies, so a slow peer may still write there after the call has thrown.
+    allocations_.make_private(args.out, args.bytes());
+    throw;
   }
 
-  // False unless all ranks' buffers are from `allocate`, and are best used where they lie.
-  template <collective Kind>
-  bool run_in_place(const coll_args& task, algorithm forced) {
-    if constexpr (Kind == collective::allreduce || Kind == collective::broadcast)
-      return allocated_.any() && task.bytes() >= direct_threshold && forced != algorithm::one_shot &&
-             try_direct<Kind>(task);
-    return false;
-  }
-
-  // Every rank's share lies in one region that all map. Returns this rank's.
-  [[gnu::cold]] os::mapping allocate(std::size_t bytes, shm_bootstrap& memory) {
+  // Collective. All ranks' arrays lie in one region, which all of them map. Returns this rank's array.
+  [[gnu::cold]] os::mapping allocate(std::size_t bytes, shm_bootstrap& bootstrap) {
+    constexpr std::size_t largest_page = 64 << 10;
     bytes = round_up(std::max<std::size_t>(bytes, 1), largest_page);
     std::size_t total = 0;
     std::size_t offset = 0;
     std::size_t limit = os::file_size_limit();
-    struct wish {
-      std::size_t share, file_size_limit;
+    struct array_request {
+      std::size_t bytes, file_size_limit;
     };
-    gather(wish{bytes, limit}, [&](std::size_t rank, const wish& theirs) {
-      if (std::cmp_equal(rank, window_.rank())) offset = total;
-      total += theirs.share;
+    allgather(array_request{bytes, limit}, [&](std::size_t rank, const array_request& theirs) {
+      if (std::cmp_equal(rank, shm_.rank())) offset = total;
+      total += theirs.bytes;
       limit = std::min(limit, theirs.file_size_limit);
     });
-    if (!allocated_.has_room(total, limit))
-      allocated_.start_file(memory.share(window_.ranks(), total, window_.waiter().comm));
-    return allocated_.add(total, offset, bytes);
+    if (!allocations_.has_room(total, limit))
+      allocations_.start_file(bootstrap.share(shm_.ranks(), total, shm_.waiter().comm));
+    return allocations_.add(total, offset, bytes);
   }
 
-  void withdraw() { window_.withdraw(); }
+  [[nodiscard]] bool has_allocations() const { return allocations_.any(); }
+
+  void revoke() { shm_.revoke(); }
 
  private:
-  static constexpr std::size_t largest_page = 64 << 10;
-
-  // Below this, staging costs less than asking where the buffers are and waiting for their readers.
-  static constexpr std::size_t direct_threshold = 4 << 10;
-
+  // Calls `visit(rank, value)` with every rank's value.
   template <class Value>
-  void gather(const Value& mine, auto visit) {
-    const std::uint64_t step = exchange(window_, reinterpret_cast<const std::byte*>(&mine), sizeof mine, sources_);
+  void allgather(const Value& mine, auto visit) {
+    const std::uint64_t step = post_and_collect(shm_, reinterpret_cast<const std::byte*>(&mine), sizeof mine, sources_);
     for (std::size_t rank = 0; rank < sources_.size(); ++rank) {
       Value theirs;
       std::memcpy(&theirs, sources_[rank].data, sizeof theirs);
       visit(rank, theirs);
     }
-    window_.finish(step);
+    shm_.finish(step);
   }
 
-  // Once this rank has said where its output lies, a peer may write to it however late that peer is.
-  template <collective Kind>
-  [[gnu::noinline]] bool try_direct(const coll_args& task) try {
-    if (!compare_buffers(Kind == collective::broadcast ? task.out : task.in, task)) return false;
-    Kind == collective::broadcast ? direct_broadcast(window_, task, buffers_, task.root)
-                                  : direct_allreduce(window_, task, buffers_, sources_);
-    return true;
-  } catch (...) {
-    allocated_.take_back(task.out, task.bytes());
-    throw;
-  }
-
-  // A rank may have freed any region but those that its own buffers lie in, so all must be using the same ones. Any
-  // mixture is still right, by staging. If true, `buffers_` is filled.
-  bool compare_buffers(const std::byte* in, const coll_args& task) {
-    const std::array mine{allocated_.find(in, task.bytes()), allocated_.find(task.out, task.bytes())};
-    bool alike = mine[0].region != 0 && mine[1].region != 0;
-    const std::byte* const inputs = alike ? allocated_.start_of_region(in, task.bytes()) : nullptr;
-    std::byte* const outputs = alike ? allocated_.start_of_region(task.out, task.bytes()) : nullptr;
-    gather(mine, [&](std::size_t rank, const std::array<whereabouts, 2>& theirs) {
-      alike &= theirs[0].region == mine[0].region && theirs[1].region == mine[1].region;
-      if (alike) buffers_[rank] = {inputs + theirs[0].offset, outputs + theirs[1].offset};
+  // Fills `buffers_`, and returns whether all ranks' inputs lie in one region and all outputs in one. Nothing less will
+  // do, since a rank may have unmapped any region but those of its own buffers.
+  bool locate_buffers(const std::byte* in, const coll_args& args) {
+    const std::array mine{allocations_.find(in, args.bytes()), allocations_.find(args.out, args.bytes())};
+    bool same_regions = mine[0].region != 0 && mine[1].region != 0;
+    const std::byte* const inputs = same_regions ? allocations_.start_of_region(in, args.bytes()) : nullptr;
+    std::byte* const outputs = same_regions ? allocations_.start_of_region(args.out, args.bytes()) : nullptr;
+    allgather(mine, [&](std::size_t rank, const std::array<region_offset, 2>& theirs) {
+      same_regions &= theirs[0].region == mine[0].region && theirs[1].region == mine[1].region;
+      if (same_regions) buffers_[rank] = {inputs + theirs[0].offset, outputs + theirs[1].offset};
     });
-    buffers_[static_cast<std::size_t>(window_.rank())] = {in, task.out};
-    return alike;
+    buffers_[static_cast<std::size_t>(shm_.rank())] = {in, args.out};
+    return same_regions;
   }
 
-  shm_workspace window_;
+  shm_workspace shm_;
   std::vector<operand> sources_;  // by rank, like buffers_
-  std::vector<peer_buffers> buffers_;
-  std::size_t one_shot_limit_, largest_element_;
-  allocations allocated_;
+  std::vector<mapped_buffers> buffers_;
+  allocations allocations_;
 };
 
 }  // namespace rondo::detail

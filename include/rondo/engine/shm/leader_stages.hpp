@@ -1,108 +1,96 @@
-// The window's part in a call between hosts. Each of a host's first few ranks carries one slice of every segment:
+// The shared-memory stages of a hierarchical plan. A host's first few ranks are its leaders, and each of them takes one
+// slice of every segment through the schedule:
 //
-//   inward      the carriers fold their slices of the host's inputs
-//   schedule    each carrier runs it with the carriers of the same slice on the other hosts
-//   outward     every rank copies the slices of the result
+//   reduce_to_leaders    leader i folds slice i of the host's inputs
+//   (the schedule)       it runs among leader i of every host
+//   copy_from_leaders    every rank copies the slices of the result
 #pragma once
 
 #include <algorithm>
 #include <rondo/engine/net/schedule_executor.hpp>
-#include <rondo/engine/shm/allreduce.hpp>
+#include <rondo/engine/shm/broadcast.hpp>
 #include <rondo/engine/shm/exchange.hpp>
+#include <utility>
 #include <vector>
 
 namespace rondo::detail {
 
-class tiers {
+class leader_stages {
  public:
-  tiers(shm_workspace& w, const schedule& sched, const segment_layout& shape, const executor& network)
-      : w_{w},
-        sched_{sched},
-        shape_{shape},
-        task_{shape.task},
-        network_{network},
-        me_{static_cast<std::size_t>(w.rank())},
-        root_{traits_of(task_.kind).root == root_role::none ? -1 : place_of(task_.root)} {}
+  // The workspace is that of this rank's host, or of its locality group.
+  explicit leader_stages(shm_workspace workspace)
+      : shm_{std::move(workspace)},
+        me_{static_cast<std::size_t>(shm_.rank())},
+        sources_(static_cast<std::size_t>(shm_.size())) {}
 
-  [[nodiscard]] std::size_t rail() const { return me_; }
+  // On the root's host. It gives the whole segment to every rank there, the leaders among them.
+  void broadcast(const segment_layout& layout, std::size_t segment) {
+    const std::size_t length = layout.rails * layout.blocks * layout.block_elements;
+    const auto root = std::ranges::lower_bound(shm_.ranks(), layout.args.root) - shm_.ranks().begin();
+    broadcast_through_slots(shm_, layout.args.part(segment * length, length), static_cast<int>(root));
+  }
 
-  void inward(std::size_t segment) {
-    if (task_.kind == collective::broadcast && root_ >= 0) {
-      const std::size_t length = shape_.rails * shape_.blocks * shape_.cut.block;
-      staged_broadcast(w_, task_.part(segment * length, length), root_);
-    } else if (task_.kind != collective::broadcast && task_.kind != collective::allgather) {
-      for (int row = 0; row < rows(); ++row) fold_slices(segment, row);
+  // A leader leaves its results where the schedule expects this host's contributions, in the scratch of `executor`.
+  void reduce_to_leaders(const segment_layout& layout, const schedule_executor& executor, std::size_t segment) {
+    for (int index = 0; index < passes(layout); ++index) {
+      const block_range input = range_of_pass(layout, layout.sched.whole(buffer_kind::input), index);
+      shm_exchange pass{shm_, layout.rails, slice_length(layout), layout.args.element_size};
+      const auto fold_own_slice = [&] {
+        for (int peer = 0; operand & source : sources_) {
+          source.data =
+              peer == shm_.rank() ? pass.chunk_of(layout.locate(input, segment, me_)).data : pass.collect(peer, me_);
+          ++peer;
+        }
+        std::span<const operand> rest{sources_};
+        for (const auto& [tree, place] : layout.sched.contributions) {
+          const chunk target = executor.locate(range_of_pass(layout, place, index), segment);
+          const chunk result = pass.chunk_of(target, layout.width(place));
+          const auto ranks = static_cast<std::size_t>(tree.ranks);
+          if (ranks == 1) {
+            pass.copy(rest[0].data, target);
+          } else {
+            layout.args.fold(
+                {.sources = rest.first(ranks), .out = result.data, .count = result.count, .partial = true});
+          }
+          rest = rest.subspan(ranks);
+        }
+      };
+      pass.run(
+          true, [&](std::size_t rail) { return rail == me_ ? chunk{} : layout.locate(input, segment, rail); },
+          [&] {
+            if (me_ < layout.rails) fold_own_slice();
+          });
     }
   }
 
-  void outward(std::size_t segment) {
-    if (task_.kind == collective::reduce_scatter || (task_.kind == collective::broadcast && root_ >= 0) ||
-        (task_.kind == collective::reduce && root_ < 0))
-      return;
-    for (int row = 0; row < rows(); ++row) spread_slices(segment, row);
+  void copy_from_leaders(const segment_layout& layout, const schedule_executor& executor, std::size_t segment) {
+    const bool has_output = traits_of(layout.args.kind).writes(shm_.ranks()[me_] == layout.args.root);
+    for (int index = 0; index < passes(layout); ++index) {
+      const block_range output = range_of_pass(layout, layout.sched.whole(buffer_kind::output), index);
+      shm_exchange pass{shm_, 1, slice_length(layout), layout.args.element_size};
+      pass.run(
+          me_ < layout.rails, [&](std::size_t /*cell*/) { return executor.locate(output, segment); },
+          [&] {
+            for (std::size_t rail = 0; rail < layout.rails && has_output; ++rail)
+              if (rail != me_) pass.copy(pass.collect(static_cast<int>(rail), 0), layout.locate(output, segment, rail));
+          });
+    }
   }
 
  private:
-  [[nodiscard]] int place_of(int rank) const {
-    const auto found = std::ranges::lower_bound(w_.ranks(), rank);
-    return found != w_.ranks().end() && *found == rank ? static_cast<int>(found - w_.ranks().begin()) : -1;
+  // A leader's slice of a vector is contiguous, and goes through shared memory in one pass. Shares lie apart, and take
+  // one pass for each host.
+  static int passes(const segment_layout& layout) { return layout.of_shares ? layout.sched.blocks : 1; }
+  static block_range range_of_pass(const segment_layout& layout, block_range all, int index) {
+    return layout.of_shares ? all.part(index, 1) : all;
+  }
+  static std::size_t slice_length(const segment_layout& layout) {
+    return (layout.of_shares ? 1 : layout.blocks) * layout.block_elements;
   }
 
-  // A vector passes in one relay, and shares in one for each host.
-  [[nodiscard]] int rows() const { return shape_.of_shares ? sched_.blocks : 1; }
-  [[nodiscard]] block_range row_of(block_range all, int row) const { return shape_.of_shares ? all.part(row, 1) : all; }
-  [[nodiscard]] std::size_t longest() const { return (shape_.of_shares ? 1 : shape_.blocks) * shape_.cut.block; }
-  [[nodiscard]] bool carries() const { return me_ < shape_.rails; }
-
-  void fold_slices(std::size_t segment, int row) {
-    const auto slice = [&](std::size_t rail) {
-      return shape_.locate(row_of(sched_.whole(buffer_kind::input), row), segment, rail);
-    };
-    shm_exchange pass{w_, shape_.rails, longest(), task_.element_size};
-    const auto fold = [&] {
-      sources_.resize(static_cast<std::size_t>(w_.size()));
-      for (int peer = 0; operand & source : sources_) {
-        source.data = peer == w_.rank() ? pass.chunk_of(slice(me_)).data : pass.collect(peer, me_);
-        ++peer;
-      }
-      std::span<const operand> rest{sources_};
-      for (const auto& [tree, place] : sched_.contributions) {
-        const chunk seed = network_.locate(row_of(place, row), segment);
-        const chunk result = pass.chunk_of(seed, network_.width(place));
-        const auto ranks = static_cast<std::size_t>(tree.ranks);
-        ranks == 1
-            ? pass.copy(rest[0].data, seed)
-            : task_.fold({.sources = rest.first(ranks), .out = result.data, .count = result.count, .partial = true});
-        rest = rest.subspan(ranks);
-      }
-    };
-    pass.run(
-        true, [&](std::size_t rail) { return rail == me_ ? chunk{} : slice(rail); },
-        [&] {
-          if (carries()) fold();
-        });
-  }
-
-  void spread_slices(std::size_t segment, int row) {
-    const block_range result = row_of(sched_.whole(buffer_kind::output), row);
-    const bool reads = traits_of(task_.kind).writes(w_.rank() == root_);
-    shm_exchange pass{w_, 1, longest(), task_.element_size};
-    pass.run(
-        carries(), [&](std::size_t /*cell*/) { return network_.locate(result, segment); },
-        [&] {
-          for (std::size_t rail = 0; rail < shape_.rails && reads; ++rail)
-            if (rail != me_) pass.copy(pass.collect(static_cast<int>(rail), 0), shape_.locate(result, segment, rail));
-        });
-  }
-
-  shm_workspace& w_;
-  const schedule& sched_;
-  const segment_layout& shape_;
-  const coll_args& task_;
-  const executor& network_;
+  shm_workspace shm_;
   std::size_t me_;
-  int root_;  // as a rank of the window; -1 if the call has none on this host
-  std::vector<operand> sources_;
+  std::vector<operand> sources_;  // by rank of the workspace
 };
 
 }  // namespace rondo::detail

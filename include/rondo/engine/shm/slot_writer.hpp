@@ -1,8 +1,9 @@
-// How a rank writes long posts: into its cache, or past it.
+// Copies long payloads into a rank's shared-memory slots, either through its cache or with streaming stores.
 //
-// A slot's lines still lie with their last reader. Taking them back is cheap from a core that shares the last-level
-// cache, and from another die or socket it can cost ten times what streaming them to memory does. Which case holds is
-// measured, since a rank may be unbound, and a hypervisor moves even bound ones. Readers see no difference.
+// A slot's lines still lie in the cache of their last reader. Taking them back is cheap from a core that shares the
+// last-level cache, and from another die or socket it can cost ten times what streaming them to memory does. Which case
+// holds is measured now and then, since a rank may be unbound, and a hypervisor moves even bound ones. Readers see no
+// difference.
 #pragma once
 
 #include <algorithm>
@@ -17,28 +18,36 @@ namespace rondo::detail {
 
 class slot_writer {
  public:
-  // Shorter posts are one burst of misses either way.
-  static constexpr std::size_t long_post = 2048;
-
-  // Whether a post of this length must go through `copy` to be written well.
-  [[nodiscard]] bool insists(std::size_t bytes) const { return bytes >= long_post && (streams_ || credit_ < bytes); }
+  // Whether the next copy of this length streams or is timed. Its target must not be prefetched then.
+  [[nodiscard]] bool may_stream(std::size_t bytes) const {
+    return bytes >= min_streamed_bytes && (streams_ || bytes_until_trial_ < bytes);
+  }
 
   void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
-    bytes < long_post ? cpu::copy(to, from, bytes) : copy_long(to, from, bytes);
+    if (bytes < min_streamed_bytes) {
+      cpu::copy(to, from, bytes);
+    } else {
+      copy_long(to, from, bytes);
+    }
   }
 
  private:
-  static constexpr std::size_t between_trials = 4 << 20;
+  static constexpr std::size_t min_streamed_bytes = 2048;  // a shorter copy is one burst of misses either way
+  static constexpr std::size_t bytes_between_trials = 4 << 20;
 
   [[gnu::noinline]] void copy_long(std::byte* to, const std::byte* from, std::size_t bytes) {
-    if (credit_ < bytes) try_both(to, from, std::min(bytes, 2 * page_size));
-    credit_ -= std::min(credit_, bytes);
-    streams_ ? cpu::copy_nontemporal(to, from, bytes) : cpu::copy(to, from, bytes);
+    if (bytes_until_trial_ < bytes) time_both_ways(to, from, std::min(bytes, 2 * page_size));
+    bytes_until_trial_ -= std::min(bytes_until_trial_, bytes);
+    if (streams_) {
+      cpu::copy_nontemporal(to, from, bytes);
+    } else {
+      cpu::copy(to, from, bytes);
+    }
   }
 
-  // One trial may meet an interrupt, or lines that nobody has read, so it takes several in a row to change the way.
-  // Streaming in error costs far less than the opposite.
-  [[gnu::noinline]] void try_both(std::byte* to, const std::byte* from, std::size_t bytes) {
+  // One trial may meet an interrupt, or lines that nobody has read, so it takes several in a row to switch. It takes
+  // fewer to start streaming than to stop, because streaming in error costs far less than the opposite.
+  [[gnu::noinline]] void time_both_ways(std::byte* to, const std::byte* from, std::size_t bytes) {
     const auto time_of = [](auto action) {
       cpu::wait_for_stores();
       const instant start = clock::now();
@@ -48,19 +57,21 @@ class slot_writer {
     };
     for (std::size_t at = 0; at < bytes; at += cache_line)
       std::ignore = *static_cast<const volatile std::byte*>(from + at) == std::byte{};
-    const interval idle = time_of([] {});
-    const interval cached = time_of([&] { cpu::copy(to, from, bytes); }) - idle;
-    const interval streamed = time_of([&] { cpu::copy_nontemporal(to, from, bytes); }) - idle;
-    // Streaming must pay for the readers' trip to memory too.
-    const bool contrary = streams_ ? cached < streamed : 4 * cached > 7 * streamed;
-    doubts_ = contrary ? doubts_ + 1 : 0;
-    if (doubts_ == (streams_ ? 4 : 2)) streams_ = !streams_, doubts_ = 0;
-    credit_ = doubts_ != 0 ? between_trials / 16 : between_trials;
+    const interval overhead = time_of([] {});
+    const interval cached = time_of([&] { cpu::copy(to, from, bytes); }) - overhead;
+    const interval streamed = time_of([&] { cpu::copy_nontemporal(to, from, bytes); }) - overhead;
+    // Streaming must win by a margin, which pays for the readers' loads from memory.
+    const bool other_way_won = streams_ ? cached < streamed : 4 * cached > 7 * streamed;
+    losses_in_a_row_ = other_way_won ? losses_in_a_row_ + 1 : 0;
+    if (losses_in_a_row_ == (streams_ ? 4 : 2)) {
+      streams_ = !streams_;
+      losses_in_a_row_ = 0;
+    }
+    bytes_until_trial_ = losses_in_a_row_ != 0 ? bytes_between_trials / 16 : bytes_between_trials;
   }
 
-  std::size_t credit_ =
-      cpu::nontemporal_can_be_faster() ? between_trials / 16 : SIZE_MAX;  // bytes until the next trial
-  int doubts_ = 0;
+  std::size_t bytes_until_trial_ = cpu::nontemporal_can_be_faster() ? bytes_between_trials / 16 : SIZE_MAX;
+  int losses_in_a_row_ = 0;
   bool streams_ = false;
 };
 

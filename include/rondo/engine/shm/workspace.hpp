@@ -1,15 +1,16 @@
-// A rank's handle on its host's window: the steps from which the window collectives are made.
+// A rank's handle on the memory that it shares with other ranks of its host, and the steps from which the
+// shared-memory collectives are made.
 //
-// Its ranks are numbered from 0. All count the same steps. In a step, a rank may `reserve` its slot, fill it and `post`
-// it, `collect` others' posts, and must `finish`. Every store that others wait for is a release, and every wait for it
-// an acquire.
+// A workspace numbers its ranks from 0, and all of them count the same steps. In a step, a rank may `reserve` its slot,
+// fill it and `post` it, and may `collect` others' posts. It must then `finish` the step. Every store that others wait
+// for is a release, and every wait for it an acquire.
 #pragma once
 
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
-#include <rondo/core/alignment.hpp>
 #include <rondo/device/cpu/copy.hpp>
+#include <rondo/engine/shm/layout.hpp>
 #include <rondo/engine/shm/slot_writer.hpp>
 #include <rondo/engine/wait/backoff.hpp>
 #include <rondo/os/memory.hpp>
@@ -26,37 +27,34 @@ class shm_workspace {
         calls_{waiter.comm.calls},
         rank_{static_cast<int>(std::ranges::find(ranks, waiter.comm.rank) - ranks.begin())},
         size_{static_cast<int>(ranks.size())},
-        layout_{size_},
         memory_{std::move(memory)},
         seen_done_(ranks.size()),
         ranks_{std::move(ranks)} {}
 
   [[nodiscard]] const wait_context& waiter() const { return waiter_; }
   [[nodiscard]] const std::vector<int>& ranks() const { return ranks_; }
-  [[nodiscard]] int in_communicator(int peer) const { return ranks_[static_cast<std::size_t>(peer)]; }
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
-  [[nodiscard]] std::size_t capacity() const { return layout_.capacity; }
 
-  // The number of the first of `count` new steps.
+  // Returns the number of the first of `count` new steps.
   std::uint64_t begin(std::uint64_t count = 1) { return std::exchange(next_step_, next_step_ + count); }
 
   // Where a rank's post of `bytes` lies.
   [[nodiscard]] std::byte* payload(int rank, std::uint64_t step, std::size_t bytes) const {
-    return reinterpret_cast<std::byte*>(&slot(rank, step)) + layout_.place_in_slot(step, bytes);
+    return reinterpret_cast<std::byte*>(&slot(rank, step)) + shm_layout::payload_offset(step, bytes);
   }
 
-  // Waits until nobody still reads what the slot held before.
+  // Waits until nobody still reads what this rank's slot held before, and returns where to write.
   std::byte* reserve(std::uint64_t step, std::size_t bytes) {
-    if (bytes >= shm_layout::wandering_bytes && bytes < capacity() && !populated_) populate();
+    if (bytes >= shm_layout::min_rotated_bytes && bytes < shm_layout::capacity && !populated_) populate();
     if (step > all_done_ + shm_layout::slots) await_done(step - shm_layout::slots);
     return payload(rank_, step, bytes);
   }
 
   // Takes a coming slot's lines back from their last readers while this rank has only waiting to do, in case the next
   // call is like this one. Shorter posts gain nothing, and longer ones overlap their writing with the reading.
-  void warm(std::uint64_t step, std::size_t bytes) const {
-    if (bytes < 512 || writer.insists(bytes)) return;
+  void prefetch_slot(std::uint64_t step, std::size_t bytes) const {
+    if (bytes < 512 || writer.may_stream(bytes)) return;
     const std::byte* const first = payload(rank_, step, bytes);
     for (std::size_t at = 0; at < std::min(bytes, page_size); at += cache_line) cpu::prefetch_for_writing(first + at);
   }
@@ -67,10 +65,11 @@ class shm_workspace {
     publish(mine.step, step);
   }
 
+  // Waits for a peer's post, and checks that the peer is in the same call.
   const std::byte* collect(int peer, std::uint64_t step, std::size_t bytes) {
     const slot_header& theirs = slot(peer, step);
     await(peer, theirs.step, step);
-    if (theirs.signature != calls_.current().packed()) compare_closely(peer, theirs.signature);
+    if (theirs.signature != calls_.current().packed()) require_matching_call(peer, theirs.signature);
     return payload(peer, step, bytes);
   }
 
@@ -80,106 +79,123 @@ class shm_workspace {
     return await(peer, slot(peer, step).filled(), bytes);
   }
 
-  void post_folded(std::uint64_t step) { publish(pane(rank_).folded, step); }
-  void await_folded(int peer, std::uint64_t step) { await(peer, pane(peer).folded, step); }
+  void post_folded(std::uint64_t step) { publish(header(rank_).folded, step); }
+  void await_folded(int peer, std::uint64_t step) { await(peer, header(peer).folded, step); }
 
-  void finish(std::uint64_t step) { publish(pane(rank_).done, step); }
+  void finish(std::uint64_t step) { publish(header(rank_).done, step); }
 
-  // A post shows how far its owner has come, which saves fetching the line that says so.
+  // A post shows that its owner has finished the earlier calls. Noting that saves fetching its `done` word later.
   void infer_done(int peer, std::uint64_t step) { seen_done_[static_cast<std::size_t>(peer)] = step; }
   void infer_all_done(std::uint64_t step) { all_done_ = std::max(all_done_, step); }
 
+  // Waits until every peer has finished `step`.
   void await_done(std::uint64_t step) {
     std::uint64_t least = ~std::uint64_t{0};
     for (int peer = 0; peer < size_; ++peer) {
       if (peer == rank_) continue;
       std::uint64_t& seen = seen_done_[static_cast<std::size_t>(peer)];
-      if (seen < step) seen = await(peer, pane(peer).done, step);
+      if (seen < step) seen = await(peer, header(peer).done, step);
       least = std::min(least, seen);
     }
     all_done_ = least;
   }
 
-  // A rank that throws gives its buffers back to its user, while peers may still be reading them in place. It says so
-  // first, and they ask afterwards. The exchanges order their reads before the question.
-  void withdraw() { pane(rank_).withdrawn.exchange(1); }
-  void require_nobody_withdrew() const {
+  // A rank that throws returns its buffers to its program, while peers in a zero-copy call may still be reading them.
+  // So it calls `revoke` before it throws, and the peers check for that after their last read. Both sides use a
+  // read-modify-write, which orders a peer's reads before its check.
+  void revoke() { header(rank_).revoked.exchange(1); }
+  void require_none_revoked() const {
     for (int peer = 0; peer < size_; ++peer)
-      if (pane(peer).withdrawn.fetch_or(0) != 0)
-        waiter_.throw_root_cause({errc::aborted,
-                                  text(waiter_.comm.name(in_communicator(peer)), " failed during the call"),
-                                  {in_communicator(peer)}});
+      if (header(peer).revoked.fetch_or(0) != 0)
+        waiter_.throw_root_cause(
+            {errc::aborted, text(waiter_.comm.name(comm_rank(peer)), " failed during the call"), {comm_rank(peer)}});
   }
 
   slot_writer writer;
 
  private:
-  [[gnu::noinline]] void compare_closely(int peer, std::uint64_t packed) const {
-    if (!calls_.current().matches_packed(packed)) waiter_.throw_mismatch(in_communicator(peer));
+  // Counts this rank among an area's sleepers, from `enter` until its destruction.
+  class sleeper_guard {
+   public:
+    sleeper_guard() = default;
+    sleeper_guard(const sleeper_guard&) = delete;
+    sleeper_guard& operator=(const sleeper_guard&) = delete;
+    ~sleeper_guard() {
+      if (count_ != nullptr) --*count_;
+    }
+
+    void enter(area_header& area) {
+      if (count_ != nullptr) return;
+      count_ = &area.sleepers;
+      ++*count_;
+    }
+
+   private:
+    std::atomic<std::uint32_t>* count_ = nullptr;
+  };
+
+  [[nodiscard]] int comm_rank(int peer) const { return ranks_[static_cast<std::size_t>(peer)]; }
+
+  // Unequal words may still stand for the same call, if one rank does not know the fingerprint of its types.
+  [[gnu::noinline]] void require_matching_call(int peer, std::uint64_t packed) const {
+    if (!calls_.current().matches_packed(packed)) waiter_.throw_mismatch(comm_rank(peer));
   }
 
+  // Rotated payloads come to touch every page of the area, so its page faults are all taken at once.
   [[gnu::cold, gnu::noinline]] void populate() {
     populated_ = true;
-    os::populate(base(rank_), layout_.pane_bytes);
+    os::populate(area(rank_), shm_layout::area_bytes);
   }
 
-  [[nodiscard]] std::byte* base(int rank) const {
-    return memory_.get() + (static_cast<std::size_t>(rank) * layout_.pane_bytes);
+  [[nodiscard]] std::byte* area(int rank) const {
+    return memory_.get() + (static_cast<std::size_t>(rank) * shm_layout::area_bytes);
   }
-  [[nodiscard]] pane_header& pane(int rank) const { return *reinterpret_cast<pane_header*>(base(rank)); }
+  [[nodiscard]] area_header& header(int rank) const { return *reinterpret_cast<area_header*>(area(rank)); }
   [[nodiscard]] slot_header& slot(int rank, std::uint64_t step) const {
-    return *reinterpret_cast<slot_header*>(base(rank) + sizeof(pane_header) +
-                                           (step % shm_layout::slots * layout_.slot_bytes));
+    return *reinterpret_cast<slot_header*>(area(rank) + sizeof(area_header) +
+                                           (step % shm_layout::slots * shm_layout::slot_bytes));
   }
 
-  // There is no fence between the store and the look at `sleepers`, since it would double the cost of a small call.
+  // There is no fence between the store and the load of `sleepers`, since it would double the cost of a small call.
   // A rank that is just falling asleep can therefore be missed, and its first sleep is short for that reason.
-  void publish(std::atomic<std::uint64_t>& word, std::uint64_t step) {
-    word.store(step, std::memory_order_release);
+  void publish(std::atomic<std::uint64_t>& word, std::uint64_t value) {
+    word.store(value, std::memory_order_release);
     calls_.advances.bump();
-    if (pane(rank_).sleepers.load(std::memory_order_relaxed) != 0) wake_sleepers();
+    if (header(rank_).sleepers.load(std::memory_order_relaxed) != 0) wake_sleepers();
   }
 
   [[gnu::noinline]] void wake_sleepers() {
-    pane(rank_).bell.fetch_add(1, std::memory_order_release);
-    os::futex_wake_all(pane(rank_).bell);
+    header(rank_).futex.fetch_add(1, std::memory_order_release);
+    os::futex_wake_all(header(rank_).futex);
   }
 
-  std::uint64_t await(int peer, const std::atomic<std::uint64_t>& word, std::uint64_t step) {
+  // Waits until a word of that peer's has reached `least`, and returns its value.
+  std::uint64_t await(int peer, const std::atomic<std::uint64_t>& word, std::uint64_t least) {
     const std::uint64_t seen = word.load(std::memory_order_acquire);
-    return seen >= step ? seen : keep_waiting(pane(peer), word, step);
+    return seen >= least ? seen : keep_waiting(header(peer), word, least);
   }
 
-  [[gnu::noinline]] std::uint64_t keep_waiting(pane_header& owner, const std::atomic<std::uint64_t>& word,
-                                               std::uint64_t step) {
-    struct sleeper {
-      std::atomic<std::uint32_t>* count = nullptr;
-      sleeper() = default;
-      sleeper(const sleeper&) = delete;
-      sleeper& operator=(const sleeper&) = delete;
-      ~sleeper() {
-        if (count != nullptr) --*count;
-      }
-    } registered;
+  [[gnu::noinline]] std::uint64_t keep_waiting(area_header& owner, const std::atomic<std::uint64_t>& word,
+                                               std::uint64_t least) {
+    sleeper_guard sleeper;
     for (backoff wait{waiter_};;) {
-      if (const std::uint64_t seen = word.load(std::memory_order_acquire); seen >= step) return seen;
-      const interval nap = wait.next();
-      if (nap == interval{}) continue;
-      if (registered.count == nullptr) ++*(registered.count = &owner.sleepers);
-      const std::uint32_t rung = owner.bell.load(std::memory_order_acquire);
-      if (word.load(std::memory_order_acquire) < step) os::futex_wait(owner.bell, rung, nap);
+      if (const std::uint64_t seen = word.load(std::memory_order_acquire); seen >= least) return seen;
+      const interval sleep_time = wait.next();
+      if (sleep_time == interval{}) continue;
+      sleeper.enter(owner);
+      const std::uint32_t wakeups = owner.futex.load(std::memory_order_acquire);
+      if (word.load(std::memory_order_acquire) < least) os::futex_wait(owner.futex, wakeups, sleep_time);
     }
   }
 
   const wait_context& waiter_;
   flight_recorder& calls_;
   int rank_, size_;
-  shm_layout layout_;
   os::mapping memory_;
   bool populated_ = false;
   std::uint64_t next_step_ = 1;
-  std::uint64_t all_done_ = 0;            // every peer has finished this step
-  std::vector<std::uint64_t> seen_done_;  // and each at least this one
+  std::uint64_t all_done_ = 0;            // a step that every peer is known to have finished
+  std::vector<std::uint64_t> seen_done_;  // the same for each peer
   std::vector<int> ranks_;
 };
 

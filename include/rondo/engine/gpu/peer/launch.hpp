@@ -1,4 +1,4 @@
-// Choosing and launching the kernel for a call over peer memory.
+// Launching the kernel for a call over peer memory.
 #pragma once
 
 #include <algorithm>
@@ -12,24 +12,19 @@ namespace rondo::detail::gpu {
 template <class V>
 class peer_launch {
  public:
-  peer_launch(const peer_memory<V>& peers, const coll_args& task, const comm_state& members, algorithm forced)
-      : task_{task}, voyage_{plan_voyage(task, members.rank, members.size)} {
-    // One step saves a fence and a crossing, a few microseconds, in which a link carries about this much.
-    constexpr std::size_t gained_bytes = 128 << 10;
-    const bool small = task.bytes() * static_cast<std::size_t>(members.size - 1) <= gained_bytes;
-    one_shot_ =
-        task.kind == collective::allreduce && (needs_shared_memory(forced) ? forced == algorithm::one_shot : small);
-
+  peer_launch(const peer_memory<V>& peers, const coll_args& task, const comm_state& members, const plan& selected)
+      : task_{task},
+        voyage_{selected.first() == stage_kind::gpu_exchange
+                    ? in_one_step(task, members.rank, members.size)
+                    : in_slices(task, selected.block_bytes, members.rank, members.size)},
+        one_shot_{selected.first() == stage_kind::gpu_one_shot},
+        channels_{selected.channels} {
     for (std::size_t rank = 0; rank < peers.windows.size(); ++rank) comm_.windows.at[rank] = peers.windows[rank].get();
     comm_.shape = peers.shape;
     comm_.rank = static_cast<unsigned>(members.rank);
     comm_.size = static_cast<unsigned>(members.size);
-    comm_.longest = one_shot_ ? task.bytes() : voyage_.longest;
-
-    const std::size_t chunk = std::clamp(std::bit_ceil(divide_up(comm_.longest, peers.channels)), least_chunk,
-                                         one_shot_ ? peer_buffer_layout::ll_payload_bytes : peers.shape.slot_bytes);
-    comm_.chunk_bits = static_cast<unsigned>(std::countr_zero(chunk / sizeof(pack)));
-    channels_ = static_cast<unsigned>(std::clamp<std::size_t>(divide_up(comm_.longest, chunk), 1, peers.channels));
+    comm_.longest = selected.block_bytes;
+    comm_.chunk_bits = static_cast<unsigned>(std::countr_zero(selected.segment_bytes / sizeof(pack)));
   }
 
   [[nodiscard]] unsigned channels() const { return channels_; }
@@ -47,7 +42,7 @@ class peer_launch {
   }
 
  private:
-  static constexpr std::size_t least_chunk = 2048;
+  static_assert(sizeof(pack) == gpu_pack_bytes);
 
   const coll_args& task_;
   voyage voyage_;

@@ -71,6 +71,12 @@ class peer_memory {
     agree(s, found);
   }
 
+  [[nodiscard]] gpu_topology topology() const {
+    return {.peer_channels = barred ? 0 : channels,
+            .peer_cell_bytes = shape.slot_bytes,
+            .one_shot_cell_bytes = peer_buffer_layout::ll_payload_bytes};
+  }
+
   // Collective. The lowest rank's obstacle, if any has one, becomes that of all.
   [[gnu::cold]] void agree(comm_impl& s, const peer_access_problem& found) {
     struct {

@@ -27,11 +27,11 @@ inline byte_range range_of(chunk p, std::size_t element_size) {
 }
 
 // Rank p folds slice p, and passes it on.
-inline voyage in_slices(const coll_args& task, int me, int size) {
+inline voyage in_slices(const coll_args& task, std::size_t slice_bytes, int me, int size) {
   const bool rooted = task.kind == collective::reduce;
   const bool broadcasts = task.kind == collective::broadcast;
   const bool gathers = broadcasts ? me != task.root : !rooted || me == task.root;
-  voyage v{.longest = round_up(divide_up(task.bytes(), static_cast<std::size_t>(size)), sizeof(pack))};
+  voyage v{.longest = slice_bytes};
   const auto slice = [&](const std::byte* all, int p) {
     return chunk{const_cast<std::byte*>(all), task.bytes()}.part(static_cast<std::size_t>(p) * v.longest, v.longest, 1);
   };
@@ -65,13 +65,6 @@ inline voyage in_one_step(const coll_args& task, int me, int size) {
   }
   if (v.plan.sources != 0) v.plan.result = range_of(task.output(me), task.element_size);
   return v;
-}
-
-// Not for alltoallv, in which no rank knows the longest share.
-inline voyage plan_voyage(const coll_args& task, int me, int size) {
-  const bool long_broadcast = task.kind == collective::broadcast && size > 2 && task.bytes() > 128 << 10;
-  const bool sliced = task.kind == collective::allreduce || task.kind == collective::reduce || long_broadcast;
-  return sliced ? in_slices(task, me, size) : in_one_step(task, me, size);
 }
 
 }  // namespace rondo::detail::gpu

@@ -31,7 +31,9 @@ template <class V>
   s.dispatch<collective::barrier>({});
 
   const coll_args task{.kind = collective::allgather, .in = mine, .out = scratch, .count = sizeof(int)};
-  peer_launch<V>{peers, task, *s.members(), algorithm::automatic}.launch(stream, threads, {words, 1, false}, 0);
+  const plan kernel =
+      select_gpu_kernel(call_shape::of(task, call_source::gpu), s.size(), peers.topology(), algorithm::automatic);
+  peer_launch<V>{peers, task, *s.members(), kernel}.launch(stream, threads, {words, 1, false}, 0);
   for (const instant limit = clock::now() + 5s; observe(words->succeeded.at[0]) == 0 && clock::now() < limit;)
     os::sleep_for(100us);
   std::atomic_ref{words->halt}.store(1);

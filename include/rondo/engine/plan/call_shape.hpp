@@ -1,0 +1,36 @@
+// All that the selector knows about a call. Calls of the same shape get the same plan.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <rondo/core/coll_args.hpp>
+
+namespace rondo::detail {
+
+enum class call_source : std::uint8_t {
+  host,                // the program's call on host memory
+  gpu,                 // the program's call on GPU memory
+  gpu_registered,      // the same, if the call blocks and the transport accepts its buffers where they lie
+  host_segment,        // a call that a host_call stage makes
+  gpu_direct_segment,  // a call that a gpu_direct_call stage makes
+};
+
+struct call_shape {
+  static call_shape of(const coll_args& args, call_source source, bool has_allocations = false) {
+    return {args.kind, source, args.pairwise(), has_allocations, args.count, args.element_size, args.fold.partial_size};
+  }
+
+  [[nodiscard]] std::size_t bytes() const { return count * element_size; }
+
+  bool operator==(const call_shape&) const = default;
+
+  collective kind = collective::refused;
+  call_source source = call_source::host;
+  bool pairwise = false;         // an alltoallv, whose `count` differs from rank to rank
+  bool has_allocations = false;  // the communicator has made shared arrays, so the buffers may lie in them
+  std::size_t count = 0;         // elements of the vector, or of the longest share
+  std::size_t element_size = 1;
+  std::size_t partial_size = element_size;  // of an element of a partial result
+};
+
+}  // namespace rondo::detail

@@ -1,0 +1,51 @@
+// All that the selector knows about a communicator. It is the same on every rank, so all ranks select alike.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <rondo/config/algorithm.hpp>
+#include <rondo/config/tuning.hpp>
+#include <rondo/core/link_costs.hpp>
+#include <rondo/core/placement.hpp>
+#include <rondo/schedule/participants.hpp>
+#include <vector>
+
+namespace rondo::detail {
+
+// How the GPUs reach each other, besides through host memory.
+struct gpu_topology {
+  unsigned peer_channels = 0;           // the most thread blocks of a peer kernel; zero if there is no peer memory
+  std::size_t peer_cell_bytes = 0;      // the most that one of them sends to a peer in one step
+  std::size_t one_shot_cell_bytes = 0;  // the same in the one-shot kernel
+  bool direct = false;                  // every rank's transport accepts GPU memory
+};
+
+struct comm_topology {
+  explicit comm_topology(const placement& where) : ranks{participant_list::single_ranks(where.size())}, hosts{where} {}
+
+  [[nodiscard]] int size() const { return ranks.count(); }
+  [[nodiscard]] bool all_share_memory() const { return shared_memory && hosts.count() == 1; }
+
+  // The participants of a hierarchical schedule.
+  [[nodiscard]] const participant_list& groups() const { return locality_groups ? *locality_groups : hosts; }
+
+  // Whether there are two levels: shared memory inside each group, and a schedule between the groups.
+  [[nodiscard]] bool is_hierarchical() const { return shared_memory && groups().count() > 1 && groups().largest > 1; }
+
+  participant_list ranks, hosts;
+  std::optional<participant_list> locality_groups;  // the ranks of one large host, by cache, NUMA node or package
+
+  bool shared_memory = true;    // the transport lets the ranks of a host share memory
+  bool oversubscribed = false;  // they have fewer cores than there are ranks
+  transport::link_costs network;
+  transport::link_costs shm_rings;  // what schedules use in place of `network` if all ranks share memory
+
+  bool has_gpus = false;  // some rank has its buffers on a GPU
+  gpu_topology gpu;
+
+  // What the user asks for.
+  forced_algorithms forced;
+  std::vector<tuning_rule> tuning_rules;
+};
+
+}  // namespace rondo::detail

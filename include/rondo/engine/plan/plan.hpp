@@ -1,0 +1,94 @@
+// A plan says how one collective call runs: a short list of stages, and how the call is cut into segments.
+//
+// It is plain data with no pointer to a buffer, and ranks whose buffers lie in the same kind of memory get the same
+// one. selector.hpp makes plans, and plan_runner.hpp runs them. Three plans for an allreduce:
+//
+//   one host        shm_two_shot
+//   several hosts   shm_reduce_to_leaders, schedule, shm_copy_from_leaders
+//   GPUs of those   copy_to_host, host_call, copy_from_host      where host_call runs the plan above on each segment
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <rondo/schedule/cost_model.hpp>
+#include <span>
+
+namespace rondo::detail {
+
+enum class stage_kind : std::uint8_t {
+  copy_local,      // from the input to the output, in a communicator of one
+  copy_to_host,    // from the caller's buffers into a staging ring in host memory
+  copy_from_host,  // and back
+
+  shm_one_shot,           // ranks post their data in shared memory once, and each reads what it needs
+  shm_two_shot,           // a reduce-scatter and then a gather, in shared memory
+  shm_broadcast,          // the root writes to shared memory, and the others read right behind it
+  shm_reduce_to_leaders,  // each leader of a host folds one slice of that host's inputs
+  shm_copy_from_leaders,  // a host's ranks copy the slices of the result from its leaders
+
+  schedule,  // rounds of messages over the transport
+
+  gpu_one_shot,  // a kernel over peer memory, in which every GPU folds all inputs
+  gpu_two_shot,  // one in which GPU p folds slice p and passes it on
+  gpu_exchange,  // one in which every block goes straight to the GPU that needs it
+
+  // These make a collective call of each segment. That call has its own plan, since the last may be shorter.
+  host_call,        // planned like any call on host memory
+  gpu_direct_call,  // planned as a schedule among single ranks, which can run on GPU memory as well as on host memory
+};
+
+// The ranks that run a stage. Where one large host is grouped by cache or NUMA node, each group counts as a host.
+enum class stage_scope : std::uint8_t { all_ranks, leaders, each_host, root_host, other_hosts };
+
+struct stage {
+  stage_kind kind = stage_kind::copy_local;
+  stage_scope scope = stage_scope::all_ranks;
+
+  bool operator==(const stage&) const = default;
+};
+
+struct plan {
+  void add(stage next) { stage_list.at(stage_count++) = next; }
+
+  [[nodiscard]] std::span<const stage> stages() const { return {stage_list.data(), stage_count}; }
+  [[nodiscard]] stage_kind first() const { return stage_list[0].kind; }
+
+  [[nodiscard]] bool has(stage_kind kind) const {
+    return std::ranges::find(stages(), kind, &stage::kind) != stages().end();
+  }
+
+  std::array<stage, 3> stage_list{};
+  std::size_t stage_count = 0;
+
+  // Before the first stage, the ranks tell each other where their buffers lie. If all come from `allocate`, the call
+  // runs on them directly and the stages are skipped.
+  bool tries_zero_copy = false;
+
+  // A segment is so many bytes of the vector, or of every share. The last one may be shorter. The shared-memory
+  // algorithms take a whole segment, and pass it through their slots in chunks of their own.
+  std::size_t segments = 1, segment_bytes = 0;
+
+  // The next four describe the schedule stage, if there is one.
+  const schedule_algorithm* schedule = nullptr;
+  std::size_t block_elements = 0;  // how much of each of the schedule's blocks one segment covers
+  bool gpu_direct = false;         // either end of a message may lie in GPU memory
+  // Zero if the schedule's participants are single ranks. Otherwise they are hosts, and the first `rails` ranks of each
+  // host are its leaders: leader i runs the schedule on slice i of every segment, with leader i of the other hosts.
+  std::size_t rails = 0;
+
+  // The next two describe the GPU kernel, if there is one. Its segments are those of a block.
+  std::size_t block_bytes = 0;  // the most that any GPU sends to one peer
+  unsigned channels = 0;        // thread blocks, which take the segments in turn
+};
+
+// The staging ring has a slot for each segment in flight. A slot has this many bytes of input, and as many of output.
+constexpr std::size_t staging_slot_bytes(int ranks) {
+  return static_cast<std::size_t>(std::max(std::clamp(ranks, 64, 1024) * (64 << 10), ranks * 64));
+}
+
+// What a GPU thread loads at once. No element on a GPU is wider.
+inline constexpr std::size_t gpu_pack_bytes = 16;
+
+}  // namespace rondo::detail

@@ -1,0 +1,323 @@
+// The selector, which turns a call's shape and a communicator's topology into a plan. Start at `select_plan`.
+//
+// Every choice of a path or an algorithm is made here, and so is every threshold for one. All of it is integer
+// arithmetic on values that the ranks share, so they choose alike whatever their compilers. No choice changes the bits
+// of a result, but each changes the messages, so a change here needs a new `wire_version`.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <rondo/core/alignment.hpp>
+#include <rondo/engine/plan/call_shape.hpp>
+#include <rondo/engine/plan/comm_topology.hpp>
+#include <rondo/engine/plan/plan.hpp>
+#include <rondo/engine/shm/layout.hpp>
+#include <rondo/schedule/cost_model.hpp>
+#include <span>
+#include <utility>
+
+namespace rondo::detail {
+namespace thresholds {
+
+// Below this, copying through shared memory costs less than asking where the buffers are and waiting for their readers.
+inline constexpr std::size_t min_zero_copy_bytes = 4 << 10;
+
+// The last rank of a long scan reads n-1 vectors in shared memory, but only two in the direct schedule.
+inline constexpr int max_shm_scan_ranks = 4;
+
+// A leader's slice must be this long to repay the messages of one more rail.
+inline constexpr std::size_t min_rail_bytes = 32 << 10;
+
+// A hierarchical collective of shares makes one pass through shared memory for each host, which tiny shares do not
+// repay.
+inline constexpr std::size_t min_hierarchical_share_bytes = 1024;
+
+// One element for each rank of a host must fit in this, so that a shared-memory slot holds them as partial results too.
+inline constexpr std::size_t max_hierarchical_row_bytes = 128 << 10;
+
+// A kernel of one step saves a fence and a crossing, a few microseconds, in which a GPU link carries about this much.
+inline constexpr std::size_t gpu_step_bytes = 128 << 10;
+inline constexpr std::size_t min_gpu_segment_bytes = 2048;
+
+// A smaller call is quicker through host memory, where a fold needs no kernel launch.
+inline constexpr std::size_t min_gpu_direct_bytes = 128 << 10;
+
+// The longest buffers that a batch fuses. A GPU copies much in the time of one launch.
+inline constexpr std::uint64_t max_shm_fusion_bytes = 2048;
+inline constexpr std::uint64_t max_network_fusion_bytes = 128 << 10;
+inline constexpr std::uint64_t max_gpu_fusion_bytes = 256 << 10;
+
+// The largest call for which one-shot beats two-shot in shared memory. One-shot reads n-1 vectors from other cores, and
+// takes one back from them to write it. Two-shot moves 2(n-1)/n of a vector, but waits for its peers twice, and where
+// ranks share cores each wait is a round of the scheduler.
+inline std::size_t max_one_shot_bytes(const comm_topology& topology) {
+  const auto n = static_cast<std::size_t>(topology.size());
+  const std::size_t bytes_moved_during_a_wait = topology.oversubscribed ? 48 << 10 : 1536;
+  const std::size_t extra_moves_times_n = (n * n) - (2 * (n - 1));
+  return std::max(shm_layout::inline_bytes, bytes_moved_during_a_wait * n / extra_moves_times_n);
+}
+
+// A reduction in shared memory needs a slot to hold one element for each rank.
+inline std::size_t max_shm_element_bytes(const comm_topology& topology) {
+  return shm_layout::capacity / static_cast<std::size_t>(topology.size()) / cache_line * cache_line;
+}
+
+}  // namespace thresholds
+
+// What the user asks for
+
+inline bool rule_applies(const tuning_rule& rule, collective kind, const comm_topology& topology) {
+  return rule.kind == kind && (rule.ranks == 0 || std::cmp_equal(rule.ranks, topology.size())) &&
+         (rule.hosts == 0 || std::cmp_equal(rule.hosts, topology.hosts.count()));
+}
+
+// A forced algorithm goes before the tuning table. The table covers neither an alltoallv, whose size differs from rank
+// to rank, nor a GPU-direct call.
+inline algorithm requested_algorithm(const call_shape& call, const comm_topology& topology) {
+  for (const algorithm name : {topology.forced.broadcast, topology.forced.allreduce})
+    if (needs_shared_memory(name) || (is_schedule(name) && has_algorithm(call.kind, name))) return name;
+  if (call.pairwise || call.source == call_source::gpu_direct_segment) return algorithm::automatic;
+  for (const tuning_rule& rule : topology.tuning_rules)
+    if (rule_applies(rule, call.kind, topology) && call.bytes() >= rule.from && call.bytes() <= rule.to)
+      return rule.name;
+  return algorithm::automatic;
+}
+
+// Schedules
+
+// Whether the algorithm can run between hosts, after each host has combined its ranks' data in shared memory.
+inline bool runs_hierarchically(const schedule_algorithm& candidate, const call_shape& call,
+                                const comm_topology& topology) {
+  const participant_list& hosts = topology.groups();
+  // Shared memory is host memory, which a GPU-direct call must not pass through.
+  if (!topology.is_hierarchical() || call.source == call_source::gpu_direct_segment) return false;
+  if (call.element_size > thresholds::max_hierarchical_row_bytes / hosts.largest) return false;
+  switch (candidate.hierarchy) {
+    case host_support::ranks_only: return false;
+    case host_support::regular_hosts: return hosts.regular;
+    case host_support::consecutive_hosts: return hosts.consecutive;
+    case host_support::equal_hosts:
+      return hosts.smallest == hosts.largest && call.bytes() >= thresholds::min_hierarchical_share_bytes;
+    default: return true;
+  }
+}
+
+// In a collective of shares, each rank leads the rail of its own share.
+inline std::size_t rail_count(const call_shape& call, const participant_list& hosts) {
+  if (traits_of(call.kind).has_shares()) return hosts.smallest;
+  return std::clamp<std::size_t>(call.bytes() / thresholds::min_rail_bytes, 1, hosts.smallest);
+}
+
+inline void add_hierarchical_stages(plan& result, collective kind) {
+  if (kind == collective::broadcast) {
+    result.add({stage_kind::shm_broadcast, stage_scope::root_host});
+  } else if (kind != collective::allgather) {
+    result.add({stage_kind::shm_reduce_to_leaders, stage_scope::each_host});
+  }
+  result.add({stage_kind::schedule, stage_scope::leaders});
+  if (kind == collective::broadcast) {
+    result.add({stage_kind::shm_copy_from_leaders, stage_scope::other_hosts});
+  } else if (kind == collective::reduce) {
+    result.add({stage_kind::shm_copy_from_leaders, stage_scope::root_host});
+  } else if (kind != collective::reduce_scatter) {
+    result.add({stage_kind::shm_copy_from_leaders, stage_scope::each_host});
+  }
+}
+
+// Cuts the call into the fewest segments that the schedule allows, of even lengths. The ranks of an alltoallv have no
+// length in common, so they all use the longest segment.
+inline void cut_into_segments(plan& result, const call_shape& call, const schedule_cost& cost) {
+  const std::size_t longest_block = std::max<std::size_t>(cost.segment_bytes / call.partial_size / cost.blocks, 1);
+  const std::size_t blocks_across =
+      traits_of(call.kind).has_shares() ? 1 : cost.blocks * std::max<std::size_t>(result.rails, 1);
+  result.segments = std::max<std::size_t>(divide_up(call.count, longest_block * blocks_across), 1);
+  result.block_elements =
+      call.pairwise ? longest_block : divide_up(divide_up(call.count, result.segments), blocks_across);
+  result.segment_bytes = std::min(call.count, result.block_elements * blocks_across) * call.element_size;
+}
+
+// Takes the candidate that the cost model prices lowest, and the first listed in a tie.
+[[gnu::noinline]] inline plan select_schedule(const call_shape& call, const comm_topology& topology,
+                                              std::span<const schedule_algorithm> candidates) {
+  plan result{.gpu_direct = call.source == call_source::gpu_direct_segment};
+  const algorithm requested = call.pairwise ? algorithm::direct : requested_algorithm(call, topology);
+  const participant_list& hosts = result.gpu_direct ? topology.hosts : topology.groups();
+  const transport::link_costs& link =
+      topology.all_share_memory() && !result.gpu_direct ? topology.shm_rings : topology.network;
+
+  schedule_cost best_cost{};
+  std::uint64_t best_time = 0;
+  for (const schedule_algorithm& candidate : candidates) {
+    if (is_schedule(requested) && candidate.name != requested) continue;
+    const bool hierarchical = runs_hierarchically(candidate, call, topology);
+    const problem_size size{hierarchical ? hosts : topology.ranks, call.kind, call.bytes(),
+                            call.partial_size != call.element_size, link.full_message_bytes};
+    const schedule_cost cost = candidate.estimate(size);
+    const std::uint64_t senders_per_link = hierarchical || hosts.count() == 1 ? 1 : hosts.largest;
+    const std::uint64_t time = estimated_nanoseconds(cost, size, link, senders_per_link);
+    if (result.schedule != nullptr && time >= best_time) continue;
+    best_cost = cost;
+    best_time = time;
+    result.schedule = &candidate;
+    result.rails = hierarchical ? rail_count(call, hosts) : 0;
+  }
+
+  if (result.rails != 0) {
+    add_hierarchical_stages(result, call.kind);
+  } else {
+    result.add({stage_kind::schedule});
+  }
+  cut_into_segments(result, call, best_cost);
+  return result;
+}
+
+// Calls on host memory
+
+// On a large host these are quicker if each locality group works alone first.
+inline bool gains_from_groups(collective kind, const comm_topology& topology) {
+  return kind <= collective::reduce && topology.locality_groups.has_value();
+}
+
+inline bool can_be_zero_copy(collective kind) { return kind == collective::allreduce || kind == collective::broadcast; }
+
+// The stage for a small call among ranks that all share memory.
+constexpr stage_kind small_call_stage(collective kind) {
+  return kind == collective::broadcast ? stage_kind::shm_broadcast : stage_kind::shm_one_shot;
+}
+
+inline plan select_on_host(const call_shape& call, const comm_topology& topology,
+                           std::span<const schedule_algorithm> candidates) {
+  const algorithm requested = requested_algorithm(call, topology);
+  if (!topology.all_share_memory() || is_schedule(requested)) return select_schedule(call, topology, candidates);
+
+  const bool automatic = requested == algorithm::automatic;
+  const bool small =
+      automatic ? call.bytes() <= thresholds::max_one_shot_bytes(topology) : requested == algorithm::one_shot;
+  const bool is_scan = call.kind == collective::scan || call.kind == collective::exscan;
+  const bool needs_schedule =
+      (automatic && gains_from_groups(call.kind, topology)) ||
+      (automatic && is_scan && !small && topology.size() > thresholds::max_shm_scan_ranks) ||
+      (traits_of(call.kind).reduces && call.element_size > thresholds::max_shm_element_bytes(topology));
+
+  plan result{.segment_bytes = call.bytes()};
+  if (needs_schedule) {
+    result = select_schedule(call, topology, candidates);
+  } else if (!small && (call.kind == collective::allreduce || call.kind == collective::reduce)) {
+    result.add({stage_kind::shm_two_shot});
+  } else {
+    result.add({small_call_stage(call.kind)});
+  }
+  result.tries_zero_copy = can_be_zero_copy(call.kind) && call.has_allocations &&
+                           call.bytes() >= thresholds::min_zero_copy_bytes && requested != algorithm::one_shot;
+  return result;
+}
+
+// Calls in a communicator that has GPUs
+
+inline plan select_gpu_kernel(const call_shape& call, int ranks, const gpu_topology& gpu, algorithm forced) {
+  const auto n = static_cast<std::size_t>(ranks);
+  const bool small = needs_shared_memory(forced) ? forced == algorithm::one_shot
+                                                 : call.bytes() * (n - 1) <= thresholds::gpu_step_bytes;
+  const bool long_broadcast = call.kind == collective::broadcast && n > 2 && call.bytes() > thresholds::gpu_step_bytes;
+
+  plan result{.block_bytes = call.bytes()};
+  std::size_t cell_bytes = gpu.peer_cell_bytes;
+  if (call.kind == collective::allreduce && small) {
+    result.add({stage_kind::gpu_one_shot});
+    cell_bytes = gpu.one_shot_cell_bytes;
+  } else if (call.kind == collective::allreduce || call.kind == collective::reduce || long_broadcast) {
+    result.add({stage_kind::gpu_two_shot});
+    result.block_bytes = round_up(divide_up(call.bytes(), n), gpu_pack_bytes);
+  } else {
+    result.add({stage_kind::gpu_exchange});
+  }
+  result.segment_bytes = std::clamp(std::bit_ceil(divide_up(result.block_bytes, gpu.peer_channels)),
+                                    thresholds::min_gpu_segment_bytes, cell_bytes);
+  result.segments = std::max<std::size_t>(divide_up(result.block_bytes, result.segment_bytes), 1);
+  result.channels = static_cast<unsigned>(std::min<std::size_t>(result.segments, gpu.peer_channels));
+  return result;
+}
+
+// GPU buffers pass through a ring in host memory, in about four segments so that copies and communication overlap.
+// Every rank must cut the call alike, so those whose buffers are in host memory copy too, unless there is one segment.
+// For an alltoallv, `call.count` must be the longest share of all ranks.
+inline plan select_staging(const call_shape& call, const comm_topology& topology) {
+  const bool on_gpu = call.source != call_source::host;
+  plan result{.segment_bytes = call.bytes()};
+  // Wider elements are on no rank's GPU, so nobody cuts the call.
+  if (on_gpu || call.element_size <= gpu_pack_bytes) {
+    const std::size_t shares = traits_of(call.kind).has_shares() ? static_cast<std::size_t>(topology.size()) : 1;
+    const std::size_t slot = staging_slot_bytes(topology.size());
+    const std::size_t of_all_shares = std::clamp(call.bytes() * shares / 4, slot / 8, slot);
+    const std::size_t packs = std::max<std::size_t>(of_all_shares / shares / gpu_pack_bytes, 1);
+    const std::size_t elements = packs * gpu_pack_bytes / call.element_size;
+    result.segments = std::max<std::size_t>(divide_up(call.count, elements), 1);
+    result.segment_bytes = std::min(call.count, elements) * call.element_size;
+  }
+
+  // One rank may block in a call that another has put on a stream, and that one cannot launch folds as messages arrive.
+  // It copies through host memory, and sends the same messages as the rank that does not.
+  const bool direct =
+      on_gpu && topology.gpu.direct && (call.pairwise || call.bytes() >= thresholds::min_gpu_direct_bytes);
+  const bool copies = on_gpu ? !direct || call.source != call_source::gpu_registered : result.segments > 1;
+  if (copies) result.add({stage_kind::copy_to_host});
+  result.add({direct ? stage_kind::gpu_direct_call : stage_kind::host_call});
+  if (copies) result.add({stage_kind::copy_from_host});
+  return result;
+}
+
+// What the calls are that such a plan makes of its segments.
+inline call_source nested_source(const plan& outer) {
+  return outer.has(stage_kind::gpu_direct_call) ? call_source::gpu_direct_segment : call_source::host_segment;
+}
+
+// The selector
+
+// `candidates` are the collective's schedules. The caller passes them so that a program compiles only those of the
+// collectives that it calls. A call on GPU memory needs none, since its segments are planned on their own.
+inline plan select_plan(const call_shape& call, const comm_topology& topology,
+                        std::span<const schedule_algorithm> candidates) {
+  if (topology.size() == 1) {
+    plan copy{.segment_bytes = call.bytes()};
+    copy.add({stage_kind::copy_local});
+    return copy;
+  }
+  switch (call.source) {
+    case call_source::host:
+      return topology.has_gpus ? select_staging(call, topology) : select_on_host(call, topology, candidates);
+    case call_source::host_segment: return select_on_host(call, topology, candidates);
+    case call_source::gpu_direct_segment: return select_schedule(call, topology, candidates);
+    default:
+      // A peer kernel must know the longest share of all ranks, which in an alltoallv no rank does.
+      if (topology.gpu.peer_channels != 0 && !call.pairwise)
+        return select_gpu_kernel(call, topology.size(), topology.gpu, topology.forced.allreduce);
+      return select_staging(call, topology);
+  }
+}
+
+// If a call on host memory and each of its elements have fewer bytes than this, its plan is `small_call_stage` alone.
+// Such a call takes about as long as a few cache misses, so it runs that stage without looking its plan up.
+inline std::size_t small_call_limit(collective kind, const comm_topology& topology) {
+  const bool tuned = std::ranges::any_of(topology.tuning_rules,
+                                         [&](const tuning_rule& rule) { return rule_applies(rule, kind, topology); });
+  if (topology.size() == 1 || !topology.all_share_memory() || topology.has_gpus || topology.forced.any() || tuned ||
+      gains_from_groups(kind, topology))
+    return 0;
+  if (!traits_of(kind).reduces) return thresholds::min_zero_copy_bytes;
+  return std::min({thresholds::min_zero_copy_bytes, thresholds::max_one_shot_bytes(topology) + 1,
+                   thresholds::max_shm_element_bytes(topology) + 1});
+}
+
+// The most bytes that a buffer in a batch may have and still be fused with others. Up to there, copying it in and out
+// again costs less than a call of its own.
+inline std::uint64_t select_fusion_limit(const comm_topology& topology) {
+  constexpr std::uint64_t bytes_copied_per_nanosecond = 8;
+  if (topology.size() == 1) return 0;
+  if (topology.has_gpus) return thresholds::max_gpu_fusion_bytes;
+  if (topology.all_share_memory()) return thresholds::max_shm_fusion_bytes;
+  const std::uint64_t call_ns = topology.network.latency_ns + topology.network.message_ns;
+  return std::min(call_ns * bytes_copied_per_nanosecond / 2, thresholds::max_network_fusion_bytes);
+}
+
+}  // namespace rondo::detail

@@ -1,0 +1,59 @@
+// Broadcast in shared memory, for ordinary buffers. The root fills slot after slot, a chunk at a time, and the others
+// copy out right behind it. The root returns when it has written everything, without waiting for its readers.
+#pragma once
+
+#include <algorithm>
+#include <rondo/core/coll_args.hpp>
+#include <rondo/device/cpu/copy.hpp>
+#include <rondo/engine/shm/workspace.hpp>
+
+namespace rondo::detail {
+
+inline void write_slot(shm_workspace& shm, std::uint64_t step, const std::byte* from, std::size_t bytes,
+                       std::size_t chunk_bytes) {
+  std::byte* const slot = shm.reserve(step, bytes);
+  std::size_t done = std::min(chunk_bytes, bytes);
+  shm.writer.copy(slot, from, done);
+  if (done < bytes) shm.post_filled(step, done);
+  shm.post(step);
+  while (done < bytes) {
+    const std::size_t more = std::min(chunk_bytes, bytes - done);
+    shm.writer.copy(slot + done, from + done, more);
+    done += more;
+    shm.post_filled(step, done);
+  }
+}
+
+inline void read_slot(shm_workspace& shm, int root, std::uint64_t step, std::byte* to, std::size_t bytes,
+                      std::size_t chunk_bytes) {
+  const std::byte* const slot = shm.collect(root, step, bytes);
+  std::size_t done = std::min(chunk_bytes, bytes);
+  cpu::copy(to, slot, done);
+  while (done < bytes) {
+    const std::size_t filled = std::min(bytes, shm.await_filled(root, step, done + 1));
+    cpu::copy(to + done, slot + done, filled - done);
+    done = filled;
+  }
+  shm.infer_done(root, step - 1);
+}
+
+// `root` is a rank of the workspace.
+inline void broadcast_through_slots(shm_workspace& shm, const coll_args& args, int root) {
+  const std::size_t total = args.bytes();
+  const std::size_t chunk_bytes = std::clamp<std::size_t>(round_up(total / 4, page_size), 8 << 10, 64 << 10);
+  std::size_t offset = 0;
+  do {
+    const std::size_t bytes = std::min(shm_layout::capacity, total - offset);
+    const std::uint64_t step = shm.begin();
+    if (shm.rank() == root) {
+      write_slot(shm, step, args.out + offset, bytes, chunk_bytes);
+    } else {
+      if (bytes == total) shm.prefetch_slot(step + 1, bytes);
+      read_slot(shm, root, step, args.out + offset, bytes, chunk_bytes);
+    }
+    shm.finish(step);
+    offset += bytes;
+  } while (offset < total);
+}
+
+}  // namespace rondo::detail

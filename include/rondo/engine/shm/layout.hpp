@@ -1,0 +1,58 @@
+// The layout of a workspace, the memory through which a host's ranks run collectives. It has one area for each rank,
+// which its owner writes and all others read. All of it starts as zeros.
+//
+//   area:  | sleepers, futex | folded | done | slot 0 | slot 1 | ... | slot 7 |
+//   slot:  | step, signature, payload ...                                     |
+//
+// Collectives advance in numbered steps, and step s uses slot s mod 8. A payload of up to 48 bytes shares a cache
+// line with the step number, so a tiny call moves one line for each peer.
+#pragma once
+
+#include <atomic>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <rondo/core/alignment.hpp>
+
+namespace rondo::detail {
+
+struct area_header {
+  alignas(no_false_sharing) std::atomic<std::uint32_t> sleepers;  // how many ranks sleep until the owner advances
+  std::atomic<std::uint32_t> futex;                               // what they sleep on
+  std::atomic<std::uint32_t> revoked;  // the owner failed, so its program may be rewriting buffers that others read
+  alignas(no_false_sharing) std::atomic<std::uint64_t> folded;  // the last step whose slice the owner has reduced
+  alignas(no_false_sharing) std::atomic<std::uint64_t> done;    // the last step that the owner has finished reading
+};
+
+struct slot_header {
+  std::atomic<std::uint64_t> step;  // stored with release once signature and payload are written
+  std::uint64_t signature;
+
+  // How many bytes of a long payload are written. This word lies where a tiny payload would.
+  std::atomic<std::uint64_t>& filled() { return *reinterpret_cast<std::atomic<std::uint64_t>*>(this + 1); }
+};
+
+struct shm_layout {
+  static constexpr std::size_t slots = 8;
+  static constexpr std::size_t inline_bytes = cache_line - sizeof(slot_header);
+  static constexpr std::size_t capacity = 512 << 10;  // of one slot's payload
+
+  // Not a multiple of a page, or the headers of all slots would share one cache set.
+  static constexpr std::size_t slot_bytes = no_false_sharing + capacity;
+  static constexpr std::size_t area_bytes = round_up(sizeof(area_header) + (slots * slot_bytes), page_size);
+
+  // Writing to lines that a reader still has in its own cache is several times slower than to lines that it has
+  // dropped. So a payload of this length or more takes another part of its slot each time that the slot is reused.
+  static constexpr std::size_t min_rotated_bytes = 1025;
+
+  // Rotated payloads move downward, and short ones leave gaps, since a reader's prefetcher runs on past the end and
+  // would otherwise fetch the lines that are written next.
+  static constexpr std::size_t payload_offset(std::uint64_t step, std::size_t payload) {
+    if (payload < min_rotated_bytes) return payload <= inline_bytes ? sizeof(slot_header) : no_false_sharing;
+    const std::size_t stride = std::bit_ceil(payload) * (payload <= page_size ? 2 : 1);
+    return no_false_sharing + (((0 - (step / slots)) * stride) & (capacity - 1));
+  }
+  static_assert(std::has_single_bit(capacity));
+};
+
+}  // namespace rondo::detail
