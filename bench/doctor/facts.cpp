@@ -38,7 +38,7 @@ json processor_quota() {
 // Reads the PCI bus, so that it needs no vendor's library and also sees a GPU whose driver is missing.
 json find_gpus() {
   json found = json::array();
-  for (const std::string& address : os::names_in("/sys/bus/pci/devices")) {
+  for (const std::string& address : os::list_directory("/sys/bus/pci/devices")) {
     const std::string home = "/sys/bus/pci/devices/" + address;
     const std::string kind = first_line(home + "/class");
     const std::string vendor = first_line(home + "/vendor");

@@ -5,7 +5,7 @@ namespace test {
 using rondo::detail::settings;
 
 TEST_CASE("durations read with or without a unit") {
-  const auto [words, length] = GENERATE(table<const char*, rondo::duration>({{"30", 30s},
+  const auto [input, length] = GENERATE(table<const char*, rondo::duration>({{"30", 30s},
                                                                              {"1.5s", 1500ms},
                                                                              {" 500 MS ", 500ms},
                                                                              {"10min", 10min},
@@ -20,7 +20,7 @@ TEST_CASE("durations read with or without a unit") {
                                                                              {"Never", rondo::forever},
                                                                              {"inf", rondo::forever},
                                                                              {"Infinity", rondo::forever}}));
-  const variable timeout{"RONDO_TIMEOUT", words};
+  const variable timeout{"RONDO_TIMEOUT", input};
   CHECK(settings{{}}.timeout == length);
 }
 
@@ -33,14 +33,14 @@ TEST_CASE("keywords mean what they say in their usual other spellings") {
                                     {"'info'", log_level::info}})
     CHECK(settings{{.log = word}}.level == level);
   CHECK(settings{{.transport = "libfabric"}}.transport == "ofi");
-  const settings usual{{.transport = "auto",
-                        .algorithm = "AUTO",
-                        .interface = "all",
-                        .ports = "any",
-                        .advertise = "none",
-                        .tuning = "off"}};
-  CHECK((usual.transport == "automatic" && usual.forced.to_string() == settings{{}}.forced.to_string()));
-  CHECK((usual.interface.value.empty() && usual.ports.empty() && usual.advertise.value.empty()));
+  const settings defaults{{.transport = "auto",
+                           .algorithm = "AUTO",
+                           .interface = "all",
+                           .ports = "any",
+                           .advertise = "none",
+                           .tuning = "off"}};
+  CHECK((defaults.transport == "automatic" && defaults.forced.to_string() == settings{{}}.forced.to_string()));
+  CHECK((defaults.interface.value.empty() && defaults.ports.empty() && defaults.advertise.value.empty()));
   CHECK(settings{{.secret = "\"off\""}}.secret == "\"off\"");
 }
 
@@ -127,15 +127,15 @@ TEST_CASE("interfaces are chosen by name, prefix, CIDR and exclusion") {
   namespace os = rondo::detail::os;
   const auto ip = [](const char* numeric) { return os::address::parse(numeric).value_or(os::address{}); };
   const std::vector<os::interface> all{{"docker0", ip("172.17.0.1")}, {"ib0", ip("10.1.0.7")}, {"ib1", ip("fd00::7")}};
-  const auto chosen = [&](const char* rules) {
+  const auto selected = [&](const char* rules) {
     std::string list;
     for (const os::address& a : os::choose_addresses(all, {"RONDO_INTERFACE", rules})) list += a.to_string() + " ";
     return list;
   };
-  CHECK(chosen("ib0") == "10.1.0.7 ");
-  CHECK(chosen("^docker0") == "10.1.0.7 fd00::7 ");
-  CHECK(chosen("ib*, ^10.0.0.0/8") == "fd00::7 ");
-  CHECK(chosen("172.16.0.0/12,fd00::/64") == "172.17.0.1 fd00::7 ");
+  CHECK(selected("ib0") == "10.1.0.7 ");
+  CHECK(selected("^docker0") == "10.1.0.7 fd00::7 ");
+  CHECK(selected("ib*, ^10.0.0.0/8") == "fd00::7 ");
+  CHECK(selected("172.16.0.0/12,fd00::/64") == "172.17.0.1 fd00::7 ");
 }
 
 }  // namespace test

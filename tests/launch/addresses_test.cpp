@@ -22,7 +22,7 @@ void resolve_only(const std::string& hosts) {
 }
 
 // One rank on each of two hosts, which `names` gives their /etc/hosts.
-void meet_by_name(const network& hosts, const std::string& rendezvous, const std::array<std::string, 2>& names) {
+void join_by_name(const network& hosts, const std::string& rendezvous, const std::array<std::string, 2>& names) {
   expect_all(run_job(as::processes, 2, [&](const rondo::job& local) {
     hosts.join(local.rank());
     resolve_only(names.at(static_cast<std::size_t>(local.rank())));
@@ -37,11 +37,11 @@ void add_bridge(const network& hosts, int host, const std::string& name, const s
 }
 
 // The addresses at which TCP sockets listen while rank 0 waits for rank 1, in the kernel's hex.
-std::set<std::string> listening_while_waiting(const rondo::job& job, rondo::options chosen) {
+std::set<std::string> listening_while_waiting(const rondo::job& job, rondo::options options) {
   std::set<std::string> found;
-  chosen.timeout = 100ms;
-  chosen.log = "off";
-  chosen.on_idle = [&] {
+  options.timeout = 100ms;
+  options.log = "off";
+  options.on_idle = [&] {
     for (const char* const table : {"/proc/thread-self/net/tcp", "/proc/thread-self/net/tcp6"}) {
       const std::string lines = rondo::detail::os::read_file(table);
       for (const std::string_view line : rondo::detail::split(lines, '\n'))
@@ -49,7 +49,7 @@ std::set<std::string> listening_while_waiting(const rondo::job& job, rondo::opti
           found.emplace(fields[1].substr(0, fields[1].find(':')));
     }
   };
-  error_from([&] { const rondo::communicator world{job, chosen}; });
+  error_from([&] { const rondo::communicator world{job, options}; });
   std::erase_if(found, [](const std::string& a) { return a == "00000000000000000000000001000000"; });  // ::1
   return found;
 }
@@ -73,10 +73,10 @@ TEST_CASE("with an interface chosen, the rendezvous may be on another, under a n
           "[hosts]") {
   on_hosts(2, "10.1.0.", [](const network& hosts) {
     for (const int host : {0, 1}) hosts.ip(host, text("address add 10.8.0.", host + 1, "/24 dev wire"));
-    for (const char* const at_home : {"10.1.0.1 node0\n", "127.0.1.1 node0\n"})
+    for (const char* const root_hosts_file : {"10.1.0.1 node0\n", "127.0.1.1 node0\n"})
       expect_all(run_job(as::processes, 2, [&](const rondo::job& local) {
         hosts.join(local.rank());
-        resolve_only(local.rank() == 0 ? at_home : "10.1.0.1 node0\n");
+        resolve_only(local.rank() == 0 ? root_hosts_file : "10.1.0.1 node0\n");
         rondo::communicator world{rondo::job::at("node0:29400", local.rank(), 2),
                                   {.interface = "10.8.0.0/24", .secret = "test"}};
         sum_ranks(world);
@@ -96,8 +96,8 @@ TEST_CASE("a job on one host starts with the loopback interface down", "[hosts]"
 
 TEST_CASE("a host may map its own name to loopback, and no name need resolve at all", "[hosts]") {
   on_hosts(2, "10.1.0.", [](const network& hosts) {
-    meet_by_name(hosts, "node0:29400", {"127.0.1.1 node0\n", "127.0.1.1 node1\n10.1.0.1 node0\n"});
-    meet_by_name(hosts, "10.1.0.1:29400", {});
+    join_by_name(hosts, "node0:29400", {"127.0.1.1 node0\n", "127.0.1.1 node1\n10.1.0.1 node0\n"});
+    join_by_name(hosts, "10.1.0.1:29400", {});
   });
 }
 
@@ -106,7 +106,7 @@ TEST_CASE("IPv6 alone works, also behind a docker0 that is listed first and the 
     expect_all(run_across(hosts, {0, 1, 1}, {}, sum_ranks, "[fd00::1]:29400"));
     for (const int host : {0, 1}) add_bridge(hosts, host, "docker0", "172.17.0.1/16");
     expect_all(run_across(hosts, {0, 1, 1}, {}, sum_ranks, "[fd00::1]:29400"));
-    meet_by_name(hosts, "node0:29400", {"", "172.17.0.1 node0\nfd00::1 node0\n"});
+    join_by_name(hosts, "node0:29400", {"", "172.17.0.1 node0\nfd00::1 node0\n"});
   });
 }
 
@@ -114,11 +114,11 @@ TEST_CASE("two stacks in opposite orders work, and so does a host with IPv6 off"
   on_hosts(2, "10.1.0.", [](const network& hosts) {
     for (const int host : {0, 1}) hosts.ip(host, text("address add fd00::", host + 1, "/64 nodad dev wire"));
     const std::array<std::string, 2> names{"10.1.0.1 node0\nfd00::1 node0\n", "fd00::1 node0\n10.1.0.1 node0\n"};
-    meet_by_name(hosts, "node0:29400", names);
+    join_by_name(hosts, "node0:29400", names);
     for (const int host : {0, 1}) {
       hosts.join(host);
       expect(!(std::ofstream{"/proc/sys/net/ipv6/conf/all/disable_ipv6"} << "1" << std::flush).fail());
-      meet_by_name(hosts, "node0:29400", names);
+      join_by_name(hosts, "node0:29400", names);
     }
   });
 }
@@ -169,15 +169,15 @@ TEST_CASE("a job does not notice probes of its rendezvous") {
     std::vector<os::descriptor> probes;
     for (const std::string_view noise : {"", "abc", "GET / HTTP/1.1\r\n\r\n", "reset"}) {
       if (local.rank() == 0) break;
-      const rondo::detail::settings usual{{}};
+      const rondo::detail::settings defaults{{}};
       os::descriptor socket =
-          rondo::detail::connect_with_retry({"localhost", port.address.port}, "the rendezvous", usual);
+          rondo::detail::connect_with_retry({"localhost", port.address.port}, "the rendezvous", defaults);
       const linger abruptly{.l_onoff = 1, .l_linger = 0};
       expect(::setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &abruptly, sizeof abruptly) == 0);
       if (noise != "reset") os::send_some(probes.emplace_back(std::move(socket)), noise.data(), noise.size());
     }
-    const auto complain = [](rondo::log_level, std::string_view line) { expect(false, std::string{line}); };
-    rondo::communicator world{rondo::job::at(port.address.to_string(), local.rank(), 2), {.on_log = complain}};
+    const auto fail_on_log = [](rondo::log_level, std::string_view line) { expect(false, std::string{line}); };
+    rondo::communicator world{rondo::job::at(port.address.to_string(), local.rank(), 2), {.on_log = fail_on_log}};
     expect(world.allreduce(1) == 2);
   }));
 }

@@ -77,7 +77,7 @@ TEST_CASE("the innermost launcher wins and gives all the values, unless RONDO_LA
 }
 
 TEST_CASE("half of any launcher's environment is an error that names what is missing") {
-  const auto [variables, complaint] = GENERATE(table<std::string, std::string>(
+  const auto [variables, expected_text] = GENERATE(table<std::string, std::string>(
       {{"RANK=1", "WORLD_SIZE is not set"},
        {"WORLD_SIZE=2", "RANK is not set"},
        {srun_step + "RANK=1 WORLD_SIZE=2", "MASTER_ADDR is not set"},
@@ -108,7 +108,7 @@ TEST_CASE("half of any launcher's environment is an error that names what is mis
        {"RONDO_LAUNCHER=pbs", "PBS_NODENUM is not set"},
        {"RONDO_LAUNCHER=slurm", "SLURM_STEP_ID is not set"},
        {"RONDO_LAUNCHER=cron", "expected one of automatic, rondo, torchrun"}}));
-  CHECK_THROWS_WITH(detected(variables), says(complaint) && says("RONDO_LAUNCHER"));
+  CHECK_THROWS_WITH(detected(variables), says(expected_text) && says("RONDO_LAUNCHER"));
 }
 
 TEST_CASE("a join that fails says which launcher was taken") {

@@ -10,12 +10,12 @@ namespace {
 namespace fs = std::filesystem;
 
 // An address, or a store of files that forked ranks share.
-class meeting_place {
+class shared_rendezvous {
  public:
-  explicit meeting_place(bool is_store) : is_store_{is_store} { fs::create_directory(folder_); }
-  meeting_place(const meeting_place&) = delete;
-  meeting_place& operator=(const meeting_place&) = delete;
-  ~meeting_place() {
+  explicit shared_rendezvous(bool is_store) : is_store_{is_store} { fs::create_directory(folder_); }
+  shared_rendezvous(const shared_rendezvous&) = delete;
+  shared_rendezvous& operator=(const shared_rendezvous&) = delete;
+  ~shared_rendezvous() {
     std::error_code ignored;
     fs::remove_all(folder_, ignored);
   }
@@ -45,26 +45,26 @@ int sum_in(const rondo::job& job, int value) {
   return rondo::communicator{job, {.timeout = 20s, .log = "off"}}.allreduce(value);
 }
 
-// Process 2 comes as rank 1 before the true one does. `become` makes a process the job's, or the stranger.
-std::vector<ending> meet_with_a_stranger(const meeting_place& place, const std::function<void(int)>& become,
-                                         std::string_view cause) {
-  const shared<std::atomic<bool>> stranger_gone;
+// Process 2 comes as rank 1 before the true one does. `set_up_process` makes a process the job's, or the stranger.
+std::vector<ending> join_with_foreign_rank(const shared_rendezvous& rendezvous,
+                                           const std::function<void(int)>& set_up_process, std::string_view cause) {
+  const shared<std::atomic<bool>> foreign_rank_done;
   return run_job(as::processes, 3, [&](const rondo::job& local) {
-    become(local.rank());
-    if (local.rank() == 1) wait_until([&] { return stranger_gone->load(); });
-    if (local.rank() < 2) return expect(sum_in(place.job(local.rank(), 2), local.rank() + 1) == 3);
+    set_up_process(local.rank());
+    if (local.rank() == 1) wait_until([&] { return foreign_rank_done->load(); });
+    if (local.rank() < 2) return expect(sum_in(rendezvous.job(local.rank(), 2), local.rank() + 1) == 3);
     try {
-      sum_in(place.job(1, 2), 200);
+      sum_in(rendezvous.job(1, 2), 200);
     } catch (const rondo::error& problem) {
-      *stranger_gone = true;
+      *foreign_rank_done = true;
       return expect(mentions(problem, cause) && mentions(problem, "RONDO_JOB_NAME"), problem.what());
     }
-    *stranger_gone = true;
+    *foreign_rank_done = true;
     expect(false, "the stranger to be refused");
   });
 }
 
-void set_for_good(const std::string& variables) {
+void set_variables(const std::string& variables) {
   static std::optional<environment> given;
   given.emplace(variables);
 }
@@ -101,20 +101,22 @@ TEST_CASE("a rank of another scheduler job or attempt is refused, and the right 
        {"RONDO_JOB_NAME=a", "RONDO_JOB_NAME=b", R"(its job name is "b", not "a")"},
        {"RONDO_JOB_NAME=a", "", R"(its job name is unset, not "a")"}}));
   const std::array variables{ours, ours, theirs};
-  require_all(meet_with_a_stranger(
-      meeting_place{false}, [&](int who) { set_for_good(variables.at(static_cast<std::size_t>(who))); }, cause));
+  require_all(join_with_foreign_rank(
+      shared_rendezvous{false}, [&](int process) { set_variables(variables.at(static_cast<std::size_t>(process))); },
+      cause));
 }
 
 TEST_CASE("two steps that are each a whole job stay apart, at an address and in a store", "[processes]") {
-  const meeting_place place{GENERATE(false, true)};
-  require_all(meet_with_a_stranger(
-      place, [](int who) { set_for_good(step_of_2(who / 2, std::min(who, 1))); }, "its Slurm step is 1, not 0"));
+  const shared_rendezvous rendezvous{GENERATE(false, true)};
+  require_all(join_with_foreign_rank(
+      rendezvous, [](int process) { set_variables(step_of_2(process / 2, std::min(process, 1))); },
+      "its Slurm step is 1, not 0"));
 }
 
 TEST_CASE("two users of one host stay apart", "[hosts]") {
   if (::geteuid() != 0) return;
-  const auto become = [](int who) { expect(::setuid(who < 2 ? 1001 : 1002) == 0); };
-  require_all(meet_with_a_stranger(meeting_place{false}, become, "is uid 1002, not uid 1001"));
+  const auto set_up_process = [](int process) { expect(::setuid(process < 2 ? 1001 : 1002) == 0); };
+  require_all(join_with_foreign_rank(shared_rendezvous{false}, set_up_process, "is uid 1002, not uid 1001"));
 }
 
 TEST_CASE("a job may have another user on each host, and any users under a name", "[hosts]") {
@@ -124,7 +126,7 @@ TEST_CASE("a job may have another user on each host, and any users under a name"
       expect_all(run_job(as::processes, 2, [&](const rondo::job& local) {
         hosts.join(named ? 0 : local.rank());
         expect(::setuid(static_cast<uid_t>(1001 + local.rank())) == 0);
-        set_for_good(named ? "RONDO_JOB_NAME=ours" : "");
+        set_variables(named ? "RONDO_JOB_NAME=ours" : "");
         expect(sum_in(rondo::job::at("10.1.0.1:29400", local.rank(), 2), 1) == 2);
       }));
   });
@@ -150,41 +152,41 @@ TEST_CASE("ranks whose schedulers' variables rightly differ are one job", "[proc
       {"SLURM_JOB_ID=1 RONDO_JOB_NAME=ours", "SLURM_JOB_ID=2 RONDO_JOB_NAME=ours"}};
 
   // The store keeps what each job before has left in it.
-  const meeting_place place{GENERATE(false, true)};
+  const shared_rendezvous rendezvous{GENERATE(false, true)};
   for (const std::vector<std::string>& variables : jobs) {
     const auto size = static_cast<int>(variables.size());
     INFO(variables.back());
     require_all(run_job(as::processes, size, [&](const rondo::job& local) {
-      set_for_good(variables[static_cast<std::size_t>(local.rank())]);
-      expect(sum_in(place.job(local.rank(), size), 1) == size);
+      set_variables(variables[static_cast<std::size_t>(local.rank())]);
+      expect(sum_in(rendezvous.job(local.rank(), size), 1) == size);
     }));
   }
 }
 
 TEST_CASE("an array that is one job may also form smaller ones", "[processes]") {
-  const meeting_place whole{true};
-  const meeting_place pair{true};
+  const shared_rendezvous whole{true};
+  const shared_rendezvous pair{true};
   require_all(run_job(as::processes, 4, [&](const rondo::job& local) {
-    set_for_good(array_task(local.rank(), 4));
+    set_variables(array_task(local.rank(), 4));
     expect(sum_in(whole.job(local.rank(), 4), 1) == 4);
     if (local.rank() >= 2) expect(sum_in(pair.job(local.rank() - 2, 2), 1) == 2);
   }));
 }
 
 TEST_CASE("two jobs use one store at the same time", "[processes]") {
-  const meeting_place place{true};
+  const shared_rendezvous rendezvous{true};
   require_all(run_job(as::processes, 6, [&](const rondo::job& local) {
     const int which = 1 + (local.rank() % 2);
-    set_for_good(text("SLURM_JOB_ID=", which));
-    for (int again = 0; again < 5; ++again) expect(sum_in(place.job(local.rank() / 2, 3), which) == 3 * which);
+    set_variables(text("SLURM_JOB_ID=", which));
+    for (int again = 0; again < 5; ++again) expect(sum_in(rendezvous.job(local.rank() / 2, 3), which) == 3 * which);
   }));
 }
 
 TEST_CASE("two jobs do not mix through a rank 0 that sees no scheduler", "[processes]") {
-  const meeting_place place{GENERATE(false, true)};
+  const shared_rendezvous rendezvous{GENERATE(false, true)};
   for (const ending& e : run_job(as::processes, 3, [&](const rondo::job& local) {
-         set_for_good(local.rank() == 0 ? "" : text("SLURM_JOB_ID=", local.rank()));
-         const rondo::communicator world{place.job(local.rank(), 3), {.timeout = 1s, .log = "off"}};
+         set_variables(local.rank() == 0 ? "" : text("SLURM_JOB_ID=", local.rank()));
+         const rondo::communicator world{rendezvous.job(local.rank(), 3), {.timeout = 1s, .log = "off"}};
        }))
     CHECK_THAT(e.message, says("belongs to another job: its Slurm job is") && says("RONDO_JOB_NAME"));
 }

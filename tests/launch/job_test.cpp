@@ -8,8 +8,8 @@
 namespace test {
 namespace {
 
-void join_and_sum(const rondo::job& job, const rondo::options& chosen = {}) {
-  rondo::communicator world{job, chosen};
+void join_and_sum(const rondo::job& job, const rondo::options& options = {}) {
+  rondo::communicator world{job, options};
   expect(world.rank() == job.rank() && world.allreduce(world.rank() + 1) == job.size() * (job.size() + 1) / 2);
 }
 
@@ -52,7 +52,7 @@ TEST_CASE("the RONDO variables describe a job by hand", "[processes]") {
 }
 
 TEST_CASE("half an environment or a bad one is an error and never a job of one") {
-  const auto [rank, size, address, complaint] = GENERATE(table<const char*, const char*, const char*, const char*>(
+  const auto [rank, size, address, expected_text] = GENERATE(table<const char*, const char*, const char*, const char*>(
       {{"0", "", "", "RONDO_SIZE is not"},
        {"", "2", "a:1", "RONDO_RANK is not"},
        {"0", "2", "", "RONDO_RENDEZVOUS is not"},
@@ -64,7 +64,7 @@ TEST_CASE("half an environment or a bad one is an error and never a job of one")
   const variable a{"RONDO_RANK", rank};
   const variable b{"RONDO_SIZE", size};
   const variable c{"RONDO_RENDEZVOUS", address};
-  CHECK_THROWS_WITH(rondo::job::detect(), says(complaint));
+  CHECK_THROWS_WITH(rondo::job::detect(), says(expected_text));
 }
 
 TEST_CASE("bad arguments to the job's makers are refused") {
@@ -98,13 +98,13 @@ TEST_CASE("an id can be joined again, also after a failure") {
 }
 
 TEST_CASE("an embedder's allgather makes a job") {
-  std::vector<std::string> board(4);
+  std::vector<std::string> gathered(4);
   std::barrier all_wrote{4};
   require_all(run_job(as::threads, 4, [&](const rondo::job& local) {
     join_and_sum(rondo::job::from_allgather(local.rank(), 4, [&](std::string_view mine) {
-      board[static_cast<std::size_t>(local.rank())] = mine;
+      gathered[static_cast<std::size_t>(local.rank())] = mine;
       all_wrote.arrive_and_wait();
-      return board;
+      return gathered;
     }));
   }));
 }
@@ -146,9 +146,9 @@ TEST_CASE("a rendezvous that is not there is named with the reason") {
 TEST_CASE("a stop token cancels start-up") {
   const reserved_port port;
   std::stop_source stop;
-  const rondo::options chosen{.stop = stop.get_token(), .on_idle = [&] { stop.request_stop(); }};
+  const rondo::options options{.stop = stop.get_token(), .on_idle = [&] { stop.request_stop(); }};
   const int rank = GENERATE(0, 1);
-  CHECK(error_from([&] { join_and_sum(rondo::job::at(port.address.to_string(), rank, 2), chosen); }).code() ==
+  CHECK(error_from([&] { join_and_sum(rondo::job::at(port.address.to_string(), rank, 2), options); }).code() ==
         errc::aborted);
 }
 

@@ -8,11 +8,11 @@
 
 namespace test {
 
-// Sets each NAME=value of `words`.
+// Sets each NAME=value of `assignments`.
 class environment {
  public:
-  explicit environment(const std::string& words) {
-    for (const std::string_view word : rondo::detail::split(words, ' ')) {
+  explicit environment(const std::string& assignments) {
+    for (const std::string_view word : rondo::detail::split(assignments, ' ')) {
       if (word.empty()) continue;
       const std::string& name = names_.emplace_back(word.substr(0, word.find('=')));
       set_.emplace_back(name.c_str(), std::string{word.substr(name.size() + 1)});

@@ -6,22 +6,22 @@
 namespace test {
 namespace {
 
-namespace syntax = rondo::detail;
+namespace detail = rondo::detail;
 using names = std::vector<std::string>;
 
-names nodes_in(const std::string& list) { return syntax::parse_node_list({"LIST", list}); }
+names nodes_in(const std::string& list) { return detail::parse_node_list({"LIST", list}); }
 
 // "rank/size launcher"
 std::string read_tf(const std::string& config) {
-  const syntax::job_description job = syntax::launchers::read_tf_config({"TF_CONFIG", config});
+  const detail::job_description job = detail::launchers::read_tf_config({"TF_CONFIG", config});
   return text(job.rank, "/", job.size, " ", job.launcher);
 }
 
-struct scribe {
-  std::mt19937 random{static_cast<unsigned>(std::stoul(syntax::read_variable("TEST_SEED").value_or("1")))};
+struct text_generator {
+  std::mt19937 random{static_cast<unsigned>(std::stoul(detail::read_variable("TEST_SEED").value_or("1")))};
 
   int below(int limit) { return static_cast<int>(random() % static_cast<unsigned>(limit)); }
-  std::string one_of(const names& these) { return these[random() % these.size()]; }
+  std::string one_of(const names& choices) { return choices[random() % choices.size()]; }
   std::string space() { return one_of({"", "", " ", "\n    ", "\r\n", "\t"}); }
 
   std::string list(const names& items, const char* open, const char* close) {
@@ -41,11 +41,11 @@ struct scribe {
     return text("\"", key, "\"", space(), ":", space(), value);
   }
 
-  std::string spoil(std::string words) {
+  std::string corrupt(std::string input) {
     constexpr std::string_view marks = "{}[]\",:\\-(x)09 \xff";
     for (int edits = 1 + below(3); edits > 0; --edits)
-      words.replace(random() % (words.size() + 1), random() % 3, random() % 2, marks[random() % marks.size()]);
-    return words;
+      input.replace(random() % (input.size() + 1), random() % 3, random() % 2, marks[random() % marks.size()]);
+    return input;
   }
 };
 
@@ -68,7 +68,7 @@ TEST_CASE("Slurm's node lists and task counts are expanded") {
   CHECK(nodes_in("r[1-2]n[1-2]") == names{"r1n1", "r1n2", "r2n1", "r2n2"});
   CHECK(nodes_in(" a, b[1, 2]-ib.example\nc,") == names{"a", "b1-ib.example", "b2-ib.example", "c"});
   CHECK(nodes_in("n[1-65536]").size() == 65536);
-  CHECK(syntax::parse_task_counts({"COUNTS", "2(x3), 1\n"}) == std::vector{2, 2, 2, 1});
+  CHECK(detail::parse_task_counts({"COUNTS", "2(x3), 1\n"}) == std::vector{2, 2, 2, 1});
 }
 
 TEST_CASE("a bad or excessive node list or task count is refused with the cause") {
@@ -82,49 +82,50 @@ TEST_CASE("a bad or excessive node list or task count is refused with the cause"
   CHECK_THROWS_WITH(nodes_in(std::string(256, 'n')), says("at most 255 characters"));
   CHECK_THROWS_WITH(nodes_in(std::string((1 << 20) + 1, ',')), says("longer than 1048576 bytes"));
   for (const char* const counts : {"", "2(x0)", "2(3)", "2(x3", "-1", "2,,1"})
-    CHECK_THROWS_WITH(syntax::parse_task_counts({"COUNTS", counts}), says("is no count of tasks"));
-  CHECK_THROWS_WITH(syntax::parse_task_counts({"COUNTS", "1(x65536),1"}), says("more than 65536 nodes"));
+    CHECK_THROWS_WITH(detail::parse_task_counts({"COUNTS", counts}), says("is no count of tasks"));
+  CHECK_THROWS_WITH(detail::parse_task_counts({"COUNTS", "1(x65536),1"}), says("more than 65536 nodes"));
 }
 
 TEST_CASE("random sets of nodes come back from their short form") {
-  scribe pen;
+  text_generator generator;
   for (int trial = 0; trial < 500; ++trial) {
     names expected;
     std::string list;
-    for (int entries = 1 + pen.below(4); entries > 0; --entries) {
-      const std::string stem = pen.one_of({"n", "gpu-a-", "r2_n", "10.0.0."});
-      const std::string tail = pen.one_of({"", "-ib"});
-      const auto to_string = [width = static_cast<std::size_t>(pen.below(5))](int number) {
+    for (int entries = 1 + generator.below(4); entries > 0; --entries) {
+      const std::string stem = generator.one_of({"n", "gpu-a-", "r2_n", "10.0.0."});
+      const std::string tail = generator.one_of({"", "-ib"});
+      const auto to_string = [width = static_cast<std::size_t>(generator.below(5))](int number) {
         return std::string(width - std::min(width, text(number).size()), '0') + text(number);
       };
       names ranges;
-      for (int count = 1 + pen.below(3); count > 0; --count) {
-        const int first = pen.below(120);
-        const int last = first + pen.below(12);
+      for (int count = 1 + generator.below(3); count > 0; --count) {
+        const int first = generator.below(120);
+        const int last = first + generator.below(12);
         ranges.push_back(first == last ? to_string(first) : to_string(first) + "-" + to_string(last));
         for (int number = first; number <= last; ++number) expected.push_back(text(stem, to_string(number), tail));
       }
-      list += text(list.empty() ? "" : ",", pen.space(), stem, pen.list(ranges, "[", "]"), tail);
+      list += text(list.empty() ? "" : ",", generator.space(), stem, generator.list(ranges, "[", "]"), tail);
     }
     INFO(list);
     REQUIRE(nodes_in(list) == expected);
-    is_refused([&] { expect(!nodes_in(pen.spoil(list)).front().empty()); }, "LIST");
+    is_refused([&] { expect(!nodes_in(generator.corrupt(list)).front().empty()); }, "LIST");
   }
 }
 
 TEST_CASE("host:port is read as people write it, and otherwise refused with the cause") {
-  const auto read = [](const std::string& words) { return syntax::host_port::parse({"AT", words}).to_string(); };
-  scribe pen;
+  const auto read = [](const std::string& input) { return detail::host_port::parse({"AT", input}).to_string(); };
+  text_generator generator;
   for (int trial = 0; trial < 500; ++trial) {
-    const std::string plain =
-        text(pen.one_of({"node0", "A-1.b_c.local.", "10.0.0.1", "[fd00::1]", "[::]"}), ":", 1 + pen.below(65535));
-    const std::string written = text(pen.space(), pen.one_of({"", "tcp://", "grpc://"}), plain, pen.space());
+    const std::string plain = text(generator.one_of({"node0", "A-1.b_c.local.", "10.0.0.1", "[fd00::1]", "[::]"}), ":",
+                                   1 + generator.below(65535));
+    const std::string written =
+        text(generator.space(), generator.one_of({"", "tcp://", "grpc://"}), plain, generator.space());
     REQUIRE(read(written) == plain);
-    const std::string spoilt = pen.spoil(written);
-    if (!is_refused([&] { read(spoilt); }, "AT")) REQUIRE(read(read(spoilt)) == read(spoilt));
+    const std::string corrupted = generator.corrupt(written);
+    if (!is_refused([&] { read(corrupted); }, "AT")) REQUIRE(read(read(corrupted)) == read(corrupted));
   }
-  for (const char* const words : {"node0", "node0:", "node0:0", "node0:65536", "fd00::1:29400", "[fd00::1]", "a:1:2"})
-    CHECK_THROWS_WITH(read(words), says("expected host:port"));
+  for (const char* const input : {"node0", "node0:", "node0:0", "node0:65536", "fd00::1:29400", "[fd00::1]", "a:1:2"})
+    CHECK_THROWS_WITH(read(input), says("expected host:port"));
   CHECK_THROWS_WITH(read(":29400"), says("the host is missing"));
   CHECK_THROWS_WITH(read("$(JOB)-0:29400"), says("cannot hold \"$\""));
   CHECK_THROWS_WITH(read("[fd00:::1]:1"), says("nor an IPv6 address"));
@@ -132,26 +133,30 @@ TEST_CASE("host:port is read as people write it, and otherwise refused with the 
 }
 
 TEST_CASE("random TF_CONFIGs give the chief rank 0 and the workers the rest") {
-  scribe pen;
+  text_generator generator;
   int refused = 0;
   for (int trial = 0; trial < 1000; ++trial) {
-    const int chiefs = pen.below(2);
-    const int size = 1 + pen.below(6);
-    const int rank = pen.below(size);
-    const std::string chief = pen.one_of({"chief", "master"});
+    const int chiefs = generator.below(2);
+    const int size = 1 + generator.below(6);
+    const int rank = generator.below(size);
+    const std::string chief = generator.one_of({"chief", "master"});
     names workers;
     for (int each = chiefs; each < size; ++each) workers.push_back(text("\"h", each, ":", 2222 + each, "\""));
-    names cluster{pen.member("worker", pen.list(workers, "[", "]")), pen.member("evaluator", R"(["e:1"])")};
-    if (chiefs == 1) cluster.push_back(pen.member(chief, R"(["h0:2222"])"));
-    const std::string quote = pen.one_of({"", "\""});
-    const std::string task = pen.object({pen.member("type", text("\"", rank < chiefs ? chief : "worker", "\"")),
-                                         pen.member("index", text(quote, std::max(rank - chiefs, 0), quote))});
+    names cluster{generator.member("worker", generator.list(workers, "[", "]")),
+                  generator.member("evaluator", R"(["e:1"])")};
+    if (chiefs == 1) cluster.push_back(generator.member(chief, R"(["h0:2222"])"));
+    const std::string quote = generator.one_of({"", "\""});
+    const std::string task =
+        generator.object({generator.member("type", text("\"", rank < chiefs ? chief : "worker", "\"")),
+                          generator.member("index", text(quote, std::max(rank - chiefs, 0), quote))});
     const std::string config =
-        pen.space() + pen.object({pen.member("cluster", pen.object(cluster)), pen.member("task", task)}) + pen.space();
+        generator.space() +
+        generator.object({generator.member("cluster", generator.object(cluster)), generator.member("task", task)}) +
+        generator.space();
     INFO(config);
     REQUIRE(read_tf(config) == text(rank, "/", size, " TF_CONFIG at h0:2222"));
-    REQUIRE(is_refused([&] { read_tf(config.substr(0, pen.random() % config.rfind('}'))); }, "TF_CONFIG"));
-    refused += is_refused([&] { read_tf(pen.spoil(config)); }, "TF_CONFIG") ? 1 : 0;
+    REQUIRE(is_refused([&] { read_tf(config.substr(0, generator.random() % config.rfind('}'))); }, "TF_CONFIG"));
+    refused += is_refused([&] { read_tf(generator.corrupt(config)); }, "TF_CONFIG") ? 1 : 0;
   }
   CHECK(refused > 500);
 }

@@ -30,15 +30,15 @@ void in_a_child(const std::function<void()>& body) {
   expect_all(run_job(as::processes, 1, [&](const rondo::job& /*job*/) { body(); }));
 }
 
-void take_name(const char* name) { expect(::prctl(PR_SET_NAME, name) == 0); }
+void set_process_name(const char* name) { expect(::prctl(PR_SET_NAME, name) == 0); }
 
 // How each of a launcher's `tasks` ends. None exits before all have looked at their launcher.
-std::vector<ending> tasks_of(const char* launcher, int tasks, const std::function<void()>& body) {
+std::vector<ending> run_tasks(const char* launcher, int tasks, const std::function<void()>& body) {
   const shared<std::atomic<int>> started;
   const shared<std::atomic<int>> done;
-  take_name(launcher);
+  set_process_name(launcher);
   return run_job(as::processes, tasks, [&](const rondo::job& /*job*/) {
-    take_name("program");
+    set_process_name("program");
     ++*started;
     wait_until([&] { return *started == tasks; });
     const auto wait_for_all = [&](void*) {
@@ -143,10 +143,10 @@ TEST_CASE("a program that was typed into srun --pty's shell starts no task of th
       "SLURM_JOB_ID=5 SLURM_STEP_ID=0 SLURM_PROCID=0 SLURM_NODEID=0 SLURM_LOCALID=0 SLURM_STEP_NUM_TASKS=2 "
       "SLURM_STEP_NODELIST=n1 SLURM_STEP_TASKS_PER_NODE=2 SLURM_PTY_PORT=40000";
   require_all(run_job(as::processes, 1, [&](const rondo::job& /*shell*/) {
-    int near_end = -1;
-    int far_end = -1;
-    expect(::openpty(&near_end, &far_end, nullptr, nullptr, nullptr) == 0);
-    expect(::setsid() > 0 && ::ioctl(far_end, TIOCSCTTY, 0) == 0);
+    int master = -1;
+    int slave = -1;
+    expect(::openpty(&master, &slave, nullptr, nullptr, nullptr) == 0);
+    expect(::setsid() > 0 && ::ioctl(slave, TIOCSCTTY, 0) == 0);
     in_a_child([&] {
       expect(::setpgid(0, 0) == 0);
       in_a_child([&] { expect(::setsid() > 0 && detected(step) == "0/1. none", "a kernel to be a job of one"); });
@@ -156,26 +156,26 @@ TEST_CASE("a program that was typed into srun --pty's shell starts no task of th
 
 TEST_CASE("one of several tasks that has lost its launcher's variables is refused", "[processes]") {
   const char* const launcher = GENERATE("slurmstepd", "mpirun.openmpi", "hydra_pmi_proxy");
-  const auto be_refused = [] {
+  const auto expect_refusal = [] {
     const rondo::error problem = error_from([] { detected(""); });
     expect(mentions(problem, "--cleanenv") && mentions(problem, "RONDO_LAUNCHER=none"), problem.what());
     expect(detected("RONDO_LAUNCHER=none") == "0/1. none");
   };
-  const auto be_alone = [] { expect(detected("") == "0/1. none"); };
+  const auto expect_job_of_one = [] { expect(detected("") == "0/1. none"); };
   const auto in_a_container = [](const std::function<void()>& body) {
-    take_name("starter");
+    set_process_name("starter");
     in_a_child([&] {
-      take_name("python");
+      set_process_name("python");
       in_a_child(body);
     });
   };
   require_all(run_job(as::processes, 1, [&](const rondo::job& /*job*/) {
-    expect_all(tasks_of(launcher, 2, be_refused));
-    expect_all(tasks_of("mpirun.sh", 2, be_alone));
-    expect_all(tasks_of(launcher, 2, [&] { in_a_container(be_refused); }));
-    expect_all(tasks_of(launcher, 1, [&] { in_a_container(be_alone); }));
-    expect_all(tasks_of(launcher, 2, [&] { in_a_child(be_alone); }));
-    expect_all(tasks_of(launcher, 2, [&] { in_a_child([&] { in_a_container(be_alone); }); }));
+    expect_all(run_tasks(launcher, 2, expect_refusal));
+    expect_all(run_tasks("mpirun.sh", 2, expect_job_of_one));
+    expect_all(run_tasks(launcher, 2, [&] { in_a_container(expect_refusal); }));
+    expect_all(run_tasks(launcher, 1, [&] { in_a_container(expect_job_of_one); }));
+    expect_all(run_tasks(launcher, 2, [&] { in_a_child(expect_job_of_one); }));
+    expect_all(run_tasks(launcher, 2, [&] { in_a_child([&] { in_a_container(expect_job_of_one); }); }));
   }));
 }
 

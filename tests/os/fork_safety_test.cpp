@@ -6,15 +6,15 @@
 namespace test {
 namespace {
 
-void expect_of_child(const std::function<void()>& parent_goes_on, const std::function<bool()>& holds) {
-  const milestone gone_on;
+void fork_and_check(const std::function<void()>& in_parent, const std::function<bool()>& in_child) {
+  const milestone parent_done;
   const pid_t child = ::fork();
   if (child == 0) {
-    gone_on.await();
-    ::_exit(holds() ? 0 : 1);
+    parent_done.await();
+    ::_exit(in_child() ? 0 : 1);
   }
-  parent_goes_on();
-  gone_on.reach();
+  in_parent();
+  parent_done.reach();
   int status = -1;
   expect(::waitpid(child, &status, 0) == child && status == 0, "in the child");
 }
@@ -37,8 +37,7 @@ TEST_CASE("a plugin with its own copy of rondo uses the program's communicator, 
     }
     std::array<int, 64> files{};
     for (int& fd : files) fd = ::open("/dev/null", O_RDONLY | O_CLOEXEC);
-    expect_of_child([] {},
-                    [&] { return std::ranges::all_of(files, [](int fd) { return ::fcntl(fd, F_GETFD) >= 0; }); });
+    fork_and_check([] {}, [&] { return std::ranges::all_of(files, [](int fd) { return ::fcntl(fd, F_GETFD) >= 0; }); });
   }));
 }
 
@@ -49,7 +48,7 @@ TEST_CASE("a forked child has its own copy of an allocated array", "[processes]"
     auto kept = world.allocate<int>(100'000);
     std::ranges::fill(freed, 42);
     std::ranges::fill(kept, 1);
-    expect_of_child(
+    fork_and_check(
         [&] {
           freed = {};
           world.allreduce(kept);
@@ -88,7 +87,7 @@ TEST_CASE("a fork takes no memory for the pages of an array that were never writ
     rondo::communicator world{job};
     auto sparse = world.allocate<char>(64 << 20);
     sparse[0] = sparse[sparse.size() - 1] = 7;
-    expect_of_child([] {}, [&] { return sparse[0] == 7 && sparse[32 << 20] == 0 && sparse[sparse.size() - 1] == 7; });
+    fork_and_check([] {}, [&] { return sparse[0] == 7 && sparse[32 << 20] == 0 && sparse[sparse.size() - 1] == 7; });
     unsigned char resident = 1;
     expect(::mincore(&sparse[32 << 20], 1, &resident) == 0 && resident % 2 == 0);
   }));

@@ -28,10 +28,10 @@ inline constexpr std::array<std::string_view, 18> known_variables{
 
 // For a complaint: ` with A="1" B="2"`, of those that are set.
 [[gnu::cold]] inline std::string describe_variables(std::initializer_list<const char*> names) {
-  std::string words;
+  std::string out;
   for (const char* const name : names)
-    if (const std::optional<std::string> value = read_variable(name)) words += text(" ", name, "=", in_quotes(*value));
-  return words.empty() ? words : " with" + words;
+    if (const std::optional<std::string> value = read_variable(name)) out += text(" ", name, "=", in_quotes(*value));
+  return out.empty() ? out : " with" + out;
 }
 
 [[gnu::cold]] inline std::vector<std::string_view> unknown_variables() {

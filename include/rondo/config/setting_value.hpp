@@ -25,8 +25,8 @@ inline constexpr std::array<std::pair<std::string_view, std::string_view>, 9> sy
 
 [[gnu::cold]] inline bool matches_keyword(std::string_view word, std::string_view name) {
   const std::string typed = keyword(word);
-  for (const auto& [usual, others] : synonyms)
-    if (usual == name && is_one_of(typed, others)) return true;
+  for (const auto& [canonical, alternatives] : synonyms)
+    if (canonical == name && is_one_of(typed, alternatives)) return true;
   return typed == name;
 }
 
@@ -35,8 +35,8 @@ struct setting {
   std::string origin;  // "options.ports" or "RONDO_PORTS"
   std::string value;   // empty if unset
 
-  [[noreturn, gnu::cold]] void refuse(std::string_view why) const {
-    fail(errc::invalid_argument, origin, "=", in_quotes(value), ": ", why);
+  [[noreturn, gnu::cold]] void refuse(std::string_view reason) const {
+    fail(errc::invalid_argument, origin, "=", in_quotes(value), ": ", reason);
   }
 
   // Which of `names` is `word`?

@@ -38,7 +38,7 @@ struct port_range {
 
 class settings {
  public:
-  [[gnu::cold]] explicit settings(options config) : user_options{std::move(config)} {
+  [[gnu::cold]] explicit settings(options from_user) : user_options{std::move(from_user)} {
     constexpr std::array<std::string_view, 8> transports{"automatic", "shm",     "tcp",     "ucx",
                                                          "ofi",       "shm+tcp", "shm+ucx", "shm+ofi"};
     constexpr std::array<std::string_view, 3> levels{"off", "warning", "info"};
@@ -98,11 +98,12 @@ class settings {
     return found;
   }
 
-  // Empty also for `auto`, and for the other `words` that stand for the default.
+  // Empty also for `auto`, and for the other `default_words` that stand for the default.
   [[nodiscard, gnu::cold]] setting find_or_default(const std::optional<std::string>& field, const char* variable,
-                                                   std::string_view words = "automatic") const {
+                                                   std::string_view default_words = "automatic") const {
     setting found = find(field, variable);
-    if (matches_keyword(found.value, "automatic") || is_one_of(keyword(found.value), words)) found.value.clear();
+    if (matches_keyword(found.value, "automatic") || is_one_of(keyword(found.value), default_words))
+      found.value.clear();
     return found;
   }
 
@@ -118,14 +119,14 @@ class settings {
   }
 
   [[nodiscard, gnu::cold]] interval read_duration(std::optional<duration> field, const char* variable,
-                                                  interval otherwise) const {
+                                                  interval fallback) const {
     if (field) {
       if (!is_positive(*field))
         fail(errc::invalid_argument, field_name(variable), " must be positive; for no limit use rondo::forever");
       return to_interval(*field);
     }
     const setting s = find_or_default(std::nullopt, variable);
-    if (s.value.empty()) return otherwise;
+    if (s.value.empty()) return fallback;
     const duration length = parse_duration(s.value).value_or(duration::zero());
     if (length <= duration::zero()) s.refuse("expected a positive duration such as 30, 1.5s, 500ms or 5m, or never");
     return to_interval(length);

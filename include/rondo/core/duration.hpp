@@ -37,21 +37,21 @@ inline bool is_positive(duration length) {
   return std::bit_cast<std::uint64_t>(length.count()) - 1 < 0x7ff0000000000000;
 }
 
-// Takes a number such as `30` or `1.5` off the front of `words`, the same in every locale.
-[[gnu::cold]] inline std::optional<double> take_decimal(std::string_view& words) {
+// Takes a number such as `30` or `1.5` off the front of `input`, the same in every locale.
+[[gnu::cold]] inline std::optional<double> take_decimal(std::string_view& input) {
   double digits = 0;
   double scale = 1;
   bool past_point = false;
   std::size_t used = 0;
-  for (; used < std::min<std::size_t>(words.size(), 30); ++used) {
-    const char c = words[used];
+  for (; used < std::min<std::size_t>(input.size(), 30); ++used) {
+    const char c = input[used];
     if (c == '.' && !std::exchange(past_point, true)) continue;
     if (c < '0' || c > '9') break;
     digits = (digits * 10) + (c - '0');
     if (past_point) scale *= 10;
   }
   if (used == (past_point ? 1U : 0U)) return std::nullopt;
-  words.remove_prefix(used);
+  input.remove_prefix(used);
   return digits / scale;
 }
 
@@ -68,8 +68,8 @@ inline bool is_positive(duration length) {
 }
 
 // `1:30:00`. Two fields are refused, because they are minutes and seconds to Slurm, and hours and minutes to LSF.
-[[gnu::cold]] inline std::optional<duration> parse_clock_time(std::string_view words) {
-  const std::vector<std::string_view> fields = split(words, ':');
+[[gnu::cold]] inline std::optional<duration> parse_clock_time(std::string_view input) {
+  const std::vector<std::string_view> fields = split(input, ':');
   if (fields.size() != 3) return std::nullopt;
   const std::optional<int> hours = parse_int(fields[0], 0, 100'000);
   const std::optional<int> minutes = parse_int(fields[1], 0, 59);
@@ -89,12 +89,12 @@ inline bool is_positive(duration length) {
 }  // namespace detail
 
 // Reads `30`, `1.5s`, `500ms`, `5m`, `10 sec`, `1h30m`, `1:30:00`, `never` or `inf`, as the RONDO_* variables do.
-[[gnu::cold]] inline std::optional<duration> parse_duration(std::string_view words) {
+[[gnu::cold]] inline std::optional<duration> parse_duration(std::string_view input) {
   using namespace detail;
-  const std::string word = keyword(words);
-  if (is_one_of(word, "never forever inf infinite infinity unlimited none off")) return forever;
-  if (word.find(':') != std::string::npos) return parse_clock_time(word);
-  std::string_view rest = word;
+  const std::string normalized = keyword(input);
+  if (is_one_of(normalized, "never forever inf infinite infinity unlimited none off")) return forever;
+  if (normalized.find(':') != std::string::npos) return parse_clock_time(normalized);
+  std::string_view rest = normalized;
   std::optional<duration> total;
   do {
     const std::optional<double> number = take_decimal(rest);

@@ -93,8 +93,8 @@ constexpr std::uint32_t layout_part(std::initializer_list<member_kind> members) 
 
 template <class T, member_kind... Seen>
 constexpr std::uint32_t layout_of_members() {
-  constexpr std::size_t most = 8;  // each costs the compiler time
-  if constexpr (sizeof...(Seen) == most || !starts_with_members<T, Seen..., member_kind::any>) {
+  constexpr std::size_t max_members = 8;  // each costs the compiler time
+  if constexpr (sizeof...(Seen) == max_members || !starts_with_members<T, Seen..., member_kind::any>) {
     return layout_part({Seen...});
   } else if constexpr (constexpr member_kind next = kind_of_next_member<T, Seen...>(); next != member_kind::unknown) {
     return layout_of_members<T, Seen..., next>();

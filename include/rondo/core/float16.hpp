@@ -9,7 +9,7 @@ namespace rondo {
 namespace detail {
 
 // bits / 2^shift, to nearest and ties to even.
-constexpr std::uint32_t shift_to_nearest(std::uint32_t bits, std::uint32_t shift) {
+constexpr std::uint32_t shift_right_rounded(std::uint32_t bits, std::uint32_t shift) {
   return (bits + ((1U << (shift - 1)) - 1) + ((bits >> shift) & 1)) >> shift;
 }
 
@@ -23,8 +23,8 @@ struct half_format {
     const std::uint32_t exponent = magnitude >> 23;
     if (magnitude > 0x7f800000) return sign | 0x7e00 | ((magnitude >> 13) & 0x3ff);  // NaN
     if (exponent > 127 + 15) return sign | 0x7c00;
-    if (exponent >= 127 - 14) return sign | shift_to_nearest(magnitude - rebias, 13);  // may carry into infinity
-    if (exponent >= 127 - 25) return sign | shift_to_nearest((magnitude & 0x7fffff) | 0x800000, 126 - exponent);
+    if (exponent >= 127 - 14) return sign | shift_right_rounded(magnitude - rebias, 13);  // may carry into infinity
+    if (exponent >= 127 - 25) return sign | shift_right_rounded((magnitude & 0x7fffff) | 0x800000, 126 - exponent);
     return sign;
   }
 
@@ -39,9 +39,9 @@ struct half_format {
 };
 
 // The upper half of a float: 8 bits of exponent, 7 of fraction.
-struct brain_format {
+struct bfloat16_format {
   static constexpr std::uint32_t narrow(std::uint32_t wide) {
-    return (wide & 0x7fffffff) > 0x7f800000 ? (wide >> 16) | 0x40 : shift_to_nearest(wide, 16);
+    return (wide & 0x7fffffff) > 0x7f800000 ? (wide >> 16) | 0x40 : shift_right_rounded(wide, 16);
   }
   static constexpr std::uint32_t widen(std::uint32_t narrow) { return narrow << 16; }
 };
@@ -64,6 +64,6 @@ class short_float {
 }  // namespace detail
 
 using float16 = detail::short_float<detail::half_format>;
-using bfloat16 = detail::short_float<detail::brain_format>;
+using bfloat16 = detail::short_float<detail::bfloat16_format>;
 
 }  // namespace rondo

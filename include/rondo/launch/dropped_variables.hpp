@@ -43,35 +43,36 @@ inline constexpr std::string_view wrapper_programs =
   return std::nullopt;
 }
 
-// What shows that this process was meant to be one of several ranks. `size_in` takes an environment, and returns the
-// variable that makes it a rank's in such a job, or null.
-[[gnu::cold]] inline std::optional<std::string> sign_of_other_ranks(const char* (*size_in)(std::string_view)) {
-  const std::vector<os::process_status> above = os::ancestors();
+// What shows that this process was meant to be one of several ranks. `size_variable_in` takes an environment, and
+// returns the variable that makes it a rank's in such a job, or null.
+[[gnu::cold]] inline std::optional<std::string> evidence_of_other_ranks(
+    const char* (*size_variable_in)(std::string_view)) {
+  const std::vector<os::process_status> ancestors = os::ancestors();
   const auto is_container = [](const os::process_status& p) { return runs_one_of(p, container_programs); };
 
   // Whatever runs inside a container is that rank's.
-  const auto container = std::ranges::find_if(above, is_container);
-  std::optional<std::string> sign;
-  for (auto each = container == above.end() ? above.begin() : container; each != above.end(); ++each) {
+  const auto container = std::ranges::find_if(ancestors, is_container);
+  std::optional<std::string> evidence;
+  for (auto each = container == ancestors.end() ? ancestors.begin() : container; each != ancestors.end(); ++each) {
     if (each->has_terminal && each->leads_session) return std::nullopt;  // it was typed, as into srun --pty's shell
     if (runs_one_of(*each, launcher_programs) && !each->name.ends_with(".sh")) {
       if (each->name == "slurmstepd" && each->read("cmdline").find(".batch") != std::string::npos) return std::nullopt;
 
       // Hydra's mpiexec has a proxy for each host.
-      const bool proxy = each->name.ends_with("pmi_proxy") && each + 1 != above.end();
+      const bool proxy = each->name.ends_with("pmi_proxy") && each + 1 != ancestors.end();
       if (each->count_children() > 1 ||
           (proxy && runs_one_of(each[1], launcher_programs) && each[1].count_children() > 1))
         return text(each->name, " has started other processes beside it");
       break;
     }
     const std::string environment = each->read("environ");
-    const char* const size = size_in(environment);
-    if (!runs_one_of(*each, wrapper_programs) && !is_container(*each)) return size == nullptr ? sign : std::nullopt;
+    const char* const size = size_variable_in(environment);
+    if (!runs_one_of(*each, wrapper_programs) && !is_container(*each)) return size == nullptr ? evidence : std::nullopt;
     if (size != nullptr)
-      sign =
+      evidence =
           text("its ancestor ", each->name, " (pid ", each->pid, ") has ", size, "=", os::value_in(environment, size));
   }
-  return sign || container == above.end() ? sign : later_task_in(os::read_file("/proc/self/cgroup"));
+  return evidence || container == ancestors.end() ? evidence : later_task_in(os::read_file("/proc/self/cgroup"));
 }
 
 }  // namespace rondo::detail::launchers

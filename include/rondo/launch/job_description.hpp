@@ -34,10 +34,10 @@ struct job_description {
 }
 
 // For a job on one host, whose launcher gives no port. `run` tells it from that launcher's other runs.
-[[gnu::cold]] inline job_description meet_on_loopback(job_description job, std::string_view run) {
+[[gnu::cold]] inline job_description join_on_loopback(job_description job, std::string_view run) {
   const std::string tag = wire::sha256(run).substr(0, 16);
   job.exchange = by_address{
-      .rank = job.rank, .size = job.size, .at = {"localhost"}, .tag = tag, .ports = by_address::ports_for(tag)};
+      .rank = job.rank, .size = job.size, .at = {"localhost"}, .tag = tag, .ports = by_address::derived_ports(tag)};
   return job;
 }
 

@@ -22,9 +22,9 @@ class job_identity {
     facts_.emplace(std::move(subject), std::move(values));
   }
 
-  // Why `newcomer` belongs to another job, if it does.
-  [[nodiscard, gnu::cold]] std::optional<std::string> conflict_with(const job_identity& newcomer) const {
-    for (const auto& [subject, theirs] : newcomer.facts_) {
+  // Why `other` belongs to another job, if it does.
+  [[nodiscard, gnu::cold]] std::optional<std::string> conflict_with(const job_identity& other) const {
+    for (const auto& [subject, theirs] : other.facts_) {
       const auto ours = facts_.find(subject);
       if (ours != facts_.end() && std::ranges::find_first_of(theirs, ours->second) == theirs.end())
         return text("its ", subject.substr(0, subject.find('\n')), " is ", theirs.front(), ", not ",
@@ -34,8 +34,8 @@ class job_identity {
   }
 
   // Takes in a rank that has no conflict, so that later ones must agree with it too.
-  [[gnu::cold]] void merge(const job_identity& member) {
-    for (const auto& fact : member.facts_) {
+  [[gnu::cold]] void merge(const job_identity& accepted) {
+    for (const auto& fact : accepted.facts_) {
       std::vector<std::string>& ours = facts_.insert(fact).first->second;
       std::erase_if(ours, [&](const std::string& value) { return std::ranges::count(fact.second, value) == 0; });
     }
@@ -48,14 +48,14 @@ class job_identity {
   }
 
   [[gnu::cold]] static job_identity read(wire::reader& in) {
-    job_identity made;
-    for (std::size_t left = in.count(); left > 0; --left) {
+    job_identity identity;
+    for (std::size_t remaining = in.count(); remaining > 0; --remaining) {
       std::string subject = in.bytes();
       std::vector<std::string> values = in.strings();
       if (values.empty()) wire::reader::malformed();
-      made.add(std::move(subject), std::move(values));
+      identity.add(std::move(subject), std::move(values));
     }
-    return made;
+    return identity;
   }
 
  private:
@@ -63,7 +63,7 @@ class job_identity {
 };
 
 // For the stranger itself, and for a job that then waits for that rank in vain.
-[[gnu::cold]] inline std::string explain_refusal(int rank, std::string_view conflict) {
+[[gnu::cold]] inline std::string rejection_message(int rank, std::string_view conflict) {
   return text("a process that came as rank ", rank, " was refused, since it belongs to another job: ", conflict,
               "\nGive each job its own rendezvous or store. If they are meant to be one job, set RONDO_JOB_NAME to "
               "the same name on all ranks.");

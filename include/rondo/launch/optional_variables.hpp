@@ -7,11 +7,11 @@
 
 namespace rondo::detail {
 
-[[gnu::cold]] inline std::string variable_or_blank(const char* name) { return read_variable(name).value_or(""); }
+[[gnu::cold]] inline std::string variable_or_empty(const char* name) { return read_variable(name).value_or(""); }
 
 // `name` may be null.
-[[gnu::cold]] inline int number_in(const char* name, int otherwise = 0) {
-  return name == nullptr ? otherwise : parse_int(variable_or_blank(name), 0, INT_MAX).value_or(otherwise);
+[[gnu::cold]] inline int variable_as_int(const char* name, int fallback = 0) {
+  return name == nullptr ? fallback : parse_int(variable_or_empty(name), 0, INT_MAX).value_or(fallback);
 }
 
 }  // namespace rondo::detail

@@ -7,32 +7,32 @@
 
 namespace rondo::detail {
 
-[[gnu::cold]] inline setting needed(const char* name) {
-  setting found{.origin = name, .value = variable_or_blank(name)};
+[[gnu::cold]] inline setting require_variable(const char* name) {
+  setting found{.origin = name, .value = variable_or_empty(name)};
   if (found.value.empty()) fail(errc::invalid_argument, name, " is not set");
   return found;
 }
 
-[[gnu::cold]] inline int needed_number(const char* name, int least, int most) {
-  const setting given = needed(name);
-  const std::optional<int> number = parse_int(given.value, least, most);
-  if (!number) given.refuse(text("expected a number from ", least, " to ", most));
+[[gnu::cold]] inline int require_int(const char* name, int min, int max) {
+  const setting source = require_variable(name);
+  const std::optional<int> number = parse_int(source.value, min, max);
+  if (!number) source.refuse(text("expected a number from ", min, " to ", max));
   return *number;
 }
 
-[[gnu::cold]] inline host_port needed_endpoint(const char* host, const char* port) {
-  const setting given = needed(host);
-  return {.host = host_port::parse_host(given.value, given), .port = needed_number(port, 1, 65535)};
+[[gnu::cold]] inline host_port require_host_port(const char* host, const char* port) {
+  const setting source = require_variable(host);
+  return {.host = host_port::parse_host(source.value, source), .port = require_int(port, 1, 65535)};
 }
 
 // All of a job but its exchange. `local_size` may be null or unset.
-[[gnu::cold]] inline job_description needed_place(std::string launcher, const char* rank, const char* size,
-                                                  const char* local_size = nullptr) {
-  const int ranks = needed_number(size, 1, max_ranks);
-  return {.rank = needed_number(rank, 0, ranks - 1),
+[[gnu::cold]] inline job_description require_rank_and_size(std::string launcher, const char* rank, const char* size,
+                                                           const char* local_size = nullptr) {
+  const int ranks = require_int(size, 1, max_ranks);
+  return {.rank = require_int(rank, 0, ranks - 1),
           .size = ranks,
           .launcher = std::move(launcher),
-          .one_host = ranks == 1 || (local_size != nullptr && variable_or_blank(local_size) == text(ranks))};
+          .one_host = ranks == 1 || (local_size != nullptr && variable_or_empty(local_size) == text(ranks))};
 }
 
 }  // namespace rondo::detail

@@ -36,42 +36,42 @@ struct allocation {
 
 namespace schedulers {
 
-[[gnu::cold]] inline std::string up_to(std::string_view mark, const std::string& words) {
-  return words.substr(0, words.find(mark));
+[[gnu::cold]] inline std::string prefix_before(std::string_view separator, const std::string& input) {
+  return input.substr(0, input.find(separator));
 }
 
 [[gnu::cold]] inline allocation slurm() {
-  allocation found{.scheduler = "Slurm", .job = variable_or_blank("SLURM_JOB_ID")};
+  allocation found{.scheduler = "Slurm", .job = variable_or_empty("SLURM_JOB_ID")};
 
   // Each component of a heterogeneous job has a number of its own, and the first stands for all.
   for (int group = 1;; ++group) {
-    const std::string component = variable_or_blank(text("SLURM_JOB_ID_HET_GROUP_", group).c_str());
+    const std::string component = variable_or_empty(text("SLURM_JOB_ID_HET_GROUP_", group).c_str());
     if (component.empty()) break;
-    if (component == found.job) found.job = variable_or_blank("SLURM_JOB_ID_HET_GROUP_0");
+    if (component == found.job) found.job = variable_or_empty("SLURM_JOB_ID_HET_GROUP_0");
   }
 
   // The first attempt has no count. Neither has a rank that was handed the job's number alone, as through ssh.
   found.attempt = read_variable("SLURM_RESTART_COUNT").value_or(read_variable("SLURM_JOB_NODELIST") ? "0" : "");
-  found.array = variable_or_blank("SLURM_ARRAY_JOB_ID");
-  found.task = (number_in("SLURM_ARRAY_TASK_ID") - number_in("SLURM_ARRAY_TASK_MIN")) /
-               std::max(1, number_in("SLURM_ARRAY_TASK_STEP"));
-  found.tasks = read_variable("SLURM_ARRAY_TASK_MIN") ? number_in("SLURM_ARRAY_TASK_COUNT") : 0;
-  found.cores = number_in("SLURM_CPUS_ON_NODE");
+  found.array = variable_or_empty("SLURM_ARRAY_JOB_ID");
+  found.task = (variable_as_int("SLURM_ARRAY_TASK_ID") - variable_as_int("SLURM_ARRAY_TASK_MIN")) /
+               std::max(1, variable_as_int("SLURM_ARRAY_TASK_STEP"));
+  found.tasks = read_variable("SLURM_ARRAY_TASK_MIN") ? variable_as_int("SLURM_ARRAY_TASK_COUNT") : 0;
+  found.cores = variable_as_int("SLURM_CPUS_ON_NODE");
   return found;
 }
 
 // 12.server, or 12[3].server. Some hosts spell the server's name in full.
 [[gnu::cold]] inline allocation pbs() {
-  const std::string job = up_to(".", variable_or_blank("PBS_JOBID"));
+  const std::string job = prefix_before(".", variable_or_empty("PBS_JOBID"));
   return {.scheduler = "PBS",
           .job = job,
-          .array = job.ends_with(']') ? up_to("[", job) : "",
-          .task = number_in("PBS_ARRAY_INDEX", number_in("PBS_ARRAYID")),
-          .cores = number_in("NCPUS", number_in("PBS_NUM_PPN"))};
+          .array = job.ends_with(']') ? prefix_before("[", job) : "",
+          .task = variable_as_int("PBS_ARRAY_INDEX", variable_as_int("PBS_ARRAYID")),
+          .cores = variable_as_int("NCPUS", variable_as_int("PBS_NUM_PPN"))};
 }
 
 // An array's tasks share the job's number, and count from 1.
-[[gnu::cold]] inline allocation numbered_from_1(std::string_view scheduler, const std::string& job, int index,
+[[gnu::cold]] inline allocation one_based_array(std::string_view scheduler, const std::string& job, int index,
                                                 int last_index, int cores) {
   if (job.empty() || index == 0) return {.scheduler = scheduler, .job = job};
   return {.scheduler = scheduler,
@@ -83,44 +83,44 @@ namespace schedulers {
 }
 
 [[gnu::cold]] inline allocation lsf() {
-  return numbered_from_1("LSF", variable_or_blank("LSB_JOBID"), number_in("LSB_JOBINDEX"),
-                         number_in("LSB_JOBINDEX_END"), number_in("LSB_DJOB_NUMPROC"));
+  return one_based_array("LSF", variable_or_empty("LSB_JOBID"), variable_as_int("LSB_JOBINDEX"),
+                         variable_as_int("LSB_JOBINDEX_END"), variable_as_int("LSB_DJOB_NUMPROC"));
 }
 
 // Other programs set JOB_ID too.
 [[gnu::cold]] inline allocation grid_engine() {
-  return numbered_from_1("Grid Engine", read_variable("SGE_TASK_ID") ? variable_or_blank("JOB_ID") : "",
-                         number_in("SGE_TASK_ID"), number_in("SGE_TASK_LAST"), number_in("NSLOTS"));
+  return one_based_array("Grid Engine", read_variable("SGE_TASK_ID") ? variable_or_empty("JOB_ID") : "",
+                         variable_as_int("SGE_TASK_ID"), variable_as_int("SGE_TASK_LAST"), variable_as_int("NSLOTS"));
 }
 
 // Inside a batch job, each `flux run` is a job with an id of its own, as a step is in Slurm.
 [[gnu::cold]] inline allocation flux() {
-  return {.scheduler = "Flux", .job = read_variable("FLUX_ENCLOSING_ID").value_or(variable_or_blank("FLUX_JOB_ID"))};
+  return {.scheduler = "Flux", .job = read_variable("FLUX_ENCLOSING_ID").value_or(variable_or_empty("FLUX_JOB_ID"))};
 }
 
 // ID#3 is a node of a job, and ID:3 is a task of an array.
 [[gnu::cold]] inline allocation aws_batch() {
-  const std::string job = up_to("#", variable_or_blank("AWS_BATCH_JOB_ID"));
+  const std::string job = prefix_before("#", variable_or_empty("AWS_BATCH_JOB_ID"));
   return {.scheduler = "AWS Batch",
           .job = job,
-          .attempt = variable_or_blank("AWS_BATCH_JOB_ATTEMPT"),
-          .array = read_variable("AWS_BATCH_JOB_ARRAY_INDEX") ? up_to(":", job) : "",
-          .task = number_in("AWS_BATCH_JOB_ARRAY_INDEX"),
-          .tasks = number_in("AWS_BATCH_JOB_ARRAY_SIZE")};
+          .attempt = variable_or_empty("AWS_BATCH_JOB_ATTEMPT"),
+          .array = read_variable("AWS_BATCH_JOB_ARRAY_INDEX") ? prefix_before(":", job) : "",
+          .task = variable_as_int("AWS_BATCH_JOB_ARRAY_INDEX"),
+          .tasks = variable_as_int("AWS_BATCH_JOB_ARRAY_SIZE")};
 }
 
 [[gnu::cold]] inline allocation sagemaker() {
-  return {.scheduler = "SageMaker", .job = variable_or_blank("TRAINING_JOB_NAME")};
+  return {.scheduler = "SageMaker", .job = variable_or_empty("TRAINING_JOB_NAME")};
 }
 
 inline constexpr std::array all{slurm, pbs, lsf, grid_engine, flux, aws_batch, sagemaker};
 
 // One run of a launcher. An allocation may hold several at once, as several jobs or as the parts of one.
-struct launch {
+struct launcher_run {
   const char *subject, *id, *rank, *size;
 };
 
-inline constexpr std::array<launch, 3> launches{{
+inline constexpr std::array<launcher_run, 3> launcher_runs{{
     {"Slurm step", "SLURM_STEP_ID", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
     {"run of mpirun", "PMIX_NAMESPACE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
     {"run of flux", "FLUX_JOB_ID", "FLUX_TASK_RANK", "FLUX_JOB_SIZE"},
@@ -128,45 +128,49 @@ inline constexpr std::array<launch, 3> launches{{
 
 // Most arrays run a job in each task, but some are one job. Then the ranks are dealt to the tasks in order, and the
 // job meets on loopback only if no task has room for it.
-[[gnu::cold]] inline bool array_may_be_the_job(const allocation& here, const job_position& self) {
-  if (here.array.empty() || (self.on_loopback && here.cores >= self.size)) return false;
-  if (here.tasks == 0) return here.task <= self.rank + 1 && here.last_index <= self.size;
-  return here.tasks <= self.size && here.task == std::int64_t{self.rank} * here.tasks / self.size;
+[[gnu::cold]] inline bool array_may_be_one_job(const allocation& scheduler_job, const job_position& position) {
+  if (scheduler_job.array.empty() || (position.on_loopback && scheduler_job.cores >= position.size)) return false;
+  if (scheduler_job.tasks == 0)
+    return scheduler_job.task <= position.rank + 1 && scheduler_job.last_index <= position.size;
+  return scheduler_job.tasks <= position.size &&
+         scheduler_job.task == std::int64_t{position.rank} * scheduler_job.tasks / position.size;
 }
 
 // A rank of such a job may go on to join some of the others, in any order, as for a process group of PyTorch's.
-[[gnu::cold]] inline bool may_span_array(const allocation& here, const job_position& self) {
-  static std::atomic<bool> has_seemed_so = false;
-  if (array_may_be_the_job(here, self)) has_seemed_so = true;
-  return !here.array.empty() && has_seemed_so;
+[[gnu::cold]] inline bool may_span_array(const allocation& scheduler_job, const job_position& position) {
+  static std::atomic<bool> spanned_before = false;
+  if (array_may_be_one_job(scheduler_job, position)) spanned_before = true;
+  return !scheduler_job.array.empty() && spanned_before;
 }
 
 }  // namespace schedulers
 
-[[gnu::cold]] inline job_identity identify_job(const settings& config, const job_position& self) {
-  job_identity made;
-  made.add("job name", {config.job_name.empty() ? "unset" : text("\"", config.job_name, "\"")});
-  if (!config.job_name.empty()) return made;
-  made.add(text("user on ", os::host_name(), "\n", os::container_identity()), {text("uid ", os::user_on_host())});
+[[gnu::cold]] inline job_identity identify_job(const settings& config, const job_position& position) {
+  job_identity identity;
+  identity.add("job name", {config.job_name.empty() ? "unset" : text("\"", config.job_name, "\"")});
+  if (!config.job_name.empty()) return identity;
+  identity.add(text("user on ", os::host_name(), "\n", os::container_identity()), {text("uid ", os::user_on_host())});
 
-  bool launched_whole = false;
-  for (const schedulers::launch& each : schedulers::launches) {
-    if (!read_variable(each.id) || variable_or_blank(each.rank) != text(self.rank) ||
-        variable_or_blank(each.size) != text(self.size))
+  bool started_by_one_run = false;
+  for (const schedulers::launcher_run& each : schedulers::launcher_runs) {
+    if (!read_variable(each.id) || variable_or_empty(each.rank) != text(position.rank) ||
+        variable_or_empty(each.size) != text(position.size))
       continue;
-    made.add(each.subject, {variable_or_blank(each.id)});
-    launched_whole = true;
+    identity.add(each.subject, {variable_or_empty(each.id)});
+    started_by_one_run = true;
   }
 
   for (const auto read : schedulers::all) {
-    const allocation here = read();
-    if (here.job.empty()) continue;
-    std::vector<std::string> names{here.job};
-    if (!launched_whole && schedulers::may_span_array(here, self)) names.push_back("array " + here.array);
-    made.add(text(here.scheduler, " job"), std::move(names));
-    if (!here.attempt.empty()) made.add(text("attempt at ", here.scheduler, " job ", here.job), {here.attempt});
+    const allocation scheduler_job = read();
+    if (scheduler_job.job.empty()) continue;
+    std::vector<std::string> names{scheduler_job.job};
+    if (!started_by_one_run && schedulers::may_span_array(scheduler_job, position))
+      names.push_back("array " + scheduler_job.array);
+    identity.add(text(scheduler_job.scheduler, " job"), std::move(names));
+    if (!scheduler_job.attempt.empty())
+      identity.add(text("attempt at ", scheduler_job.scheduler, " job ", scheduler_job.job), {scheduler_job.attempt});
   }
-  return made;
+  return identity;
 }
 
 }  // namespace rondo::detail

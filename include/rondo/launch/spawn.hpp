@@ -55,7 +55,7 @@ class local_job {
   local_job(int size, std::string_view how) : size_{size}, how_{how} { check_rank_and_size(0, size); }
 
   // Only after the last fork: a child must not inherit a lock that a thread of ours holds.
-  void start_server() { server_.emplace(std::move(doors_.sockets), id_.pass(), rendezvous_server::many_rounds); }
+  void start_server() { server_.emplace(std::move(doors_.sockets), id_.credentials(), rendezvous_server::many_rounds); }
   void report_exit(int rank, std::string_view how) {
     if (server_) server_->report_exit(rank, how);
   }

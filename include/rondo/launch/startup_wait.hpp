@@ -38,7 +38,8 @@ class startup_wait : public wait_deadline {
 };
 
 // The error for ranks that had not joined when the timeout passed.
-[[gnu::cold]] inline error never_came(const std::vector<int>& missing, interval waited, std::string_view likely_cause) {
+[[gnu::cold]] inline error missing_ranks_error(const std::vector<int>& missing, interval waited,
+                                               std::string_view likely_cause) {
   constexpr std::string_view advice =
       "\nCheck that all ranks were started, with the same rendezvous and size, or raise RONDO_TIMEOUT.";
   return {errc::bootstrap,

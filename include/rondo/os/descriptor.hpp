@@ -57,20 +57,20 @@ class descriptor {
   // Runs `open` where no fork can fall between opening and recording. On failure the result is empty, with errno set.
   template <class Open>
   static descriptor from(Open open) {
-    descriptor made;
-    process_state& self = made.fork_guard_.owner();
+    descriptor result;
+    process_state& self = result.fork_guard_.owner();
     const std::scoped_lock guard{self.lock};
     const standard_stream_guard streams;
-    made.fd_ = above_standard_streams(open());
-    if (made.fd_ >= 0) self.descriptors.push_back(made.fd_);
-    return made;
+    result.fd_ = above_standard_streams(open());
+    if (result.fd_ >= 0) self.descriptors.push_back(result.fd_);
+    return result;
   }
 
   template <class Open>
   static descriptor checked(std::string_view action, Open open) {
-    descriptor made = from(open);
-    check(made.fd_, action);
-    return made;
+    descriptor result = from(open);
+    check(result.fd_, action);
+    return result;
   }
 
   [[nodiscard]] int get() const { return fd_; }
@@ -80,9 +80,9 @@ class descriptor {
   // Another thread may have closed a standard stream, or ended its own guard, since this one's began.
   static int above_standard_streams(int fd) {
     if (fd < 0 || fd > STDERR_FILENO) return fd;
-    const int moved = ::fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    const int duplicate = ::fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     ::close(fd);
-    return moved;
+    return duplicate;
   }
 
   [[gnu::noinline]] void close() const noexcept {
@@ -126,12 +126,12 @@ inline void wait(const descriptor& fd, int events, interval limit) {
 }
 
 // Lets one thread end another's `wait`.
-class doorbell {
+class event_fd {
  public:
-  void ring() const { std::ignore = ::eventfd_write(fd_.get(), 1); }  // fails only if it is ringing already
-  void silence() const {
-    eventfd_t rings = 0;
-    std::ignore = ::eventfd_read(fd_.get(), &rings);  // fails only if it is silent already
+  void signal() const { std::ignore = ::eventfd_write(fd_.get(), 1); }  // fails only if it is ringing already
+  void reset() const {
+    eventfd_t count = 0;
+    std::ignore = ::eventfd_read(fd_.get(), &count);  // fails only if it is silent already
   }
   [[nodiscard]] const descriptor& fd() const { return fd_; }
 

@@ -34,14 +34,14 @@ class exit_actions {
 
   [[gnu::cold]] void add(std::weak_ptr<exit_listener> listener) {
     const std::scoped_lock guard{process_state::get().lock};
-    forget_parents();
+    reset_if_forked();
     std::erase_if(listeners_, [](const std::weak_ptr<exit_listener>& l) { return l.expired(); });
     listeners_.push_back(std::move(listener));
   }
 
   [[gnu::cold]] void run_listeners() {
     std::unique_lock guard{process_state::get().lock};
-    forget_parents();
+    reset_if_forked();
     const std::vector<std::weak_ptr<exit_listener>> all = std::exchange(listeners_, {});
     guard.unlock();
     for (const std::weak_ptr<exit_listener>& each : all)
@@ -51,13 +51,13 @@ class exit_actions {
   // The program runs on, so that it loses nothing that it has yet to save, but it cannot exit with 0.
   [[gnu::cold]] void fail() {
     std::unique_lock guard{process_state::get().lock};
-    forget_parents();
+    reset_if_forked();
     if (std::exchange(failed_, true)) return;
     guard.unlock();
 #ifdef __GLIBC__
     // Under glibc a handler may call exit, which goes on with the remaining handlers.
     const auto replace_status = [](int status, void* /*context*/) {
-      if (const int right = get().status_for(status); right != status) std::exit(right);
+      if (const int final_status = get().status_for(status); final_status != status) std::exit(final_status);
     };
     ::on_exit(replace_status, nullptr);
 #else
@@ -68,14 +68,14 @@ class exit_actions {
 #endif
   }
 
-  [[nodiscard, gnu::cold]] int status_for(int wanted) {
+  [[nodiscard, gnu::cold]] int status_for(int requested) {
     const std::scoped_lock guard{process_state::get().lock};
-    forget_parents();
-    return failed_ && wanted % 256 == 0 ? EX_DATAERR : wanted;
+    reset_if_forked();
+    return failed_ && requested % 256 == 0 ? EX_DATAERR : requested;
   }
 
  private:
-  void forget_parents() {
+  void reset_if_forked() {
     if (fork_guard_.inherited()) *this = {};
   }
 

@@ -101,9 +101,9 @@ class fork_guard {
 
 // Makes dlclose leave the shared object that holds `address` in place. It does nothing for the program itself.
 [[gnu::cold]] inline bool keep_loaded(const void* address) noexcept {
-  Dl_info home{};
-  if (::dladdr(address, &home) == 0) return false;
-  if (::dlopen(home.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) != nullptr) return true;
+  Dl_info object{};
+  if (::dladdr(address, &object) == 0) return false;
+  if (::dlopen(object.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) != nullptr) return true;
   ::dlerror();  // or the program would take the failure for one of its own
   return false;
 }

@@ -17,9 +17,9 @@ namespace rondo::detail::os {
 
 [[gnu::cold]] inline std::string random_bytes(std::size_t count) {
   std::string bytes(count, '\0');
-  for (std::size_t got = 0; got < count;) {
-    const ssize_t more = ::getrandom(&bytes[got], count - got, 0);
-    if (more >= 0 || errno != EINTR) got += static_cast<std::size_t>(check(more, "get random bytes"));
+  for (std::size_t filled = 0; filled < count;) {
+    const ssize_t more = ::getrandom(&bytes[filled], count - filled, 0);
+    if (more >= 0 || errno != EINTR) filled += static_cast<std::size_t>(check(more, "get random bytes"));
   }
   return bytes;
 }
@@ -35,9 +35,9 @@ namespace rondo::detail::os {
   std::array<char, 37> boot{};
   const auto file = descriptor::from([] { return ::open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC); });
   if (!file || ::read(file.get(), boot.data(), boot.size() - 1) < 0) boot = {};
-  struct stat space{};
-  if (::stat("/proc/thread-self/ns/net", &space) != 0) space = {};
-  return text(boot.data(), "/", space.st_ino);
+  struct stat net_namespace{};
+  if (::stat("/proc/thread-self/ns/net", &net_namespace) != 0) net_namespace = {};
+  return text(boot.data(), "/", net_namespace.st_ino);
 }
 
 // One bit for each processor that this thread may run on. Empty if unknown.
@@ -50,9 +50,9 @@ namespace rondo::detail::os {
 }
 
 inline std::uint64_t memory_and_swap() {
-  struct sysinfo facts{};
-  check(::sysinfo(&facts), "read the size of memory");
-  return (std::uint64_t{facts.totalram} + facts.totalswap) * facts.mem_unit;
+  struct sysinfo info{};
+  check(::sysinfo(&info), "read the size of memory");
+  return (std::uint64_t{info.totalram} + info.totalswap) * info.mem_unit;
 }
 
 }  // namespace rondo::detail::os

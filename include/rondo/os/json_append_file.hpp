@@ -27,7 +27,7 @@ namespace rondo::detail::os {
 
 class json_append_file {
  public:
-  static constexpr std::size_t longest_line = 32 << 10;
+  static constexpr std::size_t max_line_bytes = 32 << 10;
 
   [[gnu::cold]] explicit json_append_file(const std::string& path)
       : file_{descriptor::checked(text("open ", path), [&] {
@@ -44,7 +44,7 @@ class json_append_file {
   // Each line starts with a comma. It gives the lock back, and if it throws the list is as it was.
   [[gnu::cold]] void append(std::string lines) const {
     const off_t size = std::max<off_t>(::lseek(file_.get(), 0, SEEK_END), 0);
-    std::string tail(std::min(static_cast<std::size_t>(size), longest_line), '\0');
+    std::string tail(std::min(static_cast<std::size_t>(size), max_line_bytes), '\0');
     off_t at = size - std::ssize(tail);
     if (::pread(file_.get(), tail.data(), tail.size(), at) == std::ssize(tail)) {
       at += static_cast<off_t>(tail.rfind('\n') + 1);
@@ -52,26 +52,26 @@ class json_append_file {
       at = size;
     }
     if (at == 0) lines[0] = '[';
-    const bool written = end_with(lines + "]", at);
+    const bool written = write_tail(lines + "]", at);
     const int problem = errno;
-    if (!written) std::ignore = end_with(at == 0 ? "[]" : "]", at);
+    if (!written) std::ignore = write_tail(at == 0 ? "[]" : "]", at);
     std::ignore = set_lock(F_UNLCK);
     if (!written) fail_to("write", problem);
   }
 
  private:
   [[nodiscard]] bool set_lock(short type) const {
-    struct flock whole{};
-    whole.l_type = type;
-    return ::fcntl(file_.get(), F_OFD_SETLK, &whole) == 0;
+    struct flock whole_file{};
+    whole_file.l_type = type;
+    return ::fcntl(file_.get(), F_OFD_SETLK, &whole_file) == 0;
   }
 
-  [[nodiscard]] bool end_with(std::string_view bytes, off_t at) const {
+  [[nodiscard]] bool write_tail(std::string_view bytes, off_t at) const {
     while (!bytes.empty()) {
-      const ssize_t some = ::pwrite(file_.get(), bytes.data(), bytes.size(), at);
-      if (some < 0) return false;
-      bytes.remove_prefix(static_cast<std::size_t>(some));
-      at += some;
+      const ssize_t written = ::pwrite(file_.get(), bytes.data(), bytes.size(), at);
+      if (written < 0) return false;
+      bytes.remove_prefix(static_cast<std::size_t>(written));
+      at += written;
     }
     return ::ftruncate(file_.get(), at) == 0;
   }

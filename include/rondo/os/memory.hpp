@@ -34,12 +34,12 @@ inline mapping map_private(std::size_t bytes) { return map(bytes, MAP_PRIVATE | 
 [[gnu::cold]] inline void make_private(std::byte* first, std::size_t bytes, const descriptor& file,
                                        std::size_t offset) {
   const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
-  const std::size_t lead = offset % page;
-  if (::mmap(first - lead, lead + bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, file.get(),
-             static_cast<off_t>(offset - lead)) == MAP_FAILED)
+  const std::size_t page_offset = offset % page;
+  if (::mmap(first - page_offset, page_offset + bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, file.get(),
+             static_cast<off_t>(offset - page_offset)) == MAP_FAILED)
     return;
-  volatile std::byte* const own = first;
-  for (std::size_t at = 0; at < bytes; at += page - ((offset + at) % page)) own[at] = std::byte{own[at]};
+  volatile std::byte* const range = first;
+  for (std::size_t at = 0; at < bytes; at += page - ((offset + at) % page)) range[at] = std::byte{range[at]};
 }
 
 // Makes the pages present at once, which costs a fraction of faulting them in one by one. It needs Linux 5.14.
@@ -97,14 +97,14 @@ inline descriptor try_create_memory() {
     std::weak_ptr<std::byte> mapped;
   };
   const std::scoped_lock guard{process_state::get().lock};
-  static auto& latest = *new std::vector<entry>;  // one for each file
-  std::erase_if(latest,
+  static auto& cache = *new std::vector<entry>;  // one for each file
+  std::erase_if(cache,
                 [&](const entry& e) { return e.mapped.expired() || (e.inode == file.st_ino && e.offset != offset); });
-  for (const entry& e : latest)
+  for (const entry& e : cache)
     if (mapping existing = e.inode == file.st_ino ? e.mapped.lock() : nullptr) return existing;
-  mapping fresh = map(bytes, MAP_SHARED, memory.get(), offset);
-  latest.push_back({.inode = file.st_ino, .offset = offset, .mapped = fresh});
-  return fresh;
+  mapping mapped = map(bytes, MAP_SHARED, memory.get(), offset);
+  cache.push_back({.inode = file.st_ino, .offset = offset, .mapped = mapped});
+  return mapped;
 }
 
 }  // namespace rondo::detail::os

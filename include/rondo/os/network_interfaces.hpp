@@ -49,26 +49,26 @@ struct interface {
 }
 
 // Applies a list such as "ib*,10.0.0.0/8,^docker0". With exclusions alone, everything else is chosen.
-[[gnu::cold]] inline std::vector<address> choose_addresses(const std::vector<interface>& all, const setting& choice) {
-  std::vector<address> config;
+[[gnu::cold]] inline std::vector<address> choose_addresses(const std::vector<interface>& all, const setting& rules) {
+  std::vector<address> selected;
   std::string existing;
   for (const interface& candidate : all) {
     bool any_inclusion = false;
     bool included = false;
     bool excluded = false;
-    for (const std::string_view rule : split(choice.value, ',')) {
+    for (const std::string_view rule : split(rules.value, ',')) {
       if (rule.starts_with('^')) {
-        excluded |= matches(candidate, trimmed(rule.substr(1)), choice);
+        excluded |= matches(candidate, trimmed(rule.substr(1)), rules);
       } else {
         any_inclusion = true;
-        included |= matches(candidate, rule, choice);
+        included |= matches(candidate, rule, rules);
       }
     }
-    if ((included || !any_inclusion) && !excluded) config.push_back(candidate.ip);
+    if ((included || !any_inclusion) && !excluded) selected.push_back(candidate.ip);
     existing += text(existing.empty() ? "" : ", ", candidate.name, " ", candidate.ip.to_string());
   }
-  if (config.empty()) choice.refuse(text("no interface matches; this host has ", all.empty() ? "none" : existing));
-  return config;
+  if (selected.empty()) rules.refuse(text("no interface matches; this host has ", all.empty() ? "none" : existing));
+  return selected;
 }
 
 }  // namespace rondo::detail::os

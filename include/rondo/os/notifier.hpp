@@ -14,30 +14,30 @@ class notifier {
     [[gnu::cold]] explicit waiter(notifier& owner) : owner_{owner} {
       const std::scoped_lock guard{owner.lock_};
       if (owner.spare_.empty()) owner.spare_.emplace_back();
-      bell_ = owner.spare_.begin();
-      bell_->silence();
-      owner.in_use_.splice(owner.in_use_.end(), owner.spare_, bell_);
+      event_ = owner.spare_.begin();
+      event_->reset();
+      owner.in_use_.splice(owner.in_use_.end(), owner.spare_, event_);
     }
     waiter(const waiter&) = delete;
     waiter& operator=(const waiter&) = delete;
     [[gnu::cold]] ~waiter() {
       const std::scoped_lock guard{owner_.lock_};
-      owner_.spare_.splice(owner_.spare_.end(), owner_.in_use_, bell_);
+      owner_.spare_.splice(owner_.spare_.end(), owner_.in_use_, event_);
     }
 
     [[gnu::cold]] void sleep(poll_set set, interval limit) const {
-      watch(set, bell_->fd());
+      watch(set, event_->fd());
       wait(set, limit);
     }
 
    private:
     notifier& owner_;
-    std::list<doorbell>::iterator bell_;
+    std::list<event_fd>::iterator event_;
   };
 
   [[gnu::cold, gnu::noinline]] void notify_all() {
     const std::scoped_lock guard{lock_};
-    for (const doorbell& bell : in_use_) bell.ring();
+    for (const event_fd& event : in_use_) event.signal();
   }
 
   [[gnu::cold]] void close() {
@@ -47,7 +47,7 @@ class notifier {
 
  private:
   std::mutex lock_;
-  std::list<doorbell> in_use_, spare_;
+  std::list<event_fd> in_use_, spare_;
 };
 
 }  // namespace rondo::detail::os

@@ -21,9 +21,9 @@ namespace rondo::detail::os {
 [[gnu::cold]] inline std::string read_file(const std::string& path) {
   const descriptor file = descriptor::from([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
   std::string content;
-  std::array<char, 4096> piece{};
-  for (ssize_t got = 0; (got = ::read(file.get(), piece.data(), piece.size())) > 0;)
-    content.append(piece.data(), static_cast<std::size_t>(got));
+  std::array<char, 4096> buffer{};
+  for (ssize_t got = 0; (got = ::read(file.get(), buffer.data(), buffer.size())) > 0;)
+    content.append(buffer.data(), static_cast<std::size_t>(got));
   return content;
 }
 
@@ -75,9 +75,9 @@ struct process_status {
 
 // The parent, its parent, and so on.
 [[gnu::cold]] inline std::vector<process_status> ancestors() {
-  constexpr std::size_t most = 32;
+  constexpr std::size_t max_depth = 32;
   std::vector<process_status> found;
-  for (std::string pid = process_status::of("self").parent; found.size() < most; pid = found.back().parent) {
+  for (std::string pid = process_status::of("self").parent; found.size() < max_depth; pid = found.back().parent) {
     process_status next = process_status::of(pid);
     if (next.pid.empty()) break;
     found.push_back(std::move(next));
@@ -102,23 +102,23 @@ struct process_status {
 // Differs between kernels, and between containers that have their own processes or network, and so their own users.
 [[gnu::cold]] inline std::string container_identity() {
   std::string all = read_file("/proc/sys/kernel/random/boot_id");
-  for (const char* const space : {"/proc/self/ns/pid", "/proc/thread-self/ns/net"})
-    if (struct stat facts{}; ::stat(space, &facts) == 0) all += text("/", facts.st_ino);
+  for (const char* const link : {"/proc/self/ns/pid", "/proc/thread-self/ns/net"})
+    if (struct stat info{}; ::stat(link, &info) == 0) all += text("/", info.st_ino);
   return all;
 }
 
 // This process's uid as it is outside a user namespace, in which every user may be root.
 [[gnu::cold]] inline std::uint64_t user_on_host() {
-  const std::uint64_t inside = ::getuid();
+  const std::uint64_t uid = ::getuid();
   const std::string map = read_file("/proc/self/uid_map");
   for (const std::string_view line : split(map, '\n')) {
     std::vector<std::string_view> fields = split(line, ' ');
     std::erase(fields, "");
     if (fields.size() != 3) continue;
     const auto number = [&](std::size_t i) { return std::strtoull(std::string{fields[i]}.c_str(), nullptr, 10); };
-    if (inside >= number(0) && inside - number(0) < number(2)) return number(1) + inside - number(0);
+    if (uid >= number(0) && uid - number(0) < number(2)) return number(1) + uid - number(0);
   }
-  return inside;
+  return uid;
 }
 
 }  // namespace rondo::detail::os

@@ -20,7 +20,7 @@ struct rdma_adapter {
   std::string limitation;  // why it is no faster than TCP, if it is not
 };
 
-[[gnu::cold]] inline std::vector<std::string> names_in(const std::string& directory) {
+[[gnu::cold]] inline std::vector<std::string> list_directory(const std::string& directory) {
   std::vector<std::string> names;
   const std::unique_ptr<DIR, int (*)(DIR*)> list{::opendir(directory.c_str()), ::closedir};
   while (const dirent* const entry = list ? ::readdir(list.get()) : nullptr)
@@ -29,9 +29,9 @@ struct rdma_adapter {
   return names;
 }
 
-[[gnu::cold]] inline bool has_active_port(const std::string& home) {
-  return std::ranges::any_of(names_in(home + "/ports"), [&](const std::string& port) {
-    const std::string path = text(home, "/ports/", port, "/state");
+[[gnu::cold]] inline bool has_active_port(const std::string& sysfs_dir) {
+  return std::ranges::any_of(list_directory(sysfs_dir + "/ports"), [&](const std::string& port) {
+    const std::string path = text(sysfs_dir, "/ports/", port, "/state");
     const descriptor file = descriptor::from([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
     char state = 0;
     return file && ::read(file.get(), &state, 1) == 1 && state == '4';  // "4: ACTIVE"
@@ -39,31 +39,31 @@ struct rdma_adapter {
 }
 
 [[gnu::cold]] inline std::vector<rdma_adapter> list_rdma_adapters() {
-  constexpr const char* hidden = "its device file is missing, as in a container without access";
+  constexpr const char* no_device_file = "its device file is missing, as in a container without access";
   std::vector<rdma_adapter> found;
-  for (const std::string& name : names_in("/sys/class/infiniband")) {
-    const std::string home = "/sys/class/infiniband/" + name;
+  for (const std::string& name : list_directory("/sys/class/infiniband")) {
+    const std::string sysfs_dir = "/sys/class/infiniband/" + name;
     std::array<char, 512> link{};
-    const bool has_driver = ::readlink((home + "/device/driver").c_str(), link.data(), link.size() - 1) > 0;
+    const bool has_driver = ::readlink((sysfs_dir + "/device/driver").c_str(), link.data(), link.size() - 1) > 0;
     const std::string_view driver = link.data();
     const bool software = !has_driver || name.starts_with("rxe") || name.starts_with("siw");
     found.push_back({name, driver.ends_with("/efa") || driver.ends_with("/hfi1"),
-                     software                              ? "it is emulated in software"
-                     : !has_active_port(home)              ? "no port is active"
-                     : names_in("/dev/infiniband").empty() ? hidden
-                                                           : ""});
+                     software                                    ? "it is emulated in software"
+                     : !has_active_port(sysfs_dir)               ? "no port is active"
+                     : list_directory("/dev/infiniband").empty() ? no_device_file
+                                                                 : ""});
   }
-  for (const std::string& name : names_in("/sys/class/cxi"))
-    found.push_back({name, true, ::access(("/dev/" + name).c_str(), F_OK) == 0 ? "" : hidden});
+  for (const std::string& name : list_directory("/sys/class/cxi"))
+    found.push_back({name, true, ::access(("/dev/" + name).c_str(), F_OK) == 0 ? "" : no_device_file});
   return found;
 }
 
 // "mlx5_0, mlx5_1 (no port is active)"
 [[gnu::cold]] inline std::string to_string(const std::vector<rdma_adapter>& all) {
-  std::string words;
+  std::string out;
   for (const rdma_adapter& a : all)
-    words += text(words.empty() ? "" : ", ", a.name, a.limitation.empty() ? "" : " (" + a.limitation + ")");
-  return words.empty() ? "none" : words;
+    out += text(out.empty() ? "" : ", ", a.name, a.limitation.empty() ? "" : " (" + a.limitation + ")");
+  return out.empty() ? "none" : out;
 }
 
 }  // namespace rondo::detail::os

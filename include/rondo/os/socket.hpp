@@ -99,31 +99,31 @@ inline io_result receive_some(const descriptor& socket, void* data, std::size_t 
   return to_io_result(::recv(socket.get(), data, bytes, 0));
 }
 
-inline msghdr message_of(std::span<iovec> pieces) {
+inline msghdr make_msghdr(std::span<iovec> buffers) {
   msghdr message{};
-  message.msg_iov = pieces.data();
-  message.msg_iovlen = pieces.size();
+  message.msg_iov = buffers.data();
+  message.msg_iovlen = buffers.size();
   return message;
 }
 
 // The plain calls are measurably cheaper, by more than it costs to join a few short pieces.
-inline io_result send_some(const descriptor& socket, std::span<iovec> pieces) {
-  std::array<std::byte, 8192> joined;
+inline io_result send_some(const descriptor& socket, std::span<iovec> buffers) {
+  std::array<std::byte, 8192> coalesced;
   std::size_t bytes = 0;
-  for (const iovec& piece : pieces) bytes += piece.iov_len;
-  if (bytes <= joined.size()) {
-    std::byte* end = joined.data();
-    for (const iovec& piece : pieces)
-      end = std::copy_n(static_cast<const std::byte*>(piece.iov_base), piece.iov_len, end);
-    return send_some(socket, joined.data(), bytes);
+  for (const iovec& buffer : buffers) bytes += buffer.iov_len;
+  if (bytes <= coalesced.size()) {
+    std::byte* end = coalesced.data();
+    for (const iovec& buffer : buffers)
+      end = std::copy_n(static_cast<const std::byte*>(buffer.iov_base), buffer.iov_len, end);
+    return send_some(socket, coalesced.data(), bytes);
   }
-  const msghdr message = message_of(pieces);
+  const msghdr message = make_msghdr(buffers);
   return to_io_result(::sendmsg(socket.get(), &message, MSG_NOSIGNAL));
 }
 
-inline io_result receive_some(const descriptor& socket, std::span<iovec> pieces) {
-  if (pieces.size() == 1) return receive_some(socket, pieces[0].iov_base, pieces[0].iov_len);
-  msghdr message = message_of(pieces);
+inline io_result receive_some(const descriptor& socket, std::span<iovec> buffers) {
+  if (buffers.size() == 1) return receive_some(socket, buffers[0].iov_base, buffers[0].iov_len);
+  msghdr message = make_msghdr(buffers);
   return to_io_result(::recvmsg(socket.get(), &message, 0));
 }
 
@@ -148,12 +148,12 @@ class fd_message {
   fd_message& operator=(const fd_message&) = delete;
   ~fd_message() = default;
 
-  [[gnu::cold]] void send(const descriptor& socket, const descriptor& content) {
+  [[gnu::cold]] void send(const descriptor& socket, const descriptor& payload) {
     cmsghdr* const header = CMSG_FIRSTHDR(&message_);
     header->cmsg_len = CMSG_LEN(sizeof(int));
     header->cmsg_level = SOL_SOCKET;
     header->cmsg_type = SCM_RIGHTS;
-    const int fd = content.get();
+    const int fd = payload.get();
     std::memcpy(CMSG_DATA(header), &fd, sizeof fd);
     // A receiver that has gone is for the control thread to report.
     if (::sendmsg(socket.get(), &message_, MSG_NOSIGNAL) < 0 && errno != EPIPE && errno != ECONNRESET)
@@ -162,20 +162,20 @@ class fd_message {
 
   // Empty if nothing has come.
   [[gnu::cold]] descriptor receive(const descriptor& socket) {
-    descriptor content = descriptor::from([&] {
+    descriptor payload = descriptor::from([&] {
       int fd = -1;
       if (::recvmsg(socket.get(), &message_, MSG_CMSG_CLOEXEC) <= 0) return fd;
       if (const cmsghdr* header = CMSG_FIRSTHDR(&message_)) std::memcpy(&fd, CMSG_DATA(header), sizeof fd);
       return fd;
     });
     if ((message_.msg_flags & MSG_CTRUNC) != 0) fail_to("receive shared memory", EMFILE);
-    return content;
+    return payload;
   }
 
  private:
   char byte_ = 0;
-  iovec piece_{.iov_base = &byte_, .iov_len = 1};
-  msghdr message_ = message_of({&piece_, 1});
+  iovec buffer_{.iov_base = &byte_, .iov_len = 1};
+  msghdr message_ = make_msghdr({&buffer_, 1});
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control_{};
 };
 

@@ -30,25 +30,25 @@ struct address {
   bool operator==(const address&) const = default;
 
   [[gnu::cold]] static std::optional<address> parse(std::string_view numeric) {
-    const std::string words{numeric};
-    address made;
-    made.family = words.find(':') == std::string::npos ? ipv4 : ipv6;
-    if (::inet_pton(made.domain(), words.c_str(), made.bytes.data()) != 1) return std::nullopt;
-    return made;
+    const std::string terminated{numeric};
+    address result;
+    result.family = terminated.find(':') == std::string::npos ? ipv4 : ipv6;
+    if (::inet_pton(result.domain(), terminated.c_str(), result.bytes.data()) != 1) return std::nullopt;
+    return result;
   }
 
   [[gnu::cold]] static std::optional<address> from(const sockaddr* raw) {
-    address made;
+    address result;
     if (raw != nullptr && raw->sa_family == AF_INET) {
       const auto* v4 = reinterpret_cast<const sockaddr_in*>(raw);
-      made = {.family = ipv4, .port = ntohs(v4->sin_port)};
-      std::memcpy(made.bytes.data(), &v4->sin_addr, 4);
+      result = {.family = ipv4, .port = ntohs(v4->sin_port)};
+      std::memcpy(result.bytes.data(), &v4->sin_addr, 4);
     } else if (raw != nullptr && raw->sa_family == AF_INET6) {
       const auto* v6 = reinterpret_cast<const sockaddr_in6*>(raw);
-      made = {.family = ipv6, .port = ntohs(v6->sin6_port)};
-      std::memcpy(made.bytes.data(), &v6->sin6_addr, 16);
+      result = {.family = ipv6, .port = ntohs(v6->sin6_port)};
+      std::memcpy(result.bytes.data(), &v6->sin6_addr, 16);
     }
-    return made.family == local ? std::nullopt : std::optional{made};
+    return result.family == local ? std::nullopt : std::optional{result};
   }
 
   // Fills `raw`, and returns the length to pass with it.

@@ -11,17 +11,17 @@
 
 namespace rondo::detail::os {
 
-[[gnu::cold]] inline std::string errno_text(int number) {
-  std::string words = std::generic_category().message(number);
-  if (rlimit limit{}; number == EMFILE && ::getrlimit(RLIMIT_NOFILE, &limit) == 0)
-    words += text(
+[[gnu::cold]] inline std::string errno_text(int errnum) {
+  std::string message = std::generic_category().message(errnum);
+  if (rlimit limit{}; errnum == EMFILE && ::getrlimit(RLIMIT_NOFILE, &limit) == 0)
+    message += text(
         " (the limit is ", limit.rlim_cur,
         "; a rank needs up to 40, plus one for each peer, and more with UCX or libfabric; raise it with ulimit -n)");
-  return words;
+  return message;
 }
 
-[[noreturn, gnu::cold, gnu::noinline]] inline void fail_to(std::string_view action, int number) {
-  fail(errc::transport, "cannot ", action, ": ", errno_text(number));
+[[noreturn, gnu::cold, gnu::noinline]] inline void fail_to(std::string_view action, int errnum) {
+  fail(errc::transport, "cannot ", action, ": ", errno_text(errnum));
 }
 
 template <class Result>

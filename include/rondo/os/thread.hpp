@@ -74,18 +74,18 @@ class service_thread {
     thread_.join();
   }
 
-  void wake() const { bell_.ring(); }
+  void wake() const { event_.signal(); }
 
   bool sleep(poll_set& set, interval limit) const {
     if (stopping_) return false;
-    watch(set, bell_.fd());
+    watch(set, event_.fd());
     wait(set, limit);
-    if (set.back().revents != 0) bell_.silence();
+    if (set.back().revents != 0) event_.reset();
     return !stopping_;
   }
 
  private:
-  doorbell bell_;
+  event_fd event_;
   std::atomic<bool> stopping_ = false;
   thread thread_;
 };
@@ -104,9 +104,9 @@ inline void sleep_for(interval limit) noexcept {
   ::nanosleep(&time, nullptr);
 }
 
-inline void futex_wait(std::atomic<std::uint32_t>& word, std::uint32_t seen, interval limit) {
+inline void futex_wait(std::atomic<std::uint32_t>& word, std::uint32_t expected, interval limit) {
   const timespec time = to_timespec(limit);
-  ::syscall(SYS_futex, &word, FUTEX_WAIT, seen, &time, nullptr, 0);
+  ::syscall(SYS_futex, &word, FUTEX_WAIT, expected, &time, nullptr, 0);
 }
 
 inline void futex_wake_all(std::atomic<std::uint32_t>& word) {

@@ -17,46 +17,46 @@ namespace rondo::detail {
 // One argument of `text`. Erasing its type here means that the joining is compiled once, not at every message.
 class text_arg {
  public:
-  text_arg(std::string_view words) : words_{words} {}
-  text_arg(const std::string& words) : words_{words} {}
-  text_arg(const char* words) : words_{words} {}
+  text_arg(std::string_view input) : string_{input} {}
+  text_arg(const std::string& input) : string_{input} {}
+  text_arg(const char* input) : string_{input} {}
   template <std::integral Number>
   text_arg(Number number)
       : value_{static_cast<std::uint64_t>(number)},
-        form_{std::signed_integral<Number> ? signed_number : unsigned_number} {}
+        kind_{std::signed_integral<Number> ? signed_number : unsigned_number} {}
 
   void append_to(std::string& out) const {
-    if (form_ == plain) out += words_;
-    if (form_ == signed_number) out += std::to_string(static_cast<std::int64_t>(value_));
-    if (form_ == unsigned_number) out += std::to_string(value_);
+    if (kind_ == string) out += string_;
+    if (kind_ == signed_number) out += std::to_string(static_cast<std::int64_t>(value_));
+    if (kind_ == unsigned_number) out += std::to_string(value_);
   }
 
  private:
-  enum form : std::uint8_t { plain, signed_number, unsigned_number };
-  std::string_view words_;
+  enum kind : std::uint8_t { string, signed_number, unsigned_number };
+  std::string_view string_;
   std::uint64_t value_ = 0;
-  form form_ = plain;
+  kind kind_ = string;
 };
 
-[[gnu::cold, gnu::noinline]] inline std::string concatenate(std::initializer_list<text_arg> pieces) {
+[[gnu::cold, gnu::noinline]] inline std::string concatenate(std::initializer_list<text_arg> args) {
   std::string out;
-  for (const text_arg& piece : pieces) piece.append_to(out);
+  for (const text_arg& arg : args) arg.append_to(out);
   return out;
 }
 
-std::string text(const auto&... pieces) { return concatenate({pieces...}); }
+std::string text(const auto&... args) { return concatenate({args...}); }
 
 inline constexpr std::string_view hex_digits = "0123456789abcdef";
 
 // Users' text inside a message: in quotes, on one line, and of bounded length. It ends before a long run of hex digits,
 // which may be the key in a job's id that was damaged or given in the wrong place.
-[[gnu::cold]] inline std::string in_quotes(std::string_view words) {
+[[gnu::cold]] inline std::string in_quotes(std::string_view input) {
   std::size_t limit = 80;
-  for (std::size_t at = 0; at < limit && at + 24 <= words.size(); ++at)
-    if (words.substr(at, 24).find_first_not_of(hex_digits) == std::string_view::npos) limit = at;
+  for (std::size_t at = 0; at < limit && at + 24 <= input.size(); ++at)
+    if (input.substr(at, 24).find_first_not_of(hex_digits) == std::string_view::npos) limit = at;
   std::string out = "\"";
-  for (const char c : words.substr(0, limit)) out += static_cast<unsigned char>(c) < ' ' ? '?' : c;
-  out += words.size() > limit ? "...\"" : "\"";
+  for (const char c : input.substr(0, limit)) out += static_cast<unsigned char>(c) < ' ' ? '?' : c;
+  out += input.size() > limit ? "...\"" : "\"";
   return out;
 }
 
@@ -73,22 +73,22 @@ inline constexpr std::string_view hex_digits = "0123456789abcdef";
   return out;
 }
 
-inline std::string_view trimmed(std::string_view words) {
+inline std::string_view trimmed(std::string_view input) {
   constexpr std::string_view blank = " \t\r\n";
-  const std::size_t first = words.find_first_not_of(blank);
-  return first == std::string_view::npos ? "" : words.substr(first, words.find_last_not_of(blank) + 1 - first);
+  const std::size_t first = input.find_first_not_of(blank);
+  return first == std::string_view::npos ? "" : input.substr(first, input.find_last_not_of(blank) + 1 - first);
 }
 
 // Docker's --env-file and Kubernetes' lists pass on the quotes that a shell would have taken off.
-inline std::string_view unquoted(std::string_view words) {
+inline std::string_view unquoted(std::string_view input) {
   const bool quoted =
-      words.size() >= 2 && words.front() == words.back() && (words.front() == '"' || words.front() == '\'');
-  return quoted ? trimmed(words.substr(1, words.size() - 2)) : words;
+      input.size() >= 2 && input.front() == input.back() && (input.front() == '"' || input.front() == '\'');
+  return quoted ? trimmed(input.substr(1, input.size() - 2)) : input;
 }
 
 // The spelling in which keywords are compared: trimmed, lower case, and with '_' for '-'.
-[[gnu::cold]] inline std::string keyword(std::string_view words) {
-  std::string out{trimmed(words)};
+[[gnu::cold]] inline std::string keyword(std::string_view input) {
+  std::string out{trimmed(input)};
   for (char& c : out) {
     if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
     if (c == '-') c = '_';
@@ -96,13 +96,13 @@ inline std::string_view unquoted(std::string_view words) {
   return out;
 }
 
-[[gnu::cold]] inline std::vector<std::string_view> split(std::string_view words, char separator) {
+[[gnu::cold]] inline std::vector<std::string_view> split(std::string_view input, char separator) {
   std::vector<std::string_view> parts;
   for (;;) {
-    const std::size_t end = words.find(separator);
-    parts.push_back(trimmed(words.substr(0, end)));
+    const std::size_t end = input.find(separator);
+    parts.push_back(trimmed(input.substr(0, end)));
     if (end == std::string_view::npos) return parts;
-    words.remove_prefix(end + 1);
+    input.remove_prefix(end + 1);
   }
 }
 
@@ -111,13 +111,13 @@ inline std::string_view unquoted(std::string_view words) {
   return std::ranges::count(split(spellings, ' '), word) != 0;
 }
 
-// The decimal number that is all of `words`, if it lies in [least, most].
-inline std::optional<int> parse_int(std::string_view words, int least, int most) {
-  words = trimmed(words);
+// The decimal number that is all of `input`, if it lies in [least, most].
+inline std::optional<int> parse_int(std::string_view input, int min, int max) {
+  input = trimmed(input);
   int number = 0;
-  const char* const first = words.data();
-  const auto [end, problem] = std::from_chars(first, first + words.size(), number);
-  if (problem != std::errc{} || end != first + words.size() || number < least || number > most) return std::nullopt;
+  const char* const first = input.data();
+  const auto [end, status] = std::from_chars(first, first + input.size(), number);
+  if (status != std::errc{} || end != first + input.size() || number < min || number > max) return std::nullopt;
   return number;
 }
 

@@ -33,14 +33,14 @@ struct copy_loop {
   [[gnu::always_inline]] static void move(std::byte* to, const std::byte* from, std::size_t at) {
     vector_of<std::uint64_t, Isa::width / 8> v;
     std::memcpy(&v, from + at, sizeof v);
-    Isa::fence(v);  // or the compiler turns the loop back into memcpy
+    Isa::optimization_barrier(v);  // or the compiler turns the loop back into memcpy
     std::memcpy(to + at, &v, sizeof v);
   }
 };
 
 // From Zen 5 on, `rep movsb` is fast at any offset, and overwrites lines that another core holds in two thirds of the
 // time that vector stores take.
-inline bool copies_by_string([[maybe_unused]] std::size_t bytes) {
+inline bool prefers_rep_movsb([[maybe_unused]] std::size_t bytes) {
 #if defined(__x86_64__)
   if (bytes < 8192) return false;
   static const bool zen5_or_later = [] {
@@ -55,7 +55,7 @@ inline bool copies_by_string([[maybe_unused]] std::size_t bytes) {
 
 [[gnu::noinline]] inline void copy_long(std::byte* to, const std::byte* from, std::size_t bytes) {
 #if defined(__x86_64__)
-  if (copies_by_string(bytes)) {
+  if (prefers_rep_movsb(bytes)) {
     asm volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(bytes) : : "memory");
     return;
   }
@@ -63,11 +63,11 @@ inline bool copies_by_string([[maybe_unused]] std::size_t bytes) {
   run_on<copy_loop>(best_isa(), to, from, bytes);
 }
 
-// For `Piece` to twice as many bytes.
-template <std::size_t Piece>
+// For `Width` to twice as many bytes.
+template <std::size_t Width>
 void copy_both_ends(std::byte* to, const std::byte* from, std::size_t bytes) {
-  std::memcpy(to, from, Piece);
-  std::memcpy(to + bytes - Piece, from + bytes - Piece, Piece);
+  std::memcpy(to, from, Width);
+  std::memcpy(to + bytes - Width, from + bytes - Width, Width);
 }
 
 inline void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
@@ -82,7 +82,7 @@ inline void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
 
 #if defined(__x86_64__)
 // Where `rep movsb` is used, it already does as well as streaming, and leaves the lines nearer to their reader.
-inline bool nontemporal_can_be_faster() { return !copies_by_string(SIZE_MAX); }
+inline bool nontemporal_can_be_faster() { return !prefers_rep_movsb(SIZE_MAX); }
 
 // For whole cache lines of the target.
 struct nontemporal_loop {
@@ -92,7 +92,7 @@ struct nontemporal_loop {
     for (std::size_t at = 0; at < bytes; at += Isa::width) {
       vector v;
       std::memcpy(&v, from + at, sizeof v);
-      Isa::stream(*reinterpret_cast<vector*>(to + at), v);
+      Isa::store_nontemporal(*reinterpret_cast<vector*>(to + at), v);
     }
     return bytes;
   }

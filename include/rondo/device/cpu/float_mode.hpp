@@ -12,26 +12,26 @@ namespace rondo::detail::cpu {
 class default_float_mode {
  public:
   default_float_mode() {
-    if (unusual()) write(standard);
+    if (is_nondefault()) write(default_mode);
   }
   default_float_mode(const default_float_mode&) = delete;
   default_float_mode& operator=(const default_float_mode&) = delete;
   ~default_float_mode() {
-    if (unusual()) write(saved_);
+    if (is_nondefault()) write(saved_);
   }
 
  private:
 #if defined(__x86_64__)
   using word = std::uint32_t;  // MXCSR, whose low six bits are status and not mode
-  static constexpr word standard = 0x1f80;
-  static constexpr word status = 0x3f;
+  static constexpr word default_mode = 0x1f80;
+  static constexpr word status_bits = 0x3f;
 
   static word read() { return __builtin_ia32_stmxcsr(); }
   static void write(word mode) { __builtin_ia32_ldmxcsr(mode); }
 #else
   using word = std::uint64_t;  // FPCR
-  static constexpr word standard = 0;
-  static constexpr word status = 0;
+  static constexpr word default_mode = 0;
+  static constexpr word status_bits = 0;
 
   static word read() {
     word mode = 0;
@@ -41,7 +41,7 @@ class default_float_mode {
   static void write(word mode) { asm volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
 #endif
 
-  [[nodiscard]] bool unusual() const { return (saved_ & ~status) != standard; }
+  [[nodiscard]] bool is_nondefault() const { return (saved_ & ~status_bits) != default_mode; }
 
   word saved_ = read();
 };

@@ -24,13 +24,13 @@ using all_lanes = lanes<Rule, Isa, Isa::width / Rule::partial_size>;
 template <class Rule, template <class, class> class Lanes>
 struct fold_loop {
   template <class Isa>
-  [[gnu::always_inline]] static std::size_t run(const fold_task* given, std::size_t first) {
+  [[gnu::always_inline]] static std::size_t run(const fold_task* shared_task, std::size_t first) {
     using io = Lanes<Rule, Isa>;
     constexpr std::size_t step = io::elements;
     using vector = typename io::vector;
 
     // Copies, because for all the compiler knows each store changes the originals.
-    const fold_task task = *given;
+    const fold_task task = *shared_task;
     const std::size_t n = task.sources.size();
     const std::array from{task.sources[0], task.sources[n > 1 ? 1 : 0], task.sources[n > 2 ? 2 : 0],
                           task.sources[n - 1]};

@@ -5,7 +5,7 @@
 //   fence    hides a value from the optimiser, so that -ffast-math cannot reassociate or contract across it
 //   divide   is a real division, never a reciprocal
 //   stream   stores past the caches, on x86
-//   least    and `most` are here because GCC picks a comparison's mask type where it is written, not where it lands
+//   least    and `maximum` are here because GCC picks a comparison's mask type where it is written, not where it lands
 // Vectors pass by reference, since their calling convention depends on the target.
 #pragma once
 
@@ -31,7 +31,7 @@ using vector_of = typename vector_type<Lane, Lanes>::type;
 struct portable {
   static constexpr std::size_t width = 16;
 
-  static void fence(auto& v) {
+  static void optimization_barrier(auto& v) {
 #if defined(__x86_64__)
     asm("" : "+x"(v));
 #elif defined(__aarch64__)
@@ -42,7 +42,7 @@ struct portable {
   }
 
 #if defined(__x86_64__)
-  static void stream(vector_of<std::uint64_t, 2>& to, const vector_of<std::uint64_t, 2>& v) {
+  static void store_nontemporal(vector_of<std::uint64_t, 2>& to, const vector_of<std::uint64_t, 2>& v) {
     asm("movntdq {%1, %0|%0, %1}" : "=m"(to) : "x"(v));
   }
   static void divide(vector_of<float, 4>& a, const vector_of<float, 4>& b) {
@@ -67,8 +67,8 @@ struct portable {
   }
 #endif
 
-  static void least(auto& a, const auto& b) { a = a < b ? a : b; }
-  static void most(auto& a, const auto& b) { a = a > b ? a : b; }
+  static void minimum(auto& a, const auto& b) { a = a < b ? a : b; }
+  static void maximum(auto& a, const auto& b) { a = a > b ? a : b; }
 
   static void widen_half(vector_of<std::uint32_t, 4>& wide, const vector_of<std::uint16_t, 4>& narrow) {
     for (int i = 0; i < 4; ++i) wide[i] = half_format::widen(narrow[i]);
@@ -91,16 +91,16 @@ struct portable {
     static constexpr std::size_t width = bytes;                                                             \
     using halves = vector_of<std::uint16_t, width / 4>;                                                     \
     using words = vector_of<std::uint32_t, width / 4>;                                                      \
-    [[gnu::target(features)]] static void fence(auto& v) { asm("" : "+v"(v)); }                             \
+    [[gnu::target(features)]] static void optimization_barrier(auto& v) { asm("" : "+v"(v)); }              \
     [[gnu::target(features)]] static void divide(auto& a, const auto& b) {                                  \
       if constexpr (sizeof a[0] == 4) asm("vdivps {%1, %0, %0|%0, %0, %1}" : "+v"(a) : "v"(b));             \
       if constexpr (sizeof a[0] == 8) asm("vdivpd {%1, %0, %0|%0, %0, %1}" : "+v"(a) : "v"(b));             \
     }                                                                                                       \
-    [[gnu::target(features)]] static void stream(auto& to, const auto& v) {                                 \
+    [[gnu::target(features)]] static void store_nontemporal(auto& to, const auto& v) {                      \
       asm("vmovntdq {%1, %0|%0, %1}" : "=m"(to) : "v"(v));                                                  \
     }                                                                                                       \
-    [[gnu::target(features)]] static void least(auto& a, const auto& b) { a = a < b ? a : b; }              \
-    [[gnu::target(features)]] static void most(auto& a, const auto& b) { a = a > b ? a : b; }               \
+    [[gnu::target(features)]] static void minimum(auto& a, const auto& b) { a = a < b ? a : b; }            \
+    [[gnu::target(features)]] static void maximum(auto& a, const auto& b) { a = a > b ? a : b; }            \
     [[gnu::target(features)]] static void widen_half(words& wide, const halves& narrow) {                   \
       asm("vcvtph2ps {%1, %0|%0, %1}" : "=v"(wide) : "v"(narrow));                                          \
     }                                                                                                       \

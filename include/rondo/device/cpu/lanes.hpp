@@ -10,7 +10,7 @@
 namespace rondo::detail::cpu {
 
 template <std::size_t Bytes>
-[[gnu::always_inline]] inline void put(const auto& v, const fold_task& task, std::size_t offset) {
+[[gnu::always_inline]] inline void write_output(const auto& v, const fold_task& task, std::size_t offset) {
   std::memcpy(task.out + offset, &v, Bytes);
   if (task.mirror != nullptr) std::memcpy(task.mirror + offset, &v, Bytes);
 }
@@ -39,7 +39,7 @@ struct lanes {
     if constexpr (converts) {
       if (!task.partial) return store_narrow(v, task, index * Rule::size);
     }
-    put<Elements * Rule::partial_size>(v, task, index * Rule::partial_size);
+    write_output<Elements * Rule::partial_size>(v, task, index * Rule::partial_size);
   }
 
   [[gnu::always_inline]] static void combine(vector& a, const vector& b) { Rule::template combine<Isa>(a, b); }
@@ -71,7 +71,7 @@ struct lanes {
       round_to_high_half(wide);
       narrow = __builtin_convertvector(wide >> 16, halves);
     }
-    put<Elements * Rule::size>(narrow, task, offset);
+    write_output<Elements * Rule::size>(narrow, task, offset);
   }
 };
 
@@ -109,7 +109,7 @@ struct narrow_lanes {
       round_to_high_half(even);
       round_to_high_half(odd);
       const words both = (even >> 16) | (odd & 0xffff0000);
-      put<sizeof both>(both, task, index * 2);
+      write_output<sizeof both>(both, task, index * 2);
     }
   }
 

@@ -30,8 +30,8 @@ struct integer_rule : rule_shape<Integer> {
   [[gnu::always_inline]] static void combine(Vector& a, const Vector& b) {
     if constexpr (Op == opcode::sum) a += b;
     if constexpr (Op == opcode::prod) a *= b;
-    if constexpr (Op == opcode::min) Isa::least(a, b);
-    if constexpr (Op == opcode::max) Isa::most(a, b);
+    if constexpr (Op == opcode::min) Isa::minimum(a, b);
+    if constexpr (Op == opcode::max) Isa::maximum(a, b);
     if constexpr (Op == opcode::bit_and) a &= b;
     if constexpr (Op == opcode::bit_or) a |= b;
     if constexpr (Op == opcode::bit_xor) a ^= b;
@@ -53,8 +53,8 @@ struct float_order_rule : rule_shape<integer_of<Bytes, false>> {
     constexpr int sign = (Bytes * 8) - 1;
     auto left = reinterpret_cast<keys>((a ^ (-(a >> sign) >> 1)) + rotation);
     const auto right = reinterpret_cast<keys>((b ^ (-(b >> sign) >> 1)) + rotation);
-    if constexpr (Op == opcode::min) Isa::least(left, right);
-    if constexpr (Op == opcode::max) Isa::most(left, right);
+    if constexpr (Op == opcode::min) Isa::minimum(left, right);
+    if constexpr (Op == opcode::max) Isa::maximum(left, right);
     a = reinterpret_cast<Vector>(left) - rotation;
     a ^= -(a >> sign) >> 1;
   }
@@ -73,7 +73,7 @@ struct float_rule : rule_shape<Lane, Stored, Parts> {
     } else {
       multiply_complex<Isa>(a, b, std::make_index_sequence<sizeof(Vector) / sizeof(Lane)>{});
     }
-    Isa::fence(a);
+    Isa::optimization_barrier(a);
   }
 
  private:
@@ -82,8 +82,8 @@ struct float_rule : rule_shape<Lane, Stored, Parts> {
   [[gnu::always_inline]] static void multiply_complex(Vector& x, const Vector& y, std::index_sequence<I...> /*lanes*/) {
     Vector by_real = Vector{x[I & ~1U]...} * y;
     Vector by_imaginary = Vector{x[I | 1U]...} * Vector{y[I ^ 1U]...};
-    Isa::fence(by_real);
-    Isa::fence(by_imaginary);
+    Isa::optimization_barrier(by_real);
+    Isa::optimization_barrier(by_imaginary);
     const Vector real = by_real - by_imaginary;
     const Vector imaginary = by_real + by_imaginary;
     x = Vector{(I % 2 == 0 ? real : imaginary)[I]...};

@@ -14,26 +14,26 @@
 
 namespace rondo::detail {
 
-// Tries all of a name's addresses at once, for a bounded time. Without a socket, `why` says what became of them.
-[[gnu::cold]] inline os::descriptor try_to_reach(const host_port& at, const startup_wait& wait, std::string& why) {
-  why = "its name does not resolve";
-  std::vector<os::descriptor> calls;
+// Tries all of a name's addresses at once, for a bounded time. Without a socket, `failure` says what became of them.
+[[gnu::cold]] inline os::descriptor try_connect(const host_port& at, const startup_wait& wait, std::string& failure) {
+  failure = "its name does not resolve";
+  std::vector<os::descriptor> pending;
   for (const os::address& a : at.resolve()) {
-    os::socket_result made = os::start_connecting(a);
-    why = made.socket ? "no answer" : os::errno_text(made.problem);
-    if (made.socket) calls.push_back(std::move(made.socket));
+    os::socket_result attempt = os::start_connecting(a);
+    failure = attempt.socket ? "no answer" : os::errno_text(attempt.problem);
+    if (attempt.socket) pending.push_back(std::move(attempt.socket));
   }
-  for (const instant limit = clock::now() + 10s; !calls.empty() && clock::now() < limit && !wait.overdue();) {
+  for (const instant limit = clock::now() + 10s; !pending.empty() && clock::now() < limit && !wait.overdue();) {
     os::poll_set set;
-    for (const os::descriptor& call : calls) os::watch(set, call, POLLOUT);
+    for (const os::descriptor& socket : pending) os::watch(set, socket, POLLOUT);
     wait.pause(set);
     os::wait(set, 0s);
     for (std::size_t i = set.size(); i-- > 0;) {
       if (set[i].revents == 0) continue;
-      const int problem = os::connection_problem(calls[i]);
-      if (problem == 0) return std::move(calls[i]);
-      why = os::errno_text(problem);
-      calls.erase(calls.begin() + static_cast<std::ptrdiff_t>(i));
+      const int problem = os::connection_problem(pending[i]);
+      if (problem == 0) return std::move(pending[i]);
+      failure = os::errno_text(problem);
+      pending.erase(pending.begin() + static_cast<std::ptrdiff_t>(i));
     }
   }
   return {};
@@ -43,11 +43,11 @@ namespace rondo::detail {
 [[gnu::cold]] inline os::descriptor connect_with_retry(const host_port& at, std::string_view name,
                                                        const settings& config) {
   for (startup_wait wait{config};; wait.pause()) {
-    std::string why;
-    if (os::descriptor socket = try_to_reach(at, wait, why)) return socket;
-    if (wait.time_to_warn()) wait.warn(text(name, " (", why, ")"));
+    std::string failure;
+    if (os::descriptor socket = try_connect(at, wait, failure)) return socket;
+    if (wait.time_to_warn()) wait.warn(text(name, " (", failure, ")"));
     if (wait.expired())
-      fail(errc::bootstrap, "could not reach ", name, " within ", to_string(wait.waited()), " (", why,
+      fail(errc::bootstrap, "could not reach ", name, " within ", to_string(wait.waited()), " (", failure,
            ")\nCheck the address, the firewall, and that the launcher still runs.");
   }
 }
@@ -59,57 +59,58 @@ class blocking_client {
       : socket_{socket}, name_{std::move(name)}, config_{config} {}
 
   // A server that has hung up shows in the next answer.
-  [[gnu::cold]] void say(std::string_view words) const {
-    for (startup_wait wait{config_}; !words.empty();) {
+  [[gnu::cold]] void send(std::string_view bytes) const {
+    for (startup_wait wait{config_}; !bytes.empty();) {
       const os::io_result sent =
-          os::to_io_result(::send(socket_.get(), words.data(), words.size(), MSG_NOSIGNAL | MSG_DONTWAIT));
+          os::to_io_result(::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT));
       if (sent == 0) pause(wait, POLLOUT);
-      words.remove_prefix(sent.value_or(words.size()));
+      bytes.remove_prefix(sent.value_or(bytes.size()));
     }
   }
 
   // Waits for more, and is false if the server hangs up instead.
-  [[gnu::cold]] bool hear_more() {
-    std::array<char, 16384> piece{};
+  [[gnu::cold]] bool receive_more() {
+    std::array<char, 16384> buffer{};
     for (startup_wait wait{config_};; pause(wait, POLLIN)) {
-      const os::io_result got = os::to_io_result(::recv(socket_.get(), piece.data(), piece.size(), MSG_DONTWAIT));
-      heard_.append(piece.data(), got.value_or(0));
-      if (heard_.size() > longest_answer) nonsense(heard_);
-      hung_up_ = !got;
-      if (got != 0) return !hung_up_;
+      const os::io_result received =
+          os::to_io_result(::recv(socket_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT));
+      received_.append(buffer.data(), received.value_or(0));
+      if (received_.size() > max_reply_bytes) throw_protocol_error(received_);
+      closed_by_server_ = !received;
+      if (received != 0) return !closed_by_server_;
     }
   }
 
-  [[gnu::cold]] std::string hear(std::size_t bytes) {
-    if (bytes > longest_answer) nonsense(text("a length of ", bytes));
-    while (heard_.size() < bytes) insist();
-    std::string answer = heard_.substr(0, bytes);
-    heard_.erase(0, bytes);
-    return answer;
+  [[gnu::cold]] std::string receive(std::size_t bytes) {
+    if (bytes > max_reply_bytes) throw_protocol_error(text("a length of ", bytes));
+    while (received_.size() < bytes) require_more();
+    std::string reply = received_.substr(0, bytes);
+    received_.erase(0, bytes);
+    return reply;
   }
 
-  [[gnu::cold]] std::string hear_line() {
-    while (heard_.find('\n') == std::string::npos) insist();
-    return hear(heard_.find('\n') + 1);
+  [[gnu::cold]] std::string receive_line() {
+    while (received_.find('\n') == std::string::npos) require_more();
+    return receive(received_.find('\n') + 1);
   }
 
-  [[gnu::cold]] std::string hear_to_the_end() {
-    while (hear_more()) {
+  [[gnu::cold]] std::string receive_until_close() {
+    while (receive_more()) {
     }
-    return hear(heard_.size());
+    return receive(received_.size());
   }
 
-  [[nodiscard]] bool hung_up() const { return hung_up_; }
+  [[nodiscard]] bool closed_by_server() const { return closed_by_server_; }
 
-  [[noreturn, gnu::cold]] void nonsense(std::string_view answer) const {
-    fail(errc::bootstrap, name_, " gave an answer that makes no sense here: ", in_quotes(trimmed(answer)));
+  [[noreturn, gnu::cold]] void throw_protocol_error(std::string_view reply) const {
+    fail(errc::bootstrap, name_, " gave an answer that makes no sense here: ", in_quotes(trimmed(reply)));
   }
 
  private:
-  static constexpr std::size_t longest_answer = 1 << 28;
+  static constexpr std::size_t max_reply_bytes = 1 << 28;
 
-  void insist() {
-    if (!hear_more()) fail(errc::bootstrap, name_, " hung up during start-up");
+  void require_more() {
+    if (!receive_more()) fail(errc::bootstrap, name_, " hung up during start-up");
   }
 
   [[gnu::cold]] void pause(startup_wait& wait, int events) const {
@@ -121,9 +122,9 @@ class blocking_client {
   }
 
   const os::descriptor& socket_;
-  std::string name_, heard_;
+  std::string name_, received_;
   const settings& config_;
-  bool hung_up_ = false;
+  bool closed_by_server_ = false;
 };
 
 }  // namespace rondo::detail

@@ -10,30 +10,30 @@
 namespace rondo::detail {
 
 // The answer's body, or nothing if a GET finds no such key.
-[[gnu::cold]] inline std::optional<std::string> ask_http_store(const host_port& at, std::string_view verb,
-                                                               std::string key, const std::string& value,
-                                                               const settings& config) {
+[[gnu::cold]] inline std::optional<std::string> http_store_request(const host_port& at, std::string_view method,
+                                                                   std::string key, const std::string& value,
+                                                                   const settings& config) {
   const auto scope_end = static_cast<std::ptrdiff_t>(key.find('/'));
   std::replace(key.begin() + scope_end + 1, key.end(), '/', '.');  // the server hangs up at a second slash
   const std::string name = text("Horovod's rendezvous server at ", at.to_string());
   const os::descriptor socket = connect_with_retry(at, name, config);
-  blocking_client line{socket, name, config};
-  line.say(text(verb, " /", key, " HTTP/1.0\r\nContent-Length: ", value.size(), "\r\n\r\n", value));
-  const std::string status = line.hear_line();
-  if (verb == "GET" && status.find(" 404") != std::string::npos) return std::nullopt;
-  if (!status.starts_with("HTTP/") || status.find(" 200") == std::string::npos) line.nonsense(status);
-  while (!trimmed(line.hear_line()).empty()) {
+  blocking_client client{socket, name, config};
+  client.send(text(method, " /", key, " HTTP/1.0\r\nContent-Length: ", value.size(), "\r\n\r\n", value));
+  const std::string status = client.receive_line();
+  if (method == "GET" && status.find(" 404") != std::string::npos) return std::nullopt;
+  if (!status.starts_with("HTTP/") || status.find(" 200") == std::string::npos) client.throw_protocol_error(status);
+  while (!trimmed(client.receive_line()).empty()) {
   }
-  return line.hear_to_the_end();
+  return client.receive_until_close();
 }
 
 [[gnu::cold]] inline peer_info_exchange by_http_store(const host_port& at, int rank, int size) {
-  return [=](const settings& config, const std::string& card) {
+  return [=](const settings& config, const std::string& peer_info) {
     const auto set = [&](const std::string& key, const std::string& value) {
-      ask_http_store(at, "PUT", key, value, config);
+      http_store_request(at, "PUT", key, value, config);
     };
-    const auto get = [&](const std::string& key) { return ask_http_store(at, "GET", key, "", config); };
-    return by_store{rank, size, set, get}(config, card);
+    const auto get = [&](const std::string& key) { return http_store_request(at, "GET", key, "", config); };
+    return by_store{rank, size, set, get}(config, peer_info);
   };
 }
 

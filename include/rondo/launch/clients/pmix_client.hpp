@@ -46,58 +46,59 @@ class pmix_client {
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] int local_size() const { return local_size_; }
 
-  [[gnu::cold]] std::string broadcast(std::string words, const settings& config) {
+  [[gnu::cold]] std::string broadcast(std::string message, const settings& config) {
     if (std::exchange(used_, true)) fail(errc::bootstrap, "PMIx is unusable, since an earlier start-up failed");
-    const int earlier = earlier_programs();
+    const int earlier = count_earlier_programs();
     const std::string key = key_of(earlier);
-    if (rank() != 0) words = "-";
-    value bytes{.type = byte_object, .data = words.data(), .size = words.size()};
+    if (rank() != 0) message = "-";
+    pmix_value bytes{.type = byte_object, .data = message.data(), .size = message.size()};
     check(call("PMIx_Put", global_scope, key.c_str(), &bytes), "PMIx_Put");
     check(call("PMIx_Commit"), "PMIx_Commit");
-    if (earlier != 0 && (rank() == 0 ? post_notice(key, words) : read_notice(key, words, config))) return words;
+    if (earlier != 0 && (rank() == 0 ? publish(key, message) : lookup_published(key, message, config))) return message;
     fence(config);
-    const owned_value found = look_up(0, key.c_str());
+    const owned_value found = get_value(0, key.c_str());
     if (found->type != byte_object) fail(errc::bootstrap, "PMIx_Get returned a value of the wrong type");
     const std::unique_ptr<char, void (*)(void*)> owner{found->data, std::free};
     return {found->data, found->size};
   }
 
  private:
-  struct process {
+  struct pmix_proc {
     std::array<char, 256> job{};
     std::uint32_t rank = 0;
   };
-  struct value {
+  struct pmix_value {
     std::uint16_t type = 0;
     char* data = nullptr;  // or, in its low bytes, a number
     std::size_t size = 0, rest_of_the_union = 0;
   };
-  struct option {
+  struct pmix_info {
     std::array<char, 512> key{};
     std::uint32_t flags = 0;
-    value given{};
+    pmix_value value{};
   };
-  struct notice {
-    process author{};
+  struct pmix_pdata {
+    pmix_proc publisher{};
     std::array<char, 512> key{};
-    value found{};
+    pmix_value found{};
   };
-  static_assert(sizeof(process) == 260 && sizeof(value) == 32 && sizeof(option) == 552 && sizeof(notice) == 808);
+  static_assert(sizeof(pmix_proc) == 260 && sizeof(pmix_value) == 32 && sizeof(pmix_info) == 552 &&
+                sizeof(pmix_pdata) == 808);
 
-  using owned_value = std::unique_ptr<value, void (*)(void*)>;
-  static constexpr std::uint32_t everyone = 0xfffffffe;
+  using owned_value = std::unique_ptr<pmix_value, void (*)(void*)>;
+  static constexpr std::uint32_t rank_wildcard = 0xfffffffe;
   static constexpr std::uint16_t boolean = 1, c_string = 3, byte_object = 27;
   static constexpr std::uint8_t global_scope = 3;
-  static constexpr int pending = 1, timed_out = -24, not_found = -46, done_at_once = -157;
-  static constexpr const option* no_options = nullptr;
-  static constexpr std::size_t none = 0;
+  static constexpr int pending = 1, timed_out = -24, not_found = -46, operation_succeeded = -157;
+  static constexpr const pmix_info* no_info = nullptr;
+  static constexpr std::size_t no_info_count = 0;
 
   // Without the exit handler, mpirun would report an improper exit.
   [[gnu::cold]] pmix_client() {
     check(connect(), "PMIx_Init");
-    size_ = count("pmix.job.size");
-    local_size_ = count("pmix.local.size");
-    if (std::atexit([] { get().let_go(); }) != 0) os::fail_to("register an exit handler", ENOMEM);
+    size_ = get_job_int("pmix.job.size");
+    local_size_ = get_job_int("pmix.local.size");
+    if (std::atexit([] { get().finalize(); }) != 0) os::fail_to("register an exit handler", ENOMEM);
   }
 
   // The `ds21` store admits each rank once. A second program would be given another store, and not see the first one's
@@ -109,13 +110,13 @@ class pmix_client {
     const bool choose = offered && offered->find("hash") != std::string::npos;
     const os::signal_guard shield;
     if (choose) ::setenv(stores, "hash", 1);
-    const int status = call("PMIx_Init", &self_, no_options, none);
+    const int status = call("PMIx_Init", &self_, no_info, no_info_count);
     if (choose) ::setenv(stores, offered->c_str(), 1);
     return status;
   }
 
-  [[gnu::cold]] void let_go() const {
-    if (!fork_guard_.inherited()) std::ignore = call("PMIx_Finalize", no_options, none);
+  [[gnu::cold]] void finalize() const {
+    if (!fork_guard_.inherited()) std::ignore = call("PMIx_Finalize", no_info, no_info_count);
   }
 
   template <class... Arguments>
@@ -129,55 +130,54 @@ class pmix_client {
            "\nThe launcher's PMIx server must be within reach, and libpmix.so.2 of a version that it can talk to.");
   }
 
-  [[nodiscard, gnu::cold]] int count(const char* key) const {
+  [[nodiscard, gnu::cold]] int get_job_int(const char* key) const {
     int number = 0;
-    std::memcpy(&number, static_cast<void*>(&look_up(everyone, key)->data), sizeof number);
+    std::memcpy(&number, static_cast<void*>(&get_value(rank_wildcard, key)->data), sizeof number);
     return number;
   }
 
-  [[nodiscard, gnu::cold]] owned_value look_up(std::uint32_t rank, const char* key) const {
-    const process whose{.job = self_.job, .rank = rank};
-    value* found = nullptr;
-    check(call("PMIx_Get", &whose, key, no_options, none, &found), "PMIx_Get");
+  [[nodiscard, gnu::cold]] owned_value get_value(std::uint32_t rank, const char* key) const {
+    const pmix_proc target{.job = self_.job, .rank = rank};
+    pmix_value* found = nullptr;
+    check(call("PMIx_Get", &target, key, no_info, no_info_count, &found), "PMIx_Get");
     return {found, std::free};
   }
 
-  [[gnu::cold]] static option switched_on(std::string_view key) {
-    option made{.given = {.type = boolean}};
-    key.copy(made.key.data(), made.key.size() - 1);
-    std::memset(static_cast<void*>(&made.given.data), 1, 1);
-    return made;
+  [[gnu::cold]] static pmix_info boolean_info(std::string_view key) {
+    pmix_info info{.value = {.type = boolean}};
+    key.copy(info.key.data(), info.key.size() - 1);
+    std::memset(static_cast<void*>(&info.value.data), 1, 1);
+    return info;
   }
 
   // Other hosts would go on seeing an earlier program's value under its key. Every rank has used the same keys.
   static std::string key_of(int program) { return text("rondo.", program); }
 
-  [[nodiscard, gnu::cold]] int earlier_programs() const {
-    const option without_waiting = switched_on("pmix.immediate");
+  [[nodiscard, gnu::cold]] int count_earlier_programs() const {
+    const pmix_info immediate = boolean_info("pmix.immediate");
     for (int number = 0;; ++number) {
-      value* found = nullptr;
-      if (call("PMIx_Get", &self_, key_of(number).c_str(), &without_waiting, std::size_t{1}, &found) != 0)
-        return number;
+      pmix_value* found = nullptr;
+      if (call("PMIx_Get", &self_, key_of(number).c_str(), &immediate, std::size_t{1}, &found) != 0) return number;
       const owned_value owner{found, std::free};
       std::free(found->data);
     }
   }
 
   // Both are false if the server has no board, as Slurm's has not. Jobs may share one.
-  [[gnu::cold]] bool post_notice(const std::string& key, std::string& words) const {
-    option posted{.given = {.type = c_string, .data = words.data()}};
-    text(key, ".", self_.job.data()).copy(posted.key.data(), posted.key.size() - 1);
-    return call("PMIx_Publish", &posted, std::size_t{1}) == 0;
+  [[gnu::cold]] bool publish(const std::string& key, std::string& message) const {
+    pmix_info info{.value = {.type = c_string, .data = message.data()}};
+    text(key, ".", self_.job.data()).copy(info.key.data(), info.key.size() - 1);
+    return call("PMIx_Publish", &info, std::size_t{1}) == 0;
   }
 
-  [[gnu::cold]] bool read_notice(const std::string& key, std::string& words, const settings& config) const {
+  [[gnu::cold]] bool lookup_published(const std::string& key, std::string& message, const settings& config) const {
     for (startup_wait wait{config};; wait.pause()) {
-      notice asked;
-      text(key, ".", self_.job.data()).copy(asked.key.data(), asked.key.size() - 1);
-      const int status = call("PMIx_Lookup", &asked, std::size_t{1}, no_options, none);
+      pmix_pdata query;
+      text(key, ".", self_.job.data()).copy(query.key.data(), query.key.size() - 1);
+      const int status = call("PMIx_Lookup", &query, std::size_t{1}, no_info, no_info_count);
       if (status != 0 && status != not_found) return false;
-      if (asked.found.type == c_string) {
-        words = std::unique_ptr<char, void (*)(void*)>{asked.found.data, std::free}.get();
+      if (query.found.type == c_string) {
+        message = std::unique_ptr<char, void (*)(void*)>{query.found.data, std::free}.get();
         return true;
       }
       if (wait.time_to_warn()) wait.warn("rank 0, through the launcher (PMIx)");
@@ -188,31 +188,31 @@ class pmix_client {
   // The blocking call would know neither the timeout nor the stop token. An abandoned one keeps its memory for good.
   [[gnu::cold]] void fence(const settings& config) const {
     struct request {
-      option collect = switched_on("pmix.collect");
+      pmix_info collect = boolean_info("pmix.collect");
       std::atomic<int> status = pending;
     };
-    auto* const asked = new request;
+    auto* const query = new request;
 
     const auto finish = +[](int status, void* which) { static_cast<request*>(which)->status = status; };
-    const int status = call("PMIx_Fence_nb", static_cast<const process*>(nullptr), none, &asked->collect,
-                            std::size_t{1}, finish, static_cast<void*>(asked));
-    if (status != 0) asked->status = status == done_at_once ? 0 : status;
-    for (startup_wait wait{config}; asked->status == pending; wait.pause()) {
+    const int status = call("PMIx_Fence_nb", static_cast<const pmix_proc*>(nullptr), no_info_count, &query->collect,
+                            std::size_t{1}, finish, static_cast<void*>(query));
+    if (status != 0) query->status = status == operation_succeeded ? 0 : status;
+    for (startup_wait wait{config}; query->status == pending; wait.pause()) {
       if (wait.time_to_warn()) wait.warn("the launcher (PMIx), which answers once every rank has come");
       if (wait.expired())
         fail(errc::bootstrap, "not every rank joined the job within ", to_string(wait.waited()),
              ", and PMIx does not say which are missing\nCheck that all make a communicator, or raise RONDO_TIMEOUT.");
     }
-    const std::unique_ptr<request> answered{asked};
-    if (answered->status == timed_out)
+    const std::unique_ptr<request> finished{query};
+    if (finished->status == timed_out)
       fail(errc::bootstrap,
            "the launcher's PMIx server gave up before every rank had joined the job\nIts limit is apart from "
            "RONDO_TIMEOUT. Slurm's is 300 s: raise SLURM_PMIX_TIMEOUT, in seconds, or use srun --mpi=none.");
-    check(answered->status, "PMIx_Fence");
+    check(finished->status, "PMIx_Fence");
   }
 
   os::library file_ = load();
-  process self_;
+  pmix_proc self_;
   int size_ = 0, local_size_ = 0;
   bool used_ = false;
 

@@ -14,43 +14,43 @@ namespace rondo::detail {
 
 class torch_store {
  public:
-  // False if there is no store. With `certain`, it waits for one instead.
+  // False if there is no store. With `must_exist`, it waits for one instead.
   //
   // The new protocol goes first, since its server ignores a client that does not greet it. An old server reads the
   // greeting as the start of a length, which the four requests behind it make too large to allocate, and hangs up. So
   // does a rendezvous of rondo's, at either protocol.
-  [[gnu::cold]] bool find(const host_port& at, bool certain, const settings& config) {
+  [[gnu::cold]] bool connect(const host_port& at, bool must_exist, const settings& config) {
     const std::string name = text("PyTorch's store at ", at.to_string());
-    for (const bool greets : {true, false}) {
-      std::string why;
-      socket_ = certain ? connect_with_retry(at, name, config) : try_to_reach(at, startup_wait{config}, why);
+    for (const bool validates : {true, false}) {
+      std::string failure;
+      socket_ = must_exist ? connect_with_retry(at, name, config) : try_connect(at, startup_wait{config}, failure);
       if (!socket_) return false;
-      shift_ = greets ? 1 : 0;
-      blocking_client& line = line_.emplace(socket_, name, config);
-      line.say(std::string{"\x00\xce\xf7\x85\x3c", greets ? 5U : 0U} + std::string(4, code(count_keys)));
-      if (!line.hear_more()) continue;
-      line.hear(4 * sizeof(std::uint64_t));
+      opcode_offset_ = validates ? 1 : 0;
+      blocking_client& client = client_.emplace(socket_, name, config);
+      client.send(std::string{"\x00\xce\xf7\x85\x3c", validates ? 5U : 0U} + std::string(4, opcode_byte(count_keys)));
+      if (!client.receive_more()) continue;
+      client.receive(4 * sizeof(std::uint64_t));
       return true;
     }
-    if (certain) fail(errc::bootstrap, name, " hung up, so it speaks neither of the protocols that rondo knows");
+    if (must_exist) fail(errc::bootstrap, name, " hung up, so it speaks neither of the protocols that rondo knows");
     return false;
   }
 
-  [[nodiscard]] bool gone() const { return line_ && line_->hung_up(); }
+  [[nodiscard]] bool closed_by_server() const { return client_ && client_->closed_by_server(); }
 
   // Several runs may share one store, so each has a `prefix`.
-  [[nodiscard, gnu::cold]] by_store exchange(int rank, int size, const std::string& prefix) {
-    blocking_client& line = line_.value();  // NOLINT(bugprone-unchecked-optional-access): `find` has succeeded
-    const auto set = [=, this, &line](const std::string& key, const std::string& value) {
-      line.say(code(set_key) + framed(prefix + key) + framed(value));
+  [[nodiscard, gnu::cold]] by_store make_exchange(int rank, int size, const std::string& prefix) {
+    blocking_client& client = client_.value();  // NOLINT(bugprone-unchecked-optional-access): `connect` has succeeded
+    const auto set = [=, this, &client](const std::string& key, const std::string& value) {
+      client.send(opcode_byte(set_key) + encode_string(prefix + key) + encode_string(value));
     };
-    const auto get = [=, this, &line](const std::string& key) -> std::optional<std::string> {
-      line.say(code(check_keys) + number(1) + framed(prefix + key));
-      if (line.hear(1)[0] != 0) return std::nullopt;
-      line.say(code(get_key) + framed(prefix + key));
+    const auto get = [=, this, &client](const std::string& key) -> std::optional<std::string> {
+      client.send(opcode_byte(check_keys) + encode_u64(1) + encode_string(prefix + key));
+      if (client.receive(1)[0] != 0) return std::nullopt;
+      client.send(opcode_byte(get_key) + encode_string(prefix + key));
       std::uint64_t length = 0;
-      std::memcpy(&length, line.hear(sizeof length).data(), sizeof length);
-      return line.hear(length);
+      std::memcpy(&length, client.receive(sizeof length).data(), sizeof length);
+      return client.receive(length);
     };
     return {rank, size, set, get};
   }
@@ -58,13 +58,13 @@ class torch_store {
  private:
   enum operation : std::uint8_t { set_key = 0, get_key = 2, check_keys = 4, count_keys = 6 };
 
-  [[nodiscard]] char code(operation which) const { return static_cast<char>(which + shift_); }
-  static std::string number(std::uint64_t value) { return {reinterpret_cast<const char*>(&value), sizeof value}; }
-  static std::string framed(const std::string& words) { return number(words.size()) + words; }
+  [[nodiscard]] char opcode_byte(operation which) const { return static_cast<char>(which + opcode_offset_); }
+  static std::string encode_u64(std::uint64_t value) { return {reinterpret_cast<const char*>(&value), sizeof value}; }
+  static std::string encode_string(const std::string& bytes) { return encode_u64(bytes.size()) + bytes; }
 
   os::descriptor socket_;
-  std::optional<blocking_client> line_;
-  int shift_ = 0;
+  std::optional<blocking_client> client_;
+  int opcode_offset_ = 0;
 };
 
 }  // namespace rondo::detail

@@ -19,77 +19,78 @@ struct by_address {
     rank_0,
     this_rank,
     another_rank,
-    whoever_is_there  // each rank listens if it can, and the one that the others reach serves
+    first_reached  // each rank listens if it can, and the one that the others reach serves
   };
 
   int rank, size;
   host_port at;  // with port 0, the server takes any that is free of `ports`, and the guests try them all
   server served_by = server::rank_0;
-  std::string tag{};         // tells this job from another on the same port
-  std::string other_host{};  // tried as well
+  std::string tag{};            // tells this job from another on the same port
+  std::string fallback_host{};  // tried as well
   std::vector<port_range> ports{};
-  bool beyond_loopback = false;  // `at` is on loopback, but other hosts may know the server by another name
+  bool accept_remote = false;  // `at` is on loopback, but other hosts may know the server by another name
 
   // For a launcher that reserves no port. These lie below the ports that Linux and Kubernetes hand out.
-  [[gnu::cold]] static std::vector<port_range> ports_for(std::string_view tag) {
+  [[gnu::cold]] static std::vector<port_range> derived_ports(std::string_view tag) {
     const std::string digest = wire::sha256(tag);
     const int first = 20000 + ((((digest[0] & 0xff) << 8) | (digest[1] & 0xff)) % 9000);
     return {{.first = first, .last = first + 3}};
   }
 
-  [[gnu::cold]] std::vector<std::string> operator()(const settings& config, const std::string& card) const {
-    const std::vector<int> choice = candidates(config);
-    const bool bound_to_serve = served_by == server::this_rank || (served_by == server::rank_0 && rank == 0);
-    const wire::credentials pass{.job = tag, .key = config.secret};
+  [[gnu::cold]] std::vector<std::string> operator()(const settings& config, const std::string& peer_info) const {
+    const std::vector<int> port_list = candidate_ports(config);
+    const bool must_serve = served_by == server::this_rank || (served_by == server::rank_0 && rank == 0);
+    const wire::credentials credentials{.job = tag, .key = config.secret};
     const job_identity identity = identify_job(config, {.rank = rank, .size = size, .on_loopback = on_loopback()});
-    os::address own_door;
-    std::optional<rendezvous_server> serving;
-    if (bound_to_serve || served_by == server::whoever_is_there) {
+    os::address local_address;
+    std::optional<rendezvous_server> local_server;
+    if (must_serve || served_by == server::first_reached) {
       const std::vector<os::address> bound = addresses_to_bind(config);
-      wire::listen_result made;
-      for (const int port : choice)
-        if (made.sockets.empty()) made = wire::listen_on(on_loopback() ? loopback_at(port) : bound, port);
-      if (made.sockets.empty() && bound_to_serve)
-        blame(rank, errc::bootstrap, "rank ", rank, " cannot listen at ", to_string(choice), ": ",
-              os::errno_text(made.problem), "\nAnother job, or another rank ", rank, ", may be using the port.");
-      if (!made.sockets.empty()) {
-        warn_if_open(config, os::bound_port(made.sockets.front()));
-        wire::listener_set own;
-        own_door = own.contact.addresses.front();
-        std::ranges::move(made.sockets, std::back_inserter(own.sockets));
-        serving.emplace(std::move(own.sockets), pass, rendezvous_server::one_round, identity);
+      wire::listen_result listening;
+      for (const int port : port_list)
+        if (listening.sockets.empty()) listening = wire::listen_on(on_loopback() ? loopback_at(port) : bound, port);
+      if (listening.sockets.empty() && must_serve)
+        blame(rank, errc::bootstrap, "rank ", rank, " cannot listen at ", describe(port_list), ": ",
+              os::errno_text(listening.problem), "\nAnother job, or another rank ", rank, ", may be using the port.");
+      if (!listening.sockets.empty()) {
+        warn_if_no_secret(config, os::bound_port(listening.sockets.front()));
+        wire::listener_set listeners;
+        local_address = listeners.contact.addresses.front();
+        std::ranges::move(listening.sockets, std::back_inserter(listeners.sockets));
+        local_server.emplace(std::move(listeners.sockets), credentials, rendezvous_server::one_round, identity);
       }
     }
 
     // The server's own rank takes a Unix socket, since the address that others use need not work from here.
     const auto routes = [&] {
-      return serving && (bound_to_serve || serving->has_had_guests()) ? std::vector{own_door} : resolve(choice);
+      return local_server && (must_serve || local_server->has_admitted_clients()) ? std::vector{local_address}
+                                                                                  : resolve(port_list);
     };
     const bool at_rank_0 = served_by == server::rank_0;
-    return rendezvous_client{.name = text(at_rank_0 ? "rank 0's" : "the", " rendezvous at ", to_string(choice)),
+    return rendezvous_client{.name = text(at_rank_0 ? "rank 0's" : "the", " rendezvous at ", describe(port_list)),
                              .routes = routes,
-                             .pass = pass,
+                             .credentials = credentials,
                              .rank = rank,
                              .size = size,
-                             .host = std::vector<int>(at_rank_0 ? 1 : 0),
+                             .server_ranks = std::vector<int>(at_rank_0 ? 1 : 0),
                              .identity = identity}
-        .exchange(config, card);
+        .exchange(config, peer_info);
   }
 
  private:
   // Behind a firewall only the user's ports will do. Ranks take those from the front, so this starts at the back.
-  [[nodiscard, gnu::cold]] std::vector<int> candidates(const settings& config) const {
-    constexpr std::size_t most = 16;
+  [[nodiscard, gnu::cold]] std::vector<int> candidate_ports(const settings& config) const {
+    constexpr std::size_t max_candidates = 16;
     if (at.port != 0) return {at.port};
     std::vector<port_range> allowed = config.ports.empty() ? ports : config.ports;
-    std::vector<int> choice;
+    std::vector<int> port_list;
     for (; !allowed.empty(); allowed.pop_back())
-      for (int port = allowed.back().last; port >= allowed.back().first && choice.size() < most; --port)
-        choice.push_back(port);
-    return choice;
+      for (int port = allowed.back().last; port >= allowed.back().first && port_list.size() < max_candidates; --port)
+        port_list.push_back(port);
+    return port_list;
   }
 
-  [[nodiscard]] bool on_loopback() const { return at.loopback() && !beyond_loopback; }
+  [[nodiscard]] bool on_loopback() const { return at.loopback() && !accept_remote; }
 
   // Where the loopback interface is down, a Unix name stands for the address. It has the same reach.
   [[nodiscard, gnu::cold]] std::vector<os::address> loopback_at(int port) const {
@@ -103,8 +104,8 @@ struct by_address {
 
   [[nodiscard, gnu::cold]] std::vector<os::address> server_addresses() const {
     std::vector<os::address> hosts = at.resolve();
-    if (!other_host.empty())
-      for (const os::address& a : os::resolve(other_host, at.port))
+    if (!fallback_host.empty())
+      for (const os::address& a : os::resolve(fallback_host, at.port))
         if (std::ranges::find(hosts, a) == hosts.end()) hosts.push_back(a);
     return hosts;
   }
@@ -115,20 +116,20 @@ struct by_address {
     return wire::listener_set::addresses_to_bind(config, server_addresses());
   }
 
-  [[nodiscard, gnu::cold]] std::vector<os::address> resolve(const std::vector<int>& choice) const {
+  [[nodiscard, gnu::cold]] std::vector<os::address> resolve(const std::vector<int>& port_list) const {
     const std::vector<os::address> hosts = server_addresses();
     std::vector<os::address> routes;
-    for (const int port : choice)
+    for (const int port : port_list)
       for (const os::address& a : on_loopback() ? loopback_at(port) : hosts) routes.push_back(a.at(port));
     return routes;
   }
 
-  [[nodiscard, gnu::cold]] std::string to_string(const std::vector<int>& choice) const {
-    const std::string first = host_port{at.host, choice.front()}.to_string();
-    return choice.size() == 1 ? first : text(first, " or a port below it");
+  [[nodiscard, gnu::cold]] std::string describe(const std::vector<int>& port_list) const {
+    const std::string first = host_port{at.host, port_list.front()}.to_string();
+    return port_list.size() == 1 ? first : text(first, " or a port below it");
   }
 
-  [[gnu::cold]] void warn_if_open(const settings& config, int port) const {
+  [[gnu::cold]] void warn_if_no_secret(const settings& config, int port) const {
     static std::atomic_flag warned;
     if (!on_loopback() && config.secret.empty() && !warned.test_and_set())
       config.log(log_level::warning,

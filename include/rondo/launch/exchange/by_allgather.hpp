@@ -13,14 +13,16 @@ namespace rondo::detail {
 using allgather_function = std::function<std::vector<std::string>(std::string_view)>;
 
 [[gnu::cold]] inline peer_info_exchange by_allgather(int rank, int size, allgather_function allgather) {
-  return [=, allgather = std::move(allgather)](const settings& /*chosen*/, const std::string& card) {
-    std::vector<std::string> cards = allgather(hex(card));
-    if (std::ssize(cards) != size)
-      fail(errc::bootstrap, "the allgather function returned ", cards.size(), " strings for a job of ", size, " ranks");
-    for (std::string& each : cards) each = from_hex(each);
-    if (cards[static_cast<std::size_t>(rank)] != card || std::ranges::find(cards, "") != cards.end())
+  return [=, allgather = std::move(allgather)](const settings& /*chosen*/, const std::string& peer_info) {
+    std::vector<std::string> peer_infos = allgather(hex(peer_info));
+    if (std::ssize(peer_infos) != size)
+      fail(errc::bootstrap, "the allgather function returned ", peer_infos.size(), " strings for a job of ", size,
+           " ranks");
+    for (std::string& each : peer_infos) each = from_hex(each);
+    if (peer_infos[static_cast<std::size_t>(rank)] != peer_info ||
+        std::ranges::find(peer_infos, "") != peer_infos.end())
       fail(errc::bootstrap, "the allgather function must return every rank's string unchanged, in rank order");
-    return cards;
+    return peer_infos;
   };
 }
 

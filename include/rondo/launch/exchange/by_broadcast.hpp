@@ -13,35 +13,35 @@
 
 namespace rondo::detail {
 
-// Collective. Returns rank 0's `words`.
-using broadcast_function = std::function<std::string(const settings&, const std::string& words)>;
+// Collective. Returns rank 0's `message`.
+using broadcast_function = std::function<std::string(const settings&, const std::string& message)>;
 
 // It serves any number of joins, and broadcasts only in the first. Between them, rank 0's sockets queue early guests.
-class announced_rendezvous {
+class broadcast_rendezvous {
  public:
-  announced_rendezvous(int rank, int size, bool one_host) : rank_{rank}, size_{size}, one_host_{one_host} {}
+  broadcast_rendezvous(int rank, int size, bool one_host) : rank_{rank}, size_{size}, one_host_{one_host} {}
 
   [[gnu::cold]] std::vector<std::string> join(const broadcast_function& broadcast, const settings& config,
-                                              const std::string& card) {
+                                              const std::string& peer_info) {
     if (fork_guard_.inherited()) fail(errc::bootstrap, "a forked child cannot join in its parent's place");
     if (id_.key.empty()) {
-      job_id made;
+      job_id new_id;
       if (rank_ == 0) {
-        wire::listener_set own;
-        if (!one_host_) own.open_to_other_hosts(config);
-        made = {.key = os::random_bytes(32), .contact = own.contact};
-        listeners_ = std::move(own.sockets);
+        wire::listener_set listeners;
+        if (!one_host_) listeners.open_to_other_hosts(config);
+        new_id = {.key = os::random_bytes(32), .contact = listeners.contact};
+        listeners_ = std::move(listeners.sockets);
       }
-      id_ = job_id::parse(broadcast(config, rank_ == 0 ? made.to_string() : ""));
+      id_ = job_id::parse(broadcast(config, rank_ == 0 ? new_id.to_string() : ""));
     }
-    std::vector<os::descriptor> lent;
-    lent.reserve(listeners_.size());
+    std::vector<os::descriptor> duplicates;
+    duplicates.reserve(listeners_.size());
     for (const os::descriptor& socket : listeners_)
-      lent.push_back(
+      duplicates.push_back(
           os::descriptor::checked("copy a socket", [&] { return ::fcntl(socket.get(), F_DUPFD_CLOEXEC, 3); }));
     std::optional<rendezvous_server> server;
-    if (rank_ == 0) server.emplace(std::move(lent), id_.pass(), rendezvous_server::one_round);
-    return id_.visit("rank 0's rendezvous", rank_, size_, {0}, config, card);
+    if (rank_ == 0) server.emplace(std::move(duplicates), id_.credentials(), rendezvous_server::one_round);
+    return id_.exchange("rank 0's rendezvous", rank_, size_, {0}, config, peer_info);
   }
 
  private:
@@ -53,8 +53,8 @@ class announced_rendezvous {
 };
 
 [[gnu::cold]] inline peer_info_exchange by_broadcast(int rank, int size, bool one_host, broadcast_function broadcast) {
-  return [=, broadcast = std::move(broadcast)](const settings& config, const std::string& card) {
-    return announced_rendezvous{rank, size, one_host}.join(broadcast, config, card);
+  return [=, broadcast = std::move(broadcast)](const settings& config, const std::string& peer_info) {
+    return broadcast_rendezvous{rank, size, one_host}.join(broadcast, config, peer_info);
   };
 }
 

@@ -24,9 +24,9 @@ struct job_id {
   }
 
   // The message leaves the id out, because it is a secret.
-  [[gnu::cold]] static job_id parse(std::string_view words) {
-    words = trimmed(words);
-    const std::string bytes = words.starts_with(prefix) ? from_hex(words.substr(prefix.size())) : "";
+  [[gnu::cold]] static job_id parse(std::string_view input) {
+    input = trimmed(input);
+    const std::string bytes = input.starts_with(prefix) ? from_hex(input.substr(prefix.size())) : "";
     const std::string body = bytes.substr(std::min<std::size_t>(4, bytes.size()));
     if (!bytes.starts_with(checksum(body)))
       fail(errc::invalid_argument, "the job id is not one that job::make_id gave; was it cut short?");
@@ -35,13 +35,15 @@ struct job_id {
   }
 
   [[nodiscard]] bool one_host() const { return contact.addresses.size() == 1; }
-  [[nodiscard]] wire::credentials pass() const { return {.job = "", .key = key}; }
+  [[nodiscard]] wire::credentials credentials() const { return {.job = "", .key = key}; }
 
-  // `name` and `host` are as a rendezvous_client has them.
-  [[nodiscard, gnu::cold]] std::vector<std::string> visit(const char* name, int rank, int size, std::vector<int> host,
-                                                          const settings& config, const std::string& card) const {
+  // `name` and `server_ranks` are as a rendezvous_client has them.
+  [[nodiscard, gnu::cold]] std::vector<std::string> exchange(const char* name, int rank, int size,
+                                                             std::vector<int> server_ranks, const settings& config,
+                                                             const std::string& peer_info) const {
     const auto routes = [&] { return wire::routes_to(contact, os::network_identity(), os::list_interfaces()); };
-    return rendezvous_client{name, routes, pass(), rank, size, std::move(host)}.exchange(config, card);
+    return rendezvous_client{name, routes, credentials(), rank, size, std::move(server_ranks)}.exchange(config,
+                                                                                                        peer_info);
   }
 
  private:
@@ -59,28 +61,28 @@ class id_servers {
   }
 
   [[gnu::cold]] job_id make(const settings& config) {
-    wire::listener_set own;
-    own.open_to_other_hosts(config);
-    job_id id{.key = os::random_bytes(32), .contact = own.contact};
-    auto server =
-        std::make_shared<rendezvous_server>(std::move(own.sockets), id.pass(), rendezvous_server::many_rounds);
+    wire::listener_set listeners;
+    listeners.open_to_other_hosts(config);
+    job_id id{.key = os::random_bytes(32), .contact = listeners.contact};
+    auto server = std::make_shared<rendezvous_server>(std::move(listeners.sockets), id.credentials(),
+                                                      rendezvous_server::many_rounds);
     const std::scoped_lock guard{lock_};
-    entries_.push_back({.key = id.key, .bound = own.bound, .born = {}, .unclaimed = server, .current = server});
+    entries_.push_back({.key = id.key, .bound = listeners.bound, .creator = {}, .owner = server, .current = server});
     return id;
   }
 
   // Null if another process made the id.
-  [[gnu::cold]] std::shared_ptr<rendezvous_server> claim(const job_id& id) {
+  [[gnu::cold]] std::shared_ptr<rendezvous_server> take_over(const job_id& id) {
     const std::scoped_lock guard{lock_};
-    const auto mine = std::ranges::find(entries_, id.key, &entry::key);
-    if (mine == entries_.end() || mine->born.inherited()) return nullptr;
-    std::shared_ptr<rendezvous_server> server = mine->current.lock();
+    const auto found = std::ranges::find(entries_, id.key, &entry::key);
+    if (found == entries_.end() || found->creator.inherited()) return nullptr;
+    std::shared_ptr<rendezvous_server> server = found->current.lock();
     if (!server || server->ended())
-      server = std::make_shared<rendezvous_server>(wire::listener_set{id.contact, mine->bound}.sockets, id.pass(),
-                                                   rendezvous_server::one_round);
+      server = std::make_shared<rendezvous_server>(wire::listener_set{id.contact, found->bound}.sockets,
+                                                   id.credentials(), rendezvous_server::one_round);
     server->end_after_this_round();
-    mine->current = server;
-    mine->unclaimed = nullptr;
+    found->current = server;
+    found->owner = nullptr;
     return server;
   }
 
@@ -88,8 +90,8 @@ class id_servers {
   struct entry {
     std::string key;
     std::vector<os::address> bound;
-    os::fork_guard born;
-    std::shared_ptr<rendezvous_server> unclaimed;
+    os::fork_guard creator;
+    std::shared_ptr<rendezvous_server> owner;
     std::weak_ptr<rendezvous_server> current;
   };
 
@@ -98,9 +100,9 @@ class id_servers {
 };
 
 [[gnu::cold]] inline peer_info_exchange by_id(const job_id& id, int rank, int size) {
-  return [=](const settings& config, const std::string& card) {
-    const std::shared_ptr<rendezvous_server> server = id_servers::get().claim(id);
-    return id.visit("the rendezvous of the process that made the job's id", rank, size, {}, config, card);
+  return [=](const settings& config, const std::string& peer_info) {
+    const std::shared_ptr<rendezvous_server> server = id_servers::get().take_over(id);
+    return id.exchange("the rendezvous of the process that made the job's id", rank, size, {}, config, peer_info);
   };
 }
 

@@ -37,26 +37,26 @@ struct by_store {
   store_setter set;
   store_getter get;
 
-  std::vector<std::string> operator()(const settings& config, const std::string& card) const;
+  std::vector<std::string> operator()(const settings& config, const std::string& peer_info) const;
 };
 
 // One rank's part in one join.
 class store_rendezvous {
  public:
-  [[gnu::cold]] store_rendezvous(const by_store& store, const settings& config, const std::string& card)
+  [[gnu::cold]] store_rendezvous(const by_store& store, const settings& config, const std::string& peer_info)
       : store_{store},
         wait_{config},
         identity_{identify_job(config, {.rank = store.rank, .size = store.size})},
-        entry_{wire::pack(wire_version) + identity_.pack() + wire::pack(card)} {}
+        entry_{wire::pack(wire_version) + identity_.pack() + wire::pack(peer_info)} {}
 
   [[gnu::cold]] std::vector<std::string> join() {
     write(text("card/", store_.rank), entry_);
-    return cards_in(store_.rank == 0 ? lead() : follow());
+    return unpack_peer_infos(store_.rank == 0 ? run_leader() : run_follower());
   }
 
  private:
-  static constexpr std::size_t most_leaders = 8;
-  static constexpr interval late_leader = 1s;  // until then, a stranger may yet find a rank 0 of its own
+  static constexpr std::size_t max_leaders = 8;
+  static constexpr interval rejection_delay = 1s;  // until then, a stranger may yet find a rank 0 of its own
 
   void write(const std::string& key, const std::string& value) const { store_.set("rondo/" + key, hex(value)); }
   [[nodiscard]] std::string read(const std::string& key) const {
@@ -76,8 +76,8 @@ class store_rendezvous {
   [[nodiscard, gnu::cold]] std::optional<std::string> conflict_with(const std::string& entry) const {
     if (entry.empty()) return std::nullopt;
     wire::reader in{entry};
-    if (const std::uint64_t theirs = in.number(); theirs != wire_version)
-      return text("its wire version is ", theirs, ", not ", wire_version);
+    if (const std::uint64_t their_version = in.number(); their_version != wire_version)
+      return text("its wire version is ", their_version, ", not ", wire_version);
     return identity_.conflict_with(job_identity::read(in));
   }
 
@@ -90,54 +90,54 @@ class store_rendezvous {
       for (int other = 0; other < store_.size; ++other)
         if (read(text(prefix_, "card/", other)).empty()) missing.push_back(other);
       if (missing.empty()) missing = suspects;
-      std::string refusal;
-      if (const std::optional<std::string> why = conflict_with(read(text("card/", missing.front()))))
-        refusal = explain_refusal(missing.front(), *why);
-      if (warn) wait_.warn(rank_list(missing), refusal);
-      if (expired) throw never_came(missing, wait_.waited(), refusal);
+      std::string rejection;
+      if (const std::optional<std::string> conflict = conflict_with(read(text("card/", missing.front()))))
+        rejection = rejection_message(missing.front(), *conflict);
+      if (warn) wait_.warn(rank_list(missing), rejection);
+      if (expired) throw missing_ranks_error(missing, wait_.waited(), rejection);
     }
     wait_.pause();
   }
 
   // Two ranks 0 that do this at once may lose one's entry, so each keeps looking for its own.
-  [[gnu::cold]] void announce(bool as_the_latest) const {
+  [[gnu::cold]] void register_leader(bool move_to_end) const {
     const std::string self = identity_.pack();
     std::vector<std::string> listed = leaders();
-    if (std::erase(listed, self) != 0 && !as_the_latest) return;
-    if (listed.size() >= most_leaders) listed.erase(listed.begin());
+    if (std::erase(listed, self) != 0 && !move_to_end) return;
+    if (listed.size() >= max_leaders) listed.erase(listed.begin());
     listed.push_back(self);
     write("leaders", wire::pack_list(listed));
   }
 
-  // `refused` is the last entry that got this answer.
-  [[gnu::cold]] void refuse_stranger(int rank, std::string& refused) const {
+  // `last_rejected` is the last entry that got this answer.
+  [[gnu::cold]] void reject_if_foreign(int rank, std::string& last_rejected) const {
     const std::string entry = read(text("card/", rank));
-    const std::optional<std::string> why = conflict_with(entry);
-    if (!why || entry == refused) return;
-    refused = entry;
-    write(text("refused/", rank), wire::pack(wire::sha256(entry), *why));
+    const std::optional<std::string> conflict = conflict_with(entry);
+    if (!conflict || entry == last_rejected) return;
+    last_rejected = entry;
+    write(text("refused/", rank), wire::pack(wire::sha256(entry), *conflict));
   }
 
-  [[gnu::cold]] std::vector<std::string> lead() {
+  [[gnu::cold]] std::vector<std::string> run_leader() {
     prefix_ = prefix_of(identity_.pack());
     write(prefix_ + "card/0", entry_);
-    announce(true);
+    register_leader(true);
     std::vector<std::string> entries(static_cast<std::size_t>(store_.size));
-    std::vector<std::string> refused(entries.size());
+    std::vector<std::string> last_rejected(entries.size());
     entries[0] = entry_;
-    std::vector<int> unsure;
-    for (std::string digest;; keep_waiting(unsure)) {
-      unsure.clear();
+    std::vector<int> unacknowledged;
+    for (std::string digest;; keep_waiting(unacknowledged)) {
+      unacknowledged.clear();
       bool changed = false;
       for (int other = 1; other < store_.size; ++other) {
         if (!digest.empty() && read(text(prefix_, "ack/", other)) == digest) continue;
-        unsure.push_back(other);
-        const auto place = static_cast<std::size_t>(other);
+        unacknowledged.push_back(other);
+        const auto index = static_cast<std::size_t>(other);
         const std::string latest = read(text(prefix_, "card/", other));
-        changed |= std::exchange(entries[place], latest) != latest;
-        if (wait_.waited() > late_leader) refuse_stranger(other, refused[place]);
+        changed |= std::exchange(entries[index], latest) != latest;
+        if (wait_.waited() > rejection_delay) reject_if_foreign(other, last_rejected[index]);
       }
-      if (unsure.empty()) {
+      if (unacknowledged.empty()) {
         write(prefix_ + "go", digest);
         return entries;
       }
@@ -147,7 +147,7 @@ class store_rendezvous {
         write(prefix_ + "table", table);
         write(prefix_ + "digest", digest);
       }
-      announce(false);
+      register_leader(false);
     }
   }
 
@@ -163,50 +163,51 @@ class store_rendezvous {
   }
 
   // The digest shows that the refusal is of this very process, and not left from an earlier one.
-  [[gnu::cold]] void throw_if_refused() const {
+  [[gnu::cold]] void throw_if_rejected() const {
     const std::string answer = read(text("refused/", store_.rank));
     if (answer.empty()) return;
     wire::reader in{answer};
-    if (in.view() == wire::sha256(entry_)) blame(store_.rank, errc::bootstrap, explain_refusal(store_.rank, in.view()));
+    if (in.view() == wire::sha256(entry_))
+      blame(store_.rank, errc::bootstrap, rejection_message(store_.rank, in.view()));
   }
 
-  [[gnu::cold]] std::vector<std::string> follow() {
-    const auto place = static_cast<std::size_t>(store_.rank);
+  [[gnu::cold]] std::vector<std::string> run_follower() {
+    const auto index = static_cast<std::size_t>(store_.rank);
     std::vector<std::string> entries;
-    for (std::string digest, go, seen;; keep_waiting({0})) {
-      if (!digest.empty() && read(go) == digest) return entries;
+    for (std::string digest, go_key, seen_digest;; keep_waiting({0})) {
+      if (!digest.empty() && read(go_key) == digest) return entries;
       if (!find_leader()) {
-        if (wait_.waited() > late_leader) throw_if_refused();
+        if (wait_.waited() > rejection_delay) throw_if_rejected();
         continue;
       }
-      if (read(prefix_ + "digest") == seen) continue;
+      if (read(prefix_ + "digest") == seen_digest) continue;
       const std::string table = read(prefix_ + "table");
       if (table.empty()) continue;
-      seen = wire::sha256(table);
+      seen_digest = wire::sha256(table);
       std::vector<std::string> listed = wire::reader{table}.strings();
-      if (listed.size() <= place || listed[place] != entry_) continue;
+      if (listed.size() <= index || listed[index] != entry_) continue;
       entries = std::move(listed);
-      digest = seen;
-      go = prefix_ + "go";
+      digest = seen_digest;
+      go_key = prefix_ + "go";
       write(text(prefix_, "ack/", store_.rank), digest);
     }
   }
 
   // Ranks that all agree with a rank 0 that sees no scheduler may still disagree with each other.
-  [[gnu::cold]] static std::vector<std::string> cards_in(const std::vector<std::string>& entries) {
-    job_identity all;
-    std::vector<std::string> cards;
+  [[gnu::cold]] static std::vector<std::string> unpack_peer_infos(const std::vector<std::string>& entries) {
+    job_identity merged;
+    std::vector<std::string> peer_infos;
     for (const std::string& entry : entries) {
       wire::reader in{entry};
       in.number();
-      const job_identity one = job_identity::read(in);
-      const auto rank = static_cast<int>(cards.size());
-      if (const std::optional<std::string> why = all.conflict_with(one))
-        blame(rank, errc::bootstrap, explain_refusal(rank, *why));
-      all.merge(one);
-      cards.push_back(in.bytes());
+      const job_identity identity = job_identity::read(in);
+      const auto rank = static_cast<int>(peer_infos.size());
+      if (const std::optional<std::string> conflict = merged.conflict_with(identity))
+        blame(rank, errc::bootstrap, rejection_message(rank, *conflict));
+      merged.merge(identity);
+      peer_infos.push_back(in.bytes());
     }
-    return cards;
+    return peer_infos;
   }
 
   const by_store& store_;
@@ -217,8 +218,8 @@ class store_rendezvous {
 };
 
 [[gnu::cold]] inline std::vector<std::string> by_store::operator()(const settings& config,
-                                                                   const std::string& card) const {
-  return store_rendezvous{*this, config, card}.join();
+                                                                   const std::string& peer_info) const {
+  return store_rendezvous{*this, config, peer_info}.join();
 }
 
 }  // namespace rondo::detail

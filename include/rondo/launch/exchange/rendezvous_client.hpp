@@ -13,70 +13,76 @@ namespace rondo::detail {
 struct rendezvous_client {
   std::string name;                                  // for messages
   std::function<std::vector<os::address>()> routes;  // asked again and again, since a name may resolve only later
-  wire::credentials pass;
+  wire::credentials credentials;
   int rank, size;
-  std::vector<int> host;    // the rank that runs the server, if that is known
-  job_identity identity{};  // needless if only this job has the key
+  std::vector<int> server_ranks;  // the rank that runs the server, if that is known
+  job_identity identity{};        // needless if only this job has the key
 
-  [[nodiscard, gnu::cold]] std::vector<std::string> exchange(const settings& config, const std::string& card) const {
+  [[nodiscard, gnu::cold]] std::vector<std::string> exchange(const settings& config,
+                                                             const std::string& peer_info) const {
     startup_wait wait{config};
-    wire::message_socket line{connect(wait), wire::message_socket::max_message_bytes};
-    line.send(wire::pack(guest_says::join, size, rank, card) + identity.pack());
-    for (instant gave_up = instant::max();;) {
-      line.flush();
-      while (const std::optional<std::string> answer = line.receive()) {
-        wire::reader in{*answer};
-        switch (in.choice(server_says::failure)) {
-          case server_says::cards: return in.strings();
-          case server_says::missing: {
+    wire::message_socket connection{connect(wait), wire::message_socket::max_message_bytes};
+    connection.send(wire::pack(rendezvous_request::join, size, rank, peer_info) + identity.pack());
+    for (instant timeout_sent_at = instant::max();;) {
+      connection.flush();
+      while (const std::optional<std::string> reply = connection.receive()) {
+        wire::reader in{*reply};
+        switch (in.choice(rendezvous_reply::failure)) {
+          case rendezvous_reply::peer_infos: return in.strings();
+          case rendezvous_reply::missing: {
             const std::vector<int> missing = in.ranks();
             wait.warn(rank_list(missing), in.view());
             break;
           }
-          case server_says::failure: throw wire::read_error(in);
+          case rendezvous_reply::failure: throw wire::read_error(in);
         }
       }
-      if (line.ended() || clock::now() - 2s > gave_up) lost_host(errc::peer_lost, name, " went away during start-up");
-      if (wait.time_to_warn()) line.send(wire::pack(guest_says::who_is_missing));
-      if (wait.expired() && gave_up == instant::max()) {
-        line.send(wire::pack(guest_says::fail_locally, config.timeout.count()));
-        gave_up = clock::now();
+      if (connection.ended() || clock::now() - 2s > timeout_sent_at)
+        throw_server_error(errc::peer_lost, name, " went away during start-up");
+      if (wait.time_to_warn()) connection.send(wire::pack(rendezvous_request::list_missing));
+      if (wait.expired() && timeout_sent_at == instant::max()) {
+        connection.send(wire::pack(rendezvous_request::timed_out, config.timeout.count()));
+        timeout_sent_at = clock::now();
       }
       os::poll_set set;
-      line.watch(set);
+      connection.watch(set);
       wait.pause(std::move(set));
     }
   }
 
  private:
-  [[noreturn]] void lost_host(errc code, const auto&... pieces) const { throw error{code, text(pieces...), host}; }
+  [[noreturn]] void throw_server_error(errc code, const auto&... parts) const {
+    throw error{code, text(parts...), server_ranks};
+  }
 
   // The server may start long after its guests.
   [[gnu::cold]] os::descriptor connect(startup_wait& wait) const {
     using state = wire::dialer::state;
-    for (std::string last;; wait.pause()) {
+    for (std::string last_failure;; wait.pause()) {
       // An address that stays silent must not keep one that has just refused from being tried again.
-      const interval patience = std::clamp<interval>(wait.waited(), 1s, 10s);
+      const interval attempt_timeout = std::clamp<interval>(wait.waited(), 1s, 10s);
       const std::vector<os::address> addresses = routes();
-      wire::dialer call{addresses, {.job = pass.job, .key = pass.key, .rank = rank}, {}};
-      for (const instant dialed = clock::now();;) {
-        const state now = call.advance();
-        if (now == state::connected) return call.take().socket;
-        if (now == state::wrong_version) blame(rank, errc::mismatch, "cannot join at ", name, " (", call.report(), ")");
-        if (now == state::wrong_secret)
+      wire::dialer dialer{addresses, {.job = credentials.job, .key = credentials.key, .rank = rank}, {}};
+      for (const instant attempt_start = clock::now();;) {
+        const state status = dialer.advance();
+        if (status == state::connected) return dialer.take().socket;
+        if (status == state::wrong_version)
+          blame(rank, errc::mismatch, "cannot join at ", name, " (", dialer.report(), ")");
+        if (status == state::wrong_secret)
           blame(rank, errc::bootstrap, name, " has another secret than rank ", rank,
                 "\nGive all ranks the same RONDO_SECRET, and each job its own rendezvous.");
-        if (now == state::nobody_there || clock::now() - dialed > 500ms || last.empty())
-          last = addresses.empty() ? "its name does not resolve, or it has no usable address" : call.report();
-        if (wait.time_to_warn()) wait.warn(text(name, " (", last, ")"));
+        if (status == state::nobody_there || clock::now() - attempt_start > 500ms || last_failure.empty())
+          last_failure = addresses.empty() ? "its name does not resolve, or it has no usable address" : dialer.report();
+        if (wait.time_to_warn()) wait.warn(text(name, " (", last_failure, ")"));
         if (wait.expired())
-          lost_host(errc::bootstrap, "rank ", rank, " could not reach ", name, " within ", to_string(wait.waited()),
-                    " (", last,
-                    ")\nCheck the address, the firewall, and its own output: start-up may have failed before this rank "
-                    "came.");
-        if (now == state::nobody_there || clock::now() - dialed > patience) break;
+          throw_server_error(
+              errc::bootstrap, "rank ", rank, " could not reach ", name, " within ", to_string(wait.waited()), " (",
+              last_failure,
+              ")\nCheck the address, the firewall, and its own output: start-up may have failed before this rank "
+              "came.");
+        if (status == state::nobody_there || clock::now() - attempt_start > attempt_timeout) break;
         os::poll_set set;
-        call.watch(set);
+        dialer.watch(set);
         wait.pause(std::move(set));
       }
     }

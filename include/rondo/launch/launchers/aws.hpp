@@ -11,7 +11,7 @@
 
 namespace rondo::detail::launchers {
 
-[[gnu::cold]] inline job_description meet_on_host(job_description job, std::string host, int serving_rank) {
+[[gnu::cold]] inline job_description join_at_host(job_description job, std::string host, int serving_rank) {
   using server = by_address::server;
   constexpr int port = 29400;
   job.exchange = by_address{.rank = job.rank,
@@ -27,12 +27,12 @@ namespace rondo::detail::launchers {
 // The main node is told no address, and needs none.
 [[gnu::cold]] inline job_description aws_batch() {
   constexpr const char* address = "AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS";
-  job_description job = needed_place("AWS Batch", "AWS_BATCH_JOB_NODE_INDEX", "AWS_BATCH_JOB_NUM_NODES");
+  job_description job = require_rank_and_size("AWS Batch", "AWS_BATCH_JOB_NODE_INDEX", "AWS_BATCH_JOB_NUM_NODES");
   if (job.size == 1) return job;
-  const int main_node = needed_number("AWS_BATCH_JOB_MAIN_NODE_INDEX", 0, job.size - 1);
-  if (job.rank == main_node) return meet_on_host(job, os::host_name(), main_node);
-  const setting given = needed(address);
-  return meet_on_host(job, host_port::parse_host(given.value, given), main_node);
+  const int main_node = require_int("AWS_BATCH_JOB_MAIN_NODE_INDEX", 0, job.size - 1);
+  if (job.rank == main_node) return join_at_host(job, os::host_name(), main_node);
+  const setting source = require_variable(address);
+  return join_at_host(job, host_port::parse_host(source.value, source), main_node);
 }
 
 // SageMaker writes this file. Only its training toolkit, which an image may lack, turns it into variables.
@@ -41,26 +41,26 @@ namespace rondo::detail::launchers {
   return {.origin = file, .value = os::read_file(file)};
 }
 
-[[gnu::cold]] inline bool sagemaker_is_left_over() {
+[[gnu::cold]] inline bool sagemaker_is_stale() {
   return !read_variable("SM_HOSTS") && sagemaker_resources().value.empty();
 }
 
 [[gnu::cold]] inline job_description sagemaker() {
-  const bool from_file = !read_variable("SM_HOSTS") && !sagemaker_is_left_over();
-  const setting given = from_file ? sagemaker_resources() : needed("SM_HOSTS");
-  const json whole = json_reader::read(given);
-  const json& hosts = from_file ? whole["hosts"] : whole;
+  const bool from_file = !read_variable("SM_HOSTS") && !sagemaker_is_stale();
+  const setting source = from_file ? sagemaker_resources() : require_variable("SM_HOSTS");
+  const json document = json_reader::read(source);
+  const json& hosts = from_file ? document["hosts"] : document;
   if (hosts.type != json::array || hosts.items.empty() || std::ssize(hosts.items) > max_ranks)
-    given.refuse(R"(expected a list of hosts, such as ["algo-1", "algo-2"])");
+    source.refuse(R"(expected a list of hosts, such as ["algo-1", "algo-2"])");
   if (hosts.items.size() == 1) return {.launcher = "SageMaker"};
-  const std::string self = from_file ? whole["current_host"].words : needed("SM_CURRENT_HOST").value;
-  const auto place = std::ranges::find(hosts.items, self, &json::words);
-  if (place == hosts.items.end()) given.refuse(text("it does not list this host, ", in_quotes(self)));
-  return meet_on_host({.rank = static_cast<int>(place - hosts.items.begin()),
+  const std::string own_host = from_file ? document["current_host"].scalar : require_variable("SM_CURRENT_HOST").value;
+  const auto position = std::ranges::find(hosts.items, own_host, &json::scalar);
+  if (position == hosts.items.end()) source.refuse(text("it does not list this host, ", in_quotes(own_host)));
+  return join_at_host({.rank = static_cast<int>(position - hosts.items.begin()),
                        .size = static_cast<int>(hosts.items.size()),
                        .launcher = "SageMaker",
                        .one_host = false},
-                      host_port::parse_host(hosts.items.front().words, given), 0);
+                      host_port::parse_host(hosts.items.front().scalar, source), 0);
 }
 
 }  // namespace rondo::detail::launchers

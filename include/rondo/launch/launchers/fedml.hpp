@@ -8,17 +8,17 @@
 namespace rondo::detail::launchers {
 
 [[gnu::cold]] inline job_description fedml() {
-  const int size = needed_number("FEDML_NUM_NODES", 1, max_ranks);
+  const int size = require_int("FEDML_NUM_NODES", 1, max_ranks);
   if (size == 1) return {.launcher = "FedML"};
   // Clients seem to count from 1. The remainder makes ranks of any consecutive numbers.
-  const int rank = (needed_number("FEDML_CLIENT_RANK", 0, INT_MAX - max_ranks) + size - 1) % size;
-  const host_port node_0 = needed_endpoint("FEDML_NODE_0_ADDR", "FEDML_NODE_0_PORT");
+  const int rank = (require_int("FEDML_CLIENT_RANK", 0, INT_MAX - max_ranks) + size - 1) % size;
+  const host_port node_0 = require_host_port("FEDML_NODE_0_ADDR", "FEDML_NODE_0_PORT");
   job_description job = job_at(node_0, rank, size, "FedML");
   job.exchange = by_address{.rank = rank,
                             .size = size,
                             .at = node_0,
-                            .served_by = by_address::server::whoever_is_there,
-                            .tag = wire::sha256(variable_or_blank("FEDML_CURRENT_RUN_ID")).substr(0, 16)};
+                            .served_by = by_address::server::first_reached,
+                            .tag = wire::sha256(variable_or_empty("FEDML_CURRENT_RUN_ID")).substr(0, 16)};
   return job;
 }
 

@@ -7,9 +7,9 @@
 namespace rondo::detail::launchers {
 
 [[gnu::cold]] inline job_description horovod() {
-  job_description job = needed_place("horovodrun", "HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_SIZE");
+  job_description job = require_rank_and_size("horovodrun", "HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_SIZE");
   if (job.size == 1) return job;
-  const host_port server = needed_endpoint("HOROVOD_GLOO_RENDEZVOUS_ADDR", "HOROVOD_GLOO_RENDEZVOUS_PORT");
+  const host_port server = require_host_port("HOROVOD_GLOO_RENDEZVOUS_ADDR", "HOROVOD_GLOO_RENDEZVOUS_PORT");
   job.launcher += text(", through its server at ", server.to_string());
   job.exchange = by_http_store(server, job.rank, job.size);
   return job;

@@ -6,8 +6,8 @@
 namespace rondo::detail::launchers {
 
 [[gnu::cold]] inline job_description open_mpi() {
-  job_description job =
-      needed_place("Open MPI's mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE");
+  job_description job = require_rank_and_size("Open MPI's mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+                                              "OMPI_COMM_WORLD_LOCAL_SIZE");
   if (job.size == 1) return job;
   if (!job.one_host && !pmix_client::load())
     fail(errc::bootstrap,
@@ -17,9 +17,10 @@ namespace rondo::detail::launchers {
   // One host can do without. A container may lack the library, and Open MPI 5's MPI_Init must be the first to use it.
   const bool mpi_is_to_come = os::library::loaded("libmpi.so.40") && !read_variable("OMPI_MCA_orte_num_nodes");
   if (!job.one_host || (pmix_client::load() && (!mpi_is_to_come || pmix_client::running())))
-    return meet_through_pmix(std::move(job));
+    return join_through_pmix(std::move(job));
   job.launcher += ", on one host and without PMIx";
-  return meet_on_loopback(std::move(job), needed("PMIX_NAMESPACE").value + variable_or_blank("PMIX_SERVER_URI2"));
+  return join_on_loopback(std::move(job),
+                          require_variable("PMIX_NAMESPACE").value + variable_or_empty("PMIX_SERVER_URI2"));
 }
 
 }  // namespace rondo::detail::launchers

@@ -9,13 +9,13 @@
 
 namespace rondo::detail::launchers {
 
-[[gnu::cold]] inline bool pmi_is_left_over() {
+[[gnu::cold]] inline bool pmi_is_stale() {
   // Cray's launchers set PMI_RANK and serve no PMI-1, so their PMIx or their own variables must do.
   if (!read_variable("PMI_FD") && !set_by_srun("PMI_RANK") && read_variable("PMI_RANK") &&
-      (read_variable("PMIX_RANK") == read_variable("PMI_RANK") || tasks_behind("PMI_RANK") != nullptr))
+      (read_variable("PMIX_RANK") == read_variable("PMI_RANK") || launcher_that_set("PMI_RANK") != nullptr))
     return true;
-  const std::string step = variable_or_blank("PMI_JOBID");
-  return step.find('.') != std::string::npos && served_to_another("PMI_RANK", step);
+  const std::string step = variable_or_empty("PMI_JOBID");
+  return step.find('.') != std::string::npos && served_by_srun_to_another("PMI_RANK", step);
 }
 
 [[gnu::cold]] inline job_description pmi() {
@@ -26,17 +26,17 @@ namespace rondo::detail::launchers {
 
   // Slurm's socket can be greeted only once, so it is left to an MPI library. Cray's PMI has none.
   if (srun && (!read_variable("PMI_FD") || pmi_client::mpi_function("MPI_Init") != nullptr)) return slurm();
-  job_description job = needed_place(srun   ? "srun, through PMI-1"
-                                     : flux ? "Flux, through PMI-1"
-                                            : "mpirun, through PMI-1",
-                                     "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS");
+  job_description job = require_rank_and_size(srun   ? "srun, through PMI-1"
+                                              : flux ? "Flux, through PMI-1"
+                                                     : "mpirun, through PMI-1",
+                                              "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS");
   if (job.size == 1) return job;
-  if (!pmi_client::get().adopt(needed_number("PMI_FD", 0, INT_MAX))) {
+  if (!pmi_client::get().adopt(require_int("PMI_FD", 0, INT_MAX))) {
     if (srun) return slurm();
-    needed("PMI_FD").refuse(
+    require_variable("PMI_FD").refuse(
         "that is no open socket. A wrapper may have closed it, or MPI_Finalize, or an earlier program of this rank");
   }
-  if (srun || flux) job.one_host = variable_or_blank(srun ? "SLURM_STEP_NUM_NODES" : "FLUX_JOB_NNODES") == "1";
+  if (srun || flux) job.one_host = variable_or_empty(srun ? "SLURM_STEP_NUM_NODES" : "FLUX_JOB_NNODES") == "1";
   job.exchange =
       by_broadcast(job.rank, job.size, job.one_host, [rank = job.rank](const settings& config, const std::string& id) {
         return pmi_client::get().broadcast(rank, id, config);

@@ -9,34 +9,34 @@
 
 namespace rondo::detail::launchers {
 
-[[gnu::cold]] inline job_description meet_through_pmix(job_description job) {
-  static auto* const place = new announced_rendezvous{job.rank, job.size, job.one_host};
+[[gnu::cold]] inline job_description join_through_pmix(job_description job) {
+  static auto* const rendezvous = new broadcast_rendezvous{job.rank, job.size, job.one_host};
   job.launcher += ", through PMIx";
-  job.exchange = [](const settings& config, const std::string& card) {
-    static std::mutex turn;
-    const std::scoped_lock guard{turn};
-    return place->join(
-        [](const settings& terms, const std::string& id) { return pmix_client::get().broadcast(id, terms); }, config,
-        card);
+  job.exchange = [](const settings& config, const std::string& peer_info) {
+    static std::mutex join_lock;
+    const std::scoped_lock guard{join_lock};
+    return rendezvous->join([](const settings& join_config,
+                               const std::string& id) { return pmix_client::get().broadcast(id, join_config); },
+                            config, peer_info);
   };
   return job;
 }
 
-[[gnu::cold]] inline bool pmix_is_left_over() {
+[[gnu::cold]] inline bool pmix_is_stale() {
   constexpr std::string_view prefix = "slurm.pmix.";
-  const std::string job = variable_or_blank("PMIX_NAMESPACE");
-  return job.starts_with(prefix) && served_to_another("PMIX_RANK", job.substr(prefix.size()));
+  const std::string job = variable_or_empty("PMIX_NAMESPACE");
+  return job.starts_with(prefix) && served_by_srun_to_another("PMIX_RANK", job.substr(prefix.size()));
 }
 
 [[gnu::cold]] inline job_description pmix() {
-  needed("PMIX_RANK");
+  require_variable("PMIX_RANK");
   const bool srun = set_by_srun("PMIX_RANK");
   if (srun && !pmix_client::load()) return slurm();  // as in a container
-  if (const task_variables* const names = tasks_behind("PMIX_RANK"); names != nullptr && !pmix_client::load())
-    return read_tasks(*names);
+  if (const task_variables* const names = launcher_that_set("PMIX_RANK"); names != nullptr && !pmix_client::load())
+    return job_from_task_variables(*names);
   const pmix_client& client = pmix_client::get();
   check_rank_and_size(client.rank(), client.size());
-  return meet_through_pmix({.rank = client.rank(),
+  return join_through_pmix({.rank = client.rank(),
                             .size = client.size(),
                             .launcher = srun ? "srun" : "an unnamed launcher",
                             .one_host = client.local_size() == client.size()});

@@ -25,28 +25,28 @@ inline constexpr task_variables torque_tasks{"pbsdsh", "PBS_VNODENUM"};
 inline constexpr task_variables pbs_tasks{"pbsdsh", "PBS_NODENUM"};
 
 // The allocation's size is no substitute for the run's, since a run may use any part of it.
-[[gnu::cold]] inline job_description read_tasks(const task_variables& names) {
-  needed(names.rank);
-  const bool size_is_told = names.size != nullptr && read_variable(names.size);
-  const int size = size_is_told ? needed_number(names.size, 1, max_ranks) : number_in("RONDO_SIZE");
+[[gnu::cold]] inline job_description job_from_task_variables(const task_variables& names) {
+  require_variable(names.rank);
+  const bool has_size = names.size != nullptr && read_variable(names.size);
+  const int size = has_size ? require_int(names.size, 1, max_ranks) : variable_as_int("RONDO_SIZE");
   job_description job{.launcher = names.launcher};
   if (size == 1) return job;
-  const bool one_host = size_is_told && number_in(names.local_size) == size && read_variable(names.run);
+  const bool one_host = has_size && variable_as_int(names.local_size) == size && read_variable(names.run);
   if (!read_variable("RONDO_RENDEZVOUS") && !one_host)
     fail(errc::invalid_argument, names.launcher, " has started several tasks, but does not say ",
-         size_is_told ? "" : "how many, or ", "where they can meet\nGive all tasks ",
-         size_is_told ? "" : "RONDO_SIZE=TASKS and ", "RONDO_RENDEZVOUS=HOST:29400, where HOST runs the first task.");
+         has_size ? "" : "how many, or ", "where they can meet\nGive all tasks ",
+         has_size ? "" : "RONDO_SIZE=TASKS and ", "RONDO_RENDEZVOUS=HOST:29400, where HOST runs the first task.");
 
-  job.size = size_is_told ? size : needed_number("RONDO_SIZE", 1, max_ranks);
-  job.rank = needed_number(names.rank, names.first_rank, names.first_rank + job.size - 1) - names.first_rank;
-  if (read_variable("RONDO_RENDEZVOUS")) return meet_at_rendezvous(std::move(job));
-  return meet_on_loopback(std::move(job), variable_or_blank(names.run));
+  job.size = has_size ? size : require_int("RONDO_SIZE", 1, max_ranks);
+  job.rank = require_int(names.rank, names.first_rank, names.first_rank + job.size - 1) - names.first_rank;
+  if (read_variable("RONDO_RENDEZVOUS")) return join_at_rendezvous(std::move(job));
+  return join_on_loopback(std::move(job), variable_or_empty(names.run));
 }
 
 // The first task looks the same as a run of one, or as PBS's batch script. If there are others, those fail.
-[[gnu::cold]] inline bool shows_no_other_task(const task_variables& names) {
-  return number_in(names.rank, -1) == names.first_rank && number_in(names.size) <= 1 &&
-         number_in(names.local_size) <= 1 && !read_variable("RONDO_SIZE") && !read_variable("RONDO_RENDEZVOUS");
+[[gnu::cold]] inline bool looks_like_only_task(const task_variables& names) {
+  return variable_as_int(names.rank, -1) == names.first_rank && variable_as_int(names.size) <= 1 &&
+         variable_as_int(names.local_size) <= 1 && !read_variable("RONDO_SIZE") && !read_variable("RONDO_RENDEZVOUS");
 }
 
 // Torque numbers the tasks and the hosts. PBS Professional numbers only the hosts.
@@ -55,7 +55,7 @@ inline constexpr task_variables pbs_tasks{"pbsdsh", "PBS_NODENUM"};
 }
 
 // The one that gave `rank`, a variable of PMI's or PMIx's, its value. Null if none did.
-[[gnu::cold]] inline const task_variables* tasks_behind(const char* rank) {
+[[gnu::cold]] inline const task_variables* launcher_that_set(const char* rank) {
   for (const task_variables* const each : {&pals_tasks, &aprun_tasks, &jsrun_tasks})
     if (read_variable(rank) && read_variable(each->rank) == read_variable(rank)) return each;
   return nullptr;

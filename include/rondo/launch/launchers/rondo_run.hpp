@@ -5,16 +5,17 @@
 
 namespace rondo::detail::launchers {
 
-[[gnu::cold]] inline job_description meet_at_rendezvous(job_description job) {
+[[gnu::cold]] inline job_description join_at_rendezvous(job_description job) {
   if (job.size == 1 && !read_variable("RONDO_RENDEZVOUS")) return job;
-  const setting given = needed("RONDO_RENDEZVOUS");
-  if (given.value.starts_with(job_id::prefix) && given.value.find(':') == std::string::npos && given.value.size() > 64)
-    return job_from_id(job_id::parse(given.value), job.rank, job.size, job.launcher);
-  return job_at(host_port::parse(given), job.rank, job.size, job.launcher);
+  const setting source = require_variable("RONDO_RENDEZVOUS");
+  if (source.value.starts_with(job_id::prefix) && source.value.find(':') == std::string::npos &&
+      source.value.size() > 64)
+    return job_from_id(job_id::parse(source.value), job.rank, job.size, job.launcher);
+  return job_at(host_port::parse(source), job.rank, job.size, job.launcher);
 }
 
 [[gnu::cold]] inline job_description by_hand() {
-  return meet_at_rendezvous(needed_place("RONDO_* variables", "RONDO_RANK", "RONDO_SIZE"));
+  return join_at_rendezvous(require_rank_and_size("RONDO_* variables", "RONDO_RANK", "RONDO_SIZE"));
 }
 
 }  // namespace rondo::detail::launchers

@@ -9,14 +9,14 @@
 
 namespace rondo::detail::launchers {
 
-[[gnu::cold]] inline std::string this_step() {
-  return text(variable_or_blank("SLURM_JOB_ID"), ".", variable_or_blank("SLURM_STEP_ID"));
+[[gnu::cold]] inline std::string current_step() {
+  return text(variable_or_empty("SLURM_JOB_ID"), ".", variable_or_empty("SLURM_STEP_ID"));
 }
 
 // A step's variables also reach a batch script that was submitted from it, and what is typed into srun --pty's shell.
-[[gnu::cold]] inline bool step_is_left_over() {
+[[gnu::cold]] inline bool step_is_stale() {
   // salloc's shell and other steps that srun did not start have numbers just below 2^32, or the same read as negative.
-  const std::string step = variable_or_blank("SLURM_STEP_ID");
+  const std::string step = variable_or_empty("SLURM_STEP_ID");
   if (step.starts_with("42949672") || step.starts_with('-')) return true;
 
   // Only an interactive shell gives each command a process group of its own. What such a command starts, as Jupyter
@@ -34,23 +34,22 @@ namespace rondo::detail::launchers {
 }
 
 [[gnu::cold]] inline job_description slurm() {
-  const int step = needed_number("SLURM_STEP_ID", 0, INT_MAX);
-  const std::string name = text(needed("SLURM_JOB_ID").value, ".", step);
-  job_description job = needed_place(text("srun, step ", name), "SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
+  const int step = require_int("SLURM_STEP_ID", 0, INT_MAX);
+  const std::string name = text(require_variable("SLURM_JOB_ID").value, ".", step);
+  job_description job = require_rank_and_size(text("srun, step ", name), "SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
   if (job.size == 1) return job;
 
-  const std::vector<std::string> nodes = parse_node_list(needed("SLURM_STEP_NODELIST"));
-  const std::vector<int> tasks = parse_task_counts(needed("SLURM_STEP_TASKS_PER_NODE"));
+  const std::vector<std::string> nodes = parse_node_list(require_variable("SLURM_STEP_NODELIST"));
+  const std::vector<int> tasks = parse_task_counts(require_variable("SLURM_STEP_TASKS_PER_NODE"));
   job.one_host = tasks.front() == job.size;
 
   // A heterogeneous step lists its nodes by name, but numbers them by component.
-  const auto named = std::ranges::find(nodes, variable_or_blank("SLURMD_NODENAME"));
-  const bool first_node =
-      named != nodes.end() ? named == nodes.begin() : needed_number("SLURM_NODEID", 0, INT_MAX) == 0;
-  const bool first = job.one_host ? job.rank == 0 : first_node && needed_number("SLURM_LOCALID", 0, max_ranks) == 0;
+  const auto named = std::ranges::find(nodes, variable_or_empty("SLURMD_NODENAME"));
+  const bool first_node = named != nodes.end() ? named == nodes.begin() : require_int("SLURM_NODEID", 0, INT_MAX) == 0;
+  const bool first = job.one_host ? job.rank == 0 : first_node && require_int("SLURM_LOCALID", 0, max_ranks) == 0;
   const std::vector<port_range> reserved =
-      parse_ports({"SLURM_STEP_RESV_PORTS", variable_or_blank("SLURM_STEP_RESV_PORTS")});
-  const std::string tag = wire::sha256(text(variable_or_blank("SLURM_CLUSTER_NAME"), " ", name)).substr(0, 16);
+      parse_ports({"SLURM_STEP_RESV_PORTS", variable_or_empty("SLURM_STEP_RESV_PORTS")});
+  const std::string tag = wire::sha256(text(variable_or_empty("SLURM_CLUSTER_NAME"), " ", name)).substr(0, 16);
 
   // A node's name need not resolve. In a batch job, srun itself runs on the first node.
   job.exchange = by_address{.rank = job.rank,
@@ -58,21 +57,21 @@ namespace rondo::detail::launchers {
                             .at = {job.one_host ? "localhost" : nodes.front()},
                             .served_by = first ? by_address::server::this_rank : by_address::server::another_rank,
                             .tag = tag,
-                            .other_host = job.one_host ? "" : variable_or_blank("SLURM_LAUNCH_NODE_IPADDR"),
-                            .ports = reserved.empty() ? by_address::ports_for(tag) : reserved};
+                            .fallback_host = job.one_host ? "" : variable_or_empty("SLURM_LAUNCH_NODE_IPADDR"),
+                            .ports = reserved.empty() ? by_address::derived_ports(tag) : reserved};
   return job;
 }
 
 // Whether srun itself set `rank`, a variable of PMI's or PMIx's, so that the step describes the same job.
 [[gnu::cold]] inline bool set_by_srun(const char* rank) {
-  return read_variable("SLURM_STEP_ID") && variable_or_blank("SLURM_PROCID") == variable_or_blank(rank) &&
+  return read_variable("SLURM_STEP_ID") && variable_or_empty("SLURM_PROCID") == variable_or_empty(rank) &&
          !read_variable("MPI_LOCALRANKID") && !read_variable("FLUX_TASK_RANK") && !read_variable("PRTE_LAUNCHED");
 }
 
 // Whether srun served PMI or PMIx, for `step`, to something other than this process.
-[[gnu::cold]] inline bool served_to_another(const char* rank, std::string_view step) {
+[[gnu::cold]] inline bool served_by_srun_to_another(const char* rank, std::string_view step) {
   return read_variable("SLURM_JOB_ID") && !read_variable("MPI_LOCALRANKID") && !read_variable("FLUX_TASK_RANK") &&
-         (step != this_step() || !set_by_srun(rank) || step_is_left_over());
+         (step != current_step() || !set_by_srun(rank) || step_is_stale());
 }
 
 }  // namespace rondo::detail::launchers

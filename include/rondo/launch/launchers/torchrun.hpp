@@ -15,38 +15,40 @@ namespace rondo::detail::launchers {
 [[gnu::cold]] inline bool is_master_pod() {
   const std::string container = os::read_file("/proc/1/environ");
   for (const char* const name : {"RANK", "WORLD_SIZE", "MASTER_ADDR"})
-    if (os::value_in(container, name) != variable_or_blank(name)) return false;
+    if (os::value_in(container, name) != variable_or_empty(name)) return false;
   return read_variable("KUBERNETES_SERVICE_HOST") && os::host_name().ends_with("-master-0") &&
-         number_in("PET_NNODES") != 1;
+         variable_as_int("PET_NNODES") != 1;
 }
 
 // PyTorch listens on every address, so a master on loopback does not prove that all ranks are on its host. rondo
 // follows it only where that is safe, because of a secret, or where the other ranks are known to be elsewhere.
-[[gnu::cold]] inline job_description meet_at_master(job_description job, const host_port& master) {
-  const std::string run = variable_or_blank("TORCHELASTIC_RUN_ID");
-  const bool agent = keyword(variable_or_blank("TORCHELASTIC_USE_AGENT_STORE")) == "true";
-  const bool in_doubt = !job.one_host && !agent && master.loopback();
-  const bool master_pod = in_doubt && is_master_pod();
-  const bool may_span_hosts = in_doubt && (master_pod || read_variable("RONDO_SECRET"));
-  job.launcher += text(agent ? ", through its agent's store at " : " at ", master.to_string());
-  job.one_host |= in_doubt && !may_span_hosts;
+[[gnu::cold]] inline job_description join_at_master(job_description job, const host_port& master) {
+  const std::string run = variable_or_empty("TORCHELASTIC_RUN_ID");
+  const bool has_agent_store = keyword(variable_or_empty("TORCHELASTIC_USE_AGENT_STORE")) == "true";
+  const bool master_is_ambiguous = !job.one_host && !has_agent_store && master.loopback();
+  const bool master_pod = master_is_ambiguous && is_master_pod();
+  const bool may_span_hosts = master_is_ambiguous && (master_pod || read_variable("RONDO_SECRET"));
+  job.launcher += text(has_agent_store ? ", through its agent's store at " : " at ", master.to_string());
+  job.one_host |= master_is_ambiguous && !may_span_hosts;
   job.rendezvous_port = master.port;
-  const bool stay_here = job.one_host && !master.loopback();
-  job.exchange = [=, rank = job.rank, size = job.size](const settings& config, const std::string& card) {
+  const bool use_loopback = job.one_host && !master.loopback();
+  job.exchange = [=, rank = job.rank, size = job.size](const settings& config, const std::string& peer_info) {
     torch_store store;
     try {
-      if (store.find(master, agent, config)) return store.exchange(rank, size, text("/", run, "/"))(config, card);
+      if (store.connect(master, has_agent_store, config))
+        return store.make_exchange(rank, size, text("/", run, "/"))(config, peer_info);
     } catch (const error&) {
-      if (agent || !store.gone()) throw;  // or rank 0 was only late in destroying its process group
+      if (has_agent_store || !store.closed_by_server())
+        throw;  // or rank 0 was only late in destroying its process group
     }
-    const by_address own{.rank = rank,
-                         .size = size,
-                         .at = {stay_here ? "localhost" : master.host, master.port},
-                         .beyond_loopback = master_pod || (may_span_hosts && !config.secret.empty())};
+    const by_address rendezvous{.rank = rank,
+                                .size = size,
+                                .at = {use_loopback ? "localhost" : master.host, master.port},
+                                .accept_remote = master_pod || (may_span_hosts && !config.secret.empty())};
     try {
-      return own(config, card);
+      return rendezvous(config, peer_info);
     } catch (const error& problem) {
-      if (!in_doubt || own.beyond_loopback || problem.code() != errc::bootstrap) throw;
+      if (!master_is_ambiguous || rendezvous.accept_remote || problem.code() != errc::bootstrap) throw;
       throw error{problem.code(),
                   text(problem.message(), "\nRank 0 listens on loopback alone, since the master is ", master.host,
                        ". For ranks on other hosts, set RONDO_SECRET on all, or give all the master's real name."),
@@ -57,10 +59,10 @@ namespace rondo::detail::launchers {
 }
 
 [[gnu::cold]] inline job_description torchrun() {
-  job_description job = needed_place(read_variable("TORCHELASTIC_RUN_ID") ? "torchrun" : "RANK and WORLD_SIZE", "RANK",
-                                     "WORLD_SIZE", "LOCAL_WORLD_SIZE");
+  job_description job = require_rank_and_size(read_variable("TORCHELASTIC_RUN_ID") ? "torchrun" : "RANK and WORLD_SIZE",
+                                              "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE");
   if (job.size == 1) return job;
-  return meet_at_master(std::move(job), needed_endpoint("MASTER_ADDR", "MASTER_PORT"));
+  return join_at_master(std::move(job), require_host_port("MASTER_ADDR", "MASTER_PORT"));
 }
 
 }  // namespace rondo::detail::launchers

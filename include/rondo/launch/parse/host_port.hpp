@@ -12,39 +12,40 @@
 namespace rondo::detail {
 
 struct host_port {
-  static constexpr std::size_t longest_host = 255;
+  static constexpr std::size_t max_host_length = 255;
 
   std::string host;
   int port = 0;
 
   // A scheme in front, as in tcp://node0:29400, means nothing here.
-  [[gnu::cold]] static host_port parse(const setting& given) {
-    std::string_view words = trimmed(given.value);
+  [[gnu::cold]] static host_port parse(const setting& source) {
+    std::string_view rest = trimmed(source.value);
     for (const std::string_view scheme : {"tcp://", "grpc://"})
-      if (words.starts_with(scheme)) words.remove_prefix(scheme.size());
-    const std::size_t colon = words.rfind(':');
-    const std::string_view host = trimmed(words.substr(0, colon));
-    const int port = colon == std::string_view::npos ? 0 : parse_int(words.substr(colon + 1), 1, 65535).value_or(0);
+      if (rest.starts_with(scheme)) rest.remove_prefix(scheme.size());
+    const std::size_t colon = rest.rfind(':');
+    const std::string_view host = trimmed(rest.substr(0, colon));
+    const int port = colon == std::string_view::npos ? 0 : parse_int(rest.substr(colon + 1), 1, 65535).value_or(0);
     if (port == 0 || (host.find(':') != std::string_view::npos && !host.starts_with('[')))
-      given.refuse("expected host:port, as in node0:29400 or [fd00::1]:29400, with a port from 1 to 65535");
-    return {.host = parse_host(host, given), .port = port};
+      source.refuse("expected host:port, as in node0:29400 or [fd00::1]:29400, with a port from 1 to 65535");
+    return {.host = parse_host(host, source), .port = port};
   }
 
   // A name, or an address with or without brackets.
   [[gnu::cold]] static std::string parse_host(std::string_view host, const setting& source) {
     if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
     if (host.empty()) source.refuse("the host is missing");
-    if (host.size() > longest_host) source.refuse(text("a host's name has at most ", longest_host, " characters"));
+    if (host.size() > max_host_length)
+      source.refuse(text("a host's name has at most ", max_host_length, " characters"));
     const bool numeric = host.find(':') != std::string_view::npos;
     for (const char c : host)
-      if (!is_name_character(c) && (!numeric || c != ':'))
+      if (!is_host_name_character(c) && (!numeric || c != ':'))
         source.refuse(text("a host's name cannot hold ", in_quotes({&c, 1})));
     if (numeric && !os::address::parse(host))
       source.refuse(text(in_quotes(host), " is neither a host's name nor an IPv6 address"));
     return std::string{host};
   }
 
-  static bool is_name_character(char c) {
+  static bool is_host_name_character(char c) {
     return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '-' || c == '_' ||
            c == '.';
   }

@@ -11,14 +11,14 @@ namespace rondo::detail {
 
 // NOLINTBEGIN(misc-no-recursion): the depth is limited
 struct json {
-  static constexpr std::size_t most_bytes = 1 << 20;
-  static constexpr int deepest = 32;
+  static constexpr std::size_t max_bytes = 1 << 20;
+  static constexpr int max_depth = 32;
 
   enum kind : std::uint8_t { null, boolean, number, string, array, object };
 
   kind type = null;
   std::string key{};  // in the object that holds this
-  std::string words{};
+  std::string scalar{};
   std::vector<json> items{};
 
   // Letter case does not count, and an absent member is null. Of several with one key the last counts, as in Python.
@@ -33,22 +33,22 @@ struct json {
 
 class json_reader {
  public:
-  [[gnu::cold]] static json read(const setting& given) {
-    if (given.value.size() > json::most_bytes) given.refuse(text("it is longer than ", json::most_bytes, " bytes"));
-    json_reader in{given};
+  [[gnu::cold]] static json read(const setting& source) {
+    if (source.value.size() > json::max_bytes) source.refuse(text("it is longer than ", json::max_bytes, " bytes"));
+    json_reader in{source};
     in.accept("\xef\xbb\xbf");  // a byte order mark
-    json whole = in.value(1);
+    json document = in.value(1);
     in.skip_space();
     if (!in.rest_.empty()) in.expected("the end");
-    return whole;
+    return document;
   }
 
  private:
-  explicit json_reader(const setting& given) : given_{given}, rest_{given.value} {}
+  explicit json_reader(const setting& source) : source_{source}, rest_{source.value} {}
 
   [[noreturn, gnu::cold]] void expected(std::string_view what) const {
-    given_.refuse(text("it is not JSON: expected ", what, " at byte ", given_.value.size() - rest_.size() + 1,
-                       ", but found ", rest_.empty() ? "the end" : in_quotes(rest_.substr(0, 12))));
+    source_.refuse(text("it is not JSON: expected ", what, " at byte ", source_.value.size() - rest_.size() + 1,
+                        ", but found ", rest_.empty() ? "the end" : in_quotes(rest_.substr(0, 12))));
   }
 
   std::string_view take(std::size_t count) {
@@ -56,7 +56,7 @@ class json_reader {
     rest_.remove_prefix(taken.size());
     return taken;
   }
-  std::string_view take_all(std::string_view these) { return take(rest_.find_first_not_of(these)); }
+  std::string_view take_all(std::string_view characters) { return take(rest_.find_first_not_of(characters)); }
   void skip_space() { take_all(" \t\r\n"); }
   bool accept(std::string_view word) { return rest_.starts_with(word) && !take(word.size()).empty(); }
   bool accept_after_space(std::string_view word) { return skip_space(), accept(word); }
@@ -64,7 +64,7 @@ class json_reader {
   [[gnu::cold]] json value(int depth) {
     if (accept_after_space("{")) return members(json::object, "}", depth);
     if (accept("[")) return members(json::array, "]", depth);
-    if (accept("\"")) return {.type = json::string, .words = rest_of_string()};
+    if (accept("\"")) return {.type = json::string, .scalar = rest_of_string()};
     if (accept("null")) return {};
     if (accept("true") || accept("false")) return {.type = json::boolean};
     const std::string_view start = rest_;
@@ -78,25 +78,25 @@ class json_reader {
       if (!accept("+")) accept("-");
       digits("a digit");
     }
-    return {.type = json::number, .words = std::string{start.substr(0, start.size() - rest_.size())}};
+    return {.type = json::number, .scalar = std::string{start.substr(0, start.size() - rest_.size())}};
   }
 
   // A comma before the end is let pass, since templates that loop over hosts leave one.
   [[gnu::cold]] json members(json::kind type, std::string_view end, int depth) {
-    if (depth > json::deepest) given_.refuse(text("it nests more than ", json::deepest, " deep"));
-    json made{.type = type};
-    for (bool may_go_on = true; !accept_after_space(end); may_go_on = accept_after_space(",")) {
-      if (!may_go_on) expected(text("a comma or ", in_quotes(end)));
+    if (depth > json::max_depth) source_.refuse(text("it nests more than ", json::max_depth, " deep"));
+    json container{.type = type};
+    for (bool more_allowed = true; !accept_after_space(end); more_allowed = accept_after_space(",")) {
+      if (!more_allowed) expected(text("a comma or ", in_quotes(end)));
       std::string key;
       if (type == json::object) {
         if (!accept("\"")) expected("a key in double quotes");
         key = rest_of_string();
         if (!accept_after_space(":")) expected("\":\"");
       }
-      made.items.push_back(value(depth + 1));
-      made.items.back().key = std::move(key);
+      container.items.push_back(value(depth + 1));
+      container.items.back().key = std::move(key);
     }
-    return made;
+    return container;
   }
 
   // Nothing that is looked up lies beyond ASCII, so such an escape only has to match no name.
@@ -119,7 +119,7 @@ class json_reader {
     }
   }
 
-  const setting& given_;
+  const setting& source_;
   std::string_view rest_;
 };
 // NOLINTEND(misc-no-recursion)

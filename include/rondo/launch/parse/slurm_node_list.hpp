@@ -11,15 +11,16 @@
 namespace rondo::detail {
 
 inline constexpr std::size_t max_nodes = 1 << 16;
-inline constexpr std::size_t longest_node_list = 1 << 20;
+inline constexpr std::size_t max_node_list_bytes = 1 << 20;
 
-[[gnu::cold]] inline void require_few_nodes(std::size_t count, const setting& given) {
-  if (given.value.size() > longest_node_list) given.refuse(text("it is longer than ", longest_node_list, " bytes"));
-  if (count > max_nodes) given.refuse(text("it lists more than ", max_nodes, " nodes"));
+[[gnu::cold]] inline void check_node_limits(std::size_t count, const setting& source) {
+  if (source.value.size() > max_node_list_bytes)
+    source.refuse(text("it is longer than ", max_node_list_bytes, " bytes"));
+  if (count > max_nodes) source.refuse(text("it lists more than ", max_nodes, " nodes"));
 }
 
 // What stands between brackets. A range's numbers are as wide as its first.
-[[gnu::cold]] inline std::vector<std::string> expand_ranges(std::string_view ranges, const setting& given) {
+[[gnu::cold]] inline std::vector<std::string> expand_ranges(std::string_view ranges, const setting& source) {
   constexpr int largest = 999'999'999;
   std::vector<std::string> numbers;
   for (const std::string_view range : split(ranges, ',')) {
@@ -27,8 +28,8 @@ inline constexpr std::size_t longest_node_list = 1 << 20;
     const int first = parse_int(ends.front(), 0, largest).value_or(-1);
     const int last = parse_int(ends.back(), 0, largest).value_or(-1);
     if (ends.size() > 2 || first < 0 || last < first || ends.front().size() > 18)
-      given.refuse(text(in_quotes(range), " is neither a number nor a rising range such as 01-16"));
-    require_few_nodes(numbers.size() + static_cast<std::size_t>(last - first) + 1, given);
+      source.refuse(text(in_quotes(range), " is neither a number nor a rising range such as 01-16"));
+    check_node_limits(numbers.size() + static_cast<std::size_t>(last - first) + 1, source);
     for (int number = first; number <= last; ++number) {
       std::string& digits = numbers.emplace_back(text(number));
       if (digits.size() < ends.front().size()) digits.insert(0, ends.front().size() - digits.size(), '0');
@@ -38,49 +39,49 @@ inline constexpr std::size_t longest_node_list = 1 << 20;
 }
 
 // Commas or spaces divide the entries.
-[[gnu::cold]] inline std::vector<std::string> parse_node_list(const setting& given) {
-  constexpr std::string_view dividers = ", \t\r\n";
-  require_few_nodes(0, given);
+[[gnu::cold]] inline std::vector<std::string> parse_node_list(const setting& source) {
+  constexpr std::string_view separators = ", \t\r\n";
+  check_node_limits(0, source);
   std::vector<std::string> nodes;
   std::vector<std::string> entry{""};
-  const std::string whole = given.value + ",";
-  for (std::size_t at = 0; at < whole.size(); ++at) {
-    if (whole[at] == '[') {
-      const std::size_t end = whole.find(']', at);
-      if (end == std::string::npos) given.refuse("a bracket is never closed");
+  const std::string list = source.value + ",";
+  for (std::size_t at = 0; at < list.size(); ++at) {
+    if (list[at] == '[') {
+      const std::size_t end = list.find(']', at);
+      if (end == std::string::npos) source.refuse("a bracket is never closed");
       const std::vector<std::string> numbers =
-          expand_ranges(std::string_view{whole}.substr(at + 1, end - at - 1), given);
-      require_few_nodes(nodes.size() + (entry.size() * numbers.size()), given);
+          expand_ranges(std::string_view{list}.substr(at + 1, end - at - 1), source);
+      check_node_limits(nodes.size() + (entry.size() * numbers.size()), source);
       for (const std::string& stem : std::exchange(entry, {}))
         for (const std::string& number : numbers) entry.push_back(stem + number);
       at = end;
-    } else if (dividers.find(whole[at]) != std::string_view::npos) {
+    } else if (separators.find(list[at]) != std::string_view::npos) {
       for (std::string& name : std::exchange(entry, {""}))
         if (!name.empty()) nodes.push_back(std::move(name));
-      require_few_nodes(nodes.size(), given);
+      check_node_limits(nodes.size(), source);
     } else {
-      if (!host_port::is_name_character(whole[at]))
-        given.refuse(text("a node's name cannot hold ", in_quotes({&whole[at], 1})));
-      for (std::string& name : entry) name += whole[at];
+      if (!host_port::is_host_name_character(list[at]))
+        source.refuse(text("a node's name cannot hold ", in_quotes({&list[at], 1})));
+      for (std::string& name : entry) name += list[at];
     }
-    if (entry.back().size() > host_port::longest_host)
-      given.refuse(text("a node's name has at most ", host_port::longest_host, " characters"));
+    if (entry.back().size() > host_port::max_host_length)
+      source.refuse(text("a node's name has at most ", host_port::max_host_length, " characters"));
   }
-  if (nodes.empty()) given.refuse("it lists no node");
+  if (nodes.empty()) source.refuse("it lists no node");
   return nodes;
 }
 
 // One count for each node.
-[[gnu::cold]] inline std::vector<int> parse_task_counts(const setting& given) {
-  require_few_nodes(0, given);
+[[gnu::cold]] inline std::vector<int> parse_task_counts(const setting& source) {
+  check_node_limits(0, source);
   std::vector<int> counts;
-  for (const std::string_view run : split(given.value, ',')) {
+  for (const std::string_view run : split(source.value, ',')) {
     const std::size_t open = run.ends_with(')') ? run.find("(x") : std::string_view::npos;
     const std::optional<int> tasks = parse_int(run.substr(0, open), 0, max_ranks);
     const std::optional<int> nodes =
         open == std::string_view::npos ? 1 : parse_int(run.substr(open + 2, run.size() - open - 3), 1, max_ranks);
-    if (!tasks || !nodes) given.refuse(text(in_quotes(run), " is no count of tasks such as 4 or 2(x3)"));
-    require_few_nodes(counts.size() + static_cast<std::size_t>(*nodes), given);
+    if (!tasks || !nodes) source.refuse(text(in_quotes(run), " is no count of tasks such as 4 or 2(x3)"));
+    check_node_limits(counts.size() + static_cast<std::size_t>(*nodes), source);
     counts.resize(counts.size() + static_cast<std::size_t>(*nodes), *tasks);
   }
   return counts;
