@@ -1,4 +1,4 @@
-# The C library's tests, and the interposers and the Python binding that tests/frameworks runs.
+# The C library's tests, and the interposers and the Python binding that tests/integration/frameworks runs.
 
 enable_language(C)
 function(rondo_c_program name)
@@ -35,10 +35,10 @@ if(RONDO_TEST_MPICH)
   rondo_interposer(rondo-mpich mpich EXCLUDE_FROM_ALL)
 
   foreach(runtime cuda hsa-runtime64)
-    add_library(pretend-${runtime} MODULE EXCLUDE_FROM_ALL frameworks/pretend_gpu.c)
+    add_library(pretend-${runtime} MODULE EXCLUDE_FROM_ALL integration/frameworks/pretend_gpu.c)
     set_target_properties(pretend-${runtime} PROPERTIES OUTPUT_NAME ${runtime} LIBRARY_OUTPUT_DIRECTORY pretend)
   endforeach()
-  rondo_c_program(device-buffers EXCLUDE_FROM_ALL frameworks/device_buffers.c)
+  rondo_c_program(device-buffers EXCLUDE_FROM_ALL integration/frameworks/device_buffers.c)
   set_target_properties(device-buffers PROPERTIES ENABLE_EXPORTS ON)
   target_link_libraries(device-buffers PRIVATE PkgConfig::open_mpi ${CMAKE_DL_LIBS})
 

@@ -32,7 +32,7 @@ prepare_launchers() {
 # The real launchers, on hosts that the tests make. Whatever they leave running ends with their PID namespace.
 check_launchers() {
   TEST_PROGRAMS=$PWD/build/default/bin TEST_LAUNCHERS=$tools unshare --net --pid --fork --kill-child --mount-proc \
-    bash -c '"$@"; exit' reaper /usr/bin/python3 -B -m pytest -q -p no:cacheprovider tests/launchers
+    bash -c '"$@"; exit' reaper /usr/bin/python3 -B -m pytest -q -p no:cacheprovider tests/integration/launchers
 }
 
 # Builds the interposers. Builds the wheel from an sdist, and installs it in build/frameworks/site, for Python 3.12.
@@ -69,6 +69,6 @@ check_frameworks() (
   local here=$PWD/build/frameworks python=$tools/torch/bin/python
   PYTHONPATH=$here/from-git build/default/bin/rondo-run -n 3 "$python" -c 'import rondo; assert rondo.Communicator().allreduce(7) == 21'
   TEST_BUILD=$PWD/build/default TEST_TOOLS=$tools PYTHONPATH=$here/site:$here/helpers \
-    in_own_network "$python" -B -m pytest -q -p no:cacheprovider --durations=8 tests/frameworks
+    in_own_network "$python" -B -m pytest -q -p no:cacheprovider --durations=8 tests/integration/frameworks
 )
 

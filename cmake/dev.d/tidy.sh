@@ -39,7 +39,7 @@ tidy_runs() {
   join_sources tests bench/networks.cpp "${tests[@]}" tests/interface/every_name.cpp tests/emulator/*.cpp tests/fuzz/*.cpp
   join_sources tools bench/sweep/[!n]*.cpp bench/{micro,doctor,simulate}/*.cpp bench/compare/{rondo,mpi}.cpp \
     bench/gpu_{fold,kernels}.cpp bench/scale/probe.cpp examples/{c,cli,mpi,launcher,python/binding}/*.cpp \
-    tests/consumer/*.cpp tests/launchers/*.cpp
+    tests/consumer/*.cpp tests/integration/launchers/*.cpp
   join_sources for_hip examples/gpu_training.cpp tests/gpu/fold_kernels.cpp tests/consumer/gpu/main.cpp
 
   echo "$joined build/tidy/tests.cpp $flags $mpi" -D{TOPOLOGIES,PROGRAM_DIRECTORY,CORRUPTING_SOCKET,STRICT_LIBFABRIC,PLUGIN}=__FILE__
@@ -49,7 +49,7 @@ tidy_runs() {
   for name in bench/compare/gloo.cpp tests/support/[!m]*.cpp; do
     echo "$name $flags -DREAL_LIBFABRIC=__FILE__"
   done
-  printf "%s -- -Iexamples/c $mpi\n" tests/{c,frameworks}/*.c examples/c/*.c
+  printf "%s -- -Iexamples/c $mpi\n" tests/{c,integration/frameworks}/*.c examples/c/*.c
 }
 
 # A wrong header filter passes everything, so a check that the library does not heed must be heard from.

@@ -46,7 +46,7 @@ test_sanitized_binding() {
   in_own_network env LD_PRELOAD="$runtime $tools/torch/lib/libstdc++.so.6" ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
     UCX_MEM_EVENTS=n TEST_BUILD="$PWD/build/address" TEST_TOOLS="$tools" \
     PYTHONPATH="$PWD/build/address/python:$PWD/build/address/helpers" \
-    "$tools/torch/bin/python" -B -m pytest -q -p no:cacheprovider --capture=sys tests/frameworks/test_{python,exit}.py
+    "$tools/torch/bin/python" -B -m pytest -q -p no:cacheprovider --capture=sys tests/integration/frameworks/test_{python,exit}.py
 }
 
 prepare_thread() {

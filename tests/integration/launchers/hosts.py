@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-SOURCE = Path(__file__).resolve().parents[2]
+SOURCE = Path(__file__).resolve().parents[3]
 EXAMPLES = SOURCE / "examples" / "clusters"
 PROGRAMS = Path(os.environ["TEST_PROGRAMS"])
 TOOLS = Path(os.environ["TEST_LAUNCHERS"])  # a conda environment in each folder

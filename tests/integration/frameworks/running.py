@@ -12,7 +12,7 @@ import rondo
 BUILD = Path(os.environ["TEST_BUILD"])
 TOOLS = Path(os.environ["TEST_TOOLS"])
 PROGRAMS = Path(__file__).parent / "programs"
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 ENVIRONMENT = {
     "PATH": f"{BUILD}/bin:/usr/bin:/bin",
     "HOME": "/tmp",

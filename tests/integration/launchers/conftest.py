@@ -1,5 +1,6 @@
 import subprocess
 from functools import cache
+from pathlib import Path
 
 import pytest
 from hosts import PROGRAMS, SOURCE, TOOLS, Network
@@ -36,7 +37,7 @@ def beside_mpi(tmp_path_factory):
         else:
             query = ["pkg-config", "--cflags", "--libs", {"openmpi4": "ompi-c", "mpich": "mpich"}[library]]
             flags = subprocess.run(query, check=True, capture_output=True, text=True).stdout.split()
-        sources = [f"-I{SOURCE}/include", SOURCE / "tests/launchers/beside_mpi.cpp", PROGRAMS / "libchecked.so"]
+        sources = [f"-I{SOURCE}/include", Path(__file__).with_name("beside_mpi.cpp"), PROGRAMS / "libchecked.so"]
         command = ["g++", "-std=c++20", "-DOMPI_SKIP_MPICXX", *sources, f"-Wl,-rpath,{PROGRAMS}", *flags, "-o", program]
         subprocess.run(command, check=True)
         return program

@@ -4,7 +4,7 @@ import pytest
 from hosts import ENVIRONMENT, PROGRAMS, SOURCE, TOOLS, assert_job, outputs, wait_until
 
 VERSIONS = pytest.mark.parametrize("tools", [TOOLS / "torch", TOOLS / "horovod"], ids=["newest", "2.1"])
-BESIDE_TORCH = f"{SOURCE}/tests/launchers/beside_torch.py {PROGRAMS}/libchecked.so"
+BESIDE_TORCH = f"{SOURCE}/tests/integration/launchers/beside_torch.py {PROGRAMS}/libchecked.so"
 AGENT = "torchrun, through its agent's store at "
 
 
