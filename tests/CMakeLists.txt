@@ -18,12 +18,15 @@ function(rondo_test_program name label)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   target_include_directories(${name} PRIVATE .)
   target_link_libraries(${name} PRIVATE oracle ${test_main})
-  catch_discover_tests(${name} TEST_SPEC "~[processes]~[hosts]~[footprint]~[exhaustive]~[wide]~[examples]"
-                       PROPERTIES LABELS ${label} TIMEOUT 1200)
+  # Each call leaves out what the earlier ones took, and the last takes the rest, so every test is registered once.
+  # Catch2 2 ends with status 0 if no test has the name that it was given.
+  set(properties TIMEOUT 1200 FAIL_REGULAR_EXPRESSION "No tests ran")
   foreach(tag ${given_TAGS})
-    catch_discover_tests(${name} TEST_SPEC "[${tag}]${earlier}" PROPERTIES LABELS ${tag} TIMEOUT 1200)
-    string(APPEND earlier "~[${tag}]")
+    string(COMPARE EQUAL ${tag} footprint alone)  # hundreds of ranks, or gigabytes
+    catch_discover_tests(${name} TEST_SPEC "[${tag}]${not_taken}" PROPERTIES LABELS ${tag} RUN_SERIAL ${alone} ${properties})
+    string(APPEND not_taken "~[${tag}]")
   endforeach()
+  catch_discover_tests(${name} TEST_SPEC "${not_taken}" PROPERTIES LABELS ${label} ${properties})
 endfunction()
 
 rondo_test_program(number-tests numbers TAGS processes hosts SOURCES
@@ -100,7 +103,7 @@ if(TARGET rondo::ucx AND TARGET rondo::ofi AND TARGET networks)
   include(fabrics.cmake)
 endif()
 
-include(launchers.cmake)
+add_subdirectory(integration/launchers)
 
 if(TARGET rondo-c)
   include(embeddings.cmake)

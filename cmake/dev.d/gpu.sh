@@ -21,7 +21,7 @@ run_without_gpu() {
   local -x CUDA_VISIBLE_DEVICES=-1
   output=$("build/$1/kit/run") || status=$?
   [[ $status == 3 && $output == "There is no GPU here"* ]] || refuse "the kit ended with $status, and printed: $output"
-  "$bin/gpu-checks" '[anywhere]'
+  "$bin/gpu-checks" '[anywhere]' | some_passed
   output=$("$bin/rondo-run" -n 2 "$bin/gpu-training")
   [[ $output == *"rank 1 on the CPU ends at 0.499999523"* ]] || refuse "the example printed: $output"
   "$bin/rondo-bench" allreduce -t 2 -e 1K >/dev/null

@@ -11,7 +11,8 @@ TEST_CASE("rondo-doctor reports the job once, with each rank's binding") {
       "rondo-run -n 2 rondo-doctor");
   CHECK_THAT(report, says("launcher: RONDO_* variables") && says("transport: shm") && says("  rank 1: pid ") &&
                          says("it has more ranks than processors"));
-  CHECK(report.find("checked: allreduce and broadcast") == report.rfind("checked: "));
+  CHECK_THAT(report, says("checked: allreduce and broadcast"));
+  CHECK(report.find("checked: ") == report.rfind("checked: "));
   CHECK_THAT(output_of("rondo-doctor"), says("This is a job of one"));
   CHECK_THAT(output_of("RONDO_TRANSPORT=tcp rondo-run -n 2 rondo-doctor"), says("unset RONDO_TRANSPORT"));
   CHECK_THAT(output_of("rondo-doctor --jsno", 2), says("unknown option --jsno"));
