@@ -17,10 +17,10 @@ namespace rondo::detail {
   std::vector<std::string> behind{std::string{mine}};  // entry i is from the rank i behind this one
   for (std::size_t hop = 0; behind.size() < size; ++hop) {
     const auto wanted = static_cast<std::ptrdiff_t>(std::min(behind.size(), size - behind.size()));
-    std::string parcel = wire::pack_list(std::vector(behind.begin(), behind.begin() + wanted));
-    control.await(job, [&] { return control.send_parcel(hop, parcel); });
-    control.await(job, [&] { return control.take_parcel(hop, parcel); });
-    const std::vector<std::string> more = wire::reader{parcel}.strings();
+    std::string block = wire::pack_list(std::vector(behind.begin(), behind.begin() + wanted));
+    control.await(job, [&] { return control.send_block(hop, block); });
+    control.await(job, [&] { return control.take_block(hop, block); });
+    const std::vector<std::string> more = wire::reader{block}.strings();
     if (std::ssize(more) != wanted) wire::reader::malformed();
     behind.insert(behind.end(), more.begin(), more.end());
   }

@@ -79,11 +79,11 @@ class comm_health {
     return kernel_observer_ != nullptr && kernel_observer_->holds_stream();
   }
 
-  // For a wait in call `number`. `noticed` belongs to that wait, and starts empty.
-  void throw_if_hopeless(std::uint64_t number, std::optional<instant>& noticed) const {
+  // For a wait in call `number`. `failure_seen_at` belongs to that wait, and starts empty.
+  void throw_if_hopeless(std::uint64_t number, std::optional<instant>& failure_seen_at) const {
     if (!failed()) return;
-    if (!noticed) noticed = clock::now();
-    if (number > failure().last_safe_call || clock::now() - *noticed >= comm_failure::grace_period)
+    if (!failure_seen_at) failure_seen_at = clock::now();
+    if (number > failure().last_safe_call || clock::now() - *failure_seen_at >= comm_failure::grace_period)
       throw error{failure().cause};
   }
 

@@ -19,9 +19,9 @@ class comm_state {
 
   // `job` is null in a job of one.
   [[gnu::cold]] comm_state(const wire::peer_table* job, std::uint64_t identity, std::vector<int> job_ranks, int own,
-                           std::uint64_t from_census = 0)
+                           std::uint64_t parent_agreement = 0)
       : id{identity},
-        origin{from_census},
+        origin{parent_agreement},
         rank{own},
         size{static_cast<int>(job_ranks.size())},
         job_{job},
@@ -51,12 +51,12 @@ class comm_state {
   }
 
   // A failure of this rank, in words for the others.
-  [[nodiscard, gnu::cold]] error as_own_failure(const std::exception& problem) const {
-    const auto* const known = dynamic_cast<const error*>(&problem);
+  [[nodiscard, gnu::cold]] error as_own_failure(const std::exception& exception) const {
+    const auto* const known = dynamic_cast<const error*>(&exception);
     if (known != nullptr && !known->ranks().empty() && known->ranks().front() >= 0 && known->ranks().back() < size)
       return *known;
     return {known != nullptr ? known->code() : errc::aborted,
-            text(name(rank), " failed: ", known != nullptr ? known->message() : problem.what()),
+            text(name(rank), " failed: ", known != nullptr ? known->message() : exception.what()),
             {rank}};
   }
 
@@ -65,7 +65,8 @@ class comm_state {
     const std::uint64_t made = calls.made();
     std::string lines;
     for (const call_record& c : calls.recent(made, flight_recorder::shown))
-      lines += text("\n  ", c.place.number, "  ", c.words, c.place.number > calls.finished() ? ", unfinished" : "");
+      lines += text("\n  ", c.sequence.number, "  ", c.description,
+                    c.sequence.number > calls.finished() ? ", unfinished" : "");
     return lines.empty() ? lines : text("\nRecent calls of ", name(rank), ":", lines);
   }
 
@@ -78,7 +79,7 @@ class comm_state {
   const std::uint64_t id;      // the same on all members, and that of no other communicator of the job
   const std::uint64_t origin;  // the name of the census that it follows from, or zero
   const int rank, size;
-  const instant born = clock::now();
+  const instant created = clock::now();
   std::atomic<bool> destroyed = false;  // its communicator is, on this rank
   comm_health health;
   flight_recorder calls;

@@ -16,8 +16,8 @@
 namespace rondo::detail {
 
 struct call_record {
-  call_sequence place;
-  std::string words;
+  call_sequence sequence;
+  std::string description;
   bool returned = false;  // it has ended, and not with an error
 };
 
@@ -29,11 +29,11 @@ class flight_recorder {
     call_bytes_.bump(bytes);
     last_ = next_sequence(last_, made);
     entry& e = ring_[last_.number % ring_.size()];
-    e.words[0].store(made.shape(), std::memory_order_release);
-    e.words[1].store(made.element_size, std::memory_order_release);
-    e.words[2].store(made.count, std::memory_order_release);
-    e.words[3].store(made.digest, std::memory_order_release);
-    e.words[4].store(made.types, std::memory_order_release);
+    e.header_words[0].store(made.shape(), std::memory_order_release);
+    e.header_words[1].store(made.element_size, std::memory_order_release);
+    e.header_words[2].store(made.count, std::memory_order_release);
+    e.header_words[3].store(made.digest, std::memory_order_release);
+    e.header_words[4].store(made.types, std::memory_order_release);
     e.signature.store(last_.signature, std::memory_order_release);
     e.where.store(where, std::memory_order_release);
     made_.store(last_.number, std::memory_order_release);
@@ -72,8 +72,8 @@ class flight_recorder {
       const auto [what, where] = read(number);
       // Had any of those loads seen the entry's next use, `made` would now show that call's predecessor.
       if (made() + 1 < number + ring_.size())
-        records.push_back({.place = {number, signature, {static_cast<std::uint32_t>(what.types)}},
-                           .words = to_string(what, where),
+        records.push_back({.sequence = {number, signature, {static_cast<std::uint32_t>(what.types)}},
+                           .description = to_string(what, where),
                            .returned = number <= finished() && what.kind != collective::refused});
     }
     return records;
@@ -104,7 +104,7 @@ class flight_recorder {
 
  private:
   struct entry {
-    std::array<std::atomic<std::uint64_t>, std::tuple_size_v<call_words>> words;
+    std::array<std::atomic<std::uint64_t>, std::tuple_size_v<call_words>> header_words;
     std::atomic<std::uint64_t> signature;
     std::atomic<std::source_location> where;
   };
@@ -112,7 +112,7 @@ class flight_recorder {
   [[nodiscard, gnu::cold]] std::pair<call_header, std::source_location> read(std::uint64_t number) const {
     const entry& e = ring_[number % ring_.size()];
     call_words words{};
-    for (std::size_t i = 0; i < words.size(); ++i) words[i] = e.words[i].load(std::memory_order_acquire);
+    for (std::size_t i = 0; i < words.size(); ++i) words[i] = e.header_words[i].load(std::memory_order_acquire);
     return {std::bit_cast<call_header>(words), e.where.load(std::memory_order_acquire)};
   }
 

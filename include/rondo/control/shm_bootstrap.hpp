@@ -12,34 +12,34 @@ namespace rondo::detail {
 // The memory that one communicator's ranks have shared so far.
 class shm_bootstrap {
  public:
-  shm_bootstrap(control_thread& control, const comm_state& members) : control_{control}, members_{members} {}
+  shm_bootstrap(control_thread& control, const comm_state& comm) : control_{control}, comm_{comm} {}
 
   // The first of `ranks` creates it and hands its descriptor to each that calls. It starts as zeros. The wait ends if
   // `caller` fails: that is the communicator whose call this is.
   [[gnu::cold]] os::descriptor share(std::span<const int> ranks, std::size_t bytes, const comm_state& caller) {
-    const std::uint64_t ticket = hash_combine(scramble(members_.id), ++made_);
-    wire::connection line;
-    const auto connected = [&] { return static_cast<bool>(line = control_.take(wire::purpose::memory, ticket)); };
+    const std::uint64_t id = hash_combine(scramble(comm_.id), ++shared_so_far_);
+    wire::connection connection;
+    const auto connected = [&] { return static_cast<bool>(connection = control_.take(wire::purpose::memory, id)); };
     os::descriptor memory;
-    if (ranks.front() == members_.rank) {
+    if (ranks.front() == comm_.rank) {
       memory = os::create_memory(bytes);
       for (std::size_t served = 1; served < ranks.size(); ++served) {
         control_.await(caller, connected);
-        os::fd_message{}.send(line.socket, memory);
+        os::fd_message{}.send(connection.socket, memory);
       }
     } else {
-      control_.dial({.purpose = wire::purpose::memory, .peer = members_.in_job(ranks.front()), .id = ticket});
+      control_.dial({.purpose = wire::purpose::memory, .peer = comm_.in_job(ranks.front()), .id = id});
       control_.await(caller, connected);
-      const auto received = [&] { return static_cast<bool>(memory = os::fd_message{}.receive(line.socket)); };
-      control_.await(caller, received, line.socket);
+      const auto received = [&] { return static_cast<bool>(memory = os::fd_message{}.receive(connection.socket)); };
+      control_.await(caller, received, connection.socket);
     }
     return memory;
   }
 
  private:
   control_thread& control_;
-  const comm_state& members_;
-  std::uint64_t made_ = 0;
+  const comm_state& comm_;
+  std::uint64_t shared_so_far_ = 0;
 };
 
 }  // namespace rondo::detail

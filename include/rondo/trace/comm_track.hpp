@@ -9,38 +9,37 @@ namespace rondo::detail {
 
 class comm_track {
  public:
-  [[gnu::cold]] comm_track(timeline& all, const comm_state& members)
-      : all_{all},
-        calls_{members.calls},
-        number_{all.open_track(
-            members.id == comm_state::whole_job
-                ? "job"
-                : text(members.origin == 0 ? "split" : "shrunk", ", rank ", members.rank, " of ", members.size))} {}
+  [[gnu::cold]] comm_track(timeline& all, const comm_state& comm)
+      : timeline_{all},
+        calls_{comm.calls},
+        number_{all.open_track(comm.id == comm_state::whole_job ? "job"
+                                                                : text(comm.origin == 0 ? "split" : "shrunk", ", rank ",
+                                                                       comm.rank, " of ", comm.size))} {}
 
   // Spans the call that the journal has last begun, however that ends.
   class slice {
    public:
-    explicit slice(comm_track* row) : row_{row} {
-      if (row_ != nullptr) [[unlikely]]
-        row_->begin();
+    explicit slice(comm_track* track) : track_{track} {
+      if (track_ != nullptr) [[unlikely]]
+        track_->begin();
     }
     slice(const slice&) = delete;
     slice& operator=(const slice&) = delete;
     ~slice() {
-      if (row_ != nullptr) [[unlikely]]
-        row_->end();
+      if (track_ != nullptr) [[unlikely]]
+        track_->end();
     }
 
    private:
-    comm_track* row_;
+    comm_track* track_;
   };
 
   // These two from any thread.
   [[gnu::cold]] void add(const p2p_args& message, instant posted) {
-    all_.add({.track = number_, .begin = posted, .end = clock::now(), .message = message});
+    timeline_.add({.track = number_, .begin = posted, .end = clock::now(), .message = message});
   }
   [[gnu::cold]] void fail(const error& cause) {
-    if (!failed_.test_and_set()) all_.mark(number_, to_string(cause.code()), cause.message());
+    if (!failed_.test_and_set()) timeline_.mark(number_, to_string(cause.code()), cause.message());
   }
 
  private:
@@ -51,16 +50,16 @@ class comm_track {
 
   [[gnu::cold, gnu::noinline]] void end() {
     const auto [made, where] = calls_.latest();
-    all_.add({.track = number_,
-              .number = calls_.made(),
-              .begin = begun_,
-              .end = clock::now(),
-              .waited = calls_.waited() - waited_before_,
-              .made = made,
-              .message = {.data = {}, .where = where}});
+    timeline_.add({.track = number_,
+                   .number = calls_.made(),
+                   .begin = begun_,
+                   .end = clock::now(),
+                   .waited = calls_.waited() - waited_before_,
+                   .made = made,
+                   .message = {.data = {}, .where = where}});
   }
 
-  timeline& all_;
+  timeline& timeline_;
   const flight_recorder& calls_;
   std::uint64_t number_;
   instant begun_;

@@ -37,16 +37,16 @@ class timeline {
         rank_{rank},
         size_{size},
         file_{stem_ + ".json"} {
-    waiting_.reserve(capacity);
-    notes_ = line("M", "process_name", 0, text(R"("args":{"name":)", json_string(name), "}")) +
-             line("M", "process_sort_index", 0, text(R"("args":{"sort_index":)", rank, "}"));
+    pending_.reserve(capacity);
+    metadata_ = line("M", "process_name", 0, text(R"("args":{"name":)", json_string(name), "}")) +
+                line("M", "process_sort_index", 0, text(R"("args":{"sort_index":)", rank, "}"));
     thread_.start([this] { serve(); });
   }
 
   // Writes the rest. Returns why some of it could not be, or nothing.
   [[gnu::cold]] std::string finish() {
     thread_.stop();
-    return problem_;
+    return write_error_;
   }
 
   [[gnu::cold]] std::uint64_t open_track(std::string_view name) {
@@ -57,8 +57,8 @@ class timeline {
 
   [[gnu::noinline]] void add(const event& e) {
     const std::scoped_lock guard{lock_};
-    waiting_.size() < capacity ? waiting_.push_back(e) : void(++left_out_);
-    if (waiting_.size() == capacity / 4) thread_.wake();
+    pending_.size() < capacity ? pending_.push_back(e) : void(++dropped_);
+    if (pending_.size() == capacity / 4) thread_.wake();
   }
 
   [[gnu::cold]] void mark(std::uint64_t track, std::string_view name, std::string_view words) {
@@ -70,7 +70,7 @@ class timeline {
  private:
   static constexpr std::size_t capacity = 1 << 15;
 
-  void note(const std::string& one) { notes_.size() < (1 << 20) ? void(notes_ += one) : void(++left_out_); }
+  void note(const std::string& one) { metadata_.size() < (1 << 20) ? void(metadata_ += one) : void(++dropped_); }
 
   [[nodiscard]] static std::string microseconds(interval length) {
     const std::int64_t ns = std::max(length, interval{}) / 1ns;
@@ -92,7 +92,7 @@ class timeline {
   }
 
   // Messages may overlap, which slices of a thread may not.
-  [[gnu::cold]] std::string spell_event(const event& e) {
+  [[gnu::cold]] std::string format_event(const event& e) {
     if (e.number == 0) {
       const std::string name = e.message.sends ? "send" : "recv";
       const std::string id = text(R"(,"cat":"message","id2":{"local":")", ++messages_, R"("})");
@@ -115,22 +115,21 @@ class timeline {
         os::poll_set nothing;
         more = thread_.sleep(nothing, 500ms);
         std::unique_lock guard{lock_};
-        taken.swap(waiting_);
-        std::string lines = std::exchange(notes_, {});
-        if (left_out_ != 0)
-          lines +=
-              marker(1, "gap", text(std::exchange(left_out_, 0), " events came faster than they could be written"));
+        taken.swap(pending_);
+        std::string lines = std::exchange(metadata_, {});
+        if (dropped_ != 0)
+          lines += marker(1, "gap", text(std::exchange(dropped_, 0), " events came faster than they could be written"));
         guard.unlock();
         for (const event& e : taken) {
           if (lines.size() > (1 << 20)) write(std::exchange(lines, {}));
-          lines += spell_event(e);
+          lines += format_event(e);
         }
         if (!lines.empty()) write(std::move(lines));
       }
-    } catch (const error& problem) {
-      problem_ = problem.message();
-    } catch (const std::exception& problem) {
-      problem_ = problem.what();
+    } catch (const error& exception) {
+      write_error_ = exception.message();
+    } catch (const std::exception& exception) {
+      write_error_ = exception.what();
     }
   }
 
@@ -150,12 +149,12 @@ class timeline {
   os::json_append_file file_;
   bool alone_ = false;  // in a file of this rank's own
   std::uint64_t messages_ = 0;
-  std::string problem_;
+  std::string write_error_;
 
   std::mutex lock_;  // guards all below
-  std::vector<event> waiting_;
-  std::string notes_;
-  std::uint64_t tracks_ = 0, left_out_ = 0;
+  std::vector<event> pending_;
+  std::string metadata_;
+  std::uint64_t tracks_ = 0, dropped_ = 0;
 
   os::service_thread thread_;  // last, so that it stops first
 };

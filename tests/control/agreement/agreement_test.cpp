@@ -29,7 +29,7 @@ TEST_CASE("whatever is suspected and however marks are delayed, those who stay d
       if (line.size() < 2) line.push_back(ranks[other].pack());
       if (random() % 4 == 0) continue;
       rondo::detail::wire::reader in{line.front()};
-      ranks[me].hear(static_cast<int>(other), in);
+      ranks[me].receive(static_cast<int>(other), in);
       line.pop_front();
     }
     std::vector<int> least;

@@ -69,8 +69,8 @@ TEST_CASE("the last common call is the least that any survivor finished") {
 }
 
 TEST_CASE("a second death at any stage of a shrink gives one membership", "[processes]") {
-  enum class stage : std::uint8_t { before, after_signing, in_set_up };
-  const stage when = GENERATE(stage::before, stage::after_signing, stage::in_set_up);
+  enum class stage : std::uint8_t { before, after_voting, in_set_up };
+  const stage when = GENERATE(stage::before, stage::after_voting, stage::in_set_up);
   const shared<std::atomic<bool>> dying;
   const auto endings = run_job(as::processes, 5, [&](const rondo::job& job) {
     bool shrinking = false;
@@ -87,7 +87,7 @@ TEST_CASE("a second death at any stage of a shrink gives one membership", "[proc
     failure_of(world);
     shrinking = true;
     if (when == stage::before) die();
-    if (when == stage::after_signing && world.rank() == 4) wait_until([&] { return dying->load(); });
+    if (when == stage::after_voting && world.rank() == 4) wait_until([&] { return dying->load(); });
     if (when == stage::in_set_up && world.rank() == 2)
       std::this_thread::sleep_for(500ms);  // the last to sign does not wait
     rondo::communicator fresh = world.shrink();

@@ -28,7 +28,7 @@ void allgather_of_one(rondo::communicator& world) {
   world.allgather(std::vector<float>(1), all);
 }
 
-struct quarrel {
+struct differing_calls {
   one_call most, odd;
   std::string most_said, odd_said;
 };
@@ -37,16 +37,16 @@ struct quarrel {
 
 TEST_CASE("different calls are a mismatch that shows both", "[carried]") {
   const rondo::options path{.transport = GENERATE(from_range(transports()))};
-  const quarrel q =
-      GENERATE(quarrel{allreduce_of(100), allreduce_of(200), "sum of 100 float32", "sum of 200 float32"},
-               quarrel{allreduce_of(0), allreduce_of(1), "sum of 0 float32", "sum of 1 float32"},
-               quarrel{allreduce_of(4), allreduce_of(4'000'000), "sum of 4 float32", "sum of 4000000 float32"},
-               quarrel{allreduce_of(8), allreduce_of<int>(8), "sum of 8 float32", "sum of 8 int32"},
-               quarrel{allreduce_of(8), allreduce_of(8, rondo::max), "sum of 8 float32", "max of 8 float32"},
-               quarrel{allreduce_of(8), broadcast_from(1), "allreduce sum of 8", "broadcast from 1 of 1 float32"},
-               quarrel{allreduce_of(4), allgather_of_one, "allreduce sum of 4", "allgather of 1 float32 a rank"},
-               quarrel{broadcast_from(0), broadcast_from(3), "broadcast from 0", "broadcast from 3"},
-               quarrel{broadcast_from(3), broadcast_from(0), "broadcast from 3", "broadcast from 0"});
+  const differing_calls q = GENERATE(
+      differing_calls{allreduce_of(100), allreduce_of(200), "sum of 100 float32", "sum of 200 float32"},
+      differing_calls{allreduce_of(0), allreduce_of(1), "sum of 0 float32", "sum of 1 float32"},
+      differing_calls{allreduce_of(4), allreduce_of(4'000'000), "sum of 4 float32", "sum of 4000000 float32"},
+      differing_calls{allreduce_of(8), allreduce_of<int>(8), "sum of 8 float32", "sum of 8 int32"},
+      differing_calls{allreduce_of(8), allreduce_of(8, rondo::max), "sum of 8 float32", "max of 8 float32"},
+      differing_calls{allreduce_of(8), broadcast_from(1), "allreduce sum of 8", "broadcast from 1 of 1 float32"},
+      differing_calls{allreduce_of(4), allgather_of_one, "allreduce sum of 4", "allgather of 1 float32 a rank"},
+      differing_calls{broadcast_from(0), broadcast_from(3), "broadcast from 0", "broadcast from 3"},
+      differing_calls{broadcast_from(3), broadcast_from(0), "broadcast from 3", "broadcast from 0"});
   INFO(name_of(path) << ": " << q.odd_said);
   const auto endings = run_world(as::threads, 4, path, [&](rondo::communicator& world) {
     world.barrier();

@@ -47,22 +47,22 @@ class agreement {
     return ranks;
   }
 
-  [[gnu::cold]] void vote(std::uint64_t finished, bool in_trouble) {
+  [[gnu::cold]] void vote(std::uint64_t finished, bool has_failed_setup) {
     own_finished_ = finished;
-    marks_[static_cast<std::size_t>(rank_)] |= in_trouble ? joined | setup_failed : joined;
-    settle();
+    marks_[static_cast<std::size_t>(rank_)] |= has_failed_setup ? joined | setup_failed : joined;
+    renew_vote();
   }
 
   // Only the late rank itself strikes it off, since one that did not know might later go on alone.
-  [[gnu::cold]] void give_notice(int rank) {
+  [[gnu::cold]] void mark_overdue(int rank) {
     if (!decided_) marks_[static_cast<std::size_t>(rank)] |= overdue;
   }
 
-  [[gnu::cold]] void exclude(int rank, marks why) {
+  [[gnu::cold]] void exclude(int rank, marks purpose) {
     if (decided_ || has(rank, excluded)) return;
-    marks_[static_cast<std::size_t>(rank)] |= why;
-    lapse();
-    settle();
+    marks_[static_cast<std::size_t>(rank)] |= purpose;
+    reset_votes();
+    renew_vote();
   }
 
   [[nodiscard, gnu::cold]] std::string pack() const {
@@ -70,7 +70,7 @@ class agreement {
   }
 
   // Returns whether the sender would listen to an answer.
-  [[gnu::cold]] bool hear(int from, wire::reader& in) {
+  [[gnu::cold]] bool receive(int from, wire::reader& in) {
     agreement other{0, from};
     other.decided_ = in.number(1) != 0;
     other.finished_ = in.number();
@@ -93,24 +93,24 @@ class agreement {
       finished_ = other.finished_;
       return;
     }
-    const bool theirs_is_old = strikes_more_than(other);
-    if (other.strikes_more_than(*this)) lapse();
-    if (theirs_is_old) other.lapse();
+    const bool theirs_is_old = excludes_more_than(other);
+    if (other.excludes_more_than(*this)) reset_votes();
+    if (theirs_is_old) other.reset_votes();
     for (std::size_t rank = 0; rank < marks_.size(); ++rank) marks_[rank] |= other.marks_[rank];
     finished_ = std::min(finished_, other.finished_);
-    has(rank_, overdue) && !has(rank_, joined) ? exclude(rank_, silent) : settle();
+    has(rank_, overdue) && !has(rank_, joined) ? exclude(rank_, silent) : renew_vote();
   }
 
-  [[nodiscard, gnu::cold]] bool strikes_more_than(const agreement& other) const {
+  [[nodiscard, gnu::cold]] bool excludes_more_than(const agreement& other) const {
     return std::ranges::any_of(other.with(0, excluded), [&](int rank) { return has(rank, excluded); });
   }
 
-  void lapse() {
+  void reset_votes() {
     for (marks& m : marks_) m &= static_cast<marks>(~voted);
     finished_ = unknown;
   }
 
-  [[gnu::cold]] void settle() {
+  [[gnu::cold]] void renew_vote() {
     if (decided_ || !own_finished_ || has(rank_, excluded)) return;
     marks_[static_cast<std::size_t>(rank_)] |= voted;
     finished_ = std::min(finished_, *own_finished_);

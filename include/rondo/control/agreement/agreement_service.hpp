@@ -20,7 +20,7 @@ struct agreement_round {
   std::uint64_t communicator, round, origin;
   std::vector<int> members;  // ranks of the job
   agreement state;
-  bool attended = false;  // a thread of this rank waits for it, or is making what follows from it
+  bool awaited = false;  // a thread of this rank waits for it, or is making what follows from it
   std::string sent{};
   instant next_reminder{};
 
@@ -32,59 +32,59 @@ struct agreement_round {
 
 class agreement_service {
  public:
-  agreement_service(mesh& links, extra_links& contacts, failure_detector& losses, comm_registry& registry)
-      : mesh_{links}, contacts_{contacts}, losses_{losses}, referee_{registry} {}
+  agreement_service(mesh& links, extra_links& extras, failure_detector& detector, comm_registry& registry)
+      : mesh_{links}, extras_{extras}, detector_{detector}, registry_{registry} {}
 
-  [[gnu::cold]] agreement_round& open(const comm_state& members, std::uint64_t round) {
-    if (agreement_round* const known = find(members.id, round)) return *known;
-    return all_.emplace_back(
-        agreement_round{members.id, round, members.origin, members.members(), agreement{members.size, members.rank}});
+  [[gnu::cold]] agreement_round& open(const comm_state& comm, std::uint64_t round) {
+    if (agreement_round* const known = find(comm.id, round)) return *known;
+    return rounds_.emplace_back(
+        agreement_round{comm.id, round, comm.origin, comm.members(), agreement{comm.size, comm.rank}});
   }
 
   // `in` has read the body's topic.
-  [[gnu::cold]] void hear(int from, std::string_view body, wire::reader& in) {
+  [[gnu::cold]] void receive(int from, std::string_view body, wire::reader& in) {
     const std::uint64_t id = in.number();
     const std::uint64_t round = in.number();
     const std::uint64_t origin = in.number();
     agreement_round* a = find(id, round);
     if (a == nullptr) {
-      const comm_monitor* const d = referee_.find(id);
+      const comm_monitor* const monitor = registry_.find(id);
       const auto is_making_it = [&](const agreement_round& other) {
-        return other.attended && agreement_round::name(other.communicator, other.round) == origin;
+        return other.awaited && agreement_round::name(other.communicator, other.round) == origin;
       };
-      if (d == nullptr) return std::ranges::any_of(all_, is_making_it) ? void() : referee_.deny(from, id);
+      if (monitor == nullptr) return std::ranges::any_of(rounds_, is_making_it) ? void() : registry_.deny(from, id);
       // A later round needs this rank's signature on the next, unless it has been dropped.
-      if (round < d->members().agreements_done || round - d->members().agreements_done > 1) return;
-      a = &open(d->members(), round);
+      if (round < monitor->comm().agreements_done || round - monitor->comm().agreements_done > 1) return;
+      a = &open(monitor->comm(), round);
     }
     const auto sender = std::ranges::find(a->members, from);
     if (sender == a->members.end()) wire::reader::malformed();
-    const bool listens = a->state.hear(static_cast<int>(sender - a->members.begin()), in);
+    const bool listens = a->state.receive(static_cast<int>(sender - a->members.begin()), in);
     // It has missed something. If the marks here have changed, it is about to get them anyway.
     if (listens && body != a->sent && message(*a) == a->sent) mesh_.tell(from, a->sent);
   }
 
   // Returns whether any census has changed.
-  [[gnu::cold]] bool review() {
+  [[gnu::cold]] bool poll() {
     bool changed = false;
     std::size_t past = 0;
-    for (agreement_round& a : all_) {
-      comm_monitor* const d = referee_.find(a.communicator);
-      if (d != nullptr && !a.state.decided()) look_for_losses(a, *d);
-      changed |= spread(a, d);
+    for (agreement_round& a : rounds_) {
+      comm_monitor* const monitor = registry_.find(a.communicator);
+      if (monitor != nullptr && !a.state.decided()) exclude_departed(a, *monitor);
+      changed |= spread(a, monitor);
       past += a.state.decided() ? 1U : 0U;
     }
-    all_.remove_if([&](const agreement_round& a) {
-      return !a.attended && (a.state.decided() ? past-- > most_past : referee_.find(a.communicator) == nullptr);
+    rounds_.remove_if([&](const agreement_round& a) {
+      return !a.awaited && (a.state.decided() ? past-- > max_decided : registry_.find(a.communicator) == nullptr);
     });
     return changed;
   }
 
  private:
-  static constexpr std::size_t most_past = 64;
+  static constexpr std::size_t max_decided = 64;
 
   [[nodiscard, gnu::cold]] agreement_round* find(std::uint64_t id, std::uint64_t round) {
-    for (agreement_round& a : all_)
+    for (agreement_round& a : rounds_)
       if (a.communicator == id && a.round == round) return &a;
     return nullptr;
   }
@@ -93,55 +93,55 @@ class agreement_service {
     return wire::pack(topic::agreement, a.communicator, a.round, a.origin) + a.state.pack();
   }
 
-  [[gnu::cold]] void look_for_losses(agreement_round& a, comm_monitor& d) {
-    const comm_state& members = d.members();
+  [[gnu::cold]] void exclude_departed(agreement_round& a, comm_monitor& monitor) {
+    const comm_state& comm = monitor.comm();
     const auto exclude = [&](int job_rank, bool surely_gone) {
-      if (const int rank = members.find(job_rank); rank >= 0)
+      if (const int rank = comm.find(job_rank); rank >= 0)
         a.state.exclude(rank, surely_gone ? agreement::gone : agreement::silent);
     };
-    for (const failed_rank& lost : losses_.casualties()) exclude(lost.rank, lost.dead);
-    for (const int job_rank : d.left) exclude(job_rank, true);
-    for (const extra_links::absence& one : contacts_.absences()) {
-      const int rank = members.find(one.rank);
+    for (const failed_rank& lost : detector_.casualties()) exclude(lost.rank, lost.dead);
+    for (const int job_rank : monitor.left) exclude(job_rank, true);
+    for (const extra_links::absence& one : extras_.absences()) {
+      const int rank = comm.find(one.rank);
       if (rank < 0 || a.state.has(rank, agreement::excluded)) continue;
-      if (one.doubt >= members.born) losses_.give_up_on(one.rank);
-      exclude(one.rank, one.doubt < members.born);
+      if (one.doubt >= comm.created) detector_.report_unanswered(one.rank);
+      exclude(one.rank, one.doubt < comm.created);
     }
 
     // This rank may be waiting for that one in the communicator's set-up.
-    for (int rank = 0; rank < members.size && !a.state.has(members.rank, agreement::joined); ++rank)
+    for (int rank = 0; rank < comm.size && !a.state.has(comm.rank, agreement::joined); ++rank)
       if (a.state.has(rank, agreement::excluded))
-        return d.declare_failure(
-            {{errc::peer_lost, text(members.name(rank), " has left or died; see its own output"), {rank}}});
+        return monitor.declare_failure(
+            {{errc::peer_lost, text(comm.name(rank), " has left or died; see its own output"), {rank}}});
   }
 
   // A reminder repeats the marks to the next in the ring, whose link or communicator may be newer than they are.
-  [[gnu::cold]] bool spread(agreement_round& a, const comm_monitor* d) {
+  [[gnu::cold]] bool spread(agreement_round& a, const comm_monitor* monitor) {
     const std::string now = message(a);
     const bool changed = std::exchange(a.sent, now) != now;
     if (changed) mesh_.tell_each(a.members, now);
-    if (d == nullptr || a.state.decided() || clock::now() < a.next_reminder) return changed;
+    if (monitor == nullptr || a.state.decided() || clock::now() < a.next_reminder) return changed;
     a.next_reminder = clock::now() + 50ms;
 
     // Each dial across a cut takes long to fail, so the more are silent, the more are tried at once.
-    const comm_state& members = d->members();
+    const comm_state& comm = monitor->comm();
     std::size_t wanted = std::min<std::size_t>(1 + a.state.with(agreement::silent).size(), 16);
-    if (a.state.has(members.rank, agreement::excluded)) wanted = 0;
-    for (int distance = 1; distance < members.size && wanted != 0; ++distance) {
-      const int next = (members.rank + distance) % members.size;
+    if (a.state.has(comm.rank, agreement::excluded)) wanted = 0;
+    for (int distance = 1; distance < comm.size && wanted != 0; ++distance) {
+      const int next = (comm.rank + distance) % comm.size;
       if (a.state.has(next, agreement::excluded)) continue;
-      contacts_.link(members.in_job(next));
-      mesh_.tell(members.in_job(next), now);
+      extras_.link(comm.in_job(next));
+      mesh_.tell(comm.in_job(next), now);
       --wanted;
     }
     return changed;
   }
 
   mesh& mesh_;
-  extra_links& contacts_;
-  failure_detector& losses_;
-  comm_registry& referee_;
-  std::list<agreement_round> all_;
+  extra_links& extras_;
+  failure_detector& detector_;
+  comm_registry& registry_;
+  std::list<agreement_round> rounds_;
 };
 
 }  // namespace rondo::detail

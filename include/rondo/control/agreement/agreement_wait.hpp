@@ -17,9 +17,9 @@ namespace rondo::detail {
 class agreement_wait {
  public:
   // From now on the members watch each other. `control` is null in a job of one.
-  [[gnu::cold]] agreement_wait(const settings& config, control_thread* control, std::shared_ptr<comm_state> members)
-      : config_{config}, control_{control}, members_{std::move(members)}, state_{members_->size, members_->rank} {
-    attend([](agreement_round& a) { a.attended = true; });
+  [[gnu::cold]] agreement_wait(const settings& config, control_thread* control, std::shared_ptr<comm_state> comm)
+      : config_{config}, control_{control}, comm_{std::move(comm)}, state_{comm_->size, comm_->rank} {
+    with_round([](agreement_round& a) { a.awaited = true; });
   }
   agreement_wait(const agreement_wait&) = delete;
   agreement_wait& operator=(const agreement_wait&) = delete;
@@ -27,61 +27,61 @@ class agreement_wait {
   // If there is no decision yet, the others are to go on without this rank.
   [[gnu::cold]] ~agreement_wait() {
     try {
-      attend([&](agreement_round& a) {
-        a.attended = false;
-        a.state.exclude(members_->rank, agreement::gone);
+      with_round([&](agreement_round& a) {
+        a.awaited = false;
+        a.state.exclude(comm_->rank, agreement::gone);
       });
     } catch (...) {  // NOLINT(bugprone-empty-catch)
       // They time out instead.
     }
   }
 
-  [[nodiscard]] const comm_state& members() const { return *members_; }
-  [[nodiscard]] std::uint64_t name() const { return agreement_round::name(members_->id, round_); }
+  [[nodiscard]] const comm_state& members() const { return *comm_; }
+  [[nodiscard]] std::uint64_t name() const { return agreement_round::name(comm_->id, round_); }
 
   // Throws unless the decided view has this rank in it. `interrupted` throws to end the wait.
   [[gnu::cold]] const agreement& decide(std::uint64_t finished, bool setup_failed,
                                         const std::function<void()>& interrupted) {
     if (control_ == nullptr) state_.vote(finished, setup_failed);
-    attend([&](agreement_round& a) { a.state.vote(finished, setup_failed); });
+    with_round([&](agreement_round& a) { a.state.vote(finished, setup_failed); });
     deadline_.restart();
     while (!is_over()) {
       interrupted();
-      control_->doze([&] {
-        attend([](agreement_round& /*a*/) {});
+      control_->sleep_unless([&] {
+        with_round([](agreement_round& /*a*/) {});
         return is_over();
       });
-      if (!is_over()) chase_latecomers();
+      if (!is_over()) check_late_ranks();
     }
-    if (!state_.has(members_->rank, agreement::silent) && !state_.has_majority()) complain_of_minority();
-    if (state_.has(members_->rank, agreement::excluded)) complain_of_being_dropped();
-    members_->agreements_done = round_ + 1;
+    if (!state_.has(comm_->rank, agreement::silent) && !state_.has_majority()) throw_minority();
+    if (state_.has(comm_->rank, agreement::excluded)) throw_dropped();
+    comm_->agreements_done = round_ + 1;
     return state_;
   }
 
  private:
-  [[gnu::cold]] void attend(const std::function<void(agreement_round&)>& action) {
+  [[gnu::cold]] void with_round(const std::function<void(agreement_round&)>& action) {
     if (control_ == nullptr) return;
-    control_->attend(*members_, round_, [&](agreement_round& a) {
+    control_->with_round(*comm_, round_, [&](agreement_round& a) {
       action(a);
       state_ = a.state;
     });
   }
 
   [[nodiscard]] bool is_over() const {
-    return state_.decided() || state_.has(members_->rank, agreement::excluded) || !state_.has_majority();
+    return state_.decided() || state_.has(comm_->rank, agreement::excluded) || !state_.has_majority();
   }
 
   // At the timeout the late ranks are told to exclude themselves, provided that the rest would still be a majority.
   // Otherwise, or if that has been tried, this throws.
-  [[gnu::cold]] void chase_latecomers() {
+  [[gnu::cold]] void check_late_ranks() {
     std::vector<int> late = state_.with(0, agreement::excluded | agreement::joined);
-    const bool all_came = late.empty();
-    if (all_came) late = state_.with(0, agreement::excluded | agreement::voted);
-    deadline_.set_timeout(timeout_for(late, all_came));
+    const bool all_joined = late.empty();
+    if (all_joined) late = state_.with(0, agreement::excluded | agreement::voted);
+    deadline_.set_timeout(timeout_for(late, all_joined));
     const std::optional<error> timeout = deadline_.check([&](interval waited) {
       const std::string report = text(rank_list(late), late.size() == 1 ? " holds" : " hold", " up shrink\n  ",
-                                      members_->name(members_->rank), " has waited ", to_string(waited));
+                                      comm_->name(comm_->rank), " has waited ", to_string(waited));
       return stall_report{
           report,
           {errc::timeout, report + "\nEvery survivor must call shrink. If they are only slow, raise RONDO_TIMEOUT.",
@@ -90,49 +90,49 @@ class agreement_wait {
     if (!timeout) return;
     const bool rest_are_a_majority =
         state_.with(0, agreement::excluded).size() > state_.with(agreement::silent).size() + (2 * late.size());
-    if (gave_notice_ || all_came || !rest_are_a_majority) throw error{*timeout};
-    attend([&](agreement_round& a) {
-      for (const int rank : late) a.state.give_notice(rank);
+    if (marked_overdue_ || all_joined || !rest_are_a_majority) throw error{*timeout};
+    with_round([&](agreement_round& a) {
+      for (const int rank : late) a.state.mark_overdue(rank);
     });
-    gave_notice_ = true;
+    marked_overdue_ = true;
     deadline_.restart();
   }
 
-  [[nodiscard, gnu::cold]] interval timeout_for(const std::vector<int>& late, bool all_came) const {
+  [[nodiscard, gnu::cold]] interval timeout_for(const std::vector<int>& late, bool all_joined) const {
     // A rank whose control thread does not react to being called overdue is about to be reported as silent.
-    if (gave_notice_ && config_.liveness < never) return control_->connect_timeout() + 2s;
+    if (marked_overdue_ && config_.liveness < never) return control_->connect_timeout() + 2s;
 
     // Ranks that have already caused this communicator's timeout are not given the whole of another.
-    const comm_health& health = members_->health;
-    const bool late_before = health.failed() && health.failure().cause.code() == errc::timeout && !all_came &&
+    const comm_health& health = comm_->health;
+    const bool late_before = health.failed() && health.failure().cause.code() == errc::timeout && !all_joined &&
                              std::ranges::includes(health.failure().cause.ranks(), late);
     return late_before ? std::min(config_.timeout, config_.liveness) : config_.timeout;
   }
 
-  [[noreturn, gnu::cold]] void complain_of_being_dropped() const {
-    const int me = members_->rank;
-    blame(me, errc::unreachable, members_->name(me),
+  [[noreturn, gnu::cold]] void throw_dropped() const {
+    const int me = comm_->rank;
+    blame(me, errc::unreachable, comm_->name(me),
           state_.has(me, agreement::silent) ? " has been dropped, because it was silent or late for too long"
                                             : " has been dropped, because it gave up or seemed dead",
           "\nThe others may go on without it, and it cannot come back.");
   }
 
-  [[noreturn, gnu::cold]] void complain_of_minority() const {
+  [[noreturn, gnu::cold]] void throw_minority() const {
     const std::vector<int> silent = state_.with(agreement::silent);
     throw error{errc::unreachable,
                 text("cannot shrink without a majority: ", rank_list(silent), silent.size() == 1 ? " is" : " are",
-                     " silent to ", members_->name(members_->rank),
+                     " silent to ", comm_->name(comm_->rank),
                      "\nThe silent may be alive beyond a cut in the network, and only one side may go on."),
                 silent};
   }
 
   const settings& config_;
   control_thread* control_;
-  std::shared_ptr<comm_state> members_;
-  std::uint64_t round_ = members_->agreements_done;
+  std::shared_ptr<comm_state> comm_;
+  std::uint64_t round_ = comm_->agreements_done;
   agreement state_;  // as last seen
   wait_deadline deadline_{config_, config_.timeout};
-  bool gave_notice_ = false;
+  bool marked_overdue_ = false;
 };
 
 }  // namespace rondo::detail

@@ -25,13 +25,13 @@ struct call_history {
   std::vector<call_record> calls;  // consecutive, oldest first
   instant heard = clock::now();
 
-  [[nodiscard]] call_sequence last() const { return calls.empty() ? call_sequence{} : calls.back().place; }
+  [[nodiscard]] call_sequence last() const { return calls.empty() ? call_sequence{} : calls.back().sequence; }
   [[nodiscard]] std::string key() const { return wire::pack(leaving, last().number, last().packed()); }
 
   [[nodiscard, gnu::cold]] std::string pack() const {
     std::string out = wire::pack(rank, leaving, calls.size());
     for (const call_record& c : calls)
-      out += wire::pack(c.place.number, c.place.signature, c.place.types.value, c.words, c.returned);
+      out += wire::pack(c.sequence.number, c.sequence.signature, c.sequence.types.value, c.description, c.returned);
     return out;
   }
 
@@ -39,8 +39,8 @@ struct call_history {
     call_history made{
         .rank = in.index(size), .leaving = in.number(1) != 0, .calls = std::vector<call_record>(in.number(depth))};
     for (call_record& c : made.calls)
-      c = {.place = {in.number(), in.number(), {static_cast<std::uint32_t>(in.number(1 << fingerprint::bits))}},
-           .words = in.bytes(),
+      c = {.sequence = {in.number(), in.number(), {static_cast<std::uint32_t>(in.number(1 << fingerprint::bits))}},
+           .description = in.bytes(),
            .returned = in.number(1) != 0};
     return made;
   }
@@ -48,21 +48,21 @@ struct call_history {
 
 class desync_checker {
  public:
-  explicit desync_checker(const comm_state& members) : ranks_{members}, calls_{members.calls} {}
+  explicit desync_checker(const comm_state& comm) : comm_{comm}, calls_{comm.calls} {}
 
   [[nodiscard, gnu::cold]] call_history own(bool leaving) const {
-    return {.rank = ranks_.rank, .leaving = leaving, .calls = calls_.recent(calls_.made(), call_history::depth)};
+    return {.rank = comm_.rank, .leaving = leaving, .calls = calls_.recent(calls_.made(), call_history::depth)};
   }
 
-  void file(call_history heard) {
-    constexpr std::size_t most_open = 256;
-    if (heard.leaving || open_.size() < most_open) open_.push_back(std::move(heard));
+  void add(call_history heard) {
+    constexpr std::size_t max_open = 256;
+    if (heard.leaving || open_.size() < max_open) open_.push_back(std::move(heard));
   }
 
   [[nodiscard]] bool anyone_left() const { return std::ranges::any_of(open_, &call_history::leaving); }
 
   // A claim stays open until this rank has come as far; a leaver's stays for good.
-  [[gnu::cold]] std::optional<comm_failure> review() {
+  [[gnu::cold]] std::optional<comm_failure> poll() {
     const std::uint64_t made = calls_.made();
     const call_history* first_to_leave = nullptr;
     for (const call_history& c : open_) {
@@ -74,7 +74,7 @@ class desync_checker {
     // failed.
     if (first_to_leave != nullptr && made > first_to_leave->last().number &&
         clock::now() - first_to_leave->heard > 150ms)
-      return desertion(*first_to_leave);
+      return left_early(*first_to_leave);
     std::erase_if(open_, [&](const call_history& c) { return !c.leaving && c.last().number <= made; });
     return std::nullopt;
   }
@@ -96,36 +96,37 @@ class desync_checker {
   [[nodiscard, gnu::cold]] std::optional<disagreement> compare(const call_history& other, std::uint64_t made) const {
     for (const call_record& mine : calls_.recent(std::min(made, other.last().number), call_history::depth))
       for (const call_record& theirs : other.calls) {
-        if (theirs.place.number != mine.place.number || theirs.place.matches(mine.place)) continue;
-        const int me = ranks_.rank;
-        const std::string my_line = text("\n  ", ranks_.name(me), "  ", mine.words);
-        const std::string their_line = text("\n  ", ranks_.name(other.rank), "  ", theirs.words);
-        const char* const advice = theirs.place.signature == mine.place.signature
+        if (theirs.sequence.number != mine.sequence.number || theirs.sequence.matches(mine.sequence)) continue;
+        const int me = comm_.rank;
+        const std::string my_line = text("\n  ", comm_.name(me), "  ", mine.description);
+        const std::string their_line = text("\n  ", comm_.name(other.rank), "  ", theirs.description);
+        const char* const advice = theirs.sequence.signature == mine.sequence.signature
                                        ? "\nTheir operators give other results, or their elements have other members."
                                        : "\nEvery rank must make the same collective calls in the same order.";
         const error cause{errc::mismatch,
-                          text("ranks disagree on call ", mine.place.number,
+                          text("ranks disagree on call ", mine.sequence.number,
                                me < other.rank ? my_line + their_line : their_line + my_line, advice),
                           {std::min(me, other.rank), std::max(me, other.rank)}};
-        return disagreement{{cause, mine.place.number - 1}, mine.returned && theirs.returned};
+        return disagreement{{cause, mine.sequence.number - 1}, mine.returned && theirs.returned};
       }
     return std::nullopt;
   }
 
-  [[nodiscard, gnu::cold]] comm_failure desertion(const call_history& leaver) const {
+  [[nodiscard, gnu::cold]] comm_failure left_early(const call_history& leaver) const {
     const std::uint64_t last = leaver.last().number;
     const std::vector<call_record> next = calls_.recent(last + 1, 1);
     return {
         {errc::peer_lost,
-         text(ranks_.name(leaver.rank), " left ",
-              last == 0 ? "before its first call" : text("after call ", last, ", ", leaver.calls.back().words), "\n  ",
-              ranks_.name(ranks_.rank), " went on to call ", last + 1, next.empty() ? "" : ", " + next[0].words,
+         text(comm_.name(leaver.rank), " left ",
+              last == 0 ? "before its first call" : text("after call ", last, ", ", leaver.calls.back().description),
+              "\n  ", comm_.name(comm_.rank), " went on to call ", last + 1,
+              next.empty() ? "" : ", " + next[0].description,
               "\nDid it run out of work early, or throw an exception? See its own output."),
          {leaver.rank}},
         last};
   }
 
-  const comm_state& ranks_;
+  const comm_state& comm_;
   const flight_recorder& calls_;
   std::list<call_history> open_;
 };

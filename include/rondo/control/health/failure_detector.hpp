@@ -12,9 +12,9 @@ namespace rondo::detail {
 
 struct failed_rank {
   int rank;
-  bool dead;   // for certain; if not, it may be going on beyond a cut
-  error fate;  // the message lacks the rank's name, which is another in each communicator
-  std::uint64_t precedence;
+  bool dead;    // for certain; if not, it may be going on beyond a cut
+  error cause;  // the message lacks the rank's name, which is another in each communicator
+  std::uint64_t timestamp;
 };
 
 class failure_detector {
@@ -31,22 +31,22 @@ class failure_detector {
   [[nodiscard]] instant last_silence() const { return last_silence_; }
 
   // So that it hears of being dropped from whomever it can still reach.
-  [[gnu::cold]] void give_up_on(int rank) {
+  [[gnu::cold]] void report_unanswered(int rank) {
     if (knows_of(rank) || knows_of(ranks_.rank())) return;
     report(rank, false, errc::unreachable,
            text("does not answer ", ranks_.name(ranks_.rank()), "; it is frozen or cut off"));
   }
 
   // `in` has read the item's topic.
-  [[gnu::cold]] void hear(const gossip& item, wire::reader& in) {
-    file(item, {in.index(ranks_.size()), in.number(1) != 0, wire::read_error(in, 0), item.precedence});
+  [[gnu::cold]] void receive(const gossip& item, wire::reader& in) {
+    file(item, {in.index(ranks_.size()), in.number(1) != 0, wire::read_error(in, 0), item.timestamp});
   }
 
   // The others have dropped a rank that is a casualty itself, so what it sees of them means nothing.
-  [[gnu::cold]] void review() {
+  [[gnu::cold]] void poll() {
     if (knows_of(ranks_.rank())) return;
     for (const mesh::neighbour& n : mesh_.neighbours()) {
-      if (n.shunned) continue;
+      if (n.fenced) continue;
       // No cut can lie within a host, so a rank there that had dropped this one would have been heard saying so.
       if (n.vanished() && (n.surely_gone() || n.local)) {
         report(n.rank, true, errc::peer_lost,
@@ -56,7 +56,7 @@ class failure_detector {
         report(n.rank, false, errc::unreachable,
                text("was long out of touch with ", ranks_.name(ranks_.rank()), ", and their connection has ended",
                     "\nIt has died, or has gone on without that rank."));
-      } else if (n.line.open() && n.silence > liveness_) {
+      } else if (n.socket.open() && n.silence > liveness_) {
         report(n.rank, false, errc::unreachable,
                text("has been silent to ", ranks_.name(ranks_.rank()), " for ", to_string(n.silence),
                     "\nIt is frozen or cut off. To debug a stopped rank, set RONDO_LIVENESS=never."));
@@ -65,10 +65,10 @@ class failure_detector {
   }
 
  private:
-  [[gnu::cold]] void report(int rank, bool dead, errc code, std::string_view fate) {
-    const failed_rank found{rank, dead, {code, fate}, mesh_.desk().precedence_of(rank, ranks_.rank())};
+  [[gnu::cold]] void report(int rank, bool dead, errc code, std::string_view cause) {
+    const failed_rank found{rank, dead, {code, cause}, mesh_.cache().next_timestamp(rank, ranks_.rank())};
     const std::string key = wire::pack(topic::failed_rank, rank);
-    const gossip item{key, key + wire::pack(dead) + wire::pack_error(found.fate), found.precedence, true};
+    const gossip item{key, key + wire::pack(dead) + wire::pack_error(found.cause), found.timestamp, true};
     mesh_.announce(item);
     file(item, found);
   }
@@ -76,12 +76,12 @@ class failure_detector {
   [[gnu::cold]] void file(const gossip& item, failed_rank lost) {
     const auto known = std::ranges::find(casualties_, lost.rank, &failed_rank::rank);
     if (known == casualties_.end()) {
-      mesh_.shun(lost.rank, item);
+      mesh_.fence(lost.rank, item);
       if (!lost.dead) last_silence_ = clock::now();
       return casualties_.push_back(lost);
     }
     lost.dead = known->dead = known->dead && lost.dead;
-    if (lost.precedence < known->precedence) *known = lost;
+    if (lost.timestamp < known->timestamp) *known = lost;
   }
 
   const wire::peer_table& ranks_;

@@ -20,23 +20,23 @@ class final_call_checker {
  public:
   [[nodiscard]] bool empty() const { return endings_.empty(); }
 
-  [[gnu::cold]] void add(const std::shared_ptr<comm_state>& comm, const desync_checker& claims) {
+  [[gnu::cold]] void add(const std::shared_ptr<comm_state>& comm, const desync_checker& desync) {
     constexpr std::size_t most = 16;
     if (comm->size == 1 || !comm->calls.ended_unconfirmed() || comm->health.known_to_program()) return;
     if (endings_.size() == most) endings_.pop_front();
-    endings_.push_back({comm, claims});
-    if (comm->id != comm_state::whole_job) relayed_claims_due_ = clock::now() + relay_time;
+    endings_.push_back({comm, desync});
+    if (comm->id != comm_state::whole_job) relayed_histories_due_ = clock::now() + relay_time;
   }
 
   // `in` has read the claim's topic and communicator.
-  [[gnu::cold]] void hear(std::uint64_t id, wire::reader in) {
+  [[gnu::cold]] void receive(std::uint64_t id, wire::reader in) {
     for (ending& e : endings_)
-      if (e.comm->id == id) return e.claims.file(call_history::read(in, e.comm->size));
+      if (e.comm->id == id) return e.desync.add(call_history::read(in, e.comm->size));
   }
 
   [[gnu::cold]] std::optional<silent_mismatch> take_mismatch() {
     for (auto e = endings_.begin(); e != endings_.end(); ++e)
-      if (const std::optional<error> cause = e->claims.find_silent_mismatch()) {
+      if (const std::optional<error> cause = e->desync.find_silent_mismatch()) {
         silent_mismatch found{e->comm, *cause};
         endings_.erase(e);
         return found;
@@ -45,18 +45,18 @@ class final_call_checker {
   }
 
   // If the whole job disagrees, two neighbours do. A part's members may hear each other only through other ranks.
-  [[nodiscard]] instant relayed_claims_due() const { return relayed_claims_due_; }
+  [[nodiscard]] instant relayed_histories_due() const { return relayed_histories_due_; }
 
  private:
   static constexpr interval relay_time = 50ms;
 
   struct ending {
     std::shared_ptr<comm_state> comm;
-    desync_checker claims;
+    desync_checker desync;
   };
 
   std::list<ending> endings_;
-  instant relayed_claims_due_;
+  instant relayed_histories_due_;
 };
 
 }  // namespace rondo::detail

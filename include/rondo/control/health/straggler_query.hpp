@@ -41,7 +41,7 @@ struct straggler_query {
   }
 
   // The idle rank at the end of the messages that this one waits for; or itself, in a deadlock.
-  [[nodiscard, gnu::cold]] int behind(int rank) const {
+  [[nodiscard, gnu::cold]] int end_of_chain(int rank) const {
     const answer* at = from(rank);
     for (std::size_t steps = 0; at != nullptr && steps < answers.size(); ++steps, at = from(at->awaits))
       if (at->awaits < 0) return at->rank;
@@ -51,31 +51,31 @@ struct straggler_query {
   [[nodiscard, gnu::cold]] std::vector<int> late() const {
     std::vector<int> ranks;
     for (const answer& one : answers)
-      if (behind(one.rank) == one.rank) ranks.push_back(one.rank);
+      if (end_of_chain(one.rank) == one.rank) ranks.push_back(one.rank);
     return ranks;
   }
 
-  [[nodiscard, gnu::cold]] std::string excuse(const comm_state& ranks, int rank) const {
+  [[nodiscard, gnu::cold]] std::string describe_answer(const comm_state& comm, int rank) const {
     const answer* const one = from(rank);
     if (one == nullptr) return "";
-    return text("\n  ", ranks.name(rank),
+    return text("\n  ", comm.name(rank),
                 one->awaits < 0 ? " " : text(" waits in a message for rank ", one->awaits, ", and "), one->doing);
   }
 
-  [[nodiscard, gnu::cold]] std::string report(const comm_state& ranks, interval waited) const {
-    const std::vector<call_record> mine = ranks.calls.recent(number, 1);
-    const std::string wait = text("\n  ", ranks.name(ranks.rank), " has waited ", to_string(waited), " in ",
-                                  mine.empty() ? "it" : mine[0].words);
-    const std::vector<int> guilty = late();
-    if (guilty.empty()) return text("all ranks are in call ", number, " or past it, but no data moves", wait);
-    return text(rank_list(guilty), guilty.size() == 1 ? " holds" : " hold", " up call ", number, wait,
-                excuse(ranks, guilty[0]), advice_on_gpus(ranks, guilty[0]));
+  [[nodiscard, gnu::cold]] std::string report(const comm_state& comm, interval waited) const {
+    const std::vector<call_record> mine = comm.calls.recent(number, 1);
+    const std::string wait = text("\n  ", comm.name(comm.rank), " has waited ", to_string(waited), " in ",
+                                  mine.empty() ? "it" : mine[0].description);
+    const std::vector<int> late_ranks = late();
+    if (late_ranks.empty()) return text("all ranks are in call ", number, " or past it, but no data moves", wait);
+    return text(rank_list(late_ranks), late_ranks.size() == 1 ? " holds" : " hold", " up call ", number, wait,
+                describe_answer(comm, late_ranks[0]), advice_on_gpus(comm, late_ranks[0]));
   }
 
   // For a rank that waits for a message from one that is inside a call.
-  [[nodiscard, gnu::cold]] const char* advice_on_gpus(const comm_state& ranks, int waiter) const {
+  [[nodiscard, gnu::cold]] const char* advice_on_gpus(const comm_state& comm, int waiter) const {
     const answer* const one = from(waiter);
-    if (ranks.gpus() == 0 || one == nullptr || one->awaits < 0 || from(one->awaits) != nullptr) return "";
+    if (comm.gpus() == 0 || one == nullptr || one->awaits < 0 || from(one->awaits) != nullptr) return "";
     return "\nWhile a call waits on a GPU, its rank can block in a free, an allocation, a kernel's first launch, or a "
            "message behind it on the default stream. Exchange the message first.";
   }
@@ -85,11 +85,11 @@ struct straggler_query {
 [[gnu::cold]] inline std::string last_seen(const comm_state& own) {
   const std::vector<call_record> last = own.calls.recent(own.calls.finished(), flight_recorder::shown);
   if (last.empty()) return "has not made it, or any call";
-  std::string words =
-      text("has not made it; it last finished call ", last.back().place.number, ", ", last.back().words);
+  std::string description =
+      text("has not made it; it last finished call ", last.back().sequence.number, ", ", last.back().description);
   for (auto c = last.rbegin() + 1; c != last.rend(); ++c)
-    words += text("\n    after call ", c->place.number, ", ", c->words);
-  return words;
+    description += text("\n    after call ", c->sequence.number, ", ", c->description);
+  return description;
 }
 
 }  // namespace rondo::detail

@@ -14,7 +14,8 @@ namespace rondo::detail {
 
 class extra_links {
  public:
-  extra_links(int rank, mesh& links, connection_manager& lines) : rank_{rank}, mesh_{links}, switchboard_{lines} {}
+  extra_links(int rank, mesh& links, connection_manager& connections)
+      : rank_{rank}, mesh_{links}, connections_{connections} {}
 
   // It has said goodbye, or no longer answers.
   struct absence {
@@ -31,34 +32,35 @@ class extra_links {
     if (!gone(one.rank)) absences_.push_back(one);
   }
 
-  void note_thinning() {
-    if (!thinned_) thinned_ = clock::now();
+  void note_degraded() {
+    if (!degraded_since_) degraded_since_ = clock::now();
   }
 
-  [[gnu::cold]] void review() {
+  [[gnu::cold]] void poll() {
     for (const mesh::neighbour& n : mesh_.neighbours()) {
-      if (!n.said_goodbye && !n.line.ended()) continue;
+      if (!n.said_goodbye && !n.socket.ended()) continue;
       note_gone({n.rank, n.surely_gone() ? instant{} : instant::max()});
-      if (!thinned_) mesh_.announce({.key = "thinned", .body = wire::pack(topic::thinned), .standing = true});
-      note_thinning();
+      if (!degraded_since_)
+        mesh_.announce({.key = "thinned", .body = wire::pack(topic::mesh_degraded), .sticky = true});
+      note_degraded();
     }
   }
 
   // The pause keeps a job whose ranks all leave together from dialing.
-  [[gnu::cold]] void keep_together(const comm_state& members) {
-    if (!thinned_ || clock::now() - *thinned_ < 200ms || members.health.failed()) return;
-    for (int distance = 1; distance < members.size; ++distance)
-      if (const int next = members.in_job((members.rank + distance) % members.size); !gone(next)) return link(next);
+  [[gnu::cold]] void link_ring(const comm_state& comm) {
+    if (!degraded_since_ || clock::now() - *degraded_since_ < 200ms || comm.health.failed()) return;
+    for (int distance = 1; distance < comm.size; ++distance)
+      if (const int next = comm.in_job((comm.rank + distance) % comm.size); !gone(next)) return link(next);
   }
 
-  [[gnu::cold]] void ask_after(int job_rank) {
-    constexpr std::size_t most_links = 64;
-    if (dialed_.size() < most_links) link(job_rank);
+  [[gnu::cold]] void probe(int job_rank) {
+    constexpr std::size_t max_links = 64;
+    if (dialed_.size() < max_links) link(job_rank);
   }
 
-  [[gnu::cold]] void ask_after(const comm_state& members, int job_rank) {
-    ask_after(job_rank);
-    mesh_.tell(job_rank, wire::pack(topic::still_there, members.id));
+  [[gnu::cold]] void probe(const comm_state& comm, int job_rank) {
+    probe(job_rank);
+    mesh_.tell(job_rank, wire::pack(topic::still_there, comm.id));
   }
 
   [[gnu::cold]] void link(int job_rank) {
@@ -66,16 +68,16 @@ class extra_links {
     for (const mesh::neighbour& n : mesh_.neighbours())
       if (n.rank == job_rank) return;
     dialed_.push_back(job_rank);
-    switchboard_.dial(mesh::errand(rank_, job_rank, mesh::extra));
+    connections_.dial(mesh::link_key(rank_, job_rank, mesh::extra));
   }
 
  private:
   int rank_;
   mesh& mesh_;
-  connection_manager& switchboard_;
+  connection_manager& connections_;
   std::vector<absence> absences_;
   std::vector<int> dialed_;
-  std::optional<instant> thinned_;
+  std::optional<instant> degraded_since_;
 };
 
 }  // namespace rondo::detail

@@ -30,29 +30,29 @@ class mesh {
   // The link of hop k leads to the rank 2^k ahead, and the one after all those to the rank 2^k behind. Extras follow.
   struct neighbour {
     int rank = 0;
-    wire::message_socket line{};
+    wire::message_socket socket{};
     interval silence{};
     bool owes_goodbye = true;  // on an extra link only once it has spoken: it may have been leaving already
     bool said_goodbye = false;
-    bool shunned = false;
+    bool fenced = false;
     bool local = false;  // the link itself shows that no network lies between the two
-    std::vector<std::string> parcels{};
+    std::vector<std::string> blocks{};
 
     // After a long gap, whichever side slept, the other may have dropped this rank and gone on. Its hanging up then
     // proves nothing, until the two have been in touch for as long again.
     instant heard = clock::now(), in_doubt_until{};
 
-    [[nodiscard]] bool listens() const { return line.open() && !shunned; }
-    [[nodiscard]] bool vanished() const { return line.ended() && owes_goodbye && !said_goodbye; }
+    [[nodiscard]] bool listens() const { return socket.open() && !fenced; }
+    [[nodiscard]] bool vanished() const { return socket.ended() && owes_goodbye && !said_goodbye; }
     [[nodiscard]] bool surely_gone() const {
-      return said_goodbye || (line.hung_up() && clock::now() >= in_doubt_until);
+      return said_goodbye || (socket.hung_up() && clock::now() >= in_doubt_until);
     }
   };
 
   [[gnu::cold]] explicit mesh(const wire::peer_table& ranks)
       : hops_{static_cast<std::size_t>(std::bit_width(static_cast<unsigned>(ranks.size() - 1)))},
-        pulse_{std::clamp<interval>(ranks.shortest_liveness() / 4, 1ms, 500ms)},
-        long_gap_{ranks.shortest_liveness() - pulse_},
+        heartbeat_period_{std::clamp<interval>(ranks.shortest_liveness() / 4, 1ms, 500ms)},
+        long_gap_{ranks.shortest_liveness() - heartbeat_period_},
         neighbours_(2 * hops_) {
     for (std::size_t hop = 0; hop < hops_; ++hop) {
       ahead(hop).rank = (ranks.rank() + (1 << hop)) % ranks.size();
@@ -61,52 +61,52 @@ class mesh {
   }
 
   [[nodiscard]] std::size_t hops() const { return hops_; }
-  [[nodiscard]] interval pulse() const { return pulse_; }
+  [[nodiscard]] interval heartbeat_period() const { return heartbeat_period_; }
   [[nodiscard]] const std::vector<neighbour>& neighbours() const { return neighbours_; }
-  [[nodiscard]] const gossip_cache& desk() const { return desk_; }
+  [[nodiscard]] const gossip_cache& cache() const { return cache_; }
   [[nodiscard]] instant last_long_gap() const { return last_long_gap_; }
   neighbour& ahead(std::size_t hop) { return neighbours_[hop]; }
   neighbour& behind(std::size_t hop) { return neighbours_[hops_ + hop]; }
 
   // Two ranks may be each other's neighbours both ways, so the ticket names the dialer as well as the hop.
-  static wire::connection_key errand(int from, int to, std::size_t hop) {
+  static wire::connection_key link_key(int from, int to, std::size_t hop) {
     return {.purpose = wire::purpose::control, .peer = to, .id = (static_cast<std::uint64_t>(from) * 64) + hop};
   }
-  static bool is_extra(const wire::connection_key& about) {
-    return about.purpose == wire::purpose::control && about.id % 64 == extra;
+  static bool is_extra(const wire::connection_key& key) {
+    return key.purpose == wire::purpose::control && key.id % 64 == extra;
   }
 
-  [[gnu::cold]] void adopt(wire::connection made) {
-    const std::size_t hop = made.key.id % 64;
-    if (hop == extra && std::ranges::count(neighbours_, made.key.peer, &neighbour::rank) >= 4) return;
-    if (hop == extra) neighbours_.push_back({.rank = made.key.peer, .owes_goodbye = false});
+  [[gnu::cold]] void adopt(wire::connection connection) {
+    const std::size_t hop = connection.key.id % 64;
+    if (hop == extra && std::ranges::count(neighbours_, connection.key.peer, &neighbour::rank) >= 4) return;
+    if (hop == extra) neighbours_.push_back({.rank = connection.key.peer, .owes_goodbye = false});
     if (hop != extra && hop >= hops_) return;
-    const bool they_dialed = std::cmp_equal(made.key.id / 64, made.key.peer);
+    const bool they_dialed = std::cmp_equal(connection.key.id / 64, connection.key.peer);
     neighbour& n = hop == extra ? neighbours_.back() : they_dialed ? behind(hop) : ahead(hop);
-    if (n.rank != made.key.peer) return;
-    n.local = stays_in_host(made.socket);
-    n.line = {std::move(made.socket), wire::message_socket::max_message_bytes};
+    if (n.rank != connection.key.peer) return;
+    n.local = stays_in_host(connection.socket);
+    n.socket = {std::move(connection.socket), wire::message_socket::max_message_bytes};
     n.heard = clock::now();
-    n.line.send(wire::pack(kind::heartbeat));
-    for (const gossip& old : desk_.standing()) n.line.send(packed(old));
-    for (const auto& [rank, reason] : shunned_)
-      if (rank == n.rank) dismiss(n, reason);
+    n.socket.send(wire::pack(kind::heartbeat));
+    for (const gossip& old : cache_.sticky()) n.socket.send(packed(old));
+    for (const auto& [rank, reason] : fenced_)
+      if (rank == n.rank) fence_link(n, reason);
   }
 
   // That rank is told why, and from then on is sent nothing and is not heard.
-  [[gnu::cold]] void shun(int rank, const gossip& reason) {
-    shunned_.emplace_back(rank, packed(reason));
+  [[gnu::cold]] void fence(int rank, const gossip& reason) {
+    fenced_.emplace_back(rank, packed(reason));
     for (neighbour& n : neighbours_)
-      if (n.rank == rank) dismiss(n, shunned_.back().second);
+      if (n.rank == rank) fence_link(n, fenced_.back().second);
   }
 
-  void send_parcel(std::size_t hop, std::string_view content) {
-    ahead(hop).line.send(wire::pack(kind::parcel, content));
+  void send_block(std::size_t hop, std::string_view content) {
+    ahead(hop).socket.send(wire::pack(kind::block, content));
   }
 
   // Every rank hears the foremost news with a given key, whoever and however many announce some. False if this is not.
   [[gnu::cold]] bool announce(const gossip& item) {
-    if (!desk_.admit(item)) return false;
+    if (!cache_.admit(item)) return false;
     send_to_all(packed(item));
     return true;
   }
@@ -114,64 +114,64 @@ class mesh {
   // For one rank. It is dropped unless a link leads there.
   [[gnu::cold]] void tell(int rank, std::string_view body) {
     for (neighbour& n : neighbours_)
-      if (n.rank == rank && n.listens()) return n.line.send(wire::pack(kind::note, "", body, 0));
+      if (n.rank == rank && n.listens()) return n.socket.send(wire::pack(kind::note, "", body, 0));
   }
 
   [[gnu::cold]] void tell_each(const std::vector<int>& ranks, std::string_view body) {
     for (neighbour& n : neighbours_)
       if (n.listens() && std::ranges::find(ranks, n.rank) != ranks.end())
-        n.line.send(wire::pack(kind::note, "", body, 0));
+        n.socket.send(wire::pack(kind::note, "", body, 0));
   }
 
   void say_goodbye() { send_to_all(wire::pack(kind::goodbye)); }
 
   // `elapsed` is the time that this rank itself has been awake since the last call. Returns whether a parcel came.
-  [[gnu::cold]] bool advance(interval elapsed, const std::function<void(int from, const gossip&)>& on_news) {
-    bool parcel_came = false;
-    keep_time();
+  [[gnu::cold]] bool advance(interval elapsed, const std::function<void(int from, const gossip&)>& on_gossip) {
+    bool block_arrived = false;
+    advance_clock();
     for (neighbour& n : neighbours_) {
-      if (!n.line.open()) continue;
-      n.line.flush();
+      if (!n.socket.open()) continue;
+      n.socket.flush();
       n.silence += elapsed;
-      if (now_ - n.heard > long_gap_ && !n.shunned) {
+      if (now_ - n.heard > long_gap_ && !n.fenced) {
         n.in_doubt_until = now_ + long_gap_;
         last_long_gap_ = now_;
       }
-      while (const std::optional<std::string> message = n.line.receive()) {
-        if (n.shunned) continue;
+      while (const std::optional<std::string> message = n.socket.receive()) {
+        if (n.fenced) continue;
         n.heard = now_;
         n.silence = {};
         n.owes_goodbye = true;
         wire::reader in{*message};
         const kind what = in.choice(kind::sticky_gossip);
         n.said_goodbye |= what == kind::goodbye;
-        parcel_came |= what == kind::parcel;
-        if (what == kind::parcel) n.parcels.push_back(in.bytes());
+        block_arrived |= what == kind::block;
+        if (what == kind::block) n.blocks.push_back(in.bytes());
         if (what < kind::note) continue;
         const gossip item{in.bytes(), in.bytes(), in.number(), what == kind::sticky_gossip};
-        if (what == kind::note || announce(item)) on_news(n.rank, item);
+        if (what == kind::note || announce(item)) on_gossip(n.rank, item);
       }
     }
-    return parcel_came;
+    return block_arrived;
   }
 
   [[gnu::cold]] void watch(os::poll_set& set) const {
-    for (const neighbour& n : neighbours_) n.line.watch(set);
+    for (const neighbour& n : neighbours_) n.socket.watch(set);
   }
 
   [[nodiscard, gnu::cold]] bool delivered() {
     for (neighbour& n : neighbours_)
-      if (n.line.open()) n.line.flush();
-    return std::ranges::all_of(neighbours_, [](const neighbour& n) { return n.shunned || n.line.delivered(); });
+      if (n.socket.open()) n.socket.flush();
+    return std::ranges::all_of(neighbours_, [](const neighbour& n) { return n.fenced || n.socket.delivered(); });
   }
 
   void close() { neighbours_.clear(); }
 
  private:
-  enum class kind : std::uint8_t { heartbeat, goodbye, parcel, note, gossip, sticky_gossip };
+  enum class kind : std::uint8_t { heartbeat, goodbye, block, note, gossip, sticky_gossip };
 
   [[nodiscard, gnu::cold]] static std::string packed(const gossip& item) {
-    return wire::pack(item.standing ? kind::sticky_gossip : kind::gossip, item.key, item.body, item.precedence);
+    return wire::pack(item.sticky ? kind::sticky_gossip : kind::gossip, item.key, item.body, item.timestamp);
   }
 
   // Equal network identities prove nothing: cloned virtual machines have them, and so do hosts without /proc.
@@ -183,31 +183,31 @@ class mesh {
     return ip ? ip->loopback() : own.ss_family == AF_UNIX;
   }
 
-  [[gnu::cold]] static void dismiss(neighbour& n, std::string_view reason) {
-    if (n.listens()) n.line.send(reason);
-    n.shunned = true;
+  [[gnu::cold]] static void fence_link(neighbour& n, std::string_view reason) {
+    if (n.listens()) n.socket.send(reason);
+    n.fenced = true;
   }
 
   [[gnu::cold]] void send_to_all(std::string_view message) {
     for (neighbour& n : neighbours_)
-      if (n.listens()) n.line.send(message);
+      if (n.listens()) n.socket.send(message);
   }
 
-  [[gnu::cold]] void keep_time() {
+  [[gnu::cold]] void advance_clock() {
     const instant before = std::exchange(now_, clock::now());
     if (now_ - before > long_gap_) last_long_gap_ = now_;
-    desk_.forget_old(now_);
-    if (now_ < next_beat_) return;
+    cache_.forget_old(now_);
+    if (now_ < next_heartbeat_) return;
     send_to_all(wire::pack(kind::heartbeat));
-    next_beat_ = now_ + pulse_;
+    next_heartbeat_ = now_ + heartbeat_period_;
   }
 
   std::size_t hops_;
-  interval pulse_, long_gap_;
+  interval heartbeat_period_, long_gap_;
   std::vector<neighbour> neighbours_;
-  gossip_cache desk_;
-  std::list<std::pair<int, std::string>> shunned_;  // each with its reason
-  instant now_ = clock::now(), next_beat_, last_long_gap_;
+  gossip_cache cache_;
+  std::list<std::pair<int, std::string>> fenced_;  // each with its reason
+  instant now_ = clock::now(), next_heartbeat_, last_long_gap_;
 };
 
 }  // namespace rondo::detail

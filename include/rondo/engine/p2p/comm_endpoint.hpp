@@ -11,73 +11,73 @@ namespace rondo::detail {
 
 class comm_endpoint {
  public:
-  comm_endpoint(shared_transport& shared, const comm_state& members) : hub_{shared}, members_{members} {}
+  comm_endpoint(shared_transport& shared, const comm_state& comm) : shared_{shared}, comm_{comm} {}
 
   // `peer` is a rank of this communicator.
   void address(transport::transfer& item, int peer) const {
-    item.label.communicator = members_.id;
-    item.peer = members_.in_job(peer);
+    item.label.communicator = comm_.id;
+    item.peer = comm_.in_job(peer);
   }
 
   void post(std::span<transport::transfer> receives, std::span<transport::transfer> sends) {
-    const std::scoped_lock guard{hub_.lock};
-    require_whole();
-    const int me = members_.in_job(members_.rank);
+    const std::scoped_lock guard{shared_.lock};
+    throw_if_cancelled();
+    const int me = comm_.in_job(comm_.rank);
     for (transport::transfer& item : receives)
-      item.peer == me ? hub_.to_self.receive(item) : hub_.remote->receive(item);
-    for (transport::transfer& item : sends) item.peer == me ? hub_.to_self.send(item) : hub_.remote->send(item);
-    hub_.wake_sleepers();
+      item.peer == me ? shared_.to_self.receive(item) : shared_.remote->receive(item);
+    for (transport::transfer& item : sends) item.peer == me ? shared_.to_self.send(item) : shared_.remote->send(item);
+    shared_.wake_sleepers();
   }
 
   // Moves messages until `ready`, which runs under the lock and so may look at transfers. So does `steps`,
   // which adds up those of the transfers that are awaited.
   void await(const wait_context& waiter, auto ready, auto steps) {
-    std::unique_lock guard{hub_.lock};
-    const presence waiting{hub_.waiters, guard};
+    std::unique_lock guard{shared_.lock};
+    const scoped_count waiting{shared_.waiters, guard};
     std::optional<backoff> wait;
     std::uint32_t steps_seen = 0;
-    for (interval nap{};;) {
-      std::optional<os::notifier::waiter> ear;
+    for (interval sleep_time{};;) {
+      std::optional<os::notifier::waiter> wakeup;
       os::poll_set set;
-      if (nap != interval{}) nap = prepare_to_sleep(ear, set, nap);
-      require_whole();
-      const bool moved = hub_.progress();
+      if (sleep_time != interval{}) sleep_time = prepare_to_sleep(wakeup, set, sleep_time);
+      throw_if_cancelled();
+      const bool moved = shared_.progress();
       if (ready()) return;
       // With other waiters there, what moved may be theirs, and must not hide that this wait is stuck.
-      if (hub_.waiters == 1 ? moved : steps() != steps_seen) wait.reset();
-      if (hub_.waiters != 1) steps_seen = steps();
+      if (shared_.waiters == 1 ? moved : steps() != steps_seen) wait.reset();
+      if (shared_.waiters != 1) steps_seen = steps();
       if (moved && !waiter.on_stall) waiter.comm.calls.advances.bump();
-      if (ear && !moved) sleep(*ear, std::move(set), nap, guard);
+      if (wakeup && !moved) sleep(*wakeup, std::move(set), sleep_time, guard);
       guard.unlock();
       const interval next = (wait ? *wait : wait.emplace(waiter)).next();
-      nap = moved || ear ? interval{} : next;
+      sleep_time = moved || wakeup ? interval{} : next;
       guard.lock();
     }
   }
 
   void with_lock(auto look) {
-    const std::scoped_lock guard{hub_.lock};
+    const std::scoped_lock guard{shared_.lock};
     look();
   }
 
   // For a thread that has changed what `ready` would say.
-  void wake_waiters() { hub_.wakeup.notify_all(); }
+  void wake_waiters() { shared_.wakeup.notify_all(); }
 
   // Nothing touches this communicator's buffers once it returns. Only after a failure may a thread still be waiting.
   [[gnu::cold]] void cancel_all() {
-    const std::scoped_lock guard{hub_.lock};
-    severed_ = true;
-    hub_.cancel(members_.id);
+    const std::scoped_lock guard{shared_.lock};
+    cancelled_ = true;
+    shared_.cancel(comm_.id);
   }
 
  private:
   // Counts itself, under the lock.
-  class presence {
+  class scoped_count {
    public:
-    presence(int& count, std::unique_lock<std::mutex>& guard) : count_{++count}, guard_{guard} {}
-    presence(const presence&) = delete;
-    presence& operator=(const presence&) = delete;
-    ~presence() {
+    scoped_count(int& count, std::unique_lock<std::mutex>& guard) : count_{++count}, guard_{guard} {}
+    scoped_count(const scoped_count&) = delete;
+    scoped_count& operator=(const scoped_count&) = delete;
+    ~scoped_count() {
       if (!guard_) guard_.lock();
       --count_;
     }
@@ -87,25 +87,26 @@ class comm_endpoint {
     std::unique_lock<std::mutex>& guard_;
   };
 
-  void require_whole() const {
-    if (severed_) throw error{members_.health.failure().cause};
+  void throw_if_cancelled() const {
+    if (cancelled_) throw error{comm_.health.failure().cause};
   }
 
-  [[gnu::cold]] interval prepare_to_sleep(std::optional<os::notifier::waiter>& ear, os::poll_set& set, interval nap) {
-    ear.emplace(hub_.wakeup);
-    return !hub_.remote || hub_.remote->watch(set) ? nap : std::min<interval>(nap, 1ms);
+  [[gnu::cold]] interval prepare_to_sleep(std::optional<os::notifier::waiter>& wakeup, os::poll_set& set,
+                                          interval sleep_time) {
+    wakeup.emplace(shared_.wakeup);
+    return !shared_.remote || shared_.remote->watch(set) ? sleep_time : std::min<interval>(sleep_time, 1ms);
   }
 
-  [[gnu::cold]] void sleep(const os::notifier::waiter& ear, os::poll_set set, interval nap,
+  [[gnu::cold]] void sleep(const os::notifier::waiter& wakeup, os::poll_set set, interval sleep_time,
                            std::unique_lock<std::mutex>& guard) {
-    const presence asleep{hub_.sleepers, guard};
+    const scoped_count asleep{shared_.sleepers, guard};
     guard.unlock();
-    ear.sleep(std::move(set), nap);
+    wakeup.sleep(std::move(set), sleep_time);
   }
 
-  shared_transport& hub_;
-  const comm_state& members_;
-  bool severed_ = false;
+  shared_transport& shared_;
+  const comm_state& comm_;
+  bool cancelled_ = false;
 };
 
 }  // namespace rondo::detail

@@ -64,27 +64,26 @@ class peer_probe {
   }
 
   [[gnu::cold]] static void make(comm_endpoint& link, const wait_context& waiter, std::vector<p2p_op*> all) {
-    const comm_state& members = waiter.comm;
+    const comm_state& comm = waiter.comm;
     link.with_lock([&] {
       std::erase_if(all, [&](p2p_op* m) {
         const bool moves = std::exchange(m->steps_seen, m->item.steps) != m->item.steps;
         m->peer_had_left &= !moves;
-        return moves || m->item.state != transport::transfer::status::pending || m->order.peer == members.rank;
+        return moves || m->item.state != transport::transfer::status::pending || m->order.peer == comm.rank;
       });
     });
     std::vector<int> there;
     for (p2p_op* const m : all) {
       const int peer = m->order.peer;
       if (std::ranges::count(there, peer) != 0) continue;
-      if (!waiter.control->has_left(members, peer)) {
+      if (!waiter.control->has_left(comm, peer)) {
         there.push_back(peer);
       } else if (std::exchange(m->peer_had_left, true)) {
-        waiter.fail(
-            {{errc::peer_lost,
-              text(members.name(peer), " has left\n  ", members.name(members.rank), " is in ", m->order.to_string(),
-                   "\nDid it run out of work early, or throw an exception? See its own output."),
-              {peer}},
-             members.calls.finished()});
+        waiter.fail({{errc::peer_lost,
+                      text(comm.name(peer), " has left\n  ", comm.name(comm.rank), " is in ", m->order.to_string(),
+                           "\nDid it run out of work early, or throw an exception? See its own output."),
+                      {peer}},
+                     comm.calls.finished()});
       }
     }
   }

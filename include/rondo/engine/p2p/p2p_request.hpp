@@ -16,14 +16,14 @@ namespace rondo::detail {
 // If any of its functions throws, the session must give up before the pairs are destroyed.
 class p2p_request {
  public:
-  p2p_request(comm_impl& s, std::span<p2p_pair> pairs) : comm_{s}, pairs_{pairs} {}
+  p2p_request(comm_impl& s, std::span<p2p_pair> pairs) : owner_{s}, pairs_{pairs} {}
 
   void post() const {
     for (p2p_pair& p : pairs_) {
       const buffer_view data = p.send.order.data;
       if (p.in_place()) p.send.copy.assign(data.bytes(), data.bytes() + (data.count * data.element_size));
-      if (comm_.trace() != nullptr) p.posted = clock::now();
-      comm_.link().post(address(p.receive), address(p.send));
+      if (owner_.trace() != nullptr) p.posted = clock::now();
+      owner_.link().post(address(p.receive), address(p.send));
     }
   }
 
@@ -32,29 +32,29 @@ class p2p_request {
 
   // Unless the messages are async, the communicator can be given no other call meanwhile, and nobody else inquires.
   void wait(wait_options options, bool async) {
-    wait_context waiter = comm_.watch(options);
+    wait_context waiter = owner_.watch(options);
     waiter.on_stall = [&](interval waited) { check_stall(waiter, waited, async); };
-    const sleeper listed{asleep_, waiter.comm.calls};
+    const awaited_peer_guard listed{asleep_, waiter.comm.calls};
     const p2p_op* broken = nullptr;
     const auto ready = [&] {
       awaited_ = find(is_pending);
       broken = find(is_broken);
       return awaited_ == nullptr || broken != nullptr;
     };
-    comm_.link().await(waiter, ready, [&] {
+    owner_.link().await(waiter, ready, [&] {
       std::uint32_t steps = 0;
       for (const p2p_pair& p : pairs_) steps += p.receive.item.steps + p.send.item.steps;
       return steps;
     });
-    if (broken != nullptr) complain(waiter, *broken);
+    if (broken != nullptr) throw_broken(waiter, *broken);
   }
 
   // Once, when all have ended.
   void record() const {
-    if (comm_.trace() == nullptr) return;
+    if (owner_.trace() == nullptr) return;
     for (const p2p_pair& p : pairs_)
       for (const p2p_op* m : {&p.receive, &p.send})
-        if (m->order.peer != no_rank) comm_.trace()->add(m->order, p.posted);
+        if (m->order.peer != no_rank) owner_.trace()->add(m->order, p.posted);
   }
 
   void list(std::vector<p2p_op*>& all) const {
@@ -67,11 +67,11 @@ class p2p_request {
   static constexpr int type_bits = 8;
 
   // Takes the awaited peer out of the journal when the wait ends.
-  struct sleeper {
-    sleeper(const bool& listed, flight_recorder& own) : asleep{listed}, calls{own} {}
-    sleeper(const sleeper&) = delete;
-    sleeper& operator=(const sleeper&) = delete;
-    ~sleeper() {
+  struct awaited_peer_guard {
+    awaited_peer_guard(const bool& listed, flight_recorder& own) : asleep{listed}, calls{own} {}
+    awaited_peer_guard(const awaited_peer_guard&) = delete;
+    awaited_peer_guard& operator=(const awaited_peer_guard&) = delete;
+    ~awaited_peer_guard() {
       if (asleep) calls.awaited_peer = -1;
     }
     const bool& asleep;
@@ -99,74 +99,73 @@ class p2p_request {
                         .bytes = o.data.count * o.data.element_size},
               .data = m.copy.empty() ? o.data.bytes() : m.copy.data(),
               .where = m.where};
-    comm_.link().address(m.item, o.peer);
-    comm_.members()->calls.count_message(m.item.label.bytes);
+    owner_.link().address(m.item, o.peer);
+    owner_.members()->calls.count_message(m.item.label.bytes);
     return {&m.item, 1};
   }
 
-  [[noreturn, gnu::cold]] static void complain(const wait_context& waiter, const p2p_op& m) {
-    const comm_state& members = waiter.comm;
+  [[noreturn, gnu::cold]] static void throw_broken(const wait_context& waiter, const p2p_op& m) {
+    const comm_state& comm = waiter.comm;
     if (m.item.state == status::lost) waiter.throw_peer_lost(m.order.peer, m.item.cause);
     const std::uint64_t size = std::max<std::uint64_t>(m.item.label.signature >> type_bits, 1);
     waiter.fail(
         {waiter.mismatch_error(
              m.order.peer,
-             text("a message does not fit its receive\n  ", members.name(m.order.peer), "  sent ",
+             text("a message does not fit its receive\n  ", comm.name(m.order.peer), "  sent ",
                   m.item.label.bytes / size, " ", to_string(static_cast<datatype>(m.item.label.signature & 0xff), size),
-                  "\n  ", members.name(members.rank), "  ", m.order.to_string(),
+                  "\n  ", comm.name(comm.rank), "  ", m.order.to_string(),
                   "\nMessages of one peer and tag are matched in order, and must have the "
                   "same length and type.",
                   m.order.data.layout.matches({m.item.label.call}) ? "" : " These structs have other members.")),
-         members.calls.finished()});
+         comm.calls.finished()});
   }
 
   [[gnu::cold]] void check_stall(const wait_context& waiter, interval waited, bool async) {
-    const comm_state& members = waiter.comm;
+    const comm_state& comm = waiter.comm;
     const int peer = awaited_->order.peer;
     asleep_ = !waiter.options.background;
     if (asleep_) waiter.comm.calls.awaited_peer = peer;
-    if (!async && peer == members.rank) {
-      const std::string words = describe_wait(members, " waits for a message from itself that it has not sent", waited);
-      waiter.fail({waiter.mismatch_error(peer, words), members.calls.finished()});
+    if (!async && peer == comm.rank) {
+      const std::string words = describe_wait(comm, " waits for a message from itself that it has not sent", waited);
+      waiter.fail({waiter.mismatch_error(peer, words), comm.calls.finished()});
     }
-    if (!async && inquiry_.due()) {
+    if (!async && probe_.due()) {
       std::vector<p2p_op*> all;
       list(all);
-      peer_probe::make(comm_.link(), waiter, std::move(all));
+      peer_probe::make(owner_.link(), waiter, std::move(all));
     }
     if (!deadline_) deadline_.emplace(waiter.config, waiter.options.timeout);
     const auto find_cause = [&](interval length) { return diagnose(waiter, length); };
     if (const std::optional<error> timeout = deadline_->check(waited, find_cause))
-      waiter.fail({*timeout, members.calls.finished()});
+      waiter.fail({*timeout, comm.calls.finished()});
   }
 
   // The peer may itself be waiting for a message, so the blame goes to the rank at the end of that chain.
   [[nodiscard, gnu::cold]] std::optional<stall_report> diagnose(const wait_context& waiter, interval waited) const {
-    const comm_state& members = waiter.comm;
+    const comm_state& comm = waiter.comm;
     const int peer = awaited_->order.peer;
     const std::optional<straggler_query> query =
-        peer == members.rank ? straggler_query{} : waiter.query_stragglers(straggler_query::for_a_message, waited);
+        peer == comm.rank ? straggler_query{} : waiter.query_stragglers(straggler_query::for_a_message, waited);
     if (!query) return std::nullopt;
-    const int culprit = query->behind(peer);
+    const int culprit = query->end_of_chain(peer);
     const char* const lacking =
         awaited_->order.sends ? " has not made the matching recv" : " has not made the matching send";
-    const std::string report = describe_wait(members, lacking, waited) + query->excuse(members, peer) +
-                               (culprit == peer ? "" : query->excuse(members, culprit)) +
-                               query->advice_on_gpus(members, members.rank);
-    return stall_report{report + members.recent_calls(),
-                        {errc::timeout, report + waiter.advice_on_lateness(), {culprit}}};
+    const std::string report = describe_wait(comm, lacking, waited) + query->describe_answer(comm, peer) +
+                               (culprit == peer ? "" : query->describe_answer(comm, culprit)) +
+                               query->advice_on_gpus(comm, comm.rank);
+    return stall_report{report + comm.recent_calls(), {errc::timeout, report + waiter.advice_on_lateness(), {culprit}}};
   }
 
-  [[nodiscard, gnu::cold]] std::string describe_wait(const comm_state& members, std::string_view about_peer,
+  [[nodiscard, gnu::cold]] std::string describe_wait(const comm_state& comm, std::string_view about_peer,
                                                      interval waited) const {
-    return text(members.name(awaited_->order.peer), about_peer, "\n  ", members.name(members.rank), " has waited ",
+    return text(comm.name(awaited_->order.peer), about_peer, "\n  ", comm.name(comm.rank), " has waited ",
                 to_string(waited), " in ", awaited_->order.to_string());
   }
 
-  comm_impl& comm_;
+  comm_impl& owner_;
   std::span<p2p_pair> pairs_;
   const p2p_op* awaited_ = nullptr;
-  peer_probe inquiry_;
+  peer_probe probe_;
   bool asleep_ = false;
   std::optional<wait_deadline> deadline_;  // made at the first sleep, so that a short wait does not pay for it
 };

@@ -54,20 +54,20 @@ class backoff {
     spinning_ &= waited < 20us;
     if (spinning_) return {};
     count_until(looked_);
-    comm_state& members = waiter_.comm;
-    if (!waiter_.on_stall) members.calls.polls.bump();
+    comm_state& comm = waiter_.comm;
+    if (!waiter_.on_stall) comm.calls.polls.bump();
     if (const comm_state* const caller = waiter_.options.caller)
-      caller->health.throw_if_hopeless(comm_failure::unknown, verdict_noticed_);
-    members.health.throw_if_hopeless(waiter_.on_stall ? comm_failure::unknown : members.calls.current().number,
-                                     verdict_noticed_);
+      caller->health.throw_if_hopeless(comm_failure::unknown, failure_seen_at_);
+    comm.health.throw_if_hopeless(waiter_.on_stall ? comm_failure::unknown : comm.calls.current().number,
+                                  failure_seen_at_);
 
-    const bool has_chores = waiter_.run_on_idle();
+    const bool has_on_idle = waiter_.run_on_idle();
     if (waited < 2ms && !waiter_.options.core_is_wanted()) {
       ::sched_yield();
       return {};
     }
     check_stall(waited);
-    return std::clamp<interval>(waited / 8, 250us, has_chores ? 1ms : 50ms);
+    return std::clamp<interval>(waited / 8, 250us, has_on_idle ? 1ms : 50ms);
   }
 
   [[gnu::cold]] void check_stall(interval waited) {
@@ -80,7 +80,7 @@ class backoff {
   bool spinning_ = !waiter_.oversubscribed;
   unsigned spins_ = 0;
   instant start_, looked_, counted_;
-  std::optional<instant> verdict_noticed_;
+  std::optional<instant> failure_seen_at_;
   std::optional<collective_stall> stall_;  // made at the first sleep, so that a short wait does not pay for it
 };
 

@@ -74,9 +74,10 @@ struct wait_context {
     fail({symptom, comm.calls.finished()});
   }
 
-  [[nodiscard, gnu::cold]] error mismatch_error(int peer, std::string_view words) const {
+  [[nodiscard, gnu::cold]] error mismatch_error(int peer, std::string_view message) const {
     const int me = comm.rank;
-    return {errc::mismatch, words, peer == me ? std::vector{me} : std::vector{std::min(peer, me), std::max(peer, me)}};
+    return {errc::mismatch, message,
+            peer == me ? std::vector{me} : std::vector{std::min(peer, me), std::max(peer, me)}};
   }
 
   [[noreturn, gnu::cold, gnu::noinline]] void throw_mismatch(int peer) const {
@@ -88,10 +89,10 @@ struct wait_context {
   // In alltoallv.
   [[noreturn, gnu::cold]] void throw_count_mismatch(int peer, std::uint64_t sent, std::uint64_t expected) const {
     const std::uint64_t number = comm.calls.made();
-    fail({mismatch_error(
-              peer, text("ranks disagree on a share in call ", number, ", ", comm.calls.recent(number, 1).at(0).words,
-                         "\n  ", comm.name(peer), " sends ", sent, " bytes\n  ", comm.name(comm.rank), " expects ",
-                         expected, "\nEach input count must equal the receiver's output count.")),
+    fail({mismatch_error(peer, text("ranks disagree on a share in call ", number, ", ",
+                                    comm.calls.recent(number, 1).at(0).description, "\n  ", comm.name(peer), " sends ",
+                                    sent, " bytes\n  ", comm.name(comm.rank), " expects ", expected,
+                                    "\nEach input count must equal the receiver's output count.")),
           number - 1});
   }
 
