@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <list>
 #include <rondo/control/agreement/agreement_service.hpp>
+#include <rondo/control/departure_table.hpp>
 #include <rondo/control/net/connection_manager.hpp>
 #include <utility>
 #include <vector>
@@ -14,11 +15,11 @@ class control_state {
  public:
   [[gnu::cold]] control_state(const wire::peer_table& ranks, std::vector<os::descriptor> listeners, interval liveness)
       : connections{ranks, std::move(listeners), liveness},
-        links{ranks},
-        extras{ranks.rank(), links, connections},
-        detector{ranks, links, liveness},
-        registry{ranks.rank(), links, extras, detector},
-        agreements{links, extras, detector, registry} {}
+        links{ranks, departures},
+        extras{ranks.rank(), links, connections, departures},
+        detector{ranks, links, departures, liveness},
+        registry{ranks.rank(), links, extras, detector, departures},
+        agreements{links, extras, detector, registry, departures} {}
 
   // Returns whether anything has happened that a calling thread may be waiting for.
   [[gnu::cold]] bool advance(interval elapsed) {
@@ -46,6 +47,7 @@ class control_state {
     });
   }
 
+  departure_table departures;
   connection_manager connections;
   mesh links;
   extra_links extras;
@@ -58,14 +60,17 @@ class control_state {
   // A peer that does not answer has usually died or left, and word of that is the better verdict.
   [[gnu::cold]] void check_failed_dials(interval elapsed) {
     failed_for_ = failed_dials_.empty() ? interval{} : failed_for_ + elapsed;
-    for (const auto& [about, cause, refused] : failed_dials_) {
-      if (mesh::is_extra(about)) {
-        // After a cut, it may have gone on without this rank, and have finished.
-        const instant doubt = std::max(links.last_long_gap(), detector.last_silence());
-        extras.note_gone(
-            {about.peer, refused == wire::refusals::all ? doubt : instant::max(), refused == wire::refusals::none});
-      } else if (failed_for_ >= comm_failure::grace_period && !about.is_connect_request()) {
-        registry.blame_rank(about.peer, extras.gone(about.peer) ? errc::peer_lost : cause.code(), cause.message());
+    for (const auto& [key, cause, refused] : failed_dials_) {
+      if (mesh::is_extra(key)) {
+        // A refusal at every address shows that the peer has ended. But after a partition it may first have gone on
+        // without this rank, and finished its work.
+        const instant last_partition = std::max(links.last_long_gap(), departures.last_silence());
+        departures.record_disconnection(
+            key.peer, {.doubtful_until = refused == wire::refusals::all ? last_partition : instant::max(),
+                       .unanswered = refused == wire::refusals::none});
+      } else if (failed_for_ >= comm_failure::grace_period && !key.is_connect_request()) {
+        registry.blame_rank(key.peer, departures.status(key.peer).disconnected ? errc::peer_lost : cause.code(),
+                            cause.message());
       }
     }
     if (failed_for_ >= comm_failure::grace_period) failed_dials_.clear();

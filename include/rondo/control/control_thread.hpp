@@ -90,10 +90,25 @@ class control_thread {
     if (state_.agreements.poll()) thread_.wake();
   }
 
-  // It is a casualty, or has been found gone. This asks nothing.
-  [[gnu::cold]] bool has_departed(int job_rank) {
+  // What the departure table knows of a rank.
+  [[gnu::cold]] peer_status peer(int job_rank) {
     const std::scoped_lock guard{lock_};
-    return state_.detector.knows_of(job_rank) || state_.extras.gone(job_rank);
+    return state_.departures.status(job_rank);
+  }
+
+  // The same, and it starts finding out more, so that a later answer is better. It links to the rank, and asks whether
+  // that still has the communicator, if one is given.
+  [[gnu::cold]] peer_status probe(int job_rank, const comm_state* comm = nullptr) {
+    const std::scoped_lock guard{lock_};
+    state_.extras.probe(job_rank, comm);
+    thread_.wake();
+    return state_.departures.status(job_rank, comm);
+  }
+
+  // A member that has gone with no word of its last call.
+  [[gnu::cold]] std::optional<peer_status> find_missing(const comm_state& comm) {
+    const std::scoped_lock guard{lock_};
+    return state_.departures.find_missing(comm);
   }
 
   // The rest are for a communicator that is inside a call, and so enrolled.
@@ -103,36 +118,6 @@ class control_thread {
   [[gnu::cold]] straggler_query query_stragglers(const comm_state& comm, std::uint64_t number, interval recent_period) {
     const std::scoped_lock guard{lock_};
     return state_.registry.find(comm.id)->query_stragglers(number, recent_period);
-  }
-
-  // As far as is known. It asks, so the next answer is better.
-  [[gnu::cold]] bool has_left(const comm_state& comm, int rank) {
-    const int peer = comm.in_job(rank);
-    const std::scoped_lock guard{lock_};
-    state_.extras.probe(comm, peer);
-    thread_.wake();
-    return state_.extras.gone(peer) || std::ranges::count(state_.registry.find(comm.id)->left, peer) != 0;
-  }
-
-  // Likewise, whatever the communicator.
-  [[gnu::cold]] bool probe_departed(int job_rank) {
-    const std::scoped_lock guard{lock_};
-    state_.extras.probe(job_rank);
-    thread_.wake();
-    return state_.detector.knows_of(job_rank) || state_.extras.gone(job_rank);
-  }
-
-  // About a member that is gone with no word of its last call.
-  [[gnu::cold]] std::optional<error> find_missing(const comm_state& comm) {
-    const std::scoped_lock guard{lock_};
-    if (state_.registry.find(comm.id)->anyone_took_leave()) return std::nullopt;
-    for (const extra_links::absence& one : state_.extras.absences())
-      if (const int rank = comm.find(one.rank); rank >= 0)
-        return error{one.unanswered ? errc::unreachable : errc::peer_lost,
-                     comm.name(rank) + (one.unanswered ? " does not answer; it is frozen or cut off"
-                                                       : " has left the job or died; see its own output"),
-                     {rank}};
-    return std::nullopt;
   }
 
   // Unless `done`, sleeps until the control thread has news or a moment has passed. `other_input` is worth waking for.

@@ -32,8 +32,9 @@ struct agreement_round {
 
 class agreement_service {
  public:
-  agreement_service(mesh& links, extra_links& extras, failure_detector& detector, comm_registry& registry)
-      : mesh_{links}, extras_{extras}, detector_{detector}, registry_{registry} {}
+  agreement_service(mesh& links, extra_links& extras, failure_detector& detector, comm_registry& registry,
+                    const departure_table& departures)
+      : mesh_{links}, extras_{extras}, detector_{detector}, registry_{registry}, departures_{departures} {}
 
   [[gnu::cold]] agreement_round& open(const comm_state& comm, std::uint64_t round) {
     if (agreement_round* const known = find(comm.id, round)) return *known;
@@ -95,17 +96,11 @@ class agreement_service {
 
   [[gnu::cold]] void exclude_departed(agreement_round& a, comm_monitor& monitor) {
     const comm_state& comm = monitor.comm();
-    const auto exclude = [&](int job_rank, bool surely_gone) {
-      if (const int rank = comm.find(job_rank); rank >= 0)
-        a.state.exclude(rank, surely_gone ? agreement::gone : agreement::silent);
-    };
-    for (const failed_rank& lost : detector_.casualties()) exclude(lost.rank, lost.dead);
-    for (const int job_rank : monitor.left) exclude(job_rank, true);
-    for (const extra_links::absence& one : extras_.absences()) {
-      const int rank = comm.find(one.rank);
-      if (rank < 0 || a.state.has(rank, agreement::excluded)) continue;
-      if (one.doubt >= comm.created) detector_.report_unanswered(one.rank);
-      exclude(one.rank, one.doubt < comm.created);
+    for (const peer_status& peer : departures_.departed_members(comm)) {
+      const int rank = comm.find(peer.job_rank);
+      if (a.state.has(rank, agreement::excluded)) continue;
+      if (!peer.proven_gone) detector_.report_unanswered(peer.job_rank);
+      a.state.exclude(rank, peer.proven_gone ? agreement::gone : agreement::silent);
     }
 
     // This rank may be waiting for that one in the communicator's set-up.
@@ -141,6 +136,7 @@ class agreement_service {
   extra_links& extras_;
   failure_detector& detector_;
   comm_registry& registry_;
+  const departure_table& departures_;
   std::list<agreement_round> rounds_;
 };
 

@@ -5,10 +5,12 @@
 #include <cstdint>
 #include <list>
 #include <optional>
+#include <rondo/control/departure_table.hpp>
 #include <rondo/control/health/desync_checker.hpp>
 #include <rondo/control/health/straggler_query.hpp>
 #include <rondo/control/net/mesh.hpp>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace rondo::detail {
@@ -19,7 +21,8 @@ class comm_monitor {
   // which the others reach it too, and takes the foremost.
   static constexpr interval report_window = 50ms;
 
-  comm_monitor(comm_state& comm, mesh& links) : comm_{comm}, mesh_{links}, desync_{comm} {}
+  comm_monitor(comm_state& comm, mesh& links, departure_table& departures)
+      : comm_{comm}, mesh_{links}, departures_{departures}, desync_{comm} {}
 
   [[nodiscard]] comm_state& comm() const { return comm_; }
 
@@ -56,7 +59,6 @@ class comm_monitor {
   }
 
   [[nodiscard]] const desync_checker& desync() const { return desync_; }
-  [[nodiscard]] bool anyone_took_leave() const { return desync_.anyone_left(); }
 
   // The roll call for `number` that is under way, or a new one. What a rank has not done `recent_period`, it is not
   // doing.
@@ -75,12 +77,12 @@ class comm_monitor {
       const std::uint64_t last_safe_call = in.number();
       return consider({wire::read_error(in, comm_.size), last_safe_call}, timestamp);
     }
-    if (about == topic::call_history) return desync_.add(call_history::read(in, comm_.size));
-    if (about == topic::has_left) {
-      const int job_rank = in.index();
-      if (comm_.find(job_rank) >= 0 && std::ranges::find(left, job_rank) == left.end()) left.push_back(job_rank);
-      return;
+    if (about == topic::call_history) {
+      call_history history = call_history::read(in, comm_.size);
+      if (history.leaving) departures_.record_leaving(comm_, comm_.in_job(history.rank), leave_evidence::announced);
+      return desync_.add(std::move(history));
     }
+    if (about == topic::has_left) return departures_.record_leaving(comm_, in.index(), leave_evidence::confirmed);
     const std::uint64_t number = in.number();
     straggler_query& query = find_query(number, in.number());
     if (about == topic::question) answer(query, interval{in.number(never.count())});
@@ -96,11 +98,9 @@ class comm_monitor {
     if (clock::now() >= due_) commit_failure();
     if (comm_.health.failed() || earliest_) return;
     std::optional<comm_failure> found = desync_.poll();
-    if (!found) found = comm_.health.poll_kernel_observer(desync_.anyone_left());
+    if (!found) found = comm_.health.poll_kernel_observer(departures_.anyone_announced_leaving(comm_));
     if (found) declare_failure(*found);
   }
-
-  std::vector<int> left;  // ranks of the job that were asked, and no longer have this communicator
 
  private:
   // When a counter of the calling thread's was last seen to change.
@@ -157,6 +157,7 @@ class comm_monitor {
 
   comm_state& comm_;
   mesh& mesh_;
+  departure_table& departures_;
   desync_checker desync_;
   activity advancing_, polling_;
   std::list<straggler_query> queries_;

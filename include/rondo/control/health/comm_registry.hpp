@@ -17,12 +17,12 @@ namespace rondo::detail {
 
 class comm_registry {
  public:
-  comm_registry(int rank, mesh& links, extra_links& extras, failure_detector& detector)
-      : rank_{rank}, mesh_{links}, extras_{extras}, detector_{detector} {}
+  comm_registry(int rank, mesh& links, extra_links& extras, failure_detector& detector, departure_table& departures)
+      : rank_{rank}, mesh_{links}, extras_{extras}, detector_{detector}, departures_{departures} {}
 
   // Its other members may have been quicker, and have failed or left already.
   [[gnu::cold]] void add_comm(comm_state& comm) {
-    monitors_.emplace_back(comm, mesh_);
+    monitors_.emplace_back(comm, mesh_, departures_);
     for (const gossip& old : mesh_.cache().sticky()) {
       wire::reader in{old.body};
       const topic about = in.choice(topic::mesh_degraded);
@@ -42,6 +42,7 @@ class comm_registry {
   [[gnu::cold]] void remove_comm(const std::shared_ptr<comm_state>& comm) {
     announce_leaving(comm);
     monitors_.remove_if([&](const comm_monitor& monitor) { return monitor.comm().id == comm->id; });
+    departures_.forget(*comm);
   }
 
   // Null unless this rank has that communicator.
@@ -90,7 +91,6 @@ class comm_registry {
 
   [[gnu::cold]] void poll() {
     detector_.poll();
-    if (!detector_.casualties().empty()) extras_.note_degraded();
     extras_.poll();
     for (comm_monitor& monitor : monitors_) {
       apply_rank_failures(monitor);
@@ -105,16 +105,20 @@ class comm_registry {
   [[gnu::cold]] void apply_rank_failures(comm_monitor& monitor) const {
     const comm_state& comm = monitor.comm();
     if (comm.health.failed()) return;
-    for (const failed_rank& lost : detector_.casualties())
-      if (const int rank = comm.find(lost.rank); rank >= 0)
-        monitor.consider({{lost.cause.code(), text(comm.name(rank), " ", lost.cause.message()), {rank}}},
-                         lost.timestamp);
+    for (const departure_table::entry& peer : departures_.entries()) {
+      if (!peer.failure) continue;
+      const rank_failure& report = *peer.failure;
+      if (const int rank = comm.find(peer.job_rank); rank >= 0)
+        monitor.consider({{report.cause.code(), text(comm.name(rank), " ", report.cause.message()), {rank}}},
+                         report.timestamp);
+    }
   }
 
   int rank_;
   mesh& mesh_;
   extra_links& extras_;
   failure_detector& detector_;
+  departure_table& departures_;
   std::list<comm_monitor> monitors_;
 };
 

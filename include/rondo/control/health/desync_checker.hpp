@@ -59,8 +59,6 @@ class desync_checker {
     if (heard.leaving || open_.size() < max_open) open_.push_back(std::move(heard));
   }
 
-  [[nodiscard]] bool anyone_left() const { return std::ranges::any_of(open_, &call_history::leaving); }
-
   // A claim stays open until this rank has come as far; a leaver's stays for good.
   [[gnu::cold]] std::optional<comm_failure> poll() {
     const std::uint64_t made = calls_.made();

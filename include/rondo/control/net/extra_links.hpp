@@ -6,40 +6,27 @@
 
 #include <algorithm>
 #include <optional>
-#include <rondo/control/health/comm_monitor.hpp>
+#include <rondo/control/departure_table.hpp>
 #include <rondo/control/net/connection_manager.hpp>
+#include <rondo/control/net/mesh.hpp>
 #include <vector>
 
 namespace rondo::detail {
 
 class extra_links {
  public:
-  extra_links(int rank, mesh& links, connection_manager& connections)
-      : rank_{rank}, mesh_{links}, connections_{connections} {}
-
-  // It has said goodbye, or no longer answers.
-  struct absence {
-    int rank;
-    instant doubt{};          // a communicator that was made before this may be going on beyond a cut, with that rank
-    bool unanswered = false;  // nothing says that it has ended
-  };
-
-  [[nodiscard]] const std::vector<absence>& absences() const { return absences_; }
-  [[nodiscard]] bool gone(int job_rank) const {
-    return std::ranges::find(absences_, job_rank, &absence::rank) != absences_.end();
-  }
-  [[gnu::cold]] void note_gone(absence one) {
-    if (!gone(one.rank)) absences_.push_back(one);
-  }
+  extra_links(int rank, mesh& links, connection_manager& connections, departure_table& departures)
+      : rank_{rank}, mesh_{links}, connections_{connections}, departures_{departures} {}
 
   void note_degraded() {
     if (!degraded_since_) degraded_since_ = clock::now();
   }
 
   [[gnu::cold]] void poll() {
+    if (departures_.any_failure()) note_degraded();
     for (const mesh::neighbour& n : mesh_.neighbours()) {
       if (!n.said_goodbye && !n.socket.ended()) continue;
-      note_gone({n.rank, n.surely_gone() ? instant{} : instant::max()});
+      departures_.record_disconnection(n.rank, {n.surely_gone() ? instant{} : instant::max()});
       if (!degraded_since_)
         mesh_.announce({.key = "thinned", .body = wire::pack(topic::mesh_degraded), .sticky = true});
       note_degraded();
@@ -50,21 +37,19 @@ class extra_links {
   [[gnu::cold]] void link_ring(const comm_state& comm) {
     if (!degraded_since_ || clock::now() - *degraded_since_ < 200ms || comm.health.failed()) return;
     for (int distance = 1; distance < comm.size; ++distance)
-      if (const int next = comm.in_job((comm.rank + distance) % comm.size); !gone(next)) return link(next);
+      if (const int next = comm.in_job((comm.rank + distance) % comm.size); !departures_.status(next).disconnected)
+        return link(next);
   }
 
-  [[gnu::cold]] void probe(int job_rank) {
+  // A link shows whether the rank is alive. With a communicator, the rank is also asked whether it still has that.
+  [[gnu::cold]] void probe(int job_rank, const comm_state* comm) {
     constexpr std::size_t max_links = 64;
     if (dialed_.size() < max_links) link(job_rank);
-  }
-
-  [[gnu::cold]] void probe(const comm_state& comm, int job_rank) {
-    probe(job_rank);
-    mesh_.tell(job_rank, wire::pack(topic::still_there, comm.id));
+    if (comm != nullptr) mesh_.tell(job_rank, wire::pack(topic::still_there, comm->id));
   }
 
   [[gnu::cold]] void link(int job_rank) {
-    if (gone(job_rank) || std::ranges::find(dialed_, job_rank) != dialed_.end()) return;
+    if (departures_.status(job_rank).disconnected || std::ranges::find(dialed_, job_rank) != dialed_.end()) return;
     for (const mesh::neighbour& n : mesh_.neighbours())
       if (n.rank == job_rank) return;
     dialed_.push_back(job_rank);
@@ -75,7 +60,7 @@ class extra_links {
   int rank_;
   mesh& mesh_;
   connection_manager& connections_;
-  std::vector<absence> absences_;
+  departure_table& departures_;
   std::vector<int> dialed_;
   std::optional<instant> degraded_since_;
 };

@@ -10,8 +10,8 @@
 #include <bit>
 #include <cstdint>
 #include <functional>
-#include <list>
 #include <optional>
+#include <rondo/control/departure_table.hpp>
 #include <rondo/control/net/gossip.hpp>
 #include <rondo/wire/message_socket.hpp>
 #include <rondo/wire/peer_table.hpp>
@@ -49,8 +49,9 @@ class mesh {
     }
   };
 
-  [[gnu::cold]] explicit mesh(const wire::peer_table& ranks)
-      : hops_{static_cast<std::size_t>(std::bit_width(static_cast<unsigned>(ranks.size() - 1)))},
+  [[gnu::cold]] mesh(const wire::peer_table& ranks, const departure_table& departures)
+      : departures_{departures},
+        hops_{static_cast<std::size_t>(std::bit_width(static_cast<unsigned>(ranks.size() - 1)))},
         heartbeat_period_{std::clamp<interval>(ranks.shortest_liveness() / 4, 1ms, 500ms)},
         long_gap_{ranks.shortest_liveness() - heartbeat_period_},
         neighbours_(2 * hops_) {
@@ -89,15 +90,14 @@ class mesh {
     n.heard = clock::now();
     n.socket.send(wire::pack(kind::heartbeat));
     for (const gossip& old : cache_.sticky()) n.socket.send(packed(old));
-    for (const auto& [rank, reason] : fenced_)
-      if (rank == n.rank) fence_link(n, reason);
+    fence_if_failed(n);
   }
 
-  // That rank is told why, and from then on is sent nothing and is not heard.
-  [[gnu::cold]] void fence(int rank, const gossip& reason) {
-    fenced_.emplace_back(rank, packed(reason));
+  // Call it when a rank's failure has been recorded. The rank is sent the report, and after that nothing is sent to it
+  // or accepted from it.
+  [[gnu::cold]] void fence(int rank) {
     for (neighbour& n : neighbours_)
-      if (n.rank == rank) fence_link(n, fenced_.back().second);
+      if (n.rank == rank) fence_if_failed(n);
   }
 
   void send_block(std::size_t hop, std::string_view content) {
@@ -183,9 +183,12 @@ class mesh {
     return ip ? ip->loopback() : own.ss_family == AF_UNIX;
   }
 
-  [[gnu::cold]] static void fence_link(neighbour& n, std::string_view reason) {
-    if (n.listens()) n.socket.send(reason);
-    n.fenced = true;
+  [[gnu::cold]] void fence_if_failed(neighbour& n) const {
+    for (const departure_table::entry& peer : departures_.entries()) {
+      if (peer.job_rank != n.rank || !peer.failure) continue;
+      if (n.listens()) n.socket.send(packed(peer.failure->notice));
+      n.fenced = true;
+    }
   }
 
   [[gnu::cold]] void send_to_all(std::string_view message) {
@@ -202,11 +205,11 @@ class mesh {
     next_heartbeat_ = now_ + heartbeat_period_;
   }
 
+  const departure_table& departures_;
   std::size_t hops_;
   interval heartbeat_period_, long_gap_;
   std::vector<neighbour> neighbours_;
   gossip_cache cache_;
-  std::list<std::pair<int, std::string>> fenced_;  // each with its reason
   instant now_ = clock::now(), next_heartbeat_, last_long_gap_;
 };
 

@@ -76,7 +76,7 @@ class peer_probe {
     for (p2p_op* const m : all) {
       const int peer = m->order.peer;
       if (std::ranges::count(there, peer) != 0) continue;
-      if (!waiter.control->has_left(comm, peer)) {
+      if (!waiter.probe_left(peer)) {
         there.push_back(peer);
       } else if (std::exchange(m->peer_had_left, true)) {
         waiter.fail({{errc::peer_lost,

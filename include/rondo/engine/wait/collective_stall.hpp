@@ -27,13 +27,22 @@ class collective_stall {
   [[gnu::cold]] void check(interval waited) {
     if (waited < std::min<interval>(500ms, waiter_.options.timeout / 2)) return;
     if (!std::exchange(announced_, true)) waiter_.control->announce_calls(waiter_.comm);
-    std::optional<error> failure = waiter_.control->find_missing(waiter_.comm);
+    std::optional<error> failure = find_missing();
     if (!failure) failure = deadline_.check(waited, [this](interval length) { return diagnose(length); });
     if (failure) waiter_.fail({*failure, call_number() - 1});
   }
 
  private:
   [[nodiscard]] std::uint64_t call_number() const { return waiter_.comm.calls.current().number; }
+
+  [[nodiscard, gnu::cold]] std::optional<error> find_missing() const {
+    const std::optional<peer_status> peer = waiter_.control->find_missing(waiter_.comm);
+    if (!peer) return std::nullopt;
+    const int rank = waiter_.comm.find(peer->job_rank);
+    const std::string name = waiter_.comm.name(rank);
+    if (peer->unanswered) return error{errc::unreachable, name + " does not answer; it is frozen or cut off", {rank}};
+    return error{errc::peer_lost, name + " has left the job or died; see its own output", {rank}};
+  }
 
   [[gnu::cold]] std::optional<stall_report> diagnose(interval waited) {
     const std::optional<straggler_query> query = waiter_.query_stragglers(call_number(), waited);

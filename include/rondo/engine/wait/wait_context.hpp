@@ -54,6 +54,11 @@ struct wait_context {
     return query;
   }
 
+  // Whether a member is known to have left. It also asks that member, so a later answer may differ.
+  [[nodiscard, gnu::cold]] bool probe_left(int peer) const {
+    return control->probe(comm.in_job(peer), &comm).has_left();
+  }
+
   [[nodiscard]] const char* advice_on_lateness() const {
     return options.timeout == config.timeout ? "\nIf that rank is only slow, raise RONDO_TIMEOUT."
                                              : "\nIf that rank is only slow, give `within` a longer time.";
@@ -98,7 +103,7 @@ struct wait_context {
 
   // With a `cause`, the peer may well be there, and the network at fault.
   [[noreturn, gnu::cold, gnu::noinline]] void throw_peer_lost(int peer, const char* cause) const {
-    const auto still_there = [&] { return cause != nullptr && !control->has_left(comm, peer); };
+    const auto still_there = [&] { return cause != nullptr && !probe_left(peer); };
     still_there();  // which asks
     await_root_cause(700ms);
     const bool there = still_there();

@@ -26,7 +26,7 @@ class fabric_peers {
   [[nodiscard]] packet_stream& link_of(int peer) const {
     return static_cast<packet_stream&>(*streams.find(peer)->link);
   }
-  [[nodiscard]] bool has_departed(int peer) const { return context_access::control(job_).probe_departed(peer); }
+  [[nodiscard]] bool has_departed(int peer) const { return context_access::control(job_).probe(peer).departed(); }
 
   [[gnu::cold]] void flush_control_packets() {
     for (const int peer : known_peers_)

@@ -35,7 +35,7 @@ class stream_transport {
   void cancel(std::uint64_t communicator) { streams_.cancel(communicator); }
   void watch(os::poll_set& set) { streams_.watch(set); }
   [[nodiscard]] bool delivered() const {
-    return streams_.delivered([this](int peer) { return control_.has_departed(peer); });
+    return streams_.delivered([this](int peer) { return control_.peer(peer).departed(); });
   }
 
   friend void collect_unreceived(stream_transport& self, std::vector<unreceived_message>& all) {
