@@ -7,6 +7,19 @@ namespace {
 
 int most_ranks() { return std::stoi(rondo::detail::read_variable("TEST_MOST_RANKS").value_or("9")); }
 
+// While it lives, a rank that is a thread seems to run where it has said, as if hwloc had found that out.
+struct made_up_locality {
+  made_up_locality() {
+    rondo::detail::locator = [](const std::vector<std::string>& /*interfaces*/) { return of_this_thread; };
+  }
+  made_up_locality(const made_up_locality&) = delete;
+  made_up_locality& operator=(const made_up_locality&) = delete;
+  ~made_up_locality() { rondo::detail::locator = real; }
+
+  static inline thread_local rondo::locality of_this_thread;
+  decltype(rondo::detail::locator.load()) real = rondo::detail::locator.load();
+};
+
 }  // namespace
 
 TEST_CASE("every transport and algorithm gives the oracle's bits on 1 to 9 ranks", "[carried]") {
@@ -25,6 +38,20 @@ TEST_CASE("ranks that are processes get the oracle's bits", "[processes][carried
     INFO(size << " ranks, " << name_of(path));
     require_all(run_world(as::processes, size, path, [&](rondo::communicator& world) { calls.play(world); }));
   }
+}
+
+TEST_CASE("17 ranks that work in groups by NUMA node get the oracle's bits") {
+  constexpr int size = 17;  // the fewest that are grouped
+  const call_series calls{size};
+  const made_up_locality locality;
+  require_all(run_job(as::threads, size, [&](const rondo::job& job) {
+    // The first group is one subtree of the canonical order, and the others are several.
+    made_up_locality::of_this_thread.numa_node = job.rank() < 4 ? 0 : job.rank() < 11 ? 1 : 2;
+    rondo::communicator world{job};
+    expect(world.describe().find("groups by NUMA node: 3 (ranks 0-3; ranks 4-10; ranks 11-16)") != std::string::npos,
+           world.describe());
+    calls.play(world);
+  }));
 }
 
 TEST_CASE("ranks on several hosts get the oracle's bits whatever their placement", "[hosts][carried]") {

@@ -44,15 +44,21 @@ TEST_CASE("ranks of a host share the bytes that one rank would put on the networ
   });
 }
 
-TEST_CASE("256 ranks start, reduce and leave with 1,024 descriptors each", "[footprint]") {
+// Whoever serves the rendezvous holds a socket for each rank, but only during start-up.
+TEST_CASE("256 ranks start within the usual limit of descriptors, and then keep far fewer than one a peer",
+          "[footprint]") {
   const rondo::options path{.transport = GENERATE(from_range(transports()))};
   require_all(run_job(as::processes, 1, [&](const rondo::job& /*job*/) {
     const rlimit few{1024, 1024};
     expect(::setrlimit(RLIMIT_NOFILE, &few) == 0);
-    expect_all(run_world(as::processes, 256, path, [](rondo::communicator& world) {
+    const std::ptrdiff_t inherited = entries_in("/proc/self/fd");
+    expect_all(run_world(as::processes, 256, path, [&](rondo::communicator& world) {
       std::vector<int> data(1000, world.rank());
       world.allreduce(data);
       expect(data.back() == 255 * 128);
+      // The control mesh and the schedule each take about log2(n) connections, and a few descriptors are fixed.
+      const std::ptrdiff_t most = world.allreduce(entries_in("/proc/self/fd") - inherited, rondo::max);
+      expect(world.rank() != 0 || most <= 48, text("a rank holds ", most, " descriptors"));
     }));
   }));
 }
