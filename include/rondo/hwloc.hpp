@@ -1,5 +1,5 @@
-// A machine's packages, NUMA nodes, caches and devices, through hwloc. Including this anywhere in a program lets all
-// its communicators use them. Where the library is not installed, they go without.
+// A machine's packages, NUMA nodes, caches and devices, read through hwloc. Including this header anywhere in a program
+// lets all its communicators use that information. Where hwloc is not installed, they work without it.
 #pragma once
 
 #include <algorithm>
@@ -25,7 +25,7 @@ class machine {
     return all;
   }
 
-  // What a rank that is bound to `processors` is near.
+  // The package, NUMA node, L3 cache, NIC and GPU that are nearest to a rank that is bound to `processors`.
   [[nodiscard]] locality locate(std::span<const int> processors) const { return layout_.locate(processors, nullptr); }
 
  private:

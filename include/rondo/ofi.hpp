@@ -1,5 +1,6 @@
-// libfabric, for EFA, Slingshot and Omni-Path. Including this anywhere in a program offers it to `automatic`. Nothing
-// links to the library, which is loaded when a job chooses it.
+// The libfabric transport, for EFA, Slingshot and Omni-Path. Including this header anywhere in a program makes it
+// available to `transport::automatic`. The program does not link to libfabric: the library is loaded when a job selects
+// it.
 #pragma once
 
 #include <memory>

@@ -1,5 +1,5 @@
-// UCX, for InfiniBand and RoCE. Including this anywhere in a program offers it to `automatic`. Nothing links to the
-// library, which is loaded when a job chooses it.
+// The UCX transport, for InfiniBand and RoCE. Including this header anywhere in a program makes it available to
+// `transport::automatic`. The program does not link to UCX: the library is loaded when a job selects it.
 #pragma once
 
 #include <memory>

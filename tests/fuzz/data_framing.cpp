@@ -79,7 +79,11 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
         const rondo::transport::envelope label = read_label(in);
         posted& p = all.emplace_back(posted{label.communicator, std::vector<std::byte>(label.bytes), {.label = label}});
         p.item.data = p.bytes.data();
-        how % 8 == 0 ? receives.receive(p.item) : replies.send(p.item);
+        if (how % 8 == 0) {
+          receives.receive(p.item);
+        } else {
+          replies.send(p.item);
+        }
       } else if (how % 8 == 2) {
         const std::uint64_t communicator = (how / 8) % 2;
         replies.cancel(communicator);
@@ -92,8 +96,12 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
         link.coming += how % 8 == 4   ? std::string{in.piece()}
                        : how % 8 == 5 ? std::string(in.byte(), 'x')
                                       : read_frame(in);
-        fed ? receives.feed(std::as_bytes(std::span<const char>{std::exchange(link.coming, {})}))
-            : void(receives.pull(link));
+        if (fed) {
+          const std::string bytes = std::exchange(link.coming, {});
+          receives.feed(std::as_bytes(std::span{bytes}));
+        } else {
+          receives.pull(link);
+        }
       }
     }
     receives.lose();

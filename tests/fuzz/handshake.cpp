@@ -1,5 +1,5 @@
-// A libFuzzer target for what comes before trust: a stranger at either end of the handshake, and the ranks' cards.
-// No stranger may get in or cause an exception, and a member must still get through afterwards.
+// A libFuzzer target for unauthenticated input: either side of the handshake, and the ranks' peer information. A peer
+// without the key must neither get in nor cause an exception, and a rank must still get through afterwards.
 #include <rondo/wire/acceptor.hpp>
 #include <rondo/wire/dialer.hpp>
 #include <rondo/wire/peer_table.hpp>
@@ -18,7 +18,11 @@ void send_input(fuzz::input& in, os::descriptor& socket, unsigned how) {
   const std::string_view words = in.piece();
   const std::string length{static_cast<char>(words.size()), 0, 0, 0};
   const std::string bytes = text(how % 4 == 0 ? "" : length, words);
-  how % 16 == 15 ? void(socket = {}) : void(os::send_some(socket, bytes.data(), bytes.size()));
+  if (how % 16 == 15) {
+    socket = {};
+  } else {
+    os::send_some(socket, bytes.data(), bytes.size());
+  }
 }
 
 void dial_without_key(fuzz::input& in) {

@@ -1,4 +1,4 @@
-// Taking a fuzzer's bytes apart. At their end, numbers are zero and pieces are empty.
+// Splits a fuzzer's input into bytes and strings. Once it is exhausted, bytes are zero and strings are empty.
 #pragma once
 
 #include <sys/socket.h>

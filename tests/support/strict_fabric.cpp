@@ -1,5 +1,5 @@
-// A libfabric that passes everything on to the real one, but demands all that verbs, efa and cxi may, and aborts on a
-// breach. It also refuses at random until it is polled, and hands completions over in reverse.
+// A libfabric that forwards to the real one, but imposes every requirement that the verbs, efa and cxi providers may,
+// and aborts on a violation. It also returns FI_EAGAIN at random until it is polled, and reverses its completions.
 #include "strict_fabric.hpp"
 
 #include <dlfcn.h>
@@ -59,7 +59,11 @@ struct hooks {
   Table own{};
 
   void install(Table*& table, auto change) {
-    if (real == nullptr) own = *(real = table), change(own);
+    if (real == nullptr) {
+      real = table;
+      own = *table;
+      change(own);
+    }
     table = &own;
   }
 };
@@ -107,12 +111,14 @@ int register_memory(fid* /*domain*/, const fi_mr_attr* attributes, std::uint64_t
     fi_ops some{};
     some.close = close_registration;
     some.bind = [](fid* self, fid* to, std::uint64_t) {
-      return reinterpret_cast<registration*>(self)->endpoint = to, 0;
+      reinterpret_cast<registration*>(self)->endpoint = to;
+      return 0;
     };
     some.control = [](fid* self, int command, void*) {
       auto& r = *reinterpret_cast<registration*>(self);
       require(command == FI_ENABLE && r.endpoint != nullptr, "a registration is enabled before it is bound");
-      return r.enabled = true, 0;
+      r.enabled = true;
+      return 0;
     };
     return some;
   }();
@@ -125,23 +131,26 @@ int register_memory(fid* /*domain*/, const fi_mr_attr* attributes, std::uint64_t
   auto* const r = new registration{};
   r->fid.ops = &functions;
   r->mem_desc = r;
-  r->last = (r->first = static_cast<char*>(range.iov_base)) + range.iov_len;
+  r->first = static_cast<char*>(range.iov_base);
+  r->last = r->first + range.iov_len;
   r->access = attributes->access;
   r->of_device = attributes->iface != FI_HMEM_SYSTEM;
   const std::scoped_lock guard{all.lock};
   all.registrations.insert(r);
   ++strict.registrations;
-  return *opened = r, 0;
+  *opened = r;
+  return 0;
 }
 
-// Needs the lock.
+// Whether to return FI_EAGAIN. The caller holds the lock.
 bool refuses(fid_ep* self) {
   const auto& queue = all.queue_of.at(&self->fid);
   if (all.random() % 16 == 0) all.full.insert(queue);
   return all.full.contains(queue);
 }
 
-// `pass` does it for real, with a context of its own: the caller's holds a scribble meanwhile.
+// Checks a send or receive, and calls `pass` to post it to the real library. The caller's context is filled with poison
+// while the request is pending, to show if anything else writes to it.
 ssize_t post(fid_ep* self, const void* buffer, std::size_t bytes, void* descriptor, std::uint64_t tag, void* context,
              std::uint64_t access, auto pass) {
   std::unique_lock guard{all.lock};
@@ -195,7 +204,7 @@ void hook_tagged(fi_ops_tagged& own) {
   };
 }
 
-// As cxi does, it stays open while registrations are bound to it.
+// As with cxi, an endpoint cannot be closed while registrations are bound to it.
 int close_endpoint(fid* self) {
   const std::scoped_lock guard{all.lock};
   if (std::ranges::count(all.registrations, self, &registration::endpoint) != 0) return -FI_EBUSY;
@@ -252,7 +261,8 @@ void hook_queue(fi_ops_cq& own) {
     } else if (const ssize_t count = all.queue.real->readerr(self, entry, flags); count != 1) {
       return count;
     }
-    return retire(entry->op_context), 1;
+    retire(entry->op_context);
+    return 1;
   };
 }
 

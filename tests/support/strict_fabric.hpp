@@ -1,4 +1,4 @@
-// How a test talks to the strict libfabric.
+// The switches and counters of the strict libfabric, a test double that wraps the real library.
 #pragma once
 
 #include <atomic>

@@ -1,4 +1,4 @@
-// Failures in the middle of long messages.
+// Cancelling transfers when a communicator fails in the middle of long messages.
 #include <csignal>
 
 #include "support/hosts.hpp"
@@ -15,7 +15,10 @@ struct signalling_transport : rondo::transport::automatic {
 
   bool progress() {
     const bool moved = automatic::progress();
-    if (watched != nullptr && watched->steps > 1) watched = nullptr, ::raise(std::exchange(signal, 0));
+    if (watched != nullptr && watched->steps > 1) {
+      watched = nullptr;
+      ::raise(std::exchange(signal, 0));
+    }
     return moved;
   }
 
@@ -30,7 +33,7 @@ struct signalling_transport : rondo::transport::automatic {
 
 }  // namespace
 
-TEST_CASE("a buffer is let go of before the error, and other communicators carry on", "[processes][carried]") {
+TEST_CASE("a buffer is released before the error is thrown, and other communicators carry on", "[processes][carried]") {
   const variable demand{"RONDO_TRANSPORT", GENERATE(from_range(transports()))};
   const int signal = GENERATE(SIGKILL, SIGSTOP);
   const bool victim_sends = GENERATE(false, true);
@@ -45,17 +48,21 @@ TEST_CASE("a buffer is let go of before the error, and other communicators carry
     const rondo::detail::os::mapping memory = rondo::detail::os::map_private(bytes);
     const std::span buffer{memory.get(), bytes};
     const auto exchange = [&] {
-      (job.rank() == 1) == victim_sends ? failing.send(buffer, 1 - job.rank()) : failing.recv(buffer, 1 - job.rank());
+      if ((job.rank() == 1) == victim_sends) {
+        failing.send(buffer, 1 - job.rank());
+      } else {
+        failing.recv(buffer, 1 - job.rank());
+      }
     };
     if (job.rank() == 1) {
       signalling_transport::signal = signal;
-      exchange();  // a sender that thaws may finish before it hears that it was given up
+      exchange();  // a sender that is resumed may finish before it learns that it was declared unreachable
       return await_failure(failing);
     }
 
     const std::shared_ptr<void> resume{nullptr, [&](void* /*none*/) { ::kill(*victim, SIGCONT); }};
 
-    // This one is under way throughout.
+    // This message, on the healthy communicator, is pending throughout the failure.
     std::vector<int> data(1'000'000, job.rank());
     const rondo::request early =
         job.rank() == 0 ? healthy.async().send(data, 1) : healthy.async().recv(data, rondo::no_rank);
@@ -68,7 +75,11 @@ TEST_CASE("a buffer is let go of before the error, and other communicators carry
       if (!victim_sends) expect(::mprotect(buffer.data(), bytes, PROT_NONE) == 0);
     }
     healthy.barrier();
-    job.rank() == 0 ? early.wait() : healthy.recv(data, 0);
+    if (job.rank() == 0) {
+      early.wait();
+    } else {
+      healthy.recv(data, 0);
+    }
     for (int call = 0; call < 20; ++call) {
       data.back() += healthy.rank();
       healthy.allreduce(data, rondo::max);
@@ -79,7 +90,11 @@ TEST_CASE("a buffer is let go of before the error, and other communicators carry
   });
   require_ending(endings[0], "finished");
   require_ending(endings[2], "finished");
-  signal == SIGKILL ? require_ending(endings[1], "vanished") : require_ending(endings[1], "unreachable", {1});
+  if (signal == SIGKILL) {
+    require_ending(endings[1], "vanished");
+  } else {
+    require_ending(endings[1], "unreachable", {1});
+  }
 }
 
 TEST_CASE("aborts in the middle of long calls leave the job working, and nothing behind", "[processes][carried]") {
@@ -95,9 +110,13 @@ TEST_CASE("aborts in the middle of long calls leave the job working, and nothing
             if (world.rank() == turn % 3) part.abort("enough");
           }};
           const rondo::error problem = error_from([&] {
-            for (;;)
-              turn % 2 == 0 ? part.allreduce(data)
-                            : part.alltoall(std::span{data}.first(3'000'000), std::span{data}.first(3'000'000));
+            for (;;) {
+              if (turn % 2 == 0) {
+                part.allreduce(data);
+              } else {
+                part.alltoall(std::span{data}.first(3'000'000), std::span{data}.first(3'000'000));
+              }
+            }
           });
           expect(problem.code() == errc::aborted, problem.what());
           std::ranges::fill(data, 1);

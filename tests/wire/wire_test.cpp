@@ -1,3 +1,4 @@
+// The hash functions, the codec, and the connection handshake.
 #include "support/ranks.hpp"
 
 namespace test {
@@ -12,14 +13,15 @@ std::string hello_with(const std::string& key, std::string_view nonce) {
   return hello + wire::pack(wire::handshake_mac({.job = "job", .key = key}, "hello", hello));
 }
 
-// An acceptor on a Unix socket, and callers to it, all driven by one thread.
+// An acceptor on a Unix socket, and its clients, all driven by one thread.
 struct acceptor_fixture {
   wire::dialer::state dial(const wire::credentials& caller, int callee = 7) {
     wire::dialer client{own.contact.addresses, caller, {.purpose = wire::purpose::tcp, .peer = callee, .id = 99}};
     auto state = wire::dialer::state::trying;
     wait_until([&] {
       acceptor.advance(authenticated);
-      return (state = client.advance()) != wire::dialer::state::trying;
+      state = client.advance();
+      return state != wire::dialer::state::trying;
     });
     return state;
   }
@@ -80,7 +82,7 @@ TEST_CASE("the reader returns what was packed, and refuses every truncation and 
   CHECK_THROWS_AS(wire::reader{wire::pack(1 << 30)}.strings(), rondo::error);
 }
 
-TEST_CASE("only a caller with the key, for this job and rank, gets through the handshake") {
+TEST_CASE("only a client with the key, for this job and rank, gets through the handshake") {
   acceptor_fixture d;
   CHECK(d.dial({.job = "job", .key = "guess", .rank = 3}) == wire::dialer::state::wrong_secret);
   CHECK(d.dial({.job = "other", .key = "key", .rank = 3}) == wire::dialer::state::nobody_there);
@@ -103,7 +105,7 @@ TEST_CASE("a recorded handshake cannot be replayed") {
   CHECK(d.authenticated.size() == 1);
 }
 
-TEST_CASE("strangers cost a bounded number of descriptors and keep no member out") {
+TEST_CASE("unauthenticated clients cost a bounded number of descriptors and keep no rank out") {
   acceptor_fixture d;
   const std::ptrdiff_t before = entries_in("/proc/self/fd");
   std::vector<os::descriptor> outsiders;
@@ -119,7 +121,7 @@ TEST_CASE("strangers cost a bounded number of descriptors and keep no member out
   CHECK(d.authenticated.size() == 1);
 }
 
-TEST_CASE("a member keeps its place while a crowd of silent, forged and replayed callers passes") {
+TEST_CASE("a rank's handshake survives a flood of silent, forged and replayed hellos") {
   acceptor_fixture d;
   const std::string hello = hello_with("key", "fresh");
   wire::message_socket member = d.connect();
@@ -134,7 +136,7 @@ TEST_CASE("a member keeps its place while a crowd of silent, forged and replayed
   CHECK(d.authenticated.size() == 1);
 }
 
-TEST_CASE("strangers that take the last descriptors give them up for a member", "[processes]") {
+TEST_CASE("unauthenticated clients that hold the last descriptors are dropped for a rank", "[processes]") {
   require_all(run_job(as::processes, 1, [](const rondo::job& /*job*/) {
     acceptor_fixture d;
     std::vector<wire::message_socket> callers(41);

@@ -1,11 +1,12 @@
-// What a transport tells the cost model.
+// A transport's latency and bandwidth, which the cost model uses to choose an algorithm.
 #pragma once
 
 #include <cstdint>
 
 namespace rondo::transport {
 
-// Whole numbers, the same on all ranks, because all must reach the same choice. The defaults describe kernel TCP.
+// These are integers, and must be the same on all ranks, because all must choose the same algorithm. The defaults
+// describe the kernel's TCP.
 struct link_costs {
   std::uint64_t latency_ns = 6000;  // from sending a small message until it has arrived
   std::uint64_t message_ns = 3000;  // the sender's and the receiver's work for one more message

@@ -1,4 +1,4 @@
-// Which memory some bytes lie in, as a transport needs to know it.
+// The memory type of a transfer's buffer: host memory, or that of a particular GPU.
 #pragma once
 
 #include <cstdint>

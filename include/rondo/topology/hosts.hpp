@@ -1,4 +1,4 @@
-// Which ranks share a host, and whether they have enough cores.
+// Finds out which ranks share a host, and whether they oversubscribe its cores.
 #pragma once
 
 #include <algorithm>
@@ -12,14 +12,15 @@
 
 namespace rondo::detail {
 
-// Names prove nothing. Reaching a rank's randomly named Unix socket proves that descriptors, and so memory, can pass.
+// Whether this rank can share memory with `peer`. Host names are unreliable, so it connects to the peer's randomly
+// named Unix socket: if that works, descriptors of shared memory can be passed.
 [[gnu::cold]] inline bool can_share_with(const wire::peer_table& ranks, int peer) {
   if (!ranks.same_network(peer) || !ranks[peer].shares_memory || !ranks[ranks.rank()].shares_memory) return false;
   const os::socket_result probe = os::start_connecting(ranks[peer].contact.addresses.front());
   return probe.socket || probe.problem == EAGAIN;
 }
 
-// Collective.
+// Collective. Each rank's host is identified by its leader, the lowest rank that it can share memory with.
 [[gnu::cold]] inline placement find_hosts(control_thread& control, const comm_state& job) {
   const wire::peer_table& ranks = control.ranks();
   int leader = 0;
@@ -37,7 +38,8 @@ struct core_contention {
   [[nodiscard]] bool oversubscribed() const { return ranks > cores; }
 };
 
-// Containers on one machine are different hosts but share its cores.
+// Counts the ranks whose affinity masks overlap that of `own_rank`. It compares kernels and not hosts, because
+// containers on one machine are different hosts but share its cores.
 [[gnu::cold]] inline core_contention measure_core_contention(const wire::peer_table& ranks, int own_rank) {
   const auto kernel = [&](int rank) {
     const std::string_view network = ranks[rank].contact.network;

@@ -29,7 +29,8 @@ class hwloc_reader {
     const std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)> owner{
         raw, library_.find<decltype(hwloc_topology_destroy)>("hwloc_topology_destroy")};
 
-    // These rebind the calling thread, start GPU runtimes or call displays. One that is not there gives an error.
+    // These components rebind the calling thread, start GPU runtimes or connect to displays. Excluding one that hwloc
+    // was built without returns an error, which is ignored.
     const auto exclude = library_.find<decltype(hwloc_topology_set_components)>("hwloc_topology_set_components");
     for (const char* const component : {"x86", "gl", "opencl", "cuda", "nvml", "rsmi", "levelzero"})
       exclude(raw, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, component);
@@ -37,7 +38,7 @@ class hwloc_reader {
                 raw, HWLOC_TYPE_FILTER_KEEP_IMPORTANT),
             "list devices");
 
-    // Left to itself, hwloc takes a file that it cannot open for no file.
+    // Set the file explicitly, because hwloc silently ignores an HWLOC_XMLFILE that it cannot open.
     const std::string file = read_variable("HWLOC_XMLFILE").value_or("");
     const std::string action = file.empty() ? "read this machine's layout" : "read HWLOC_XMLFILE=" + in_quotes(file);
     if (!file.empty())
@@ -59,7 +60,8 @@ class hwloc_reader {
       collect(*child, into);
   }
 
-  // Memory and devices hang beside the tree of processors, so theirs are those of an ancestor.
+  // The processors of `object` and of each of its ancestors, leaving out empty sets. Memory and I/O objects have no
+  // processors of their own.
   static std::vector<machine_layout::processors> ancestors(const hwloc_obj& object) {
     std::vector<machine_layout::processors> all;
     for (const hwloc_obj* at = &object; at != nullptr; at = at->parent) {
@@ -77,7 +79,7 @@ class hwloc_reader {
     found_.parts.push_back({level, static_cast<int>(number), std::move(members)});
   }
 
-  // By vendor too, since a server's management chip also has a display.
+  // The vendor is checked as well as the class, because a server's management controller is a display device too.
   void note_if_gpu(const hwloc_obj& object) {
     constexpr unsigned nvidia = 0x10de;
     constexpr unsigned amd = 0x1002;

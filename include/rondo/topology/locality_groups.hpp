@@ -1,4 +1,5 @@
-// How a host's ranks lie among its packages, NUMA nodes and L3 caches. All of it is unknown without hwloc.
+// Uses the NUMA and cache locality of a host's ranks to group them, and to place their shared memory. Without hwloc no
+// locality is known, and neither happens.
 #pragma once
 
 #include <algorithm>
@@ -17,8 +18,9 @@ struct locality_groups {
   std::string_view level{};  // empty if the host is one flat group
 };
 
-// Ranks that reduce among themselves first, so that each reads fewer lines from afar. That repays its extra steps only
-// on a large host. The finest level is taken whose groups are consecutive ranks, and at least four of them.
+// Finds groups of ranks that reduce among themselves first, so that each rank reads fewer remote cache lines. The extra
+// steps pay off only on a large host. It takes the finest level that has several groups, each of at least four
+// consecutive ranks.
 [[gnu::cold]] inline locality_groups find_locality_groups(std::span<const locality> ranks) {
   constexpr std::size_t largest_flat_host = 16;
   constexpr std::array<std::pair<int locality::*, std::string_view>, 3> levels{
@@ -38,8 +40,8 @@ struct locality_groups {
   return {};
 }
 
-// Where the pane of rank `owner` should lie: on the NUMA node of most of its readers, since a write to afar is posted
-// and a read from afar is waited for. -1 if the first touch is as good.
+// The NUMA node for the shared-memory region that rank `owner` writes: the one that most of its readers are on, since a
+// remote write is posted while a remote read stalls. Returns -1 if first-touch placement is as good.
 [[gnu::cold]] inline int preferred_numa_node(std::span<const locality> ranks, std::size_t owner) {
   const int own = ranks[owner].numa_node;
   const auto readers_on = [&](int node) {

@@ -1,4 +1,4 @@
-// A machine as plain data, and which of its devices some processors should use.
+// A machine's topology as plain data, and the search for the NIC and GPU that are nearest to a set of processors.
 #pragma once
 
 #include <algorithm>
@@ -26,18 +26,18 @@ struct machine_layout {
   struct device {
     std::string name;
     float link_speed = 0;
-    std::vector<processors> ancestors;  // what it hangs from, and what holds that, out to the whole machine
+    std::vector<processors> ancestors;  // the processors of each enclosing object, from the nearest to the machine
   };
 
   std::vector<part> parts;
   std::vector<device> nics, gpus;
 
-  // With `interfaces`, only a NIC that is among them.
+  // The locality of the processors `own`. Unless `interfaces` is null, only the NICs that it names are considered.
   [[nodiscard]] locality locate(std::span<const int> own, const std::vector<std::string>* interfaces) const {
     std::vector<device> usable = nics;
     if (interfaces != nullptr)
       std::erase_if(usable, [&](const device& d) { return std::ranges::count(*interfaces, d.name) == 0; });
-    // A fast NIC on the other package beats the management port next door.
+    // Drop the slow NICs first: a fast one on another package is better than a management port on this one.
     const float fastest = usable.empty() ? 0 : std::ranges::max(usable, {}, &device::link_speed).link_speed;
     std::erase_if(usable, [&](const device& d) { return d.link_speed < fastest / 2; });
     return {.package = holder(machine_level::package, own),
@@ -48,6 +48,7 @@ struct machine_layout {
   }
 
  private:
+  // The number of the part at this level that contains all of `own`, or -1 if none does.
   [[nodiscard]] int holder(machine_level level, std::span<const int> own) const {
     for (const part& p : parts) {
       const auto holds = [&](int processor) { return std::ranges::count(p.members, processor) != 0; };
@@ -56,7 +57,8 @@ struct machine_layout {
     return -1;
   }
 
-  // Devices that are equally near are dealt out evenly to the processors around them.
+  // The name of the nearest device, or "". Devices that are equally near are spread evenly over the processors that
+  // share them.
   static std::string nearest(const std::vector<device>& all, std::span<const int> own) {
     std::vector<const device*> best;
     const processors* shared = nullptr;

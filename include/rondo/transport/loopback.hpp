@@ -1,4 +1,5 @@
-// Messages from a rank to itself. A send never waits: with no receive there yet, it leaves a copy.
+// Messages from a rank to itself. A send never waits: if no receive is posted, the message is copied to an unexpected
+// queue.
 #pragma once
 
 #include <algorithm>
@@ -25,7 +26,10 @@ class loopback {
   void receive(transport::transfer& item) {
     const auto found = std::ranges::find_if(
         unexpected_, [&](const unexpected_message& message) { return message.label.same_queue(item.label); });
-    if (found == unexpected_.end()) return posted_.push_back(&item);
+    if (found == unexpected_.end()) {
+      posted_.push_back(&item);
+      return;
+    }
     deliver(found->label, found->data.data(), item);
     unexpected_.erase(found);
   }
@@ -40,7 +44,7 @@ class loopback {
     unexpected_.remove_if(is_cancelled);
   }
 
-  std::vector<transport::envelope> unreceived;  // the messages that have been thrown away
+  std::vector<transport::envelope> unreceived;  // messages that `cancel` has dropped, for a warning
 
  private:
   struct unexpected_message {

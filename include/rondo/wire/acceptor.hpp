@@ -1,4 +1,5 @@
-// The listening end of the handshake. It never blocks, and a stranger costs it one descriptor for a bounded time.
+// The accepting side of the connection handshake. It never blocks. An unauthenticated client can hold one descriptor,
+// for a bounded time, and the number of such clients is bounded too.
 #pragma once
 
 #include <algorithm>
@@ -18,7 +19,7 @@ class acceptor {
   acceptor(std::vector<os::descriptor> listeners, credentials self)
       : listeners_{std::move(listeners)}, self_{std::move(self)} {}
 
-  // Appends to `authenticated` those who have now shown that they belong.
+  // Accepts new clients, continues their handshakes, and appends the connections that are now authenticated.
   [[gnu::cold]] void advance(std::vector<connection>& authenticated) {
     for (const os::descriptor& listener : listeners_)
       for (std::size_t i = 0; i < max_pending / 4; ++i) {
@@ -48,28 +49,30 @@ class acceptor {
     message_socket socket;
     connection_key key;
     std::string transcript;  // empty until the hello has come
-    std::string hello_mac;   // the hello's MAC, if that is right and no other caller has shown it
+    std::string hello_mac;   // set only if it is valid, and no other pending connection has presented it
     instant deadline = clock::now() + 10s;
   };
 
-  // The oldest stranger goes, so no crowd of them can keep a rank out. A rank that is dropped dials again.
+  // Drops the oldest client without a valid hello, so that a flood of them cannot keep a rank out. If there is none it
+  // drops the oldest of all, and that rank dials again.
   [[gnu::cold]] void make_room() {
     const auto unverified = std::ranges::find(pending_, "", &pending_connection::hello_mac);
     pending_.erase(unverified != pending_.end() ? unverified : pending_.begin());
   }
 
-  // Running out of descriptors is no failure while strangers hold some.
+  // Running out of descriptors is an error only if no client without a valid hello is left to drop.
   [[gnu::cold]] os::descriptor accept(const os::descriptor& listener) {
-    for (;; make_room()) {
+    for (;;) {
       os::descriptor socket = os::accept(listener);
       const int problem = errno;
       if (socket || (problem != EMFILE && problem != ENFILE) || !os::is_ready(listener)) return socket;
       if (std::ranges::find(pending_, "", &pending_connection::hello_mac) == pending_.end())
         os::fail_to("accept a connection", problem);
+      make_room();
     }
   }
 
-  // False once there is no more to do with this caller.
+  // Handles the client's next message. Returns false once the handshake is over, whether or not it has succeeded.
   [[gnu::cold]] bool read_handshake(pending_connection& pending, std::vector<connection>& authenticated) const {
     const std::optional<std::string> message = pending.socket.receive();
     if (!message) return !pending.socket.ended() && clock::now() < pending.deadline;
@@ -80,6 +83,7 @@ class acceptor {
     return false;
   }
 
+  // Replies with a challenge, and returns whether the handshake goes on. A malformed hello gets no reply.
   [[gnu::cold]] bool answer_hello(pending_connection& pending, const std::string& hello) const {
     hello_reply answer = hello_reply::wrong_version;
     try {

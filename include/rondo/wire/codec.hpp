@@ -1,4 +1,4 @@
-// The encoding of everything but bulk data: numbers in base 128, low digits first, and strings behind their length.
+// The encoding of start-up and control messages. Numbers are LEB128 varints, and strings are prefixed by their length.
 #pragma once
 
 #include <bit>
@@ -54,7 +54,7 @@ template <class Item>
   return out;
 }
 
-// Believes no length or number unchecked. The bytes must outlive it.
+// Decodes untrusted input: it checks every length and range, and throws if one is wrong. The bytes must outlive it.
 class reader {
  public:
   explicit reader(std::string_view bytes) : rest_{bytes} {}
@@ -70,6 +70,7 @@ class reader {
     malformed();
   }
 
+  // Reads a number below `size`.
   int index(int size = max_ranks + 1) {
     if (size <= 0) malformed();
     return static_cast<int>(number(static_cast<std::uint64_t>(size) - 1));
@@ -80,7 +81,7 @@ class reader {
     return static_cast<Enum>(number(static_cast<std::uint64_t>(last)));
   }
 
-  // Of the items that follow, each of which takes at least a byte.
+  // Reads the number of items that follow. Each takes at least a byte, which bounds what a caller allocates for them.
   std::size_t count() { return number(rest_.size()); }
 
   std::string_view view() { return take(count()); }

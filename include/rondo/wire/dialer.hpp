@@ -1,7 +1,8 @@
-// The calling end of the handshake. It never blocks.
+// The connecting side of the connection handshake. It never blocks.
 //
-// A peer's addresses are judged by whether the right peer answers, never by their names. They are tried in order and
-// overlap, so that one that swallows packets costs a moment. Only one attempt goes on to send its proof.
+// An address is judged only by whether the right peer answers there. The addresses are tried in order, with overlapping
+// attempts as in Happy Eyeballs, so one that drops packets causes only a short delay. Only one attempt goes on to
+// authenticate.
 #pragma once
 
 #include <algorithm>
@@ -16,14 +17,14 @@
 
 namespace rondo::detail::wire {
 
-// At how many of a peer's addresses a host has said that it is not there.
+// How many of a peer's addresses refused the connection, or were answered by another job or rank.
 enum class refusals : std::uint8_t { none, some, all };
 
 class dialer {
  public:
   enum class state : std::uint8_t { trying, connected, nobody_there, wrong_secret, wrong_version };
 
-  // `advance` wants calling at least this often.
+  // The delay between attempts. Call `advance` at least this often.
   static constexpr interval stagger = 100ms;
 
   [[gnu::cold]] dialer(const std::vector<os::address>& routes, credentials self, connection_key key)
@@ -55,7 +56,7 @@ class dialer {
   [[nodiscard]] const connection_key& key() const { return key_; }
   connection take() { return {.key = key_, .socket = std::move(socket_)}; }
 
-  // What became of each address.
+  // The outcome at each address, for an error message.
   [[nodiscard, gnu::cold]] std::string report() const {
     std::string all;
     for (const attempt& a : attempts_)
@@ -75,7 +76,10 @@ class dialer {
     next_start_ = clock::now() + stagger;
     a.tried = true;
     os::socket_result started = os::start_connecting(a.to);
-    if (!started.socket) return on_closed(a, started.problem);
+    if (!started.socket) {
+      on_closed(a, started.problem);
+      return;
+    }
     a.socket = message_socket{std::move(started.socket), message_socket::max_handshake_bytes};
     a.transcript = pack(magic, wire_version, self_.job, key_.peer, self_.rank, key_.purpose, key_.id,
                         os::random_bytes(nonce_bytes));
@@ -83,7 +87,8 @@ class dialer {
     a.socket.send(a.transcript);
   }
 
-  // A listener that was too busy for us, or dropped us to make room, gets another call.
+  // An attempt is retried, and has not failed, if the listener's backlog was full or the acceptor dropped it to make
+  // room.
   [[gnu::cold]] static void on_closed(attempt& a, int problem) {
     a.socket = {};
     a.proving = false;
@@ -94,12 +99,16 @@ class dialer {
   [[gnu::cold]] void read_handshake(attempt& a) {
     a.socket.flush();
     const std::optional<std::string> message = a.socket.receive();
-    if (!message) return a.socket.ended() ? on_closed(a, a.socket.problem()) : void();
-    if (!a.proving) return answer_challenge(a, *message);
-    state_ =
-        same_mac(*message, handshake_mac(self_, "acceptor", a.transcript)) ? state::connected : state::wrong_secret;
-    a.failure = "it has another secret";
-    socket_ = a.socket.release();
+    if (!message) {
+      if (a.socket.ended()) on_closed(a, a.socket.problem());
+    } else if (!a.proving) {
+      answer_challenge(a, *message);
+    } else {
+      const bool authentic = same_mac(*message, handshake_mac(self_, "acceptor", a.transcript));
+      state_ = authentic ? state::connected : state::wrong_secret;
+      a.failure = "it has another secret";  // reported only if the MAC was wrong
+      socket_ = a.socket.release();
+    }
   }
 
   [[gnu::cold]] void answer_challenge(attempt& a, const std::string& challenge) {

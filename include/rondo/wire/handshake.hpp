@@ -1,12 +1,14 @@
-// How every connection begins. Each end proves that it knows the key, over a nonce that the other end chose:
+// The challenge-response handshake that starts every connection. Each side proves that it knows the job's key, over a
+// nonce that the other side has chosen:
 //
-//   dialer      hello: magic, version, job, callee, caller, purpose, ticket, nonce, MAC    ->
-//            <- welcome and a nonce; or wrong number; or wrong version                      acceptor
-//               HMAC(key, "dialer", hello, nonce)                                          ->
-//            <- HMAC(key, "acceptor", hello, nonce); or nothing, if the first was wrong
+//   dialer                                                                                       acceptor
+//      hello: magic, version, job, acceptor's rank, dialer's rank, purpose, id, nonce, MAC   ->
+//   <- challenge: magic, version, a hello_reply, nonce
+//      HMAC(key, "dialer", hello, challenge)                                                 ->
+//   <- HMAC(key, "acceptor", hello, challenge), or an empty message if the dialer's was wrong
 //
-// A recording is of no use, since both nonces are fresh, and the acceptor signs nothing for a stranger. The hello's
-// own MAC proves nothing, and only keeps its sender's place in a crowd.
+// Both nonces are fresh, so a recorded handshake cannot be replayed, and the acceptor signs nothing until the dialer
+// has authenticated. The hello's own MAC authenticates nothing. It only tells the acceptor which clients to drop last.
 #pragma once
 
 #include <cstdint>
@@ -22,23 +24,25 @@ namespace rondo::detail::wire {
 inline constexpr std::string_view magic = "rondo";
 inline constexpr std::size_t nonce_bytes = 16;
 
+// What a connection is for: the start-up rendezvous, the control mesh, TCP data, a shared-memory ring, or passing a
+// descriptor of shared memory.
 enum class purpose : std::uint8_t { rendezvous, control, tcp, shm, memory };
 enum class hello_reply : std::uint8_t { accepted, wrong_peer, wrong_version };
 
-// Who one is, and the proof of it.
+// One side's identity, and the key that proves it.
 struct credentials {
-  std::string job;  // public; a rendezvous may have none
+  std::string job;  // not secret; may be empty at the start-up rendezvous
   std::string key;
   int rank = 0;
 };
 
-// What a connection is for. The ticket tells apart those between one pair of ranks for one purpose.
+// Identifies a connection. `id` distinguishes those that one pair of ranks has for the same purpose.
 struct connection_key {
   wire::purpose purpose = wire::purpose::rendezvous;
   int peer = 0;
   std::uint64_t id = 0;
 
-  // It carries nothing, and only asks the callee to dial.
+  // Whether the connection carries no data, and only asks the acceptor to dial back.
   [[nodiscard]] bool is_connect_request() const {
     return (purpose == purpose::tcp || purpose == purpose::shm) && id != 0;
   }

@@ -24,7 +24,8 @@ consteval std::array<std::uint32_t, Count> roots_of_primes(int degree) {
       const wide guess = root | (wide{1} << bit);
       if (guess * guess * (degree == 3 ? guess : 1) <= wide{n} << (32 * degree)) root = guess;
     }
-    fractions[found++] = static_cast<std::uint32_t>(root);
+    fractions[found] = static_cast<std::uint32_t>(root);
+    ++found;
   }
   return fractions;
 }
@@ -73,7 +74,7 @@ consteval std::array<std::uint32_t, Count> roots_of_primes(int degree) {
   return hash(0x5c, hash(0x36, message));
 }
 
-// Takes as long wherever the first difference lies.
+// Compares in constant time, so that timing does not reveal where the first difference is.
 inline bool same_mac(std::string_view a, std::string_view b) {
   if (a.size() != b.size()) return false;
   volatile int difference = 0;

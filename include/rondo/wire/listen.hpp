@@ -1,4 +1,4 @@
-// Listening at one port, on all of this host's addresses or on some.
+// Opens listening sockets that share one port, on all of this host's addresses or on some of them.
 #pragma once
 
 #include <cerrno>
@@ -8,18 +8,19 @@
 
 namespace rondo::detail::wire {
 
-// Sockets, or why there are none.
+// The sockets, or the errno that explains why there are none.
 struct listen_result {
   std::vector<os::descriptor> sockets;
   int problem = 0;
 };
 
-// With no `addresses`, it takes IPv4 and, unless this host has it switched off, IPv6. Port 0 stands for any.
+// If `addresses` is empty, it listens on all IPv4 addresses and, unless the host has disabled it, on all IPv6 ones.
+// Port 0 lets the kernel choose.
 [[gnu::cold]] inline listen_result listen_on(const std::vector<os::address>& addresses, int port) {
   const bool everywhere = addresses.empty();
   const std::vector<os::address> wildcards{{.family = os::address::ipv6}, {.family = os::address::ipv4}};
   listen_result result;
-  std::vector<os::descriptor> unsuitable;  // stay open meanwhile, so that the kernel offers other ports
+  std::vector<os::descriptor> unsuitable;  // kept open, so that the kernel does not choose their ports again
   const std::vector<os::address>& wanted = everywhere ? wildcards : addresses;
   for (std::size_t i = 0; i < wanted.size();) {
     const int common = result.sockets.empty() ? port : os::bound_port(result.sockets.front());
@@ -34,7 +35,7 @@ struct listen_result {
     if (one.problem != EADDRINUSE) continue;  // such as an IPv6 address that is still tentative
     if (common == port) return {.sockets = {}, .problem = EADDRINUSE};
 
-    // The kernel's choice for the first address is taken at this one.
+    // The port that the kernel chose for the first address is in use at this one, so start again.
     unsuitable.push_back(std::move(result.sockets.front()));
     result.sockets.clear();
     i = 0;

@@ -1,4 +1,5 @@
-// Where a process listens, and which of another's addresses are worth trying from here.
+// A process's listening sockets: always a Unix socket, and TCP on loopback or towards other hosts where the job needs
+// it. This is where RONDO_INTERFACE, RONDO_ADVERTISE and RONDO_PORTS take effect.
 #pragma once
 
 #include <algorithm>
@@ -53,13 +54,12 @@ inline bool stays_on_host(const os::address& a) { return a.family == os::address
   return routes;
 }
 
-// Listening sockets, and the contact that leads to them.
 struct listener_set {
   contact_info contact{.network = os::network_identity(), .addresses = {}};
   std::vector<os::descriptor> sockets;
-  std::vector<os::address> bound;  // of the sockets for other hosts; empty for all addresses
+  std::vector<os::address> bound;  // the addresses that the sockets for other hosts are bound to; empty means all
 
-  // With a Unix socket, which nothing beyond this network namespace can reach.
+  // Listens on a randomly named Unix socket, which is reachable only within this network namespace.
   [[gnu::cold]] listener_set() {
     os::address name;
     os::random_bytes(name.bytes.size()).copy(reinterpret_cast<char*>(name.bytes.data()), name.bytes.size());
@@ -67,6 +67,7 @@ struct listener_set {
     contact.addresses.push_back(name);
   }
 
+  // Listens again at the addresses of an earlier set, whose contact information has been handed out.
   [[gnu::cold]] listener_set(contact_info again, std::vector<os::address> bound_before)
       : contact{std::move(again)}, bound{std::move(bound_before)} {
     add(os::listen_at(contact.addresses.front()), "listen on a Unix socket");
@@ -74,16 +75,17 @@ struct listener_set {
       add(listen_on(bound, contact.addresses.back().port), "listen on the id's port again");
   }
 
-  // For TCP between ranks of one host. A host whose loopback is down goes without.
+  // Listens for TCP between the ranks of one host. It does nothing if the loopback interface is down.
   [[gnu::cold]] void open_loopback(const settings& config) {
     std::vector<os::address> candidates = usable_addresses(config);
     for (const os::interface& i : os::list_interfaces()) candidates.push_back(i.ip);
     const auto found = std::ranges::find_if(candidates, &os::address::loopback);
-    if (found != candidates.end())
-      contact.addresses.push_back(found->at(add(os::listen_at(*found), "listen on loopback")));
+    if (found == candidates.end()) return;
+    const int port = add(os::listen_at(*found), "listen on loopback");
+    contact.addresses.push_back(found->at(port));
   }
 
-  // Those that lead to other hosts, as far as the user allows them.
+  // The interfaces, other than loopback, that the settings allow.
   [[gnu::cold]] static std::vector<os::interface> outward_interfaces(const settings& config) {
     const std::vector<os::address> usable = usable_addresses(config);
     std::vector<os::interface> found = os::list_interfaces();
@@ -92,7 +94,8 @@ struct listener_set {
     return found;
   }
 
-  // Peers try the addresses in order, so those of the interface `nearest` come first.
+  // Listens for other hosts, avoiding `spared_port` in the allowed range. Peers try the addresses in order, so an
+  // advertised one comes first, and then those of the interface `nearest`.
   [[gnu::cold]] void open_to_other_hosts(const settings& config, std::string_view nearest = {}, int spared_port = 0) {
     std::vector<os::address> offered = advertised(config);
     const std::vector<os::interface> outward = outward_interfaces(config);
@@ -111,8 +114,10 @@ struct listener_set {
     for (const os::address& a : offered) contact.addresses.push_back(a.at(port));
   }
 
-  // Where to listen so that other hosts get through at one of `reached_at`, and on no interface that the user has ruled
-  // out otherwise. Empty for all addresses, which it must be if theirs is translated on the way, or unknown here.
+  // The addresses to bind so that other hosts can connect at one of `reached_at`, while no other interface that the
+  // user
+  // has excluded is open. An empty result means all addresses. That is needed if the address that peers use is
+  // translated on the way (NAT), or is not one of this host's.
   [[gnu::cold]] static std::vector<os::address> addresses_to_bind(const settings& config,
                                                                   const std::vector<os::address>& reached_at) {
     if (config.interface.value.empty()) return {};
@@ -133,7 +138,7 @@ struct listener_set {
     return found;
   }
 
-  // Refuses bad settings even in a job that has no use for them, so that they do not first show on a cluster.
+  // Rejects bad settings even in a job that does not use them, so that the error does not first appear on a cluster.
   [[gnu::cold]] static void check(const settings& config) {
     if (!config.interface.value.empty()) usable_addresses(config);
     advertised(config);
@@ -155,7 +160,7 @@ struct listener_set {
     return found;
   }
 
-  // Returns the port.
+  // Both keep the new sockets and return their port, or throw if there are none.
   [[gnu::cold]] int add(os::socket_result result, std::string_view action) {
     if (!result.socket) os::fail_to(action, result.problem);
     sockets.push_back(std::move(result.socket));

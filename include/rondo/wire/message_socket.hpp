@@ -1,4 +1,4 @@
-// Whole messages over a non-blocking socket, each behind a four-byte length.
+// Sends and receives whole messages over a non-blocking socket. Each is prefixed by a four-byte length.
 #pragma once
 
 #include <algorithm>
@@ -15,6 +15,7 @@ namespace rondo::detail::wire {
 
 class message_socket {
  public:
+  // The limits on an incoming message, before and after the peer has authenticated.
   static constexpr std::size_t max_handshake_bytes = 256;
   static constexpr std::size_t max_message_bytes = 1 << 30;
 
@@ -27,7 +28,7 @@ class message_socket {
     flush();
   }
 
-  // A failed write ends nothing: what the peer sent before it went must still be read.
+  // A failed write does not end the connection, because what the peer sent before it closed must still be read.
   [[gnu::cold]] void flush() {
     while (!out_.empty()) {
       const os::io_result sent = os::send_some(socket_, out_.data(), out_.size());
@@ -37,13 +38,17 @@ class message_socket {
     }
   }
 
-  // Never reads past the message's end, so that the socket can go on to another protocol.
+  // Returns the next message if it is complete. It never reads beyond it, so the socket can be handed to another
+  // protocol.
   [[gnu::cold]] std::optional<std::string> receive() {
     constexpr std::size_t header = sizeof(std::uint32_t);
     while (!ended()) {
       std::uint32_t length = 0;
       if (in_.size() >= header) std::memcpy(&length, in_.data(), header);
-      if (in_.size() == header + length) return std::exchange(in_, {}).substr(header);
+      if (in_.size() == header + length) {
+        const std::string message = std::exchange(in_, {});
+        return message.substr(header);
+      }
       if (length > limit_) {
         problem_ = EPROTO;
         break;
@@ -64,7 +69,7 @@ class message_socket {
 
   [[nodiscard]] bool open() const { return socket_ && !ended(); }
   [[nodiscard]] bool ended() const { return problem_ != 0; }
-  // By the peer's kernel, and not for want of an answer.
+  // Whether the peer's kernel has closed the connection, as opposed to its timing out.
   [[nodiscard]] bool hung_up() const { return problem_ == ECONNRESET || problem_ == EPIPE; }
   [[nodiscard]] int problem() const { return problem_; }
   [[nodiscard]] std::size_t undelivered() const { return open() ? out_.size() + os::undelivered(socket_) : 0; }

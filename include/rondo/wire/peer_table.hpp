@@ -1,4 +1,4 @@
-// What each rank tells all others at start-up, and the roster that those cards make.
+// The information that each rank publishes at start-up, and the table of it that every rank keeps.
 #pragma once
 
 #include <algorithm>
@@ -19,17 +19,17 @@ struct peer_info {
   int rank = 0;
   std::string host;
   std::uint64_t pid = 0;
-  std::string nonce;  // this rank's share of the job's key
+  std::string nonce;  // this rank's random contribution to the job's key
   contact_info contact;
-  std::string transport, algorithms;  // these must agree
-  std::string networks{};             // that seem faster than TCP on its host
+  std::string transport, algorithms;  // must be the same on all ranks
+  std::string networks{};             // those that its host has adapters for, such as "ucx,ofi"
   interval liveness{};
   interval join_time{};  // the wall time
-  std::string affinity;
+  std::string affinity;  // the CPU mask
   bool shares_memory = false, has_gpu = false;
-  locality near{};  // its numbers alone travel
+  locality near{};  // only its package, NUMA node and L3 cache are sent
 
-  // The version comes first, in every release.
+  // The wire version comes first in every release, so that any two releases can report a mismatch.
   [[nodiscard, gnu::cold]] std::string pack(int size) const {
     return wire::pack(wire_version, size, rank, host, pid, nonce, transport, algorithms, networks, liveness.count(),
                       join_time.count(), affinity, shares_memory, has_gpu, near.package + 1, near.numa_node + 1,
@@ -37,6 +37,7 @@ struct peer_info {
            contact.pack();
   }
 
+  // The caller has already read the version and the size.
   [[gnu::cold]] static peer_info read(reader& in) {
     peer_info info;
     info.rank = in.index();
@@ -79,6 +80,8 @@ class peer_table {
  public:
   peer_table() = default;
 
+  // `packed` holds every rank's `peer_info`. The job's name and key are derived from all of them, the key with
+  // `secret`.
   [[gnu::cold]] peer_table(const std::vector<std::string>& packed, int rank, std::string_view secret)
       : peers_(packed.size()) {
     std::vector<reader> in(packed.begin(), packed.end());
@@ -107,6 +110,7 @@ class peer_table {
   [[nodiscard]] const credentials& self() const { return self_; }
   [[nodiscard]] const peer_info& operator[](int rank) const { return peers_[static_cast<std::size_t>(rank)]; }
 
+  // Whether the peer is in this rank's network namespace, on the same machine.
   [[nodiscard]] bool same_network(int peer) const {
     return (*this)[peer].contact.network == (*this)[rank()].contact.network;
   }
@@ -119,12 +123,12 @@ class peer_table {
     return std::ranges::adjacent_find(processes) != processes.end();
   }
 
-  // One rank's impatience must set the pace of everyone's heartbeats.
+  // All ranks must send heartbeats often enough for the rank with the shortest liveness timeout.
   [[nodiscard]] interval shortest_liveness() const {
     return std::ranges::min_element(peers_, {}, &peer_info::liveness)->liveness;
   }
 
-  // "rank 3 (node2, pid 907)"
+  // Such as "rank 3 (node2, pid 907)".
   [[nodiscard, gnu::cold]] std::string name(int rank) const {
     return text("rank ", rank, " (", (*this)[rank].host, ", pid ", (*this)[rank].pid, ")");
   }

@@ -36,17 +36,21 @@ std::vector<void (*)(int)> signal_handlers() {
 
 }  // namespace
 
-TEST_CASE("a letter whose reader leaves before the library reports it sent is not lost") {
+TEST_CASE("a packet whose receiver leaves before the library reports it sent is not lost") {
   using namespace rondo::detail;
   struct slow_endpoint final : fabric_endpoint {
     [[nodiscard]] std::string address() const override { return {}; }
     peer_handle connect(std::string_view /*to*/) override { return 0; }
     std::byte* alloc_registered(std::size_t bytes) override { return kept.emplace_back(bytes).data(); }
     bool send(peer_handle /*to*/, const tagged_buffer& /*what*/, fabric_request& request) override {
-      return begin(request), true;
+      begin(request);
+      return true;
     }
-    bool receive(const tagged_buffer& /*into*/, fabric_request& request) override { return begin(request), true; }
-    void cancel_receive(fabric_request& /*op*/) override {}
+    bool receive(const tagged_buffer& /*into*/, fabric_request& request) override {
+      begin(request);
+      return true;
+    }
+    void cancel_receive(fabric_request& /*request*/) override {}
     bool poll() override { return false; }
     bool supports_memory(const tagged_buffer& /*sample*/) override { return false; }
     std::vector<std::vector<std::byte>> kept;
@@ -113,7 +117,7 @@ TEST_CASE("short messages are injected, and long ones leave the user's buffer an
         part.broadcast(std::span{memory.get(), bytes}, 0);
         if (world.rank() == 0) expect(strict.last_long_send == memory.get());
       }
-      // One communicator after another has used the same dock, and what is still registered is the letters' memory.
+      // Each communicator has reused the same bulk endpoint, and only the bounce buffers are still registered.
       expect(strict.endpoints == 4 && strict.registrations <= 6, text(strict.registrations.load()));
       world.barrier();
     }));
@@ -121,7 +125,8 @@ TEST_CASE("short messages are injected, and long ones leave the user's buffer an
   });
 }
 
-TEST_CASE("a second dock, for a communicator with long messages at the same time, closes when idle", "[hosts]") {
+TEST_CASE("a second bulk endpoint, for a communicator with long messages at the same time, closes when idle",
+          "[hosts]") {
   on_hosts(1, "10.1.0.", [](const network& /*hosts*/) {
     expect_all(run_job(as::processes, 2, [](const rondo::job& job) {
       strict_controls& strict = load_strict_libfabric();
@@ -158,8 +163,11 @@ TEST_CASE("a peer that the library cannot reach is an error, not a hang", "[host
   const std::string transport = GENERATE("ucx", "ofi");
   on_hosts(2, "10.1.0.", [&](const network& hosts) {
     // The libraries are told to use interfaces that lead nowhere.
-    for (const int host : {0, 1}) hosts.ip(host, "link add island type bridge"), hosts.ip(host, "link set island up");
-    for (const int host : {0, 1}) hosts.ip(host, text("address add 10.2.0.", host + 1, "/24 dev island"));
+    for (const int host : {0, 1}) {
+      hosts.ip(host, "link add island type bridge");
+      hosts.ip(host, "link set island up");
+      hosts.ip(host, text("address add 10.2.0.", host + 1, "/24 dev island"));
+    }
     for (const auto& [name, value] :
          {std::pair{"UCX_TLS", "tcp"}, {"UCX_NET_DEVICES", "lo"}, {"FI_PROVIDER", "net"}, {"FI_NET_IFACE", "island"}})
       ::setenv(name, value, 1);

@@ -1,4 +1,4 @@
-// Which network `automatic` takes, on hosts with made-up adapters, and what it says of one that is demanded in vain.
+// Which network `automatic` selects on hosts with fake adapters, and the error when a requested one is unavailable.
 #include <sys/mount.h>
 
 #include <filesystem>
@@ -15,7 +15,7 @@ struct fake_adapter {
   bool accessible = true;
 };
 
-// For a process that has joined a host, and so has mounts of its own.
+// Fakes an adapter's files. The process must have joined a host, which gives it a mount namespace of its own.
 void install(const fake_adapter& adapter) {
   namespace fs = std::filesystem;
 
@@ -31,7 +31,7 @@ void install(const fake_adapter& adapter) {
   if (adapter.accessible) fs::create_directories("/dev/infiniband/uverbs0");
 }
 
-// Two hosts join, and `look` gets what each one says of itself.
+// Runs a job on two hosts, and passes each rank's `describe()` to `look`.
 void join_with(const std::array<fake_adapter, 2>& adapters, const std::function<void(int)>& prepare,
                const std::function<void(const std::string&)>& look) {
   on_hosts(2, "10.1.0.", [&](const network& hosts) {
@@ -93,8 +93,8 @@ TEST_CASE("automatic keeps to TCP if one rank's library is software, or if no me
   const bool drops = GENERATE(false, true);
   const auto prepare = [&](int rank) {
     strict_controls& strict = fake_hardware();
-    if (rank == 1)
-      drops ? static_cast<void>(strict.drops_everything = true) : static_cast<void>(strict.provider = nullptr);
+    if (rank == 1 && drops) strict.drops_everything = true;
+    if (rank == 1 && !drops) strict.provider = nullptr;
   };
   join_with({efa, efa}, prepare, [&](const std::string& description) {
     expect_words(description, "transport: shm+tcp");

@@ -1,4 +1,4 @@
-// The stream protocol over a pipe that moves a random few bytes at a time.
+// The eager and rendezvous protocols, over a byte stream that moves a random few bytes at a time.
 #include <deque>
 #include <random>
 #include <rondo/transport/stream/stream_set.hpp>
@@ -171,8 +171,14 @@ TEST_CASE("a long message whose sender keeps ahead leaves turns for other work")
   message outbound{1, 5000, s.random};
   s.sender.send(inbound.send);
   reader.in.receive(inbound.receive);
-  while (s.back.empty()) s.sender.push(s.near), reader.advance();
-  while (inbound.send.state == transfer::status::pending) s.returns.pull(s.near), s.sender.push(s.near);
+  while (s.back.empty()) {
+    s.sender.push(s.near);
+    reader.advance();
+  }
+  while (inbound.send.state == transfer::status::pending) {
+    s.returns.pull(s.near);
+    s.sender.push(s.near);
+  }
 
   if (GENERATE(false, true)) reader.out.send(outbound.send);  // which is short of credit, so it reads first
   CHECK(reader.advance());

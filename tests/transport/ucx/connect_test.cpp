@@ -21,7 +21,7 @@ bool is_stopped(pid_t process) {
 }  // namespace
 }  // namespace test
 
-// The whole program's, and the C library's own until a test names a victim.
+// Replaces connect() in the whole test program. It only forwards to the C library until a test names a victim.
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 extern "C" int connect(int socket, const sockaddr* to, socklen_t bytes) {
   static const auto real = reinterpret_cast<decltype(&connect)>(::dlsym(RTLD_NEXT, "connect"));
@@ -43,8 +43,11 @@ TEST_CASE("a peer that dies just as UCX connects to it takes nobody with it", "[
     const variable over_tcp{"UCX_TLS", "tcp"};
     const shared<std::atomic<pid_t>> victim;
     const auto endings = run_world(as::processes, 2, {.transport = "ucx"}, [&](rondo::communicator& world) {
-      // Stopped, it accepts no connection, so its death resets the one that waits.
-      if (world.rank() == 1) *victim = ::getpid(), ::raise(SIGSTOP);
+      // While it is stopped it accepts no connection, so its death resets the one in its backlog.
+      if (world.rank() == 1) {
+        *victim = ::getpid();
+        ::raise(SIGSTOP);
+      }
       wait_until([&] { return is_stopped(*victim); });
       dies_when_dialled = victim->load();
       expect(error_from([&] { world.barrier(); }).ranks() == std::vector{1});

@@ -1,7 +1,7 @@
-// A port for long messages, which go from and to the user's buffers in fragments.
+// An endpoint for rendezvous payloads, which move between the users' buffers as tagged fragments.
 //
-// It serves one communicator at a time. So if that fails and a peer cannot help to end what has begun, the whole port
-// can be destroyed, and no other communicator suffers.
+// It serves one communicator at a time. If that communicator fails, and a peer cannot help to finish the requests in
+// flight, the whole endpoint can be destroyed without affecting any other communicator.
 #pragma once
 
 #include <algorithm>
@@ -17,21 +17,30 @@
 
 namespace rondo::detail {
 
-// One message's way through a dock. Fragment i has the tag `ticket + i`.
+// One side of one rendezvous. Fragment i has the tag `first_tag + i`.
 struct bulk_transfer {
   transport::transfer* item;
   std::uint32_t rts_id;
   std::uint64_t first_tag;
-  std::uint64_t fragments;  // all of the message's, or as many as a sender that has halted had started
-  std::optional<fabric_endpoint::peer_handle> destination{};  // for a send
-  bool fin_received = false;                                  // likewise
-  bool cancelled = false;                                     // by either end, so it will never be done
-  const char* cause = nullptr;                                // of the library's failure
-  bool overdue = false;                                       // it had failed or halted at the last review
-  std::uint64_t started = 0, completed = 0;
-  std::array<fabric_request, 4> window{};
+  std::uint64_t fragments;  // all of the message's or, after a cancellation, as many as the sender had started
+  std::optional<fabric_endpoint::peer_handle> destination{};  // empty in a receive
+  bool fin_received = false;
+  bool cancelled = false;                    // by either end, so `item` will never be done
+  const char* cause = nullptr;               // why the library has failed it
+  bool overdue = false;                      // it was already failed or cancelled at the last timeout check
+  std::uint64_t started = 0, completed = 0;  // fragments
+  std::array<fabric_request, 4> window{};    // the fragments in flight
 
-  // The library has none of it, and will be given no more.
+  [[nodiscard]] bool is_send() const { return destination.has_value(); }
+  fabric_request& request_of(std::uint64_t fragment) { return window[fragment % window.size()]; }
+
+  // A receive has succeeded when all its fragments have, and a send when its FIN has come.
+  [[nodiscard]] bool succeeded() const {
+    if (cancelled || completed != fragments) return false;
+    return is_send() ? fin_received : cause == nullptr;
+  }
+
+  // Whether the library holds none of the buffer, and will be given no more of it.
   [[nodiscard]] bool quiescent() const { return completed == started && (started >= fragments || cause != nullptr); }
 };
 
@@ -49,94 +58,112 @@ class bulk_endpoint {
     return (item.label.bytes + fragment_bytes_ - 1) / fragment_bytes_;
   }
 
-  // `address` stays where it is.
+  // Connections are looked up by the string's location, so `address` must not move while this endpoint lives.
   [[nodiscard]] bool is_connected_to(const std::string& address) const { return connections_.contains(&address); }
   fabric_endpoint::peer_handle connect_to(const std::string& address) {
     const auto known = connections_.find(&address);
-    return known != connections_.end() ? known->second : connections_[&address] = endpoint_->connect(address);
+    if (known != connections_.end()) return known->second;
+    const fabric_endpoint::peer_handle peer = endpoint_->connect(address);
+    connections_[&address] = peer;
+    return peer;
   }
 
   void add(const bulk_transfer& transfer) {
     owner = transfer.item->label.communicator;
     idle_since = {};
-    needs_scan_ |= !advance_window(transfers.emplace_back(transfer));
+    if (!advance_window(transfers.emplace_back(transfer))) needs_scan_ = true;
   }
 
-  // Null if there is none. The next `advance` looks at it.
-  bulk_transfer* find(int peer, std::uint32_t rts_id, bool sends) {
-    for (bulk_transfer& transfer : transfers)
-      if (transfer.destination.has_value() == sends && transfer.item->peer == peer && transfer.rts_id == rts_id)
-        return needs_scan_ = true, &transfer;
+  // Returns null if there is no such transfer. The caller may change it, so the next `advance` rescans.
+  bulk_transfer* find(int peer, std::uint32_t rts_id, bool is_send) {
+    for (bulk_transfer& transfer : transfers) {
+      if (transfer.is_send() != is_send || transfer.item->peer != peer || transfer.rts_id != rts_id) continue;
+      needs_scan_ = true;
+      return &transfer;
+    }
     return nullptr;
   }
 
-  // Only so many fragments are sent.
+  // Cancels a transfer whose sender stops after `count` fragments. Receives posted for later fragments are cancelled.
   [[gnu::cold]] void truncate(bulk_transfer& transfer, std::uint64_t count) {
-    transfer.cancelled = needs_scan_ = true;
+    transfer.cancelled = true;
+    needs_scan_ = true;
     transfer.fragments = std::min(transfer.fragments, count);
-    for (std::uint64_t i = std::max(transfer.completed, transfer.fragments); i < transfer.started; ++i)
-      if (fabric_request& request = transfer.window[i % transfer.window.size()];
-          request.state == fabric_request::status::pending)
-        endpoint_->cancel_receive(request);
+    for (std::uint64_t i = std::max(transfer.completed, transfer.fragments); i < transfer.started; ++i) {
+      fabric_request& request = transfer.request_of(i);
+      if (request.state == fabric_request::status::pending) endpoint_->cancel_receive(request);
+    }
   }
 
-  // Gives `on_received` each receive that has all its bytes. A send is done once its receiver has said so.
+  // Polls the library and removes the transfers that have succeeded. It marks sends as done, and passes receives to
+  // `on_received`. Returns whether anything moved.
   bool advance(auto on_received) {
-    bool moved = endpoint_->poll();
-    const bool any_completed = std::exchange(completions_seen_, endpoint_->completions()) != endpoint_->completions();
-    if (!std::exchange(needs_scan_, false) && !any_completed) return moved;
-    moved |= any_completed;
-    moved |= 0 != transfers.remove_if([&](bulk_transfer& transfer) {
-      needs_scan_ |= !advance_window(transfer);
-      if (transfer.cancelled || transfer.completed != transfer.fragments ||
-          (transfer.destination ? !transfer.fin_received : transfer.cause != nullptr))
-        return false;
-      transfer.destination ? static_cast<void>(transfer.item->state = transport::transfer::status::done)
-                           : on_received(transfer);
+    const bool moved = endpoint_->poll();
+    const bool any_completed = completions_seen_ != endpoint_->completions();
+    if (!needs_scan_ && !any_completed) return moved;
+    completions_seen_ = endpoint_->completions();
+    needs_scan_ = false;
+    const std::size_t finished = transfers.remove_if([&](bulk_transfer& transfer) {
+      if (!advance_window(transfer)) needs_scan_ = true;
+      if (!transfer.succeeded()) return false;
+      if (transfer.is_send()) {
+        transfer.item->state = transport::transfer::status::done;
+      } else {
+        on_received(transfer);
+      }
       return true;
     });
-    return moved;
+    return moved || any_completed || finished != 0;
   }
 
-  // A send may fail only because its receiver has everything and has gone, so a failure waits for the next review. The
-  // shipment stays until it is cancelled, since the library may still have some of it.
+  // Reports a failed or cancelled transfer as lost, but only on the second call that sees it: a send may fail merely
+  // because its receiver got everything and left, and then its FIN is on the way. A lost transfer stays in the list
+  // until its communicator is cancelled, since the library may still hold part of its buffer.
   [[gnu::cold]] void check_timeouts() {
-    for (bulk_transfer& transfer : transfers)
-      if ((transfer.cause != nullptr || transfer.cancelled) && std::exchange(transfer.overdue, true))
-        transfer.item->lose(transfer.cause);
+    for (bulk_transfer& transfer : transfers) {
+      if (transfer.cause == nullptr && !transfer.cancelled) continue;
+      if (transfer.overdue) transfer.item->lose(transfer.cause);
+      transfer.overdue = true;
+    }
   }
 
   const std::uint32_t id;
-  std::uint64_t owner = 0;         // the communicator, while there are shipments
-  std::vector<bool> announced_to;  // which ranks have been sent its address
+  std::uint64_t owner = 0;         // the communicator that `transfers` belong to
+  std::vector<bool> announced_to;  // by rank: whether it has been sent this endpoint's address
   std::list<bulk_transfer> transfers;
-  instant idle_since;  // kept by the owner
+  instant idle_since;  // set by the pool, and cleared by a new transfer
 
  private:
-  // False if the library had no room. It starts one window at most, or operations that end at once would keep it here.
+  // Retires completed fragments in order, and starts more. Returns false if the library's queue was full. It starts at
+  // most one window of fragments, because requests that complete at once would otherwise keep the caller here.
   bool advance_window(bulk_transfer& transfer) {
-    transport::transfer& item = *transfer.item;
     const std::uint64_t start_limit = std::min(transfer.fragments, transfer.started + transfer.window.size());
     for (;;) {
-      const fabric_request& oldest = transfer.window[transfer.completed % transfer.window.size()];
-      if (transfer.completed < transfer.started && oldest.state != fabric_request::status::pending) {
-        const bool wanted = transfer.completed < transfer.fragments && transfer.cause == nullptr;
-        if (wanted) transfer.cause = oldest.cause;
-        if (wanted && transfer.cause == nullptr && !transfer.destination &&
-            oldest.bytes != fragment(transfer, transfer.completed).bytes)
-          transfer.cause = "a message was short";
-        ++transfer.completed, ++item.steps;
-        continue;
-      }
-      if (transfer.cause != nullptr ||
-          transfer.started >= std::min(start_limit, transfer.completed + transfer.window.size()))
-        return true;
-      fabric_request& next = transfer.window[transfer.started % transfer.window.size()];
-      const tagged_buffer part = fragment(transfer, transfer.started);
-      if (!(transfer.destination ? endpoint_->send(*transfer.destination, part, next) : endpoint_->receive(part, next)))
-        return false;
+      while (transfer.completed < transfer.started &&
+             transfer.request_of(transfer.completed).state != fabric_request::status::pending)
+        retire_fragment(transfer);
+      if (transfer.cause != nullptr) return true;
+      if (transfer.started >= std::min(start_limit, transfer.completed + transfer.window.size())) return true;
+      fabric_request& request = transfer.request_of(transfer.started);
+      const tagged_buffer buffer = fragment(transfer, transfer.started);
+      const bool accepted = transfer.destination ? endpoint_->send(*transfer.destination, buffer, request)
+                                                 : endpoint_->receive(buffer, request);
+      if (!accepted) return false;
       ++transfer.started;
     }
+  }
+
+  // Records the outcome of the oldest fragment. Only the first failure counts, and none beyond a truncation.
+  void retire_fragment(bulk_transfer& transfer) const {
+    const fabric_request& request = transfer.request_of(transfer.completed);
+    if (transfer.completed < transfer.fragments && transfer.cause == nullptr) {
+      transfer.cause = request.cause;
+      if (transfer.cause == nullptr && !transfer.is_send() &&
+          request.bytes != fragment(transfer, transfer.completed).bytes)
+        transfer.cause = "a message was short";
+    }
+    ++transfer.completed;
+    ++transfer.item->steps;
   }
 
   [[nodiscard]] tagged_buffer fragment(const bulk_transfer& transfer, std::uint64_t index) const {
@@ -148,8 +175,8 @@ class bulk_endpoint {
   std::uint64_t fragment_bytes_;
   std::map<const std::string*, fabric_endpoint::peer_handle> connections_;
   std::uint64_t completions_seen_ = 0;
-  bool needs_scan_ = false;                    // a shipment needs a look although no operation has ended
-  std::unique_ptr<fabric_endpoint> endpoint_;  // last, so that it lets go of the rest first
+  bool needs_scan_ = false;                    // a transfer needs attention although no request has completed
+  std::unique_ptr<fabric_endpoint> endpoint_;  // last, so that it is destroyed before the requests that it uses
 };
 
 }  // namespace rondo::detail

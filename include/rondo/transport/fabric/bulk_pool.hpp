@@ -1,6 +1,7 @@
-// A rank's docks: which one a long message takes, how peers learn of them, and how their messages are ended early.
+// A rank's pool of bulk endpoints. It assigns rendezvous payloads to them, exchanges their addresses with peers, and
+// cancels their transfers.
 //
-// There are as many as there are communicators with long messages under way at once, which is usually one.
+// The pool grows to the number of communicators that have long messages in flight at once, which is usually one.
 #pragma once
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 #include <map>
 #include <rondo/transport/fabric/bulk_endpoint.hpp>
 #include <rondo/transport/fabric/peers.hpp>
+#include <rondo/transport/stream/bulk_path.hpp>
 #include <string>
 #include <utility>
 
@@ -36,8 +38,7 @@ class bulk_pool final : public bulk_path {
   bulk_target post_receive(transport::transfer& item, std::uint32_t rts_id) override {
     bulk_endpoint& endpoint = endpoint_for(item);
     if (const auto peer = static_cast<std::size_t>(item.peer); !endpoint.announced_to[peer]) {
-      peers_.link_of(item.peer).queue_control(packet::type::bulk_address,
-                                              wire::pack(endpoint.id, endpoint.underlying().address(), 0));
+      announce(endpoint, item.peer, 0);
       endpoint.announced_to[peer] = true;
     }
     const std::uint64_t first_tag = std::exchange(next_tag_, next_tag_ + endpoint.fragment_count(item));
@@ -49,10 +50,10 @@ class bulk_pool final : public bulk_path {
     const auto address = remote_addresses_.find({item.peer, target.endpoint_id});
     if (address == remote_addresses_.end()) wire::reader::malformed();
     bulk_endpoint& endpoint = endpoint_for(item);
-    // The receiver links back, since UCX gives up a receive only when an endpoint that it was asked for is closed.
+    // Have the receiver connect back. UCX releases a matched receive only when a connection that the receiving side has
+    // created is closed.
     if (!endpoint.is_connected_to(address->second)) {
-      peers_.link_of(item.peer).queue_control(
-          packet::type::bulk_address, wire::pack(endpoint.id, endpoint.underlying().address(), target.endpoint_id));
+      announce(endpoint, item.peer, target.endpoint_id);
       peers_.link_of(item.peer).flush();
     }
     endpoint.add({.item = &item,
@@ -63,8 +64,9 @@ class bulk_pool final : public bulk_path {
   }
 
   void on_control_frame(int peer, const frame& header) override {
+    const bool is_about_send = header.kind != frame::type::cancelled;  // the other two come from a receiver
     for (bulk_endpoint& endpoint : endpoints_) {
-      bulk_transfer* const transfer = endpoint.find(peer, header.rts_id, header.kind != frame::type::cancelled);
+      bulk_transfer* const transfer = endpoint.find(peer, header.rts_id, is_about_send);
       if (transfer == nullptr) continue;
       if (header.kind == frame::type::fin) transfer->fin_received = true;
       if (header.kind == frame::type::cancel) cancel_transfer(endpoint, *transfer);
@@ -72,14 +74,17 @@ class bulk_pool final : public bulk_path {
     }
   }
 
+  // Handles the packet that a peer's `announce` has sent.
   [[gnu::cold]] void on_bulk_address(int peer, wire::reader in) {
-    const std::uint64_t number = in.number();
-    const std::string& address = remote_addresses_.emplace(std::pair{peer, number}, in.bytes()).first->second;
+    const std::uint64_t remote_id = in.number();
+    const std::string& address = remote_addresses_.emplace(std::pair{peer, remote_id}, in.bytes()).first->second;
     const auto own = std::ranges::find(endpoints_, in.number(), &bulk_endpoint::id);
     if (own != endpoints_.end()) own->connect_to(address);
   }
 
-  // Providers do not all survive being closed in mid-message, so live peers get a moment to end what has begun.
+  // Makes the library release a communicator's buffers, by destroying their endpoint if need be. Some providers do not
+  // survive being closed in mid-message, so live peers first get 400 ms to finish the fragments in flight. `poll`
+  // drives the whole transport meanwhile.
   [[gnu::cold]] void cancel(std::uint64_t communicator, auto poll) {
     const auto endpoint = std::ranges::find_if(
         endpoints_, [&](const bulk_endpoint& each) { return !each.transfers.empty() && each.owner == communicator; });
@@ -95,16 +100,19 @@ class bulk_pool final : public bulk_path {
         os::sleep_for(200us);
       }
     } catch (const error&) {  // NOLINT(bugprone-empty-catch)
-      // The communicator has a failure already, and the others will meet this one.
+      // This communicator has failed already, and the others will hit the same error when they poll.
     }
-    if (std::ranges::all_of(endpoint->transfers, [](const bulk_transfer& transfer) {
-          return transfer.quiescent() && transfer.cause == nullptr;
-        }))
-      return endpoint->transfers.clear();
-    endpoints_.erase(endpoint);
+    const auto ended_cleanly = [](const bulk_transfer& transfer) {
+      return transfer.quiescent() && transfer.cause == nullptr;
+    };
+    if (std::ranges::all_of(endpoint->transfers, ended_cleanly)) {
+      endpoint->transfers.clear();
+    } else {
+      endpoints_.erase(endpoint);
+    }
   }
 
-  // One dock stays, and the others go when they have long been idle.
+  // Reports failed transfers, and closes the endpoints that have long been idle, except the first.
   [[gnu::cold]] void check_timeouts() {
     const instant now = clock::now();
     for (bulk_endpoint& endpoint : endpoints_) {
@@ -120,6 +128,13 @@ class bulk_pool final : public bulk_path {
  private:
   static constexpr interval idle_lifetime = 5s;
 
+  // Tells a peer an endpoint's address. Unless `connect_back_from` is 0, the peer's endpoint of that id connects to it.
+  void announce(const bulk_endpoint& endpoint, int peer, std::uint32_t connect_back_from) {
+    peers_.link_of(peer).queue_control(packet::type::bulk_address,
+                                       wire::pack(endpoint.id, endpoint.underlying().address(), connect_back_from));
+  }
+
+  // Returns the endpoint that the communicator is using, or else an idle one, or else a new one.
   bulk_endpoint& endpoint_for(const transport::transfer& item) {
     bulk_endpoint* idle = nullptr;
     for (bulk_endpoint& endpoint : endpoints_) {
@@ -127,21 +142,26 @@ class bulk_pool final : public bulk_path {
       if (endpoint.transfers.empty() && idle == nullptr) idle = &endpoint;
     }
     if (idle != nullptr) return *idle;
-    return endpoints_.emplace_back(wireup_.library->open_endpoint(), ++endpoints_opened_,
+    ++endpoints_opened_;
+    return endpoints_.emplace_back(wireup_.library->open_endpoint(), endpoints_opened_,
                                    static_cast<int>(wireup_.addresses.size()), wireup_.limits.fragment_bytes);
   }
 
+  // A sender stops, and tells the receiver how far it has got. A receiver can only ask the sender to do that.
   [[gnu::cold]] void cancel_transfer(bulk_endpoint& endpoint, bulk_transfer& transfer) {
     if (std::exchange(transfer.cancelled, true)) return;
     send_queue& out = peers_.stream_to(transfer.item->peer).out;
-    if (!transfer.destination) return out.queue_cancel(transfer.rts_id);
-    endpoint.truncate(transfer, transfer.started);
-    out.queue_cancelled(transfer.rts_id, transfer.started);
+    if (transfer.is_send()) {
+      endpoint.truncate(transfer, transfer.started);
+      out.queue_cancelled(transfer.rts_id, transfer.started);
+    } else {
+      out.queue_cancel(transfer.rts_id);
+    }
   }
 
   const wireup& wireup_;
   fabric_peers& peers_;
-  std::map<std::pair<int, std::uint64_t>, std::string> remote_addresses_;  // by rank and number
+  std::map<std::pair<int, std::uint64_t>, std::string> remote_addresses_;  // by rank and endpoint id
   std::list<bulk_endpoint> endpoints_;
   std::uint32_t endpoints_opened_ = 0;
   std::uint64_t next_tag_ = 0;

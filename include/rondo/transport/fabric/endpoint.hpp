@@ -1,19 +1,17 @@
-// What rondo asks of UCX and of libfabric: endpoints that carry tagged messages reliably.
+// The interface that rondo needs from UCX and libfabric: an endpoint that sends and receives tagged messages reliably.
+// It corresponds to a UCX worker, or to a libfabric endpoint with its completion queue.
 #pragma once
 
 #include <array>
 #include <cstdint>
-#include <memory>
-#include <rondo/core/link_costs.hpp>
 #include <rondo/core/residence.hpp>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace rondo::detail {
 
-inline constexpr int tag_bits = 48;  // all that Slingshot has
+inline constexpr int tag_bits = 48;  // Slingshot has no more
 
 // One message's bytes and tag.
 struct tagged_buffer {
@@ -23,20 +21,22 @@ struct tagged_buffer {
   transport::residence where{};
 };
 
-// One send or receive. While it is pending it stays at its address, or its port goes first.
+// One send or receive. While it is pending it must stay at its address, unless its endpoint is destroyed first.
 struct fabric_request {
   enum class status : std::uint8_t { idle, pending, done, failed };
 
-  std::array<void*, 8> context{};  // the port's own; first, so that a completion's context is its operation
-  void* handle = nullptr;          // likewise
-  std::size_t place = 0;           // among those that are pending
+  // These two are the endpoint's. `context` comes first, so that the context of a completion is the request's address.
+  std::array<void*, 8> context{};
+  void* handle = nullptr;
+
+  std::size_t place = 0;  // its index among the endpoint's pending requests
   status state = status::idle;
-  std::size_t bytes = 0;  // as received
-  const char* cause = nullptr;
+  std::size_t bytes = 0;        // the length received
+  const char* cause = nullptr;  // why it failed
 };
 
-// One endpoint. Neither library can take back a send, or a receive that has begun. Without the peer's help, only
-// destroying their port makes it let go of their buffers.
+// Neither library can cancel a send, or a receive that has been matched. Without the peer's help, the only way to make
+// a library release such a buffer is to destroy the endpoint.
 class fabric_endpoint {
  public:
   using peer_handle = std::size_t;
@@ -48,26 +48,27 @@ class fabric_endpoint {
 
   [[nodiscard]] virtual std::string address() const = 0;
 
-  // A failure shows in the link's sends.
+  // Does not report a failure: the sends to that peer fail instead.
   virtual peer_handle connect(std::string_view to) = 0;
 
-  // Memory that lasts as long as the port, and costs no registration for each message.
+  // Allocates memory that lives as long as the endpoint, and needs no registration for each message.
   virtual std::byte* alloc_registered(std::size_t bytes) = 0;
 
-  // False if the library has no room: poll, and try again. Otherwise the operation is pending or has already ended.
+  // Both return false if the library's queue is full: poll, and try again. Otherwise the request is pending or
+  // complete.
   virtual bool send(peer_handle to, const tagged_buffer& what, fabric_request& request) = 0;
   virtual bool receive(const tagged_buffer& into, fabric_request& request) = 0;
 
-  // For a receive that no message will match. It then ends as failed.
+  // Cancels a receive that no message will match. It then completes as failed.
   virtual void cancel_receive(fabric_request& request) = 0;
 
-  // Whether anything moved.
+  // Drives the library, and returns whether it made progress.
   virtual bool poll() = 0;
 
-  // Whether it can send these bytes of a GPU's memory, and others like them.
+  // Whether the library can transfer this sample of GPU memory, and so other memory of its kind.
   virtual bool supports_memory(const tagged_buffer& sample) = 0;
 
-  // Goes up whenever an operation ends.
+  // Counts the requests that have completed. While it stays the same, a caller need not scan its requests.
   [[nodiscard]] std::uint64_t completions() const { return completions_; }
 
  protected:
@@ -77,9 +78,11 @@ class fabric_endpoint {
     pending_.push_back(&request);
   }
 
-  // `cause` is null unless it failed.
+  // Completes a request, as failed unless `cause` is null.
   void end(fabric_request& request, const char* cause) {
-    (pending_[request.place] = pending_.back())->place = request.place;
+    fabric_request* const last = pending_.back();
+    last->place = request.place;
+    pending_[request.place] = last;
     pending_.pop_back();
     request.state = cause == nullptr ? fabric_request::status::done : fabric_request::status::failed;
     request.cause = cause;
@@ -91,37 +94,6 @@ class fabric_endpoint {
  private:
   std::vector<fabric_request*> pending_;
   std::uint64_t completions_ = 0;
-};
-
-// All ranks come to use the most modest of each.
-struct fabric_limits {
-  std::uint64_t packet_bytes;    // the longest message that the library sends in one go, and without waiting
-  std::uint64_t eager_bytes;     // up to which copying costs less than asking first
-  std::uint64_t fragment_bytes;  // the longest that it is given at once
-  transport::link_costs costs;
-};
-
-// A library, opened for one rank. It outlives its ports.
-class fabric_context {
- public:
-  fabric_context() = default;
-  fabric_context(const fabric_context&) = delete;
-  fabric_context& operator=(const fabric_context&) = delete;
-  virtual ~fabric_context() = default;
-
-  virtual std::unique_ptr<fabric_endpoint> open_endpoint() = 0;
-
-  std::string provider;     // which must be the same on all ranks
-  std::string description;  // for people
-  bool on_hardware = false;
-  fabric_limits limits{};
-
- protected:
-  static constexpr std::uint64_t default_fragment_bytes = 4 << 20;
-  static constexpr transport::link_costs kernel_costs{.full_message_bytes = 4 << 20},
-      memory_costs{.latency_ns = 400, .message_ns = 200, .megabytes_per_second = 8000, .full_message_bytes = 256 << 10},
-      hardware_costs{
-          .latency_ns = 2000, .message_ns = 500, .megabytes_per_second = 12000, .full_message_bytes = 1 << 20};
 };
 
 }  // namespace rondo::detail

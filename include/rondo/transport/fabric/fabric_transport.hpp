@@ -1,9 +1,14 @@
-// A transport over a library of tagged messages. It speaks the streams' protocol in letters, and ships what is long.
+// The transport over a fabric library, which is UCX or libfabric. Frames travel in packets, through bounce buffers.
+// Long payloads go between the users' buffers, on endpoints of their own.
 //
-//   short    eager, with its payload ------------------------------->         letters
-//   long     offer ----> <---- grant: which dock and tag                      letters
-//            the user's bytes -------------------------------------->         dock to dock
-//                                                       <---- receipt         a letter
+//   eager        header and payload ------------------------------>    packets
+//   rendezvous   RTS --------------------------------------------->    a packet
+//                <-------------- CTS, with a bulk endpoint and tag     a packet
+//                the payload, in tagged fragments ================>    bulk endpoints
+//                <-------------------------------------------- FIN     a packet
+//
+// Both libraries have such protocols of their own, but cannot cancel a transfer. With these, one communicator can fail
+// and get its buffers back while the others carry on.
 #pragma once
 
 #include <optional>
@@ -14,7 +19,7 @@ namespace rondo::detail {
 
 class fabric_transport {
  public:
-  // Collective. If it throws for want of the library or of a way through it, it does so on every rank.
+  // Collective. If the library is missing or has no connectivity, every rank throws.
   [[gnu::cold]] fabric_transport(transport::context& job, std::string_view name, fabric_opener opener)
       : wireup_{job, name, opener}, bulk_{wireup_, peers_}, peers_{job, wireup_, &bulk_} {
     if (context_access::requires_hardware(job)) test_connectivity(job, name, *this);
@@ -25,12 +30,17 @@ class fabric_transport {
   void send(transport::transfer& item) { peers_.stream_to(item.peer).out.send(item); }
   void receive(transport::transfer& item) { peers_.stream_to(item.peer).in.receive(item); }
 
-  // A look at the library costs much less than the caller's loop, so there are several.
   bool progress() {
     const bool bulk_busy = bulk_.busy();
-    if (peers_.streams.advance()) return poll(false), true;
-    for (int attempt = 0; attempt < 4 && (bulk_busy || !peers_.streams.idle()); ++attempt, os::cpu_relax())
+    if (peers_.streams.advance()) {
+      poll(false);
+      return true;
+    }
+    // Polling the library costs much less than a round of the caller's loop, so try several times.
+    for (int attempt = 0; attempt < 4 && (bulk_busy || !peers_.streams.idle()); ++attempt) {
       if (poll(false)) return true;
+      os::cpu_relax();
+    }
     return false;
   }
 
@@ -39,15 +49,17 @@ class fabric_transport {
     bulk_.cancel(communicator, [this] { return poll(true); });
   }
 
+  // GPU memory can take only the bulk path, because the CPU copies packets.
   [[nodiscard, gnu::cold]] std::optional<std::uint64_t> takes_device_memory(const transport::transfer& sample) const {
     if (!peers_.channel.endpoint().supports_memory({0, sample.data, sample.label.bytes, sample.where}))
       return std::nullopt;
     return wireup_.limits.eager_bytes + 1;
   }
 
-  // Many libraries connect, and move anything at all, only while they are polled.
+  // Many providers make connections and move data only while they are polled, so this polls until they are quiet.
   [[gnu::cold]] void drain() {
-    for (int quiet = 0, turns = 0; quiet < 4 && turns < 1024; ++turns) quiet = poll(true) ? 0 : quiet + 1;
+    int quiet_polls = 0;
+    for (int polls = 0; polls < 1024 && quiet_polls < 4; ++polls) quiet_polls = poll(true) ? 0 : quiet_polls + 1;
     bulk_.check_timeouts();
     peers_.check_timeouts();
     peers_.streams.discard_cancelled();
@@ -58,25 +70,33 @@ class fabric_transport {
   }
 
   [[gnu::cold]] bool delivered() {
-    do peers_.say_goodbye();
-    while (poll(true));
-    return peers_.streams.delivered([](int /*peer*/) { return false; });  // `say_goodbye` gives up on the lost
+    do {
+      peers_.say_goodbye();
+    } while (poll(true));
+    // `say_goodbye` has already failed the streams of departed peers, which makes them count as delivered.
+    return peers_.streams.delivered([](int /*peer*/) { return false; });
   }
 
  private:
+  // Returns whether anything moved. `everything` also covers the idle bulk endpoints and the queued control packets.
   bool poll(bool everything) {
     bool moved = peers_.channel.poll([this](const packet& incoming) { on_packet(incoming); });
     moved |= bulk_.advance(everything);
     if (everything) peers_.flush_control_packets();
-    return (moved || everything) && (peers_.streams.advance() || moved);
+    if (moved || everything) moved |= peers_.streams.advance();
+    return moved;
   }
 
   void on_packet(const packet& incoming) {
     peer_stream& s = peers_.stream_to(incoming.from);
-    if (incoming.kind == packet::type::data) return s.in.feed(incoming.payload);
-    if (incoming.kind != packet::type::bulk_address) return peers_.on_goodbye(incoming);
-    bulk_.on_bulk_address(
-        incoming.from, wire::reader{{reinterpret_cast<const char*>(incoming.payload.data()), incoming.payload.size()}});
+    if (incoming.kind == packet::type::data) {
+      s.in.feed(incoming.payload);
+    } else if (incoming.kind == packet::type::bulk_address) {
+      const std::string_view bytes{reinterpret_cast<const char*>(incoming.payload.data()), incoming.payload.size()};
+      bulk_.on_bulk_address(incoming.from, wire::reader{bytes});
+    } else {
+      peers_.on_goodbye(incoming);
+    }
   }
 
   wireup wireup_;

@@ -1,9 +1,9 @@
-// Keeping two registration caches in one process right.
+// Keeps registration caches correct when several communication libraries share a process.
 //
-// A library that caches registered memory must hear of every munmap. UCX, libfabric and Open MPI each do so by patching
-// that function in libc, and a later patch replaces an earlier one. The earlier cache then goes on using pages that the
-// program has given back, and moves wrong data with no error. So rondo has libfabric ask the kernel instead, lets UCX
-// patch only where that can displace nobody, and watches for UCX's patch being displaced.
+// A library that caches registered memory must be told of every munmap. UCX, libfabric and Open MPI each arrange that
+// by patching the function in libc, and a later patch replaces an earlier one. The earlier cache then goes on using
+// pages that the program has freed, and transfers wrong data with no error. So rondo has libfabric ask the kernel
+// instead, lets UCX patch only where that displaces no other patch, and checks whether UCX's patch has been displaced.
 #pragma once
 
 #include <dlfcn.h>
@@ -27,7 +27,8 @@ namespace rondo::detail {
 inline constexpr const char* libfabric_file = "libfabric.so.1";
 inline constexpr const char* ucx_file = "libucp.so.0";
 
-// It asks as the oldest libfabric does, which many kernels allow only to root.
+// Whether libfabric's userfaultfd monitor would work. This makes the request as the oldest libfabric does, in a form
+// that many kernels allow only to root.
 [[gnu::cold]] inline bool userfaultfd_reports_unmapping() {
   const os::descriptor events =
       os::descriptor::from([] { return static_cast<int>(::syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK)); });
@@ -37,7 +38,7 @@ inline constexpr const char* ucx_file = "libucp.so.0";
   return events && ::ioctl(events.get(), UFFDIO_API, &wanted) == 0;
 }
 
-// It frees nothing that another thread's getenv may be reading, as setenv and unsetenv might.
+// Used instead of setenv and unsetenv, which may free an array that another thread's getenv is reading. This leaks it.
 [[gnu::cold]] inline void replace_environment(std::vector<char*> entries) {
   static auto& copies = *new std::list<std::vector<char*>>;
   entries.push_back(nullptr);
@@ -51,27 +52,33 @@ inline constexpr const char* ucx_file = "libucp.so.0";
   return entries;
 }
 
-// `entry` is a literal. It goes first, in front of a blank variable of that name.
+// `entry` is a "NAME=value" literal. It goes first, so that it hides an empty variable of the same name.
 [[gnu::cold]] inline void add_variable(const char* entry) {
   std::vector<char*> entries = environment_without(entry);
   entries.insert(entries.begin(), const_cast<char*>(entry));
   replace_environment(std::move(entries));
 }
 
-// Before either library is loaded, under a signal_guard. libfabric takes this only from the environment, and the
-// setting stays for a libfabric that another part of the program starts later.
+// Selects a memory monitor for libfabric that does not patch libc, unless the user has chosen one. Call it under a
+// signal_guard, before loading either library. libfabric reads the setting only from the environment, where it stays
+// for a libfabric that another part of the program starts later.
 [[gnu::cold]] inline void keep_libfabric_from_patching() {
   if (read_variable("FI_MR_CACHE_MONITOR") || read_variable("FI_MR_CACHE_MAX_COUNT") == "0") return;
-  if (userfaultfd_reports_unmapping()) return add_variable("FI_MR_CACHE_MONITOR=userfaultfd");
-  if (::access("/dev/kdreg2", R_OK | W_OK) == 0) return add_variable("FI_MR_CACHE_MONITOR=kdreg2");
-  add_variable("FI_MR_CACHE_MONITOR=disabled");
-  if (!read_variable("FI_EFA_MR_CACHE_ENABLE")) add_variable("FI_EFA_MR_CACHE_ENABLE=0");  // or EFA would not start
+  if (userfaultfd_reports_unmapping()) {
+    add_variable("FI_MR_CACHE_MONITOR=userfaultfd");
+  } else if (::access("/dev/kdreg2", R_OK | W_OK) == 0) {
+    add_variable("FI_MR_CACHE_MONITOR=kdreg2");
+  } else {
+    add_variable("FI_MR_CACHE_MONITOR=disabled");
+    // The EFA provider does not start if its cache is on and there is no monitor.
+    if (!read_variable("FI_EFA_MR_CACHE_ENABLE")) add_variable("FI_EFA_MR_CACHE_ENABLE=0");
+  }
 }
 
-// A patch overwrites the first instructions.
+// Inspects the first instructions of munmap, which a patch overwrites.
 class munmap_code {
  public:
-  // Whether they differ from those in libc's file.
+  // Whether the instructions in memory differ from those in libc's file.
   [[nodiscard, gnu::cold]] bool is_patched() const {
     Dl_info libc{};
     if (::dladdr(start_, &libc) == 0) return false;
@@ -81,7 +88,7 @@ class munmap_code {
     return ::pread(file.get(), original.data(), original.size(), offset) != std::ssize(original) || original != now();
   }
 
-  // Since it was last asked. The first answer is yes.
+  // Whether the instructions have changed since the last call. The first call returns true.
   bool has_changed() {
     const instructions before = std::exchange(seen_, now());
     return before != seen_;
@@ -96,12 +103,13 @@ class munmap_code {
     return copy;
   }
 
-  const char* start_ = os::library{"libc.so.6"}.find<const char>("munmap");  // and not a sanitizer's
+  const char* start_ = os::library{"libc.so.6"}.find<const char>("munmap");  // libc's own, not a sanitizer's
   instructions seen_{};
 };
 
-// UCX patches as it is loaded, unless its memory events are off. It then registers a buffer for each message. A
-// libfabric that the program has started patches only when it first needs its cache, so being loaded counts too.
+// Loads UCX, with its memory events off if its patch would displace another. It then has no cache, and registers a
+// buffer for each message. A libfabric that is merely loaded counts too, since it patches only on first use of its
+// cache.
 [[gnu::cold]] inline os::library load_ucx() {
   keep_libfabric_from_patching();
   const bool displaces = os::library::loaded(libfabric_file) || munmap_code{}.is_patched();

@@ -1,14 +1,14 @@
-// A pipe made of letters to and from one peer. Notes, which are letters of other kinds, go ahead of the pipe's bytes.
+// A byte stream to one peer, made of packets. Control packets go ahead of any stream bytes that are not yet sent.
 //
-// One letter is on its way at a time. Until the library has finished with it, its last byte is not reported as written,
-// so the message that it ends stays pending, and whoever waits for that keeps driving the library.
+// One packet is in flight at a time. Until the library has completed it, its last byte is not reported as written. The
+// message that it ends therefore stays pending, and the thread that waits for the message keeps driving the library.
 #pragma once
 
 #include <algorithm>
 #include <cstring>
 #include <deque>
 #include <rondo/transport/fabric/packet_channel.hpp>
-#include <rondo/transport/stream/frame.hpp>
+#include <rondo/transport/stream/byte_stream.hpp>
 #include <string>
 #include <utility>
 
@@ -21,14 +21,17 @@ class packet_stream final : public byte_stream {
 
   os::io_result write(std::span<iovec> buffers) override {
     const bool idle = flush();
-    // The peer may read a letter and say farewell before the library has reported it sent.
-    if (last_byte_withheld_ && (idle || peer_said_goodbye)) return last_byte_withheld_ = false, 1;
+    // The peer may receive a packet and say goodbye before the library reports the send as complete.
+    if (last_byte_withheld_ && (idle || peer_said_goodbye)) {
+      last_byte_withheld_ = false;
+      return 1;
+    }
     if (!idle) return failure == nullptr ? os::io_result{0} : std::nullopt;
     packet_channel::bounce_buffer& out = channel_.acquire_buffer();
     std::size_t bytes = 0;
-    for (const iovec& piece : buffers) {
-      const std::size_t length = std::min(piece.iov_len, channel_.max_payload_bytes() - bytes);
-      std::memcpy(out.payload() + bytes, piece.iov_base, length);
+    for (const iovec& buffer : buffers) {
+      const std::size_t length = std::min(buffer.iov_len, channel_.max_payload_bytes() - bytes);
+      std::memcpy(out.payload() + bytes, buffer.iov_base, length);
       bytes += length;
     }
     if (!post(packet::type::data, out, bytes)) return 0;
@@ -36,8 +39,8 @@ class packet_stream final : public byte_stream {
     return bytes - (last_byte_withheld_ ? 1 : 0);
   }
 
-  // Letters are fed to the inbox as they come.
-  os::io_result read(std::span<iovec> /*pieces*/) override {
+  // Moves no data, because the transport feeds incoming packets directly to the receive queue.
+  os::io_result read(std::span<iovec> /*buffers*/) override {
     return failure == nullptr ? os::io_result{0} : std::nullopt;
   }
 
@@ -50,7 +53,7 @@ class packet_stream final : public byte_stream {
     control_packets_.emplace_back(kind, std::move(payload));
   }
 
-  // Whether another letter can go.
+  // Retires the packet in flight and sends queued control packets. Returns whether another packet can be sent now.
   bool flush() {
     while (failure == nullptr) {
       if (in_flight_ != nullptr) {
@@ -73,25 +76,32 @@ class packet_stream final : public byte_stream {
 
   [[nodiscard]] bool busy() const { return failure == nullptr && (in_flight_ != nullptr || !control_packets_.empty()); }
 
-  // Whether a letter has had to wait since the last time that this was asked.
-  bool blocked() { return std::exchange(refused_, false) || busy(); }
+  // Whether a packet is waiting, or the library has refused one since the last call.
+  bool blocked() {
+    const bool was_refused = std::exchange(refused_, false);
+    return was_refused || busy();
+  }
 
-  instant blocked_since;           // kept by the owner, and cleared whenever a letter has gone
-  bool flushed_to_peer = false;    // the peer wants nothing more that this rank has sent
-  bool peer_said_goodbye = false;  // the peer has said farewell
+  instant blocked_since;         // set by the owner's timeout check, and cleared whenever a send completes
+  bool flushed_to_peer = false;  // the peer needs nothing more that this rank has sent
+  bool peer_said_goodbye = false;
 
  private:
+  // Sends a packet, connecting on first use. If the library's queue is full, it releases the buffer and returns false.
   bool post(packet::type kind, packet_channel::bounce_buffer& out, std::size_t bytes) {
     if (!address_.empty()) destination_ = channel_.endpoint().connect(std::exchange(address_, {}));
     refused_ = !channel_.send(destination_, kind, next_sequence_, out, bytes);
-    if (refused_) return channel_.release_buffer(out), false;
+    if (refused_) {
+      channel_.release_buffer(out);
+      return false;
+    }
     ++next_sequence_;
     in_flight_ = &out;
     return true;
   }
 
   packet_channel& channel_;
-  std::string address_;  // until it is connected
+  std::string address_;  // empty once connected
   fabric_endpoint::peer_handle destination_ = 0;
   std::uint16_t next_sequence_ = 0;
   packet_channel::bounce_buffer* in_flight_ = nullptr;

@@ -1,4 +1,5 @@
-// The peers that a rank exchanges letters with: their streams, giving up on one, and taking leave of all.
+// The life cycle of a fabric's peers: creating a stream on first use, timing out a peer that cannot be reached, and
+// the goodbye exchange before the library is closed.
 #pragma once
 
 #include <memory>
@@ -18,6 +19,7 @@ class fabric_peers {
         job_{job},
         wireup_{connected} {}
 
+  // Returns the peer's stream, marked as active.
   peer_stream& stream_to(int peer) {
     peer_stream* const known = streams.find(peer);
     return streams.activate(known != nullptr ? *known : create_stream(peer));
@@ -26,14 +28,21 @@ class fabric_peers {
   [[nodiscard]] packet_stream& link_of(int peer) const {
     return static_cast<packet_stream&>(*streams.find(peer)->link);
   }
+
+  // Whether the peer is known to have left or died. It also has the control thread probe the peer, for a later call.
   [[nodiscard]] bool has_departed(int peer) const { return context_access::control(job_).probe(peer).departed(); }
 
+  // Also ends the stream of a peer that has said goodbye, once nothing remains to be sent to it.
   [[gnu::cold]] void flush_control_packets() {
-    for (const int peer : known_peers_)
-      if (packet_stream& link = link_of(peer); link.flush() && link.peer_said_goodbye) link.failure = peer_left;
+    for (const int peer : known_peers_) {
+      packet_stream& link = link_of(peer);
+      const bool idle = link.flush();
+      if (idle && link.peer_said_goodbye) link.failure = peer_left;
+    }
   }
 
-  // A library may try for ever to reach a peer that is dead, or that it has no route to.
+  // Fails the streams that have been blocked for too long. A library may otherwise retry for ever to reach a peer that
+  // is dead, or that it has no route to.
   [[gnu::cold]] void check_timeouts() {
     const instant now = clock::now();
     for (const int peer : known_peers_) {
@@ -41,22 +50,24 @@ class fabric_peers {
       if (!link.blocked() || link.blocked_since == instant{}) link.blocked_since = now;
       const interval waited = now - link.blocked_since;
       if (waited > 200ms && (link.peer_said_goodbye || has_departed(peer))) link.failure = peer_left;
-      // Later than the verdict on a rank that is only frozen.
+      // The extra 2 s let the failure detector report first if the peer is frozen and the network is not at fault.
       if (waited - 2s > context_access::config(job_).liveness) link.failure = "the library finds no way to it";
     }
   }
 
-  // What the library has sent may be lost when it closes, so each peer is told farewell, and confirms that or leaves.
+  // Closing the library may lose packets whose sends have completed. So each peer is sent a goodbye, and its stream
+  // counts as delivered once the peer has acknowledged that or has left. Call this repeatedly until then.
   [[gnu::cold]] void say_goodbye() {
     if (leaving_since_ == instant{}) leaving_since_ = clock::now();
     for (; goodbyes_sent_ < known_peers_.size(); ++goodbyes_sent_)
       link_of(known_peers_[goodbyes_sent_]).queue_control(packet::type::goodbye);
-    for (const int peer : known_peers_)
-      if (packet_stream& link = link_of(peer);
-          !link.delivered() && clock::now() - leaving_since_ > 150ms && has_departed(peer))
-        link.failure = peer_left;
+    for (const int peer : known_peers_) {
+      packet_stream& link = link_of(peer);
+      if (!link.delivered() && clock::now() - leaving_since_ > 150ms && has_departed(peer)) link.failure = peer_left;
+    }
   }
 
+  // Handles a goodbye or its acknowledgement. A rank that is leaving too sends no acknowledgement: its goodbye serves.
   [[gnu::cold]] void on_goodbye(const packet& incoming) {
     if (incoming.kind > packet::type::goodbye_ack) wire::reader::malformed();
     packet_stream& link = link_of(incoming.from);
@@ -82,7 +93,7 @@ class fabric_peers {
 
   const transport::context& job_;
   wireup& wireup_;
-  std::vector<int> known_peers_;  // that have a stream
+  std::vector<int> known_peers_;  // those that have a stream
   std::size_t goodbyes_sent_ = 0;
   instant leaving_since_;
 };

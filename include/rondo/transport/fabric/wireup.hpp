@@ -1,11 +1,11 @@
-// How a job's ranks open a library together. All succeed, or all throw the same error.
+// Wireup: all ranks open UCX or libfabric, exchange their addresses, and agree on limits. Either all succeed, or all
+// throw the same error, so that they can fall back to another network together.
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <memory>
 #include <rondo/os/signal_guard.hpp>
-#include <rondo/transport/fabric/endpoint.hpp>
+#include <rondo/transport/fabric/context.hpp>
 #include <rondo/transport/policy.hpp>
 #include <string>
 #include <string_view>
@@ -20,7 +20,7 @@ std::unique_ptr<fabric_context> open_fabric(const transport::context& job) {
   return std::make_unique<Library>(job);
 }
 
-// A rank's complaint is empty if it has none.
+// `errors` holds each rank's error text, which is empty if that rank has succeeded.
 [[gnu::cold]] inline void throw_if_any_failed(const transport::context& job, std::string_view name,
                                               const std::vector<std::string>& errors) {
   std::vector<int> at_fault;
@@ -34,6 +34,7 @@ std::unique_ptr<fabric_context> open_fabric(const transport::context& job) {
 }
 
 struct wireup {
+  // Collective. Each rank contributes its error text and, if that is empty, its provider, address and limits.
   [[gnu::cold]] wireup(const transport::context& job, std::string_view name, fabric_opener open) {
     std::string own_info;
     try {
@@ -69,13 +70,13 @@ struct wireup {
   }
 
   std::unique_ptr<fabric_context> library;
-  std::unique_ptr<fabric_endpoint> endpoint;  // for letters
-  std::vector<std::string> addresses;         // of each rank's door
+  std::unique_ptr<fabric_endpoint> endpoint;  // for packets
+  std::vector<std::string> addresses;         // of each rank's packet endpoint
   fabric_limits limits{};
 };
 
-// Collective. A port that is up may lead nowhere, as RoCE does on a network that is not set up for it. So each rank
-// passes an empty message to the next.
+// Collective. Each rank sends an empty message to the next, and all throw if one does not arrive. An active port may
+// lead nowhere, as with RoCE on a network that is not configured for it.
 [[gnu::cold]] void test_connectivity(const transport::context& job, std::string_view name, auto& network) {
   const transport::envelope label{.communicator = ~std::uint64_t{0}};
   transport::transfer out{.peer = (job.rank() + 1) % job.size(), .label = label};

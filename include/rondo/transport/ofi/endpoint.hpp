@@ -1,7 +1,7 @@
-// A port as a reliable-datagram endpoint of libfabric.
+// Implements `fabric_endpoint` with a reliable-datagram (FI_EP_RDM) endpoint of libfabric.
 //
-// Where the provider demands it, a user's buffer is registered for one operation and no longer, so no registration
-// outlives its memory. The providers that demand it keep caches of their own, which see memory being unmapped.
+// If the provider requires registration, a user's buffer is registered for a single request, so no registration
+// outlives its memory. Such providers keep registration caches of their own, which are told when memory is unmapped.
 #pragma once
 
 #include <rdma/fi_cm.h>
@@ -32,7 +32,8 @@ struct shared_state {
 
   [[nodiscard]] bool requires_mr_mode(int mode) const { return (info.domain_attr->mr_mode & mode) != 0; }
 
-  // This one crashes if closed in the middle of a message, but touches no buffer unless it is polled.
+  // This provider crashes if an endpoint is closed in the middle of a message. It touches buffers only while it is
+  // polled, so leaking the endpoint is safe.
   [[nodiscard]] bool must_leak_if_busy() const {
     return std::string_view{info.fabric_attr->prov_name} == "tcp;ofi_rxm" &&
            info.domain_attr->data_progress == FI_PROGRESS_MANUAL;
@@ -50,7 +51,8 @@ class endpoint final : public fabric_endpoint {
     queue.format = FI_CQ_FORMAT_TAGGED;
     queue.wait_obj = FI_WAIT_NONE;
     queue.size = shared.info.tx_attr->size + shared.info.rx_attr->size;
-    // A domain of its own, since the `net` provider of 1.17 mixes up the early messages of endpoints that share one.
+    // Each endpoint has its own domain: the `net` provider of libfabric 1.17 mixes up the unexpected messages of
+    // endpoints that share one.
     domain_ = open<fid_domain>(fi_, "open a domain",
                                [&](auto to) { return fi_domain(&shared.fabric, &shared.info, to, nullptr); });
     fid_domain* const in = domain_.get();
@@ -65,8 +67,8 @@ class endpoint final : public fabric_endpoint {
     fi_.check(fi_enable(endpoint_.get()), "enable an endpoint");
   }
 
-  // Closing the endpoint discards its operations, and only then may their registrations go. But one that has
-  // registrations bound to it refuses to close before they have.
+  // Closing the endpoint discards its requests, and only then may their registrations be released. But an endpoint with
+  // registrations bound to it fails to close with FI_EBUSY, and is then closed after them.
   [[gnu::cold]] ~endpoint() override {
     for (fabric_request* const request : pending()) fi_cancel(&endpoint_->fid, request);
     if (shared_.must_leak_if_busy() && !drain()) {
@@ -108,7 +110,7 @@ class endpoint final : public fabric_endpoint {
                                      descriptor_for(buffer, FI_SEND, request), to, buffer.tag, &request));
     const ssize_t result = fi_tinject(endpoint_.get(), buffer.data, buffer.bytes, to, buffer.tag);
     if (!track(request, result)) return false;
-    if (result == 0) end(request, nullptr);  // no completion follows
+    if (result == 0) end(request, nullptr);  // an injected message generates no completion
     return true;
   }
 
@@ -117,26 +119,27 @@ class endpoint final : public fabric_endpoint {
                                    FI_ADDR_UNSPEC, into.tag, 0, &request));
   }
 
-  void cancel_receive(fabric_request& request) override {
-    fi_cancel(&endpoint_->fid, &request);
-  }  // if that fails, it stays pending
+  // If fi_cancel fails, the request stays pending.
+  void cancel_receive(fabric_request& request) override { fi_cancel(&endpoint_->fid, &request); }
 
   bool poll() override {
     std::array<fi_cq_tagged_entry, 16> entries;
     const ssize_t count = fi_cq_read(completion_queue_.get(), entries.data(), entries.size());
     if (count == -FI_EAGAIN) return false;
-    if (count == -FI_EAVAIL) return read_error(), true;
+    if (count == -FI_EAVAIL) {
+      read_error();
+      return true;
+    }
     fi_.check(count, "read its completion queue");
     for (const fi_cq_tagged_entry& entry : std::span{entries}.first(static_cast<std::size_t>(count))) {
       auto& request = *static_cast<fabric_request*>(entry.op_context);
-
       request.bytes = entry.len;
       finish(request, nullptr);
     }
     return count != 0;
   }
 
-  // A provider claims FI_HMEM whichever GPUs it was built for, but registers only their memory.
+  // FI_HMEM does not say which GPUs a provider was built for, so this tries to register the sample.
   [[gnu::cold]] bool supports_memory(const tagged_buffer& sample) override {
     owned<fid_mr> trial;
     return (shared_.info.caps & FI_HMEM) != 0 && register_memory(sample, FI_SEND | FI_RECV, trial) == 0;
@@ -151,7 +154,7 @@ class endpoint final : public fabric_endpoint {
     owned<fid_mr> registration{};
   };
 
-  // Whether all operations have ended.
+  // Polls while that makes progress, and returns whether all requests have completed.
   [[gnu::cold]] bool drain() try {
     while (!pending().empty() && poll()) {
     }
@@ -160,13 +163,15 @@ class endpoint final : public fabric_endpoint {
     return false;
   }
 
+  // Returns libfabric's result code.
   int register_memory(const tagged_buffer& buffer, std::uint64_t access, owned<fid_mr>& into) {
     const iovec range{buffer.data, buffer.bytes};
     fi_mr_attr attributes{};
     attributes.mr_iov = &range;
     attributes.iov_count = 1;
     attributes.access = access;
-    attributes.requested_key = ++keys_;
+    ++keys_;
+    attributes.requested_key = keys_;
     attributes.iface =
         std::array{FI_HMEM_SYSTEM, FI_HMEM_CUDA, FI_HMEM_ROCR}[static_cast<std::size_t>(buffer.where.in)];
     attributes.device.reserved = buffer.where.device;  // the union's members are all an int at its start
@@ -178,7 +183,8 @@ class endpoint final : public fabric_endpoint {
     return result != 0 ? result : fi_mr_enable(object);
   }
 
-  // The descriptor that the provider wants with these bytes.
+  // Returns the memory descriptor to pass with a buffer, or null if none is needed. A buffer outside the endpoint's own
+  // memory is registered here, and the request owns that registration.
   void* descriptor_for(const tagged_buffer& buffer, std::uint64_t access, fabric_request& request) {
     if (buffer.where.on_host() && !shared_.requires_mr_mode(FI_MR_LOCAL)) return nullptr;
     for (const owned_memory& region : owned_memory_)
@@ -187,15 +193,21 @@ class endpoint final : public fabric_endpoint {
         return fi_mr_desc(region.registration.get());
     owned<fid_mr> registration;
     fi_.check(register_memory(buffer, access, registration), registering);
-    return fi_mr_desc(static_cast<fid_mr*>(request.handle = registration.release()));
+    void* const descriptor = fi_mr_desc(registration.get());
+    request.handle = registration.release();
+    return descriptor;
   }
 
   static void unregister(fabric_request& request) {
     const owned<fid_mr> ending{static_cast<fid_mr*>(std::exchange(request.handle, nullptr))};
   }
 
+  // Records the result of posting a request. Returns false if the queue was full, so that nothing was posted.
   bool track(fabric_request& request, ssize_t result) {
-    if (result == -FI_EAGAIN) return unregister(request), false;
+    if (result == -FI_EAGAIN) {
+      unregister(request);
+      return false;
+    }
     begin(request);
     if (result != 0) finish(request, fi_.cause(result));
     return true;
@@ -206,7 +218,8 @@ class endpoint final : public fabric_endpoint {
     end(request, cause);
   }
 
-  // An injected message has no operation. It fails when its peer has died, which the control thread finds out too.
+  // Fails the request that the next error entry belongs to. An injected message has none, and its error is ignored: it
+  // means that the peer has died, which the failure detector reports.
   [[gnu::cold]] void read_error() {
     fi_cq_err_entry entry{};
     const ssize_t count = fi_cq_readerr(completion_queue_.get(), &entry, 0);

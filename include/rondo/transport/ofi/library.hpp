@@ -1,4 +1,4 @@
-// libfabric's functions, loaded when a job first chooses it. The rest of its interface is inline.
+// libfabric's exported functions, loaded when a job first selects it. The rest of its interface is inline code.
 #pragma once
 
 #include <rdma/fabric.h>
@@ -44,7 +44,7 @@ struct closer {
 template <class Object>
 using owned = std::unique_ptr<Object, closer>;
 
-// `make` is given where to put the object.
+// Creates a libfabric object, or throws. `make` is passed the output pointer, and returns libfabric's result code.
 template <class Object>
 [[gnu::cold]] owned<Object> open(const library& fi, std::string_view action, auto make) {
   Object* object = nullptr;

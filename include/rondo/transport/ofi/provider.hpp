@@ -1,4 +1,4 @@
-// Which of libfabric's providers and domains a rank uses.
+// Selects the libfabric provider and domain that a rank uses.
 #pragma once
 
 #include <algorithm>
@@ -6,13 +6,14 @@
 #include <rondo/transport/fabric/endpoint.hpp>
 #include <rondo/transport/ofi/library.hpp>
 #include <rondo/transport/policy.hpp>
+#include <rondo/wire/listener_set.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace rondo::detail::ofi {
 
-// "verbs" of "verbs;ofi_rxm"
+// The provider's name without utility providers: "verbs" for "verbs;ofi_rxm".
 inline std::string_view core_provider(const fi_info& entry) { return split(entry.fabric_attr->prov_name, ';').front(); }
 
 inline bool is_hardware(const fi_info& entry) {
@@ -22,7 +23,8 @@ inline bool is_hardware(const fi_info& entry) {
 
 inline bool is_local(const fi_info& entry) { return core_provider(entry) == "shm" || core_provider(entry) == "sm2"; }
 
-// The hints offer every mode that the code obeys, and the provider says which it demands.
+// Lists the providers of reliable, ordered messages with these capabilities. The hints offer every mode that
+// `endpoint` can comply with, and each provider reports which of them it requires.
 [[gnu::cold]] inline info_list list_providers(const library& fi, std::uint64_t capabilities) {
   const info_list hints{fi.fi_dupinfo(nullptr), fi.fi_freeinfo};
   if (!hints) fi.check(-FI_ENOMEM, "list its providers");
@@ -41,10 +43,11 @@ inline bool is_local(const fi_info& entry) { return core_provider(entry) == "shm
   return {result == 0 ? found : nullptr, fi.fi_freeinfo};
 }
 
+// The penalties of an entry that is only a last resort, and of one that cannot work.
 inline constexpr std::size_t poor = 1000, unusable = 3 * poor;
 
-// Lower is better, and libfabric's own order settles a tie. A provider over IP lists every interface, and must use one
-// that rondo itself would.
+// Ranks an entry. Lower is better, and libfabric's own order breaks ties. A provider over IP has an entry for every
+// interface, and between hosts only those in `outward`, which rondo's TCP would use, are acceptable.
 [[gnu::cold]] inline std::size_t penalty(const fi_info& entry, bool one_host, bool as_threads,
                                          const std::vector<os::interface>& outward) {
   const std::uint64_t tags = entry.ep_attr->mem_tag_format;
@@ -55,11 +58,13 @@ inline constexpr std::size_t poor = 1000, unusable = 3 * poor;
   const auto ip = os::address::from(over_ip ? static_cast<const sockaddr*>(entry.src_addr) : nullptr);
   if (!ip || ip->needs_scope()) return ip && !one_host ? unusable : poor;
   const auto known = std::ranges::find(outward, ip->at(0), &os::interface::ip);
-  if (one_host) return !ip->loopback() ? poor : ip->family == os::address::ipv4 ? 2 : 3;
+  if (one_host && !ip->loopback()) return poor;
+  if (one_host) return ip->family == os::address::ipv4 ? 2 : 3;
   return known == outward.end() ? unusable : 2 + static_cast<std::size_t>(known - outward.begin());
 }
 
-// Null if there is none. Where a host has several adapters on one network, its ranks take them in turn.
+// Returns the entry with the lowest penalty, or null if none can work. If a host has several EFA or Slingshot adapters,
+// its ranks are assigned to them round-robin.
 [[gnu::cold]] inline const fi_info* best_provider(const fi_info* all, const transport::context& job) {
   const placement& hosts = context_access::hosts(job);
   const std::vector<os::interface> outward = wire::listener_set::outward_interfaces(context_access::config(job));
@@ -79,7 +84,7 @@ inline constexpr std::size_t poor = 1000, unusable = 3 * poor;
   return adapters[static_cast<std::size_t>(hosts.local_rank(job.rank())) % adapters.size()];
 }
 
-// For a complaint.
+// The providers that libfabric was built with, for an error message.
 [[gnu::cold]] inline std::string built_in_providers(const library& fi) {
   fi_info* found = nullptr;
   if (fi.fi_getinfo(fi.fi_version(), nullptr, nullptr, FI_PROV_ATTR_ONLY, nullptr, &found) != 0) return "none";

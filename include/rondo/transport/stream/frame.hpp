@@ -1,32 +1,35 @@
-// The protocol on an ordered byte pipe between two ranks, which TCP and shared-memory rings both speak.
+// The frames of the message protocol, which all built-in transports speak over a byte stream between two ranks.
 //
-// A message goes at once, as `eager`, while the sender has credit, so a receiver holds a bounded amount that it has not
-// asked for and can always keep reading. Otherwise the sender makes an `rts_id`, and sends the `payload` after a
-// `rendezvous_receive`, in fragments that let other messages pass. Every frame returns the credit that its sender owes;
-// a `credit` frame does only that. Where there is `bulk_path`, a long payload goes that way instead, and is answered by
-// a `receipt`. A receiver that gives up says `halt`, and a sender that does, or is told to, says how far it has got:
-// `cancelled`.
+//   eager        sender:  header and payload ------------------------------------------>
+//   rendezvous   sender:  RTS ---->     receiver:  <---- CTS     sender:  payload, ... ->
+//
+// A message is eager if its sender has enough credit. Credit bounds the unexpected data that a receiver must buffer, so
+// the receiver can always keep reading. Any other message uses the rendezvous protocol: the receiver answers the RTS
+// (request to send) with a CTS (clear to send) once the receive is posted. The payload then goes in fragments, so that
+// other messages can pass it.
+//
+// Every frame piggybacks the credit that its sender has to return, and a `credit` frame does nothing else. FIN,
+// `cancel` and `cancelled` occur only where payloads bypass the stream; see bulk_path.hpp.
 #pragma once
-
-#include <sys/uio.h>
 
 #include <algorithm>
 #include <cstdint>
-#include <rondo/os/socket.hpp>
 #include <rondo/transport/policy.hpp>
-#include <span>
 #include <type_traits>
 
 namespace rondo::detail {
 
+// An amount of eager traffic, for flow control.
 struct credit {
   std::uint32_t bytes = 0, messages = 0;
 
-  // What each peer starts with. A rank's early arrivals total at most 16 MiB, in jobs of up to 513 ranks.
+  // The credit that a rank starts with for each peer, in a job of `size` ranks. It keeps a rank's unexpected messages
+  // within 16 MiB in all, in jobs of up to 513 ranks.
   static credit allowance(int size) {
     return {std::clamp<std::uint32_t>((16U << 20) / static_cast<std::uint32_t>(size - 1), 32 << 10, 4 << 20), 64};
   }
 
+  // Takes the credit for one message. Returns false, and takes nothing, if there is too little.
   bool spend(std::uint64_t length) {
     if (messages == 0 || length > bytes) return false;
     bytes -= static_cast<std::uint32_t>(length);
@@ -40,15 +43,20 @@ struct credit {
   }
 };
 
+// A frame's header, exactly as it is sent.
 struct frame {
   // NOLINTNEXTLINE(performance-enum-size): a frame has no padding
   enum class type : std::uint32_t { eager, rts, cts, payload, credit, fin, cancel, cancelled };
 
   static constexpr std::uint64_t max_fragment_bytes = 1 << 20;
 
-  transport::envelope label{};  // in a payload, its bytes are the fragment's; a grant has the berth in it
+  // The envelope of an eager or RTS frame's message. Other frames reuse its fields:
+  //   payload     `bytes` is the length of this fragment
+  //   CTS         `call` and `signature` are the bulk target's endpoint and first tag
+  //   cancelled   `signature` is the number of fragments started
+  transport::envelope label{};
   type kind = type::credit;
-  std::uint32_t rts_id = 0;  // which one it is about
+  std::uint32_t rts_id = 0;  // identifies a rendezvous; the message's sender numbers them
   credit returned{};
 
   [[nodiscard]] std::uint64_t payload_bytes() const {
@@ -57,50 +65,5 @@ struct frame {
 };
 
 static_assert(sizeof(frame) == 48 && std::has_unique_object_representations_v<frame>);
-
-class byte_stream {
- public:
-  explicit byte_stream(bool fed = false) : is_fed{fed} {}
-  byte_stream(const byte_stream&) = delete;
-  byte_stream& operator=(const byte_stream&) = delete;
-  virtual ~byte_stream() = default;
-
-  virtual os::io_result write(std::span<iovec> buffers) = 0;
-  virtual os::io_result read(std::span<iovec> buffers) = 0;
-
-  // The caller tries once more before it sleeps on the set.
-  virtual void watch(os::poll_set& set, bool to_read, bool to_write) = 0;
-  [[nodiscard]] virtual bool delivered() const = 0;
-
-  // Whether the peer is known to have closed its end without reading all that was written.
-  [[nodiscard]] virtual bool closed_unread() const { return false; }
-
-  const bool is_fed;              // its owner gives the inbox what comes, so it is read only to learn of its end
-  const char* failure = nullptr;  // why it has ended, if that may be anything but the peer's going
-};
-
-// Where a receiver awaits a long payload.
-struct bulk_target {
-  std::uint32_t endpoint_id;
-  std::uint64_t first_tag;
-};
-
-// A way beside the pipe for long payloads. It ends the sends that it is given, and hands the receives to
-// `outbox::acknowledge`.
-class bulk_path {
- public:
-  virtual bulk_target post_receive(transport::transfer& item, std::uint32_t rts_id) = 0;
-  virtual void post_send(transport::transfer& item, std::uint32_t rts_id, bulk_target to) = 0;
-  virtual void on_control_frame(int peer, const frame& header) = 0;  // a receipt, halt or halted
-
-  static bool carries(const bulk_path* bulk, const transport::transfer& item) {
-    return bulk != nullptr && item.label.bytes >= bulk->min_bytes;
-  }
-
- protected:
-  ~bulk_path() = default;
-
-  std::uint64_t min_bytes = 0;
-};
 
 }  // namespace rondo::detail

@@ -1,24 +1,27 @@
-// Takes a stream's bytes apart into frames and their payloads. One read takes a small message with its frame; a large
-// one goes straight to its buffer.
+// Splits incoming bytes into frame headers and payloads. A single read fetches a small message together with its
+// header. A large payload is read directly into its destination.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <rondo/transport/stream/byte_stream.hpp>
 #include <rondo/transport/stream/frame.hpp>
 #include <span>
 #include <utility>
 
 namespace rondo::detail {
 
-// Each frame goes to `on_frame`, which calls `expect` if a payload follows, and returns whether a receive has ended.
+// The parser passes each header to a callback, `on_frame`. The callback calls `expect` if a payload follows, and
+// returns true if the frame has completed a receive, or is a reply that the caller should act on before reading on.
 class frame_parser {
  public:
-  // A sender that keeps ahead must not keep this rank from its other streams, or from seeing a failure.
+  // Without a limit, a fast sender could keep this rank from serving its other peers, or from noticing a failure.
   static constexpr std::size_t max_bytes_per_pull = frame::max_fragment_bytes;
 
-  // Stops after a turn, or when a receive ends, so that its owner can post the next before that message is read.
-  // Nothing, with errno set, if the pipe has ended and nothing more can be had from it.
+  // Reads and parses what is available, up to the limit. It stops early when a receive completes, so that the caller
+  // can post the next receive before its message is read and has to be buffered as unexpected.
+  // Returns zero if nothing happened, or nullopt, with errno set, if the stream has ended and is exhausted.
   os::io_result pull(byte_stream& link, auto on_frame) {
     std::size_t moved = 0;
     for (bool completed = false; !completed;) {
@@ -45,7 +48,7 @@ class frame_parser {
     return moved;
   }
 
-  // For a pipe that is handed its bytes, and is never pulled from.
+  // Parses bytes that the caller has already received. A parser is used either through this or through `pull`.
   void feed(std::span<const std::byte> bytes, auto on_frame) {
     while (!bytes.empty()) {
       const std::size_t length = std::min(bytes.size(), missing_ != 0 ? missing_ : sizeof(frame) - last_);
@@ -66,7 +69,8 @@ class frame_parser {
     }
   }
 
-  // The next `bytes` go to `target`, or with none are discarded. If they are its `last`, they end the receive `item`.
+  // Directs the next `bytes` to `target`, or discards them if that is null. `item` is their receive, if they have one,
+  // and `last` says that they complete it. Returns whether it is complete already, as with an empty message.
   bool expect(std::byte* target, std::size_t bytes, transport::transfer* item, bool last = true) {
     completes_receive_ = last;
     target_ = target;
@@ -79,7 +83,7 @@ class frame_parser {
 
   [[nodiscard]] bool in_mid_frame() const { return missing_ != 0 || first_ != last_; }
 
-  // Of the payload under way.
+  // About the payload that is arriving: how many bytes are missing, whether they are kept, and their receive or null.
   [[nodiscard]] std::size_t missing() const { return missing_; }
   [[nodiscard]] bool stores() const { return missing_ != 0 && target_ != nullptr; }
   [[nodiscard]] transport::transfer* filling() const { return filling_; }
@@ -88,7 +92,7 @@ class frame_parser {
   os::io_result read(byte_stream& link, bool& completed) {
     std::memmove(buffer_.data(), buffer_.data() + first_, last_ - first_);
     last_ -= std::exchange(first_, 0);
-    // Behind a payload, take only the next frame: its own payload may well go straight to a buffer too.
+    // After a payload, read only the next header: its own payload may well go directly to its destination too.
     const std::size_t direct = target_ != nullptr ? missing_ : 0;
     std::array<iovec, 2> buffers{
         {{target_, direct}, {&buffer_[last_], direct != 0 ? sizeof(frame) : buffer_.size() - last_}}};
@@ -99,6 +103,7 @@ class frame_parser {
     return got;
   }
 
+  // Accounts for payload bytes that have arrived. Returns whether they complete a receive.
   bool fill(std::size_t bytes) {
     if (target_ != nullptr) target_ += bytes;
     missing_ -= bytes;
@@ -115,7 +120,7 @@ class frame_parser {
   transport::transfer* filling_ = nullptr;
   bool completes_receive_ = false;
 
-  std::size_t first_ = 0, last_ = 0;
+  std::size_t first_ = 0, last_ = 0;  // the unparsed range of buffer_
   std::array<std::byte, (8 << 10) + (2 * sizeof(frame))> buffer_{};
 };
 

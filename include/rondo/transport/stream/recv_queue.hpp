@@ -1,4 +1,5 @@
-// The receiving half of a stream: it matches messages with receives, whichever comes first.
+// The receiving side of the protocol for one peer. As in MPI, it matches messages against a queue of posted receives,
+// and keeps those that arrive first in an unexpected queue. It checks every frame against what the peer may send.
 #pragma once
 
 #include <algorithm>
@@ -12,13 +13,18 @@ namespace rondo::detail {
 
 class recv_queue {
  public:
+  // `replies` is the send queue to the same peer. It sends the CTS frames and returns the credit.
   recv_queue(credit allowance, send_queue& replies, bulk_path* bulk = nullptr, int peer = 0)
       : bulk_{bulk}, peer_{peer}, allowance_{allowance}, unexpected_room_{allowance}, replies_{replies} {}
 
+  // Posts a receive. If it matches an unexpected message that is still arriving, the rest goes directly to its buffer.
   void receive(transport::transfer& item) {
     const auto found = std::ranges::find_if(
         unexpected_, [&](const unexpected_message& message) { return message.header.label.same_queue(item.label); });
-    if (found == unexpected_.end()) return posted_.push_back(&item);
+    if (found == unexpected_.end()) {
+      posted_.push_back(&item);
+      return;
+    }
     if (!match(found->header, item)) return;
     if (found->header.kind == frame::type::eager) {
       const bool still_coming = filling_unexpected() && &*found == &unexpected_.back();
@@ -34,6 +40,7 @@ class recv_queue {
     unexpected_.erase(found);
   }
 
+  // Whether any receive is pending.
   [[nodiscard]] bool expecting() const {
     return !posted_.empty() || !awaiting_payload_.empty() || parser_.filling() != nullptr;
   }
@@ -47,6 +54,7 @@ class recv_queue {
     parser_.feed(bytes, [this](const frame& header) { return on_frame(header); });
   }
 
+  // Fails all pending receives, because the stream has ended. Complete unexpected messages can still be received.
   [[gnu::cold]] void lose(const char* cause = nullptr) {
     for (transport::transfer* const item : posted_) item->lose(cause);
     for (const rendezvous_receive& waiting : awaiting_payload_) waiting.item->lose(cause);
@@ -57,6 +65,7 @@ class recv_queue {
     parser_.discard_rest();
   }
 
+  // Drops a communicator's receives and unexpected messages, and returns the credit for the latter.
   [[gnu::cold]] void cancel(std::uint64_t communicator) {
     const auto is_cancelled = [&](const transport::envelope& label) { return label.communicator == communicator; };
     if (parser_.stores() && arriving_for_ == communicator) parser_.discard_rest();
@@ -73,26 +82,36 @@ class recv_queue {
     std::erase_if(unexpected_, [&](const unexpected_message& message) { return is_cancelled(message.header.label); });
   }
 
-  // What comes for a communicator after it has ended here would keep its sender's credit for good.
+  // Drops messages that arrived after their communicator was cancelled. They would hold their sender's credit for ever.
   [[gnu::cold]] void discard(std::span<const std::uint64_t> cancelled) {
     if (!unexpected_.empty())
       for (const std::uint64_t communicator : cancelled) cancel(communicator);
   }
 
-  std::vector<transport::envelope> unreceived;  // the user's messages that have been thrown away
+  std::vector<transport::envelope> unreceived;  // point-to-point messages that were dropped, for a warning
 
  private:
-  static constexpr std::size_t max_unexpected = 1 << 20;  // 64 communicators, each with all the sends that it may have
+  // Bounds the unexpected RTS frames, which cost no credit. It allows 64 communicators all the sends that each may
+  // have.
+  static constexpr std::size_t max_unexpected = 1 << 20;
 
+  // An eager message with its payload, or an RTS.
   struct unexpected_message {
     frame header;
     std::unique_ptr<std::byte[]> data;  // NOLINT(*-avoid-c-arrays): left uninitialised
   };
 
-  // The payload under way is the last early arrival's.
+  // A receive whose CTS has been queued, and whose payload comes through the stream.
+  struct rendezvous_receive {
+    std::uint32_t rts_id;
+    transport::transfer* item;
+    std::size_t received = 0;
+  };
+
+  // Whether the payload that is arriving belongs to the last unexpected message.
   [[nodiscard]] bool filling_unexpected() const { return parser_.stores() && parser_.filling() == nullptr; }
 
-  // Each of these returns whether a receive has ended.
+  // The three frame handlers return true if the parser should pause: a receive has ended, or a reply has come.
   bool on_frame(const frame& header) {
     replies_.add_credit(header.returned);
     arriving_for_ = header.label.communicator;
@@ -112,6 +131,7 @@ class recv_queue {
     wire::reader::malformed();
   }
 
+  // Handles an eager message or an RTS. One that its receive refuses stays, in the unexpected queue.
   bool on_message(const frame& header) {
     const bool eager = header.kind == frame::type::eager;
     if (eager && header.label.bytes > allowance_.bytes) wire::reader::malformed();
@@ -121,10 +141,13 @@ class recv_queue {
     if (awaited) {
       transport::transfer& item = **found;
       posted_.erase(found);
-      if (match(header, item)) return !eager || parser_.expect(item.data, header.label.bytes, &item);
+      if (match(header, item)) {
+        if (!eager) return true;  // so that the CTS is sent at once
+        return parser_.expect(item.data, header.label.bytes, &item);
+      }
     }
-    if (eager ? !unexpected_room_.spend(header.label.bytes) : unexpected_.size() > max_unexpected)
-      wire::reader::malformed();
+    if (eager && !unexpected_room_.spend(header.label.bytes)) wire::reader::malformed();
+    if (!eager && unexpected_.size() > max_unexpected) wire::reader::malformed();
     // NOLINTNEXTLINE(*-avoid-c-arrays)
     unexpected_.push_back({header, std::make_unique_for_overwrite<std::byte[]>(header.payload_bytes())});
     parser_.expect(unexpected_.back().data.get(), header.payload_bytes(), nullptr);
@@ -134,7 +157,8 @@ class recv_queue {
   bool on_payload(const frame& header) {
     if (header.label.bytes > frame::max_fragment_bytes) wire::reader::malformed();
     const auto found = std::ranges::find(awaiting_payload_, header.rts_id, &rendezvous_receive::rts_id);
-    if (found == awaiting_payload_.end()) return parser_.expect(nullptr, header.label.bytes, nullptr);  // cancelled
+    // The receive has been cancelled, so discard the fragment.
+    if (found == awaiting_payload_.end()) return parser_.expect(nullptr, header.label.bytes, nullptr);
     transport::transfer& item = *found->item;
     if (!header.label.same_queue(item.label) || header.label.bytes > item.label.bytes - found->received)
       wire::reader::malformed();
@@ -145,7 +169,8 @@ class recv_queue {
     return parser_.expect(target, header.label.bytes, &item, last);
   }
 
-  // Matches a message with its receive. False if that is refused.
+  // Pairs a message with the next receive of its queue, and replies with credit or a CTS. If their envelopes differ, it
+  // marks the receive as refused and returns false.
   bool match(const frame& header, transport::transfer& item) {
     if (header.label != item.label) {
       item.label = header.label;
@@ -163,22 +188,16 @@ class recv_queue {
     return true;
   }
 
-  struct rendezvous_receive {
-    std::uint32_t rts_id;
-    transport::transfer* item;
-    std::size_t received = 0;
-  };
-
   bulk_path* bulk_;
   int peer_;
   credit allowance_;
-  credit unexpected_room_;  // for early arrivals
+  credit unexpected_room_;  // how much more eager data the unexpected queue may take
   send_queue& replies_;
   std::vector<transport::transfer*> posted_;
   std::vector<rendezvous_receive> awaiting_payload_;
   std::vector<unexpected_message> unexpected_;
 
-  std::uint64_t arriving_for_ = 0;  // the communicator of the payload under way
+  std::uint64_t arriving_for_ = 0;  // the communicator of the payload that is arriving
   frame_parser parser_;
 };
 

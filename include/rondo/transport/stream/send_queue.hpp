@@ -1,10 +1,15 @@
-// The sending half of a stream. Payloads go straight from the user's buffer, several frames to a write.
+// The sending side of the protocol for one peer. It chooses between eager and rendezvous, and keeps the credit
+// accounts. Payloads are written directly from the user's buffers, with several frames in one gathering write.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <rondo/transport/stream/bulk_path.hpp>
+#include <rondo/transport/stream/byte_stream.hpp>
 #include <rondo/transport/stream/frame.hpp>
+#include <rondo/wire/codec.hpp>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -15,7 +20,10 @@ class send_queue {
   explicit send_queue(credit allowance, bulk_path* bulk = nullptr)
       : bulk_{bulk}, allowance_{allowance}, credit_{allowance} {}
 
+  // The protocol is chosen only in `push`, by when more credit may have come back.
   void send(transport::transfer& item) { unframed_.push_back(&item); }
+
+  // Takes back credit that the peer has returned.
   void add_credit(credit returned) {
     if (returned.bytes > allowance_.bytes - credit_.bytes || returned.messages > allowance_.messages - credit_.messages)
       wire::reader::malformed();
@@ -28,12 +36,13 @@ class send_queue {
            .rts_id = rts_id});
   }
 
-  // The receive is done only once this is written, or its sender would be left waiting.
+  // The receive `item` completes only once its FIN is written. Otherwise this rank could stop making progress, and
+  // leave the sender waiting.
   void queue_fin(std::uint32_t rts_id, transport::transfer& item) {
     queue({.kind = frame::type::fin, .rts_id = rts_id}, &item, item.label.bytes);
   }
 
-  // The peer's eager message has been taken.
+  // Notes that an eager message from the peer has been consumed. The next frame carries its credit back.
   void return_credit(std::uint64_t bytes) { credit_to_return_ += {static_cast<std::uint32_t>(bytes), 1}; }
 
   void queue_cancel(std::uint32_t rts_id) { queue({.kind = frame::type::cancel, .rts_id = rts_id}); }
@@ -41,20 +50,29 @@ class send_queue {
     queue({.label = {.signature = fragments}, .kind = frame::type::cancelled, .rts_id = rts_id});
   }
 
+  // Starts sending the payload that the peer has cleared.
   void on_cts(const frame& header) {
     const std::uint32_t rts_id = header.rts_id;
     const auto found = std::ranges::find(awaiting_cts_, rts_id, [](const entry& e) { return e.header.rts_id; });
-    if (found == awaiting_cts_.end()) return bulk_ != nullptr ? queue_cancelled(rts_id, 0) : void();  // cancelled
+    if (found == awaiting_cts_.end()) {
+      // The send has been cancelled. On a bulk path the peer has posted receives that it must now take back.
+      if (bulk_ != nullptr) queue_cancelled(rts_id, 0);
+      return;
+    }
     transport::transfer& item = *found->item;
     awaiting_cts_.erase(found);
-    bulk_path::carries(bulk_, item) ? bulk_->post_send(item, rts_id, {header.label.call, header.label.signature})
-                                    : queue_fragment(rts_id, item, 0);
+    if (bulk_path::carries(bulk_, item)) {
+      bulk_->post_send(item, rts_id, {header.label.call, header.label.signature});
+    } else {
+      queue_fragment(rts_id, item, 0);
+    }
   }
 
   [[nodiscard]] bool wants_to_write() const { return !unframed_.empty() || !framed_.empty() || should_return_credit(); }
   [[nodiscard]] bool awaits_cts() const { return !awaiting_cts_.empty(); }
 
-  // Reading first may save an offer. Before a long message it also clears a credit frame that may have come.
+  // Whether to read before the next `push`. Credit that has come back may save a rendezvous. Before a long message,
+  // reading also clears a credit frame out of the socket; `peer_is_sending` says why unread input matters.
   [[nodiscard]] bool should_read_credit() const {
     constexpr std::uint64_t long_message = 8 << 10;
     credit left = credit_;
@@ -63,7 +81,7 @@ class send_queue {
     });
   }
 
-  // Nothing, with errno set, if a message can no longer be sent.
+  // Writes as much as the stream takes. Returns the number of bytes, or nullopt, with errno set, if it has ended.
   os::io_result push(byte_stream& link) {
     frame_messages();
     if (framed_.empty()) return 0;
@@ -71,7 +89,10 @@ class send_queue {
     std::size_t used = 0;
     std::size_t skip = written_;
     const auto add = [&](void* data, std::size_t bytes) {
-      if (skip < bytes) buffers[used++] = {static_cast<std::byte*>(data) + skip, bytes - skip};
+      if (skip < bytes) {
+        buffers[used] = {static_cast<std::byte*>(data) + skip, bytes - skip};
+        ++used;
+      }
       skip -= std::min(skip, bytes);
     };
     for (entry& e : std::span{framed_}.first(std::min(framed_.size(), frames_per_write))) {
@@ -83,6 +104,7 @@ class send_queue {
     return sent;
   }
 
+  // Fails all pending transfers, because the stream has ended.
   [[gnu::cold]] void lose(const char* cause = nullptr) {
     for (transport::transfer* const item : unframed_) item->lose(cause);
     for (const std::vector<entry>* list : {&framed_, &awaiting_cts_})
@@ -95,7 +117,9 @@ class send_queue {
     credit_to_return_ = {};
   }
 
-  // The pipe goes on serving other communicators, so a frame that is half written is finished from a copy.
+  // Drops a communicator's sends. Other communicators go on using the stream, so a half-written frame is finished from
+  // a
+  // copy. An unwritten frame becomes a credit frame, so that the credit which it carries is not lost.
   [[gnu::cold]] void cancel(std::uint64_t communicator) {
     const auto is_cancelled = [&](const transport::transfer* t) {
       return t != nullptr && t->label.communicator == communicator;
@@ -114,19 +138,22 @@ class send_queue {
     }
   }
 
-  // The kernel goes on sending for a peer that has exited, but only while no input reaches that socket or lies unread
-  // in it. So a frame that only returns bytes of credit waits until the peer's data pauses.
+  // True while a frame from the peer is partly received. A frame that would only return bytes of credit then waits. The
+  // peer may have exited, and its kernel goes on sending its data only while no input reaches that TCP socket or lies
+  // unread in it.
   bool peer_is_sending = false;
 
-  std::optional<transport::envelope> last_message;  // if the last frame was a user's eager message
+  // The envelope of the last frame, if that was an eager point-to-point message. It is reported if the peer leaves
+  // without reading it.
+  std::optional<transport::envelope> last_message;
 
  private:
   static constexpr std::size_t frames_per_write = 16;
 
   struct entry {
     frame header;
-    transport::transfer* item = nullptr;
-    std::byte* data = nullptr;
+    transport::transfer* item = nullptr;  // the transfer that writing this frame advances, if any
+    std::byte* data = nullptr;            // the frame's payload
   };
 
   [[nodiscard]] credit spent() const {
@@ -137,6 +164,7 @@ class send_queue {
     return amount.bytes >= allowance_.bytes / 2 || amount.messages >= allowance_.messages / 2;
   }
 
+  // Whether enough credit is due to be worth a frame of its own.
   [[nodiscard]] bool should_return_credit() const {
     return is_half_of_allowance({peer_is_sending ? 0 : credit_to_return_.bytes, credit_to_return_.messages});
   }
@@ -153,13 +181,15 @@ class send_queue {
     queue(header, &item, offset);
   }
 
+  // Turns each new send into an eager frame or an RTS.
   void frame_messages() {
     for (transport::transfer* const item : unframed_) {
       if (!bulk_path::carries(bulk_, *item) && credit_.spend(item->label.bytes)) {
         queue({.label = item->label, .kind = frame::type::eager}, item);
         if ((item->label.tag & p2p_tag_bit) != 0) last_message = item->label;
       } else {
-        awaiting_cts_.push_back({{.label = item->label, .kind = frame::type::rts, .rts_id = ++last_rts_id_}, item});
+        ++last_rts_id_;
+        awaiting_cts_.push_back({{.label = item->label, .kind = frame::type::rts, .rts_id = last_rts_id_}, item});
         queue(awaiting_cts_.back().header);
       }
     }
@@ -167,6 +197,8 @@ class send_queue {
     if (should_return_credit()) queue({});
   }
 
+  // Removes the frames that a write has finished. A message's next fragment is queued only now, behind all other
+  // frames, which lets them pass it.
   void retire(std::size_t bytes) {
     written_ += bytes;
     if (transport::transfer* const first = framed_.front().item; first != nullptr && bytes != 0) ++first->steps;
@@ -186,10 +218,13 @@ class send_queue {
   }
 
   bulk_path* bulk_;
-  credit allowance_, credit_, credit_to_return_;
-  std::vector<transport::transfer*> unframed_;
-  std::vector<entry> framed_, awaiting_cts_;
-  std::size_t written_ = 0;  // of the first in framed_
+  credit allowance_;
+  credit credit_;  // what this rank may still send eagerly
+  credit credit_to_return_;
+  std::vector<transport::transfer*> unframed_;  // sends whose protocol is not yet chosen
+  std::vector<entry> framed_;                   // frames to write, in order
+  std::vector<entry> awaiting_cts_;
+  std::size_t written_ = 0;  // bytes of the first frame in framed_
   std::uint32_t last_rts_id_ = 0;
   std::vector<std::byte> cancelled_payload_;
 };

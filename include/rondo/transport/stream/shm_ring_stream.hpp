@@ -1,4 +1,9 @@
-// A pipe of two byte rings in shared memory. Its Unix socket delivers that memory, and then serves to wake a sleeper.
+// A byte stream through two single-producer, single-consumer rings in shared memory, one for each direction.
+//
+// A Unix socket passes the memory's descriptor. Afterwards it wakes a peer that sleeps, and shows when the peer has
+// gone.
+//
+//   | one page: the counters of side 0 and side 1 | the ring that side 0 writes | the ring that side 1 writes |
 #pragma once
 
 #include <algorithm>
@@ -9,13 +14,15 @@
 #include <rondo/core/alignment.hpp>
 #include <rondo/device/cpu/copy.hpp>
 #include <rondo/os/memory.hpp>
-#include <rondo/transport/stream/frame.hpp>
+#include <rondo/transport/policy.hpp>
+#include <rondo/transport/stream/byte_stream.hpp>
 #include <utility>
 
 namespace rondo::detail {
 
 class shm_ring_stream final : public byte_stream {
  public:
+  // The creator is side 0. Rings shrink as a host has more ranks, to bound the memory that each rank needs.
   [[gnu::cold]] shm_ring_stream(os::descriptor socket, bool creator, int local_ranks)
       : socket_{std::move(socket)},
         side_{creator ? 0U : 1U},
@@ -55,13 +62,14 @@ class shm_ring_stream final : public byte_stream {
     if (attached()) {
       std::array<char, 64> wakeups{};
       peer_gone_ = !os::receive_some(socket_, wakeups.data(), wakeups.size());
-      // An exchange on each side: either the peer's sees this one, or this one sees what the peer published before its.
+      // Both this and `publish` exchange the flag, so no wake-up is lost: either the peer sees the flag set, or this
+      // side's next read sees what the peer has published.
       counters_of(side_).asleep.exchange(1, std::memory_order_acq_rel);
     }
     os::watch(set, socket_);
   }
 
-  // The peer's mapping, or the descriptor in its socket, keeps the bytes alive.
+  // Written bytes outlive this process: the peer's mapping keeps them, or the descriptor that waits in its socket.
   [[nodiscard]] bool delivered() const override { return true; }
 
   [[nodiscard, gnu::cold]] bool closed_unread() const override {
@@ -69,6 +77,7 @@ class shm_ring_stream final : public byte_stream {
   }
 
  private:
+  // `written` and `read` count all the bytes that a side has ever moved.
   struct counters {
     alignas(no_false_sharing) std::atomic<std::uint64_t> written;
     alignas(no_false_sharing) std::atomic<std::uint64_t> read;
@@ -80,6 +89,7 @@ class shm_ring_stream final : public byte_stream {
     return reinterpret_cast<counters*>(memory_.get())[side];
   }
 
+  // Maps the memory if its descriptor has arrived. Returns whether it is mapped.
   bool attached() {
     if (memory_) return true;
     if (const os::descriptor memory = os::fd_message{}.receive(socket_))
@@ -87,7 +97,8 @@ class shm_ring_stream final : public byte_stream {
     return memory_ != nullptr;
   }
 
-  // Moves a quarter of the ring at most, so that the two ends work at the same time.
+  // Copies up to `limit` bytes between `buffers` and a side's ring, from the stream position `first`. It stops after a
+  // quarter of the ring, so that the writer and the reader work at the same time.
   [[nodiscard]] std::size_t copy_span(std::span<iovec> buffers, std::size_t side, std::uint64_t first,
                                       std::uint64_t limit, auto copy) const {
     std::byte* const ring = memory_.get() + page_size + (side * capacity_);
@@ -104,6 +115,7 @@ class shm_ring_stream final : public byte_stream {
     return total;
   }
 
+  // Advances one of this side's counters, and wakes the peer if it sleeps.
   os::io_result publish(std::atomic<std::uint64_t>& counter, std::uint64_t first, std::size_t bytes) {
     if (bytes == 0) return no_progress();
     counter.store(first + bytes, std::memory_order_release);
@@ -111,6 +123,7 @@ class shm_ring_stream final : public byte_stream {
     return bytes;
   }
 
+  // The result of a read or write that moved nothing: zero, or the end of the stream if the peer has gone.
   [[nodiscard]] os::io_result no_progress() const { return peer_gone_ ? os::to_io_result(0) : 0; }
 
   os::descriptor socket_;

@@ -1,70 +1,31 @@
-// A rank's streams, one for each peer that it has dealt with. Only those with work are polled.
+// A rank's streams, one for each peer that it has communicated with. Only those with pending work are polled, so the
+// cost of progress does not grow with the size of the job.
 #pragma once
 
 #include <algorithm>
 #include <memory>
-#include <rondo/transport/stream/recv_queue.hpp>
+#include <rondo/transport/stream/peer_stream.hpp>
 #include <utility>
 #include <vector>
 
 namespace rondo::detail {
-
-struct peer_stream {
-  peer_stream(int rank, credit allowance, bulk_path* bulk) : out{allowance, bulk}, in{allowance, out, bulk, rank} {}
-
-  [[nodiscard]] bool wants_to_read() const { return in.expecting() || out.awaits_cts(); }
-
-  // Writes first, so that the peer can start on our message while we look for its own.
-  bool advance() {
-    bool moved = false;
-    out.peer_is_sending = !link->is_fed && in.in_mid_frame();
-    if (out.wants_to_write()) {
-      moved = !link->is_fed && read_for_credit();
-      const os::io_result sent = out.push(*link);
-      if (!sent) out.lose(link->failure);  // what the peer sent before it went can still be read
-      moved |= sent != 0;
-    }
-    if (!wants_to_read() || (link->is_fed && link->failure == nullptr)) return moved;
-    const os::io_result got = pull();
-    if (!got) {
-      in.lose(link->failure);
-      out.lose(link->failure);
-    }
-    return moved || got != 0;
-  }
-
-  os::io_result pull() {
-    const os::io_result got = in.pull(*link);
-    out.peer_is_sending = !link->is_fed && in.in_mid_frame();
-    return got;
-  }
-
-  bool read_for_credit() {
-    std::size_t taken = 0;
-    for (std::size_t got = 1; got != 0 && taken < frame_parser::max_bytes_per_pull && out.should_read_credit();
-         taken += got)
-      got = pull().value_or(0);
-    return taken != 0;
-  }
-
-  bool active = false;
-  std::unique_ptr<byte_stream> link;  // null until it is connected
-  send_queue out;
-  recv_queue in;
-};
 
 class stream_set {
  public:
   [[gnu::cold]] explicit stream_set(int size, bulk_path* bulk = nullptr)
       : streams_(static_cast<std::size_t>(size)), bulk_{bulk} {}
 
+  // Returns null if the peer has no stream yet.
   [[nodiscard]] peer_stream* find(int peer) const { return streams_[static_cast<std::size_t>(peer)].get(); }
 
   [[gnu::cold]] peer_stream& create(int peer) {
     const credit allowance = credit::allowance(static_cast<int>(streams_.size()));
-    return *(streams_[static_cast<std::size_t>(peer)] = std::make_unique<peer_stream>(peer, allowance, bulk_));
+    std::unique_ptr<peer_stream>& slot = streams_[static_cast<std::size_t>(peer)];
+    slot = std::make_unique<peer_stream>(peer, allowance, bulk_);
+    return *slot;
   }
 
+  // Has `advance` poll the stream until it runs out of work.
   peer_stream& activate(peer_stream& s) {
     if (!std::exchange(s.active, true)) active_.push_back(&s);
     return s;
@@ -74,8 +35,12 @@ class stream_set {
 
   bool advance() {
     bool moved = false;
-    for (peer_stream* const s : active_) moved |= s->link && s->advance();
-    std::erase_if(active_, [](peer_stream* s) { return !(s->active = s->wants_to_read() || s->out.wants_to_write()); });
+    for (peer_stream* const s : active_)
+      if (s->link) moved |= s->advance();
+    std::erase_if(active_, [](peer_stream* s) {
+      s->active = s->wants_to_read() || s->out.wants_to_write();
+      return !s->active;
+    });
     return moved;
   }
 
@@ -96,19 +61,22 @@ class stream_set {
       if (s->link) s->link->watch(set, s->wants_to_read(), s->out.wants_to_write());
   }
 
-  // Takes in what peers have sent ahead, so that they can finish, and leave, while this rank computes.
+  // Moves what peers have sent ahead into the unexpected queues, so that they can finish and exit while this rank
+  // computes.
   [[gnu::cold]] void drain() {
     for (const std::unique_ptr<peer_stream>& s : streams_)
       while (s && s->link && !s->wants_to_read() && s->pull().value_or(0) != 0)
         if (s->out.wants_to_write()) activate(*s);
   }
 
+  // Drops unexpected messages that have arrived late for a recently cancelled communicator.
   [[gnu::cold]] void discard_cancelled() {
     for (const std::unique_ptr<peer_stream>& s : streams_)
       if (s) s->in.discard(recently_cancelled_);
   }
 
-  // If anything is left unread in a pipe, its last frame is.
+  // Appends the point-to-point messages that this rank has dropped, and those that a peer has left unread. Of the
+  // latter only the last frame is known: if any part of a stream is unread, that is.
   [[gnu::cold]] void take_unreceived(std::vector<unreceived_message>& all) {
     for (int peer = 0; peer < std::ssize(streams_); ++peer) {
       peer_stream* const s = find(peer);
@@ -121,7 +89,7 @@ class stream_set {
     }
   }
 
-  // A peer that is `has_departed` is owed nothing.
+  // Whether closing all streams would lose nothing. A peer for which `has_departed` is true does not count.
   [[nodiscard, gnu::cold]] bool delivered(auto has_departed) const {
     for (std::size_t peer = 0; peer < streams_.size(); ++peer) {
       const peer_stream* const s = streams_[peer].get();
@@ -133,7 +101,7 @@ class stream_set {
  private:
   std::vector<std::unique_ptr<peer_stream>> streams_;  // by peer
   std::vector<peer_stream*> active_;
-  std::vector<std::uint64_t> recently_cancelled_;  // the last communicators to do so
+  std::vector<std::uint64_t> recently_cancelled_;  // communicators, oldest first
   bulk_path* bulk_;
 };
 

@@ -1,4 +1,7 @@
-// A transport whose streams run over connections that the control thread opens on first use.
+// The common part of the TCP and shared-memory transports: one stream for each peer, over a socket that the control
+// thread connects and authenticates on first use.
+//
+// Only the lower rank of a pair dials, so two connections never race.
 #pragma once
 
 #include <memory>
@@ -19,6 +22,8 @@ class stream_transport {
         streams_{job.size()} {}
 
   void send(transport::transfer& item) {
+    // In a collective the lower rank dials by itself, since it takes part too. Before a point-to-point send it must be
+    // asked to, or the first short message would wait for its receive, where later ones do not.
     const bool first_contact = streams_.find(item.peer) == nullptr;
     if (first_contact && item.peer < job_.rank() && (item.label.tag & p2p_tag_bit) != 0)
       control_.dial({.purpose = purpose_, .peer = item.peer, .id = 1});
@@ -49,14 +54,14 @@ class stream_transport {
   }
 
  private:
-  // Only the lower rank dials, so there is never a second connection to settle. In a collective it will, since it
-  // takes part too. A `send` knocks, or the first short one would wait for its `recv` where later ones do not.
   peer_stream& stream_to(int peer) {
     if (peer_stream* const known = streams_.find(peer)) return *known;
     if (job_.rank() < peer) control_.dial({.purpose = purpose_, .peer = peer});
     return streams_.create(peer);
   }
 
+  // Attaches the connections that the control thread has completed. Comparing its counter first avoids taking its lock.
+  // For a connect request, creating the stream is the answer, because that dials.
   bool adopt_connections() {
     const std::size_t count = control_.connections_made();
     if (std::exchange(connections_seen_, count) == count) return false;

@@ -1,4 +1,4 @@
-// UCX, set up for one rank.
+// Opens UCX for one rank: it adjusts UCX's defaults to the job, and sets the limits that suit the transports it finds.
 #pragma once
 
 #include <algorithm>
@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <rondo/transport/fabric/context.hpp>
 #include <rondo/transport/policy.hpp>
 #include <rondo/transport/ucx/worker.hpp>
 #include <string>
@@ -23,28 +24,32 @@ class context final : public fabric_context {
     const bool one_host = context_access::hosts(job).one_host();
     start(raw, job.size());
 
-    // What to set depends on what it has, and it warns of a setting that nothing reads. So it starts twice.
+    // UCX is started twice. The right settings depend on the transports that it has, and it warns about a setting for a
+    // transport that it lacks.
     std::vector<std::string> found = resources();
     const auto has = [&](auto... prefixes) {
       return std::ranges::any_of(found, [&](const std::string& r) { return (r.starts_with(prefixes) || ...); });
     };
     const auto has_hardware = [&] { return has("rc_", "dc_", "ud_", "srd/", "ugni_"); };
-    // A job on one host listens on nothing beyond it, unless the user has asked for an adapter.
+    // A job on one host listens only on loopback, unless the user has asked for an adapter.
     if (one_host && (!read_variable("UCX_TLS") || !has_hardware())) set_default(raw, "NET_DEVICES", "lo");
     if (has("tcp/")) {
-      // A whole letter then takes one system call, and not nine.
+      // With these segments a full packet takes one system call instead of nine.
       if (!read_variable("UCX_TCP_TX_SEG_SIZE") && !read_variable("UCX_TCP_RX_SEG_SIZE"))
         for (const char* name : {"TX_SEG_SIZE", "RX_SEG_SIZE"}) set_tcp_default(raw, name, "66k");
-      // After a connect that blocks, it aborts the process if the peer dies before the first write.
+      // After a blocking connect, UCX aborts the process if the peer dies before the first write.
       set_tcp_default(raw, "CONN_NB", "y");
     }
     if (has("sysv/", "posix/")) {
-      set_default(raw, "MM_ERROR_HANDLING", "y");  // or it would not use shared memory at all
-      // A queue of longer segments, which still stays in cache.
-      const auto senders = static_cast<unsigned>(context_access::hosts(job).local_size(job.rank()));
-      if (one_host) set_default(raw, "MM_SEG_SIZE", "16640");
-      if (one_host) set_default(raw, "MM_FIFO_SIZE", text(std::clamp(std::bit_ceil(4 * senders), 32U, 256U)).c_str());
-      // It polls a queue only once a Unix socket has told it to, and that does not reach another network namespace.
+      set_default(raw, "MM_ERROR_HANDLING", "y");  // otherwise UCX would not use shared memory
+      if (one_host) {
+        // Longer segments than the default, in a queue that is short enough to stay in cache.
+        const auto senders = static_cast<unsigned>(context_access::hosts(job).local_size(job.rank()));
+        set_default(raw, "MM_SEG_SIZE", "16640");
+        set_default(raw, "MM_FIFO_SIZE", text(std::clamp(std::bit_ceil(4 * senders), 32U, 256U)).c_str());
+      }
+      // With adaptive progress UCX polls a queue only after a signal on a Unix socket, which cannot cross network
+      // namespaces.
       if (shares_kernel_with_other_host(job)) set_default(raw, "ADAPTIVE_PROGRESS", "n");
     }
     start(raw, job.size());
@@ -54,10 +59,13 @@ class context final : public fabric_context {
     for (const std::string& r : found) description += " " + r;
     on_hardware = has_hardware();
     if (on_hardware && !ucp_.may_cache_registrations()) description += ", and no registration cache";
-    const bool in_memory = one_host && has("sysv/", "posix/");
-    limits = in_memory     ? fabric_limits{(16 << 10) + 128, 64 << 10, default_fragment_bytes, memory_costs}
-             : on_hardware ? fabric_limits{8192, 16 << 10, default_fragment_bytes, hardware_costs}
-                           : fabric_limits{(64 << 10) + 128, 64 << 10, default_fragment_bytes, kernel_costs};
+    if (one_host && has("sysv/", "posix/")) {
+      limits = {(16 << 10) + 128, 64 << 10, default_fragment_bytes, memory_costs};
+    } else if (on_hardware) {
+      limits = {8192, 16 << 10, default_fragment_bytes, hardware_costs};
+    } else {
+      limits = {(64 << 10) + 128, 64 << 10, default_fragment_bytes, kernel_costs};
+    }
   }
 
   [[gnu::cold]] std::unique_ptr<fabric_endpoint> open_endpoint() override {
@@ -65,7 +73,7 @@ class context final : public fabric_context {
   }
 
  private:
-  // Whether some rank on this machine counts as another host's, as in a container.
+  // Whether some rank runs on this machine but in another network namespace, as in a container.
   static bool shares_kernel_with_other_host(const transport::context& job) {
     const wire::peer_table& peers = context_access::control(job).ranks();
     const auto boot = [&](int rank) { return peers[rank].contact.network.substr(0, 36); };
@@ -74,13 +82,13 @@ class context final : public fabric_context {
     return false;
   }
 
-  // The user's variable outranks it.
+  // Changes a setting, unless the user has set its UCX_* variable.
   void set_default(ucp_config_t* config, const char* name, const char* value) const {
     if (!read_variable(text("UCX_", name).c_str()))
       ucp_.check(ucp_.ucp_config_modify(config, name, value), text("set ", name));
   }
 
-  // Older releases want no prefix.
+  // Likewise for a TCP setting. Older releases of UCX take its name without the TCP_ prefix, and newer ones with it.
   void set_tcp_default(ucp_config_t* config, const char* name, const char* value) const {
     if (!read_variable(text("UCX_TCP_", name).c_str()) && ucp_.ucp_config_modify(config, name, value) != UCS_OK)
       set_default(config, text("TCP_", name).c_str(), value);
@@ -100,7 +108,8 @@ class context final : public fabric_context {
     context_.reset(created, ucp_.ucp_cleanup);
   }
 
-  // Such as "rc_mlx5/mlx5_0:1". UCP has no query for them, but prints a line for each.
+  // The transports and devices in use, such as "rc_mlx5/mlx5_0:1". UCP has no query for them, so this parses its
+  // printout.
   [[nodiscard]] std::vector<std::string> resources() const {
     std::string printed(64 << 10, '\0');
     const std::unique_ptr<FILE, int (*)(FILE*)> page{::fmemopen(printed.data(), printed.size(), "w"), std::fclose};

@@ -1,4 +1,4 @@
-// UCX's functions, loaded when a job first chooses it.
+// UCX's functions, loaded when a job first selects it, and the guards on its logging, signals and registration cache.
 #pragma once
 
 #include <sys/mman.h>
@@ -35,6 +35,7 @@ class library {
 
   [[nodiscard]] bool may_cache_registrations() const { return ucm_global_opts->enable_events != 0; }
 
+  // Tests whether UCX's patch of munmap is in effect, by unmapping a page.
   [[nodiscard, gnu::cold]] bool receives_unmap_events() const {
     std::atomic<bool> heard = false;
     const ucm_event_callback_t note = [](ucm_event_type_t, ucm_event_t*, void* flag) {
@@ -48,7 +49,7 @@ class library {
     return heard;
   }
 
-  // Set while a worker ends, when UCX warns of each message that came too late to matter.
+  // Set while a worker is destroyed. UCX then warns about every unmatched message, which no longer matters.
   static inline thread_local bool mute_warnings = false;
 
   RONDO_LOADED(ucs_status_string);
@@ -80,6 +81,7 @@ class library {
   RONDO_LOADED(ucm_unset_event_handler);
   RONDO_LOADED(ucm_global_opts);
 
+  // UCX installs signal handlers as it is loaded. Only those that a UCX_* variable asks for are kept.
   static bool user_wants_handler(int signal) {
     const bool is_error = signal == SIGILL || signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE;
     if (read_variable("UCX_ERROR_SIGNALS") && signal != SIGHUP) return true;
@@ -87,7 +89,8 @@ class library {
                     : read_variable("UCX_DEBUG_SIGNO").has_value();
   }
 
-  // UCX logs to stdout, which is the program's. That stays so if the user, or another part of the program, has a say.
+  // UCX logs to stdout, which belongs to the program, so its warnings are sent to stderr. Logging is left alone if the
+  // user has configured it, or if another part of the program has loaded UCX first.
   library() {
     if (!was_loaded_ && !read_variable("UCX_LOG_FILE") && !read_variable("UCX_LOG_LEVEL")) ucs_log_push_handler(log);
   }
@@ -104,12 +107,13 @@ class library {
 };
 
 // Keeps UCX from trusting its registration cache once another library, such as a later MPI_Init, has displaced its
-// patch.
+// patch of munmap.
 class cache_guard {
  public:
   explicit cache_guard(const library& ucp) : ucp_{ucp} {}
 
-  // Before UCX is given a buffer.
+  // Call this before passing a buffer to UCX. If the patch has been displaced, it reports the buffer as unmapped, which
+  // drops any stale registration.
   void before_use(const void* data, std::size_t bytes) {
     if (munmap_.has_changed())
       displaced_ = displaced_ || (ucp_.may_cache_registrations() && !ucp_.receives_unmap_events());

@@ -1,6 +1,6 @@
-// A port as a UCX worker.
+// Implements `fabric_endpoint` with a UCX worker, which has one UCP endpoint for each peer.
 //
-// Its endpoints ask to be told of a peer's failure. Without that UCX aborts the process when it touches a dead peer's
+// Those endpoints use UCP_ERR_HANDLING_MODE_PEER. Without it UCX aborts the process when it touches a dead peer's
 // memory, and cannot be made to give up a send.
 #pragma once
 
@@ -26,8 +26,10 @@ class worker final : public fabric_endpoint {
     ucp_.check(ucp_.ucp_worker_create(context_.get(), &params, &worker_), "make a worker");
   }
 
-  // Closing by force needs nothing from a peer. It ends what has begun, and takes back the keys to its memory. UCX
-  // aborts if a worker is destroyed before that, so one that still has operations is only never polled again.
+  // Force-closing the endpoints needs no help from the peers. It ends the requests in flight and revokes the remote
+  // keys
+  // to their memory. UCX aborts if a worker is destroyed before that, so a worker that still has requests is leaked,
+  // with its context. It is never polled again.
   [[gnu::cold]] ~worker() override {
     library::mute_warnings = true;
     instant limit = clock::now() + 1s;
@@ -69,7 +71,7 @@ class worker final : public fabric_endpoint {
         UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
     params.address = reinterpret_cast<const ucp_address_t*>(to.data());
     params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-    params.err_handler.cb = [](void*, ucp_ep_h, ucs_status_t) {};  // its sends fail by themselves
+    params.err_handler.cb = [](void*, ucp_ep_h, ucs_status_t) {};  // the sends report the failure
     endpoint created;
     created.status = ucp_.ucp_ep_create(worker_, &params, &created.handle);
     if (created.status != UCS_OK) created.handle = nullptr;
@@ -84,8 +86,11 @@ class worker final : public fabric_endpoint {
   bool send(peer_handle to, const tagged_buffer& buffer, fabric_request& request) override {
     const endpoint& e = endpoints_[to];
     ucp_request_param_t params = start(buffer, request);
-    if (e.handle == nullptr) return finish(request, e.status), true;
-    // What is short is copied at once, where UCX would otherwise wait for the receiver.
+    if (e.handle == nullptr) {
+      finish(request, e.status);
+      return true;
+    }
+    // Have UCX copy a short message at once, where it would otherwise wait for the receiver.
     if (buffer.bytes <= max_fast_completion_bytes && buffer.where.on_host())
       params.op_attr_mask |= UCP_OP_ATTR_FLAG_FAST_CMPL;
     params.cb.send = [](void* handle, ucs_status_t status, void* user_data) { complete(handle, status, user_data); };
@@ -125,7 +130,8 @@ class worker final : public fabric_endpoint {
                       UCS_MEMORY_TYPE_ROCM}[static_cast<std::size_t>(where.in)];
   }
 
-  // A GPU's memory may be managed, which UCX finds out for itself.
+  // Marks a request as pending, and returns the parameters that sends and receives share. The memory type is given only
+  // for host memory. GPU memory may be managed, which UCX finds out for itself.
   ucp_request_param_t start(const tagged_buffer& buffer, fabric_request& request) {
     if (buffer.where.on_host()) cache_.before_use(buffer.data, buffer.bytes);
     begin(request);
@@ -139,7 +145,11 @@ class worker final : public fabric_endpoint {
   }
 
   bool track(fabric_request& request, ucs_status_ptr_t handle) {
-    UCS_PTR_IS_PTR(handle) ? static_cast<void>(request.handle = handle) : finish(request, UCS_PTR_STATUS(handle));
+    if (UCS_PTR_IS_PTR(handle)) {
+      request.handle = handle;
+    } else {
+      finish(request, UCS_PTR_STATUS(handle));
+    }
     return true;  // UCX queues whatever it cannot send yet
   }
 
@@ -160,8 +170,8 @@ class worker final : public fabric_endpoint {
   ucp_worker_h worker_ = nullptr;
   std::vector<endpoint> endpoints_;
   std::vector<os::mapping> owned_memory_;
-  alignas(void*)
-      std::array<std::byte, sizeof context_> leaked_context_{};  // where a share of the context is never given up
+  // Holds a reference to the context that is never released, if the worker is leaked.
+  alignas(void*) std::array<std::byte, sizeof context_> leaked_context_{};
 };
 
 }  // namespace rondo::detail::ucx

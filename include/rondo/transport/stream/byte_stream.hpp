@@ -1,0 +1,41 @@
+// A reliable, ordered, non-blocking stream of bytes to and from one peer. TCP sockets, shared-memory rings and a
+// fabric's packets each implement it, so that all three share one message protocol.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <rondo/os/socket.hpp>
+#include <span>
+
+namespace rondo::detail {
+
+class byte_stream {
+ public:
+  explicit byte_stream(bool fed = false) : is_fed{fed} {}
+  byte_stream(const byte_stream&) = delete;
+  byte_stream& operator=(const byte_stream&) = delete;
+  virtual ~byte_stream() = default;
+
+  // Both return the number of bytes moved, which may be zero, or nullopt once the stream has ended.
+  virtual os::io_result write(std::span<iovec> buffers) = 0;
+  virtual os::io_result read(std::span<iovec> buffers) = 0;
+
+  // Adds the descriptors that signal progress. The caller must read and write once more before it sleeps on them,
+  // because data that arrived before this call may wake nobody.
+  virtual void watch(os::poll_set& set, bool to_read, bool to_write) = 0;
+
+  // Whether closing the stream now would lose nothing that has been written.
+  [[nodiscard]] virtual bool delivered() const = 0;
+
+  // Whether the peer is known to have closed its end without reading all that was written.
+  [[nodiscard]] virtual bool closed_unread() const { return false; }
+
+  // True if the stream's owner passes incoming bytes to `recv_queue::feed` as they arrive. `read` then moves no data,
+  // and only reports that the stream has ended.
+  const bool is_fed;
+
+  // Why the stream has ended. It stays null where the only possible cause is that the peer has gone.
+  const char* failure = nullptr;
+};
+
+}  // namespace rondo::detail

@@ -1,0 +1,61 @@
+// The protocol state for one peer: a send queue, a receive queue, and the byte stream that both use.
+#pragma once
+
+#include <memory>
+#include <rondo/transport/stream/recv_queue.hpp>
+#include <rondo/transport/stream/send_queue.hpp>
+
+namespace rondo::detail {
+
+struct peer_stream {
+  peer_stream(int rank, credit allowance, bulk_path* bulk) : out{allowance, bulk}, in{allowance, out, bulk, rank} {}
+
+  [[nodiscard]] bool wants_to_read() const { return in.expecting() || out.awaits_cts(); }
+
+  // Makes progress in both directions, and returns whether anything happened. It writes first, so that the peer can
+  // start on this rank's message while this rank looks for the peer's.
+  bool advance() {
+    bool moved = false;
+    out.peer_is_sending = !link->is_fed && in.in_mid_frame();
+    if (out.wants_to_write()) {
+      if (!link->is_fed) moved = read_for_credit();
+      const os::io_result sent = out.push(*link);
+      // A failed write loses only the sends: what the peer wrote before it closed can still be read.
+      if (!sent) out.lose(link->failure);
+      moved |= sent != 0;
+    }
+    if (!wants_to_read() || (link->is_fed && link->failure == nullptr)) return moved;
+    const os::io_result received = pull();
+    if (!received) {
+      in.lose(link->failure);
+      out.lose(link->failure);
+    }
+    return moved || received != 0;
+  }
+
+  // Reads and handles incoming frames.
+  os::io_result pull() {
+    const os::io_result received = in.pull(*link);
+    out.peer_is_sending = !link->is_fed && in.in_mid_frame();
+    return received;
+  }
+
+  bool active = false;                // whether `stream_set` polls it
+  std::unique_ptr<byte_stream> link;  // null until the connection is established
+  send_queue out;
+  recv_queue in;
+
+ private:
+  // Collects returned credit before the queued messages are framed. Returns whether it read anything.
+  bool read_for_credit() {
+    std::size_t total = 0;
+    while (total < frame_parser::max_bytes_per_pull && out.should_read_credit()) {
+      const std::size_t received = pull().value_or(0);
+      if (received == 0) break;
+      total += received;
+    }
+    return total != 0;
+  }
+};
+
+}  // namespace rondo::detail
