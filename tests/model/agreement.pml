@@ -2,8 +2,8 @@
  *
  *   RANKS       how many
  *   DEATHS      how many may die
- *   SUSPICIONS  how often a rank may take another for silent, rightly or not; a cut network is several of these
- *   DELAYS      if set, marks wait in a link while their sender moves on
+ *   SUSPICIONS  how often a rank may take another for silent, rightly or not; a network partition is several of these
+ *   DELAYS      if set, a message can stay in a link while its sender moves on
  *   FLAW        1 and 2 each leave one rule out, and the check must then fail
  */
 #define ALL ((1 << RANKS) - 1)
@@ -12,14 +12,14 @@
 #define VIEW(m) (ALL & ~(m.gone | m.silent))
 #define IN(r, m) ((VIEW(m) & BIT(r)) != 0)
 #define LIVES(r) ((dead & BIT(r)) == 0)
-#define COUNTS(r) (LIVES(r) && !at[r].decided)
+#define UNDECIDED(r) (LIVES(r) && !at[r].decided)
 #define MAJORITY(m) (COUNT(VIEW(m)) > COUNT(m.silent))
 
-typedef marks { byte gone, silent, signs; bool decided }
+typedef marks { byte gone, silent, voted; bool decided }
 
 marks at[RANKS];
 byte dead, suspicions;
-bool calm;  /* no more faults */
+bool faults_ended;
 hidden byte i, j, mine;
 
 #ifdef DELAYS
@@ -43,59 +43,59 @@ inline check() {
   skip  /* a loop may not end a d_step */
 }
 
-inline settle() {
+inline renew_vote() {
   if
   :: !at[me].decided && IN(me, at[me]) ->
-     at[me].signs = at[me].signs | BIT(me);
-     at[me].decided = at[me].signs == VIEW(at[me]) && (FLAW == 1 || MAJORITY(at[me]))
+     at[me].voted = at[me].voted | BIT(me);
+     at[me].decided = at[me].voted == VIEW(at[me]) && (FLAW == 1 || MAJORITY(at[me]))
   :: else
   fi;
   check()
 }
 
-inline strike(more_gone, more_silent) {
+inline exclude(more_gone, more_silent) {
   mine = VIEW(at[me]);
   at[me].silent = at[me].silent | (more_silent);
   at[me].gone = (at[me].gone | (more_gone)) & ~at[me].silent;
-  at[me].signs = (VIEW(at[me]) == mine -> at[me].signs : 0)
+  at[me].voted = (VIEW(at[me]) == mine -> at[me].voted : 0)
 }
 
 inline copy(to, from) {
-  to.gone = from.gone; to.silent = from.silent; to.signs = from.signs; to.decided = from.decided
+  to.gone = from.gone; to.silent = from.silent; to.voted = from.voted; to.decided = from.decided
 }
 
 #define HEARD SAID(other, me)
-#define IS_NEWS (HEARD.decided || (HEARD.silent & ~at[me].silent) != 0 || (VIEW(at[me]) & ~VIEW(HEARD)) != 0 || \
-                 (VIEW(at[me]) == VIEW(HEARD) && (HEARD.signs & ~at[me].signs) != 0))
+#define HAS_NEW_MARKS (HEARD.decided || (HEARD.silent & ~at[me].silent) != 0 || (VIEW(at[me]) & ~VIEW(HEARD)) != 0 || \
+                       (VIEW(at[me]) == VIEW(HEARD) && (HEARD.voted & ~at[me].voted) != 0))
 
 /* What one rank does about one other. A step that would change nothing is not enabled. */
-proctype dealings(byte me, other) {
+proctype pair_of_ranks(byte me, other) {
 end:
   do
 #ifdef DELAYS
-  :: d_step { LIVES(other) && COUNTS(me) && IN(other, at[me]) &&
+  :: d_step { LIVES(other) && UNDECIDED(me) && IN(other, at[me]) &&
               (HEARD.gone != at[other].gone || HEARD.silent != at[other].silent ||
-               HEARD.signs != at[other].signs || HEARD.decided != at[other].decided) ->
+               HEARD.voted != at[other].voted || HEARD.decided != at[other].decided) ->
               copy(HEARD, at[other]) }
 #endif
-  :: d_step { COUNTS(me) && (FLAW == 2 || IN(other, at[me])) && IS_NEWS ->
+  :: d_step { UNDECIDED(me) && (FLAW == 2 || IN(other, at[me])) && HAS_NEW_MARKS ->
               if
               :: HEARD.decided -> copy(at[me], HEARD)
-              :: else -> strike(HEARD.gone, HEARD.silent);
-                         at[me].signs = at[me].signs | (VIEW(at[me]) == VIEW(HEARD) -> HEARD.signs : 0)
+              :: else -> exclude(HEARD.gone, HEARD.silent);
+                         at[me].voted = at[me].voted | (VIEW(at[me]) == VIEW(HEARD) -> HEARD.voted : 0)
               fi;
-              settle() }
-  :: d_step { COUNTS(me) && IN(other, at[me]) && !calm && suspicions < SUSPICIONS ->
-              suspicions++; strike(0, BIT(other)); settle() }
+              renew_vote() }
+  :: d_step { UNDECIDED(me) && IN(other, at[me]) && !faults_ended && suspicions < SUSPICIONS ->
+              suspicions++; exclude(0, BIT(other)); renew_vote() }
 
-  /* Until its death is first noticed, a rank might as well be slow. The news comes behind the dead rank's own news of
-   * silent ranks, but maybe not behind its marks. */
-  :: d_step { COUNTS(me) && IN(other, at[me]) && (!LIVES(other) || (!calm && COUNT(dead) < DEATHS)) ->
+  /* Until its death is first noticed, a rank might as well be slow. The report of the death arrives after the
+   * dead rank's own reports of silent ranks, but it may overtake that rank's marks. */
+  :: d_step { UNDECIDED(me) && IN(other, at[me]) && (!LIVES(other) || (!faults_ended && COUNT(dead) < DEATHS)) ->
               dead = dead | BIT(other);
-              strike(BIT(other), at[other].silent); settle() }
+              exclude(BIT(other), at[other].silent); renew_vote() }
 
-  /* It throws. */
-  :: d_step { COUNTS(me) && IN(me, at[me]) && !MAJORITY(at[me]) -> strike(BIT(me), 0) }
+  /* A rank without a majority throws from shrink, which excludes it. */
+  :: d_step { UNDECIDED(me) && IN(me, at[me]) && !MAJORITY(at[me]) -> exclude(BIT(me), 0) }
   od
 }
 
@@ -103,10 +103,10 @@ init {
   byte a, b;
   atomic {
     for (a : 0 .. RANKS - 1) {
-      at[a].signs = BIT(a);
+      at[a].voted = BIT(a);
       for (b : 0 .. RANKS - 1) {
         if
-        :: a != b -> run dealings(a, b)
+        :: a != b -> run pair_of_ranks(a, b)
         :: else
         fi
       }
@@ -114,7 +114,7 @@ init {
   }
 
   /* Whenever the faults stop, once nothing more can happen, no rank still waits. */
-  d_step { calm = true; suspicions = 0 }
+  d_step { faults_ended = true; suspicions = 0 }
   timeout;
-  atomic { for (a : 0 .. RANKS - 1) { assert(!COUNTS(a) || !IN(a, at[a])) } }
+  atomic { for (a : 0 .. RANKS - 1) { assert(!UNDECIDED(a) || !IN(a, at[a])) } }
 }

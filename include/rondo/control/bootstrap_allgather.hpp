@@ -1,4 +1,5 @@
-// Bruck's algorithm along the control links, for the rounds of start-up that follow the launcher's one.
+// An allgather of strings over the control mesh, by Bruck's algorithm. Start-up asks the launcher for one exchange
+// only, and uses this for the later ones, before there is a transport.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +11,7 @@
 
 namespace rondo::detail {
 
-// Every rank's bytes, in rank order.
+// Returns every rank's bytes, in rank order.
 [[gnu::cold]] inline std::vector<std::string> allgather(control_thread& control, const comm_state& job,
                                                         std::string_view mine) {
   const auto size = static_cast<std::size_t>(job.size);

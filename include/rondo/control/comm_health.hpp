@@ -1,4 +1,4 @@
-// Why a communicator has failed. The first verdict stands.
+// Whether a communicator has failed, why, and whether the program has been told. Only its first failure is recorded.
 #pragma once
 
 #include <atomic>
@@ -16,41 +16,41 @@ namespace rondo::detail {
 struct comm_failure {
   static constexpr std::uint64_t unknown = std::numeric_limits<std::uint64_t>::max();
 
-  // How long a call that the failure may have spared can go without progress.
+  // How long a call that may still be able to finish can go without progress after a failure, before it throws.
   static constexpr interval grace_period = 300ms;
 
   error cause;
-  std::uint64_t last_safe_call = unknown;  // calls up to this number may have all that they need, and still finish
+  std::uint64_t last_safe_call = unknown;  // calls up to this number may already have their data, and finish
 };
 
-// Stands for waits that no thread is in: a GPU's kernels.
+// GPU kernels wait for their peers too, but cannot look at the communicator's health. This does that for them.
 class kernel_observer {
  public:
-  // Ends them, now and for good.
+  // Ends the waits of all kernels, present and future.
   virtual void halt() noexcept = 0;
 
-  // Whether one that has failed keeps its stream from going on.
+  // Whether a kernel that has failed is blocking its stream, so that no later work reads its output.
   [[nodiscard]] virtual bool holds_stream() const = 0;
 
-  // Now and then, from the control thread.
+  // The control thread calls this in each pass. `anyone_left` says that some member has announced its leaving.
   virtual std::optional<comm_failure> find_failure(bool anyone_left) = 0;
 
  protected:
   ~kernel_observer() = default;
 };
 
-// A call that failed after it had returned, and whose failure the program did not ask for.
+// An async or stream call that failed, and whose result the program never asked for.
 struct ignored_call {
   std::string words;
   bool spoils_output;
-  unsigned known_failures;  // of the job, when the call was made
+  unsigned known_failures;  // how many of the job's failures the program knew of when it made the call
 };
 
 class comm_health {
  public:
   [[nodiscard]] bool failed() const { return failed_.load(std::memory_order_acquire); }
 
-  // Only after `failed` has been true, from when on it never changes.
+  // Call it only after `failed` has been true. The result never changes.
   [[nodiscard]] const comm_failure& failure() const { return *failure_; }  // NOLINT(bugprone-unchecked-optional-access)
 
   [[gnu::cold]] void record(const comm_failure& found) {
@@ -61,10 +61,10 @@ class comm_health {
     if (kernel_observer_ != nullptr) kernel_observer_->halt();
   }
 
-  // Null takes it back.
-  [[gnu::cold]] void set_kernel_observer(kernel_observer* watcher) {
+  // Null removes the observer.
+  [[gnu::cold]] void set_kernel_observer(kernel_observer* observer) {
     const std::scoped_lock guard{lock_};
-    kernel_observer_ = watcher;
+    kernel_observer_ = observer;
     if (kernel_observer_ != nullptr && failure_) kernel_observer_->halt();
   }
 
@@ -79,7 +79,8 @@ class comm_health {
     return kernel_observer_ != nullptr && kernel_observer_->holds_stream();
   }
 
-  // For a wait in call `number`. `failure_seen_at` belongs to that wait, and starts empty.
+  // For a wait in call `number`. After a failure it throws at once if that call cannot finish, and otherwise after the
+  // grace period. The wait owns `failure_seen_at`, which starts empty.
   void throw_if_hopeless(std::uint64_t number, std::optional<instant>& failure_seen_at) const {
     if (!failed()) return;
     if (!failure_seen_at) failure_seen_at = clock::now();
@@ -87,7 +88,7 @@ class comm_health {
       throw error{failure().cause};
   }
 
-  // Keeps the first, or the first that spoils an output.
+  // Keeps one call: the first that has spoilt an output, or else the first.
   [[gnu::cold]] void note_ignored(ignored_call call) {
     const std::scoped_lock guard{lock_};
     if (!ignored_ || (call.spoils_output && !ignored_->spoils_output)) ignored_ = std::move(call);
@@ -103,13 +104,13 @@ class comm_health {
   // This rank has called `abort`, or triggered its stop token.
   std::atomic<bool> aborted_by_program = false;
 
-  // The user has been given the failure.
+  // The failure has been thrown to the program.
   std::atomic<bool> reported = false;
 
-  // A completion callback has been given it, which `close` does not count.
+  // A completion callback has been given the failure. `close` still throws it.
   std::atomic<bool> called_back = false;
 
-  // Since the failure, the user has waited for async calls in a way that throws when they end.
+  // Since the failure, the program has begun a wait for async calls that will throw it.
   std::atomic<bool> awaited = false;
 
  private:

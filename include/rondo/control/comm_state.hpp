@@ -1,4 +1,5 @@
-// One communicator's ranks, its calls and its health: what the calling thread and the control thread share.
+// The part of a communicator that the calling thread shares with the control thread: its members, its recent calls and
+// its health.
 #pragma once
 
 #include <algorithm>
@@ -18,11 +19,11 @@ class comm_state {
   static constexpr std::uint64_t whole_job = 0;
 
   // `job` is null in a job of one.
-  [[gnu::cold]] comm_state(const wire::peer_table* job, std::uint64_t identity, std::vector<int> job_ranks, int own,
+  [[gnu::cold]] comm_state(const wire::peer_table* job, std::uint64_t comm_id, std::vector<int> job_ranks, int own_rank,
                            std::uint64_t parent_agreement = 0)
-      : id{identity},
+      : id{comm_id},
         origin{parent_agreement},
-        rank{own},
+        rank{own_rank},
         size{static_cast<int>(job_ranks.size())},
         job_{job},
         members_{std::move(job_ranks)} {}
@@ -30,12 +31,13 @@ class comm_state {
   [[nodiscard]] const std::vector<int>& members() const { return members_; }
   [[nodiscard]] int in_job(int member) const { return members_[static_cast<std::size_t>(member)]; }
 
-  // The member that is this rank of the job, or -1.
+  // The inverse of `in_job`, or -1 for a rank of the job that is not a member.
   [[nodiscard, gnu::cold]] int find(int job_rank) const {
     const auto found = std::ranges::find(members_, job_rank);
     return found == members_.end() ? -1 : static_cast<int>(found - members_.begin());
   }
 
+  // How many members use a GPU.
   [[nodiscard, gnu::cold]] int gpus() const {
     int count = 0;
     for (const int member : members_) count += job_ != nullptr && (*job_)[member].has_gpu ? 1 : 0;
@@ -50,7 +52,7 @@ class comm_state {
                 c.pid, ")");
   }
 
-  // A failure of this rank, in words for the others.
+  // Turns an exception on this rank into the error that the others get. One that already blames members stays as it is.
   [[nodiscard, gnu::cold]] error as_own_failure(const std::exception& exception) const {
     const auto* const known = dynamic_cast<const error*>(&exception);
     if (known != nullptr && !known->ranks().empty() && known->ranks().front() >= 0 && known->ranks().back() < size)
@@ -60,7 +62,7 @@ class comm_state {
             {rank}};
   }
 
-  // Lines to end a warning or an error with.
+  // This rank's last calls, as lines to append to a warning or an error.
   [[nodiscard, gnu::cold]] std::string recent_calls() const {
     const std::uint64_t made = calls.made();
     std::string lines;
@@ -70,20 +72,20 @@ class comm_state {
     return lines.empty() ? lines : text("\nRecent calls of ", name(rank), ":", lines);
   }
 
-  // The first verdict stands.
+  // Marks the communicator as failed on this rank only. Does nothing if it has failed already.
   [[gnu::cold]] void fail(const comm_failure& found) {
     const error& cause = found.cause;
     health.record({{cause.code(), text(cause.message(), recent_calls()), cause.ranks()}, found.last_safe_call});
   }
 
-  const std::uint64_t id;      // the same on all members, and that of no other communicator of the job
-  const std::uint64_t origin;  // the name of the census that it follows from, or zero
+  const std::uint64_t id;      // the same on all members, and unique in the job
+  const std::uint64_t origin;  // after a shrink, the name of the round of agreement that made it; else zero
   const int rank, size;
   const instant created = clock::now();
-  std::atomic<bool> destroyed = false;  // its communicator is, on this rank
+  std::atomic<bool> destroyed = false;  // the program has destroyed the communicator on this rank
   comm_health health;
   flight_recorder calls;
-  std::atomic<std::uint64_t> agreements_done = 0;  // whose decision this rank has taken up
+  std::atomic<std::uint64_t> agreements_done = 0;  // rounds whose decision this rank has acted on
 
  private:
   const wire::peer_table* job_;

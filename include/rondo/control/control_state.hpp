@@ -1,4 +1,5 @@
-// All that the control thread keeps, and one pass over it. It has no thread or lock of its own.
+// The parts of the control plane, and one pass over them. It has no thread or lock of its own, so that it can be
+// fuzzed.
 #pragma once
 
 #include <algorithm>
@@ -30,13 +31,19 @@ class control_state {
     const bool block_arrived = links.advance(elapsed, [this](int from, const gossip& item) {
       wire::reader in{item.body};
       const topic about = in.choice(topic::mesh_degraded);
-      about == topic::agreement ? agreements.receive(from, item.body, in) : registry.receive(from, item, about, in);
+      if (about == topic::agreement) {
+        agreements.receive(from, item.body, in);
+      } else {
+        registry.receive(from, item, about, in);
+      }
     });
     registry.poll();
     check_failed_dials(elapsed);
-    return agreements.poll() || new_connections != 0 || block_arrived || registry.failures() != failed;
+    const bool agreement_changed = agreements.poll();
+    return agreement_changed || new_connections != 0 || block_arrived || registry.failures() != failed;
   }
 
+  // For a rank that is leaving the job: reads the call histories that have arrived, and ignores all else.
   [[gnu::cold]] void read_last_histories() {
     if (registry.final_calls.empty()) return;
     links.advance({}, [this](int /*from*/, const gossip& item) {
@@ -57,7 +64,8 @@ class control_state {
   std::size_t connections_made = 0;
 
  private:
-  // A peer that does not answer has usually died or left, and word of that is the better verdict.
+  // A dial usually fails because the peer has died or left. A report of that explains more than the dial's error does,
+  // so it gets a grace period in which to arrive.
   [[gnu::cold]] void check_failed_dials(interval elapsed) {
     failed_for_ = failed_dials_.empty() ? interval{} : failed_for_ + elapsed;
     for (const auto& [key, cause, refused] : failed_dials_) {
@@ -77,7 +85,7 @@ class control_state {
   }
 
   std::list<connection_manager::failure> failed_dials_;
-  interval failed_for_{};
+  interval failed_for_{};  // how long there have been failed dials
 };
 
 }  // namespace rondo::detail

@@ -1,5 +1,6 @@
-// The control thread, and the lock behind which calling threads talk to it. One serves all of a job's communicators.
-// It sleeps in poll, and is not on the path of any call that goes well.
+// The control thread, and the interface through which other threads use its state under one lock. A job has one, for
+// all its communicators. It opens connections, sends heartbeats and spreads failures. It sleeps in poll, and a call
+// that goes well never involves it.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +21,8 @@ namespace rondo::detail {
 
 class control_thread {
  public:
-  // It rings `notifier` after a verdict or a new connection.
+  // `notifier` is notified when a communicator fails, a connection opens, or anything else happens that a call may
+  // await.
   [[gnu::cold]] control_thread(const settings& config, wire::peer_table ranks, std::vector<os::descriptor> listeners,
                                os::notifier& notifier)
       : config_{config},
@@ -28,7 +30,7 @@ class control_thread {
         notifier_{notifier},
         state_{ranks_, std::move(listeners), config.liveness} {}
 
-  // The thread runs `on_tick` every tick, without the lock.
+  // Dials the neighbours and starts the thread. That calls `on_tick` every 100 ms or sooner, without holding the lock.
   [[gnu::cold]] void start(std::function<void()> on_tick) {
     on_tick_ = std::move(on_tick);
     for (std::size_t hop = 0; hop < state_.links.hops(); ++hop)
@@ -41,12 +43,14 @@ class control_thread {
 
   [[nodiscard]] interval connect_timeout() const { return state_.connections.connect_timeout; }
 
-  // Goes up with each new connection, so that a polling transport need not take the lock.
+  // Counts the connections that have opened, so that a polling transport need not take the lock to find that there is
+  // none.
   [[nodiscard]] std::size_t connections_made() const { return connections_made_.load(std::memory_order_acquire); }
 
   [[gnu::cold]] void dial(wire::connection_key key) {
     update([&] { state_.connections.dial(key); });
   }
+  // An open connection that is waiting for its user, or an empty one.
   [[gnu::cold]] wire::connection take(wire::purpose purpose, std::optional<std::uint64_t> id = {}) {
     const std::scoped_lock guard{lock_};
     return state_.connections.take(purpose, id);
@@ -59,7 +63,7 @@ class control_thread {
     update([&] { state_.registry.remove_comm(comm); });
   }
 
-  // As withdraw, for a communicator that another thread may still use.
+  // Tells the others what `remove_comm` would, but keeps the communicator, which another thread may still be using.
   [[gnu::cold]] void announce_leaving(const std::shared_ptr<comm_state>& comm) {
     update([&] { state_.registry.announce_leaving(comm); });
   }
@@ -69,7 +73,8 @@ class control_thread {
     return state_.registry.final_calls.take_mismatch();
   }
 
-  // Returns once the communicator has failed, by this verdict or by one that goes before it.
+  // Reports a failure to all members. Returns once the communicator has failed on this rank, either with this failure
+  // or with an earlier one that another rank has reported.
   [[gnu::cold]] void declare_failure(comm_state& comm, const comm_failure& found) {
     bool announced = false;
     update([&] {
@@ -82,7 +87,7 @@ class control_thread {
     comm.fail(found);
   }
 
-  // Lets a calling thread see or change a census.
+  // Runs `action` under the lock, so that it can read or change this rank's state in one round of agreement.
   [[gnu::cold]] void with_round(const comm_state& comm, std::uint64_t round,
                                 const std::function<void(agreement_round&)>& action) {
     const std::scoped_lock guard{lock_};
@@ -111,7 +116,7 @@ class control_thread {
     return state_.departures.find_missing(comm);
   }
 
-  // The rest are for a communicator that is inside a call, and so enrolled.
+  // These two are for a communicator that is inside a call, and therefore still registered.
   [[gnu::cold]] void announce_calls(const comm_state& comm) {
     update([&] { state_.registry.find(comm.id)->announce_calls(false); });
   }
@@ -120,7 +125,8 @@ class control_thread {
     return state_.registry.find(comm.id)->query_stragglers(number, recent_period);
   }
 
-  // Unless `done`, sleeps until the control thread has news or a moment has passed. `other_input` is worth waking for.
+  // Returns true if `done`. Otherwise it sleeps until the control thread has changed something, `other_input` is
+  // readable, or 50 ms have passed.
   [[gnu::cold]] bool sleep_unless(const std::function<bool()>& done, const os::descriptor& other_input = {}) const {
     const os::notifier::waiter wakeup{notifier_};
     if (done()) return true;
@@ -131,7 +137,8 @@ class control_thread {
     return false;
   }
 
-  // For steps of set-up in which every rank is known to be taking part. It outlasts a dial, whose failure names a rank.
+  // Waits in a step of set-up, in which every rank is known to be taking part. The timeout is longer than a dial's,
+  // because a failed dial names the rank at fault and this wait cannot.
   [[gnu::cold]] void await(const comm_state& caller, const std::function<bool()>& done,
                            const os::descriptor& other_input = {}) const {
     wait_deadline deadline{config_, std::max(config_.timeout, connect_timeout()) + 2s};
@@ -146,7 +153,7 @@ class control_thread {
     }
   }
 
-  // To the rank 2^hop ahead. False until the link to it is open.
+  // Sends a block of the start-up allgather to the rank 2^hop ahead. Returns false while the link to it is not open.
   [[gnu::cold]] bool send_block(std::size_t hop, const std::string& block) {
     bool open = false;
     update([&] {
@@ -156,7 +163,7 @@ class control_thread {
     return open;
   }
 
-  // From the rank 2^hop behind. False until it has come.
+  // Takes a block from the rank 2^hop behind. Returns false while none has arrived.
   [[gnu::cold]] bool take_block(std::size_t hop, std::string& block) {
     const std::scoped_lock guard{lock_};
     std::vector<std::string>& blocks = state_.links.behind(hop).blocks;
@@ -166,7 +173,8 @@ class control_thread {
     return true;
   }
 
-  // Tells the others that this is no death. Afterwards there is no thread and no socket, and nothing is sent.
+  // Leaves the job with a goodbye, so that the others do not take this rank for dead. Afterwards there is no thread and
+  // no socket, and nothing is sent.
   [[gnu::cold]] void leave() {
     std::unique_lock guard{lock_};
     const instant histories_due = state_.registry.final_calls.relayed_histories_due();
@@ -178,14 +186,16 @@ class control_thread {
     state_.links.say_goodbye();
     for (const instant limit = clock::now() + 250ms; !state_.links.delivered() && clock::now() < limit;)
       os::sleep_for(500us);
-    // Two neighbours that leave together each read after their own claim has arrived, so one finds the other's.
+    // Each rank reads once more after its own call history has been delivered. So of two neighbours that leave
+    // together,
+    // at least one sees the other's, and can find a mismatch in their last calls.
     state_.read_last_histories();
     state_.links.close();
     state_.connections.close();
   }
 
  private:
-  // What cannot be written at once is left to the thread.
+  // Runs `action` under the lock, and wakes the thread to send whatever the sockets did not take at once.
   void update(auto action) {
     const std::scoped_lock guard{lock_};
     action();
@@ -201,7 +211,8 @@ class control_thread {
     bool failure_pending = false;
     do {
       try {
-        // Time that this rank spent frozen is not held against its neighbours.
+        // The elapsed time is capped, so that time for which this rank was frozen does not count as its neighbours'
+        // silence.
         const instant now = clock::now();
         failure_pending = advance(std::min(now - std::exchange(last, now), 2 * tick), set);
         if (now >= next_tick_callback) {
@@ -215,6 +226,7 @@ class control_thread {
     } while (thread_.sleep(set, failure_pending ? std::min(tick, comm_monitor::report_window / 10) : tick));
   }
 
+  // An exception on this thread has no caller to go to, so it fails every communicator, with this rank at fault.
   [[gnu::cold]] void fail_all_comms(const std::exception& exception) {
     const auto* const known = dynamic_cast<const error*>(&exception);
     const std::scoped_lock guard{lock_};
@@ -225,7 +237,7 @@ class control_thread {
     notifier_.notify_all();
   }
 
-  // Returns whether a verdict is about to fall.
+  // One pass. It fills `set` with what to sleep on, and returns whether some communicator is about to fail.
   [[gnu::cold]] bool advance(interval elapsed, os::poll_set& set) {
     const std::scoped_lock guard{lock_};
     const bool changed = state_.advance(elapsed);

@@ -1,5 +1,5 @@
-// A rank's recent calls and their totals. The calling thread writes it with a few plain stores, and the control thread
-// reads it.
+// A rank's recent collectives on one communicator, and its statistics. The calling thread records a call with a few
+// plain stores into a ring, and the control thread reads that without a lock, to explain a mismatch or a stall.
 #pragma once
 
 #include <array>
@@ -18,12 +18,12 @@ namespace rondo::detail {
 struct call_record {
   call_sequence sequence;
   std::string description;
-  bool returned = false;  // it has ended, and not with an error
+  bool returned = false;  // it has ended without an error
 };
 
 class flight_recorder {
  public:
-  static constexpr std::uint64_t shown = 4;  // in a message
+  static constexpr std::uint64_t shown = 4;  // how many calls a warning or an error lists
 
   [[gnu::always_inline]] void begin(const call_header& made, std::source_location where, std::uint64_t bytes) {
     call_bytes_.bump(bytes);
@@ -41,16 +41,17 @@ class flight_recorder {
 
   void end() { finished_.store(last_.number, std::memory_order_release); }
 
-  // For the calling thread alone.
+  // Only the thread that runs the collectives may call these two.
   [[nodiscard]] call_sequence current() const { return last_; }
   [[nodiscard]] std::pair<call_header, std::source_location> latest() const { return read(last_.number); }
 
+  // The numbers of the last call that has begun, and of the last that has ended. The first call is 1.
   [[nodiscard]] std::uint64_t made() const { return made_.load(std::memory_order_acquire); }
   [[nodiscard]] std::uint64_t finished() const { return finished_.load(std::memory_order_acquire); }
 
   [[nodiscard]] bool in_a_call() const { return made() != finished(); }
 
-  // As `finished`, but for the refused calls at the end, which have had no effect that a program could go back on.
+  // Like `finished`, but without any refused calls at the end. Those had no effect that a program would need to undo.
   [[nodiscard]] std::uint64_t last_effective() const {
     const std::uint64_t last = finished();
     std::uint64_t number = last;
@@ -58,19 +59,20 @@ class flight_recorder {
     return number;
   }
 
-  // Whether the last call has ended without showing that every other rank made the same calls.
+  // Whether the last call has ended without hearing from every rank, so that a mismatch in it may have gone unnoticed.
   [[nodiscard, gnu::cold]] bool ended_unconfirmed() const {
     const std::uint64_t last = made();
     return last != 0 && last == finished() && !waits_for_all(read(last).first.kind);
   }
 
-  // Up to `count` calls that end with number `last`, oldest first, as far as they are still here.
+  // Up to `count` calls that end with number `last`, oldest first. Calls that the ring has overwritten are left out.
   [[nodiscard, gnu::cold]] std::vector<call_record> recent(std::uint64_t last, std::uint64_t count) const {
     std::vector<call_record> records;
     for (std::uint64_t number = last > count ? last - count + 1 : 1; number <= last; ++number) {
       const std::uint64_t signature = ring_[number % ring_.size()].signature.load(std::memory_order_acquire);
       const auto [what, where] = read(number);
-      // Had any of those loads seen the entry's next use, `made` would now show that call's predecessor.
+      // The writer reuses this entry for call `number + ring_.size()`. If any load above saw that, `made` now shows at
+      // least the call before that one, and the entry is skipped.
       if (made() + 1 < number + ring_.size())
         records.push_back({.sequence = {number, signature, {static_cast<std::uint32_t>(what.types)}},
                            .description = to_string(what, where),
@@ -79,7 +81,7 @@ class flight_recorder {
     return records;
   }
 
-  // These four for any thread.
+  // Any thread may call these four.
   void count_message(std::uint64_t bytes) {
     messages_.fetch_add(1, std::memory_order_relaxed);
     message_bytes_.fetch_add(bytes, std::memory_order_relaxed);
@@ -88,8 +90,8 @@ class flight_recorder {
   [[nodiscard]] interval waited() const { return interval{waited_.load(std::memory_order_relaxed)}; }
   [[nodiscard]] statistics totals() const { return {made(), messages_, call_bytes_.read() + message_bytes_, waited()}; }
 
-  // Signs of life inside a call: it has moved on, or it has looked again for what it waits for.
-  class tally {
+  // A counter with one writer, which therefore needs no atomic increment.
+  class counter {
    public:
     void bump(std::uint64_t by = 1) {
       count_.store(count_.load(std::memory_order_relaxed) + by, std::memory_order_relaxed);
@@ -98,9 +100,13 @@ class flight_recorder {
 
    private:
     std::atomic<std::uint64_t> count_ = 0;
-  } advances, polls;
+  };
 
-  std::atomic<int> awaited_peer = -1;  // while the user's thread sleeps for a message
+  // Signs of life inside a collective, which tell a slow rank from a stuck one: how often it has moved data, and how
+  // often it has looked for what it awaits.
+  counter advances, polls;
+
+  std::atomic<int> awaited_peer = -1;  // the peer, while the user's thread sleeps in a send or a receive
 
  private:
   struct entry {
@@ -118,10 +124,10 @@ class flight_recorder {
 
   call_sequence last_;
   std::atomic<std::uint64_t> made_ = 0, finished_ = 0;
-  tally call_bytes_;
+  counter call_bytes_;
   std::atomic<std::uint64_t> messages_ = 0, message_bytes_ = 0;
   std::atomic<interval::rep> waited_ = 0;
-  std::array<entry, 256> ring_;  // longer than a rank can run ahead of another without making a claim
+  std::array<entry, 256> ring_;  // more calls than a rank can get ahead of another without announcing them
 };
 
 }  // namespace rondo::detail

@@ -1,4 +1,5 @@
-// Making one piece of memory for some ranks of a host. It is collective among them.
+// Creates shared memory for some ranks of a host, by passing a descriptor over Unix sockets. It is collective among
+// them.
 #pragma once
 
 #include <cstdint>
@@ -9,17 +10,20 @@
 
 namespace rondo::detail {
 
-// The memory that one communicator's ranks have shared so far.
+// One for each communicator. It numbers the calls, so that all ranks give each the same connection id.
 class shm_bootstrap {
  public:
   shm_bootstrap(control_thread& control, const comm_state& comm) : control_{control}, comm_{comm} {}
 
-  // The first of `ranks` creates it and hands its descriptor to each that calls. It starts as zeros. The wait ends if
-  // `caller` fails: that is the communicator whose call this is.
+  // The first of `ranks` creates the memory, which starts as zeros, and sends its descriptor to each of the others.
+  // `caller` is the communicator whose call this is, such as the parent in a split. Its failure ends the wait.
   [[gnu::cold]] os::descriptor share(std::span<const int> ranks, std::size_t bytes, const comm_state& caller) {
     const std::uint64_t id = hash_combine(scramble(comm_.id), ++shared_so_far_);
     wire::connection connection;
-    const auto connected = [&] { return static_cast<bool>(connection = control_.take(wire::purpose::memory, id)); };
+    const auto connected = [&] {
+      connection = control_.take(wire::purpose::memory, id);
+      return static_cast<bool>(connection);
+    };
     os::descriptor memory;
     if (ranks.front() == comm_.rank) {
       memory = os::create_memory(bytes);
@@ -30,7 +34,10 @@ class shm_bootstrap {
     } else {
       control_.dial({.purpose = wire::purpose::memory, .peer = comm_.in_job(ranks.front()), .id = id});
       control_.await(caller, connected);
-      const auto received = [&] { return static_cast<bool>(memory = os::fd_message{}.receive(connection.socket)); };
+      const auto received = [&] {
+        memory = os::fd_message{}.receive(connection.socket);
+        return static_cast<bool>(memory);
+      };
       control_.await(caller, received, connection.socket);
     }
     return memory;

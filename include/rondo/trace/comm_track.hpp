@@ -1,4 +1,4 @@
-// One communicator's row in the timeline. It takes its facts from the journal.
+// One communicator's row in the timeline. It reads each call's details from the flight recorder.
 #pragma once
 
 #include <atomic>
@@ -16,7 +16,7 @@ class comm_track {
                                                                 : text(comm.origin == 0 ? "split" : "shrunk", ", rank ",
                                                                        comm.rank, " of ", comm.size))} {}
 
-  // Spans the call that the journal has last begun, however that ends.
+  // Records the call that the flight recorder has last begun, whether that returns or throws. `track` may be null.
   class slice {
    public:
     explicit slice(comm_track* track) : track_{track} {
@@ -34,7 +34,7 @@ class comm_track {
     comm_track* track_;
   };
 
-  // These two from any thread.
+  // Any thread may call these two.
   [[gnu::cold]] void add(const p2p_args& message, instant posted) {
     timeline_.add({.track = number_, .begin = posted, .end = clock::now(), .message = message});
   }

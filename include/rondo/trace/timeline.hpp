@@ -1,7 +1,7 @@
 // A rank's part of the job's timeline, in the Trace Event Format that Perfetto and Chrome open.
 //
-// Calls put their events in a buffer of fixed size, and a thread words them and adds them to the job's file. A rank is
-// a process there, and each of its communicators a thread.
+// Calls add their events to a buffer of fixed size. A thread formats them and appends them to the job's file. In that
+// file a rank is a process, and each of its communicators is a thread.
 #pragma once
 
 #include <chrono>
@@ -16,18 +16,18 @@
 
 namespace rondo::detail {
 
-// The hosts have no other clock in common.
+// Events are placed by the wall clock, since hosts have no other clock in common.
 inline interval wall_time() { return std::chrono::system_clock::now().time_since_epoch(); }
 
 class timeline {
  public:
-  // A collective, or if it has no number a message.
+  // A collective; or, if `number` is zero, a send or a receive.
   struct event {
     std::uint64_t track = 0, number = 0;
     instant begin, end;
     interval waited{};
     call_header made{};
-    p2p_args message{};  // has a collective's place in the source too
+    p2p_args message{};  // a collective uses only its source location
   };
 
   // The file is `stem` plus ".json". Time counts from the wall time `origin`.
@@ -43,7 +43,7 @@ class timeline {
     thread_.start([this] { serve(); });
   }
 
-  // Writes the rest. Returns why some of it could not be, or nothing.
+  // Writes the remaining events. Returns the reason if the file is incomplete, and otherwise an empty string.
   [[gnu::cold]] std::string finish() {
     thread_.stop();
     return write_error_;
@@ -57,7 +57,11 @@ class timeline {
 
   [[gnu::noinline]] void add(const event& e) {
     const std::scoped_lock guard{lock_};
-    pending_.size() < capacity ? pending_.push_back(e) : void(++dropped_);
+    if (pending_.size() < capacity) {
+      pending_.push_back(e);
+    } else {
+      ++dropped_;
+    }
     if (pending_.size() == capacity / 4) thread_.wake();
   }
 
@@ -70,7 +74,13 @@ class timeline {
  private:
   static constexpr std::size_t capacity = 1 << 15;
 
-  void note(const std::string& one) { metadata_.size() < (1 << 20) ? void(metadata_ += one) : void(++dropped_); }
+  void note(const std::string& one) {
+    if (metadata_.size() < (1 << 20)) {
+      metadata_ += one;
+    } else {
+      ++dropped_;
+    }
+  }
 
   [[nodiscard]] static std::string microseconds(interval length) {
     const std::int64_t ns = std::max(length, interval{}) / 1ns;
@@ -78,7 +88,7 @@ class timeline {
   }
   [[nodiscard]] std::string at(instant when) const { return text(R"("ts":)", microseconds(when - origin_)); }
 
-  // Threads' numbers differ from all processes', and from each other's across the job.
+  // A thread's id must differ from every process's, and from every other thread's in the job.
   [[nodiscard, gnu::cold]] std::string line(std::string_view phase, std::string_view name, std::uint64_t track,
                                             std::string_view rest) const {
     return text(R"(,{"ph":")", phase, R"(","name":)", json_string(name), R"(,"pid":)", rank_, R"(,"tid":)",
@@ -91,7 +101,7 @@ class timeline {
                 text(at(clock::now()), R"(,"s":"t","args":{"text":)", json_string(words.substr(0, 4000)), "}"));
   }
 
-  // Messages may overlap, which slices of a thread may not.
+  // Sends and receives may overlap in time, which a thread's slices may not, so they become async events.
   [[gnu::cold]] std::string format_event(const event& e) {
     if (e.number == 0) {
       const std::string name = e.message.sends ? "send" : "recv";
@@ -133,10 +143,11 @@ class timeline {
     }
   }
 
+  // A rank that cannot get the lock on the job's file changes to a file of its own, for good.
   [[gnu::cold]] void write(std::string lines) {
-    if (!alone_ && !file_.lock()) {
+    if (!has_own_file_ && !file_.lock()) {
       file_ = os::json_append_file{text(stem_, "-rank", rank_, ".json")};
-      alone_ = true;
+      has_own_file_ = true;
     }
     file_.append(std::move(lines));
   }
@@ -145,9 +156,9 @@ class timeline {
   instant origin_;
   int rank_, size_;
 
-  // The thread's.
+  // Only the thread uses these, until it has stopped.
   os::json_append_file file_;
-  bool alone_ = false;  // in a file of this rank's own
+  bool has_own_file_ = false;
   std::uint64_t messages_ = 0;
   std::string write_error_;
 

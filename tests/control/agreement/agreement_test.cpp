@@ -1,5 +1,5 @@
-// The census against the properties that tests/model/agreement.pml proves of its model, on more ranks than spin can
-// take.
+// Checks the agreement for the properties that tests/model/agreement.pml proves of its model, on more ranks than spin
+// can search.
 #include <deque>
 #include <random>
 #include <rondo/control/agreement/agreement.hpp>
@@ -19,18 +19,18 @@ TEST_CASE("whatever is suspected and however marks are delayed, those who stay d
     ranks.reserve(size);
     for (std::size_t rank = 0; rank < size; ++rank) ranks.emplace_back(size, rank);
     std::vector<std::deque<std::string>> links(size * size);
-    const std::size_t calm = 20 + (random() % 500);  // steps between suspicions
+    const std::size_t suspicion_period = 20 + (random() % 500);  // in steps, on average
     for (int step = 0; step < 1500; ++step) {
       const std::size_t me = random() % size;
       const std::size_t other = (me + 1 + (random() % (size - 1))) % size;
-      std::deque<std::string>& line = links[(other * size) + me];
+      std::deque<std::string>& link = links[(other * size) + me];
       if (random() % 16 == 0) ranks[me].vote(100 + me, false);
-      if (random() % calm == 0) ranks[me].exclude(static_cast<int>(other), agreement::silent);
-      if (line.size() < 2) line.push_back(ranks[other].pack());
+      if (random() % suspicion_period == 0) ranks[me].exclude(static_cast<int>(other), agreement::silent);
+      if (link.size() < 2) link.push_back(ranks[other].pack());
       if (random() % 4 == 0) continue;
-      rondo::detail::wire::reader in{line.front()};
+      rondo::detail::wire::reader in{link.front()};
       ranks[me].receive(static_cast<int>(other), in);
-      line.pop_front();
+      link.pop_front();
     }
     std::vector<int> least;
     for (const agreement& c : ranks)

@@ -1,4 +1,4 @@
-// Going on without lost ranks. tests/chaos has the same faults at random moments.
+// shrink: the survivors go on without lost ranks. tests/chaos injects the same faults at random moments.
 #include <csignal>
 #include <numeric>
 
@@ -13,7 +13,7 @@ rondo::error failure_of(rondo::communicator& world) {
   });
 }
 
-// `ranks` are the old numbers of those who must be in it.
+// `ranks` are the numbers, in the old communicator, of those that must be in the new one.
 void expect_members(rondo::communicator& fresh, const rondo::communicator& old, const std::vector<int>& ranks) {
   const int mine = old.rank();
   std::vector<int> all(static_cast<std::size_t>(fresh.size()));
@@ -28,7 +28,7 @@ void require_finished_but(const std::vector<ending>& endings, const std::vector<
 
 }  // namespace
 
-TEST_CASE("survivors go on with their old numbers, and with nothing of the old traffic", "[processes][carried]") {
+TEST_CASE("survivors go on in their old order, and receive nothing of the old traffic", "[processes][carried]") {
   const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const int victim = GENERATE(0, 2);
   std::vector<int> rest{0, 1, 2, 3};
@@ -44,7 +44,8 @@ TEST_CASE("survivors go on with their old numbers, and with nothing of the old t
     rondo::communicator fresh = world.shrink();
     expect_members(fresh, world, rest);
     int word = 7;
-    if (fresh.rank() < 2) fresh.rank() == 0 ? fresh.send(std::span{&word, 1}, 1) : fresh.recv(std::span{&word, 1}, 0);
+    if (fresh.rank() == 0) fresh.send(std::span{&word, 1}, 1);
+    if (fresh.rank() == 1) fresh.recv(std::span{&word, 1}, 0);
     std::ranges::fill(data, word);
     fresh.allreduce(data);
     expect(std::ranges::count(data, 21) == std::ssize(data));
@@ -75,7 +76,7 @@ TEST_CASE("a second death at any stage of a shrink gives one membership", "[proc
   const auto endings = run_job(as::processes, 5, [&](const rondo::job& job) {
     bool shrinking = false;
     const auto die = [&] {
-      // Rank 1 hands out the new window. If rank 2 got that without waiting, it would outlive the set-up.
+      // Rank 1 hands out the new shared memory. If rank 2 got that without waiting, it would outlive the set-up.
       if (job.rank() == 1 && shrinking && when == stage::in_set_up) wait_until([&] { return dying->load(); });
       if (job.rank() != 2 || !shrinking) return;
       *dying = true;
@@ -89,7 +90,7 @@ TEST_CASE("a second death at any stage of a shrink gives one membership", "[proc
     if (when == stage::before) die();
     if (when == stage::after_voting && world.rank() == 4) wait_until([&] { return dying->load(); });
     if (when == stage::in_set_up && world.rank() == 2)
-      std::this_thread::sleep_for(500ms);  // the last to sign does not wait
+      std::this_thread::sleep_for(500ms);  // the last to vote does not wait
     rondo::communicator fresh = world.shrink();
     expect_members(fresh, world, {1, 3, 4});
   });
@@ -110,7 +111,7 @@ TEST_CASE("survivors that the mesh no longer connects find each other", "[proces
                        {1, 2, 4, 5, 7, 8, 10, 11});
 }
 
-TEST_CASE("a part shrinks by itself, past a member that has only destroyed it") {
+TEST_CASE("a split communicator shrinks by itself, without a member that has only destroyed it") {
   require_all(run_world(as::threads, 7, {}, [](rondo::communicator& world) {
     rondo::communicator part = world.split(world.rank() % 3 == 0 ? 0 : 1, -world.rank());
     expect(world.rank() % 3 != 0 || part.previous_ranks() == std::vector{6, 3, 0});
@@ -168,7 +169,7 @@ TEST_CASE("a rank that wakes after being dropped gets an error and disturbs nobo
   }));
 }
 
-TEST_CASE("of the two sides of a cut network, only a majority goes on", "[hosts]") {
+TEST_CASE("of the two sides of a network partition, only a majority goes on", "[hosts]") {
   const auto [places, majority] = GENERATE(std::pair{std::vector{0, 0, 1, 1}, std::vector<int>{}},
                                            std::pair{std::vector{0, 1, 1, 0, 1}, std::vector{1, 2, 4}});
   on_hosts(2, "10.1.0.", [&, placed = places, winners = majority](const network& hosts) {
@@ -188,7 +189,7 @@ TEST_CASE("of the two sides of a cut network, only a majority goes on", "[hosts]
   });
 }
 
-TEST_CASE("a late rank beyond a cut is not dropped before it can know of the cut", "[hosts]") {
+TEST_CASE("a late rank beyond a partition is not dropped before it can know of the partition", "[hosts]") {
   on_hosts(2, "10.1.0.", [](const network& hosts) {
     const shared<std::atomic<bool>> mended;
     const shared<std::atomic<int>> done;
@@ -229,7 +230,7 @@ TEST_CASE("deaths after a frozen rank has been dropped need no majority", "[proc
   require_ending(endings[0], "finished");
 }
 
-TEST_CASE("a rank that does not come to a shrink is dropped, if the rest are a majority") {
+TEST_CASE("a rank that does not call shrink is dropped, if the rest are a majority") {
   const int size = GENERATE(2, 3);
   const shared<std::atomic<int>> done;
   require_all(run_world(as::threads, size, {.timeout = 1s, .log = "off"}, [&](rondo::communicator& world) {
@@ -360,11 +361,14 @@ TEST_CASE("without /proc, a rank that was frozen and cut off does not go on as a
   });
 }
 
-TEST_CASE("a rank that refused a call does not take it for a step to go back on") {
+TEST_CASE("a refused call does not count as a step that its rank must undo") {
   require_all(run_world(as::threads, 2, {}, [](rondo::communicator& world) {
     std::array<int, 1> data{};
     world.allreduce(data);
-    error_from([&] { world.rank() == 0 ? world.refuse("a bad argument") : world.allreduce(data); });
+    error_from([&] {
+      if (world.rank() == 0) world.refuse("a bad argument");
+      world.allreduce(data);
+    });
     const std::uint64_t finished = world.last_call();
     world = world.shrink();
     expect(finished == (world.rank() == 0 ? 2U : 1U) && world.last_common_call() == finished);

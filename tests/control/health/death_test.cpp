@@ -16,7 +16,11 @@ TEST_CASE("every survivor names the rank that was killed in the middle of a call
   });
   for (int rank = 0; rank < 8; ++rank) {
     const ending& e = endings[static_cast<std::size_t>(rank)];
-    rank == victim ? require_ending(e, "vanished") : require_ending(e, "peer_lost", {victim});
+    if (rank == victim) {
+      require_ending(e, "vanished");
+    } else {
+      require_ending(e, "peer_lost", {victim});
+    }
   }
   CHECK_THAT(endings[1].message, says(text("rank ", victim, " (")) && says(", pid ") && says("died"));
 }
@@ -27,7 +31,7 @@ TEST_CASE("a failed communicator stays failed, and check finds out without a cal
     if (world.rank() == 1) ::raise(SIGKILL);
     const rondo::error first = error_from([&] { await_failure(world); });
     expect(first.code() == errc::peer_lost && first.message() == error_from([&] { world.barrier(); }).message());
-    world.close();  // it has been reported
+    world.close();  // does not throw, since the failure has been reported
   });
   require_ending(endings[0], "finished");
 }
@@ -146,7 +150,10 @@ TEST_CASE("when several ranks fail at once, all others name the same one", "[pro
   const auto endings = run_world(as::processes, 9, {}, [&](rondo::communicator& world) {
     ++*joined;
     while (*joined < 9) std::this_thread::yield();
-    if (world.rank() % 3 == 1) killed ? void(::raise(SIGKILL)) : world.abort("me too");
+    if (world.rank() % 3 == 1) {
+      if (killed) ::raise(SIGKILL);
+      world.abort("me too");
+    }
     world.barrier();
   });
   REQUIRE(endings[0].ranks.size() == 1);

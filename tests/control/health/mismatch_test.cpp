@@ -37,7 +37,7 @@ struct differing_calls {
 
 TEST_CASE("different calls are a mismatch that shows both", "[carried]") {
   const rondo::options path{.transport = GENERATE(from_range(transports()))};
-  const differing_calls q = GENERATE(
+  const differing_calls calls = GENERATE(
       differing_calls{allreduce_of(100), allreduce_of(200), "sum of 100 float32", "sum of 200 float32"},
       differing_calls{allreduce_of(0), allreduce_of(1), "sum of 0 float32", "sum of 1 float32"},
       differing_calls{allreduce_of(4), allreduce_of(4'000'000), "sum of 4 float32", "sum of 4000000 float32"},
@@ -47,17 +47,17 @@ TEST_CASE("different calls are a mismatch that shows both", "[carried]") {
       differing_calls{allreduce_of(4), allgather_of_one, "allreduce sum of 4", "allgather of 1 float32 a rank"},
       differing_calls{broadcast_from(0), broadcast_from(3), "broadcast from 0", "broadcast from 3"},
       differing_calls{broadcast_from(3), broadcast_from(0), "broadcast from 3", "broadcast from 0"});
-  INFO(name_of(path) << ": " << q.odd_said);
+  INFO(name_of(path) << ": " << calls.odd_said);
   const auto endings = run_world(as::threads, 4, path, [&](rondo::communicator& world) {
     world.barrier();
-    (world.rank() == 3 ? q.odd : q.most)(world);
+    (world.rank() == 3 ? calls.odd : calls.most)(world);
   });
   for (const ending& e : endings) {
     INFO(e.message);
     REQUIRE(e.how == "mismatch");
     CHECK((e.ranks.back() == 3 && e.ranks == endings[0].ranks));
-    CHECK_THAT(e.message,
-               says("disagree on call 2\n") && says(q.most_said) && says(q.odd_said) && says("mismatch_test.cpp:"));
+    CHECK_THAT(e.message, says("disagree on call 2\n") && says(calls.most_said) && says(calls.odd_said) &&
+                              says("mismatch_test.cpp:"));
   }
 }
 
@@ -90,13 +90,14 @@ TEST_CASE("close reports a mismatch that a root had not noticed") {
 }
 
 TEST_CASE("a rank with other settings is refused at start-up by name") {
-  const auto [odd, complaint] = GENERATE(std::pair{rondo::options{.algorithm = "direct"}, "rank 0: allreduce direct"},
-                                         std::pair{rondo::options{.transport = "tcp"}, "rank 0: tcp"});
-  const auto endings = run_job(as::threads, 3, [chosen = odd](const rondo::job& job) {
-    const rondo::communicator world{job, job.rank() == 0 ? chosen : rondo::options{}};
+  const auto [odd, expected_text] =
+      GENERATE(std::pair{rondo::options{.algorithm = "direct"}, "rank 0: allreduce direct"},
+               std::pair{rondo::options{.transport = "tcp"}, "rank 0: tcp"});
+  const auto endings = run_job(as::threads, 3, [given = odd](const rondo::job& job) {
+    const rondo::communicator world{job, job.rank() == 0 ? given : rondo::options{}};
   });
   require_all(endings, "mismatch", {0});
-  CHECK_THAT(endings[1].message, says(complaint));
+  CHECK_THAT(endings[1].message, says(expected_text));
 }
 
 TEST_CASE("a rank with another wire version is refused at start-up by name") {
@@ -112,7 +113,7 @@ TEST_CASE("a rank with another wire version is refused at start-up by name") {
   CHECK_THAT(problem.what(), says("wire version"));
 }
 
-TEST_CASE("a collective beside another on one communicator fails it") {
+TEST_CASE("two collectives at once on one communicator fail it") {
   std::atomic<bool> waits = false;
   std::atomic<bool> over = false;
   const auto endings = run_job(as::threads, 2, [&](const rondo::job& job) {

@@ -1,4 +1,4 @@
-// Ranks that are alive but do not come.
+// Stragglers: ranks that are alive, but late for a call.
 #include <ctime>
 
 #include "support/ranks.hpp"
@@ -14,10 +14,11 @@ TEST_CASE("a late rank is named in a warning and then in a timeout, with its las
       if (job.rank() == 0 && level == rondo::log_level::warning)
         *warned = line.find("rank 3 holds up call 10") != std::string_view::npos;
     };
-    // Only rank 0 is impatient, and over TCP it does not wait on rank 3 directly.
+    // Only rank 0 has a short timeout, and over TCP it does not wait for rank 3 directly.
     rondo::communicator world{job, {.transport = transport, .timeout = job.rank() == 0 ? 3s : 10min, .on_log = listen}};
     for (int call = 0; call < 9; ++call) world.barrier();
-    world.rank() == 3 ? await_failure(world) : world.barrier();
+    if (world.rank() == 3) return await_failure(world);
+    world.barrier();
   });
   require_all(endings, "timeout", {3});
   CHECK_THAT(endings[1].message,
@@ -101,7 +102,8 @@ TEST_CASE("ranks that wait for a late rank's messages are not blamed with it") {
     world.barrier();
     int word = 0;
     if (world.rank() == 3) await_failure(world);
-    in_a_collective&& world.rank() == 0 ? world.barrier() : world.recv(std::span{&word, 1}, world.rank() + 1);
+    if (in_a_collective && world.rank() == 0) return world.barrier();
+    world.recv(std::span{&word, 1}, world.rank() + 1);
   });
   require_all(endings, "timeout", {3});
   CHECK_THAT(endings[0].message, says("\n  rank 3 (") && says("it last finished call 1, barrier"));

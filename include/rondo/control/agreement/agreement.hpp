@@ -1,11 +1,13 @@
-// How a communicator's survivors agree on who they are. It does no I/O; tests/model/agreement.pml checks it with spin.
+// How a communicator's survivors agree on who they are. This is one rank's state, and does no I/O.
+// tests/model/agreement.pml is a model of it, which spin checks.
 //
-// Each rank holds a mark for every member, and merges its neighbours' marks into its own. Members that are struck off
-// stay so, and the rest are the view. A rank that has called `shrink` signs its view, and when the view changes all
-// signatures lapse. A view is decided once all in it have signed and they outnumber the silent.
+// Each rank holds marks for every member, and merges the marks that it receives into its own. A member that has been
+// excluded stays so, and the others are the rank's view. A rank that has called `shrink` votes for its view. When the
+// view changes, all votes are reset. A view is decided once all its members have voted for it, and they outnumber the
+// silent.
 //
-// A rank that has decided signs nothing more, and nobody listens to a rank that it has struck off. So if a view is
-// decided, no member of it ever adopts another, and of the two sides of a cut network at most one decides.
+// A rank that has decided does not vote again, and no rank listens to one that it has excluded. So no member of a
+// decided view ever adopts another view, and of the two sides of a network partition at most one decides.
 #pragma once
 
 #include <algorithm>
@@ -22,12 +24,12 @@ namespace rondo::detail {
 class agreement {
  public:
   using marks = std::uint8_t;
-  static constexpr marks joined = 1;        // it has signed some view
-  static constexpr marks voted = 2;         // and this one
-  static constexpr marks setup_failed = 4;  // it could not set the communicator up
-  static constexpr marks gone = 8;          // it has died or left, and will never go on without us
-  static constexpr marks silent = 16;       // it may be alive; this outweighs `gone`
-  static constexpr marks overdue = 32;      // it is asked to strike itself off, unless it has come
+  static constexpr marks joined = 1;        // it has called `shrink`, and so has voted for some view
+  static constexpr marks voted = 2;         // it has voted for the present view
+  static constexpr marks setup_failed = 4;  // it could not set up the new communicator
+  static constexpr marks gone = 8;          // it has died or left, so it cannot go on elsewhere
+  static constexpr marks silent = 16;       // it is out of reach but may be alive; this overrides `gone`
+  static constexpr marks overdue = 32;      // it is asked to exclude itself, unless it has joined
   static constexpr marks excluded = gone | silent;
 
   agreement(int size, int rank) : marks_(static_cast<std::size_t>(size)), rank_{rank} {}
@@ -36,10 +38,10 @@ class agreement {
   [[nodiscard]] bool has(int rank, marks any) const { return (marks_[static_cast<std::size_t>(rank)] & any) != 0; }
   [[nodiscard]] bool has_majority() const { return with(0, excluded).size() > with(silent).size(); }
 
-  // The least that any signer of the view has finished.
+  // The last call that every voter for the view has finished.
   [[nodiscard]] std::uint64_t finished() const { return finished_; }
 
-  // The members that have all of some marks and none of others.
+  // The members that have all the marks in `all`, and none of those in `none`.
   [[nodiscard, gnu::cold]] std::vector<int> with(marks all, marks none = 0) const {
     std::vector<int> ranks;
     for (std::size_t rank = 0; rank < marks_.size(); ++rank)
@@ -47,20 +49,21 @@ class agreement {
     return ranks;
   }
 
+  // Joins the agreement. From now on this rank votes for each view that includes it.
   [[gnu::cold]] void vote(std::uint64_t finished, bool has_failed_setup) {
     own_finished_ = finished;
     marks_[static_cast<std::size_t>(rank_)] |= has_failed_setup ? joined | setup_failed : joined;
     renew_vote();
   }
 
-  // Only the late rank itself strikes it off, since one that did not know might later go on alone.
+  // A late rank must exclude itself. If the others did so without its knowledge, it might later go on alone.
   [[gnu::cold]] void mark_overdue(int rank) {
     if (!decided_) marks_[static_cast<std::size_t>(rank)] |= overdue;
   }
 
-  [[gnu::cold]] void exclude(int rank, marks purpose) {
+  [[gnu::cold]] void exclude(int rank, marks reason) {
     if (decided_ || has(rank, excluded)) return;
-    marks_[static_cast<std::size_t>(rank)] |= purpose;
+    marks_[static_cast<std::size_t>(rank)] |= reason;
     reset_votes();
     renew_vote();
   }
@@ -69,7 +72,7 @@ class agreement {
     return wire::pack(decided_, finished_, std::string(marks_.begin(), marks_.end()));
   }
 
-  // Returns whether the sender would listen to an answer.
+  // Merges the state that member `from` has sent. Returns whether that member would listen to a reply.
   [[gnu::cold]] bool receive(int from, wire::reader& in) {
     agreement other{0, from};
     other.decided_ = in.number(1) != 0;
@@ -98,7 +101,11 @@ class agreement {
     if (theirs_is_old) other.reset_votes();
     for (std::size_t rank = 0; rank < marks_.size(); ++rank) marks_[rank] |= other.marks_[rank];
     finished_ = std::min(finished_, other.finished_);
-    has(rank_, overdue) && !has(rank_, joined) ? exclude(rank_, silent) : renew_vote();
+    if (has(rank_, overdue) && !has(rank_, joined)) {
+      exclude(rank_, silent);
+    } else {
+      renew_vote();
+    }
   }
 
   [[nodiscard, gnu::cold]] bool excludes_more_than(const agreement& other) const {
@@ -110,6 +117,7 @@ class agreement {
     finished_ = unknown;
   }
 
+  // Votes for the present view, if this rank has joined and is in it, and decides if that was the last vote.
   [[gnu::cold]] void renew_vote() {
     if (decided_ || !own_finished_ || has(rank_, excluded)) return;
     marks_[static_cast<std::size_t>(rank_)] |= voted;
@@ -119,7 +127,7 @@ class agreement {
 
   std::vector<marks> marks_;
   int rank_;
-  std::optional<std::uint64_t> own_finished_;  // once this rank has come
+  std::optional<std::uint64_t> own_finished_;  // empty until this rank has joined
   std::uint64_t finished_ = unknown;
   bool decided_ = false;
 };

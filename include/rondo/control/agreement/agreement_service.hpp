@@ -1,8 +1,8 @@
-// The control thread's part in `shrink`: it carries each census between the members, and strikes off those who are
-// lost.
+// The control thread's part in `shrink`. It exchanges the state of each round of agreement with the other members, and
+// excludes those that have departed.
 //
-// Marks go over every link between members whenever they change. The members that are left also join in a ring, so that
-// each is watched and all are connected, however much of the mesh has gone.
+// A rank sends its state over all its links to members whenever that changes. The remaining members also link up in a
+// ring, so that each is watched and all are connected, however much of the mesh has been lost.
 #pragma once
 
 #include <algorithm>
@@ -15,16 +15,17 @@
 
 namespace rondo::detail {
 
-// One census of one communicator. It outlives that once it is decided, since a rank that was dropped may ask later.
+// One round of one communicator. A decided round outlives its communicator, since a dropped rank may ask about it
+// later.
 struct agreement_round {
   std::uint64_t communicator, round, origin;
   std::vector<int> members;  // ranks of the job
   agreement state;
-  bool awaited = false;  // a thread of this rank waits for it, or is making what follows from it
-  std::string sent{};
+  bool awaited = false;  // a thread of this rank is waiting for it, or is setting up the resulting communicator
+  std::string sent{};    // the last message
   instant next_reminder{};
 
-  // The `origin` of the communicator that follows from it.
+  // Identifies a round in the job. It becomes the `origin` of the resulting communicator.
   static std::uint64_t name(std::uint64_t communicator, std::uint64_t round) {
     return hash_combine(scramble(communicator), round);
   }
@@ -42,7 +43,7 @@ class agreement_service {
         agreement_round{comm.id, round, comm.origin, comm.members(), agreement{comm.size, comm.rank}});
   }
 
-  // `in` has read the body's topic.
+  // Takes another member's state. `in` has read the body's topic.
   [[gnu::cold]] void receive(int from, std::string_view body, wire::reader& in) {
     const std::uint64_t id = in.number();
     const std::uint64_t round = in.number();
@@ -50,33 +51,44 @@ class agreement_service {
     agreement_round* a = find(id, round);
     if (a == nullptr) {
       const comm_monitor* const monitor = registry_.find(id);
-      const auto is_making_it = [&](const agreement_round& other) {
-        return other.awaited && agreement_round::name(other.communicator, other.round) == origin;
-      };
-      if (monitor == nullptr) return std::ranges::any_of(rounds_, is_making_it) ? void() : registry_.deny(from, id);
-      // A later round needs this rank's signature on the next, unless it has been dropped.
+      if (monitor == nullptr) {
+        // Denying the communicator would get this rank excluded, which is wrong if it is only about to create it.
+        const auto results_in_it = [&](const agreement_round& other) {
+          return other.awaited && agreement_round::name(other.communicator, other.round) == origin;
+        };
+        if (std::ranges::none_of(rounds_, results_in_it)) registry_.deny(from, id);
+        return;
+      }
+      // Ignore finished rounds, and those more than one ahead: the others cannot get that far without this rank's vote,
+      // unless they have excluded it.
       if (round < monitor->comm().agreements_done || round - monitor->comm().agreements_done > 1) return;
       a = &open(monitor->comm(), round);
     }
     const auto sender = std::ranges::find(a->members, from);
     if (sender == a->members.end()) wire::reader::malformed();
     const bool listens = a->state.receive(static_cast<int>(sender - a->members.begin()), in);
-    // It has missed something. If the marks here have changed, it is about to get them anyway.
+    // A sender whose state differs has missed something. If the state here has changed, `poll` is about to send it
+    // anyway.
     if (listens && body != a->sent && message(*a) == a->sent) mesh_.tell(from, a->sent);
   }
 
-  // Returns whether any census has changed.
+  // Returns whether any round has changed. It forgets the oldest decided rounds, and undecided ones with no
+  // communicator.
   [[gnu::cold]] bool poll() {
     bool changed = false;
-    std::size_t past = 0;
+    std::size_t decided_rounds = 0;
     for (agreement_round& a : rounds_) {
       comm_monitor* const monitor = registry_.find(a.communicator);
       if (monitor != nullptr && !a.state.decided()) exclude_departed(a, *monitor);
       changed |= spread(a, monitor);
-      past += a.state.decided() ? 1U : 0U;
+      decided_rounds += a.state.decided() ? 1U : 0U;
     }
     rounds_.remove_if([&](const agreement_round& a) {
-      return !a.awaited && (a.state.decided() ? past-- > max_decided : registry_.find(a.communicator) == nullptr);
+      if (a.awaited) return false;
+      if (!a.state.decided()) return registry_.find(a.communicator) == nullptr;
+      const bool too_many = decided_rounds > max_decided;
+      --decided_rounds;
+      return too_many;
     });
     return changed;
   }
@@ -103,22 +115,24 @@ class agreement_service {
       a.state.exclude(rank, peer.proven_gone ? agreement::gone : agreement::silent);
     }
 
-    // This rank may be waiting for that one in the communicator's set-up.
+    // If this rank has not joined, it may be waiting for an excluded member in the communicator's set-up. Fail that
+    // wait.
     for (int rank = 0; rank < comm.size && !a.state.has(comm.rank, agreement::joined); ++rank)
       if (a.state.has(rank, agreement::excluded))
         return monitor.declare_failure(
             {{errc::peer_lost, text(comm.name(rank), " has left or died; see its own output"), {rank}}});
   }
 
-  // A reminder repeats the marks to the next in the ring, whose link or communicator may be newer than they are.
+  // Sends the state if it has changed, and returns whether it has. Every 50 ms it also repeats the state to the next
+  // member in the ring, whose link or communicator may not have existed the first time.
   [[gnu::cold]] bool spread(agreement_round& a, const comm_monitor* monitor) {
-    const std::string now = message(a);
-    const bool changed = std::exchange(a.sent, now) != now;
-    if (changed) mesh_.tell_each(a.members, now);
+    const std::string current = message(a);
+    const bool changed = std::exchange(a.sent, current) != current;
+    if (changed) mesh_.tell_each(a.members, current);
     if (monitor == nullptr || a.state.decided() || clock::now() < a.next_reminder) return changed;
     a.next_reminder = clock::now() + 50ms;
 
-    // Each dial across a cut takes long to fail, so the more are silent, the more are tried at once.
+    // A dial across a partition takes long to fail, so the more members are silent, the more are dialed at once.
     const comm_state& comm = monitor->comm();
     std::size_t wanted = std::min<std::size_t>(1 + a.state.with(agreement::silent).size(), 16);
     if (a.state.has(comm.rank, agreement::excluded)) wanted = 0;
@@ -126,7 +140,7 @@ class agreement_service {
       const int next = (comm.rank + distance) % comm.size;
       if (a.state.has(next, agreement::excluded)) continue;
       extras_.link(comm.in_job(next));
-      mesh_.tell(comm.in_job(next), now);
+      mesh_.tell(comm.in_job(next), current);
       --wanted;
     }
     return changed;

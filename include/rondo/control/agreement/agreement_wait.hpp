@@ -1,4 +1,4 @@
-// A calling thread's part in one census: it signs, waits, and gives up on those who do not come.
+// The calling thread's part in one round of agreement: it votes, waits for the decision, and deals with late ranks.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +16,7 @@ namespace rondo::detail {
 
 class agreement_wait {
  public:
-  // From now on the members watch each other. `control` is null in a job of one.
+  // Opens the round, which makes the members watch each other. `control` is null in a job of one.
   [[gnu::cold]] agreement_wait(const settings& config, control_thread* control, std::shared_ptr<comm_state> comm)
       : config_{config}, control_{control}, comm_{std::move(comm)}, state_{comm_->size, comm_->rank} {
     with_round([](agreement_round& a) { a.awaited = true; });
@@ -24,7 +24,7 @@ class agreement_wait {
   agreement_wait(const agreement_wait&) = delete;
   agreement_wait& operator=(const agreement_wait&) = delete;
 
-  // If there is no decision yet, the others are to go on without this rank.
+  // If there is no decision yet, this rank excludes itself, so that the others can go on without it.
   [[gnu::cold]] ~agreement_wait() {
     try {
       with_round([&](agreement_round& a) {
@@ -32,14 +32,16 @@ class agreement_wait {
         a.state.exclude(comm_->rank, agreement::gone);
       });
     } catch (...) {  // NOLINT(bugprone-empty-catch)
-      // They time out instead.
+      // The others time out instead.
     }
   }
 
   [[nodiscard]] const comm_state& members() const { return *comm_; }
   [[nodiscard]] std::uint64_t name() const { return agreement_round::name(comm_->id, round_); }
 
-  // Throws unless the decided view has this rank in it. `interrupted` throws to end the wait.
+  // Votes and waits. `finished` is this rank's last finished call. Throws unless a view is decided that includes this
+  // rank.
+  // `interrupted` is called in each round of the wait, and throws to end it.
   [[gnu::cold]] const agreement& decide(std::uint64_t finished, bool setup_failed,
                                         const std::function<void()>& interrupted) {
     if (control_ == nullptr) state_.vote(finished, setup_failed);
@@ -98,7 +100,7 @@ class agreement_wait {
     deadline_.restart();
   }
 
-  [[nodiscard, gnu::cold]] interval timeout_for(const std::vector<int>& late, bool all_joined) const {
+  [[nodiscard]] interval timeout_for(const std::vector<int>& late, bool all_joined) const {
     // A rank whose control thread does not react to being called overdue is about to be reported as silent.
     if (marked_overdue_ && config_.liveness < never) return control_->connect_timeout() + 2s;
 
@@ -130,7 +132,7 @@ class agreement_wait {
   control_thread* control_;
   std::shared_ptr<comm_state> comm_;
   std::uint64_t round_ = comm_->agreements_done;
-  agreement state_;  // as last seen
+  agreement state_;  // a copy of the control thread's, as last seen
   wait_deadline deadline_{config_, config_.timeout};
   bool marked_overdue_ = false;
 };

@@ -1,4 +1,5 @@
-// The control thread's file on one communicator: its claims, its roll calls and its verdict.
+// The control thread's work for one communicator. It picks the failure that all members will throw, compares their call
+// histories, and asks and answers straggler queries.
 #pragma once
 
 #include <algorithm>
@@ -17,8 +18,8 @@ namespace rondo::detail {
 
 class comm_monitor {
  public:
-  // Ranks may find different failures at the same moment. Each waits this long after the first that it hears of, in
-  // which the others reach it too, and takes the foremost.
+  // Ranks may find different failures at the same moment. Each collects reports for this long after the first that it
+  // gets, and then takes the one with the least timestamp, so that all take the same.
   static constexpr interval report_window = 50ms;
 
   comm_monitor(comm_state& comm, mesh& links, departure_table& departures)
@@ -26,7 +27,8 @@ class comm_monitor {
 
   [[nodiscard]] comm_state& comm() const { return comm_; }
 
-  // Neighbours are told before this rank's own thread can learn of it and exit, or they would blame this rank.
+  // Reports a failure that this rank has found. The report goes out before this rank's own threads can see the failure
+  // and exit, or the neighbours would blame this rank for dying.
   [[gnu::cold]] void declare_failure(const comm_failure& found) {
     if (comm_.health.failed() || earliest_) return;
     const std::vector<int>& blamed = found.cause.ranks();
@@ -38,6 +40,7 @@ class comm_monitor {
     mesh_.announce({key, key + wire::pack(found.last_safe_call) + wire::pack_error(found.cause), timestamp, true});
   }
 
+  // Keeps a report if it is the earliest so far.
   [[gnu::cold]] void consider(const comm_failure& found, std::uint64_t timestamp) {
     if (comm_.health.failed() || (earliest_ && earliest_timestamp_ <= timestamp)) return;
     if (!earliest_) due_ = clock::now() + report_window;
@@ -47,11 +50,13 @@ class comm_monitor {
 
   [[nodiscard]] bool is_collecting_reports() const { return earliest_.has_value(); }
 
+  // Fails the communicator with the earliest report, if there is any.
   [[gnu::cold]] void commit_failure() {
     if (earliest_) comm_.fail(*earliest_);
     earliest_.reset();
   }
 
+  // Floods this rank's last calls. A leaver's are sticky, since a member may register the communicator only later.
   [[gnu::cold]] void announce_calls(bool leaving) {
     const call_history own = desync_.own(leaving);
     const std::string head = wire::pack(topic::call_history, comm_.id);
@@ -60,8 +65,8 @@ class comm_monitor {
 
   [[nodiscard]] const desync_checker& desync() const { return desync_; }
 
-  // The roll call for `number` that is under way, or a new one. What a rank has not done `recent_period`, it is not
-  // doing.
+  // Returns the query about call `number` that is under way, or starts one. A rank counts as stuck if it has shown no
+  // activity for `recent_period`.
   [[gnu::cold]] straggler_query query_stragglers(std::uint64_t number, interval recent_period) {
     for (const straggler_query& query : queries_)
       if (query.number == number && clock::now() - query.started < straggler_query::lifetime) return query;
@@ -72,6 +77,7 @@ class comm_monitor {
     return query;
   }
 
+  // `in` has read the topic and the communicator's id.
   [[gnu::cold]] void receive(topic about, std::uint64_t timestamp, wire::reader& in) {
     if (about == topic::comm_failure) {
       const std::uint64_t last_safe_call = in.number();
@@ -103,7 +109,7 @@ class comm_monitor {
   }
 
  private:
-  // When a counter of the calling thread's was last seen to change.
+  // Samples a counter of the calling thread's, to tell for how long it has not changed.
   struct activity {
     std::uint64_t count = 0;
     instant changed = clock::now();
@@ -130,7 +136,9 @@ class comm_monitor {
     return queries_.emplace_back(straggler_query{.number = number, .serial = serial});
   }
 
-  // A rank that waits inside a call is a victim too. A frozen one cannot answer, so its neighbours do.
+  // This rank is late if it has not reached the call, or is stuck inside one. If it is waiting inside a call, it is
+  // only
+  // held up by another. A frozen rank cannot answer, so its neighbours answer for it.
   [[gnu::cold]] void answer(straggler_query& query, interval recent_period) {
     const auto report = [&](int rank, const std::string& doing, int awaits = -1) {
       const std::string key = key_of(topic::late, query) + wire::pack(rank);
@@ -161,10 +169,10 @@ class comm_monitor {
   desync_checker desync_;
   activity advancing_, polling_;
   std::list<straggler_query> queries_;
-  std::uint64_t serial_ = 0;
+  std::uint64_t serial_ = 0;  // the greatest that any query has had
   std::optional<comm_failure> earliest_;
   std::uint64_t earliest_timestamp_ = 0;
-  instant due_;
+  instant due_;  // when the report window ends
 };
 
 }  // namespace rondo::detail

@@ -1,4 +1,5 @@
-// Turns what the mesh hears, and fails to hear, into verdicts. A lost rank fails only the communicators that it is in.
+// This rank's communicators, as the control thread knows them. It passes each control message to the right monitor, and
+// fails the communicators that a failed rank is a member of, and no others.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +21,7 @@ class comm_registry {
   comm_registry(int rank, mesh& links, extra_links& extras, failure_detector& detector, departure_table& departures)
       : rank_{rank}, mesh_{links}, extras_{extras}, detector_{detector}, departures_{departures} {}
 
-  // Its other members may have been quicker, and have failed or left already.
+  // The other members may have been quicker, and have failed or left already, so the sticky gossip is replayed for it.
   [[gnu::cold]] void add_comm(comm_state& comm) {
     monitors_.emplace_back(comm, mesh_, departures_);
     for (const gossip& old : mesh_.cache().sticky()) {
@@ -31,7 +32,7 @@ class comm_registry {
     apply_rank_failures(monitors_.back());
   }
 
-  // This rank will make no more calls there.
+  // Tells the members that this rank will make no more calls on the communicator.
   [[gnu::cold]] void announce_leaving(const std::shared_ptr<comm_state>& comm) {
     comm_monitor* const monitor = find(comm->id);
     if (monitor == nullptr) return;
@@ -65,10 +66,10 @@ class comm_registry {
     for (comm_monitor& monitor : monitors_) monitor.commit_failure();
   }
 
-  // Tells a rank that has asked that this one does not have that communicator.
+  // Answers a rank that has asked about a communicator which this rank does not have.
   [[gnu::cold]] void deny(int asker, std::uint64_t id) { mesh_.tell(asker, wire::pack(topic::has_left, id, rank_)); }
 
-  // For a failure that this rank alone knows of. It lies with `job_rank`.
+  // Fails all communicators of `job_rank`, for a fault of that rank which only this one has seen.
   [[gnu::cold]] void blame_rank(int job_rank, errc code, std::string_view description) {
     for (comm_monitor& monitor : monitors_)
       if (const int rank = monitor.comm().find(job_rank); rank >= 0)

@@ -1,7 +1,7 @@
-// Finding ranks that disagree, or that have left, even when no data passes between them.
+// Finds ranks that have made different calls, or have left early, even when no data passes between them.
 //
-// A rank that waits long, sees a wrong signature, or leaves, claims "these were my last calls" to everyone. Equal
-// claims are flooded once, however many ranks make them. Every rank holds each claim against its own journal.
+// A rank floods its call history when it has waited long, has seen a wrong signature, or leaves. Equal histories are
+// flooded only once, however many ranks send them. Every rank compares each history with its own flight recorder.
 #pragma once
 
 #include <algorithm>
@@ -16,14 +16,16 @@
 namespace rondo::detail {
 
 struct call_history {
-  // A root gets at most 64 calls ahead. Refused calls wait for nobody, so a rank makes a claim after so many of those.
+  // A history must reach back to the slowest rank's call. A root gets at most 64 calls ahead of the others. Refused
+  // calls
+  // wait for nobody, so a rank announces its history each time that it has refused this many.
   static constexpr std::uint64_t refusals_between = 32;
   static constexpr std::uint64_t depth = 64 + refusals_between;
 
   int rank = 0;
-  bool leaving = false;
+  bool leaving = false;            // the rank will make no more calls
   std::vector<call_record> calls;  // consecutive, oldest first
-  instant heard = clock::now();
+  instant received = clock::now();
 
   [[nodiscard]] call_sequence last() const { return calls.empty() ? call_sequence{} : calls.back().sequence; }
   [[nodiscard]] std::string key() const { return wire::pack(leaving, last().number, last().packed()); }
@@ -36,13 +38,13 @@ struct call_history {
   }
 
   [[gnu::cold]] static call_history read(wire::reader& in, int size) {
-    call_history made{
+    call_history history{
         .rank = in.index(size), .leaving = in.number(1) != 0, .calls = std::vector<call_record>(in.number(depth))};
-    for (call_record& c : made.calls)
+    for (call_record& c : history.calls)
       c = {.sequence = {in.number(), in.number(), {static_cast<std::uint32_t>(in.number(1 << fingerprint::bits))}},
            .description = in.bytes(),
            .returned = in.number(1) != 0};
-    return made;
+    return history;
   }
 };
 
@@ -54,12 +56,12 @@ class desync_checker {
     return {.rank = comm_.rank, .leaving = leaving, .calls = calls_.recent(calls_.made(), call_history::depth)};
   }
 
-  void add(call_history heard) {
+  void add(call_history history) {
     constexpr std::size_t max_open = 256;
-    if (heard.leaving || open_.size() < max_open) open_.push_back(std::move(heard));
+    if (history.leaving || open_.size() < max_open) open_.push_back(std::move(history));
   }
 
-  // A claim stays open until this rank has come as far; a leaver's stays for good.
+  // Compares the histories again. One is kept until this rank has made as many calls, and a leaver's is kept for good.
   [[gnu::cold]] std::optional<comm_failure> poll() {
     const std::uint64_t made = calls_.made();
     const call_history* first_to_leave = nullptr;
@@ -68,16 +70,16 @@ class desync_checker {
       if (c.leaving && (first_to_leave == nullptr || c.last().number < first_to_leave->last().number))
         first_to_leave = &c;
     }
-    // The pause lets the leaver exit first, so that a launcher reports its status and not that of a rank that it
-    // failed.
+    // The delay lets the leaver exit first, so that a launcher reports its status, and not that of a rank which failed
+    // because of it.
     if (first_to_leave != nullptr && made > first_to_leave->last().number &&
-        clock::now() - first_to_leave->heard > 150ms)
+        clock::now() - first_to_leave->received > 150ms)
       return left_early(*first_to_leave);
     std::erase_if(open_, [&](const call_history& c) { return !c.leaving && c.last().number <= made; });
     return std::nullopt;
   }
 
-  // A call that this rank and another made differently, and that returned on both. Neither has had an error from it.
+  // Finds a call that this rank and another made differently, and that returned on both, so that neither got an error.
   [[nodiscard, gnu::cold]] std::optional<error> find_silent_mismatch() const {
     for (const call_history& c : open_)
       if (const std::optional<disagreement> found = compare(c, calls_.made()); found && found->both_returned)

@@ -1,4 +1,5 @@
-// The job's casualties: noticing them, and keeping their list. A rank that is on it is never listened to again.
+// Detects ranks that have died or fallen silent, from the state of this rank's control links, and reports them to the
+// whole job. A rank that has been reported is fenced for good.
 #pragma once
 
 #include <cstdint>
@@ -15,25 +16,27 @@ class failure_detector {
   failure_detector(const wire::peer_table& ranks, mesh& links, departure_table& departures, interval liveness)
       : ranks_{ranks}, mesh_{links}, departures_{departures}, liveness_{liveness} {}
 
-  // So that it hears of being dropped from whomever it can still reach.
+  // Reports a rank that is being dropped without proof of its end. If it is alive, the report tells it so, through any
+  // rank that it can still reach.
   [[gnu::cold]] void report_unanswered(int rank) {
     if (departures_.status(rank).failed || is_fenced()) return;
     report(rank, false, errc::unreachable,
            text("does not answer ", ranks_.name(ranks_.rank()), "; it is frozen or cut off"));
   }
 
-  // `in` has read the item's topic.
+  // Takes another rank's report. `in` has read the item's topic.
   [[gnu::cold]] void receive(const gossip& item, wire::reader& in) {
     const int rank = in.index(ranks_.size());
     record(rank, {in.number(1) != 0, wire::read_error(in, 0), item.timestamp, item});
   }
 
-  // The others have dropped a rank that is a casualty itself, so what it sees of them means nothing.
+  // Reports each neighbour whose link has ended without a goodbye, or has been silent for too long.
   [[gnu::cold]] void poll() {
     if (is_fenced()) return;
     for (const mesh::neighbour& n : mesh_.neighbours()) {
       if (n.fenced) continue;
-      // No cut can lie within a host, so a rank there that had dropped this one would have been heard saying so.
+      // Within a host there are no partitions. Had a local peer dropped this rank, its report would have arrived before
+      // the link ended, so here the end of the link proves a death.
       if (n.vanished() && (n.surely_gone() || n.local)) {
         report(n.rank, true, errc::peer_lost,
                "died, or exited without destroying its communicator"

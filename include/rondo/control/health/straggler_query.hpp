@@ -1,4 +1,4 @@
-// Finding out whom a long wait is for. The peer that a rank waits on is usually waiting too, so everyone is asked.
+// Finds the ranks that hold up a long wait. The peer that a rank waits for is usually waiting too, so all are asked.
 #pragma once
 
 #include <algorithm>
@@ -10,24 +10,24 @@
 
 namespace rondo::detail {
 
-// "Who holds up call `number`?", and the answers so far. Ranks that ask at about the same time share one.
+// The question "who holds up call `number`?", and the answers so far. Ranks that ask at about the same time share one.
 struct straggler_query {
   static constexpr interval time_to_answer = 150ms;
   static constexpr interval lifetime = 1s;
 
-  // No rank has made this call, so all that are between collectives answer.
+  // The number for a stalled send or receive. No rank has reached it, so all that are between collectives answer.
   static constexpr std::uint64_t for_a_message = ~std::uint64_t{0};
 
   struct answer {
     int rank;
-    int awaits;  // the peer of a message that it is waiting for, or -1
+    int awaits;  // the peer of a send or receive that the rank is blocked in, or -1
     std::string doing;
   };
 
   std::uint64_t number = 0, serial = 0;
   instant started = clock::now();
-  std::vector<answer> answers{};  // by rank
-  bool working = false;           // some rank is inside a call that advances
+  std::vector<answer> answers{};  // sorted by rank
+  bool working = false;           // some rank is inside a call that is making progress
 
   [[gnu::cold]] void note(answer one) {
     const auto place = std::ranges::lower_bound(answers, one.rank, {}, &answer::rank);
@@ -40,7 +40,8 @@ struct straggler_query {
     return place != answers.end() && place->rank == rank ? &*place : nullptr;
   }
 
-  // The idle rank at the end of the messages that this one waits for; or itself, in a deadlock.
+  // Follows the chain of sends and receives that `rank` is blocked in, to a rank that is waiting for nobody. In a
+  // deadlock, or if the chain leads to a rank that has not answered, it returns `rank` itself.
   [[nodiscard, gnu::cold]] int end_of_chain(int rank) const {
     const answer* at = from(rank);
     for (std::size_t steps = 0; at != nullptr && steps < answers.size(); ++steps, at = from(at->awaits))
@@ -48,6 +49,7 @@ struct straggler_query {
     return rank;
   }
 
+  // The ranks to blame: those that have answered, but for those that are only waiting for another's message.
   [[nodiscard, gnu::cold]] std::vector<int> late() const {
     std::vector<int> ranks;
     for (const answer& one : answers)
@@ -55,6 +57,7 @@ struct straggler_query {
     return ranks;
   }
 
+  // A line about what that rank is doing, or nothing if it has not answered.
   [[nodiscard, gnu::cold]] std::string describe_answer(const comm_state& comm, int rank) const {
     const answer* const one = from(rank);
     if (one == nullptr) return "";
@@ -62,6 +65,7 @@ struct straggler_query {
                 one->awaits < 0 ? " " : text(" waits in a message for rank ", one->awaits, ", and "), one->doing);
   }
 
+  // The text of a stalled collective's warning or timeout.
   [[nodiscard, gnu::cold]] std::string report(const comm_state& comm, interval waited) const {
     const std::vector<call_record> mine = comm.calls.recent(number, 1);
     const std::string wait = text("\n  ", comm.name(comm.rank), " has waited ", to_string(waited), " in ",
@@ -72,7 +76,7 @@ struct straggler_query {
                 describe_answer(comm, late_ranks[0]), advice_on_gpus(comm, late_ranks[0]));
   }
 
-  // For a rank that waits for a message from one that is inside a call.
+  // Advice for when `waiter` is blocked in a message whose peer is inside a collective, which on GPUs has usual causes.
   [[nodiscard, gnu::cold]] const char* advice_on_gpus(const comm_state& comm, int waiter) const {
     const answer* const one = from(waiter);
     if (comm.gpus() == 0 || one == nullptr || one->awaits < 0 || from(one->awaits) != nullptr) return "";
@@ -81,7 +85,7 @@ struct straggler_query {
   }
 };
 
-// What a rank that is between calls says of itself.
+// The answer of a rank that is between calls.
 [[gnu::cold]] inline std::string last_seen(const comm_state& own) {
   const std::vector<call_record> last = own.calls.recent(own.calls.finished(), flight_recorder::shown);
   if (last.empty()) return "has not made it, or any call";

@@ -1,4 +1,5 @@
-// Opens and accepts all of a rank's connections, and holds each until its user takes it.
+// Dials and accepts all of a rank's connections, for control, data and shared memory, and holds each until its user
+// takes it.
 #pragma once
 
 #include <algorithm>
@@ -29,6 +30,7 @@ class connection_manager {
   [[gnu::cold]] void dial(wire::connection_key key) {
     std::vector<os::address> routes =
         wire::routes_to(ranks_[key.peer].contact, ranks_[ranks_.rank()].contact.network, interfaces_);
+    // A control link may take any route. TCP data never takes a Unix socket, and all else takes nothing but.
     if (key.purpose != wire::purpose::control)
       std::erase_if(routes, [&](const os::address& a) {
         return (a.family == os::address::local) == (key.purpose == wire::purpose::tcp);
@@ -36,7 +38,7 @@ class connection_manager {
     dials_.push_back({.dialer = {routes, ranks_.self(), key}, .deadline = clock::now() + connect_timeout});
   }
 
-  // Returns how many connections are new. Calls that fail are added to `failures`.
+  // Returns how many connections have opened. Dials that have failed are added to `failures`.
   [[gnu::cold]] std::size_t advance(std::list<failure>& failures) {
     const std::size_t before = ready_.size();
     acceptor_.advance(ready_);
@@ -59,7 +61,7 @@ class connection_manager {
     return ready_.size() - before;
   }
 
-  // Empty if there is none.
+  // Returns an empty connection if none has that purpose and id.
   [[gnu::cold]] wire::connection take(wire::purpose purpose, std::optional<std::uint64_t> id = {}) {
     const auto found = std::ranges::find_if(ready_, [&](const wire::connection& c) {
       return c.key.purpose == purpose && c.key.id == id.value_or(c.key.id);
@@ -81,7 +83,7 @@ class connection_manager {
     ready_.clear();
   }
 
-  const interval connect_timeout;  // with a peer that does not answer
+  const interval connect_timeout;  // for a peer that does not answer
 
  private:
   struct outgoing {

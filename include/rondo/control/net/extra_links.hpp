@@ -1,7 +1,9 @@
-// Control links beyond the mesh's own. A job makes none while all its ranks are there and no message is overdue.
+// Control links in addition to the mesh's regular ones. A job opens none while all its ranks are there and no send or
+// receive is overdue. They have two uses:
 //
-// Once ranks have left the job, the mesh may fall apart and a death go unseen, so each communicator that lives on
-// joins its members in a ring. And a rank whose send or receive stalls asks that one peer whether it is still there.
+//   - Once ranks have left the job, the mesh may fall apart, and a death could go unseen. So each communicator that is
+//     still in use links its members in a ring.
+//   - A rank whose send or receive has stalled links to that peer, to find out whether it is still there.
 #pragma once
 
 #include <algorithm>
@@ -22,6 +24,7 @@ class extra_links {
     if (!degraded_since_) degraded_since_ = clock::now();
   }
 
+  // Records the links that have ended, and tells the job when the first does.
   [[gnu::cold]] void poll() {
     if (departures_.any_failure()) note_degraded();
     for (const mesh::neighbour& n : mesh_.neighbours()) {
@@ -33,7 +36,7 @@ class extra_links {
     }
   }
 
-  // The pause keeps a job whose ranks all leave together from dialing.
+  // Links this rank to the next member that is still there. The delay saves the dials when all ranks leave together.
   [[gnu::cold]] void link_ring(const comm_state& comm) {
     if (!degraded_since_ || clock::now() - *degraded_since_ < 200ms || comm.health.failed()) return;
     for (int distance = 1; distance < comm.size; ++distance)
@@ -48,6 +51,7 @@ class extra_links {
     if (comm != nullptr) mesh_.tell(job_rank, wire::pack(topic::still_there, comm->id));
   }
 
+  // Dials a rank, unless it has disconnected, has been dialed before, or is a neighbour.
   [[gnu::cold]] void link(int job_rank) {
     if (departures_.status(job_rank).disconnected || std::ranges::find(dialed_, job_rank) != dialed_.end()) return;
     for (const mesh::neighbour& n : mesh_.neighbours())

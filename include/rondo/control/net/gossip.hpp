@@ -1,4 +1,4 @@
-// What the control threads tell each other, and a rank's memory of what it has passed on.
+// The messages that control threads flood through the mesh, and the cache that lets each rank forward one only once.
 #pragma once
 
 #include <algorithm>
@@ -13,28 +13,35 @@
 
 namespace rondo::detail {
 
-// News starts with its topic, and with the communicator that it is about unless it is about the job.
-// clang-format off
+// A message's body starts with its topic. Unless the topic is about the job, a communicator's id follows.
 enum class topic : std::uint8_t {
-  comm_failure, call_history, question, late, working, has_left,  // for a communicator's docket
-  still_there, agreement,
-  failed_rank, mesh_degraded,                                  // about the job
+  comm_failure,  // the communicator has failed
+  call_history,  // a rank's last calls
+  question,      // a straggler query: who holds up this call?
+  late,          // an answer: this rank does
+  working,       // an answer: a rank's call is still advancing
+  has_left,      // the reply of a rank that does not have the communicator
+  still_there,   // to one rank: do you have the communicator?
+  agreement,     // a rank's state in a round of agreement
+
+  // About the job.
+  failed_rank,
+  mesh_degraded,  // some rank has left, so the mesh may no longer connect the rest
 };
-// clang-format on
 
 struct gossip {
   std::string key, body;
-  std::uint64_t timestamp = 0;  // of several with one key, the least counts
-  bool sticky = false;          // links that are made later get it too
+  std::uint64_t timestamp = 0;  // a message is forwarded again only if this is less than before
+  bool sticky = false;          // it is also sent on links that open later
 };
 
 class gossip_cache {
  public:
-  // False if news with that key and no greater precedence has been here in the last minute.
+  // Returns false for a duplicate: a message with that key, and with no greater timestamp, has come in the last minute.
   [[gnu::cold]] bool admit(const gossip& item) {
-    const mark seen{std::hash<std::string>{}(item.key), item.timestamp};
-    for (const std::vector<mark>& generation : seen_) {
-      const auto least = std::ranges::lower_bound(generation, mark{seen.first, 0});
+    const seen_entry seen{std::hash<std::string>{}(item.key), item.timestamp};
+    for (const std::vector<seen_entry>& generation : seen_) {
+      const auto least = std::ranges::lower_bound(generation, seen_entry{seen.first, 0});
       if (least != generation.end() && *least <= seen) return false;
     }
     seen_[0].insert(std::ranges::lower_bound(seen_[0], seen), seen);
@@ -46,8 +53,8 @@ class gossip_cache {
     return true;
   }
 
-  // For a failure. It ranks behind all that this rank has heard of, as by Lamport's clock, so an effect never goes
-  // before its cause. Failures that know nothing of each other go by their ranks.
+  // The Lamport timestamp for a new failure. It is greater than all that this rank has seen, so a cause sorts before
+  // its effects. The two ranks in its low bits order failures that are independent.
   [[nodiscard]] std::uint64_t next_timestamp(int culprit, int reporter) const {
     const std::uint64_t lamport_time = std::min(lamport_time_ + 1, ~std::uint64_t{0} >> (2 * rank_bits));
     return (((lamport_time << rank_bits) | static_cast<unsigned>(culprit)) << rank_bits) |
@@ -63,12 +70,12 @@ class gossip_cache {
   }
 
  private:
-  using mark = std::pair<std::size_t, std::uint64_t>;  // a key's digest, and a precedence
+  using seen_entry = std::pair<std::size_t, std::uint64_t>;  // a key's hash, and a timestamp
 
   static constexpr int rank_bits = 20;
   static constexpr std::size_t max_sticky = 64;
 
-  std::array<std::vector<mark>, 2> seen_;  // sorted, of this minute and the last
+  std::array<std::vector<seen_entry>, 2> seen_;  // this minute's and the last one's, each sorted
   std::list<gossip> sticky_;
   std::uint64_t lamport_time_ = 0;
   instant next_forgetting_;

@@ -1,9 +1,9 @@
-// The control network. Rank r dials r+1, r+2, r+4, ... round the ring, so it holds 2 log2 n links, news reaches
-// everyone in log2 n hops, and no rank is special. Each link carries heartbeats, flooded news, and the start-up
+// The network of control links. Rank r dials r+1, r+2, r+4, ... modulo n, so it holds 2 log2 n links, a flooded message
+// reaches everyone in log2 n hops, and no rank is special. The links carry heartbeats, gossip and the start-up
 // allgather.
 //
-// A rank passes news on before it acts on it, and a link keeps its order. So whoever learns of a rank's end has heard
-// all that the rank knew.
+// A rank forwards gossip before it acts on it, and a link keeps its order. So whoever sees a rank's link end has
+// already received all that the rank knew.
 #pragma once
 
 #include <algorithm>
@@ -24,22 +24,23 @@ namespace rondo::detail {
 
 class mesh {
  public:
-  // In place of a hop, for a link to any rank.
+  // The hop number of a link that is no part of this pattern, and may lead to any rank.
   static constexpr std::size_t extra = 63;
 
-  // The link of hop k leads to the rank 2^k ahead, and the one after all those to the rank 2^k behind. Extras follow.
+  // One link. The list holds those to the ranks 2^k ahead, then those to the ranks 2^k behind, and then the extra ones.
   struct neighbour {
     int rank = 0;
     wire::message_socket socket{};
-    interval silence{};
-    bool owes_goodbye = true;  // on an extra link only once it has spoken: it may have been leaving already
+    interval silence{};        // since its last message, counting only time in which this rank was running
+    bool owes_goodbye = true;  // on an extra link only once it has spoken, since it may have been leaving already
     bool said_goodbye = false;
-    bool fenced = false;
-    bool local = false;  // the link itself shows that no network lies between the two
-    std::vector<std::string> blocks{};
+    bool fenced = false;                // its rank has been reported as failed
+    bool local = false;                 // the socket shows that both ends are on one host
+    std::vector<std::string> blocks{};  // of the start-up allgather, until they are taken
 
-    // After a long gap, whichever side slept, the other may have dropped this rank and gone on. Its hanging up then
-    // proves nothing, until the two have been in touch for as long again.
+    // After a gap of nearly the liveness time, whichever side caused it, the peer may have dropped this rank and gone
+    // on.
+    // A hang-up then does not prove its death, until the two have been in touch for as long again.
     instant heard = clock::now(), in_doubt_until{};
 
     [[nodiscard]] bool listens() const { return socket.open() && !fenced; }
@@ -65,11 +66,12 @@ class mesh {
   [[nodiscard]] interval heartbeat_period() const { return heartbeat_period_; }
   [[nodiscard]] const std::vector<neighbour>& neighbours() const { return neighbours_; }
   [[nodiscard]] const gossip_cache& cache() const { return cache_; }
+  // When this rank, or any of its links, was last out of touch for nearly the liveness time.
   [[nodiscard]] instant last_long_gap() const { return last_long_gap_; }
   neighbour& ahead(std::size_t hop) { return neighbours_[hop]; }
   neighbour& behind(std::size_t hop) { return neighbours_[hops_ + hop]; }
 
-  // Two ranks may be each other's neighbours both ways, so the ticket names the dialer as well as the hop.
+  // Two ranks may be each other's neighbours in both directions, so the id holds the dialing rank as well as the hop.
   static wire::connection_key link_key(int from, int to, std::size_t hop) {
     return {.purpose = wire::purpose::control, .peer = to, .id = (static_cast<std::uint64_t>(from) * 64) + hop};
   }
@@ -77,6 +79,7 @@ class mesh {
     return key.purpose == wire::purpose::control && key.id % 64 == extra;
   }
 
+  // Takes a new connection as a link, unless it fits nowhere.
   [[gnu::cold]] void adopt(wire::connection connection) {
     const std::size_t hop = connection.key.id % 64;
     if (hop == extra && std::ranges::count(neighbours_, connection.key.peer, &neighbour::rank) >= 4) return;
@@ -104,28 +107,31 @@ class mesh {
     ahead(hop).socket.send(wire::pack(kind::block, content));
   }
 
-  // Every rank hears the foremost news with a given key, whoever and however many announce some. False if this is not.
+  // Floods a message. However many ranks announce one with the same key, every rank receives the one with the least
+  // timestamp. Returns false, and sends nothing, for a duplicate.
   [[gnu::cold]] bool announce(const gossip& item) {
     if (!cache_.admit(item)) return false;
     send_to_all(packed(item));
     return true;
   }
 
-  // For one rank. It is dropped unless a link leads there.
+  // Sends a message to one rank, without flooding. It is dropped unless a link leads there.
   [[gnu::cold]] void tell(int rank, std::string_view body) {
     for (neighbour& n : neighbours_)
-      if (n.rank == rank && n.listens()) return n.socket.send(wire::pack(kind::note, "", body, 0));
+      if (n.rank == rank && n.listens()) return n.socket.send(wire::pack(kind::direct, "", body, 0));
   }
 
   [[gnu::cold]] void tell_each(const std::vector<int>& ranks, std::string_view body) {
     for (neighbour& n : neighbours_)
       if (n.listens() && std::ranges::find(ranks, n.rank) != ranks.end())
-        n.socket.send(wire::pack(kind::note, "", body, 0));
+        n.socket.send(wire::pack(kind::direct, "", body, 0));
   }
 
   void say_goodbye() { send_to_all(wire::pack(kind::goodbye)); }
 
-  // `elapsed` is the time that this rank itself has been awake since the last call. Returns whether a parcel came.
+  // Sends heartbeats and reads all links. `elapsed` is the time for which this rank has been running since the last
+  // call.
+  // Returns whether a block of the allgather has arrived.
   [[gnu::cold]] bool advance(interval elapsed, const std::function<void(int from, const gossip&)>& on_gossip) {
     bool block_arrived = false;
     advance_clock();
@@ -147,9 +153,9 @@ class mesh {
         n.said_goodbye |= what == kind::goodbye;
         block_arrived |= what == kind::block;
         if (what == kind::block) n.blocks.push_back(in.bytes());
-        if (what < kind::note) continue;
+        if (what < kind::direct) continue;
         const gossip item{in.bytes(), in.bytes(), in.number(), what == kind::sticky_gossip};
-        if (what == kind::note || announce(item)) on_gossip(n.rank, item);
+        if (what == kind::direct || announce(item)) on_gossip(n.rank, item);
       }
     }
     return block_arrived;
@@ -168,13 +174,14 @@ class mesh {
   void close() { neighbours_.clear(); }
 
  private:
-  enum class kind : std::uint8_t { heartbeat, goodbye, block, note, gossip, sticky_gossip };
+  enum class kind : std::uint8_t { heartbeat, goodbye, block, direct, gossip, sticky_gossip };
 
   [[nodiscard, gnu::cold]] static std::string packed(const gossip& item) {
     return wire::pack(item.sticky ? kind::sticky_gossip : kind::gossip, item.key, item.body, item.timestamp);
   }
 
-  // Equal network identities prove nothing: cloned virtual machines have them, and so do hosts without /proc.
+  // Asks the socket, because two ranks' equal network identities prove nothing: cloned virtual machines have them, and
+  // so do hosts without /proc.
   [[gnu::cold]] static bool stays_in_host(const os::descriptor& socket) {
     sockaddr_storage own{};
     socklen_t length = sizeof own;

@@ -1,4 +1,4 @@
-// One communicator's use of the hub: posting transfers, and waiting for them.
+// One communicator's access to the job's shared transport: it posts transfers, and waits for them.
 #pragma once
 
 #include <mutex>
@@ -13,7 +13,7 @@ class comm_endpoint {
  public:
   comm_endpoint(shared_transport& shared, const comm_state& comm) : shared_{shared}, comm_{comm} {}
 
-  // `peer` is a rank of this communicator.
+  // Fills in the destination. `peer` is a rank of this communicator, and the transport knows only ranks of the job.
   void address(transport::transfer& item, int peer) const {
     item.label.communicator = comm_.id;
     item.peer = comm_.in_job(peer);
@@ -23,14 +23,26 @@ class comm_endpoint {
     const std::scoped_lock guard{shared_.lock};
     throw_if_cancelled();
     const int me = comm_.in_job(comm_.rank);
-    for (transport::transfer& item : receives)
-      item.peer == me ? shared_.to_self.receive(item) : shared_.remote->receive(item);
-    for (transport::transfer& item : sends) item.peer == me ? shared_.to_self.send(item) : shared_.remote->send(item);
+    for (transport::transfer& item : receives) {
+      if (item.peer == me) {
+        shared_.to_self.receive(item);
+      } else {
+        shared_.remote->receive(item);
+      }
+    }
+    for (transport::transfer& item : sends) {
+      if (item.peer == me) {
+        shared_.to_self.send(item);
+      } else {
+        shared_.remote->send(item);
+      }
+    }
     shared_.wake_sleepers();
   }
 
-  // Moves messages until `ready`, which runs under the lock and so may look at transfers. So does `steps`,
-  // which adds up those of the transfers that are awaited.
+  // Drives the transport until `ready` returns true. `steps` returns the sum of the awaited transfers' progress
+  // counters.
+  // Both run under the lock, so they may look at transfers.
   void await(const wait_context& waiter, auto ready, auto steps) {
     std::unique_lock guard{shared_.lock};
     const scoped_count waiting{shared_.waiters, guard};
@@ -43,7 +55,9 @@ class comm_endpoint {
       throw_if_cancelled();
       const bool moved = shared_.progress();
       if (ready()) return;
-      // With other waiters there, what moved may be theirs, and must not hide that this wait is stuck.
+      // Progress restarts the backoff. If other threads are waiting too, what has moved may be theirs, and must not
+      // hide
+      // that this wait is stuck.
       if (shared_.waiters == 1 ? moved : steps() != steps_seen) wait.reset();
       if (shared_.waiters != 1) steps_seen = steps();
       if (moved && !waiter.on_stall) waiter.comm.calls.advances.bump();
@@ -55,15 +69,16 @@ class comm_endpoint {
     }
   }
 
-  void with_lock(auto look) {
+  void with_lock(auto action) {
     const std::scoped_lock guard{shared_.lock};
-    look();
+    action();
   }
 
-  // For a thread that has changed what `ready` would say.
+  // A thread calls this after it has changed something that the `ready` of another thread looks at.
   void wake_waiters() { shared_.wakeup.notify_all(); }
 
-  // Nothing touches this communicator's buffers once it returns. Only after a failure may a thread still be waiting.
+  // Nothing touches this communicator's buffers once this returns. Unless the communicator has failed, no thread may be
+  // in `await`.
   [[gnu::cold]] void cancel_all() {
     const std::scoped_lock guard{shared_.lock};
     cancelled_ = true;
@@ -71,7 +86,8 @@ class comm_endpoint {
   }
 
  private:
-  // Counts itself, under the lock.
+  // Raises a count while it lives. It takes the lock back if need be, since an exception may come while that is
+  // released.
   class scoped_count {
    public:
     scoped_count(int& count, std::unique_lock<std::mutex>& guard) : count_{++count}, guard_{guard} {}
@@ -91,6 +107,8 @@ class comm_endpoint {
     if (cancelled_) throw error{comm_.health.failure().cause};
   }
 
+  // Registers for wake-ups before the last poll, so that none is missed. A transport that has nothing to sleep on is
+  // polled each millisecond.
   [[gnu::cold]] interval prepare_to_sleep(std::optional<os::notifier::waiter>& wakeup, os::poll_set& set,
                                           interval sleep_time) {
     wakeup.emplace(shared_.wakeup);

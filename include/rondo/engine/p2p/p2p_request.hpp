@@ -1,4 +1,5 @@
-// Sends and receives. They have queues of their own, one for each tag, and take no part in the collectives' numbering.
+// Posts sends and receives, and waits for them. They are matched by peer and tag, apart from the collectives, and take
+// no call number.
 #pragma once
 
 #include <algorithm>
@@ -7,13 +8,14 @@
 #include <rondo/config/wait_deadline.hpp>
 #include <rondo/engine/comm/comm_impl.hpp>
 #include <rondo/engine/p2p/p2p_op.hpp>
+#include <rondo/engine/p2p/peer_probe.hpp>
 #include <span>
 #include <string>
 #include <vector>
 
 namespace rondo::detail {
 
-// If any of its functions throws, the session must give up before the pairs are destroyed.
+// If any of its functions throws, the communicator's transfers must be cancelled before the pairs are destroyed.
 class p2p_request {
  public:
   p2p_request(comm_impl& s, std::span<p2p_pair> pairs) : owner_{s}, pairs_{pairs} {}
@@ -27,10 +29,11 @@ class p2p_request {
     }
   }
 
-  // All have ended, or one has gone wrong. It needs the hub's lock.
+  // Whether all have ended, or any has failed. It needs the shared transport's lock.
   [[nodiscard]] bool settled() const { return find(is_pending) == nullptr || find(is_broken) != nullptr; }
 
-  // Unless the messages are async, the communicator can be given no other call meanwhile, and nobody else inquires.
+  // A blocking wait probes its own peers, and fails at once on a message to itself, since no other call can be made
+  // meanwhile. For `async` messages the progress thread probes, and the program may yet post the other half.
   void wait(wait_options options, bool async) {
     wait_context waiter = owner_.watch(options);
     waiter.on_stall = [&](interval waited) { check_stall(waiter, waited, async); };
@@ -49,12 +52,12 @@ class p2p_request {
     if (broken != nullptr) throw_broken(waiter, *broken);
   }
 
-  // Once, when all have ended.
+  // Adds them to the timeline. Call it once, when all have ended.
   void record() const {
     if (owner_.trace() == nullptr) return;
     for (const p2p_pair& p : pairs_)
-      for (const p2p_op* m : {&p.receive, &p.send})
-        if (m->order.peer != no_rank) owner_.trace()->add(m->order, p.posted);
+      for (const p2p_op* op : {&p.receive, &p.send})
+        if (op->order.peer != no_rank) owner_.trace()->add(op->order, p.posted);
   }
 
   void list(std::vector<p2p_op*>& all) const {
@@ -66,7 +69,7 @@ class p2p_request {
 
   static constexpr int type_bits = 8;
 
-  // Takes the awaited peer out of the journal when the wait ends.
+  // Clears the flight recorder's `awaited_peer` when the wait ends, if the wait has set it.
   struct awaited_peer_guard {
     awaited_peer_guard(const bool& listed, flight_recorder& own) : asleep{listed}, calls{own} {}
     awaited_peer_guard(const awaited_peer_guard&) = delete;
@@ -78,45 +81,47 @@ class p2p_request {
     flight_recorder& calls;
   };
 
-  static bool is_pending(const p2p_op& m) { return m.item.state == status::pending; }
+  static bool is_pending(const p2p_op& op) { return op.item.state == status::pending; }
 
-  static bool is_broken(const p2p_op& m) { return m.item.state > status::done; }
+  static bool is_broken(const p2p_op& op) { return op.item.state > status::done; }
 
   [[nodiscard]] const p2p_op* find(bool (*holds)(const p2p_op&)) const {
     for (const p2p_pair& p : pairs_)
-      for (const p2p_op* m : {&p.receive, &p.send})
-        if (holds(*m)) return m;
+      for (const p2p_op* op : {&p.receive, &p.send})
+        if (holds(*op)) return op;
     return nullptr;
   }
 
-  // The signature is the element type, so a receive of another type or length is refused.
-  std::span<transport::transfer> address(p2p_op& m) const {
-    const p2p_args& o = m.order;
-    if (o.peer == no_rank) return {};
-    m.item = {.label = {.tag = p2p_tag_bit | static_cast<std::uint32_t>(o.tag),
-                        .call = call_field(0, o.data.layout),
-                        .signature = (o.data.element_size << type_bits) | static_cast<std::uint64_t>(o.data.type),
-                        .bytes = o.data.count * o.data.element_size},
-              .data = m.copy.empty() ? o.data.bytes() : m.copy.data(),
-              .where = m.where};
-    owner_.link().address(m.item, o.peer);
-    owner_.members()->calls.count_message(m.item.label.bytes);
-    return {&m.item, 1};
+  // Builds the transfer. Its signature is the element type, so that a receive of another type or length is a mismatch.
+  std::span<transport::transfer> address(p2p_op& op) const {
+    const p2p_args& args = op.order;
+    if (args.peer == no_rank) return {};
+    op.item = {
+        .label = {.tag = p2p_tag_bit | static_cast<std::uint32_t>(args.tag),
+                  .call = call_field(0, args.data.layout),
+                  .signature = (args.data.element_size << type_bits) | static_cast<std::uint64_t>(args.data.type),
+                  .bytes = args.data.count * args.data.element_size},
+        .data = op.copy.empty() ? args.data.bytes() : op.copy.data(),
+        .where = op.where};
+    owner_.link().address(op.item, args.peer);
+    owner_.members()->calls.count_message(op.item.label.bytes);
+    return {&op.item, 1};
   }
 
-  [[noreturn, gnu::cold]] static void throw_broken(const wait_context& waiter, const p2p_op& m) {
+  [[noreturn, gnu::cold]] static void throw_broken(const wait_context& waiter, const p2p_op& op) {
     const comm_state& comm = waiter.comm;
-    if (m.item.state == status::lost) waiter.throw_peer_lost(m.order.peer, m.item.cause);
-    const std::uint64_t size = std::max<std::uint64_t>(m.item.label.signature >> type_bits, 1);
+    if (op.item.state == status::lost) waiter.throw_peer_lost(op.order.peer, op.item.cause);
+    const std::uint64_t size = std::max<std::uint64_t>(op.item.label.signature >> type_bits, 1);
     waiter.fail(
         {waiter.mismatch_error(
-             m.order.peer,
-             text("a message does not fit its receive\n  ", comm.name(m.order.peer), "  sent ",
-                  m.item.label.bytes / size, " ", to_string(static_cast<datatype>(m.item.label.signature & 0xff), size),
-                  "\n  ", comm.name(comm.rank), "  ", m.order.to_string(),
+             op.order.peer,
+             text("a message does not fit its receive\n  ", comm.name(op.order.peer), "  sent ",
+                  op.item.label.bytes / size, " ",
+                  to_string(static_cast<datatype>(op.item.label.signature & 0xff), size), "\n  ", comm.name(comm.rank),
+                  "  ", op.order.to_string(),
                   "\nMessages of one peer and tag are matched in order, and must have the "
                   "same length and type.",
-                  m.order.data.layout.matches({m.item.label.call}) ? "" : " These structs have other members.")),
+                  op.order.data.layout.matches({op.item.label.call}) ? "" : " These structs have other members.")),
          comm.calls.finished()});
   }
 
@@ -141,7 +146,7 @@ class p2p_request {
   }
 
   // The peer may itself be waiting for a message, so the blame goes to the rank at the end of that chain.
-  [[nodiscard, gnu::cold]] std::optional<stall_report> diagnose(const wait_context& waiter, interval waited) const {
+  [[nodiscard]] std::optional<stall_report> diagnose(const wait_context& waiter, interval waited) const {
     const comm_state& comm = waiter.comm;
     const int peer = awaited_->order.peer;
     const std::optional<straggler_query> query =
@@ -156,8 +161,7 @@ class p2p_request {
     return stall_report{report + comm.recent_calls(), {errc::timeout, report + waiter.advice_on_lateness(), {culprit}}};
   }
 
-  [[nodiscard, gnu::cold]] std::string describe_wait(const comm_state& comm, std::string_view about_peer,
-                                                     interval waited) const {
+  [[nodiscard]] std::string describe_wait(const comm_state& comm, std::string_view about_peer, interval waited) const {
     return text(comm.name(awaited_->order.peer), about_peer, "\n  ", comm.name(comm.rank), " has waited ",
                 to_string(waited), " in ", awaited_->order.to_string());
   }
@@ -170,7 +174,7 @@ class p2p_request {
   std::optional<wait_deadline> deadline_;  // made at the first sleep, so that a short wait does not pay for it
 };
 
-// A blocking call, or a batch of them.
+// Runs a blocking send, recv or sendrecv, or a batch of them.
 inline void exchange_messages(comm_impl& s, std::span<p2p_pair> pairs, interval timeout) {
   s.check(only_receives(pairs));
   struct marker {

@@ -1,4 +1,5 @@
-// The one transport of a job's communicators, and the lock behind which their threads take turns at it.
+// The one transport that all of a job's communicators share, and the lock under which their threads take turns to use
+// it.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +15,8 @@
 namespace rondo::detail {
 
 struct shared_transport {
-  // Any waiter moves everyone's messages, so one that moves something wakes those that sleep. Needs the lock.
+  // Any waiting thread moves all communicators' messages, so one that has moved something wakes the sleepers. Needs the
+  // lock.
   bool progress() {
     polled = true;
     const bool moved = remote && remote->progress();
@@ -26,7 +28,9 @@ struct shared_transport {
     if (sleepers != 0) wakeup.notify_all();
   }
 
-  // On the control thread.
+  // The control thread calls this in each tick, so that messages move while the program computes. It never blocks on
+  // the
+  // lock, and leaves `progress` to any thread that has called that since the last tick.
   [[gnu::cold]] void drain() {
     const std::unique_lock guard{lock, std::try_to_lock};
     if (!guard || !remote) return;
@@ -35,26 +39,27 @@ struct shared_transport {
     polled = false;
   }
 
+  // Whether destroying the transport now would lose nothing that has been reported as sent.
   [[gnu::cold]] bool delivered() {
     const std::scoped_lock guard{lock};
     return !remote || remote->delivered();
   }
 
-  // False if a signal handler has interrupted the calling thread while that holds the lock.
+  // For `exit`. It is false if a signal handler has interrupted this very thread while that held the lock.
   [[gnu::cold]] bool can_be_locked() {
     for (const instant limit = clock::now() + 250ms; clock::now() < limit; os::sleep_for(100us))
       if (const std::unique_lock guard{lock, std::try_to_lock}) return true;
     return false;
   }
 
-  // Nothing touches that communicator's buffers afterwards. Needs the lock.
+  // Cancels a communicator's transfers, so that nothing touches their buffers afterwards. Needs the lock.
   [[gnu::cold]] void cancel(std::uint64_t communicator) {
     to_self.cancel(communicator);
     if (remote) remote->cancel(communicator);
     wake_sleepers();
   }
 
-  // Of the communicators that have been cancelled, on this rank or by a peer's leaving.
+  // Messages that no receive ever matched, in communicators that this rank has cancelled or that a peer has left.
   [[gnu::cold]] std::vector<unreceived_message> take_unreceived(int own_rank) {
     const std::scoped_lock guard{lock};
     std::vector<unreceived_message> all;
@@ -70,8 +75,8 @@ struct shared_transport {
   std::mutex lock;                        // guards all below, and every transfer that has been posted
   std::unique_ptr<any_transport> remote;  // null in a job of one
   loopback to_self;
-  int waiters = 0, sleepers = 0;
-  bool polled = false;
+  int waiters = 0, sleepers = 0;  // threads in `comm_endpoint::await`, and those of them that are asleep
+  bool polled = false;            // `progress` has run since the last `drain`
 };
 
 }  // namespace rondo::detail

@@ -16,7 +16,7 @@
 
 namespace rondo::detail {
 
-// One stretch of waiting in which nothing moves.
+// One period of waiting without progress. A wait that makes progress starts a new one.
 class backoff {
  public:
   explicit backoff(const wait_context& waiter) : waiter_{waiter} {}
@@ -26,7 +26,7 @@ class backoff {
     if (start_ != instant{}) count_rest();
   }
 
-  // Call it after each look that found nothing. Returns how long to sleep before the next, which is zero at first.
+  // Call it after each poll that found nothing. Returns how long to sleep before the next, which is zero at first.
   interval next() {
     if (spinning_ && ++spins_ % spins_between_clocks != 0) {
       os::cpu_relax();
@@ -38,22 +38,23 @@ class backoff {
  private:
   static constexpr unsigned spins_between_clocks = 32;
 
-  // The thread that watches async messages keeps no call waiting.
+  // Adds to the statistics' waiting time. The progress thread's wait for async messages holds up no call, and is left
+  // out.
   void count_until(instant now) {
     const interval more = now - std::exchange(counted_, now);
     if (!waiter_.on_stall || !waiter_.options.background) waiter_.comm.calls.count_wait(more);
   }
 
-  // A spin ends soon after its last look at the clock.
-  [[gnu::noinline]] void count_rest() { count_until(spinning_ ? looked_ : clock::now()); }
+  // A spin ends soon after its last reading of the clock, so that reading serves, and a short wait needs no other.
+  [[gnu::noinline]] void count_rest() { count_until(spinning_ ? last_reading_ : clock::now()); }
 
   [[gnu::noinline]] interval slow_down() {
-    looked_ = clock::now();
-    if (start_ == instant{}) start_ = counted_ = looked_;
-    const interval waited = looked_ - start_;
+    last_reading_ = clock::now();
+    if (start_ == instant{}) start_ = counted_ = last_reading_;
+    const interval waited = last_reading_ - start_;
     spinning_ &= waited < 20us;
     if (spinning_) return {};
-    count_until(looked_);
+    count_until(last_reading_);
     comm_state& comm = waiter_.comm;
     if (!waiter_.on_stall) comm.calls.polls.bump();
     if (const comm_state* const caller = waiter_.options.caller)
@@ -79,7 +80,7 @@ class backoff {
   const wait_context& waiter_;
   bool spinning_ = !waiter_.oversubscribed;
   unsigned spins_ = 0;
-  instant start_, looked_, counted_;
+  instant start_, last_reading_, counted_;
   std::optional<instant> failure_seen_at_;
   std::optional<collective_stall> stall_;  // made at the first sleep, so that a short wait does not pay for it
 };

@@ -35,7 +35,7 @@ class collective_stall {
  private:
   [[nodiscard]] std::uint64_t call_number() const { return waiter_.comm.calls.current().number; }
 
-  [[nodiscard, gnu::cold]] std::optional<error> find_missing() const {
+  [[nodiscard]] std::optional<error> find_missing() const {
     const std::optional<peer_status> peer = waiter_.control->find_missing(waiter_.comm);
     if (!peer) return std::nullopt;
     const int rank = waiter_.comm.find(peer->job_rank);
@@ -44,7 +44,7 @@ class collective_stall {
     return error{errc::peer_lost, name + " has left the job or died; see its own output", {rank}};
   }
 
-  [[gnu::cold]] std::optional<stall_report> diagnose(interval waited) {
+  std::optional<stall_report> diagnose(interval waited) {
     const std::optional<straggler_query> query = waiter_.query_stragglers(call_number(), waited);
     if (!query) return std::nullopt;
     const std::vector<int> late = query->late();

@@ -1,0 +1,55 @@
+// Finds out that the peer of a stalled send or receive has left. No collective is under way to reveal that, so the
+// control thread asks the peer.
+#pragma once
+
+#include <algorithm>
+#include <rondo/engine/p2p/comm_endpoint.hpp>
+#include <rondo/engine/p2p/p2p_op.hpp>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+class peer_probe {
+ public:
+  // True once in 150 ms, counted from the first call.
+  bool due() {
+    const instant now = clock::now();
+    if (last_ == instant{}) last_ = now;
+    if (now - last_ < 150ms) return false;
+    last_ = now;
+    return true;
+  }
+
+  // Probes the peers of the operations that have not moved since the last time. What a peer sent just before it left
+  // may still be on its way, so the communicator fails only when two probes in a row find the peer gone.
+  [[gnu::cold]] static void make(comm_endpoint& link, const wait_context& waiter, std::vector<p2p_op*> all) {
+    const comm_state& comm = waiter.comm;
+    link.with_lock([&] {
+      std::erase_if(all, [&](p2p_op* op) {
+        const bool moves = std::exchange(op->steps_seen, op->item.steps) != op->item.steps;
+        op->peer_had_left &= !moves;
+        return moves || op->item.state != transport::transfer::status::pending || op->order.peer == comm.rank;
+      });
+    });
+    std::vector<int> present;
+    for (p2p_op* const op : all) {
+      const int peer = op->order.peer;
+      if (std::ranges::count(present, peer) != 0) continue;
+      if (!waiter.probe_left(peer)) {
+        present.push_back(peer);
+      } else if (std::exchange(op->peer_had_left, true)) {
+        waiter.fail({{errc::peer_lost,
+                      text(comm.name(peer), " has left\n  ", comm.name(comm.rank), " is in ", op->order.to_string(),
+                           "\nDid it run out of work early, or throw an exception? See its own output."),
+                      {peer}},
+                     comm.calls.finished()});
+      }
+    }
+  }
+
+ private:
+  instant last_;
+};
+
+}  // namespace rondo::detail
