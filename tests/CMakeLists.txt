@@ -40,12 +40,14 @@ rondo_test_program(number-tests numbers TAGS processes hosts SOURCES
 rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
   api/communicator_test.cpp
   control/agreement/agreement_test.cpp
+  control/departure_table_test.cpp
   control/health/death_test.cpp
   control/health/mismatch_test.cpp
   control/health/straggler_test.cpp
   control/agreement/shrink_test.cpp
   config/settings_test.cpp
   config/tuning_test.cpp
+  config/wait_deadline_test.cpp
   engine/shm/allocate_test.cpp
   engine/sizes_test.cpp
   guest_test.cpp
