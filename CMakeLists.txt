@@ -20,6 +20,7 @@ target_compile_features(rondo INTERFACE cxx_std_20)
 target_link_libraries(rondo INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
 set(rondo_target_scope GLOBAL)
+include(cmake/compiled.cmake)
 include(cmake/parts.cmake)
 include(cmake/gpu.cmake)
 

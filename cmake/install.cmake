@@ -11,6 +11,7 @@ install(EXPORT rondo-targets NAMESPACE rondo:: DESTINATION ${rondo_package_dir})
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/rondo-config-version.cmake COMPATIBILITY AnyNewerVersion
                                  ARCH_INDEPENDENT)
 install(FILES ${CMAKE_CURRENT_LIST_DIR}/rondo-config.cmake ${CMAKE_CURRENT_LIST_DIR}/parts.cmake
+              ${CMAKE_CURRENT_LIST_DIR}/compiled.cmake ${CMAKE_CURRENT_LIST_DIR}/compiled.cpp
               ${CMAKE_CURRENT_LIST_DIR}/gpu.cmake ${PROJECT_BINARY_DIR}/rondo-config-version.cmake
         DESTINATION ${rondo_package_dir})
 

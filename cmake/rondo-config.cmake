@@ -2,6 +2,7 @@ include(CMakeFindDependencyMacro)
 find_dependency(Threads)
 include("${CMAKE_CURRENT_LIST_DIR}/rondo-targets.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/rondo-c-targets.cmake" OPTIONAL)
+include("${CMAKE_CURRENT_LIST_DIR}/compiled.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/parts.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/gpu.cmake")
 

@@ -63,7 +63,7 @@ namespace detail {
     return words;
   };
   made.exchange = detail::by_broadcast(made.rank, made.size, made.one_host, broadcast);
-  return detail::job_access::make(std::move(made));
+  return detail::job_access::make(detail::make_job_handle(std::move(made)));
 }
 
 }  // namespace rondo

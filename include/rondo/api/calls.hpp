@@ -10,7 +10,7 @@
 
 namespace rondo::detail {
 
-// <rondo/dynamic.hpp> defines it.
+// api/dynamic.hpp defines it.
 template <class Device>
 struct kernel_table;
 

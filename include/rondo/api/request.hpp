@@ -2,8 +2,7 @@
 #pragma once
 
 #include <exception>
-#include <memory>
-#include <rondo/engine/driver.hpp>
+#include <rondo/api/entry_points.hpp>
 #include <utility>
 
 namespace rondo {
@@ -12,68 +11,46 @@ struct request_access;
 }  // namespace detail
 
 // The call's buffers belong to the library until the request has ended. It may outlive its communicator, and any one
-// thread may use it. One that is default-constructed or moved from has ended well.
+// thread may use it. A request that is default-constructed or moved from has ended successfully.
 class [[nodiscard]] request {
  public:
   request() = default;
   request(request&&) noexcept = default;
   request& operator=(request other) noexcept {
-    std::swap(owner_, other.owner_);
-    std::swap(entry_, other.entry_);
+    std::swap(handle_, other.handle_);
     return *this;
   }
 
   // Waits, and leaves a failure for the communicator to report. During unwinding it first aborts the communicator,
   // because the peers' calls may never come.
-  ~request() {  // NOLINT(bugprone-exception-escape): the backlog keeps what a call throws
-    if ((ended() && !failed()) || owner_->born.inherited()) return;
-    owner_->drop(entry_, std::uncaught_exceptions() > exceptions_);
+  ~request() {  // NOLINT(bugprone-exception-escape): the async queue keeps what a call throws
+    if (handle_.ops) detail::entry::drop_request(handle_, std::uncaught_exceptions() > exceptions_);
   }
 
   // Whether the call has ended. It does not wait, and it throws if the call failed.
-  [[nodiscard]] bool test() const {
-    if (!ended()) {
-      require_own();
-      if (!owner_->members->health.holds_stream()) return false;
-      owner_->wait(entry_);  // behind a GPU stream that is held, it ends only for a thread that takes its failure
-    }
-    if (failed()) {
-      owner_->members->health.reported = true;
-      std::rethrow_exception(entry_->failure);
-    }
-    return true;
-  }
+  [[nodiscard]] bool test() const { return detail::entry::test_request(handle_); }
 
   // As `test`, but a failure is left for later. A binding asks this before it drops a request for its user.
-  [[nodiscard]] bool ended() const noexcept { return !entry_ || entry_->done.load(std::memory_order_acquire); }
+  [[nodiscard]] bool ended() const noexcept { return detail::entry::request_ended(handle_); }
 
-  void wait() const {
-    if (test()) return;
-    owner_->wait(entry_);
-    std::ignore = test();
-  }
+  void wait() const { detail::entry::wait_request(handle_); }
 
  private:
   friend detail::request_access;
 
-  [[nodiscard]] bool failed() const { return entry_ && entry_->failure; }  // once it has ended
-
-  void require_own() const {
-    if (owner_->born.inherited())
-      detail::fail(errc::invalid_argument, "this request belongs to the process that forked this one");
-  }
-
-  std::shared_ptr<detail::async_interface> owner_;
-  std::shared_ptr<detail::pending_ops> entry_;
+  detail::request_handle handle_;
   int exceptions_ = std::uncaught_exceptions();
 };
 
 struct detail::request_access {
-  static request make(const comm_impl& s, std::shared_ptr<pending_ops> entry) {
-    request made;
-    made.owner_ = s.async_queue;
-    made.entry_ = std::move(entry);
-    return made;
+  // `Result` is a request, or void for a call that gives none.
+  template <class Result>
+  static Result make(request_handle handle) {
+    if constexpr (!std::is_void_v<Result>) {
+      request made;
+      made.handle_ = std::move(handle);
+      return made;
+    }
   }
 };
 

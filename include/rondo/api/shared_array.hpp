@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstddef>
-#include <rondo/os/memory.hpp>
+#include <memory>
 #include <utility>
 
 namespace rondo {
@@ -40,15 +40,15 @@ class shared_array {
  private:
   friend detail::array_access;
 
-  shared_array(detail::os::mapping memory, std::size_t size) : memory_{std::move(memory)}, size_{size} {}
+  shared_array(std::shared_ptr<std::byte> memory, std::size_t size) : memory_{std::move(memory)}, size_{size} {}
 
-  detail::os::mapping memory_;
+  std::shared_ptr<std::byte> memory_;
   std::size_t size_ = 0;
 };
 
 struct detail::array_access {
   template <class T>
-  static shared_array<T> make(os::mapping memory, std::size_t size) {
+  static shared_array<T> make(std::shared_ptr<std::byte> memory, std::size_t size) {
     return {std::move(memory), size};
   }
 };

@@ -1,6 +1,8 @@
 // What a job is to the engine, however it was found.
 #pragma once
 
+#include <memory>
+#include <rondo/api/entry_points.hpp>
 #include <rondo/core/placement.hpp>
 #include <rondo/launch/exchange/by_address.hpp>
 #include <rondo/launch/exchange/by_id.hpp>
@@ -17,6 +19,11 @@ struct job_description {
   peer_info_exchange exchange{};
   int rendezvous_port = 0;  // no rank may take it, though RONDO_PORTS allows it
 };
+
+inline job_handle make_job_handle(job_description job) {
+  const auto shared = std::make_shared<const job_description>(std::move(job));
+  return {shared->rank, shared->size, shared};
+}
 
 [[gnu::cold]] inline void check_rank_and_size(int rank, int size) {
   if (size < 1 || size > max_ranks) fail(errc::invalid_argument, "a job has 1 to ", max_ranks, " ranks, not ", size);

@@ -12,29 +12,13 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <rondo/launch/job.hpp>
+#include <rondo/launch/job_description.hpp>
 #include <rondo/os/exit.hpp>
 #include <rondo/os/memory.hpp>
 #include <thread>
-#include <type_traits>
 #include <vector>
 
-namespace rondo {
-namespace detail {
-
-using rank_body = std::function<int(const job&)>;
-
-template <class Body>
-rank_body as_rank_body(Body& body) {
-  return [&body](const job& mine) {
-    if constexpr (std::is_void_v<std::invoke_result_t<Body&, job>>) {
-      body(job{mine});
-      return 0;
-    } else {
-      return static_cast<int>(body(job{mine}));
-    }
-  };
-}
+namespace rondo::detail {
 
 // How sure it is that a rank failed by its own fault. One that returns a status may have caught an error about another.
 enum class fault_certainty : std::uint8_t { knock_on, likely, killed };
@@ -62,7 +46,7 @@ class local_job {
 
   [[nodiscard, gnu::cold]] rank_outcome run(int rank, const rank_body& body) const {
     try {
-      return {.status = body(job_access::make(job_from_id(id_, rank, size_, how_)))};
+      return {.status = body(make_job_handle(job_from_id(id_, rank, size_, how_)))};
     } catch (const error& problem) {
       const bool own = problem.ranks().empty() || std::ranges::binary_search(problem.ranks(), rank);
       return {.status = 1,
@@ -97,10 +81,10 @@ class local_job {
   blame = static_cast<std::byte>(outcome.blame);
   std::ignore = std::fputs(complaint.c_str(), stderr);
   std::ignore = std::fflush(nullptr);
-  ::_exit(prepare_to_exit(outcome.status != 0 && outcome.status % 256 == 0 ? 1 : outcome.status));
+  ::_exit(os::exit_actions::get().run(outcome.status != 0 && outcome.status % 256 == 0 ? 1 : outcome.status));
 }
 
-[[gnu::cold]] inline int spawn_processes(int size, const rank_body& body) {
+[[gnu::cold]] inline int run_as_processes(int size, const rank_body& body) {
   local_job all{size, "spawn"};
   const os::mapping blames = os::map(static_cast<std::size_t>(size), MAP_SHARED | MAP_ANONYMOUS, -1);
   std::fill_n(blames.get(), size, static_cast<std::byte>(fault_certainty::likely));
@@ -145,7 +129,7 @@ class local_job {
   return first.status;
 }
 
-[[gnu::cold]] inline int spawn_in_threads(int size, const rank_body& body) {
+[[gnu::cold]] inline int run_as_threads(int size, const rank_body& body) {
   local_job all{size, "spawn_threads"};
   all.start_server();
   std::mutex lock;
@@ -169,20 +153,4 @@ class local_job {
   return first.status;
 }
 
-}  // namespace detail
-
-// Runs `body(job)` in each of `size` forked processes and waits for all. `body` may return an exit status. The result
-// is 0, or the status of the first rank to fail by its own fault: 128 plus a signal, or 1 for an exception, which is
-// printed.
-template <std::invocable<job> Body>
-int spawn(int size, Body body) {
-  return detail::spawn_processes(size, detail::as_rank_body(body));
-}
-
-// The same with threads, which all call the one `body`. An exception is rethrown here.
-template <std::invocable<job> Body>
-int spawn_threads(int size, Body body) {
-  return detail::spawn_in_threads(size, detail::as_rank_body(body));
-}
-
-}  // namespace rondo
+}  // namespace rondo::detail

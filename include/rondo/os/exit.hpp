@@ -74,6 +74,12 @@ class exit_actions {
     return failed_ && requested % 256 == 0 ? EX_DATAERR : requested;
   }
 
+  // For a process that ends with `_exit`. Returns the status to give that.
+  int run(int status) {
+    run_listeners();
+    return status_for(status);
+  }
+
  private:
   void reset_if_forked() {
     if (fork_guard_.inherited()) *this = {};
@@ -95,15 +101,3 @@ struct exit_hook {
 [[gnu::init_priority(101)]] inline const exit_hook last_at_exit;
 
 }  // namespace rondo::detail::os
-
-namespace rondo {
-
-// Does what rondo would do in `exit`, and returns the status to give `_exit`: `status`, or 65 in place of 0 after a
-// failure that the program was never told of. No communicator may be used afterwards.
-[[nodiscard, gnu::cold]] inline int prepare_to_exit(int status) {
-  detail::os::exit_actions& actions = detail::os::exit_actions::get();
-  actions.run_listeners();
-  return actions.status_for(status);
-}
-
-}  // namespace rondo

@@ -4,7 +4,6 @@
 // other communicators, so an object remembers the `process_state` that it was made under.
 #pragma once
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -15,6 +14,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <rondo/os/keep_loaded.hpp>
 #include <rondo/os/syscall_error.hpp>
 #include <vector>
 
@@ -98,18 +98,5 @@ class fork_guard {
   process_state* owner_ = &process_state::get();
   unsigned depth_ = owner_->fork_depth.load(std::memory_order_relaxed);
 };
-
-// Makes dlclose leave the shared object that holds `address` in place. It does nothing for the program itself.
-[[gnu::cold]] inline bool keep_loaded(const void* address) noexcept {
-  Dl_info object{};
-  if (::dladdr(address, &object) == 0) return false;
-  if (::dlopen(object.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) != nullptr) return true;
-  ::dlerror();  // or the program would take the failure for one of its own
-  return false;
-}
-
-// Threads, exit handlers and the source lines in a journal point into whichever shared object made a call. This is
-// hidden so that each of them has its own.
-[[gnu::visibility("hidden")]] inline const bool stays_loaded = keep_loaded(&stays_loaded);
 
 }  // namespace rondo::detail::os

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <list>
-#include <rondo/transport/policy.hpp>
+#include <rondo/api/transport_policy.hpp>
 #include <vector>
 
 namespace rondo::detail {

@@ -3,11 +3,17 @@
 
 #include <array>
 #include <atomic>
-#include <rondo/transport/any_transport.hpp>
+#include <rondo/api/transports.hpp>
+#include <rondo/transport/shm.hpp>
 #include <string>
 #include <string_view>
 
 namespace rondo::detail {
+
+template <transport_policy Net>
+std::unique_ptr<any_transport> make_network(transport::context& job, bool with_shared_memory) {
+  return with_shared_memory ? make_transport<transport::hybrid<Net>>(job) : make_transport<Net>(job);
+}
 
 struct network {
   using maker = std::unique_ptr<any_transport> (*)(transport::context&, bool with_shared_memory);

@@ -6,8 +6,7 @@
 #include <string_view>
 #include <utility>
 
-namespace rondo {
-namespace detail {
+namespace rondo::detail {
 
 class socket_stream final : public byte_stream {
  public:
@@ -32,16 +31,11 @@ class socket_stream final : public byte_stream {
   os::descriptor socket_;
 };
 
-}  // namespace detail
-
-namespace transport {
-
-class tcp : public detail::stream_transport {
+class tcp_transport : public stream_transport {
  public:
-  explicit tcp(context& job) : stream_transport{job, detail::wire::purpose::tcp, detail::socket_stream::make} {}
+  explicit tcp_transport(transport::context& job) : stream_transport{job, wire::purpose::tcp, socket_stream::make} {}
 
   static constexpr std::string_view name() { return "tcp"; }
 };
 
-}  // namespace transport
-}  // namespace rondo
+}  // namespace rondo::detail

@@ -1,4 +1,5 @@
-// What a communicator and a request see of async calls. Only a program that makes some compiles what is behind this.
+// What a communicator and its requests ask of the async queue. Behind this interface, a header-only program that makes
+// no async call does not compile the queue.
 #pragma once
 
 #include <memory>
@@ -13,24 +14,24 @@ struct pending_ops;
 
 class async_interface {
  public:
-  explicit async_interface(std::shared_ptr<comm_state> ranks) : members{std::move(ranks)} {}
+  explicit async_interface(std::shared_ptr<comm_state> comm) : members{std::move(comm)} {}
   async_interface(const async_interface&) = delete;
   async_interface& operator=(const async_interface&) = delete;
   virtual ~async_interface() = default;
 
   virtual std::size_t pending_messages() = 0;
-  virtual void skip(std::source_location where) = 0;  // a refused call
+  virtual void skip(std::source_location where) = 0;  // queues a refused call, which only takes its number
   virtual void finish_collectives() = 0;
   virtual void finish_all() = 0;
-  virtual void shut_down() = 0;  // aborts the communicator if any is left
+  virtual void shut_down() = 0;  // aborts the communicator if any call is still pending
 
-  // From any thread, also after the communicator is gone.
-  virtual void wait(const std::shared_ptr<pending_ops>& calls) = 0;
-  virtual void drop(const std::shared_ptr<pending_ops>& calls, bool unwinding) = 0;  // its request is destroyed
+  // Any thread may call these three, also after the communicator is gone.
+  virtual void wait(const std::shared_ptr<pending_ops>& ops) = 0;
+  virtual void drop(const std::shared_ptr<pending_ops>& ops, bool unwinding) = 0;  // their request is being destroyed
   virtual bool runs_on_this_thread() = 0;
 
   const std::shared_ptr<comm_state> members;
-  const os::fork_guard born;
+  const os::fork_guard fork_guard;
 };
 
 }  // namespace rondo::detail

@@ -1,7 +1,11 @@
-// A communicator's async calls, and the two threads that advance them. One runs the collectives, in order. The other
-// watches the sends and receives, which were posted when they were made. Each starts when there is work for it and ends
-// when there has been none for a while. A thread that waits for a request does the work itself if it can,
-// but on a GPU it watches for a fault instead, which takes calls that the work must not make.
+// A communicator's async calls, and the two progress threads that advance them.
+//
+//   the collective thread   runs the queued collectives, in order
+//   the p2p thread          drives the sends and receives, which were posted when the user made them
+//
+// Each starts when there is work for it, and ends after half a second without. A user's thread that waits for a request
+// does the work itself if it can, which saves a wake-up. On a GPU it polls the runtime for a fault instead, because the
+// thread that runs the host's half of a call must not call into the runtime.
 #pragma once
 
 #include <algorithm>
@@ -20,41 +24,45 @@
 
 namespace rondo::detail {
 
-// It is a template so that only a program that needs it compiles it.
-template <class Device>
 class async_queue final : public async_interface, public os::exit_listener {
  public:
   using entry = std::shared_ptr<pending_ops>;
 
-  static std::shared_ptr<async_queue> of(comm_impl& s) {
-    if (!s.async_queue) {
-      const auto made = std::make_shared<async_queue>(s);
-      os::exit_actions::get().add(made);
-      s.async_queue = made;
+  // The communicator's queue, which is made on first use.
+  static std::shared_ptr<async_queue> of(comm_impl& comm) {
+    if (!comm.async_queue) {
+      const auto queue = std::make_shared<async_queue>(comm);
+      os::exit_actions::get().add(queue);
+      comm.async_queue = queue;
     }
-    return std::static_pointer_cast<async_queue>(s.async_queue);
+    return std::static_pointer_cast<async_queue>(comm.async_queue);
   }
 
-  explicit async_queue(comm_impl& s) : async_interface{s.members()}, comm_{s}, job_{s.job()} {}
+  explicit async_queue(comm_impl& comm) : async_interface{comm.members()}, comm_{comm}, job_{comm.job()} {}
 
-  void submit(const entry& e) {
-    const bool has_messages = !e->calls.messages.empty();
-    std::unique_lock guard{lock_};
-    const bool has_turn = !has_messages || !e->calls.collectives.empty() || e->device_work;
+  void submit(const entry& ops) {
+    const bool has_messages = !ops->calls.messages.empty();
+    const bool has_collectives = !has_messages || !ops->calls.collectives.empty() || ops->device_work;
+    lock guard{lock_};
     comm_.guarded([&] {
-      if (has_turn) start_thread(collective_thread_, &async_queue::run_collectives);
-      if (has_messages) start_thread(p2p_thread_, &async_queue::watch_messages);
-      p2p_request{comm_, e->calls.messages}.post();
+      if (has_collectives) start_thread(collective_thread_, &async_queue::run_collectives);
+      if (has_messages) start_thread(p2p_thread_, &async_queue::run_messages);
+      p2p_request{comm_, ops->calls.messages}.post();
     });
-    e->parts = (has_turn ? 1 : 0) + (has_messages ? 1 : 0);
-    e->in_flight = has_messages;
-    e->known_failures = job_->known_failures();
+    ops->known_failures = job_->communicators.known_failures();
     ++unfinished_;
-    messages_ += e->calls.messages.size();
-    if (has_turn) queue_.push_back(e);
-    if (has_turn) comm_.mark_async();
-    if (has_messages) in_flight_.push_back(e);
-    if (has_messages) note_change();
+    if (has_collectives) {
+      ++ops->parts;
+      queue_.push_back(ops);
+      comm_.mark_async();
+    }
+    if (has_messages) {
+      ++ops->parts;
+      ops->in_flight = true;
+      messages_ += ops->calls.messages.size();
+      in_flight_.push_back(ops);
+      wake_p2p_thread();
+    }
     guard.unlock();
     changed_.notify_all();
   }
@@ -65,33 +73,33 @@ class async_queue final : public async_interface, public os::exit_listener {
   }
 
   void skip(std::source_location where) override {
-    const auto e = std::make_shared<pending_ops>();
-    e->calls.collectives.emplace_back(where);
-    submit(e);
+    const auto ops = std::make_shared<pending_ops>();
+    ops->calls.collectives.emplace_back(where);
+    submit(ops);
   }
 
-  void wait(const entry& e) override { await(e, true); }
+  void wait(const entry& ops) override { await(ops, true); }
 
   // A failure is left for the communicator's next call to throw. If none does, the communicator's end reports it.
-  void drop(const entry& e, bool unwinding) override {
-    if (!e->done && runs_on_this_thread()) return;
-    if (!e->done && unwinding) abort("an exception destroyed a pending request");
-    if (!e->done) await(e, false);
-    if (!e->failure) return;
-    std::unique_lock guard{lock_};
-    const bool outlived = closing_;
-    if (failed_.erase(e) != 0 && !unwinding) note_ignored(*e, outlived);
+  void drop(const entry& ops, bool unwinding) override {
+    if (!ops->done && runs_on_this_thread()) return;
+    if (!ops->done && unwinding) abort_if_pending("an exception destroyed a pending request");
+    if (!ops->done) await(ops, false);
+    if (!ops->failure) return;
+    lock guard{lock_};
+    const bool outlived_comm = closing_;
+    if (failed_.erase(ops) != 0 && !unwinding) note_ignored(*ops, outlived_comm);
     guard.unlock();
-    if (outlived) job_->report_ignored_call(*members, false);
+    if (outlived_comm) job_->communicators.report_ignored_call(*members, false);
   }
 
-  // A request that is never destroyed is dropped now.
-  [[gnu::cold]] void at_exit() noexcept override try {
+  // Treats the failed requests that the program never destroys as dropped.
+  void at_exit() noexcept override try {
     if (!members->health.failed()) return;
-    std::unique_lock guard{lock_};
-    for (const entry& e : std::exchange(failed_, {})) note_ignored(*e, true);
+    lock guard{lock_};
+    for (const entry& ops : std::exchange(failed_, {})) note_ignored(*ops, true);
     guard.unlock();
-    job_->report_ignored_call(*members, true);
+    job_->communicators.report_ignored_call(*members, true);
   } catch (...) {  // NOLINT(bugprone-empty-catch): from on_unhandled
   }
 
@@ -101,20 +109,20 @@ class async_queue final : public async_interface, public os::exit_listener {
   }
 
   void finish_collectives() override {
-    lock guard = enter();
+    lock guard = lock_for_waiting();
     work_until(guard, [&] { return queue_.empty() && !running_; });
   }
 
   void finish_all() override {
-    lock guard = enter();
+    lock guard = lock_for_waiting();
     work_until(guard, [&] { return queue_.empty() && !running_; });
     while (!in_flight_.empty()) await_messages(guard, entry{in_flight_.front()}, {in_flight_.front()->timeout});
     work_until(guard, [&] { return unfinished_ == 0; });
   }
 
   void shut_down() override {
-    abort("it destroyed the communicator while requests were pending");
-    std::unique_lock guard{lock_};
+    abort_if_pending("it destroyed the communicator while requests were pending");
+    lock guard{lock_};
     closing_ = true;
     changed_.notify_all();
     while (unfinished_ != 0 || request_waiters_ != 0) sleep(guard, 50ms);
@@ -126,62 +134,65 @@ class async_queue final : public async_interface, public os::exit_listener {
  private:
   using lock = std::unique_lock<std::mutex>;
 
-  struct worker {
+  struct progress_thread {
     os::thread thread;
     bool started = false;
   };
 
-  // For whatever waits, which in a callback would be for itself.
-  lock enter() {
+  // It refuses inside a completion callback, where a wait would be a wait for that callback's own end.
+  lock lock_for_waiting() {
     lock guard{lock_};
     if (std::ranges::count(calling_back_, std::this_thread::get_id()) != 0)
       fail(errc::invalid_argument, "a completion callback cannot use its communicator, or wait for its requests");
     return guard;
   }
 
-  // `throws` says that the waiter will pass a failure on.
-  void await(const entry& e, bool throws) {
-    lock guard = enter();
+  // `throws` says that the caller will pass a failure on to the user.
+  void await(const entry& ops, bool throws) {
+    lock guard = lock_for_waiting();
     ++request_waiters_;
-    work_until(guard, [&] { return e->parts <= (e->in_flight ? 1 : 0); }, throws);
-    if (e->in_flight) await_messages(guard, e, {e->timeout});
-    changed_.wait(guard, [&] { return e->done.load(); });  // for its callback; a later collective might never end
+    work_until(guard, [&] { return ops->parts <= (ops->in_flight ? 1 : 0); }, throws);
+    if (ops->in_flight) await_messages(guard, ops, {ops->timeout});
+
+    // Only the callback can be left. This thread takes no more work, since a later collective might never end.
+    changed_.wait(guard, [&] { return ops->done.load(); });
     --request_waiters_;
     changed_.notify_all();
   }
 
-  void abort(std::string_view reason) {
+  void abort_if_pending(std::string_view reason) {
     const std::scoped_lock guard{lock_};
     if (unfinished_ != 0) comm_.abort_internally(reason);
   }
 
-  // Ending the communicator is the only way to cancel a receive that no send will meet.
-  void note_ignored(const pending_ops& e, bool outlived) {
-    const bool cancelled = outlived && e.calls.collectives.empty() && only_receives(e.calls.messages);
+  // Ending the communicator is the only way to cancel a receive that no send will match, so that is no error.
+  void note_ignored(const pending_ops& ops, bool outlived_comm) {
+    const bool cancelled = outlived_comm && ops.calls.collectives.empty() && only_receives(ops.calls.messages);
     if (cancelled && members->health.failure().cause.code() != errc::mismatch) return;
-    members->health.note_ignored({e.calls.to_string(), e.calls.has_output(members->rank), e.known_failures});
+    members->health.note_ignored({ops.calls.to_string(), ops.calls.has_output(members->rank), ops.known_failures});
   }
 
   static void remove_this_thread(std::vector<std::thread::id>& threads) {
     threads.erase(std::ranges::find(threads, std::this_thread::get_id()));
   }
 
-  void start_thread(worker& w, void (async_queue::*job)(lock&)) {
-    if (w.started) return;
-    w.thread.start([this, &w, job] {
-      lock guard{lock_};  // NOLINT(misc-const-correctness): the job releases it
-      (this->*job)(guard);
-      w.started = false;
+  void start_thread(progress_thread& which, void (async_queue::*loop)(lock&)) {
+    if (which.started) return;
+    which.thread.start([this, &which, loop] {
+      lock guard{lock_};  // NOLINT(misc-const-correctness): the loop releases it
+      (this->*loop)(guard);
+      which.started = false;
     });
-    w.started = true;
+    which.started = true;
   }
 
-  // False when the worker should end.
+  // Returns false when the progress thread should end.
   bool idle_until(lock& guard, auto has_work) {
     changed_.wait_for(guard, 500ms, [&] { return has_work() || closing_; });
     return has_work();
   }
 
+  // The collective thread's loop.
   void run_collectives(lock& guard) {
     while (idle_until(guard, [&] { return !queue_.empty(); })) {
       changed_.wait(guard, [&] { return !running_; });
@@ -189,35 +200,38 @@ class async_queue final : public async_interface, public os::exit_listener {
     }
   }
 
-  // It has no timeout, since a receive may be posted long before its send.
-  void watch_messages(lock& guard) {
-    std::vector<entry> settled;
-    peer_probe after_peers;
-    wait_context waiter = comm_.watch({never, true});
+  // The p2p thread's loop. It has no timeout, since a receive may be posted long before its send.
+  void run_messages(lock& guard) {
+    std::vector<entry> watched;
+    peer_probe probe;
+    wait_context waiter = comm_.watch({.timeout = never, .background = true});
     waiter.on_stall = [&](interval /*waited*/) {
-      if (!after_peers.due()) return;
+      if (!probe.due()) return;
       std::vector<p2p_op*> all;
-      for (const entry& e : settled) p2p_request{comm_, e->calls.messages}.list(all);
+      for (const entry& ops : watched) p2p_request{comm_, ops->calls.messages}.list(all);
       peer_probe::make(comm_.link(), waiter, std::move(all));
     };
     while (idle_until(guard, [&] { return !in_flight_.empty(); })) {
-      settled = in_flight_;
-      const std::uint64_t seen = changes_;
-      const auto is_open = [&](const entry& e) { return !p2p_request{comm_, e->calls.messages}.settled(); };
+      watched = in_flight_;
+      const std::uint64_t changes_seen = changes_;
+      const auto is_open = [&](const entry& ops) { return !p2p_request{comm_, ops->calls.messages}.settled(); };
+
+      // The wait ends when some messages have ended or `in_flight_` has changed, and leaves those that ended in
+      // `watched`. After a failure all remain there, and so all are ended below.
       const auto ready = [&] {
-        if (changes_ == seen && std::ranges::all_of(settled, is_open)) return false;
-        std::erase_if(settled, is_open);
+        if (changes_ == changes_seen && std::ranges::all_of(watched, is_open)) return false;
+        std::erase_if(watched, is_open);
         return true;
       };
-      std::ignore = attempt(guard, [&] { comm_.link().await(waiter, ready, [] { return 0U; }); });
-      for (const entry& e : settled)
-        if (e->in_flight) await_messages(guard, e, {never, true});
-      settled.clear();
+      std::ignore = run_unlocked(guard, [&] { comm_.link().await(waiter, ready, [] { return 0U; }); });
+      for (const entry& ops : watched)
+        if (ops->in_flight) await_messages(guard, ops, {.timeout = never, .background = true});
+      watched.clear();
     }
   }
 
-  // Runs `action` without the lock.
-  std::exception_ptr attempt(lock& guard, auto action) {
+  // Runs `action` without the lock, and returns what it threw, which has by then failed the communicator.
+  std::exception_ptr run_unlocked(lock& guard, auto action) {
     std::exception_ptr failure;
     working_.push_back(std::this_thread::get_id());
     guard.unlock();
@@ -233,14 +247,15 @@ class async_queue final : public async_interface, public os::exit_listener {
     return failure;
   }
 
+  // A user's thread waits here, and runs queued collectives itself where it may.
   void work_until(lock& guard, auto done, bool throws = true) {
     ++waiters_;
     while (!done()) {
       if (throws && members->health.failed()) members->health.awaited = true;
       if (!running_ && !queue_.empty() && !comm_.device) {
         run_next(guard, false);
-      } else if (const auto& on_idle = comm_.job()->config.user_options.on_idle) {
-        std::ignore = attempt(guard, std::ref(on_idle));
+      } else if (const auto& on_idle = job_->config.user_options.on_idle) {
+        std::ignore = run_unlocked(guard, std::ref(on_idle));
         if (!done()) sleep(guard, 1ms);
       } else {
         sleep(guard, 50ms);
@@ -249,74 +264,81 @@ class async_queue final : public async_interface, public os::exit_listener {
     --waiters_;
   }
 
-  // Until something changes, or with a device or `on_idle` for `limit` at most.
+  // Sleeps until something changes. With a GPU to poll or an `on_idle` to call, it sleeps for `limit` at most.
   void sleep(lock& guard, interval limit) {
-    if (!comm_.device && !comm_.job()->config.user_options.on_idle) return changed_.wait(guard);
+    if (!comm_.device && !job_->config.user_options.on_idle) return changed_.wait(guard);
     if (changed_.wait_for(guard, limit) == std::cv_status::timeout && comm_.device)
-      std::ignore = attempt(guard, [&] { comm_.device->probe(); });
+      std::ignore = run_unlocked(guard, [&] { comm_.device->probe(); });
   }
 
   void run_next(lock& guard, bool background) {
-    const entry e = std::move(queue_.front());
+    const entry ops = std::move(queue_.front());
     queue_.pop_front();
     running_ = true;
-    const auto run = [&] {
-      comm_.with_wait_options({.timeout = e->timeout, .background = background, .awaited = &waiters_},
-                              [&] { e->device_work ? e->device_work() : run_on_host(comm_, e->calls.collectives); });
-    };
-    end_part(guard, e, attempt(guard, run));
+    const std::exception_ptr failure = run_unlocked(guard, [&] {
+      comm_.with_wait_options({.timeout = ops->timeout, .background = background, .awaited = &waiters_}, [&] {
+        if (ops->device_work) {
+          ops->device_work();
+        } else {
+          run_on_host(comm_, ops->calls.collectives);
+        }
+      });
+    });
+    end_part(guard, ops, failure);
     running_ = false;
     changed_.notify_all();
   }
 
-  // Several threads may do this at once. The first to return ends the part.
-  void await_messages(lock& guard, const entry& e, wait_options options) {
-    std::exception_ptr failure = attempt(guard, [&] { p2p_request{comm_, e->calls.messages}.wait(options, true); });
-    if (!std::exchange(e->in_flight, false)) return;
-    std::erase(in_flight_, e);
-    p2p_request{comm_, e->calls.messages}.record();
-    messages_ -= e->calls.messages.size();
-    if (!options.background) note_change();
-    if (!failure && e->delivery) failure = attempt(guard, std::ref(e->delivery));
-    end_part(guard, e, failure);
+  // Several threads may wait for the same messages. The first to return ends that part.
+  void await_messages(lock& guard, const entry& ops, wait_options options) {
+    std::exception_ptr failure =
+        run_unlocked(guard, [&] { p2p_request{comm_, ops->calls.messages}.wait(options, true); });
+    if (!std::exchange(ops->in_flight, false)) return;
+    std::erase(in_flight_, ops);
+    p2p_request{comm_, ops->calls.messages}.record();
+    messages_ -= ops->calls.messages.size();
+    if (!options.background) wake_p2p_thread();
+    if (!failure && ops->delivery) failure = run_unlocked(guard, std::ref(ops->delivery));
+    end_part(guard, ops, failure);
     changed_.notify_all();
   }
 
-  void end_part(lock& guard, const entry& whole, const std::exception_ptr& failure) {
-    pending_ops& e = *whole;
-    if (!e.failure) e.failure = failure;
-    if (--e.parts != 0) return;
-    if (e.on_completion) {
-      if (e.failure) members->health.called_back = true;
+  // The end of the last part calls the completion callback, and then ends the request.
+  void end_part(lock& guard, const entry& ops, const std::exception_ptr& failure) {
+    if (!ops->failure) ops->failure = failure;
+    if (--ops->parts != 0) return;
+    if (ops->on_completion) {
+      if (ops->failure) members->health.called_back = true;
       calling_back_.push_back(std::this_thread::get_id());
-      const std::exception_ptr own = attempt(guard, [&] { std::exchange(e.on_completion, {})(e.failure); });
+      const std::exception_ptr thrown =
+          run_unlocked(guard, [&] { std::exchange(ops->on_completion, {})(ops->failure); });
       remove_this_thread(calling_back_);
-      if (!e.failure) e.failure = own;
+      if (!ops->failure) ops->failure = thrown;
     }
-    if (e.failure && e.has_request) failed_.insert(whole);
-    e.done.store(true, std::memory_order_release);
+    if (ops->failure && ops->has_request) failed_.insert(ops);
+    ops->done.store(true, std::memory_order_release);
     --unfinished_;
   }
 
-  void note_change() {
+  void wake_p2p_thread() {
     ++changes_;
     comm_.link().wake_waiters();
   }
 
-  comm_impl& comm_;  // it lives while a bundle is unfinished, and until the last visitor has gone
+  comm_impl& comm_;  // `shut_down` keeps it alive while a call is unfinished or a thread waits for a request
   std::shared_ptr<job_context> job_;
-  std::atomic<int> waiters_ = 0;
-  std::atomic<std::uint64_t> changes_ = 0;  // to `in_flight_`, but for the courier's own
+  std::atomic<int> waiters_ = 0;            // the user's threads in `work_until`
+  std::atomic<std::uint64_t> changes_ = 0;  // that other threads than the p2p thread have made to `in_flight_`
 
-  std::mutex lock_;  // guards all below, and the entries until they are done
+  std::mutex lock_;  // guards all below, and each entry until it is done; taken before the transport's lock
   std::condition_variable changed_;
-  std::deque<entry> queue_;
-  std::vector<entry> in_flight_;
-  std::set<entry> failed_;                               // whose requests are still there
-  std::vector<std::thread::id> working_, calling_back_;  // the threads inside `attempt`, and inside a callback
+  std::deque<entry> queue_;                              // with collectives that have not begun
+  std::vector<entry> in_flight_;                         // with messages that have not ended
+  std::set<entry> failed_;                               // whose requests have not been destroyed
+  std::vector<std::thread::id> working_, calling_back_;  // the threads inside `run_unlocked`, and inside a callback
   std::size_t unfinished_ = 0, messages_ = 0, request_waiters_ = 0;
   bool running_ = false, closing_ = false;
-  worker collective_thread_, p2p_thread_;
+  progress_thread collective_thread_, p2p_thread_;
 };
 
 }  // namespace rondo::detail

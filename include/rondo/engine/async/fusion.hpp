@@ -1,17 +1,19 @@
-// Packs a bundle's small collectives that are alike into one. An element's fold does not depend on where it lies, so
-// the bits are those of separate calls. All ranks fuse alike, or the signature tells.
+// Packs a batch's small collectives of the same kind, type and operator into one call. An element's result does not
+// depend on where it lies, so the bits are those of separate calls. Ranks that fuse differently have different
+// signatures.
 //
-//   a vector    | a | b | c |                shares    | a0 b0 c0 | a1 b1 c1 | a2 b2 c2 |
+//   calls a, b, c on vectors    | a | b | c |          on shares    | a0 b0 c0 | a1 b1 c1 | a2 b2 c2 |
 #pragma once
 
 #include <algorithm>
+#include <deque>
 #include <rondo/engine/async/op_group.hpp>
 #include <utility>
 #include <vector>
 
 namespace rondo::detail {
 
-// One collective as it runs, with the copies before and after it. It points into its bundle.
+// One collective as it runs, with the copies into and out of the fusion buffer. It points into its op_group.
 struct fused_op {
   const queued_call* first;
   call_header made = first->made;
@@ -21,110 +23,120 @@ struct fused_op {
 
 inline constexpr std::size_t max_fused_bytes = 1 << 20;
 
-// `space()` gives twice `max_fused_bytes`, which one errand after another uses. `take` gets each errand in turn.
-template <class Space, class Take>
+// `get_buffer()` gives twice `max_fused_bytes`, which the fused calls use one after another. `emit` gets each call.
+template <class GetBuffer, class Emit>
 class fusion {
  public:
-  fusion(const comm_impl& s, Space space, Take take) : comm_{s}, space_{std::move(space)}, take_{std::move(take)} {}
+  fusion(const comm_impl& comm, GetBuffer get_buffer, Emit emit)
+      : comm_{comm}, get_buffer_{std::move(get_buffer)}, emit_{std::move(emit)} {}
 
-  void run(const std::deque<queued_call>& all) {
-    for (const queued_call& o : all) {
-      const std::size_t bytes = o.task.bytes() * rows(traits_of(o.made.kind).has_shares());
-      const bool fusable = o.dispatch != nullptr && o.made.variant == call_variant::plain && o.op == nullptr;
-      if (!fusable || all.size() == 1 || bytes > comm_.fusion_limit()) {
-        take_(fused_op{&o});
+  void run(const std::deque<queued_call>& calls) {
+    for (const queued_call& call : calls) {
+      const std::size_t bytes = call.task.bytes() * rows(traits_of(call.made.kind).has_shares());
+      const bool fusable = call.dispatch != nullptr && call.made.variant == call_variant::plain && call.op == nullptr;
+      if (!fusable || calls.size() == 1 || bytes > comm_.fusion_limit()) {
+        emit_(fused_op{&call});
         continue;
       }
-      auto open = std::ranges::find_if(packs_, [&](const pack& p) {
-        return p.first->made.shape() == o.made.shape() && p.first->made.element_size == o.made.element_size;
-      });
-      pack& p = open != packs_.end() ? *open : packs_.emplace_back(pack{.first = &o});
-      if (p.bytes + bytes > max_fused_bytes) flush(p);
-      p.members.push_back(&o);
-      p.bytes += bytes;
+      bucket& into = bucket_for(call);
+      if (into.bytes + bytes > max_fused_bytes) flush(into);
+      into.calls.push_back(&call);
+      into.bytes += bytes;
     }
-    for (pack& p : packs_) flush(p);
+    for (bucket& each : buckets_) flush(each);
   }
 
  private:
-  struct pack {
-    const queued_call* first;
-    std::vector<const queued_call*> members{};
+  // Calls that can be fused with each other.
+  struct bucket {
+    const call_header* like;
+    std::vector<const queued_call*> calls{};
     std::size_t bytes = 0;
   };
 
+  bucket& bucket_for(const queued_call& call) {
+    for (bucket& each : buckets_)
+      if (each.like->shape() == call.made.shape() && each.like->element_size == call.made.element_size) return each;
+    return buckets_.emplace_back(bucket{.like = &call.made});
+  }
+
+  // A buffer that holds every rank's share has a row for each rank.
   [[nodiscard]] std::size_t rows(bool holds_all) const {
     return holds_all ? static_cast<std::size_t>(comm_.size()) : 1;
   }
 
-  // A copy for each member's part of each row, which `make` gets with its place in `packed`.
-  std::vector<copy_args> walk(const pack& p, bool holds_all, std::byte* packed, auto make) const {
-    std::vector<copy_args> all;
-    all.reserve(rows(holds_all) * p.members.size());
+  // One copy for each call's part of each row. `make_copy` gets the call, the part's offset in the user's buffer, and
+  // its place in `packed`.
+  std::vector<copy_args> list_copies(const bucket& from, bool holds_all, std::byte* packed, auto make_copy) const {
+    std::vector<copy_args> copies;
+    copies.reserve(rows(holds_all) * from.calls.size());
     for (std::size_t row = 0; row < rows(holds_all); ++row)
-      for (const queued_call* o : p.members) {
-        all.push_back(make(o->task, row * o->task.bytes(), packed));
-        packed += o->task.bytes();
+      for (const queued_call* call : from.calls) {
+        copies.push_back(make_copy(call->task, row * call->task.bytes(), packed));
+        packed += call->task.bytes();
       }
-    return all;
+    return copies;
   }
 
-  void flush(pack& p) {
-    take_(p.members.size() == 1 ? fused_op{p.members[0]} : fuse(p));
-    p.members.clear();
-    p.bytes = 0;
+  void flush(bucket& full) {
+    emit_(full.calls.size() == 1 ? fused_op{full.calls[0]} : fuse(full));
+    full.calls.clear();
+    full.bytes = 0;
   }
 
-  fused_op fuse(const pack& p) {
-    fused_op e{p.members[0]};
-    e.made.variant = call_variant::fused;
-    e.made.count = e.task.count = 0;
-    for (const queued_call* o : p.members) {
-      e.made.count += o->made.count;
-      e.task.count += o->task.count;
-      e.made.digest = hash_combine(e.made.digest, o->made.count);
+  fused_op fuse(const bucket& from) {
+    fused_op fused{from.calls[0]};
+    fused.made.variant = call_variant::fused;
+    fused.made.count = 0;
+    fused.task.count = 0;
+    for (const queued_call* call : from.calls) {
+      fused.made.count += call->made.count;
+      fused.task.count += call->task.count;
+      fused.made.digest = hash_combine(fused.made.digest, call->made.count);
     }
-    const collective kind = e.made.kind;
-    const collective_traits& is = traits_of(kind);
-    const bool at_root = comm_.rank() == e.made.root;
-    const bool unchanged =
+    const collective kind = fused.made.kind;
+    const collective_traits& traits = traits_of(kind);
+    const bool at_root = comm_.rank() == fused.made.root;
+    const bool output_untouched =
         (kind == collective::broadcast && at_root) || (kind == collective::exscan && comm_.rank() == 0);
-    std::byte* const in = space_();
-    std::byte* const out = is.has_shares() ? in + max_fused_bytes : in;
-    e.task.in = is.reads(at_root) ? in : nullptr;
-    e.task.out = is.writes(at_root) ? out : nullptr;
-    if (is.reads(at_root))
-      e.packing = walk(p, is.all_in, in, [](const coll_args& t, std::size_t at, std::byte* to) {
-        return copy_args{to, t.in + at, t.bytes()};
-      });
-    if (is.writes(at_root) && !unchanged)
-      e.unpacking = walk(p, is.all_out, out, [](const coll_args& t, std::size_t at, const std::byte* from) {
-        return copy_args{t.out + at, from, t.bytes()};
-      });
-    return e;
+    std::byte* const in = get_buffer_();
+    std::byte* const out = traits.has_shares() ? in + max_fused_bytes : in;
+    fused.task.in = traits.reads(at_root) ? in : nullptr;
+    fused.task.out = traits.writes(at_root) ? out : nullptr;
+    if (traits.reads(at_root))
+      fused.packing =
+          list_copies(from, traits.all_in, in, [](const coll_args& args, std::size_t at, std::byte* packed) {
+            return copy_args{packed, args.in + at, args.bytes()};
+          });
+    if (traits.writes(at_root) && !output_untouched)
+      fused.unpacking =
+          list_copies(from, traits.all_out, out, [](const coll_args& args, std::size_t at, const std::byte* packed) {
+            return copy_args{args.out + at, packed, args.bytes()};
+          });
+    return fused;
   }
 
   const comm_impl& comm_;
-  Space space_;
-  Take take_;
-  std::vector<pack> packs_;
+  GetBuffer get_buffer_;
+  Emit emit_;
+  std::vector<bucket> buckets_;
 };
 
-// For buffers in host memory. It is a template so that only a program that needs it compiles it.
-void run_on_host(std::same_as<comm_impl> auto& s, const std::deque<queued_call>& all) {
-  const auto space = [&] {
-    if (!s.fusion_space) s.guarded([&] { s.fusion_space = os::map_private(2 * max_fused_bytes); });
-    return s.fusion_space.get();
+// Fuses and runs calls whose buffers are in host memory.
+inline void run_on_host(comm_impl& comm, const std::deque<queued_call>& calls) {
+  const auto get_buffer = [&] {
+    if (!comm.fusion_space) comm.guarded([&] { comm.fusion_space = os::map_private(2 * max_fused_bytes); });
+    return comm.fusion_space.get();
   };
-  const auto take = [&](const fused_op& e) {
-    if (e.first->dispatch == nullptr) return s.skip(e.first->where);
-    s.perform(e.made, e.first->where, e.task.all_bytes(s.size()), [&] {
-      for (const copy_args& c : e.packing) cpu::copy(c.to, c.from, c.bytes);
-      (s.*e.first->dispatch)(e.task);
-      for (const copy_args& c : e.unpacking) cpu::copy(c.to, c.from, c.bytes);
+  const auto run = [&](const fused_op& call) {
+    if (call.first->dispatch == nullptr) return comm.skip(call.first->where);
+    comm.perform(call.made, call.first->where, call.task.all_bytes(comm.size()), [&] {
+      for (const copy_args& copy : call.packing) cpu::copy(copy.to, copy.from, copy.bytes);
+      call.first->dispatch(comm, call.task);
+      for (const copy_args& copy : call.unpacking) cpu::copy(copy.to, copy.from, copy.bytes);
     });
   };
-  fusion{s, space, take}.run(all);
+  fusion{comm, get_buffer, run}.run(calls);
 }
 
 }  // namespace rondo::detail

@@ -1,89 +1,90 @@
-// Calls that are written down now and run later: one async call, or a batch.
+// Calls that are validated now and run later: one async call, or a batch.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <deque>
 #include <exception>
 #include <functional>
 #include <memory>
 #include <rondo/engine/p2p/p2p_request.hpp>
-#include <type_traits>
+#include <source_location>
+#include <string>
 #include <utility>
 #include <vector>
 
 namespace rondo::detail {
 
-// A collective that owns all that its work points to, but for the user's buffers.
+// A collective that owns everything that it points to, but for the user's buffers.
 struct queued_call {
-  // A refused call, which has no `dispatch` and only takes its number.
+  // A refused call. It has no `dispatch`, and only takes its number.
   explicit queued_call(std::source_location at) : where{at} {}
 
-  template <collective Kind, class Callable>
-  [[gnu::always_inline]] queued_call(std::integral_constant<collective, Kind> /*kind*/, const comm_impl& s,
-                                     const arguments& given, Callable callable, std::source_location at)
-      : made{make_header(Kind, given, s.rank(), s.size())},
-        task{make_args(made, given, s.rank())},
-        where{at},
-        found{validate(made, task, given, s.rank(), s.size())} {
+  queued_call(const comm_impl& comm, const erased_call& call)
+      : made{make_header(call.kind, call.args, comm.rank(), comm.size())},
+        task{make_args(made, call.args, comm.rank())},
+        where{call.where},
+        found{validate(made, task, call.args, comm.rank(), comm.size())} {
     if (found) return;
-    dispatch = &comm_impl::dispatch<Kind>;
-    if (given.shares != nullptr) shares = std::make_unique<uneven_shares>(std::move(*given.shares));
-    if constexpr (std::is_pointer_v<Callable>) {
-      op = std::make_shared<std::remove_cvref_t<decltype(*callable)>>(*callable);
-      task.fold.callable = op.get();
-    }
+    dispatch = call.dispatch;
+    if (call.args.shares != nullptr) shares = std::make_unique<uneven_shares>(std::move(*call.args.shares));
+    op = call.op;
+    if (op) task.fold.callable = op.get();
   }
 
   call_header made;
   coll_args task;
   std::source_location where;
   arg_error found;
-  void (comm_impl::*dispatch)(const coll_args&) = nullptr;
-  std::shared_ptr<const void> op;
+  dispatch_function dispatch = nullptr;
+  std::shared_ptr<const void> op;  // the user's own operator, if the call has one
   std::unique_ptr<uneven_shares> shares;
 };
 
+// Whether a call's buffers lie in the memory that the communicator works on. Only a GPU's can tell.
+inline arg_error check_buffers(const comm_impl& comm, const erased_call& call) {
+  return comm.device ? comm.device->check_buffers(call.kind, call.args) : arg_error{};
+}
+
+inline arg_error check_buffers(const comm_impl& comm, const p2p_pair& pair) {
+  return comm.device ? comm.device->check_buffers(pair) : arg_error{};
+}
+
 struct op_group {
-  // A call that is refused takes its number now, since its exception may well destroy the bundle.
-  template <collective Kind>
-  [[gnu::always_inline]] const queued_call& add(comm_impl& s, const arguments& given, auto callable,
-                                                std::source_location where, arg_error known = {}) {
-    s.require_open();
-    const queued_call& o =
-        collectives.emplace_back(std::integral_constant<collective, Kind>{}, s, given, callable, where);
-    if (known || o.found) refuse_last(s, known ? known : o.found);
-    return o;
-  }
-
-  [[noreturn, gnu::cold]] void refuse_last(comm_impl& s, arg_error found) {
-    const std::source_location where = collectives.back().where;
-    const std::string complaint = text(detail::to_string(collectives.back().made, where), ": ", explain(found));
+  // A call with bad arguments, or with an error that the caller has found, is refused. It takes its number at once,
+  // since its exception may well destroy this group.
+  const queued_call& add(comm_impl& comm, const erased_call& call, arg_error bad) {
+    comm.require_open();
+    const queued_call& added = collectives.emplace_back(comm, call);
+    if (!bad) bad = added.found;
+    if (!bad) return added;
+    const std::string reason = text(detail::to_string(added.made, call.where), ": ", explain(bad));
     collectives.pop_back();
-    s.refuse_async(where, complaint);
+    comm.refuse_async(call.where, reason);
   }
 
-  [[nodiscard]] arg_error excess(const comm_impl& s) const {
-    if (messages.empty() ||
-        messages.size() + (s.async_queue ? s.async_queue->pending_messages() : 0) <= max_pending_messages)
-      return {};
+  [[nodiscard]] arg_error check_message_limit(const comm_impl& comm) const {
+    if (messages.empty()) return {};
+    const std::size_t pending = comm.async_queue ? comm.async_queue->pending_messages() : 0;
+    if (messages.size() + pending <= max_pending_messages) return {};
     return {"at most # sends and receives can be pending; wait for some first", max_pending_messages};
   }
 
   [[nodiscard]] bool empty() const { return collectives.empty() && messages.empty(); }
 
-  // Whether the program relies on anything from it. A barrier's output is that the others have come.
-  [[nodiscard, gnu::cold]] bool has_output(int rank) const {
-    const auto only_sends = [&](const queued_call& o) {
-      if (o.dispatch == nullptr) return true;
-      return traits_of(o.made.kind).root == (rank == o.made.root ? root_role::from : root_role::to) &&
-             (o.made.kind != collective::scatter);
+  // Whether the program relies on any result of these calls. A barrier's result is that the others have come.
+  [[nodiscard]] bool has_output(int rank) const {
+    const auto only_sends = [&](const queued_call& call) {
+      if (call.dispatch == nullptr) return true;
+      const root_role sending_role = rank == call.made.root ? root_role::from : root_role::to;
+      return traits_of(call.made.kind).root == sending_role && call.made.kind != collective::scatter;
     };
-    const auto receives = [](const p2p_pair& p) { return p.receive.order.peer != no_rank; };
+    const auto receives = [](const p2p_pair& pair) { return pair.receive.order.peer != no_rank; };
     return !std::ranges::all_of(collectives, only_sends) || std::ranges::any_of(messages, receives);
   }
 
-  // "barrier at train.cpp:88", and after it " and 3 more calls"
-  [[nodiscard, gnu::cold]] std::string to_string() const {
+  // "barrier at train.cpp:88", or "barrier at train.cpp:88 and 3 more calls"
+  [[nodiscard]] std::string to_string() const {
     if (empty()) return "empty batch";
     const std::size_t more = collectives.size() + messages.size() - 1;
     const std::string first = collectives.empty() ? messages[0].named().to_string()
@@ -91,23 +92,23 @@ struct op_group {
     return more == 0 ? first : text(first, " and ", more, more == 1 ? " more call" : " more calls");
   }
 
-  std::deque<queued_call> collectives;  // in small blocks, which the allocator has at hand, and never moved
+  std::deque<queued_call> collectives;  // a deque allocates in small blocks, and never moves a call
   std::vector<p2p_pair> messages;
 };
 
-using completion_callback = std::function<void(std::exception_ptr)>;
-
+// A group of calls in the async queue, and the state of its request. Its collectives and its messages are two parts,
+// which advance separately.
 struct pending_ops {
   op_group calls;
   interval timeout{};
   completion_callback on_completion;
-  std::function<void()> device_work;  // if set, takes the collectives' turn in their place
+  std::function<void()> device_work;  // if set, the queue runs this in place of the collectives
   std::function<void()> delivery;     // if set, runs once the messages have arrived
   bool has_request = false;
-  unsigned known_failures = 0;     // of the job, when it was submitted
-  std::exception_ptr failure{};    // the first
-  int parts = 0;                   // of collectives and messages, how many have not ended
-  bool in_flight = false;          // its messages have not
+  unsigned known_failures = 0;     // the job's count when the calls were submitted
+  std::exception_ptr failure{};    // the first, if there are several
+  int parts = 0;                   // how many have not ended
+  bool in_flight = false;          // the messages have not ended
   std::atomic<bool> done = false;  // stored with release, after the callback; nothing changes afterwards
 };
 

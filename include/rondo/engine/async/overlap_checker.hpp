@@ -32,7 +32,7 @@ class overlap_checker {
   }
 
   // Empty if there is no overlap. It forgets the calls.
-  std::string take_complaint() {
+  std::string take_error() {
     calls_ = 0;
     std::vector<span> all = std::exchange(spans_, {});
     std::sort(all.begin(), all.end());  // NOLINT(modernize-use-ranges): it compiles faster

@@ -1,4 +1,5 @@
-// Dividing a communicator. The parts share the job's control thread and connections, and get windows of their own.
+// Splits a communicator. The children share the job's control thread and connections, and get shared memory of their
+// own.
 #pragma once
 
 #include <algorithm>
@@ -9,45 +10,52 @@
 
 namespace rondo::detail {
 
+// What each rank contributes to the allgather behind a split.
 struct split_entry {
   int color, key, rank;
-  std::uint32_t serial;  // which the rank uses for no other split
+  std::uint32_t serial;  // the rank uses it for no other split
 };
 
-// Null for `no_color`. `attach` gets the part and the whole, while no rank has gone on.
-[[gnu::cold]] std::unique_ptr<comm_impl> split(std::same_as<comm_impl> auto& whole, int color, int key,
-                                               std::source_location where, auto attach) {
-  const call_header made{.kind = collective::split};
-  whole.drain_async();
+// The ranks of `own`'s color, in their new order. The id joins the first member's rank in the job and its serial
+// number.
+inline std::shared_ptr<comm_state> state_of_child(const comm_impl& parent, std::vector<split_entry> entries,
+                                                  const split_entry& own) {
+  std::erase_if(entries, [&](const split_entry& entry) { return entry.color != own.color; });
+  std::ranges::sort(entries, {}, [](const split_entry& entry) { return std::tuple{entry.key, entry.rank}; });
+  std::vector<int> job_ranks;
+  job_ranks.reserve(entries.size());
+  for (const split_entry& entry : entries) job_ranks.push_back(parent.members()->in_job(entry.rank));
+  const std::uint64_t id = (static_cast<std::uint64_t>(job_ranks[0]) << 32) | entries[0].serial;
+  const auto rank = static_cast<int>(std::ranges::find(entries, own.rank, &split_entry::rank) - entries.begin());
+  return std::make_shared<comm_state>(parent.job()->roster(), id, std::move(job_ranks), rank);
+}
+
+// Returns null for `no_color`.
+inline std::unique_ptr<comm_impl> split_comm(comm_impl& parent, int color, int key, std::source_location where) {
+  const call_header header{.kind = collective::split};
+  parent.drain_async();
   if (color < 0 && color != no_color)
-    whole.refuse(made, where, "a color cannot be negative; to leave this rank out, pass rondo::no_color");
-  std::unique_ptr<comm_impl> part;
-  whole.perform(made, where, 0, [&] {
-    const split_entry mine{color, key, whole.rank(), ++whole.job()->splits};
-    std::vector<split_entry> all(static_cast<std::size_t>(whole.size()));
-    whole.template dispatch<collective::allgather>({.kind = collective::allgather,
-                                                    .in = reinterpret_cast<const std::byte*>(&mine),
-                                                    .out = reinterpret_cast<std::byte*>(all.data()),
-                                                    .count = sizeof mine});
+    parent.refuse(header, where, "a color cannot be negative; to leave this rank out, pass rondo::no_color");
+  std::unique_ptr<comm_impl> child;
+  parent.perform(header, where, 0, [&] {
+    const split_entry own{color, key, parent.rank(), ++parent.job()->splits};
+    std::vector<split_entry> entries(static_cast<std::size_t>(parent.size()));
+    parent.dispatch<collective::allgather>({.kind = collective::allgather,
+                                            .in = reinterpret_cast<const std::byte*>(&own),
+                                            .out = reinterpret_cast<std::byte*>(entries.data()),
+                                            .count = sizeof own});
     if (color != no_color) {
-      std::erase_if(all, [&](const split_entry& b) { return b.color != color; });
-      std::ranges::sort(all, {}, [](const split_entry& b) { return std::tuple{b.key, b.rank}; });
-      std::vector<int> members(all.size());
-      std::ranges::transform(all, members.begin(),
-                             [&](const split_entry& b) { return whole.members()->in_job(b.rank); });
-      const std::uint64_t id = (static_cast<std::uint64_t>(members[0]) << 32) | all[0].serial;
-      const auto rank = static_cast<int>(std::ranges::find(all, whole.rank(), &split_entry::rank) - all.begin());
-      part = std::make_unique<comm_impl>(
-          whole.job(), std::make_shared<comm_state>(whole.job()->roster(), id, std::move(members), rank));
-      part->parent = {*part->members(), *whole.members()};
-      part->set_up(*whole.members());
-      part->with_wait_options({.timeout = whole.job()->config.timeout, .caller = whole.members().get()},
-                              [&] { attach(*part, &whole); });
+      child = std::make_unique<comm_impl>(parent.job(), state_of_child(parent, std::move(entries), own));
+      child->parent = {*child->members(), *parent.members()};
+      child->set_up(*parent.members());
+      if (parent.device)
+        child->with_wait_options({.timeout = parent.job()->config.timeout, .caller = parent.members().get()},
+                                 [&] { parent.device->attach_child(*child); });
     }
-    // Afterwards, a member that does not know the new communicator has left it.
-    whole.template dispatch<collective::barrier>({});
+    // After this barrier every member has made the child, so a member that does not know its id must have left it.
+    parent.dispatch<collective::barrier>({});
   });
-  return part;
+  return child;
 }
 
 }  // namespace rondo::detail

@@ -1,11 +1,11 @@
-// Telling of what went wrong where no call is left to throw it.
+// Reports what went wrong when no call is left to throw it: at a communicator's end, or at the process's exit.
 #pragma once
 
 #include <cstdio>
+#include <rondo/api/transport_policy.hpp>
 #include <rondo/config/settings.hpp>
 #include <rondo/control/comm_state.hpp>
 #include <rondo/os/exit.hpp>
-#include <rondo/transport/policy.hpp>
 #include <string>
 #include <string_view>
 
@@ -13,12 +13,12 @@ namespace rondo::detail {
 
 struct unhandled_reporter {
   const settings& config;
-  bool exiting = false;  // whatever `on_log` refers to may have been destroyed
+  bool exiting = false;  // then `on_log` is not called, since whatever it refers to may have been destroyed
 
-  // This rank has gone on with a wrong output. RONDO_LOG=off does not hide that.
-  [[gnu::cold]] void wrong_output(comm_state& members, std::string_view what, const error& cause) const {
-    if (members.health.reported.exchange(true)) return;
-    const error whole{cause.code(), text(members.name(members.rank), " went on although ", what, ": ", cause.message()),
+  // This rank has gone on with a wrong output, so the process must not exit with 0. RONDO_LOG=off does not hide it.
+  [[gnu::cold]] void wrong_output(comm_state& comm, std::string_view what, const error& cause) const {
+    if (comm.health.reported.exchange(true)) return;
+    const error whole{cause.code(), text(comm.name(comm.rank), " went on although ", what, ": ", cause.message()),
                       cause.ranks()};
     if (config.user_options.on_unhandled) return config.user_options.on_unhandled(whole);
     os::exit_actions::get().fail();
@@ -27,16 +27,19 @@ struct unhandled_reporter {
                "an error, wait for each request, and call close() on all ranks."));
   }
 
-  [[gnu::cold]] void ignored(comm_state& members, const ignored_call& call) const {
-    const error& cause = members.health.failure().cause;
+  // An async call failed, and the program never asked for its result.
+  [[gnu::cold]] void ignored(comm_state& comm, const ignored_call& call) const {
+    const error& cause = comm.health.failure().cause;
     const std::string what = text("nothing waited for its ", call.words, ", which failed");
-    if (call.spoils_output) return wrong_output(members, what, cause);
-    warn(text(members.name(members.rank), ": ", what, ": ", cause.message()));
+    if (call.spoils_output) return wrong_output(comm, what, cause);
+    warn(text(comm.name(comm.rank), ": ", what, ": ", cause.message()));
   }
 
-  [[gnu::cold]] void unreceived(const comm_state& job, const unreceived_message& lost) const {
-    warn(text("a message of ", lost.label.bytes, " bytes with tag ", lost.label.tag & ~p2p_tag_bit, " from ",
-              job.name(lost.incoming ? lost.peer : job.rank), " to ", job.name(lost.incoming ? job.rank : lost.peer),
+  [[gnu::cold]] void unreceived(const comm_state& world, const unreceived_message& message) const {
+    const int sender = message.incoming ? message.peer : world.rank;
+    const int receiver = message.incoming ? world.rank : message.peer;
+    warn(text("a message of ", message.label.bytes, " bytes with tag ", message.label.tag & ~p2p_tag_bit, " from ",
+              world.name(sender), " to ", world.name(receiver),
               " was never received\nThe receiver ended its communicator without the matching recv."));
   }
 

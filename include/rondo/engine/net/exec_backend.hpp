@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cstddef>
+#include <rondo/api/transport_policy.hpp>
 #include <rondo/core/coll_args.hpp>
 #include <rondo/os/memory.hpp>
-#include <rondo/transport/policy.hpp>
 #include <span>
 
 namespace rondo::detail {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <rondo/core/duration.hpp>
 #include <rondo/core/validate.hpp>
-#include <rondo/transport/policy.hpp>
+#include <rondo/transport/context.hpp>
 #include <span>
 #include <string>
 #include <vector>

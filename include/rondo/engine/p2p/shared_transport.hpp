@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <rondo/api/any_transport.hpp>
 #include <rondo/os/notifier.hpp>
 #include <rondo/os/thread.hpp>
-#include <rondo/transport/any_transport.hpp>
 #include <rondo/transport/loopback.hpp>
 #include <utility>
 #include <vector>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <rondo/api/entry_points.hpp>
 #include <rondo/launch/startup_wait.hpp>
 #include <string>
 #include <string_view>
@@ -9,8 +10,6 @@
 #include <vector>
 
 namespace rondo::detail {
-
-using allgather_function = std::function<std::vector<std::string>(std::string_view)>;
 
 [[gnu::cold]] inline peer_info_exchange by_allgather(int rank, int size, allgather_function allgather) {
   return [=, allgather = std::move(allgather)](const settings& /*chosen*/, const std::string& peer_info) {

@@ -18,6 +18,7 @@
 
 #include <functional>
 #include <optional>
+#include <rondo/api/entry_points.hpp>
 #include <rondo/core/version.hpp>
 #include <rondo/launch/scheduler_identity.hpp>
 #include <rondo/launch/startup_wait.hpp>
@@ -28,9 +29,6 @@
 #include <vector>
 
 namespace rondo::detail {
-
-using store_setter = std::function<void(const std::string& key, const std::string& value)>;
-using store_getter = std::function<std::optional<std::string>(const std::string& key)>;
 
 struct by_store {
   int rank, size;

@@ -10,8 +10,8 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <rondo/transport/context.hpp>
 #include <rondo/transport/fabric/endpoint.hpp>
-#include <rondo/transport/policy.hpp>
 #include <utility>
 #include <vector>
 

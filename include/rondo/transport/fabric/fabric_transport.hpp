@@ -22,7 +22,7 @@ class fabric_transport {
   // Collective. If the library is missing or has no connectivity, every rank throws.
   [[gnu::cold]] fabric_transport(transport::context& job, std::string_view name, fabric_opener opener)
       : wireup_{job, name, opener}, bulk_{wireup_, peers_}, peers_{job, wireup_, &bulk_} {
-    if (context_access::requires_hardware(job)) test_connectivity(job, name, *this);
+    if (internals(job).requires_hardware) test_connectivity(job, name, *this);
     job.remark(text(name, ": ", wireup_.library->description));
   }
 

@@ -36,14 +36,14 @@ namespace rondo::detail {
 // Collective. Opens the first network that is a candidate on every rank and works, or returns null. The reason for
 // each rejection goes to `describe`.
 [[gnu::cold]] inline std::unique_ptr<any_transport> select_network(transport::context& job) {
-  const wire::peer_table& peers = context_access::control(job).ranks();
+  const wire::peer_table& peers = internals(job).control.ranks();
   std::vector<std::string_view> candidates = split(peers[0].networks, ',');
   for (int rank = 0; rank < job.size(); ++rank) {
     const auto is_missing = [&](std::string_view name) { return peers[rank].networks.find(name) == std::string::npos; };
     const std::size_t dropped = std::erase_if(candidates, is_missing);
     if (dropped != 0) job.remark(text(peers.name(rank), " lacks a network that rank 0 has, or the adapter for it"));
   }
-  context_access::requires_hardware(job) = true;
+  internals(job).requires_hardware = true;
   for (const std::string_view name : candidates) {
     if (name.empty()) continue;
     try {

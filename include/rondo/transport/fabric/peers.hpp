@@ -30,7 +30,7 @@ class fabric_peers {
   }
 
   // Whether the peer is known to have left or died. It also has the control thread probe the peer, for a later call.
-  [[nodiscard]] bool has_departed(int peer) const { return context_access::control(job_).probe(peer).departed(); }
+  [[nodiscard]] bool has_departed(int peer) const { return internals(job_).control.probe(peer).departed(); }
 
   // Also ends the stream of a peer that has said goodbye, once nothing remains to be sent to it.
   [[gnu::cold]] void flush_control_packets() {
@@ -51,7 +51,7 @@ class fabric_peers {
       const interval waited = now - link.blocked_since;
       if (waited > 200ms && (link.peer_said_goodbye || has_departed(peer))) link.failure = peer_left;
       // The extra 2 s let the failure detector report first if the peer is frozen and the network is not at fault.
-      if (waited - 2s > context_access::config(job_).liveness) link.failure = "the library finds no way to it";
+      if (waited - 2s > internals(job_).config.liveness) link.failure = "the library finds no way to it";
     }
   }
 

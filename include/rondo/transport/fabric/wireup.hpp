@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <memory>
 #include <rondo/os/signal_guard.hpp>
+#include <rondo/transport/context.hpp>
 #include <rondo/transport/fabric/context.hpp>
-#include <rondo/transport/policy.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,7 +28,7 @@ std::unique_ptr<fabric_context> open_fabric(const transport::context& job) {
     if (!errors[static_cast<std::size_t>(rank)].empty()) at_fault.push_back(rank);
   if (at_fault.empty()) return;
   throw error{errc::transport,
-              text(context_access::control(job).ranks().name(at_fault[0]), " cannot use ", name, ": ",
+              text(internals(job).control.ranks().name(at_fault[0]), " cannot use ", name, ": ",
                    errors[static_cast<std::size_t>(at_fault[0])]),
               at_fault};
 }
@@ -39,7 +39,7 @@ struct wireup {
     std::string own_info;
     try {
       library = open(job);
-      if (context_access::requires_hardware(job) && !library->on_hardware)
+      if (internals(job).requires_hardware && !library->on_hardware)
         fail(errc::transport, "it would run in software, as ", library->description);
       endpoint = library->open_endpoint();
       const auto [packet_bytes, eager_bytes, fragment_bytes, costs] = library->limits;
@@ -83,7 +83,7 @@ struct wireup {
   transport::transfer in{.peer = (job.rank() + job.size() - 1) % job.size(), .label = label};
   network.receive(in);
   network.send(out);
-  const instant limit = clock::now() + std::min<interval>(context_access::config(job).liveness, 10s);
+  const instant limit = clock::now() + std::min<interval>(internals(job).config.liveness, 10s);
   using status = transport::transfer::status;
   while ((in.state == status::pending || out.state == status::pending) && clock::now() < limit)
     if (!network.progress()) os::sleep_for(100us);

@@ -20,11 +20,11 @@ class context final : public fabric_context {
       fail(errc::transport, release, " has no provider of ordered, tagged messages that works here",
            describe_variables({"FI_PROVIDER", "RONDO_INTERFACE"}), "; it was built with ", built_in_providers(fi_));
     provider = selected->fabric_attr->prov_name;
-    if (is_local(*selected) && context_access::control(job).ranks().shares_process())
+    if (is_local(*selected) && internals(job).control.ranks().shares_process())
       fail(errc::transport, "its provider ", provider,
            " crashes between ranks that are threads of one process; use rondo's own shm");
     // Ask for GPU memory only if that does not change the provider, which must be the same on all ranks.
-    if (context_access::control(job).ranks()[job.rank()].has_gpu) {
+    if (internals(job).control.ranks()[job.rank()].has_gpu) {
       for_gpus_ = list_providers(fi_, FI_TAGGED | FI_HMEM);
       const fi_info* const with_hmem = best_provider(for_gpus_.get(), job);
       if (with_hmem != nullptr && with_hmem->fabric_attr->prov_name == provider) selected = with_hmem;

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 #include <array>
+#include <rondo/transport/context.hpp>
 #include <rondo/transport/fabric/endpoint.hpp>
 #include <rondo/transport/ofi/library.hpp>
-#include <rondo/transport/policy.hpp>
 #include <rondo/wire/listener_set.hpp>
 #include <string>
 #include <string_view>
@@ -66,9 +66,9 @@ inline constexpr std::size_t poor = 1000, unusable = 3 * poor;
 // Returns the entry with the lowest penalty, or null if none can work. If a host has several EFA or Slingshot adapters,
 // its ranks are assigned to them round-robin.
 [[gnu::cold]] inline const fi_info* best_provider(const fi_info* all, const transport::context& job) {
-  const placement& hosts = context_access::hosts(job);
-  const std::vector<os::interface> outward = wire::listener_set::outward_interfaces(context_access::config(job));
-  const bool as_threads = context_access::control(job).ranks().shares_process();
+  const placement& hosts = internals(job).hosts;
+  const std::vector<os::interface> outward = wire::listener_set::outward_interfaces(internals(job).config);
+  const bool as_threads = internals(job).control.ranks().shares_process();
   const auto penalty_of = [&](const fi_info* entry) { return penalty(*entry, hosts.one_host(), as_threads, outward); };
   const fi_info* best = all;
   for (const fi_info* entry = all; entry != nullptr; entry = entry->next)

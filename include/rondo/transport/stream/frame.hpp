@@ -14,7 +14,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <rondo/transport/policy.hpp>
+#include <rondo/transport/context.hpp>
 #include <type_traits>
 
 namespace rondo::detail {

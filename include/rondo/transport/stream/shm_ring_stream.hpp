@@ -14,7 +14,7 @@
 #include <rondo/core/alignment.hpp>
 #include <rondo/device/cpu/copy.hpp>
 #include <rondo/os/memory.hpp>
-#include <rondo/transport/policy.hpp>
+#include <rondo/transport/context.hpp>
 #include <rondo/transport/stream/byte_stream.hpp>
 #include <utility>
 
@@ -36,7 +36,7 @@ class shm_ring_stream final : public byte_stream {
 
   static std::unique_ptr<byte_stream> make(const transport::context& job, wire::connection connection) {
     return std::make_unique<shm_ring_stream>(std::move(connection.socket), job.rank() < connection.key.peer,
-                                             context_access::hosts(job).local_size(job.rank()));
+                                             internals(job).hosts.local_size(job.rank()));
   }
 
   os::io_result write(std::span<iovec> buffers) override {

@@ -15,11 +15,7 @@ class stream_transport {
 
  public:
   [[gnu::cold]] stream_transport(transport::context& job, wire::purpose purpose, link_factory make_link)
-      : job_{job},
-        control_{context_access::control(job)},
-        purpose_{purpose},
-        make_link_{make_link},
-        streams_{job.size()} {}
+      : job_{job}, control_{internals(job).control}, purpose_{purpose}, make_link_{make_link}, streams_{job.size()} {}
 
   void send(transport::transfer& item) {
     // In a collective the lower rank dials by itself, since it takes part too. Before a point-to-point send it must be

@@ -6,8 +6,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <rondo/transport/context.hpp>
 #include <rondo/transport/fabric/context.hpp>
-#include <rondo/transport/policy.hpp>
 #include <rondo/transport/ucx/worker.hpp>
 #include <string>
 #include <vector>
@@ -21,7 +21,7 @@ class context final : public fabric_context {
     ucp_config_t* raw = nullptr;
     ucp_.check(ucp_.ucp_config_read(nullptr, nullptr, &raw), "read its UCX_* variables");
     const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config{raw, ucp_.ucp_config_release};
-    const bool one_host = context_access::hosts(job).one_host();
+    const bool one_host = internals(job).hosts.one_host();
     start(raw, job.size());
 
     // UCX is started twice. The right settings depend on the transports that it has, and it warns about a setting for a
@@ -44,7 +44,7 @@ class context final : public fabric_context {
       set_default(raw, "MM_ERROR_HANDLING", "y");  // otherwise UCX would not use shared memory
       if (one_host) {
         // Longer segments than the default, in a queue that is short enough to stay in cache.
-        const auto senders = static_cast<unsigned>(context_access::hosts(job).local_size(job.rank()));
+        const auto senders = static_cast<unsigned>(internals(job).hosts.local_size(job.rank()));
         set_default(raw, "MM_SEG_SIZE", "16640");
         set_default(raw, "MM_FIFO_SIZE", text(std::clamp(std::bit_ceil(4 * senders), 32U, 256U)).c_str());
       }
@@ -75,7 +75,7 @@ class context final : public fabric_context {
  private:
   // Whether some rank runs on this machine but in another network namespace, as in a container.
   static bool shares_kernel_with_other_host(const transport::context& job) {
-    const wire::peer_table& peers = context_access::control(job).ranks();
+    const wire::peer_table& peers = internals(job).control.ranks();
     const auto boot = [&](int rank) { return peers[rank].contact.network.substr(0, 36); };
     for (int rank = 0; rank < job.size(); ++rank)
       if (boot(rank) == boot(job.rank()) && !peers.same_network(rank)) return true;

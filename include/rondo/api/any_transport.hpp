@@ -1,10 +1,13 @@
 // Any transport behind one interface, with the optional members filled in. It keeps the engine out of templates.
 #pragma once
 
+#include <poll.h>
+
 #include <memory>
 #include <optional>
-#include <rondo/transport/policy.hpp>
+#include <rondo/api/transport_policy.hpp>
 #include <string>
+#include <vector>
 
 namespace rondo::detail {
 
@@ -28,7 +31,7 @@ class any_transport {
   virtual void take_unreceived(std::vector<unreceived_message>& all) = 0;
 
   // False if the set does not cover everything that the transport may be waiting for.
-  virtual bool watch(os::poll_set& set) = 0;
+  virtual bool watch(std::vector<pollfd>& set) = 0;
 };
 
 template <transport_policy Transport>
@@ -65,7 +68,7 @@ class erased_transport final : public any_transport {
   void take_unreceived(std::vector<unreceived_message>& all) override {
     if constexpr (requires { collect_unreceived(inner_, all); }) collect_unreceived(inner_, all);
   }
-  bool watch(os::poll_set& set) override {
+  bool watch(std::vector<pollfd>& set) override {
     if constexpr (requires {
                     { inner_.watch(set) } -> std::same_as<bool>;
                   }) {
@@ -81,7 +84,7 @@ class erased_transport final : public any_transport {
   Transport inner_;
 };
 
-// How a communicator makes its transport, once the job has met.
+// How a job makes its transport, once its ranks know each other. The name is empty where the settings are to decide.
 struct transport_factory {
   std::string name;
   std::unique_ptr<any_transport> (*make)(transport::context&);

@@ -1,13 +1,11 @@
-// What a transport is: something that moves labelled bytes between two ranks, and never blocks.
+// What a transport policy must provide: it moves labelled bytes between two ranks, and never blocks.
 #pragma once
 
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <rondo/control/bootstrap_allgather.hpp>
 #include <rondo/core/fingerprint.hpp>
 #include <rondo/core/link_costs.hpp>
-#include <rondo/core/placement.hpp>
 #include <rondo/core/residence.hpp>
 #include <string>
 #include <string_view>
@@ -15,7 +13,6 @@
 
 namespace rondo {
 namespace detail {
-struct context_access;
 
 // An envelope's `call` holds the fingerprint of the call's types, and above it the low bits of its number.
 constexpr std::uint32_t call_field(std::uint64_t number, fingerprint types) {
@@ -67,34 +64,28 @@ struct transfer {
   }
 };
 
-// What a transport is built from. It outlives the transport.
+// What a transport is built from. The engine implements it, and it outlives the transport.
 class context {
  public:
-  context(const detail::settings& config, detail::control_thread& control, const detail::comm_state& job,
-          const detail::placement& hosts)
-      : config_{config}, control_{control}, job_{job}, hosts_{hosts} {}
+  context(const context&) = delete;
+  context& operator=(const context&) = delete;
 
-  [[nodiscard]] int rank() const { return control_.ranks().rank(); }
-  [[nodiscard]] int size() const { return control_.ranks().size(); }
-  [[nodiscard]] bool same_host(int a, int b) const { return hosts_.same_host(a, b); }
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] virtual bool same_host(int a, int b) const = 0;
 
-  // Every rank's bytes, in rank order. Collective, and for a transport's constructor: this is how addresses spread.
-  [[nodiscard]] std::vector<std::string> allgather(std::string_view mine) const {
-    return detail::allgather(control_, job_, mine);
-  }
+  // Every rank's bytes, in rank order. It is collective, and meant for a transport's constructor to exchange addresses.
+  [[nodiscard]] virtual std::vector<std::string> allgather(std::string_view mine) const = 0;
 
   // Adds a line to what a communicator's `describe` says.
-  void remark(std::string_view line) { remarks_ += detail::text(line, "\n"); }
+  virtual void remark(std::string_view line) = 0;
+
+ protected:
+  context(int own_rank, int job_size) : rank_{own_rank}, size_{job_size} {}
+  ~context() = default;
 
  private:
-  friend struct detail::context_access;
-
-  const detail::settings& config_;
-  detail::control_thread& control_;
-  const detail::comm_state& job_;
-  const detail::placement& hosts_;
-  std::string remarks_;
-  bool requires_hardware_ = false;  // `automatic` is trying a network, and has no use for one in software
+  int rank_, size_;
 };
 
 }  // namespace transport
@@ -112,7 +103,7 @@ class context {
 //                                       as it does if this returns a bool that is false
 //   void drain()                        called now and then, from the control thread
 //   bool delivered()                    whether destroying it now would lose nothing that was reported as sent
-//   bool shares_memory() const          whether a host's ranks may use a window instead of it
+//   bool shares_memory() const          whether a host's ranks may run collectives in shared memory instead
 //   std::optional<std::uint64_t> takes_device_memory(const transfer& sample) const
 //                                       the length from which it takes transfers in the same memory as the sample
 template <class T>
@@ -144,15 +135,8 @@ inline bool between_devices(const transport::envelope& label) {
   return (label.tag & (p2p_tag_bit | device_tag_bit)) == device_tag_bit;
 }
 
-// The built-in transports see more of a context.
-struct context_access {
-  static const settings& config(const transport::context& c) { return c.config_; }
-  static control_thread& control(const transport::context& c) { return c.control_; }
-  static const placement& hosts(const transport::context& c) { return c.hosts_; }
-  static const std::string& remarks(const transport::context& c) { return c.remarks_; }
-  static bool& requires_hardware(transport::context& c) { return c.requires_hardware_; }
-  static bool requires_hardware(const transport::context& c) { return c.requires_hardware_; }
-};
+// What the cost model assumes of the shared-memory transport.
+inline constexpr transport::link_costs ring_costs{.latency_ns = 300, .message_ns = 150, .megabytes_per_second = 10000};
 
 }  // namespace detail
 }  // namespace rondo

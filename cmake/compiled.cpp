@@ -1,0 +1,2 @@
+// The one source of the CMake target rondo::compiled.
+#include <rondo/implementation.hpp>

@@ -1,0 +1,91 @@
+// Element types and operators as run-time values, for language bindings. Every call takes these spans in place of
+// buffers, and `dynamic::op` in place of an operator. Using one for a reduction compiles every kernel.
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <rondo/api/calls.hpp>
+#include <tuple>
+#include <utility>
+
+namespace rondo {
+namespace dynamic {
+
+// int8 to int64, uint8 to uint64, float16, bfloat16, float32, float64, complex64 and complex128.
+using type = detail::datatype;
+
+// sum, prod, min, max, avg, bit_and, bit_or and bit_xor.
+using op = detail::opcode;
+
+template <class T>
+inline constexpr type type_of = detail::datatype_of<T>;
+
+// Zero for a value that names no number.
+constexpr std::size_t size_of(type element) {
+  constexpr auto sizes = std::apply([](auto... all) { return std::array{sizeof all...}; }, detail::element_types{});
+  return element < type::opaque ? sizes[static_cast<std::size_t>(element)] : 0;
+}
+
+// `elements` of one type, or of `element_size` bytes each for calls that only move data.
+template <class Void>
+struct basic_span : detail::buffer_view {
+  basic_span(Void* first, std::uint64_t elements, dynamic::type element)
+      : buffer_view{first, elements, element, size_of(element)} {}
+  basic_span(Void* first, std::uint64_t elements, std::size_t bytes_each)
+      : buffer_view{first, elements, dynamic::type::opaque, bytes_each} {}
+
+  // NOLINTNEXTLINE(*-explicit-*): as std::span converts
+  template <std::same_as<void> Writable>
+  basic_span(const basic_span<Writable>& other) : buffer_view{other} {}
+
+ private:
+  using buffer_view::bytes;
+  using buffer_view::layout;
+};
+
+using span = basic_span<void>;
+using const_span = basic_span<const void>;
+
+}  // namespace dynamic
+
+template <>
+inline constexpr bool detail::is_read_only<dynamic::const_span> = true;
+
+template <class Device>
+struct detail::kernel_table {
+  template <class Op>
+  static opcode code_of(Op op) {
+    static_assert(std::is_same_v<Op, opcode> || opcode_of<Op> != opcode::custom,
+                  "rondo: a dynamic span takes a built-in operator, or a rondo::dynamic::op");
+    if constexpr (std::is_same_v<Op, opcode>) return op;
+    return opcode_of<Op>;
+  }
+
+  // It has no kernel if that operator is not defined for that type.
+  static reducer find(datatype type, opcode op);
+
+ private:
+  static constexpr auto operators = static_cast<std::size_t>(opcode::custom);
+
+  template <datatype Type, opcode Op>
+  static reducer entry() {
+    if constexpr (is_defined_for(Type, Op))
+      return reducers<Device>::template of<std::tuple_element_t<static_cast<std::size_t>(Type), element_types>>(
+          builtin_operator<Op>{});
+    return coll_args{}.fold;
+  }
+};
+
+// It is not inline, so that an explicit instantiation keeps the kernels out of other translation units.
+template <class Device>
+detail::reducer detail::kernel_table<Device>::find(datatype type, opcode op) {
+  static const auto table = []<std::size_t... I>(std::index_sequence<I...>) {
+    return std::array{entry<static_cast<datatype>(I / operators), static_cast<opcode>(I % operators)>()...};
+  }(std::make_index_sequence<std::tuple_size_v<element_types> * operators>{});
+  if (!is_defined_for(type, op)) return coll_args{}.fold;
+  return table[(static_cast<std::size_t>(type) * operators) + static_cast<std::size_t>(op)];
+}
+
+}  // namespace rondo

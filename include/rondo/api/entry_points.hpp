@@ -1,0 +1,169 @@
+// The compilation boundary: every function of the engine that the public classes call. None depends on an element type.
+//
+// launch/entry_points.hpp, transport/automatic.hpp and engine/entry_points.hpp define them inline. A file that includes
+// <rondo/rondo.hpp> therefore compiles those that it uses, and a file that includes only <rondo/api.hpp> leaves them to
+// the linker, which finds them where <rondo/implementation.hpp> was compiled. That header must list each new one.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <rondo/api/any_transport.hpp>
+#include <rondo/core/locality.hpp>
+#include <rondo/core/options.hpp>
+#include <rondo/core/statistics.hpp>
+#include <rondo/core/validate.hpp>
+#include <rondo/os/keep_loaded.hpp>
+#include <source_location>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rondo::detail {
+
+// The engine's objects, which the public classes hold and never look into.
+struct job_description;
+class comm_impl;
+class batch_impl;
+class async_interface;
+struct pending_ops;
+
+struct job_handle {
+  int rank, size;
+  std::shared_ptr<const job_description> description;
+};
+
+// Both are null in a request for no call.
+struct request_handle {
+  std::shared_ptr<async_interface> queue;
+  std::shared_ptr<pending_ops> ops;
+};
+
+using allgather_function = std::function<std::vector<std::string>(std::string_view)>;
+using store_setter = std::function<void(const std::string& key, const std::string& value)>;
+using store_getter = std::function<std::optional<std::string>(const std::string& key)>;
+using rank_body = std::function<int(const job_handle&)>;
+using completion_callback = std::function<void(std::exception_ptr)>;
+
+// A GPU stream of any vendor, or nothing for a call that is not on a stream.
+using any_stream = std::optional<void*>;
+
+// Gives a communicator that has just joined its job a `device_backend`. It is null for host memory, and
+// <rondo/gpu_api.hpp> specialises it for GPUs.
+using attach_function = void (*)(comm_impl&);
+template <class Device>
+inline constexpr attach_function attach_device = nullptr;
+
+// Each collective has its own instance of these two, so that a header-only program compiles only the collectives that
+// it calls.
+using blocking_function = void (*)(comm_impl&, const arguments&, std::source_location);
+using dispatch_function = void (*)(comm_impl&, const coll_args&);
+
+// A collective call whose kind is a value.
+struct erased_call {
+  collective kind;
+  dispatch_function dispatch;
+  const arguments& args;
+  std::source_location where;
+  std::shared_ptr<const void> op{};  // a copy of the user's own operator, for a call that runs later
+};
+
+// What `within`, `async` and `on` have said about how a call is to run.
+struct call_mode {
+  comm_impl* comm;
+  interval timeout;
+  bool returns_request = false;
+  completion_callback on_completion{};
+  any_stream stream{};
+};
+
+namespace entry {
+
+// Jobs
+
+job_handle detect_job();
+job_handle job_at(std::string_view address, int rank, int size);
+std::string make_job_id(const options& user_options);
+job_handle job_from_id(std::string_view id, int rank, int size);
+job_handle job_from_allgather(int rank, int size, allgather_function allgather);
+job_handle job_from_store(int rank, int size, store_setter set, store_getter get);
+int spawn_processes(int size, const rank_body& body);
+int spawn_threads(int size, const rank_body& body);
+int prepare_to_exit(int status);
+
+// The built-in transports
+
+std::unique_ptr<any_transport> make_automatic_transport(transport::context& job);
+std::unique_ptr<any_transport> make_shm_transport(transport::context& job);
+std::unique_ptr<any_transport> make_tcp_transport(transport::context& job);
+std::unique_ptr<any_transport> make_shm_rings(transport::context& job);  // to the peers on this host, in any job
+
+// A communicator's lifetime. The first three return an object for `destroy`; `split` returns null for `no_color`.
+
+comm_impl* join(const job_description& job, const options& user_options, transport_factory transport,
+                attach_function attach);
+comm_impl* split(comm_impl& comm, int color, int key, std::source_location where);
+comm_impl* shrink(comm_impl& comm, std::source_location where);
+void close(comm_impl& comm, std::source_location where);
+void destroy(comm_impl* comm) noexcept;
+
+// The communicator's members of the same names
+
+int rank(const comm_impl& comm);
+int size(const comm_impl& comm);
+int local_rank(const comm_impl& comm);
+int local_size(const comm_impl& comm);
+rondo::locality locality(const comm_impl& comm);
+std::string describe(const comm_impl& comm);
+std::vector<int> previous_ranks(const comm_impl& comm);
+std::uint64_t last_call(const comm_impl& comm);
+std::uint64_t last_common_call(const comm_impl& comm);
+statistics stats(const comm_impl& comm);
+interval default_timeout(const comm_impl& comm);
+void check(comm_impl& comm);
+[[noreturn]] void refuse(comm_impl& comm, std::string_view reason, std::source_location where);
+void abort(comm_impl& comm, std::string_view reason);
+std::shared_ptr<std::byte> allocate(comm_impl& comm, const call_header& header, std::uint64_t count,
+                                    std::source_location where);
+void synchronize(comm_impl& comm, void* stream);
+
+// Blocking calls
+
+template <collective Kind>
+void run(comm_impl& comm, const arguments& args, std::source_location where);  // on host memory
+void run_on_device(comm_impl& comm, const erased_call& call);
+void run_within(comm_impl& comm, interval timeout, collective kind, blocking_function run, const arguments& args,
+                std::source_location where);
+void exchange(comm_impl& comm, const p2p_args& receive, const p2p_args& send, interval timeout);
+
+// Moves the data of a call that the engine has already validated and numbered.
+template <collective Kind>
+void dispatch(comm_impl& comm, const coll_args& args);
+
+// Plans
+
+std::string describe_plan(comm_impl& comm, const erased_call& call);
+std::string describe_messages(comm_impl& comm, const p2p_args& receive, const p2p_args& send);
+
+// Async calls and calls on a stream
+
+request_handle submit(const call_mode& mode, const erased_call& call);
+request_handle submit_messages(const call_mode& mode, const p2p_args& receive, const p2p_args& send);
+bool request_ended(const request_handle& request) noexcept;
+bool test_request(const request_handle& request);
+void wait_request(const request_handle& request);
+void drop_request(const request_handle& request, bool unwinding);
+
+// Batches. `batch` is null once the public object has been moved from.
+
+batch_impl* make_batch(call_mode mode);
+void add_to_batch(batch_impl* batch, const erased_call& call);
+void add_messages_to_batch(batch_impl* batch, const p2p_args& receive, const p2p_args& send);
+request_handle run_batch(batch_impl* batch, std::source_location where);
+void destroy_batch(batch_impl* batch) noexcept;
+
+}  // namespace entry
+}  // namespace rondo::detail

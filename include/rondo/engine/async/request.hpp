@@ -1,0 +1,68 @@
+// Starting calls that return early, and testing, waiting for and dropping their requests.
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <rondo/engine/async/async_queue.hpp>
+#include <tuple>
+#include <utility>
+
+namespace rondo::detail {
+
+// Returns an empty handle for calls on a stream, which have no request.
+inline request_handle submit_ops(const call_mode& mode, op_group calls) {
+  comm_impl& comm = *mode.comm;
+  comm.require_open();
+
+  // Collectives alone meet an earlier failure when their turn comes. Messages and kernels start now, so they must not.
+  if (!calls.messages.empty() || mode.stream)
+    comm.check(!mode.stream && calls.collectives.empty() && only_receives(calls.messages));
+
+  auto ops = std::make_shared<pending_ops>();
+  ops->calls = std::move(calls);
+  ops->timeout = mode.timeout;
+  ops->has_request = mode.returns_request;
+  ops->on_completion = mode.on_completion;
+  if (comm.device) {
+    comm.device->submit(ops, mode.stream);
+  } else {
+    async_queue::of(comm)->submit(ops);
+  }
+  if (!mode.returns_request) return {};
+  return {comm.async_queue, std::move(ops)};
+}
+
+inline bool has_ended(const request_handle& request) noexcept {
+  return !request.ops || request.ops->done.load(std::memory_order_acquire);
+}
+
+// Returns whether the request has ended, and throws its failure.
+inline bool test(const request_handle& request) {
+  if (!has_ended(request)) {
+    if (request.queue->fork_guard.inherited())
+      fail(errc::invalid_argument, "this request belongs to the process that forked this one");
+    if (!request.queue->members->health.holds_stream()) return false;
+
+    // A failed call is holding a GPU stream. The request ends only once a thread waits to be given that failure.
+    request.queue->wait(request.ops);
+  }
+  if (request.ops && request.ops->failure) {
+    request.queue->members->health.reported = true;
+    std::rethrow_exception(request.ops->failure);
+  }
+  return true;
+}
+
+inline void wait(const request_handle& request) {
+  if (test(request)) return;
+  request.queue->wait(request.ops);
+  std::ignore = test(request);
+}
+
+inline void drop(const request_handle& request, bool unwinding) {
+  const bool succeeded = has_ended(request) && !request.ops->failure;
+  if (!succeeded && !request.queue->fork_guard.inherited()) request.queue->drop(request.ops, unwinding);
+}
+
+}  // namespace rondo::detail

@@ -1,0 +1,129 @@
+// The middle of a communicator's three layers: the order of its collectives. Each call takes the next number and adds
+// its arguments to a running signature. Ranks compare signatures as they exchange data, which detects mismatched calls.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <rondo/engine/async/async_interface.hpp>
+#include <rondo/engine/comm/failure_handler.hpp>
+#include <source_location>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+class call_sequencer : public failure_handler {
+ public:
+  // A blocking call does this first, so that earlier async collectives take effect before it.
+  [[gnu::always_inline]] void drain_async() {
+    if (closed() || async_ahead_ || inherited()) [[unlikely]]
+      finish_async_collectives();
+  }
+
+  // Gives a call its number and signature, and runs `action`, which moves its data.
+  [[gnu::always_inline]] void perform(call_header header, std::source_location where, std::uint64_t bytes,
+                                      auto action) {
+    comm_state& state = *members();
+    if (state.health.failed() || state.calls.in_a_call()) [[unlikely]]
+      throw_unless_able_to_run(header.kind, header.root);
+    state.calls.begin(header, where, bytes);
+    const comm_track::slice traced{trace()};
+    guarded(action);
+    state.calls.end();
+  }
+
+  // Async calls are now queued ahead of their execution, so their future signatures are tracked here. The next blocking
+  // call drains the queue and resets this.
+  void mark_async() {
+    if (!std::exchange(async_ahead_, true)) predicted_ = members()->calls.current();
+  }
+
+  // The signature that a queued call will have when it runs, which a GPU kernel needs at launch. It must be called for
+  // each collective that is queued, in order.
+  std::uint64_t predict_signature(const call_header& header) {
+    predicted_ = next_sequence(predicted_, header);
+    return predicted_.signature;
+  }
+
+  // A refused call still takes its number, or this rank's next call would be matched with the others' present one.
+  [[gnu::cold]] void skip(std::source_location where) {
+    perform({.kind = collective::refused}, where, 0, [] {});
+    if (size() > 1 && ++refusals_ % call_history::refusals_between == 0) job()->control->announce_calls(*members());
+  }
+
+  // Refuses a blocking collective.
+  [[noreturn, gnu::cold, gnu::noinline]] void refuse(call_header header, std::source_location where,
+                                                     const std::string& reason) {
+    skip(where);
+    reject(text("call ", members()->calls.made(), ", ", to_string(header, where), ": ", reason));
+  }
+
+  // Refuses a collective that would have returned early. It takes its number behind the queued calls, without waiting.
+  [[noreturn]] void refuse_async(std::source_location where, std::string_view reason) {
+    require_open();
+    if (async_ahead_) {
+      predict_signature({.kind = collective::refused});
+      async_queue->skip(where);
+    } else {
+      skip(where);
+    }
+    reject(reason);
+  }
+
+  // Throws `invalid_argument` and takes no number. The communicator stays usable.
+  [[noreturn]] void reject(std::string_view reason) {
+    const std::uint64_t calls_made = (async_ahead_ ? predicted_ : members()->calls.current()).number;
+    const error refused{errc::invalid_argument, text("rank ", rank(), " refused ", reason), {rank()}};
+    last_refusal_ = {refused, calls_made};
+    throw error{refused};
+  }
+
+  // `shrink` uses the last refusal to tell whether a recovery loop keeps making the same mistake.
+  struct refusal {
+    error cause;
+    std::uint64_t calls_made;
+  };
+  [[nodiscard]] const std::optional<refusal>& last_refusal() const { return last_refusal_; }
+
+  std::shared_ptr<async_interface> async_queue;  // null until the first async call
+
+ protected:
+  using failure_handler::failure_handler;
+  ~call_sequencer() = default;
+
+  // Whether a collective is running that the destructor could not wait for: a blocking one, or one on this very thread.
+  [[nodiscard]] bool in_uninterruptible_collective() const {
+    if (async_queue && async_queue->runs_on_this_thread()) return true;
+    return !async_ahead_ && !has_thrown() && members()->calls.in_a_call();
+  }
+
+ private:
+  [[gnu::noinline]] void finish_async_collectives() {
+    require_open();
+    async_queue->finish_collectives();
+    async_ahead_ = false;
+  }
+
+  // After a failure, a rank may still make a call that only fetches what others sent before they failed. A call that
+  // starts while another is running must fail without touching anything that the other uses.
+  [[gnu::cold]] void throw_unless_able_to_run(collective kind, int root) {
+    const comm_state& state = *members();
+    if (!has_thrown() && state.calls.in_a_call()) {
+      abort_internally(
+          "it began a collective while another was under way; one thread at a time may use a communicator");
+      throw error{state.health.failure().cause};
+    }
+    const bool precedes_failure = state.calls.made() < state.health.failure().last_safe_call;
+    if (has_thrown() || !precedes_failure || !receives_from_earlier_callers(kind, root, rank())) throw_failure();
+  }
+
+  bool async_ahead_ = false;  // async collectives have been queued since the last blocking one
+  call_sequence predicted_;
+  std::uint64_t refusals_ = 0;
+  std::optional<refusal> last_refusal_;
+};
+
+}  // namespace rondo::detail

@@ -1,0 +1,192 @@
+// Defines the entry points behind the communicator, its modes and requests, which api/entry_points.hpp declares. Every
+// call enters the engine here.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <rondo/api/entry_points.hpp>
+#include <rondo/engine/async/batch.hpp>
+#include <rondo/engine/comm/shrink.hpp>
+#include <rondo/engine/comm/split.hpp>
+#include <source_location>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+// A communicator's lifetime
+
+// The device comes after joining, so that the other ranks hear at once of a rank that has no GPU.
+[[gnu::cold]] inline comm_impl* entry::join(const job_description& job, const options& user_options,
+                                            transport_factory transport, attach_function attach) {
+  auto comm = std::make_unique<comm_impl>(
+      std::make_shared<job_context>(job, user_options, std::move(transport), attach != nullptr));
+  if (attach != nullptr) attach(*comm);
+  const settings& config = comm->job()->config;
+  if (comm->rank() == 0 && config.level >= log_level::info) config.log(log_level::info, trimmed(comm->describe()));
+  return comm.release();
+}
+
+inline comm_impl* entry::split(comm_impl& comm, int color, int key, std::source_location where) {
+  return split_comm(comm, color, key, where).release();
+}
+
+inline comm_impl* entry::shrink(comm_impl& comm, std::source_location where) {
+  return shrink_comm(comm, where).release();
+}
+
+inline void entry::close(comm_impl& comm, std::source_location where) { comm.close(where); }
+
+// Two cases leak it on purpose. In a forked child its threads do not exist and its sockets are the parent's. And a
+// communicator that is inside a call can be destroyed only by `exit`, where it would wait for the call that is exiting.
+inline void entry::destroy(comm_impl* comm) noexcept {
+  if (!comm->inherited() && !comm->in_use()) delete comm;
+}
+
+// Its other members
+
+inline int entry::rank(const comm_impl& comm) { return comm.rank(); }
+inline int entry::size(const comm_impl& comm) { return comm.size(); }
+inline int entry::local_rank(const comm_impl& comm) { return comm.hosts().local_rank(comm.rank()); }
+inline int entry::local_size(const comm_impl& comm) { return comm.hosts().local_size(comm.rank()); }
+inline locality entry::locality(const comm_impl& comm) { return comm.job()->near; }
+inline std::string entry::describe(const comm_impl& comm) { return comm.describe(); }
+inline std::vector<int> entry::previous_ranks(const comm_impl& comm) { return comm.parent.previous_ranks; }
+inline std::uint64_t entry::last_call(const comm_impl& comm) { return comm.members()->calls.finished(); }
+inline std::uint64_t entry::last_common_call(const comm_impl& comm) { return comm.parent.last_common_call; }
+inline statistics entry::stats(const comm_impl& comm) { return comm.members()->calls.totals(); }
+inline interval entry::default_timeout(const comm_impl& comm) { return comm.job()->config.timeout; }
+inline void entry::check(comm_impl& comm) { comm.check_with_device(); }
+inline void entry::abort(comm_impl& comm, std::string_view reason) { comm.abort(reason); }
+
+inline void entry::synchronize(comm_impl& comm, void* stream) {
+  comm.require_open();
+  comm.device->synchronize(stream);
+}
+
+inline void entry::refuse(comm_impl& comm, std::string_view reason, std::source_location where) {
+  comm.refuse_async(where, text("a call", to_string(where), ": ", reason));
+}
+
+inline std::shared_ptr<std::byte> entry::allocate(comm_impl& comm, const call_header& header, std::uint64_t count,
+                                                  std::source_location where) {
+  comm.drain_async();
+  return comm.device ? comm.device->allocate(header, count, where) : comm.allocate(header, count, where);
+}
+
+// Blocking calls
+
+// With `Kind` a constant, most of the validation and hashing falls away at compile time.
+template <collective Kind>
+void entry::run(comm_impl& comm, const arguments& args, std::source_location where) {
+  comm.drain_async();
+  call_header header = make_header(Kind, args, comm.rank(), comm.size());
+  coll_args buffers = make_args(header, args, comm.rank());
+  if (const arg_error bad = validate(header, buffers, args, comm.rank(), comm.size()))
+    comm.refuse(header, where, explain(bad));
+  comm.perform(header, where, buffers.all_bytes(comm.size()), [&] { comm.dispatch<Kind>(buffers); });
+}
+
+template <collective Kind>
+void entry::dispatch(comm_impl& comm, const coll_args& args) {
+  comm.dispatch<Kind>(args);
+}
+
+inline void entry::run_on_device(comm_impl& comm, const erased_call& call) {
+  comm.drain_async();
+  queued_call validated{comm, call};
+  if (!validated.found && !call.args.host_value) validated.found = comm.device->check_buffers(call.kind, call.args);
+  if (validated.found) comm.refuse(validated.made, call.where, explain(validated.found));
+  comm.device->run(validated, call.args.host_value);
+}
+
+inline void entry::run_within(comm_impl& comm, interval timeout, collective kind, blocking_function run,
+                              const arguments& args, std::source_location where) {
+  comm.drain_async();
+  if (const arg_error bad = check_timeout(timeout))
+    comm.refuse(make_header(kind, args, comm.rank(), comm.size()), where, explain(bad));
+  comm.with_wait_options({timeout}, [&] { run(comm, args, where); });
+}
+
+// A refused send or receive takes no call number, since no other rank counts these calls.
+inline void entry::exchange(comm_impl& comm, const p2p_args& receive, const p2p_args& send, interval timeout) {
+  comm.require_open();
+  p2p_pair pair{{receive}, {send}};
+  arg_error bad = check_timeout(timeout);
+  if (!bad) bad = check_buffers(comm, pair);
+  if (const std::string reason = pair.complaint(comm.size(), bad); !reason.empty()) comm.reject(reason);
+  run_messages(comm, {&pair, 1}, timeout);
+}
+
+// Plans
+
+// Bad arguments are refused without a call number, since the other ranks know nothing of this question.
+inline std::string entry::describe_plan(comm_impl& comm, const erased_call& call) {
+  comm.require_open();
+  const queued_call validated{comm, call};
+  if (validated.found)
+    fail(errc::invalid_argument, "there is no plan for ", to_string(validated.made, call.where), ": ",
+         explain(validated.found));
+  return comm.plans().describe(validated.task, comm.device ? call_source::gpu : call_source::host);
+}
+
+inline std::string entry::describe_messages(comm_impl& comm, const p2p_args& receive, const p2p_args& send) {
+  comm.require_open();
+  if (const std::string reason = p2p_pair{{receive}, {send}}.complaint(comm.size()); !reason.empty())
+    fail(errc::invalid_argument, "there is no plan for ", reason);
+  std::string lines;
+  for (const p2p_args* half : {&send, &receive})
+    if (half->peer != no_rank)
+      lines += text("message: ", half->data.count * half->data.element_size, " bytes ", half->sends ? "to" : "from",
+                    " rank ", half->peer, ", ",
+                    half->peer == comm.rank() ? "by a local copy" : "over " + comm.job()->transport_name, "\n");
+  return lines;
+}
+
+// Async calls and calls on a stream
+
+inline request_handle entry::submit(const call_mode& mode, const erased_call& call) {
+  comm_impl& comm = *mode.comm;
+  arg_error bad = check_timeout(mode.timeout);
+  if (!bad) bad = check_buffers(comm, call);
+  op_group ops;
+  ops.add(comm, call, bad);
+  return submit_ops(mode, std::move(ops));
+}
+
+inline request_handle entry::submit_messages(const call_mode& mode, const p2p_args& receive, const p2p_args& send) {
+  comm_impl& comm = *mode.comm;
+  op_group ops;
+  const p2p_pair& pair = ops.messages.emplace_back(p2p_pair{{receive}, {send}});
+  arg_error bad;
+  for (const arg_error each : {check_buffers(comm, pair), ops.check_message_limit(comm), check_timeout(mode.timeout)})
+    if (each) bad = each;
+  if (const std::string reason = pair.complaint(comm.size(), bad); !reason.empty()) comm.reject(reason);
+  return submit_ops(mode, std::move(ops));
+}
+
+inline bool entry::request_ended(const request_handle& request) noexcept { return has_ended(request); }
+inline bool entry::test_request(const request_handle& request) { return test(request); }
+inline void entry::wait_request(const request_handle& request) { wait(request); }
+inline void entry::drop_request(const request_handle& request, bool unwinding) { drop(request, unwinding); }
+
+// Batches
+
+inline batch_impl* entry::make_batch(call_mode mode) { return new batch_impl{std::move(mode)}; }
+
+inline void entry::add_to_batch(batch_impl* batch, const erased_call& call) { batch_impl::usable(batch).add(call); }
+
+inline void entry::add_messages_to_batch(batch_impl* batch, const p2p_args& receive, const p2p_args& send) {
+  batch_impl::usable(batch).add(receive, send);
+}
+
+inline request_handle entry::run_batch(batch_impl* batch, std::source_location where) {
+  return batch_impl::usable(batch).run(where);
+}
+
+inline void entry::destroy_batch(batch_impl* batch) noexcept { delete batch; }
+
+}  // namespace rondo::detail

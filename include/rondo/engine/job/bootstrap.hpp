@@ -1,0 +1,79 @@
+// The first steps of joining a job: a rank opens its listeners, and exchanges addresses and settings with all others.
+#pragma once
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <rondo/control/control_thread.hpp>
+#include <rondo/launch/job_description.hpp>
+#include <rondo/os/memory.hpp>
+#include <rondo/trace/timeline.hpp>
+#include <rondo/transport/network_registry.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace rondo::detail {
+
+// Finds bad settings before any other rank has begun to wait for this one.
+[[gnu::cold]] inline void check_before_joining(const settings& config) {
+  wire::listener_set::check(config);
+  if (const int problem = config.trace.value.empty() ? 0 : os::make_directories(config.trace.value))
+    config.trace.refuse(text("cannot write to that directory: ", os::errno_text(problem)));
+  if (config.user_options.stop.stop_requested()) fail(errc::aborted, "start-up was stopped");
+}
+
+// Everything is unknown unless the program includes <rondo/hwloc.hpp>.
+[[gnu::cold]] inline locality locate_this_rank(const settings& config) {
+  const auto locate = locator.load();
+  if (locate == nullptr) return {};
+  std::vector<std::string> names;
+  for (const os::interface& each : wire::listener_set::outward_interfaces(config)) names.push_back(each.name);
+  return locate(names);
+}
+
+// What a rank tells the others beyond its settings and its address.
+struct rank_properties {
+  const std::string& transport;
+  const locality& near;
+  bool has_gpu;
+};
+
+// Collective. Returns the control thread, not yet started, with every rank's address.
+[[gnu::cold]] inline std::unique_ptr<control_thread> bootstrap(const job_description& job, const settings& config,
+                                                               const rank_properties& own, os::notifier& wakeup) {
+  wire::listener_set listeners;
+  listeners.open_loopback(config);
+  if (!job.one_host) listeners.open_to_other_hosts(config, own.near.nic, job.rendezvous_port);
+  const wire::peer_info mine{
+      .rank = job.rank,
+      .host = os::host_name(),
+      .pid = static_cast<std::uint64_t>(::getpid()),
+      .nonce = os::random_bytes(wire::nonce_bytes),
+      .contact = listeners.contact,
+      .transport = own.transport,
+      .algorithms = config.forced.to_string() + config.tuning.to_string(),
+      .networks = job.one_host || registered_selector == nullptr ? "" : registered_selector.load()->list_candidates(),
+      .liveness = config.liveness,
+      .join_time = wall_time(),
+      .affinity = os::affinity_mask(),
+      .shares_memory = static_cast<bool>(os::try_create_memory()),
+      .has_gpu = own.has_gpu,
+      .near = own.near};
+  wire::peer_table peers{job.exchange(config, mine.pack(job.size)), job.rank, job.key + config.secret};
+  return std::make_unique<control_thread>(config, std::move(peers), std::move(listeners.sockets), wakeup);
+}
+
+// All ranks write one timeline, whose time starts when the first of them joined. `peers` is null in a job of one.
+[[gnu::cold]] inline std::unique_ptr<timeline> open_timeline(const settings& config, const wire::peer_table* peers,
+                                                             const comm_state& world) {
+  interval origin = peers != nullptr ? (*peers)[0].join_time : wall_time();
+  for (int rank = 1; rank < world.size; ++rank) origin = std::min(origin, (*peers)[rank].join_time);
+  const std::string name = hex(peers != nullptr ? peers->self().job.substr(0, 6) : os::random_bytes(6));
+  return std::make_unique<timeline>(text(config.trace.value, "/rondo-", name), origin, world.rank, world.size,
+                                    world.name(world.rank));
+}
+
+}  // namespace rondo::detail
