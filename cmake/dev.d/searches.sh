@@ -11,7 +11,7 @@ prepare_schedules() {
   build/default/bin/call-tests '[exhaustive]' | some_passed
 }
 
-# verify_model ERRORS -DNAME=VALUE... searches all states of the census, and expects so many errors.
+# verify_model ERRORS -DNAME=VALUE... searches all states of the agreement, and expects so many errors.
 verify_model() (
   mkdir -p build/model
   cd build/model || return

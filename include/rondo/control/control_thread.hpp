@@ -187,8 +187,7 @@ class control_thread {
     for (const instant limit = clock::now() + 250ms; !state_.links.delivered() && clock::now() < limit;)
       os::sleep_for(500us);
     // Each rank reads once more after its own call history has been delivered. So of two neighbours that leave
-    // together,
-    // at least one sees the other's, and can find a mismatch in their last calls.
+    // together, at least one sees the other's, and can find a mismatch in their last calls.
     state_.read_last_histories();
     state_.links.close();
     state_.connections.close();

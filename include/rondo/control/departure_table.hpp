@@ -112,8 +112,8 @@ class departure_table {
     return peer != entries_.end() ? summarise(*peer, comm) : summarise({job_rank}, comm);
   }
 
-  // The members that cannot take part in an agreement, each once. The failed come first, because this rank may be
-  // among them, and must then exclude itself before the others' absence could leave it to decide alone.
+  // The members that cannot take part in an agreement, each once. The failed come first, because this rank may be among
+  // them, and must then exclude itself before the others' absence could leave it to decide alone.
   [[nodiscard]] std::vector<peer_status> departed_members(const comm_state& comm) const {
     std::vector<peer_status> members;
     for (const entry& peer : entries_)

@@ -40,8 +40,7 @@ class agreement_wait {
   [[nodiscard]] std::uint64_t name() const { return agreement_round::name(comm_->id, round_); }
 
   // Votes and waits. `finished` is this rank's last finished call. Throws unless a view is decided that includes this
-  // rank.
-  // `interrupted` is called in each round of the wait, and throws to end it.
+  // rank. `interrupted` is called in each round of the wait, and throws to end it.
   [[gnu::cold]] const agreement& decide(std::uint64_t finished, bool setup_failed,
                                         const std::function<void()>& interrupted) {
     if (control_ == nullptr) state_.vote(finished, setup_failed);

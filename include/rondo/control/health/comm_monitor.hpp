@@ -137,8 +137,7 @@ class comm_monitor {
   }
 
   // This rank is late if it has not reached the call, or is stuck inside one. If it is waiting inside a call, it is
-  // only
-  // held up by another. A frozen rank cannot answer, so its neighbours answer for it.
+  // only held up by another. A frozen rank cannot answer, so its neighbours answer for it.
   [[gnu::cold]] void answer(straggler_query& query, interval recent_period) {
     const auto report = [&](int rank, const std::string& doing, int awaits = -1) {
       const std::string key = key_of(topic::late, query) + wire::pack(rank);

@@ -17,8 +17,7 @@ namespace rondo::detail {
 
 struct call_history {
   // A history must reach back to the slowest rank's call. A root gets at most 64 calls ahead of the others. Refused
-  // calls
-  // wait for nobody, so a rank announces its history each time that it has refused this many.
+  // calls wait for nobody, so a rank announces its history each time that it has refused this many.
   static constexpr std::uint64_t refusals_between = 32;
   static constexpr std::uint64_t depth = 64 + refusals_between;
 

@@ -39,8 +39,7 @@ class mesh {
     std::vector<std::string> blocks{};  // of the start-up allgather, until they are taken
 
     // After a gap of nearly the liveness time, whichever side caused it, the peer may have dropped this rank and gone
-    // on.
-    // A hang-up then does not prove its death, until the two have been in touch for as long again.
+    // on. A hang-up then does not prove its death, until the two have been in touch for as long again.
     instant heard = clock::now(), in_doubt_until{};
 
     [[nodiscard]] bool listens() const { return socket.open() && !fenced; }
@@ -130,8 +129,7 @@ class mesh {
   void say_goodbye() { send_to_all(wire::pack(kind::goodbye)); }
 
   // Sends heartbeats and reads all links. `elapsed` is the time for which this rank has been running since the last
-  // call.
-  // Returns whether a block of the allgather has arrived.
+  // call. Returns whether a block of the allgather has arrived.
   [[gnu::cold]] bool advance(interval elapsed, const std::function<void(int from, const gossip&)>& on_gossip) {
     bool block_arrived = false;
     advance_clock();

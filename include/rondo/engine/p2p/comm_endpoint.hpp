@@ -41,8 +41,7 @@ class comm_endpoint {
   }
 
   // Drives the transport until `ready` returns true. `steps` returns the sum of the awaited transfers' progress
-  // counters.
-  // Both run under the lock, so they may look at transfers.
+  // counters. Both run under the lock, so they may look at transfers.
   void await(const wait_context& waiter, auto ready, auto steps) {
     std::unique_lock guard{shared_.lock};
     const scoped_count waiting{shared_.waiters, guard};
@@ -56,8 +55,7 @@ class comm_endpoint {
       const bool moved = shared_.progress();
       if (ready()) return;
       // Progress restarts the backoff. If other threads are waiting too, what has moved may be theirs, and must not
-      // hide
-      // that this wait is stuck.
+      // hide that this wait is stuck.
       if (shared_.waiters == 1 ? moved : steps() != steps_seen) wait.reset();
       if (shared_.waiters != 1) steps_seen = steps();
       if (moved && !waiter.on_stall) waiter.comm.calls.advances.bump();

@@ -29,8 +29,7 @@ struct shared_transport {
   }
 
   // The control thread calls this in each tick, so that messages move while the program computes. It never blocks on
-  // the
-  // lock, and leaves `progress` to any thread that has called that since the last tick.
+  // the lock, and leaves `progress` to any thread that has called that since the last tick.
   [[gnu::cold]] void drain() {
     const std::unique_lock guard{lock, std::try_to_lock};
     if (!guard || !remote) return;

@@ -28,8 +28,7 @@ struct wait_context {
   wait_options options{config.timeout};
 
   // Set for a wait that is not part of a collective. It runs before each sleep, in place of `collective_stall`, and
-  // gets
-  // the time that has passed without progress.
+  // gets the time that has passed without progress.
   std::function<void(interval)> on_stall{};
 
   // Fails the communicator on all its members.
@@ -70,8 +69,7 @@ struct wait_context {
   }
 
   // A symptom on the data path, such as a closed socket or a wrong signature, seldom names the root cause. This gives
-  // the
-  // control threads some time to find that, and to fail the communicator with it.
+  // the control threads some time to find that, and to fail the communicator with it.
   [[gnu::cold]] void await_root_cause(interval limit) const {
     if (control != nullptr) control->announce_calls(comm);
     for (const instant start = clock::now(); !comm.health.failed() && clock::now() - start < limit;) {
