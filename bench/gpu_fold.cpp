@@ -2,14 +2,15 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <rondo/gpu.hpp>
+#include <rondo/gpu_api.hpp>
 #include <vector>
 
 #include "arguments.hpp"
+#include "gpu_vendor.hpp"
 
 namespace {
 
-using vendor = rondo::detail::gpu::vendor_of<rondo::device::gpu>;
+using bench::vendor;
 
 constexpr const char* help = R"(usage: rondo-fold-bench [SIZE]
 
@@ -40,15 +41,15 @@ class bandwidth_meter {
       return std::span{reinterpret_cast<T*>(buffer(which)) + offset, bytes_ / sizeof(T)};
     };
     std::vector<std::span<T>> inputs;
-    std::vector<T> near(bytes_ / sizeof(T), T{1});
+    std::vector<T> on_host(bytes_ / sizeof(T), T{1});
     while (inputs.size() < count) {
       inputs.push_back(elements(inputs.size() + 1));
-      vendor::copy(inputs.back().data(), near.data(), bytes_, stream_.get());
+      vendor::copy(inputs.back().data(), on_host.data(), bytes_, stream_.get());
     }
     const double rate = measure(count + 1, [&] { rondo::fold_on(stream_.get(), inputs, elements(0)); });
-    vendor::copy(near.data(), elements(0).data(), bytes_, stream_.get());
-    vendor::finish(stream_.get());
-    const bool right = std::ranges::all_of(near, [&](float sum) { return sum == static_cast<float>(count); });
+    vendor::copy(on_host.data(), elements(0).data(), bytes_, stream_.get());
+    vendor::synchronize(stream_.get());
+    const bool right = std::ranges::all_of(on_host, [&](float sum) { return sum == static_cast<float>(count); });
     std::printf("sum of %zu %-9s %-10s %8.1f GB/s  %3.0f%% of the copy%s\n", count, type,
                 offset != 0 ? "unaligned" : "", rate, 100 * rate / copy_, right ? "" : "  WRONG");
     return right;
@@ -61,10 +62,10 @@ class bandwidth_meter {
     constexpr int calls = 10;
     double best = 0;
     for (int run = 0; run < 5; ++run) {
-      vendor::finish(stream_.get());
+      vendor::synchronize(stream_.get());
       const auto start = std::chrono::steady_clock::now();
       for (int call = 0; call < calls; ++call) enqueue();
-      vendor::finish(stream_.get());
+      vendor::synchronize(stream_.get());
       const std::chrono::duration<double, std::nano> took = std::chrono::steady_clock::now() - start;
       best = std::max(best, static_cast<double>(calls * buffers * bytes_) / took.count());
     }
@@ -72,7 +73,7 @@ class bandwidth_meter {
   }
 
   rondo::gpu_communicator world_;
-  rondo::detail::gpu::owned_stream<vendor> stream_{vendor::make_stream()};
+  bench::owned_stream stream_{vendor::make_stream()};
   std::size_t bytes_;
   rondo::shared_array<std::byte> memory_;
   double copy_ = 0;

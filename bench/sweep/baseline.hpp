@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <optional>
-#include <rondo/gpu.hpp>
+#include <rondo/gpu_api.hpp>
 #include <stdexcept>
 #include <string>
 

@@ -1,17 +1,16 @@
 // The sweep on device memory, with all calls of an iteration enqueued on one stream.
 #include "../gpu_kernels.hpp"
+#include "../gpu_vendor.hpp"
 #include "baseline.hpp"
 #include "sweep.hpp"
 
 namespace bench {
 namespace {
 
-using vendor = rondo::detail::gpu::vendor_of<rondo::device::gpu>;
-
 // A host's ranks take its GPUs in turn, as in nccl-tests. With none, the communicator says so.
 rondo::options on_own_gpu(const rondo::job& job, rondo::options options) {
   const int local_rank = rondo::communicator{job, options}.local_rank();
-  if (const int gpus = rondo::device::gpu::count()) vendor::select(local_rank % gpus);
+  if (const int gpus = rondo::device::gpu::count()) vendor::set_device(local_rank % gpus);
   return options;
 }
 
@@ -57,7 +56,7 @@ class gpu_rank {
   }
 
   rondo::shared_array<std::byte> buffers_;
-  rondo::detail::gpu::owned_stream<vendor> stream_{vendor::make_stream()};
+  owned_stream stream_{vendor::make_stream()};
   baseline_library baseline_;
   std::vector<std::byte> host_copy_;
 

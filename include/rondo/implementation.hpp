@@ -1,6 +1,8 @@
 // Compiles the engine for a program whose other files include <rondo/api.hpp>. Include it in exactly one file.
+// It has the engine for GPUs too, which needs no GPU compiler and no vendor header.
 #pragma once
 
+#include <rondo/engine/gpu/backend.hpp>
 #include <rondo/rondo.hpp>  // IWYU pragma: export
 #include <tuple>
 
@@ -19,7 +21,7 @@ inline constexpr std::tuple per_collective{&run<Kinds>..., &dispatch<Kinds>...};
     // Communicators
     &join, &split, &shrink, &close, &destroy, &rank, &size, &local_rank, &local_size, &locality, &describe,
     &previous_ranks, &last_call, &last_common_call, &stats, &default_timeout, &check, &refuse, &abort, &allocate,
-    &synchronize,
+    &synchronize, &attach_gpu,
     // Calls
     &run_on_device, &run_within, &exchange, &describe_plan, &describe_messages, &submit, &submit_messages,
     &request_ended, &test_request, &wait_request, &drop_request, &make_batch, &add_to_batch, &add_messages_to_batch,

@@ -72,7 +72,6 @@ struct driver {
   std::array<stream*, most_devices> legacy{};
   std::vector<graph*> captures;
   std::set<const void*> loaded;
-  std::map<const void*, kernel_binder> kernels;
   std::uint64_t last_capture = 0;
   std::atomic<bool> faulted = false;
   std::atomic<std::uint64_t> background_calls = 0;

@@ -77,6 +77,23 @@ stream& require_waitable(stream* s) {
 // CUDA does not count it as an error that work has not finished.
 status readiness(status result, bool ready) { return result == status::success && !ready ? status::not_ready : result; }
 
+// Kernels are registered before `main` starts, and unlike the driver's state they stay registered in a forked child.
+struct kernel_table {
+  static kernel_table& get() {
+    static kernel_table& table = *new kernel_table;
+    return table;
+  }
+
+  std::mutex lock;
+  std::map<const void*, kernel_binder> binders;
+};
+
+kernel_binder binder_of(const void* kernel) {
+  kernel_table& table = kernel_table::get();
+  const std::scoped_lock guard{table.lock};
+  return table.binders.at(kernel);
+}
+
 void load(const void* kernel) {
   if (state().loaded.insert(kernel).second) await_idle();
 }
@@ -89,7 +106,7 @@ status launch(const void* kernel, dim3 blocks, dim3 threads, void** arguments, s
   return enter([&](driver_lock&) {
     require(blocks.x != 0 && threads.x != 0 && threads.x <= 1024, status::invalid_value);
     load(kernel);
-    enqueue(s, [=, body = state().kernels.at(kernel)(kernel, arguments[0]), device = own_thread().device] {
+    enqueue(s, [=, body = binder_of(kernel)(kernel, arguments[0]), device = own_thread().device] {
       run_kernel(body, blocks.x, threads.x, device);
     });
     note(how);
@@ -251,7 +268,9 @@ status memset_async(void* first, int value, std::size_t bytes, stream* s) {
 }
 
 void register_kernel(const void* kernel, kernel_binder bind) {
-  enter([&](driver_lock&) { state().kernels[kernel] = bind; }, true);
+  kernel_table& table = kernel_table::get();
+  const std::scoped_lock guard{table.lock};
+  table.binders[kernel] = bind;
 }
 
 status func_get_attributes(function_attributes* /*all*/, const void* kernel) {

@@ -91,9 +91,9 @@ TEST_CASE("nothing that rondo does spoils a capture, on this thread or another",
         world.async().allreduce(other).wait();
         world.sendrecv(other, 1 - world.rank(), other, 1 - world.rank());
       };
-      const auto use_rondo_elsewhere = [&, device = vendor::current()] {
+      const auto use_rondo_elsewhere = [&, device = vendor::current_device()] {
         std::async(std::launch::async, [&] {
-          vendor::select(device);
+          vendor::set_device(device);
           use_rondo();
         }).get();
       };

@@ -64,7 +64,7 @@ TEST_CASE("a send reads, and a receive overwrites, what a copy on the default st
         blocks ? world.send(data, 1) : world.async().send(data, 1).wait();
         write();
         blocks ? world.recv(data, 1) : world.async().recv(data, 1).wait();
-        vendor::finish(gpu_stream{});
+        vendor::synchronize(gpu_stream{});
         expect(place.holds(data, 9));
       }
   }));

@@ -91,8 +91,8 @@ TEST_CASE("the device is the option's, else the thread's, and a buffer on anothe
     expect(says_of_itself(other, text("device: emulated ", job.rank())));
     expect(mentions(error_from([&] { other.allreduce(data); }), text("is on GPU ", 1 - job.rank())));
     other.barrier();
-    expect(vendor::current() == 1 - job.rank());
-    const rondo::detail::gpu::device_guard<vendor> elsewhere{job.rank()};
+    expect(vendor::current_device() == 1 - job.rank());
+    const rondo::detail::gpu::device_guard elsewhere{gpu_runtime(), job.rank()};
     world.allreduce(data);
   }));
   expect(mentions(error_from([] { const rondo::gpu_communicator world{{.device = 2}}; }), "sees GPUs 0 to 1"));

@@ -28,9 +28,9 @@ void print_figure(std::string_view name, double time) {
 }
 
 template <class V>
-RONDO_KERNEL spin_kernel(RONDO_ARGUMENT rondo::detail::gpu::signal_args o) {
-  V::store_relaxed(&o.host->started, 1);
-  while (V::load_relaxed(&o.host->halt) == 0) V::pause();
+RONDO_KERNEL spin_kernel(RONDO_ARGUMENT rondo::detail::gpu::signal_args args) {
+  V::store_relaxed(&args.host->started, 1);
+  while (V::load_relaxed(&args.host->halt) == 0) V::pause();
 }
 
 template <class V>
@@ -103,23 +103,24 @@ TEST_CASE("a long run of calls with few waits between them stays right", "[wide]
 TEST_CASE("the runtime's calls end beside a kernel that runs for 200 ms, and take this long", "[wide]") {
   namespace gpu = rondo::detail::gpu;
   gpu_place place;
-  const auto pinned = gpu::memory_pool<vendor>::get().obtain(memory_kind::pinned, sizeof(gpu::host_flags), true);
+  const auto pinned = gpu_memory().allocate(memory_kind::pinned, sizeof(gpu::host_flags), true);
   const auto from = place.filled(1000, 1);
   const auto to = place.filled(1000, 0);
   copy_by_kernel(to, from, place.stream(1));
   const auto measure = [&](std::string_view name, const std::function<void()>& call) {
     place.finish();
-    gpu::host_flags* const words = std::construct_at(reinterpret_cast<gpu::host_flags*>(pinned.get()));
-    vendor::launch(spin_kernel<vendor>, 1, 1, place.stream(0), gpu::signal_args{words, 0});
-    wait_until([&] { return gpu::observe(words->started) != 0; });
+    gpu::host_flags* const flags = std::construct_at(reinterpret_cast<gpu::host_flags*>(pinned.get()));
+    gpu_runtime().launch(gpu::kernel_of<vendor>(spin_kernel<vendor>), {1, 1}, place.stream(0),
+                         gpu::signal_args{flags, 0});
+    wait_until([&] { return gpu::load_flag(flags->started) != 0; });
     const auto timer = std::async(std::launch::async, [&] {
       std::this_thread::sleep_for(200ms);
-      std::atomic_ref{words->halt}.store(1);
+      std::atomic_ref{flags->halt}.store(1);
     });
     print_figure(text("beside a running kernel: ", name, ", then a launch"), time_of([&] {
                    call();
                    copy_by_kernel(to, from, place.stream(1));
-                   vendor::finish(place.stream(1));
+                   vendor::synchronize(place.stream(1));
                  }));
     timer.wait();
     expect(place.holds(to, 1));
@@ -134,7 +135,8 @@ TEST_CASE("the runtime's calls end beside a kernel that runs for 200 ms, and tak
   measure("clearing", [&] { vendor::clear(to.data(), to.size_bytes(), place.stream(1)); });
   measure("copying", [&] { vendor::copy(to.data(), from.data(), to.size_bytes(), place.stream(1)); });
   measure("making a stream", [] { const owned_stream made{vendor::make_stream()}; });
-  measure("a kernel's first launch", [&] { vendor::launch(new_kernel<vendor>, 1, 1, place.stream(1), 0); });
+  measure("a kernel's first launch",
+          [&] { gpu_runtime().launch(gpu::kernel_of<vendor>(new_kernel<vendor>), {1, 1}, place.stream(1), 0); });
   place.finish();
 }
 

@@ -1,4 +1,4 @@
-// The fold kernel and the pack kernel, by themselves.
+// The fold kernel and the batch copy kernel, by themselves.
 #include <random>
 
 #include "support/call_series.hpp"
@@ -22,9 +22,9 @@ bool marks_are_whole(const gpu_place& place, std::span<std::byte> data) {
          place.holds(std::span{data.data() + data.size(), 32}, untouched);
 }
 
-const auto& operation_of(const combination& c) {
-  using rondo::detail::kernel_table;
-  return rondo::detail::gpu::device_reducer<vendor>::of(kernel_table<rondo::device::gpu>::find(c.element, c.operation));
+void launch_fold(const combination& c, const rondo::detail::fold_task& task, gpu_stream stream) {
+  const auto op = rondo::detail::kernel_table<rondo::device::gpu>::find(c.element, c.operation);
+  rondo::detail::gpu::launch_fold(gpu_runtime(), op, task, stream);
 }
 
 // With `split`, the sources before it and those from it on are folded first, into partial results.
@@ -44,12 +44,11 @@ void check_fold(gpu_place& place, const combination& c, std::size_t n, std::size
   const auto subtree = [&](std::span<const rondo::detail::operand> some) {
     if (some.size() == 1) return some[0];
     std::byte* const room = put_at(place, 2 * offset(), oracle::bytes(count * c.partial_size)).data();
-    operation_of(c).fold({.sources = some, .out = room, .count = count, .partial = true}, place.stream());
+    launch_fold(c, {.sources = some, .out = room, .count = count, .partial = true}, place.stream());
     return rondo::detail::operand{room, true};
   };
   if (split != 0) sources = {subtree(std::span{sources}.first(split)), subtree(std::span{sources}.subspan(split))};
-  operation_of(c).fold({.sources = sources, .out = out.data(), .count = count, .ranks = static_cast<int>(n)},
-                       place.stream());
+  launch_fold(c, {.sources = sources, .out = out.data(), .count = count, .ranks = static_cast<int>(n)}, place.stream());
   place.finish();
   const auto wrong = oracle::first_difference(c.type, place.get(out), oracle::reduce(c.type, c.op, inputs));
   expect(!wrong, text("at element ", wrong.value_or(0), " of ", count, " in the ", c.name, " from ", n, " inputs"));
@@ -86,12 +85,12 @@ TEST_CASE("fold_on folds on a stream, and refuses host memory and too many input
   place.finish();
   expect(place.holds(out, 1.0F));
 
-  std::vector<float> near(1001);
-  expect(mentions(error_from([&] { rondo::fold_on(place.stream(), inputs, near); }), "is in host memory"));
+  std::vector<float> on_host(1001);
+  expect(mentions(error_from([&] { rondo::fold_on(place.stream(), inputs, on_host); }), "is in host memory"));
   expect(mentions(error_from([&] { rondo::fold_on(place.stream(), std::vector(65, out), out); }), "1 to 64 inputs"));
 }
 
-TEST_CASE("the pack kernel copies any lengths between any addresses") {
+TEST_CASE("the batch copy kernel copies any lengths between any addresses") {
   gpu_place place;
   std::mt19937_64 random{seed()};
   std::vector<oracle::bytes> originals;
@@ -102,7 +101,7 @@ TEST_CASE("the pack kernel copies any lengths between any addresses") {
     copies.push_back({put_at(place, random() % 16, oracle::bytes(one.size())).data(),
                       put_at(place, random() % 16, one).data(), one.size()});
   }
-  rondo::detail::gpu::launch_copies<vendor>(copies, vendor::properties_of(0).threads, place.stream());
+  rondo::detail::gpu::launch_copies(gpu_runtime(), copies, vendor::properties_of(0).threads, place.stream());
   place.finish();
   for (std::size_t i = 0; i < copies.size(); ++i) {
     const std::span target{copies[i].to, copies[i].bytes};

@@ -1,4 +1,6 @@
 // GPU memory that goes straight to a transport. The strict libfabric takes the emulator's.
+#include <rondo/engine/gpu/direct/exec_backend.hpp>
+
 #include "emulator.hpp"
 #include "support/fabrics.hpp"
 #include "support/gpu.hpp"
@@ -100,8 +102,8 @@ TEST_CASE("more sources than a kernel takes are folded on the device in the cano
     sources.push_back({std::as_bytes(place.put(input)).data()});
   }
   const auto out = place.filled(37, 0.0F);
-  detail::gpu::device_workshop<vendor> shop{{}, 0, place.stream()};
-  shop.fold(
+  detail::gpu::gpu_exec_backend backend{gpu_runtime(), {}, 0, place.stream()};
+  backend.fold(
       detail::reducers<rondo::device::gpu>::of<float>(rondo::avg),
       {.sources = sources, .out = std::as_writable_bytes(out).data(), .count = 37, .ranks = static_cast<int>(ranks)});
   place.finish();

@@ -172,16 +172,16 @@ TEST_CASE("a kernel does not pass on what a halted receive never delivered") {
 TEST_CASE("a kernel on the host path does not take an earlier call's copies for its own") {
   namespace gpu = rondo::detail::gpu;
   gpu_place place;
-  const auto pinned = gpu::memory_pool<vendor>::get().obtain(memory_kind::pinned,
-                                                             sizeof(gpu::host_flags) + sizeof(gpu::copy_fifo), true);
-  auto* const words = std::construct_at(reinterpret_cast<gpu::host_flags*>(pinned.get()));
-  auto* const dock = std::construct_at(reinterpret_cast<gpu::copy_fifo*>(words + 1));
-  words->halt = dock->posted = dock->trips.at[0].last = 1;
-  vendor::launch(gpu::staging_kernel<vendor>, 1, 4, place.stream(),
-                 gpu::staging_args{dock, nullptr, 0, {words, 2, true}, nullptr});
-  wait_until([&] { return gpu::observe(words->holding) != 0 || vendor::finished(place.stream()); });
+  const auto pinned =
+      gpu_memory().allocate(memory_kind::pinned, sizeof(gpu::host_flags) + sizeof(gpu::copy_fifo), true);
+  auto* const flags = std::construct_at(reinterpret_cast<gpu::host_flags*>(pinned.get()));
+  auto* const fifo = std::construct_at(reinterpret_cast<gpu::copy_fifo*>(flags + 1));
+  flags->halt = fifo->posted = fifo->entries.at[0].last = 1;
+  gpu_runtime().launch(gpu_runtime().kernels().staging, {1, 4}, place.stream(),
+                       gpu::staging_args{fifo, nullptr, 0, {flags, 2, true}, nullptr});
+  wait_until([&] { return gpu::load_flag(flags->holding) != 0 || vendor::finished(place.stream()); });
   CHECK(!vendor::finished(place.stream()));
-  std::atomic_ref{words->hold}.store(gpu::hold_state::release);
+  std::atomic_ref{flags->hold}.store(gpu::hold_state::release);
   place.finish();
 }
 

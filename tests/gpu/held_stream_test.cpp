@@ -19,8 +19,7 @@ class later_work {
   [[nodiscard]] std::uint64_t& word() const { return *reinterpret_cast<std::uint64_t*>(pinned_.get()); }
 
   std::span<std::uint64_t> one_;
-  rondo::detail::os::mapping pinned_ =
-      rondo::detail::gpu::memory_pool<vendor>::get().obtain(memory_kind::pinned, 8, true);
+  rondo::detail::os::mapping pinned_ = gpu_memory().allocate(memory_kind::pinned, 8, true);
 };
 
 constexpr auto long_hold = 10min;

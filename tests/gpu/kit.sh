@@ -49,7 +49,7 @@ plan() {
 
   # It runs one kernel at a time, so only one rank can take part.
   if $has_sanitizer; then
-    for name in "the fold kernel gives*" "the pack kernel*" "one GPU alone*"; do
+    for name in "the fold kernel gives*" "the batch copy kernel*" "one GPU alone*"; do
       step "compute-sanitizer: $name" 40 compute-sanitizer --error-exitcode 1 --report-api-errors no "$bin/gpu-checks" "$name"
     done
   fi

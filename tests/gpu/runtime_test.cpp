@@ -93,7 +93,7 @@ TEST_CASE("the stand-in runtime ends a capture for the legacy stream, an unjoine
           clear_on(place.stream(1));
         }) == emulator::status::capture_unjoined);
 
-  const rondo::detail::gpu::owned_event<vendor> earlier{vendor::make_event()};
+  const owned_event earlier{vendor::make_event()};
   vendor::record(earlier.get(), place.stream());
   for (const bool hip : {false, true}) {
     const emulation rules{[&](emulator::settings& s) { s.hip = hip; }};

@@ -3,7 +3,8 @@
 
 #include <array>
 #include <functional>
-#include <rondo/gpu.hpp>
+#include <rondo/engine/gpu/memory_pool.hpp>
+#include <rondo/gpu_api.hpp>
 #include <span>
 #include <vector>
 
@@ -19,18 +20,23 @@ namespace test {
 
 using rondo::detail::gpu::memory_kind;
 
+inline const rondo::detail::gpu::runtime& gpu_runtime() { return rondo::detail::gpu::runtime_of<rondo::device::gpu>(); }
+
+// Unlike the vendor's own allocator, the library's puts off freeing while another rank's kernel may be waiting.
+inline rondo::detail::gpu::memory_pool& gpu_memory() { return rondo::detail::gpu::memory_pool::of(gpu_runtime()); }
+
 // A rank's device memory and streams. It takes them before the rank joins and keeps them until it has left, since
 // allocating and freeing can wait for other ranks' kernels.
 class gpu_place {
  public:
   static constexpr std::size_t bytes = 256 << 20;
 
-  explicit gpu_place(int device = 0) : there_{device} {}
+  explicit gpu_place(int device = 0) : selected_{gpu_runtime(), device} {}
 
   [[nodiscard]] gpu_stream stream(std::size_t which = 0) const { return streams_.at(which % 2).get(); }
 
   void finish() const {
-    for (const auto& s : streams_) vendor::finish(s.get());
+    for (const auto& s : streams_) vendor::synchronize(s.get());
   }
 
   template <class T>
@@ -65,12 +71,11 @@ class gpu_place {
  private:
   void copy(void* to, const void* from, std::size_t length) const {
     if (length != 0) vendor::copy(to, from, length, for_copies_.get());
-    vendor::finish(for_copies_.get());
+    vendor::synchronize(for_copies_.get());
   }
 
-  rondo::detail::gpu::device_guard<vendor> there_;
-  rondo::detail::os::mapping memory_ =
-      rondo::detail::gpu::memory_pool<vendor>::get().obtain(memory_kind::ordinary, bytes, false);
+  rondo::detail::gpu::device_guard selected_;
+  rondo::detail::os::mapping memory_ = gpu_memory().allocate(memory_kind::ordinary, bytes, false);
   std::array<owned_stream, 2> streams_{owned_stream{vendor::make_stream()}, owned_stream{vendor::make_stream()}};
   owned_stream for_copies_{vendor::make_stream()};
   std::size_t used_ = 0;
@@ -80,7 +85,7 @@ class gpu_place {
 template <class T>
 void copy_by_kernel(std::span<T> to, std::span<T> from, gpu_stream stream) {
   const rondo::detail::copy_args all{std::as_writable_bytes(to).data(), std::as_bytes(from).data(), to.size_bytes()};
-  rondo::detail::gpu::launch_copies<vendor>({&all, 1}, 4, stream);
+  rondo::detail::gpu::launch_copies(gpu_runtime(), {&all, 1}, 4, stream);
 }
 
 // On the emulator `test` runs under the rules of CUDA, and of those releases of ROCm.

@@ -4,8 +4,9 @@
 
 #include <chrono>
 #include <functional>
-#include <rondo/device/gpu/resources.hpp>
 #include <thread>
+
+#include "../../bench/gpu_vendor.hpp"
 
 #if defined(__HIP__)
 #define GPU_API(name) hip##name
@@ -19,9 +20,10 @@
 
 namespace test {
 
-using vendor = rondo::detail::gpu::vendor_of<rondo::device::gpu>;
+using bench::owned_event;
+using bench::owned_stream;
+using bench::vendor;
 using gpu_stream = rondo::device::gpu::stream;
-using owned_stream = rondo::detail::gpu::owned_stream<vendor>;
 
 class graph {
  public:
@@ -51,7 +53,7 @@ class graph {
 #if !defined(__HIP__)
     vendor::check(cudaGraphUpload(ready_, stream_), "upload a graph");
 #endif
-    vendor::finish(stream_);
+    vendor::synchronize(stream_);
   }
 
   void launch(gpu_stream stream) const { vendor::check(GPU_API(GraphLaunch)(ready_, stream), "launch a graph"); }
@@ -66,16 +68,16 @@ class graph {
 
 // In a capture, this forks `to` from `from`, or joins it.
 inline void make_wait(gpu_stream to, gpu_stream from) {
-  const rondo::detail::gpu::owned_event<vendor> event{vendor::make_event()};
+  const owned_event event{vendor::make_event()};
   vendor::record(event.get(), from);
   vendor::check(GPU_API(StreamWaitEvent)(to, event.get(), 0), "make a stream wait");
 }
 
 // One that waits for the legacy default stream, as most users' streams do.
 inline owned_stream make_blocking_stream() {
-  gpu_stream made{};
-  vendor::check(GPU_API(StreamCreate)(&made), "create a stream");
-  return owned_stream{made};
+  gpu_stream created{};
+  vendor::check(GPU_API(StreamCreate)(&created), "create a stream");
+  return owned_stream{created};
 }
 
 // Keeps a stream busy for far longer than a call takes to start.

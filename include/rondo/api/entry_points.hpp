@@ -31,6 +31,10 @@ class batch_impl;
 class async_interface;
 struct pending_ops;
 
+namespace gpu {
+class runtime;
+}
+
 struct job_handle {
   int rank, size;
   std::shared_ptr<const job_description> description;
@@ -109,6 +113,9 @@ comm_impl* split(comm_impl& comm, int color, int key, std::source_location where
 comm_impl* shrink(comm_impl& comm, std::source_location where);
 void close(comm_impl& comm, std::source_location where);
 void destroy(comm_impl* comm) noexcept;
+
+// Collective. Gives a communicator its backend on a GPU of that runtime. engine/gpu/backend.hpp defines it.
+void attach_gpu(comm_impl& comm, const gpu::runtime& rt);
 
 // The communicator's members of the same names
 

@@ -1,90 +1,62 @@
-// The kernels that copy: one that packs and unpacks a batch, and the ferry, which copies whatever the host tells it to.
+// The kernels that copy: one for a list that is known at launch, and one for copies that the host posts while it runs.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <rondo/core/coll_args.hpp>
-#include <rondo/device/gpu/host_flags.hpp>
+#include <rondo/device/gpu/packs.hpp>
+#include <rondo/device/gpu/signal_kernels.hpp>
 
 namespace rondo::detail::gpu {
 
-// This block's part of a copy that `parts` blocks share. The stores are aligned.
+// This block's part of a copy that `parts` blocks share. A short first piece makes all other stores aligned.
 template <class V>
-RONDO_ON_GPU void copy_part(const copy_args& c, unsigned part, unsigned parts) {
-  const std::size_t head = head_of(c.to) < c.bytes ? head_of(c.to) : c.bytes;
+RONDO_ON_GPU void copy_part(const copy_args& copy, unsigned part, unsigned parts) {
+  const std::size_t head = head_of(copy.to) < copy.bytes ? head_of(copy.to) : copy.bytes;
   const std::size_t me = (std::size_t{part} * V::threads()) + V::thread();
-  if (me == 0) write_some<V>(c.to, fill_of(0, head), read_some<V>(c.from, fill_of(0, head)));
-  stream_packs<V>(
-      head + (me * sizeof(pack)), std::size_t{parts} * V::threads() * sizeof(pack), c.bytes,
-      [&](std::size_t at) { return read_some<V>(c.from + at, fill_of(at, c.bytes)); },
-      [&](std::size_t at, pack value) { write_some<V>(c.to + at, fill_of(at, c.bytes), value); });
+  if (me == 0) write_some<V>(copy.to, bytes_in_pack(0, head), read_some<V>(copy.from, bytes_in_pack(0, head)));
+  move_packs<V>(
+      head + (me * sizeof(pack)), std::size_t{parts} * V::threads() * sizeof(pack), copy.bytes,
+      [&](std::size_t at) { return read_some<V>(copy.from + at, bytes_in_pack(at, copy.bytes)); },
+      [&](std::size_t at, pack value) { write_some<V>(copy.to + at, bytes_in_pack(at, copy.bytes), value); });
 }
 
-// It travels as the kernel's argument, which a graph keeps and which may have 4 KiB.
-struct copy_list {
-  static constexpr unsigned most = 160;
-
-  array<copy_args, most> copies;
-  unsigned count;
-};
-
-// Its blocks are a multiple of the copies.
+// Copies the buffers of a batch into the fusion buffer, or out of it. Each copy gets the same number of blocks.
 template <class V>
-RONDO_KERNEL batch_copy_kernel(RONDO_ARGUMENT copy_list list) {
-  copy_part<V>(list.copies.at[V::block() % list.count], V::block() / list.count, V::blocks() / list.count);
+RONDO_KERNEL batch_copy_kernel(RONDO_ARGUMENT batch_copy_args args) {
+  copy_part<V>(args.copies.at[V::block() % args.count], V::block() / args.count, V::blocks() / args.count);
 }
 
-// In pinned memory. The host writes trip t, which is a list of copies, into place t mod `places`.
-struct copy_fifo {
-  static constexpr unsigned places = 4, max_blocks = 8;
-
-  struct trip {
-    std::uint64_t copies, last;
-  };
-
-  alignas(128) std::uint64_t posted;  // how many trips; a release, which the ferry acquires
-  array<trip, places> trips;
-  alignas(128) array<std::uint64_t, max_blocks> done;  // by each block; releases, which the host acquires
-};
-
-struct staging_args {
-  copy_fifo* dock;
-  const copy_args* copies;  // `room` for each place
-  std::size_t room;
-  launch_context call;
-  std::uint64_t* failed;  // if set, the word that keeps later peer kernels from passing on what never arrived
-};
-
-// Makes trips until one is the last.
+// Moves data between the GPU and pinned host memory. It runs the entries of the FIFO as the host posts them, until one
+// is marked as the last.
 template <class V>
-RONDO_KERNEL staging_kernel(RONDO_ARGUMENT staging_args o) {
-  const bool leads = V::thread() == 0;
-  std::uint64_t* const done = &o.dock->done.at[V::block()];
-  const launch_context& call = o.call;
-  if (leads && V::block() == 0 && call.launch_id != 0) V::store_relaxed(&call.host->started, call.launch_id);
+RONDO_KERNEL staging_kernel(RONDO_ARGUMENT staging_args args) {
+  const bool leader = V::thread() == 0;
+  std::uint64_t* const done = &args.fifo->done.at[V::block()];
+  const launch_context& launch = args.launch;
+  if (leader && V::block() == 0 && launch.launch_id != 0) V::store_relaxed(&launch.host->started, launch.launch_id);
   const auto word = [](const auto* at) { return V::template read<std::uint64_t>(static_cast<const void*>(at)); };
-  const auto hopeless = [&] { return V::load_relaxed(&call.host->halt) != 0; };
+  const auto must_halt = [&] { return V::load_relaxed(&launch.host->halt) != 0; };
 
-  // The trips that a halted kernel has left undone are not for the next one.
-  bool halted = leads && call.launch_id != 0 && hopeless();
-  for (std::uint64_t trip = V::load_relaxed(done);;) {
-    if (leads && !halted) halted = !spin<V>([&] { return V::load_relaxed(&o.dock->posted) > trip; }, hopeless);
-    if (leads && !halted) static_cast<void>(V::load_acquire(&o.dock->posted));
-    if (halted && o.failed != nullptr) V::store_relaxed(o.failed, 1);
+  // Look for a halt before the first entry: one that is already posted may belong to an earlier kernel that was halted.
+  bool halted = leader && launch.launch_id != 0 && must_halt();
+  for (std::uint64_t next = V::load_relaxed(done);;) {
+    if (leader && !halted) halted = !spin<V>([&] { return V::load_relaxed(&args.fifo->posted) > next; }, must_halt);
+    if (leader && !halted) static_cast<void>(V::load_acquire(&args.fifo->posted));
+    if (halted && args.failed != nullptr) V::store_relaxed(args.failed, 1);
     if (V::barrier_any(halted)) {
-      if (call.on_users_stream) hold_stream<V>(call.host);
+      if (launch.on_user_stream) hold_stream<V>(launch.host);
       return;
     }
-    const std::uint64_t count = word(&o.dock->trips.at[trip % copy_fifo::places].copies);
-    const bool last = word(&o.dock->trips.at[trip % copy_fifo::places].last) != 0;
+    const std::uint64_t count = word(&args.fifo->entries.at[next % copy_fifo::depth].copies);
+    const bool last = word(&args.fifo->entries.at[next % copy_fifo::depth].last) != 0;
     for (std::uint64_t i = 0; i < count; ++i) {
-      const copy_args* const c = o.copies + (trip % copy_fifo::places * o.room) + i;
-      copy_part<V>({recast<std::byte*>(word(&c->to)), recast<const std::byte*>(word(&c->from)), word(&c->bytes)},
+      const copy_args* const c = args.copies + (next % copy_fifo::depth * args.max_copies) + i;
+      copy_part<V>({bit_cast<std::byte*>(word(&c->to)), bit_cast<const std::byte*>(word(&c->from)), word(&c->bytes)},
                    static_cast<unsigned>((V::block() + i) % V::blocks()), V::blocks());
     }
     V::barrier();
-    ++trip;
-    if (leads) V::store_release(done, trip);
+    ++next;
+    if (leader) V::store_release(done, next);
     if (last) return;
   }
 }

@@ -1,4 +1,5 @@
-// The two kernels that run collectives over peer memory. The channels take turns at the chunks of a buffer.
+// The two kernels that run collectives between the GPUs of one host, by writing into each other's memory. A buffer is
+// cut into chunks, which are dealt to the channels in turn.
 #pragma once
 
 #include <cstddef>
@@ -8,240 +9,222 @@
 
 namespace rondo::detail::gpu {
 
-// Calls `round` with the offset of each of this channel's chunks, and at least once, so that signatures are compared.
+// Calls `round` with the offset of each of this channel's chunks. It does so at least once, so that even an empty call
+// compares signatures.
 template <class V, class Round>
-RONDO_ON_GPU void for_each_chunk(const device_comm& c, channel<V>& ch, Round round) {
-  const std::size_t chunk = sizeof(pack) << c.chunk_bits;
-  std::size_t first = V::block() * chunk;
-  bool well = ch.open();
+RONDO_ON_GPU void for_each_chunk(const device_comm& comm, channel<V>& ch, Round round) {
+  const std::size_t chunk_bytes = sizeof(pack) << comm.chunk_bits;
+  std::size_t first = V::block() * chunk_bytes;
+  bool ok = ch.open();
   RONDO_ROLLED
-  while (well) {
-    well = round(first);
-    first += V::blocks() * chunk;
-    if (first >= c.longest) break;
+  while (ok) {
+    ok = round(first);
+    first += V::blocks() * chunk_bytes;
+    if (first >= comm.longest) break;
   }
-  if (well) {
+  if (ok) {
     ch.close();
-  } else if (c.call.on_users_stream) {
-    hold_stream<V>(c.call.host);
+  } else if (comm.launch.on_user_stream) {
+    hold_stream<V>(comm.launch.host);
   }
 }
 
-struct one_shot_args {
-  device_comm all;
-  const std::byte* in;
-  std::byte* out;
-};
-
 // Allreduce in one step: every rank sends everything to all, and folds it all.
 //
-//   word:  | 1 | 4 bytes of data |
+//   LL word:  | 1 | 4 bytes of data |
 //
-// A word is written at once, so its flag shows that its data is there, and the data need not land before a fence. The
-// reader clears it. That doubles the bytes: 2(n-1) times the buffer leave each rank.
+// This is the low-latency (LL) protocol. A word is written atomically, so its flag shows that its data has arrived, and
+// the data need not wait for a fence. The reader clears the word. The flags double the traffic: 2(n-1) times the buffer
+// leave each rank.
 template <class V, class Rule>
-RONDO_KERNEL one_shot_kernel(RONDO_ARGUMENT one_shot_args o) {
-  const device_comm& c = o.all;
-  const unsigned packs = 1U << c.chunk_bits;
+RONDO_KERNEL one_shot_kernel(RONDO_ARGUMENT one_shot_args args) {
+  const device_comm& comm = args.comm;
+  const unsigned packs = 1U << comm.chunk_bits;
   constexpr std::uint64_t present = std::uint64_t{1} << 32;
-  channel<V> ch{c};
+  channel<V> ch{comm};
 
   const auto send = [&](unsigned peer, unsigned i, pack value) {
-    const auto words = recast<lanes_of<std::uint32_t>>(value);
+    const auto words = bit_cast<lanes_of<std::uint32_t>>(value);
     RONDO_UNROLLED
-    for (unsigned k = 0; k < 4; ++k) V::store_relaxed(ch.wire(peer, c.rank) + (k * packs) + i, present | words.at[k]);
+    for (unsigned k = 0; k < 4; ++k)
+      V::store_relaxed(ch.ll_lines(peer, comm.rank) + (k * packs) + i, present | words.at[k]);
   };
   const auto receive = [&](unsigned peer, unsigned i) {
-    std::uint64_t* const wire = ch.wire(c.rank, peer) + i;
+    std::uint64_t* const lines = ch.ll_lines(comm.rank, peer) + i;
     lanes_of<std::uint32_t> words{};
     const auto arrived = [&] {
-      std::uint64_t all = present;
+      std::uint64_t flags = present;
       RONDO_UNROLLED
       for (std::size_t k = 0; k < 4; ++k) {
-        const std::uint64_t word = V::load_relaxed(wire + (k * packs));
+        const std::uint64_t word = V::load_relaxed(lines + (k * packs));
         words.at[k] = static_cast<std::uint32_t>(word);
-        all &= word;
+        flags &= word;
       }
-      return all != 0;
+      return flags != 0;
     };
     ch.wait(arrived, [] {});
     RONDO_UNROLLED
-    for (std::size_t k = 0; k < 4; ++k) V::store_relaxed(wire + (k * packs), 0);
-    return recast<pack>(words);
+    for (std::size_t k = 0; k < 4; ++k) V::store_relaxed(lines + (k * packs), 0);
+    return bit_cast<pack>(words);
   };
 
-  for_each_chunk(c, ch, [&](std::size_t first) {
+  for_each_chunk(comm, ch, [&](std::size_t first) {
     const auto each_pack = [&](auto action) {
       RONDO_ROLLED
-      for (unsigned i = V::thread(); i < packs && first + (i * sizeof(pack)) < c.longest; i += V::threads())
-        action(i, first + (i * sizeof(pack)), fill_of(first + (i * sizeof(pack)), c.longest));
+      for (unsigned i = V::thread(); i < packs && first + (i * sizeof(pack)) < comm.longest; i += V::threads())
+        action(i, first + (i * sizeof(pack)), bytes_in_pack(first + (i * sizeof(pack)), comm.longest));
     };
     ch.begin_step();
     ch.post_flags();
     each_pack([&](unsigned i, std::size_t at, unsigned bytes) {
-      const pack mine = read_some<V>(o.in + at, bytes);
+      const pack mine = read_some<V>(args.in + at, bytes);
       RONDO_ROLLED
-      for (unsigned peer = 0; peer < c.size; ++peer) send(peer, i, mine);
+      for (unsigned peer = 0; peer < comm.size; ++peer) send(peer, i, mine);
     });
     ch.await_flags();
     each_pack([&](unsigned i, std::size_t at, unsigned bytes) {
-      typename Rule::lanes all = fold_packs<Rule, max_peers>(c.size, [&](unsigned peer) { return receive(peer, i); });
-      Rule::divide(all, c.divisor);
-      write_some<V>(o.out + at, bytes, Rule::close(all));
+      typename Rule::lanes result =
+          fold_packs<Rule, max_peers>(comm.size, [&](unsigned peer) { return receive(peer, i); });
+      Rule::divide(result, comm.divisor);
+      write_some<V>(args.out + at, bytes, Rule::close(result));
     });
-    return ch.agree();
+    return ch.all_ok();
   });
 }
 
-struct byte_range {
-  std::byte* data;
-  std::size_t bytes;
-};
-
-// One rank's part in a call of one or two steps. Stretches may be empty.
-struct peer_pattern {
-  array<byte_range, max_peers> scatter;  // goes to each rank in the first step
-  unsigned first_source, sources;        // the ranks whose stretches this one folds
-  byte_range result;                     // with no data if this rank only passes it on
-  bool two_steps;                        // the same on all ranks
-  std::uint32_t readers;                 // a bit for each rank that gets the result in the second step
-  array<byte_range, max_peers> gather;   // comes from each rank in the last step
-};
-
-// Where a block's threads each move one pack, between a rank's stretch and its cell. All threads have the same tile, so
-// its pointers stay in scalar registers and looking them up waits for no store.
+// One pack for each thread of a block, to be moved between a user's buffer and a slot. All threads have the same tile,
+// so its pointers stay in scalar registers, and looking them up waits for no store.
 struct tile {
   std::byte* data;
-  pack* cell;
+  pack* slot;
   unsigned bytes;  // from here to the end of the chunk
 };
 
-// The tiles of one chunk of every rank's stretch, rank by rank. Each block starts with another rank, so that all links
-// of a mesh are busy at once.
-template <class V, class CellOf>
-class tile_walk {
+// Iterates over the tiles of one chunk of every rank's range, rank by rank. Each block starts with a different rank, so
+// that all links of a mesh are busy at once.
+template <class V, class SlotOf>
+class tile_iterator {
  public:
-  RONDO_ON_GPU tile_walk(const device_comm& c, const array<byte_range, max_peers>& ranges, std::size_t first,
-                         CellOf cell_of)
-      : c_{c}, ranges_{ranges}, first_{first}, cell_of_{cell_of}, peer_{(c.rank + V::block()) % c.size} {}
+  RONDO_ON_GPU tile_iterator(const device_comm& comm, const array<byte_range, max_peers>& ranges, std::size_t first,
+                             SlotOf slot_of)
+      : comm_{comm}, ranges_{ranges}, first_{first}, slot_of_{slot_of}, peer_{(comm.rank + V::block()) % comm.size} {}
 
-  // Passes over the ranks that have nothing left in this chunk, and says whether any has.
+  // Skips the ranks that have nothing left in this chunk, and returns whether any rank remains.
   RONDO_ON_GPU bool has_more() {
     RONDO_ROLLED
-    while (offset_ >= bytes_ && visited_ < c_.size) {
+    while (offset_ >= bytes_ && visited_ < comm_.size) {
       ++visited_;
-      peer_ = peer_ + 1 == c_.size ? 0 : peer_ + 1;
-      const std::size_t all = ranges_.at[V::uniform(peer_)].bytes;
-      const std::size_t chunk = sizeof(pack) << c_.chunk_bits;
-      bytes_ = static_cast<unsigned>(all <= first_ ? 0 : all - first_ < chunk ? all - first_ : chunk);
+      peer_ = peer_ + 1 == comm_.size ? 0 : peer_ + 1;
+      const std::size_t length = ranges_.at[V::uniform(peer_)].bytes;
+      const std::size_t chunk_bytes = sizeof(pack) << comm_.chunk_bits;
+      bytes_ = static_cast<unsigned>(length <= first_                ? 0
+                                     : length - first_ < chunk_bytes ? length - first_
+                                                                     : chunk_bytes);
       offset_ = 0;
     }
     return offset_ < bytes_;
   }
 
-  // It has no bytes after the last.
+  // Returns an empty tile after the last.
   RONDO_ON_GPU tile next() {
     if (!has_more()) return {};
     const unsigned peer = V::uniform(peer_);
-    const tile found{ranges_.at[peer].data + first_ + offset_, cell_of_(peer) + (offset_ / sizeof(pack)),
-                     bytes_ - offset_};
+    const tile current{ranges_.at[peer].data + first_ + offset_, slot_of_(peer) + (offset_ / sizeof(pack)),
+                       bytes_ - offset_};
     offset_ += V::threads() * unsigned{sizeof(pack)};
-    return found;
+    return current;
   }
 
  private:
-  const device_comm& c_;
+  const device_comm& comm_;
   const array<byte_range, max_peers>& ranges_;
   std::size_t first_;
-  CellOf cell_of_;
+  SlotOf slot_of_;
   unsigned peer_, visited_ = 0, offset_ = 0, bytes_ = 0;
 };
 
-// Copies a chunk of every stretch into its rank's cell, or out of it. A thread issues four loads before it needs one.
-template <class V, bool IntoCells, class CellOf>
-RONDO_ON_GPU void move_chunk(const device_comm& c, const array<byte_range, max_peers>& ranges, std::size_t first,
-                             CellOf cell_of) {
+// Copies one chunk of every rank's range into that rank's slot, or out of it. To hide latency, a thread issues four
+// loads before it uses the first.
+template <class V, bool IntoSlots, class SlotOf>
+RONDO_ON_GPU void move_chunk(const device_comm& comm, const array<byte_range, max_peers>& ranges, std::size_t first,
+                             SlotOf slot_of) {
   constexpr unsigned in_flight = 4;
-  const unsigned own = V::thread() * unsigned{sizeof(pack)};
-  tile_walk<V, CellOf> walk{c, ranges, first, cell_of};
+  const unsigned own_offset = V::thread() * unsigned{sizeof(pack)};
+  tile_iterator<V, SlotOf> iterator{comm, ranges, first, slot_of};
   RONDO_ROLLED
-  while (walk.has_more()) {
+  while (iterator.has_more()) {
     array<tile, in_flight> tiles{};
     RONDO_UNROLLED
-    for (tile& t : tiles.at) t = walk.next();
-    array<pack, in_flight> held{};
+    for (tile& t : tiles.at) t = iterator.next();
+    array<pack, in_flight> loaded{};
     RONDO_UNROLLED
     for (unsigned k = 0; k < in_flight; ++k) {
       const tile& t = tiles.at[k];
-      if (own >= t.bytes) continue;
-      held.at[k] =
-          IntoCells ? read_some<V>(t.data + own, fill_of(own, t.bytes)) : V::template read<pack>(t.cell + V::thread());
+      if (own_offset >= t.bytes) continue;
+      loaded.at[k] = IntoSlots ? read_some<V>(t.data + own_offset, bytes_in_pack(own_offset, t.bytes))
+                               : V::template read<pack>(t.slot + V::thread());
     }
     V::await_loads();
     RONDO_UNROLLED
     for (unsigned k = 0; k < in_flight; ++k) {
       const tile& t = tiles.at[k];
-      if (own >= t.bytes) continue;
-      if constexpr (IntoCells) {
-        V::write(t.cell + V::thread(), held.at[k]);
+      if (own_offset >= t.bytes) continue;
+      if constexpr (IntoSlots) {
+        V::write(t.slot + V::thread(), loaded.at[k]);
       } else {
-        write_some<V>(t.data + own, fill_of(own, t.bytes), held.at[k]);
+        write_some<V>(t.data + own_offset, bytes_in_pack(own_offset, t.bytes), loaded.at[k]);
       }
     }
   }
 }
 
-struct two_shot_args {
-  device_comm all;
-  peer_pattern plan;
-};
-
-// Every other call, as some of these phases. An allreduce has all three, and 2(n-1)/n times the buffer leave each rank.
+// Runs every other call, as some of these three phases. An allreduce has all three, and 2(n-1)/n times the buffer leave
+// each rank.
 //
 //   scatter   rank 0: a0 a1 a2      fold   a0+b0+c0  .  .      gather   s0 s1 s2
 //             rank 1: b0 b1 b2             .  a1+b1+c1  .               s0 s1 s2
 //             rank 2: c0 c1 c2             .  .  a2+b2+c2               s0 s1 s2
 //
-// A chunk of every input is read before that of any output is written, so it may run in place.
+// A chunk of every input is read before that of any output is written, so a call may run in place.
 template <class V, class Rule>
-RONDO_KERNEL two_shot_kernel(RONDO_ARGUMENT two_shot_args o) {
-  const device_comm& c = o.all;
-  const peer_pattern& plan = o.plan;
-  const unsigned packs = 1U << c.chunk_bits;
-  channel<V> ch{c};
+RONDO_KERNEL two_shot_kernel(RONDO_ARGUMENT two_shot_args args) {
+  const device_comm& comm = args.comm;
+  const peer_pattern& pattern = args.pattern;
+  const unsigned packs = 1U << comm.chunk_bits;
+  channel<V> ch{comm};
 
   const auto exchange = [&] {
     V::barrier();
     ch.post_flags();
     ch.await_flags();
-    return ch.agree();
+    return ch.all_ok();
   };
 
-  for_each_chunk(c, ch, [&](std::size_t first) {
+  for_each_chunk(comm, ch, [&](std::size_t first) {
     const auto at = [&](unsigned i) { return first + (i * sizeof(pack)); };
 
     ch.begin_step();
-    move_chunk<V, true>(c, plan.scatter, first, [&](unsigned peer) { return ch.cell(peer, c.rank); });
+    move_chunk<V, true>(comm, pattern.scatter, first, [&](unsigned peer) { return ch.slot(peer, comm.rank); });
     if (!exchange()) return false;
 
-    const pack* const sources = ch.cell(c.rank, plan.first_source);
-    if (plan.two_steps) ch.begin_step();
+    const pack* const sources = ch.slot(comm.rank, pattern.first_source);
+    if (pattern.two_steps) ch.begin_step();
     RONDO_ROLLED
-    for (unsigned i = V::thread(); i < packs && at(i) < plan.result.bytes; i += V::threads()) {
-      typename Rule::lanes all = fold_packs<Rule, max_peers>(plan.sources, [&](unsigned source) {
-        return V::template read<pack>(sources + (source * c.shape.slot_bytes / sizeof(pack)) + i);
+    for (unsigned i = V::thread(); i < packs && at(i) < pattern.result.bytes; i += V::threads()) {
+      typename Rule::lanes result = fold_packs<Rule, max_peers>(pattern.sources, [&](unsigned source) {
+        return V::template read<pack>(sources + (source * comm.layout.slot_bytes / sizeof(pack)) + i);
       });
-      Rule::divide(all, c.divisor);
-      const pack value = Rule::close(all);
-      if (plan.result.data != nullptr)
-        write_some<V>(plan.result.data + at(i), fill_of(at(i), plan.result.bytes), value);
+      Rule::divide(result, comm.divisor);
+      const pack value = Rule::close(result);
+      if (pattern.result.data != nullptr)
+        write_some<V>(pattern.result.data + at(i), bytes_in_pack(at(i), pattern.result.bytes), value);
       RONDO_ROLLED
-      for (unsigned peer = 0; peer < c.size; ++peer)
-        if ((plan.readers >> peer) % 2 != 0) V::write(ch.cell(peer, c.rank) + i, value);
+      for (unsigned peer = 0; peer < comm.size; ++peer)
+        if ((pattern.readers >> peer) % 2 != 0) V::write(ch.slot(peer, comm.rank) + i, value);
     }
-    if (plan.two_steps && !exchange()) return false;
+    if (pattern.two_steps && !exchange()) return false;
 
-    move_chunk<V, false>(c, plan.gather, first, [&](unsigned peer) { return ch.cell(c.rank, peer); });
+    move_chunk<V, false>(comm, pattern.gather, first, [&](unsigned peer) { return ch.slot(comm.rank, peer); });
     return true;
   });
 }

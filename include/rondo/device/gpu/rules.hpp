@@ -1,7 +1,7 @@
-// What each built-in operator does to a pair of packs, with the bits of the CPU's rules.
+// How each built-in operator combines two packs on a GPU, giving the same bits as on the CPU.
 //
-// A rule `open`s a pack into the `lanes` that it computes in, and `close`s them again. Elements whose bits fold alike
-// share a rule, which keeps the kernels few.
+// A rule's `open` turns a pack into the `lanes` that it computes in, which are wider for 16-bit floats, and `close`
+// turns them back. Element types whose bits combine alike share a rule, which keeps the kernels few.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@ namespace rondo::detail::gpu {
 template <class T>
 using lanes_of = array<T, sizeof(pack) / sizeof(T)>;
 
-// For operators on bits. `Rule::apply` takes two elements.
+// The base of the rules that work on integers or on raw bits. `Rule::apply` combines two elements.
 template <class Rule, class Bits>
 struct bit_rule {  // NOLINT(bugprone-crtp-constructor-accessibility): it has no state
   using lanes = pack;
@@ -24,11 +24,11 @@ struct bit_rule {  // NOLINT(bugprone-crtp-constructor-accessibility): it has no
   RONDO_ON_GPU static void divide(lanes& /*values*/, int /*divisor*/) {}
 
   RONDO_ON_GPU static lanes combine(lanes left, lanes right) {
-    auto a = recast<lanes_of<Bits>>(left);
-    const auto b = recast<lanes_of<Bits>>(right);
+    auto a = bit_cast<lanes_of<Bits>>(left);
+    const auto b = bit_cast<lanes_of<Bits>>(right);
     RONDO_UNROLLED
     for (unsigned i = 0; i < sizeof(pack) / sizeof(Bits); ++i) a.at[i] = Rule::apply(a.at[i], b.at[i]);
-    return recast<pack>(a);
+    return bit_cast<pack>(a);
   }
 };
 
@@ -46,7 +46,8 @@ struct integer_rule : bit_rule<integer_rule<Integer, Op>, Integer> {
   }
 };
 
-// `Order` is the CPU's rule, which explains the keys.
+// min and max of floats, compared as integer keys that order all bit patterns. `Order` is the CPU's rule, whose
+// `rotation` moves the NaNs to the end that wins.
 template <class Order, opcode Op>
 struct float_order_rule : bit_rule<float_order_rule<Order, Op>, typename Order::bits> {
   using bits = typename Order::bits;
@@ -59,7 +60,8 @@ struct float_order_rule : bit_rule<float_order_rule<Order, Op>, typename Order::
   RONDO_ON_GPU static bits apply(bits a, bits b) { return (key(a) < key(b)) == (Op == opcode::min) ? a : b; }
 };
 
-// A sum serves avg too, and complex numbers as pairs of reals.
+// sum and prod of floats. The sum also serves avg, and complex numbers as pairs of reals; only their product needs
+// `Complex`.
 template <class V, class Stored, opcode Op, bool Complex = false>
 struct float_rule {
   using real = std::conditional_t<sizeof(Stored) == 8, double, float>;
@@ -68,14 +70,14 @@ struct float_rule {
 
   RONDO_ON_GPU static lanes open(pack stored) {
     if constexpr (sizeof(Stored) == 2) {
-      const auto narrow = recast<lanes_of<std::uint16_t>>(stored);
+      const auto narrow = bit_cast<lanes_of<std::uint16_t>>(stored);
       lanes wide{};
       RONDO_UNROLLED
       for (unsigned i = 0; i < count; ++i)
-        wide.at[i] = is_half ? V::widen_half(narrow.at[i]) : recast<float>(std::uint32_t{narrow.at[i]} << 16);
+        wide.at[i] = is_half ? V::widen_half(narrow.at[i]) : bit_cast<float>(std::uint32_t{narrow.at[i]} << 16);
       return wide;
     } else {
-      return recast<lanes>(stored);
+      return bit_cast<lanes>(stored);
     }
   }
 
@@ -84,10 +86,10 @@ struct float_rule {
       lanes_of<std::uint16_t> narrow{};
       RONDO_UNROLLED
       for (unsigned i = 0; i < count; ++i)
-        narrow.at[i] = is_half ? V::narrow_half(values.at[i]) : upper_half(recast<std::uint32_t>(values.at[i]));
-      return recast<pack>(narrow);
+        narrow.at[i] = is_half ? V::narrow_half(values.at[i]) : upper_half(bit_cast<std::uint32_t>(values.at[i]));
+      return bit_cast<pack>(narrow);
     } else {
-      return recast<pack>(values);
+      return bit_cast<pack>(values);
     }
   }
 
@@ -117,7 +119,8 @@ struct float_rule {
  private:
   static constexpr bool is_half = std::is_same_v<Stored, float16>;
 
-  // A GPU's own NaN has every bit of its fraction set, and rounding would carry it away.
+  // Rounds a float to bfloat16. A GPU's own NaN has every bit of its fraction set, so rounding would carry into the
+  // sign.
   RONDO_ON_GPU static std::uint16_t upper_half(std::uint32_t bits) {
     const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
     return static_cast<std::uint16_t>((is_nan ? bits | 0x400000 : bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
@@ -142,7 +145,7 @@ constexpr auto choose_rule() {
 template <class V, class Element, opcode Op>
 using rule_for = decltype(choose_rule<V, Element, Op>());
 
-// For calls that only move data, where a fold has one source.
+// For calls that only move data. Their folds have one source, so any rule on raw bits would do.
 using byte_rule = integer_rule<std::uint64_t, opcode::bit_or>;
 
 }  // namespace rondo::detail::gpu

@@ -1,4 +1,4 @@
-// What a vendor's layer and the code above it both name.
+// Plain types that the vendor layers, the kernels and the GPU engine all use.
 #pragma once
 
 #include <array>
@@ -14,7 +14,7 @@ template <class Vendor>
 struct policy {
   using stream = typename Vendor::stream;
 
-  // How many this process may use: zero with no GPU or no driver, or if all are hidden.
+  // How many GPUs this process may use: zero with no GPU or no driver, or if all are hidden.
   static int count() noexcept { return Vendor::count(); }
 };
 
@@ -24,34 +24,42 @@ Vendor unwrap(policy<Vendor>);
 template <class Device>
 using vendor_of = decltype(unwrap(Device{}));
 
-// Of a block. It is a multiple of every wave size, and nothing else depends on that size.
+// The largest thread block. It is a multiple of every warp size, and nothing else depends on the warp size.
 inline constexpr unsigned max_threads = 512;
 
-// The widest access.
+// 16 bytes, the widest load or store of one thread.
 struct alignas(16) pack {
   std::uint64_t low, high;
 };
 
+// Stands in for std::array, whose members kernels cannot call without an extra compiler flag.
+template <class T, std::size_t N>
+struct array {
+  T at[N];  // NOLINT(modernize-avoid-c-arrays)
+};
+
 enum class memory_kind : std::uint8_t {
-  ordinary,
+  ordinary,  // on the device
   coherent,  // on the device, and other devices may write it while a kernel reads
   pinned,    // on the host, and kernels reach it at the same address
 };
 
-// Where a pointer leads, if not to the device of that number.
+// What `device_of` returns in place of a device's number, for host memory and for managed memory.
 inline constexpr int on_the_host = -1, on_any_device = -2;
 
 struct device_properties {
-  std::string name, bus;
-  unsigned multiprocessors, threads;  // the latter of a block
-  int socket;                         // of the processor that it is attached to, or -1
-  bool has_kernel_timeout;            // it drives a display, and the driver ends kernels that run for seconds
+  std::string name;
+  std::string bus;  // the PCI address
+  unsigned multiprocessors;
+  unsigned threads;         // in each block that rondo launches
+  int socket;               // the CPU socket that the GPU is attached to, or -1
+  bool has_kernel_timeout;  // the GPU drives a display, so the driver ends kernels that run for seconds
 
-  // Writes that come over PCIe wait in its host data path, where a later flag can overtake them.
+  // Writes that arrive over PCIe wait in the GPU's host data path (HDP), where a later flag can overtake them.
   bool needs_hdp_flush = false;
 };
 
-// Opens memory in another process.
-using memory_handle = std::array<char, 64>;
+// Lets another process map an allocation.
+using ipc_handle = std::array<char, 64>;
 
 }  // namespace rondo::detail::gpu

@@ -1,9 +1,10 @@
-// Picks the vendor's layer by the compiler. Everything above it is a template on that layer, so one program may hold
-// translation units of several compilers.
+// Picks the vendor layer by the compiler. The kernels and `vendor_runtime` are templates on that layer, so one program
+// may hold translation units of several compilers. Each layer defines these macros:
 //
 //   RONDO_KERNEL     starts a kernel, whose one parameter is a RONDO_ARGUMENT
 //   RONDO_ON_GPU     starts a function that kernels call
-//   RONDO_UNROLLED   and RONDO_ROLLED go before a loop
+//   RONDO_UNROLLED   goes before a loop that must be unrolled
+//   RONDO_ROLLED     goes before one that must not
 #pragma once
 
 #include <rondo/device/gpu/types.hpp>

@@ -1,4 +1,5 @@
-// Keeps a communicator's calls in the order issued, on whatever streams they are, and after the default stream's work.
+// Keeps a communicator's calls in the order in which they were issued, whatever streams they are on, and orders calls
+// that name no stream after the default stream's work.
 #pragma once
 
 #include <cstdint>
@@ -8,50 +9,54 @@
 
 namespace rondo::detail::gpu {
 
-template <class V>
 class stream_order {
  public:
-  using stream = typename V::stream;
+  stream_order(const runtime& rt, const kernel_monitor& monitor) : rt_{rt}, monitor_{monitor} {}
 
-  explicit stream_order(const kernel_monitor& monitor_of_kernels) : monitor_{monitor_of_kernels} {}
-
-  // The thread's default stream, which now ends after the legacy one's work so far too. It must not be in a capture.
-  [[nodiscard]] stream join_default_streams() const {
-    V::record(default_stream_.get(), V::default_stream());
-    return V::default_stream();
+  // Returns the thread's own default stream, after making it wait for the legacy default stream's work so far. It must
+  // not be in a capture.
+  [[nodiscard]] stream_handle join_default_streams() const {
+    rt_.record(default_stream_event_.get(), rt_.default_stream());
+    return rt_.default_stream();
   }
 
-  void follow_default_streams(stream to) const {
+  // Makes `stream` wait for the work so far on both default streams.
+  void follow_default_streams(stream_handle stream) const {
     std::ignore = join_default_streams();
-    if (!V::try_wait(to, default_stream_.get())) fail(errc::device, "cannot wait for the default stream");
+    if (!rt_.try_wait(stream, default_stream_event_.get())) fail(errc::device, "cannot wait for the default stream");
   }
 
-  // Makes `to` wait for the calls so far. False if the runtime refuses, and then only the host can wait for them.
-  [[nodiscard]] bool follow_earlier_calls(stream to) const {
-    return monitor_.idle() || V::try_wait(to, last_call_.get());
+  // Makes `stream` wait for the communicator's calls so far. If the runtime refuses, it returns false, and then only
+  // the host can wait for them.
+  [[nodiscard]] bool follow_earlier_calls(stream_handle stream) const {
+    return monitor_.idle() || rt_.try_wait(stream, last_call_event_.get());
   }
 
-  // After a call's last launch.
-  void mark(stream to) const { V::record(last_call_.get(), to); }
+  // Goes after a call's last launch.
+  void record_call(stream_handle stream) const { rt_.record(last_call_event_.get(), stream); }
 
-  // A captured call is ordered by edges of the graph. An event would do as much, but one runtime takes each wait for a
-  // fork, and recurses without end once a forked stream has waited for itself or for one that waited for it.
-  void in_capture(stream to, std::uint64_t capture, auto launches) {
-    if (capture == capture_ && to != captured_on_ && !last_nodes_.empty()) V::add_capture_dependencies(to, last_nodes_);
-    launches();
-    last_nodes_ = V::capture_dependencies(to);
-    capture_ = capture;
-    captured_on_ = to;
+  // These two go around the launches of a captured call, and order it after the capture's earlier calls by edges of the
+  // graph. An event would do as much, but one runtime takes each wait for a fork, and recurses without end once a
+  // forked stream has waited for itself or for a stream that waited for it.
+  void follow_captured_calls(stream_handle stream, std::uint64_t capture_id) const {
+    if (capture_id == capture_id_ && stream != capture_stream_ && !last_nodes_.empty())
+      rt_.add_capture_dependencies(stream, last_nodes_);
+  }
+  void record_captured_call(stream_handle stream, std::uint64_t capture_id) {
+    last_nodes_ = rt_.capture_dependencies(stream);
+    capture_id_ = capture_id;
+    capture_stream_ = stream;
   }
 
  private:
+  const runtime& rt_;
   const kernel_monitor& monitor_;
-  owned_event<V> default_stream_{V::make_event()}, last_call_{V::make_event()};
+  owned_event default_stream_event_{rt_.make_event(), {&rt_}}, last_call_event_{rt_.make_event(), {&rt_}};
 
   // Of the last captured call.
-  std::uint64_t capture_ = 0;
-  stream captured_on_{};
-  std::vector<typename V::graph_node> last_nodes_;
+  std::uint64_t capture_id_ = 0;
+  stream_handle capture_stream_ = nullptr;
+  std::vector<graph_node_handle> last_nodes_;
 };
 
 }  // namespace rondo::detail::gpu

@@ -1,54 +1,48 @@
-// Launching the kernel for a call over peer memory.
+// Launches the peer kernel that a plan names, on as many channels and with such chunks as the plan says.
 #pragma once
 
-#include <algorithm>
 #include <bit>
-#include <rondo/device/gpu/kernels.hpp>
 #include <rondo/engine/gpu/peer/memory.hpp>
 #include <rondo/engine/gpu/peer/patterns.hpp>
+#include <rondo/engine/plan/plan.hpp>
 
 namespace rondo::detail::gpu {
 
-template <class V>
-class peer_launch {
- public:
-  peer_launch(const peer_memory<V>& peers, const coll_args& task, const comm_state& members, const plan& selected)
-      : task_{task},
-        voyage_{selected.first() == stage_kind::gpu_exchange
-                    ? in_one_step(task, members.rank, members.size)
-                    : in_slices(task, selected.block_bytes, members.rank, members.size)},
-        one_shot_{selected.first() == stage_kind::gpu_one_shot},
-        channels_{selected.channels} {
-    for (std::size_t rank = 0; rank < peers.windows.size(); ++rank) comm_.windows.at[rank] = peers.windows[rank].get();
-    comm_.shape = peers.shape;
-    comm_.rank = static_cast<unsigned>(members.rank);
-    comm_.size = static_cast<unsigned>(members.size);
-    comm_.longest = selected.block_bytes;
-    comm_.chunk_bits = static_cast<unsigned>(std::countr_zero(selected.segment_bytes / sizeof(pack)));
+static_assert(sizeof(pack) == gpu_pack_bytes);
+
+inline bool is_peer_kernel(stage_kind stage) {
+  return stage == stage_kind::gpu_one_shot || stage == stage_kind::gpu_two_shot || stage == stage_kind::gpu_exchange;
+}
+
+// The kernel fails the call if a peer's kernel has another `signature`.
+inline void launch_peer_kernel(const runtime& rt, const peer_memory& peers, const coll_args& args, const plan& stages,
+                               stream_handle stream, const launch_context& launch, std::uint64_t signature) {
+  const auto size = static_cast<int>(peers.buffers.size());
+  const device_reducer* const op = traits_of(args.kind).reduces ? &device_reducer::of(args.fold) : nullptr;
+  const bool divides = op != nullptr && op->divides;
+  const grid blocks{stages.channels, peers.threads};
+
+  device_comm comm{};
+  for (std::size_t rank = 0; rank < peers.buffers.size(); ++rank) comm.buffers.at[rank] = peers.buffers[rank].get();
+  comm.layout = peers.layout;
+  comm.launch = launch;
+  comm.signature = signature;
+  comm.longest = stages.block_bytes;
+  comm.chunk_bits = static_cast<unsigned>(std::countr_zero(stages.segment_bytes / sizeof(pack)));
+  comm.rank = static_cast<unsigned>(peers.rank);
+  comm.size = static_cast<unsigned>(size);
+
+  if (stages.first() == stage_kind::gpu_one_shot) {
+    comm.divisor = divides ? size : 0;
+    const kernel<one_shot_args> one_shot = device_reducer::of(args.fold).kernels.one_shot;
+    return rt.launch_remote(one_shot, blocks, stream, one_shot_args{comm, args.in, args.out});
   }
-
-  [[nodiscard]] unsigned channels() const { return channels_; }
-
-  void launch(typename V::stream stream, unsigned threads, const launch_context& call, std::uint64_t signature) const {
-    device_comm all = comm_;
-    all.call = call;
-    all.signature = signature;
-    const device_reducer<V>* const op = traits_of(task_.kind).reduces ? &device_reducer<V>::of(task_.fold) : nullptr;
-    const kernel_set<V>& kernels = op != nullptr ? op->kernels : kernel_set<V>::template of<byte_rule>();
-    if (op != nullptr && op->divides) all.divisor = static_cast<int>(voyage_.plan.sources);
-    if (one_shot_)
-      return V::launch_remote(kernels.one_shot, channels_, threads, stream, one_shot_args{all, task_.in, task_.out});
-    V::launch_remote(kernels.two_shot, channels_, threads, stream, two_shot_args{all, voyage_.plan});
-  }
-
- private:
-  static_assert(sizeof(pack) == gpu_pack_bytes);
-
-  const coll_args& task_;
-  voyage voyage_;
-  device_comm comm_{};
-  bool one_shot_;
-  unsigned channels_;
-};
+  const peer_pattern pattern = stages.first() == stage_kind::gpu_two_shot
+                                   ? sliced_pattern(args, stages.block_bytes, peers.rank, size)
+                                   : one_step_pattern(args, peers.rank, size);
+  comm.divisor = divides ? static_cast<int>(pattern.sources) : 0;
+  const kernel<two_shot_args> two_shot = op != nullptr ? op->kernels.two_shot : rt.kernels().two_shot_bytes;
+  rt.launch_remote(two_shot, blocks, stream, two_shot_args{comm, pattern});
+}
 
 }  // namespace rondo::detail::gpu

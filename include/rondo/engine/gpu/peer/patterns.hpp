@@ -1,4 +1,4 @@
-// Each collective as a rank's part in the two-shot kernel.
+// Each collective as one rank's `peer_pattern`, which the two-shot kernel runs. Here p is any other rank.
 //
 //                      scatter to p         fold               gather from p
 //   allreduce          slice p              all, to all        slice p
@@ -7,64 +7,62 @@
 //   reduce_scatter     share p              all
 //   scan, exscan       all, to later ranks  the earlier
 //   the rest           what is p's                             what is p's
+//
+// The first three take two steps, and the others one. alltoallv has no pattern, because all ranks must run the same
+// number of steps, and none knows the longest share.
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
-#include <rondo/core/alignment.hpp>
+#include <cstddef>
 #include <rondo/core/coll_args.hpp>
-#include <rondo/device/gpu/peer_kernels.hpp>
+#include <rondo/device/gpu/kernel_args.hpp>
 
 namespace rondo::detail::gpu {
 
-struct voyage {
-  peer_pattern plan{};
-  std::size_t longest = 0;  // stretch, on any rank
-};
-
-inline byte_range range_of(chunk p, std::size_t element_size) {
-  return {p.data, p.data != nullptr ? p.count * element_size : 0};
+inline byte_range range_of(chunk elements, std::size_t element_size) {
+  return {elements.data, elements.data != nullptr ? elements.count * element_size : 0};
 }
 
-// Rank p folds slice p, and passes it on.
-inline voyage in_slices(const coll_args& task, std::size_t slice_bytes, int me, int size) {
-  const bool rooted = task.kind == collective::reduce;
-  const bool broadcasts = task.kind == collective::broadcast;
-  const bool gathers = broadcasts ? me != task.root : !rooted || me == task.root;
-  voyage v{.longest = slice_bytes};
-  const auto slice = [&](const std::byte* all, int p) {
-    return chunk{const_cast<std::byte*>(all), task.bytes()}.part(static_cast<std::size_t>(p) * v.longest, v.longest, 1);
+// Rank p folds slice p of the vector, and passes the result on.
+inline peer_pattern sliced_pattern(const coll_args& args, std::size_t slice_bytes, int me, int size) {
+  const bool to_root = args.kind == collective::reduce;
+  const bool from_root = args.kind == collective::broadcast;
+  const auto gets_result = [&](int rank) { return from_root ? rank != args.root : !to_root || rank == args.root; };
+  const auto slice = [&](const std::byte* vector, int p) {
+    const chunk whole{const_cast<std::byte*>(vector), args.bytes()};
+    return whole.part(static_cast<std::size_t>(p) * slice_bytes, slice_bytes, 1);
   };
+  peer_pattern pattern{};
   for (int p = 0; p < size; ++p) {
-    v.plan.scatter.at[p] = range_of(slice(task.in, p), 1);
-    if (p != me && gathers) v.plan.gather.at[p] = range_of(slice(task.out, p), 1);
-    if (p != me && (broadcasts ? p != task.root : !rooted || p == task.root)) v.plan.readers |= 1U << p;
+    pattern.scatter.at[p] = range_of(slice(args.in, p), 1);
+    if (p != me && gets_result(me)) pattern.gather.at[p] = range_of(slice(args.out, p), 1);
+    if (p != me && gets_result(p)) pattern.readers |= 1U << p;
   }
-  const chunk mine = slice(gathers ? task.out : nullptr, me);
-  v.plan.result = {mine.data, mine.count};
-  v.plan.first_source = broadcasts ? static_cast<unsigned>(task.root) : 0;
-  v.plan.sources = broadcasts ? 1 : static_cast<unsigned>(size);
-  v.plan.two_steps = true;
-  return v;
+  const chunk own = slice(gets_result(me) ? args.out : nullptr, me);
+  pattern.result = {own.data, own.count};
+  pattern.first_source = from_root ? static_cast<unsigned>(args.root) : 0;
+  pattern.sources = from_root ? 1 : static_cast<unsigned>(size);
+  pattern.two_steps = true;
+  return pattern;
 }
 
-inline voyage in_one_step(const coll_args& task, int me, int size) {
-  const collective_traits& is = traits_of(task.kind);
-  const int skipped = task.kind == collective::exscan ? 1 : 0;
-  const bool scans = is.reduces && !is.has_shares();
+// Each rank sends its data straight to those that need it, who fold it if the call reduces.
+inline peer_pattern one_step_pattern(const coll_args& args, int me, int size) {
+  const collective_traits& traits = traits_of(args.kind);
+  const int skipped = args.kind == collective::exscan ? 1 : 0;
+  const bool scans = traits.reduces && !traits.has_shares();
   const auto sends = [&](int from, int to) {
-    if (task.kind == collective::broadcast && to == task.root) return false;
-    if (is.root != root_role::none) return (is.root == root_role::from ? from : to) == task.root;
+    if (args.kind == collective::broadcast && to == args.root) return false;
+    if (traits.root != root_role::none) return (traits.root == root_role::from ? from : to) == args.root;
     return !scans || from + skipped <= to;
   };
-  voyage v{.longest = task.bytes()};
+  peer_pattern pattern{};
   for (int p = 0; p < size; ++p) {
-    if (sends(me, p)) v.plan.scatter.at[p] = range_of(task.input(is.all_in ? p : me), task.element_size);
-    if (sends(p, me) && is.reduces) ++v.plan.sources;
-    if (sends(p, me) && !is.reduces) v.plan.gather.at[p] = range_of(task.output(is.all_out ? p : me), 1);
+    if (sends(me, p)) pattern.scatter.at[p] = range_of(args.input(traits.all_in ? p : me), args.element_size);
+    if (sends(p, me) && traits.reduces) ++pattern.sources;
+    if (sends(p, me) && !traits.reduces) pattern.gather.at[p] = range_of(args.output(traits.all_out ? p : me), 1);
   }
-  if (v.plan.sources != 0) v.plan.result = range_of(task.output(me), task.element_size);
-  return v;
+  if (pattern.sources != 0) pattern.result = range_of(args.output(me), args.element_size);
+  return pattern;
 }
 
 }  // namespace rondo::detail::gpu

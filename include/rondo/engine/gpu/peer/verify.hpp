@@ -1,53 +1,54 @@
-// Proof that peer memory works. A mapping can open although a switch or an IOMMU drops what is written through it.
+// A test at start-up that writes to peers' GPUs arrive. A mapping can succeed although a PCIe switch or an IOMMU drops
+// what is written through it.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 #include <numeric>
-#include <rondo/engine/gpu/kernel_monitor.hpp>
 #include <rondo/engine/gpu/peer/launch.hpp>
 #include <vector>
 
 namespace rondo::detail::gpu {
 
-// Collective: an allgather of the ranks' numbers in `scratch`. It has a board of its own, so that giving up on it halts
-// nothing else.
-template <class V>
-[[gnu::cold]] void verify_peer_writes(comm_impl& s, peer_memory<V>& peers, std::byte* scratch, unsigned threads,
-                                      typename V::stream stream) {
-  const os::mapping pinned = memory_pool<V>::get().obtain(memory_kind::pinned, sizeof(host_flags), true);
-  host_flags* const words = std::construct_at(reinterpret_cast<host_flags*>(pinned.get()));
-  std::vector<int> expected(static_cast<std::size_t>(s.size()));
-  std::vector<int> found(expected.size());
+// Collective. It runs an allgather of the ranks' numbers in `scratch`, and gives `peers` a problem if any is missing.
+// The kernel has host flags of its own, so that halting it halts nothing else.
+inline void verify_peer_writes(comm_impl& comm, const runtime& rt, peer_memory& peers, std::byte* scratch,
+                               stream_handle stream) {
+  memory_pool& pool = memory_pool::of(rt);
+  const os::mapping pinned = pool.allocate(memory_kind::pinned, sizeof(host_flags), true);
+  host_flags* const flags = std::construct_at(reinterpret_cast<host_flags*>(pinned.get()));
+  std::vector<int> expected(static_cast<std::size_t>(comm.size()));
+  std::vector<int> received(expected.size());
   std::iota(expected.begin(), expected.end(), 1);
-  std::byte* const mine = scratch + (found.size() * sizeof(int));
-  V::clear(scratch, found.size() * sizeof(int), stream);
-  V::copy(mine, &expected[static_cast<std::size_t>(s.rank())], sizeof(int), stream);
-  V::finish(stream);
+  const std::size_t bytes = received.size() * sizeof(int);
+  std::byte* const input = scratch + bytes;
+  rt.clear(scratch, bytes, stream);
+  rt.copy(input, &expected[static_cast<std::size_t>(comm.rank())], sizeof(int), stream);
+  rt.synchronize(stream);
 
-  // The first barrier lets this communicator's own ranks finish allocating.
-  s.dispatch<collective::barrier>({});
-  auto paused = memory_pool<V>::get().pause_allocation();
-  s.dispatch<collective::barrier>({});
+  // The first barrier lets this communicator's own ranks finish allocating, before any of them pauses allocation.
+  comm.dispatch<collective::barrier>({});
+  auto paused = pool.pause_allocation();
+  comm.dispatch<collective::barrier>({});
 
-  const coll_args task{.kind = collective::allgather, .in = mine, .out = scratch, .count = sizeof(int)};
-  const plan kernel =
-      select_gpu_kernel(call_shape::of(task, call_source::gpu), s.size(), peers.topology(), algorithm::automatic);
-  peer_launch<V>{peers, task, *s.members(), kernel}.launch(stream, threads, {words, 1, false}, 0);
-  for (const instant limit = clock::now() + 5s; observe(words->succeeded.at[0]) == 0 && clock::now() < limit;)
+  const coll_args args{.kind = collective::allgather, .in = input, .out = scratch, .count = sizeof(int)};
+  const plan stages =
+      select_gpu_kernel(call_shape::of(args, call_source::gpu), comm.size(), peers.topology(), algorithm::automatic);
+  launch_peer_kernel(rt, peers, args, stages, stream, {flags, 1, false}, 0);
+  for (const instant limit = clock::now() + 5s; load_flag(flags->succeeded.at[0]) == 0 && clock::now() < limit;)
     os::sleep_for(100us);
-  std::atomic_ref{words->halt}.store(1);
-  V::finish(stream);
+  std::atomic_ref{flags->halt}.store(1);
+  rt.synchronize(stream);
   paused.unlock();
-  V::copy(found.data(), scratch, found.size() * sizeof(int), stream);
-  V::finish(stream);
+  rt.copy(received.data(), scratch, bytes, stream);
+  rt.synchronize(stream);
 
-  const auto missing = std::ranges::mismatch(found, expected).in1;
+  const auto missing = std::ranges::mismatch(received, expected).in1;
   peer_access_problem dropped;
-  if (missing != found.end())
-    dropped = {text("rank ", s.rank(), " gets no data from the GPU of rank ", missing - found.begin()),
+  if (missing != received.end())
+    dropped = {text("rank ", comm.rank(), " gets no data from the GPU of rank ", missing - received.begin()),
                "An IOMMU, or ACS on a PCIe switch, can drop writes between GPUs; try iommu=pt and turning ACS off."};
-  peers.agree(s, dropped);
+  peers.agree_on_problem(comm, dropped);
 }
 
 }  // namespace rondo::detail::gpu

@@ -1,5 +1,5 @@
-// The vendor's layer on the emulator: the library's own host calls for CUDA or HIP, and stand-ins for what kernels are
-// made of. The include path puts this file in place of the library's.
+// The vendor layer on the emulator: the library's own runtime calls for CUDA or HIP, and stand-ins for the intrinsics
+// that kernels use. The include path puts this file in place of the library's.
 #pragma once
 
 #include <atomic>
@@ -46,9 +46,9 @@ struct layer {
 
   static constexpr either check{cuda::check, hip::check};
   static constexpr either count{cuda::count, hip::count};
-  static constexpr either why_none{cuda::why_none, hip::why_none};
-  static constexpr either current{cuda::current, hip::current};
-  static constexpr either select{cuda::select, hip::select};
+  static constexpr either why_no_device{cuda::why_no_device, hip::why_no_device};
+  static constexpr either current_device{cuda::current_device, hip::current_device};
+  static constexpr either set_device{cuda::set_device, hip::set_device};
   static constexpr either device_at{cuda::device_at, hip::device_at};
   static constexpr either can_access{cuda::can_access, hip::can_access};
   static constexpr either enable_access{cuda::enable_access, hip::enable_access};
@@ -56,7 +56,7 @@ struct layer {
   static constexpr either has_direct_link{cuda::has_direct_link, hip::has_direct_link};
   static constexpr either allocate{cuda::allocate, hip::allocate};
   static constexpr either release{cuda::release, hip::release};
-  static constexpr either home_of{cuda::home_of, hip::home_of};
+  static constexpr either device_of{cuda::device_of, hip::device_of};
   static constexpr either export_memory{cuda::export_memory, hip::export_memory};
   static constexpr either import_memory{cuda::import_memory, hip::import_memory};
   static constexpr either close_import{cuda::close_import, hip::close_import};
@@ -64,35 +64,37 @@ struct layer {
   static constexpr either default_stream{cuda::default_stream, hip::default_stream};
   static constexpr either record{cuda::record, hip::record};
   static constexpr either try_wait{cuda::try_wait, hip::try_wait};
-  static constexpr either finish{cuda::finish, hip::finish};
+  static constexpr either synchronize{cuda::synchronize, hip::synchronize};
   static constexpr either finished{cuda::finished, hip::finished};
-  static constexpr either capture_of{cuda::capture_of, hip::capture_of};
+  static constexpr either capture_id{cuda::capture_id, hip::capture_id};
   static constexpr either capture_dependencies{cuda::capture_dependencies, hip::capture_dependencies};
   static constexpr either add_capture_dependencies{cuda::add_capture_dependencies, hip::add_capture_dependencies};
   static constexpr either copy{cuda::copy, hip::copy};
   static constexpr either clear{cuda::clear, hip::clear};
   static constexpr either preload{cuda::preload, hip::preload};
+  static constexpr either launch{cuda::launch, hip::launch};
+  static constexpr either launch_remote{cuda::launch_remote, hip::launch_remote};
 
-  static stream make_stream(bool urgent = false) { return either{cuda::make_stream, hip::make_stream}(urgent); }
+  static stream make_stream(bool high_priority = false) {
+    return either{cuda::make_stream, hip::make_stream}(high_priority);
+  }
   static void destroy(auto* handle) { chosen().hip ? hip::destroy(handle) : cuda::destroy(handle); }
 
   static rondo::detail::gpu::device_properties properties_of(int device) {
-    auto card = chosen().hip ? hip::properties_of(device) : cuda::properties_of(device);
-    card.socket = chosen().one_socket ? 0 : device;
-    return card;
+    auto properties = chosen().hip ? hip::properties_of(device) : cuda::properties_of(device);
+    properties.socket = chosen().one_socket ? 0 : device;
+    return properties;
   }
 
-  template <class Argument>
-  static void launch(void (*kernel)(Argument), unsigned blocks, unsigned threads, stream s, const Argument& argument) {
-    enrol(kernel);
-    (chosen().hip ? hip::launch<Argument> : cuda::launch<Argument>)(kernel, blocks, threads, s, argument);
-  }
-
-  template <class Argument>
-  static void launch_remote(void (*kernel)(Argument), unsigned blocks, unsigned threads, stream s,
-                            const Argument& argument) {
-    enrol(kernel);
-    (chosen().hip ? hip::launch_remote<Argument> : cuda::launch_remote<Argument>)(kernel, blocks, threads, s, argument);
+  // Registers the kernel with the runtime, as the code that a vendor's compiler generates does.
+  template <class Args>
+  static const void* handle_of(void (*kernel)(Args)) {
+    static_assert(sizeof(Args) <= 4096);
+    register_kernel(cuda::handle_of(kernel), [](const void* handle, const void* args) {
+      const auto typed = reinterpret_cast<void (*)(Args)>(const_cast<void*>(handle));
+      return std::function<void()>{[typed, copy = *static_cast<const Args*>(args)] { typed(copy); }};
+    });
+    return cuda::handle_of(kernel);
   }
 
   static unsigned thread() { return here().thread; }
@@ -148,15 +150,6 @@ struct layer {
   static std::uint16_t narrow_half(float value) { return std::bit_cast<std::uint16_t>(rondo::float16{value}); }
 
  private:
-  template <class Argument>
-  static void enrol(void (*kernel)(Argument)) {
-    static_assert(sizeof(Argument) <= 4096);
-    register_kernel(reinterpret_cast<const void*>(kernel), [](const void* function, const void* argument) {
-      const auto typed = reinterpret_cast<void (*)(Argument)>(const_cast<void*>(function));
-      return std::function<void()>{[typed, copy = *static_cast<const Argument*>(argument)] { typed(copy); }};
-    });
-  }
-
   static std::atomic_ref<std::uint64_t> atomic(const std::uint64_t* word) {
     return std::atomic_ref{*static_cast<std::uint64_t*>(seen_by_kernel(word, sizeof *word))};
   }
