@@ -1,3 +1,4 @@
+// Options and RONDO_* variables: the spellings that are accepted, and the errors for those that are not.
 #include "support/ranks.hpp"
 
 namespace test {
@@ -115,7 +116,7 @@ TEST_CASE("an unknown variable is a warning, once", "[processes]") {
   }));
 }
 
-TEST_CASE("a window algorithm is refused where there is no window") {
+TEST_CASE("a shared-memory algorithm is refused where there is no shared memory") {
   for (const ending& e :
        run_world(as::threads, 2, {.transport = "tcp", .algorithm = "one_shot"}, [](rondo::communicator&) {})) {
     CHECK(e.how == "invalid_argument");

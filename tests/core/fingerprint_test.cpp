@@ -1,4 +1,4 @@
-// Operators and structs that differ between ranks, and those that only look different.
+// Fingerprints catch operators and structs that differ between ranks, and accept those that differ only in name.
 #include <rondo/dynamic.hpp>
 
 #include "support/ranks.hpp"

@@ -1,3 +1,4 @@
+// Conversions of float16 and bfloat16, against the oracle.
 #include <bit>
 #include <rondo/core/float16.hpp>
 
@@ -12,22 +13,22 @@ bool same_number(oracle::type type, Bits a, Bits b) {
   return !oracle::first_difference(type, std::as_bytes(std::span{&a, 1}), std::as_bytes(std::span{&b, 1}));
 }
 
-// Every value, and the floats on and around each midpoint between neighbours.
+// Counts wrong conversions. It widens every value, and narrows the floats on and around each midpoint between
+// neighbours.
 template <class Short>
 int conversion_errors(oracle::type type) {
   int errors = 0;
   for (std::uint32_t i = 0; i <= 0xffff; ++i) {
     const auto bits = static_cast<std::uint16_t>(i);
     const std::uint32_t wide = oracle::widen(type, bits);
-    errors +=
-        same_number(oracle::type::f32, std::bit_cast<std::uint32_t>(float{std::bit_cast<Short>(bits)}), wide) ? 0 : 1;
+    const float widened = std::bit_cast<Short>(bits);
+    if (!same_number(oracle::type::f32, std::bit_cast<std::uint32_t>(widened), wide)) ++errors;
     const std::uint32_t midpoint = wide + ((oracle::widen(type, static_cast<std::uint16_t>(i + 1)) - wide) / 2);
     for (const std::uint32_t near :
-         {wide, midpoint - 1, midpoint, midpoint + 1, i << 16, (i << 16) + 1, (i << 16) + 0xf000})
-      errors +=
-          same_number(type, std::bit_cast<std::uint16_t>(Short{std::bit_cast<float>(near)}), oracle::narrow(type, near))
-              ? 0
-              : 1;
+         {wide, midpoint - 1, midpoint, midpoint + 1, i << 16, (i << 16) + 1, (i << 16) + 0xf000}) {
+      const Short narrowed{std::bit_cast<float>(near)};
+      if (!same_number(type, std::bit_cast<std::uint16_t>(narrowed), oracle::narrow(type, near))) ++errors;
+    }
   }
   return errors;
 }

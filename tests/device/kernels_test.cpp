@@ -1,4 +1,4 @@
-// Each instruction set that this processor has, not only the one that the library would pick.
+// The CPU's fold and copy kernels, on every instruction set that this processor has and not only the widest.
 #include <numeric>
 
 #include "support/catch.hpp"
@@ -16,12 +16,15 @@ std::vector<isa> available_isas() {
   return sets;
 }
 
-// The fold in one call, with a mirror; then with its left subtree as a partial result, in place on the last input.
+// Checks two uses. First the whole fold in one call, with a second output. Then the left subtree as a partial result,
+// which is folded in place into the last input.
 bool kernel_is_right(const combination& c, isa set, std::size_t sources, std::size_t count) {
   std::vector<oracle::bytes> inputs(sources);
   std::vector<operand> all(sources);
-  for (std::size_t i = 0; i < sources; ++i)
-    all[i].data = (inputs[i] = oracle::random_elements(c.type, count, i + count)).data();
+  for (std::size_t i = 0; i < sources; ++i) {
+    inputs[i] = oracle::random_elements(c.type, count, i + count);
+    all[i].data = inputs[i].data();
+  }
   const oracle::bytes expected = oracle::reduce(c.type, c.op, inputs);
   const auto right = [&](const oracle::bytes& result) { return !oracle::first_difference(c.type, result, expected); };
   const auto ranks = static_cast<int>(sources);

@@ -1,4 +1,4 @@
-// Start-up on the networks that clusters really have.
+// Start-up on realistic cluster networks: several interfaces, IPv6, late DNS, address translation and firewalls.
 #include <set>
 
 #include "launch/launcher_environment.hpp"
@@ -13,7 +13,7 @@ void sum_ranks(rondo::communicator& world) {
   expect(data.back() == world.size() * (world.size() + 1) / 2 && world.local_size() < world.size());
 }
 
-// For a rank that has joined a host: from now on, names come from `hosts` alone.
+// Makes `hosts` the calling rank's /etc/hosts, and its only source of names.
 void resolve_only(const std::string& hosts) {
   expect(::mount("tmpfs", "/etc", "tmpfs", 0, nullptr) == 0);
   std::ofstream{"/etc/nsswitch.conf"} << "hosts: files\n";
@@ -21,7 +21,7 @@ void resolve_only(const std::string& hosts) {
   expect(!(std::ofstream{"/etc/hosts"} << hosts << std::flush).fail(), "to write /etc/hosts");
 }
 
-// One rank on each of two hosts, which `names` gives their /etc/hosts.
+// Joins one rank on each of two hosts. `names` holds each host's /etc/hosts.
 void join_by_name(const network& hosts, const std::string& rendezvous, const std::array<std::string, 2>& names) {
   expect_all(run_job(as::processes, 2, [&](const rondo::job& local) {
     hosts.join(local.rank());

@@ -1,4 +1,4 @@
-// Ranks with little of the machine, or walled off from each other.
+// Ranks in containers: with few resources, or isolated from each other by namespaces and seccomp.
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/resource.h>
@@ -12,7 +12,7 @@
 namespace test {
 namespace {
 
-// Small calls go through the window, and large ones may read the peers' memory. Nothing is logged.
+// Checks that small and large calls work through shared memory, and that nothing is logged.
 void check_shared_memory(const rondo::job& job) {
   int lines = 0;
   rondo::communicator world{job, {.on_log = [&](rondo::log_level, std::string_view) { ++lines; }}};

@@ -1,4 +1,4 @@
-// What job::detect makes of an environment. tests/integration/launchers runs the launchers themselves.
+// What job::detect makes of each launcher's variables. The integration tests run the real launchers.
 #include "launch/launcher_environment.hpp"
 
 namespace test {

@@ -9,7 +9,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// An address, or a store of files that forked ranks share.
+// A rendezvous address, or a key-value store made of files that forked ranks share.
 class shared_rendezvous {
  public:
   explicit shared_rendezvous(bool is_store) : is_store_{is_store} { fs::create_directory(folder_); }
@@ -45,7 +45,8 @@ int sum_in(const rondo::job& job, int value) {
   return rondo::communicator{job, {.timeout = 20s, .log = "off"}}.allreduce(value);
 }
 
-// Process 2 comes as rank 1 before the true one does. `set_up_process` makes a process the job's, or the stranger.
+// Processes 0 and 1 are the job. Process 2 belongs to another, and comes as rank 1 before the real one does.
+// `set_up_process` gives each its environment or user.
 std::vector<ending> join_with_foreign_rank(const shared_rendezvous& rendezvous,
                                            const std::function<void(int)>& set_up_process, std::string_view cause) {
   const shared<std::atomic<bool>> foreign_rank_done;
@@ -60,7 +61,7 @@ std::vector<ending> join_with_foreign_rank(const shared_rendezvous& rendezvous,
       return expect(mentions(problem, cause) && mentions(problem, "RONDO_JOB_NAME"), problem.what());
     }
     *foreign_rank_done = true;
-    expect(false, "the stranger to be refused");
+    expect(false, "the foreign rank to be refused");
   });
 }
 
@@ -151,7 +152,7 @@ TEST_CASE("ranks whose schedulers' variables rightly differ are one job", "[proc
       {"JOB_ID=1", "JOB_ID=2"},
       {"SLURM_JOB_ID=1 RONDO_JOB_NAME=ours", "SLURM_JOB_ID=2 RONDO_JOB_NAME=ours"}};
 
-  // The store keeps what each job before has left in it.
+  // The store is reused, so it holds the keys of all earlier jobs.
   const shared_rendezvous rendezvous{GENERATE(false, true)};
   for (const std::vector<std::string>& variables : jobs) {
     const auto size = static_cast<int>(variables.size());

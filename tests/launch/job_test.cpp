@@ -1,4 +1,5 @@
-// The ways to join a job. The ranks come from spawn, and ignore the job that it gives them.
+// The ways to join a job. The tests start their ranks with spawn, ignore the job that it gives them, and make their
+// own.
 #include <barrier>
 #include <map>
 #include <mutex>

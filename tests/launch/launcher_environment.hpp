@@ -1,4 +1,4 @@
-// What launchers give a process, reproduced.
+// Sets the environment variables that a launcher would, and shows what job::detect makes of them.
 #pragma once
 
 #include <list>
@@ -8,7 +8,7 @@
 
 namespace test {
 
-// Sets each NAME=value of `assignments`.
+// Sets each NAME=value in `assignments`, which are separated by spaces, for as long as it lives.
 class environment {
  public:
   explicit environment(const std::string& assignments) {

@@ -1,4 +1,5 @@
-// TF_CONFIG, node lists and host:port, as they are written. The random cases are made from the answer backwards.
+// The parsers of TF_CONFIG, Slurm's node lists and host:port. The random cases start from the expected result and
+// generate a text for it.
 #include <random>
 
 #include "support/ranks.hpp"
@@ -49,7 +50,7 @@ struct text_generator {
   }
 };
 
-// Anything but a refusal that names the variable escapes, and fails the test.
+// Whether `read` throws invalid_argument with a message that names `variable`. Any other exception fails the test.
 bool is_refused(const std::function<void()>& read, std::string_view variable) try {
   read();
   return false;

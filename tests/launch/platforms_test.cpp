@@ -1,4 +1,5 @@
-// Launchers that cannot run here, reproduced from their variables; and processes that only look like ranks.
+// Launchers that cannot run here, simulated by setting their variables. Also processes that inherit a launcher's
+// variables and are no ranks, and ranks that have lost theirs.
 #include <pty.h>
 #include <sys/prctl.h>
 
@@ -32,7 +33,8 @@ void in_a_child(const std::function<void()>& body) {
 
 void set_process_name(const char* name) { expect(::prctl(PR_SET_NAME, name) == 0); }
 
-// How each of a launcher's `tasks` ends. None exits before all have looked at their launcher.
+// Runs `tasks` children of a process that is named `launcher`, and returns how each ended. None exits before all have
+// finished `body`, which may count its siblings.
 std::vector<ending> run_tasks(const char* launcher, int tasks, const std::function<void()>& body) {
   const shared<std::atomic<int>> started;
   const shared<std::atomic<int>> done;

@@ -1,3 +1,4 @@
+// rondo::spawn and spawn_threads: which rank's failure they report.
 #include <csignal>
 
 #include "support/ranks.hpp"

@@ -1,4 +1,4 @@
-// The ways out of a process, and what a rank has sent by then.
+// The ways in which a rank's process can exit, and the delivery of what it had sent by then.
 #include <csignal>
 
 #include "support/hosts.hpp"
@@ -21,7 +21,7 @@ TEST_CASE("what was reported as sent arrives after its senders have exited", "[p
     world.alltoall(all, all);
     if (world.rank() == 2) {
       wait_until([&] { return ::kill(pids->at(0), 0) != 0 && ::kill(pids->at(1), 0) != 0; });
-      std::this_thread::sleep_for(200ms);  // for the news of their end
+      std::this_thread::sleep_for(200ms);  // until this rank has learnt that both are gone
     }
     if (call == "reduce") world.reduce(mine, one, 2);
     if (call == "gather") world.gather(mine, all, 2);
@@ -114,8 +114,15 @@ TEST_CASE("exit ends the process from inside a call on a static communicator", "
     if (world.rank() == 1) {
       if (from.ends_with("operator")) std::ignore = world.allreduce(1, +[](int a, int b) { return a + b; });
       if (from == "a callback") world.allreduce(data);
-      return expect(error_from([&] { from == "a callback" ? world.barrier() : await_failure(world); }).code() ==
-                    errc::peer_lost);
+      const auto next_wait = [&] {
+        if (from == "a callback") {
+          world.barrier();
+        } else {
+          await_failure(world);
+        }
+      };
+      expect(error_from(next_wait).code() == errc::peer_lost);
+      return;
     }
     if (from == "a callback") std::ignore = world.async(leave).allreduce(data).test();
     if (from == "an async operator") pending = world.async().allreduce(data, leave);

@@ -1,4 +1,4 @@
-// Sharing a process: with a second copy of rondo, with forks, and with a program that closes its standard streams.
+// rondo in a process that also loads a second copy of it, forks, or closes its standard streams.
 #include <dlfcn.h>
 
 #include "support/programs.hpp"
@@ -6,6 +6,7 @@
 namespace test {
 namespace {
 
+// Forks, runs `in_parent`, and then expects `in_child` to return true in the child.
 void fork_and_check(const std::function<void()>& in_parent, const std::function<bool()>& in_child) {
   const milestone parent_done;
   const pid_t child = ::fork();

@@ -1,4 +1,4 @@
-// The RONDO_* variables.
+// Reads environment variables, and lists the RONDO_* ones so that a misspelt name can be reported.
 #pragma once
 
 #include <unistd.h>
@@ -19,14 +19,14 @@ inline constexpr std::array<std::string_view, 18> known_variables{
     "RONDO_PORTS", "RONDO_ADVERTISE", "RONDO_SECRET",     "RONDO_TIMEOUT",    "RONDO_LIVENESS",    "RONDO_LOG",
     "RONDO_TRACE", "RONDO_TUNING",    "RONDO_LAUNCHER",   "RONDO_MPI_REPORT", "RONDO_STREAM_HOLD", "RONDO_JOB_NAME"};
 
-// The trimmed value. A blank variable counts as unset, which is how job scripts and manifests unset one.
+// Returns the trimmed value. A blank variable counts as unset, since that is how job scripts and manifests unset one.
 [[gnu::cold]] inline std::optional<std::string> read_variable(const char* name) {
   const char* const value = std::getenv(name);
   if (value == nullptr || trimmed(value).empty()) return std::nullopt;
   return std::string{trimmed(value)};
 }
 
-// For a complaint: ` with A="1" B="2"`, of those that are set.
+// Returns ` with A="1" B="2"` for an error message, listing those of `names` that are set.
 [[gnu::cold]] inline std::string describe_variables(std::initializer_list<const char*> names) {
   std::string out;
   for (const char* const name : names)

@@ -1,4 +1,4 @@
-// One option's value.
+// The text of one option or environment variable together with its origin, and the synonyms that keywords accept.
 #pragma once
 
 #include <array>
@@ -30,7 +30,7 @@ inline constexpr std::array<std::pair<std::string_view, std::string_view>, 9> sy
   return typed == name;
 }
 
-// A value together with where the user wrote it, so that whoever finds it bad can say so.
+// A value and where the user wrote it, so that the code that finds it invalid can name the source.
 struct setting {
   std::string origin;  // "options.ports" or "RONDO_PORTS"
   std::string value;   // empty if unset
@@ -39,7 +39,8 @@ struct setting {
     fail(errc::invalid_argument, origin, "=", in_quotes(value), ": ", reason);
   }
 
-  // Which of `names` is `word`?
+  // Returns the index of `word` in `names`, allowing synonyms. Throws an error that lists the names if it is none of
+  // them.
   [[nodiscard, gnu::cold]] std::size_t choose(std::string_view word, std::span<const std::string_view> names) const {
     std::string all;
     for (std::size_t i = 0; i < names.size(); ++i) {

@@ -1,4 +1,5 @@
-// Options, merged with the environment, checked and given their defaults.
+// A job's effective settings. Each comes from the field of `rondo::options` if that is set, else from its RONDO_*
+// variable, else from its default. The constructor throws for an invalid value.
 #pragma once
 
 #include <algorithm>
@@ -83,10 +84,12 @@ class settings {
   log_level level = log_level::warning;
 
  private:
+  // For example "options.job_name" for RONDO_JOB_NAME.
   static std::string field_name(std::string_view variable) {
     return text("options.", keyword(variable.substr(variable.find('_') + 1)));
   }
 
+  // Keeps any quotes, which may be part of a secret. `find` removes them.
   [[nodiscard, gnu::cold]] setting find_text(const std::optional<std::string>& field, const char* variable) const {
     if (field) return {.origin = field_name(variable), .value = text(trimmed(*field))};
     return {.origin = variable, .value = user_options.use_environment ? read_variable(variable).value_or("") : ""};
@@ -98,7 +101,7 @@ class settings {
     return found;
   }
 
-  // Empty also for `auto`, and for the other `default_words` that stand for the default.
+  // Like `find`, but the value is also empty for `auto` and for the `default_words`.
   [[nodiscard, gnu::cold]] setting find_or_default(const std::optional<std::string>& field, const char* variable,
                                                    std::string_view default_words = "automatic") const {
     setting found = find(field, variable);
@@ -107,7 +110,8 @@ class settings {
     return found;
   }
 
-  // A folder that has the name of a keyword is written ./off. A shell leaves a ~ alone after quotes, or in a manifest.
+  // For a path, where `off` and its synonyms mean none: a folder of that name is written ./off. A leading ~ is expanded
+  // here, since a shell does not expand it inside quotes, and a manifest never does.
   [[nodiscard, gnu::cold]] setting find_path(const std::optional<std::string>& field, const char* variable) const {
     setting found = find_or_default(field, variable);
     if (matches_keyword(found.value, "none")) found.value.clear();

@@ -1,4 +1,4 @@
-// Lengths of time, as users write and read them.
+// Durations: the public type, the internal clock, and parsing and printing.
 #pragma once
 
 #include <algorithm>
@@ -18,7 +18,7 @@ namespace rondo {
 // Every std::chrono duration converts to this one, `1.5s` included.
 using duration = std::chrono::duration<double>;
 
-// This or more means no limit. It is finite, because -ffast-math assumes that every number is.
+// This duration, or any longer one, means no limit. It is finite because -ffast-math assumes that every number is.
 inline constexpr duration forever{1e9};
 
 namespace detail {
@@ -32,12 +32,12 @@ inline constexpr interval never = std::chrono::duration_cast<interval>(forever);
 
 inline interval to_interval(duration length) { return std::chrono::ceil<interval>(std::min(length, forever)); }
 
-// As bits, positive doubles lie in (0, infinity]. This refuses NaN even under -ffast-math.
+// Compares the bits, so that NaN is refused even under -ffast-math. As integers, positive doubles lie in (0, infinity].
 inline bool is_positive(duration length) {
   return std::bit_cast<std::uint64_t>(length.count()) - 1 < 0x7ff0000000000000;
 }
 
-// Takes a number such as `30` or `1.5` off the front of `input`, the same in every locale.
+// Consumes a number such as `30` or `1.5` from the front of `input`. Unlike strtod, it does not depend on the locale.
 [[gnu::cold]] inline std::optional<double> take_decimal(std::string_view& input) {
   double digits = 0;
   double scale = 1;
@@ -67,7 +67,7 @@ inline bool is_positive(duration length) {
   return std::nullopt;
 }
 
-// `1:30:00`. Two fields are refused, because they are minutes and seconds to Slurm, and hours and minutes to LSF.
+// Parses H:MM:SS. Two fields are refused, because they mean minutes and seconds to Slurm, but hours and minutes to LSF.
 [[gnu::cold]] inline std::optional<duration> parse_clock_time(std::string_view input) {
   const std::vector<std::string_view> fields = split(input, ':');
   if (fields.size() != 3) return std::nullopt;

@@ -1,8 +1,9 @@
-// Telling apart structs of one size, and callables, from what the compiler can see of them.
+// Compile-time fingerprints of user-defined element types and reduction operators. Ranks compare them to detect that
+// they passed different structs of the same size, or different operators, to one call.
 //
-// Names of types will not do, because a right program may pass another lambda or struct on each rank. So a struct is
-// known by the kinds of its members, and a callable by its results for a few samples. Either may be unknown, as for a
-// function pointer or a buffer from C, and what is unknown matches anything.
+// Type names cannot be used, because a correct program may pass a different lambda or struct on each rank. So a struct
+// is identified by the kinds of its members, and an operator by its results on a few samples. Either part may be
+// unknown, as for a function pointer or a buffer from C, and an unknown part matches anything.
 #pragma once
 
 #include <array>
@@ -20,7 +21,7 @@ struct fingerprint {
   static constexpr int part_bits = 10, bits = 2 * part_bits;
   static constexpr std::uint32_t part_mask = (1U << part_bits) - 1;
 
-  std::uint32_t value = 0;  // the layout below, and the operator above; a part that is zero is unknown
+  std::uint32_t value = 0;  // the layout in the low bits and the operator above it; a part that is 0 is unknown
 
   [[nodiscard]] constexpr bool matches(fingerprint other) const {
     const auto agree = [&](std::uint32_t mask) {
@@ -29,7 +30,7 @@ struct fingerprint {
     return agree(part_mask) && agree(part_mask << part_bits);
   }
 
-  // A known part, from all that has gone into `digest`.
+  // Reduces a hash to a part, which is never 0.
   static constexpr std::uint32_t part_of(std::uint64_t digest) {
     return static_cast<std::uint32_t>(digest % part_mask) + 1;
   }
@@ -40,7 +41,7 @@ constexpr std::uint64_t add_to_digest(std::uint64_t digest, std::uint64_t word) 
   return digest ^ (digest >> 29);
 }
 
-// Single bytes are of no kind, because they may be raw storage or explicit padding.
+// One-byte members other than bool count as unknown, because they may be raw storage or explicit padding.
 enum class member_kind : std::uint8_t { unknown, boolean, int16, int32, int64, float32, float64, any };
 
 template <class T>
@@ -56,7 +57,8 @@ constexpr member_kind kind_of_member() {
   return member_kind::unknown;
 }
 
-// Initialises a member of that kind. In a list of these, brace elision reaches into nested structs and arrays.
+// Converts only to a member of this kind, so an aggregate can be initialised from a list of probes only if its members
+// match. Brace elision carries the list into nested structs and arrays.
 template <member_kind Kind>
 struct member_probe {
   template <class Member>
@@ -67,7 +69,7 @@ struct member_probe {
 template <class T, member_kind... Kinds>
 concept starts_with_members = requires { T{member_probe<Kinds>{}...}; };
 
-// Unknown unless exactly one kind fits the member that follows those `Seen`.
+// The kind of the member that follows those `Seen`. It is unknown unless exactly one kind fits.
 template <class T, member_kind... Seen>
 constexpr member_kind kind_of_next_member() {
   using enum member_kind;
@@ -93,7 +95,7 @@ constexpr std::uint32_t layout_part(std::initializer_list<member_kind> members) 
 
 template <class T, member_kind... Seen>
 constexpr std::uint32_t layout_of_members() {
-  constexpr std::size_t max_members = 8;  // each costs the compiler time
+  constexpr std::size_t max_members = 8;  // later members are ignored, since each costs compile time
   if constexpr (sizeof...(Seen) == max_members || !starts_with_members<T, Seen..., member_kind::any>) {
     return layout_part({Seen...});
   } else if constexpr (constexpr member_kind next = kind_of_next_member<T, Seen...>(); next != member_kind::unknown) {
@@ -112,7 +114,8 @@ inline constexpr fingerprint layout_of = [] {
   }
 }();
 
-// In a struct, each word is an ordinary value whether it is read as an integer or as part of a floating-point number.
+// A sample operand. In a struct, each 32-bit word is an ordinary value whether it is read as an integer or as part of a
+// floating-point number.
 template <class T>
 constexpr T sample_of(unsigned number) {
   if constexpr (std::same_as<T, bool>) {
@@ -127,7 +130,7 @@ constexpr T sample_of(unsigned number) {
   }
 }
 
-// Only the compiler runs this, so an operator that has side effects or cannot take the samples is merely unknown.
+// This runs only at compile time, so an operator that has side effects or fails on the samples just counts as unknown.
 template <class T, class Op>
 constexpr std::uint32_t operator_part() {
   const Op op{};
@@ -148,7 +151,7 @@ concept evaluates_at_compile_time =
     std::default_initializable<Op> && std::is_invocable_r_v<T, const Op&, const T&, const T&> &&
     requires { typename std::integral_constant<std::uint32_t, operator_part<T, Op>()>; };
 
-// Of a reduction of T by a callable.
+// The fingerprint of a reduction of T by the callable Op.
 template <class T, class Op>
 inline constexpr fingerprint fingerprint_of = [] {
   if constexpr (evaluates_at_compile_time<T, Op>) {

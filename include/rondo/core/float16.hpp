@@ -1,5 +1,5 @@
-// The two 16-bit floating-point storage types. They convert with integer arithmetic alone, so no compiler flag or
-// floating-point mode changes a bit.
+// The 16-bit floating-point storage types float16 and bfloat16. Their conversions use only integer arithmetic, so no
+// compiler flag or floating-point mode can change a result.
 #pragma once
 
 #include <bit>
@@ -8,7 +8,7 @@
 namespace rondo {
 namespace detail {
 
-// bits / 2^shift, to nearest and ties to even.
+// bits / 2^shift, rounded to nearest with ties to even.
 constexpr std::uint32_t shift_right_rounded(std::uint32_t bits, std::uint32_t shift) {
   return (bits + ((1U << (shift - 1)) - 1) + ((bits >> shift) & 1)) >> shift;
 }

@@ -1,4 +1,4 @@
-// Where in its host a rank runs, and the hook through which <rondo/hwloc.hpp> offers to find out.
+// Where a rank runs within its host: its socket, NUMA node and L3 cache, and the nearest NIC and GPU.
 #pragma once
 
 #include <atomic>
@@ -7,7 +7,8 @@
 
 namespace rondo {
 
-// A number is -1 if it is unknown or if the processors span several. A name is empty if there is no such device.
+// A number is -1 if it is unknown, or if the rank's processors span several. A name is empty if there is no such
+// device.
 struct locality {
   int package = -1, numa_node = -1, l3 = -1;
   std::string nic{};  // the nearest network interface, such as "ib0"
@@ -16,7 +17,8 @@ struct locality {
 
 namespace detail {
 
-// Locates the calling thread, and picks its NIC from `interfaces`.
+// Set by including <rondo/hwloc.hpp>, and otherwise null. It locates the calling thread, and picks the nearest of
+// `interfaces`.
 inline constinit std::atomic<locality (*)(const std::vector<std::string>& interfaces)> locator{nullptr};
 
 }  // namespace detail

@@ -1,4 +1,4 @@
-// What a communicator has done on this rank.
+// Counters of what a communicator has done on this rank.
 #pragma once
 
 #include <cstdint>
@@ -7,10 +7,10 @@
 namespace rondo {
 
 struct statistics {
-  std::uint64_t calls = 0;     // collectives that have begun; a batch's fused ones count as one
+  std::uint64_t calls = 0;     // collectives that have begun; those that a batch fuses count as one
   std::uint64_t messages = 0;  // sends and receives
-  std::uint64_t bytes = 0;     // of those messages, and of each collective's vector or all its shares
-  duration waiting{};          // for other ranks, but for the first moment of each wait
+  std::uint64_t bytes = 0;     // in those messages, and in each collective's vector or all its shares
+  duration waiting{};          // spent waiting for other ranks, except for the first few polls of each wait
 };
 
 }  // namespace rondo

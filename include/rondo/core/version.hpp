@@ -1,4 +1,4 @@
-// The release's number, and the number of the protocol that its ranks speak.
+// The version of the library, and that of the protocol between its ranks.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,8 @@ namespace rondo {
 
 inline constexpr std::string_view version = "0.1.0";
 
-// Covers frames, control messages, schedules and the window's layout. All ranks of a job must have the same.
+// Covers data frames, control messages, schedules and the layout of shared memory. All ranks of a job must have the
+// same.
 inline constexpr std::uint32_t wire_version = 2;
 
 }  // namespace rondo

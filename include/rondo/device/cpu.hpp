@@ -22,13 +22,13 @@ void builtin_fold(const fold_task& task, const void* /*callable*/) {
   cpu::fold<Rule>(task, cpu::best_isa());
 }
 
-// <rondo/device/gpu.hpp> has the other.
+// Chooses a device's fold kernel for an element type and an operator. <rondo/device/gpu.hpp> specialises it for GPUs.
 template <class Device>
 struct reducers;
 
 template <>
 struct reducers<device::cpu> {
-  // The result refers to `op`.
+  // The result may point to `op`, which must outlive it.
   template <class T, class Op>
   static reducer of(const Op& op) {
     if constexpr (!reducible<T, Op>) {

@@ -1,4 +1,10 @@
-// The choice of the launcher that started this process.
+// Finds the launcher that started this process, from its environment variables. Launchers nest (torchrun inside srun,
+// say), so several may have set theirs. The order of preference is:
+//
+//   1. the launcher that RONDO_LAUNCHER names
+//   2. rondo's own variables
+//   3. the innermost launcher, whose variable the fewest ancestors of this process also have
+//   4. of equally deep ones, the first in `known_launchers`
 #pragma once
 
 #include <algorithm>
@@ -13,13 +19,15 @@
 
 namespace rondo::detail {
 
+// The first of `names` that is set in the environment, or null.
 [[gnu::cold]] inline const char* first_set(const launcher::names& names) {
   for (const char* const name : names)
     if (name != nullptr && read_variable(name)) return name;
   return nullptr;
 }
 
-// Through how many generations a variable has come down unchanged. The innermost launcher's is the youngest.
+// How many ancestors in a row, from the parent up, have the variable with the same value. The innermost launcher's
+// variable has the least depth.
 [[gnu::cold]] inline std::size_t inheritance_depth(const char* name, const std::vector<std::string>& environments) {
   const char* const value = std::getenv(name);
   const std::string entry = '\0' + text(name, "=", value != nullptr ? value : "") + '\0';
@@ -29,9 +37,9 @@ namespace rondo::detail {
 }
 
 struct detection {
-  const launcher* source = nullptr;
-  const char* variable = nullptr;
-  const char* ambiguous_size = nullptr;  // of a launcher that may as well be the innermost, and has several ranks
+  const launcher* source = nullptr;      // null if there is no launcher
+  const char* variable = nullptr;        // the one that revealed it
+  const char* ambiguous_size = nullptr;  // the size variable of an equally deep launcher that has several ranks
 };
 
 [[gnu::cold]] inline const char* first_partial_marker(const launcher& source) {
@@ -39,7 +47,9 @@ struct detection {
   return size != nullptr ? size : first_set(source.partial_markers);
 }
 
-// Ancestors tell nothing beyond srun, ssh or a PID namespace, where all that was handed on looks equally young.
+// With no complete launcher, it returns one whose variables are partly set, so that reading them reports what is
+// missing. Ties arise because the chain of ancestors ends at srun, ssh or a PID namespace: all variables that were
+// passed across have the same depth.
 [[gnu::cold]] inline detection find_innermost() {
   detection innermost;
   detection incomplete;
@@ -65,7 +75,8 @@ struct detection {
   return innermost.source != nullptr ? innermost : incomplete;
 }
 
-// Null for the automatic choice. Of those that share an alias, it is the first whose variables are there.
+// The launcher that RONDO_LAUNCHER names, or null for automatic detection. Of launchers that share an alias, such as
+// "mpirun", it takes the first whose variables are set.
 [[gnu::cold]] inline const launcher* named_launcher() {
   const setting named{"RONDO_LAUNCHER", variable_or_empty("RONDO_LAUNCHER")};
   std::string word = keyword(unquoted(named.value));
@@ -83,7 +94,8 @@ struct detection {
   named.refuse(text("expected one of ", all));
 }
 
-// The size of a launcher that ran after RONDO_RANK was set, as mpirun may in a script that rondo-run started.
+// The size variable of a launcher of several ranks that ran after RONDO_RANK was set, or null. An example is mpirun in
+// a script that rondo-run started.
 [[gnu::cold]] inline const char* size_of_inner_launcher() {
   for (const launcher& each : known_launchers) {
     const char* const marker = first_set(each.markers);
@@ -95,7 +107,8 @@ struct detection {
   return nullptr;
 }
 
-// Any of rondo's own variables outranks every launcher, but for the two that some launchers leave to the user.
+// Any of rondo's own variables outranks every launcher. The exception is RONDO_SIZE and RONDO_RENDEZVOUS under a
+// launcher that needs the user to supply them.
 [[gnu::cold]] inline detection find_launcher() {
   if (const launcher* const named = named_launcher()) return {named, "RONDO_LAUNCHER"};
   const launcher& own = known_launchers.front();
@@ -110,7 +123,8 @@ struct detection {
   return find_innermost();
 }
 
-// The variable that gives a size above 1, in another process's environment that is a rank's.
+// If `environment`, the content of another process's /proc/PID/environ, is that of a rank in a job of several, returns
+// the variable that gives the size. Otherwise returns null.
 [[gnu::cold]] inline const char* size_variable_in(std::string_view environment) {
   const auto is_set = [&](const char* name) { return name != nullptr && !os::value_in(environment, name).empty(); };
   for (const launcher& each : known_launchers)
@@ -120,18 +134,20 @@ struct detection {
   return nullptr;
 }
 
-// A process that has a launcher's variables has lost none, even if they do not make it a rank.
+// Throws if this process seems to be a rank whose launcher's variables were stripped. One that has any launcher's
+// variables has lost none, even if they do not make it a rank.
 [[gnu::cold]] inline void check_for_dropped_variables() {
   const auto is_present = [](const launcher& each) { return first_set(each.markers) != nullptr; };
   if (std::ranges::any_of(known_launchers, is_present)) return;
-  if (const std::optional<std::string> marker = launchers::evidence_of_other_ranks(size_variable_in))
+  if (const std::optional<std::string> evidence = launchers::evidence_of_other_ranks(size_variable_in))
     fail(errc::invalid_argument,
-         "this process has no launcher's variables, but it seems to be one of several ranks: ", *marker,
+         "this process has no launcher's variables, but it seems to be one of several ranks: ", *evidence,
          "\nLet the variables through: leave out Apptainer's --cleanenv and --containall (--contain keeps them), or "
          "env -i, or give sudo -E. For a job of one, give this process RONDO_LAUNCHER=none.");
 }
 
-// A wrong choice may show only when the others fail to come, so the join's errors explain it too.
+// Describes the job that started this process. Errors say which launcher was detected and why. So do those of the later
+// join, since a wrong choice may show only when the other ranks fail to come.
 [[gnu::cold]] inline job_description detect_job() {
   const detection detected = find_launcher();
   if (detected.source == nullptr) {

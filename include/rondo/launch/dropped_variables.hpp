@@ -1,7 +1,9 @@
-// Noticing a rank that has lost its launcher's variables on the way, to a container's --cleanenv, to sudo or to env -i.
+// Detects a rank that has lost its launcher's environment variables to Apptainer's --cleanenv, sudo or env -i.
+// Otherwise each such rank would silently run as a job of one.
 //
-// A helper that a rank starts with a clean environment is a job of one, and so is a launcher's only task. So there
-// must be a sign of other ranks, and nothing but wrappers between the launcher and this process or its container.
+// A helper program that a rank starts with a clean environment really is a job of one, and so is a launcher's only
+// task. So there must be evidence of other ranks, and only wrapper programs between the launcher and this process or
+// its container.
 #pragma once
 
 #include <algorithm>
@@ -14,7 +16,7 @@
 
 namespace rondo::detail::launchers {
 
-// As the kernel has them, which is cut to 15 characters.
+// Process names as in /proc/PID/stat, where they are cut to 15 characters.
 inline constexpr std::string_view launcher_programs =
     "slurmstepd mpirun mpiexec orterun orted prterun prted hydra_pmi_proxy pmi_proxy flux-shell torchrun pt_elastic "
     "rondo-run";
@@ -23,7 +25,8 @@ inline constexpr std::string_view wrapper_programs =
     "sh bash dash zsh ksh csh tcsh sudo su runuser time timeout unshare flock strace ltrace perf gdb nsys rocprof "
     "xvfb-run";
 
-// A script has its own name, and its interpreter's only in its command line. Debian adds .mpich and the like.
+// Checks both the process's name and its argv[0], since a script's interpreter shows only in the latter. A suffix on
+// the name is ignored, for Debian's mpirun.mpich and the like.
 [[gnu::cold]] inline bool runs_one_of(const os::process_status& process, std::string_view programs) {
   const std::string command = process.read("cmdline");
   std::string_view program = split(command, '\0').front();
@@ -31,7 +34,8 @@ inline constexpr std::string_view wrapper_programs =
   return is_one_of(split(process.name, '.').front(), programs) || is_one_of(program, programs);
 }
 
-// A container with its own processes hides the ancestors, but Slurm's cgroups still show: .../step_0/user/task_3.
+// Evidence that this process is in a Slurm task other than task 0, from a cgroup path such as .../step_0/user/task_3.
+// The cgroups are visible even in a container whose PID namespace hides the ancestors.
 [[gnu::cold]] inline std::optional<std::string> later_task_in(std::string_view cgroups) {
   constexpr std::string_view label = "/task_";
   for (const std::string_view line : split(cgroups, '\n')) {
@@ -43,22 +47,23 @@ inline constexpr std::string_view wrapper_programs =
   return std::nullopt;
 }
 
-// What shows that this process was meant to be one of several ranks. `size_variable_in` takes an environment, and
-// returns the variable that makes it a rank's in such a job, or null.
+// Says why this process seems to be one of several ranks, or returns nothing. `size_variable_in` takes a process's
+// environment and returns the launcher's variable that gives a size above 1 there, or null.
 [[gnu::cold]] inline std::optional<std::string> evidence_of_other_ranks(
     const char* (*size_variable_in)(std::string_view)) {
   const std::vector<os::process_status> ancestors = os::ancestors();
   const auto is_container = [](const os::process_status& p) { return runs_one_of(p, container_programs); };
 
-  // Whatever runs inside a container is that rank's.
+  // Everything inside a container belongs to the rank that started it, so the search begins at the container's runtime.
   const auto container = std::ranges::find_if(ancestors, is_container);
   std::optional<std::string> evidence;
   for (auto each = container == ancestors.end() ? ancestors.begin() : container; each != ancestors.end(); ++each) {
-    if (each->has_terminal && each->leads_session) return std::nullopt;  // it was typed, as into srun --pty's shell
+    // The command was typed into an interactive shell, such as that of srun --pty.
+    if (each->has_terminal && each->leads_session) return std::nullopt;
     if (runs_one_of(*each, launcher_programs) && !each->name.ends_with(".sh")) {
       if (each->name == "slurmstepd" && each->read("cmdline").find(".batch") != std::string::npos) return std::nullopt;
 
-      // Hydra's mpiexec has a proxy for each host.
+      // Hydra starts one proxy on each host, so with one rank per host the other ranks show as siblings of the proxy.
       const bool proxy = each->name.ends_with("pmi_proxy") && each + 1 != ancestors.end();
       if (each->count_children() > 1 ||
           (proxy && runs_one_of(each[1], launcher_programs) && each[1].count_children() > 1))
@@ -72,7 +77,8 @@ inline constexpr std::string_view wrapper_programs =
       evidence =
           text("its ancestor ", each->name, " (pid ", each->pid, ") has ", size, "=", os::value_in(environment, size));
   }
-  return evidence || container == ancestors.end() ? evidence : later_task_in(os::read_file("/proc/self/cgroup"));
+  if (evidence || container == ancestors.end()) return evidence;
+  return later_task_in(os::read_file("/proc/self/cgroup"));
 }
 
 }  // namespace rondo::detail::launchers

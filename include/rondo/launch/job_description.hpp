@@ -1,4 +1,5 @@
-// What a job is to the engine, however it was found.
+// All that the engine needs to know of a job, whichever launcher or function described it: this rank's place, and how
+// to exchange addresses with the other ranks. It holds no resource, so a job can be joined again.
 #pragma once
 
 #include <memory>
@@ -13,11 +14,11 @@ namespace rondo::detail {
 
 struct job_description {
   int rank = 0, size = 1;
-  std::string launcher = "none";
-  bool one_host = true;  // known for certain, so that nothing need listen beyond this host
-  std::string key{};     // joins the user's secret
+  std::string launcher = "none";  // for describe()
+  bool one_host = true;           // certain to be on one host, so no socket needs to accept connections from others
+  std::string key{};              // from a job id; it is combined with the user's secret
   peer_info_exchange exchange{};
-  int rendezvous_port = 0;  // no rank may take it, though RONDO_PORTS allows it
+  int rendezvous_port = 0;  // no rank may listen on it, even if RONDO_PORTS allows it
 };
 
 inline job_handle make_job_handle(job_description job) {
@@ -40,7 +41,8 @@ inline job_handle make_job_handle(job_description job) {
           .rendezvous_port = at.port};
 }
 
-// For a job on one host, whose launcher gives no port. `run` tells it from that launcher's other runs.
+// For a job on one host whose launcher gives no port. The port is derived from `run`, which tells this run from that
+// launcher's others.
 [[gnu::cold]] inline job_description join_on_loopback(job_description job, std::string_view run) {
   const std::string tag = wire::sha256(run).substr(0, 16);
   job.exchange = by_address{

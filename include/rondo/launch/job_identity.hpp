@@ -1,4 +1,5 @@
-// What tells one job's ranks from another's, where both can reach the same address or store.
+// A job's identity, which keeps two jobs apart when both can reach the same rendezvous address or store. It guards
+// against accidents, and is no authentication.
 #pragma once
 
 #include <algorithm>
@@ -13,16 +14,16 @@
 namespace rondo::detail {
 
 // A set of facts, such as "Slurm job: 12". Only the facts that both sides know are compared, because ssh or a container
-// may hide the scheduler from some ranks.
+// may hide the scheduler's variables from some ranks.
 class job_identity {
  public:
-  // Two sides agree if they have one of `values` in common. Messages show the first value, and the subject's first
-  // line.
+  // Two identities agree on `subject` if they have one of `values` in common. Error messages show the first value and
+  // the first line of the subject; further lines only make the subject more specific.
   [[gnu::cold]] void add(std::string subject, std::vector<std::string> values) {
     facts_.emplace(std::move(subject), std::move(values));
   }
 
-  // Why `other` belongs to another job, if it does.
+  // The reason why `other` belongs to another job, or nothing if it may be this one.
   [[nodiscard, gnu::cold]] std::optional<std::string> conflict_with(const job_identity& other) const {
     for (const auto& [subject, theirs] : other.facts_) {
       const auto ours = facts_.find(subject);
@@ -33,7 +34,7 @@ class job_identity {
     return std::nullopt;
   }
 
-  // Takes in a rank that has no conflict, so that later ones must agree with it too.
+  // Adds the facts of a rank that has no conflict, so that later ranks must agree with it too.
   [[gnu::cold]] void merge(const job_identity& accepted) {
     for (const auto& fact : accepted.facts_) {
       std::vector<std::string>& ours = facts_.insert(fact).first->second;
@@ -62,7 +63,7 @@ class job_identity {
   std::map<std::string, std::vector<std::string>> facts_;
 };
 
-// For the stranger itself, and for a job that then waits for that rank in vain.
+// The error text for the rejected process, and for a job that then times out waiting for that rank.
 [[gnu::cold]] inline std::string rejection_message(int rank, std::string_view conflict) {
   return text("a process that came as rank ", rank, " was refused, since it belongs to another job: ", conflict,
               "\nGive each job its own rendezvous or store. If they are meant to be one job, set RONDO_JOB_NAME to "

@@ -1,4 +1,4 @@
-// The table of launchers.
+// The table of all launchers that rondo detects: the variables that reveal each, and the function that reads them.
 #pragma once
 
 #include <array>
@@ -21,21 +21,22 @@ namespace rondo::detail {
 struct launcher {
   using names = std::array<const char*, 3>;
 
-  std::string_view name;     // for RONDO_LAUNCHER
-  std::string_view aliases;  // other words for it there, between spaces; several launchers may share one
+  std::string_view name;     // as RONDO_LAUNCHER takes it
+  std::string_view aliases;  // other values of RONDO_LAUNCHER, separated by spaces; launchers may share one
   job_description (*read)();
-  names markers;  // any says that it started this process, or one above it
+  names markers;  // if any is set, this launcher started the process or one of its ancestors
 
-  // With no launcher's sign, these are half an environment. Scripts export them for all ranks.
+  // The variable that holds the job's size, and others that belong to this launcher. They do not prove that it ran,
+  // since scripts export them for all ranks. With no marker of any launcher, they count as an incomplete environment.
   const char* size = nullptr;
   names partial_markers{};
 
-  bool (*is_stale)() = nullptr;  // whether its variables only came along, and make this process no rank of its
+  bool (*is_stale)() = nullptr;  // whether the variables were merely inherited, and this process is not its rank
   bool uses_rondo_variables =
-      false;  // RONDO_SIZE and RONDO_RENDEZVOUS complete its variables, and do not overrule them
+      false;  // RONDO_SIZE and RONDO_RENDEZVOUS complete its variables, and do not override them
 };
 
-// In the order in which they usually nest, from the inside.
+// Ordered as launchers usually nest, innermost first, which breaks ties in detection.
 inline constexpr std::array<launcher, 19> known_launchers{{
     {.name = "rondo",
      .aliases = "rondo_run by_hand manual",

@@ -1,4 +1,4 @@
-// Variables that may well be missing. Unlike the readers in ../variables.hpp, these never throw.
+// Reads environment variables that may be unset or malformed. These functions never throw.
 #pragma once
 
 #include <climits>
@@ -9,7 +9,7 @@ namespace rondo::detail {
 
 [[gnu::cold]] inline std::string variable_or_empty(const char* name) { return read_variable(name).value_or(""); }
 
-// `name` may be null.
+// A non-negative number, or `fallback` if the variable is unset, holds something else, or `name` is null.
 [[gnu::cold]] inline int variable_as_int(const char* name, int fallback = 0) {
   return name == nullptr ? fallback : parse_int(variable_or_empty(name), 0, INT_MAX).value_or(fallback);
 }

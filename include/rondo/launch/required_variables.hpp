@@ -1,4 +1,5 @@
-// Reading one launcher's variables. Each of these throws rather than guess.
+// Reads environment variables that a launcher must have set. Each function throws an error that names the variable if
+// it is unset or malformed.
 #pragma once
 
 #include <rondo/launch/job_description.hpp>
@@ -25,7 +26,8 @@ namespace rondo::detail {
   return {.host = host_port::parse_host(source.value, source), .port = require_int(port, 1, 65535)};
 }
 
-// All of a job but its exchange. `local_size` may be null or unset.
+// A job description that lacks only its exchange. The last three arguments are names of variables. `local_size`, the
+// number of ranks on this host, may be null or unset.
 [[gnu::cold]] inline job_description require_rank_and_size(std::string launcher, const char* rank, const char* size,
                                                            const char* local_size = nullptr) {
   const int ranks = require_int(size, 1, max_ranks);

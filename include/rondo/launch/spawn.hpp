@@ -1,4 +1,5 @@
-// Running a whole job from one program, as processes or as threads.
+// Implements rondo::spawn and spawn_threads, which run a whole job from one program. The parent runs the rendezvous
+// server, waits for all ranks, and reports the failure that most likely caused the others.
 #pragma once
 
 #include <sys/prctl.h>
@@ -20,7 +21,8 @@
 
 namespace rondo::detail {
 
-// How sure it is that a rank failed by its own fault. One that returns a status may have caught an error about another.
+// How likely a rank's failure is to be the root cause. `knock_on` is an error that blames another rank. A nonzero
+// status is only `likely`, since the rank may have caught such an error.
 enum class fault_certainty : std::uint8_t { knock_on, likely, killed };
 
 struct rank_outcome {
@@ -29,7 +31,7 @@ struct rank_outcome {
   std::exception_ptr thrown{};
 };
 
-// Keeps the first of the guiltiest.
+// Keeps the earliest of the failures that are most likely to be the root cause.
 inline void note_outcome(rank_outcome& first, const rank_outcome& next) {
   if (next.status != 0 && (first.status == 0 || next.blame > first.blame)) first = next;
 }
@@ -38,7 +40,7 @@ class local_job {
  public:
   local_job(int size, std::string_view how) : size_{size}, how_{how} { check_rank_and_size(0, size); }
 
-  // Only after the last fork: a child must not inherit a lock that a thread of ours holds.
+  // Call it only after the last fork, or a child could inherit a lock that the server's thread holds.
   void start_server() { server_.emplace(std::move(doors_.sockets), id_.credentials(), rendezvous_server::many_rounds); }
   void report_exit(int rank, std::string_view how) {
     if (server_) server_->report_exit(rank, how);
@@ -65,7 +67,8 @@ class local_job {
   std::optional<rendezvous_server> server_;
 };
 
-// The child never returns into the parent's stack or runs its exit handlers.
+// Runs one rank in a forked child, which dies with its parent. It never returns into the parent's stack or runs the
+// parent's exit handlers. `blame` is in shared memory, for the parent to read.
 [[noreturn, gnu::cold]] inline void run_child(const local_job& all, int rank, const rank_body& body, pid_t parent,
                                               std::byte& blame) {
   if (::prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || ::getppid() != parent) ::_exit(1);
@@ -81,7 +84,8 @@ class local_job {
   blame = static_cast<std::byte>(outcome.blame);
   std::ignore = std::fputs(complaint.c_str(), stderr);
   std::ignore = std::fflush(nullptr);
-  ::_exit(os::exit_actions::get().run(outcome.status != 0 && outcome.status % 256 == 0 ? 1 : outcome.status));
+  const bool would_read_as_0 = outcome.status != 0 && outcome.status % 256 == 0;  // an exit status has 8 bits
+  ::_exit(os::exit_actions::get().run(would_read_as_0 ? 1 : outcome.status));
 }
 
 [[gnu::cold]] inline int run_as_processes(int size, const rank_body& body) {
@@ -90,7 +94,7 @@ class local_job {
   std::fill_n(blames.get(), size, static_cast<std::byte>(fault_certainty::likely));
   std::ignore = std::fflush(nullptr);  // or every child would write what is buffered once more
 
-  // Whatever goes wrong here, no child stays behind.
+  // Kills the remaining children if this function throws.
   struct children : std::vector<pid_t> {
     children() = default;
     children(const children&) = delete;

@@ -1,4 +1,4 @@
-// An owned file descriptor, and waiting for several.
+// An owned file descriptor that a forked child does not keep, and helpers for poll() and eventfd.
 #pragma once
 
 #include <fcntl.h>
@@ -19,8 +19,8 @@
 
 namespace rondo::detail::os {
 
-// While it lives, a standard stream that the program has closed keeps its number, and stays unusable. Otherwise the
-// next socket would get that number, and whatever the program prints would go to a peer.
+// While it lives, any of descriptors 0 to 2 that the program has closed is occupied by an unusable placeholder.
+// Otherwise a new socket could get that number, and whatever the program prints would be sent to a peer.
 class standard_stream_guard {
  public:
   [[gnu::cold]] standard_stream_guard() {
@@ -54,7 +54,8 @@ class descriptor {
     if (fd_ >= 0) close();
   }
 
-  // Runs `open` where no fork can fall between opening and recording. On failure the result is empty, with errno set.
+  // Calls `open`, which returns a new descriptor, and records that for closing in forked children. It holds the lock
+  // that fork takes, so no fork can come between the two steps. On failure the result is empty and errno is set.
   template <class Open>
   static descriptor from(Open open) {
     descriptor result;
@@ -66,6 +67,7 @@ class descriptor {
     return result;
   }
 
+  // Like `from`, but throws "cannot ACTION" on failure.
   template <class Open>
   static descriptor checked(std::string_view action, Open open) {
     descriptor result = from(open);
@@ -77,7 +79,8 @@ class descriptor {
   explicit operator bool() const { return fd_ >= 0; }
 
  private:
-  // Another thread may have closed a standard stream, or ended its own guard, since this one's began.
+  // The guard is not enough by itself: another thread may have closed a standard stream since, or released its own
+  // guard.
   static int above_standard_streams(int fd) {
     if (fd < 0 || fd > STDERR_FILENO) return fd;
     const int duplicate = ::fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
@@ -86,7 +89,7 @@ class descriptor {
   }
 
   [[gnu::noinline]] void close() const noexcept {
-    if (fork_guard_.inherited()) return;
+    if (fork_guard_.inherited()) return;  // the fork handler has closed it, and the number may be in use again
     process_state& self = fork_guard_.owner();
     const std::scoped_lock guard{self.lock};
     std::erase(self.descriptors, fd_);
@@ -108,7 +111,7 @@ using poll_set = std::vector<pollfd>;
   set.push_back({.fd = fd.get(), .events = static_cast<short>(events), .revents = 0});
 }
 
-// Returns when one is ready, when the time is up, or after a signal.
+// Returns when a descriptor is ready, after `limit`, or when a signal arrives.
 inline void wait(std::span<pollfd> set, interval limit) {
   const timespec time = to_timespec(limit);
   if (::ppoll(set.data(), set.size(), &time, nullptr) < 0 && errno != EINTR) fail_to("poll", errno);
@@ -125,13 +128,13 @@ inline void wait(const descriptor& fd, int events, interval limit) {
   return (one.revents & POLLHUP) != 0;
 }
 
-// Lets one thread end another's `wait`.
+// An eventfd, with which one thread wakes another from `wait`.
 class event_fd {
  public:
-  void signal() const { std::ignore = ::eventfd_write(fd_.get(), 1); }  // fails only if it is ringing already
+  void signal() const { std::ignore = ::eventfd_write(fd_.get(), 1); }  // fails only if it is signalled already
   void reset() const {
     eventfd_t count = 0;
-    std::ignore = ::eventfd_read(fd_.get(), &count);  // fails only if it is silent already
+    std::ignore = ::eventfd_read(fd_.get(), &count);  // fails only if it was not signalled
   }
   [[nodiscard]] const descriptor& fd() const { return fd_; }
 

@@ -1,4 +1,5 @@
-// What rondo does when the process exits: last work for objects that nobody destroyed, and a failing status.
+// What rondo does when the process exits. It lets objects that were never destroyed finish their work, and turns exit
+// status 0 into a failure if the program was never told of an error.
 #pragma once
 
 #include <sysexits.h>
@@ -16,17 +17,18 @@ namespace rondo::detail::os {
 
 class exit_listener {
  public:
-  // Other threads may still be using the object, and the exiting one may be in the middle of doing so.
+  // Other threads may still be using the object, and the exiting thread may itself be inside one of its member
+  // functions.
   virtual void at_exit() noexcept = 0;
 
  protected:
   ~exit_listener() = default;
 };
 
-// None of it holds for a forked child.
+// The process's exit listeners and failure flag. A forked child starts with neither.
 class exit_actions {
  public:
-  // Never destroyed, like the process's other tables, and guarded by the same lock.
+  // Never destroyed, since it is used during exit. `process_state::lock` guards it.
   [[gnu::cold]] static exit_actions& get() {
     static auto* const self = new exit_actions;
     return *self;
@@ -48,14 +50,14 @@ class exit_actions {
       if (const std::shared_ptr<exit_listener> alive = each.lock()) alive->at_exit();
   }
 
-  // The program runs on, so that it loses nothing that it has yet to save, but it cannot exit with 0.
+  // Makes the process exit with EX_DATAERR (65) instead of 0. The program keeps running, so it can still save its work.
   [[gnu::cold]] void fail() {
     std::unique_lock guard{process_state::get().lock};
     reset_if_forked();
     if (std::exchange(failed_, true)) return;
     guard.unlock();
 #ifdef __GLIBC__
-    // Under glibc a handler may call exit, which goes on with the remaining handlers.
+    // glibc allows a handler to call exit again, which sets the new status and goes on with the remaining handlers.
     const auto replace_status = [](int status, void* /*context*/) {
       if (const int final_status = get().status_for(status); final_status != status) std::exit(final_status);
     };
@@ -97,7 +99,8 @@ struct exit_hook {
   ~exit_hook() { exit_actions::get().run_listeners(); }  // NOLINT(bugprone-exception-escape): only without memory
 };
 
-// It is made first, and so destroyed after the program's own static objects and exit handlers, which may make calls.
+// It is constructed first, so it is destroyed after the program's own static objects and exit handlers, which may still
+// make rondo calls.
 [[gnu::init_priority(101)]] inline const exit_hook last_at_exit;
 
 }  // namespace rondo::detail::os

@@ -1,7 +1,8 @@
-// What belongs to this process and not to a child that it forks.
+// Makes fork() safe in a process that uses rondo. A forked child closes rondo's descriptors, gets private copies of
+// shared arrays, and can tell that an object belongs to its parent.
 //
-// A program and each of its shared objects may hold a copy of rondo, and with it one `process_state`. They hand each
-// other communicators, so an object remembers the `process_state` that it was made under.
+// A program and each of its shared libraries may have its own copy of rondo, and so its own `process_state`. They can
+// pass communicators to each other, so an object remembers the `process_state` under which it was made.
 #pragma once
 
 #include <pthread.h>
@@ -21,19 +22,20 @@
 namespace rondo::detail::os {
 
 struct process_state {
-  // Shared memory of which a child must get a copy of its own, as it does of ordinary memory.
+  // A range of shared memory that must behave like ordinary memory across fork: the child gets a private copy.
   struct shared_range {
     std::size_t bytes;
     int file;
     off_t offset;
-    void* copy = MAP_FAILED;  // during a fork
+    void* copy = MAP_FAILED;  // valid only during a fork
   };
 
-  std::mutex lock;  // held across fork, so it also guards every other process-wide table
-  std::map<std::byte*, shared_range> copied_on_fork;
-  std::atomic<unsigned> fork_depth = 0;  // goes up in a child
+  std::mutex lock;  // held across fork, so it also guards rondo's other process-wide tables
+  std::map<std::byte*, shared_range> copied_on_fork;  // by first byte
+  std::atomic<unsigned> fork_depth = 0;               // incremented in a child
 
-  // A child that kept our sockets open would hide this process's death from its peers, so it closes them all.
+  // All that rondo has open. A child closes them, since sockets that it kept would hide this process's death from the
+  // peers.
   std::vector<int> descriptors;
 
   // Never destroyed: communicators with static storage may outlive any other static object.
@@ -48,7 +50,7 @@ struct process_state {
   }
 
  private:
-  // Reading a page that was never written would make the kernel allocate it.
+  // Skips the file's holes, since reading a shared page that was never written would make the kernel allocate it.
   static void copy_written_pages(const std::byte* first, const shared_range& range) {
     const off_t end = range.offset + static_cast<off_t>(range.bytes);
     for (off_t from = ::lseek(range.file, range.offset, SEEK_DATA); from >= 0 && from < end;) {
@@ -75,7 +77,8 @@ struct process_state {
     lock.unlock();
   }
 
-  // Where there was no memory for a copy, the child crashes if it touches the range, and does not see wrong values.
+  // If a copy could not be made, the range becomes inaccessible, so that the child crashes there and never sees wrong
+  // values.
   void in_child() {
     for (const auto& [first, range] : copied_on_fork)
       if (range.copy == MAP_FAILED ||
@@ -89,6 +92,7 @@ struct process_state {
   }
 };
 
+// A member that tells whether its object was made in this process, or inherited from a parent through fork.
 class fork_guard {
  public:
   [[nodiscard]] bool inherited() const { return depth_ != owner_->fork_depth.load(std::memory_order_relaxed); }

@@ -1,4 +1,4 @@
-// Facts about this machine and process.
+// Facts about this host: its name, network namespace, memory size and CPU affinity. Also random bytes from the kernel.
 #pragma once
 
 #include <fcntl.h>
@@ -29,8 +29,8 @@ namespace rondo::detail::os {
   return ::gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";
 }
 
-// Differs between kernels and between network namespaces. Equal values are only a hint: cloned virtual machines have
-// them, and so do containers without /proc.
+// The boot id and the network namespace's inode. Different values prove that two processes cannot share a Unix socket.
+// Equal values are only a hint: cloned virtual machines have them, and so do containers without /proc.
 [[gnu::cold]] inline std::string network_identity() {
   std::array<char, 37> boot{};
   const auto file = descriptor::from([] { return ::open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC); });

@@ -1,7 +1,7 @@
-// A file with one JSON array, to which several processes add. It is whole after each addition.
+// A file that holds one JSON array, to which several processes append. It is valid JSON after every append.
 //
-//   [{...}     Each item has a line. A writer takes the file's lock, and writes over whatever follows the last line
-//   ,{...}     break: the bracket, or half an item from a writer that was killed.
+//   [{...}     Each item has its own line. A writer locks the file, and overwrites whatever follows the last line
+//   ,{...}     break: the closing bracket, or half an item from a writer that was killed.
 //   ]
 #pragma once
 
@@ -15,7 +15,7 @@
 
 namespace rondo::detail::os {
 
-// Zero, or why there is no such directory that this process can write to.
+// Like mkdir -p. Returns 0 if the directory now exists and is writable, and otherwise an errno value.
 [[gnu::cold]] inline int make_directories(const std::string& path) {
   for (std::size_t end = 0; end != std::string::npos;) {
     end = path.find('/', end + 1);
@@ -34,14 +34,15 @@ class json_append_file {
           return ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
         })} {}
 
-  // False if this file system has no locks, or if another writer keeps it, as a frozen one would.
+  // Returns false if the file system has no locks, or if another writer holds the lock for 2 s, as a frozen process
+  // would.
   [[nodiscard, gnu::cold]] bool lock() const {
     for (const instant limit = clock::now() + 2s; !set_lock(F_WRLCK); sleep_for(1ms))
       if ((errno != EAGAIN && errno != EACCES) || clock::now() > limit) return false;
     return true;
   }
 
-  // Each line starts with a comma. It gives the lock back, and if it throws the list is as it was.
+  // Appends `lines`, each of which starts with a comma, and releases the lock. If it throws, the array is unchanged.
   [[gnu::cold]] void append(std::string lines) const {
     const off_t size = std::max<off_t>(::lseek(file_.get(), 0, SEEK_END), 0);
     std::string tail(std::min(static_cast<std::size_t>(size), max_line_bytes), '\0');
@@ -66,6 +67,7 @@ class json_append_file {
     return ::fcntl(file_.get(), F_OFD_SETLK, &whole_file) == 0;
   }
 
+  // Writes `bytes` at offset `at`, and truncates the file after them.
   [[nodiscard]] bool write_tail(std::string_view bytes, off_t at) const {
     while (!bytes.empty()) {
       const ssize_t written = ::pwrite(file_.get(), bytes.data(), bytes.size(), at);

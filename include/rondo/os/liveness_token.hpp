@@ -1,5 +1,5 @@
-// A sign to the other processes of a host that this one still uses something. It is an abstract Unix socket, so the
-// kernel takes it back when its holder dies.
+// Lets other processes on this host test whether this one still uses a resource. The token is a listening abstract Unix
+// socket with a random name, so the kernel releases it even if its holder is killed.
 #pragma once
 
 #include <cerrno>

@@ -1,4 +1,5 @@
-// Mapped memory. What is shared has no name (memfd), so it needs no room in /dev/shm and cannot outlive its users.
+// Private and shared memory mappings. Shared memory is an anonymous memfd, so it needs no room in /dev/shm and cannot
+// outlive the processes that use it.
 #pragma once
 
 #include <sys/mman.h>
@@ -17,7 +18,7 @@
 
 namespace rondo::detail::os {
 
-// Points to the first byte. The last owner unmaps.
+// Points to a mapping's first byte. The last owner unmaps it.
 using mapping = std::shared_ptr<std::byte>;
 
 [[gnu::cold]] inline mapping map(std::size_t bytes, int flags, int fd, std::size_t offset = 0) {
@@ -29,8 +30,8 @@ using mapping = std::shared_ptr<std::byte>;
 
 inline mapping map_private(std::size_t bytes) { return map(bytes, MAP_PRIVATE | MAP_ANONYMOUS, -1); }
 
-// Turns the pages around some shared bytes, which lie at `offset` in `file`, into copies that only this mapping sees.
-// Other threads may be writing to those pages meanwhile, and lose nothing.
+// Replaces the pages that hold a shared range, which lies at `offset` in `file`, by private copies. It remaps them
+// copy-on-write and then touches each, so other threads may write to those pages meanwhile and lose nothing.
 [[gnu::cold]] inline void make_private(std::byte* first, std::size_t bytes, const descriptor& file,
                                        std::size_t offset) {
   const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
@@ -42,13 +43,13 @@ inline mapping map_private(std::size_t bytes) { return map(bytes, MAP_PRIVATE | 
   for (std::size_t at = 0; at < bytes; at += page - ((offset + at) % page)) range[at] = std::byte{range[at]};
 }
 
-// Makes the pages present at once, which costs a fraction of faulting them in one by one. It needs Linux 5.14.
+// Faults the pages in with one call, which is much cheaper than one fault for each. It does nothing before Linux 5.14.
 [[gnu::cold]] inline void populate(std::byte* first, std::size_t bytes) {
   constexpr int for_writing = 23;  // MADV_POPULATE_WRITE
   ::madvise(first, bytes, for_writing);
 }
 
-// A hint for pages that nobody has touched yet. Containers often forbid it.
+// Asks that pages not yet touched be placed on `node`. Failure is ignored, since containers often forbid mbind.
 [[gnu::cold]] inline void prefer_numa_node(std::byte* first, std::size_t bytes, int node) {
   constexpr long preferred = 1;  // MPOL_PREFERRED
   std::array<unsigned long, 16> nodes{};
@@ -62,7 +63,7 @@ inline descriptor try_create_memory() {
   return descriptor::from([] { return ::memfd_create("rondo", MFD_CLOEXEC); });
 }
 
-// Memory that is shared counts as a file, and a longer one would bring SIGXFSZ.
+// RLIMIT_FSIZE applies to a memfd too, and growing one beyond it would raise SIGXFSZ.
 [[gnu::cold]] inline std::size_t file_size_limit() {
   rlimit limit{};
   check(::getrlimit(RLIMIT_FSIZE, &limit), "read the limit on file sizes");
@@ -83,8 +84,8 @@ inline descriptor try_create_memory() {
   return memory;
 }
 
-// The file's last `bytes`, from `offset`. Ranks that are threads of one process get one mapping between them. That
-// saves page tables, and lets ThreadSanitizer see that they touch the same memory.
+// Maps `bytes` from `offset`, which must be the end of the file. Ranks that are threads of one process share one
+// mapping. That saves page tables, and lets ThreadSanitizer see that they touch the same memory.
 [[gnu::cold]] inline mapping map_shared(const descriptor& memory, std::size_t bytes, std::size_t offset = 0) {
   struct stat file{};
   check(::fstat(memory.get(), &file), "examine shared memory");
@@ -97,7 +98,7 @@ inline descriptor try_create_memory() {
     std::weak_ptr<std::byte> mapped;
   };
   const std::scoped_lock guard{process_state::get().lock};
-  static auto& cache = *new std::vector<entry>;  // one for each file
+  static auto& cache = *new std::vector<entry>;  // the latest mapping of each file
   std::erase_if(cache,
                 [&](const entry& e) { return e.mapped.expired() || (e.inode == file.st_ino && e.offset != offset); });
   for (const entry& e : cache)

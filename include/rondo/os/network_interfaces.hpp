@@ -1,4 +1,4 @@
-// This host's network addresses, and the user's choice among them.
+// Lists this host's network interfaces, and selects among them as RONDO_INTERFACE says.
 #pragma once
 
 #include <ifaddrs.h>
@@ -19,7 +19,7 @@ struct interface {
   address ip;
 };
 
-// Those that are up, IPv4 first.
+// One entry for each address of each interface that is up, IPv4 first. Link-local IPv6 addresses are left out.
 [[gnu::cold]] inline std::vector<interface> list_interfaces() {
   ifaddrs* first = nullptr;
   check(::getifaddrs(&first), "list the network interfaces");
@@ -34,7 +34,8 @@ struct interface {
   return found;
 }
 
-// `rule` is a name, the start of one followed by '*', an address, or a CIDR.
+// `rule` is an interface's name, a prefix followed by '*', an address, or a CIDR block. Errors are reported against
+// `source`.
 [[gnu::cold]] inline bool matches(const interface& candidate, std::string_view rule, const setting& source) {
   const std::vector<std::string_view> parts = split(rule, '/');
   const std::optional<address> network = address::parse(parts.front());
@@ -48,7 +49,8 @@ struct interface {
   return candidate.ip.within(*network, *bits);
 }
 
-// Applies a list such as "ib*,10.0.0.0/8,^docker0". With exclusions alone, everything else is chosen.
+// Applies a list of rules such as "ib*,10.0.0.0/8,^docker0", where ^ excludes. If there are only exclusions, all other
+// interfaces are selected. Throws if none is.
 [[gnu::cold]] inline std::vector<address> choose_addresses(const std::vector<interface>& all, const setting& rules) {
   std::vector<address> selected;
   std::string existing;

@@ -1,4 +1,5 @@
-// A doorbell for any number of sleepers. Each listens first, then looks for what it waits for, and then sleeps.
+// Wakes any number of threads that sleep in poll(), like a condition variable that can be combined with sockets. To
+// lose no wake-up, a thread first constructs a `waiter`, then checks its condition, and then sleeps.
 #pragma once
 
 #include <list>
@@ -9,6 +10,7 @@ namespace rondo::detail::os {
 
 class notifier {
  public:
+  // Borrows an eventfd from the notifier's pool while it lives.
   class waiter {
    public:
     [[gnu::cold]] explicit waiter(notifier& owner) : owner_{owner} {
@@ -25,6 +27,8 @@ class notifier {
       owner_.spare_.splice(owner_.spare_.end(), owner_.in_use_, event_);
     }
 
+    // Returns when something in `set` is ready, after `limit`, or if `notify_all` was called since this waiter was
+    // made.
     [[gnu::cold]] void sleep(poll_set set, interval limit) const {
       watch(set, event_->fd());
       wait(set, limit);
@@ -40,6 +44,7 @@ class notifier {
     for (const event_fd& event : in_use_) event.signal();
   }
 
+  // Closes the pooled descriptors that no waiter is using.
   [[gnu::cold]] void close() {
     const std::scoped_lock guard{lock_};
     spare_.clear();

@@ -1,4 +1,4 @@
-// Where a PCI device is attached, as the kernel tells it.
+// Finds the processor socket to which a PCI device is attached, from sysfs.
 #pragma once
 
 #include <fcntl.h>

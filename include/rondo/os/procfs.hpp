@@ -1,4 +1,4 @@
-// Where this process comes from: its ancestors, its container and its user, as far as /proc shows them.
+// Reads /proc: this process's ancestors with their environments, its container and its user.
 #pragma once
 
 #include <dirent.h>
@@ -17,7 +17,7 @@
 
 namespace rondo::detail::os {
 
-// Empty if it cannot be read.
+// The whole content of a file. Empty if it cannot be read.
 [[gnu::cold]] inline std::string read_file(const std::string& path) {
   const descriptor file = descriptor::from([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
   std::string content;
@@ -35,7 +35,7 @@ namespace rondo::detail::os {
   return trimmed(lines.substr(0, lines.find('\n')));
 }
 
-// What anyone may know of a process. All is blank if /proc does not show it.
+// The fields of /proc/PID/stat that any user may read. All are empty if the process is not visible.
 struct process_status {
   std::string pid, name, parent;
   bool has_terminal = false, leads_session = false;
@@ -57,7 +57,8 @@ struct process_status {
             .is_shell_job = terminal && fields[2] != fields[3]};
   }
 
-  // Such as "environ", which comes back empty for another user's process, or from inside a user namespace.
+  // Reads /proc/PID/FILE. Some, such as "environ", come back empty for another user's process or inside a user
+  // namespace.
   [[nodiscard, gnu::cold]] std::string read(std::string_view file) const {
     return read_file(text("/proc/", pid, "/", file));
   }
@@ -73,7 +74,7 @@ struct process_status {
   }
 };
 
-// The parent, its parent, and so on.
+// The parent, the grandparent and so on, as far as they are visible.
 [[gnu::cold]] inline std::vector<process_status> ancestors() {
   constexpr std::size_t max_depth = 32;
   std::vector<process_status> found;
@@ -91,7 +92,7 @@ struct process_status {
   return contents;
 }
 
-// In the content of an "environ" file. Blank if it is not there.
+// The value of a variable in the content of a /proc/PID/environ file. Empty if it is not set.
 [[gnu::cold]] inline std::string_view value_in(std::string_view environment, std::string_view name) {
   for (const std::string_view entry : split(environment, '\0'))
     if (entry.starts_with(name) && entry.substr(name.size()).starts_with('='))
@@ -99,7 +100,8 @@ struct process_status {
   return "";
 }
 
-// Differs between kernels, and between containers that have their own processes or network, and so their own users.
+// The boot id and the PID and network namespaces. It differs between hosts and between isolated containers, which also
+// have their own sets of users.
 [[gnu::cold]] inline std::string container_identity() {
   std::string all = read_file("/proc/sys/kernel/random/boot_id");
   for (const char* const link : {"/proc/self/ns/pid", "/proc/thread-self/ns/net"})
@@ -107,7 +109,7 @@ struct process_status {
   return all;
 }
 
-// This process's uid as it is outside a user namespace, in which every user may be root.
+// This process's uid outside its user namespace. Inside one, every user may appear as root.
 [[gnu::cold]] inline std::uint64_t user_on_host() {
   const std::uint64_t uid = ::getuid();
   const std::string map = read_file("/proc/self/uid_map");

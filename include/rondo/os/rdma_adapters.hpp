@@ -1,4 +1,4 @@
-// This host's RDMA adapters, as the kernel lists them. Finding them loads no library.
+// Lists this host's RDMA adapters from sysfs, without loading libibverbs or any other library.
 #pragma once
 
 #include <dirent.h>
@@ -17,9 +17,10 @@ namespace rondo::detail::os {
 struct rdma_adapter {
   std::string name;
   bool prefers_libfabric;  // EFA, Omni-Path and Slingshot
-  std::string limitation;  // why it is no faster than TCP, if it is not
+  std::string limitation;  // why it is unusable or no faster than TCP; empty for a good adapter
 };
 
+// The sorted names in a directory, without hidden ones. Empty if it cannot be read.
 [[gnu::cold]] inline std::vector<std::string> list_directory(const std::string& directory) {
   std::vector<std::string> names;
   const std::unique_ptr<DIR, int (*)(DIR*)> list{::opendir(directory.c_str()), ::closedir};
@@ -47,18 +48,22 @@ struct rdma_adapter {
     const bool has_driver = ::readlink((sysfs_dir + "/device/driver").c_str(), link.data(), link.size() - 1) > 0;
     const std::string_view driver = link.data();
     const bool software = !has_driver || name.starts_with("rxe") || name.starts_with("siw");
-    found.push_back({name, driver.ends_with("/efa") || driver.ends_with("/hfi1"),
-                     software                                    ? "it is emulated in software"
-                     : !has_active_port(sysfs_dir)               ? "no port is active"
-                     : list_directory("/dev/infiniband").empty() ? no_device_file
-                                                                 : ""});
+    rdma_adapter adapter{name, driver.ends_with("/efa") || driver.ends_with("/hfi1"), ""};
+    if (software) {
+      adapter.limitation = "it is emulated in software";
+    } else if (!has_active_port(sysfs_dir)) {
+      adapter.limitation = "no port is active";
+    } else if (list_directory("/dev/infiniband").empty()) {
+      adapter.limitation = no_device_file;
+    }
+    found.push_back(adapter);
   }
   for (const std::string& name : list_directory("/sys/class/cxi"))
     found.push_back({name, true, ::access(("/dev/" + name).c_str(), F_OK) == 0 ? "" : no_device_file});
   return found;
 }
 
-// "mlx5_0, mlx5_1 (no port is active)"
+// For example "mlx5_0, mlx5_1 (no port is active)".
 [[gnu::cold]] inline std::string to_string(const std::vector<rdma_adapter>& all) {
   std::string out;
   for (const rdma_adapter& a : all)

@@ -1,4 +1,5 @@
-// A shared library that is loaded only when it is needed, and then stays: it may have started threads or handlers.
+// A shared library that is loaded at run time. It is never unloaded, since it may have started threads or installed
+// handlers.
 #pragma once
 
 #include <dlfcn.h>
@@ -6,13 +7,14 @@
 #include <rondo/core/error.hpp>
 #include <string>
 
-// In a class that has an `os::library file_`: a member that stands for the library's function of that name.
+// Declares a member that points to the library's function `name`, in a class that has an `os::library file_`.
 #define RONDO_LOADED(name) decltype(::name)* const name = file_.find<decltype(::name)>(#name)
 
 namespace rondo::detail::os {
 
 class library {
  public:
+  // Does not throw if the library is missing: the object is then false, and `find` throws.
   explicit library(const char* file) : handle_{::dlopen(file, RTLD_NOW | RTLD_LOCAL)} {
     problem_ = handle_ != nullptr ? text(file, " is too old") : text("cannot load ", ::dlerror());
   }

@@ -1,4 +1,5 @@
-// Keeps a network library from taking the program's signals, or the numbers of its standard streams.
+// Keeps a network library, while it initialises, from taking over the program's signals or the descriptors of closed
+// standard streams.
 #pragma once
 
 #include <dlfcn.h>
@@ -12,8 +13,9 @@
 
 namespace rondo::detail::os {
 
-// Threads that start while it lives take no signals. Handlers that UCX, libfabric or a provider installs meanwhile are
-// taken out again, unless they are `keep_handler`. Some turn a crash into exit status 1.
+// Blocks all signals while it lives, so threads that the library starts meanwhile inherit that mask. The destructor
+// removes signal handlers that UCX, libfabric or a provider has installed, unless `keep_handler` says otherwise. Some
+// of those handlers turn a crash into exit status 1.
 class signal_guard {
  public:
   [[gnu::cold]] explicit signal_guard(bool (*keep_handler)(int signal) = nullptr) : keep_handler_{keep_handler} {
@@ -38,7 +40,7 @@ class signal_guard {
   }
 
  private:
-  // Another of the program's threads may have installed one of its own.
+  // A handler that changed meanwhile may also be the program's own, installed by another thread. That one must stay.
   static bool belongs_to_network_library(void (*handler)(int)) {
     Dl_info object{};
     if (::dladdr(reinterpret_cast<void*>(handler), &object) == 0 || object.dli_fname == nullptr) return false;

@@ -1,4 +1,4 @@
-// Non-blocking stream sockets.
+// Non-blocking TCP and Unix stream sockets: listening, connecting, sending, receiving, and passing a descriptor.
 #pragma once
 
 #include <linux/sockios.h>
@@ -20,21 +20,22 @@ inline void set_option(const descriptor& socket, int level, int name, int value)
   check(::setsockopt(socket.get(), level, name, &value, sizeof value), "set a socket option");
 }
 
-// Empty, with errno set, if this host lacks the address family.
+// Returns an empty descriptor, with errno set, if this host lacks the address family.
 [[gnu::cold]] inline descriptor open_socket(const address& at) {
   auto socket = descriptor::from([&] { return ::socket(at.domain(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
   if (!socket && errno != EAFNOSUPPORT) fail_to("open a socket", errno);
-  if (socket && at.family != address::local) set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);  // `accept` hands it on
+  if (socket && at.family != address::local)
+    set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);  // accepted sockets inherit it
   return socket;
 }
 
-// A socket, or why there is none.
+// A socket or, if it is empty, the errno value of the failure.
 struct socket_result {
   descriptor socket;
   int problem = 0;
 };
 
-// The unspecified IPv6 address takes IPv4 connections as well.
+// A listener on the IPv6 wildcard address accepts IPv4 connections as well.
 [[gnu::cold]] inline socket_result listen_at(const address& at) {
   descriptor socket = open_socket(at);
   if (!socket) return {.socket = {}, .problem = errno};
@@ -47,7 +48,7 @@ struct socket_result {
   return {.socket = std::move(socket)};
 }
 
-// A later failure shows in the first read or write.
+// Does not wait for the connection. A later failure shows in the first read or write, or in `connection_problem`.
 [[gnu::cold]] inline socket_result start_connecting(const address& to) {
   descriptor socket = open_socket(to);
   sockaddr_storage raw;
@@ -57,14 +58,15 @@ struct socket_result {
   return {.socket = std::move(socket)};
 }
 
-// Once a socket that was connecting is ready: zero, or why it failed.
+// For a connecting socket that poll() has reported ready: 0 if it is connected, and otherwise the errno value.
 [[gnu::cold]] inline int connection_problem(const descriptor& socket) {
   int problem = 0;
   socklen_t length = sizeof problem;
   return ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &problem, &length) == 0 ? problem : errno;
 }
 
-// Empty, with errno set, if nobody is waiting, if the one who was has gone, or if there is no descriptor to spare.
+// Returns an empty descriptor, with errno set, if no connection is pending, if it was aborted, or if descriptors have
+// run out.
 [[gnu::cold]] inline descriptor accept(const descriptor& listener) {
   return descriptor::from([&] { return ::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
 }
@@ -82,7 +84,8 @@ struct socket_result {
   return address::from(reinterpret_cast<sockaddr*>(&raw)).value_or(address{}).port;
 }
 
-// Bytes moved, which is zero if the socket is not ready; or nothing, with errno set, if the connection has ended.
+// The number of bytes transferred, which is 0 if the socket is not ready. Empty, with errno set, if the connection has
+// ended.
 using io_result = std::optional<std::size_t>;
 
 inline io_result to_io_result(ssize_t result) {
@@ -106,7 +109,7 @@ inline msghdr make_msghdr(std::span<iovec> buffers) {
   return message;
 }
 
-// The plain calls are measurably cheaper, by more than it costs to join a few short pieces.
+// Short buffers are copied together and sent with send(), which is cheaper than sendmsg() by more than the copy costs.
 inline io_result send_some(const descriptor& socket, std::span<iovec> buffers) {
   std::array<std::byte, 8192> coalesced;
   std::size_t bytes = 0;
@@ -127,8 +130,8 @@ inline io_result receive_some(const descriptor& socket, std::span<iovec> buffers
   return to_io_result(::recvmsg(socket.get(), &message, 0));
 }
 
-// Closing a TCP socket that has unread input resets it, and the reset discards whatever the peer's kernel has not
-// acknowledged. This is how many bytes closing could lose.
+// The number of sent bytes that the peer's kernel has not acknowledged. Closing the socket now could lose them: closing
+// a TCP socket that has unread input resets it, and the reset discards unacknowledged data.
 [[gnu::cold]] inline std::size_t undelivered(const descriptor& socket) {
   tcp_info info{};
   socklen_t length = sizeof info;
@@ -137,7 +140,7 @@ inline io_result receive_some(const descriptor& socket, std::span<iovec> buffers
   return ::ioctl(socket.get(), SIOCOUTQ, &unacknowledged) != 0 ? 0 : static_cast<std::size_t>(unacknowledged);
 }
 
-// One byte on a Unix socket, with room for a descriptor beside it.
+// Passes one file descriptor over a Unix socket (SCM_RIGHTS), attached to a one-byte message.
 class fd_message {
  public:
   fd_message() {
@@ -155,12 +158,12 @@ class fd_message {
     header->cmsg_type = SCM_RIGHTS;
     const int fd = payload.get();
     std::memcpy(CMSG_DATA(header), &fd, sizeof fd);
-    // A receiver that has gone is for the control thread to report.
+    // A receiver that has died is no error here. The failure detector reports it.
     if (::sendmsg(socket.get(), &message_, MSG_NOSIGNAL) < 0 && errno != EPIPE && errno != ECONNRESET)
       fail_to("pass shared memory to a peer", errno);
   }
 
-  // Empty if nothing has come.
+  // Returns an empty descriptor if no message has arrived.
   [[gnu::cold]] descriptor receive(const descriptor& socket) {
     descriptor payload = descriptor::from([&] {
       int fd = -1;

@@ -1,4 +1,5 @@
-// Socket addresses: IPv4, IPv6, and abstract Unix names, which leave no file and end at the network namespace.
+// Socket addresses: IPv4, IPv6 and abstract Unix names. An abstract name leaves no file behind, and is visible only
+// within one network namespace.
 #pragma once
 
 #include <arpa/inet.h>
@@ -73,6 +74,7 @@ struct address {
   }
 
   [[nodiscard]] int domain() const { return std::array{AF_UNIX, AF_INET, AF_INET6}.at(family); }
+  // The same address with another port.
   [[nodiscard]] address at(int new_port) const { return {family, bytes, static_cast<std::uint16_t>(new_port)}; }
 
   [[nodiscard]] bool loopback() const {
@@ -80,9 +82,10 @@ struct address {
                           : family == ipv6 && bytes == decltype(bytes){0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1};
   }
 
-  // Such an IPv6 address means nothing without an interface number, which differs from host to host.
+  // A link-local IPv6 address is usable only with an interface number, which differs from host to host.
   [[nodiscard]] bool needs_scope() const { return family == ipv6 && bytes[0] == 0xfe && (bytes[1] & 0xc0) == 0x80; }
 
+  // Whether this address lies in the CIDR block network/prefix_bits.
   [[nodiscard]] bool within(const address& network, int prefix_bits) const {
     for (int bit = 0; bit < prefix_bits; ++bit) {
       const auto byte = static_cast<std::size_t>(bit / 8);
@@ -100,7 +103,7 @@ struct address {
   }
 };
 
-// Empty if the name does not resolve, or not yet. A numeric address never reaches the resolver.
+// Empty if the name does not resolve, which may be temporary. A numeric address is parsed without calling the resolver.
 [[gnu::cold]] inline std::vector<address> resolve(const std::string& host, int port) {
   if (const std::optional<address> numeric = address::parse(host)) return {numeric->at(port)};
   addrinfo hints{};

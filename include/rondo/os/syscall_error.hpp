@@ -1,4 +1,4 @@
-// The one place where a failed system call becomes an error.
+// Turns a failed system call into a rondo::error.
 #pragma once
 
 #include <sys/resource.h>
@@ -11,6 +11,7 @@
 
 namespace rondo::detail::os {
 
+// The text of strerror, with advice added if the process has run out of descriptors.
 [[gnu::cold]] inline std::string errno_text(int errnum) {
   std::string message = std::generic_category().message(errnum);
   if (rlimit limit{}; errnum == EMFILE && ::getrlimit(RLIMIT_NOFILE, &limit) == 0)
@@ -20,17 +21,19 @@ namespace rondo::detail::os {
   return message;
 }
 
+// Throws "cannot ACTION: REASON".
 [[noreturn, gnu::cold, gnu::noinline]] inline void fail_to(std::string_view action, int errnum) {
   fail(errc::transport, "cannot ", action, ": ", errno_text(errnum));
 }
 
+// Passes on the result of a call that returns a negative number and sets errno on failure, or throws.
 template <class Result>
 Result check(Result result, std::string_view action) {
   if (result < 0) fail_to(action, errno);
   return result;
 }
 
-// True if the last non-blocking call only has to be made again.
+// Whether the non-blocking call that just failed only needs to be retried.
 inline bool would_block() { return errno == EAGAIN || errno == EINTR; }
 
 }  // namespace rondo::detail::os

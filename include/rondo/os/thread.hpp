@@ -1,4 +1,4 @@
-// Threads that take no signals, and the ways in which a thread waits.
+// Background threads that block all signals, and the primitives for spinning and sleeping: pause, nanosleep and futex.
 #pragma once
 
 #include <linux/futex.h>
@@ -24,7 +24,7 @@ class thread {
   thread& operator=(const thread&) = delete;
   ~thread() { join(); }
 
-  // Waits for the body before it. A body must not throw.
+  // Joins the previous body first, if there was one. `body` must not throw.
   [[gnu::cold]] void start(std::function<void()> body) {
     join();
     body_ = std::move(body);
@@ -42,7 +42,7 @@ class thread {
     if (std::exchange(joinable_, false)) ::pthread_join(handle_, nullptr);
   }
 
-  static inline thread_local bool is_rondo_thread = false;  // the calling thread is one of these
+  static inline thread_local bool is_rondo_thread = false;  // true on threads of this class
 
  private:
   static void* run(void* self) {
@@ -57,7 +57,7 @@ class thread {
   bool joinable_ = false;
 };
 
-// Runs a poll loop. The destructor asks it to stop, wakes it and joins it.
+// A thread that runs a poll loop. The destructor asks it to stop, wakes it and joins it.
 class service_thread {
  public:
   service_thread() = default;
@@ -65,7 +65,7 @@ class service_thread {
   service_thread& operator=(const service_thread&) = delete;
   ~service_thread() { stop(); }
 
-  // `body` must return once `sleep` does so with false.
+  // `body` must return when `sleep` returns false.
   void start(std::function<void()> body) { thread_.start(std::move(body)); }
 
   void stop() {
@@ -76,6 +76,8 @@ class service_thread {
 
   void wake() const { event_.signal(); }
 
+  // Waits for `set`, for `wake` or for `limit`, and returns false if the thread must stop. It appends its own eventfd
+  // to `set`.
   bool sleep(poll_set& set, interval limit) const {
     if (stopping_) return false;
     watch(set, event_.fd());
@@ -90,6 +92,7 @@ class service_thread {
   thread thread_;
 };
 
+// For the body of a spin loop.
 inline void cpu_relax() {
 #if defined(__x86_64__)
   asm volatile("pause");
@@ -98,12 +101,13 @@ inline void cpu_relax() {
 #endif
 }
 
-// Both may return early, and callers look again whatever the reason. The word may be shared between processes.
+// May return early, so callers check their condition again.
 inline void sleep_for(interval limit) noexcept {
   const timespec time = to_timespec(limit);
   ::nanosleep(&time, nullptr);
 }
 
+// Sleeps if `word` still holds `expected`, and may return early. The word may be in memory shared between processes.
 inline void futex_wait(std::atomic<std::uint32_t>& word, std::uint32_t expected, interval limit) {
   const timespec time = to_timespec(limit);
   ::syscall(SYS_futex, &word, FUTEX_WAIT, expected, &time, nullptr, 0);

@@ -1,4 +1,4 @@
-// Any bytes as a JSON string.
+// Encodes arbitrary bytes as a JSON string.
 #pragma once
 
 #include <rondo/util/text.hpp>
@@ -19,7 +19,7 @@ inline std::size_t utf8_sequence(std::string_view bytes) {
   return length;
 }
 
-// In quotes. A byte that is not UTF-8 becomes the replacement character.
+// The result includes the quotes. A byte that is not valid UTF-8 becomes U+FFFD, the replacement character.
 [[gnu::cold]] inline std::string json_string(std::string_view bytes) {
   std::string out = "\"";
   for (std::size_t used = 0; !bytes.empty(); bytes.remove_prefix(used)) {

@@ -1,4 +1,4 @@
-// Building messages, and taking short settings apart.
+// String helpers: building error messages, and parsing short values such as those of environment variables.
 #pragma once
 
 #include <algorithm>
@@ -14,7 +14,7 @@
 
 namespace rondo::detail {
 
-// One argument of `text`. Erasing its type here means that the joining is compiled once, not at every message.
+// One argument of `text`. Its type is erased so that the concatenation is compiled once, and not for every message.
 class text_arg {
  public:
   text_arg(std::string_view input) : string_{input} {}
@@ -44,12 +44,13 @@ class text_arg {
   return out;
 }
 
+// Concatenates strings and integers.
 std::string text(const auto&... args) { return concatenate({args...}); }
 
 inline constexpr std::string_view hex_digits = "0123456789abcdef";
 
-// Users' text inside a message: in quotes, on one line, and of bounded length. It ends before a long run of hex digits,
-// which may be the key in a job's id that was damaged or given in the wrong place.
+// Quotes a user's text for an error message, on one line and with a bounded length. It cuts the text before a long run
+// of hex digits, which may be the secret key of a job id that was damaged or given in the wrong place.
 [[gnu::cold]] inline std::string in_quotes(std::string_view input) {
   std::size_t limit = 80;
   for (std::size_t at = 0; at < limit && at + 24 <= input.size(); ++at)
@@ -60,7 +61,7 @@ inline constexpr std::string_view hex_digits = "0123456789abcdef";
   return out;
 }
 
-// "rank 3" or "ranks 0-2, 7". The ranks are sorted.
+// Formats sorted ranks as "rank 3" or "ranks 0-2, 7". A long list is cut short.
 [[gnu::cold]] inline std::string rank_list(std::span<const int> ranks) {
   constexpr std::size_t limit = 200;
   std::string out = ranks.size() == 1 ? "rank " : "ranks ";
@@ -79,14 +80,14 @@ inline std::string_view trimmed(std::string_view input) {
   return first == std::string_view::npos ? "" : input.substr(first, input.find_last_not_of(blank) + 1 - first);
 }
 
-// Docker's --env-file and Kubernetes' lists pass on the quotes that a shell would have taken off.
+// Removes surrounding quotes. A shell would have, but Docker's --env-file and Kubernetes' lists pass them on.
 inline std::string_view unquoted(std::string_view input) {
   const bool quoted =
       input.size() >= 2 && input.front() == input.back() && (input.front() == '"' || input.front() == '\'');
   return quoted ? trimmed(input.substr(1, input.size() - 2)) : input;
 }
 
-// The spelling in which keywords are compared: trimmed, lower case, and with '_' for '-'.
+// Normalises a keyword for comparison: trimmed, in lower case, and with '_' for '-'.
 [[gnu::cold]] inline std::string keyword(std::string_view input) {
   std::string out{trimmed(input)};
   for (char& c : out) {
@@ -96,6 +97,7 @@ inline std::string_view unquoted(std::string_view input) {
   return out;
 }
 
+// The parts are trimmed, and there is always at least one.
 [[gnu::cold]] inline std::vector<std::string_view> split(std::string_view input, char separator) {
   std::vector<std::string_view> parts;
   for (;;) {
@@ -106,12 +108,12 @@ inline std::string_view unquoted(std::string_view input) {
   }
 }
 
-// `spellings` has spaces between them.
+// `spellings` is a list separated by spaces.
 [[gnu::cold]] inline bool is_one_of(std::string_view word, std::string_view spellings) {
   return std::ranges::count(split(spellings, ' '), word) != 0;
 }
 
-// The decimal number that is all of `input`, if it lies in [least, most].
+// Parses all of `input` as a decimal integer. Returns nothing if it is not one, or lies outside [min, max].
 inline std::optional<int> parse_int(std::string_view input, int min, int max) {
   input = trimmed(input);
   int number = 0;
@@ -127,7 +129,7 @@ inline std::optional<int> parse_int(std::string_view input, int min, int max) {
   return out;
 }
 
-// Empty unless `digits` is what `hex` gives.
+// The inverse of `hex`. Returns an empty string unless `digits` is an even number of lower-case hex digits.
 [[gnu::cold]] inline std::string from_hex(std::string_view digits) {
   if (digits.size() % 2 != 0 || digits.find_first_not_of(hex_digits) != std::string_view::npos) return "";
   std::string out;

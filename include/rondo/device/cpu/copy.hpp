@@ -1,7 +1,8 @@
-// The copy kernel.
+// The CPU's copy kernels, which replace memcpy on the data path.
 //
-// glibc's memcpy takes `rep movsb` from about 2 KiB, which on Zen 3 runs at a fifth of a vector loop's speed when
-// source and target lie differently in their pages, as user buffers and staging do. So the choice is made here.
+// glibc's memcpy uses `rep movsb` from about 2 KiB. On Zen 3 that runs at a fifth of a vector loop's speed when source
+// and target have different offsets in their pages, as user buffers and shared memory do. So rondo makes the choice
+// itself.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +13,8 @@
 
 namespace rondo::detail::cpu {
 
-// For at least one vector's worth of bytes. The ends are unaligned and overlap the body, whose stores are aligned.
+// Copies at least one vector's worth of bytes. The stores of the body are aligned. The first and last vectors are
+// unaligned, and overlap the body.
 struct copy_loop {
   template <class Isa>
   [[gnu::always_inline]] static std::size_t run(std::byte* to, const std::byte* from, std::size_t bytes) {
@@ -33,7 +35,7 @@ struct copy_loop {
   [[gnu::always_inline]] static void move(std::byte* to, const std::byte* from, std::size_t at) {
     vector_of<std::uint64_t, Isa::width / 8> v;
     std::memcpy(&v, from + at, sizeof v);
-    Isa::optimization_barrier(v);  // or the compiler turns the loop back into memcpy
+    Isa::optimization_barrier(v);  // keeps the compiler from turning the loop back into memcpy
     std::memcpy(to + at, &v, sizeof v);
   }
 };
@@ -63,7 +65,7 @@ inline bool prefers_rep_movsb([[maybe_unused]] std::size_t bytes) {
   run_on<copy_loop>(best_isa(), to, from, bytes);
 }
 
-// For `Width` to twice as many bytes.
+// Copies from `Width` to twice as many bytes with two moves, which may overlap.
 template <std::size_t Width>
 void copy_both_ends(std::byte* to, const std::byte* from, std::size_t bytes) {
   std::memcpy(to, from, Width);
@@ -81,10 +83,10 @@ inline void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
 }
 
 #if defined(__x86_64__)
-// Where `rep movsb` is used, it already does as well as streaming, and leaves the lines nearer to their reader.
+// Where `rep movsb` is used, it is as fast as non-temporal stores and leaves the data in a cache nearer to its reader.
 inline bool nontemporal_can_be_faster() { return !prefers_rep_movsb(SIZE_MAX); }
 
-// For whole cache lines of the target.
+// Copies whole cache lines to an aligned target.
 struct nontemporal_loop {
   template <class Isa>
   [[gnu::always_inline]] static std::size_t run(std::byte* to, const std::byte* from, std::size_t bytes) {
@@ -98,7 +100,8 @@ struct nontemporal_loop {
   }
 };
 
-// A copy that neither fetches the target nor keeps it. It is ordered before later stores, as any other is.
+// A copy with non-temporal stores, which neither read the target's lines nor keep them in the cache. It ends with a
+// fence, so it is ordered before later stores like any other copy.
 [[gnu::noinline]] inline void copy_nontemporal(std::byte* to, const std::byte* from, std::size_t bytes) {
   const std::size_t head = std::min<std::size_t>(-reinterpret_cast<std::uintptr_t>(to) % 64, bytes);
   copy(to, from, head);
@@ -108,7 +111,7 @@ struct nontemporal_loop {
   asm volatile("sfence" : : : "memory");
 }
 
-// For timing them.
+// Waits until all earlier stores have completed, so that a copy can be timed.
 inline void wait_for_stores() { asm volatile("mfence" : : : "memory"); }
 #else
 inline bool nontemporal_can_be_faster() { return false; }
@@ -116,7 +119,8 @@ inline void copy_nontemporal(std::byte* to, const std::byte* from, std::size_t b
 inline void wait_for_stores() {}
 #endif
 
-// Asks for a cache line in order to write it. Compilers emit this only under flags that users do not pass.
+// Prefetches a cache line in the exclusive state. On x86, compilers emit prefetchw only under flags that users do not
+// pass.
 inline void prefetch_for_writing(const std::byte* line) {
 #if defined(__x86_64__)
   asm("prefetchw %0" : : "m"(*line));

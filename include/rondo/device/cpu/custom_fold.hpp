@@ -1,4 +1,5 @@
-// The fold kernel for a user's own operator.
+// The CPU's reduction kernel for a user-defined operator. It folds one element at a time, in the same binary tree over
+// the sources as the built-in operators.
 #pragma once
 
 #include <array>
@@ -11,7 +12,8 @@
 
 namespace rondo::detail::cpu {
 
-// Staging memory holds bytes and not objects, and T may be over-aligned or lack a default constructor.
+// Loads through memcpy, since shared memory holds bytes and not objects. T may be over-aligned or lack a default
+// constructor.
 template <class T>
 T load_element(operand source, std::size_t index) {
   std::array<std::byte, sizeof(T)> bytes;
@@ -19,7 +21,7 @@ T load_element(operand source, std::size_t index) {
   return std::bit_cast<T>(bytes);
 }
 
-// The fold holds two of these for each level of its tree.
+// The value of a subtree. The recursion holds two of these for each level.
 template <class T>
 class partial_result {
  public:
@@ -30,7 +32,8 @@ class partial_result {
   T value_;
 };
 
-// So a large one is on the heap, and what `make` needs of the stack stays out of the recursion's frames.
+// A large T is kept on the heap, or the recursion could overflow the stack. The constructor is not inlined, so that the
+// temporaries of `make` stay out of the recursion's frames too.
 template <class T>
   requires(sizeof(T) > 4096)
 class partial_result<T> {

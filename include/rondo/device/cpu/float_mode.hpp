@@ -1,5 +1,5 @@
-// Holds the floating-point mode at its default for the length of a fold: round to nearest, subnormals kept, no traps.
-// Linking with -ffast-math is enough to change it for a whole process.
+// A guard that sets the default floating-point mode during a reduction: round to nearest, subnormals kept, no traps.
+// Results must not depend on the process's mode, which merely linking with -ffast-math changes.
 #pragma once
 
 #include <cfenv>

@@ -1,4 +1,6 @@
-// The fold kernel for the built-in operators: one loop for every rule and instruction set.
+// The CPU's reduction kernel for the built-in operators. One loop serves every instruction set and every `Rule`, which
+// is an operator on an element type. Sources are always combined in the same binary tree, ((0 1) (2 3)) and so on, so
+// that the result has the same bits on every path.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +22,8 @@ using single_lane = lanes<Rule, Isa, 1>;
 template <class Rule, class Isa>
 using all_lanes = lanes<Rule, Isa, Isa::width / Rule::partial_size>;
 
-// Folds one to four sources from element `first`, for as long as whole steps remain. Returns where it stopped.
+// Folds one to four sources, starting at element `first`, for as long as a whole step of `Lanes` remains. Returns the
+// index of the first element that it did not fold.
 template <class Rule, template <class, class> class Lanes>
 struct fold_loop {
   template <class Isa>
@@ -29,7 +32,8 @@ struct fold_loop {
     constexpr std::size_t step = io::elements;
     using vector = typename io::vector;
 
-    // Copies, because for all the compiler knows each store changes the originals.
+    // Local copies stay in registers. The compiler would have to reload the originals after each store, which might
+    // alias them.
     const fold_task task = *shared_task;
     const std::size_t n = task.sources.size();
     const std::array from{task.sources[0], task.sources[n > 1 ? 1 : 0], task.sources[n > 2 ? 2 : 0],
@@ -61,6 +65,7 @@ struct fold_loop {
   }
 };
 
+// Folds up to four sources with the widest loop that fits, and the remainder with narrower ones.
 template <class Rule>
 void fold_few(const fold_task& task, isa set) {
   std::size_t done = 0;
@@ -73,8 +78,8 @@ void fold_few(const fold_task& task, isa set) {
   if (done < task.count) portable::run<fold_loop<Rule, single_lane>>(&task, done);
 }
 
-// Any number of sources, for any rule. Aligned groups of 4^k are subtrees of the canonical order, so a fold of many is
-// a fold of at most four groups, taken a tile at a time to keep the groups' results in the first-level cache.
+// Folds any number of sources. Aligned groups of 4^k sources are subtrees of the reduction tree, so the whole is a fold
+// of at most four such groups. It works on one tile of elements at a time, to keep the groups' results in the L1 cache.
 struct tiled_fold {
   static constexpr std::size_t tile_bytes = 2048;
 
@@ -119,7 +124,7 @@ struct tiled_fold {
 template <class Rule>
 void fold(const fold_task& task, isa set) {
   struct no_guard {};
-  // The loops are never inlined, which is what keeps their arithmetic inside the guard.
+  // The loops are never inlined, so the compiler cannot move their arithmetic out of the guard's lifetime.
   [[maybe_unused]] const std::conditional_t<std::is_floating_point_v<typename Rule::lane>, default_float_mode, no_guard>
       mode{};
   if (task.sources.size() <= sources_in_registers) return fold_few<Rule>(task, set);

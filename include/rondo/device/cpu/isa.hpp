@@ -1,12 +1,16 @@
-// The instruction sets, and the few operations that each must spell for itself.
+// The SIMD instruction sets (SSE2 or generic, NEON, AVX2, AVX-512), and the choice among them at run time.
 //
-// The kernels are written once, on the compilers' generic vectors, and inlined into an entry point that carries the
-// target attribute. What is here either needs a register constraint or must be safe from the user's flags:
-//   fence    hides a value from the optimiser, so that -ffast-math cannot reassociate or contract across it
-//   divide   is a real division, never a reciprocal
-//   stream   stores past the caches, on x86
-//   least    and `maximum` are here because GCC picks a comparison's mask type where it is written, not where it lands
-// Vectors pass by reference, since their calling convention depends on the target.
+// Each kernel is written once, on the compilers' generic vectors, and inlined into a `run` function that has the set's
+// target attribute. A set defines only the operations that need a register constraint or must be safe from the user's
+// flags:
+//
+//   optimization_barrier  hides a value from the optimiser, so that -ffast-math cannot reassociate or fuse across it
+//   divide                is a true division, never a multiplication by the reciprocal
+//   store_nontemporal     stores past the caches, on x86
+//   minimum, maximum      GCC picks a comparison's mask type for the target where it is written, not where it is
+//   inlined
+//
+// Vectors are passed by reference, since their calling convention depends on the target.
 #pragma once
 
 #include <cstddef>
@@ -138,7 +142,8 @@ struct neon : portable {
 enum class isa : std::uint8_t { portable, neon, avx2, avx512 };
 
 #if defined(__x86_64__)
-// Zeros for a leaf that the processor lacks. The compilers' own tests do not parse when a GPU is the target.
+// The result of CPUID, or zeros for a leaf that the processor lacks. The compilers' own feature tests do not compile
+// when the target is a GPU.
 struct cpuid {
   explicit cpuid(unsigned leaf) { __get_cpuid_count(leaf, 0, &a, &b, &c, &d); }
 
@@ -170,6 +175,7 @@ inline isa best_isa() {
   return best;
 }
 
+// Calls `Kernel::run`, compiled for the instruction set `set`.
 template <class Kernel, class... Arguments>
 std::size_t run_on([[maybe_unused]] isa set, Arguments... arguments) {
 #if defined(__x86_64__)

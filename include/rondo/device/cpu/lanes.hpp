@@ -1,4 +1,5 @@
-// How the fold kernel holds elements in registers.
+// Loads and stores between buffers and SIMD registers for the reduction kernel. 16-bit floats are widened to float on
+// loading and rounded on storing, except for partial results, which stay in float.
 #pragma once
 
 #include <cstddef>
@@ -15,7 +16,8 @@ template <std::size_t Bytes>
   if (task.mirror != nullptr) std::memcpy(task.mirror + offset, &v, Bytes);
 }
 
-// Arithmetic on widened bfloat16 leaves a NaN's low half zero, so rounding cannot carry it into the exponent.
+// Rounds floats to bfloat16, to nearest even, leaving the result in the high halves. NaNs need no special case:
+// arithmetic on widened bfloat16 leaves a NaN's low half zero, so no carry reaches the exponent.
 [[gnu::always_inline]] inline void round_to_high_half(auto& words) { words += 0x7fff + ((words >> 16) & 1); }
 
 // Moves `Elements` between memory and the first lanes of a vector, converting 16-bit floats on the way.
@@ -75,8 +77,8 @@ struct lanes {
   }
 };
 
-// A whole vector of 16-bit floats as two of floats, for a fold with no partial results. A bfloat16 is the high half of
-// its float, so the even and the odd elements come apart and together again with no shuffle.
+// Holds a full vector of 16-bit floats as two vectors of float, for a fold that has no partial results. A bfloat16 is
+// the high half of its float, so even and odd elements are separated and merged with shifts and masks, and no shuffle.
 template <class Rule, class Isa>
 struct narrow_lanes {
   using half = lanes<Rule, Isa, Isa::width / 4>;

@@ -1,6 +1,6 @@
-// What each built-in operator does to a pair of vectors.
-//
-// A rule names the `lane` that it computes in, the type `stored` in users' buffers, and how many lanes make an element.
+// The built-in reduction operators on SIMD vectors. A rule is one operator on one element type. It defines `combine`,
+// the `lane` type that it computes in, the type `stored` in users' buffers, and the number of `parts` (lanes) in an
+// element.
 #pragma once
 
 #include <complex>
@@ -38,9 +38,10 @@ struct integer_rule : rule_shape<Integer> {
   }
 };
 
-// min and max of floats, on their bits. Inverting the magnitude of negative numbers sorts them as signed integers:
+// min and max of floats, computed on their bits. Inverting the magnitude of negative numbers orders them as signed
+// integers:
 //     -NaN < -inf < ... < -0 < +0 < ... < +inf < +NaN
-// Rotating that line by the number of NaNs of one sign then brings all NaNs to the end that wins.
+// Adding or subtracting the number of NaNs of one sign, with wrap-around, then moves all NaNs to the end that wins.
 template <std::size_t Bytes, int FractionBits, opcode Op>
 struct float_order_rule : rule_shape<integer_of<Bytes, false>> {
   using bits = integer_of<Bytes, false>;

@@ -1,4 +1,5 @@
-// Questions and answers with a launcher's server, on start-up's terms of waiting.
+// Blocking connect, send and receive for talking to a launcher's server (PMI, PyTorch's store, Horovod's store). Every
+// wait warns when it gets long, and honours the job's timeout and stop token.
 #pragma once
 
 #include <sys/socket.h>
@@ -14,7 +15,8 @@
 
 namespace rondo::detail {
 
-// Tries all of a name's addresses at once, for a bounded time. Without a socket, `failure` says what became of them.
+// Connects to all of the host's addresses at once, for at most 10 s, and returns the first that answers. If none does,
+// the result is empty and `failure` says why.
 [[gnu::cold]] inline os::descriptor try_connect(const host_port& at, const startup_wait& wait, std::string& failure) {
   failure = "its name does not resolve";
   std::vector<os::descriptor> pending;
@@ -39,7 +41,7 @@ namespace rondo::detail {
   return {};
 }
 
-// The server may start late, and so may its name.
+// Retries until the timeout, since the server may start late, and its name may resolve late. `name` is for messages.
 [[gnu::cold]] inline os::descriptor connect_with_retry(const host_port& at, std::string_view name,
                                                        const settings& config) {
   for (startup_wait wait{config};; wait.pause()) {
@@ -52,13 +54,14 @@ namespace rondo::detail {
   }
 }
 
-// The socket may be a blocking one that another library shares, so its flags are left alone.
+// Does not own the socket. That may be a blocking one shared with an MPI library, so each call passes MSG_DONTWAIT and
+// the socket's flags stay as they are.
 class blocking_client {
  public:
   blocking_client(const os::descriptor& socket, std::string name, const settings& config)
       : socket_{socket}, name_{std::move(name)}, config_{config} {}
 
-  // A server that has hung up shows in the next answer.
+  // A closed connection is no error here. The next receive reports it.
   [[gnu::cold]] void send(std::string_view bytes) const {
     for (startup_wait wait{config_}; !bytes.empty();) {
       const os::io_result sent =
@@ -68,7 +71,7 @@ class blocking_client {
     }
   }
 
-  // Waits for more, and is false if the server hangs up instead.
+  // Waits for at least one more byte and buffers it. Returns false if the server closes the connection instead.
   [[gnu::cold]] bool receive_more() {
     std::array<char, 16384> buffer{};
     for (startup_wait wait{config_};; pause(wait, POLLIN)) {

@@ -1,4 +1,4 @@
-// A client of Horovod's key-value server: PUT and GET of /scope/key, with one request on each connection.
+// A client of the HTTP key-value server of horovodrun --gloo: PUT and GET of /scope/key, one request per connection.
 #pragma once
 
 #include <algorithm>
@@ -9,12 +9,12 @@
 
 namespace rondo::detail {
 
-// The answer's body, or nothing if a GET finds no such key.
+// Returns the body of the response, or nothing if a GET finds no such key.
 [[gnu::cold]] inline std::optional<std::string> http_store_request(const host_port& at, std::string_view method,
                                                                    std::string key, const std::string& value,
                                                                    const settings& config) {
   const auto scope_end = static_cast<std::ptrdiff_t>(key.find('/'));
-  std::replace(key.begin() + scope_end + 1, key.end(), '/', '.');  // the server hangs up at a second slash
+  std::replace(key.begin() + scope_end + 1, key.end(), '/', '.');  // the server rejects a second slash
   const std::string name = text("Horovod's rendezvous server at ", at.to_string());
   const os::descriptor socket = connect_with_retry(at, name, config);
   blocking_client client{socket, name, config};
@@ -22,6 +22,7 @@ namespace rondo::detail {
   const std::string status = client.receive_line();
   if (method == "GET" && status.find(" 404") != std::string::npos) return std::nullopt;
   if (!status.starts_with("HTTP/") || status.find(" 200") == std::string::npos) client.throw_protocol_error(status);
+  // Skip the headers.
   while (!trimmed(client.receive_line()).empty()) {
   }
   return client.receive_until_close();

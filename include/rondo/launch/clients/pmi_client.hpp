@@ -1,7 +1,8 @@
-// A client of PMI-1: lines of key=value words, one answer to each, on a socket that the launcher handed down.
+// A client of the PMI-1 wire protocol on PMI_FD, the socket that the launcher passes down. Each request and each reply
+// is one line of key=value fields.
 //
-// An MPI library in this process talks on the same socket, but only inside MPI_Init, MPI_Finalize and the like. The
-// launcher closes the socket when either says `finalize`, and Hydra kills the job if neither does. So rondo says it
+// An MPI library in this process uses the same socket, but only inside MPI_Init, MPI_Finalize and the like. The
+// launcher closes the socket when either sends `finalize`, and Hydra kills the job if neither does. So rondo sends it
 // as late as it can, at exit.
 #pragma once
 
@@ -20,12 +21,14 @@ namespace rondo::detail {
 
 class pmi_client {
  public:
+  // One for the process. It is never destroyed, since an exit handler uses it.
   [[gnu::cold]] static pmi_client& get() {
     static auto* const self = new pmi_client;
     return *self;
   }
 
-  // Whether the launcher is at the other end of `fd`. The first answer's socket is kept, as the number may be reused.
+  // Returns whether `fd` is a socket whose other end is still open. The first such socket is duplicated and used from
+  // then on, since the program may close `fd` and reuse its number.
   [[gnu::cold]] bool adopt(int fd) {
     const std::scoped_lock guard{lock_};
     if (fork_guard_.inherited()) return false;
@@ -35,15 +38,18 @@ class pmi_client {
     return socket_ && ::poll(&end, 1, 0) == 0;
   }
 
-  // A function of an MPI library that speaks PMI-1, if one is loaded. Python loads them out of the global scope.
+  // Finds a function in an MPI library of the MPICH family, which also speaks PMI-1, or returns null if none is loaded.
+  // Python loads libraries with RTLD_LOCAL, so the global scope alone would miss them.
   [[gnu::cold]] static void* mpi_function(const char* name) {
     for (const char* const file : {"libmpi.so.12", "libmpich.so.12"})
       if (void* const library = ::dlopen(file, RTLD_LAZY | RTLD_NOLOAD)) return ::dlsym(library, name);
     return ::dlsym(RTLD_DEFAULT, name);
   }
 
+  // Returns rank 0's `message` on every rank, by put, barrier and get. It goes in chunks, each under a key that ends in
+  // its offset, and a '.' marks the end. So it must contain no '.' and no space.
   [[gnu::cold]] std::string broadcast(int rank, std::string_view message, const settings& config) {
-    constexpr std::size_t chunk_size = 512;  // the limits that servers state are too high
+    constexpr std::size_t chunk_size = 512;  // servers accept less than the maximum that they report
     if (fork_guard_.inherited()) fail(errc::bootstrap, "a forked child cannot use its parent's PMI_FD");
     const std::scoped_lock guard{lock_};
     if (interrupted_.exchange(true)) fail(errc::bootstrap, "PMI_FD is unusable, since an earlier start-up failed");
@@ -66,7 +72,7 @@ class pmi_client {
   }
 
  private:
-  // Servers differ in the order of the fields, and in which they send.
+  // The value of a field in a reply, or "". Servers differ in which fields they send, and in their order.
   [[gnu::cold]] static std::string_view field(std::string_view reply, std::string_view name) {
     for (const std::string_view word : split(reply, ' '))
       if (word.starts_with(text(name, "="))) return word.substr(name.size() + 1);
@@ -77,13 +83,15 @@ class pmi_client {
                                            std::string_view expected_reply) {
     client.send(text("cmd=", command, "\n"));
     std::string reply = client.receive_line();
+    // `initialize` leaves its reply unread, since there may be none.
     if (field(reply, "cmd") == "response_to_init") reply = client.receive_line();
     const std::string_view status = field(reply, "rc");
     if (field(reply, "cmd") != expected_reply || (!status.empty() && status != "0")) client.throw_protocol_error(reply);
     return reply;
   }
 
-  // Slurm answers only a socket's first `init`, and another library may have sent that.
+  // Slurm replies only to the first `init` on a socket, and another library may have sent that. So this waits up to 5 s
+  // for a reply, and goes on without one.
   [[gnu::cold]] void initialize(blocking_client& client) {
     client.send("cmd=init pmi_version=1 pmi_subversion=1\n");
     if (std::atexit([] { get().finalize(); }) != 0) os::fail_to("register an exit handler", ENOMEM);
@@ -92,8 +100,8 @@ class pmi_client {
     kvs_name_ = field(request(client, "get_my_kvsname", "my_kvsname"), "kvsname");
   }
 
-  // Once MPI has started it is for MPI_Finalize to say, which a later exit handler may still call. After a failure,
-  // saying nothing lets the launcher end the ranks that wait.
+  // The exit handler. It sends nothing if MPI was initialised, since MPI_Finalize will, perhaps from a later exit
+  // handler. It also sends nothing after a failed start-up, so that the launcher ends the ranks that are still waiting.
   [[gnu::cold]] void finalize() const {
     int mpi_started = 0;
     if (void* const query = mpi_function("MPI_Initialized")) reinterpret_cast<int (*)(int*)>(query)(&mpi_started);
@@ -104,7 +112,8 @@ class pmi_client {
     if (os::send_some(socket_, command.data(), command.size()) && ::poll(&reply, 1, 5000) > 0)
       os::receive_some(socket_, ignored.data(), ignored.size());
 
-    // Slurm hangs up a moment later. Every task's next program must find that it has, to take the same way.
+    // Slurm closes the socket a moment later. Wait for that, so that if the tasks run another program, all of them find
+    // the socket closed and choose the same fallback.
     reply.events = POLLRDHUP;
     if (read_variable("PMI_JOBID")) std::ignore = ::poll(&reply, 1, 5000);
   }
@@ -114,7 +123,7 @@ class pmi_client {
   os::fork_guard fork_guard_;
   std::string kvs_name_;
   int joins_ = 0;
-  std::atomic<bool> interrupted_ = false;  // a question may be unanswered
+  std::atomic<bool> interrupted_ = false;  // a broadcast began and did not finish, so a reply may be outstanding
 };
 
 }  // namespace rondo::detail

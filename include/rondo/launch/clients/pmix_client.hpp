@@ -1,8 +1,10 @@
-// A client of PMIx, whose library is loaded at run time and needs no header: these layouts are its standard ABI.
+// A PMIx client that broadcasts one string from rank 0. libpmix is loaded at run time and no header is needed: the
+// structs and constants here follow the PMIx standard's ABI.
 //
-// The library counts its users, so MPI may be running already. But a server miscounts its clients if one hangs up just
-// before the server has noted its goodbye, and then completes no more fences. So a process connects once, for one
-// broadcast, and stays until it exits; and a rank's later programs use the server's notice board, if it has one.
+// PMIx_Init is reference counted, so MPI may have called it already. But a server miscounts its clients if one
+// disconnects just before the server has processed its PMIx_Finalize, and then completes no more fences. So a process
+// connects once, makes one broadcast, and stays connected until it exits. If a rank runs several programs in turn, the
+// later ones avoid the fence through PMIx_Publish and PMIx_Lookup, where the server supports them.
 #pragma once
 
 #include <array>
@@ -24,7 +26,8 @@ namespace rondo::detail {
 
 class pmix_client {
  public:
-  // The one that this process has, or else the launcher's own, which need not be on the search path.
+  // Prefers the libpmix that this process has already loaded. Next is the one that an ancestor (the launcher) has
+  // mapped, which need not be on the search path, and last the system's.
   [[gnu::cold]] static os::library load() {
     constexpr const char* file = "libpmix.so.2";
     if (!os::library::loaded(file))
@@ -35,8 +38,10 @@ class pmix_client {
     return os::library{file};
   }
 
+  // Whether something in this process has called PMIx_Init.
   [[gnu::cold]] static bool running() { return load().find<int()>("PMIx_Initialized")() != 0; }
 
+  // Connects on the first call. The client is never destroyed, since an exit handler uses it.
   [[gnu::cold]] static pmix_client& get() {
     static auto* const self = new pmix_client;
     return *self;
@@ -46,15 +51,19 @@ class pmix_client {
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] int local_size() const { return local_size_; }
 
+  // Returns rank 0's `message` on every rank. A process can call it once.
   [[gnu::cold]] std::string broadcast(std::string message, const settings& config) {
     if (std::exchange(used_, true)) fail(errc::bootstrap, "PMIx is unusable, since an earlier start-up failed");
     const int earlier = count_earlier_programs();
     const std::string key = key_of(earlier);
-    if (rank() != 0) message = "-";
+    if (rank() != 0) message = "-";  // every rank puts a value, which is how it counts its earlier programs
     pmix_value bytes{.type = byte_object, .data = message.data(), .size = message.size()};
     check(call("PMIx_Put", global_scope, key.c_str(), &bytes), "PMIx_Put");
     check(call("PMIx_Commit"), "PMIx_Commit");
-    if (earlier != 0 && (rank() == 0 ? publish(key, message) : lookup_published(key, message, config))) return message;
+    if (earlier != 0) {
+      const bool delivered = rank() == 0 ? publish(key, message) : lookup_published(key, message, config);
+      if (delivered) return message;
+    }
     fence(config);
     const owned_value found = get_value(0, key.c_str());
     if (found->type != byte_object) fail(errc::bootstrap, "PMIx_Get returned a value of the wrong type");
@@ -69,7 +78,7 @@ class pmix_client {
   };
   struct pmix_value {
     std::uint16_t type = 0;
-    char* data = nullptr;  // or, in its low bytes, a number
+    char* data = nullptr;  // a number is stored in this member's low bytes
     std::size_t size = 0, rest_of_the_union = 0;
   };
   struct pmix_info {
@@ -93,7 +102,7 @@ class pmix_client {
   static constexpr const pmix_info* no_info = nullptr;
   static constexpr std::size_t no_info_count = 0;
 
-  // Without the exit handler, mpirun would report an improper exit.
+  // Without PMIx_Finalize at exit, mpirun would report that the rank exited improperly.
   [[gnu::cold]] pmix_client() {
     check(connect(), "PMIx_Init");
     size_ = get_job_int("pmix.job.size");
@@ -101,14 +110,15 @@ class pmix_client {
     if (std::atexit([] { get().finalize(); }) != 0) os::fail_to("register an exit handler", ENOMEM);
   }
 
-  // The `ds21` store admits each rank once. A second program would be given another store, and not see the first one's
-  // key. Only this variable chooses the store. Replacing one that exists moves nothing that other threads may be
+  // Calls PMIx_Init, asking for the `hash` data store if the server offers it. The `ds21` store admits each rank only
+  // once, so a rank's second program would get another store and not see the first one's key. Only PMIX_GDS_MODULE
+  // selects the store. setenv is safe here: overwriting a variable that exists moves nothing that other threads may be
   // reading.
   [[gnu::cold]] int connect() {
     constexpr const char* stores = "PMIX_GDS_MODULE";
     const std::optional<std::string> offered = read_variable(stores);
     const bool choose = offered && offered->find("hash") != std::string::npos;
-    const os::signal_guard shield;
+    const os::signal_guard signals;
     if (choose) ::setenv(stores, "hash", 1);
     const int status = call("PMIx_Init", &self_, no_info, no_info_count);
     if (choose) ::setenv(stores, offered->c_str(), 1);
@@ -119,6 +129,7 @@ class pmix_client {
     if (!fork_guard_.inherited()) std::ignore = call("PMIx_Finalize", no_info, no_info_count);
   }
 
+  // The function's type is deduced from the arguments, so each must have exactly the parameter's type.
   template <class... Arguments>
   int call(const char* name, Arguments... arguments) const {
     return file_.find<int(Arguments...)>(name)(arguments...);
@@ -150,9 +161,10 @@ class pmix_client {
     return info;
   }
 
-  // Other hosts would go on seeing an earlier program's value under its key. Every rank has used the same keys.
+  // Each program that a rank runs uses a new key, since other hosts would go on seeing the old value under the old one.
   static std::string key_of(int program) { return text("rondo.", program); }
 
+  // Counts the keys that this rank has put before. All ranks have run the same programs, so all get the same number.
   [[nodiscard, gnu::cold]] int count_earlier_programs() const {
     const pmix_info immediate = boolean_info("pmix.immediate");
     for (int number = 0;; ++number) {
@@ -163,7 +175,8 @@ class pmix_client {
     }
   }
 
-  // Both are false if the server has no board, as Slurm's has not. Jobs may share one.
+  // This and `lookup_published` return false if the server has no publish service, as Slurm's has none. Jobs may share
+  // one, so the key includes the job's namespace.
   [[gnu::cold]] bool publish(const std::string& key, std::string& message) const {
     pmix_info info{.value = {.type = c_string, .data = message.data()}};
     text(key, ".", self_.job.data()).copy(info.key.data(), info.key.size() - 1);
@@ -185,7 +198,8 @@ class pmix_client {
     }
   }
 
-  // The blocking call would know neither the timeout nor the stop token. An abandoned one keeps its memory for good.
+  // Uses the non-blocking fence, since the blocking one would honour neither the timeout nor the stop token. If the
+  // wait throws, the request is leaked on purpose: libpmix may still complete it.
   [[gnu::cold]] void fence(const settings& config) const {
     struct request {
       pmix_info collect = boolean_info("pmix.collect");

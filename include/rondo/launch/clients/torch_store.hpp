@@ -1,5 +1,8 @@
-// A client of PyTorch's TCPStore. A request is an operation's byte and its arguments; text goes behind an 8-byte
-// length. PyTorch 2.2 put a greeting in front of the operations, which raised all their numbers by one.
+// A client of PyTorch's TCPStore. A request is a one-byte opcode and its arguments, and a string is an 8-byte length
+// and its bytes.
+//
+// There are two versions of the protocol. PyTorch 2.2 added a validation request (opcode 0 and a magic number) that a
+// client must send first, and this raised every other opcode by one. PyTorch 2.1 and earlier have no such request.
 #pragma once
 
 #include <cstdint>
@@ -14,11 +17,13 @@ namespace rondo::detail {
 
 class torch_store {
  public:
-  // False if there is no store. With `must_exist`, it waits for one instead.
+  // Connects, and finds out which version the server speaks. If there is no store, it returns false or, with
+  // `must_exist`, waits for one.
   //
-  // The new protocol goes first, since its server ignores a client that does not greet it. An old server reads the
-  // greeting as the start of a length, which the four requests behind it make too large to allocate, and hangs up. So
-  // does a rendezvous of rondo's, at either protocol.
+  // The new version is tried first, since a new server ignores a client that has not validated, which would look like a
+  // hang. The probe is the validation and four requests for the number of keys. An old server reads it as a `set` whose
+  // key is too long to allocate, and closes the connection. rondo's own rendezvous server, which may be at this port
+  // instead, closes it for both versions.
   [[gnu::cold]] bool connect(const host_port& at, bool must_exist, const settings& config) {
     const std::string name = text("PyTorch's store at ", at.to_string());
     for (const bool validates : {true, false}) {
@@ -38,13 +43,15 @@ class torch_store {
 
   [[nodiscard]] bool closed_by_server() const { return client_ && client_->closed_by_server(); }
 
-  // Several runs may share one store, so each has a `prefix`.
+  // The start-up exchange through this store, valid while this object lives. Runs may share a store, so each has its
+  // own key `prefix`.
   [[nodiscard, gnu::cold]] by_store make_exchange(int rank, int size, const std::string& prefix) {
     blocking_client& client = client_.value();  // NOLINT(bugprone-unchecked-optional-access): `connect` has succeeded
     const auto set = [=, this, &client](const std::string& key, const std::string& value) {
       client.send(opcode_byte(set_key) + encode_string(prefix + key) + encode_string(value));
     };
     const auto get = [=, this, &client](const std::string& key) -> std::optional<std::string> {
+      // A `get` would block until the key exists, so check for it first.
       client.send(opcode_byte(check_keys) + encode_u64(1) + encode_string(prefix + key));
       if (client.receive(1)[0] != 0) return std::nullopt;
       client.send(opcode_byte(get_key) + encode_string(prefix + key));
@@ -56,6 +63,7 @@ class torch_store {
   }
 
  private:
+  // The opcodes of PyTorch 2.1.
   enum operation : std::uint8_t { set_key = 0, get_key = 2, check_keys = 4, count_keys = 6 };
 
   [[nodiscard]] char opcode_byte(operation which) const { return static_cast<char>(which + opcode_offset_); }

@@ -1,4 +1,5 @@
-// Joining at an address that the launcher gives, or lets every rank work out.
+// The start-up exchange for a launcher that gives all ranks one host:port, or lets them derive it. One rank runs a
+// rendezvous server there, and every rank, that one included, connects to it as a client.
 #pragma once
 
 #include <atomic>
@@ -15,22 +16,24 @@
 namespace rondo::detail {
 
 struct by_address {
+  // Which rank runs the server.
   enum class server : std::uint8_t {
     rank_0,
     this_rank,
     another_rank,
-    first_reached  // each rank listens if it can, and the one that the others reach serves
+    first_reached  // every rank listens if it can, and the one that the others reach at `at` serves
   };
 
   int rank, size;
-  host_port at;  // with port 0, the server takes any that is free of `ports`, and the guests try them all
+  host_port at;  // with port 0, the server takes a free one of `ports`, and the clients try them all
   server served_by = server::rank_0;
-  std::string tag{};            // tells this job from another on the same port
-  std::string fallback_host{};  // tried as well
+  std::string tag{};            // tells this job from another that uses the same port
+  std::string fallback_host{};  // another name or address of the server's host, tried as well
   std::vector<port_range> ports{};
-  bool accept_remote = false;  // `at` is on loopback, but other hosts may know the server by another name
+  bool accept_remote = false;  // listen on all addresses although `at` is loopback: other hosts use another name
 
-  // For a launcher that reserves no port. These lie below the ports that Linux and Kubernetes hand out.
+  // Four ports computed from `tag`, for a launcher that reserves none. They lie below Linux's ephemeral ports and
+  // Kubernetes' node ports.
   [[gnu::cold]] static std::vector<port_range> derived_ports(std::string_view tag) {
     const std::string digest = wire::sha256(tag);
     const int first = 20000 + ((((digest[0] & 0xff) << 8) | (digest[1] & 0xff)) % 9000);
@@ -47,8 +50,10 @@ struct by_address {
     if (must_serve || served_by == server::first_reached) {
       const std::vector<os::address> bound = addresses_to_bind(config);
       wire::listen_result listening;
-      for (const int port : port_list)
-        if (listening.sockets.empty()) listening = wire::listen_on(on_loopback() ? loopback_at(port) : bound, port);
+      for (const int port : port_list) {
+        listening = wire::listen_on(on_loopback() ? loopback_at(port) : bound, port);
+        if (!listening.sockets.empty()) break;
+      }
       if (listening.sockets.empty() && must_serve)
         blame(rank, errc::bootstrap, "rank ", rank, " cannot listen at ", describe(port_list), ": ",
               os::errno_text(listening.problem), "\nAnother job, or another rank ", rank, ", may be using the port.");
@@ -61,7 +66,8 @@ struct by_address {
       }
     }
 
-    // The server's own rank takes a Unix socket, since the address that others use need not work from here.
+    // The rank that serves connects through a Unix socket, since the public address need not be reachable from its own
+    // host. Under `first_reached`, a rank knows that it serves only once a client has reached it.
     const auto routes = [&] {
       return local_server && (must_serve || local_server->has_admitted_clients()) ? std::vector{local_address}
                                                                                   : resolve(port_list);
@@ -78,7 +84,8 @@ struct by_address {
   }
 
  private:
-  // Behind a firewall only the user's ports will do. Ranks take those from the front, so this starts at the back.
+  // The ports at which the server may be. RONDO_PORTS overrides the launcher's, since a firewall may allow no others.
+  // The ranks' own listeners take ports from the start of that list, so the server takes them from the end.
   [[nodiscard, gnu::cold]] std::vector<int> candidate_ports(const settings& config) const {
     constexpr std::size_t max_candidates = 16;
     if (at.port != 0) return {at.port};
@@ -92,7 +99,8 @@ struct by_address {
 
   [[nodiscard]] bool on_loopback() const { return at.loopback() && !accept_remote; }
 
-  // Where the loopback interface is down, a Unix name stands for the address. It has the same reach.
+  // The address to use for a loopback rendezvous at `port`. If the loopback interface is down, it is an abstract Unix
+  // name derived from the IP address and port, which the same processes can reach.
   [[nodiscard, gnu::cold]] std::vector<os::address> loopback_at(int port) const {
     const os::address ip = at.loopback().value_or(os::address{}).at(port);
     for (const os::interface& i : os::list_interfaces())
@@ -110,7 +118,7 @@ struct by_address {
     return hosts;
   }
 
-  // The resolver may be slow, so the server asks it only if the user has chosen interfaces.
+  // Empty for all addresses. Name resolution may be slow, so the server does it only if RONDO_INTERFACE restricts it.
   [[nodiscard, gnu::cold]] std::vector<os::address> addresses_to_bind(const settings& config) const {
     if (on_loopback() || config.interface.value.empty()) return {};
     return wire::listener_set::addresses_to_bind(config, server_addresses());

@@ -1,4 +1,5 @@
-// Joining through an allgather that the embedder already has. Cards go as hex digits, which pass any text channel.
+// The start-up exchange through an allgather that the application supplies. Each rank's peer info (its addresses and
+// settings) travels as hex digits, so a function that handles only text will do.
 #pragma once
 
 #include <functional>

@@ -1,5 +1,6 @@
-// Joining through a launcher that can carry one short text from rank 0 to all. That text is a job id, so the launcher
-// answers one question for each rank, where swapping the cards themselves would take one for each pair.
+// The start-up exchange for a launcher that can broadcast a short string, as PMI, PMIx and MPI can. Rank 0 opens a
+// rendezvous server and broadcasts its job id (the addresses and a random key). The launcher then answers one request
+// for each rank, where exchanging the ranks' addresses through it would take one for each pair.
 #pragma once
 
 #include <fcntl.h>
@@ -13,10 +14,11 @@
 
 namespace rondo::detail {
 
-// Collective. Returns rank 0's `message`.
+// A collective call that returns rank 0's `message` on every rank.
 using broadcast_function = std::function<std::string(const settings&, const std::string& message)>;
 
-// It serves any number of joins, and broadcasts only in the first. Between them, rank 0's sockets queue early guests.
+// Serves any number of joins, and broadcasts only in the first. Rank 0 keeps its listening sockets open between joins,
+// so a rank that comes early waits in their backlog.
 class broadcast_rendezvous {
  public:
   broadcast_rendezvous(int rank, int size, bool one_host) : rank_{rank}, size_{size}, one_host_{one_host} {}
@@ -34,6 +36,7 @@ class broadcast_rendezvous {
       }
       id_ = job_id::parse(broadcast(config, rank_ == 0 ? new_id.to_string() : ""));
     }
+    // The server closes its sockets when the round ends, so it gets duplicates.
     std::vector<os::descriptor> duplicates;
     duplicates.reserve(listeners_.size());
     for (const os::descriptor& socket : listeners_)

@@ -1,4 +1,5 @@
-// Joining by an id: a line of text that holds a rendezvous server's addresses and a random key.
+// The start-up exchange through a job id, which is like NCCL's unique id: one line of text that holds the addresses of
+// a rendezvous server and a random key. The process that makes the id runs the server.
 #pragma once
 
 #include <algorithm>
@@ -23,7 +24,7 @@ struct job_id {
     return text(prefix, hex(checksum(body) + body));
   }
 
-  // The message leaves the id out, because it is a secret.
+  // The error message does not quote the id, because it is a secret.
   [[gnu::cold]] static job_id parse(std::string_view input) {
     input = trimmed(input);
     const std::string bytes = input.starts_with(prefix) ? from_hex(input.substr(prefix.size())) : "";
@@ -34,10 +35,12 @@ struct job_id {
     return {.key = in.bytes(), .contact = wire::contact_info::read(in)};
   }
 
+  // A server that is closed to other hosts has only its Unix socket.
   [[nodiscard]] bool one_host() const { return contact.addresses.size() == 1; }
   [[nodiscard]] wire::credentials credentials() const { return {.job = "", .key = key}; }
 
-  // `name` and `server_ranks` are as a rendezvous_client has them.
+  // Joins at the id's server, and returns every rank's peer info. For error messages, `name` describes the server, and
+  // `server_ranks` holds the rank that runs it, if that is known.
   [[nodiscard, gnu::cold]] std::vector<std::string> exchange(const char* name, int rank, int size,
                                                              std::vector<int> server_ranks, const settings& config,
                                                              const std::string& peer_info) const {
@@ -50,9 +53,9 @@ struct job_id {
   static std::string checksum(std::string_view body) { return wire::sha256(body).substr(0, 4); }
 };
 
-// The servers behind the ids that this process made. A launcher's server stays, since its ranks may join again. When
-// the maker is itself a rank, the server lasts for one round and is made anew for the next, so that no thread is left
-// over.
+// The rendezvous servers of the ids that this process has made. In a process that is no rank, such as a launcher, the
+// server keeps running, since the ranks may join again. Once the process joins as a rank itself, the server lasts for
+// one round and is restarted at the same addresses for the next join, so that no thread is left running in between.
 class id_servers {
  public:
   [[gnu::cold]] static id_servers& get() {
@@ -71,7 +74,8 @@ class id_servers {
     return id;
   }
 
-  // Null if another process made the id.
+  // Returns the id's server, which now ends after this round and lives only as long as the caller holds it. Returns
+  // null if another process made the id.
   [[gnu::cold]] std::shared_ptr<rendezvous_server> take_over(const job_id& id) {
     const std::scoped_lock guard{lock_};
     const auto found = std::ranges::find(entries_, id.key, &entry::key);
@@ -91,7 +95,7 @@ class id_servers {
     std::string key;
     std::vector<os::address> bound;
     os::fork_guard creator;
-    std::shared_ptr<rendezvous_server> owner;
+    std::shared_ptr<rendezvous_server> owner;  // keeps the server alive until `take_over`
     std::weak_ptr<rendezvous_server> current;
   };
 

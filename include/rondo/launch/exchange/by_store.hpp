@@ -1,19 +1,24 @@
-// Joining through a key-value store, which may still hold what an earlier attempt left, and which another job may be
-// using at the same time.
+// The start-up exchange through a key-value store that has only set and a non-blocking get. The store may still hold
+// keys from an earlier attempt, and another job may be using it at the same time.
 //
-//   rondo/card/R      the identity of whoever last came as rank R
-//   rondo/refused/R   the digest of such an entry, and why a rank 0 of another job refuses it
-//   rondo/leaders     the identities of the latest few ranks 0
+// A rank's entry is its wire version, its job identity (user, scheduler job and the like) and its peer info (addresses,
+// settings and a fresh nonce). Rank 0 is the leader. These keys are common to all jobs:
 //
-// The other ranks follow the latest rank 0 that is of their job. Its identity's digest J names that job's own keys:
+//   rondo/card/R      the entry of the last process that came as rank R
+//   rondo/refused/R   the digest of such an entry, and why the leader of another job rejects it
+//   rondo/leaders     the job identities of the latest few leaders
 //
-//   rondo/J/card/R    rank R's identity and its card, which has a fresh nonce in it
-//   rondo/J/table     all cards as rank 0 last saw them, stale ones perhaps
-//   rondo/J/digest    that table's digest, which is short enough for everyone to poll
-//   rondo/J/ack/R     the digest of a table in which rank R found its own fresh card
+// The other ranks follow the latest leader whose identity agrees with theirs. J, the digest of that identity, prefixes
+// the job's own keys:
+//
+//   rondo/J/card/R    rank R's entry
+//   rondo/J/table     all entries as the leader last read them, some of which may be stale
+//   rondo/J/digest    that table's digest, which is short enough for all ranks to poll
+//   rondo/J/ack/R     the digest of a table in which rank R found its own current entry
 //   rondo/J/go        the digest of the table that every rank has acknowledged
 //
-// A table with a stale card is never acknowledged by that card's rank, so rank 0 keeps reading that card.
+// A rank never acknowledges a table that has a stale entry for it, so the leader rereads that entry until it is
+// current.
 #pragma once
 
 #include <functional>
@@ -38,7 +43,7 @@ struct by_store {
   std::vector<std::string> operator()(const settings& config, const std::string& peer_info) const;
 };
 
-// One rank's part in one join.
+// One rank's state during one join.
 class store_rendezvous {
  public:
   [[gnu::cold]] store_rendezvous(const by_store& store, const settings& config, const std::string& peer_info)
@@ -54,7 +59,8 @@ class store_rendezvous {
 
  private:
   static constexpr std::size_t max_leaders = 8;
-  static constexpr interval rejection_delay = 1s;  // until then, a stranger may yet find a rank 0 of its own
+  // A rank of another job is rejected only after this long, since its own leader may still appear.
+  static constexpr interval rejection_delay = 1s;
 
   void write(const std::string& key, const std::string& value) const { store_.set("rondo/" + key, hex(value)); }
   [[nodiscard]] std::string read(const std::string& key) const {
@@ -70,7 +76,7 @@ class store_rendezvous {
     return listed.empty() ? std::vector<std::string>{} : wire::reader{listed}.strings();
   }
 
-  // Why an entry's writer cannot be in this job, if it cannot.
+  // The reason why the writer of `entry` cannot belong to this job, or nothing if it can.
   [[nodiscard, gnu::cold]] std::optional<std::string> conflict_with(const std::string& entry) const {
     if (entry.empty()) return std::nullopt;
     wire::reader in{entry};
@@ -79,7 +85,8 @@ class store_rendezvous {
     return identity_.conflict_with(job_identity::read(in));
   }
 
-  // The ranks with no card are missing; or, if all have one, `suspects`.
+  // Pauses between polls, warns of a long wait, and throws at the timeout. The messages name the ranks that have
+  // written no entry or, if all have, `suspects`.
   [[gnu::cold]] void keep_waiting(const std::vector<int>& suspects) {
     const bool warn = wait_.time_to_warn();
     const bool expired = wait_.expired();
@@ -97,7 +104,8 @@ class store_rendezvous {
     wait_.pause();
   }
 
-  // Two ranks 0 that do this at once may lose one's entry, so each keeps looking for its own.
+  // Adds this job to rondo/leaders. The update is not atomic, so of two leaders that do it at once one may be lost.
+  // Each therefore calls this on every poll.
   [[gnu::cold]] void register_leader(bool move_to_end) const {
     const std::string self = identity_.pack();
     std::vector<std::string> listed = leaders();
@@ -107,7 +115,8 @@ class store_rendezvous {
     write("leaders", wire::pack_list(listed));
   }
 
-  // `last_rejected` is the last entry that got this answer.
+  // Tells a process of another job that has come as `rank` why it is not admitted. `last_rejected` avoids writing the
+  // same rejection again.
   [[gnu::cold]] void reject_if_foreign(int rank, std::string& last_rejected) const {
     const std::string entry = read(text("card/", rank));
     const std::optional<std::string> conflict = conflict_with(entry);
@@ -116,6 +125,8 @@ class store_rendezvous {
     write(text("refused/", rank), wire::pack(wire::sha256(entry), *conflict));
   }
 
+  // Publishes a new table whenever an entry changes, until all ranks have acknowledged the same one. Returns its
+  // entries.
   [[gnu::cold]] std::vector<std::string> run_leader() {
     prefix_ = prefix_of(identity_.pack());
     write(prefix_ + "card/0", entry_);
@@ -132,7 +143,8 @@ class store_rendezvous {
         unacknowledged.push_back(other);
         const auto index = static_cast<std::size_t>(other);
         const std::string latest = read(text(prefix_, "card/", other));
-        changed |= std::exchange(entries[index], latest) != latest;
+        changed |= entries[index] != latest;
+        entries[index] = latest;
         if (wait_.waited() > rejection_delay) reject_if_foreign(other, last_rejected[index]);
       }
       if (unacknowledged.empty()) {
@@ -149,18 +161,21 @@ class store_rendezvous {
     }
   }
 
-  // False while the store lists no rank 0 of this job.
+  // Follows the latest leader of this job, and writes this rank's entry under its prefix. False while there is none.
   [[gnu::cold]] bool find_leader() {
     std::string latest = prefix_;
     for (const std::string& leader : leaders()) {
       wire::reader in{leader};
       if (!identity_.conflict_with(job_identity::read(in))) latest = prefix_of(leader);
     }
-    if (std::exchange(prefix_, latest) != latest) write(text(prefix_, "card/", store_.rank), entry_);
+    if (latest != prefix_) {
+      prefix_ = latest;
+      write(text(prefix_, "card/", store_.rank), entry_);
+    }
     return !prefix_.empty();
   }
 
-  // The digest shows that the refusal is of this very process, and not left from an earlier one.
+  // A rejection holds the digest of the rejected entry, so one that is left from an earlier process is ignored.
   [[gnu::cold]] void throw_if_rejected() const {
     const std::string answer = read(text("refused/", store_.rank));
     if (answer.empty()) return;
@@ -169,6 +184,7 @@ class store_rendezvous {
       blame(store_.rank, errc::bootstrap, rejection_message(store_.rank, in.view()));
   }
 
+  // Acknowledges each table that has this rank's entry, until the leader confirms one. Returns its entries.
   [[gnu::cold]] std::vector<std::string> run_follower() {
     const auto index = static_cast<std::size_t>(store_.rank);
     std::vector<std::string> entries;
@@ -191,7 +207,8 @@ class store_rendezvous {
     }
   }
 
-  // Ranks that all agree with a rank 0 that sees no scheduler may still disagree with each other.
+  // Also compares the ranks' identities with each other. If the leader sees no scheduler, ranks of two scheduler jobs
+  // both agree with it.
   [[gnu::cold]] static std::vector<std::string> unpack_peer_infos(const std::vector<std::string>& entries) {
     job_identity merged;
     std::vector<std::string> peer_infos;
@@ -212,7 +229,7 @@ class store_rendezvous {
   startup_wait wait_;
   job_identity identity_;
   std::string entry_;
-  std::string prefix_;  // of this job's own keys, once its rank 0 is known
+  std::string prefix_;  // "J/", once this job's leader is known
 };
 
 [[gnu::cold]] inline std::vector<std::string> by_store::operator()(const settings& config,

@@ -1,4 +1,5 @@
-// A rank's side of the rendezvous.
+// The client of the rendezvous server: it connects, authenticates, sends this rank's peer info (its addresses and
+// settings) and waits for that of all ranks.
 #pragma once
 
 #include <functional>
@@ -11,12 +12,12 @@
 namespace rondo::detail {
 
 struct rendezvous_client {
-  std::string name;                                  // for messages
-  std::function<std::vector<os::address>()> routes;  // asked again and again, since a name may resolve only later
+  std::string name;                                  // of the server, for error messages
+  std::function<std::vector<os::address>()> routes;  // called for each attempt, since a name may resolve only later
   wire::credentials credentials;
   int rank, size;
-  std::vector<int> server_ranks;  // the rank that runs the server, if that is known
-  job_identity identity{};        // needless if only this job has the key
+  std::vector<int> server_ranks;  // the rank that runs the server, which errors blame; empty if unknown
+  job_identity identity{};        // not needed if only this job has the key
 
   [[nodiscard, gnu::cold]] std::vector<std::string> exchange(const settings& config,
                                                              const std::string& peer_info) const {
@@ -37,6 +38,8 @@ struct rendezvous_client {
           case rendezvous_reply::failure: throw wire::read_error(in);
         }
       }
+      // Only the server knows which ranks are missing, so both the warning and the timeout's error come as its replies.
+      // It gets 2 s for the latter.
       if (connection.ended() || clock::now() - 2s > timeout_sent_at)
         throw_server_error(errc::peer_lost, name, " went away during start-up");
       if (wait.time_to_warn()) connection.send(wire::pack(rendezvous_request::list_missing));
@@ -55,11 +58,12 @@ struct rendezvous_client {
     throw error{code, text(parts...), server_ranks};
   }
 
-  // The server may start long after its guests.
+  // Retries until the timeout, since the server may start long after its clients.
   [[gnu::cold]] os::descriptor connect(startup_wait& wait) const {
     using state = wire::dialer::state;
     for (std::string last_failure;; wait.pause()) {
-      // An address that stays silent must not keep one that has just refused from being tried again.
+      // Each attempt is bounded, or an address that never answers would keep one that has refused from being tried
+      // again.
       const interval attempt_timeout = std::clamp<interval>(wait.waited(), 1s, 10s);
       const std::vector<os::address> addresses = routes();
       wire::dialer dialer{addresses, {.job = credentials.job, .key = credentials.key, .rank = rank}, {}};

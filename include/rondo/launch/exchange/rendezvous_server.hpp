@@ -1,4 +1,10 @@
-// The meeting point: a thread that collects a card from every rank and then hands all of them to each.
+// The rendezvous server: a thread that collects the peer info (addresses and settings) of every rank, and then sends
+// the whole table to each. That is one round. An error in a round goes to all ranks that have joined it.
+//
+//   request                                 reply
+//   join: size, rank, peer info, identity   peer_infos, once all ranks have joined; or failure
+//   list_missing                            missing: the ranks that have not joined
+//   timed_out: the client's timeout         failure, to all
 #pragma once
 
 #include <atomic>
@@ -23,7 +29,7 @@ class rendezvous_server {
  public:
   enum lifetime : std::uint8_t { one_round, many_rounds };
 
-  // Guests must agree with `identity`, and with those before them.
+  // A client is admitted only if its job identity agrees with `identity`, and with those of the clients before it.
   [[gnu::cold]] rendezvous_server(std::vector<os::descriptor> listeners, wire::credentials credentials, lifetime rounds,
                                   job_identity identity = {})
       : acceptor_{std::move(listeners), std::move(credentials)},
@@ -34,14 +40,18 @@ class rendezvous_server {
   rendezvous_server(const rendezvous_server&) = delete;
   rendezvous_server& operator=(const rendezvous_server&) = delete;
 
-  // One guest having its answer does not mean that all have. But this rank answers no dial yet, so if it waited long
-  // for a guest that is cut off, the others would blame it instead.
+  // Lets the replies drain first: this rank may have its own while others are still being sent. It gives up after 2 s
+  // with no progress. This rank accepts no connection from its peers meanwhile, so if it waited long for a client that
+  // is cut off, they would blame it instead.
   [[gnu::cold]] ~rendezvous_server() {
     std::size_t last_unsent = 0;
-    for (instant last_progress = clock::now(); unsent_bytes_ != 0 && clock::now() - last_progress < 2s;
-         os::sleep_for(200us))
-      if (const std::size_t unsent = unsent_bytes_; std::exchange(last_unsent, unsent) != unsent)
-        last_progress = clock::now();
+    instant last_progress = clock::now();
+    while (unsent_bytes_ != 0 && clock::now() - last_progress < 2s) {
+      const std::size_t unsent = unsent_bytes_;
+      if (unsent != last_unsent) last_progress = clock::now();
+      last_unsent = unsent;
+      os::sleep_for(200us);
+    }
     thread_.stop();
   }
 
@@ -49,7 +59,7 @@ class rendezvous_server {
   [[nodiscard]] bool ended() const { return ended_; }
   [[nodiscard]] bool has_admitted_clients() const { return admitted_any_; }
 
-  // For a launcher that has seen a rank exit: every round from now on fails at once.
+  // A launcher calls this when it sees a rank exit. Every round from then on fails at once, instead of at the timeout.
   [[gnu::cold]] void report_exit(int rank, std::string_view how) {
     const std::scoped_lock guard{lock_};
     if (!fatal_error_)
@@ -62,11 +72,12 @@ class rendezvous_server {
 
   struct client {
     wire::message_socket connection;
-    int rank = -1;  // until it has been admitted
+    int rank = -1;  // -1 until it has been admitted
     std::string peer_info;
     bool replied = false;
   };
 
+  // The thread's loop. It ends when it is stopped, or when the last round is over and all clients have disconnected.
   [[gnu::cold]] void serve() {
     for (os::poll_set set; thread_.sleep(set, set.empty() ? 0s : 1s);) {
       try {
@@ -140,7 +151,7 @@ class rendezvous_server {
     finish_round(wire::pack(rendezvous_reply::peer_infos) + wire::pack_list(peer_infos), failure(too_late));
   }
 
-  // Only the stranger fails, and the round goes on.
+  // Turns away a process of another job. Only that process fails, and the round goes on.
   [[gnu::cold]] void reject(client& c, int rank, std::string_view conflict) {
     rejected_rank_ = static_cast<std::size_t>(rank);
     rejection_ = rejection_message(rank, conflict);
@@ -148,7 +159,7 @@ class rendezvous_server {
     c.connection.send(failure({errc::bootstrap, rejection_, {rank}}));
   }
 
-  // The latest, if its rank is still missing.
+  // The latest rejection, if that rank is still missing: it is then the likely cause of the wait.
   [[nodiscard, gnu::cold]] std::string_view pending_rejection() const {
     return rejected_rank_ < joined_.size() && joined_[rejected_rank_] == 0 ? rejection_ : std::string_view{};
   }
@@ -164,16 +175,20 @@ class rendezvous_server {
     return ranks;
   }
 
-  // The door closes first, so that a rank that joins again at once cannot reach a server that is about to go.
+  // After the last round the listeners close before the replies go out. Otherwise a rank that joins again at once could
+  // reach this server just before it ends.
   [[gnu::cold]] void finish_round(const std::string& reply, const std::string& reply_if_not_admitted) {
     unsent_bytes_ += reply.size();
     if (last_round_) {
       acceptor_.close();
       ended_ = true;
     }
-    for (client& c : clients_)
-      if ((c.rank >= 0 || ended_) && !std::exchange(c.replied, true))
-        c.connection.send(c.rank >= 0 ? reply : reply_if_not_admitted);
+    for (client& c : clients_) {
+      const bool admitted = c.rank >= 0;
+      if (c.replied || (!admitted && !ended_)) continue;  // one that is not admitted yet waits for the next round
+      c.replied = true;
+      c.connection.send(admitted ? reply : reply_if_not_admitted);
+    }
     joined_.clear();
   }
 
@@ -184,7 +199,7 @@ class rendezvous_server {
   std::list<client> clients_;
   std::vector<char> joined_;  // by rank; empty between rounds
   std::atomic<bool> last_round_, ended_ = false, admitted_any_ = false;
-  std::atomic<std::size_t> unsent_bytes_ = 0;  // bytes of answers
+  std::atomic<std::size_t> unsent_bytes_ = 0;  // of replies that the clients have not received yet
   std::mutex lock_;                            // guards fatal_error_
   std::optional<error> fatal_error_;
   os::service_thread thread_;

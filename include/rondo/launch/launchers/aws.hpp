@@ -1,5 +1,5 @@
-// SageMaker's training jobs and AWS Batch's multi-node jobs. Each runs one container on each host, with an address of
-// its own, and names no port.
+// SageMaker training jobs and AWS Batch multi-node jobs. Both run one container on each host, with its own IP address,
+// and give no port, so the rendezvous uses a fixed one.
 #pragma once
 
 #include <algorithm>
@@ -14,17 +14,17 @@ namespace rondo::detail::launchers {
 [[gnu::cold]] inline job_description join_at_host(job_description job, std::string host, int serving_rank) {
   using server = by_address::server;
   constexpr int port = 29400;
+  server served_by = serving_rank == job.rank ? server::this_rank : server::another_rank;
+  if (serving_rank == 0) served_by = server::rank_0;
   job.exchange = by_address{.rank = job.rank,
                             .size = job.size,
                             .at = {std::move(host)},
-                            .served_by = serving_rank == 0          ? server::rank_0
-                                         : serving_rank == job.rank ? server::this_rank
-                                                                    : server::another_rank,
+                            .served_by = served_by,
                             .ports = {{.first = port, .last = port}}};
   return job;
 }
 
-// The main node is told no address, and needs none.
+// AWS Batch does not tell the main node its own address. It needs none, since it runs the rendezvous server.
 [[gnu::cold]] inline job_description aws_batch() {
   constexpr const char* address = "AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS";
   job_description job = require_rank_and_size("AWS Batch", "AWS_BATCH_JOB_NODE_INDEX", "AWS_BATCH_JOB_NUM_NODES");
@@ -35,7 +35,7 @@ namespace rondo::detail::launchers {
   return join_at_host(job, host_port::parse_host(source.value, source), main_node);
 }
 
-// SageMaker writes this file. Only its training toolkit, which an image may lack, turns it into variables.
+// SageMaker always writes this file. The SM_* variables come from its training toolkit, which an image may lack.
 [[gnu::cold]] inline setting sagemaker_resources() {
   constexpr const char* file = "/opt/ml/input/config/resourceconfig.json";
   return {.origin = file, .value = os::read_file(file)};

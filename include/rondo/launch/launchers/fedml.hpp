@@ -1,5 +1,6 @@
-// fedml launch, which runs one script on each machine. It numbers its clients and gives node 0's address, but does not
-// say which client is there.
+// `fedml launch`, which runs one script on each machine. It numbers its clients and gives node 0's address, but does
+// not say which client runs there. So every rank listens, and the one that is reached at that address serves the
+// rendezvous.
 #pragma once
 
 #include <climits>
@@ -10,7 +11,8 @@ namespace rondo::detail::launchers {
 [[gnu::cold]] inline job_description fedml() {
   const int size = require_int("FEDML_NUM_NODES", 1, max_ranks);
   if (size == 1) return {.launcher = "FedML"};
-  // Clients seem to count from 1. The remainder makes ranks of any consecutive numbers.
+  // FedML's clients appear to be numbered from 1, so client 1 is rank 0. The modulo also gives distinct ranks if the
+  // numbers start elsewhere, as long as they are consecutive.
   const int rank = (require_int("FEDML_CLIENT_RANK", 0, INT_MAX - max_ranks) + size - 1) % size;
   const host_port node_0 = require_host_port("FEDML_NODE_0_ADDR", "FEDML_NODE_0_PORT");
   job_description job = job_at(node_0, rank, size, "FedML");

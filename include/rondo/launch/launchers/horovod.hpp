@@ -1,4 +1,5 @@
-// horovodrun --gloo. With --mpi it starts mpirun, and sets nothing of its own.
+// horovodrun --gloo, whose ranks join through its HTTP key-value server. horovodrun --mpi runs mpirun and sets no
+// variables of its own.
 #pragma once
 
 #include <rondo/launch/clients/horovod_store.hpp>

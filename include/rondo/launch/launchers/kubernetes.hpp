@@ -10,8 +10,9 @@
 
 namespace rondo::detail::launchers {
 
-// A pod learns only its index, so the manifest gives the size and pod 0's name. In a JobSet that index starts again in
-// each Job, and the manifest passes on the two labels that place the Job.
+// Kubernetes gives a pod only its index, so the manifest supplies RONDO_SIZE and RONDO_RENDEZVOUS (pod 0's name). In a
+// JobSet the index restarts in each Job, so the manifest also passes on the labels with the Job's index and the number
+// of Jobs.
 [[gnu::cold]] inline job_description kubernetes() {
   job_description job = require_rank_and_size("Kubernetes Indexed Job", "JOB_COMPLETION_INDEX", "RONDO_SIZE");
   if (read_variable("JOBSET_JOB_GLOBAL_INDEX") || read_variable("JOBSET_GLOBAL_REPLICAS")) {
@@ -26,12 +27,14 @@ namespace rondo::detail::launchers {
   return join_at_rendezvous(std::move(job));
 }
 
-// A TrainJob is made of Indexed Jobs, and tells more than they do.
+// A TrainJob is built from Indexed Jobs, so its pods have JOB_COMPLETION_INDEX too. Kubeflow's variables then take
+// precedence, since they also give the size and the address.
 [[gnu::cold]] inline bool index_belongs_to_kubeflow() {
   return read_variable("PET_NNODES") && !read_variable("RONDO_SIZE");
 }
 
-// Kubeflow sets torchrun's flags, as variables. Here the pod runs the program without torchrun.
+// For a Kubeflow pod that runs the program without torchrun. The PET_* variables are meant as torchrun's flags, and
+// PET_NNODES is a number or, in an elastic job, MIN:MAX.
 [[gnu::cold]] inline job_description kubeflow() {
   const setting nodes = require_variable("PET_NNODES");
   const std::vector<std::string_view> bounds = split(nodes.value, ':');
@@ -44,7 +47,8 @@ namespace rondo::detail::launchers {
                         require_host_port("PET_MASTER_ADDR", "PET_MASTER_PORT"));
 }
 
-// A PyTorchJob's RANK counts pods, while its WORLD_SIZE counts the processes that torchrun would start in them.
+// Whether RANK and WORLD_SIZE come from the PyTorchJob operator and contradict each other: its RANK counts pods, but
+// its WORLD_SIZE counts the processes that torchrun would start in them.
 [[gnu::cold]] inline bool rank_belongs_to_kubeflow() {
   const int pods = variable_as_int("PET_NNODES");
   const int processes = variable_as_int("WORLD_SIZE");

@@ -1,4 +1,5 @@
-// Open MPI's mpirun, 4 and 5. Its variables give no address, so that goes through PMIx.
+// The mpirun of Open MPI 4 and 5. Its variables give the rank and size but no address, so that is broadcast through
+// PMIx.
 #pragma once
 
 #include <rondo/launch/launchers/pmix.hpp>
@@ -14,7 +15,9 @@ namespace rondo::detail::launchers {
          "ranks on several hosts find each other through libpmix.so.2, which cannot be loaded\nInstall it (Debian: "
          "libpmix2), also in a container, or set RONDO_RANK, RONDO_SIZE and RONDO_RENDEZVOUS in a wrapper.");
 
-  // One host can do without. A container may lack the library, and Open MPI 5's MPI_Init must be the first to use it.
+  // A job on one host can meet on loopback without PMIx. It does so if libpmix is missing, as in a container, or if
+  // Open MPI 5 (which sets no ORTE variable) is loaded and not yet initialised: its MPI_Init must be the first to use
+  // PMIx.
   const bool mpi_is_to_come = os::library::loaded("libmpi.so.40") && !read_variable("OMPI_MCA_orte_num_nodes");
   if (!job.one_host || (pmix_client::load() && (!mpi_is_to_come || pmix_client::running())))
     return join_through_pmix(std::move(job));

@@ -9,12 +9,13 @@
 
 namespace rondo::detail::launchers {
 
+// Whether PMI_RANK is set although no PMI-1 server is there for this process.
 [[gnu::cold]] inline bool pmi_is_stale() {
-  // Cray's launchers set PMI_RANK and serve no PMI-1, so their PMIx or their own variables must do.
+  // Cray's launchers set PMI_RANK but serve no PMI-1, so their PMIx server or their own variables are used instead.
   if (!read_variable("PMI_FD") && !set_by_srun("PMI_RANK") && read_variable("PMI_RANK") &&
       (read_variable("PMIX_RANK") == read_variable("PMI_RANK") || launcher_that_set("PMI_RANK") != nullptr))
     return true;
-  const std::string step = variable_or_empty("PMI_JOBID");
+  const std::string step = variable_or_empty("PMI_JOBID");  // Slurm's is JOB.STEP
   return step.find('.') != std::string::npos && served_by_srun_to_another("PMI_RANK", step);
 }
 
@@ -24,7 +25,8 @@ namespace rondo::detail::launchers {
   if (!read_variable("PMI_FD") && read_variable("PMI_PORT"))
     fail(errc::invalid_argument, "PMI_FD is not set, and rondo does not use PMI_PORT; leave out mpirun's -pmi-port");
 
-  // Slurm's socket can be greeted only once, so it is left to an MPI library. Cray's PMI has none.
+  // Under srun, fall back to Slurm's own variables in two cases. Slurm answers only one `init` on PMI_FD, which a
+  // loaded MPI library will need. And with Cray's PMI there is no PMI_FD.
   if (srun && (!read_variable("PMI_FD") || pmi_client::mpi_function("MPI_Init") != nullptr)) return slurm();
   job_description job = require_rank_and_size(srun   ? "srun, through PMI-1"
                                               : flux ? "Flux, through PMI-1"

@@ -1,4 +1,5 @@
-// Any launcher that serves PMIx, such as srun --mpi=pmix or prterun. Only the server knows the size.
+// Any launcher that serves PMIx, such as srun --mpi=pmix or prterun. No variable gives the size: it comes from the
+// server.
 #pragma once
 
 #include <mutex>
@@ -9,6 +10,7 @@
 
 namespace rondo::detail::launchers {
 
+// A process can broadcast through PMIx only once, so all its joins share one rendezvous.
 [[gnu::cold]] inline job_description join_through_pmix(job_description job) {
   static auto* const rendezvous = new broadcast_rendezvous{job.rank, job.size, job.one_host};
   job.launcher += ", through PMIx";
@@ -22,6 +24,7 @@ namespace rondo::detail::launchers {
   return job;
 }
 
+// Whether the PMIx variables were inherited from a Slurm step of which this process is not a task.
 [[gnu::cold]] inline bool pmix_is_stale() {
   constexpr std::string_view prefix = "slurm.pmix.";
   const std::string job = variable_or_empty("PMIX_NAMESPACE");
@@ -31,7 +34,7 @@ namespace rondo::detail::launchers {
 [[gnu::cold]] inline job_description pmix() {
   require_variable("PMIX_RANK");
   const bool srun = set_by_srun("PMIX_RANK");
-  if (srun && !pmix_client::load()) return slurm();  // as in a container
+  if (srun && !pmix_client::load()) return slurm();  // a container may lack libpmix
   if (const task_variables* const names = launcher_that_set("PMIX_RANK"); names != nullptr && !pmix_client::load())
     return job_from_task_variables(*names);
   const pmix_client& client = pmix_client::get();

@@ -1,5 +1,6 @@
-// Launchers that number their tasks but give no address, and some not even the size. The user adds what is missing, as
-// RONDO_RENDEZVOUS and RONDO_SIZE. Most of them can serve PMIx, which then comes first.
+// Launchers that give each task its rank but no address, and in some cases no size: Cray's PALS and aprun, LSF's jsrun
+// and blaunch, and pbsdsh. The user supplies the rest as RONDO_RENDEZVOUS and RONDO_SIZE. Most of them can also serve
+// PMIx, which then takes precedence.
 #pragma once
 
 #include <rondo/launch/launchers/rondo_run.hpp>
@@ -8,13 +9,14 @@
 
 namespace rondo::detail::launchers {
 
+// One launcher's name, and the names of its variables. Null where it has none.
 struct task_variables {
   const char* launcher;
   const char* rank;
-  int first_rank = 0;
+  int first_rank = 0;  // the value of `rank` in the first task
   const char* size = nullptr;
   const char* local_size = nullptr;
-  const char* run = nullptr;  // tells this run from others on the host
+  const char* run = nullptr;  // an id that tells this run from others on the host
 };
 
 inline constexpr task_variables pals_tasks{"Cray PALS", "PALS_RANKID", 0, "PMI_SIZE", "PALS_LOCAL_SIZE", "PALS_APID"};
@@ -24,7 +26,7 @@ inline constexpr task_variables blaunch_tasks{"blaunch", "LSF_PM_TASKID", 1};
 inline constexpr task_variables torque_tasks{"pbsdsh", "PBS_VNODENUM"};
 inline constexpr task_variables pbs_tasks{"pbsdsh", "PBS_NODENUM"};
 
-// The allocation's size is no substitute for the run's, since a run may use any part of it.
+// The size of the allocation is never used as the job's size, since a run may use only part of it.
 [[gnu::cold]] inline job_description job_from_task_variables(const task_variables& names) {
   require_variable(names.rank);
   const bool has_size = names.size != nullptr && read_variable(names.size);
@@ -43,18 +45,20 @@ inline constexpr task_variables pbs_tasks{"pbsdsh", "PBS_NODENUM"};
   return join_on_loopback(std::move(job), variable_or_empty(names.run));
 }
 
-// The first task looks the same as a run of one, or as PBS's batch script. If there are others, those fail.
+// The first of several tasks may look the same as a run of one task, or as a PBS batch script, so it becomes a job of
+// one. If there are other tasks, they fail with an error that says what to set.
 [[gnu::cold]] inline bool looks_like_only_task(const task_variables& names) {
   return variable_as_int(names.rank, -1) == names.first_rank && variable_as_int(names.size) <= 1 &&
          variable_as_int(names.local_size) <= 1 && !read_variable("RONDO_SIZE") && !read_variable("RONDO_RENDEZVOUS");
 }
 
-// Torque numbers the tasks and the hosts. PBS Professional numbers only the hosts.
+// Torque numbers both tasks and hosts. PBS Professional numbers only hosts.
 [[gnu::cold]] inline const task_variables& pbsdsh_tasks() {
   return read_variable(torque_tasks.rank) ? torque_tasks : pbs_tasks;
 }
 
-// The one that gave `rank`, a variable of PMI's or PMIx's, its value. Null if none did.
+// The launcher whose own rank variable has the same value as `rank`, which is PMI_RANK or PMIX_RANK. Null if there is
+// none.
 [[gnu::cold]] inline const task_variables* launcher_that_set(const char* rank) {
   for (const task_variables* const each : {&pals_tasks, &aprun_tasks, &jsrun_tasks})
     if (read_variable(rank) && read_variable(each->rank) == read_variable(rank)) return each;

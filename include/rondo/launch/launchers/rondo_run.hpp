@@ -1,10 +1,11 @@
-// rondo's own variables, from rondo-run or a person. The rendezvous is host:port or a job's id.
+// rondo's own variables, as rondo-run or the user sets them: RONDO_RANK, RONDO_SIZE and RONDO_RENDEZVOUS.
 #pragma once
 
 #include <rondo/launch/required_variables.hpp>
 
 namespace rondo::detail::launchers {
 
+// RONDO_RENDEZVOUS is host:port or a job id. A host's name may start like an id, but an id is long and has no colon.
 [[gnu::cold]] inline job_description join_at_rendezvous(job_description job) {
   if (job.size == 1 && !read_variable("RONDO_RENDEZVOUS")) return job;
   const setting source = require_variable("RONDO_RENDEZVOUS");

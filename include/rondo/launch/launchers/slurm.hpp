@@ -1,5 +1,6 @@
-// A step of srun's. It offers no store, so the first node's first task serves a rendezvous, at a port that follows
-// from the step. The variables without STEP in their names describe the allocation, and mislead.
+// An srun step without PMI or PMIx. The first task on the step's first node runs the rendezvous server, on a port that
+// Slurm reserved or one derived from the step's id. The size and the nodes come from SLURM_STEP_*: SLURM_NTASKS and the
+// like describe the allocation, which may be larger.
 #pragma once
 
 #include <climits>
@@ -13,14 +14,16 @@ namespace rondo::detail::launchers {
   return text(variable_or_empty("SLURM_JOB_ID"), ".", variable_or_empty("SLURM_STEP_ID"));
 }
 
-// A step's variables also reach a batch script that was submitted from it, and what is typed into srun --pty's shell.
+// Whether the step's variables were only inherited. They also reach a batch script that was submitted from inside a
+// step, and commands that are typed into the shell of srun --pty.
 [[gnu::cold]] inline bool step_is_stale() {
-  // salloc's shell and other steps that srun did not start have numbers just below 2^32, or the same read as negative.
+  // salloc's shell and other steps that srun did not start have ids just below 2^32, which may be printed as negative.
   const std::string step = variable_or_empty("SLURM_STEP_ID");
   if (step.starts_with("42949672") || step.starts_with('-')) return true;
 
-  // Only an interactive shell gives each command a process group of its own. What such a command starts, as Jupyter
-  // does its kernels, may have left the terminal.
+  // Under srun --pty, look for a sign of job control: only an interactive shell gives each command its own process
+  // group. The ancestors are checked too, since such a command's children may have left the terminal, as Jupyter's
+  // kernels do.
   const bool pty = read_variable("SLURM_PTY_PORT").has_value();
   if (pty && ::getpgrp() != ::getsid(0) &&
       os::descriptor::from([] { return ::open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC); }))
@@ -43,7 +46,8 @@ namespace rondo::detail::launchers {
   const std::vector<int> tasks = parse_task_counts(require_variable("SLURM_STEP_TASKS_PER_NODE"));
   job.one_host = tasks.front() == job.size;
 
-  // A heterogeneous step lists its nodes by name, but numbers them by component.
+  // Prefer the node's name to SLURM_NODEID: a heterogeneous step sorts its node list by name, but numbers its nodes by
+  // component.
   const auto named = std::ranges::find(nodes, variable_or_empty("SLURMD_NODENAME"));
   const bool first_node = named != nodes.end() ? named == nodes.begin() : require_int("SLURM_NODEID", 0, INT_MAX) == 0;
   const bool first = job.one_host ? job.rank == 0 : first_node && require_int("SLURM_LOCALID", 0, max_ranks) == 0;
@@ -51,7 +55,8 @@ namespace rondo::detail::launchers {
       parse_ports({"SLURM_STEP_RESV_PORTS", variable_or_empty("SLURM_STEP_RESV_PORTS")});
   const std::string tag = wire::sha256(text(variable_or_empty("SLURM_CLUSTER_NAME"), " ", name)).substr(0, 16);
 
-  // A node's name need not resolve. In a batch job, srun itself runs on the first node.
+  // Slurm's name for a node need not resolve. The fallback is srun's own address, since in a batch job srun runs on the
+  // first node.
   job.exchange = by_address{.rank = job.rank,
                             .size = job.size,
                             .at = {job.one_host ? "localhost" : nodes.front()},
@@ -62,13 +67,15 @@ namespace rondo::detail::launchers {
   return job;
 }
 
-// Whether srun itself set `rank`, a variable of PMI's or PMIx's, so that the step describes the same job.
+// Whether srun itself set `rank` (PMI_RANK or PMIX_RANK), and not a launcher inside the step. If so, Slurm's variables
+// describe the same job.
 [[gnu::cold]] inline bool set_by_srun(const char* rank) {
   return read_variable("SLURM_STEP_ID") && variable_or_empty("SLURM_PROCID") == variable_or_empty(rank) &&
          !read_variable("MPI_LOCALRANKID") && !read_variable("FLUX_TASK_RANK") && !read_variable("PRTE_LAUNCHED");
 }
 
-// Whether srun served PMI or PMIx, for `step`, to something other than this process.
+// Whether the PMI or PMIx variables, which srun set for `step`, were meant for another process and only inherited by
+// this.
 [[gnu::cold]] inline bool served_by_srun_to_another(const char* rank, std::string_view step) {
   return read_variable("SLURM_JOB_ID") && !read_variable("MPI_LOCALRANKID") && !read_variable("FLUX_TASK_RANK") &&
          (step != current_step() || !set_by_srun(rank) || step_is_stale());

@@ -1,5 +1,5 @@
-// TF_CONFIG, as TensorFlow's multi-worker training reads it: the chief if there is one, then the workers. Evaluators
-// and parameter servers stand alone.
+// TF_CONFIG, as TensorFlow's multi-worker training reads it. The chief, if there is one, is rank 0, and the workers
+// follow. An evaluator or a parameter server is a job of one.
 //
 //   {"cluster": {"chief": ["h0:2222"], "worker": ["h1:2222", "h2:2222"]}, "task": {"type": "worker", "index": 0}}
 #pragma once
@@ -14,7 +14,7 @@
 
 namespace rondo::detail::launchers {
 
-// One type's addresses, from a list or from an object whose keys are the indices.
+// The addresses of the tasks of one type, from a list or from an object whose keys are the indices.
 [[gnu::cold]] inline std::vector<host_port> task_addresses(const json& cluster, std::string_view type,
                                                            const setting& source) {
   const json& listed = cluster[type];
@@ -33,7 +33,8 @@ namespace rondo::detail::launchers {
   return tasks;
 }
 
-// Extra keys are allowed. But one that lists tasks is misspelt or misplaced, and those tasks would be left out.
+// Unknown keys are allowed, unless they seem to list tasks. Such a key is misspelt or misplaced, and its tasks would
+// silently be left out of the job.
 [[gnu::cold]] inline void check_for_misplaced_tasks(const json& config, const setting& source) {
   constexpr std::array<std::string_view, 5> types{"chief", "master", "worker", "evaluator", "ps"};
   const auto is_type = [&](const json& item) { return std::ranges::count(types, keyword(item.key)) != 0; };
@@ -59,8 +60,9 @@ namespace rondo::detail::launchers {
   check_for_misplaced_tasks(config, source);
   const std::string type = keyword(task["type"].scalar);
   if (type == "evaluator" || type == "ps") return {.launcher = text("TF_CONFIG, whose ", type, " stands alone")};
-  const int index = task["index"].type == json::null ? -1 : parse_int(task["index"].scalar, 0, INT_MAX).value_or(-2);
-  if (index == -2) source.refuse("task.index must be a whole number");
+  const std::optional<int> given_index = parse_int(task["index"].scalar, 0, INT_MAX);
+  if (!given_index && task["index"].type != json::null) source.refuse("task.index must be a whole number");
+  const int index = given_index.value_or(0);
   if (cluster.items.empty() && (index > 0 || (cluster.type == json::null && !type.empty())))
     source.refuse("it has a task but no cluster");
   if (cluster.items.empty()) return {.launcher = "TF_CONFIG, with no cluster"};
@@ -70,10 +72,10 @@ namespace rondo::detail::launchers {
   for (const std::string_view each : {"chief", "master", "worker"}) {
     const std::vector<host_port> tasks = task_addresses(cluster, each, source);
     if (each == type) {
-      if (index < 0 && tasks.size() > 1) source.refuse("task.index is missing");
-      if (std::max(index, 0) >= std::ssize(tasks))
-        source.refuse(text("task.index is ", std::max(index, 0), ", but cluster.", type, " lists ", tasks.size()));
-      rank = static_cast<int>(all.size()) + std::max(index, 0);
+      if (!given_index && tasks.size() > 1) source.refuse("task.index is missing");
+      if (index >= std::ssize(tasks))
+        source.refuse(text("task.index is ", index, ", but cluster.", type, " lists ", tasks.size()));
+      rank = static_cast<int>(all.size()) + index;
     }
     all.insert(all.end(), tasks.begin(), tasks.end());
   }

@@ -1,5 +1,6 @@
-// torchrun, and whatever else sets its variables. MASTER_PORT is held by torchrun's agent, or by torch.distributed in
-// rank 0, or by nobody. In the first two cases a store answers there; in the last, rank 0 listens.
+// torchrun, and anything else that sets RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT. That port may be held by the
+// TCPStore of torchrun's agent or of torch.distributed in rank 0, and then the ranks join through that store. If
+// nothing holds it, rank 0 runs a rendezvous server there.
 #pragma once
 
 #include <rondo/launch/clients/torch_store.hpp>
@@ -10,8 +11,8 @@
 
 namespace rondo::detail::launchers {
 
-// Some of Kubernetes' operators give the master's pod MASTER_ADDR=localhost, and the other pods its name. There the
-// variables are the container's own, and not those of a script that starts all ranks in one pod.
+// Some Kubernetes operators give the master's pod MASTER_ADDR=localhost, and the other pods its real name. In such a
+// pod the variables are those of process 1. That tells it from a script that sets them to start all ranks in one pod.
 [[gnu::cold]] inline bool is_master_pod() {
   const std::string container = os::read_file("/proc/1/environ");
   for (const char* const name : {"RANK", "WORLD_SIZE", "MASTER_ADDR"})
@@ -20,8 +21,8 @@ namespace rondo::detail::launchers {
          variable_as_int("PET_NNODES") != 1;
 }
 
-// PyTorch listens on every address, so a master on loopback does not prove that all ranks are on its host. rondo
-// follows it only where that is safe, because of a secret, or where the other ranks are known to be elsewhere.
+// PyTorch listens on all addresses, so MASTER_ADDR=localhost does not prove that all ranks are on this host. rondo does
+// the same only if a secret makes that safe, or in a master pod, whose other ranks are known to be elsewhere.
 [[gnu::cold]] inline job_description join_at_master(job_description job, const host_port& master) {
   const std::string run = variable_or_empty("TORCHELASTIC_RUN_ID");
   const bool has_agent_store = keyword(variable_or_empty("TORCHELASTIC_USE_AGENT_STORE")) == "true";
@@ -38,8 +39,8 @@ namespace rondo::detail::launchers {
       if (store.connect(master, has_agent_store, config))
         return store.make_exchange(rank, size, text("/", run, "/"))(config, peer_info);
     } catch (const error&) {
-      if (has_agent_store || !store.closed_by_server())
-        throw;  // or rank 0 was only late in destroying its process group
+      // A store that closed during the join was that of a process group which rank 0 had yet to destroy.
+      if (has_agent_store || !store.closed_by_server()) throw;
     }
     const by_address rendezvous{.rank = rank,
                                 .size = size,

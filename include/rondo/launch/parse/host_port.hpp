@@ -1,4 +1,4 @@
-// host:port.
+// Parses and resolves an address of the form host:port.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +17,7 @@ struct host_port {
   std::string host;
   int port = 0;
 
-  // A scheme in front, as in tcp://node0:29400, means nothing here.
+  // A scheme in front, as in tcp://node0:29400, is ignored.
   [[gnu::cold]] static host_port parse(const setting& source) {
     std::string_view rest = trimmed(source.value);
     for (const std::string_view scheme : {"tcp://", "grpc://"})
@@ -30,7 +30,7 @@ struct host_port {
     return {.host = parse_host(host, source), .port = port};
   }
 
-  // A name, or an address with or without brackets.
+  // Accepts a name, or an IP address with or without brackets. Errors are reported against `source`.
   [[gnu::cold]] static std::string parse_host(std::string_view host, const setting& source) {
     if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
     if (host.empty()) source.refuse("the host is missing");
@@ -50,7 +50,8 @@ struct host_port {
            c == '.';
   }
 
-  // A host's own name may resolve to loopback there and nowhere else, so only the spelling counts.
+  // The address, if the host is written as localhost or as a loopback address. Names are not resolved for this: a
+  // host's own name may resolve to loopback on that host and to a real address everywhere else.
   [[nodiscard, gnu::cold]] std::optional<os::address> loopback() const {
     const std::optional<os::address> ip = os::address::parse(keyword(host) == "localhost" ? "127.0.0.1" : host);
     return ip && ip->loopback() ? std::optional{ip->at(port)} : std::nullopt;

@@ -1,4 +1,5 @@
-// Enough of a JSON reader for a launcher's variable: it checks the whole text, and keeps strings and numbers as text.
+// A small JSON reader for launchers' variables, such as TF_CONFIG. It validates the whole text, and keeps numbers as
+// text.
 #pragma once
 
 #include <cstdint>
@@ -17,11 +18,12 @@ struct json {
   enum kind : std::uint8_t { null, boolean, number, string, array, object };
 
   kind type = null;
-  std::string key{};  // in the object that holds this
-  std::string scalar{};
+  std::string key{};     // if this is a member of an object
+  std::string scalar{};  // the text of a string or a number
   std::vector<json> items{};
 
-  // Letter case does not count, and an absent member is null. Of several with one key the last counts, as in Python.
+  // Looks up a member by a lower-case key, ignoring case. A missing member is null. Of duplicates the last wins, as in
+  // Python.
   [[nodiscard, gnu::cold]] const json& operator[](std::string_view wanted) const {
     static const json absent;
     const json* found = &absent;
@@ -58,8 +60,17 @@ class json_reader {
   }
   std::string_view take_all(std::string_view characters) { return take(rest_.find_first_not_of(characters)); }
   void skip_space() { take_all(" \t\r\n"); }
-  bool accept(std::string_view word) { return rest_.starts_with(word) && !take(word.size()).empty(); }
-  bool accept_after_space(std::string_view word) { return skip_space(), accept(word); }
+  // Consumes `word` if it comes next.
+  bool accept(std::string_view word) {
+    if (!rest_.starts_with(word)) return false;
+    rest_.remove_prefix(word.size());
+    return true;
+  }
+
+  bool accept_after_space(std::string_view word) {
+    skip_space();
+    return accept(word);
+  }
 
   [[gnu::cold]] json value(int depth) {
     if (accept_after_space("{")) return members(json::object, "}", depth);
@@ -81,7 +92,7 @@ class json_reader {
     return {.type = json::number, .scalar = std::string{start.substr(0, start.size() - rest_.size())}};
   }
 
-  // A comma before the end is let pass, since templates that loop over hosts leave one.
+  // Reads the rest of an array or object. A trailing comma is allowed, since templates that loop over hosts leave one.
   [[gnu::cold]] json members(json::kind type, std::string_view end, int depth) {
     if (depth > json::max_depth) source_.refuse(text("it nests more than ", json::max_depth, " deep"));
     json container{.type = type};
@@ -99,7 +110,8 @@ class json_reader {
     return container;
   }
 
-  // Nothing that is looked up lies beyond ASCII, so such an escape only has to match no name.
+  // Reads a string whose opening quote has been consumed. A \u escape beyond ASCII becomes '?', which is enough because
+  // all keys and host names of interest are ASCII.
   [[gnu::cold]] std::string rest_of_string() {
     constexpr std::string_view escapes = "\"\\/bfnrt";
     constexpr std::string_view meanings = "\"\\/\b\f\n\r\t";

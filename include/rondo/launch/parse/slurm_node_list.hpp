@@ -1,4 +1,4 @@
-// Slurm's short forms: node lists such as "a[01-03,07],r[1-2]n[1-4]", and task counts such as "2(x3),1".
+// Expands Slurm's compressed node lists, such as "a[01-03,07],r[1-2]n[1-4]", and task counts, such as "2(x3),1".
 #pragma once
 
 #include <rondo/core/placement.hpp>
@@ -19,7 +19,8 @@ inline constexpr std::size_t max_node_list_bytes = 1 << 20;
   if (count > max_nodes) source.refuse(text("it lists more than ", max_nodes, " nodes"));
 }
 
-// What stands between brackets. A range's numbers are as wide as its first.
+// Expands the text between brackets, such as "01-03,07". Numbers are padded with zeros to the width of their range's
+// first.
 [[gnu::cold]] inline std::vector<std::string> expand_ranges(std::string_view ranges, const setting& source) {
   constexpr int largest = 999'999'999;
   std::vector<std::string> numbers;
@@ -38,12 +39,12 @@ inline constexpr std::size_t max_node_list_bytes = 1 << 20;
   return numbers;
 }
 
-// Commas or spaces divide the entries.
+// Entries are separated by commas or white space. An entry with several brackets expands to all combinations.
 [[gnu::cold]] inline std::vector<std::string> parse_node_list(const setting& source) {
   constexpr std::string_view separators = ", \t\r\n";
   check_node_limits(0, source);
   std::vector<std::string> nodes;
-  std::vector<std::string> entry{""};
+  std::vector<std::string> entry{""};  // the expansions of the current entry so far
   const std::string list = source.value + ",";
   for (std::size_t at = 0; at < list.size(); ++at) {
     if (list[at] == '[') {
@@ -71,7 +72,7 @@ inline constexpr std::size_t max_node_list_bytes = 1 << 20;
   return nodes;
 }
 
-// One count for each node.
+// Returns one count for each node: "2(x3),1" gives 2, 2, 2, 1.
 [[gnu::cold]] inline std::vector<int> parse_task_counts(const setting& source) {
   check_node_limits(0, source);
   std::vector<int> counts;
