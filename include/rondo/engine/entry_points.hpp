@@ -117,7 +117,7 @@ inline void entry::exchange(comm_impl& comm, const p2p_args& receive, const p2p_
   p2p_pair pair{{receive}, {send}};
   arg_error bad = check_timeout(timeout);
   if (!bad) bad = check_buffers(comm, pair);
-  if (const std::string reason = pair.complaint(comm.size(), bad); !reason.empty()) comm.reject(reason);
+  if (const std::string reason = pair.refusal_text(comm.size(), bad); !reason.empty()) comm.reject(reason);
   run_messages(comm, {&pair, 1}, timeout);
 }
 
@@ -135,7 +135,7 @@ inline std::string entry::describe_plan(comm_impl& comm, const erased_call& call
 
 inline std::string entry::describe_messages(comm_impl& comm, const p2p_args& receive, const p2p_args& send) {
   comm.require_open();
-  if (const std::string reason = p2p_pair{{receive}, {send}}.complaint(comm.size()); !reason.empty())
+  if (const std::string reason = p2p_pair{{receive}, {send}}.refusal_text(comm.size()); !reason.empty())
     fail(errc::invalid_argument, "there is no plan for ", reason);
   std::string lines;
   for (const p2p_args* half : {&send, &receive})
@@ -164,7 +164,7 @@ inline request_handle entry::submit_messages(const call_mode& mode, const p2p_ar
   arg_error bad;
   for (const arg_error each : {check_buffers(comm, pair), ops.check_message_limit(comm), check_timeout(mode.timeout)})
     if (each) bad = each;
-  if (const std::string reason = pair.complaint(comm.size(), bad); !reason.empty()) comm.reject(reason);
+  if (const std::string reason = pair.refusal_text(comm.size(), bad); !reason.empty()) comm.reject(reason);
   return submit_ops(mode, std::move(ops));
 }
 

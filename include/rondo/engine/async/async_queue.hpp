@@ -209,7 +209,7 @@ class async_queue final : public async_interface, public os::exit_listener {
       if (!probe.due()) return;
       std::vector<p2p_op*> all;
       for (const entry& ops : watched) p2p_request{comm_, ops->calls.messages}.list(all);
-      peer_probe::make(comm_.link(), waiter, std::move(all));
+      peer_probe::run(comm_.link(), waiter, std::move(all));
     };
     while (idle_until(guard, [&] { return !in_flight_.empty(); })) {
       watched = in_flight_;

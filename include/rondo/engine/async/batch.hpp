@@ -58,7 +58,7 @@ class batch_impl {
 
   void add(const p2p_args& receive, const p2p_args& send) {
     p2p_pair pair{{receive}, {send}};
-    const std::string reason = pair.complaint(comm().size(), check_buffers(comm(), pair));
+    const std::string reason = pair.refusal_text(comm().size(), check_buffers(comm(), pair));
     if (!reason.empty()) comm().refuse_async(send.where, reason);
     buffers_.add(send.peer != no_rank ? send.data : buffer_view{},
                  receive.peer != no_rank ? receive.data : buffer_view{}, send.where);

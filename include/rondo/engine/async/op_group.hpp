@@ -79,7 +79,7 @@ struct op_group {
       const root_role sending_role = rank == call.made.root ? root_role::from : root_role::to;
       return traits_of(call.made.kind).root == sending_role && call.made.kind != collective::scatter;
     };
-    const auto receives = [](const p2p_pair& pair) { return pair.receive.order.peer != no_rank; };
+    const auto receives = [](const p2p_pair& pair) { return pair.receive.args.peer != no_rank; };
     return !std::ranges::all_of(collectives, only_sends) || std::ranges::any_of(messages, receives);
   }
 
@@ -87,7 +87,7 @@ struct op_group {
   [[nodiscard]] std::string to_string() const {
     if (empty()) return "empty batch";
     const std::size_t more = collectives.size() + messages.size() - 1;
-    const std::string first = collectives.empty() ? messages[0].named().to_string()
+    const std::string first = collectives.empty() ? messages[0].main_half().to_string()
                                                   : detail::to_string(collectives[0].made, collectives[0].where);
     return more == 0 ? first : text(first, " and ", more, more == 1 ? " more call" : " more calls");
   }

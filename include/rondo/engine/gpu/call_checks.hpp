@@ -31,8 +31,8 @@ inline arg_error check_collective(const gpu_context& gpu, collective kind, const
 
 inline arg_error check_messages(const gpu_context& gpu, const p2p_pair& pair) {
   for (const p2p_op* op : {&pair.send, &pair.receive}) {
-    if (op->order.peer == no_rank) continue;
-    if (const arg_error bad = check_buffer(gpu, op->order.data)) return bad;
+    if (op->args.peer == no_rank) continue;
+    if (const arg_error bad = check_buffer(gpu, op->args.data)) return bad;
   }
   return {};
 }
@@ -60,7 +60,7 @@ inline void require_default_stream(const gpu_context& gpu, const std::deque<queu
     const queued_call& first = collectives[0];
     comm.refuse_async(first.where, text(to_string(first.made, first.where), ": ", explain(bad)));
   }
-  comm.reject(messages.empty() ? explain(bad) : messages[0].complaint(comm.size(), bad));
+  comm.reject(messages.empty() ? explain(bad) : messages[0].refusal_text(comm.size(), bad));
 }
 
 }  // namespace rondo::detail::gpu

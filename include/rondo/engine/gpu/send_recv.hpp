@@ -17,7 +17,7 @@ class bounce_buffers {
   explicit bounce_buffers(std::span<p2p_pair> pairs) {
     for (p2p_pair& pair : pairs)
       for (p2p_op* const op : {&pair.receive, &pair.send}) {
-        p2p_args& args = op->order;
+        p2p_args& args = op->args;
         const std::size_t bytes = args.data.count * args.data.element_size;
         if (args.peer == no_rank || bytes == 0 || !op->where.on_host()) continue;
         std::byte* const buffer = buffers_.emplace_back(static_cast<std::byte*>(::operator new(bytes))).get();
@@ -67,8 +67,8 @@ inline void exchange_blocking(gpu_context& gpu, std::span<p2p_pair> pairs, inter
   require_default_stream(gpu, {}, pairs);
   for (p2p_pair& pair : pairs)
     for (p2p_op* const op : {&pair.receive, &pair.send})
-      if (op->order.peer != no_rank && (op == &pair.receive || !pair.in_place()))
-        op->where = gpu.direct().residence_for(op->order.peer, op->order.data);
+      if (op->args.peer != no_rank && (op == &pair.receive || !pair.in_place()))
+        op->where = gpu.direct().residence_for(op->args.peer, op->args.data);
   const device_guard selected = gpu.select_device();
   const bounce_buffers bounce = stage_sends(gpu, pairs, timeout);
 

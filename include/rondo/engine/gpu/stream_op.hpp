@@ -61,7 +61,7 @@ class stream_op {
   void require_capturable() const {
     comm_impl& comm = gpu_.comm();
     if (!messages_.empty()) {
-      const p2p_args& first = messages_[0].send.order.sends ? messages_[0].send.order : messages_[0].receive.order;
+      const p2p_args& first = messages_[0].send.args.sends ? messages_[0].send.args : messages_[0].receive.args;
       const std::string reason = text(first.to_string(), ": a send or receive cannot be captured in a graph");
       if (queued_.empty()) comm.reject(reason);
       comm.refuse_async(first.where, reason);

@@ -17,7 +17,7 @@ namespace rondo::detail {
 inline constexpr std::size_t max_pending_messages = 16384;
 
 struct p2p_op {
-  p2p_args order;
+  p2p_args args;
   transport::transfer item{.label = {}, .state = transport::transfer::status::done};
   std::vector<std::byte> copy{};  // the outgoing data of an in-place sendrecv
   transport::residence where{};
@@ -33,24 +33,24 @@ struct p2p_pair {
   instant posted{};  // for the timeline
 
   [[nodiscard]] bool in_place() const {
-    return receive.order.peer != no_rank && send.order.peer != no_rank && overlap(receive.order.data, send.order.data);
+    return receive.args.peer != no_rank && send.args.peer != no_rank && overlap(receive.args.data, send.args.data);
   }
 
   // The half by which an error names the pair.
-  [[nodiscard]] const p2p_args& named() const { return send.order.sends ? send.order : receive.order; }
+  [[nodiscard]] const p2p_args& main_half() const { return send.args.sends ? send.args : receive.args; }
 
   // Which call must be refused and why, or an empty string if the arguments are valid.
-  [[nodiscard]] std::string complaint(int size, arg_error known = {}) const {
-    if (!known && in_place() && receive.order.data.data != send.order.data.data) known = partial_overlap;
-    for (const p2p_op* m : {&send, &receive})
-      if (const arg_error found = m->order.find_arg_error(size))
-        return text(m->order.to_string(), ": ", explain(found));
-    return known ? text(named().to_string(), ": ", explain(known)) : "";
+  [[nodiscard]] std::string refusal_text(int size, arg_error known = {}) const {
+    if (!known && in_place() && receive.args.data.data != send.args.data.data) known = partial_overlap;
+    for (const p2p_op* op : {&send, &receive})
+      if (const arg_error found = op->args.find_arg_error(size))
+        return text(op->args.to_string(), ": ", explain(found));
+    return known ? text(main_half().to_string(), ": ", explain(known)) : "";
   }
 };
 
 inline bool only_receives(std::span<const p2p_pair> pairs) {
-  return std::ranges::all_of(pairs, [](const p2p_pair& p) { return p.send.order.peer == no_rank; });
+  return std::ranges::all_of(pairs, [](const p2p_pair& p) { return p.send.args.peer == no_rank; });
 }
 
 }  // namespace rondo::detail

@@ -18,11 +18,11 @@ namespace rondo::detail {
 // If any of its functions throws, the communicator's transfers must be cancelled before the pairs are destroyed.
 class p2p_request {
  public:
-  p2p_request(comm_impl& s, std::span<p2p_pair> pairs) : owner_{s}, pairs_{pairs} {}
+  p2p_request(comm_impl& comm, std::span<p2p_pair> pairs) : owner_{comm}, pairs_{pairs} {}
 
   void post() const {
     for (p2p_pair& p : pairs_) {
-      const buffer_view data = p.send.order.data;
+      const buffer_view data = p.send.args.data;
       if (p.in_place()) p.send.copy.assign(data.bytes(), data.bytes() + (data.count * data.element_size));
       if (owner_.trace() != nullptr) p.posted = clock::now();
       owner_.link().post(address(p.receive), address(p.send));
@@ -57,7 +57,7 @@ class p2p_request {
     if (owner_.trace() == nullptr) return;
     for (const p2p_pair& p : pairs_)
       for (const p2p_op* op : {&p.receive, &p.send})
-        if (op->order.peer != no_rank) owner_.trace()->add(op->order, p.posted);
+        if (op->args.peer != no_rank) owner_.trace()->add(op->args, p.posted);
   }
 
   void list(std::vector<p2p_op*>& all) const {
@@ -94,7 +94,7 @@ class p2p_request {
 
   // Builds the transfer. Its signature is the element type, so that a receive of another type or length is a mismatch.
   std::span<transport::transfer> address(p2p_op& op) const {
-    const p2p_args& args = op.order;
+    const p2p_args& args = op.args;
     if (args.peer == no_rank) return {};
     op.item = {
         .label = {.tag = p2p_tag_bit | static_cast<std::uint32_t>(args.tag),
@@ -110,34 +110,34 @@ class p2p_request {
 
   [[noreturn, gnu::cold]] static void throw_broken(const wait_context& waiter, const p2p_op& op) {
     const comm_state& comm = waiter.comm;
-    if (op.item.state == status::lost) waiter.throw_peer_lost(op.order.peer, op.item.cause);
+    if (op.item.state == status::lost) waiter.throw_peer_lost(op.args.peer, op.item.cause);
     const std::uint64_t size = std::max<std::uint64_t>(op.item.label.signature >> type_bits, 1);
     waiter.fail(
         {waiter.mismatch_error(
-             op.order.peer,
-             text("a message does not fit its receive\n  ", comm.name(op.order.peer), "  sent ",
+             op.args.peer,
+             text("a message does not fit its receive\n  ", comm.name(op.args.peer), "  sent ",
                   op.item.label.bytes / size, " ",
                   to_string(static_cast<datatype>(op.item.label.signature & 0xff), size), "\n  ", comm.name(comm.rank),
-                  "  ", op.order.to_string(),
+                  "  ", op.args.to_string(),
                   "\nMessages of one peer and tag are matched in order, and must have the "
                   "same length and type.",
-                  op.order.data.layout.matches({op.item.label.call}) ? "" : " These structs have other members.")),
+                  op.args.data.layout.matches({op.item.label.call}) ? "" : " These structs have other members.")),
          comm.calls.finished()});
   }
 
   [[gnu::cold]] void check_stall(const wait_context& waiter, interval waited, bool async) {
     const comm_state& comm = waiter.comm;
-    const int peer = awaited_->order.peer;
+    const int peer = awaited_->args.peer;
     asleep_ = !waiter.options.background;
     if (asleep_) waiter.comm.calls.awaited_peer = peer;
     if (!async && peer == comm.rank) {
-      const std::string words = describe_wait(comm, " waits for a message from itself that it has not sent", waited);
-      waiter.fail({waiter.mismatch_error(peer, words), comm.calls.finished()});
+      const std::string message = describe_wait(comm, " waits for a message from itself that it has not sent", waited);
+      waiter.fail({waiter.mismatch_error(peer, message), comm.calls.finished()});
     }
     if (!async && probe_.due()) {
       std::vector<p2p_op*> all;
       list(all);
-      peer_probe::make(owner_.link(), waiter, std::move(all));
+      peer_probe::run(owner_.link(), waiter, std::move(all));
     }
     if (!deadline_) deadline_.emplace(waiter.config, waiter.options.timeout);
     const auto find_cause = [&](interval length) { return diagnose(waiter, length); };
@@ -148,13 +148,13 @@ class p2p_request {
   // The peer may itself be waiting for a message, so the blame goes to the rank at the end of that chain.
   [[nodiscard]] std::optional<stall_report> diagnose(const wait_context& waiter, interval waited) const {
     const comm_state& comm = waiter.comm;
-    const int peer = awaited_->order.peer;
+    const int peer = awaited_->args.peer;
     const std::optional<straggler_query> query =
         peer == comm.rank ? straggler_query{} : waiter.query_stragglers(straggler_query::for_a_message, waited);
     if (!query) return std::nullopt;
     const int culprit = query->end_of_chain(peer);
     const char* const lacking =
-        awaited_->order.sends ? " has not made the matching recv" : " has not made the matching send";
+        awaited_->args.sends ? " has not made the matching recv" : " has not made the matching send";
     const std::string report = describe_wait(comm, lacking, waited) + query->describe_answer(comm, peer) +
                                (culprit == peer ? "" : query->describe_answer(comm, culprit)) +
                                query->advice_on_gpus(comm, comm.rank);
@@ -162,8 +162,8 @@ class p2p_request {
   }
 
   [[nodiscard]] std::string describe_wait(const comm_state& comm, std::string_view about_peer, interval waited) const {
-    return text(comm.name(awaited_->order.peer), about_peer, "\n  ", comm.name(comm.rank), " has waited ",
-                to_string(waited), " in ", awaited_->order.to_string());
+    return text(comm.name(awaited_->args.peer), about_peer, "\n  ", comm.name(comm.rank), " has waited ",
+                to_string(waited), " in ", awaited_->args.to_string());
   }
 
   comm_impl& owner_;
@@ -175,15 +175,15 @@ class p2p_request {
 };
 
 // Runs a blocking send, recv or sendrecv, or a batch of them.
-inline void exchange_messages(comm_impl& s, std::span<p2p_pair> pairs, interval timeout) {
-  s.check(only_receives(pairs));
+inline void exchange_messages(comm_impl& comm, std::span<p2p_pair> pairs, interval timeout) {
+  comm.check(only_receives(pairs));
   struct marker {
     std::atomic<bool>& inside;
     ~marker() { inside.store(false, std::memory_order_relaxed); }
-  } const mark{s.in_a_message};
-  s.in_a_message.store(true, std::memory_order_relaxed);
-  p2p_request all{s, pairs};
-  s.guarded([&] {
+  } const mark{comm.in_a_message};
+  comm.in_a_message.store(true, std::memory_order_relaxed);
+  p2p_request all{comm, pairs};
+  comm.guarded([&] {
     all.post();
     all.wait({timeout}, false);
     all.record();

@@ -23,24 +23,24 @@ class peer_probe {
 
   // Probes the peers of the operations that have not moved since the last time. What a peer sent just before it left
   // may still be on its way, so the communicator fails only when two probes in a row find the peer gone.
-  [[gnu::cold]] static void make(comm_endpoint& link, const wait_context& waiter, std::vector<p2p_op*> all) {
+  [[gnu::cold]] static void run(comm_endpoint& link, const wait_context& waiter, std::vector<p2p_op*> all) {
     const comm_state& comm = waiter.comm;
     link.with_lock([&] {
       std::erase_if(all, [&](p2p_op* op) {
         const bool moves = std::exchange(op->steps_seen, op->item.steps) != op->item.steps;
         op->peer_had_left &= !moves;
-        return moves || op->item.state != transport::transfer::status::pending || op->order.peer == comm.rank;
+        return moves || op->item.state != transport::transfer::status::pending || op->args.peer == comm.rank;
       });
     });
     std::vector<int> present;
     for (p2p_op* const op : all) {
-      const int peer = op->order.peer;
+      const int peer = op->args.peer;
       if (std::ranges::count(present, peer) != 0) continue;
       if (!waiter.probe_left(peer)) {
         present.push_back(peer);
       } else if (std::exchange(op->peer_had_left, true)) {
         waiter.fail({{errc::peer_lost,
-                      text(comm.name(peer), " has left\n  ", comm.name(comm.rank), " is in ", op->order.to_string(),
+                      text(comm.name(peer), " has left\n  ", comm.name(comm.rank), " is in ", op->args.to_string(),
                            "\nDid it run out of work early, or throw an exception? See its own output."),
                       {peer}},
                      comm.calls.finished()});
