@@ -34,7 +34,7 @@ TEST_CASE("a tuning table reads the same whatever an editor has done to it") {
 }
 
 TEST_CASE("a bad line of a tuning table is an error with its number") {
-  const auto [line, complaint] = GENERATE(table<std::string, std::string>({
+  const auto [line, expected_text] = GENERATE(table<std::string, std::string>({
       {"allreduce * * * direct", "expected 6 words"},
       {"allsorts * * * * direct", "there is no collective \"allsorts\""},
       {"split * * * * automatic", "there is no collective"},
@@ -48,17 +48,17 @@ TEST_CASE("a bad line of a tuning table is an error with its number") {
       {"allreduce * * 2K 1K direct", "the first size is larger"},
   }));
   const std::string content = "rondo-tuning 1\r\n\r\n# fine\r\n" + line;
-  CHECK_THAT(error_from([&] { table_of(content); }).what(), says("RONDO_TUNING=\"t.txt\": line 4: " + complaint));
+  CHECK_THAT(error_from([&] { table_of(content); }).what(), says("RONDO_TUNING=\"t.txt\": line 4: " + expected_text));
 }
 
 TEST_CASE("a file that is no tuning table of this version is refused") {
   CHECK_THAT(error_from([] { table_of("rondo-tuning 2\n"); }).what(), says("line 1: this rondo reads version 1"));
   CHECK_THAT(error_from([] { table_of("allreduce * * * * direct\n"); }).what(), says("line 1: a table must start"));
   CHECK_THAT(error_from([] { table_of(""); }).what(), says("a table must start"));
-  const auto [path, complaint] = GENERATE(table<std::string, std::string>(
+  const auto [path, expected_text] = GENERATE(table<std::string, std::string>(
       {{"/no/where", "No such file"}, {"/", "Is a directory"}, {"/dev/zero", "up to 1 MiB"}}));
   const variable tuning{"RONDO_TUNING", path};
-  CHECK_THAT(error_from([] { const rondo::communicator world; }).what(), says(complaint));
+  CHECK_THAT(error_from([] { const rondo::communicator world; }).what(), says(expected_text));
 }
 
 TEST_CASE("the first rule that fits a call decides, unless an algorithm is forced") {

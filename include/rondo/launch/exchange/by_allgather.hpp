@@ -13,7 +13,7 @@
 namespace rondo::detail {
 
 [[gnu::cold]] inline peer_info_exchange by_allgather(int rank, int size, allgather_function allgather) {
-  return [=, allgather = std::move(allgather)](const settings& /*chosen*/, const std::string& peer_info) {
+  return [=, allgather = std::move(allgather)](const settings& /*config*/, const std::string& peer_info) {
     std::vector<std::string> peer_infos = allgather(hex(peer_info));
     if (std::ssize(peer_infos) != size)
       fail(errc::bootstrap, "the allgather function returned ", peer_infos.size(), " strings for a job of ", size,
