@@ -36,7 +36,7 @@ TEST_CASE("ranks on different cores get different GPUs, each with the NIC beside
   CHECK((unbound.package == -1 && unbound.numa_node == -1 && unbound.l3 == -1));
 }
 
-TEST_CASE("a fast NIC on the other package beats a slow one next door") {
+TEST_CASE("a fast NIC on the other package beats a slow one on this package") {
   const variable file{"HWLOC_XMLFILE", four_nodes};
   const rondo::machine m;
   std::set<std::string> gpus;
@@ -84,7 +84,7 @@ TEST_CASE("a large host reduces by groups, in the canonical order, if their rank
   }));
 }
 
-TEST_CASE("a pane lies on the NUMA node of most of its readers") {
+TEST_CASE("a rank's shared-memory region lies on the NUMA node of most of its readers") {
   const auto homes = [](const std::vector<int>& nodes) {
     std::vector<rondo::locality> ranks(nodes.size());
     std::vector<int> found(nodes.size());

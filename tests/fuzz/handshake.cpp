@@ -2,6 +2,7 @@
 // without the key must neither get in nor cause an exception, and a rank must still get through afterwards.
 #include <rondo/wire/acceptor.hpp>
 #include <rondo/wire/dialer.hpp>
+#include <rondo/wire/listener_set.hpp>
 #include <rondo/wire/peer_table.hpp>
 
 #include "input.hpp"

@@ -1,4 +1,6 @@
 // The hash functions, the codec, and the connection handshake.
+#include <rondo/wire/listener_set.hpp>
+
 #include "support/ranks.hpp"
 
 namespace test {

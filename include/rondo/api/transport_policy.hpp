@@ -29,9 +29,9 @@ namespace transport {
 
 // Travels with every message. It has no padding, so it can be sent as it is.
 struct envelope {
-  std::uint64_t communicator = 0;  // with the tag, the queue
+  std::uint64_t communicator = 0;  // together with the tag, it identifies the matching queue
   std::uint32_t tag = 0;
-  std::uint32_t call = 0;
+  std::uint32_t call = 0;  // this and the signature let the receiver detect a mismatched call
   std::uint64_t signature = 0;
   std::uint64_t bytes = 0;
 
@@ -54,9 +54,13 @@ struct transfer {
   envelope label;
   std::byte* data = nullptr;  // label.bytes of them, which a send only reads
   status state = status::pending;
-  residence where{};        // of the bytes
-  std::uint32_t steps = 0;  // a transport may count it up as bytes move, so that a long transfer is not taken for stuck
-  const char* cause = nullptr;  // of its loss, if that may be anything but the peer's going
+  residence where{};  // the memory type of `data`
+
+  // A transport may increment this as bytes move, so that a long transfer is not mistaken for a stalled one.
+  std::uint32_t steps = 0;
+
+  // Why the transfer was lost. It stays null where the only possible cause is that the peer has gone.
+  const char* cause = nullptr;
 
   void lose(const char* why = nullptr) {
     state = status::lost;
@@ -90,22 +94,27 @@ class context {
 
 }  // namespace transport
 
-// A receive takes the oldest message from its peer in its queue. If the two labels are equal it copies the bytes and is
-// done; if not, it is refused and is given the message's label. A send is done once its buffer may be reused, and may
-// wait for its receive, but holds up no other queue. A transfer whose peer is known to be gone may be lost. `progress`
-// advances all transfers and says whether anything moved. After `cancel` no pending transfer or buffer of that
-// communicator is touched again. Any of them may throw. One transport serves all of a job's communicators, and one
-// thread at a time calls it.
+// One transport serves all of a job's communicators. One thread at a time calls it, and any member may throw.
 //
-// It may also have:
-//   link_costs costs() const            for the cost model, the same on all ranks
-//   void watch(std::vector<pollfd>&)    descriptors that end a sleep; without it a long wait polls every millisecond,
-//                                       as it does if this returns a bool that is false
-//   void drain()                        called now and then, from the control thread
+//   receive    matches the oldest message from its peer with the same communicator and tag. If the two labels are
+//              equal, the bytes are copied and the transfer is `done`. Otherwise it is `refused`, and gets the
+//              message's label.
+//   send       is `done` once its buffer may be reused. It may wait for its receive, but must not hold up messages
+//              with another communicator or tag.
+//   progress   advances all transfers, and returns whether anything moved. It may mark a transfer as `lost` if the
+//              peer is known to be gone.
+//   cancel     after it returns, the transport never touches that communicator's pending transfers or their buffers.
+//
+// These members are optional:
+//
+//   link_costs costs() const            for the cost model; must be the same on all ranks
+//   void watch(std::vector<pollfd>&)    adds descriptors that signal progress. Without it a long wait polls every
+//                                       millisecond. It may instead return a bool, where false asks for that polling.
+//   void drain()                        called periodically, from the control thread
 //   bool delivered()                    whether destroying it now would lose nothing that was reported as sent
 //   bool shares_memory() const          whether a host's ranks may run collectives in shared memory instead
 //   std::optional<std::uint64_t> takes_device_memory(const transfer& sample) const
-//                                       the length from which it takes transfers in the same memory as the sample
+//                                       the least length at which it accepts buffers in the sample's kind of memory
 template <class T>
 concept transport_policy =
     std::constructible_from<T, transport::context&> && requires(T& t, transport::transfer& item) {
@@ -118,8 +127,11 @@ concept transport_policy =
 
 namespace detail {
 
-inline constexpr std::uint32_t p2p_tag_bit = 1U << 31;     // set in the tag of a `send`, and clear in a collective's
-inline constexpr std::uint32_t device_tag_bit = 1U << 30;  // in a collective's, if either end may be in a GPU's memory
+// Set in the tag of a point-to-point message, and clear in that of a collective's message.
+inline constexpr std::uint32_t p2p_tag_bit = 1U << 31;
+
+// Set in the tag of a collective's message if either end may be in GPU memory.
+inline constexpr std::uint32_t device_tag_bit = 1U << 30;
 
 // A message that was reported as sent, and that its receiver has thrown away or can no longer get.
 struct unreceived_message {
@@ -128,7 +140,7 @@ struct unreceived_message {
   transport::envelope label;
 };
 
-// Of one pair of ranks, how many such messages are worth a warning each.
+// The most such messages that are reported for one pair of ranks.
 inline constexpr std::size_t max_unreceived_warnings = 3;
 
 inline bool between_devices(const transport::envelope& label) {

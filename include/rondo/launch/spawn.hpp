@@ -16,6 +16,7 @@
 #include <rondo/launch/job_description.hpp>
 #include <rondo/os/exit.hpp>
 #include <rondo/os/memory.hpp>
+#include <rondo/wire/listener_set.hpp>
 #include <thread>
 #include <vector>
 

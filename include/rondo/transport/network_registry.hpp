@@ -1,4 +1,5 @@
-// The networks that a program offers to `automatic` by including their headers.
+// The registry of optional networks. Including <rondo/ucx.hpp> or <rondo/ofi.hpp> adds one to it during static
+// initialisation, and `automatic` looks there.
 #pragma once
 
 #include <array>
@@ -19,21 +20,23 @@ struct network {
   using maker = std::unique_ptr<any_transport> (*)(transport::context&, bool with_shared_memory);
 
   std::string_view name;
-  std::atomic<maker> make = nullptr;  // null unless it is on offer
+  std::atomic<maker> make = nullptr;  // null unless it is registered
 };
 
 inline constinit std::array<network, 2> networks{{{"ucx"}, {"ofi"}}};
 
 [[gnu::cold]] inline network& find_network(std::string_view name) { return networks[name == networks[0].name ? 0 : 1]; }
 
-// Each behind a comma.
+// Such as ", ucx, ofi", to continue a list in an error message.
 [[gnu::cold]] inline std::string registered_network_names() {
   std::string names;
-  for (const network& n : networks) names += n.make != nullptr ? text(", ", n.name) : "";
+  for (const network& n : networks)
+    if (n.make != nullptr) names += text(", ", n.name);
   return names;
 }
 
-// How to find out which of them are worth taking. It comes with the first offer, so other programs do not compile it.
+// Chooses among the registered networks. It is itself registered, along with the first of them, so that a program with
+// none does not compile it.
 struct network_selector {
   std::string (*list_candidates)();
   std::unique_ptr<any_transport> (*choose)(transport::context&);

@@ -12,15 +12,16 @@ class socket_stream final : public byte_stream {
  public:
   explicit socket_stream(os::descriptor socket) : socket_{std::move(socket)} {}
 
-  static std::unique_ptr<byte_stream> make(const transport::context& /*job*/, wire::connection link) {
-    return std::make_unique<socket_stream>(std::move(link.socket));
+  static std::unique_ptr<byte_stream> make(const transport::context& /*job*/, wire::connection connection) {
+    return std::make_unique<socket_stream>(std::move(connection.socket));
   }
 
   os::io_result write(std::span<iovec> buffers) override { return os::send_some(socket_, buffers); }
   os::io_result read(std::span<iovec> buffers) override { return os::receive_some(socket_, buffers); }
   [[nodiscard]] bool delivered() const override { return os::undelivered(socket_) == 0; }
 
-  // Nothing but a reset hangs up a socket that this end has not shut down.
+  // A peer that closes with unread input resets the connection. Only a reset causes POLLHUP here, since this end never
+  // shuts the socket down.
   [[nodiscard, gnu::cold]] bool closed_unread() const override { return os::has_hung_up(socket_); }
 
   void watch(os::poll_set& set, bool to_read, bool to_write) override {

@@ -3,56 +3,18 @@
 #pragma once
 
 #include <algorithm>
-#include <cstring>
 #include <iterator>
 #include <rondo/config/settings.hpp>
 #include <rondo/os/host.hpp>
 #include <rondo/os/network_interfaces.hpp>
 #include <rondo/os/socket.hpp>
-#include <rondo/wire/codec.hpp>
+#include <rondo/wire/contact_info.hpp>
 #include <rondo/wire/listen.hpp>
 #include <string>
 #include <utility>
 #include <vector>
 
 namespace rondo::detail::wire {
-
-struct contact_info {
-  std::string network;                 // os::network_identity
-  std::vector<os::address> addresses;  // a Unix name, then loopback, then those for other hosts; all numeric
-
-  [[nodiscard, gnu::cold]] std::string pack() const {
-    std::string out = wire::pack(network, addresses.size());
-    for (const os::address& a : addresses)
-      out +=
-          wire::pack(a.family, a.port, std::string_view{reinterpret_cast<const char*>(a.bytes.data()), a.bytes.size()});
-    return out;
-  }
-
-  [[gnu::cold]] static contact_info read(reader& in) {
-    contact_info result{.network = in.bytes(), .addresses = std::vector<os::address>(in.count())};
-    for (os::address& a : result.addresses) {
-      a.family = in.choice(os::address::ipv6);
-      a.port = static_cast<std::uint16_t>(in.number(65535));
-      in.view().copy(reinterpret_cast<char*>(a.bytes.data()), a.bytes.size());
-    }
-    if (result.addresses.empty()) reader::malformed();
-    return result;
-  }
-};
-
-inline bool stays_on_host(const os::address& a) { return a.family == os::address::local || a.loopback(); }
-
-// An address that this host has too, such as that of a container bridge, cannot lead to another host.
-[[gnu::cold]] inline std::vector<os::address> routes_to(const contact_info& peer, const std::string& own_network,
-                                                        const std::vector<os::interface>& own_interfaces) {
-  std::vector<os::address> routes;
-  for (const os::address& a : peer.addresses)
-    if (stays_on_host(a) ? peer.network == own_network
-                         : std::ranges::find(own_interfaces, a.at(0), &os::interface::ip) == own_interfaces.end())
-      routes.push_back(a);
-  return routes;
-}
 
 struct listener_set {
   contact_info contact{.network = os::network_identity(), .addresses = {}};
@@ -115,8 +77,7 @@ struct listener_set {
   }
 
   // The addresses to bind so that other hosts can connect at one of `reached_at`, while no other interface that the
-  // user
-  // has excluded is open. An empty result means all addresses. That is needed if the address that peers use is
+  // user has excluded is open. An empty result means all addresses. That is needed if the address that peers use is
   // translated on the way (NAT), or is not one of this host's.
   [[gnu::cold]] static std::vector<os::address> addresses_to_bind(const settings& config,
                                                                   const std::vector<os::address>& reached_at) {

@@ -6,8 +6,8 @@
 #include <rondo/core/duration.hpp>
 #include <rondo/core/locality.hpp>
 #include <rondo/core/version.hpp>
+#include <rondo/wire/contact_info.hpp>
 #include <rondo/wire/handshake.hpp>
-#include <rondo/wire/listener_set.hpp>
 #include <string>
 #include <string_view>
 #include <utility>

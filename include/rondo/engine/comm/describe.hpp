@@ -5,6 +5,7 @@
 #include <rondo/core/version.hpp>
 #include <rondo/device/cpu/isa.hpp>
 #include <rondo/engine/job/job_context.hpp>
+#include <rondo/topology/core_contention.hpp>
 #include <rondo/topology/locality_groups.hpp>
 #include <string>
 #include <string_view>

@@ -11,6 +11,7 @@
 #include <rondo/os/memory.hpp>
 #include <rondo/trace/timeline.hpp>
 #include <rondo/transport/network_registry.hpp>
+#include <rondo/wire/listener_set.hpp>
 #include <string>
 #include <utility>
 #include <vector>

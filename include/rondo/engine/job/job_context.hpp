@@ -9,6 +9,7 @@
 #include <optional>
 #include <rondo/engine/job/bootstrap.hpp>
 #include <rondo/engine/job/open_communicators.hpp>
+#include <rondo/topology/core_contention.hpp>
 #include <rondo/topology/hosts.hpp>
 #include <rondo/transport/automatic.hpp>
 #include <string>

@@ -15,6 +15,7 @@
 #include <rondo/engine/shm/host_collectives.hpp>
 #include <rondo/engine/shm/leader_stages.hpp>
 #include <rondo/schedule/catalogue.hpp>
+#include <rondo/topology/core_contention.hpp>
 #include <rondo/topology/locality_groups.hpp>
 #include <rondo/transport/shm.hpp>
 #include <span>

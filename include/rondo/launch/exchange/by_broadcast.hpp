@@ -8,6 +8,7 @@
 #include <functional>
 #include <optional>
 #include <rondo/launch/exchange/by_id.hpp>
+#include <rondo/wire/listener_set.hpp>
 #include <string>
 #include <utility>
 #include <vector>

@@ -118,8 +118,7 @@ class send_queue {
   }
 
   // Drops a communicator's sends. Other communicators go on using the stream, so a half-written frame is finished from
-  // a
-  // copy. An unwritten frame becomes a credit frame, so that the credit which it carries is not lost.
+  // a copy. An unwritten frame becomes a credit frame, so that the credit which it carries is not lost.
   [[gnu::cold]] void cancel(std::uint64_t communicator) {
     const auto is_cancelled = [&](const transport::transfer* t) {
       return t != nullptr && t->label.communicator == communicator;

@@ -27,9 +27,8 @@ class worker final : public fabric_endpoint {
   }
 
   // Force-closing the endpoints needs no help from the peers. It ends the requests in flight and revokes the remote
-  // keys
-  // to their memory. UCX aborts if a worker is destroyed before that, so a worker that still has requests is leaked,
-  // with its context. It is never polled again.
+  // keys to their memory. UCX aborts if a worker is destroyed before that, so a worker that still has requests is
+  // leaked, with its context. It is never polled again.
   [[gnu::cold]] ~worker() override {
     library::mute_warnings = true;
     instant limit = clock::now() + 1s;
