@@ -2,8 +2,8 @@ add_library(networks OBJECT networks.cpp)
 rondo_target_defaults(networks)
 target_link_libraries(networks PRIVATE $<TARGET_NAME_IF_EXISTS:rondo::ucx> $<TARGET_NAME_IF_EXISTS:rondo::ofi>)
 
-add_library(sweep STATIC sweep/main.cpp sweep/call.cpp sweep/cpu.cpp sweep/flags.cpp sweep/formats.cpp
-                         sweep/machine.cpp sweep/report.cpp sweep/tune.cpp sweep/workloads.cpp)
+add_library(sweep STATIC sweep/main.cpp sweep/call.cpp sweep/flags.cpp sweep/machine.cpp sweep/report.cpp
+                         sweep/tune.cpp sweep/workloads.cpp)
 rondo_target_defaults(sweep)
 set_target_properties(sweep PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(sweep PRIVATE rondo-cli $<TARGET_NAME_IF_EXISTS:rondo::hwloc>)
@@ -29,7 +29,7 @@ endif()
 target_link_libraries(rondo-bench PRIVATE sweep networks)
 
 if(nlohmann_json_FOUND)
-  rondo_program(rondo-doctor doctor/main.cpp doctor/advice.cpp doctor/facts.cpp doctor/links.cpp doctor/print.cpp)
+  rondo_program(rondo-doctor doctor/main.cpp doctor/facts.cpp doctor/links.cpp doctor/report.cpp)
   set_target_properties(rondo-doctor PROPERTIES UNITY_BUILD ON)
   target_link_libraries(rondo-doctor PRIVATE rondo-cli networks nlohmann_json::nlohmann_json $<TARGET_NAME_IF_EXISTS:rondo::hwloc>)
 else()
@@ -38,7 +38,7 @@ endif()
 
 find_package(benchmark 1.7 QUIET)
 if(benchmark_FOUND)
-  rondo_program(rondo-microbench micro/main.cpp micro/collectives.cpp micro/kernels.cpp micro/schedules.cpp)
+  rondo_program(rondo-microbench micro/main.cpp micro/suites.cpp)
   set_target_properties(rondo-microbench PROPERTIES UNITY_BUILD ON)
   target_link_libraries(rondo-microbench PRIVATE networks benchmark::benchmark)
 endif()

@@ -8,7 +8,7 @@
 #include <cstdio>
 #include <exception>
 #include <random>
-#include <rondo/rondo.hpp>
+#include <rondo/api.hpp>
 #include <vector>
 
 namespace {

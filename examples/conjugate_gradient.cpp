@@ -8,7 +8,7 @@
 #include <cstdio>
 #include <exception>
 #include <numeric>
-#include <rondo/rondo.hpp>
+#include <rondo/api.hpp>
 #include <span>
 #include <stdexcept>
 #include <vector>

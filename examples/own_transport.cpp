@@ -13,7 +13,7 @@
 #include <cstring>
 #include <deque>
 #include <list>
-#include <rondo/rondo.hpp>
+#include <rondo/api.hpp>
 #include <string>
 #include <system_error>
 #include <vector>

@@ -15,7 +15,7 @@
 #include <exception>
 #include <filesystem>
 #include <memory>
-#include <rondo/rondo.hpp>
+#include <rondo/api.hpp>
 #include <span>
 #include <string>
 #include <system_error>

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
-#include <rondo/rondo.hpp>
+#include <rondo/api.hpp>
 #include <string>
 
 namespace fs = std::filesystem;

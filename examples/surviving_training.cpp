@@ -9,7 +9,7 @@
 #include <cstdio>
 #include <exception>
 #include <random>
-#include <rondo/rondo.hpp>
+#include <rondo/api.hpp>
 #include <string>
 #include <utility>
 #include <vector>

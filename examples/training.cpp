@@ -10,7 +10,7 @@
 #include <cstdio>
 #include <exception>
 #include <random>
-#include <rondo/rondo.hpp>
+#include <rondo/api.hpp>
 #include <vector>
 
 namespace {

@@ -1,5 +1,5 @@
 // rondo in the comparison, with default options. Its communicator fits the timing loop as it is.
-#include <rondo/api/communicator.hpp>
+#include <rondo/api.hpp>
 
 #include "timing_loop.hpp"
 

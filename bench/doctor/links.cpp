@@ -15,11 +15,6 @@ using clock = std::chrono::steady_clock;
 constexpr int max_rounds = 64;
 constexpr std::size_t max_message_bytes = 16 << 20;
 
-struct link {
-  int from = -1, to = -1;
-  double latency_us = 0, bandwidth_gb_s = 0;
-};
-
 class prober {
  public:
   explicit prober(rondo::communicator& hosts) : hosts_{hosts} {}
@@ -92,10 +87,10 @@ std::vector<link> allgather_links(rondo::communicator& hosts, const std::vector<
 }  // namespace
 
 // In round r, hosts whose numbers add up to r are partners, so every pair meets once.
-json measure_links(rondo::communicator& hosts) {
+std::vector<link> measure_links(rondo::communicator& hosts) {
   const int count = hosts.size();
   const int self = hosts.rank();
-  if (count == 1) return json::array();
+  if (count == 1) return {};
   prober tool{hosts};
   std::vector<link> mine;
   for (int round = 0; round < std::min(count, max_rounds); ++round) {
@@ -123,14 +118,8 @@ json measure_links(rondo::communicator& hosts) {
 
   all = allgather_links(hosts, mine);
   const reference_link usual{all};
-  json listed = json::array();
-  for (const link& l : all)
-    listed.push_back({{"from", l.from},
-                      {"to", l.to},
-                      {"latency_us", l.latency_us},
-                      {"bandwidth_gb_s", l.bandwidth_gb_s},
-                      {"slow", usual.slow(l)}});
-  return listed;
+  for (link& l : all) l.slow = usual.slow(l);
+  return all;
 }
 
 }  // namespace doctor

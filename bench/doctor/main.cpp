@@ -3,14 +3,19 @@
 #include <cstdio>
 #include <numeric>
 #include <optional>
+#include <rondo/api.hpp>
+#include <rondo/config/environment.hpp>
+#include <rondo/launch/job_description.hpp>
+#include <rondo/os/host.hpp>
+#include <rondo/os/procfs.hpp>
 #include <stdexcept>
 #include <string_view>
 #include <vector>
 
 #include "../../examples/cli/command_line.hpp"
-#include "advice.hpp"
+#include "facts.hpp"
 #include "links.hpp"
-#include "print.hpp"
+#include "report.hpp"
 
 namespace doctor {
 namespace {
@@ -74,6 +79,17 @@ void add_rank(json& report, json process, json host, bool first_of_host) {
   report["ranks"].push_back(std::move(process));
 }
 
+json list_links(const std::vector<link>& links) {
+  json listed = json::array();
+  for (const link& l : links)
+    listed.push_back({{"from", l.from},
+                      {"to", l.to},
+                      {"latency_us", l.latency_us},
+                      {"bandwidth_gb_s", l.bandwidth_gb_s},
+                      {"slow", l.slow}});
+  return listed;
+}
+
 // Joins the job and fills in the report. Returns true on the rank that prints it.
 bool examine(json& report, json& process) {
   const rondo::job job = rondo::job::detect();
@@ -96,7 +112,8 @@ bool examine(json& report, json& process) {
   const bool first = world.local_rank() == 0;
   const json host = first ? facts_of_host() : json{{"network", rondo::detail::os::network_identity()}};
   const std::vector<json> all = gather(world, json::array({process, host, first}));
-  if (rondo::communicator hosts = world.split(first ? 0 : rondo::no_color)) report["links"] = measure_links(hosts);
+  if (rondo::communicator hosts = world.split(first ? 0 : rondo::no_color))
+    report["links"] = list_links(measure_links(hosts));
   world.within(rondo::forever).barrier();
   world.close();
   for (const json& each : all) add_rank(report, each[0], each[1], each[2]);

@@ -1,19 +1,17 @@
 // The suites of rondo-microbench. Each function registers its benchmarks.
 #pragma once
 
-#include <benchmark/benchmark.h>
-
-#include <rondo/rondo.hpp>
-#include <string>
+#include <rondo/api.hpp>
 
 namespace micro {
 
+// fold/TYPE/OPERATOR/sources/bytes, and copy/WAY/bytes.
 void add_kernels();
-void add_schedules();
-void add_collectives(rondo::communicator& world);
 
-benchmark::internal::Benchmark* add(const std::string& name, auto body) {
-  return benchmark::RegisterBenchmark(name.c_str(), body);
-}
+// schedule/COLLECTIVE/ALGORITHM/ranks: the time to build one rank's schedule.
+void add_schedules();
+
+// COLLECTIVE/bytes, where bytes is the size of the larger buffer.
+void add_collectives(rondo::communicator& world);
 
 }  // namespace micro

@@ -11,7 +11,7 @@
 #include <cstdio>
 #include <ctime>
 #include <exception>
-#include <rondo/rondo.hpp>
+#include <rondo/api.hpp>
 #include <stdexcept>
 #include <string_view>
 #include <thread>

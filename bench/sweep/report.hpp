@@ -1,4 +1,4 @@
-// rondo-bench's results, and nccl-tests' table of them.
+// rondo-bench's results: nccl-tests' table on stdout, and the files of JSON and CSV.
 #pragma once
 
 #include <array>

@@ -25,8 +25,7 @@ namespace bench {
 // The size of the region for inputs. The region for outputs is as large.
 inline std::size_t buffer_bytes(const flags& config) { return (config.last_bytes + 63) / 64 * 64; }
 
-// Each returns the exit status. There is one `sweep_gpu` for a build with GPUs, and one for a build without.
-int sweep_cpu(const rondo::job& job, const rondo::options& options, const flags& config);
+// Returns the exit status. gpu.cpp defines it in a build with GPUs, and no_gpu.cpp in one without.
 int sweep_gpu(const rondo::job& job, const rondo::options& options, const flags& config);
 
 template <class Rank>

@@ -5,6 +5,8 @@
 #include <cstdio>
 #include <cstring>
 #include <map>
+#include <rondo/config/algorithm.hpp>
+#include <rondo/config/tuning.hpp>
 #include <sstream>
 
 #include "call.hpp"

@@ -1,7 +1,7 @@
 // rondo-bench tune: times every algorithm against the automatic choice, and writes a table of those that win.
 #pragma once
 
-#include <rondo/job.hpp>
+#include <rondo/api.hpp>
 
 #include "flags.hpp"
 

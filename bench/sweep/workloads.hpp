@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstddef>
-#include <rondo/dynamic.hpp>
+#include <rondo/api.hpp>
 #include <string>
 #include <string_view>
 #include <vector>

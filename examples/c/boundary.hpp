@@ -2,7 +2,7 @@
 #pragma once
 
 #include <new>
-#include <rondo/job.hpp>
+#include <rondo/api.hpp>
 #include <stop_token>
 #include <string>
 #include <vector>

@@ -1,7 +1,6 @@
 // The definition of the C interface's communicator handle.
 #pragma once
 
-#include <rondo/dynamic.hpp>
 #include <source_location>
 
 #include "boundary.hpp"

@@ -1,6 +1,5 @@
 // Each thread's last failure.
 #include <exception>
-#include <rondo/job.hpp>
 
 #include "boundary.hpp"
 

@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <exception>
 #include <optional>
-#include <rondo/job.hpp>
+#include <rondo/api.hpp>
 #include <stdexcept>
 #include <string>
 #include <utility>

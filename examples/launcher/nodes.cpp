@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 
 #include <numeric>
-#include <rondo/rondo.hpp>
+#include <rondo/api.hpp>
 #include <stdexcept>
 #include <vector>
 
