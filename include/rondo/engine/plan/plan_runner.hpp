@@ -57,12 +57,13 @@ class plan_runner {
   // Collective. `caller` is the communicator whose call makes this one: itself, or the one that is being split.
   [[gnu::cold]] plan_runner(const job_context& job, const placement& hosts, comm_endpoint& endpoint,
                             const wait_context& waiter, const comm_state& caller)
-      : waiter_{waiter},
+      : alone_{hosts.size() == 1},
+        waiter_{waiter},
         topology_{hosts},
         cache_{topology_, waiter.comm.rank},
         executor_{endpoint, waiter},
         staging_{waiter} {
-    if (hosts.size() == 1) return;
+    if (alone_) return;
     discover_topology(job, hosts);
     bootstrap_ = std::make_unique<shm_bootstrap>(*job.control, waiter.comm);
     if (topology_.all_share_memory()) host_ = std::make_unique<host_collectives>(open_workspace(hosts, caller));
@@ -81,11 +82,13 @@ class plan_runner {
   plan_runner& operator=(const plan_runner&) = delete;
   ~plan_runner() = default;
 
-  // A call on host memory.
+  // A call on host memory. Looking up a plan takes about 10 ns, so the quickest calls skip that: their plans are known.
   template <collective Kind>
   void run(const coll_args& args) {
     if (std::max(args.bytes(), args.element_size) < small_call_limits_[static_cast<std::size_t>(Kind)]) {
       host_->run<Kind>(small_call_stage(Kind), args);
+    } else if (alone_) {
+      copy_local(args);
     } else {
       run_planned(code_for<Kind>, args);
     }
@@ -119,6 +122,7 @@ class plan_runner {
   // Collective. Returns null if the ranks cannot share the memory, and this one is to use memory of its own.
   [[gnu::cold]] os::mapping allocate(std::size_t bytes) {
     if (host_) return host_->allocate(bytes, *bootstrap_);
+    if (alone_) return nullptr;
     const collective_code& barrier = code_for<collective::barrier>;
     run_stages(barrier, look_up(barrier, {}, call_source::host_segment), {});
     return nullptr;
@@ -137,6 +141,11 @@ class plan_runner {
   }
 
  private:
+  [[gnu::noinline]] static void copy_local(const coll_args& args) {
+    if (const chunk input = args.input(0); args.kind != collective::exscan && input.data != args.out)
+      cpu::copy(args.out, input.data, input.count * args.element_size);
+  }
+
   [[nodiscard]] call_shape shape_of(const coll_args& args, call_source source) const {
     return call_shape::of(args, source, host_ && host_->has_allocations());
   }
@@ -160,10 +169,6 @@ class plan_runner {
     if (mine.own.tries_zero_copy && host_->try_zero_copy(args)) return;
     if (mine.sched != nullptr) {
       run_schedule(mine, args, executor_, {});
-    } else if (mine.own.first() == stage_kind::copy_local) {
-      const chunk input = args.input(0);
-      if (args.kind != collective::exscan && input.data != args.out)
-        cpu::copy(args.out, input.data, input.count * args.element_size);
     } else {
       (*host_.*code.run_in_shared_memory)(mine.own.first(), args);
     }
@@ -250,6 +255,7 @@ class plan_runner {
 
   std::unique_ptr<host_collectives> host_;                           // null unless all ranks share memory
   std::array<std::size_t, collectives.size()> small_call_limits_{};  // by collective
+  bool alone_;
   const wait_context& waiter_;
   comm_topology topology_;
   locality_groups groups_;
