@@ -14,7 +14,7 @@ TEST_CASE("a count of 0 with null pointers succeeds, and the next call lines up"
   }));
 }
 
-TEST_CASE("an element larger than a window's slot is reduced too") {
+TEST_CASE("an element larger than a shared-memory slot is reduced too") {
   using big = std::array<int, 150'000>;
   require_all(run_world(as::threads, 3, {}, [](rondo::communicator& world) {
     std::vector<big> data(4);

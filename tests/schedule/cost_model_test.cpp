@@ -42,17 +42,17 @@ TEST_CASE("scratch stays within 12 MiB for every algorithm, size of job and plac
       const comm_topology topology{hosts};
       for (const listed_algorithm& a : every_algorithm()) {
         const call_shape huge{.kind = a.kind, .count = 1ULL << 34, .element_size = 4};
-        const auto chosen = select_schedule(huge, topology, {a.how, 1});
-        const participant_list& participants = chosen.rails != 0 ? topology.hosts : topology.ranks;
+        const auto selected = select_schedule(huge, topology, {a.how, 1});
+        const participant_list& participants = selected.rails != 0 ? topology.hosts : topology.ranks;
         INFO(a.name() << " on " << size << " ranks as " << participants.count() << " participants");
         std::size_t most_blocks = 0;
         for (int participant = 0; participant < participants.count(); participant += 1 + (size / 64)) {
           const schedule sched = a.how->build({participants, participant, 0, true});
-          const int for_root = a.kind == collective::reduce && chosen.rails != 0 ? sched.blocks : 0;
+          const int for_root = a.kind == collective::reduce && selected.rails != 0 ? sched.blocks : 0;
           most_blocks =
               std::max(most_blocks, static_cast<std::size_t>(sched.scratch_blocks + sched.partial_blocks + for_root));
         }
-        CHECK(most_blocks * chosen.block_elements * 4 * pipeline_depth <= 12 << 20);
+        CHECK(most_blocks * selected.block_elements * 4 * pipeline_depth <= 12 << 20);
       }
     }
 }

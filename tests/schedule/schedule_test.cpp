@@ -15,8 +15,8 @@ using rondo::detail::participant_list;
 using rondo::detail::schedule;
 
 void prove(const listed_algorithm& a, const participant_list& participants, int root, bool in_place) {
-  INFO(a.name() << " on " << participants.ranks() << " ranks in " << participants.count() << " parties, root " << root
-                << ", in place " << in_place);
+  INFO(a.name() << " on " << participants.ranks() << " ranks in " << participants.count() << " participants, root "
+                << root << ", in place " << in_place);
   REQUIRE_NOTHROW(schedule_checker{a.kind, participants, root, in_place, [&](int participant) {
                                      return a.how->build({participants, participant, root, in_place});
                                    }});

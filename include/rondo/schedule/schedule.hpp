@@ -133,14 +133,10 @@ struct schedule {
   }
 
   void copy_from_input(block_range wrapping) {
-    unwrap(wrapping, [&](block_range straight_part) {
-      copy({buffer_kind::input, straight_part.first, straight_part.blocks}, straight_part);
-    });
+    unwrap(wrapping, [&](block_range part) { copy({buffer_kind::input, part.first, part.blocks}, part); });
   }
   void copy_to_output(block_range wrapping) {
-    unwrap(wrapping, [&](block_range straight_part) {
-      copy(straight_part, {buffer_kind::output, straight_part.first, straight_part.blocks});
-    });
+    unwrap(wrapping, [&](block_range part) { copy(part, {buffer_kind::output, part.first, part.blocks}); });
   }
 };
 
