@@ -1,10 +1,16 @@
 // Data-parallel steps on GPUs: a kernel makes the gradient, rondo averages it, and a kernel applies it, all on one
 // stream and with no wait between them. Without a GPU the same program runs on the CPU, and gets the same bits.
 //
-//   nvcc -x cu -std=c++20 -O2 -arch=sm_80 -Iinclude examples/gpu_training.cpp
-//   hipcc -x hip -std=c++20 -O2 --offload-arch=gfx90a -Iinclude examples/gpu_training.cpp
+// CMake builds it under -DRONDO_GPU=cuda or hip. By hand, compile the engine first, and then use nvcc or hipcc:
+//
+//   g++ -std=c++20 -O2 -Iinclude -c cmake/compiled.cpp
+//   nvcc -x cu -std=c++20 -O2 -arch=sm_80 -Iinclude -c examples/gpu_training.cpp
+//   nvcc gpu_training.o compiled.o
+//
+//   hipcc -x hip -std=c++20 -O2 --offload-arch=gfx90a -Iinclude -c examples/gpu_training.cpp
+//   hipcc --offload-arch=gfx90a gpu_training.o compiled.o
 #include <cstdio>
-#include <rondo/gpu.hpp>
+#include <rondo/gpu_api.hpp>
 #include <stdexcept>
 #include <vector>
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <rondo/core/coll_args.hpp>
 #include <rondo/schedule/cost_model.hpp>
 #include <span>
 

@@ -36,13 +36,13 @@ oldest_nvcc() {
   "$tools/cuda-$oldest_cuda/bin/nvcc" -I"$tools/cuda-$oldest_cuda/targets/x86_64-linux/include" "$@"
 }
 
-# The oldest CUDA compiles the example, and with it the benchmark's NCCL column, which the kit leaves out.
+# The oldest CUDA compiles the example with the whole engine, and the benchmark's NCCL column, which the kit leaves out.
 compile_with_oldest_cuda() {
   local baseline=() report nccl
   nccl=$(cached cuda RONDO_BASELINE_INCLUDE_DIR)/nccl.h
   [[ ! -e $nccl ]] || baseline=(-include bench/sweep/baseline.hpp -DBASELINE_HEADER="<$nccl>" -DBASELINE_NAME='"NCCL"')
-  oldest_nvcc -x cu -std=c++20 -arch=sm_80 -Werror all-warnings -Iinclude "${baseline[@]}" -c examples/gpu_training.cpp \
-    -o build/cuda/oldest.o
+  oldest_nvcc -x cu -std=c++20 -arch=sm_80 -Werror all-warnings -Iinclude -include include/rondo/gpu.hpp \
+    "${baseline[@]}" -c examples/gpu_training.cpp -o build/cuda/oldest.o
   report=$(g++ -E -D__NVCC__ -D__CUDACC_VER_MAJOR__=12 -D__CUDACC_VER_MINOR__=3 include/rondo/device/gpu/vendor/cuda.hpp \
     2>&1 >/dev/null) || true
   [[ $report == *"needs CUDA $oldest_cuda or later"* ]] || refuse "an older CUDA is not refused"
@@ -87,8 +87,8 @@ compile_with_newer_rocm() {
   seven=$(rocm_headers 3.6.0)
   for headers in "$six" "$seven"; do
     clang++-19 -x hip --rocm-path=/usr --hip-version=6.1.0 -nogpulib --offload-arch=gfx942 -std=c++20 \
-      -Wall -Wextra -Werror -fsyntax-only -isystem "$headers" -isystem "$six" -Iinclude examples/gpu_training.cpp \
-      -MD -MF build/hip/headers.d
+      -Wall -Wextra -Werror -fsyntax-only -isystem "$headers" -isystem "$six" -Iinclude -include rondo/gpu.hpp \
+      examples/gpu_training.cpp -MD -MF build/hip/headers.d
     grep -qF "$headers/hip/hip_runtime_api.h" build/hip/headers.d || refuse "the compiler passed over $headers"
   done
 }

@@ -133,7 +133,7 @@ std::optional<std::vector<std::string>> command_line::parse(int argc, char** arg
   for (flag& each : flags_) {
     for (const std::string& value : app.get_option(each.long_name())->results()) {
       each.given = true;
-      each.on_value({each.first_name(), value});
+      each.on_value({each.value == value_rule::none ? each.long_name() : each.first_name(), value});
     }
   }
   // The command comes from argv, because `normalize` may have changed words that are its own.

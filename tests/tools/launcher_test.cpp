@@ -200,6 +200,8 @@ TEST_CASE("rondo-run names what is wrong with its arguments and starts nothing")
                                        {"-n 2 --bind-to rack echo started", "package or none"},
                                        {"-n 2 --keep-going=0 echo started", "a positive time"},
                                        {"-n 2 --grace-period soon echo started", "--grace-period takes a time"},
+                                       {"-n 2 --tag=1 echo started", "--tag takes no value"},
+                                       {"-n 2 --bind-to= none echo started", "package or none, not \"\""},
                                        {"-n 2 --fast echo started", "unknown option --fast"}}));
   CHECK_THAT(output_of("rondo-run " + arguments, 2), says(complaint) && !says("started"));
   CHECK(output_of("rondo-run -n 2 ./missing", 127) == "rondo-run: cannot run ./missing: No such file or directory\n");
@@ -208,6 +210,12 @@ TEST_CASE("rondo-run names what is wrong with its arguments and starts nothing")
 TEST_CASE("rondo-run takes times and keywords as people type them") {
   const std::string flags = GENERATE("--keep-going=30s", "--keep-going=never", "--grace-period=2min", "--bind-to=None");
   CHECK(output_of("rondo-run -n 1 " + flags + " echo started") == "started\n");
+}
+
+TEST_CASE("rondo-run passes on the program's arguments as they were typed, even those that look like its own flags") {
+  const std::string flags = GENERATE("-n 1", "-np 1", "-n 1 --", "-n 1 --keep-going");
+  CHECK(output_of("rondo-run " + flags + " printf '%s|' -np --help --bind-to= -- '[a,b]' '' -n") ==
+        "-np|--help|--bind-to=|--|[a,b]||-n|");
 }
 
 TEST_CASE("rondo-run works with its own streams closed") {

@@ -282,7 +282,7 @@ class ProcessGroup(dist.ProcessGroup):
     def recv_anysource(self, tensors: Tensors, tag: int) -> NoReturn:
         raise Error("rondo: a receive must name its source; pass src", Code.INVALID_ARGUMENT, [self.rank()])
 
-    # Their names in older versions of torch.
+    # Older versions of torch call these methods by other names, and the manual offers the back end for those too.
     _allgather_base = all_gather_single
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     _reduce_scatter_base = reduce_scatter_single
