@@ -50,6 +50,9 @@ TEST_CASE("17 ranks that work in groups by NUMA node get the oracle's bits") {
     rondo::communicator world{job};
     expect(world.describe().find("groups by NUMA node: 3 (ranks 0-3; ranks 4-10; ranks 11-16)") != std::string::npos,
            world.describe());
+    std::vector<float> data(100'000);
+    const std::string stages = world.plan().allreduce(data);
+    expect(stages.find("among 3 groups with 4 leaders each") != std::string::npos, stages);
     calls.play(world);
   }));
 }
