@@ -12,7 +12,7 @@ namespace rondo::detail::ofi {
 class context final : public fabric_context {
  public:
   [[gnu::cold]] explicit context(const transport::context& job) {
-    const os::signal_guard shield;
+    const os::signal_guard guard;
     const std::string release = text("libfabric ", FI_MAJOR(fi_.fi_version()), ".", FI_MINOR(fi_.fi_version()));
     plain_ = list_providers(fi_, FI_TAGGED);
     const fi_info* selected = best_provider(plain_.get(), job);

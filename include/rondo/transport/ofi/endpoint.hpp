@@ -43,7 +43,7 @@ struct shared_state {
 class endpoint final : public fabric_endpoint {
  public:
   [[gnu::cold]] explicit endpoint(shared_state& shared) : shared_{shared}, fi_{shared.fi} {
-    const os::signal_guard shield;
+    const os::signal_guard guard;
     fi_av_attr table{};
     table.type = FI_AV_TABLE;
     table.count = shared.ranks;

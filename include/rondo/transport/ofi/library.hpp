@@ -17,7 +17,7 @@ class library {
 
  public:
   [[gnu::cold]] static const library& get() {
-    const os::signal_guard shield;
+    const os::signal_guard guard;
     keep_libfabric_from_patching();
     static const library loaded;
     return loaded;

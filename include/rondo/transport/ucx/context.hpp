@@ -17,7 +17,7 @@ namespace rondo::detail::ucx {
 class context final : public fabric_context {
  public:
   [[gnu::cold]] explicit context(const transport::context& job) {
-    const os::signal_guard shield;
+    const os::signal_guard guard;
     ucp_config_t* raw = nullptr;
     ucp_.check(ucp_.ucp_config_read(nullptr, nullptr, &raw), "read its UCX_* variables");
     const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config{raw, ucp_.ucp_config_release};

@@ -24,7 +24,7 @@ class library {
 
  public:
   [[gnu::cold]] static const library& get() {
-    const os::signal_guard shield{user_wants_handler};
+    const os::signal_guard guard{user_wants_handler};
     static const library loaded;
     return loaded;
   }

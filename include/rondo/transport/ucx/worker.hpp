@@ -22,7 +22,7 @@ class worker final : public fabric_endpoint {
     ucp_worker_params_t params{};
     params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
     params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
-    const os::signal_guard shield;
+    const os::signal_guard guard;
     ucp_.check(ucp_.ucp_worker_create(context_.get(), &params, &worker_), "make a worker");
   }
 
