@@ -16,9 +16,9 @@ struct kernel_table;
 
 // NOLINTBEGIN(performance-unnecessary-value-param): an operator is taken by value so that a function decays
 
-// `Self` has `issue<Kind>(arguments, callable, where)` and `exchange(receive, send)`, which return early if `Later`.
+// `Self` has `issue<Kind>(arguments, callable, where)` and `exchange(receive, send)`, which return early if `Deferred`.
 // The callable is a pointer to the user's own operator, or nullptr.
-template <class Self, class Device, class Result, bool Later>
+template <class Self, class Device, class Result, bool Deferred>
 class calls {
   using location = std::source_location;
 
@@ -139,7 +139,7 @@ class calls {
   // It may wait for its recv.
   template <any_buffer Data>
   Result send(Data&& data, int to, int tag = 0, location where = location::current()) {
-    require_input<Data, Later>();
+    require_input<Data, Deferred>();
     return self().exchange({.data = nothing, .where = where}, {true, view_of(data), to, tag, where});
   }
 
@@ -151,7 +151,7 @@ class calls {
 
   template <any_buffer In, any_buffer Out>
   Result sendrecv(In&& in, int to, Out&& out, int from, int tag = 0, location where = location::current()) {
-    require_input<In, Later>();
+    require_input<In, Deferred>();
     require_output<Out>();
     return self().exchange({false, view_of(out), from, tag, where}, {true, view_of(in), to, tag, where});
   }
@@ -169,13 +169,13 @@ class calls {
   }
 
   static constexpr void require_blocking() {
-    static_assert(!Later, "rondo: a call that returns a value must block; after async, on or batch, pass a buffer");
+    static_assert(!Deferred, "rondo: a call that returns a value must block; after async, on or batch, pass a buffer");
   }
 
   template <class In, class Out>
   static constexpr void require_buffers() {
     require_output<Out>();
-    require_input<In, Later>();
+    require_input<In, Deferred>();
     require_same_elements<In, Out>();
   }
 
@@ -188,24 +188,24 @@ class calls {
   template <collective Kind, class In, class Out, bool HostValue = false, class Op>
   [[gnu::always_inline]] Result fold(In& in, Out& out, int root, const Op& op, uneven_shares* shares, location where) {
     require_buffers<In, Out>();
-    using home = std::conditional_t<HostValue, device::cpu, Device>;
-    arguments given = describe_buffers(in, out, root, shares);
-    given.host_value = HostValue;
+    using kernel_device = std::conditional_t<HostValue, device::cpu, Device>;
+    arguments args = describe_buffers(in, out, root, shares);
+    args.host_value = HostValue;
     if constexpr (dynamic_buffer<Out> || std::is_same_v<Op, opcode>) {
-      given.op = kernel_table<home>::code_of(op);
-      given.fold = kernel_table<home>::find(given.in.type, given.op);
-      return self().template issue<Kind>(given, nullptr, where);
+      args.op = kernel_table<kernel_device>::code_of(op);
+      args.fold = kernel_table<kernel_device>::find(args.in.type, args.op);
+      return self().template issue<Kind>(args, nullptr, where);
     } else {
       using element = std::ranges::range_value_t<Out>;
-      const auto& chosen = operator_for<element>(op);
-      constexpr opcode code = opcode_of<std::remove_cvref_t<decltype(chosen)>>;
-      given.op = code;
-      given.fold = reducers<home>::template of<element>(chosen);
+      const auto& reduction = operator_for<element>(op);
+      constexpr opcode code = opcode_of<std::remove_cvref_t<decltype(reduction)>>;
+      args.op = code;
+      args.fold = reducers<kernel_device>::template of<element>(reduction);
       if constexpr (code == opcode::custom) {
-        given.callable = fingerprint_of<element, Op>;
-        return self().template issue<Kind>(given, &op, where);
+        args.callable = fingerprint_of<element, Op>;
+        return self().template issue<Kind>(args, &op, where);
       } else {
-        return self().template issue<Kind>(given, nullptr, where);
+        return self().template issue<Kind>(args, nullptr, where);
       }
     }
   }

@@ -50,10 +50,10 @@ constexpr void require_movable_bytes() {
                 "rondo: a pointer or view means nothing on another rank; pass std::span{pointer, count}");
 }
 
-template <class Input, bool ReadLater>
+template <class Input, bool Deferred>
 constexpr void require_input() {
   if constexpr (buffer<Input>) {
-    static_assert(!ReadLater || std::ranges::borrowed_range<Input>,
+    static_assert(!Deferred || std::ranges::borrowed_range<Input>,
                   "rondo: a buffer of an async or batched call cannot be an owning temporary");
     require_movable_bytes<std::ranges::range_value_t<Input>>();
   }

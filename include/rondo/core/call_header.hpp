@@ -88,19 +88,19 @@ constexpr call_sequence next_sequence(call_sequence last, const call_header& nex
 }
 
 // "allreduce sum of 4096 float32 at train.cpp:88"
-[[gnu::cold]] inline std::string to_string(const call_header& made, std::source_location where) {
-  const collective_traits& is = traits_of(made.kind);
-  const bool uneven = made.variant == call_variant::uneven;
-  std::string out = text(is.name, uneven ? "v" : "");
-  if (is.reduces) out += text(" ", opcode_names.at(static_cast<std::size_t>(std::min(made.op, opcode::custom))));
-  if (is.root != root_role::none) out += text(is.root == root_role::from ? " from " : " to ", made.root);
-  const bool counted = made.kind != collective::allocate && (made.kind != collective::alltoall || !uneven);
-  if (made.element_size != 0)
-    out += text(" of ", counted ? text(made.count, " ") : "", to_string(made.type, made.element_size),
-                is.has_shares() && !uneven ? " a rank" : "");
-  if (made.variant == call_variant::host_value) out += " in host memory";
-  if (made.digest != 0)
-    out += text(uneven ? " in shares" : " fused from buffers", " whose counts hash to ", made.digest % 100'000);
+[[gnu::cold]] inline std::string to_string(const call_header& header, std::source_location where) {
+  const collective_traits& traits = traits_of(header.kind);
+  const bool uneven = header.variant == call_variant::uneven;
+  std::string out = text(traits.name, uneven ? "v" : "");
+  if (traits.reduces) out += text(" ", opcode_names.at(static_cast<std::size_t>(std::min(header.op, opcode::custom))));
+  if (traits.root != root_role::none) out += text(traits.root == root_role::from ? " from " : " to ", header.root);
+  const bool counted = header.kind != collective::allocate && (header.kind != collective::alltoall || !uneven);
+  if (header.element_size != 0)
+    out += text(" of ", counted ? text(header.count, " ") : "", to_string(header.type, header.element_size),
+                traits.has_shares() && !uneven ? " a rank" : "");
+  if (header.variant == call_variant::host_value) out += " in host memory";
+  if (header.digest != 0)
+    out += text(uneven ? " in shares" : " fused from buffers", " whose counts hash to ", header.digest % 100'000);
   return out + to_string(where);
 }
 

@@ -13,10 +13,10 @@ struct chunk {
   std::byte* data = nullptr;
   std::size_t count = 0;
 
-  // Up to `most` elements of `size` bytes, from element `first`.
-  [[nodiscard]] chunk part(std::size_t first, std::size_t most, std::size_t size) const {
+  // Up to `max_count` elements of `size` bytes, from element `first`.
+  [[nodiscard]] chunk part(std::size_t first, std::size_t max_count, std::size_t size) const {
     first = std::min(first, count);
-    return {data == nullptr ? nullptr : data + (first * size), std::min(most, count - first)};
+    return {data == nullptr ? nullptr : data + (first * size), std::min(max_count, count - first)};
   }
 };
 
@@ -61,13 +61,13 @@ struct coll_args {
   }
 
   // The same call on some elements of a whole vector.
-  [[nodiscard]] coll_args part(std::size_t first, std::size_t most) const {
-    const chunk result = chunk{out, count}.part(first, most, element_size);
-    coll_args less = *this;
-    less.in = chunk{const_cast<std::byte*>(in), count}.part(first, most, element_size).data;
-    less.out = result.data;
-    less.count = result.count;
-    return less;
+  [[nodiscard]] coll_args part(std::size_t first, std::size_t max_count) const {
+    const chunk result = chunk{out, count}.part(first, max_count, element_size);
+    coll_args result_args = *this;
+    result_args.in = chunk{const_cast<std::byte*>(in), count}.part(first, max_count, element_size).data;
+    result_args.out = result.data;
+    result_args.count = result.count;
+    return result_args;
   }
 
  private:

@@ -67,14 +67,14 @@ struct expected_counts {
   arg_error found{};
 };
 
-[[gnu::always_inline]] inline expected_counts even_counts(const collective_traits& is, std::uint64_t share,
+[[gnu::always_inline]] inline expected_counts even_counts(const collective_traits& traits, std::uint64_t share,
                                                           std::size_t rank, std::size_t size) {
   std::uint64_t all = 0;
   if (__builtin_mul_overflow(share, size, &all)) return {.found = {"the size of # shares of # overflows", size, share}};
-  return {is.all_in ? all : share, is.all_out ? all : share, rank * share};
+  return {traits.all_in ? all : share, traits.all_out ? all : share, rank * share};
 }
 
-inline expected_counts uneven_counts(const collective_traits& is, const share_list& in, const share_list& out,
+inline expected_counts uneven_counts(const collective_traits& traits, const share_list& in, const share_list& out,
                                      std::size_t rank, std::size_t size) {
   for (const share_list* list : {&in, &out}) {
     if (list->starts.size() != size + 1)
@@ -83,99 +83,99 @@ inline expected_counts uneven_counts(const collective_traits& is, const share_li
   }
   if (in.length(rank) != out.length(rank))
     return {.found = {"it sends itself # elements but expects #", in.length(rank), out.length(rank)}};
-  return {is.all_in ? in.starts.back() : in.length(rank), is.all_out ? out.starts.back() : out.length(rank),
+  return {traits.all_in ? in.starts.back() : in.length(rank), traits.all_out ? out.starts.back() : out.length(rank),
           in.starts[rank]};
 }
 
 // In place, this rank's share of the larger buffer is the smaller buffer.
-[[gnu::always_inline]] inline arg_error find_arg_error(const collective_traits& is, buffer_view in, buffer_view out,
+[[gnu::always_inline]] inline arg_error find_arg_error(const collective_traits& traits, buffer_view in, buffer_view out,
                                                        const expected_counts& needed, bool at_root) {
   if (needed.found) return needed.found;
-  if (is.reads(at_root) && in.count != needed.in)
+  if (traits.reads(at_root) && in.count != needed.in)
     return {"the input has # elements but must have #", in.count, needed.in};
-  if (is.writes(at_root) && out.count != needed.out)
+  if (traits.writes(at_root) && out.count != needed.out)
     return {"the output has # elements but must have #", out.count, needed.out};
-  if (const arg_error found = is.reads(at_root) ? find_arg_error(in) : arg_error{}) return found;
-  if (const arg_error found = is.writes(at_root) ? find_arg_error(out) : arg_error{}) return found;
-  const std::uint64_t offset = is.all_in == is.all_out ? 0 : needed.before_mine * in.element_size;
-  const bool in_place = (is.all_in ? distance(in, out) : distance(out, in)) == offset;
-  return is.reads(at_root) && is.writes(at_root) && !in_place && overlap(in, out) ? partial_overlap : arg_error{};
+  if (const arg_error found = traits.reads(at_root) ? find_arg_error(in) : arg_error{}) return found;
+  if (const arg_error found = traits.writes(at_root) ? find_arg_error(out) : arg_error{}) return found;
+  const std::uint64_t offset = traits.all_in == traits.all_out ? 0 : needed.before_mine * in.element_size;
+  const bool in_place = (traits.all_in ? distance(in, out) : distance(out, in)) == offset;
+  return traits.reads(at_root) && traits.writes(at_root) && !in_place && overlap(in, out) ? partial_overlap : arg_error{};
 }
 
-inline arg_error validate_uneven(call_header& made, coll_args& task, buffer_view in, buffer_view out,
+inline arg_error validate_uneven(call_header& header, coll_args& buffers, buffer_view in, buffer_view out,
                                  uneven_shares& shares, std::size_t rank, std::size_t size) {
-  const collective_traits& is = traits_of(made.kind);
-  const bool pairwise = is.all_in && is.all_out;
+  const collective_traits& traits = traits_of(header.kind);
+  const bool pairwise = traits.all_in && traits.all_out;
   share_list& out_list = pairwise ? shares.out : shares.in;
-  made.variant = call_variant::uneven;
-  made.count = pairwise ? 0 : shares.in.starts.back();
-  const expected_counts needed = uneven_counts(is, shares.in, out_list, rank, size);
-  if (const arg_error found = find_arg_error(is, in, out, needed, std::cmp_equal(rank, made.root))) return found;
-  if (const arg_error found = find_arg_error({&made, shares.in.starts.back(), in.type, in.element_size})) return found;
+  header.variant = call_variant::uneven;
+  header.count = pairwise ? 0 : shares.in.starts.back();
+  const expected_counts needed = uneven_counts(traits, shares.in, out_list, rank, size);
+  if (const arg_error found = find_arg_error(traits, in, out, needed, std::cmp_equal(rank, header.root))) return found;
+  if (const arg_error found = find_arg_error({&header, shares.in.starts.back(), in.type, in.element_size})) return found;
   if (pairwise && overlap(in, out) && shares.in.starts != out_list.starts)
     return {"alltoallv in place needs the same counts for input and output"};
 
-  made.digest = pairwise ? 0 : shares.in.digest;
-  const std::size_t unit = in.element_size / task.element_size;
+  header.digest = pairwise ? 0 : shares.in.digest;
+  const std::size_t unit = in.element_size / buffers.element_size;
   for (share_list* list : {&shares.in, &shares.out})
     for (std::size_t& start : list->starts) start *= unit;
-  task.count = std::max(shares.in.longest, out_list.longest) * unit;
-  task.in_starts = shares.in.starts.data();
-  task.out_starts = out_list.starts.data();
+  buffers.count = std::max(shares.in.longest, out_list.longest) * unit;
+  buffers.in_starts = shares.in.starts.data();
+  buffers.out_starts = out_list.starts.data();
   return {};
 }
 
 // A buffer that this rank has no use for may be anything, so the other stands in. A broadcast has only one.
-[[gnu::always_inline]] inline buffer_view used_input(collective kind, const arguments& given, int rank) {
-  return kind == collective::scatter && rank != given.root ? given.out : given.in;
+[[gnu::always_inline]] inline buffer_view used_input(collective kind, const arguments& args, int rank) {
+  return kind == collective::scatter && rank != args.root ? args.out : args.in;
 }
 
 // The next three are inlined into the face, where the collective and the types are constants and most of them falls
 // away. Their results are separate objects, so that the call can stay in registers.
-[[gnu::always_inline]] inline call_header make_header(collective kind, const arguments& given, int rank, int size) {
-  const collective_traits& is = traits_of(kind);
-  const buffer_view typed = used_input(kind, given, rank);
+[[gnu::always_inline]] inline call_header make_header(collective kind, const arguments& args, int rank, int size) {
+  const collective_traits& traits = traits_of(kind);
+  const buffer_view typed = used_input(kind, args, rank);
   return {.kind = kind,
-          .type = is.reduces && given.op == opcode::custom ? datatype::opaque : typed.type,
-          .op = given.op,
-          .root = given.root,
+          .type = traits.reduces && args.op == opcode::custom ? datatype::opaque : typed.type,
+          .op = args.op,
+          .root = args.root,
           .element_size = typed.element_size,
-          .count = !is.all_in    ? given.in.count
-                   : !is.all_out ? given.out.count
-                                 : given.in.count / static_cast<std::size_t>(size),
-          .types = typed.layout.value | given.callable.value};
+          .count = !traits.all_in    ? args.in.count
+                   : !traits.all_out ? args.out.count
+                                 : args.in.count / static_cast<std::size_t>(size),
+          .types = typed.layout.value | args.callable.value};
 }
 
-[[gnu::always_inline]] inline coll_args make_args(const call_header& made, const arguments& given, int rank) {
-  const collective_traits& is = traits_of(made.kind);
-  return {.kind = made.kind,
-          .root = made.root,
-          .in = is.reads(rank == made.root) ? given.in.bytes() : nullptr,
-          .out = is.writes(rank == made.root) ? given.out.bytes() : nullptr,
-          .count = is.reduces ? made.count : made.count * made.element_size,
-          .element_size = is.reduces ? made.element_size : 1,
-          .fold = given.fold};
+[[gnu::always_inline]] inline coll_args make_args(const call_header& header, const arguments& args, int rank) {
+  const collective_traits& traits = traits_of(header.kind);
+  return {.kind = header.kind,
+          .root = header.root,
+          .in = traits.reads(rank == header.root) ? args.in.bytes() : nullptr,
+          .out = traits.writes(rank == header.root) ? args.out.bytes() : nullptr,
+          .count = traits.reduces ? header.count : header.count * header.element_size,
+          .element_size = traits.reduces ? header.element_size : 1,
+          .fold = args.fold};
 }
 
 // For an uneven call it also completes the other two.
-[[gnu::always_inline]] inline arg_error validate(call_header& made, coll_args& task, const arguments& given, int rank,
+[[gnu::always_inline]] inline arg_error validate(call_header& header, coll_args& buffers, const arguments& args, int rank,
                                                  int size) {
-  const collective_traits& is = traits_of(made.kind);
-  const buffer_view in = used_input(made.kind, given, rank);
-  const buffer_view out = is.writes(rank == made.root) ? given.out : given.in;
+  const collective_traits& traits = traits_of(header.kind);
+  const buffer_view in = used_input(header.kind, args, rank);
+  const buffer_view out = traits.writes(rank == header.root) ? args.out : args.in;
   const auto me = static_cast<std::size_t>(rank);
   const auto ranks = static_cast<std::size_t>(size);
-  if (made.kind == collective::barrier) return {};
-  if (is.root != root_role::none && (made.root < 0 || made.root >= size))
+  if (header.kind == collective::barrier) return {};
+  if (traits.root != root_role::none && (header.root < 0 || header.root >= size))
     return {"the root must be a rank from 0 to #", ranks - 1};
   if (in.type != out.type || in.element_size != out.element_size)
     return {"input and output must have the same element type"};
-  if (is.reduces && given.fold.kernel == nullptr) return {"that operator is not defined for that element type"};
-  if (given.shares != nullptr) return validate_uneven(made, task, in, out, *given.shares, me, ranks);
-  if (!is.has_shares()) return is.writes(rank == made.root) ? find_arg_error(in, out) : find_arg_error(in);
-  if (is.all_in && is.all_out && in.count % ranks != 0)
+  if (traits.reduces && args.fold.kernel == nullptr) return {"that operator is not defined for that element type"};
+  if (args.shares != nullptr) return validate_uneven(header, buffers, in, out, *args.shares, me, ranks);
+  if (!traits.has_shares()) return traits.writes(rank == header.root) ? find_arg_error(in, out) : find_arg_error(in);
+  if (traits.all_in && traits.all_out && in.count % ranks != 0)
     return {"the input's # elements do not divide among # ranks", in.count, ranks};
-  return find_arg_error(is, in, out, even_counts(is, made.count, me, ranks), rank == made.root);
+  return find_arg_error(traits, in, out, even_counts(traits, header.count, me, ranks), rank == header.root);
 }
 
 // A send or a receive.

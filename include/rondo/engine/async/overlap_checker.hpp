@@ -39,8 +39,8 @@ class overlap_checker {
     span furthest;
     span furthest_written;
     for (const span& s : all) {
-      if (const span& rival = s.written ? furthest : furthest_written; s.first < rival.end)
-        return text("its calls ", rival.call, to_string(rival.where), " and ", s.call, to_string(s.where),
+      if (const span& earlier = s.written ? furthest : furthest_written; s.first < earlier.end)
+        return text("its calls ", earlier.call, to_string(earlier.where), " and ", s.call, to_string(s.where),
                     " share memory that one of them writes; put them in separate batches");
       if (s.end > furthest.end) furthest = s;
       if (s.written && s.end > furthest_written.end) furthest_written = s;
