@@ -1,8 +1,8 @@
-// Every call, written once. A communicator, and whatever says in front how a call runs, get them from here.
+// Every collective, send and receive, written once. The communicator and the classes of modes.hpp inherit them.
 #pragma once
 
 #include <ranges>
-#include <rondo/core/validate.hpp>
+#include <rondo/core/arguments.hpp>
 #include <rondo/device/cpu.hpp>
 #include <source_location>
 #include <span>
@@ -16,8 +16,9 @@ struct kernel_table;
 
 // NOLINTBEGIN(performance-unnecessary-value-param): an operator is taken by value so that a function decays
 
-// `Self` has `issue<Kind>(arguments, callable, where)` and `exchange(receive, send)`, which return early if `Deferred`.
-// The callable is a pointer to the user's own operator, or nullptr.
+// Each call erases its arguments' types, picks the fold kernel, and passes them to `Self::issue<Kind>(arguments,
+// callable, where)` or `Self::exchange(receive, send)`. The callable is a pointer to the user's own operator, or
+// nullptr. `Deferred` says that a call returns before it has run, so that its buffers must outlive it.
 template <class Self, class Device, class Result, bool Deferred>
 class calls {
   using location = std::source_location;
@@ -136,7 +137,7 @@ class calls {
     return move<collective::alltoall, In, Out>(in, out, 0, &shares, where);
   }
 
-  // It may wait for its recv.
+  // A send may block until the peer makes the matching recv.
   template <any_buffer Data>
   Result send(Data&& data, int to, int tag = 0, location where = location::current()) {
     require_input<Data, Deferred>();
@@ -169,7 +170,8 @@ class calls {
   }
 
   static constexpr void require_blocking() {
-    static_assert(!Deferred, "rondo: a call that returns a value must block; after async, on or batch, pass a buffer");
+    static_assert(!Deferred,
+                  "rondo: a call that returns a value must block; after async, on, batch or plan, pass a buffer");
   }
 
   template <class In, class Out>

@@ -63,7 +63,7 @@ struct detail::kernel_table {
     return opcode_of<Op>;
   }
 
-  // It has no kernel if that operator is not defined for that type.
+  // The result has no kernel if that operator is not defined for that type.
   static reducer find(datatype type, opcode op);
 
  private:
@@ -78,7 +78,7 @@ struct detail::kernel_table {
   }
 };
 
-// It is not inline, so that an explicit instantiation keeps the kernels out of other translation units.
+// It is not inline, so that files which declare it `extern template` can share one copy of all the kernels.
 template <class Device>
 detail::reducer detail::kernel_table<Device>::find(datatype type, opcode op) {
   static const auto table = []<std::size_t... I>(std::index_sequence<I...>) {

@@ -12,10 +12,10 @@
 #include <memory>
 #include <optional>
 #include <rondo/api/any_transport.hpp>
+#include <rondo/core/arguments.hpp>
 #include <rondo/core/locality.hpp>
 #include <rondo/core/options.hpp>
 #include <rondo/core/statistics.hpp>
-#include <rondo/core/validate.hpp>
 #include <rondo/os/keep_loaded.hpp>
 #include <source_location>
 #include <string>

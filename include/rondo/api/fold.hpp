@@ -1,4 +1,4 @@
-// The canonical order, computed locally: the bits that an allreduce over as many ranks would give.
+// A local reduction in the canonical order. It gives the bits that an allreduce over as many ranks would give.
 #pragma once
 
 #include <cstddef>
@@ -14,7 +14,7 @@
 namespace rondo {
 namespace detail {
 
-// Each input, once it is known to fit `out`.
+// Checks that each input fits `out`, and lists them for a kernel.
 template <class Inputs, class Out>
 std::vector<operand> fold_sources(Inputs& inputs, Out& out, std::size_t most) {
   using input = std::ranges::range_reference_t<Inputs>;

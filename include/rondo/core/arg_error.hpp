@@ -12,7 +12,8 @@
 
 namespace rondo::detail {
 
-// Nothing, or a phrase and the two numbers that stand for its '#'s. Finding none costs no more than the comparisons.
+// No error, or a phrase with the two numbers that replace its '#'s. The text is built only when a call is refused, so a
+// check that passes costs no more than its comparisons.
 struct arg_error {
   const char* phrase = nullptr;
   std::uint64_t first = 0, second = 0;
@@ -27,7 +28,7 @@ struct arg_error {
   return out;
 }
 
-// `within` gives zero for a time that is not positive.
+// `within` turns a time that is not positive into zero, so that the call itself is refused and takes its number.
 inline arg_error check_timeout(interval timeout) {
   return {timeout > interval{} ? nullptr : "`within` needs a positive time; for no limit use rondo::forever"};
 }
@@ -44,7 +45,7 @@ inline constexpr arg_error partial_overlap{
   return {};
 }
 
-// How many bytes after `in` begins, `out` does.
+// The bytes from the start of `in` to the start of `out`. It wraps round if `out` comes first.
 inline std::uint64_t distance(buffer_view in, buffer_view out) {
   return reinterpret_cast<std::uintptr_t>(out.data) - reinterpret_cast<std::uintptr_t>(in.data);
 }
@@ -54,7 +55,7 @@ inline bool overlap(buffer_view a, buffer_view b) {
          (distance(a, b) < a.count * a.element_size || distance(b, a) < b.count * b.element_size);
 }
 
-// For an input and an output of one length.
+// Checks an input and an output that must be equally long, and either separate or the same buffer.
 [[gnu::always_inline]] inline arg_error find_arg_error(buffer_view in, buffer_view out) {
   if (in.count != out.count) return {"the input has # elements but the output has #", in.count, out.count};
   if (const arg_error found = find_arg_error(in)) return found;

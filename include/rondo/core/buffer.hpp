@@ -16,18 +16,18 @@ concept buffer = std::ranges::contiguous_range<Range> && std::ranges::sized_rang
 
 namespace detail {
 
-// A buffer whose element type is a value.
+// A buffer whose element type is known only at run time.
 struct buffer_view {
   const void* data = nullptr;
   std::uint64_t count = 0;
   datatype type = datatype::opaque;
   std::uint64_t element_size = 0;
-  fingerprint layout{};  // of an opaque element
+  fingerprint layout{};  // describes the members of an element that is no number
 
   [[nodiscard]] std::byte* bytes() const { return static_cast<std::byte*>(const_cast<void*>(data)); }
 };
 
-// Those of <rondo/dynamic.hpp>.
+// The spans of rondo::dynamic.
 template <class T>
 concept dynamic_buffer = std::derived_from<std::remove_cvref_t<T>, buffer_view>;
 

@@ -1,4 +1,4 @@
-// One collective call: what all ranks must agree on, and the signature that proves that they do.
+// What all ranks must agree on in one collective call, and the running hash of it by which they detect a mismatch.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +16,8 @@
 
 namespace rondo::detail {
 
-// A `host_value` is marked only where it takes another path than a buffer of one element.
+// `uneven` is a call with counts, such as allgatherv. `host_value` is a single value on a GPU communicator with peer
+// memory: it takes another path than a GPU buffer of one element, so the two must not match.
 enum class call_variant : std::uint8_t { plain, uneven, fused, host_value };
 
 // Five words with no padding, so that hashing and recording a call take a few instructions.
@@ -27,11 +28,12 @@ struct call_header {
   call_variant variant = call_variant::plain;
   std::int32_t root = 0;
   std::uint64_t element_size = 0;
-  std::uint64_t count = 0;   // of one share; of all, if they are uneven
-  std::uint64_t digest = 0;  // of the uneven shares' or the fused buffers' counts
-  std::uint64_t types = 0;   // a fingerprint's value, which is no part of the signature since it may be unknown
+  std::uint64_t count = 0;   // the elements of the vector or of one share; of all shares, if they are uneven
+  std::uint64_t digest = 0;  // a hash of the counts of the uneven shares, or of the fused calls
+  std::uint64_t types = 0;   // a fingerprint of the struct and operator; it may be unknown, so it is not hashed
 
-  // The first word. Reading it from memory just after its fields were written there would stall the processor.
+  // The first five fields as one word. They are shifted together, since loading the word just after its fields were
+  // stored one by one would stall the processor.
   [[nodiscard]] constexpr std::uint64_t shape() const {
     return static_cast<std::uint64_t>(kind) | (static_cast<std::uint64_t>(type) << 8) |
            (static_cast<std::uint64_t>(op) << 16) | (static_cast<std::uint64_t>(variant) << 24) |
@@ -44,14 +46,14 @@ using call_words = std::array<std::uint64_t, 5>;
 // A call's place in its communicator's history.
 struct call_sequence {
   std::uint64_t number = 0;     // the first call is 1
-  std::uint64_t signature = 0;  // of this call and all before it
-  fingerprint types{};          // of this call alone
+  std::uint64_t signature = 0;  // a hash of this call's header and all before it
+  fingerprint types{};          // this call's alone
 
   [[nodiscard]] constexpr bool matches(const call_sequence& other) const {
     return signature == other.signature && types.matches(other.types);
   }
 
-  // Both in one word, which only a rank with the same signature can take apart.
+  // The signature and the fingerprint in one word. Only a rank with the same signature can recover the fingerprint.
   [[nodiscard]] constexpr std::uint64_t packed() const { return signature ^ types.value; }
   [[nodiscard]] constexpr bool matches_packed(std::uint64_t other) const {
     const std::uint64_t their_types = other ^ signature;

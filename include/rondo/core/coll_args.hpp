@@ -1,4 +1,4 @@
-// A call's buffers and operator, with their types erased.
+// A validated collective's buffers and operator, as the algorithms see them. A share is one rank's block of a buffer.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 
 namespace rondo::detail {
 
-// Some elements. `data` is null in a buffer that this rank does not have, and an input is only ever read.
+// A run of elements. `data` is null in a buffer that this rank does not have, and an input is only ever read.
 struct chunk {
   std::byte* data = nullptr;
   std::size_t count = 0;
@@ -26,30 +26,30 @@ struct copy_args {
   std::size_t bytes;
 };
 
-// A call that only moves data counts in bytes.
+// In a call that does not reduce, an element is one byte.
 struct coll_args {
   collective kind = collective::barrier;
   int root = 0;
   const std::byte* in = nullptr;
   std::byte* out = nullptr;
-  std::size_t count = 0;  // of the vector, or of the longest share
+  std::size_t count = 0;  // the elements of the vector, or of the longest share
   std::size_t element_size = 1;
   reducer fold{.kernel = nullptr, .callable = nullptr, .partial_size = 1};
 
-  // Where each uneven share starts, and the last one ends.
+  // In a call with counts: the element at which each share starts, and then the end of the last. Otherwise null.
   const std::size_t* in_starts = nullptr;
   const std::size_t* out_starts = nullptr;
 
   [[nodiscard]] std::size_t bytes() const { return count * element_size; }
 
-  // Of the vector, or of all shares.
+  // The bytes of the vector, or of all shares together.
   [[nodiscard]] std::size_t all_bytes(int ranks) const {
     const auto size = static_cast<std::size_t>(ranks);
     if (in_starts != nullptr) return std::max(in_starts[size], out_starts[size]) * element_size;
     return traits_of(kind).has_shares() ? bytes() * size : bytes();
   }
 
-  // In alltoallv only its two ranks know a share's length.
+  // Whether this is an alltoallv, in which only a share's sender and receiver know its length.
   [[nodiscard]] bool pairwise() const { return in_starts != out_starts; }
 
   // A rank's share, or the whole of a buffer that holds only one.

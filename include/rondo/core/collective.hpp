@@ -16,6 +16,7 @@ enum class collective : std::uint8_t {
 };
 // clang-format on
 
+// Whether the data goes from a root, or to one.
 enum class root_role : std::uint8_t { none, from, to };
 
 struct collective_traits {
@@ -56,8 +57,8 @@ constexpr bool waits_for_all(collective kind) {
          kind != collective::refused;
 }
 
-// Whether that rank gets data from ranks that need not wait for it, and that may therefore be gone when it makes the
-// call.
+// Whether `rank` gets data from ranks that need not wait for it, as a broadcast's receivers do. Those ranks may already
+// have left when it makes the call.
 constexpr bool receives_from_earlier_callers(collective kind, int root, int rank) {
   if (kind == collective::scan || kind == collective::exscan) return rank != 0;
   return traits_of(kind).root == (rank == root ? root_role::to : root_role::from);

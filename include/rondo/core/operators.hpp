@@ -68,7 +68,7 @@ concept reducible = sizeof(element_of<T>) == sizeof(T) &&
                     (opcode_of<Op> == opcode::custom ? std::is_invocable_r_v<T, const Op&, const T&, const T&>
                                                      : is_defined_for(datatype_of<T>, opcode_of<Op>));
 
-// Says why not, in one error.
+// Gives the one compile error that says why `Op` cannot reduce `T`.
 template <class T, class Op>
   requires(!reducible<T, Op>)
 void refuse_to_reduce() {

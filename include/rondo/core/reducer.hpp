@@ -10,7 +10,7 @@ namespace rondo::detail {
 // The canonical order: the fold of n > 1 consecutive ranks is op(fold(the first `left_size(n)`), fold(the rest)).
 constexpr std::size_t left_size(std::size_t n) { return std::bit_floor(n - 1); }
 
-// A partial result has been through the operator but is not final. For 16-bit floats it is held as float.
+// One source of a fold. It is `partial` if it is an intermediate result, which for 16-bit floats is held as float.
 struct operand {
   const std::byte* data;
   bool partial = false;

@@ -1,4 +1,5 @@
-// A batch runs its calls in an order of its own, so none may write what another reads or writes.
+// Finds calls in a batch whose buffers overlap. Fusion reorders a batch's calls, so none may write what another reads
+// or writes.
 #pragma once
 
 #include <algorithm>
@@ -31,11 +32,11 @@ class overlap_checker {
       if (s.first != s.end) spans_.push_back(s);
   }
 
-  // Empty if there is no overlap. It forgets the calls.
+  // Names two calls that overlap, or returns an empty string. Either way it forgets all calls.
   std::string take_error() {
     calls_ = 0;
     std::vector<span> all = std::exchange(spans_, {});
-    std::sort(all.begin(), all.end());  // NOLINT(modernize-use-ranges): it compiles faster
+    std::ranges::sort(all, {}, &span::first);
     span furthest;
     span furthest_written;
     for (const span& s : all) {
@@ -54,8 +55,6 @@ class overlap_checker {
     bool written = false;
     std::size_t call = 0;  // the first is 1
     std::source_location where;
-
-    bool operator<(const span& other) const { return first < other.first; }
   };
 
   std::vector<span> spans_;

@@ -7,6 +7,7 @@
 #include <optional>
 #include <rondo/engine/async/async_interface.hpp>
 #include <rondo/engine/comm/failure_handler.hpp>
+#include <rondo/engine/comm/validate.hpp>
 #include <source_location>
 #include <string>
 #include <string_view>

@@ -1,4 +1,4 @@
-// A communicator's account of itself.
+// The text of `describe()`: launcher, hosts, transport, and whatever about the placement costs speed.
 #pragma once
 
 #include <array>

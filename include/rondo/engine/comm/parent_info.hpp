@@ -20,8 +20,8 @@ struct parent_info {
 
   std::vector<int> previous_ranks;
   std::uint64_t last_common_call = 0;
-  std::uint64_t place_of_error = 0;  // a digest of how far the parent had come
-  int futile_shrinks = 0;            // in a row up to this communicator
+  std::uint64_t place_of_error = 0;  // a hash of how far the parent had come when it was shrunk
+  int futile_shrinks = 0;            // how many shrinks in a row have lost no rank and answered an error at that place
 };
 
 }  // namespace rondo::detail

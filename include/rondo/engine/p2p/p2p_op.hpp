@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <rondo/core/arguments.hpp>
 #include <rondo/core/duration.hpp>
-#include <rondo/core/validate.hpp>
 #include <rondo/transport/context.hpp>
 #include <span>
 #include <string>

@@ -1,69 +1,18 @@
-// From a call's arguments to work for the engine, or to the reason why there is none.
+// Turns a collective's arguments into the header that ranks must agree on and the buffers that the engine works on, or
+// finds what is wrong with them.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
-#include <limits>
-#include <rondo/core/arg_error.hpp>
-#include <rondo/core/call_header.hpp>
-#include <rondo/core/coll_args.hpp>
-#include <source_location>
+#include <rondo/core/arguments.hpp>
 #include <utility>
-#include <vector>
 
-namespace rondo {
-
-// As the peer of a send or receive, it makes that do nothing. It is not -1, which is more often a mistake.
-inline constexpr int no_rank = std::numeric_limits<int>::min();
-
-// As the colour in a split, it leaves this rank out.
-inline constexpr int no_color = std::numeric_limits<int>::min();
-
-namespace detail {
-
-// The counts of an uneven call, as running totals.
-struct share_list {
-  std::vector<std::size_t> starts{0};
-  std::uint64_t longest = 0, digest = 0;
-  arg_error found;
-
-  share_list() = default;
-
-  template <count_list Counts>
-  explicit share_list(const Counts& counts) {
-    for (const auto count : counts) {
-      const auto length = static_cast<std::uint64_t>(count);
-      std::ptrdiff_t end = 0;
-      if (__builtin_add_overflow(starts.back(), length, &end) && !found)
-        found = {"the count for rank # is negative or too large", starts.size() - 1};
-      starts.push_back(static_cast<std::size_t>(end));
-      longest = std::max(longest, length);
-      digest = hash_combine(digest, length);
-    }
-  }
-
-  [[nodiscard]] std::size_t length(std::size_t rank) const { return starts[rank + 1] - starts[rank]; }
-};
-
-// Only alltoallv has counts for its output that differ from its input's.
-struct uneven_shares {
-  share_list in{}, out{};
-};
-
-struct arguments {
-  buffer_view in{}, out{};
-  int root = 0;
-  opcode op = opcode::custom;
-  reducer fold = coll_args{}.fold;
-  uneven_shares* shares = nullptr;
-  bool host_value = false;  // the one element lies in host memory, whatever the device
-  fingerprint callable{};   // with its elements
-};
+namespace rondo::detail {
 
 // What this rank's buffers must hold, in elements.
 struct expected_counts {
   std::uint64_t in = 0, out = 0;
-  std::uint64_t before_mine = 0;  // in a buffer of all shares
+  std::uint64_t before_mine = 0;  // the elements before this rank's share, in a buffer that holds all shares
   arg_error found{};
 };
 
@@ -87,7 +36,8 @@ inline expected_counts uneven_counts(const collective_traits& traits, const shar
           in.starts[rank]};
 }
 
-// In place, this rank's share of the larger buffer is the smaller buffer.
+// Checks a call on shares. The buffers may overlap only in place, where the smaller one is this rank's share of the
+// larger.
 [[gnu::always_inline]] inline arg_error find_arg_error(const collective_traits& traits, buffer_view in, buffer_view out,
                                                        const expected_counts& needed, bool at_root) {
   if (needed.found) return needed.found;
@@ -99,7 +49,8 @@ inline expected_counts uneven_counts(const collective_traits& traits, const shar
   if (const arg_error found = traits.writes(at_root) ? find_arg_error(out) : arg_error{}) return found;
   const std::uint64_t offset = traits.all_in == traits.all_out ? 0 : needed.before_mine * in.element_size;
   const bool in_place = (traits.all_in ? distance(in, out) : distance(out, in)) == offset;
-  return traits.reads(at_root) && traits.writes(at_root) && !in_place && overlap(in, out) ? partial_overlap : arg_error{};
+  return traits.reads(at_root) && traits.writes(at_root) && !in_place && overlap(in, out) ? partial_overlap
+                                                                                          : arg_error{};
 }
 
 inline arg_error validate_uneven(call_header& header, coll_args& buffers, buffer_view in, buffer_view out,
@@ -111,7 +62,8 @@ inline arg_error validate_uneven(call_header& header, coll_args& buffers, buffer
   header.count = pairwise ? 0 : shares.in.starts.back();
   const expected_counts needed = uneven_counts(traits, shares.in, out_list, rank, size);
   if (const arg_error found = find_arg_error(traits, in, out, needed, std::cmp_equal(rank, header.root))) return found;
-  if (const arg_error found = find_arg_error({&header, shares.in.starts.back(), in.type, in.element_size})) return found;
+  if (const arg_error found = find_arg_error({&header, shares.in.starts.back(), in.type, in.element_size}))
+    return found;
   if (pairwise && overlap(in, out) && shares.in.starts != out_list.starts)
     return {"alltoallv in place needs the same counts for input and output"};
 
@@ -125,13 +77,14 @@ inline arg_error validate_uneven(call_header& header, coll_args& buffers, buffer
   return {};
 }
 
-// A buffer that this rank has no use for may be anything, so the other stands in. A broadcast has only one.
+// The buffer that gives the call's element type. Only a scatter's root uses its input, and the others may pass
+// anything.
 [[gnu::always_inline]] inline buffer_view used_input(collective kind, const arguments& args, int rank) {
   return kind == collective::scatter && rank != args.root ? args.out : args.in;
 }
 
-// The next three are inlined into the face, where the collective and the types are constants and most of them falls
-// away. Their results are separate objects, so that the call can stay in registers.
+// The next three are inlined into entry::run, where the collective is a constant and most of their branches fall away.
+// They return separate objects, so that the header can stay in registers.
 [[gnu::always_inline]] inline call_header make_header(collective kind, const arguments& args, int rank, int size) {
   const collective_traits& traits = traits_of(kind);
   const buffer_view typed = used_input(kind, args, rank);
@@ -142,7 +95,7 @@ inline arg_error validate_uneven(call_header& header, coll_args& buffers, buffer
           .element_size = typed.element_size,
           .count = !traits.all_in    ? args.in.count
                    : !traits.all_out ? args.out.count
-                                 : args.in.count / static_cast<std::size_t>(size),
+                                     : args.in.count / static_cast<std::size_t>(size),
           .types = typed.layout.value | args.callable.value};
 }
 
@@ -157,9 +110,9 @@ inline arg_error validate_uneven(call_header& header, coll_args& buffers, buffer
           .fold = args.fold};
 }
 
-// For an uneven call it also completes the other two.
-[[gnu::always_inline]] inline arg_error validate(call_header& header, coll_args& buffers, const arguments& args, int rank,
-                                                 int size) {
+// For a call with counts, it also fills in the parts of `header` and `buffers` that depend on them.
+[[gnu::always_inline]] inline arg_error validate(call_header& header, coll_args& buffers, const arguments& args,
+                                                 int rank, int size) {
   const collective_traits& traits = traits_of(header.kind);
   const buffer_view in = used_input(header.kind, args, rank);
   const buffer_view out = traits.writes(rank == header.root) ? args.out : args.in;
@@ -178,26 +131,4 @@ inline arg_error validate_uneven(call_header& header, coll_args& buffers, buffer
   return find_arg_error(traits, in, out, even_counts(traits, header.count, me, ranks), rank == header.root);
 }
 
-// A send or a receive.
-struct p2p_args {
-  bool sends = false;
-  buffer_view data;
-  int peer = no_rank, tag = 0;
-  std::source_location where;
-
-  [[nodiscard]] arg_error find_arg_error(int size) const {
-    if (peer != no_rank && (peer < 0 || peer >= size))
-      return {"the peer must be a rank from 0 to #, or rondo::no_rank", static_cast<std::uint64_t>(size - 1)};
-    return tag < 0 ? arg_error{"a tag cannot be negative"} : detail::find_arg_error(data);
-  }
-
-  // "send of 16 int64 to rank 3 with tag 0 at halo.cpp:12"
-  [[nodiscard, gnu::cold]] std::string to_string() const {
-    return text(sends ? "send" : "recv", " of ", data.count, " ", detail::to_string(data.type, data.element_size),
-                sends ? " to " : " from ", peer == no_rank ? "no_rank" : text("rank ", peer), " with tag ", tag,
-                detail::to_string(where));
-  }
-};
-
-}  // namespace detail
-}  // namespace rondo
+}  // namespace rondo::detail
