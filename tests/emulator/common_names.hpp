@@ -73,7 +73,7 @@ inline constexpr auto& STAND_IN(GraphLaunch) = emulator::graph_launch;
 inline constexpr auto& STAND_IN(GraphDestroy) = emulator::graph_destroy;
 inline constexpr auto& STAND_IN(GraphExecDestroy) = emulator::graph_destroy;
 
-// A reference would lose its default arguments.
+// This one is a function, because a reference would lose the default arguments.
 inline emulator::status STAND_IN(StreamGetCaptureInfo)(auto... arguments) {
   return emulator::stream_get_capture_info(arguments...);
 }

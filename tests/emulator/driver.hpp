@@ -43,7 +43,7 @@ struct stream {
   stream() = default;
   stream(const stream&) = delete;
   stream& operator=(const stream&) = delete;
-  ~stream() = delete;  // one that is destroyed is kept for the next, since its work may go on
+  ~stream() = delete;  // a destroyed stream is kept for reuse, since its work may go on
 
   std::uint64_t push(work next);  // returns how much has been pushed
   bool has_done(std::uint64_t count, bool blocks);
@@ -88,7 +88,7 @@ driver& state();
 thread_state& own_thread();
 void require(bool holds, status otherwise);
 
-// Runs a call's body under the driver's lock, and returns what it `require`d in vain.
+// Runs a call's body under the driver's lock, and returns the status of the first `require` that fails, or success.
 status enter(const std::function<void(driver_lock&)>& body, bool despite_fault = false);
 
 // memory.cpp

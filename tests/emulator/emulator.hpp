@@ -1,12 +1,11 @@
 // An emulated GPU under a stand-in for the CUDA and HIP runtimes. The library's kernels and all its host code, the
-// vendors' layers included, run on it unchanged. Only what kernels are made of is replaced.
+// vendors' layers included, run on it unchanged. Only the kernels' intrinsics are replaced.
 //
 // It holds code to the rules that the vendors document or their sources show:
 //   - The host cannot touch device memory, nor a kernel ordinary host memory.
 //   - Allocating, freeing or loading a kernel waits for all kernels, and blocks all other calls meanwhile.
 //   - A process cannot open its own IPC handle, nor free what another has open.
-//   - The legacy default stream and the blocking streams wait for each other, and Memcpy may return before it has
-//   landed.
+//   - The legacy default stream and the blocking streams wait for each other, and a Memcpy may land after it returns.
 //   - A capture ends in an error after an unsafe call, by the capture modes, and must join the streams that it forked.
 //   - A graph's nodes run in the order least like that of their capture, as far as its edges allow.
 //   - Under HIP, an event is unusable while the stream that recorded it is captured, and forks must not form a cycle.
@@ -40,7 +39,7 @@ struct settings {
   int rocm = 6;
   std::string architecture = "gfx90a";
   unsigned wave = 32;  // how many threads of a block run in lockstep
-  bool os_threads;     // one for each of a kernel's, in place of a fiber; so under a sanitizer
+  bool os_threads;     // a kernel's threads are the system's and not fibers, as a sanitizer needs
   bool drives_display = false;
   std::uint64_t seed = 1;  // TEST_SEED
 
@@ -51,7 +50,7 @@ struct settings {
   bool direct_links = true;   // NVLink or xGMI, or else PCIe
   bool one_socket = true;     // or each device has its own
 
-  // Called for each plain write of a kernel's to another device.
+  // Called for each plain write by a kernel to another device.
   std::function<void(const position& writer, int owner)> on_peer_write{};
 
   // TEST_SABOTAGE, as FILE:LINE. The barrier there does nothing, or the release or acquire is relaxed.

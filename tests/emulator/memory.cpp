@@ -42,7 +42,7 @@ std::size_t region_of(const void* pointer) {
   return (reinterpret_cast<std::uintptr_t>(pointer) - reinterpret_cast<std::uintptr_t>(origin)) / region_bytes;
 }
 
-// In the first gap, with a page to spare at each end.
+// Allocates from the first gap that fits, with a page to spare at each end.
 std::byte* place(std::size_t region, mapping m) {
   const std::scoped_lock guard{lock};
   std::byte* first = origin + (region * region_bytes) + page;
@@ -89,7 +89,7 @@ std::size_t own_region() { return static_cast<std::size_t>(own_thread().device);
 
 }  // namespace
 
-// A handle shows whole blocks of 2 MiB, so only memory that is made of such can be exported here.
+// A handle exposes whole blocks of 2 MiB, so only memory that consists of whole blocks can be exported here.
 status allocate_on_device(void** first, std::size_t bytes) {
   return allocate(first, own_region(), bytes, !chosen().hip && bytes % (2 << 20) == 0 && bytes <= 64 << 20);
 }

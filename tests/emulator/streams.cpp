@@ -240,7 +240,8 @@ status event_query(event* e) {
   return readiness(result, ready);
 }
 
-// To the device it returns once it has the bytes, from pageable memory in a buffer of its own, and they land later.
+// A copy to the device returns once it has read the bytes, from pageable memory into a buffer of its own. They land
+// later.
 status copy_on_default_stream(void* to, const void* from, std::size_t bytes, copy_kind /*kind*/) {
   return enter([&](driver_lock& guard) {
     const bool to_host = home_of(to) == rondo::detail::gpu::on_the_host;
@@ -255,7 +256,7 @@ status copy_on_default_stream(void* to, const void* from, std::size_t bytes, cop
   });
 }
 
-// Into pageable memory it is not asynchronous.
+// A copy into pageable memory is not asynchronous.
 status memcpy_async(void* to, const void* from, std::size_t bytes, copy_kind /*kind*/, stream* s) {
   return enter([&](driver_lock& guard) {
     enqueue(s, [=] { std::memcpy(seen_by_driver(to), seen_by_driver(from), bytes); });

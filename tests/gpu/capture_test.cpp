@@ -87,7 +87,9 @@ TEST_CASE("nothing that rondo does spoils a capture, on this thread or another",
         array.reset();
         part.reset();
         world.check();
-        if (world.rank() == 1) std::this_thread::sleep_for(120ms);  // so that the other's wait looks for faults
+        if (world.rank() == 1)
+          std::this_thread::sleep_for(
+              120ms);  // so that the other rank waits long enough to ask the runtime about faults
         world.async().allreduce(other).wait();
         world.sendrecv(other, 1 - world.rank(), other, 1 - world.rank());
       };

@@ -32,7 +32,7 @@ TEST_CASE("ranks with and without a GPU get the same bits") {
   }));
 }
 
-// Short, since processes take turns at one GPU.
+// This test is kept short, since processes that share one GPU are time-sliced.
 TEST_CASE("processes reduce through each other's GPU memory", "[processes]") {
   expect_all(run_gpus(as::processes, 2, {}, [](rondo::gpu_communicator& world, gpu_place& place) {
     expect(says_of_itself(world, "over peer memory"), world.describe());
@@ -48,7 +48,7 @@ TEST_CASE("processes reduce through each other's GPU memory", "[processes]") {
   }));
 }
 
-// It needs no GPU, and shows that the vendor's compiler leaves the host's kernels right.
+// This test needs no GPU. It shows that the vendor's compiler also builds the CPU's kernels correctly.
 TEST_CASE("a program built for GPUs runs on the CPU", "[anywhere][wide]") {
   const call_series calls{3};
   expect_all(run_world(as::threads, 3, {}, [&](rondo::communicator& world) { calls.play(world); }));

@@ -10,7 +10,7 @@ void plain_copy(void* to, const void* from, std::size_t bytes) {
   vendor::check(GPU_API(Memcpy)(to, from, bytes, GPU_API(MemcpyDefault)), "copy");
 }
 
-// Each way to give `data` the contents of `source` that returns before they are there.
+// The ways to copy `source` to `data` that return before the copy has landed.
 std::vector<std::function<void()>> late_writes(std::span<int> data, std::span<int> source,
                                                const std::vector<int>& on_host) {
   const auto behind_delay = [=](gpu_stream stream) {

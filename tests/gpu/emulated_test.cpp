@@ -1,4 +1,4 @@
-// Hardware that only the emulator has to hand: other wave sizes, and many GPUs.
+// Hardware that only the emulator can provide: other warp sizes, and many GPUs.
 #include <csignal>
 
 #include "support/call_series.hpp"
@@ -56,7 +56,7 @@ TEST_CASE("CPU and GPU ranks on two hosts get the oracle's bits", "[hosts]") {
   });
 }
 
-// Short enough to run once for each barrier, release and acquire that is taken out.
+// This test is short, because the sabotage check runs it once for each barrier, release and acquire that it takes out.
 TEST_CASE("the kernels need each of their barriers, releases and acquires") {
   for (const rondo::options& path : {over_peer_memory, through_the_host})
     expect_all(run_gpus(as::threads, 2, path, [](rondo::gpu_communicator& world, gpu_place& place) {
@@ -72,7 +72,7 @@ TEST_CASE("the kernels need each of their barriers, releases and acquires") {
         expect(place.holds(data, 12));
       }
 
-      // A kernel unpacks these after the collective's has ended.
+      // A kernel unpacks these after the collective's own kernel has ended.
       const std::array fused{place.filled(3, 1), place.filled(3, 1)};
       auto batch = world.async().batch();
       for (const std::span<int> data : fused) batch.allreduce(data);

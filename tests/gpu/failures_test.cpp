@@ -9,7 +9,8 @@ namespace {
 
 enum class way : std::uint8_t { blocking, async, on_stream };
 
-// Gives `call` each way to make a call on each path. Its mode waits for the call, and throws its failure.
+// Runs `call` for each way to make a call, on each path. The mode that it is given waits for the call and throws its
+// failure.
 void in_every_way(as kind, int size, rondo::options chosen, auto call,
                   const std::function<void(const ending&)>& check) {
   for (const rondo::options& path : {over_peer_memory, through_the_host})

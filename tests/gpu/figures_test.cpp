@@ -99,7 +99,8 @@ TEST_CASE("a long run of calls with few waits between them stays right", "[wide]
   }
 }
 
-// The emulator's rules on what waits for a running kernel can be held against these. One that waits takes 200 ms.
+// On a real GPU these figures check the emulator's rules on which calls wait for a running kernel: such a call takes
+// 200 ms.
 TEST_CASE("the runtime's calls end beside a kernel that runs for 200 ms, and take this long", "[wide]") {
   namespace gpu = rondo::detail::gpu;
   gpu_place place;

@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::byte untouched{0xa5};
 
-// `values` at `offset` bytes past an aligned address, between marks.
+// Puts `values` on the GPU, `offset` bytes past an aligned address and between guard bytes.
 std::span<std::byte> put_at(gpu_place& place, std::size_t offset, const oracle::bytes& values) {
   oracle::bytes all(32 + offset, untouched);
   all.insert(all.end(), values.begin(), values.end());

@@ -1,4 +1,4 @@
-// GPU memory that goes straight to a transport. The strict libfabric takes the emulator's.
+// GPUDirect: GPU memory that goes straight to a transport. The tests' strict libfabric accepts the emulator's memory.
 #include <rondo/engine/gpu/direct/exec_backend.hpp>
 
 #include "emulator.hpp"

@@ -9,7 +9,8 @@
 namespace test {
 namespace {
 
-// Keeps a stream busy until it is opened or destroyed: a call before that may throw, if a peer has failed already.
+// Keeps a stream busy until it is opened. Its destructor opens it too, since a call before that may throw if a peer has
+// already failed.
 class gate {
  public:
   explicit gate(gpu_stream stream) {
@@ -195,7 +196,7 @@ TEST_CASE("two graphs that use the space for batches at once are an error") {
                      }};
     if (world.rank() == 1) return await_failure(world);
 
-    // Each stream gets as far as taking the space.
+    // Each stream gets as far as locking the fusion buffer.
     for (const std::size_t which : {0U, 1U}) emulator::launch_part(step.captured(), place.stream(which), 1);
     std::this_thread::sleep_for(100ms);
     expect(!vendor::finished(place.stream(0)) || !vendor::finished(place.stream(1)), "that the second is held");

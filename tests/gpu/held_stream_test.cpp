@@ -1,4 +1,4 @@
-// After a call on a stream has failed, the stream's later work runs only once the program knows.
+// After a call on a stream has failed, the stream's later work runs only once the program has been given the error.
 #include <atomic>
 #include <csignal>
 
@@ -189,7 +189,7 @@ TEST_CASE("a test of a request lets a held stream go on only if it throws") {
       }));
 }
 
-// The part has no lost rank, and its call waits for a peer that never makes it.
+// The split communicator has no lost rank, and its call waits for a peer that never makes it.
 TEST_CASE("a program that has one communicator's error can abort or destroy the others, and shrink", "[processes]") {
   for (const bool destroys : {false, true}) {
     const arrivals enqueued;

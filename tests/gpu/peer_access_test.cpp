@@ -14,7 +14,8 @@ struct outcome {
   std::string description, warnings;
 };
 
-// Of a job of two GPUs that makes a communicator and splits it twice. Its sums must be right on any path.
+// Runs a job of two GPUs that makes a communicator and splits it twice, and returns what it reported. Its sums must be
+// right on any path.
 outcome try_two_gpus(as kind, const std::function<void(emulator::settings&)>& machine, rondo::options chosen = {}) {
   const emulation changed{machine};
   const shared<std::array<std::array<char, 2048>, 3>> notes;  // each rank's warnings, and the description
@@ -129,7 +130,7 @@ TEST_CASE("a host path that was asked for is no cause for a warning, and a displ
 }
 
 // The emulator ends a process that frees what another has open.
-TEST_CASE("a window is freed after its peers have closed it, and not before", "[processes]") {
+TEST_CASE("a peer buffer is freed after its peers have closed it, and not before", "[processes]") {
   expect_all(run_gpus(as::processes, 2, {}, [](rondo::gpu_communicator& world, gpu_place& /*place*/) {
     const std::size_t before = emulator::allocations();
     world.split(0).close();

@@ -1,4 +1,4 @@
-// How the vendors' layers use the runtime, and the rules of the stand-in that the other tests lean on.
+// How the vendors' layers use the runtime, and the rules of the stand-in that the other tests rely on.
 #include <future>
 
 #include "support/gpu.hpp"
@@ -14,7 +14,7 @@ std::vector<std::string> calls_made_by(const std::function<void()>& action) {
   return calls;
 }
 
-// How a capture ends in which `action` is done.
+// Runs `action` during a capture, and returns the status with which that ends.
 emulator::status capture_around(gpu_stream stream, emulator::capture_mode mode, const std::function<void()>& action) {
   cudaGraph_t captured{};
   cudaStreamBeginCapture(stream, mode);

@@ -82,7 +82,7 @@ TEST_CASE("values, allocate and split work on a GPU communicator") {
     expect(place.holds(std::span{zeros}, 0.0F));
     expect(mentions(error_from([&] { std::ignore = world.allocate<float>(std::size_t{1} << 50); }), "has no room"));
 
-    // One rank frees what its part had while another is already waiting for it.
+    // One rank frees the memory of its split communicator while another is already waiting for it.
     for (int round = 0; round < 3; ++round) {
       const auto data = place.filled(100, 1);
       {

@@ -1,7 +1,8 @@
 // The host's half of a call whose kernels have been enqueued, or are about to be. The progress thread runs it.
 //
-// It never calls the GPU runtime. The calling thread may be blocked inside the runtime, waiting for the very kernel
-// that waits for this half, and a call from here could also invalidate a user's graph capture.
+// It never calls the GPU runtime. Another thread may be blocked inside the runtime, as in a free that waits for all
+// kernels, and hold up every other call meanwhile. One of those kernels is waiting for this half, so that would
+// deadlock.
 #pragma once
 
 #include <cstdint>

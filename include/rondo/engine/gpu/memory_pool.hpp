@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <functional>
 #include <list>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <rondo/device/gpu/resources.hpp>
@@ -29,9 +28,11 @@ class memory_pool {
  public:
   // Each vendor's runtime has one. They are never destroyed, so that memory can still be released during `exit`.
   static memory_pool& of(const runtime& rt) {
-    static auto& pools = *new std::map<const runtime*, memory_pool>;
+    static auto& pools = *new std::list<memory_pool>;
     const std::scoped_lock guard{os::process_state::get().lock};
-    return pools.try_emplace(&rt, rt).first->second;
+    for (memory_pool& pool : pools)
+      if (&pool.rt_ == &rt) return pool;
+    return pools.emplace_back(rt);
   }
 
   explicit memory_pool(const runtime& rt) : rt_{rt} {}

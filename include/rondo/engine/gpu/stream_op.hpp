@@ -2,26 +2,28 @@
 // communicator's own stream. The calling thread enqueues all their kernels at once, and the communicator's progress
 // thread does the host's half later. The two meet only in pinned memory (device/gpu/host_flags.hpp).
 //
-// This is `comm.on(stream).allreduce(data)` with ranks on several hosts, where the data is staged through the host:
+// This is `comm.on(stream).allreduce(data)` with ranks on several hosts, where the data is staged through the host.
+// The paths are under engine/, but for step 6.
 //
 //   calling thread
-//     1  entry_points.hpp             checks the arguments; backend.hpp calls `submit_stream_op` below
-//     2  plan/selector.hpp            plans the call: copy to the host, allreduce there, copy back
-//     3  async/async_queue.hpp        queues the host's half, `stream_op::run_host_half`
-//     4  kernel_launch.hpp            enqueues the staging kernel on the stream, and the call returns
+//     1  entry_points.hpp             `entry::submit` checks the arguments
+//     2  gpu/backend.hpp              passes the call to `submit_stream_op` in this file, which does steps 3 to 5
+//     3  plan/selector.hpp            plans the call: copy to the host, allreduce there, copy back
+//     4  async/async_queue.hpp        queues the host's half, which is `stream_op::run_host_half`
+//     5  gpu/kernel_launch.hpp        enqueues the staging kernel on the stream; then the call returns
 //   GPU, when the stream gets there
-//     5  device/gpu/copy_kernels.hpp  the staging kernel says that it has started, and polls a FIFO for copies
+//     6  device/gpu/copy_kernels.hpp  the staging kernel says that it has started, and polls a FIFO for copies
 //   progress thread
-//     6  host_proxy.hpp               waits for that start, gives the call its number, and runs the plan:
-//     7  plan/staging.hpp             cuts the buffer into slices, and pipelines steps 8 to 10 over them
-//     8  staging_copier.hpp           posts a copy to the FIFO: the slice goes from the GPU into a pinned ring
-//     9  plan/plan_runner.hpp         allreduces the slice like any host buffer, in shared memory and over the network
-//    10  staging_copier.hpp           posts a copy of the result back to the GPU
-//    11  host_proxy.hpp               tells the staging kernel to exit, and the stream goes on
+//     7  gpu/host_proxy.hpp           waits for that start, numbers the call, and calls `run_gpu_staged`
+//     8  plan/staging.hpp             cuts the buffer into segments, and pipelines steps 9 to 11 over them
+//     9  gpu/staging_copier.hpp       posts a copy to the FIFO, which brings a segment from the GPU into a pinned ring
+//    10  plan/plan_runner.hpp         allreduces the segment like any host buffer, by shared memory and the network
+//    11  gpu/staging_copier.hpp       posts a copy of the result back to the GPU
+//    12  gpu/host_proxy.hpp           tells the staging kernel to exit, and the stream goes on
 //
-// On one host, step 4 instead enqueues a peer kernel (peer/launch.hpp) that does the whole call, and the progress
-// thread only waits for it. If the communicator fails, kernel_monitor.hpp halts the kernels, and stream_watchdog.hpp
-// decides what becomes of the stream.
+// On one host, step 5 instead enqueues a peer kernel (gpu/peer/launch.hpp) that does the whole call, and the progress
+// thread only waits for it. If the communicator fails, gpu/kernel_monitor.hpp halts the kernels, and
+// gpu/stream_watchdog.hpp decides what becomes of the stream.
 //
 // A batch enqueues these kernels. The last one tells the host that all have ended, unless a peer kernel can do that.
 //

@@ -2,7 +2,7 @@
 //
 // Only a blocking call can do so, because it must launch folds as messages arrive. Another rank may have put the same
 // call on a stream, and then stages it through the host. The plan has both send the same messages: the staged call's
-// slices, scheduled between single ranks, since the ranks' shared memory is host memory.
+// segments, scheduled between single ranks, since the ranks' shared memory is host memory.
 #pragma once
 
 #include <algorithm>
