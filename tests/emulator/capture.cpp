@@ -113,7 +113,7 @@ status stream_end_capture(stream* s, graph** captured) {
   return enter([&](driver_lock&) {
     require(s->capture != nullptr && s->capture->streams[0] == s, status::invalid_value);
     std::unique_ptr<graph> g{s->capture};
-    if (chosen().hip && forks_form_cycle(*g)) crash("hipStreamEndCapture recurses without end");
+    if (config().hip && forks_form_cycle(*g)) crash("hipStreamEndCapture recurses without end");
     const bool joined = is_joined(*g);
     for (stream* const each : g->streams) {
       each->capture = nullptr;
@@ -129,7 +129,7 @@ status stream_end_capture(stream* s, graph** captured) {
 status stream_get_capture_info(stream* s, capture_status* progress, unsigned long long* id, graph** captured,
                                const graph_node* const** dependencies, std::size_t* count) {
   return enter([&](driver_lock&) {
-    require(s != nullptr || !chosen().hip, status::invalid_value);
+    require(s != nullptr || !config().hip, status::invalid_value);
     require(s != nullptr || !blocking_stream_is_captured(own_thread().device), status::capture_implicit);
     const stream& asked = resolve(s);
     *progress = capture_status::none;
@@ -147,7 +147,7 @@ status stream_update_capture_dependencies(stream* s, const graph_node** nodes, s
   return enter([&](driver_lock&) {
     require(s != nullptr && s->capture != nullptr, status::invalid_value);
     for (const graph_node* const node : std::span{nodes, count})
-      if ((chosen().hip && chosen().rocm == 5) || !has(s->dependencies, node)) s->dependencies.push_back(node);
+      if ((config().hip && config().rocm == 5) || !has(s->dependencies, node)) s->dependencies.push_back(node);
   });
 }
 

@@ -17,7 +17,7 @@ struct refusal : std::runtime_error {
   status result;
 };
 
-void require_device(int device) { require(device >= 0 && device < chosen().devices, status::invalid_device); }
+void require_device(int device) { require(device >= 0 && device < config().devices, status::invalid_device); }
 
 // No real machine has this PCI domain.
 std::string bus_of(int device) { return "fffe:0" + std::to_string(device) + ":00.0"; }
@@ -31,17 +31,18 @@ settings from_environment() {
 #else
   constexpr bool sanitized = false;
 #endif
-  settings made{.os_threads = sanitized};
-  if (const char* const value = std::getenv("TEST_GPUS")) made.devices = std::clamp(std::stoi(value), 0, most_devices);
-  if (const char* const value = std::getenv("TEST_VENDOR")) made.hip = std::string_view{value} == "hip";
-  if (const char* const value = std::getenv("TEST_SEED")) made.seed = std::stoull(value);
-  if (const char* const value = std::getenv("TEST_SABOTAGE")) made.sabotage = value;
-  return made;
+  settings created{.os_threads = sanitized};
+  if (const char* const value = std::getenv("TEST_GPUS"))
+    created.devices = std::clamp(std::stoi(value), 0, most_devices);
+  if (const char* const value = std::getenv("TEST_VENDOR")) created.hip = std::string_view{value} == "hip";
+  if (const char* const value = std::getenv("TEST_SEED")) created.seed = std::stoull(value);
+  if (const char* const value = std::getenv("TEST_SABOTAGE")) created.sabotage = value;
+  return created;
 }
 
 }  // namespace
 
-settings& chosen() {
+settings& config() {
   static settings& all = *new settings{from_environment()};
   return all;
 }
@@ -111,8 +112,8 @@ status peek_at_last_error() { return own_thread().last_error; }
 
 // These three take no lock, so another thread's wait does not block them.
 status get_device_count(int* count) {
-  if (chosen().devices == 0) return own_thread().last_error = status::no_device;
-  *count = chosen().devices;
+  if (config().devices == 0) return own_thread().last_error = status::no_device;
+  *count = config().devices;
   return status::success;
 }
 
@@ -122,7 +123,7 @@ status get_device(int* device) {
 }
 
 status set_device(int device) {
-  if (device < 0 || device >= chosen().devices) return own_thread().last_error = status::invalid_device;
+  if (device < 0 || device >= config().devices) return own_thread().last_error = status::invalid_device;
   own_thread().device = device;
   return status::success;
 }
@@ -131,10 +132,10 @@ status get_device_properties(device_properties* all, int device) {
   return enter([&](driver_lock&) {
     require_device(device);
     *all = {};
-    ("waves of " + std::to_string(chosen().wave)).copy(all->name, sizeof all->name - 1);
-    (chosen().architecture + ":sramecc+:xnack-").copy(all->gcnArchName, sizeof all->gcnArchName - 1);
-    all->multiProcessorCount = static_cast<int>(chosen().multiprocessors());
-    all->maxThreadsPerBlock = static_cast<int>(chosen().threads());
+    ("waves of " + std::to_string(config().wave)).copy(all->name, sizeof all->name - 1);
+    (config().architecture + ":sramecc+:xnack-").copy(all->gcnArchName, sizeof all->gcnArchName - 1);
+    all->multiProcessorCount = static_cast<int>(config().multiprocessors());
+    all->maxThreadsPerBlock = static_cast<int>(config().threads());
   });
 }
 
@@ -142,7 +143,7 @@ status device_get_attribute(int* value, attribute which, int device) {
   return enter([&](driver_lock&) {
     require_device(device);
     require(which == attribute::kernel_timeout, status::invalid_value);
-    *value = chosen().drives_display ? 1 : 0;
+    *value = config().drives_display ? 1 : 0;
   });
 }
 
@@ -156,23 +157,23 @@ status device_get_pci_bus_id(char* bus, int length, int device) {
 status device_get_by_pci_bus_id(int* device, const char* bus) {
   return enter([&](driver_lock&) {
     *device = 0;
-    while (*device < chosen().devices && bus_of(*device) != bus) ++*device;
+    while (*device < config().devices && bus_of(*device) != bus) ++*device;
     require_device(*device);
-    require(!chosen().hides_peers || *device == own_thread().device, status::invalid_device);
+    require(!config().hides_peers || *device == own_thread().device, status::invalid_device);
   });
 }
 
 status device_can_access_peer(int* possible, int device, int peer) {
   return enter([&](driver_lock&) {
     require_device(peer);
-    *possible = chosen().peer_access && device != peer ? 1 : 0;
+    *possible = config().peer_access && device != peer ? 1 : 0;
   });
 }
 
 status device_enable_peer_access(int peer, unsigned /*flags*/) {
   return enter([&](driver_lock&) {
     require_device(peer);
-    require(chosen().peer_access, status::peer_access_unsupported);
+    require(config().peer_access, status::peer_access_unsupported);
     open_device(own_thread().device, peer);
   });
 }
@@ -180,7 +181,7 @@ status device_enable_peer_access(int peer, unsigned /*flags*/) {
 status device_get_p2p_attribute(int* value, attribute which, int device, int peer) {
   return enter([&](driver_lock&) {
     require(which == attribute::native_atomics && device != peer, status::invalid_value);
-    *value = chosen().direct_links ? 1 : 0;
+    *value = config().direct_links ? 1 : 0;
   });
 }
 
@@ -189,7 +190,7 @@ status get_link_type_and_hop_count(int device, int peer, std::uint32_t* type, st
   constexpr std::uint32_t xgmi = 4;
   return enter([&](driver_lock&) {
     require(device != peer, status::invalid_value);
-    *type = chosen().direct_links ? xgmi : pcie;
+    *type = config().direct_links ? xgmi : pcie;
     *hops = 1;
   });
 }

@@ -60,7 +60,7 @@ struct settings {
   [[nodiscard]] unsigned threads() const { return os_threads ? 4 : 128; }
 };
 
-settings& chosen();
+settings& config();
 
 [[noreturn]] void crash(const char* why);
 

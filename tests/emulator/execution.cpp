@@ -101,7 +101,7 @@ bool advance(std::span<lane> wave, std::mt19937_64& random) {
 
 void run_fibers(std::span<lane> all, const std::function<void()>& body) {
   static std::atomic<std::uint64_t> kernels = 0;
-  std::mt19937_64 random{(chosen().seed << 32) + kernels++};
+  std::mt19937_64 random{(config().seed << 32) + kernels++};
   std::vector<std::span<lane>> waves;
   for (std::size_t i = 0; i < all.size(); ++i) {
     lane& l = all[i];
@@ -112,8 +112,8 @@ void run_fibers(std::span<lane> all, const std::function<void()>& body) {
                 l.state = lane_state::done;
                 return std::move(l.scheduler);
               }};
-    if (l.place.thread % chosen().wave == 0)
-      waves.push_back(all.subspan(i, std::min(chosen().wave, l.place.threads - l.place.thread)));
+    if (l.place.thread % config().wave == 0)
+      waves.push_back(all.subspan(i, std::min(config().wave, l.place.threads - l.place.thread)));
   }
   for (unsigned idle = 0; !waves.empty();) {
     std::ranges::shuffle(waves, random);
@@ -142,7 +142,7 @@ void run_threads(std::span<lane> all, const std::function<void()>& body) {
 
 // A few more blocks than there are multiprocessors are resident at a time.
 void run_kernel(const std::function<void()>& body, unsigned blocks, unsigned threads, int device) {
-  const unsigned resident = std::max(1U, chosen().multiprocessors() * chosen().threads() * 2 / threads);
+  const unsigned resident = std::max(1U, config().multiprocessors() * config().threads() * 2 / threads);
   for (unsigned first = 0; first < blocks; first += resident) {
     std::deque<block> teams(std::min(resident, blocks - first));
     std::vector<lane> all(teams.size() * threads);
@@ -150,7 +150,7 @@ void run_kernel(const std::function<void()>& body, unsigned blocks, unsigned thr
       l.place = {i % threads, threads, first + (i / threads), blocks, device};
       l.team = &teams[i++ / threads];
     }
-    chosen().os_threads ? run_threads(all, body) : run_fibers(all, body);
+    config().os_threads ? run_threads(all, body) : run_fibers(all, body);
   }
 }
 
@@ -180,7 +180,7 @@ void keep_step() {
 }
 
 bool sabotaged(const std::source_location& where) {
-  const std::string& site = chosen().sabotage;
+  const std::string& site = config().sabotage;
   return !site.empty() && (std::string{where.file_name()} + ":" + std::to_string(where.line())).ends_with(site);
 }
 

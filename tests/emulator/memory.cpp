@@ -91,7 +91,7 @@ std::size_t own_region() { return static_cast<std::size_t>(own_thread().device);
 
 // A handle exposes whole blocks of 2 MiB, so only memory that consists of whole blocks can be exported here.
 status allocate_on_device(void** first, std::size_t bytes) {
-  return allocate(first, own_region(), bytes, !chosen().hip && bytes % (2 << 20) == 0 && bytes <= 64 << 20);
+  return allocate(first, own_region(), bytes, !config().hip && bytes % (2 << 20) == 0 && bytes <= 64 << 20);
 }
 
 status allocate_uncached(void** first, std::size_t bytes, unsigned /*flags*/) {
@@ -122,7 +122,7 @@ bool is_pageable(const void* pointer) { return region_of(pointer) > pinned_regio
 // Some releases of HIP take ordinary host memory for an error.
 status pointer_get_attributes(pointer_attributes* is, const void* pointer) {
   return enter([&](driver_lock&) {
-    require(!chosen().hip || !is_pageable(pointer), status::invalid_value);
+    require(!config().hip || !is_pageable(pointer), status::invalid_value);
     const int home = home_of(pointer);
     *is = {home >= 0 ? memory_type::device : memory_type::unregistered, home, 0};
   });
@@ -153,7 +153,7 @@ status ipc_open_mem_handle(void** first, ipc_handle handle, unsigned /*flags*/) 
     require_unsafe_call_allowed();
     handle_contents from{};
     std::memcpy(&from, handle.bytes.data(), sizeof from);
-    require(from.process != ::getpid() && chosen().opens_handles, status::invalid_value);
+    require(from.process != ::getpid() && config().opens_handles, status::invalid_value);
     const std::string path = "/proc/" + std::to_string(from.process) + "/fd/" + std::to_string(from.memory.file);
     const int file = ::open(path.c_str(), O_RDWR | O_CLOEXEC);
     require(file >= 0 && ::flock(file, LOCK_SH) == 0, status::invalid_value);
@@ -175,7 +175,7 @@ void* seen_by_kernel(const void* pointer, std::size_t bytes) {
   if ((opened[device].load(std::memory_order_relaxed) >> region) % 2 == 0)
     crash("a kernel touches another device without peer access");
   static thread_local rondo::detail::gpu::pack nowhere;
-  return chosen().peer_writes ? seen_by_driver(pointer) : &nowhere;
+  return config().peer_writes ? seen_by_driver(pointer) : &nowhere;
 }
 
 }  // namespace emulator

@@ -103,14 +103,14 @@ status ipc_open_mem_handle(void** first, ipc_handle handle, unsigned flags);
 
 // streams.cpp
 stream* per_thread_stream();
-status stream_create(stream** made);
-status stream_create_with_priority(stream** made, unsigned flags, int priority);
+status stream_create(stream** created);
+status stream_create_with_priority(stream** created, unsigned flags, int priority);
 status stream_destroy(stream* s);
 status stream_query(stream* s);
 status stream_synchronize(stream* s);
 status stream_wait_event(stream* s, event* e, unsigned flags);
 status stream_add_callback(stream* s, void (*callback)(stream*, status, void*), void* context, unsigned flags);
-status event_create_with_flags(event** made, unsigned flags);
+status event_create_with_flags(event** created, unsigned flags);
 status event_destroy(event* e);
 status event_record(event* e, stream* s);
 status event_query(event* e);

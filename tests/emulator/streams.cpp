@@ -32,11 +32,11 @@ stream* make_stream(bool blocking) {
     found = all.insert(all.end(), new stream);
     std::thread{serve, std::ref(**found)}.detach();
   }
-  stream& made = **found;
-  made.device = own_thread().device;
-  made.blocking = blocking;
-  made.in_use = true;
-  return &made;
+  stream& created = **found;
+  created.device = own_thread().device;
+  created.blocking = blocking;
+  created.in_use = true;
+  return &created;
 }
 
 void wait_for(stream& waiter, stream& other, std::uint64_t count) {
@@ -68,7 +68,7 @@ stream& require_waitable(stream* s) {
   stream& asked = resolve(s);
   if (asked.capture != nullptr) require_in_capture(*asked.capture, false, status::capture_unsupported);
   if (s == nullptr) require_legacy_stream_usable(asked.device);
-  if (chosen().hip && chosen().rocm == 5)
+  if (config().hip && config().rocm == 5)
     require(std::ranges::count(state().captures, capture_mode::global, &graph::mode) == 0, status::capture_unsupported);
   require_unsafe_call_allowed();
   return asked;
@@ -170,10 +170,10 @@ stream* per_thread_stream() {
   return s;
 }
 
-status stream_create(stream** made) { return stream_create_with_priority(made, 0, 0); }
+status stream_create(stream** created) { return stream_create_with_priority(created, 0, 0); }
 
-status stream_create_with_priority(stream** made, unsigned flags, int /*priority*/) {
-  return enter([&](driver_lock&) { *made = make_stream(flags != non_blocking); });
+status stream_create_with_priority(stream** created, unsigned flags, int /*priority*/) {
+  return enter([&](driver_lock&) { *created = make_stream(flags != non_blocking); });
 }
 
 status stream_destroy(stream* s) {
@@ -199,7 +199,7 @@ status stream_wait_event(stream* s, event* e, unsigned /*flags*/) {
     stream& waiter = resolve(s);
     if (e->recorder == nullptr) return;
     if (e->capture != 0) return wait_in_capture(waiter, *e);
-    require(!chosen().hip || e->recorder->capture == nullptr, status::capture_isolation);
+    require(!config().hip || e->recorder->capture == nullptr, status::capture_isolation);
     if (waiter.capture != nullptr) require_in_capture(*waiter.capture, false, status::capture_isolation);
     push_in_order(waiter, [recorder = e->recorder, count = e->count] { recorder->has_done(count, true); });
   });
@@ -209,8 +209,8 @@ status stream_add_callback(stream* s, void (*callback)(stream*, status, void*), 
   return enter([&](driver_lock&) { enqueue(s, [=] { callback(s, status::success, context); }); });
 }
 
-status event_create_with_flags(event** made, unsigned /*flags*/) {
-  return enter([&](driver_lock&) { *made = new event; });
+status event_create_with_flags(event** created, unsigned /*flags*/) {
+  return enter([&](driver_lock&) { *created = new event; });
 }
 
 status event_destroy(event* e) {
@@ -233,7 +233,7 @@ status event_query(event* e) {
   bool ready = true;
   const status result = enter([&](driver_lock&) {
     graph* const capture = e->recorder != nullptr ? e->recorder->capture : nullptr;
-    if (capture != nullptr) require_in_capture(*capture, e->capture == 0 && !chosen().hip, status::captured_event);
+    if (capture != nullptr) require_in_capture(*capture, e->capture == 0 && !config().hip, status::captured_event);
     require_unsafe_call_allowed();
     if (e->recorder != nullptr) ready = e->recorder->has_done(e->count, false);
   });

@@ -43,12 +43,12 @@ TEST_CASE("CPU and GPU ranks on two hosts get the oracle's bits", "[hosts]") {
     expect_all(run_job(as::processes, 4, [&](const rondo::job& local) {
       hosts.join(local.rank() / 2);
       const rondo::job job = rondo::job::at("10.1.0.1:29400", local.rank(), 4);
-      const rondo::options chosen{.secret = "test"};
+      const rondo::options options{.secret = "test"};
       if (job.rank() == 1) {
-        rondo::communicator world{job, chosen};
+        rondo::communicator world{job, options};
         return calls.play(world);
       }
-      be_gpu_rank(job, chosen, [&](rondo::gpu_communicator& world, gpu_place& place) {
+      be_gpu_rank(job, options, [&](rondo::gpu_communicator& world, gpu_place& place) {
         expect(says_of_itself(world, "hosts: 2"));
         calls.play(world, place);
       });

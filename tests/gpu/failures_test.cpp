@@ -11,12 +11,12 @@ enum class way : std::uint8_t { blocking, async, on_stream };
 
 // Runs `call` for each way to make a call, on each path. The mode that it is given waits for the call and throws its
 // failure.
-void in_every_way(as kind, int size, rondo::options chosen, auto call,
+void in_every_way(as kind, int size, rondo::options options, auto call,
                   const std::function<void(const ending&)>& check) {
   for (const rondo::options& path : {over_peer_memory, through_the_host})
     for (const way how : {way::blocking, way::async, way::on_stream}) {
-      chosen.transport = path.transport;
-      for (const ending& e : run_gpus(kind, size, chosen, [&](rondo::gpu_communicator& world, gpu_place& place) {
+      options.transport = path.transport;
+      for (const ending& e : run_gpus(kind, size, options, [&](rondo::gpu_communicator& world, gpu_place& place) {
              call(world, place, [&](auto make) {
                if (how == way::blocking) return make(world);
                if (how == way::async) return make(world.async()).wait();
@@ -29,9 +29,9 @@ void in_every_way(as kind, int size, rondo::options chosen, auto call,
 }
 
 // Rank 0 launches a graph twice, and rank 1 once.
-std::vector<ending> replay_unevenly(const rondo::options& chosen, const gpu_rank& afterwards) {
+std::vector<ending> replay_unevenly(const rondo::options& options, const gpu_rank& afterwards) {
   std::barrier together{2};
-  return run_gpus(as::threads, 2, chosen, [&](rondo::gpu_communicator& world, gpu_place& place) {
+  return run_gpus(as::threads, 2, options, [&](rondo::gpu_communicator& world, gpu_place& place) {
     const auto data = place.filled(5, 1);
     graph step{place.stream(), [&] { world.on(place.stream()).allreduce(data); }};
     step.prepare();

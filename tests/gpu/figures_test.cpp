@@ -135,7 +135,7 @@ TEST_CASE("the runtime's calls end beside a kernel that runs for 200 ms, and tak
   }
   measure("clearing", [&] { vendor::clear(to.data(), to.size_bytes(), place.stream(1)); });
   measure("copying", [&] { vendor::copy(to.data(), from.data(), to.size_bytes(), place.stream(1)); });
-  measure("making a stream", [] { const owned_stream made{vendor::make_stream()}; });
+  measure("making a stream", [] { const owned_stream created{vendor::make_stream()}; });
   measure("a kernel's first launch",
           [&] { gpu_runtime().launch(gpu::kernel_of<vendor>(new_kernel<vendor>), {1, 1}, place.stream(1), 0); });
   place.finish();

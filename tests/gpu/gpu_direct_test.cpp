@@ -25,9 +25,9 @@ TEST_CASE("GPUs whose transport takes their memory get the oracle's bits, blocki
     expect_all(run_job(as::processes, 3, [&](const rondo::job& local) {
       hosts.join(local.rank() / 2);
       const strict_controls& strict = load_libfabric_for_gpus();
-      rondo::options chosen = path;
-      chosen.secret = "test";
-      be_gpu_rank(rondo::job::at("10.1.0.1:29400", local.rank(), 3), chosen,
+      rondo::options options = path;
+      options.secret = "test";
+      be_gpu_rank(rondo::job::at("10.1.0.1:29400", local.rank(), 3), options,
                   [&](rondo::gpu_communicator& world, gpu_place& place) {
                     expect_words(world.describe(), "go straight to the network");
                     calls.play(world, place);

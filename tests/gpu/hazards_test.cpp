@@ -77,8 +77,8 @@ TEST_CASE("a blocking call that fails does not wait for the default stream's wor
 
 TEST_CASE("a message behind a call on the default stream, which its peer wants first, is told why") {
   for (const ending& e : run_job(as::threads, 2, [](const rondo::job& job) {
-         const rondo::options chosen{.timeout = job.rank() == 1 ? 1s : 1min, .log = "off"};
-         be_gpu_rank(job, chosen, [](rondo::gpu_communicator& world, gpu_place& place) {
+         const rondo::options options{.timeout = job.rank() == 1 ? 1s : 1min, .log = "off"};
+         be_gpu_rank(job, options, [](rondo::gpu_communicator& world, gpu_place& place) {
            const auto data = place.filled(5, 1);
            if (world.rank() == 1) return world.recv(data, 0);
            world.on(gpu_stream{}).allreduce(data);

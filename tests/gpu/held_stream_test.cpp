@@ -42,24 +42,25 @@ void let_failure_spread() { std::this_thread::sleep_for(600ms); }
 }  // namespace
 
 TEST_CASE("a failed call holds its stream until the program has the error, and then it can shrink", "[processes]") {
-  enum class made : std::uint8_t { over_peers, in_graph, through_host, as_message };
-  for (const made how : {made::over_peers, made::in_graph, made::through_host, made::as_message}) {
-    rondo::options chosen = how == made::through_host ? through_the_host : over_peer_memory;
-    chosen.stream_hold = long_hold;
+  enum class call_path : std::uint8_t { over_peers, in_graph, through_host, as_message };
+  for (const call_path how :
+       {call_path::over_peers, call_path::in_graph, call_path::through_host, call_path::as_message}) {
+    rondo::options options = how == call_path::through_host ? through_the_host : over_peer_memory;
+    options.stream_hold = long_hold;
     const arrivals enqueued;
-    const auto endings = run_gpus(as::processes, 3, chosen, [&](rondo::gpu_communicator& world, gpu_place& place) {
+    const auto endings = run_gpus(as::processes, 3, options, [&](rondo::gpu_communicator& world, gpu_place& place) {
       const auto data = place.filled(5, 1);
       const later_work step{place};
       std::optional<graph> captured;
-      if (how == made::in_graph)
+      if (how == call_path::in_graph)
         captured.emplace(place.stream(), [&] { world.on(place.stream()).allreduce(data); }).prepare();
       if (world.rank() == 0) {
         enqueued.await(2);
         ::raise(SIGKILL);
       }
       if (captured) captured->launch(place.stream());
-      if (!captured && how != made::as_message) world.on(place.stream()).allreduce(data);
-      if (how == made::as_message) world.on(place.stream()).recv(data, 0);
+      if (!captured && how != call_path::as_message) world.on(place.stream()).allreduce(data);
+      if (how == call_path::as_message) world.on(place.stream()).recv(data, 0);
       step.enqueue(place.stream());
       enqueued.arrive();
       let_failure_spread();
@@ -84,13 +85,13 @@ TEST_CASE("a program that never asks has its GPU stopped, and its later work nev
       const arrivals enqueued;
       const shared<std::array<char, 1024>> warning;
       const shared<bool> went_on;
-      rondo::options chosen = path;
-      chosen.stream_hold = destroys ? long_hold : rondo::duration{200ms};
-      chosen.on_log = [&](rondo::log_level /*level*/, std::string_view line) { line.copy(warning->data(), 1023); };
+      rondo::options options = path;
+      options.stream_hold = destroys ? long_hold : rondo::duration{200ms};
+      options.on_log = [&](rondo::log_level /*level*/, std::string_view line) { line.copy(warning->data(), 1023); };
       const auto endings = run_job(as::processes, 2, [&](const rondo::job& job) {
         gpu_place place;
         const later_work step{place};
-        std::optional<rondo::gpu_communicator> world{std::in_place, job, chosen};
+        std::optional<rondo::gpu_communicator> world{std::in_place, job, options};
         if (job.rank() == 1) {
           enqueued.await(1);
           if (!destroys) world->abort("enough");

@@ -16,12 +16,12 @@ struct outcome {
 
 // Runs a job of two GPUs that makes a communicator and splits it twice, and returns what it reported. Its sums must be
 // right on any path.
-outcome try_two_gpus(as kind, const std::function<void(emulator::settings&)>& machine, rondo::options chosen = {}) {
+outcome try_two_gpus(as kind, const std::function<void(emulator::settings&)>& machine, rondo::options options = {}) {
   const emulation changed{machine};
   const shared<std::array<std::array<char, 2048>, 3>> notes;  // each rank's warnings, and the description
   expect_all(run_job(kind, 2, [&](const rondo::job& job) {
     std::string warnings;
-    rondo::options own = chosen;
+    rondo::options own = options;
     own.on_log = [&](rondo::log_level /*level*/, std::string_view line) { warnings += text("warning: ", line, "\n"); };
     be_gpu_rank(job, own, [&](rondo::gpu_communicator& world, gpu_place& place) {
       const auto data = place.filled(5, 1);
@@ -86,8 +86,8 @@ TEST_CASE("processes ask for peer access before they write, and only CUDA tries 
 TEST_CASE("GPUs whose writes to each other are dropped go through the host") {
   const emulation broken{[](emulator::settings& s) { s.peer_writes = false; }};
   std::string warning;
-  const rondo::options chosen{.on_log = [&](rondo::log_level /*level*/, std::string_view line) { warning = line; }};
-  expect_all(run_gpus(as::threads, 2, chosen, [](rondo::gpu_communicator& world, gpu_place& place) {
+  const rondo::options options{.on_log = [&](rondo::log_level /*level*/, std::string_view line) { warning = line; }};
+  expect_all(run_gpus(as::threads, 2, options, [](rondo::gpu_communicator& world, gpu_place& place) {
     expect(says_of_itself(world, "through the host, because rank 0 gets no data from"), world.describe());
     const auto data = place.filled(5, 1);
     world.allreduce(data);

@@ -54,10 +54,10 @@ TEST_CASE("a rank that blocks in the runtime behind a call, while its peer wants
           "[processes]") {
   const shared<std::array<char, 2048>> warning;
   const auto endings = run_job(as::processes, 2, [&](const rondo::job& job) {
-    rondo::options chosen{.timeout = job.rank() == 0 ? 2s : 1min};
+    rondo::options options{.timeout = job.rank() == 0 ? 2s : 1min};
     if (job.rank() == 0)
-      chosen.on_log = [&](rondo::log_level /*level*/, std::string_view line) { line.copy(warning->data(), 2047); };
-    be_gpu_rank(job, chosen, [](rondo::gpu_communicator& world, gpu_place& place) {
+      options.on_log = [&](rondo::log_level /*level*/, std::string_view line) { line.copy(warning->data(), 2047); };
+    be_gpu_rank(job, options, [](rondo::gpu_communicator& world, gpu_place& place) {
       const auto note = place.filled(1, 1);
       if (world.rank() == 1) return world.recv(note, 0);
       const rondo::request pending = world.async().allreduce(place.filled(5, 1));

@@ -53,24 +53,24 @@ TEST_CASE("a message does not overtake one on a stream") {
 
 TEST_CASE("a host pointer is refused as a device buffer by every kind of call") {
   expect_all(run_gpus(as::threads, 2, {}, [](rondo::gpu_communicator& world, gpu_place& place) {
-    std::vector<int> near(5);
-    const auto far = place.filled(5, 1);
+    std::vector<int> on_host(5);
+    const auto on_gpu = place.filled(5, 1);
     const std::vector<std::function<void()>> misuses{
-        [&] { world.allreduce(near); },
-        [&] { world.allreduce(far, near); },
-        [&] { world.on(place.stream()).allreduce(far), world.on(place.stream()).broadcast(near, 0); },
-        [&] { world.async().allreduce(near, far).wait(); },
-        [&] { world.batch().scan(near, far); },
-        [&] { world.send(near, 0); },
-        [&] { world.async().recv(near, 0).wait(); }};
+        [&] { world.allreduce(on_host); },
+        [&] { world.allreduce(on_gpu, on_host); },
+        [&] { world.on(place.stream()).allreduce(on_gpu), world.on(place.stream()).broadcast(on_host, 0); },
+        [&] { world.async().allreduce(on_host, on_gpu).wait(); },
+        [&] { world.batch().scan(on_host, on_gpu); },
+        [&] { world.send(on_host, 0); },
+        [&] { world.async().recv(on_host, 0).wait(); }};
     for (const auto& misuse : misuses) {
       const rondo::error problem = error_from(misuse);
       expect(problem.code() == errc::invalid_argument && mentions(problem, "is in host memory"), problem.what());
     }
-    world.on(place.stream()).allreduce(far);
+    world.on(place.stream()).allreduce(on_gpu);
     place.finish();
     world.check();
-    expect(place.holds(far, 4));
+    expect(place.holds(on_gpu, 4));
   }));
 }
 
@@ -112,7 +112,7 @@ TEST_CASE("with no GPU a program can find that out, and a GPU communicator says 
   const auto endings = run_job(as::processes, 2, [](const rondo::job& job) {
     const variable hidden{"CUDA_VISIBLE_DEVICES", "-1"};
 #if defined(ON_THE_EMULATOR)
-    emulator::chosen().devices = 0;
+    emulator::config().devices = 0;
 #endif
     expect(rondo::device::gpu::count() == 0);
     if (job.rank() == 0) return rondo::communicator{job}.barrier();

@@ -10,13 +10,13 @@ namespace test {
 
 class emulation {
  public:
-  explicit emulation(const std::function<void(emulator::settings&)>& change) { change(emulator::chosen()); }
+  explicit emulation(const std::function<void(emulator::settings&)>& change) { change(emulator::config()); }
   emulation(const emulation&) = delete;
   emulation& operator=(const emulation&) = delete;
-  ~emulation() { std::swap(emulator::chosen(), usual_); }
+  ~emulation() { std::swap(emulator::config(), usual_); }
 
  private:
-  emulator::settings usual_ = emulator::chosen();
+  emulator::settings usual_ = emulator::config();
 };
 
 }  // namespace test

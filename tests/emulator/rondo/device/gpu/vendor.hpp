@@ -26,7 +26,7 @@ struct either {
   constexpr either(Result (*cuda)(Parameters...), Result (*hip)(Parameters...)) : of_cuda{cuda}, of_hip{hip} {}
 
   Result operator()(Parameters... arguments) const {
-    return (chosen().hip ? of_hip : of_cuda)(std::forward<Parameters>(arguments)...);
+    return (config().hip ? of_hip : of_cuda)(std::forward<Parameters>(arguments)...);
   }
 
   Result (*of_cuda)(Parameters...);
@@ -78,11 +78,11 @@ struct layer {
   static stream make_stream(bool high_priority = false) {
     return either{cuda::make_stream, hip::make_stream}(high_priority);
   }
-  static void destroy(auto* handle) { chosen().hip ? hip::destroy(handle) : cuda::destroy(handle); }
+  static void destroy(auto* handle) { config().hip ? hip::destroy(handle) : cuda::destroy(handle); }
 
   static rondo::detail::gpu::device_properties properties_of(int device) {
-    auto properties = chosen().hip ? hip::properties_of(device) : cuda::properties_of(device);
-    properties.socket = chosen().one_socket ? 0 : device;
+    auto properties = config().hip ? hip::properties_of(device) : cuda::properties_of(device);
+    properties.socket = config().one_socket ? 0 : device;
     return properties;
   }
 
@@ -119,8 +119,8 @@ struct layer {
   }
   template <class T>
   static void write(void* to, T value) {
-    if (chosen().on_peer_write && emulator::home_of(to) >= 0 && emulator::home_of(to) != here().device)
-      chosen().on_peer_write(here(), emulator::home_of(to));
+    if (config().on_peer_write && emulator::home_of(to) >= 0 && emulator::home_of(to) != here().device)
+      config().on_peer_write(here(), emulator::home_of(to));
     std::memcpy(seen_by_kernel(to, sizeof value), &value, sizeof value);
   }
 
