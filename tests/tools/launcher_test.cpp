@@ -215,7 +215,7 @@ TEST_CASE("rondo-run takes times and keywords as people type them") {
 TEST_CASE("rondo-run passes on the program's arguments as they were typed, even those that look like its own flags") {
   const std::string flags = GENERATE("-n 1", "-np 1", "-n 1 --", "-n 1 --keep-going");
   CHECK(output_of("rondo-run " + flags + " printf '%s|' -np --help --bind-to= -- '[a,b]' '' -n") ==
-        "-np|--help|--bind-to=|--|[a,b]||-n|");
+        "-np|--help|--bind-to=|--|[a,b]||-n|\n");
 }
 
 TEST_CASE("rondo-run works with its own streams closed") {
