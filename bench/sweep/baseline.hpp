@@ -11,7 +11,7 @@
 #include "call.hpp"
 
 #if defined(BASELINE_HEADER)
-#include RIVAL_HEADER
+#include BASELINE_HEADER
 #endif
 
 namespace bench {

@@ -34,7 +34,7 @@ class cpu_rank {
   static void write(std::span<std::byte> buffer, auto fill) { fill(buffer); }
   static const std::byte* read(std::span<std::byte> buffer) { return buffer.data(); }
 
-  void run(const call& c, std::byte* in, std::byte* out, bool /*rival*/) { c.run(world, in, out, std::memcpy); }
+  void run(const call& c, std::byte* in, std::byte* out, bool /*baseline*/) { c.run(world, in, out, std::memcpy); }
   static void finish() {}
 
   rondo::communicator world;
