@@ -148,7 +148,7 @@ TEST_CASE("a peer buffer is freed after its peers have closed it, and not before
   }));
 }
 
-TEST_CASE("a thread rank's allocations do not hold up the trial of another part of a split", "[wide]") {
+TEST_CASE("a thread rank's allocations do not hold up the peer-write test of another part of a split", "[wide]") {
   expect_all(run_gpus(as::threads, 6, {}, [](rondo::gpu_communicator& world, gpu_place& /*place*/) {
     std::vector<rondo::gpu_communicator> parts;
     while (parts.size() < 12) {
