@@ -25,7 +25,7 @@ rondo::job job_of_nodes(const node_flags& given) try {
   };
   if (given.count && given.rank && given.rendezvous) return at(*given.rank, *given.count);
 
-  rondo::job launcher_job = rondo::job::detect();
+  const rondo::job launcher_job = rondo::job::detect();
   const bool agrees = given.count.value_or(launcher_job.size()) == launcher_job.size() &&
                       given.rank.value_or(launcher_job.rank()) == launcher_job.rank();
   if (launcher_job.size() > 1 && given.rendezvous)

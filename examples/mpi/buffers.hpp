@@ -52,8 +52,8 @@ class packed_buffer {
   }
 
  private:
-  std::byte* convert(std::span<const typed_buffer> some, std::uint64_t offset,
-                     bool loading) const;  // NOLINT(*-nodiscard)
+  // NOLINTNEXTLINE(modernize-use-nodiscard)
+  std::byte* convert(std::span<const typed_buffer> some, std::uint64_t offset, bool loading) const;
 
   int tag_;
   std::span<const typed_buffer> buffers_;
