@@ -12,8 +12,6 @@ rondo_optimise_by_default(CXX)
 function(rondo_target_defaults target)
   target_link_libraries(${target} PRIVATE rondo::rondo)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wconversion;-Wshadow>")
-  # GCC would spend a tenth of its time on collecting garbage in a heap that only grows.
-  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=600000>)
   if(RONDO_GPU STREQUAL hip)  # hipcc would compile every file for the GPU too
     target_compile_options(${target} PRIVATE $<$<NOT:$<BOOL:$<TARGET_PROPERTY:RONDO_FOR_GPU>>>:-xc++>)
   endif()
@@ -24,7 +22,13 @@ endfunction()
 function(rondo_program name)
   add_executable(${name} ${ARGN})
   rondo_target_defaults(${name})
+  target_link_libraries(${name} PRIVATE rondo::compiled)
 endfunction()
+
+add_subdirectory(${CMAKE_CURRENT_LIST_DIR}/objects EXCLUDE_FROM_ALL)
+foreach(target rondo-compiled cpu-kernels networks locality)
+  rondo_target_defaults(${target})
+endforeach()
 
 if(RONDO_GPU STREQUAL cuda)
   set(CMAKE_CUDA_ARCHITECTURES 80 90 CACHE STRING "The NVIDIA GPUs to compile for")

@@ -11,13 +11,14 @@ target_link_libraries(rondo-cli PRIVATE CLI11::CLI11)
 rondo_program(rondo-run launcher/main.cpp launcher/cores.cpp launcher/lines.cpp launcher/nodes.cpp
               launcher/ranks.cpp launcher/supervisor.cpp)
 target_link_libraries(rondo-run PRIVATE rondo-cli)
-set_target_properties(rondo-run PROPERTIES UNITY_BUILD ON)
-target_compile_options(rondo-run PRIVATE -O0)  # it only waits
 if(TARGET rondo::hwloc)
   target_include_directories(rondo-run SYSTEM PRIVATE ${RONDO_HWLOC_INCLUDE_DIR})
 endif()
 
-rondo_program(first-program first_program.cpp)
+# This one is header-only, and must link without rondo::compiled.
+add_executable(first-program first_program.cpp)
+rondo_target_defaults(first-program)
+
 rondo_program(training training.cpp)
 rondo_program(surviving-training surviving_training.cpp)
 rondo_program(conjugate-gradient conjugate_gradient.cpp)
@@ -25,12 +26,6 @@ rondo_program(backward-overlap backward_overlap.cpp)
 rondo_program(send-checkpoint send_checkpoint.cpp)
 rondo_program(own-transport own_transport.cpp)
 rondo_program(store-launcher store_launcher.cpp)
-
-if(RONDO_BUILD_TESTS)  # they are run only for their output
-  foreach(example training surviving-training conjugate-gradient backward-overlap send-checkpoint own-transport store-launcher)
-    target_compile_options(${example} PRIVATE -O0)
-  endforeach()
-endif()
 
 add_subdirectory(c)
 add_subdirectory(mpi)

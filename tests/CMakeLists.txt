@@ -2,22 +2,20 @@ find_package(Catch2 REQUIRED)
 find_package(nlohmann_json 3 QUIET)
 include(Catch)
 
-include(catch.cmake)
+add_subdirectory(support)
 
 function(rondo_use_emulator target)
   target_include_directories(${target} BEFORE PRIVATE emulator)
   target_link_libraries(${target} PRIVATE emulator)
 endfunction()
 
-# Each translation unit compiles the whole library, so a program's files are built as one.
 # A test's tag becomes its label: [processes] forks, [hosts] needs network namespaces, [footprint] looks at memory,
 # descriptors or libc's code, all of which a sanitizer changes, and [exhaustive] takes minutes.
 function(rondo_test_program name label)
   cmake_parse_arguments(given "" "" "TAGS;SOURCES" ${ARGN})
   rondo_program(${name} ${given_SOURCES})
-  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  target_include_directories(${name} PRIVATE .)
-  target_link_libraries(${name} PRIVATE oracle ${test_main})
+  target_link_libraries(${name} PRIVATE test-support)
+  target_precompile_headers(${name} REUSE_FROM test-support)
   # Each call leaves out what the earlier ones took, and the last takes the rest, so every test is registered once.
   # Catch2 2 ends with status 0 if no test has the name that it was given.
   set(properties TIMEOUT 1200 FAIL_REGULAR_EXPRESSION "No tests ran")
@@ -64,9 +62,6 @@ rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
   transport/stream/protocol_test.cpp
   wire/wire_test.cpp)
 
-# The arithmetic is tested as users build it. The rest compiles in two thirds of the time so.
-target_compile_options(job-tests PRIVATE $<$<CXX_COMPILER_ID:GNU>:-O1>)
-
 if(TARGET nlohmann_json::nlohmann_json)
   target_sources(job-tests PRIVATE trace/timeline_test.cpp)
   target_link_libraries(job-tests PRIVATE nlohmann_json::nlohmann_json)
@@ -90,18 +85,22 @@ rondo_test_program(call-tests calls TAGS processes hosts footprint exhaustive SO
 
 add_library(plugin MODULE support/plugin.cpp)
 rondo_target_defaults(plugin)
+target_link_libraries(plugin PRIVATE rondo::compiled)
+# It exports none of rondo's symbols, so it shares nothing with the program's copy. glibc would also refuse to unload it
+# if it exported one of GCC's "unique" symbols.
 set_target_properties(plugin PROPERTIES CXX_VISIBILITY_PRESET hidden)
-target_compile_options(plugin PRIVATE -O0 $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)  # or it could not be unloaded
+target_compile_options(plugin PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
+target_link_options(plugin PRIVATE LINKER:--exclude-libs,ALL)
 add_dependencies(call-tests plugin)
 target_compile_definitions(call-tests PRIVATE PLUGIN="$<TARGET_FILE:plugin>")
 
 if(TARGET rondo::hwloc)
   target_sources(call-tests PRIVATE hwloc_test.cpp)
-  target_link_libraries(call-tests PRIVATE rondo::hwloc)
+  target_include_directories(call-tests SYSTEM PRIVATE ${RONDO_HWLOC_INCLUDE_DIR})
   target_compile_definitions(call-tests PRIVATE TOPOLOGIES="${CMAKE_CURRENT_SOURCE_DIR}/topologies")
 endif()
 
-if(TARGET rondo::ucx AND TARGET rondo::ofi AND TARGET networks)
+if(TARGET rondo::ucx AND TARGET rondo::ofi AND RONDO_BUILD_TOOLS)
   include(fabrics.cmake)
 endif()
 
@@ -139,15 +138,16 @@ if(TARGET Boost::context AND NOT CMAKE_CROSSCOMPILING)
     target_link_libraries(gpu-tests PRIVATE networks with-strict-fabric)
   endif()
 
+  rondo_program(every-name EXCLUDE_FROM_ALL interface/every_name.cpp)
+  rondo_use_emulator(every-name)
+
   if(TARGET sweep)
     rondo_program(emulated-bench EXCLUDE_FROM_ALL ../bench/sweep/gpu.cpp)
     rondo_program(emulated-fold-bench EXCLUDE_FROM_ALL ../bench/gpu_fold.cpp)
-    target_link_libraries(emulated-bench PRIVATE sweep emulated-kernels)
+    target_link_libraries(emulated-bench PRIVATE sweep locality emulated-kernels)
     target_link_libraries(emulated-fold-bench PRIVATE rondo-cli)
-    foreach(program emulated-bench emulated-fold-bench)
-      rondo_use_emulator(${program})
-      target_compile_options(${program} PRIVATE -O1)  # their figures mean nothing
-    endforeach()
+    rondo_use_emulator(emulated-bench)
+    rondo_use_emulator(emulated-fold-bench)
   endif()
 elseif(NOT CMAKE_CROSSCOMPILING)
   message(WARNING "Leaving out the emulated GPU, which needs Boost.Context (Debian: libboost-context-dev)")
@@ -155,6 +155,7 @@ endif()
 
 if(TARGET rondo-bench)
   rondo_test_program(tool-tests tools TAGS examples SOURCES
+    support/command.cpp
     tools/bench_test.cpp
     tools/doctor_test.cpp
     tools/examples_test.cpp

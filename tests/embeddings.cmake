@@ -12,15 +12,12 @@ rondo_c_program(c-tests c/calls_test.c c/jobs_test.c c/main.c)
 target_link_libraries(by-id PRIVATE rondo::c)
 target_link_libraries(c-tests PRIVATE rondo::c Threads::Threads)
 set_target_properties(c-tests PROPERTIES LINKER_LANGUAGE CXX)  # for the runtime of the library's sanitizers
-if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
-  target_compile_options(rondo-c-objects PRIVATE -O0)  # which compiles in a third of the time
-endif()
 add_test(NAME "a C program joins through an id and reduces" COMMAND by-id)
 add_test(NAME "the C library makes every call, joins every way, and reports failures" COMMAND c-tests)
 set_tests_properties("a C program joins through an id and reduces" PROPERTIES LABELS examples TIMEOUT 120
                      PASS_REGULAR_EXPRESSION "^(rank [012] of 3 has the sum 6\n)+$")
 set_tests_properties("the C library makes every call, joins every way, and reports failures"
-                     PROPERTIES LABELS examples TIMEOUT 120)
+                     PROPERTIES LABELS c TIMEOUT 120)
 
 set(RONDO_TEST_MPICH "" CACHE PATH "An installed MPICH 4, to test the interposer on it and on Open MPI")
 if(RONDO_TEST_MPICH)

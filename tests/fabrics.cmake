@@ -13,10 +13,13 @@ add_library(with-strict-fabric INTERFACE)
 add_dependencies(with-strict-fabric strict-fabric)
 target_compile_definitions(with-strict-fabric INTERFACE STRICT_LIBFABRIC="$<TARGET_FILE:strict-fabric>")
 
-target_sources(job-tests PRIVATE transport/fabric/network_selection_test.cpp transport/fabric/fabric_transport_test.cpp transport/ucx/connect_test.cpp)
-target_link_libraries(job-tests PRIVATE rondo::ucx rondo::ofi with-strict-fabric)
-target_link_libraries(number-tests PRIVATE networks)
-target_link_libraries(call-tests PRIVATE networks)
+target_sources(job-tests PRIVATE transport/fabric/fabric_transport_test.cpp transport/fabric/network_selection_test.cpp
+                                 transport/ucx/connect_test.cpp)
+target_include_directories(job-tests SYSTEM PRIVATE ${RONDO_UCX_INCLUDE_DIR} ${RONDO_OFI_INCLUDE_DIR})
+target_link_libraries(job-tests PRIVATE with-strict-fabric)
+foreach(program number-tests job-tests call-tests)
+  target_link_libraries(${program} PRIVATE networks)
+endforeach()
 
 function(rondo_test_fabric name)
   set(run ${CMAKE_CURRENT_SOURCE_DIR}/support/isolated.sh env ${ARGN})

@@ -1,8 +1,11 @@
 // What the library may and may not do to the process that it is in.
 #include <malloc.h>
+#include <unistd.h>
 
 #include <csignal>
+#include <filesystem>
 #include <fstream>
+#include <rondo/os/memory.hpp>
 
 #include "support/ranks.hpp"
 

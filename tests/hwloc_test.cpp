@@ -1,6 +1,9 @@
 // Machines of two sockets and eight GPUs, read from XML. In both, processor 0 is in package 0 and processor 1 in
 // package 1.
+#include <sched.h>
+
 #include <rondo/hwloc.hpp>
+#include <rondo/topology/locality_groups.hpp>
 #include <set>
 
 #include "support/hosts.hpp"

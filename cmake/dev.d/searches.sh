@@ -52,7 +52,7 @@ check_repeats() {
 # repeat_tests ROUNDS
 repeat_tests() {
   local again=(--repeat "until-fail:$1" --parallel "$(nproc)")
-  ctest --preset default "${again[@]}" --label-regex '^(processes|hosts|footprint|wide|wide_hosts|tools|examples)$'
+  ctest --preset default "${again[@]}" --label-regex '^(processes|hosts|footprint|wide|wide_hosts|tools|examples|c)$'
   ctest --preset fabrics "${again[@]}" --label-regex '^fabrics_apart$'
   for _ in $(seq "$1"); do
     check_launchers

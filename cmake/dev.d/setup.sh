@@ -69,8 +69,9 @@ need_tools() {
   done
 }
 
-# Checkouts share what they have compiled. In depend mode, ccache does not preprocess a file a second time.
-export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1
+# Checkouts share what they have compiled. In depend mode, ccache does not preprocess a file a second time. The
+# sloppiness lets it cache the tests, which use a precompiled header.
+export CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1 CCACHE_SLOPPINESS=pch_defines,time_macros
 
 # locked PRESET COMMAND... Checks run side by side, and the presets default and default-* share one tree.
 locked() { mkdir -p build && flock "build/${1%%-*}.lock" "${@:2}"; }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154  # the package lists and $jobs come from setup.sh
-# For cmake/dev: clang-tidy. Most of its time goes to the library, so sources share translation units where they can.
+# For cmake/dev: clang-tidy. Most of its time goes to the library's headers, so sources share translation units.
 # Version 22 passes over the system's headers, and takes about half as long as 19.
 
 tidy_packages=(clang-tidy-22 libmpich-dev libgloo-dev pkgconf python3-dev python3-venv)
@@ -36,17 +36,18 @@ tidy_runs() {
   # Debian's HIP headers use three names that Clang no longer has.
   hip="$(hip_flags_for_clang) -D__AMDGCN_WAVEFRONT_SIZE=64 -D__llvm_amdgcn_rcp_f16= -D__llvm_amdgcn_rcp_2f16="
   join_examples "${examples[@]}"
-  join_sources tests bench/networks.cpp "${tests[@]}" tests/interface/every_name.cpp tests/emulator/*.cpp tests/fuzz/*.cpp
+  join_sources tests "${tests[@]}" tests/interface/every_header.cpp tests/{consumer,emulator,fuzz}/*.cpp \
+    tests/support/{call_*,combinations,command,hosts,plugin,programs,ranks}.cpp
   join_sources tools bench/sweep/[!n]*.cpp bench/{micro,doctor,simulate}/*.cpp bench/compare/{rondo,mpi}.cpp \
     bench/gpu_{fold,kernels}.cpp bench/scale/probe.cpp examples/{c,cli,mpi,launcher,python/binding}/*.cpp \
-    tests/consumer/*.cpp tests/integration/launchers/*.cpp
+    cmake/objects/*.cpp tests/integration/launchers/*.cpp
   join_sources for_hip examples/gpu_training.cpp tests/gpu/fold_kernels.cpp tests/consumer/gpu/main.cpp
 
   echo "$joined build/tidy/tests.cpp $flags $mpi" -D{TOPOLOGIES,PROGRAM_DIRECTORY,CORRUPTING_SOCKET,STRICT_LIBFABRIC,PLUGIN}=__FILE__
   echo "$joined build/tidy/tools.cpp $flags $mpi $python -DWITH_JSON"
   echo "$joined build/tidy/UnifiedSource.cpp $flags"
   echo "$joined build/tidy/for_hip.cpp ${flags/-Itests\/emulator/} $hip --cuda-host-only --offload-arch=gfx90a"
-  for name in bench/compare/gloo.cpp tests/support/[!m]*.cpp; do
+  for name in bench/compare/gloo.cpp tests/support/{corrupting_socket,oracle,strict_fabric}.cpp; do
     echo "$name $flags -DREAL_LIBFABRIC=__FILE__"
   done
   printf "%s -- -Iexamples/c $mpi\n" tests/{c,integration/frameworks}/*.c examples/c/*.c

@@ -1,16 +1,14 @@
-# The C library's code, which librondo-c, the MPI interposer and the Python package each hold. It is one translation
-# unit, since each would compile much of rondo again.
+# The C library's code, which librondo-c, the MPI interposer and the Python package each hold.
 set(rondo_c_sources calls.cpp communicator.cpp errors.cpp jobs.cpp modes.cpp)
 list(TRANSFORM rondo_c_sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
 add_library(rondo-c-objects OBJECT ${rondo_c_sources})
-set_target_properties(rondo-c-objects PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden UNITY_BUILD ON)
+set_target_properties(rondo-c-objects PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(rondo-c-objects INTERFACE ${CMAKE_CURRENT_LIST_DIR})
-target_link_libraries(rondo-c-objects PRIVATE rondo::rondo $<TARGET_NAME_IF_EXISTS:rondo::ucx>
-                                              $<TARGET_NAME_IF_EXISTS:rondo::ofi> $<TARGET_NAME_IF_EXISTS:rondo::hwloc>)
+target_link_libraries(rondo-c-objects PRIVATE cpu-kernels)
 
 # `map` lists what the library exports, so that two copies of rondo in one process stay apart.
 function(rondo_embed_c_library target map)
-  target_link_libraries(${target} PRIVATE rondo-c-objects rondo::rondo)
+  target_link_libraries(${target} PRIVATE rondo-c-objects networks locality rondo::compiled)
   target_link_options(${target} PRIVATE LINKER:--version-script=${map})
   set_target_properties(${target} PROPERTIES LINK_DEPENDS ${map})
 endfunction()

@@ -9,7 +9,7 @@ function(rondo_interposer name mpi)
   target_link_libraries(${name} PRIVATE ${mpi})
   # A preloaded libstdc++ would stand in for a newer one that the program needs.
   target_link_options(${name} PRIVATE -static-libstdc++ -static-libgcc)
-  set_target_properties(${name} PROPERTIES UNITY_BUILD ON INSTALL_RPATH_USE_LINK_PATH ON
+  set_target_properties(${name} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
                                            LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 endfunction()
 

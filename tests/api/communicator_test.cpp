@@ -1,5 +1,7 @@
 // The public face: its forms of call, what it refuses, and how it behaves as a guest in a process.
+#include <sched.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <numeric>

@@ -1,6 +1,7 @@
 // Faults at random moments. TEST_TRIALS says how many trials, TEST_SEED which is the first, and TEST_LANES how many run
 // at once. A seed fixes the job and the faults, but not the instant at which they land.
 #include <cstdio>
+#include <rondo/config/environment.hpp>
 
 #include "chaos/conductor.hpp"
 

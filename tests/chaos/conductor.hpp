@@ -3,8 +3,11 @@
 
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <csignal>
+#include <random>
+#include <rondo/os/socket.hpp>
 
 #include "chaos/player.hpp"
 #include "support/hosts.hpp"

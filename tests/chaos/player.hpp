@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 #include <optional>
+#include <random>
 
 #include "chaos/plan.hpp"
 #include "support/call_series.hpp"

@@ -1,4 +1,8 @@
 // Options and RONDO_* variables: the spellings that are accepted, and the errors for those that are not.
+#include <rondo/config/environment.hpp>
+#include <rondo/config/settings.hpp>
+#include <rondo/os/network_interfaces.hpp>
+
 #include "support/ranks.hpp"
 
 namespace test {

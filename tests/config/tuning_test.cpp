@@ -1,6 +1,7 @@
 #include <filesystem>
 #include <fstream>
 #include <rondo/engine/plan/selector.hpp>
+#include <rondo/os/host.hpp>
 #include <rondo/schedule/catalogue.hpp>
 
 #include "support/oracle.hpp"

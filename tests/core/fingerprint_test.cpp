@@ -1,5 +1,4 @@
 // Fingerprints catch operators and structs that differ between ranks, and accept those that differ only in name.
-#include <rondo/dynamic.hpp>
 
 #include "support/ranks.hpp"
 

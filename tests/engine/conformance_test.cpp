@@ -1,4 +1,6 @@
 // Every call, blocking, async and batched, on every transport and algorithm, against the oracle and bit for bit.
+#include <rondo/config/environment.hpp>
+
 #include "support/call_series.hpp"
 #include "support/hosts.hpp"
 

@@ -3,6 +3,8 @@
 
 namespace test {
 
+template void call_series::play(rondo::gpu_communicator&, gpu_place&) const;
+
 TEST_CASE("one GPU alone gets the oracle's bits") { play_on_gpus(as::threads, 1, {}, "device: "); }
 
 TEST_CASE("GPUs get the oracle's bits over peer memory") {

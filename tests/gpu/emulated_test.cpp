@@ -1,5 +1,8 @@
 // Hardware that only the emulator can provide: other warp sizes, and many GPUs.
+#include <unistd.h>
+
 #include <csignal>
+#include <random>
 
 #include "support/call_series.hpp"
 #include "support/gpu.hpp"

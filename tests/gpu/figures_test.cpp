@@ -1,4 +1,6 @@
 // Checked runs that also print figures, one to a line, for kit.sh to collect. No test depends on a figure.
+#include <unistd.h>
+
 #include <algorithm>
 #include <barrier>
 #include <cstdio>

@@ -1,4 +1,5 @@
 // GPUDirect: GPU memory that goes straight to a transport. The tests' strict libfabric accepts the emulator's memory.
+#include <random>
 #include <rondo/engine/gpu/direct/exec_backend.hpp>
 
 #include "emulator.hpp"

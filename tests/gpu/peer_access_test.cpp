@@ -3,6 +3,7 @@
 #include <fstream>
 #include <map>
 #include <mutex>
+#include <rondo/os/host.hpp>
 #include <set>
 
 #include "support/gpu.hpp"

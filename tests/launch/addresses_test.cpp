@@ -1,8 +1,16 @@
 // Start-up on realistic cluster networks: several interfaces, IPv6, late DNS, address translation and firewalls.
+#include <sys/mount.h>
+
+#include <fstream>
+#include <rondo/config/settings.hpp>
+#include <rondo/launch/clients/blocking_client.hpp>
+#include <rondo/os/procfs.hpp>
+#include <rondo/os/socket.hpp>
 #include <set>
 
 #include "launch/launcher_environment.hpp"
 #include "support/hosts.hpp"
+#include "support/reserved_port.hpp"
 
 namespace test {
 namespace {

@@ -1,11 +1,18 @@
 // Ranks in containers: with few resources, or isolated from each other by namespaces and seccomp.
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#include <csignal>
 #include <numeric>
 #include <random>
+#include <rondo/os/procfs.hpp>
 
 #include "support/hosts.hpp"
 

@@ -1,5 +1,6 @@
 // What job::detect makes of each launcher's variables. The integration tests run the real launchers.
 #include "launch/launcher_environment.hpp"
+#include "support/reserved_port.hpp"
 
 namespace test {
 namespace {

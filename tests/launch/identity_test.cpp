@@ -1,8 +1,13 @@
 // Jobs that can reach the same address or store stay apart, and the ranks of one job still find each other.
+#include <unistd.h>
+
+#include <filesystem>
 #include <fstream>
+#include <rondo/os/host.hpp>
 
 #include "launch/launcher_environment.hpp"
 #include "support/hosts.hpp"
+#include "support/reserved_port.hpp"
 
 namespace test {
 namespace {

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "support/hosts.hpp"
+#include "support/reserved_port.hpp"
 
 namespace test {
 namespace {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <list>
+#include <rondo/launch/job_description.hpp>
 #include <string>
 
 #include "support/ranks.hpp"

@@ -1,6 +1,11 @@
 // The parsers of TF_CONFIG, Slurm's node lists and host:port. The random cases start from the expected result and
 // generate a text for it.
 #include <random>
+#include <rondo/config/environment.hpp>
+#include <rondo/launch/job_description.hpp>
+#include <rondo/launch/launchers/tensorflow.hpp>
+#include <rondo/launch/parse/host_port.hpp>
+#include <rondo/launch/parse/slurm_node_list.hpp>
 
 #include "support/ranks.hpp"
 

@@ -1,7 +1,13 @@
 // Launchers that cannot run here, simulated by setting their variables. Also processes that inherit a launcher's
 // variables and are no ranks, and ranks that have lost theirs.
 #include <pty.h>
+#include <sched.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
+
+#include <filesystem>
+#include <fstream>
+#include <rondo/launch/dropped_variables.hpp>
 
 #include "launch/launcher_environment.hpp"
 #include "support/hosts.hpp"

@@ -1,5 +1,9 @@
 // The ways in which a rank's process can exit, and the delivery of what it had sent by then.
+#include <unistd.h>
+
 #include <csignal>
+#include <filesystem>
+#include <rondo/os/procfs.hpp>
 
 #include "support/hosts.hpp"
 #include "support/programs.hpp"

@@ -1,5 +1,9 @@
 // rondo in a process that also loads a second copy of it, forks, or closes its standard streams.
 #include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "support/programs.hpp"
 

@@ -103,17 +103,20 @@ inline void for_each_runtime([[maybe_unused]] std::initializer_list<int> rocms, 
   test();
 }
 
+// conformance_test.cpp compiles this once for all files, since it makes every call in every mode.
+extern template void call_series::play(rondo::gpu_communicator&, gpu_place&) const;
+
 using gpu_rank = std::function<void(rondo::gpu_communicator&, gpu_place&)>;
 
 // Ranks take the GPUs in turn.
-inline void be_gpu_rank(const rondo::job& job, const rondo::options& chosen, const gpu_rank& body) {
+inline void be_gpu_rank(const rondo::job& job, const rondo::options& options, const gpu_rank& body) {
   gpu_place place{job.rank() % std::max(rondo::device::gpu::count(), 1)};
-  rondo::gpu_communicator world{job, chosen};
+  rondo::gpu_communicator world{job, options};
   body(world, place);
 }
 
-inline std::vector<ending> run_gpus(as kind, int size, const rondo::options& chosen, const gpu_rank& body) {
-  return run_job(kind, size, [&](const rondo::job& job) { be_gpu_rank(job, chosen, body); });
+inline std::vector<ending> run_gpus(as kind, int size, const rondo::options& options, const gpu_rank& body) {
+  return run_job(kind, size, [&](const rondo::job& job) { be_gpu_rank(job, options, body); });
 }
 
 inline const rondo::options over_peer_memory{}, through_the_host{.transport = "tcp"};
@@ -123,9 +126,9 @@ inline bool says_of_itself(const auto& world, std::string_view words) {
 }
 
 // `path` is what the communicator must say of itself.
-inline void play_on_gpus(as kind, int size, const rondo::options& chosen, std::string_view path) {
+inline void play_on_gpus(as kind, int size, const rondo::options& options, std::string_view path) {
   const call_series calls{size};
-  expect_all(run_gpus(kind, size, chosen, [&](rondo::gpu_communicator& world, gpu_place& place) {
+  expect_all(run_gpus(kind, size, options, [&](rondo::gpu_communicator& world, gpu_place& place) {
     expect(says_of_itself(world, path), world.describe());
     calls.play(world, place);
   }));

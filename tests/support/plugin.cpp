@@ -1,6 +1,6 @@
 // A shared object with a copy of rondo of its own, for the program that loads it to hand a communicator to.
 #include <array>
-#include <rondo/rondo.hpp>
+#include <rondo/api.hpp>
 
 extern "C" [[gnu::visibility("default")]] int use_communicator(rondo::communicator& world,
                                                                rondo::shared_array<int>& array) {

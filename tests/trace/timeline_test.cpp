@@ -1,7 +1,12 @@
 // What a rank records: its totals, its recent calls, and its part of the timeline.
+#include <sys/resource.h>
+
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <rondo/os/host.hpp>
+#include <rondo/os/json_append_file.hpp>
 #include <set>
 
 #include "support/ranks.hpp"

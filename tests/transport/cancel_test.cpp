@@ -1,5 +1,9 @@
 // Cancelling transfers when a communicator fails in the middle of long messages.
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <csignal>
+#include <rondo/os/memory.hpp>
 
 #include "support/hosts.hpp"
 

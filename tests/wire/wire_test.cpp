@@ -1,4 +1,11 @@
 // The hash functions, the codec, and the connection handshake.
+#include <sys/resource.h>
+
+#include <rondo/os/socket.hpp>
+#include <rondo/wire/acceptor.hpp>
+#include <rondo/wire/codec.hpp>
+#include <rondo/wire/dialer.hpp>
+#include <rondo/wire/hmac.hpp>
 #include <rondo/wire/listener_set.hpp>
 
 #include "support/ranks.hpp"

@@ -3,4 +3,3 @@ set(rondo_binding_sources arrays.cpp calls.cpp dlpack.cpp jobs.cpp comm_handle.c
 list(TRANSFORM rondo_binding_sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
 nanobind_add_module(_core NOMINSIZE ${rondo_binding_sources})
 rondo_embed_c_library(_core ${CMAKE_CURRENT_LIST_DIR}/exports.map)
-set_target_properties(_core PROPERTIES UNITY_BUILD ON)

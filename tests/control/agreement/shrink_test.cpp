@@ -1,5 +1,9 @@
 // shrink: the survivors go on without lost ranks. tests/chaos injects the same faults at random moments.
+#include <sys/mount.h>
+#include <unistd.h>
+
 #include <csignal>
+#include <fstream>
 #include <numeric>
 
 #include "support/hosts.hpp"

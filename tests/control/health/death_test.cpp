@@ -1,4 +1,6 @@
 // Ranks that die, freeze, leave or abort. No launcher is there to kill the survivors, so a hang would show.
+#include <unistd.h>
+
 #include <csignal>
 
 #include "support/hosts.hpp"

@@ -1,4 +1,6 @@
 // Ranks that make different calls, or start with different settings.
+#include <rondo/wire/codec.hpp>
+
 #include "support/ranks.hpp"
 
 namespace test {

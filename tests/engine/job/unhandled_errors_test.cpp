@@ -1,4 +1,9 @@
 // Failures that no call is left to throw: in a program's last call, in a dropped request, and in calls that never meet.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
 #include "support/hosts.hpp"
 #include "support/programs.hpp"
 

@@ -1,4 +1,6 @@
 // Buffers from `allocate`, which take the paths with no staging.
+#include <sys/resource.h>
+
 #include "support/oracle.hpp"
 #include "support/ranks.hpp"
 

@@ -2,7 +2,8 @@
 
 #include <cstdio>
 #include <numeric>
-#include <rondo/rondo.hpp>
+#include <rondo/os/procfs.hpp>
+#include <rondo/util/text.hpp>
 #include <vector>
 
 std::string check_job(const rondo::job& job) {

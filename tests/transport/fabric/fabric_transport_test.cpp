@@ -1,6 +1,7 @@
 // What is particular to UCX and libfabric. The tests tagged [carried] run on them too.
 #include <csignal>
 #include <rondo/ofi.hpp>
+#include <rondo/os/memory.hpp>
 #include <rondo/ucx.hpp>
 
 #include "support/fabrics.hpp"

@@ -1,9 +1,14 @@
 // Which network `automatic` selects on hosts with fake adapters, and the error when a requested one is unavailable.
+#include <sys/mman.h>
 #include <sys/mount.h>
 
 #include <filesystem>
-#include <rondo/ofi.hpp>
-#include <rondo/ucx.hpp>
+#include <fstream>
+#include <rondo/config/environment.hpp>
+#include <rondo/os/memory.hpp>
+#include <rondo/transport/fabric/network_selection.hpp>
+#include <rondo/transport/ofi/library.hpp>
+#include <rondo/transport/ucx/library.hpp>
 
 #include "support/fabrics.hpp"
 

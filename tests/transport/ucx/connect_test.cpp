@@ -1,9 +1,11 @@
 // A death in the instant between UCX's connect() and its first write.
+#include <dlfcn.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <csignal>
-#include <rondo/ucx.hpp>
+#include <fstream>
 
 #include "support/fabrics.hpp"
 

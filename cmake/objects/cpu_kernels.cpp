@@ -1,0 +1,3 @@
+#include "cpu_kernels.hpp"
+
+template struct rondo::detail::kernel_table<rondo::device::cpu>;

@@ -1,1 +1,0 @@
-../../../cmake/parts.cmake
