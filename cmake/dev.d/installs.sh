@@ -10,16 +10,16 @@ sums_up() {
   [[ $output == $'the sum is 6\nthe sum is 6\nthe sum is 6' ]] || refuse "$2 printed: $output"
 }
 
-# consume FOLDER CMAKE-OPTIONS...
+# consume FOLDER CMAKE-OPTIONS... builds the outside project's program that links to rondo::compiled.
 consume() {
   rm -rf "$1"
   cmake -S tests/consumer -B "$1" -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache "${@:2}" >/dev/null
-  cmake --build "$1" --target consumer
+  cmake --build "$1" --target with-api
 }
 
 installations=(installed tarball deb)
 
-# Each kind of installation is moved to the same place in turn, so the cache spares the compiler if its headers are the same.
+# Each kind of installation is moved to the same place in turn, so ccache compiles once if their files are the same.
 prepare_package() {
   need "${test_packages[@]}" "${install_packages[@]}"
   build default-strict
@@ -39,15 +39,15 @@ prepare_package() {
     rm -rf "$prefix"
     mv "$here/$way" "$prefix"
     consume "$here/found" -DCMAKE_PREFIX_PATH="$prefix"
-    cp "$here/found/consumer" "$here/programs/$way"
+    cp "$here/found/with-api" "$here/programs/$way"
     cp -a "$prefix" "$here/moved-$way"
   done
-  cmake --build "$here/found" --parallel "$jobs" --target equipped
+  cmake --build "$here/found" --parallel "$jobs" --target consumer equipped
   consume "$here/fetched" -DRONDO_URL="file://$PWD" -DRONDO_COMMIT="$(git rev-parse HEAD)"
 
   local -x PKG_CONFIG_PATH=$prefix/share/pkgconfig:$prefix/lib/pkgconfig
   read -ra flags < <(pkg-config --cflags --libs rondo)
-  g++ -std=c++20 tests/consumer/main.cpp "${flags[@]}" -o "$here/programs/configured"
+  g++ -std=c++20 tests/consumer/{mixed,total,implementation}.cpp "${flags[@]}" -o "$here/programs/mixed"
   read -ra flags < <(pkg-config --cflags --libs rondo-c)
   gcc examples/c/by_id.c "${flags[@]}" -Wl,-rpath,"$prefix/lib" -o "$here/programs/by-id"
   g++ -std=c++20 -O2 -Iinclude tests/consumer/main.cpp -pthread -o "$here/programs/bare"
@@ -61,7 +61,7 @@ check_package() {
     sums_up "$bin/rondo-run" "$here/programs/$way"
     "$bin/rondo-run" -n 2 "$bin/rondo-bench" broadcast -e 1K >/dev/null
   done
-  for program in found/equipped fetched/consumer programs/{configured,bare}; do
+  for program in found/{consumer,equipped} fetched/with-api programs/{mixed,bare}; do
     sums_up "$here/prefix/bin/rondo-run" "$here/$program"
   done
   "$here/programs/by-id" | grep -c 'has the sum 6' | grep -x 3

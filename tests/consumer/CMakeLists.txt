@@ -17,6 +17,9 @@ endif()
 add_executable(consumer main.cpp)
 target_link_libraries(consumer PRIVATE rondo::rondo)
 
+add_executable(with-api with_api.cpp)
+target_link_libraries(with-api PRIVATE rondo::compiled)
+
 add_executable(equipped equipped.cpp total.cpp)
 target_link_libraries(equipped PRIVATE rondo::hwloc rondo::ucx rondo::ofi)
 # The linker keeps one copy of each inline function, so any mixture of flags must give the same results.

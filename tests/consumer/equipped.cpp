@@ -1,6 +1,7 @@
 // It includes nothing of hwloc's, UCX's or libfabric's: their targets do that.
 #include <cstdio>
 #include <cstdlib>
+#include <rondo/rondo.hpp>
 
 #include "total.hpp"
 

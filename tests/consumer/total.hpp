@@ -1,5 +1,5 @@
 #pragma once
 
-#include <rondo/rondo.hpp>
+#include <rondo/api.hpp>
 
 float total(rondo::communicator& world, float mine);

@@ -18,8 +18,7 @@ WITH_GPU = [f"-I{SOURCE}/tests/emulator", *FLAGS]
 
 
 def complaints(compiler, text, flags):
-    quicker = ["--param=ggc-min-heapsize=600000"] if compiler == "g++" else []
-    command = [compiler, "-fsyntax-only", *quicker, *flags, "-x", "c++", "-"]
+    command = [compiler, "-fsyntax-only", *flags, "-x", "c++", "-"]
     done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
     assert done.returncode == 0 or done.stderr
     print(done.stderr, end="")

@@ -26,9 +26,9 @@ NAMED = SCOPES | {
     CursorKind.UNEXPOSED_DECL,  # a variable template
     CursorKind.VAR_DECL,
 }
-# Public names stand for these internals, or inherit from them.
+# Some public names are aliases of these internals, or inherit from them.
 LENT = {"calls", "deferred_calls", "datatype", "opcode", "policy"}
-PUBLIC_HEADERS = ["rondo", "job", "dynamic", "gpu", "ucx", "ofi", "hwloc", "mpi"]
+PUBLIC_HEADERS = ["rondo", "api", "implementation", "job", "dynamic", "gpu", "gpu_api", "ucx", "ofi", "hwloc", "mpi"]
 
 
 def declarations(name, text, flags):

@@ -6,8 +6,8 @@ import pytest
 from compiling import WITH_GPU, complaints
 
 PRELUDE = """
-#include <rondo/dynamic.hpp>
-#include <rondo/gpu.hpp>
+#include <complex>
+#include <rondo/gpu_api.hpp>
 extern rondo::communicator world;
 extern rondo::gpu_communicator gpus;
 template <class T> std::vector<T> data;

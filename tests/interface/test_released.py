@@ -19,7 +19,8 @@ def test_no_public_name_has_gone_and_none_has_come_by_accident(kind):
 
 
 def test_a_program_that_uses_every_name_compiles():
-    program = (HERE / "every_name.cpp").read_text()
-    words = set(re.findall(r"\w+", re.sub(r"//.*", "", program)))
+    """CMake's target every-name also links the part that needs only <rondo/api.hpp>."""
+    program = (HERE / "every_header.cpp").read_text()
+    words = set(re.findall(r"\w+", re.sub(r"//.*", "", program + (HERE / "every_name.cpp").read_text())))
     assert not {name for name in released("cpp") if name.split("::")[-1] not in words}
-    assert not complaints("g++", program, [*WITH_GPU, *WARNINGS])
+    assert not complaints("g++", program, [f"-I{HERE}", *WITH_GPU, *WARNINGS])

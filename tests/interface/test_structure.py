@@ -1,4 +1,4 @@
-"""The layers, and that each header stands alone."""
+"""The layers, the compilation boundary, and that each header compiles alone."""
 
 import os
 import re
@@ -46,6 +46,21 @@ def below(header):
     """All that it includes. The vendors' headers need their own compilers."""
     direct = [other for other in included_by(ROOT / header) if "vendor" not in other.parts]
     return frozenset(direct).union(*map(below, direct))
+
+
+def test_the_interface_includes_nothing_of_the_engine():
+    for header in ("api.hpp", "gpu_api.hpp"):
+        folders = {other.parts[0] for other in below(Path(header)) if len(other.parts) > 1}
+        assert "api" in folders
+        assert not folders & {"engine", "control", "wire", "launch", "transport"}, header
+
+
+def test_the_implementation_compiles_every_entry_point():
+    """The templates, which have an instance for each collective, are covered by linking every_name.cpp."""
+    declarations = (ROOT / "api/entry_points.hpp").read_text().partition("namespace entry {")[2]
+    declared = set(re.findall(r"^[^/\s].*? (\w+)\(", declarations, re.MULTILINE))
+    assert "join" in declared
+    assert declared == set(re.findall(r"&(\w+)", (ROOT / "implementation.hpp").read_text()))
 
 
 def chains(headers):

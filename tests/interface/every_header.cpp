@@ -1,0 +1,31 @@
+// every_name.cpp on the header-only library, with the public names of the headers that need another library.
+#include <rondo/dynamic.hpp>
+#include <rondo/gpu.hpp>
+#include <rondo/hwloc.hpp>
+#include <rondo/job.hpp>
+#include <rondo/mpi.hpp>
+#include <rondo/ofi.hpp>
+#include <rondo/rondo.hpp>
+#include <rondo/ucx.hpp>
+
+#include "every_name.cpp"
+
+namespace released {
+
+void join_from_mpi() { are<rondo::job>({rondo::job_from_mpi(MPI_COMM_WORLD)}); }
+
+void use_the_machine() {
+  using level = rondo::machine_level;
+  const rondo::machine here;
+  for (const level each : {level::hardware_thread, level::core, level::l3, level::numa_node, level::package}) {
+    const rondo::locality near = here.locate(here.parts(each).at(0));
+    are<int>({near.package, near.numa_node, near.l3});
+  }
+}
+
+void wrap_the_networks(transport::context& job, transport::transfer& item) {
+  wrap<transport::ucx>(job, item);
+  wrap<transport::hybrid<transport::ofi>>(job, item);
+}
+
+}  // namespace released
