@@ -33,8 +33,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   control_state here{peers, {}, 1s};
   std::array<wire::message_socket, 2> neighbours;
   for (std::size_t hop = 0; hop < neighbours.size(); ++hop) {
-    auto [near, far] = fuzz::socket_pair();
-    here.links.adopt({mesh::link_key(0, 1 << hop, hop), std::move(near)});
+    auto [location, far] = fuzz::socket_pair();
+    here.links.adopt({mesh::link_key(0, 1 << hop, hop), std::move(location)});
     neighbours.at(hop) = {std::move(far), wire::message_socket::max_message_bytes};
   }
   here.registry.add_comm(whole);

@@ -52,12 +52,12 @@ inline int entry::rank(const comm_impl& comm) { return comm.rank(); }
 inline int entry::size(const comm_impl& comm) { return comm.size(); }
 inline int entry::local_rank(const comm_impl& comm) { return comm.hosts().local_rank(comm.rank()); }
 inline int entry::local_size(const comm_impl& comm) { return comm.hosts().local_size(comm.rank()); }
-inline locality entry::locality(const comm_impl& comm) { return comm.job()->near; }
+inline locality entry::locality(const comm_impl& comm) { return comm.job()->location; }
 inline std::string entry::describe(const comm_impl& comm) { return comm.describe(); }
 inline std::vector<int> entry::previous_ranks(const comm_impl& comm) { return comm.parent.previous_ranks; }
-inline std::uint64_t entry::last_call(const comm_impl& comm) { return comm.members()->calls.finished(); }
+inline std::uint64_t entry::last_call(const comm_impl& comm) { return comm.state()->calls.finished(); }
 inline std::uint64_t entry::last_common_call(const comm_impl& comm) { return comm.parent.last_common_call; }
-inline statistics entry::stats(const comm_impl& comm) { return comm.members()->calls.totals(); }
+inline statistics entry::stats(const comm_impl& comm) { return comm.state()->calls.totals(); }
 inline interval entry::default_timeout(const comm_impl& comm) { return comm.job()->config.timeout; }
 inline void entry::check(comm_impl& comm) { comm.check_with_device(); }
 inline void entry::abort(comm_impl& comm, std::string_view reason) { comm.abort(reason); }
@@ -98,8 +98,9 @@ void entry::dispatch(comm_impl& comm, const coll_args& args) {
 inline void entry::run_on_device(comm_impl& comm, const erased_call& call) {
   comm.drain_async();
   queued_call validated{comm, call};
-  if (!validated.found && !call.args.host_value) validated.found = comm.device->check_buffers(call.kind, call.args);
-  if (validated.found) comm.refuse(validated.made, call.where, explain(validated.found));
+  if (!validated.bad_args && !call.args.host_value)
+    validated.bad_args = comm.device->check_buffers(call.kind, call.args);
+  if (validated.bad_args) comm.refuse(validated.header, call.where, explain(validated.bad_args));
   comm.device->run(validated, call.args.host_value);
 }
 
@@ -127,10 +128,10 @@ inline void entry::exchange(comm_impl& comm, const p2p_args& receive, const p2p_
 inline std::string entry::describe_plan(comm_impl& comm, const erased_call& call) {
   comm.require_open();
   const queued_call validated{comm, call};
-  if (validated.found)
-    fail(errc::invalid_argument, "there is no plan for ", to_string(validated.made, call.where), ": ",
-         explain(validated.found));
-  return comm.plans().describe(validated.task, comm.device ? call_source::gpu : call_source::host);
+  if (validated.bad_args)
+    fail(errc::invalid_argument, "there is no plan for ", to_string(validated.header, call.where), ": ",
+         explain(validated.bad_args));
+  return comm.plans().describe(validated.args, comm.device ? call_source::gpu : call_source::host);
 }
 
 inline std::string entry::describe_messages(comm_impl& comm, const p2p_args& receive, const p2p_args& send) {

@@ -27,13 +27,13 @@ struct peer_info {
   interval join_time{};  // the wall time
   std::string affinity;  // the CPU mask
   bool shares_memory = false, has_gpu = false;
-  locality near{};  // only its package, NUMA node and L3 cache are sent
+  locality location{};  // only its package, NUMA node and L3 cache are sent
 
   // The wire version comes first in every release, so that any two releases can report a mismatch.
   [[nodiscard, gnu::cold]] std::string pack(int size) const {
     return wire::pack(wire_version, size, rank, host, pid, nonce, transport, algorithms, networks, liveness.count(),
-                      join_time.count(), affinity, shares_memory, has_gpu, near.package + 1, near.numa_node + 1,
-                      near.l3 + 1) +
+                      join_time.count(), affinity, shares_memory, has_gpu, location.package + 1, location.numa_node + 1,
+                      location.l3 + 1) +
            contact.pack();
   }
 
@@ -52,7 +52,8 @@ struct peer_info {
     info.affinity = in.bytes();
     info.shares_memory = in.number(1) != 0;
     info.has_gpu = in.number(1) != 0;
-    for (int* const number : {&info.near.package, &info.near.numa_node, &info.near.l3}) *number = in.index() - 1;
+    for (int* const number : {&info.location.package, &info.location.numa_node, &info.location.l3})
+      *number = in.index() - 1;
     info.contact = contact_info::read(in);
     return info;
   }

@@ -14,7 +14,7 @@ struct pending_ops;
 
 class async_interface {
  public:
-  explicit async_interface(std::shared_ptr<comm_state> comm) : members{std::move(comm)} {}
+  explicit async_interface(std::shared_ptr<comm_state> comm) : state{std::move(comm)} {}
   async_interface(const async_interface&) = delete;
   async_interface& operator=(const async_interface&) = delete;
   virtual ~async_interface() = default;
@@ -30,7 +30,7 @@ class async_interface {
   virtual void drop(const std::shared_ptr<pending_ops>& ops, bool unwinding) = 0;  // their request is being destroyed
   virtual bool runs_on_this_thread() = 0;
 
-  const std::shared_ptr<comm_state> members;
+  const std::shared_ptr<comm_state> state;
   const os::fork_guard fork_guard;
 };
 

@@ -38,7 +38,7 @@ class async_queue final : public async_interface, public os::exit_listener {
     return std::static_pointer_cast<async_queue>(comm.async_queue);
   }
 
-  explicit async_queue(comm_impl& comm) : async_interface{comm.members()}, comm_{comm}, job_{comm.job()} {}
+  explicit async_queue(comm_impl& comm) : async_interface{comm.state()}, comm_{comm}, job_{comm.job()} {}
 
   void submit(const entry& ops) {
     const bool has_messages = !ops->calls.messages.empty();
@@ -90,16 +90,16 @@ class async_queue final : public async_interface, public os::exit_listener {
     const bool outlived_comm = closing_;
     if (failed_.erase(ops) != 0 && !unwinding) note_ignored(*ops, outlived_comm);
     guard.unlock();
-    if (outlived_comm) job_->communicators.report_ignored_call(*members, false);
+    if (outlived_comm) job_->communicators.report_ignored_call(*state, false);
   }
 
   // Treats the failed requests that the program never destroys as dropped.
   void at_exit() noexcept override try {
-    if (!members->health.failed()) return;
+    if (!state->health.failed()) return;
     lock guard{lock_};
     for (const entry& ops : std::exchange(failed_, {})) note_ignored(*ops, true);
     guard.unlock();
-    job_->communicators.report_ignored_call(*members, true);
+    job_->communicators.report_ignored_call(*state, true);
   } catch (...) {  // NOLINT(bugprone-empty-catch): from on_unhandled
   }
 
@@ -168,8 +168,8 @@ class async_queue final : public async_interface, public os::exit_listener {
   // Ending the communicator is the only way to cancel a receive that no send will match, so that is no error.
   void note_ignored(const pending_ops& ops, bool outlived_comm) {
     const bool cancelled = outlived_comm && ops.calls.collectives.empty() && only_receives(ops.calls.messages);
-    if (cancelled && members->health.failure().cause.code() != errc::mismatch) return;
-    members->health.note_ignored({ops.calls.to_string(), ops.calls.has_output(members->rank), ops.known_failures});
+    if (cancelled && state->health.failure().cause.code() != errc::mismatch) return;
+    state->health.note_ignored({ops.calls.to_string(), ops.calls.has_output(state->rank), ops.known_failures});
   }
 
   static void remove_this_thread(std::vector<std::thread::id>& threads) {
@@ -204,12 +204,12 @@ class async_queue final : public async_interface, public os::exit_listener {
   void run_messages(lock& guard) {
     std::vector<entry> watched;
     peer_probe probe;
-    wait_context waiter = comm_.watch({.timeout = never, .background = true});
+    wait_context waiter = comm_.make_waiter({.timeout = never, .background = true});
     waiter.on_stall = [&](interval /*waited*/) {
       if (!probe.due()) return;
       std::vector<p2p_op*> all;
       for (const entry& ops : watched) p2p_request{comm_, ops->calls.messages}.list(all);
-      peer_probe::run(comm_.link(), waiter, std::move(all));
+      peer_probe::run(comm_.endpoint(), waiter, std::move(all));
     };
     while (idle_until(guard, [&] { return !in_flight_.empty(); })) {
       watched = in_flight_;
@@ -223,7 +223,7 @@ class async_queue final : public async_interface, public os::exit_listener {
         std::erase_if(watched, is_open);
         return true;
       };
-      std::ignore = run_unlocked(guard, [&] { comm_.link().await(waiter, ready, [] { return 0U; }); });
+      std::ignore = run_unlocked(guard, [&] { comm_.endpoint().await(waiter, ready, [] { return 0U; }); });
       for (const entry& ops : watched)
         if (ops->in_flight) await_messages(guard, ops, {.timeout = never, .background = true});
       watched.clear();
@@ -251,7 +251,7 @@ class async_queue final : public async_interface, public os::exit_listener {
   void work_until(lock& guard, auto done, bool throws = true) {
     ++waiters_;
     while (!done()) {
-      if (throws && members->health.failed()) members->health.awaited = true;
+      if (throws && state->health.failed()) state->health.awaited = true;
       if (!running_ && !queue_.empty() && !comm_.device) {
         run_next(guard, false);
       } else if (const auto& on_idle = job_->config.user_options.on_idle) {
@@ -308,7 +308,7 @@ class async_queue final : public async_interface, public os::exit_listener {
     if (!ops->failure) ops->failure = failure;
     if (--ops->parts != 0) return;
     if (ops->on_completion) {
-      if (ops->failure) members->health.called_back = true;
+      if (ops->failure) state->health.called_back = true;
       calling_back_.push_back(std::this_thread::get_id());
       const std::exception_ptr thrown =
           run_unlocked(guard, [&] { std::exchange(ops->on_completion, {})(ops->failure); });
@@ -322,7 +322,7 @@ class async_queue final : public async_interface, public os::exit_listener {
 
   void wake_p2p_thread() {
     ++changes_;
-    comm_.link().wake_waiters();
+    comm_.endpoint().wake_waiters();
   }
 
   comm_impl& comm_;  // `shut_down` keeps it alive while a call is unfinished or a thread waits for a request

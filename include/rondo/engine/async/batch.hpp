@@ -25,7 +25,7 @@ inline void run_messages(comm_impl& comm, std::span<p2p_pair> pairs, interval ti
 // the batch that the other ranks are running now.
 class batch_impl {
  public:
-  explicit batch_impl(call_mode mode) : mode_{std::move(mode)}, job_{comm().job()}, state_{comm().members()} {}
+  explicit batch_impl(call_mode mode) : mode_{std::move(mode)}, job_{comm().job()}, state_{comm().state()} {}
   batch_impl(const batch_impl&) = delete;
   batch_impl& operator=(const batch_impl&) = delete;
 
@@ -50,7 +50,7 @@ class batch_impl {
   }
 
   void add(const erased_call& call) {
-    const coll_args& used = calls_.add(comm(), call, check_buffers(comm(), call)).task;
+    const coll_args& used = calls_.add(comm(), call, check_buffers(comm(), call)).args;
     const bool only_sends = call.kind == collective::broadcast && used.in != nullptr;
     buffers_.add(used.in != nullptr ? call.args.in : buffer_view{},
                  used.out != nullptr && !only_sends ? call.args.out : buffer_view{}, call.where);

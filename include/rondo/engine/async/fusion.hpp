@@ -16,8 +16,8 @@ namespace rondo::detail {
 // One collective as it runs, with the copies into and out of the fusion buffer. It points into its op_group.
 struct fused_op {
   const queued_call* first;
-  call_header made = first->made;
-  coll_args task = first->task;
+  call_header header = first->header;
+  coll_args args = first->args;
   std::vector<copy_args> packing{}, unpacking{};
 };
 
@@ -32,8 +32,8 @@ class fusion {
 
   void run(const std::deque<queued_call>& calls) {
     for (const queued_call& call : calls) {
-      const std::size_t bytes = call.task.bytes() * rows(traits_of(call.made.kind).has_shares());
-      const bool fusable = call.dispatch != nullptr && call.made.variant == call_variant::plain && call.op == nullptr;
+      const std::size_t bytes = call.args.bytes() * rows(traits_of(call.header.kind).has_shares());
+      const bool fusable = call.dispatch != nullptr && call.header.variant == call_variant::plain && call.op == nullptr;
       if (!fusable || calls.size() == 1 || bytes > comm_.fusion_limit()) {
         emit_(fused_op{&call});
         continue;
@@ -56,8 +56,8 @@ class fusion {
 
   bucket& bucket_for(const queued_call& call) {
     for (bucket& each : buckets_)
-      if (each.like->shape() == call.made.shape() && each.like->element_size == call.made.element_size) return each;
-    return buckets_.emplace_back(bucket{.like = &call.made});
+      if (each.like->shape() == call.header.shape() && each.like->element_size == call.header.element_size) return each;
+    return buckets_.emplace_back(bucket{.like = &call.header});
   }
 
   // A buffer that holds every rank's share has a row for each rank.
@@ -72,8 +72,8 @@ class fusion {
     copies.reserve(rows(holds_all) * from.calls.size());
     for (std::size_t row = 0; row < rows(holds_all); ++row)
       for (const queued_call* call : from.calls) {
-        copies.push_back(make_copy(call->task, row * call->task.bytes(), packed));
-        packed += call->task.bytes();
+        copies.push_back(make_copy(call->args, row * call->args.bytes(), packed));
+        packed += call->args.bytes();
       }
     return copies;
   }
@@ -86,23 +86,23 @@ class fusion {
 
   fused_op fuse(const bucket& from) {
     fused_op fused{from.calls[0]};
-    fused.made.variant = call_variant::fused;
-    fused.made.count = 0;
-    fused.task.count = 0;
+    fused.header.variant = call_variant::fused;
+    fused.header.count = 0;
+    fused.args.count = 0;
     for (const queued_call* call : from.calls) {
-      fused.made.count += call->made.count;
-      fused.task.count += call->task.count;
-      fused.made.digest = hash_combine(fused.made.digest, call->made.count);
+      fused.header.count += call->header.count;
+      fused.args.count += call->args.count;
+      fused.header.digest = hash_combine(fused.header.digest, call->header.count);
     }
-    const collective kind = fused.made.kind;
+    const collective kind = fused.header.kind;
     const collective_traits& traits = traits_of(kind);
-    const bool at_root = comm_.rank() == fused.made.root;
+    const bool at_root = comm_.rank() == fused.header.root;
     const bool output_untouched =
         (kind == collective::broadcast && at_root) || (kind == collective::exscan && comm_.rank() == 0);
     std::byte* const in = get_buffer_();
     std::byte* const out = traits.has_shares() ? in + max_fused_bytes : in;
-    fused.task.in = traits.reads(at_root) ? in : nullptr;
-    fused.task.out = traits.writes(at_root) ? out : nullptr;
+    fused.args.in = traits.reads(at_root) ? in : nullptr;
+    fused.args.out = traits.writes(at_root) ? out : nullptr;
     if (traits.reads(at_root))
       fused.packing =
           list_copies(from, traits.all_in, in, [](const coll_args& args, std::size_t at, std::byte* packed) {
@@ -130,9 +130,9 @@ inline void run_on_host(comm_impl& comm, const std::deque<queued_call>& calls) {
   };
   const auto run = [&](const fused_op& call) {
     if (call.first->dispatch == nullptr) return comm.skip(call.first->where);
-    comm.perform(call.made, call.first->where, call.task.all_bytes(comm.size()), [&] {
+    comm.perform(call.header, call.first->where, call.args.all_bytes(comm.size()), [&] {
       for (const copy_args& copy : call.packing) cpu::copy(copy.to, copy.from, copy.bytes);
-      call.first->dispatch(comm, call.task);
+      call.first->dispatch(comm, call.args);
       for (const copy_args& copy : call.unpacking) cpu::copy(copy.to, copy.from, copy.bytes);
     });
   };

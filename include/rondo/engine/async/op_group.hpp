@@ -21,21 +21,21 @@ struct queued_call {
   explicit queued_call(std::source_location at) : where{at} {}
 
   queued_call(const comm_impl& comm, const erased_call& call)
-      : made{make_header(call.kind, call.args, comm.rank(), comm.size())},
-        task{make_args(made, call.args, comm.rank())},
+      : header{make_header(call.kind, call.args, comm.rank(), comm.size())},
+        args{make_args(header, call.args, comm.rank())},
         where{call.where},
-        found{validate(made, task, call.args, comm.rank(), comm.size())} {
-    if (found) return;
+        bad_args{validate(header, args, call.args, comm.rank(), comm.size())} {
+    if (bad_args) return;
     dispatch = call.dispatch;
     if (call.args.shares != nullptr) shares = std::make_unique<uneven_shares>(std::move(*call.args.shares));
     op = call.op;
-    if (op) task.fold.callable = op.get();
+    if (op) args.fold.callable = op.get();
   }
 
-  call_header made;
-  coll_args task;
+  call_header header;
+  coll_args args;
   std::source_location where;
-  arg_error found;
+  arg_error bad_args;
   dispatch_function dispatch = nullptr;
   std::shared_ptr<const void> op;  // the user's own operator, if the call has one
   std::unique_ptr<uneven_shares> shares;
@@ -56,9 +56,9 @@ struct op_group {
   const queued_call& add(comm_impl& comm, const erased_call& call, arg_error bad) {
     comm.require_open();
     const queued_call& added = collectives.emplace_back(comm, call);
-    if (!bad) bad = added.found;
+    if (!bad) bad = added.bad_args;
     if (!bad) return added;
-    const std::string reason = text(detail::to_string(added.made, call.where), ": ", explain(bad));
+    const std::string reason = text(detail::to_string(added.header, call.where), ": ", explain(bad));
     collectives.pop_back();
     comm.refuse_async(call.where, reason);
   }
@@ -76,8 +76,8 @@ struct op_group {
   [[nodiscard]] bool has_output(int rank) const {
     const auto only_sends = [&](const queued_call& call) {
       if (call.dispatch == nullptr) return true;
-      const root_role sending_role = rank == call.made.root ? root_role::from : root_role::to;
-      return traits_of(call.made.kind).root == sending_role && call.made.kind != collective::scatter;
+      const root_role sending_role = rank == call.header.root ? root_role::from : root_role::to;
+      return traits_of(call.header.kind).root == sending_role && call.header.kind != collective::scatter;
     };
     const auto receives = [](const p2p_pair& pair) { return pair.receive.args.peer != no_rank; };
     return !std::ranges::all_of(collectives, only_sends) || std::ranges::any_of(messages, receives);
@@ -88,7 +88,7 @@ struct op_group {
     if (empty()) return "empty batch";
     const std::size_t more = collectives.size() + messages.size() - 1;
     const std::string first = collectives.empty() ? messages[0].main_half().to_string()
-                                                  : detail::to_string(collectives[0].made, collectives[0].where);
+                                                  : detail::to_string(collectives[0].header, collectives[0].where);
     return more == 0 ? first : text(first, " and ", more, more == 1 ? " more call" : " more calls");
   }
 

@@ -42,13 +42,13 @@ inline bool test(const request_handle& request) {
   if (!has_ended(request)) {
     if (request.queue->fork_guard.inherited())
       fail(errc::invalid_argument, "this request belongs to the process that forked this one");
-    if (!request.queue->members->health.holds_stream()) return false;
+    if (!request.queue->state->health.holds_stream()) return false;
 
     // A failed call is holding a GPU stream. The request ends only once a thread waits to be given that failure.
     request.queue->wait(request.ops);
   }
   if (request.ops && request.ops->failure) {
-    request.queue->members->health.reported = true;
+    request.queue->state->health.reported = true;
     std::rethrow_exception(request.ops->failure);
   }
   return true;

@@ -27,19 +27,19 @@ class call_sequencer : public failure_handler {
   // Gives a call its number and signature, and runs `action`, which moves its data.
   [[gnu::always_inline]] void perform(call_header header, std::source_location where, std::uint64_t bytes,
                                       auto action) {
-    comm_state& state = *members();
-    if (state.health.failed() || state.calls.in_a_call()) [[unlikely]]
+    comm_state& comm = *state();
+    if (comm.health.failed() || comm.calls.in_a_call()) [[unlikely]]
       throw_unless_able_to_run(header.kind, header.root);
-    state.calls.begin(header, where, bytes);
+    comm.calls.begin(header, where, bytes);
     const comm_track::slice traced{trace()};
     guarded(action);
-    state.calls.end();
+    comm.calls.end();
   }
 
   // Async calls are now queued ahead of their execution, so their future signatures are tracked here. The next blocking
   // call drains the queue and resets this.
   void mark_async() {
-    if (!std::exchange(async_ahead_, true)) predicted_ = members()->calls.current();
+    if (!std::exchange(async_ahead_, true)) predicted_ = state()->calls.current();
   }
 
   // The signature that a queued call will have when it runs, which a GPU kernel needs at launch. It must be called for
@@ -52,14 +52,14 @@ class call_sequencer : public failure_handler {
   // A refused call still takes its number, or this rank's next call would be matched with the others' present one.
   [[gnu::cold]] void skip(std::source_location where) {
     perform({.kind = collective::refused}, where, 0, [] {});
-    if (size() > 1 && ++refusals_ % call_history::refusals_between == 0) job()->control->announce_calls(*members());
+    if (size() > 1 && ++refusals_ % call_history::refusals_between == 0) job()->control->announce_calls(*state());
   }
 
   // Refuses a blocking collective.
   [[noreturn, gnu::cold, gnu::noinline]] void refuse(call_header header, std::source_location where,
                                                      const std::string& reason) {
     skip(where);
-    reject(text("call ", members()->calls.made(), ", ", to_string(header, where), ": ", reason));
+    reject(text("call ", state()->calls.made(), ", ", to_string(header, where), ": ", reason));
   }
 
   // Refuses a collective that would have returned early. It takes its number behind the queued calls, without waiting.
@@ -76,7 +76,7 @@ class call_sequencer : public failure_handler {
 
   // Throws `invalid_argument` and takes no number. The communicator stays usable.
   [[noreturn]] void reject(std::string_view reason) {
-    const std::uint64_t calls_made = (async_ahead_ ? predicted_ : members()->calls.current()).number;
+    const std::uint64_t calls_made = (async_ahead_ ? predicted_ : state()->calls.current()).number;
     const error refused{errc::invalid_argument, text("rank ", rank(), " refused ", reason), {rank()}};
     last_refusal_ = {refused, calls_made};
     throw error{refused};
@@ -98,7 +98,7 @@ class call_sequencer : public failure_handler {
   // Whether a collective is running that the destructor could not wait for: a blocking one, or one on this very thread.
   [[nodiscard]] bool in_uninterruptible_collective() const {
     if (async_queue && async_queue->runs_on_this_thread()) return true;
-    return !async_ahead_ && !has_thrown() && members()->calls.in_a_call();
+    return !async_ahead_ && !has_thrown() && state()->calls.in_a_call();
   }
 
  private:
@@ -111,13 +111,13 @@ class call_sequencer : public failure_handler {
   // After a failure, a rank may still make a call that only fetches what others sent before they failed. A call that
   // starts while another is running must fail without touching anything that the other uses.
   [[gnu::cold]] void throw_unless_able_to_run(collective kind, int root) {
-    const comm_state& state = *members();
-    if (!has_thrown() && state.calls.in_a_call()) {
+    const comm_state& comm = *state();
+    if (!has_thrown() && comm.calls.in_a_call()) {
       abort_internally(
           "it began a collective while another was under way; one thread at a time may use a communicator");
-      throw error{state.health.failure().cause};
+      throw error{comm.health.failure().cause};
     }
-    const bool precedes_failure = state.calls.made() < state.health.failure().last_safe_call;
+    const bool precedes_failure = comm.calls.made() < comm.health.failure().last_safe_call;
     if (has_thrown() || !precedes_failure || !receives_from_earlier_callers(kind, root, rank())) throw_failure();
   }
 

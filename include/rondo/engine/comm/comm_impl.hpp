@@ -26,22 +26,22 @@ class comm_impl final : public call_sequencer {
   [[gnu::cold]] explicit comm_impl(const std::shared_ptr<job_context>& job) : comm_impl{job, job->world} {
     guarded([&] {
       job->connect();
-      set_up(*members());
+      set_up(*state());
     });
     os::exit_actions::get().add(std::shared_ptr<os::exit_listener>{job, &job->communicators});
   }
 
   // For `split` and `shrink`, which must then call `set_up`.
-  [[gnu::cold]] comm_impl(const std::shared_ptr<job_context>& job, std::shared_ptr<comm_state> state)
-      : call_sequencer{job, std::move(state)} {
-    job->communicators.add(members());
+  [[gnu::cold]] comm_impl(const std::shared_ptr<job_context>& job, std::shared_ptr<comm_state> members)
+      : call_sequencer{job, std::move(members)} {
+    job->communicators.add(state());
     on_stop_.emplace(job->config.user_options.stop, [this] { abort("its stop token was triggered"); });
   }
 
   comm_impl(const comm_impl&) = delete;
   comm_impl& operator=(const comm_impl&) = delete;
   [[gnu::cold]] ~comm_impl() {
-    members()->destroyed = true;
+    state()->destroyed = true;
     try {
       if (!closed()) release();
     } catch (...) {  // NOLINT(bugprone-empty-catch)
@@ -51,8 +51,8 @@ class comm_impl final : public call_sequencer {
 
   // Collective. `caller` is the communicator whose call makes this one, and whose failure ends the wait for the others.
   [[gnu::cold]] void set_up(const comm_state& caller) {
-    hosts_ = job()->hosts.subset(members()->members());
-    plans_ = std::make_unique<plan_runner>(*job(), hosts_, link(), usual_watch(), caller);
+    hosts_ = job()->hosts.subset(state()->members());
+    plans_ = std::make_unique<plan_runner>(*job(), hosts_, endpoint(), waiter(), caller);
     groups_ = plans_->groups();
   }
 
@@ -69,7 +69,7 @@ class comm_impl final : public call_sequencer {
   [[nodiscard]] std::uint64_t fusion_limit() const { return plans_ ? plans_->fusion_limit() : 0; }
 
   [[nodiscard]] std::string describe() const {
-    return detail::describe(*job(), *members(), hosts_, groups_) + (device ? device->describe() : "");
+    return detail::describe(*job(), *state(), hosts_, groups_) + (device ? device->describe() : "");
   }
 
   // Moves the data of a call on host memory. It belongs inside `perform`.
@@ -96,7 +96,7 @@ class comm_impl final : public call_sequencer {
   void check(bool only_receives = false) {
     require_open();
     if (device) device->audit();
-    const comm_health& health = members()->health;
+    const comm_health& health = state()->health;
     if (!health.failed()) return;
     if (has_thrown() || !only_receives || health.failure().cause.code() != errc::peer_lost) throw_failure();
   }
@@ -114,8 +114,8 @@ class comm_impl final : public call_sequencer {
     std::exception_ptr failure;
     try {
       if (async_queue) async_queue->finish_all();
-      if (device && !members()->health.reported) check_with_device();
-      if (!members()->health.reported)
+      if (device && !state()->health.reported) check_with_device();
+      if (!state()->health.reported)
         perform({.kind = collective::close}, where, 0, [&] {
           if (device) device->unmap_peers();
           dispatch<collective::barrier>({});
@@ -140,7 +140,7 @@ class comm_impl final : public call_sequencer {
   [[gnu::cold]] void release() {
     if (device) device->settle();
     if (device && std::uncaught_exceptions() == 0 && device->has_unreported_failure())
-      members()->health.note_ignored({"call on a stream", true, job()->communicators.known_failures()});
+      state()->health.note_ignored({"call on a stream", true, job()->communicators.known_failures()});
     if (async_queue) async_queue->shut_down();
     on_stop_.reset();
     leave_job();

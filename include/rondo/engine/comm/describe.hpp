@@ -23,25 +23,25 @@ namespace rondo::detail {
   return text(count, " (", list, count > most_shown ? "; ..." : "", ")");
 }
 
-[[gnu::cold]] inline std::string describe_locality(const locality& near) {
+[[gnu::cold]] inline std::string describe_locality(const locality& location) {
   std::string all;
   const auto add = [&](bool known, std::string_view what, text_arg which) {
     if (known) all += concatenate({all.empty() ? "near: " : ", ", what, which});
   };
-  add(near.package >= 0, "package ", near.package);
-  add(near.numa_node >= 0, "NUMA node ", near.numa_node);
-  add(near.l3 >= 0, "L3 cache ", near.l3);
-  add(!near.nic.empty(), "NIC ", near.nic);
-  add(!near.gpu.empty(), "GPU ", near.gpu);
+  add(location.package >= 0, "package ", location.package);
+  add(location.numa_node >= 0, "NUMA node ", location.numa_node);
+  add(location.l3 >= 0, "L3 cache ", location.l3);
+  add(!location.nic.empty(), "NIC ", location.nic);
+  add(!location.gpu.empty(), "GPU ", location.gpu);
   return all.empty() ? all : all + "\n";
 }
 
 [[gnu::cold]] inline std::string describe_slowdowns(const job_context& job, const placement& hosts) {
   std::string notes;
-  if (const core_contention here = measure_core_contention(*job.roster(), job.job.rank); here.oversubscribed())
+  if (const core_contention here = measure_core_contention(*job.peers(), job.description.rank); here.oversubscribed())
     notes += text("slow: ", here.ranks, " ranks share ", here.cores, here.cores == 1 ? " core" : " cores",
                   " here, so they take turns; start fewer, or bind them apart\n");
-  if (hosts.one_host() && !job.windows)
+  if (hosts.one_host() && !job.shares_memory)
     notes += text("slow: all ranks could share memory, but the transport is ", job.transport_name, "\n");
   bool consecutive = true;
   for (int rank = 1; rank < hosts.size(); ++rank)
@@ -51,28 +51,29 @@ namespace rondo::detail {
   return notes;
 }
 
-[[gnu::cold]] inline std::string describe(const job_context& job, const comm_state& members, const placement& hosts,
+[[gnu::cold]] inline std::string describe(const job_context& job, const comm_state& comm, const placement& hosts,
                                           const locality_groups& groups) {
   constexpr std::array<std::string_view, 4> kernels{"portable", "neon", "avx2", "avx512"};
-  std::string out = text("rondo ", version, ", rank ", members.rank, " of ", members.size);
-  if (members.id != comm_state::whole_job)
-    out += text(members.origin == 0 ? ", split" : ", shrunk", " from a job in which it is rank ", job.job.rank, " of ",
-                job.job.size);
-  out += text("\nlauncher: ", job.job.launcher, "\n");
+  std::string out = text("rondo ", version, ", rank ", comm.rank, " of ", comm.size);
+  if (comm.id != comm_state::whole_job)
+    out += text(comm.origin == 0 ? ", split" : ", shrunk", " from a job in which it is rank ", job.description.rank,
+                " of ", job.description.size);
+  out += text("\nlauncher: ", job.description.launcher, "\n");
   if (!job.control) {
     out += text("hosts: 1 (", os::host_name(), ")\ntransport: none, for a job of one\n");
   } else {
     std::string_view why = job.hosts.one_host() ? "all ranks can share memory" : "the ranks are on several hosts";
-    if (job.recipe.name != "automatic") why = "the program or its options demand it";
-    const auto host = [&](int rank) { return (*job.roster())[members.in_job(rank)].host + " has "; };
+    if (job.factory.name != "automatic") why = "the program or its options demand it";
+    const auto host = [&](int rank) { return (*job.peers())[comm.in_job(rank)].host + " has "; };
     out += text("hosts: ", describe_places(hosts, host), "\ntransport: ", job.transport_name, ", because ", why, "\n",
                 job.transport_remarks);
   }
   if (!groups.level.empty())
     out +=
         text("groups by ", groups.level, ": ", describe_places(groups.together, [](int /*rank*/) { return ""; }), "\n");
-  out += text(describe_locality(job.near), "algorithms: ", job.config.forced.to_string(), job.config.tuning.to_string(),
-              "\nkernels: ", kernels.at(static_cast<std::size_t>(cpu::best_isa())), "\n");
+  out +=
+      text(describe_locality(job.location), "algorithms: ", job.config.forced.to_string(),
+           job.config.tuning.to_string(), "\nkernels: ", kernels.at(static_cast<std::size_t>(cpu::best_isa())), "\n");
   return job.control ? out + describe_slowdowns(job, hosts) : out;
 }
 

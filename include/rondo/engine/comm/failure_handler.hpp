@@ -22,16 +22,16 @@ class failure_handler {
   [[nodiscard]] int rank() const { return state_->rank; }
   [[nodiscard]] int size() const { return state_->size; }
   [[nodiscard]] const std::shared_ptr<job_context>& job() const { return job_; }
-  [[nodiscard]] const std::shared_ptr<comm_state>& members() const { return state_; }
-  [[nodiscard]] comm_endpoint& link() { return endpoint_; }
+  [[nodiscard]] const std::shared_ptr<comm_state>& state() const { return state_; }
+  [[nodiscard]] comm_endpoint& endpoint() { return endpoint_; }
   [[nodiscard]] comm_track* trace() const { return trace_.get(); }
 
   // How the communicator's collectives wait.
-  [[nodiscard]] const wait_context& usual_watch() const { return waiter_; }
+  [[nodiscard]] const wait_context& waiter() const { return waiter_; }
 
   // For a wait that goes on beside the collectives, such as a receive's.
-  [[nodiscard]] wait_context watch(wait_options options) const {
-    return {job_->config, *state_, job_->control.get(), job_->crowded, options};
+  [[nodiscard]] wait_context make_waiter(wait_options options) const {
+    return {job_->config, *state_, job_->control.get(), job_->oversubscribed, options};
   }
 
   // Runs collectives with another timeout than the communicator's. No other collective may be running.
@@ -85,7 +85,7 @@ class failure_handler {
   failure_handler(std::shared_ptr<job_context> job, std::shared_ptr<comm_state> state)
       : job_{std::move(job)},
         state_{std::move(state)},
-        waiter_{job_->config, *state_, job_->control.get(), job_->crowded},
+        waiter_{job_->config, *state_, job_->control.get(), job_->oversubscribed},
         endpoint_{job_->messages, *state_} {
     if (job_->trace) trace_ = std::make_unique<comm_track>(*job_->trace, *state_);
   }
@@ -124,7 +124,7 @@ class failure_handler {
   }
 
   void declare_failure(const error& cause) const {
-    watch({}).declare_failure({cause, state_->calls.finished()});
+    make_waiter({}).declare_failure({cause, state_->calls.finished()});
     job_->messages.wakeup.notify_all();
   }
 

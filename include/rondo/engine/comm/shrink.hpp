@@ -18,21 +18,21 @@ namespace rondo::detail {
 // The id has its top bit set, which no split's has.
 inline std::shared_ptr<comm_state> state_of_survivors(const job_context& job, const agreement_wait& old,
                                                       const agreement& decision) {
-  std::vector<int> members = decision.with(0, agreement::excluded);
-  const auto rank = static_cast<int>(std::ranges::find(members, old.members().rank) - members.begin());
+  std::vector<int> job_ranks = decision.with(0, agreement::excluded);
+  const auto rank = static_cast<int>(std::ranges::find(job_ranks, old.members().rank) - job_ranks.begin());
   std::uint64_t id = old.name();
-  for (int& member : members) {
+  for (int& member : job_ranks) {
     id = hash_combine(id, static_cast<unsigned>(member));
     member = old.members().in_job(member);
   }
-  return std::make_shared<comm_state>(job.roster(), id | (std::uint64_t{1} << 63), std::move(members), rank,
+  return std::make_shared<comm_state>(job.peers(), id | (std::uint64_t{1} << 63), std::move(job_ranks), rank,
                                       old.name());
 }
 
 // The error that the program is answering with this shrink. An abort does not count: it is some rank's own decision, or
 // follows from another error.
 inline std::optional<error> reason_to_shrink(const comm_impl& old) {
-  const comm_health& health = old.members()->health;
+  const comm_health& health = old.state()->health;
   if (health.aborted_by_program) return std::nullopt;
   if (health.failed() && health.failure().cause.code() != errc::aborted) return health.failure().cause;
   try {
@@ -52,7 +52,7 @@ inline void throw_if_futile(const comm_impl& old, comm_impl& fresh, const std::o
   constexpr int max_futile_shrinks = 4;
   if (!reason || fresh.size() != old.size()) return;
   const bool mistake = reason->code() == errc::mismatch || reason->code() == errc::invalid_argument;
-  const statistics done = old.members()->calls.totals();
+  const statistics done = old.state()->calls.totals();
   if (!mistake && (fresh.parent.last_common_call != 0 || done.messages != 0)) return;
 
   // A refusal can cut earlier async calls short anywhere, so its position is the number of calls made, not finished.
@@ -75,7 +75,7 @@ bool succeeds(const comm_impl& comm, auto action) {
     action();
     return true;
   } catch (const error&) {
-    if (!comm.members()->health.failed()) throw;
+    if (!comm.state()->health.failed()) throw;
     return false;
   }
 }
@@ -86,10 +86,10 @@ inline std::unique_ptr<comm_impl> shrink_comm(comm_impl& old, std::source_locati
 
   // The program must first hear of a failed call on a stream, or the stream's later work would read that call's output.
   if (old.device && old.aborts() == 0 && old.device->has_unreported_failure()) old.check();
-  const std::uint64_t finished = old.members()->calls.finished();
+  const std::uint64_t finished = old.state()->calls.finished();
   const auto throw_if_aborted = [&, aborts = old.aborts()] {
     if (job->config.user_options.stop.stop_requested() || old.aborts() != aborts)
-      blame(old.rank(), errc::aborted, old.members()->name(old.rank()), " was aborted during shrink");
+      blame(old.rank(), errc::aborted, old.state()->name(old.rank()), " was aborted during shrink");
   };
 
   // While nothing has failed this is a collective like any other, so a rank that makes a different call is detected.
@@ -99,26 +99,26 @@ inline std::unique_ptr<comm_impl> shrink_comm(comm_impl& old, std::source_locati
   if (job->config.user_options.stop.stop_requested()) throw_if_aborted();
   const std::optional<error> reason = reason_to_shrink(old);
 
-  auto vote = std::make_unique<agreement_wait>(job->config, job->control.get(), old.members());
+  auto vote = std::make_unique<agreement_wait>(job->config, job->control.get(), old.state());
   agreement decision = vote->decide(finished, false, throw_if_aborted);
   std::unique_ptr<comm_impl> fresh;
   do {
     auto next = std::make_unique<comm_impl>(job, state_of_survivors(*job, *vote, decision));
-    vote = std::make_unique<agreement_wait>(job->config, job->control.get(), next->members());
+    vote = std::make_unique<agreement_wait>(job->config, job->control.get(), next->state());
     fresh = std::move(next);
     const bool ready = succeeds(*fresh, [&] {
-      fresh->guarded([&] { fresh->set_up(*fresh->members()); });
+      fresh->guarded([&] { fresh->set_up(*fresh->state()); });
       if (old.device) old.device->attach_child(*fresh);
     });
     decision = vote->decide(finished, !ready, throw_if_aborted);
   } while (std::ssize(decision.with(0, agreement::excluded)) != fresh->size());
 
   if (const std::vector<int> failed = decision.with(agreement::setup_failed); !failed.empty())
-    fresh->usual_watch().throw_root_cause({errc::bootstrap, text(rank_list(failed), " could not set up"), failed});
-  const bool only_refused_more = old.members()->calls.last_effective() <= decision.finished();
-  fresh->parent = {*fresh->members(), *old.members(),
+    fresh->waiter().throw_root_cause({errc::bootstrap, text(rank_list(failed), " could not set up"), failed});
+  const bool only_refused_more = old.state()->calls.last_effective() <= decision.finished();
+  fresh->parent = {*fresh->state(), *old.state(),
                    only_refused_more ? std::max(finished, decision.finished()) : decision.finished()};
-  job->communicators.expect_lost_messages(*old.members());
+  job->communicators.expect_lost_messages(*old.state());
   throw_if_futile(old, *fresh, reason);
   return fresh;
 }

@@ -24,10 +24,10 @@ inline std::shared_ptr<comm_state> state_of_child(const comm_impl& parent, std::
   std::ranges::sort(entries, {}, [](const split_entry& entry) { return std::tuple{entry.key, entry.rank}; });
   std::vector<int> job_ranks;
   job_ranks.reserve(entries.size());
-  for (const split_entry& entry : entries) job_ranks.push_back(parent.members()->in_job(entry.rank));
+  for (const split_entry& entry : entries) job_ranks.push_back(parent.state()->in_job(entry.rank));
   const std::uint64_t id = (static_cast<std::uint64_t>(job_ranks[0]) << 32) | entries[0].serial;
   const auto rank = static_cast<int>(std::ranges::find(entries, own.rank, &split_entry::rank) - entries.begin());
-  return std::make_shared<comm_state>(parent.job()->roster(), id, std::move(job_ranks), rank);
+  return std::make_shared<comm_state>(parent.job()->peers(), id, std::move(job_ranks), rank);
 }
 
 // Returns null for `no_color`.
@@ -46,10 +46,10 @@ inline std::unique_ptr<comm_impl> split_comm(comm_impl& parent, int color, int k
                                             .count = sizeof own});
     if (color != no_color) {
       child = std::make_unique<comm_impl>(parent.job(), state_of_child(parent, std::move(entries), own));
-      child->parent = {*child->members(), *parent.members()};
-      child->set_up(*parent.members());
+      child->parent = {*child->state(), *parent.state()};
+      child->set_up(*parent.state());
       if (parent.device)
-        child->with_wait_options({.timeout = parent.job()->config.timeout, .caller = parent.members().get()},
+        child->with_wait_options({.timeout = parent.job()->config.timeout, .caller = parent.state().get()},
                                  [&] { parent.device->attach_child(*child); });
     }
     // After this barrier every member has made the child, so a member that does not know its id must have left it.

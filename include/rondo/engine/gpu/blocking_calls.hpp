@@ -15,16 +15,16 @@ inline void run_stages(gpu_context& gpu, fused_op fused) {
   planned_op call{comm, std::move(fused)};
   const fused_op& op = call.op;
   stream_handle stream = gpu.own_stream();
-  comm.perform(op.made, op.first->where, op.task.all_bytes(comm.size()), [&] {
+  comm.perform(op.header, op.first->where, op.args.all_bytes(comm.size()), [&] {
     call.launch_id = gpu.monitor().next_launch_id();
-    call.signature = comm.members()->calls.current().signature;
+    call.signature = comm.state()->calls.current().signature;
     launch_copies(gpu, op.packing, stream);
     if (!call.is_staged()) {
       launch_first_stage(gpu, call, stream, false);
-    } else if (call.stages.has(stage_kind::gpu_direct_call) && gpu.direct().accepts_buffers(op.task)) {
-      gpu.direct().run(op.task);
+    } else if (call.stages.has(stage_kind::gpu_direct_call) && gpu.direct().accepts_buffers(op.args)) {
+      gpu.direct().run(op.args);
     } else {
-      comm.plans().run_gpu_staged(op.task, gpu.copier().with_kernel_per_copy(stream));
+      comm.plans().run_gpu_staged(op.args, gpu.copier().with_kernel_per_copy(stream));
     }
     if (call.uses_peer_kernel()) {
       const auto throw_on_fault = [&] { std::ignore = gpu.rt().finished(stream); };
@@ -42,7 +42,7 @@ void run_and_wait(gpu_context& gpu, auto collectives) {
   check_kernel_error(gpu);
   try {
     comm.guarded([&] {
-      gpu.await_stream(gpu.order().join_default_streams(), comm.usual_watch().options);
+      gpu.await_stream(gpu.order().join_default_streams(), comm.waiter().options);
       collectives();
       gpu.rt().synchronize(gpu.own_stream());
     });
@@ -53,7 +53,7 @@ void run_and_wait(gpu_context& gpu, auto collectives) {
 }
 
 inline void run_blocking(gpu_context& gpu, const queued_call& call) {
-  if (const arg_error bad = check_default_stream(gpu)) gpu.comm().refuse(call.made, call.where, explain(bad));
+  if (const arg_error bad = check_default_stream(gpu)) gpu.comm().refuse(call.header, call.where, explain(bad));
   run_and_wait(gpu, [&] { run_stages(gpu, {&call}); });
 }
 
@@ -62,8 +62,8 @@ inline void run_blocking(gpu_context& gpu, const queued_call& call) {
 inline void run_on_host_value(gpu_context& gpu, queued_call& call) {
   comm_impl& comm = gpu.comm();
   check_kernel_error(gpu);
-  if (gpu.peers().usable()) call.made.variant = call_variant::host_value;
-  comm.perform(call.made, call.where, call.task.all_bytes(comm.size()), [&] { call.dispatch(comm, call.task); });
+  if (gpu.peers().usable()) call.header.variant = call_variant::host_value;
+  comm.perform(call.header, call.where, call.args.all_bytes(comm.size()), [&] { call.dispatch(comm, call.args); });
 }
 
 inline void run_blocking_batch(gpu_context& gpu, const std::deque<queued_call>& calls) {

@@ -58,7 +58,7 @@ inline void require_default_stream(const gpu_context& gpu, const std::deque<queu
   comm_impl& comm = gpu.comm();
   if (!collectives.empty()) {
     const queued_call& first = collectives[0];
-    comm.refuse_async(first.where, text(to_string(first.made, first.where), ": ", explain(bad)));
+    comm.refuse_async(first.where, text(to_string(first.header, first.where), ": ", explain(bad)));
   }
   comm.reject(messages.empty() ? explain(bad) : messages[0].refusal_text(comm.size(), bad));
 }

@@ -24,8 +24,8 @@ class gpu_context {
         properties_{load_kernels(rt, device)},
         warned_{parent != nullptr ? parent->warned_ : std::make_shared<std::atomic_flag>()},
         fusion_buffers_{pool_.allocate(memory_kind::ordinary, (4 * max_fused_bytes) + sizeof(pack), true)},
-        monitor_{pool_.allocate(memory_kind::pinned, sizeof(host_flags), true), comm.usual_watch()},
-        copier_{rt, properties_, comm.usual_watch(), monitor_},
+        monitor_{pool_.allocate(memory_kind::pinned, sizeof(host_flags), true), comm.waiter()},
+        copier_{rt, properties_, comm.waiter(), monitor_},
         peers_{comm, rt, properties_, own_stream()} {
     rt.clear(graph_lock_word(), sizeof(pack), own_stream());
     rt.synchronize(own_stream());

@@ -18,9 +18,9 @@ inline void proxy_collective(gpu_context& gpu, const planned_op& call) {
   const fused_op& op = call.op;
   const bool awaits_kernel = call.launch_id != 0 && (call.uses_peer_kernel() || call.is_staged());
   if (awaits_kernel) gpu.monitor().await_start(call.launch_id);
-  comm.perform(op.made, op.first->where, op.task.all_bytes(comm.size()), [&] {
+  comm.perform(op.header, op.first->where, op.args.all_bytes(comm.size()), [&] {
     if (call.is_staged()) {
-      comm.plans().run_gpu_staged(op.task, gpu.copier().with_persistent_kernel());
+      comm.plans().run_gpu_staged(op.args, gpu.copier().with_persistent_kernel());
       gpu.copier().end_persistent_kernel();
     } else if (awaits_kernel) {
       gpu.monitor().await_peer_kernel(call.launch_id, call.stages.channels);

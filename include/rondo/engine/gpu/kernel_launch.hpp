@@ -10,7 +10,7 @@ namespace rondo::detail::gpu {
 // A collective with its plan, and the numbers that tie its two halves together.
 struct planned_op {
   planned_op(const comm_impl& comm, fused_op fused)
-      : op{std::move(fused)}, stages{comm.plans().select_for_gpu(op.task)} {}
+      : op{std::move(fused)}, stages{comm.plans().select_for_gpu(op.args)} {}
 
   [[nodiscard]] bool uses_peer_kernel() const { return is_peer_kernel(stages.first()); }
   [[nodiscard]] bool is_staged() const { return stages.first() == stage_kind::copy_to_host; }
@@ -34,7 +34,7 @@ inline void launch_persistent_copier(gpu_context& gpu, stream_handle stream, con
 
 // Enqueues the kernel for the first stage of the plan.
 inline void launch_first_stage(gpu_context& gpu, const planned_op& call, stream_handle stream, bool on_user_stream) {
-  const coll_args& args = call.op.task;
+  const coll_args& args = call.op.args;
   const launch_context launch{gpu.monitor().flags(), call.launch_id, on_user_stream};
   if (call.uses_peer_kernel()) {
     launch_peer_kernel(gpu.rt(), gpu.peers(), args, call.stages, stream, launch, call.signature);
@@ -52,7 +52,7 @@ inline void launch_first_stage(gpu_context& gpu, const planned_op& call, stream_
 inline void launch_collective(gpu_context& gpu, const planned_op& call, stream_handle stream, bool on_user_stream,
                               bool in_graph) {
   const auto set_lock = [&](bool lock) {
-    if (!in_graph || call.op.made.variant != call_variant::fused) return;
+    if (!in_graph || call.op.header.variant != call_variant::fused) return;
     gpu.rt().launch(gpu.rt().kernels().graph_lock, {1, 1}, stream,
                     graph_lock_args{gpu.graph_lock_word(), lock, gpu.monitor().flags()});
   };

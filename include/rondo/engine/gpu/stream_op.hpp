@@ -72,7 +72,7 @@ class stream_op {
     for (const planned_op& call : collectives_)
       if (call.is_staged())
         comm.refuse_async(call.op.first->where,
-                          text(to_string(call.op.made, call.op.first->where),
+                          text(to_string(call.op.header, call.op.first->where),
                                ": it cannot be captured in a graph, because it passes ",
                                "through the host: ", peers.usable() ? "alltoallv always does" : peers.problem.reason));
   }
@@ -92,7 +92,7 @@ class stream_op {
     first_id_ = next_id();
     for (planned_op& call : collectives_) {
       call.launch_id = next_id();
-      call.signature = gpu_.comm().predict_signature(call.op.made);
+      call.signature = gpu_.comm().predict_signature(call.op.header);
     }
     last_id_ = next_id();
     if (in_graph()) return;
@@ -132,7 +132,7 @@ class stream_op {
       }
       for (const planned_op& call : collectives_) proxy_collective(gpu_, call);
       if (!messages_.empty()) {
-        request.wait(comm.usual_watch().options, false);
+        request.wait(comm.waiter().options, false);
         proxy_message_copies(gpu_, last_id_, bounce_.to_device, false);
       }
       if (needs_signal_) gpu_.monitor().await_signal(last_id_);
@@ -225,7 +225,7 @@ inline void synchronize_stream(gpu_context& gpu, stream_handle stream) {
   if (gpu.rt().capture_id(stream) != 0) comm.reject("synchronize: the stream is being captured");
   std::optional<error> other_failure;
   comm.guarded([&] {
-    const auto ended = [&] { return other_failure || comm.members()->health.failed() || gpu.rt().finished(stream); };
+    const auto ended = [&] { return other_failure || comm.state()->health.failed() || gpu.rt().finished(stream); };
     gpu.monitor().await_gpu({never}, ended, [&] { other_failure = gpu.monitor().watchdog().take_error(); });
   });
   comm.check();

@@ -10,9 +10,9 @@ namespace rondo::detail::gpu {
 // the kernel belongs to, and so writes a better message.
 inline void check_kernel_error(gpu_context& gpu) {
   comm_impl& comm = gpu.comm();
-  if (!gpu.monitor().has_error() || comm.members()->health.failed()) return;
+  if (!gpu.monitor().has_error() || comm.state()->health.failed()) return;
   comm.drain_async();
-  comm.usual_watch().declare_failure(gpu.monitor().explain_error());
+  comm.waiter().declare_failure(gpu.monitor().explain_error());
 }
 
 // Fails the communicator if the GPU has faulted. Any stream reports a fault, and the communicator's own is never being
@@ -21,14 +21,14 @@ inline void check_gpu_fault(gpu_context& gpu) try {
   const device_guard selected = gpu.select_device();
   std::ignore = gpu.rt().finished(gpu.own_stream());
 } catch (const error& fault) {
-  gpu.comm().usual_watch().declare_failure({gpu.comm().members()->as_own_failure(fault)});
+  gpu.comm().waiter().declare_failure({gpu.comm().state()->as_own_failure(fault)});
   gpu.monitor().stop_expecting();
 }
 
 // Whether a call on a user's stream has failed, and the program has been given no error.
 inline bool has_unreported_stream_failure(const gpu_context& gpu) {
   const stream_watchdog& watchdog = gpu.monitor().watchdog();
-  return gpu.comm().members()->health.failed() && (gpu.monitor().user_streams_busy() || watchdog.has_held()) &&
+  return gpu.comm().state()->health.failed() && (gpu.monitor().user_streams_busy() || watchdog.has_held()) &&
          !watchdog.program_knows();
 }
 
@@ -61,7 +61,7 @@ inline void unmap_peer_buffers(gpu_context& gpu) {
 inline void finish_stream_calls(gpu_context& gpu) noexcept try {
   comm_impl& comm = gpu.comm();
   kernel_monitor& monitor = gpu.monitor();
-  const comm_health& health = comm.members()->health;
+  const comm_health& health = comm.state()->health;
   const bool hurried = std::uncaught_exceptions() != 0 || monitor.watchdog().program_knows();
   for (const instant start = clock::now(); monitor.user_streams_busy() && !health.failed(); os::sleep_for(1ms)) {
     if (hurried && clock::now() - start > 1s) break;

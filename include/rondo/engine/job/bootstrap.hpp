@@ -38,7 +38,7 @@ namespace rondo::detail {
 // What a rank tells the others beyond its settings and its address.
 struct rank_properties {
   const std::string& transport;
-  const locality& near;
+  const locality& location;
   bool has_gpu;
 };
 
@@ -47,7 +47,7 @@ struct rank_properties {
                                                                const rank_properties& own, os::notifier& wakeup) {
   wire::listener_set listeners;
   listeners.open_loopback(config);
-  if (!job.one_host) listeners.open_to_other_hosts(config, own.near.nic, job.rendezvous_port);
+  if (!job.one_host) listeners.open_to_other_hosts(config, own.location.nic, job.rendezvous_port);
   const wire::peer_info mine{
       .rank = job.rank,
       .host = os::host_name(),
@@ -62,7 +62,7 @@ struct rank_properties {
       .affinity = os::affinity_mask(),
       .shares_memory = static_cast<bool>(os::try_create_memory()),
       .has_gpu = own.has_gpu,
-      .near = own.near};
+      .location = own.location};
   wire::peer_table peers{job.exchange(config, mine.pack(job.size)), job.rank, job.key + config.secret};
   return std::make_unique<control_thread>(config, std::move(peers), std::move(listeners.sockets), wakeup);
 }

@@ -20,19 +20,21 @@ namespace rondo::detail {
 
 struct job_context {
   // Blocks until every rank's address is known. A job of one rank needs no thread or socket.
-  [[gnu::cold]] job_context(job_description description, const options& user_options, transport_factory from_type,
+  [[gnu::cold]] job_context(job_description which, const options& user_options, transport_factory from_type,
                             bool has_gpu)
-      : job{std::move(description)}, config{user_options}, recipe{reconcile_transport(std::move(from_type), config)} {
+      : description{std::move(which)},
+        config{user_options},
+        factory{reconcile_transport(std::move(from_type), config)} {
     check_before_joining(config);
-    near = locate_this_rank(config);
-    if (job.size > 1) {
-      control = bootstrap(job, config, {recipe.name, near, has_gpu}, messages.wakeup);
-      crowded = measure_core_contention(control->ranks(), job.rank).oversubscribed();
+    location = locate_this_rank(config);
+    if (description.size > 1) {
+      control = bootstrap(description, config, {factory.name, location, has_gpu}, messages.wakeup);
+      oversubscribed = measure_core_contention(control->ranks(), description.rank).oversubscribed();
     }
-    std::vector<int> all(static_cast<std::size_t>(job.size));
+    std::vector<int> all(static_cast<std::size_t>(description.size));
     std::iota(all.begin(), all.end(), 0);
-    world = std::make_shared<comm_state>(roster(), comm_state::whole_job, std::move(all), job.rank);
-    if (!config.trace.value.empty()) trace = open_timeline(config, roster(), *world);
+    world = std::make_shared<comm_state>(peers(), comm_state::whole_job, std::move(all), description.rank);
+    if (!config.trace.value.empty()) trace = open_timeline(config, peers(), *world);
   }
 
   // Collective. It starts the control thread, finds the hosts and builds the transport. `world` must be among the open
@@ -42,21 +44,21 @@ struct job_context {
     control->start([this] { messages.drain(); });
     hosts = find_hosts(*control, *world);
     const std::scoped_lock guard{messages.lock};
-    messages.remote = recipe.make(context.emplace(config, *control, *world, hosts));
+    messages.remote = factory.make(context.emplace(config, *control, *world, hosts));
     transport_name = messages.remote->name();
-    link = messages.remote->costs();
-    windows = messages.remote->shares_memory();
+    link_costs = messages.remote->costs();
+    shares_memory = messages.remote->shares_memory();
     transport_remarks = context->remarks;
   }
 
   // Null in a job of one rank.
-  [[nodiscard]] const wire::peer_table* roster() const { return control ? &control->ranks() : nullptr; }
+  [[nodiscard]] const wire::peer_table* peers() const { return control ? &control->ranks() : nullptr; }
 
-  const job_description job;
+  const job_description description;
   const settings config;
-  const transport_factory recipe;
-  locality near;
-  bool crowded = false;  // this host has more ranks than cores
+  const transport_factory factory;
+  locality location;
+  bool oversubscribed = false;  // this host has more ranks than cores
   std::shared_ptr<comm_state> world;
   std::unique_ptr<timeline> trace;        // null unless RONDO_TRACE is set
   std::atomic<std::uint32_t> splits = 0;  // counts this rank's splits, which makes the ids of new communicators unique
@@ -65,8 +67,8 @@ struct job_context {
   placement hosts;
   std::optional<transport_context> context;
   std::string transport_name, transport_remarks;
-  transport::link_costs link;
-  bool windows = false;  // the transport lets a host's ranks run collectives in shared memory
+  transport::link_costs link_costs;
+  bool shares_memory = false;  // the transport lets a host's ranks run collectives in shared memory
 
   shared_transport messages;
   open_communicators communicators{config, world, trace, messages, control};

@@ -25,7 +25,7 @@ class p2p_request {
       const buffer_view data = p.send.args.data;
       if (p.in_place()) p.send.copy.assign(data.bytes(), data.bytes() + (data.count * data.element_size));
       if (owner_.trace() != nullptr) p.posted = clock::now();
-      owner_.link().post(address(p.receive), address(p.send));
+      owner_.endpoint().post(address(p.receive), address(p.send));
     }
   }
 
@@ -35,7 +35,7 @@ class p2p_request {
   // A blocking wait probes its own peers, and fails at once on a message to itself, since no other call can be made
   // meanwhile. For `async` messages the progress thread probes, and the program may yet post the other half.
   void wait(wait_options options, bool async) {
-    wait_context waiter = owner_.watch(options);
+    wait_context waiter = owner_.make_waiter(options);
     waiter.on_stall = [&](interval waited) { check_stall(waiter, waited, async); };
     const awaited_peer_guard listed{asleep_, waiter.comm.calls};
     const p2p_op* broken = nullptr;
@@ -44,7 +44,7 @@ class p2p_request {
       broken = find(is_broken);
       return awaited_ == nullptr || broken != nullptr;
     };
-    owner_.link().await(waiter, ready, [&] {
+    owner_.endpoint().await(waiter, ready, [&] {
       std::uint32_t steps = 0;
       for (const p2p_pair& p : pairs_) steps += p.receive.item.steps + p.send.item.steps;
       return steps;
@@ -103,8 +103,8 @@ class p2p_request {
                   .bytes = args.data.count * args.data.element_size},
         .data = op.copy.empty() ? args.data.bytes() : op.copy.data(),
         .where = op.where};
-    owner_.link().address(op.item, args.peer);
-    owner_.members()->calls.count_message(op.item.label.bytes);
+    owner_.endpoint().address(op.item, args.peer);
+    owner_.state()->calls.count_message(op.item.label.bytes);
     return {&op.item, 1};
   }
 
@@ -137,7 +137,7 @@ class p2p_request {
     if (!async && probe_.due()) {
       std::vector<p2p_op*> all;
       list(all);
-      peer_probe::run(owner_.link(), waiter, std::move(all));
+      peer_probe::run(owner_.endpoint(), waiter, std::move(all));
     }
     if (!deadline_) deadline_.emplace(waiter.config, waiter.options.timeout);
     const auto find_cause = [&](interval length) { return diagnose(waiter, length); };

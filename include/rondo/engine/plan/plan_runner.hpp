@@ -220,15 +220,15 @@ class plan_runner {
   }
 
   [[gnu::cold]] void discover_topology(const job_context& job, const placement& hosts) {
-    topology_.shared_memory = job.windows;
-    topology_.network = job.link;
+    topology_.shared_memory = job.shares_memory;
+    topology_.network = job.link_costs;
     topology_.shm_rings = ring_costs;
     topology_.has_gpus = waiter_.comm.gpus() != 0;
     topology_.forced = job.config.forced;
     topology_.tuning_rules = job.config.tuning.rules;
     if (!topology_.all_share_memory()) return;
     // All ranks must select alike, so rank 0's cores speak for all.
-    topology_.oversubscribed = measure_core_contention(*job.roster(), waiter_.comm.in_job(0)).oversubscribed();
+    topology_.oversubscribed = measure_core_contention(*job.peers(), waiter_.comm.in_job(0)).oversubscribed();
     groups_ = find_locality_groups(localities(hosts));
     if (!groups_.level.empty()) topology_.locality_groups.emplace(groups_.together);
   }
@@ -238,7 +238,7 @@ class plan_runner {
     const std::vector<int> ranks = groups.host_ranks(waiter_.comm.rank);
     std::vector<locality> result(ranks.size());
     for (std::size_t i = 0; i < ranks.size(); ++i)
-      result[i] = waiter_.control->ranks()[waiter_.comm.in_job(ranks[i])].near;
+      result[i] = waiter_.control->ranks()[waiter_.comm.in_job(ranks[i])].location;
     return result;
   }
 

@@ -26,11 +26,11 @@ class gpu_direct {
       : comm_{comm}, residence_{rt.memory_type(), static_cast<std::uint8_t>(device)} {
     if (comm.size() == 1) return;
     if (!properties.needs_hdp_flush) min_bytes_ = ask_transport(sample.data(), sample.size());
-    if (comm.members()->gpus() != comm.size()) return;
+    if (comm.state()->gpus() != comm.size()) return;
     const std::vector<std::byte> able = allgather_struct(comm, min_bytes_ ? std::byte{1} : std::byte{0});
     if (std::ranges::count(able, std::byte{0}) != 0) return;
     backend_ = std::make_unique<gpu_exec_backend>(rt, residence_, min_bytes_.value_or(0), stream);
-    executor_ = std::make_unique<schedule_executor>(comm.link(), comm.usual_watch(), backend_.get());
+    executor_ = std::make_unique<schedule_executor>(comm.endpoint(), comm.waiter(), backend_.get());
   }
 
   // Whether every rank's transport takes GPU memory, which collectives need.
@@ -56,7 +56,8 @@ class gpu_direct {
   // message travels alike from any memory, so its two ends need not agree.
   [[nodiscard]] transport::residence residence_for(int peer, buffer_view data) const {
     const std::size_t bytes = data.count * data.element_size;
-    const bool local = peer == comm_.rank() || (comm_.job()->windows && comm_.hosts().same_host(comm_.rank(), peer));
+    const bool local =
+        peer == comm_.rank() || (comm_.job()->shares_memory && comm_.hosts().same_host(comm_.rank(), peer));
     const bool direct = !local && min_bytes_ && bytes >= *min_bytes_ && ask_transport(data.bytes(), bytes);
     return direct ? residence_ : transport::residence{};
   }
@@ -65,7 +66,7 @@ class gpu_direct {
   // Returns the shortest message that the transport takes from that memory, or nothing if it takes none.
   [[nodiscard]] std::optional<std::uint64_t> ask_transport(std::byte* address, std::size_t bytes) const {
     std::optional<std::uint64_t> min_bytes;
-    comm_.link().with_lock([&] {
+    comm_.endpoint().with_lock([&] {
       min_bytes = comm_.job()->messages.remote->takes_device_memory(
           {.label = {.bytes = bytes}, .data = address, .where = residence_});
     });

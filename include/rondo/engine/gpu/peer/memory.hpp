@@ -18,10 +18,10 @@ namespace rondo::detail::gpu {
 
 // How many of the communicator's ranks seem to be threads of this process.
 inline int ranks_in_process(const comm_impl& comm) {
-  const wire::peer_table* const peers = comm.job()->roster();
+  const wire::peer_table* const peers = comm.job()->peers();
   if (peers == nullptr) return 1;
   const wire::peer_info& own = (*peers)[peers->rank()];
-  return static_cast<int>(std::ranges::count_if(comm.members()->members(), [&](int rank) {
+  return static_cast<int>(std::ranges::count_if(comm.state()->members(), [&](int rank) {
     return (*peers)[rank].pid == own.pid && (*peers)[rank].host == own.host;
   }));
 }
@@ -124,9 +124,9 @@ class peer_memory {
   static std::string rule_out(const comm_impl& comm) {
     const forced_algorithms& forced = comm.job()->config.forced;
     if (comm.size() == 1) return "it has no peers";
-    if (comm.members()->gpus() < comm.size()) return "some ranks have no GPU";
+    if (comm.state()->gpus() < comm.size()) return "some ranks have no GPU";
     if (!comm.hosts().one_host()) return "the ranks are on several hosts";
-    if (!comm.job()->windows) return "the transport is " + comm.job()->transport_name;
+    if (!comm.job()->shares_memory) return "the transport is " + comm.job()->transport_name;
     if (comm.size() > static_cast<int>(max_peers)) return text("there are more than ", max_peers, " ranks");
     if (forced.broadcast != algorithm::automatic || (forced.any() && !needs_shared_memory(forced.allreduce)))
       return "a schedule is demanded";
