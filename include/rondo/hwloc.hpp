@@ -34,7 +34,7 @@ class machine {
 
 namespace detail {
 
-[[gnu::cold]] inline locality locate_with_hwloc(const std::vector<std::string>& interfaces) {
+inline locality locate_with_hwloc(const std::vector<std::string>& interfaces) {
   hwloc_reader reader;
   if (!reader.installed()) return {};
   const std::string mask = os::affinity_mask();

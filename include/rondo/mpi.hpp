@@ -11,7 +11,7 @@ namespace rondo {
 namespace detail {
 
 // Under MPI's default error handler, a failed call never comes back.
-[[gnu::cold]] inline void check_mpi(int status, const char* name) {
+inline void check_mpi(int status, const char* name) {
   if (status == MPI_SUCCESS) return;
   std::array<char, MPI_MAX_ERROR_STRING> words{};
   int length = 0;
@@ -19,7 +19,7 @@ namespace detail {
   fail(errc::bootstrap, name, " failed: ", words.data());
 }
 
-[[gnu::cold]] inline void require_live_mpi() {
+inline void require_live_mpi() {
   int started = 0;
   int ended = 0;
   check_mpi(MPI_Initialized(&started), "MPI_Initialized");
@@ -28,7 +28,7 @@ namespace detail {
     fail(errc::invalid_argument, "a job from MPI can be made and joined only between MPI_Init and MPI_Finalize");
 }
 
-[[gnu::cold]] inline int ranks_on_this_host(MPI_Comm ranks) {
+inline int ranks_on_this_host(MPI_Comm ranks) {
   MPI_Comm here = MPI_COMM_NULL;
   int count = 0;
   check_mpi(MPI_Comm_split_type(ranks, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &here), "MPI_Comm_split_type");

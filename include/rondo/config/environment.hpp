@@ -20,21 +20,21 @@ inline constexpr std::array<std::string_view, 18> known_variables{
     "RONDO_TRACE", "RONDO_TUNING",    "RONDO_LAUNCHER",   "RONDO_MPI_REPORT", "RONDO_STREAM_HOLD", "RONDO_JOB_NAME"};
 
 // Returns the trimmed value. A blank variable counts as unset, since that is how job scripts and manifests unset one.
-[[gnu::cold]] inline std::optional<std::string> read_variable(const char* name) {
+inline std::optional<std::string> read_variable(const char* name) {
   const char* const value = std::getenv(name);
   if (value == nullptr || trimmed(value).empty()) return std::nullopt;
   return std::string{trimmed(value)};
 }
 
 // Returns ` with A="1" B="2"` for an error message, listing those of `names` that are set.
-[[gnu::cold]] inline std::string describe_variables(std::initializer_list<const char*> names) {
+inline std::string describe_variables(std::initializer_list<const char*> names) {
   std::string out;
   for (const char* const name : names)
     if (const std::optional<std::string> value = read_variable(name)) out += text(" ", name, "=", in_quotes(*value));
   return out.empty() ? out : " with" + out;
 }
 
-[[gnu::cold]] inline std::vector<std::string_view> unknown_variables() {
+inline std::vector<std::string_view> unknown_variables() {
   std::vector<std::string_view> names;
   for (char* const* entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
     const std::string_view line = *entry;

@@ -23,7 +23,7 @@ inline constexpr std::array<std::pair<std::string_view, std::string_view>, 9> sy
     {"shm+ofi", "shm+libfabric"},
 }};
 
-[[gnu::cold]] inline bool matches_keyword(std::string_view word, std::string_view name) {
+inline bool matches_keyword(std::string_view word, std::string_view name) {
   const std::string typed = keyword(word);
   for (const auto& [canonical, alternatives] : synonyms)
     if (canonical == name && is_one_of(typed, alternatives)) return true;
@@ -41,7 +41,7 @@ struct setting {
 
   // Returns the index of `word` in `names`, allowing synonyms. Throws an error that lists the names if it is none of
   // them.
-  [[nodiscard, gnu::cold]] std::size_t choose(std::string_view word, std::span<const std::string_view> names) const {
+  [[nodiscard]] std::size_t choose(std::string_view word, std::span<const std::string_view> names) const {
     std::string all;
     for (std::size_t i = 0; i < names.size(); ++i) {
       if (matches_keyword(word, names[i])) return i;

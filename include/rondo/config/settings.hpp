@@ -24,7 +24,7 @@ struct port_range {
   int first, last;
 };
 
-[[gnu::cold]] inline std::vector<port_range> parse_ports(const setting& s) {
+inline std::vector<port_range> parse_ports(const setting& s) {
   std::vector<port_range> ports;
   if (s.value.empty()) return ports;
   for (const std::string_view part : split(s.value, ',')) {
@@ -63,7 +63,7 @@ class settings {
     if (user_options.use_environment) warn_of_unknown_variables();
   }
 
-  [[gnu::cold]] void log(log_level at, std::string_view message) const {
+  void log(log_level at, std::string_view message) const {
     if (at > level) return;
     if (user_options.on_log) {
       user_options.on_log(at, message);
@@ -90,20 +90,20 @@ class settings {
   }
 
   // Keeps any quotes, which may be part of a secret. `find` removes them.
-  [[nodiscard, gnu::cold]] setting find_text(const std::optional<std::string>& field, const char* variable) const {
+  [[nodiscard]] setting find_text(const std::optional<std::string>& field, const char* variable) const {
     if (field) return {.origin = field_name(variable), .value = text(trimmed(*field))};
     return {.origin = variable, .value = user_options.use_environment ? read_variable(variable).value_or("") : ""};
   }
 
-  [[nodiscard, gnu::cold]] setting find(const std::optional<std::string>& field, const char* variable) const {
+  [[nodiscard]] setting find(const std::optional<std::string>& field, const char* variable) const {
     setting found = find_text(field, variable);
     found.value = text(unquoted(found.value));
     return found;
   }
 
   // Like `find`, but the value is also empty for `auto` and for the `default_words`.
-  [[nodiscard, gnu::cold]] setting find_or_default(const std::optional<std::string>& field, const char* variable,
-                                                   std::string_view default_words = "automatic") const {
+  [[nodiscard]] setting find_or_default(const std::optional<std::string>& field, const char* variable,
+                                        std::string_view default_words = "automatic") const {
     setting found = find(field, variable);
     if (matches_keyword(found.value, "automatic") || is_one_of(keyword(found.value), default_words))
       found.value.clear();
@@ -112,7 +112,7 @@ class settings {
 
   // For a path, where `off` and its synonyms mean none: a folder of that name is written ./off. A leading ~ is expanded
   // here, since a shell does not expand it inside quotes, and a manifest never does.
-  [[nodiscard, gnu::cold]] setting find_path(const std::optional<std::string>& field, const char* variable) const {
+  [[nodiscard]] setting find_path(const std::optional<std::string>& field, const char* variable) const {
     setting found = find_or_default(field, variable);
     if (matches_keyword(found.value, "none")) found.value.clear();
     if (!found.value.starts_with('~')) return found;
@@ -136,7 +136,7 @@ class settings {
     return to_interval(length);
   }
 
-  [[gnu::cold]] void read_algorithms(const setting& s) {
+  void read_algorithms(const setting& s) {
     if (s.value.empty()) return;
     for (const std::string_view name : split(s.value, ',')) {
       const auto named = static_cast<algorithm>(s.choose(name, algorithm_names));
@@ -147,7 +147,7 @@ class settings {
     }
   }
 
-  [[gnu::cold]] void warn_of_unknown_variables() const {
+  void warn_of_unknown_variables() const {
     static std::atomic_flag warned;
     const std::vector<std::string_view> names = unknown_variables();
     if (names.empty() || warned.test_and_set()) return;

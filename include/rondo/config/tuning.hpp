@@ -53,7 +53,7 @@ class tuning_table {
   }
 
   // Reads the file that the setting names. The table is empty if it names none.
-  [[gnu::cold]] static tuning_table load(const setting& path) {
+  static tuning_table load(const setting& path) {
     if (path.value.empty()) return {};
     std::string content((1 << 20) + 1, '\0');
     const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file{std::fopen(path.value.c_str(), "re"), std::fclose};
@@ -64,7 +64,7 @@ class tuning_table {
   }
 
   // Ranks compare this text, so it is the same for two tables with the same rules, whatever their comments and spacing.
-  [[nodiscard, gnu::cold]] std::string to_string() const {
+  [[nodiscard]] std::string to_string() const {
     std::uint64_t digest = 0;
     for (const tuning_rule& rule : rules)
       for (const std::uint64_t word : {static_cast<std::uint64_t>(rule.kind), static_cast<std::uint64_t>(rule.name),
@@ -78,14 +78,14 @@ class tuning_table {
  private:
   // The words of one line of the file.
   struct line {
-    [[gnu::cold]] line(const setting& from, std::size_t at, std::string_view words) : path{from}, number{at} {
+    line(const setting& from, std::size_t at, std::string_view words) : path{from}, number{at} {
       for (words = trimmed(words); !words.empty(); words = trimmed(words.substr(all.back().size())))
         all.push_back(words.substr(0, words.find_first_of(" \t")));
     }
 
     [[noreturn]] void refuse(const auto&... why) const { path.refuse(text("line ", number, ": ", why...)); }
 
-    [[gnu::cold]] void require_heading() const {
+    void require_heading() const {
       if (all.size() != 2 || keyword(all[0]) != "rondo_tuning") refuse("a table must start with \"", heading, "\"");
       if (all[1] != "1") refuse("this rondo reads version 1 of the format, not ", in_quotes(all[1]));
     }
@@ -110,13 +110,13 @@ class tuning_table {
       return result;
     }
 
-    [[nodiscard, gnu::cold]] std::uint64_t count(std::string_view word) const {
+    [[nodiscard]] std::uint64_t count(std::string_view word) const {
       const int found = parse_int(word, 1, INT32_MAX).value_or(0);
       if (found == 0 && word != "*") refuse("expected a positive number or *, not ", in_quotes(word));
       return static_cast<std::uint64_t>(found);
     }
 
-    [[nodiscard, gnu::cold]] std::uint64_t size(std::string_view word, std::uint64_t any) const {
+    [[nodiscard]] std::uint64_t size(std::string_view word, std::uint64_t any) const {
       if (word == "*") return any;
       const std::size_t unit = std::string_view{"kmg"}.find(keyword(word).back()) + 1;
       const std::optional<int> found = parse_int(word.substr(0, word.size() - (unit != 0 ? 1 : 0)), 0, INT32_MAX);

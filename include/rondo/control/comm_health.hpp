@@ -53,7 +53,7 @@ class comm_health {
   // Call it only after `failed` has been true. The result never changes.
   [[nodiscard]] const comm_failure& failure() const { return *failure_; }  // NOLINT(bugprone-unchecked-optional-access)
 
-  [[gnu::cold]] void record(const comm_failure& found) {
+  void record(const comm_failure& found) {
     const std::scoped_lock guard{lock_};
     if (failure_) return;
     failure_ = found;
@@ -62,13 +62,13 @@ class comm_health {
   }
 
   // Null removes the observer.
-  [[gnu::cold]] void set_kernel_observer(kernel_observer* observer) {
+  void set_kernel_observer(kernel_observer* observer) {
     const std::scoped_lock guard{lock_};
     kernel_observer_ = observer;
     if (kernel_observer_ != nullptr && failure_) kernel_observer_->halt();
   }
 
-  [[gnu::cold]] std::optional<comm_failure> poll_kernel_observer(bool anyone_left) {
+  std::optional<comm_failure> poll_kernel_observer(bool anyone_left) {
     const std::scoped_lock guard{lock_};
     return kernel_observer_ != nullptr ? kernel_observer_->find_failure(anyone_left) : std::nullopt;
   }
@@ -89,12 +89,12 @@ class comm_health {
   }
 
   // Keeps one call: the first that has spoilt an output, or else the first.
-  [[gnu::cold]] void note_ignored(ignored_call call) {
+  void note_ignored(ignored_call call) {
     const std::scoped_lock guard{lock_};
     if (!ignored_ || (call.spoils_output && !ignored_->spoils_output)) ignored_ = std::move(call);
   }
 
-  [[gnu::cold]] std::optional<ignored_call> take_ignored() {
+  std::optional<ignored_call> take_ignored() {
     const std::scoped_lock guard{lock_};
     return std::exchange(ignored_, std::nullopt);
   }

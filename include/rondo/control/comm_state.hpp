@@ -19,8 +19,8 @@ class comm_state {
   static constexpr std::uint64_t whole_job = 0;
 
   // `job` is null in a job of one.
-  [[gnu::cold]] comm_state(const wire::peer_table* job, std::uint64_t comm_id, std::vector<int> job_ranks, int own_rank,
-                           std::uint64_t parent_agreement = 0)
+  comm_state(const wire::peer_table* job, std::uint64_t comm_id, std::vector<int> job_ranks, int own_rank,
+             std::uint64_t parent_agreement = 0)
       : id{comm_id},
         origin{parent_agreement},
         rank{own_rank},
@@ -32,20 +32,20 @@ class comm_state {
   [[nodiscard]] int in_job(int member) const { return members_[static_cast<std::size_t>(member)]; }
 
   // The inverse of `in_job`, or -1 for a rank of the job that is not a member.
-  [[nodiscard, gnu::cold]] int find(int job_rank) const {
+  [[nodiscard]] int find(int job_rank) const {
     const auto found = std::ranges::find(members_, job_rank);
     return found == members_.end() ? -1 : static_cast<int>(found - members_.begin());
   }
 
   // How many members use a GPU.
-  [[nodiscard, gnu::cold]] int gpus() const {
+  [[nodiscard]] int gpus() const {
     int count = 0;
     for (const int member : members_) count += job_ != nullptr && (*job_)[member].has_gpu ? 1 : 0;
     return count;
   }
 
   // "rank 3 (node2, pid 907)", or after a split "rank 1 (rank 3 of the job, node2, pid 907)"
-  [[nodiscard, gnu::cold]] std::string name(int member) const {
+  [[nodiscard]] std::string name(int member) const {
     if (job_ == nullptr) return "rank 0";
     const wire::peer_info& c = (*job_)[in_job(member)];
     return text("rank ", member, " (", id == whole_job ? "" : text("rank ", c.rank, " of the job, "), c.host, ", pid ",
@@ -53,7 +53,7 @@ class comm_state {
   }
 
   // Turns an exception on this rank into the error that the others get. One that already blames members stays as it is.
-  [[nodiscard, gnu::cold]] error as_own_failure(const std::exception& exception) const {
+  [[nodiscard]] error as_own_failure(const std::exception& exception) const {
     const auto* const known = dynamic_cast<const error*>(&exception);
     if (known != nullptr && !known->ranks().empty() && known->ranks().front() >= 0 && known->ranks().back() < size)
       return *known;
@@ -63,7 +63,7 @@ class comm_state {
   }
 
   // This rank's last calls, as lines to append to a warning or an error.
-  [[nodiscard, gnu::cold]] std::string recent_calls() const {
+  [[nodiscard]] std::string recent_calls() const {
     const std::uint64_t made = calls.made();
     std::string lines;
     for (const call_record& c : calls.recent(made, flight_recorder::shown))
@@ -73,7 +73,7 @@ class comm_state {
   }
 
   // Marks the communicator as failed on this rank only. Does nothing if it has failed already.
-  [[gnu::cold]] void fail(const comm_failure& found) {
+  void fail(const comm_failure& found) {
     const error& cause = found.cause;
     health.record({{cause.code(), text(cause.message(), recent_calls()), cause.ranks()}, found.last_safe_call});
   }

@@ -14,7 +14,7 @@ namespace rondo::detail {
 
 class control_state {
  public:
-  [[gnu::cold]] control_state(const wire::peer_table& ranks, std::vector<os::descriptor> listeners, interval liveness)
+  control_state(const wire::peer_table& ranks, std::vector<os::descriptor> listeners, interval liveness)
       : connections{ranks, std::move(listeners), liveness},
         links{ranks, departures},
         extras{ranks.rank(), links, connections, departures},
@@ -44,7 +44,7 @@ class control_state {
   }
 
   // For a rank that is leaving the job: reads the call histories that have arrived, and ignores all else.
-  [[gnu::cold]] void read_last_histories() {
+  void read_last_histories() {
     if (registry.final_calls.empty()) return;
     links.advance({}, [this](int /*from*/, const gossip& item) {
       wire::reader in{item.body};

@@ -23,15 +23,15 @@ class control_thread {
  public:
   // `notifier` is notified when a communicator fails, a connection opens, or anything else happens that a call may
   // await.
-  [[gnu::cold]] control_thread(const settings& config, wire::peer_table ranks, std::vector<os::descriptor> listeners,
-                               os::notifier& notifier)
+  control_thread(const settings& config, wire::peer_table ranks, std::vector<os::descriptor> listeners,
+                 os::notifier& notifier)
       : config_{config},
         ranks_{std::move(ranks)},
         notifier_{notifier},
         state_{ranks_, std::move(listeners), config.liveness} {}
 
   // Dials the neighbours and starts the thread. That calls `on_tick` every 100 ms or sooner, without holding the lock.
-  [[gnu::cold]] void start(std::function<void()> on_tick) {
+  void start(std::function<void()> on_tick) {
     on_tick_ = std::move(on_tick);
     for (std::size_t hop = 0; hop < state_.links.hops(); ++hop)
       state_.connections.dial(mesh::link_key(ranks_.rank(), state_.links.ahead(hop).rank, hop));
@@ -47,35 +47,35 @@ class control_thread {
   // none.
   [[nodiscard]] std::size_t connections_made() const { return connections_made_.load(std::memory_order_acquire); }
 
-  [[gnu::cold]] void dial(wire::connection_key key) {
+  void dial(wire::connection_key key) {
     update([&] { state_.connections.dial(key); });
   }
   // An open connection that is waiting for its user, or an empty one.
-  [[gnu::cold]] wire::connection take(wire::purpose purpose, std::optional<std::uint64_t> id = {}) {
+  wire::connection take(wire::purpose purpose, std::optional<std::uint64_t> id = {}) {
     const std::scoped_lock guard{lock_};
     return state_.connections.take(purpose, id);
   }
 
-  [[gnu::cold]] void add_comm(comm_state& comm) {
+  void add_comm(comm_state& comm) {
     update([&] { state_.registry.add_comm(comm); });
   }
-  [[gnu::cold]] void remove_comm(const std::shared_ptr<comm_state>& comm) {
+  void remove_comm(const std::shared_ptr<comm_state>& comm) {
     update([&] { state_.registry.remove_comm(comm); });
   }
 
   // Tells the others what `remove_comm` would, but keeps the communicator, which another thread may still be using.
-  [[gnu::cold]] void announce_leaving(const std::shared_ptr<comm_state>& comm) {
+  void announce_leaving(const std::shared_ptr<comm_state>& comm) {
     update([&] { state_.registry.announce_leaving(comm); });
   }
 
-  [[gnu::cold]] std::optional<silent_mismatch> take_silent_mismatch() {
+  std::optional<silent_mismatch> take_silent_mismatch() {
     const std::scoped_lock guard{lock_};
     return state_.registry.final_calls.take_mismatch();
   }
 
   // Reports a failure to all members. Returns once the communicator has failed on this rank, either with this failure
   // or with an earlier one that another rank has reported.
-  [[gnu::cold]] void declare_failure(comm_state& comm, const comm_failure& found) {
+  void declare_failure(comm_state& comm, const comm_failure& found) {
     bool announced = false;
     update([&] {
       comm_monitor* const monitor = state_.registry.find(comm.id);
@@ -88,22 +88,21 @@ class control_thread {
   }
 
   // Runs `action` under the lock, so that it can read or change this rank's state in one round of agreement.
-  [[gnu::cold]] void with_round(const comm_state& comm, std::uint64_t round,
-                                const std::function<void(agreement_round&)>& action) {
+  void with_round(const comm_state& comm, std::uint64_t round, const std::function<void(agreement_round&)>& action) {
     const std::scoped_lock guard{lock_};
     action(state_.agreements.open(comm, round));
     if (state_.agreements.poll()) thread_.wake();
   }
 
   // What the departure table knows of a rank.
-  [[gnu::cold]] peer_status peer(int job_rank) {
+  peer_status peer(int job_rank) {
     const std::scoped_lock guard{lock_};
     return state_.departures.status(job_rank);
   }
 
   // The same, and it starts finding out more, so that a later answer is better. It links to the rank, and asks whether
   // that still has the communicator, if one is given.
-  [[gnu::cold]] peer_status probe(int job_rank, const comm_state* comm = nullptr) {
+  peer_status probe(int job_rank, const comm_state* comm = nullptr) {
     const std::scoped_lock guard{lock_};
     state_.extras.probe(job_rank, comm);
     thread_.wake();
@@ -111,23 +110,23 @@ class control_thread {
   }
 
   // A member that has gone with no word of its last call.
-  [[gnu::cold]] std::optional<peer_status> find_missing(const comm_state& comm) {
+  std::optional<peer_status> find_missing(const comm_state& comm) {
     const std::scoped_lock guard{lock_};
     return state_.departures.find_missing(comm);
   }
 
   // These two are for a communicator that is inside a call, and therefore still registered.
-  [[gnu::cold]] void announce_calls(const comm_state& comm) {
+  void announce_calls(const comm_state& comm) {
     update([&] { state_.registry.find(comm.id)->announce_calls(false); });
   }
-  [[gnu::cold]] straggler_query query_stragglers(const comm_state& comm, std::uint64_t number, interval recent_period) {
+  straggler_query query_stragglers(const comm_state& comm, std::uint64_t number, interval recent_period) {
     const std::scoped_lock guard{lock_};
     return state_.registry.find(comm.id)->query_stragglers(number, recent_period);
   }
 
   // Returns true if `done`. Otherwise it sleeps until the control thread has changed something, `other_input` is
   // readable, or 50 ms have passed.
-  [[gnu::cold]] bool sleep_unless(const std::function<bool()>& done, const os::descriptor& other_input = {}) const {
+  bool sleep_unless(const std::function<bool()>& done, const os::descriptor& other_input = {}) const {
     const os::notifier::waiter wakeup{notifier_};
     if (done()) return true;
     if (config_.user_options.on_idle) config_.user_options.on_idle();
@@ -154,7 +153,7 @@ class control_thread {
   }
 
   // Sends a block of the start-up allgather to the rank 2^hop ahead. Returns false while the link to it is not open.
-  [[gnu::cold]] bool send_block(std::size_t hop, const std::string& block) {
+  bool send_block(std::size_t hop, const std::string& block) {
     bool open = false;
     update([&] {
       open = state_.links.ahead(hop).socket.open();
@@ -164,7 +163,7 @@ class control_thread {
   }
 
   // Takes a block from the rank 2^hop behind. Returns false while none has arrived.
-  [[gnu::cold]] bool take_block(std::size_t hop, std::string& block) {
+  bool take_block(std::size_t hop, std::string& block) {
     const std::scoped_lock guard{lock_};
     std::vector<std::string>& blocks = state_.links.behind(hop).blocks;
     if (blocks.empty()) return false;
@@ -226,7 +225,7 @@ class control_thread {
   }
 
   // An exception on this thread has no caller to go to, so it fails every communicator, with this rank at fault.
-  [[gnu::cold]] void fail_all_comms(const std::exception& exception) {
+  void fail_all_comms(const std::exception& exception) {
     const auto* const known = dynamic_cast<const error*>(&exception);
     const std::scoped_lock guard{lock_};
     state_.registry.blame_rank(
@@ -237,7 +236,7 @@ class control_thread {
   }
 
   // One pass. It fills `set` with what to sleep on, and returns whether some communicator is about to fail.
-  [[gnu::cold]] bool advance(interval elapsed, os::poll_set& set) {
+  bool advance(interval elapsed, os::poll_set& set) {
     const std::scoped_lock guard{lock_};
     const bool changed = state_.advance(elapsed);
     connections_made_.store(state_.connections_made, std::memory_order_release);

@@ -60,7 +60,7 @@ class flight_recorder {
   }
 
   // Whether the last call has ended without hearing from every rank, so that a mismatch in it may have gone unnoticed.
-  [[nodiscard, gnu::cold]] bool ended_unconfirmed() const {
+  [[nodiscard]] bool ended_unconfirmed() const {
     const std::uint64_t last = made();
     return last != 0 && last == finished() && !waits_for_all(read(last).first.kind);
   }
@@ -115,7 +115,7 @@ class flight_recorder {
     std::atomic<std::source_location> where;
   };
 
-  [[nodiscard, gnu::cold]] std::pair<call_header, std::source_location> read(std::uint64_t number) const {
+  [[nodiscard]] std::pair<call_header, std::source_location> read(std::uint64_t number) const {
     const entry& e = ring_[number % ring_.size()];
     call_words words{};
     for (std::size_t i = 0; i < words.size(); ++i) words[i] = e.header_words[i].load(std::memory_order_acquire);

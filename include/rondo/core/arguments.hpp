@@ -74,7 +74,7 @@ struct p2p_args {
   }
 
   // "send of 16 int64 to rank 3 with tag 0 at halo.cpp:12"
-  [[nodiscard, gnu::cold]] std::string to_string() const {
+  [[nodiscard]] std::string to_string() const {
     return text(sends ? "send" : "recv", " of ", data.count, " ", detail::to_string(data.type, data.element_size),
                 sends ? " to " : " from ", peer == no_rank ? "no_rank" : text("rank ", peer), " with tag ", tag,
                 detail::to_string(where));

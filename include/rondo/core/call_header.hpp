@@ -78,13 +78,13 @@ constexpr call_sequence next_sequence(call_sequence last, const call_header& nex
 }
 
 // "float32" or "12-byte elements"
-[[gnu::cold]] inline std::string to_string(datatype type, std::uint64_t element_size) {
+inline std::string to_string(datatype type, std::uint64_t element_size) {
   return type >= datatype::opaque ? text(element_size, "-byte elements")
                                   : text(datatype_names.at(static_cast<std::size_t>(type)));
 }
 
 // " at train.cpp:88", or nothing for the empty location that a language binding passes.
-[[gnu::cold]] inline std::string to_string(std::source_location where) {
+inline std::string to_string(std::source_location where) {
   const std::string_view file = where.file_name();
   return where.line() == 0 ? "" : text(" at ", file.substr(file.rfind('/') + 1), ":", where.line());
 }

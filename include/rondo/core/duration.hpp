@@ -55,7 +55,7 @@ inline bool is_positive(duration length) {
   return digits / scale;
 }
 
-[[gnu::cold]] inline std::optional<double> seconds_in_unit(std::string_view unit) {
+inline std::optional<double> seconds_in_unit(std::string_view unit) {
   constexpr std::array<std::pair<std::string_view, double>, 6> units{{{"us usec usecs microsecond microseconds", 1e-6},
                                                                       {"ms msec msecs millisecond milliseconds", 1e-3},
                                                                       {"s sec secs second seconds", 1},
@@ -68,7 +68,7 @@ inline bool is_positive(duration length) {
 }
 
 // Parses H:MM:SS. Two fields are refused, because they mean minutes and seconds to Slurm, but hours and minutes to LSF.
-[[gnu::cold]] inline std::optional<duration> parse_clock_time(std::string_view input) {
+inline std::optional<duration> parse_clock_time(std::string_view input) {
   const std::vector<std::string_view> fields = split(input, ':');
   if (fields.size() != 3) return std::nullopt;
   const std::optional<int> hours = parse_int(fields[0], 0, 100'000);
@@ -78,7 +78,7 @@ inline bool is_positive(duration length) {
   return duration{(*hours * 3600) + (*minutes * 60) + *seconds};
 }
 
-[[gnu::cold]] inline std::string to_string(interval length) {
+inline std::string to_string(interval length) {
   if (length >= never) return "never";
   const std::int64_t ms = std::chrono::round<std::chrono::milliseconds>(length).count();
   if (ms < 1000) return text(ms, " ms");

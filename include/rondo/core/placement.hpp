@@ -16,7 +16,7 @@ class placement {
   placement() = default;
 
   // There is one label for each rank, and ranks with equal labels are on one host. No label may be negative.
-  [[gnu::cold]] explicit placement(std::vector<int> labels) : leaders_{std::move(labels)} {
+  explicit placement(std::vector<int> labels) : leaders_{std::move(labels)} {
     std::vector<int> first_with(static_cast<std::size_t>(std::ranges::max(leaders_)) + 1, max_ranks);
     for (int rank = 0; int& label : leaders_) {
       int& first = first_with[static_cast<std::size_t>(label)];
@@ -30,7 +30,7 @@ class placement {
   [[nodiscard]] bool one_host() const { return std::ranges::max(leaders_) == 0; }
 
   // The ranks on that rank's host, in ascending order.
-  [[nodiscard, gnu::cold]] std::vector<int> host_ranks(int rank) const {
+  [[nodiscard]] std::vector<int> host_ranks(int rank) const {
     std::vector<int> ranks;
     for (int other = 0; other < size(); ++other)
       if (same_host(rank, other)) ranks.push_back(other);
@@ -38,7 +38,7 @@ class placement {
   }
 
   // The placement of some of the ranks, which are numbered anew by their places in the list.
-  [[nodiscard, gnu::cold]] placement subset(std::vector<int> members) const {
+  [[nodiscard]] placement subset(std::vector<int> members) const {
     for (int& rank : members) rank = leader(rank);
     return placement{std::move(members)};
   }

@@ -20,8 +20,8 @@ namespace rondo::detail {
 // A communicator's lifetime
 
 // The device comes after joining, so that the other ranks hear at once of a rank that has no GPU.
-[[gnu::cold]] inline comm_impl* entry::join(const job_description& job, const options& user_options,
-                                            transport_factory transport, attach_function attach) {
+inline comm_impl* entry::join(const job_description& job, const options& user_options, transport_factory transport,
+                              attach_function attach) {
   auto comm = std::make_unique<comm_impl>(
       std::make_shared<job_context>(job, user_options, std::move(transport), attach != nullptr));
   if (attach != nullptr) attach(*comm);

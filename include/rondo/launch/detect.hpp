@@ -20,7 +20,7 @@
 namespace rondo::detail {
 
 // The first of `names` that is set in the environment, or null.
-[[gnu::cold]] inline const char* first_set(const launcher::names& names) {
+inline const char* first_set(const launcher::names& names) {
   for (const char* const name : names)
     if (name != nullptr && read_variable(name)) return name;
   return nullptr;
@@ -28,7 +28,7 @@ namespace rondo::detail {
 
 // How many ancestors in a row, from the parent up, have the variable with the same value. The innermost launcher's
 // variable has the least depth.
-[[gnu::cold]] inline std::size_t inheritance_depth(const char* name, const std::vector<std::string>& environments) {
+inline std::size_t inheritance_depth(const char* name, const std::vector<std::string>& environments) {
   const char* const value = std::getenv(name);
   const std::string entry = '\0' + text(name, "=", value != nullptr ? value : "") + '\0';
   std::size_t depth = 0;
@@ -42,7 +42,7 @@ struct detection {
   const char* ambiguous_size = nullptr;  // the size variable of an equally deep launcher that has several ranks
 };
 
-[[gnu::cold]] inline const char* first_partial_marker(const launcher& source) {
+inline const char* first_partial_marker(const launcher& source) {
   const char* const size = first_set({source.size});
   return size != nullptr ? size : first_set(source.partial_markers);
 }
@@ -96,7 +96,7 @@ struct detection {
 
 // The size variable of a launcher of several ranks that ran after RONDO_RANK was set, or null. An example is mpirun in
 // a script that rondo-run started.
-[[gnu::cold]] inline const char* size_of_inner_launcher() {
+inline const char* size_of_inner_launcher() {
   for (const launcher& each : known_launchers) {
     const char* const marker = first_set(each.markers);
     if (marker == nullptr || variable_as_int(each.size) < 2 || (each.is_stale != nullptr && each.is_stale())) continue;
@@ -125,7 +125,7 @@ struct detection {
 
 // If `environment`, the content of another process's /proc/PID/environ, is that of a rank in a job of several, returns
 // the variable that gives the size. Otherwise returns null.
-[[gnu::cold]] inline const char* size_variable_in(std::string_view environment) {
+inline const char* size_variable_in(std::string_view environment) {
   const auto is_set = [&](const char* name) { return name != nullptr && !os::value_in(environment, name).empty(); };
   for (const launcher& each : known_launchers)
     if (is_set(each.size) && parse_int(os::value_in(environment, each.size), 2, max_ranks) &&
@@ -136,7 +136,7 @@ struct detection {
 
 // Throws if this process seems to be a rank whose launcher's variables were stripped. One that has any launcher's
 // variables has lost none, even if they do not make it a rank.
-[[gnu::cold]] inline void check_for_dropped_variables() {
+inline void check_for_dropped_variables() {
   const auto is_present = [](const launcher& each) { return first_set(each.markers) != nullptr; };
   if (std::ranges::any_of(known_launchers, is_present)) return;
   if (const std::optional<std::string> evidence = launchers::evidence_of_other_ranks(size_variable_in))

@@ -27,7 +27,7 @@ inline constexpr std::string_view wrapper_programs =
 
 // Checks both the process's name and its argv[0], since a script's interpreter shows only in the latter. A suffix on
 // the name is ignored, for Debian's mpirun.mpich and the like.
-[[gnu::cold]] inline bool runs_one_of(const os::process_status& process, std::string_view programs) {
+inline bool runs_one_of(const os::process_status& process, std::string_view programs) {
   const std::string command = process.read("cmdline");
   std::string_view program = split(command, '\0').front();
   program.remove_prefix(program.rfind('/') + 1);
@@ -36,7 +36,7 @@ inline constexpr std::string_view wrapper_programs =
 
 // Evidence that this process is in a Slurm task other than task 0, from a cgroup path such as .../step_0/user/task_3.
 // The cgroups are visible even in a container whose PID namespace hides the ancestors.
-[[gnu::cold]] inline std::optional<std::string> later_task_in(std::string_view cgroups) {
+inline std::optional<std::string> later_task_in(std::string_view cgroups) {
   constexpr std::string_view label = "/task_";
   for (const std::string_view line : split(cgroups, '\n')) {
     const std::size_t task = line.rfind(label);

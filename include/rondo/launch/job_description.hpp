@@ -26,13 +26,13 @@ inline job_handle make_job_handle(job_description job) {
   return {shared->rank, shared->size, shared};
 }
 
-[[gnu::cold]] inline void check_rank_and_size(int rank, int size) {
+inline void check_rank_and_size(int rank, int size) {
   if (size < 1 || size > max_ranks) fail(errc::invalid_argument, "a job has 1 to ", max_ranks, " ranks, not ", size);
   if (rank < 0 || rank >= size)
     fail(errc::invalid_argument, "a job of ", size, " has ranks 0 to ", size - 1, ", not ", rank);
 }
 
-[[gnu::cold]] inline job_description job_at(const host_port& at, int rank, int size, std::string_view how) {
+inline job_description job_at(const host_port& at, int rank, int size, std::string_view how) {
   return {.rank = rank,
           .size = size,
           .launcher = text(how, " at ", at.to_string()),
@@ -43,14 +43,14 @@ inline job_handle make_job_handle(job_description job) {
 
 // For a job on one host whose launcher gives no port. The port is derived from `run`, which tells this run from that
 // launcher's others.
-[[gnu::cold]] inline job_description join_on_loopback(job_description job, std::string_view run) {
+inline job_description join_on_loopback(job_description job, std::string_view run) {
   const std::string tag = wire::sha256(run).substr(0, 16);
   job.exchange = by_address{
       .rank = job.rank, .size = job.size, .at = {"localhost"}, .tag = tag, .ports = by_address::derived_ports(tag)};
   return job;
 }
 
-[[gnu::cold]] inline job_description job_from_id(const job_id& id, int rank, int size, std::string_view how) {
+inline job_description job_from_id(const job_id& id, int rank, int size, std::string_view how) {
   return {.rank = rank,
           .size = size,
           .launcher = std::string{how},

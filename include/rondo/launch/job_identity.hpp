@@ -19,12 +19,12 @@ class job_identity {
  public:
   // Two identities agree on `subject` if they have one of `values` in common. Error messages show the first value and
   // the first line of the subject; further lines only make the subject more specific.
-  [[gnu::cold]] void add(std::string subject, std::vector<std::string> values) {
+  void add(std::string subject, std::vector<std::string> values) {
     facts_.emplace(std::move(subject), std::move(values));
   }
 
   // The reason why `other` belongs to another job, or nothing if it may be this one.
-  [[nodiscard, gnu::cold]] std::optional<std::string> conflict_with(const job_identity& other) const {
+  [[nodiscard]] std::optional<std::string> conflict_with(const job_identity& other) const {
     for (const auto& [subject, theirs] : other.facts_) {
       const auto ours = facts_.find(subject);
       if (ours != facts_.end() && std::ranges::find_first_of(theirs, ours->second) == theirs.end())
@@ -35,20 +35,20 @@ class job_identity {
   }
 
   // Adds the facts of a rank that has no conflict, so that later ranks must agree with it too.
-  [[gnu::cold]] void merge(const job_identity& accepted) {
+  void merge(const job_identity& accepted) {
     for (const auto& fact : accepted.facts_) {
       std::vector<std::string>& ours = facts_.insert(fact).first->second;
       std::erase_if(ours, [&](const std::string& value) { return std::ranges::count(fact.second, value) == 0; });
     }
   }
 
-  [[nodiscard, gnu::cold]] std::string pack() const {
+  [[nodiscard]] std::string pack() const {
     std::string out = wire::pack(facts_.size());
     for (const auto& [subject, values] : facts_) out += wire::pack(subject) + wire::pack_list(values);
     return out;
   }
 
-  [[gnu::cold]] static job_identity read(wire::reader& in) {
+  static job_identity read(wire::reader& in) {
     job_identity identity;
     for (std::size_t remaining = in.count(); remaining > 0; --remaining) {
       std::string subject = in.bytes();
@@ -64,7 +64,7 @@ class job_identity {
 };
 
 // The error text for the rejected process, and for a job that then times out waiting for that rank.
-[[gnu::cold]] inline std::string rejection_message(int rank, std::string_view conflict) {
+inline std::string rejection_message(int rank, std::string_view conflict) {
   return text("a process that came as rank ", rank, " was refused, since it belongs to another job: ", conflict,
               "\nGive each job its own rendezvous or store. If they are meant to be one job, set RONDO_JOB_NAME to "
               "the same name on all ranks.");

@@ -7,10 +7,10 @@
 
 namespace rondo::detail {
 
-[[gnu::cold]] inline std::string variable_or_empty(const char* name) { return read_variable(name).value_or(""); }
+inline std::string variable_or_empty(const char* name) { return read_variable(name).value_or(""); }
 
 // A non-negative number, or `fallback` if the variable is unset, holds something else, or `name` is null.
-[[gnu::cold]] inline int variable_as_int(const char* name, int fallback = 0) {
+inline int variable_as_int(const char* name, int fallback = 0) {
   return name == nullptr ? fallback : parse_int(variable_or_empty(name), 0, INT_MAX).value_or(fallback);
 }
 

@@ -38,7 +38,7 @@ struct allocation {
 
 namespace schedulers {
 
-[[gnu::cold]] inline std::string prefix_before(std::string_view separator, const std::string& input) {
+inline std::string prefix_before(std::string_view separator, const std::string& input) {
   return input.substr(0, input.find(separator));
 }
 
@@ -65,7 +65,7 @@ namespace schedulers {
 
 // PBS_JOBID is 12.server, or 12[3].server in an array. The server is left out, since only some hosts give its full
 // name.
-[[gnu::cold]] inline allocation pbs() {
+inline allocation pbs() {
   const std::string job = prefix_before(".", variable_or_empty("PBS_JOBID"));
   return {.scheduler = "PBS",
           .job = job,
@@ -75,8 +75,8 @@ namespace schedulers {
 }
 
 // For schedulers in which an array's tasks share one job id and are numbered from 1. Index 0 means no array.
-[[gnu::cold]] inline allocation one_based_array(std::string_view scheduler, const std::string& job, int index,
-                                                int last_index, int cores) {
+inline allocation one_based_array(std::string_view scheduler, const std::string& job, int index, int last_index,
+                                  int cores) {
   if (job.empty() || index == 0) return {.scheduler = scheduler, .job = job};
   return {.scheduler = scheduler,
           .job = text(job, "[", index, "]"),
@@ -86,24 +86,24 @@ namespace schedulers {
           .last_index = last_index};
 }
 
-[[gnu::cold]] inline allocation lsf() {
+inline allocation lsf() {
   return one_based_array("LSF", variable_or_empty("LSB_JOBID"), variable_as_int("LSB_JOBINDEX"),
                          variable_as_int("LSB_JOBINDEX_END"), variable_as_int("LSB_DJOB_NUMPROC"));
 }
 
 // Other programs set JOB_ID too, so it counts only together with SGE_TASK_ID.
-[[gnu::cold]] inline allocation grid_engine() {
+inline allocation grid_engine() {
   return one_based_array("Grid Engine", read_variable("SGE_TASK_ID") ? variable_or_empty("JOB_ID") : "",
                          variable_as_int("SGE_TASK_ID"), variable_as_int("SGE_TASK_LAST"), variable_as_int("NSLOTS"));
 }
 
 // Inside a batch job each `flux run` has its own id, like a Slurm step. The enclosing id is the allocation's.
-[[gnu::cold]] inline allocation flux() {
+inline allocation flux() {
   return {.scheduler = "Flux", .job = read_variable("FLUX_ENCLOSING_ID").value_or(variable_or_empty("FLUX_JOB_ID"))};
 }
 
 // AWS_BATCH_JOB_ID is ID#3 for a node of a multi-node job, and ID:3 for a task of an array.
-[[gnu::cold]] inline allocation aws_batch() {
+inline allocation aws_batch() {
   const std::string job = prefix_before("#", variable_or_empty("AWS_BATCH_JOB_ID"));
   return {.scheduler = "AWS Batch",
           .job = job,
@@ -113,9 +113,7 @@ namespace schedulers {
           .tasks = variable_as_int("AWS_BATCH_JOB_ARRAY_SIZE")};
 }
 
-[[gnu::cold]] inline allocation sagemaker() {
-  return {.scheduler = "SageMaker", .job = variable_or_empty("TRAINING_JOB_NAME")};
-}
+inline allocation sagemaker() { return {.scheduler = "SageMaker", .job = variable_or_empty("TRAINING_JOB_NAME")}; }
 
 inline constexpr std::array all{slurm, pbs, lsf, grid_engine, flux, aws_batch, sagemaker};
 
@@ -134,7 +132,7 @@ inline constexpr std::array<launcher_run, 3> launcher_runs{{
 // Most job arrays run a separate job in each task, but some form one job from all tasks. That is plausible only if this
 // rank's number fits its task, with ranks given to tasks in order. A job that meets on loopback and fits into one
 // task's cores is taken to be that task's own.
-[[gnu::cold]] inline bool array_may_be_one_job(const allocation& scheduler_job, const job_position& position) {
+inline bool array_may_be_one_job(const allocation& scheduler_job, const job_position& position) {
   if (scheduler_job.array.empty() || (position.on_loopback && scheduler_job.cores >= position.size)) return false;
   if (scheduler_job.tasks == 0)
     return scheduler_job.task <= position.rank + 1 && scheduler_job.last_index <= position.size;
@@ -144,7 +142,7 @@ inline constexpr std::array<launcher_run, 3> launcher_runs{{
 
 // Remembers a positive answer for the life of the process. A rank of a job that spans an array may later join a
 // subgroup with any numbering, as for a PyTorch process group.
-[[gnu::cold]] inline bool may_span_array(const allocation& scheduler_job, const job_position& position) {
+inline bool may_span_array(const allocation& scheduler_job, const job_position& position) {
   static std::atomic<bool> spanned_before = false;
   if (array_may_be_one_job(scheduler_job, position)) spanned_before = true;
   return !scheduler_job.array.empty() && spanned_before;

@@ -49,7 +49,7 @@ class local_job {
     if (server_) server_->report_exit(rank, how);
   }
 
-  [[nodiscard, gnu::cold]] rank_outcome run(int rank, const rank_body& body) const {
+  [[nodiscard]] rank_outcome run(int rank, const rank_body& body) const {
     try {
       return {.status = body(make_job_handle(job_from_id(id_, rank, size_, how_)))};
     } catch (const error& problem) {

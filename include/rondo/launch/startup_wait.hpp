@@ -21,13 +21,13 @@ class startup_wait : public wait_deadline {
   // Like `expired`, for a wait for one reply from a server. That gets a second even under a shorter timeout.
   [[nodiscard]] bool overdue() const { return expired() && waited() >= 1s; }
 
-  [[gnu::cold]] void warn(std::string_view whom, std::string_view likely_cause = {}) const {
+  void warn(std::string_view whom, std::string_view likely_cause = {}) const {
     config_.log(log_level::warning, text("start-up has waited ", to_string(waited()), " for ", whom,
                                          likely_cause.empty() ? "" : "; ", likely_cause));
   }
 
   // Sleeps until something in `set` is ready, or for a time that grows with the wait. Throws if the job was stopped.
-  [[gnu::cold]] void pause(os::poll_set set = {}) const {
+  void pause(os::poll_set set = {}) const {
     if (config_.user_options.stop.stop_requested()) fail(errc::aborted, "start-up was stopped");
     if (config_.user_options.on_idle) config_.user_options.on_idle();
     os::wait(set, std::clamp<interval>(waited() / 8, 1ms, config_.user_options.on_idle ? 1ms : 50ms));
@@ -38,8 +38,7 @@ class startup_wait : public wait_deadline {
 };
 
 // The error for ranks that had not joined when the timeout passed.
-[[gnu::cold]] inline error missing_ranks_error(const std::vector<int>& missing, interval waited,
-                                               std::string_view likely_cause) {
+inline error missing_ranks_error(const std::vector<int>& missing, interval waited, std::string_view likely_cause) {
   constexpr std::string_view advice =
       "\nCheck that all ranks were started, with the same rendezvous and size, or raise RONDO_TIMEOUT.";
   return {errc::bootstrap,

@@ -23,14 +23,14 @@ namespace rondo::detail::os {
 // Otherwise a new socket could get that number, and whatever the program prints would be sent to a peer.
 class standard_stream_guard {
  public:
-  [[gnu::cold]] standard_stream_guard() {
+  standard_stream_guard() {
     for (int stream = 0; stream <= STDERR_FILENO; ++stream)
       if (::fcntl(stream, F_GETFD) < 0)
         placeholders_[static_cast<std::size_t>(stream)] = ::open("/", O_PATH | O_CLOEXEC);
   }
   standard_stream_guard(const standard_stream_guard&) = delete;
   standard_stream_guard& operator=(const standard_stream_guard&) = delete;
-  [[gnu::cold]] ~standard_stream_guard() {
+  ~standard_stream_guard() {
     const int problem = errno;
     for (const int fd : placeholders_)
       if (fd >= 0) ::close(fd);
@@ -122,7 +122,7 @@ inline void wait(const descriptor& fd, int events, interval limit) {
   wait({&one, 1}, limit);
 }
 
-[[gnu::cold]] inline bool has_hung_up(const descriptor& fd) {
+inline bool has_hung_up(const descriptor& fd) {
   pollfd one{.fd = fd.get(), .events = 0, .revents = 0};
   wait({&one, 1}, {});
   return (one.revents & POLLHUP) != 0;

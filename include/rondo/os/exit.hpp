@@ -29,19 +29,19 @@ class exit_listener {
 class exit_actions {
  public:
   // Never destroyed, since it is used during exit. `process_state::lock` guards it.
-  [[gnu::cold]] static exit_actions& get() {
+  static exit_actions& get() {
     static auto* const self = new exit_actions;
     return *self;
   }
 
-  [[gnu::cold]] void add(std::weak_ptr<exit_listener> listener) {
+  void add(std::weak_ptr<exit_listener> listener) {
     const std::scoped_lock guard{process_state::get().lock};
     reset_if_forked();
     std::erase_if(listeners_, [](const std::weak_ptr<exit_listener>& l) { return l.expired(); });
     listeners_.push_back(std::move(listener));
   }
 
-  [[gnu::cold]] void run_listeners() {
+  void run_listeners() {
     std::unique_lock guard{process_state::get().lock};
     reset_if_forked();
     const std::vector<std::weak_ptr<exit_listener>> all = std::exchange(listeners_, {});
@@ -70,7 +70,7 @@ class exit_actions {
 #endif
   }
 
-  [[nodiscard, gnu::cold]] int status_for(int requested) {
+  [[nodiscard]] int status_for(int requested) {
     const std::scoped_lock guard{process_state::get().lock};
     reset_if_forked();
     return failed_ && requested % 256 == 0 ? EX_DATAERR : requested;

@@ -39,7 +39,7 @@ struct process_state {
   std::vector<int> descriptors;
 
   // Never destroyed: communicators with static storage may outlive any other static object.
-  [[gnu::cold]] static process_state& get() {
+  static process_state& get() {
     static process_state* const self = [] {
       const int problem =
           ::pthread_atfork([] { get().before_fork(); }, [] { get().in_parent(); }, [] { get().in_child(); });

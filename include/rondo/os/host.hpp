@@ -15,7 +15,7 @@
 
 namespace rondo::detail::os {
 
-[[gnu::cold]] inline std::string random_bytes(std::size_t count) {
+inline std::string random_bytes(std::size_t count) {
   std::string bytes(count, '\0');
   for (std::size_t filled = 0; filled < count;) {
     const ssize_t more = ::getrandom(&bytes[filled], count - filled, 0);
@@ -24,14 +24,14 @@ namespace rondo::detail::os {
   return bytes;
 }
 
-[[gnu::cold]] inline std::string host_name() {
+inline std::string host_name() {
   std::array<char, 256> name{};
   return ::gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";
 }
 
 // The boot id and the network namespace's inode. Different values prove that two processes cannot share a Unix socket.
 // Equal values are only a hint: cloned virtual machines have them, and so do containers without /proc.
-[[gnu::cold]] inline std::string network_identity() {
+inline std::string network_identity() {
   std::array<char, 37> boot{};
   const auto file = descriptor::from([] { return ::open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC); });
   if (!file || ::read(file.get(), boot.data(), boot.size() - 1) < 0) boot = {};
@@ -41,7 +41,7 @@ namespace rondo::detail::os {
 }
 
 // One bit for each processor that this thread may run on. Empty if unknown.
-[[gnu::cold]] inline std::string affinity_mask() {
+inline std::string affinity_mask() {
   std::array<cpu_set_t, 8> sets{};
   if (::sched_getaffinity(0, sizeof sets, sets.data()) != 0) return "";
   std::string mask{reinterpret_cast<const char*>(sets.data()), sizeof sets};

@@ -16,7 +16,7 @@
 namespace rondo::detail::os {
 
 // Like mkdir -p. Returns 0 if the directory now exists and is writable, and otherwise an errno value.
-[[gnu::cold]] inline int make_directories(const std::string& path) {
+inline int make_directories(const std::string& path) {
   for (std::size_t end = 0; end != std::string::npos;) {
     end = path.find('/', end + 1);
     const std::string part = path.substr(0, end);
@@ -29,14 +29,14 @@ class json_append_file {
  public:
   static constexpr std::size_t max_line_bytes = 32 << 10;
 
-  [[gnu::cold]] explicit json_append_file(const std::string& path)
+  explicit json_append_file(const std::string& path)
       : file_{descriptor::checked(text("open ", path), [&] {
           return ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
         })} {}
 
   // Returns false if the file system has no locks, or if another writer holds the lock for 2 s, as a frozen process
   // would.
-  [[nodiscard, gnu::cold]] bool lock() const {
+  [[nodiscard]] bool lock() const {
     for (const instant limit = clock::now() + 2s; !set_lock(F_WRLCK); sleep_for(1ms))
       if ((errno != EAGAIN && errno != EACCES) || clock::now() > limit) return false;
     return true;

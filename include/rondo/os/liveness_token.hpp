@@ -13,14 +13,14 @@ class liveness_token {
  public:
   using name = address;
 
-  [[gnu::cold]] liveness_token() {
+  liveness_token() {
     random_bytes(id.bytes.size()).copy(reinterpret_cast<char*>(id.bytes.data()), id.bytes.size());
     socket_result listening = listen_at(id);
     if (!listening.socket) fail_to("open a Unix socket", listening.problem);
     socket_ = std::move(listening.socket);
   }
 
-  [[gnu::cold]] static bool is_held(const name& which) { return start_connecting(which).problem != ECONNREFUSED; }
+  static bool is_held(const name& which) { return start_connecting(which).problem != ECONNREFUSED; }
 
   name id;
 

@@ -21,7 +21,7 @@ namespace rondo::detail::os {
 // Points to a mapping's first byte. The last owner unmaps it.
 using mapping = std::shared_ptr<std::byte>;
 
-[[gnu::cold]] inline mapping map(std::size_t bytes, int flags, int fd, std::size_t offset = 0) {
+inline mapping map(std::size_t bytes, int flags, int fd, std::size_t offset = 0) {
   void* const at = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, fd, static_cast<off_t>(offset));
   if (at == MAP_FAILED) fail_to(text("map ", bytes, " bytes"), errno);
   ::madvise(at, bytes, MADV_HUGEPAGE);  // a hint that the kernel is free to refuse
@@ -32,8 +32,7 @@ inline mapping map_private(std::size_t bytes) { return map(bytes, MAP_PRIVATE | 
 
 // Replaces the pages that hold a shared range, which lies at `offset` in `file`, by private copies. It remaps them
 // copy-on-write and then touches each, so other threads may write to those pages meanwhile and lose nothing.
-[[gnu::cold]] inline void make_private(std::byte* first, std::size_t bytes, const descriptor& file,
-                                       std::size_t offset) {
+inline void make_private(std::byte* first, std::size_t bytes, const descriptor& file, std::size_t offset) {
   const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
   const std::size_t page_offset = offset % page;
   if (::mmap(first - page_offset, page_offset + bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, file.get(),
@@ -44,13 +43,13 @@ inline mapping map_private(std::size_t bytes) { return map(bytes, MAP_PRIVATE | 
 }
 
 // Faults the pages in with one call, which is much cheaper than one fault for each. It does nothing before Linux 5.14.
-[[gnu::cold]] inline void populate(std::byte* first, std::size_t bytes) {
+inline void populate(std::byte* first, std::size_t bytes) {
   constexpr int for_writing = 23;  // MADV_POPULATE_WRITE
   ::madvise(first, bytes, for_writing);
 }
 
 // Asks that pages not yet touched be placed on `node`. Failure is ignored, since containers often forbid mbind.
-[[gnu::cold]] inline void prefer_numa_node(std::byte* first, std::size_t bytes, int node) {
+inline void prefer_numa_node(std::byte* first, std::size_t bytes, int node) {
   constexpr long preferred = 1;  // MPOL_PREFERRED
   std::array<unsigned long, 16> nodes{};
   const auto bit = static_cast<std::size_t>(node);
@@ -64,20 +63,20 @@ inline descriptor try_create_memory() {
 }
 
 // RLIMIT_FSIZE applies to a memfd too, and growing one beyond it would raise SIGXFSZ.
-[[gnu::cold]] inline std::size_t file_size_limit() {
+inline std::size_t file_size_limit() {
   rlimit limit{};
   check(::getrlimit(RLIMIT_FSIZE, &limit), "read the limit on file sizes");
   return limit.rlim_cur;
 }
 
-[[gnu::cold]] inline void resize_memory(const descriptor& memory, std::size_t bytes) {
+inline void resize_memory(const descriptor& memory, std::size_t bytes) {
   if (bytes > file_size_limit())
     fail(errc::transport, "cannot create ", bytes, " bytes of shared memory, because files are limited to ",
          file_size_limit(), "\nRaise the limit with ulimit -f, or set RONDO_TRANSPORT=tcp.");
   check(::ftruncate(memory.get(), static_cast<off_t>(bytes)), "size shared memory");
 }
 
-[[gnu::cold]] inline descriptor create_memory(std::size_t bytes) {
+inline descriptor create_memory(std::size_t bytes) {
   descriptor memory = try_create_memory();
   check(memory.get(), "create shared memory");
   resize_memory(memory, bytes);

@@ -36,7 +36,7 @@ struct interface {
 
 // `rule` is an interface's name, a prefix followed by '*', an address, or a CIDR block. Errors are reported against
 // `source`.
-[[gnu::cold]] inline bool matches(const interface& candidate, std::string_view rule, const setting& source) {
+inline bool matches(const interface& candidate, std::string_view rule, const setting& source) {
   const std::vector<std::string_view> parts = split(rule, '/');
   const std::optional<address> network = address::parse(parts.front());
   if (rule.empty()) source.refuse("it has an empty entry");

@@ -13,7 +13,7 @@ class notifier {
   // Borrows an eventfd from the notifier's pool while it lives.
   class waiter {
    public:
-    [[gnu::cold]] explicit waiter(notifier& owner) : owner_{owner} {
+    explicit waiter(notifier& owner) : owner_{owner} {
       const std::scoped_lock guard{owner.lock_};
       if (owner.spare_.empty()) owner.spare_.emplace_back();
       event_ = owner.spare_.begin();
@@ -22,14 +22,14 @@ class notifier {
     }
     waiter(const waiter&) = delete;
     waiter& operator=(const waiter&) = delete;
-    [[gnu::cold]] ~waiter() {
+    ~waiter() {
       const std::scoped_lock guard{owner_.lock_};
       owner_.spare_.splice(owner_.spare_.end(), owner_.in_use_, event_);
     }
 
     // Returns when something in `set` is ready, after `limit`, or if `notify_all` was called since this waiter was
     // made.
-    [[gnu::cold]] void sleep(poll_set set, interval limit) const {
+    void sleep(poll_set set, interval limit) const {
       watch(set, event_->fd());
       wait(set, limit);
     }
@@ -45,7 +45,7 @@ class notifier {
   }
 
   // Closes the pooled descriptors that no waiter is using.
-  [[gnu::cold]] void close() {
+  void close() {
     const std::scoped_lock guard{lock_};
     spare_.clear();
   }

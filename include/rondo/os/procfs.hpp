@@ -18,7 +18,7 @@
 namespace rondo::detail::os {
 
 // The whole content of a file. Empty if it cannot be read.
-[[gnu::cold]] inline std::string read_file(const std::string& path) {
+inline std::string read_file(const std::string& path) {
   const descriptor file = descriptor::from([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
   std::string content;
   std::array<char, 4096> buffer{};
@@ -28,7 +28,7 @@ namespace rondo::detail::os {
 }
 
 // What follows `label` in `lines`, to the end of that line.
-[[gnu::cold]] inline std::string_view line_after(std::string_view lines, std::string_view label) {
+inline std::string_view line_after(std::string_view lines, std::string_view label) {
   const std::size_t start = lines.find(label);
   if (start == std::string_view::npos) return "";
   lines.remove_prefix(start + label.size());
@@ -59,11 +59,9 @@ struct process_status {
 
   // Reads /proc/PID/FILE. Some, such as "environ", come back empty for another user's process or inside a user
   // namespace.
-  [[nodiscard, gnu::cold]] std::string read(std::string_view file) const {
-    return read_file(text("/proc/", pid, "/", file));
-  }
+  [[nodiscard]] std::string read(std::string_view file) const { return read_file(text("/proc/", pid, "/", file)); }
 
-  [[nodiscard, gnu::cold]] int count_children() const {
+  [[nodiscard]] int count_children() const {
     const std::unique_ptr<DIR, int (*)(DIR*)> all{::opendir("/proc"), ::closedir};
     int children = 0;
     while (const dirent* const entry = all ? ::readdir(all.get()) : nullptr) {
@@ -75,7 +73,7 @@ struct process_status {
 };
 
 // The parent, the grandparent and so on, as far as they are visible.
-[[gnu::cold]] inline std::vector<process_status> ancestors() {
+inline std::vector<process_status> ancestors() {
   constexpr std::size_t max_depth = 32;
   std::vector<process_status> found;
   for (std::string pid = process_status::of("self").parent; found.size() < max_depth; pid = found.back().parent) {
@@ -86,14 +84,14 @@ struct process_status {
   return found;
 }
 
-[[gnu::cold]] inline std::vector<std::string> read_from_ancestors(std::string_view file) {
+inline std::vector<std::string> read_from_ancestors(std::string_view file) {
   std::vector<std::string> contents;
   for (const process_status& each : ancestors()) contents.push_back(each.read(file));
   return contents;
 }
 
 // The value of a variable in the content of a /proc/PID/environ file. Empty if it is not set.
-[[gnu::cold]] inline std::string_view value_in(std::string_view environment, std::string_view name) {
+inline std::string_view value_in(std::string_view environment, std::string_view name) {
   for (const std::string_view entry : split(environment, '\0'))
     if (entry.starts_with(name) && entry.substr(name.size()).starts_with('='))
       return trimmed(entry.substr(name.size() + 1));
@@ -102,7 +100,7 @@ struct process_status {
 
 // The boot id and the PID and network namespaces. It differs between hosts and between isolated containers, which also
 // have their own sets of users.
-[[gnu::cold]] inline std::string container_identity() {
+inline std::string container_identity() {
   std::string all = read_file("/proc/sys/kernel/random/boot_id");
   for (const char* const link : {"/proc/self/ns/pid", "/proc/thread-self/ns/net"})
     if (struct stat info{}; ::stat(link, &info) == 0) all += text("/", info.st_ino);
@@ -110,7 +108,7 @@ struct process_status {
 }
 
 // This process's uid outside its user namespace. Inside one, every user may appear as root.
-[[gnu::cold]] inline std::uint64_t user_on_host() {
+inline std::uint64_t user_on_host() {
   const std::uint64_t uid = ::getuid();
   const std::string map = read_file("/proc/self/uid_map");
   for (const std::string_view line : split(map, '\n')) {

@@ -21,7 +21,7 @@ struct rdma_adapter {
 };
 
 // The sorted names in a directory, without hidden ones. Empty if it cannot be read.
-[[gnu::cold]] inline std::vector<std::string> list_directory(const std::string& directory) {
+inline std::vector<std::string> list_directory(const std::string& directory) {
   std::vector<std::string> names;
   const std::unique_ptr<DIR, int (*)(DIR*)> list{::opendir(directory.c_str()), ::closedir};
   while (const dirent* const entry = list ? ::readdir(list.get()) : nullptr)
@@ -30,7 +30,7 @@ struct rdma_adapter {
   return names;
 }
 
-[[gnu::cold]] inline bool has_active_port(const std::string& sysfs_dir) {
+inline bool has_active_port(const std::string& sysfs_dir) {
   return std::ranges::any_of(list_directory(sysfs_dir + "/ports"), [&](const std::string& port) {
     const std::string path = text(sysfs_dir, "/ports/", port, "/state");
     const descriptor file = descriptor::from([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
@@ -64,7 +64,7 @@ struct rdma_adapter {
 }
 
 // For example "mlx5_0, mlx5_1 (no port is active)".
-[[gnu::cold]] inline std::string to_string(const std::vector<rdma_adapter>& all) {
+inline std::string to_string(const std::vector<rdma_adapter>& all) {
   std::string out;
   for (const rdma_adapter& a : all)
     out += text(out.empty() ? "" : ", ", a.name, a.limitation.empty() ? "" : " (" + a.limitation + ")");

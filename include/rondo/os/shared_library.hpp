@@ -29,7 +29,7 @@ class library {
   }
 
  private:
-  [[gnu::cold]] void* find_symbol(const char* name) const {
+  void* find_symbol(const char* name) const {
     if (handle_ == nullptr) fail(errc::bootstrap, problem_, "; is it installed, and on LD_LIBRARY_PATH?");
     void* const found = ::dlsym(handle_, name);
     if (found == nullptr) fail(errc::bootstrap, problem_, ": it has no ", name);

@@ -18,7 +18,7 @@ namespace rondo::detail::os {
 // of those handlers turn a crash into exit status 1.
 class signal_guard {
  public:
-  [[gnu::cold]] explicit signal_guard(bool (*keep_handler)(int signal) = nullptr) : keep_handler_{keep_handler} {
+  explicit signal_guard(bool (*keep_handler)(int signal) = nullptr) : keep_handler_{keep_handler} {
     sigset_t all;
     ::sigfillset(&all);
     ::pthread_sigmask(SIG_SETMASK, &all, &saved_mask_);
@@ -28,7 +28,7 @@ class signal_guard {
   signal_guard(const signal_guard&) = delete;
   signal_guard& operator=(const signal_guard&) = delete;
 
-  [[gnu::cold]] ~signal_guard() {
+  ~signal_guard() {
     for (std::size_t number = 1; number < saved_actions_.size(); ++number) {
       if (keep_handler_ != nullptr && keep_handler_(static_cast<int>(number))) continue;
       struct sigaction current{};

@@ -21,7 +21,7 @@ inline void set_option(const descriptor& socket, int level, int name, int value)
 }
 
 // Returns an empty descriptor, with errno set, if this host lacks the address family.
-[[gnu::cold]] inline descriptor open_socket(const address& at) {
+inline descriptor open_socket(const address& at) {
   auto socket = descriptor::from([&] { return ::socket(at.domain(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
   if (!socket && errno != EAFNOSUPPORT) fail_to("open a socket", errno);
   if (socket && at.family != address::local)
@@ -36,7 +36,7 @@ struct socket_result {
 };
 
 // A listener on the IPv6 wildcard address accepts IPv4 connections as well.
-[[gnu::cold]] inline socket_result listen_at(const address& at) {
+inline socket_result listen_at(const address& at) {
   descriptor socket = open_socket(at);
   if (!socket) return {.socket = {}, .problem = errno};
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
@@ -49,7 +49,7 @@ struct socket_result {
 }
 
 // Does not wait for the connection. A later failure shows in the first read or write, or in `connection_problem`.
-[[gnu::cold]] inline socket_result start_connecting(const address& to) {
+inline socket_result start_connecting(const address& to) {
   descriptor socket = open_socket(to);
   sockaddr_storage raw;
   const socklen_t length = to.to(raw);
@@ -59,7 +59,7 @@ struct socket_result {
 }
 
 // For a connecting socket that poll() has reported ready: 0 if it is connected, and otherwise the errno value.
-[[gnu::cold]] inline int connection_problem(const descriptor& socket) {
+inline int connection_problem(const descriptor& socket) {
   int problem = 0;
   socklen_t length = sizeof problem;
   return ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &problem, &length) == 0 ? problem : errno;
@@ -67,17 +67,17 @@ struct socket_result {
 
 // Returns an empty descriptor, with errno set, if no connection is pending, if it was aborted, or if descriptors have
 // run out.
-[[gnu::cold]] inline descriptor accept(const descriptor& listener) {
+inline descriptor accept(const descriptor& listener) {
   return descriptor::from([&] { return ::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
 }
 
-[[gnu::cold]] inline bool is_ready(const descriptor& socket) {
+inline bool is_ready(const descriptor& socket) {
   pollfd one{.fd = socket.get(), .events = POLLIN, .revents = 0};
   wait({&one, 1}, {});
   return one.revents != 0;
 }
 
-[[gnu::cold]] inline int bound_port(const descriptor& socket) {
+inline int bound_port(const descriptor& socket) {
   sockaddr_storage raw{};
   socklen_t length = sizeof raw;
   check(::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&raw), &length), "read a socket's address");
@@ -132,7 +132,7 @@ inline io_result receive_some(const descriptor& socket, std::span<iovec> buffers
 
 // The number of sent bytes that the peer's kernel has not acknowledged. Closing the socket now could lose them: closing
 // a TCP socket that has unread input resets it, and the reset discards unacknowledged data.
-[[gnu::cold]] inline std::size_t undelivered(const descriptor& socket) {
+inline std::size_t undelivered(const descriptor& socket) {
   tcp_info info{};
   socklen_t length = sizeof info;
   if (::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &length) != 0 || info.tcpi_state == TCP_CLOSE) return 0;
@@ -151,7 +151,7 @@ class fd_message {
   fd_message& operator=(const fd_message&) = delete;
   ~fd_message() = default;
 
-  [[gnu::cold]] void send(const descriptor& socket, const descriptor& payload) {
+  void send(const descriptor& socket, const descriptor& payload) {
     cmsghdr* const header = CMSG_FIRSTHDR(&message_);
     header->cmsg_len = CMSG_LEN(sizeof(int));
     header->cmsg_level = SOL_SOCKET;
@@ -164,7 +164,7 @@ class fd_message {
   }
 
   // Returns an empty descriptor if no message has arrived.
-  [[gnu::cold]] descriptor receive(const descriptor& socket) {
+  descriptor receive(const descriptor& socket) {
     descriptor payload = descriptor::from([&] {
       int fd = -1;
       if (::recvmsg(socket.get(), &message_, MSG_CMSG_CLOEXEC) <= 0) return fd;

@@ -30,7 +30,7 @@ struct address {
 
   bool operator==(const address&) const = default;
 
-  [[gnu::cold]] static std::optional<address> parse(std::string_view numeric) {
+  static std::optional<address> parse(std::string_view numeric) {
     const std::string terminated{numeric};
     address result;
     result.family = terminated.find(':') == std::string::npos ? ipv4 : ipv6;
@@ -94,7 +94,7 @@ struct address {
     return family == network.family;
   }
 
-  [[nodiscard, gnu::cold]] std::string to_string() const {
+  [[nodiscard]] std::string to_string() const {
     if (family == local) return text("@rondo-", hex({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
     std::array<char, INET6_ADDRSTRLEN> numeric{};
     ::inet_ntop(domain(), bytes.data(), numeric.data(), numeric.size());
@@ -104,7 +104,7 @@ struct address {
 };
 
 // Empty if the name does not resolve, which may be temporary. A numeric address is parsed without calling the resolver.
-[[gnu::cold]] inline std::vector<address> resolve(const std::string& host, int port) {
+inline std::vector<address> resolve(const std::string& host, int port) {
   if (const std::optional<address> numeric = address::parse(host)) return {numeric->at(port)};
   addrinfo hints{};
   hints.ai_socktype = SOCK_STREAM;

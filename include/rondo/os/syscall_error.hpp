@@ -12,7 +12,7 @@
 namespace rondo::detail::os {
 
 // The text of strerror, with advice added if the process has run out of descriptors.
-[[gnu::cold]] inline std::string errno_text(int errnum) {
+inline std::string errno_text(int errnum) {
   std::string message = std::generic_category().message(errnum);
   if (rlimit limit{}; errnum == EMFILE && ::getrlimit(RLIMIT_NOFILE, &limit) == 0)
     message += text(

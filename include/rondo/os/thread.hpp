@@ -25,7 +25,7 @@ class thread {
   ~thread() { join(); }
 
   // Joins the previous body first, if there was one. `body` must not throw.
-  [[gnu::cold]] void start(std::function<void()> body) {
+  void start(std::function<void()> body) {
     join();
     body_ = std::move(body);
     sigset_t all;

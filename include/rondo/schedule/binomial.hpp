@@ -50,13 +50,13 @@ inline void descend_tree(schedule& sched, binomial_tree tree, auto needed_by) {
 }
 
 // The root sends the whole vector once for each hop.
-[[gnu::cold]] inline schedule binomial_broadcast(const schedule_args& args) {
+inline schedule binomial_broadcast(const schedule_args& args) {
   schedule sched;
   descend_tree(sched, binomial_tree{args}, [&](int /*position*/) { return sched.whole(buffer_kind::output); });
   return sched;
 }
 
-[[gnu::cold]] inline schedule binomial_scatter(const schedule_args& args) {
+inline schedule binomial_scatter(const schedule_args& args) {
   const binomial_tree tree{args};
   schedule sched{args.size()};
   const block_range mine = sched.new_scratch(false, tree.shares(tree.me));

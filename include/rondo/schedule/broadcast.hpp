@@ -10,7 +10,7 @@ namespace rondo::detail {
 // suits large calls.
 //
 //   0 --- 1 --- 2 --- 3
-[[gnu::cold]] inline schedule pipelined_chain(const schedule_args& args) {
+inline schedule pipelined_chain(const schedule_args& args) {
   schedule sched;
   if (args.me != args.root) {
     sched.next_round();

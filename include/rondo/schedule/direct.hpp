@@ -58,7 +58,7 @@ namespace rondo::detail {
   return by_first;
 }
 
-[[gnu::cold]] inline void allgather_blocks(schedule& sched, const schedule_args& args, block_range mine) {
+inline void allgather_blocks(schedule& sched, const schedule_args& args, block_range mine) {
   sched.next_round();
   for (int distance = 1; distance < args.size(); ++distance) {
     sched.send(args.ahead(distance), mine);
@@ -66,27 +66,27 @@ namespace rondo::detail {
   }
 }
 
-[[gnu::cold]] inline void gather_blocks(schedule& sched, const schedule_args& args, block_range mine) {
+inline void gather_blocks(schedule& sched, const schedule_args& args, block_range mine) {
   sched.next_round();
   if (args.me != args.root) return sched.send(args.root, mine);
   for (int distance = 1; distance < args.size(); ++distance)
     sched.receive(args.ahead(distance), {buffer_kind::output, args.ahead(distance), 1});
 }
 
-[[gnu::cold]] inline schedule direct_reduce_scatter(const schedule_args& args) {
+inline schedule direct_reduce_scatter(const schedule_args& args) {
   schedule sched{args.size()};
   const block_range result{buffer_kind::output, args.me, 1};
   fold_subtrees(sched, exchange_blocks(sched, args), &result);
   return sched;
 }
 
-[[gnu::cold]] inline schedule direct_allreduce(const schedule_args& args) {
+inline schedule direct_allreduce(const schedule_args& args) {
   schedule sched = direct_reduce_scatter(args);
   allgather_blocks(sched, args, {buffer_kind::output, args.me, 1});
   return sched;
 }
 
-[[gnu::cold]] inline schedule direct_reduce(const schedule_args& args) {
+inline schedule direct_reduce(const schedule_args& args) {
   schedule sched{args.size()};
   block_range result{buffer_kind::output, args.me, 1};
   if (args.me != args.root) result = sched.new_scratch(false, result);
@@ -94,21 +94,21 @@ namespace rondo::detail {
   return sched;
 }
 
-[[gnu::cold]] inline schedule direct_allgather(const schedule_args& args) {
+inline schedule direct_allgather(const schedule_args& args) {
   schedule sched{args.size()};
   allgather_blocks(sched, args, {buffer_kind::input, args.me, 1});
   sched.copy({buffer_kind::input, args.me, 1}, {buffer_kind::output, args.me, 1});
   return sched;
 }
 
-[[gnu::cold]] inline schedule direct_gather(const schedule_args& args) {
+inline schedule direct_gather(const schedule_args& args) {
   schedule sched{args.size()};
   gather_blocks(sched, args, {buffer_kind::input, args.me, 1});
   if (args.me == args.root) sched.copy({buffer_kind::input, args.me, 1}, {buffer_kind::output, args.me, 1});
   return sched;
 }
 
-[[gnu::cold]] inline schedule direct_scatter(const schedule_args& args) {
+inline schedule direct_scatter(const schedule_args& args) {
   schedule sched{args.size()};
   sched.next_round();
   if (args.me != args.root) {

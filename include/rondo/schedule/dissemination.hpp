@@ -23,7 +23,7 @@ namespace rondo::detail {
 // The ranks whose inputs a participant has, once it has those of `length` consecutive participants.
 class rank_interval {
  public:
-  [[gnu::cold]] rank_interval(const participant_list& participants, int participant, int length)
+  rank_interval(const participant_list& participants, int participant, int length)
       : size_{participants.ranks()}, length_{size_} {
     const int first =
         std::has_single_bit(static_cast<unsigned>(participants.count())) ? participant & -length : participant;
@@ -64,7 +64,7 @@ struct subtree_table {
 
   // Adds the steps that fold the subtree from smaller ones, if it is not yet held.
   // NOLINTNEXTLINE(misc-no-recursion): to the depth of the tree
-  [[gnu::cold]] block_range get(subtree tree) {
+  block_range get(subtree tree) {
     for (const auto& [have, place] : held)
       if (have == tree) return place;
     const block_range lower = get(tree.left());
@@ -96,14 +96,14 @@ struct subtree_table {
   sched.fold({lower, table.get(all.right()).part(result.first, result.blocks)}, result);
 }
 
-[[gnu::cold]] inline schedule dissemination_allreduce(const schedule_args& args) {
+inline schedule dissemination_allreduce(const schedule_args& args) {
   schedule sched;
   sched.place_contributions(args);
   disseminate(sched, args, sched.contributions, sched.whole(buffer_kind::output));
   return sched;
 }
 
-[[gnu::cold]] inline schedule dissemination_reduce_scatter(const schedule_args& args) {
+inline schedule dissemination_reduce_scatter(const schedule_args& args) {
   schedule sched{args.size()};
   sched.next_round();
   const block_range packed =
@@ -113,7 +113,7 @@ struct subtree_table {
 }
 
 // The barrier has the same rounds, and its messages carry nothing but the call's signature.
-[[gnu::cold]] inline schedule dissemination_barrier(const schedule_args& args) {
+inline schedule dissemination_barrier(const schedule_args& args) {
   schedule sched;
   for (int length = 1; length < args.size(); length *= 2) {
     sched.next_round();

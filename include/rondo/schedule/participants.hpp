@@ -60,7 +60,7 @@ class participant_list {
     regular = most_subtrees == 1 && static_cast<std::size_t>(first_rank(count() - 1)) == (list_.size() - 1) * largest;
   }
 
-  [[gnu::cold]] static participant_list single_ranks(int size) {
+  static participant_list single_ranks(int size) {
     std::vector<int> own_hosts(static_cast<std::size_t>(size));
     std::iota(own_hosts.begin(), own_hosts.end(), 0);
     return participant_list{placement{std::move(own_hosts)}};

@@ -11,14 +11,14 @@ namespace rondo::detail {
 
 // Whether this rank can share memory with `peer`. Host names are unreliable, so it connects to the peer's randomly
 // named Unix socket: if that works, descriptors of shared memory can be passed.
-[[gnu::cold]] inline bool can_share_with(const wire::peer_table& ranks, int peer) {
+inline bool can_share_with(const wire::peer_table& ranks, int peer) {
   if (!ranks.same_network(peer) || !ranks[peer].shares_memory || !ranks[ranks.rank()].shares_memory) return false;
   const os::socket_result probe = os::start_connecting(ranks[peer].contact.addresses.front());
   return probe.socket || probe.problem == EAGAIN;
 }
 
 // Collective. Each rank's host is identified by its leader, the lowest rank that it can share memory with.
-[[gnu::cold]] inline placement find_hosts(control_thread& control, const comm_state& job) {
+inline placement find_hosts(control_thread& control, const comm_state& job) {
   const wire::peer_table& ranks = control.ranks();
   int leader = 0;
   while (leader < ranks.rank() && !can_share_with(ranks, leader)) ++leader;

@@ -42,7 +42,7 @@ struct locality_groups {
 
 // The NUMA node for the shared-memory region that rank `owner` writes: the one that most of its readers are on, since a
 // remote write is posted while a remote read stalls. Returns -1 if first-touch placement is as good.
-[[gnu::cold]] inline int preferred_numa_node(std::span<const locality> ranks, std::size_t owner) {
+inline int preferred_numa_node(std::span<const locality> ranks, std::size_t owner) {
   const int own = ranks[owner].numa_node;
   const auto readers_on = [&](int node) {
     return std::ranges::count(ranks, node, &locality::numa_node) - (node == own ? 1 : 0);

@@ -9,7 +9,7 @@ namespace rondo::detail {
 
 class comm_track {
  public:
-  [[gnu::cold]] comm_track(timeline& all, const comm_state& comm)
+  comm_track(timeline& all, const comm_state& comm)
       : timeline_{all},
         calls_{comm.calls},
         number_{all.open_track(comm.id == comm_state::whole_job ? "job"
@@ -35,10 +35,10 @@ class comm_track {
   };
 
   // Any thread may call these two.
-  [[gnu::cold]] void add(const p2p_args& message, instant posted) {
+  void add(const p2p_args& message, instant posted) {
     timeline_.add({.track = number_, .begin = posted, .end = clock::now(), .message = message});
   }
-  [[gnu::cold]] void fail(const error& cause) {
+  void fail(const error& cause) {
     if (!failed_.test_and_set()) timeline_.mark(number_, to_string(cause.code()), cause.message());
   }
 

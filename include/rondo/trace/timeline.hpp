@@ -31,7 +31,7 @@ class timeline {
   };
 
   // The file is `stem` plus ".json". Time counts from the wall time `origin`.
-  [[gnu::cold]] timeline(std::string stem, interval origin, int rank, int size, std::string_view name)
+  timeline(std::string stem, interval origin, int rank, int size, std::string_view name)
       : stem_{std::move(stem)},
         origin_{clock::now() - (wall_time() - origin)},
         rank_{rank},
@@ -44,12 +44,12 @@ class timeline {
   }
 
   // Writes the remaining events. Returns the reason if the file is incomplete, and otherwise an empty string.
-  [[gnu::cold]] std::string finish() {
+  std::string finish() {
     thread_.stop();
     return write_error_;
   }
 
-  [[gnu::cold]] std::uint64_t open_track(std::string_view name) {
+  std::uint64_t open_track(std::string_view name) {
     const std::scoped_lock guard{lock_};
     note(line("M", "thread_name", ++tracks_, text(R"("args":{"name":)", json_string(name), "}")));
     return tracks_;
@@ -65,7 +65,7 @@ class timeline {
     if (pending_.size() == capacity / 4) thread_.wake();
   }
 
-  [[gnu::cold]] void mark(std::uint64_t track, std::string_view name, std::string_view words) {
+  void mark(std::uint64_t track, std::string_view name, std::string_view words) {
     const std::scoped_lock guard{lock_};
     note(marker(track, name, words));
     thread_.wake();
@@ -89,14 +89,13 @@ class timeline {
   [[nodiscard]] std::string at(instant when) const { return text(R"("ts":)", microseconds(when - origin_)); }
 
   // A thread's id must differ from every process's, and from every other thread's in the job.
-  [[nodiscard, gnu::cold]] std::string line(std::string_view phase, std::string_view name, std::uint64_t track,
-                                            std::string_view rest) const {
+  [[nodiscard]] std::string line(std::string_view phase, std::string_view name, std::uint64_t track,
+                                 std::string_view rest) const {
     return text(R"(,{"ph":")", phase, R"(","name":)", json_string(name), R"(,"pid":)", rank_, R"(,"tid":)",
                 ((track * static_cast<unsigned>(size_)) + static_cast<unsigned>(rank_)) % (1U << 31), ",", rest, "}\n");
   }
 
-  [[nodiscard, gnu::cold]] std::string marker(std::uint64_t track, std::string_view name,
-                                              std::string_view words) const {
+  [[nodiscard]] std::string marker(std::uint64_t track, std::string_view name, std::string_view words) const {
     return line("i", name, track,
                 text(at(clock::now()), R"(,"s":"t","args":{"text":)", json_string(words.substr(0, 4000)), "}"));
   }
@@ -144,7 +143,7 @@ class timeline {
   }
 
   // A rank that cannot get the lock on the job's file changes to a file of its own, for good.
-  [[gnu::cold]] void write(std::string lines) {
+  void write(std::string lines) {
     if (!has_own_file_ && !file_.lock()) {
       file_ = os::json_append_file{text(stem_, "-rank", rank_, ".json")};
       has_own_file_ = true;

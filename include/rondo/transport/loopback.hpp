@@ -34,7 +34,7 @@ class loopback {
     unexpected_.erase(found);
   }
 
-  [[gnu::cold]] void cancel(std::uint64_t communicator) {
+  void cancel(std::uint64_t communicator) {
     std::erase_if(posted_, [&](const transport::transfer* t) { return t->label.communicator == communicator; });
     const auto is_cancelled = [&](const unexpected_message& message) {
       return message.label.communicator == communicator;

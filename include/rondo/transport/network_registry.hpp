@@ -25,10 +25,10 @@ struct network {
 
 inline constinit std::array<network, 2> networks{{{"ucx"}, {"ofi"}}};
 
-[[gnu::cold]] inline network& find_network(std::string_view name) { return networks[name == networks[0].name ? 0 : 1]; }
+inline network& find_network(std::string_view name) { return networks[name == networks[0].name ? 0 : 1]; }
 
 // Such as ", ucx, ofi", to continue a list in an error message.
-[[gnu::cold]] inline std::string registered_network_names() {
+inline std::string registered_network_names() {
   std::string names;
   for (const network& n : networks)
     if (n.make != nullptr) names += text(", ", n.name);

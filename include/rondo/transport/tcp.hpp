@@ -22,7 +22,7 @@ class socket_stream final : public byte_stream {
 
   // A peer that closes with unread input resets the connection. Only a reset causes POLLHUP here, since this end never
   // shuts the socket down.
-  [[nodiscard, gnu::cold]] bool closed_unread() const override { return os::has_hung_up(socket_); }
+  [[nodiscard]] bool closed_unread() const override { return os::has_hung_up(socket_); }
 
   void watch(os::poll_set& set, bool to_read, bool to_write) override {
     os::watch(set, socket_, (to_read ? POLLIN : 0) | (to_write ? POLLOUT : 0));

@@ -51,7 +51,7 @@ inline constexpr std::string_view hex_digits = "0123456789abcdef";
 
 // Quotes a user's text for an error message, on one line and with a bounded length. It cuts the text before a long run
 // of hex digits, which may be the secret key of a job id that was damaged or given in the wrong place.
-[[gnu::cold]] inline std::string in_quotes(std::string_view input) {
+inline std::string in_quotes(std::string_view input) {
   std::size_t limit = 80;
   for (std::size_t at = 0; at < limit && at + 24 <= input.size(); ++at)
     if (input.substr(at, 24).find_first_not_of(hex_digits) == std::string_view::npos) limit = at;
@@ -62,7 +62,7 @@ inline constexpr std::string_view hex_digits = "0123456789abcdef";
 }
 
 // Formats sorted ranks as "rank 3" or "ranks 0-2, 7". A long list is cut short.
-[[gnu::cold]] inline std::string rank_list(std::span<const int> ranks) {
+inline std::string rank_list(std::span<const int> ranks) {
   constexpr std::size_t limit = 200;
   std::string out = ranks.size() == 1 ? "rank " : "ranks ";
   for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
@@ -88,7 +88,7 @@ inline std::string_view unquoted(std::string_view input) {
 }
 
 // Normalises a keyword for comparison: trimmed, in lower case, and with '_' for '-'.
-[[gnu::cold]] inline std::string keyword(std::string_view input) {
+inline std::string keyword(std::string_view input) {
   std::string out{trimmed(input)};
   for (char& c : out) {
     if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
@@ -98,7 +98,7 @@ inline std::string_view unquoted(std::string_view input) {
 }
 
 // The parts are trimmed, and there is always at least one.
-[[gnu::cold]] inline std::vector<std::string_view> split(std::string_view input, char separator) {
+inline std::vector<std::string_view> split(std::string_view input, char separator) {
   std::vector<std::string_view> parts;
   for (;;) {
     const std::size_t end = input.find(separator);
@@ -109,7 +109,7 @@ inline std::string_view unquoted(std::string_view input) {
 }
 
 // `spellings` is a list separated by spaces.
-[[gnu::cold]] inline bool is_one_of(std::string_view word, std::string_view spellings) {
+inline bool is_one_of(std::string_view word, std::string_view spellings) {
   return std::ranges::count(split(spellings, ' '), word) != 0;
 }
 
@@ -123,14 +123,14 @@ inline std::optional<int> parse_int(std::string_view input, int min, int max) {
   return number;
 }
 
-[[gnu::cold]] inline std::string hex(std::string_view bytes) {
+inline std::string hex(std::string_view bytes) {
   std::string out;
   for (const char c : bytes) out += {hex_digits[(c >> 4) & 15], hex_digits[c & 15]};
   return out;
 }
 
 // The inverse of `hex`. Returns an empty string unless `digits` is an even number of lower-case hex digits.
-[[gnu::cold]] inline std::string from_hex(std::string_view digits) {
+inline std::string from_hex(std::string_view digits) {
   if (digits.size() % 2 != 0 || digits.find_first_not_of(hex_digits) != std::string_view::npos) return "";
   std::string out;
   for (std::size_t i = 0; i < digits.size(); i += 2)

@@ -20,7 +20,7 @@ class acceptor {
       : listeners_{std::move(listeners)}, self_{std::move(self)} {}
 
   // Accepts new clients, continues their handshakes, and appends the connections that are now authenticated.
-  [[gnu::cold]] void advance(std::vector<connection>& authenticated) {
+  void advance(std::vector<connection>& authenticated) {
     for (const os::descriptor& listener : listeners_)
       for (std::size_t i = 0; i < max_pending / 4; ++i) {
         os::descriptor socket = accept(listener);
@@ -32,7 +32,7 @@ class acceptor {
     pending_.remove_if([&](pending_connection& pending) { return !read_handshake(pending, authenticated); });
   }
 
-  [[gnu::cold]] void watch(os::poll_set& set) const {
+  void watch(os::poll_set& set) const {
     for (const os::descriptor& listener : listeners_) os::watch(set, listener);
     for (const pending_connection& pending : pending_) pending.socket.watch(set);
   }
@@ -55,13 +55,13 @@ class acceptor {
 
   // Drops the oldest client without a valid hello, so that a flood of them cannot keep a rank out. If there is none it
   // drops the oldest of all, and that rank dials again.
-  [[gnu::cold]] void make_room() {
+  void make_room() {
     const auto unverified = std::ranges::find(pending_, "", &pending_connection::hello_mac);
     pending_.erase(unverified != pending_.end() ? unverified : pending_.begin());
   }
 
   // Running out of descriptors is an error only if no client without a valid hello is left to drop.
-  [[gnu::cold]] os::descriptor accept(const os::descriptor& listener) {
+  os::descriptor accept(const os::descriptor& listener) {
     for (;;) {
       os::descriptor socket = os::accept(listener);
       const int problem = errno;
@@ -73,7 +73,7 @@ class acceptor {
   }
 
   // Handles the client's next message. Returns false once the handshake is over, whether or not it has succeeded.
-  [[gnu::cold]] bool read_handshake(pending_connection& pending, std::vector<connection>& authenticated) const {
+  bool read_handshake(pending_connection& pending, std::vector<connection>& authenticated) const {
     const std::optional<std::string> message = pending.socket.receive();
     if (!message) return !pending.socket.ended() && clock::now() < pending.deadline;
     if (pending.transcript.empty()) return answer_hello(pending, *message);

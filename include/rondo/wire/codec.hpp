@@ -48,7 +48,7 @@ class field {
 std::string pack(const auto&... fields) { return packed({fields...}); }
 
 template <class Item>
-[[gnu::cold]] std::string pack_list(const std::vector<Item>& items) {
+std::string pack_list(const std::vector<Item>& items) {
   std::string out = pack(items.size());
   for (const Item& item : items) out += pack(item);
   return out;
@@ -87,13 +87,13 @@ class reader {
   std::string_view view() { return take(count()); }
   [[gnu::cold, gnu::noinline]] std::string bytes() { return std::string{view()}; }
 
-  [[gnu::cold]] std::vector<std::string> strings() {
+  std::vector<std::string> strings() {
     std::vector<std::string> all(count());
     for (std::string& one : all) one = bytes();
     return all;
   }
 
-  [[gnu::cold]] std::vector<int> ranks(int size = max_ranks) {
+  std::vector<int> ranks(int size = max_ranks) {
     std::vector<int> all(count());
     for (int& one : all) one = index(size);
     return all;
@@ -112,11 +112,11 @@ class reader {
   std::string_view rest_;
 };
 
-[[gnu::cold]] inline std::string pack_error(const error& problem) {
+inline std::string pack_error(const error& problem) {
   return pack(static_cast<int>(problem.code()) - 1, problem.message()) + pack_list(problem.ranks());
 }
 
-[[gnu::cold]] inline error read_error(reader& in, int size = max_ranks) {
+inline error read_error(reader& in, int size = max_ranks) {
   const auto code = static_cast<errc>(in.index(static_cast<int>(errc::device)) + 1);
   const std::string_view message = in.view();
   return {code, message, in.ranks(size)};

@@ -16,7 +16,7 @@ struct contact_info {
   std::string network;                 // identifies the kernel and the network namespace
   std::vector<os::address> addresses;  // a Unix name, then loopback, then those for other hosts; all numeric
 
-  [[nodiscard, gnu::cold]] std::string pack() const {
+  [[nodiscard]] std::string pack() const {
     std::string out = wire::pack(network, addresses.size());
     for (const os::address& a : addresses)
       out +=
@@ -24,7 +24,7 @@ struct contact_info {
     return out;
   }
 
-  [[gnu::cold]] static contact_info read(reader& in) {
+  static contact_info read(reader& in) {
     contact_info result{.network = in.bytes(), .addresses = std::vector<os::address>(in.count())};
     for (os::address& a : result.addresses) {
       a.family = in.choice(os::address::ipv6);
@@ -40,8 +40,8 @@ inline bool stays_on_host(const os::address& a) { return a.family == os::address
 
 // The peer's addresses that could lead to it. Unix and loopback ones need the same network namespace. An address that
 // this host has too, such as that of a container bridge, cannot lead to another host.
-[[gnu::cold]] inline std::vector<os::address> routes_to(const contact_info& peer, const std::string& own_network,
-                                                        const std::vector<os::interface>& own_interfaces) {
+inline std::vector<os::address> routes_to(const contact_info& peer, const std::string& own_network,
+                                          const std::vector<os::interface>& own_interfaces) {
   std::vector<os::address> routes;
   for (const os::address& a : peer.addresses) {
     const bool is_also_ours = std::ranges::count(own_interfaces, a.at(0), &os::interface::ip) != 0;

@@ -27,12 +27,12 @@ class dialer {
   // The delay between attempts. Call `advance` at least this often.
   static constexpr interval stagger = 100ms;
 
-  [[gnu::cold]] dialer(const std::vector<os::address>& routes, credentials self, connection_key key)
+  dialer(const std::vector<os::address>& routes, credentials self, connection_key key)
       : self_{std::move(self)}, key_{key}, attempts_(routes.size()) {
     for (std::size_t i = 0; i < routes.size(); ++i) attempts_[i].to = routes[i];
   }
 
-  [[gnu::cold]] state advance() {
+  state advance() {
     bool any_live = false;
     for (attempt& a : attempts_) {
       const bool due = clock::now() >= next_start_ || (!any_live && !a.tried);
@@ -44,11 +44,11 @@ class dialer {
     return any_live ? state::trying : state::nobody_there;
   }
 
-  [[gnu::cold]] void watch(os::poll_set& set) const {
+  void watch(os::poll_set& set) const {
     for (const attempt& a : attempts_) a.socket.watch(set);
   }
 
-  [[nodiscard, gnu::cold]] refusals refused() const {
+  [[nodiscard]] refusals refused() const {
     if (std::ranges::none_of(attempts_, &attempt::refused)) return refusals::none;
     return std::ranges::all_of(attempts_, &attempt::refused) ? refusals::all : refusals::some;
   }
@@ -57,7 +57,7 @@ class dialer {
   connection take() { return {.key = key_, .socket = std::move(socket_)}; }
 
   // The outcome at each address, for an error message.
-  [[nodiscard, gnu::cold]] std::string report() const {
+  [[nodiscard]] std::string report() const {
     std::string all;
     for (const attempt& a : attempts_)
       all += text(all.empty() ? "" : "; ", a.to.to_string(), ": ", a.failure.empty() ? "no answer" : a.failure);
@@ -89,7 +89,7 @@ class dialer {
 
   // An attempt is retried, and has not failed, if the listener's backlog was full or the acceptor dropped it to make
   // room.
-  [[gnu::cold]] static void on_closed(attempt& a, int problem) {
+  static void on_closed(attempt& a, int problem) {
     a.socket = {};
     a.proving = false;
     a.refused = problem == ECONNREFUSED;

@@ -55,8 +55,7 @@ struct connection {
   explicit operator bool() const { return static_cast<bool>(socket); }
 };
 
-[[gnu::cold]] inline std::string handshake_mac(const credentials& self, std::string_view role,
-                                               std::string_view transcript) {
+inline std::string handshake_mac(const credentials& self, std::string_view role, std::string_view transcript) {
   return hmac(self.key, pack(role, transcript));
 }
 

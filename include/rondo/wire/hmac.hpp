@@ -64,7 +64,7 @@ consteval std::array<std::uint32_t, Count> roots_of_primes(int degree) {
   return digest;
 }
 
-[[gnu::cold]] inline std::string hmac(std::string_view key, std::string_view message) {
+inline std::string hmac(std::string_view key, std::string_view message) {
   const auto hash = [&](char pad, std::string_view rest) {
     std::string block = key.size() > 64 ? sha256(key) : std::string{key};
     block.resize(64);

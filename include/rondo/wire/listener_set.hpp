@@ -22,7 +22,7 @@ struct listener_set {
   std::vector<os::address> bound;  // the addresses that the sockets for other hosts are bound to; empty means all
 
   // Listens on a randomly named Unix socket, which is reachable only within this network namespace.
-  [[gnu::cold]] listener_set() {
+  listener_set() {
     os::address name;
     os::random_bytes(name.bytes.size()).copy(reinterpret_cast<char*>(name.bytes.data()), name.bytes.size());
     add(os::listen_at(name), "listen on a Unix socket");
@@ -30,7 +30,7 @@ struct listener_set {
   }
 
   // Listens again at the addresses of an earlier set, whose contact information has been handed out.
-  [[gnu::cold]] listener_set(contact_info again, std::vector<os::address> bound_before)
+  listener_set(contact_info again, std::vector<os::address> bound_before)
       : contact{std::move(again)}, bound{std::move(bound_before)} {
     add(os::listen_at(contact.addresses.front()), "listen on a Unix socket");
     if (contact.addresses.size() > 1)
@@ -38,7 +38,7 @@ struct listener_set {
   }
 
   // Listens for TCP between the ranks of one host. It does nothing if the loopback interface is down.
-  [[gnu::cold]] void open_loopback(const settings& config) {
+  void open_loopback(const settings& config) {
     std::vector<os::address> candidates = usable_addresses(config);
     for (const os::interface& i : os::list_interfaces()) candidates.push_back(i.ip);
     const auto found = std::ranges::find_if(candidates, &os::address::loopback);
@@ -48,7 +48,7 @@ struct listener_set {
   }
 
   // The interfaces, other than loopback, that the settings allow.
-  [[gnu::cold]] static std::vector<os::interface> outward_interfaces(const settings& config) {
+  static std::vector<os::interface> outward_interfaces(const settings& config) {
     const std::vector<os::address> usable = usable_addresses(config);
     std::vector<os::interface> found = os::list_interfaces();
     std::erase_if(found,
@@ -100,13 +100,13 @@ struct listener_set {
   }
 
   // Rejects bad settings even in a job that does not use them, so that the error does not first appear on a cluster.
-  [[gnu::cold]] static void check(const settings& config) {
+  static void check(const settings& config) {
     if (!config.interface.value.empty()) usable_addresses(config);
     advertised(config);
   }
 
  private:
-  [[gnu::cold]] static std::vector<os::address> usable_addresses(const settings& config) {
+  static std::vector<os::address> usable_addresses(const settings& config) {
     const std::vector<os::interface> all = os::list_interfaces();
     if (!config.interface.value.empty()) return os::choose_addresses(all, config.interface);
     std::vector<os::address> every(all.size());
@@ -114,7 +114,7 @@ struct listener_set {
     return every;
   }
 
-  [[gnu::cold]] static std::vector<os::address> advertised(const settings& config) {
+  static std::vector<os::address> advertised(const settings& config) {
     if (config.advertise.value.empty()) return {};
     std::vector<os::address> found = os::resolve(config.advertise.value, 0);
     if (found.empty()) config.advertise.refuse("expected an IP address, or a name that resolves, with no port");
@@ -122,13 +122,13 @@ struct listener_set {
   }
 
   // Both keep the new sockets and return their port, or throw if there are none.
-  [[gnu::cold]] int add(os::socket_result result, std::string_view action) {
+  int add(os::socket_result result, std::string_view action) {
     if (!result.socket) os::fail_to(action, result.problem);
     sockets.push_back(std::move(result.socket));
     return os::bound_port(sockets.back());
   }
 
-  [[gnu::cold]] int add(listen_result result, std::string_view action) {
+  int add(listen_result result, std::string_view action) {
     if (result.sockets.empty()) os::fail_to(action, result.problem);
     std::ranges::move(result.sockets, std::back_inserter(sockets));
     return os::bound_port(sockets.back());

@@ -22,14 +22,14 @@ class message_socket {
   message_socket() = default;
   message_socket(os::descriptor socket, std::size_t limit) : socket_{std::move(socket)}, limit_{limit} {}
 
-  [[gnu::cold]] void send(std::string_view message) {
+  void send(std::string_view message) {
     const auto length = static_cast<std::uint32_t>(message.size());
     out_.append(reinterpret_cast<const char*>(&length), sizeof length).append(message);
     flush();
   }
 
   // A failed write does not end the connection, because what the peer sent before it closed must still be read.
-  [[gnu::cold]] void flush() {
+  void flush() {
     while (!out_.empty()) {
       const os::io_result sent = os::send_some(socket_, out_.data(), out_.size());
       if (sent == 0) return;

@@ -30,7 +30,7 @@ struct peer_info {
   locality location{};  // only its package, NUMA node and L3 cache are sent
 
   // The wire version comes first in every release, so that any two releases can report a mismatch.
-  [[nodiscard, gnu::cold]] std::string pack(int size) const {
+  [[nodiscard]] std::string pack(int size) const {
     return wire::pack(wire_version, size, rank, host, pid, nonce, transport, algorithms, networks, liveness.count(),
                       join_time.count(), affinity, shares_memory, has_gpu, location.package + 1, location.numa_node + 1,
                       location.l3 + 1) +
@@ -117,7 +117,7 @@ class peer_table {
   }
 
   // Whether some ranks seem to be threads of one process.
-  [[nodiscard, gnu::cold]] bool shares_process() const {
+  [[nodiscard]] bool shares_process() const {
     std::vector<std::string> processes(peers_.size());
     std::ranges::transform(peers_, processes.begin(), [](const peer_info& c) { return pack(c.pid, c.host); });
     std::ranges::sort(processes);
@@ -130,7 +130,7 @@ class peer_table {
   }
 
   // Such as "rank 3 (node2, pid 907)".
-  [[nodiscard, gnu::cold]] std::string name(int rank) const {
+  [[nodiscard]] std::string name(int rank) const {
     return text("rank ", rank, " (", (*this)[rank].host, ", pid ", (*this)[rank].pid, ")");
   }
 

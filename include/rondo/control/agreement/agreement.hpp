@@ -42,7 +42,7 @@ class agreement {
   [[nodiscard]] std::uint64_t finished() const { return finished_; }
 
   // The members that have all the marks in `all`, and none of those in `none`.
-  [[nodiscard, gnu::cold]] std::vector<int> with(marks all, marks none = 0) const {
+  [[nodiscard]] std::vector<int> with(marks all, marks none = 0) const {
     std::vector<int> ranks;
     for (std::size_t rank = 0; rank < marks_.size(); ++rank)
       if ((marks_[rank] & (all | none)) == all) ranks.push_back(static_cast<int>(rank));
@@ -50,30 +50,30 @@ class agreement {
   }
 
   // Joins the agreement. From now on this rank votes for each view that includes it.
-  [[gnu::cold]] void vote(std::uint64_t finished, bool has_failed_setup) {
+  void vote(std::uint64_t finished, bool has_failed_setup) {
     own_finished_ = finished;
     marks_[static_cast<std::size_t>(rank_)] |= has_failed_setup ? joined | setup_failed : joined;
     renew_vote();
   }
 
   // A late rank must exclude itself. If the others did so without its knowledge, it might later go on alone.
-  [[gnu::cold]] void mark_overdue(int rank) {
+  void mark_overdue(int rank) {
     if (!decided_) marks_[static_cast<std::size_t>(rank)] |= overdue;
   }
 
-  [[gnu::cold]] void exclude(int rank, marks reason) {
+  void exclude(int rank, marks reason) {
     if (decided_ || has(rank, excluded)) return;
     marks_[static_cast<std::size_t>(rank)] |= reason;
     reset_votes();
     renew_vote();
   }
 
-  [[nodiscard, gnu::cold]] std::string pack() const {
+  [[nodiscard]] std::string pack() const {
     return wire::pack(decided_, finished_, std::string(marks_.begin(), marks_.end()));
   }
 
   // Merges the state that member `from` has sent. Returns whether that member would listen to a reply.
-  [[gnu::cold]] bool receive(int from, wire::reader& in) {
+  bool receive(int from, wire::reader& in) {
     agreement other{0, from};
     other.decided_ = in.number(1) != 0;
     other.finished_ = in.number();
@@ -108,7 +108,7 @@ class agreement {
     }
   }
 
-  [[nodiscard, gnu::cold]] bool excludes_more_than(const agreement& other) const {
+  [[nodiscard]] bool excludes_more_than(const agreement& other) const {
     return std::ranges::any_of(other.with(0, excluded), [&](int rank) { return has(rank, excluded); });
   }
 
@@ -118,7 +118,7 @@ class agreement {
   }
 
   // Votes for the present view, if this rank has joined and is in it, and decides if that was the last vote.
-  [[gnu::cold]] void renew_vote() {
+  void renew_vote() {
     if (decided_ || !own_finished_ || has(rank_, excluded)) return;
     marks_[static_cast<std::size_t>(rank_)] |= voted;
     finished_ = std::min(finished_, *own_finished_);

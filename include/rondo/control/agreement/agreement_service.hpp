@@ -37,7 +37,7 @@ class agreement_service {
                     const departure_table& departures)
       : mesh_{links}, extras_{extras}, detector_{detector}, registry_{registry}, departures_{departures} {}
 
-  [[gnu::cold]] agreement_round& open(const comm_state& comm, std::uint64_t round) {
+  agreement_round& open(const comm_state& comm, std::uint64_t round) {
     if (agreement_round* const known = find(comm.id, round)) return *known;
     return rounds_.emplace_back(
         agreement_round{comm.id, round, comm.origin, comm.members(), agreement{comm.size, comm.rank}});
@@ -96,13 +96,13 @@ class agreement_service {
  private:
   static constexpr std::size_t max_decided = 64;
 
-  [[nodiscard, gnu::cold]] agreement_round* find(std::uint64_t id, std::uint64_t round) {
+  [[nodiscard]] agreement_round* find(std::uint64_t id, std::uint64_t round) {
     for (agreement_round& a : rounds_)
       if (a.communicator == id && a.round == round) return &a;
     return nullptr;
   }
 
-  [[nodiscard, gnu::cold]] static std::string message(const agreement_round& a) {
+  [[nodiscard]] static std::string message(const agreement_round& a) {
     return wire::pack(topic::agreement, a.communicator, a.round, a.origin) + a.state.pack();
   }
 

@@ -17,7 +17,7 @@ namespace rondo::detail {
 class agreement_wait {
  public:
   // Opens the round, which makes the members watch each other. `control` is null in a job of one.
-  [[gnu::cold]] agreement_wait(const settings& config, control_thread* control, std::shared_ptr<comm_state> comm)
+  agreement_wait(const settings& config, control_thread* control, std::shared_ptr<comm_state> comm)
       : config_{config}, control_{control}, comm_{std::move(comm)}, state_{comm_->size, comm_->rank} {
     with_round([](agreement_round& a) { a.awaited = true; });
   }
@@ -25,7 +25,7 @@ class agreement_wait {
   agreement_wait& operator=(const agreement_wait&) = delete;
 
   // If there is no decision yet, this rank excludes itself, so that the others can go on without it.
-  [[gnu::cold]] ~agreement_wait() {
+  ~agreement_wait() {
     try {
       with_round([&](agreement_round& a) {
         a.awaited = false;
@@ -61,7 +61,7 @@ class agreement_wait {
   }
 
  private:
-  [[gnu::cold]] void with_round(const std::function<void(agreement_round&)>& action) {
+  void with_round(const std::function<void(agreement_round&)>& action) {
     if (control_ == nullptr) return;
     control_->with_round(*comm_, round_, [&](agreement_round& a) {
       action(a);

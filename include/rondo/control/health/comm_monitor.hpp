@@ -29,7 +29,7 @@ class comm_monitor {
 
   // Reports a failure that this rank has found. The report goes out before this rank's own threads can see the failure
   // and exit, or the neighbours would blame this rank for dying.
-  [[gnu::cold]] void declare_failure(const comm_failure& found) {
+  void declare_failure(const comm_failure& found) {
     if (comm_.health.failed() || earliest_) return;
     const std::vector<int>& blamed = found.cause.ranks();
     const std::uint64_t timestamp =
@@ -41,7 +41,7 @@ class comm_monitor {
   }
 
   // Keeps a report if it is the earliest so far.
-  [[gnu::cold]] void consider(const comm_failure& found, std::uint64_t timestamp) {
+  void consider(const comm_failure& found, std::uint64_t timestamp) {
     if (comm_.health.failed() || (earliest_ && earliest_timestamp_ <= timestamp)) return;
     if (!earliest_) due_ = clock::now() + report_window;
     earliest_ = found;
@@ -51,13 +51,13 @@ class comm_monitor {
   [[nodiscard]] bool is_collecting_reports() const { return earliest_.has_value(); }
 
   // Fails the communicator with the earliest report, if there is any.
-  [[gnu::cold]] void commit_failure() {
+  void commit_failure() {
     if (earliest_) comm_.fail(*earliest_);
     earliest_.reset();
   }
 
   // Floods this rank's last calls. A leaver's are sticky, since a member may register the communicator only later.
-  [[gnu::cold]] void announce_calls(bool leaving) {
+  void announce_calls(bool leaving) {
     const call_history own = desync_.own(leaving);
     const std::string head = wire::pack(topic::call_history, comm_.id);
     if (comm_.size > 1) mesh_.announce({.key = head + own.key(), .body = head + own.pack(), .sticky = leaving});
@@ -67,7 +67,7 @@ class comm_monitor {
 
   // Returns the query about call `number` that is under way, or starts one. A rank counts as stuck if it has shown no
   // activity for `recent_period`.
-  [[gnu::cold]] straggler_query query_stragglers(std::uint64_t number, interval recent_period) {
+  straggler_query query_stragglers(std::uint64_t number, interval recent_period) {
     for (const straggler_query& query : queries_)
       if (query.number == number && clock::now() - query.started < straggler_query::lifetime) return query;
     straggler_query& query = find_query(number, serial_ + 1);
@@ -96,7 +96,7 @@ class comm_monitor {
     if (about == topic::late) query.note({in.index(comm_.size), in.index(comm_.size + 1) - 1, in.bytes()});
   }
 
-  [[gnu::cold]] void poll() {
+  void poll() {
     sample_activity();
     std::erase_if(queries_, [](const straggler_query& query) {
       return clock::now() - query.started > 5 * straggler_query::lifetime;
@@ -125,11 +125,11 @@ class comm_monitor {
     polling_.see(comm_.calls.polls.read());
   }
 
-  [[nodiscard, gnu::cold]] std::string key_of(topic about, const straggler_query& query) const {
+  [[nodiscard]] std::string key_of(topic about, const straggler_query& query) const {
     return wire::pack(about, comm_.id, query.number, query.serial);
   }
 
-  [[gnu::cold]] straggler_query& find_query(std::uint64_t number, std::uint64_t serial) {
+  straggler_query& find_query(std::uint64_t number, std::uint64_t serial) {
     serial_ = std::max(serial_, serial);
     for (straggler_query& query : queries_)
       if (query.number == number && query.serial == serial) return query;

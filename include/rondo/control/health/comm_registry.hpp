@@ -22,7 +22,7 @@ class comm_registry {
       : rank_{rank}, mesh_{links}, extras_{extras}, detector_{detector}, departures_{departures} {}
 
   // The other members may have been quicker, and have failed or left already, so the sticky gossip is replayed for it.
-  [[gnu::cold]] void add_comm(comm_state& comm) {
+  void add_comm(comm_state& comm) {
     monitors_.emplace_back(comm, mesh_, departures_);
     for (const gossip& old : mesh_.cache().sticky()) {
       wire::reader in{old.body};
@@ -33,27 +33,27 @@ class comm_registry {
   }
 
   // Tells the members that this rank will make no more calls on the communicator.
-  [[gnu::cold]] void announce_leaving(const std::shared_ptr<comm_state>& comm) {
+  void announce_leaving(const std::shared_ptr<comm_state>& comm) {
     comm_monitor* const monitor = find(comm->id);
     if (monitor == nullptr) return;
     if (!comm->health.failed()) monitor->announce_calls(true);
     final_calls.add(comm, monitor->desync());
   }
 
-  [[gnu::cold]] void remove_comm(const std::shared_ptr<comm_state>& comm) {
+  void remove_comm(const std::shared_ptr<comm_state>& comm) {
     announce_leaving(comm);
     monitors_.remove_if([&](const comm_monitor& monitor) { return monitor.comm().id == comm->id; });
     departures_.forget(*comm);
   }
 
   // Null unless this rank has that communicator.
-  [[nodiscard, gnu::cold]] comm_monitor* find(std::uint64_t id) {
+  [[nodiscard]] comm_monitor* find(std::uint64_t id) {
     for (comm_monitor& monitor : monitors_)
       if (monitor.comm().id == id) return &monitor;
     return nullptr;
   }
 
-  [[nodiscard, gnu::cold]] std::size_t failures() const {
+  [[nodiscard]] std::size_t failures() const {
     return static_cast<std::size_t>(
         std::ranges::count_if(monitors_, [](const comm_monitor& monitor) { return monitor.comm().health.failed(); }));
   }
@@ -62,22 +62,22 @@ class comm_registry {
     return std::ranges::any_of(monitors_, &comm_monitor::is_collecting_reports);
   }
 
-  [[gnu::cold]] void commit_failure() {
+  void commit_failure() {
     for (comm_monitor& monitor : monitors_) monitor.commit_failure();
   }
 
   // Answers a rank that has asked about a communicator which this rank does not have.
-  [[gnu::cold]] void deny(int asker, std::uint64_t id) { mesh_.tell(asker, wire::pack(topic::has_left, id, rank_)); }
+  void deny(int asker, std::uint64_t id) { mesh_.tell(asker, wire::pack(topic::has_left, id, rank_)); }
 
   // Fails all communicators of `job_rank`, for a fault of that rank which only this one has seen.
-  [[gnu::cold]] void blame_rank(int job_rank, errc code, std::string_view description) {
+  void blame_rank(int job_rank, errc code, std::string_view description) {
     for (comm_monitor& monitor : monitors_)
       if (const int rank = monitor.comm().find(job_rank); rank >= 0)
         monitor.declare_failure({{code, description, {rank}}, monitor.comm().calls.finished()});
   }
 
   // `in` has read the item's topic.
-  [[gnu::cold]] void receive(int from, const gossip& item, topic about, wire::reader& in) {
+  void receive(int from, const gossip& item, topic about, wire::reader& in) {
     if (about == topic::mesh_degraded) return extras_.note_degraded();
     if (about == topic::failed_rank) return detector_.receive(item, in);
     const std::uint64_t id = in.number();
@@ -90,7 +90,7 @@ class comm_registry {
     }
   }
 
-  [[gnu::cold]] void poll() {
+  void poll() {
     detector_.poll();
     extras_.poll();
     for (comm_monitor& monitor : monitors_) {
@@ -103,7 +103,7 @@ class comm_registry {
   final_call_checker final_calls;
 
  private:
-  [[gnu::cold]] void apply_rank_failures(comm_monitor& monitor) const {
+  void apply_rank_failures(comm_monitor& monitor) const {
     const comm_state& comm = monitor.comm();
     if (comm.health.failed()) return;
     for (const departure_table::entry& peer : departures_.entries()) {

@@ -29,14 +29,14 @@ struct call_history {
   [[nodiscard]] call_sequence last() const { return calls.empty() ? call_sequence{} : calls.back().sequence; }
   [[nodiscard]] std::string key() const { return wire::pack(leaving, last().number, last().packed()); }
 
-  [[nodiscard, gnu::cold]] std::string pack() const {
+  [[nodiscard]] std::string pack() const {
     std::string out = wire::pack(rank, leaving, calls.size());
     for (const call_record& c : calls)
       out += wire::pack(c.sequence.number, c.sequence.signature, c.sequence.types.value, c.description, c.returned);
     return out;
   }
 
-  [[gnu::cold]] static call_history read(wire::reader& in, int size) {
+  static call_history read(wire::reader& in, int size) {
     call_history history{
         .rank = in.index(size), .leaving = in.number(1) != 0, .calls = std::vector<call_record>(in.number(depth))};
     for (call_record& c : history.calls)
@@ -51,7 +51,7 @@ class desync_checker {
  public:
   explicit desync_checker(const comm_state& comm) : comm_{comm}, calls_{comm.calls} {}
 
-  [[nodiscard, gnu::cold]] call_history own(bool leaving) const {
+  [[nodiscard]] call_history own(bool leaving) const {
     return {.rank = comm_.rank, .leaving = leaving, .calls = calls_.recent(calls_.made(), call_history::depth)};
   }
 
@@ -79,7 +79,7 @@ class desync_checker {
   }
 
   // Finds a call that this rank and another made differently, and that returned on both, so that neither got an error.
-  [[nodiscard, gnu::cold]] std::optional<error> find_silent_mismatch() const {
+  [[nodiscard]] std::optional<error> find_silent_mismatch() const {
     for (const call_history& c : open_)
       if (const std::optional<disagreement> found = compare(c, calls_.made()); found && found->both_returned)
         return found->failure.cause;

@@ -18,14 +18,14 @@ class failure_detector {
 
   // Reports a rank that is being dropped without proof of its end. If it is alive, the report tells it so, through any
   // rank that it can still reach.
-  [[gnu::cold]] void report_unanswered(int rank) {
+  void report_unanswered(int rank) {
     if (departures_.status(rank).failed || is_fenced()) return;
     report(rank, false, errc::unreachable,
            text("does not answer ", ranks_.name(ranks_.rank()), "; it is frozen or cut off"));
   }
 
   // Takes another rank's report. `in` has read the item's topic.
-  [[gnu::cold]] void receive(const gossip& item, wire::reader& in) {
+  void receive(const gossip& item, wire::reader& in) {
     const int rank = in.index(ranks_.size());
     record(rank, {in.number(1) != 0, wire::read_error(in, 0), item.timestamp, item});
   }
@@ -57,7 +57,7 @@ class failure_detector {
   // The other ranks have dropped this one, so its links ending says nothing about them.
   [[nodiscard]] bool is_fenced() const { return departures_.status(ranks_.rank()).failed; }
 
-  [[gnu::cold]] void report(int rank, bool dead, errc code, std::string_view description) {
+  void report(int rank, bool dead, errc code, std::string_view description) {
     const error cause{code, description};
     const std::uint64_t timestamp = mesh_.cache().next_timestamp(rank, ranks_.rank());
     const std::string key = wire::pack(topic::failed_rank, rank);
@@ -66,7 +66,7 @@ class failure_detector {
     record(rank, {dead, cause, timestamp, item});
   }
 
-  [[gnu::cold]] void record(int rank, rank_failure failure) {
+  void record(int rank, rank_failure failure) {
     if (departures_.record_failure(rank, std::move(failure))) mesh_.fence(rank);
   }
 

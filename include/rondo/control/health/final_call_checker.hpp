@@ -23,7 +23,7 @@ class final_call_checker {
  public:
   [[nodiscard]] bool empty() const { return closed_.empty(); }
 
-  [[gnu::cold]] void add(const std::shared_ptr<comm_state>& comm, const desync_checker& desync) {
+  void add(const std::shared_ptr<comm_state>& comm, const desync_checker& desync) {
     constexpr std::size_t max_kept = 16;
     if (comm->size == 1 || !comm->calls.ended_unconfirmed() || comm->health.known_to_program()) return;
     if (closed_.size() == max_kept) closed_.pop_front();
@@ -32,12 +32,12 @@ class final_call_checker {
   }
 
   // Takes a call history. `in` has read the topic and the communicator's id.
-  [[gnu::cold]] void receive(std::uint64_t id, wire::reader in) {
+  void receive(std::uint64_t id, wire::reader in) {
     for (closed_comm& e : closed_)
       if (e.comm->id == id) return e.desync.add(call_history::read(in, e.comm->size));
   }
 
-  [[gnu::cold]] std::optional<silent_mismatch> take_mismatch() {
+  std::optional<silent_mismatch> take_mismatch() {
     for (auto e = closed_.begin(); e != closed_.end(); ++e)
       if (const std::optional<error> cause = e->desync.find_silent_mismatch()) {
         silent_mismatch found{e->comm, *cause};

@@ -29,20 +29,20 @@ struct straggler_query {
   std::vector<answer> answers{};  // sorted by rank
   bool working = false;           // some rank is inside a call that is making progress
 
-  [[gnu::cold]] void note(answer one) {
+  void note(answer one) {
     const auto place = std::ranges::lower_bound(answers, one.rank, {}, &answer::rank);
     if (place == answers.end() || place->rank != one.rank) answers.insert(place, std::move(one));
   }
 
   // Null if that rank has not answered.
-  [[nodiscard, gnu::cold]] const answer* from(int rank) const {
+  [[nodiscard]] const answer* from(int rank) const {
     const auto place = std::ranges::lower_bound(answers, rank, {}, &answer::rank);
     return place != answers.end() && place->rank == rank ? &*place : nullptr;
   }
 
   // Follows the chain of sends and receives that `rank` is blocked in, to a rank that is waiting for nobody. In a
   // deadlock, or if the chain leads to a rank that has not answered, it returns `rank` itself.
-  [[nodiscard, gnu::cold]] int end_of_chain(int rank) const {
+  [[nodiscard]] int end_of_chain(int rank) const {
     const answer* at = from(rank);
     for (std::size_t steps = 0; at != nullptr && steps < answers.size(); ++steps, at = from(at->awaits))
       if (at->awaits < 0) return at->rank;
@@ -50,7 +50,7 @@ struct straggler_query {
   }
 
   // The ranks to blame: those that have answered, but for those that are only waiting for another's message.
-  [[nodiscard, gnu::cold]] std::vector<int> late() const {
+  [[nodiscard]] std::vector<int> late() const {
     std::vector<int> ranks;
     for (const answer& one : answers)
       if (end_of_chain(one.rank) == one.rank) ranks.push_back(one.rank);
@@ -58,7 +58,7 @@ struct straggler_query {
   }
 
   // A line about what that rank is doing, or nothing if it has not answered.
-  [[nodiscard, gnu::cold]] std::string describe_answer(const comm_state& comm, int rank) const {
+  [[nodiscard]] std::string describe_answer(const comm_state& comm, int rank) const {
     const answer* const one = from(rank);
     if (one == nullptr) return "";
     return text("\n  ", comm.name(rank),
@@ -66,7 +66,7 @@ struct straggler_query {
   }
 
   // The text of a stalled collective's warning or timeout.
-  [[nodiscard, gnu::cold]] std::string report(const comm_state& comm, interval waited) const {
+  [[nodiscard]] std::string report(const comm_state& comm, interval waited) const {
     const std::vector<call_record> mine = comm.calls.recent(number, 1);
     const std::string wait = text("\n  ", comm.name(comm.rank), " has waited ", to_string(waited), " in ",
                                   mine.empty() ? "it" : mine[0].description);
@@ -77,7 +77,7 @@ struct straggler_query {
   }
 
   // Advice for when `waiter` is blocked in a message whose peer is inside a collective, which on GPUs has usual causes.
-  [[nodiscard, gnu::cold]] const char* advice_on_gpus(const comm_state& comm, int waiter) const {
+  [[nodiscard]] const char* advice_on_gpus(const comm_state& comm, int waiter) const {
     const answer* const one = from(waiter);
     if (comm.gpus() == 0 || one == nullptr || one->awaits < 0 || from(one->awaits) != nullptr) return "";
     return "\nWhile a call waits on a GPU, its rank can block in a free, an allocation, a kernel's first launch, or a "
@@ -86,7 +86,7 @@ struct straggler_query {
 };
 
 // The answer of a rank that is between calls.
-[[gnu::cold]] inline std::string last_seen(const comm_state& own) {
+inline std::string last_seen(const comm_state& own) {
   const std::vector<call_record> last = own.calls.recent(own.calls.finished(), flight_recorder::shown);
   if (last.empty()) return "has not made it, or any call";
   std::string description =

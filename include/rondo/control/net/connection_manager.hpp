@@ -21,13 +21,12 @@ class connection_manager {
     wire::refusals refused;
   };
 
-  [[gnu::cold]] connection_manager(const wire::peer_table& ranks, std::vector<os::descriptor> listeners,
-                                   interval liveness)
+  connection_manager(const wire::peer_table& ranks, std::vector<os::descriptor> listeners, interval liveness)
       : connect_timeout{std::max<interval>(liveness, 5s)},
         ranks_{ranks},
         acceptor_{std::move(listeners), ranks.self()} {}
 
-  [[gnu::cold]] void dial(wire::connection_key key) {
+  void dial(wire::connection_key key) {
     std::vector<os::address> routes =
         wire::routes_to(ranks_[key.peer].contact, ranks_[ranks_.rank()].contact.network, interfaces_);
     // A control link may take any route. TCP data never takes a Unix socket, and all else takes nothing but.
@@ -62,7 +61,7 @@ class connection_manager {
   }
 
   // Returns an empty connection if none has that purpose and id.
-  [[gnu::cold]] wire::connection take(wire::purpose purpose, std::optional<std::uint64_t> id = {}) {
+  wire::connection take(wire::purpose purpose, std::optional<std::uint64_t> id = {}) {
     const auto found = std::ranges::find_if(ready_, [&](const wire::connection& c) {
       return c.key.purpose == purpose && c.key.id == id.value_or(c.key.id);
     });
@@ -72,12 +71,12 @@ class connection_manager {
     return taken;
   }
 
-  [[gnu::cold]] void watch(os::poll_set& set) const {
+  void watch(os::poll_set& set) const {
     acceptor_.watch(set);
     for (const outgoing& c : dials_) c.dialer.watch(set);
   }
 
-  [[gnu::cold]] void close() {
+  void close() {
     acceptor_.close();
     dials_.clear();
     ready_.clear();

@@ -25,7 +25,7 @@ class extra_links {
   }
 
   // Records the links that have ended, and tells the job when the first does.
-  [[gnu::cold]] void poll() {
+  void poll() {
     if (departures_.any_failure()) note_degraded();
     for (const mesh::neighbour& n : mesh_.neighbours()) {
       if (!n.said_goodbye && !n.socket.ended()) continue;
@@ -37,7 +37,7 @@ class extra_links {
   }
 
   // Links this rank to the next member that is still there. The delay saves the dials when all ranks leave together.
-  [[gnu::cold]] void link_ring(const comm_state& comm) {
+  void link_ring(const comm_state& comm) {
     if (!degraded_since_ || clock::now() - *degraded_since_ < 200ms || comm.health.failed()) return;
     for (int distance = 1; distance < comm.size; ++distance)
       if (const int next = comm.in_job((comm.rank + distance) % comm.size); !departures_.status(next).disconnected)
@@ -45,14 +45,14 @@ class extra_links {
   }
 
   // A link shows whether the rank is alive. With a communicator, the rank is also asked whether it still has that.
-  [[gnu::cold]] void probe(int job_rank, const comm_state* comm) {
+  void probe(int job_rank, const comm_state* comm) {
     constexpr std::size_t max_links = 64;
     if (dialed_.size() < max_links) link(job_rank);
     if (comm != nullptr) mesh_.tell(job_rank, wire::pack(topic::still_there, comm->id));
   }
 
   // Dials a rank, unless it has disconnected, has been dialed before, or is a neighbour.
-  [[gnu::cold]] void link(int job_rank) {
+  void link(int job_rank) {
     if (departures_.status(job_rank).disconnected || std::ranges::find(dialed_, job_rank) != dialed_.end()) return;
     for (const mesh::neighbour& n : mesh_.neighbours())
       if (n.rank == job_rank) return;

@@ -63,7 +63,7 @@ class gossip_cache {
 
   [[nodiscard]] const std::list<gossip>& sticky() const { return sticky_; }
 
-  [[gnu::cold]] void forget_old(instant now) {
+  void forget_old(instant now) {
     if (now < next_forgetting_) return;
     seen_[1] = std::exchange(seen_[0], {});
     next_forgetting_ = now + 1min;

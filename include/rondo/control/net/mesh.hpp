@@ -49,7 +49,7 @@ class mesh {
     }
   };
 
-  [[gnu::cold]] mesh(const wire::peer_table& ranks, const departure_table& departures)
+  mesh(const wire::peer_table& ranks, const departure_table& departures)
       : departures_{departures},
         hops_{static_cast<std::size_t>(std::bit_width(static_cast<unsigned>(ranks.size() - 1)))},
         heartbeat_period_{std::clamp<interval>(ranks.shortest_liveness() / 4, 1ms, 500ms)},
@@ -97,7 +97,7 @@ class mesh {
 
   // Call it when a rank's failure has been recorded. The rank is sent the report, and after that nothing is sent to it
   // or accepted from it.
-  [[gnu::cold]] void fence(int rank) {
+  void fence(int rank) {
     for (neighbour& n : neighbours_)
       if (n.rank == rank) fence_if_failed(n);
   }
@@ -108,19 +108,19 @@ class mesh {
 
   // Floods a message. However many ranks announce one with the same key, every rank receives the one with the least
   // timestamp. Returns false, and sends nothing, for a duplicate.
-  [[gnu::cold]] bool announce(const gossip& item) {
+  bool announce(const gossip& item) {
     if (!cache_.admit(item)) return false;
     send_to_all(packed(item));
     return true;
   }
 
   // Sends a message to one rank, without flooding. It is dropped unless a link leads there.
-  [[gnu::cold]] void tell(int rank, std::string_view body) {
+  void tell(int rank, std::string_view body) {
     for (neighbour& n : neighbours_)
       if (n.rank == rank && n.listens()) return n.socket.send(wire::pack(kind::direct, "", body, 0));
   }
 
-  [[gnu::cold]] void tell_each(const std::vector<int>& ranks, std::string_view body) {
+  void tell_each(const std::vector<int>& ranks, std::string_view body) {
     for (neighbour& n : neighbours_)
       if (n.listens() && std::ranges::find(ranks, n.rank) != ranks.end())
         n.socket.send(wire::pack(kind::direct, "", body, 0));
@@ -159,11 +159,11 @@ class mesh {
     return block_arrived;
   }
 
-  [[gnu::cold]] void watch(os::poll_set& set) const {
+  void watch(os::poll_set& set) const {
     for (const neighbour& n : neighbours_) n.socket.watch(set);
   }
 
-  [[nodiscard, gnu::cold]] bool delivered() {
+  [[nodiscard]] bool delivered() {
     for (neighbour& n : neighbours_)
       if (n.socket.open()) n.socket.flush();
     return std::ranges::all_of(neighbours_, [](const neighbour& n) { return n.fenced || n.socket.delivered(); });
@@ -174,13 +174,13 @@ class mesh {
  private:
   enum class kind : std::uint8_t { heartbeat, goodbye, block, direct, gossip, sticky_gossip };
 
-  [[nodiscard, gnu::cold]] static std::string packed(const gossip& item) {
+  [[nodiscard]] static std::string packed(const gossip& item) {
     return wire::pack(item.sticky ? kind::sticky_gossip : kind::gossip, item.key, item.body, item.timestamp);
   }
 
   // Asks the socket, because two ranks' equal network identities prove nothing: cloned virtual machines have them, and
   // so do hosts without /proc.
-  [[gnu::cold]] static bool stays_in_host(const os::descriptor& socket) {
+  static bool stays_in_host(const os::descriptor& socket) {
     sockaddr_storage own{};
     socklen_t length = sizeof own;
     if (::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&own), &length) != 0) return false;
@@ -188,7 +188,7 @@ class mesh {
     return ip ? ip->loopback() : own.ss_family == AF_UNIX;
   }
 
-  [[gnu::cold]] void fence_if_failed(neighbour& n) const {
+  void fence_if_failed(neighbour& n) const {
     for (const departure_table::entry& peer : departures_.entries()) {
       if (peer.job_rank != n.rank || !peer.failure) continue;
       if (n.listens()) n.socket.send(packed(peer.failure->notice));
@@ -196,12 +196,12 @@ class mesh {
     }
   }
 
-  [[gnu::cold]] void send_to_all(std::string_view message) {
+  void send_to_all(std::string_view message) {
     for (neighbour& n : neighbours_)
       if (n.listens()) n.socket.send(message);
   }
 
-  [[gnu::cold]] void advance_clock() {
+  void advance_clock() {
     const instant before = std::exchange(now_, clock::now());
     if (now_ - before > long_gap_) last_long_gap_ = now_;
     cache_.forget_old(now_);

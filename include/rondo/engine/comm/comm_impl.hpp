@@ -23,7 +23,7 @@ namespace rondo::detail {
 class comm_impl final : public call_sequencer {
  public:
   // Collective: connects a job, and makes the communicator of all its ranks.
-  [[gnu::cold]] explicit comm_impl(const std::shared_ptr<job_context>& job) : comm_impl{job, job->world} {
+  explicit comm_impl(const std::shared_ptr<job_context>& job) : comm_impl{job, job->world} {
     guarded([&] {
       job->connect();
       set_up(*state());
@@ -32,7 +32,7 @@ class comm_impl final : public call_sequencer {
   }
 
   // For `split` and `shrink`, which must then call `set_up`.
-  [[gnu::cold]] comm_impl(const std::shared_ptr<job_context>& job, std::shared_ptr<comm_state> members)
+  comm_impl(const std::shared_ptr<job_context>& job, std::shared_ptr<comm_state> members)
       : call_sequencer{job, std::move(members)} {
     job->communicators.add(state());
     on_stop_.emplace(job->config.user_options.stop, [this] { abort("its stop token was triggered"); });
@@ -40,7 +40,7 @@ class comm_impl final : public call_sequencer {
 
   comm_impl(const comm_impl&) = delete;
   comm_impl& operator=(const comm_impl&) = delete;
-  [[gnu::cold]] ~comm_impl() {
+  ~comm_impl() {
     state()->destroyed = true;
     try {
       if (!closed()) release();
@@ -50,7 +50,7 @@ class comm_impl final : public call_sequencer {
   }
 
   // Collective. `caller` is the communicator whose call makes this one, and whose failure ends the wait for the others.
-  [[gnu::cold]] void set_up(const comm_state& caller) {
+  void set_up(const comm_state& caller) {
     hosts_ = job()->hosts.subset(state()->members());
     plans_ = std::make_unique<plan_runner>(*job(), hosts_, endpoint(), waiter(), caller);
     groups_ = plans_->groups();
@@ -137,7 +137,7 @@ class comm_impl final : public call_sequencer {
     if (plans_) plans_->revoke();
   }
 
-  [[gnu::cold]] void release() {
+  void release() {
     if (device) device->settle();
     if (device && std::uncaught_exceptions() == 0 && device->has_unreported_failure())
       state()->health.note_ignored({"call on a stream", true, job()->communicators.known_failures()});

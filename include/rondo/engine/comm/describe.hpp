@@ -13,7 +13,7 @@
 namespace rondo::detail {
 
 // "2 (node1 has ranks 0-3; node2 has ranks 4-7)"
-[[gnu::cold]] inline std::string describe_places(const placement& places, const std::function<std::string(int)>& name) {
+inline std::string describe_places(const placement& places, const std::function<std::string(int)>& name) {
   constexpr int most_shown = 8;
   std::string list;
   int count = 0;
@@ -23,7 +23,7 @@ namespace rondo::detail {
   return text(count, " (", list, count > most_shown ? "; ..." : "", ")");
 }
 
-[[gnu::cold]] inline std::string describe_locality(const locality& location) {
+inline std::string describe_locality(const locality& location) {
   std::string all;
   const auto add = [&](bool known, std::string_view what, text_arg which) {
     if (known) all += concatenate({all.empty() ? "near: " : ", ", what, which});

@@ -11,7 +11,7 @@ namespace rondo::detail {
 struct parent_info {
   parent_info() = default;
 
-  [[gnu::cold]] parent_info(const comm_state& child, const comm_state& parent, std::uint64_t common_call = 0)
+  parent_info(const comm_state& child, const comm_state& parent, std::uint64_t common_call = 0)
       : last_common_call{common_call} {
     std::vector<int> in_parent(static_cast<std::size_t>(std::ranges::max(parent.members())) + 1);
     for (int rank = 0; rank < parent.size; ++rank) in_parent[static_cast<std::size_t>(parent.in_job(rank))] = rank;

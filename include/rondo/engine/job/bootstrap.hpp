@@ -19,7 +19,7 @@
 namespace rondo::detail {
 
 // Finds bad settings before any other rank has begun to wait for this one.
-[[gnu::cold]] inline void check_before_joining(const settings& config) {
+inline void check_before_joining(const settings& config) {
   wire::listener_set::check(config);
   if (const int problem = config.trace.value.empty() ? 0 : os::make_directories(config.trace.value))
     config.trace.refuse(text("cannot write to that directory: ", os::errno_text(problem)));
@@ -27,7 +27,7 @@ namespace rondo::detail {
 }
 
 // Everything is unknown unless the program includes <rondo/hwloc.hpp>.
-[[gnu::cold]] inline locality locate_this_rank(const settings& config) {
+inline locality locate_this_rank(const settings& config) {
   const auto locate = locator.load();
   if (locate == nullptr) return {};
   std::vector<std::string> names;
@@ -68,8 +68,8 @@ struct rank_properties {
 }
 
 // All ranks write one timeline, whose time starts when the first of them joined. `peers` is null in a job of one.
-[[gnu::cold]] inline std::unique_ptr<timeline> open_timeline(const settings& config, const wire::peer_table* peers,
-                                                             const comm_state& world) {
+inline std::unique_ptr<timeline> open_timeline(const settings& config, const wire::peer_table* peers,
+                                               const comm_state& world) {
   interval origin = peers != nullptr ? (*peers)[0].join_time : wall_time();
   for (int rank = 1; rank < world.size; ++rank) origin = std::min(origin, (*peers)[rank].join_time);
   const std::string name = hex(peers != nullptr ? peers->self().job.substr(0, 6) : os::random_bytes(6));

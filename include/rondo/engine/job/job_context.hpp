@@ -39,7 +39,7 @@ struct job_context {
 
   // Collective. It starts the control thread, finds the hosts and builds the transport. `world` must be among the open
   // communicators by now, so that a failure here reaches the other ranks.
-  [[gnu::cold]] void connect() {
+  void connect() {
     if (!control) return;
     control->start([this] { messages.drain(); });
     hosts = find_hosts(*control, *world);

@@ -28,7 +28,7 @@ class open_communicators final : public os::exit_listener {
                      shared_transport& transport, const std::unique_ptr<control_thread>& control)
       : config_{config}, world_{world}, trace_{trace}, transport_{transport}, control_{control} {}
 
-  [[gnu::cold]] void add(const comm_pointer& comm) {
+  void add(const comm_pointer& comm) {
     const std::scoped_lock guard{lock_};
     if (control_) control_->add_comm(*comm);
     open_.push_back(comm);
@@ -62,7 +62,7 @@ class open_communicators final : public os::exit_listener {
   // Reports an async call that failed unseen, once no later call can throw its failure. A program that has seen an
   // error on another communicator since is recovering, and drops its pending calls on purpose: then only a mismatch
   // counts.
-  [[gnu::cold]] void report_ignored_call(comm_state& comm, bool exiting) {
+  void report_ignored_call(comm_state& comm, bool exiting) {
     const std::optional<ignored_call> call = comm.health.take_ignored();
     if (!call || comm.health.known_to_program()) return;
     std::unique_lock guard{lock_};
@@ -98,7 +98,7 @@ class open_communicators final : public os::exit_listener {
   }
 
   // Closing a socket may discard data that a send has already reported as sent.
-  [[gnu::cold]] void await_delivery(const comm_state& last) {
+  void await_delivery(const comm_state& last) {
     const auto limit = [&] {
       return last.health.failed() ? comm_failure::grace_period : std::min<interval>(config_.liveness, 60s);
     };
@@ -106,12 +106,12 @@ class open_communicators final : public os::exit_listener {
       os::sleep_for(500us);
   }
 
-  [[gnu::cold]] void leave_job() {
+  void leave_job() {
     transport_.drain();  // a connection that the control thread still holds may have brought a message
     control_->leave();
   }
 
-  [[gnu::cold]] std::vector<unreceived_message> leave_all() {
+  std::vector<unreceived_message> leave_all() {
     for (const comm_pointer& comm : open_) {
       if (control_) control_->announce_leaving(comm);
       const std::scoped_lock guard{transport_.lock};
@@ -121,7 +121,7 @@ class open_communicators final : public os::exit_listener {
     return take_unreceived();
   }
 
-  [[gnu::cold]] void release_resources() {
+  void release_resources() {
     if (const std::string problem = trace_ ? std::exchange(trace_, {})->finish() : ""; !problem.empty())
       config_.log(log_level::warning, text("the timeline in ", config_.trace.value, " is incomplete: ", problem));
     const std::scoped_lock guard{transport_.lock};
@@ -129,14 +129,14 @@ class open_communicators final : public os::exit_listener {
     transport_.wakeup.close();
   }
 
-  [[gnu::cold]] void note_lossy(const comm_state& comm) {
+  void note_lossy(const comm_state& comm) {
     constexpr std::size_t max_remembered = 64;
     if (lossy_.size() == max_remembered) lossy_.erase(lossy_.begin());
     lossy_.push_back(comm.id);
   }
 
   // It leaves out the messages of communicators that have failed or were shrunk, which are expected to lose some.
-  [[gnu::cold]] std::vector<unreceived_message> take_unreceived() {
+  std::vector<unreceived_message> take_unreceived() {
     std::vector<unreceived_message> unreceived = transport_.take_unreceived(world_->rank);
     std::erase_if(unreceived, [&](const unreceived_message& message) {
       const std::uint64_t id = message.label.communicator;
@@ -146,7 +146,7 @@ class open_communicators final : public os::exit_listener {
     return unreceived;
   }
 
-  [[gnu::cold]] void report(const std::vector<unreceived_message>& unreceived, bool exiting) const {
+  void report(const std::vector<unreceived_message>& unreceived, bool exiting) const {
     const unhandled_reporter reporter{config_, exiting};
     while (const std::optional<silent_mismatch> found = control_ ? control_->take_silent_mismatch() : std::nullopt)
       reporter.wrong_output(*found->comm, "a call that had returned was wrong", found->cause);

@@ -16,7 +16,7 @@ struct unhandled_reporter {
   bool exiting = false;  // then `on_log` is not called, since whatever it refers to may have been destroyed
 
   // This rank has gone on with a wrong output, so the process must not exit with 0. RONDO_LOG=off does not hide it.
-  [[gnu::cold]] void wrong_output(comm_state& comm, std::string_view what, const error& cause) const {
+  void wrong_output(comm_state& comm, std::string_view what, const error& cause) const {
     if (comm.health.reported.exchange(true)) return;
     const error whole{cause.code(), text(comm.name(comm.rank), " went on although ", what, ": ", cause.message()),
                       cause.ranks()};
@@ -28,14 +28,14 @@ struct unhandled_reporter {
   }
 
   // An async call failed, and the program never asked for its result.
-  [[gnu::cold]] void ignored(comm_state& comm, const ignored_call& call) const {
+  void ignored(comm_state& comm, const ignored_call& call) const {
     const error& cause = comm.health.failure().cause;
     const std::string what = text("nothing waited for its ", call.words, ", which failed");
     if (call.spoils_output) return wrong_output(comm, what, cause);
     warn(text(comm.name(comm.rank), ": ", what, ": ", cause.message()));
   }
 
-  [[gnu::cold]] void unreceived(const comm_state& world, const unreceived_message& message) const {
+  void unreceived(const comm_state& world, const unreceived_message& message) const {
     const int sender = message.incoming ? message.peer : world.rank;
     const int receiver = message.incoming ? world.rank : message.peer;
     warn(text("a message of ", message.label.bytes, " bytes with tag ", message.label.tag & ~p2p_tag_bit, " from ",
@@ -44,11 +44,11 @@ struct unhandled_reporter {
   }
 
  private:
-  [[gnu::cold]] void warn(std::string_view line) const {
+  void warn(std::string_view line) const {
     if (config.level >= log_level::warning) print("warning", line);
   }
 
-  [[gnu::cold]] void print(std::string_view severity, std::string_view line) const {
+  void print(std::string_view severity, std::string_view line) const {
     if (config.user_options.on_log && !exiting) return config.user_options.on_log(log_level::warning, line);
     std::ignore = std::fputs(text("rondo: ", severity, ": ", line, "\n").c_str(), stderr);
   }

@@ -30,7 +30,7 @@ struct shared_transport {
 
   // The control thread calls this in each tick, so that messages move while the program computes. It never blocks on
   // the lock, and leaves `progress` to any thread that has called that since the last tick.
-  [[gnu::cold]] void drain() {
+  void drain() {
     const std::unique_lock guard{lock, std::try_to_lock};
     if (!guard || !remote) return;
     remote->drain();
@@ -39,27 +39,27 @@ struct shared_transport {
   }
 
   // Whether destroying the transport now would lose nothing that has been reported as sent.
-  [[gnu::cold]] bool delivered() {
+  bool delivered() {
     const std::scoped_lock guard{lock};
     return !remote || remote->delivered();
   }
 
   // For `exit`. It is false if a signal handler has interrupted this very thread while that held the lock.
-  [[gnu::cold]] bool can_be_locked() {
+  bool can_be_locked() {
     for (const instant limit = clock::now() + 250ms; clock::now() < limit; os::sleep_for(100us))
       if (const std::unique_lock guard{lock, std::try_to_lock}) return true;
     return false;
   }
 
   // Cancels a communicator's transfers, so that nothing touches their buffers afterwards. Needs the lock.
-  [[gnu::cold]] void cancel(std::uint64_t communicator) {
+  void cancel(std::uint64_t communicator) {
     to_self.cancel(communicator);
     if (remote) remote->cancel(communicator);
     wake_sleepers();
   }
 
   // Messages that no receive ever matched, in communicators that this rank has cancelled or that a peer has left.
-  [[gnu::cold]] std::vector<unreceived_message> take_unreceived(int own_rank) {
+  std::vector<unreceived_message> take_unreceived(int own_rank) {
     const std::scoped_lock guard{lock};
     std::vector<unreceived_message> all;
     for (const transport::envelope& label : std::exchange(to_self.unreceived, {}))

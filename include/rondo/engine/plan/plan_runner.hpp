@@ -120,7 +120,7 @@ class plan_runner {
   }
 
   // Collective. Returns null if the ranks cannot share the memory, and this one is to use memory of its own.
-  [[gnu::cold]] os::mapping allocate(std::size_t bytes) {
+  os::mapping allocate(std::size_t bytes) {
     if (host_) return host_->allocate(bytes, *bootstrap_);
     if (alone_) return nullptr;
     const collective_code& barrier = code_for<collective::barrier>;
@@ -129,7 +129,7 @@ class plan_runner {
   }
 
   // After a failure. A peer that reads this rank's buffers in place fails too, rather than trust what it read.
-  [[gnu::cold]] void revoke() {
+  void revoke() {
     if (host_) host_->revoke();
   }
 
@@ -234,7 +234,7 @@ class plan_runner {
   }
 
   // Of the ranks that `groups` puts together with this one.
-  [[nodiscard, gnu::cold]] std::vector<locality> localities(const placement& groups) const {
+  [[nodiscard]] std::vector<locality> localities(const placement& groups) const {
     const std::vector<int> ranks = groups.host_ranks(waiter_.comm.rank);
     std::vector<locality> result(ranks.size());
     for (std::size_t i = 0; i < ranks.size(); ++i)
@@ -243,7 +243,7 @@ class plan_runner {
   }
 
   // Collective among the ranks that `groups` puts together with this one.
-  [[gnu::cold]] shm_workspace open_workspace(const placement& groups, const comm_state& caller) {
+  shm_workspace open_workspace(const placement& groups, const comm_state& caller) {
     std::vector<int> ranks = groups.host_ranks(waiter_.comm.rank);
     const std::size_t bytes = ranks.size() * shm_layout::area_bytes;
     os::mapping memory = os::map_shared(bootstrap_->share(ranks, bytes, caller), bytes);

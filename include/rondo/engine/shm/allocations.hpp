@@ -33,7 +33,7 @@ class allocations {
     return file_ && file_bytes_ + total <= limit;
   }
 
-  [[gnu::cold]] void start_file(os::descriptor file) {
+  void start_file(os::descriptor file) {
     file_ = std::make_shared<const os::descriptor>(std::move(file));
     file_bytes_ = 0;
   }
@@ -41,7 +41,7 @@ class allocations {
   // Adds a region of `total` bytes, and returns this rank's array, which has `bytes` from `offset`. Freeing the array
   // returns its pages at once, although the peers still have them mapped. Every rank grows the file to the same size,
   // which is safe because none starts on the next region before all have this one.
-  [[gnu::cold]] os::mapping add(std::size_t total, std::size_t offset, std::size_t bytes) {
+  os::mapping add(std::size_t total, std::size_t offset, std::size_t bytes) {
     const std::size_t start = std::exchange(file_bytes_, file_bytes_ + total);
     os::resize_memory(*file_, file_bytes_);
     const auto added = std::make_shared<region>(++regions_made_, file_, start, total, offset, bytes);
@@ -61,7 +61,7 @@ class allocations {
   }
 
   // From now on no peer's write shows in this buffer.
-  [[gnu::cold]] void make_private(std::byte* data, std::size_t bytes) const {
+  void make_private(std::byte* data, std::size_t bytes) const {
     if (const region* const found = region_of(data, bytes))
       os::make_private(data, bytes, *found->file, found->start + found->offset_of(data));
   }
@@ -129,7 +129,7 @@ class allocations {
   }
 
   // Drops the entries of freed arrays: those that lay where a new one does, and all each time the table has doubled.
-  [[gnu::cold]] void forget_freed(std::uintptr_t first, std::size_t bytes) {
+  void forget_freed(std::uintptr_t first, std::size_t bytes) {
     by_address_.erase(by_address_.lower_bound(first), by_address_.lower_bound(first + bytes));
     if (by_address_.size() < next_sweep_) return;
     std::erase_if(by_address_, [](const entry& item) { return item.alive.expired(); });

@@ -19,7 +19,7 @@ namespace rondo::detail {
 
 class host_collectives {
  public:
-  [[gnu::cold]] explicit host_collectives(shm_workspace workspace)
+  explicit host_collectives(shm_workspace workspace)
       : shm_{std::move(workspace)}, sources_(static_cast<std::size_t>(shm_.size())), buffers_(sources_.size()) {}
 
   // Runs a plan's only stage, which is shm_one_shot, shm_two_shot or shm_broadcast.

@@ -42,8 +42,7 @@ namespace rondo::detail {
 }
 
 // Retries until the timeout, since the server may start late, and its name may resolve late. `name` is for messages.
-[[gnu::cold]] inline os::descriptor connect_with_retry(const host_port& at, std::string_view name,
-                                                       const settings& config) {
+inline os::descriptor connect_with_retry(const host_port& at, std::string_view name, const settings& config) {
   for (startup_wait wait{config};; wait.pause()) {
     std::string failure;
     if (os::descriptor socket = try_connect(at, wait, failure)) return socket;
@@ -62,7 +61,7 @@ class blocking_client {
       : socket_{socket}, name_{std::move(name)}, config_{config} {}
 
   // A closed connection is no error here. The next receive reports it.
-  [[gnu::cold]] void send(std::string_view bytes) const {
+  void send(std::string_view bytes) const {
     for (startup_wait wait{config_}; !bytes.empty();) {
       const os::io_result sent =
           os::to_io_result(::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT));
@@ -72,7 +71,7 @@ class blocking_client {
   }
 
   // Waits for at least one more byte and buffers it. Returns false if the server closes the connection instead.
-  [[gnu::cold]] bool receive_more() {
+  bool receive_more() {
     std::array<char, 16384> buffer{};
     for (startup_wait wait{config_};; pause(wait, POLLIN)) {
       const os::io_result received =
@@ -84,7 +83,7 @@ class blocking_client {
     }
   }
 
-  [[gnu::cold]] std::string receive(std::size_t bytes) {
+  std::string receive(std::size_t bytes) {
     if (bytes > max_reply_bytes) throw_protocol_error(text("a length of ", bytes));
     while (received_.size() < bytes) require_more();
     std::string reply = received_.substr(0, bytes);
@@ -92,12 +91,12 @@ class blocking_client {
     return reply;
   }
 
-  [[gnu::cold]] std::string receive_line() {
+  std::string receive_line() {
     while (received_.find('\n') == std::string::npos) require_more();
     return receive(received_.find('\n') + 1);
   }
 
-  [[gnu::cold]] std::string receive_until_close() {
+  std::string receive_until_close() {
     while (receive_more()) {
     }
     return receive(received_.size());
@@ -116,7 +115,7 @@ class blocking_client {
     if (!receive_more()) fail(errc::bootstrap, name_, " hung up during start-up");
   }
 
-  [[gnu::cold]] void pause(startup_wait& wait, int events) const {
+  void pause(startup_wait& wait, int events) const {
     if (wait.time_to_warn()) wait.warn(name_);
     if (wait.overdue()) fail(errc::bootstrap, "start-up waited ", to_string(wait.waited()), " in vain for ", name_);
     os::poll_set set;

@@ -28,7 +28,7 @@ namespace rondo::detail {
   return client.receive_until_close();
 }
 
-[[gnu::cold]] inline peer_info_exchange by_http_store(const host_port& at, int rank, int size) {
+inline peer_info_exchange by_http_store(const host_port& at, int rank, int size) {
   return [=](const settings& config, const std::string& peer_info) {
     const auto set = [&](const std::string& key, const std::string& value) {
       http_store_request(at, "PUT", key, value, config);

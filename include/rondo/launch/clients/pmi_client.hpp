@@ -22,14 +22,14 @@ namespace rondo::detail {
 class pmi_client {
  public:
   // One for the process. It is never destroyed, since an exit handler uses it.
-  [[gnu::cold]] static pmi_client& get() {
+  static pmi_client& get() {
     static auto* const self = new pmi_client;
     return *self;
   }
 
   // Returns whether `fd` is a socket whose other end is still open. The first such socket is duplicated and used from
   // then on, since the program may close `fd` and reuse its number.
-  [[gnu::cold]] bool adopt(int fd) {
+  bool adopt(int fd) {
     const std::scoped_lock guard{lock_};
     if (fork_guard_.inherited()) return false;
     if (struct stat info{}; !socket_ && ::fstat(fd, &info) == 0 && S_ISSOCK(info.st_mode))
@@ -40,7 +40,7 @@ class pmi_client {
 
   // Finds a function in an MPI library of the MPICH family, which also speaks PMI-1, or returns null if none is loaded.
   // Python loads libraries with RTLD_LOCAL, so the global scope alone would miss them.
-  [[gnu::cold]] static void* mpi_function(const char* name) {
+  static void* mpi_function(const char* name) {
     for (const char* const file : {"libmpi.so.12", "libmpich.so.12"})
       if (void* const library = ::dlopen(file, RTLD_LAZY | RTLD_NOLOAD)) return ::dlsym(library, name);
     return ::dlsym(RTLD_DEFAULT, name);
@@ -73,14 +73,13 @@ class pmi_client {
 
  private:
   // The value of a field in a reply, or "". Servers differ in which fields they send, and in their order.
-  [[gnu::cold]] static std::string_view field(std::string_view reply, std::string_view name) {
+  static std::string_view field(std::string_view reply, std::string_view name) {
     for (const std::string_view word : split(reply, ' '))
       if (word.starts_with(text(name, "="))) return word.substr(name.size() + 1);
     return "";
   }
 
-  [[gnu::cold]] static std::string request(blocking_client& client, std::string_view command,
-                                           std::string_view expected_reply) {
+  static std::string request(blocking_client& client, std::string_view command, std::string_view expected_reply) {
     client.send(text("cmd=", command, "\n"));
     std::string reply = client.receive_line();
     // `initialize` leaves its reply unread, since there may be none.
@@ -92,7 +91,7 @@ class pmi_client {
 
   // Slurm replies only to the first `init` on a socket, and another library may have sent that. So this waits up to 5 s
   // for a reply, and goes on without one.
-  [[gnu::cold]] void initialize(blocking_client& client) {
+  void initialize(blocking_client& client) {
     client.send("cmd=init pmi_version=1 pmi_subversion=1\n");
     if (std::atexit([] { get().finalize(); }) != 0) os::fail_to("register an exit handler", ENOMEM);
     for (const instant limit = clock::now() + 5s; clock::now() < limit;)

@@ -28,7 +28,7 @@ class pmix_client {
  public:
   // Prefers the libpmix that this process has already loaded. Next is the one that an ancestor (the launcher) has
   // mapped, which need not be on the search path, and last the system's.
-  [[gnu::cold]] static os::library load() {
+  static os::library load() {
     constexpr const char* file = "libpmix.so.2";
     if (!os::library::loaded(file))
       for (const std::string& maps : os::read_from_ancestors("maps"))
@@ -39,10 +39,10 @@ class pmix_client {
   }
 
   // Whether something in this process has called PMIx_Init.
-  [[gnu::cold]] static bool running() { return load().find<int()>("PMIx_Initialized")() != 0; }
+  static bool running() { return load().find<int()>("PMIx_Initialized")() != 0; }
 
   // Connects on the first call. The client is never destroyed, since an exit handler uses it.
-  [[gnu::cold]] static pmix_client& get() {
+  static pmix_client& get() {
     static auto* const self = new pmix_client;
     return *self;
   }
@@ -103,7 +103,7 @@ class pmix_client {
   static constexpr std::size_t no_info_count = 0;
 
   // Without PMIx_Finalize at exit, mpirun would report that the rank exited improperly.
-  [[gnu::cold]] pmix_client() {
+  pmix_client() {
     check(connect(), "PMIx_Init");
     size_ = get_job_int("pmix.job.size");
     local_size_ = get_job_int("pmix.local.size");
@@ -114,7 +114,7 @@ class pmix_client {
   // once, so a rank's second program would get another store and not see the first one's key. Only PMIX_GDS_MODULE
   // selects the store. setenv is safe here: overwriting a variable that exists moves nothing that other threads may be
   // reading.
-  [[gnu::cold]] int connect() {
+  int connect() {
     constexpr const char* stores = "PMIX_GDS_MODULE";
     const std::optional<std::string> offered = read_variable(stores);
     const bool choose = offered && offered->find("hash") != std::string::npos;
@@ -125,7 +125,7 @@ class pmix_client {
     return status;
   }
 
-  [[gnu::cold]] void finalize() const {
+  void finalize() const {
     if (!fork_guard_.inherited()) std::ignore = call("PMIx_Finalize", no_info, no_info_count);
   }
 
@@ -135,26 +135,26 @@ class pmix_client {
     return file_.find<int(Arguments...)>(name)(arguments...);
   }
 
-  [[gnu::cold]] void check(int status, const char* name) const {
+  void check(int status, const char* name) const {
     if (status != 0)
       fail(errc::bootstrap, name, " failed: ", file_.find<const char*(int)>("PMIx_Error_string")(status),
            "\nThe launcher's PMIx server must be within reach, and libpmix.so.2 of a version that it can talk to.");
   }
 
-  [[nodiscard, gnu::cold]] int get_job_int(const char* key) const {
+  [[nodiscard]] int get_job_int(const char* key) const {
     int number = 0;
     std::memcpy(&number, static_cast<void*>(&get_value(rank_wildcard, key)->data), sizeof number);
     return number;
   }
 
-  [[nodiscard, gnu::cold]] owned_value get_value(std::uint32_t rank, const char* key) const {
+  [[nodiscard]] owned_value get_value(std::uint32_t rank, const char* key) const {
     const pmix_proc target{.job = self_.job, .rank = rank};
     pmix_value* found = nullptr;
     check(call("PMIx_Get", &target, key, no_info, no_info_count, &found), "PMIx_Get");
     return {found, std::free};
   }
 
-  [[gnu::cold]] static pmix_info boolean_info(std::string_view key) {
+  static pmix_info boolean_info(std::string_view key) {
     pmix_info info{.value = {.type = boolean}};
     key.copy(info.key.data(), info.key.size() - 1);
     std::memset(static_cast<void*>(&info.value.data), 1, 1);
@@ -165,7 +165,7 @@ class pmix_client {
   static std::string key_of(int program) { return text("rondo.", program); }
 
   // Counts the keys that this rank has put before. All ranks have run the same programs, so all get the same number.
-  [[nodiscard, gnu::cold]] int count_earlier_programs() const {
+  [[nodiscard]] int count_earlier_programs() const {
     const pmix_info immediate = boolean_info("pmix.immediate");
     for (int number = 0;; ++number) {
       pmix_value* found = nullptr;
@@ -177,7 +177,7 @@ class pmix_client {
 
   // This and `lookup_published` return false if the server has no publish service, as Slurm's has none. Jobs may share
   // one, so the key includes the job's namespace.
-  [[gnu::cold]] bool publish(const std::string& key, std::string& message) const {
+  bool publish(const std::string& key, std::string& message) const {
     pmix_info info{.value = {.type = c_string, .data = message.data()}};
     text(key, ".", self_.job.data()).copy(info.key.data(), info.key.size() - 1);
     return call("PMIx_Publish", &info, std::size_t{1}) == 0;

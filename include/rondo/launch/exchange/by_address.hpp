@@ -34,7 +34,7 @@ struct by_address {
 
   // Four ports computed from `tag`, for a launcher that reserves none. They lie below Linux's ephemeral ports and
   // Kubernetes' node ports.
-  [[gnu::cold]] static std::vector<port_range> derived_ports(std::string_view tag) {
+  static std::vector<port_range> derived_ports(std::string_view tag) {
     const std::string digest = wire::sha256(tag);
     const int first = 20000 + ((((digest[0] & 0xff) << 8) | (digest[1] & 0xff)) % 9000);
     return {{.first = first, .last = first + 3}};
@@ -86,7 +86,7 @@ struct by_address {
  private:
   // The ports at which the server may be. RONDO_PORTS overrides the launcher's, since a firewall may allow no others.
   // The ranks' own listeners take ports from the start of that list, so the server takes them from the end.
-  [[nodiscard, gnu::cold]] std::vector<int> candidate_ports(const settings& config) const {
+  [[nodiscard]] std::vector<int> candidate_ports(const settings& config) const {
     constexpr std::size_t max_candidates = 16;
     if (at.port != 0) return {at.port};
     std::vector<port_range> allowed = config.ports.empty() ? ports : config.ports;
@@ -101,7 +101,7 @@ struct by_address {
 
   // The address to use for a loopback rendezvous at `port`. If the loopback interface is down, it is an abstract Unix
   // name derived from the IP address and port, which the same processes can reach.
-  [[nodiscard, gnu::cold]] std::vector<os::address> loopback_at(int port) const {
+  [[nodiscard]] std::vector<os::address> loopback_at(int port) const {
     const os::address ip = at.loopback().value_or(os::address{}).at(port);
     for (const os::interface& i : os::list_interfaces())
       if (i.ip.loopback()) return {ip};
@@ -110,7 +110,7 @@ struct by_address {
     return {name};
   }
 
-  [[nodiscard, gnu::cold]] std::vector<os::address> server_addresses() const {
+  [[nodiscard]] std::vector<os::address> server_addresses() const {
     std::vector<os::address> hosts = at.resolve();
     if (!fallback_host.empty())
       for (const os::address& a : os::resolve(fallback_host, at.port))
@@ -119,12 +119,12 @@ struct by_address {
   }
 
   // Empty for all addresses. Name resolution may be slow, so the server does it only if RONDO_INTERFACE restricts it.
-  [[nodiscard, gnu::cold]] std::vector<os::address> addresses_to_bind(const settings& config) const {
+  [[nodiscard]] std::vector<os::address> addresses_to_bind(const settings& config) const {
     if (on_loopback() || config.interface.value.empty()) return {};
     return wire::listener_set::addresses_to_bind(config, server_addresses());
   }
 
-  [[nodiscard, gnu::cold]] std::vector<os::address> resolve(const std::vector<int>& port_list) const {
+  [[nodiscard]] std::vector<os::address> resolve(const std::vector<int>& port_list) const {
     const std::vector<os::address> hosts = server_addresses();
     std::vector<os::address> routes;
     for (const int port : port_list)
@@ -132,12 +132,12 @@ struct by_address {
     return routes;
   }
 
-  [[nodiscard, gnu::cold]] std::string describe(const std::vector<int>& port_list) const {
+  [[nodiscard]] std::string describe(const std::vector<int>& port_list) const {
     const std::string first = host_port{at.host, port_list.front()}.to_string();
     return port_list.size() == 1 ? first : text(first, " or a port below it");
   }
 
-  [[gnu::cold]] void warn_if_no_secret(const settings& config, int port) const {
+  void warn_if_no_secret(const settings& config, int port) const {
     static std::atomic_flag warned;
     if (!on_loopback() && config.secret.empty() && !warned.test_and_set())
       config.log(log_level::warning,

@@ -56,7 +56,7 @@ class broadcast_rendezvous {
   os::fork_guard fork_guard_;
 };
 
-[[gnu::cold]] inline peer_info_exchange by_broadcast(int rank, int size, bool one_host, broadcast_function broadcast) {
+inline peer_info_exchange by_broadcast(int rank, int size, bool one_host, broadcast_function broadcast) {
   return [=, broadcast = std::move(broadcast)](const settings& config, const std::string& peer_info) {
     return broadcast_rendezvous{rank, size, one_host}.join(broadcast, config, peer_info);
   };

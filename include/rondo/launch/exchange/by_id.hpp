@@ -19,13 +19,13 @@ struct job_id {
   std::string key;
   wire::contact_info contact;
 
-  [[nodiscard, gnu::cold]] std::string to_string() const {
+  [[nodiscard]] std::string to_string() const {
     const std::string body = wire::pack(key) + contact.pack();
     return text(prefix, hex(checksum(body) + body));
   }
 
   // The error message does not quote the id, because it is a secret.
-  [[gnu::cold]] static job_id parse(std::string_view input) {
+  static job_id parse(std::string_view input) {
     input = trimmed(input);
     const std::string bytes = input.starts_with(prefix) ? from_hex(input.substr(prefix.size())) : "";
     const std::string body = bytes.substr(std::min<std::size_t>(4, bytes.size()));
@@ -41,9 +41,8 @@ struct job_id {
 
   // Joins at the id's server, and returns every rank's peer info. For error messages, `name` describes the server, and
   // `server_ranks` holds the rank that runs it, if that is known.
-  [[nodiscard, gnu::cold]] std::vector<std::string> exchange(const char* name, int rank, int size,
-                                                             std::vector<int> server_ranks, const settings& config,
-                                                             const std::string& peer_info) const {
+  [[nodiscard]] std::vector<std::string> exchange(const char* name, int rank, int size, std::vector<int> server_ranks,
+                                                  const settings& config, const std::string& peer_info) const {
     const auto routes = [&] { return wire::routes_to(contact, os::network_identity(), os::list_interfaces()); };
     return rendezvous_client{name, routes, credentials(), rank, size, std::move(server_ranks)}.exchange(config,
                                                                                                         peer_info);
@@ -58,12 +57,12 @@ struct job_id {
 // one round and is restarted at the same addresses for the next join, so that no thread is left running in between.
 class id_servers {
  public:
-  [[gnu::cold]] static id_servers& get() {
+  static id_servers& get() {
     static auto* const self = new id_servers;
     return *self;
   }
 
-  [[gnu::cold]] job_id make(const settings& config) {
+  job_id make(const settings& config) {
     wire::listener_set listeners;
     listeners.open_to_other_hosts(config);
     job_id id{.key = os::random_bytes(32), .contact = listeners.contact};
@@ -103,7 +102,7 @@ class id_servers {
   std::vector<entry> entries_;
 };
 
-[[gnu::cold]] inline peer_info_exchange by_id(const job_id& id, int rank, int size) {
+inline peer_info_exchange by_id(const job_id& id, int rank, int size) {
   return [=](const settings& config, const std::string& peer_info) {
     const std::shared_ptr<rendezvous_server> server = id_servers::get().take_over(id);
     return id.exchange("the rendezvous of the process that made the job's id", rank, size, {}, config, peer_info);

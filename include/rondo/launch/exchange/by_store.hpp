@@ -46,13 +46,13 @@ struct by_store {
 // One rank's state during one join.
 class store_rendezvous {
  public:
-  [[gnu::cold]] store_rendezvous(const by_store& store, const settings& config, const std::string& peer_info)
+  store_rendezvous(const by_store& store, const settings& config, const std::string& peer_info)
       : store_{store},
         wait_{config},
         identity_{identify_job(config, {.rank = store.rank, .size = store.size})},
         entry_{wire::pack(wire_version) + identity_.pack() + wire::pack(peer_info)} {}
 
-  [[gnu::cold]] std::vector<std::string> join() {
+  std::vector<std::string> join() {
     write(text("card/", store_.rank), entry_);
     return unpack_peer_infos(store_.rank == 0 ? run_leader() : run_follower());
   }
@@ -67,17 +67,15 @@ class store_rendezvous {
     return from_hex(store_.get("rondo/" + key).value_or(""));
   }
 
-  [[gnu::cold]] static std::string prefix_of(const std::string& leader) {
-    return hex(wire::sha256(leader).substr(0, 8)) + "/";
-  }
+  static std::string prefix_of(const std::string& leader) { return hex(wire::sha256(leader).substr(0, 8)) + "/"; }
 
-  [[nodiscard, gnu::cold]] std::vector<std::string> leaders() const {
+  [[nodiscard]] std::vector<std::string> leaders() const {
     const std::string listed = read("leaders");
     return listed.empty() ? std::vector<std::string>{} : wire::reader{listed}.strings();
   }
 
   // The reason why the writer of `entry` cannot belong to this job, or nothing if it can.
-  [[nodiscard, gnu::cold]] std::optional<std::string> conflict_with(const std::string& entry) const {
+  [[nodiscard]] std::optional<std::string> conflict_with(const std::string& entry) const {
     if (entry.empty()) return std::nullopt;
     wire::reader in{entry};
     if (const std::uint64_t their_version = in.number(); their_version != wire_version)
@@ -106,7 +104,7 @@ class store_rendezvous {
 
   // Adds this job to rondo/leaders. The update is not atomic, so of two leaders that do it at once one may be lost.
   // Each therefore calls this on every poll.
-  [[gnu::cold]] void register_leader(bool move_to_end) const {
+  void register_leader(bool move_to_end) const {
     const std::string self = identity_.pack();
     std::vector<std::string> listed = leaders();
     if (std::erase(listed, self) != 0 && !move_to_end) return;
@@ -117,7 +115,7 @@ class store_rendezvous {
 
   // Tells a process of another job that has come as `rank` why it is not admitted. `last_rejected` avoids writing the
   // same rejection again.
-  [[gnu::cold]] void reject_if_foreign(int rank, std::string& last_rejected) const {
+  void reject_if_foreign(int rank, std::string& last_rejected) const {
     const std::string entry = read(text("card/", rank));
     const std::optional<std::string> conflict = conflict_with(entry);
     if (!conflict || entry == last_rejected) return;
@@ -162,7 +160,7 @@ class store_rendezvous {
   }
 
   // Follows the latest leader of this job, and writes this rank's entry under its prefix. False while there is none.
-  [[gnu::cold]] bool find_leader() {
+  bool find_leader() {
     std::string latest = prefix_;
     for (const std::string& leader : leaders()) {
       wire::reader in{leader};
@@ -176,7 +174,7 @@ class store_rendezvous {
   }
 
   // A rejection holds the digest of the rejected entry, so one that is left from an earlier process is ignored.
-  [[gnu::cold]] void throw_if_rejected() const {
+  void throw_if_rejected() const {
     const std::string answer = read(text("refused/", store_.rank));
     if (answer.empty()) return;
     wire::reader in{answer};
@@ -232,8 +230,7 @@ class store_rendezvous {
   std::string prefix_;  // "J/", once this job's leader is known
 };
 
-[[gnu::cold]] inline std::vector<std::string> by_store::operator()(const settings& config,
-                                                                   const std::string& peer_info) const {
+inline std::vector<std::string> by_store::operator()(const settings& config, const std::string& peer_info) const {
   return store_rendezvous{*this, config, peer_info}.join();
 }
 

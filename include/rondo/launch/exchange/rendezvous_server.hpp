@@ -30,8 +30,8 @@ class rendezvous_server {
   enum lifetime : std::uint8_t { one_round, many_rounds };
 
   // A client is admitted only if its job identity agrees with `identity`, and with those of the clients before it.
-  [[gnu::cold]] rendezvous_server(std::vector<os::descriptor> listeners, wire::credentials credentials, lifetime rounds,
-                                  job_identity identity = {})
+  rendezvous_server(std::vector<os::descriptor> listeners, wire::credentials credentials, lifetime rounds,
+                    job_identity identity = {})
       : acceptor_{std::move(listeners), std::move(credentials)},
         identity_{std::move(identity)},
         last_round_{rounds == one_round} {
@@ -43,7 +43,7 @@ class rendezvous_server {
   // Lets the replies drain first: this rank may have its own while others are still being sent. It gives up after 2 s
   // with no progress. This rank accepts no connection from its peers meanwhile, so if it waited long for a client that
   // is cut off, they would blame it instead.
-  [[gnu::cold]] ~rendezvous_server() {
+  ~rendezvous_server() {
     std::size_t last_unsent = 0;
     instant last_progress = clock::now();
     while (unsent_bytes_ != 0 && clock::now() - last_progress < 2s) {
@@ -60,7 +60,7 @@ class rendezvous_server {
   [[nodiscard]] bool has_admitted_clients() const { return admitted_any_; }
 
   // A launcher calls this when it sees a rank exit. Every round from then on fails at once, instead of at the timeout.
-  [[gnu::cold]] void report_exit(int rank, std::string_view how) {
+  void report_exit(int rank, std::string_view how) {
     const std::scoped_lock guard{lock_};
     if (!fatal_error_)
       fatal_error_ = error{errc::peer_lost, text("rank ", rank, " ", how, " before it joined the job"), {rank}};
@@ -112,7 +112,7 @@ class rendezvous_server {
     if (fatal_error_ && !joined_.empty()) throw error{*fatal_error_};
   }
 
-  [[gnu::cold]] void handle_request(client& c, const std::string& message) {
+  void handle_request(client& c, const std::string& message) {
     wire::reader in{message};
     switch (in.choice(rendezvous_request::timed_out)) {
       case rendezvous_request::join: return admit(c, in);
@@ -152,7 +152,7 @@ class rendezvous_server {
   }
 
   // Turns away a process of another job. Only that process fails, and the round goes on.
-  [[gnu::cold]] void reject(client& c, int rank, std::string_view conflict) {
+  void reject(client& c, int rank, std::string_view conflict) {
     rejected_rank_ = static_cast<std::size_t>(rank);
     rejection_ = rejection_message(rank, conflict);
     c.replied = true;
@@ -160,15 +160,15 @@ class rendezvous_server {
   }
 
   // The latest rejection, if that rank is still missing: it is then the likely cause of the wait.
-  [[nodiscard, gnu::cold]] std::string_view pending_rejection() const {
+  [[nodiscard]] std::string_view pending_rejection() const {
     return rejected_rank_ < joined_.size() && joined_[rejected_rank_] == 0 ? rejection_ : std::string_view{};
   }
 
-  [[gnu::cold]] static std::string failure(const error& problem) {
+  static std::string failure(const error& problem) {
     return wire::pack(rendezvous_reply::failure) + wire::pack_error(problem);
   }
 
-  [[nodiscard, gnu::cold]] std::vector<int> missing() const {
+  [[nodiscard]] std::vector<int> missing() const {
     std::vector<int> ranks;
     for (std::size_t rank = 0; rank < joined_.size(); ++rank)
       if (joined_[rank] == 0) ranks.push_back(static_cast<int>(rank));

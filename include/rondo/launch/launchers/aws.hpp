@@ -11,7 +11,7 @@
 
 namespace rondo::detail::launchers {
 
-[[gnu::cold]] inline job_description join_at_host(job_description job, std::string host, int serving_rank) {
+inline job_description join_at_host(job_description job, std::string host, int serving_rank) {
   using server = by_address::server;
   constexpr int port = 29400;
   server served_by = serving_rank == job.rank ? server::this_rank : server::another_rank;
@@ -25,7 +25,7 @@ namespace rondo::detail::launchers {
 }
 
 // AWS Batch does not tell the main node its own address. It needs none, since it runs the rendezvous server.
-[[gnu::cold]] inline job_description aws_batch() {
+inline job_description aws_batch() {
   constexpr const char* address = "AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS";
   job_description job = require_rank_and_size("AWS Batch", "AWS_BATCH_JOB_NODE_INDEX", "AWS_BATCH_JOB_NUM_NODES");
   if (job.size == 1) return job;
@@ -36,14 +36,12 @@ namespace rondo::detail::launchers {
 }
 
 // SageMaker always writes this file. The SM_* variables come from its training toolkit, which an image may lack.
-[[gnu::cold]] inline setting sagemaker_resources() {
+inline setting sagemaker_resources() {
   constexpr const char* file = "/opt/ml/input/config/resourceconfig.json";
   return {.origin = file, .value = os::read_file(file)};
 }
 
-[[gnu::cold]] inline bool sagemaker_is_stale() {
-  return !read_variable("SM_HOSTS") && sagemaker_resources().value.empty();
-}
+inline bool sagemaker_is_stale() { return !read_variable("SM_HOSTS") && sagemaker_resources().value.empty(); }
 
 [[gnu::cold]] inline job_description sagemaker() {
   const bool from_file = !read_variable("SM_HOSTS") && !sagemaker_is_stale();

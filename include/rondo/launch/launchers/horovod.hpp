@@ -7,7 +7,7 @@
 
 namespace rondo::detail::launchers {
 
-[[gnu::cold]] inline job_description horovod() {
+inline job_description horovod() {
   job_description job = require_rank_and_size("horovodrun", "HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_SIZE");
   if (job.size == 1) return job;
   const host_port server = require_host_port("HOROVOD_GLOO_RENDEZVOUS_ADDR", "HOROVOD_GLOO_RENDEZVOUS_PORT");

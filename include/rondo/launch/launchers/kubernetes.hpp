@@ -29,13 +29,11 @@ namespace rondo::detail::launchers {
 
 // A TrainJob is built from Indexed Jobs, so its pods have JOB_COMPLETION_INDEX too. Kubeflow's variables then take
 // precedence, since they also give the size and the address.
-[[gnu::cold]] inline bool index_belongs_to_kubeflow() {
-  return read_variable("PET_NNODES") && !read_variable("RONDO_SIZE");
-}
+inline bool index_belongs_to_kubeflow() { return read_variable("PET_NNODES") && !read_variable("RONDO_SIZE"); }
 
 // For a Kubeflow pod that runs the program without torchrun. The PET_* variables are meant as torchrun's flags, and
 // PET_NNODES is a number or, in an elastic job, MIN:MAX.
-[[gnu::cold]] inline job_description kubeflow() {
+inline job_description kubeflow() {
   const setting nodes = require_variable("PET_NNODES");
   const std::vector<std::string_view> bounds = split(nodes.value, ':');
   if (bounds.back() == "1") return {.launcher = "Kubeflow"};
@@ -49,7 +47,7 @@ namespace rondo::detail::launchers {
 
 // Whether RANK and WORLD_SIZE come from the PyTorchJob operator and contradict each other: its RANK counts pods, but
 // its WORLD_SIZE counts the processes that torchrun would start in them.
-[[gnu::cold]] inline bool rank_belongs_to_kubeflow() {
+inline bool rank_belongs_to_kubeflow() {
   const int pods = variable_as_int("PET_NNODES");
   const int processes = variable_as_int("WORLD_SIZE");
   return !read_variable("TORCHELASTIC_RUN_ID") && !read_variable("LOCAL_RANK") && pods > 0 && processes > pods &&

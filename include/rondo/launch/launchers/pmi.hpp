@@ -10,7 +10,7 @@
 namespace rondo::detail::launchers {
 
 // Whether PMI_RANK is set although no PMI-1 server is there for this process.
-[[gnu::cold]] inline bool pmi_is_stale() {
+inline bool pmi_is_stale() {
   // Cray's launchers set PMI_RANK but serve no PMI-1, so their PMIx server or their own variables are used instead.
   if (!read_variable("PMI_FD") && !set_by_srun("PMI_RANK") && read_variable("PMI_RANK") &&
       (read_variable("PMIX_RANK") == read_variable("PMI_RANK") || launcher_that_set("PMI_RANK") != nullptr))

@@ -11,7 +11,7 @@
 namespace rondo::detail::launchers {
 
 // A process can broadcast through PMIx only once, so all its joins share one rendezvous.
-[[gnu::cold]] inline job_description join_through_pmix(job_description job) {
+inline job_description join_through_pmix(job_description job) {
   static auto* const rendezvous = new broadcast_rendezvous{job.rank, job.size, job.one_host};
   job.launcher += ", through PMIx";
   job.exchange = [](const settings& config, const std::string& peer_info) {
@@ -25,7 +25,7 @@ namespace rondo::detail::launchers {
 }
 
 // Whether the PMIx variables were inherited from a Slurm step of which this process is not a task.
-[[gnu::cold]] inline bool pmix_is_stale() {
+inline bool pmix_is_stale() {
   constexpr std::string_view prefix = "slurm.pmix.";
   const std::string job = variable_or_empty("PMIX_NAMESPACE");
   return job.starts_with(prefix) && served_by_srun_to_another("PMIX_RANK", job.substr(prefix.size()));

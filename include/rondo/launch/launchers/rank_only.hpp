@@ -47,19 +47,17 @@ inline constexpr task_variables pbs_tasks{"pbsdsh", "PBS_NODENUM"};
 
 // The first of several tasks may look the same as a run of one task, or as a PBS batch script, so it becomes a job of
 // one. If there are other tasks, they fail with an error that says what to set.
-[[gnu::cold]] inline bool looks_like_only_task(const task_variables& names) {
+inline bool looks_like_only_task(const task_variables& names) {
   return variable_as_int(names.rank, -1) == names.first_rank && variable_as_int(names.size) <= 1 &&
          variable_as_int(names.local_size) <= 1 && !read_variable("RONDO_SIZE") && !read_variable("RONDO_RENDEZVOUS");
 }
 
 // Torque numbers both tasks and hosts. PBS Professional numbers only hosts.
-[[gnu::cold]] inline const task_variables& pbsdsh_tasks() {
-  return read_variable(torque_tasks.rank) ? torque_tasks : pbs_tasks;
-}
+inline const task_variables& pbsdsh_tasks() { return read_variable(torque_tasks.rank) ? torque_tasks : pbs_tasks; }
 
 // The launcher whose own rank variable has the same value as `rank`, which is PMI_RANK or PMIX_RANK. Null if there is
 // none.
-[[gnu::cold]] inline const task_variables* launcher_that_set(const char* rank) {
+inline const task_variables* launcher_that_set(const char* rank) {
   for (const task_variables* const each : {&pals_tasks, &aprun_tasks, &jsrun_tasks})
     if (read_variable(rank) && read_variable(each->rank) == read_variable(rank)) return each;
   return nullptr;

@@ -6,7 +6,7 @@
 namespace rondo::detail::launchers {
 
 // RONDO_RENDEZVOUS is host:port or a job id. A host's name may start like an id, but an id is long and has no colon.
-[[gnu::cold]] inline job_description join_at_rendezvous(job_description job) {
+inline job_description join_at_rendezvous(job_description job) {
   if (job.size == 1 && !read_variable("RONDO_RENDEZVOUS")) return job;
   const setting source = require_variable("RONDO_RENDEZVOUS");
   if (source.value.starts_with(job_id::prefix) && source.value.find(':') == std::string::npos &&
@@ -15,7 +15,7 @@ namespace rondo::detail::launchers {
   return job_at(host_port::parse(source), job.rank, job.size, job.launcher);
 }
 
-[[gnu::cold]] inline job_description by_hand() {
+inline job_description by_hand() {
   return join_at_rendezvous(require_rank_and_size("RONDO_* variables", "RONDO_RANK", "RONDO_SIZE"));
 }
 

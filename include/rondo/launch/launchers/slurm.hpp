@@ -10,7 +10,7 @@
 
 namespace rondo::detail::launchers {
 
-[[gnu::cold]] inline std::string current_step() {
+inline std::string current_step() {
   return text(variable_or_empty("SLURM_JOB_ID"), ".", variable_or_empty("SLURM_STEP_ID"));
 }
 
@@ -69,14 +69,14 @@ namespace rondo::detail::launchers {
 
 // Whether srun itself set `rank` (PMI_RANK or PMIX_RANK), and not a launcher inside the step. If so, Slurm's variables
 // describe the same job.
-[[gnu::cold]] inline bool set_by_srun(const char* rank) {
+inline bool set_by_srun(const char* rank) {
   return read_variable("SLURM_STEP_ID") && variable_or_empty("SLURM_PROCID") == variable_or_empty(rank) &&
          !read_variable("MPI_LOCALRANKID") && !read_variable("FLUX_TASK_RANK") && !read_variable("PRTE_LAUNCHED");
 }
 
 // Whether the PMI or PMIx variables, which srun set for `step`, were meant for another process and only inherited by
 // this.
-[[gnu::cold]] inline bool served_by_srun_to_another(const char* rank, std::string_view step) {
+inline bool served_by_srun_to_another(const char* rank, std::string_view step) {
   return read_variable("SLURM_JOB_ID") && !read_variable("MPI_LOCALRANKID") && !read_variable("FLUX_TASK_RANK") &&
          (step != current_step() || !set_by_srun(rank) || step_is_stale());
 }

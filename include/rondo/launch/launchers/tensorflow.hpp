@@ -87,6 +87,6 @@ namespace rondo::detail::launchers {
   return job;
 }
 
-[[gnu::cold]] inline job_description tensorflow() { return read_tf_config(require_variable("TF_CONFIG")); }
+inline job_description tensorflow() { return read_tf_config(require_variable("TF_CONFIG")); }
 
 }  // namespace rondo::detail::launchers

@@ -13,7 +13,7 @@ namespace rondo::detail::launchers {
 
 // Some Kubernetes operators give the master's pod MASTER_ADDR=localhost, and the other pods its real name. In such a
 // pod the variables are those of process 1. That tells it from a script that sets them to start all ranks in one pod.
-[[gnu::cold]] inline bool is_master_pod() {
+inline bool is_master_pod() {
   const std::string container = os::read_file("/proc/1/environ");
   for (const char* const name : {"RANK", "WORLD_SIZE", "MASTER_ADDR"})
     if (os::value_in(container, name) != variable_or_empty(name)) return false;
@@ -59,7 +59,7 @@ namespace rondo::detail::launchers {
   return job;
 }
 
-[[gnu::cold]] inline job_description torchrun() {
+inline job_description torchrun() {
   job_description job = require_rank_and_size(read_variable("TORCHELASTIC_RUN_ID") ? "torchrun" : "RANK and WORLD_SIZE",
                                               "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE");
   if (job.size == 1) return job;

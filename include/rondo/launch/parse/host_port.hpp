@@ -18,7 +18,7 @@ struct host_port {
   int port = 0;
 
   // A scheme in front, as in tcp://node0:29400, is ignored.
-  [[gnu::cold]] static host_port parse(const setting& source) {
+  static host_port parse(const setting& source) {
     std::string_view rest = trimmed(source.value);
     for (const std::string_view scheme : {"tcp://", "grpc://"})
       if (rest.starts_with(scheme)) rest.remove_prefix(scheme.size());
@@ -52,17 +52,17 @@ struct host_port {
 
   // The address, if the host is written as localhost or as a loopback address. Names are not resolved for this: a
   // host's own name may resolve to loopback on that host and to a real address everywhere else.
-  [[nodiscard, gnu::cold]] std::optional<os::address> loopback() const {
+  [[nodiscard]] std::optional<os::address> loopback() const {
     const std::optional<os::address> ip = os::address::parse(keyword(host) == "localhost" ? "127.0.0.1" : host);
     return ip && ip->loopback() ? std::optional{ip->at(port)} : std::nullopt;
   }
 
-  [[nodiscard, gnu::cold]] std::vector<os::address> resolve() const {
+  [[nodiscard]] std::vector<os::address> resolve() const {
     const std::optional<os::address> local = loopback();
     return local ? std::vector{*local} : os::resolve(host, port);
   }
 
-  [[nodiscard, gnu::cold]] std::string to_string() const {
+  [[nodiscard]] std::string to_string() const {
     return host.find(':') == std::string::npos ? text(host, ":", port) : text("[", host, "]:", port);
   }
 };

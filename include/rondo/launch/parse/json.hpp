@@ -24,7 +24,7 @@ struct json {
 
   // Looks up a member by a lower-case key, ignoring case. A missing member is null. Of duplicates the last wins, as in
   // Python.
-  [[nodiscard, gnu::cold]] const json& operator[](std::string_view wanted) const {
+  [[nodiscard]] const json& operator[](std::string_view wanted) const {
     static const json absent;
     const json* found = &absent;
     for (const json& item : items)
@@ -35,7 +35,7 @@ struct json {
 
 class json_reader {
  public:
-  [[gnu::cold]] static json read(const setting& source) {
+  static json read(const setting& source) {
     if (source.value.size() > json::max_bytes) source.refuse(text("it is longer than ", json::max_bytes, " bytes"));
     json_reader in{source};
     in.accept("\xef\xbb\xbf");  // a byte order mark

@@ -13,7 +13,7 @@ namespace rondo::detail {
 inline constexpr std::size_t max_nodes = 1 << 16;
 inline constexpr std::size_t max_node_list_bytes = 1 << 20;
 
-[[gnu::cold]] inline void check_node_limits(std::size_t count, const setting& source) {
+inline void check_node_limits(std::size_t count, const setting& source) {
   if (source.value.size() > max_node_list_bytes)
     source.refuse(text("it is longer than ", max_node_list_bytes, " bytes"));
   if (count > max_nodes) source.refuse(text("it lists more than ", max_nodes, " nodes"));

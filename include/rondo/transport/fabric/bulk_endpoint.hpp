@@ -85,7 +85,7 @@ class bulk_endpoint {
   }
 
   // Cancels a transfer whose sender stops after `count` fragments. Receives posted for later fragments are cancelled.
-  [[gnu::cold]] void truncate(bulk_transfer& transfer, std::uint64_t count) {
+  void truncate(bulk_transfer& transfer, std::uint64_t count) {
     transfer.cancelled = true;
     needs_scan_ = true;
     transfer.fragments = std::min(transfer.fragments, count);
@@ -119,7 +119,7 @@ class bulk_endpoint {
   // Reports a failed or cancelled transfer as lost, but only on the second call that sees it: a send may fail merely
   // because its receiver got everything and left, and then its FIN is on the way. A lost transfer stays in the list
   // until its communicator is cancelled, since the library may still hold part of its buffer.
-  [[gnu::cold]] void check_timeouts() {
+  void check_timeouts() {
     for (bulk_transfer& transfer : transfers) {
       if (transfer.cause == nullptr && !transfer.cancelled) continue;
       if (transfer.overdue) transfer.item->lose(transfer.cause);

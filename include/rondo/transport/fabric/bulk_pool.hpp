@@ -75,7 +75,7 @@ class bulk_pool final : public bulk_path {
   }
 
   // Handles the packet that a peer's `announce` has sent.
-  [[gnu::cold]] void on_bulk_address(int peer, wire::reader in) {
+  void on_bulk_address(int peer, wire::reader in) {
     const std::uint64_t remote_id = in.number();
     const std::string& address = remote_addresses_.emplace(std::pair{peer, remote_id}, in.bytes()).first->second;
     const auto own = std::ranges::find(endpoints_, in.number(), &bulk_endpoint::id);
@@ -113,7 +113,7 @@ class bulk_pool final : public bulk_path {
   }
 
   // Reports failed transfers, and closes the endpoints that have long been idle, except the first.
-  [[gnu::cold]] void check_timeouts() {
+  void check_timeouts() {
     const instant now = clock::now();
     for (bulk_endpoint& endpoint : endpoints_) {
       endpoint.check_timeouts();
@@ -148,7 +148,7 @@ class bulk_pool final : public bulk_path {
   }
 
   // A sender stops, and tells the receiver how far it has got. A receiver can only ask the sender to do that.
-  [[gnu::cold]] void cancel_transfer(bulk_endpoint& endpoint, bulk_transfer& transfer) {
+  void cancel_transfer(bulk_endpoint& endpoint, bulk_transfer& transfer) {
     if (std::exchange(transfer.cancelled, true)) return;
     send_queue& out = peers_.stream_to(transfer.item->peer).out;
     if (transfer.is_send()) {

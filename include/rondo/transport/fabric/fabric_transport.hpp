@@ -20,7 +20,7 @@ namespace rondo::detail {
 class fabric_transport {
  public:
   // Collective. If the library is missing or has no connectivity, every rank throws.
-  [[gnu::cold]] fabric_transport(transport::context& job, std::string_view name, fabric_opener opener)
+  fabric_transport(transport::context& job, std::string_view name, fabric_opener opener)
       : wireup_{job, name, opener}, bulk_{wireup_, peers_}, peers_{job, wireup_, &bulk_} {
     if (internals(job).requires_hardware) test_connectivity(job, name, *this);
     job.remark(text(name, ": ", wireup_.library->description));
@@ -44,20 +44,20 @@ class fabric_transport {
     return false;
   }
 
-  [[gnu::cold]] void cancel(std::uint64_t communicator) {
+  void cancel(std::uint64_t communicator) {
     peers_.streams.cancel(communicator);
     bulk_.cancel(communicator, [this] { return poll(true); });
   }
 
   // GPU memory can take only the bulk path, because the CPU copies packets.
-  [[nodiscard, gnu::cold]] std::optional<std::uint64_t> takes_device_memory(const transport::transfer& sample) const {
+  [[nodiscard]] std::optional<std::uint64_t> takes_device_memory(const transport::transfer& sample) const {
     if (!peers_.channel.endpoint().supports_memory({0, sample.data, sample.label.bytes, sample.where}))
       return std::nullopt;
     return wireup_.limits.eager_bytes + 1;
   }
 
   // Many providers make connections and move data only while they are polled, so this polls until they are quiet.
-  [[gnu::cold]] void drain() {
+  void drain() {
     int quiet_polls = 0;
     for (int polls = 0; polls < 1024 && quiet_polls < 4; ++polls) quiet_polls = poll(true) ? 0 : quiet_polls + 1;
     bulk_.check_timeouts();
@@ -69,7 +69,7 @@ class fabric_transport {
     self.peers_.streams.take_unreceived(all);
   }
 
-  [[gnu::cold]] bool delivered() {
+  bool delivered() {
     do {
       peers_.say_goodbye();
     } while (poll(true));

@@ -29,7 +29,7 @@ inline constexpr const char* ucx_file = "libucp.so.0";
 
 // Whether libfabric's userfaultfd monitor would work. This makes the request as the oldest libfabric does, in a form
 // that many kernels allow only to root.
-[[gnu::cold]] inline bool userfaultfd_reports_unmapping() {
+inline bool userfaultfd_reports_unmapping() {
   const os::descriptor events =
       os::descriptor::from([] { return static_cast<int>(::syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK)); });
   uffdio_api wanted{.api = UFFD_API,
@@ -39,13 +39,13 @@ inline constexpr const char* ucx_file = "libucp.so.0";
 }
 
 // Used instead of setenv and unsetenv, which may free an array that another thread's getenv is reading. This leaks it.
-[[gnu::cold]] inline void replace_environment(std::vector<char*> entries) {
+inline void replace_environment(std::vector<char*> entries) {
   static auto& copies = *new std::list<std::vector<char*>>;
   entries.push_back(nullptr);
   environ = copies.emplace_back(std::move(entries)).data();
 }
 
-[[gnu::cold]] inline std::vector<char*> environment_without(const char* entry) {
+inline std::vector<char*> environment_without(const char* entry) {
   std::vector<char*> entries;
   for (char* const* old = environ; old != nullptr && *old != nullptr; ++old)
     if (*old != entry) entries.push_back(*old);
@@ -53,7 +53,7 @@ inline constexpr const char* ucx_file = "libucp.so.0";
 }
 
 // `entry` is a "NAME=value" literal. It goes first, so that it hides an empty variable of the same name.
-[[gnu::cold]] inline void add_variable(const char* entry) {
+inline void add_variable(const char* entry) {
   std::vector<char*> entries = environment_without(entry);
   entries.insert(entries.begin(), const_cast<char*>(entry));
   replace_environment(std::move(entries));
@@ -62,7 +62,7 @@ inline constexpr const char* ucx_file = "libucp.so.0";
 // Selects a memory monitor for libfabric that does not patch libc, unless the user has chosen one. Call it under a
 // signal_guard, before loading either library. libfabric reads the setting only from the environment, where it stays
 // for a libfabric that another part of the program starts later.
-[[gnu::cold]] inline void keep_libfabric_from_patching() {
+inline void keep_libfabric_from_patching() {
   if (read_variable("FI_MR_CACHE_MONITOR") || read_variable("FI_MR_CACHE_MAX_COUNT") == "0") return;
   if (userfaultfd_reports_unmapping()) {
     add_variable("FI_MR_CACHE_MONITOR=userfaultfd");
@@ -79,7 +79,7 @@ inline constexpr const char* ucx_file = "libucp.so.0";
 class munmap_code {
  public:
   // Whether the instructions in memory differ from those in libc's file.
-  [[nodiscard, gnu::cold]] bool is_patched() const {
+  [[nodiscard]] bool is_patched() const {
     Dl_info libc{};
     if (::dladdr(start_, &libc) == 0) return false;
     const os::descriptor file = os::descriptor::from([&] { return ::open(libc.dli_fname, O_RDONLY | O_CLOEXEC); });
@@ -110,7 +110,7 @@ class munmap_code {
 // Loads UCX, with its memory events off if its patch would displace another. It then has no cache, and registers a
 // buffer for each message. A libfabric that is merely loaded counts too, since it patches only on first use of its
 // cache.
-[[gnu::cold]] inline os::library load_ucx() {
+inline os::library load_ucx() {
   keep_libfabric_from_patching();
   const bool displaces = os::library::loaded(libfabric_file) || munmap_code{}.is_patched();
   if (!displaces || read_variable("UCX_MEM_EVENTS")) return os::library{ucx_file};

@@ -47,7 +47,7 @@ class packet_stream final : public byte_stream {
   void watch(os::poll_set& /*set*/, bool /*to_read*/, bool /*to_write*/) override {}
   [[nodiscard]] bool delivered() const override { return failure != nullptr || (flushed_to_peer && !busy()); }
 
-  [[gnu::cold]] void queue_control(packet::type kind, std::string payload = {}) {
+  void queue_control(packet::type kind, std::string payload = {}) {
     if (payload.size() > channel_.max_payload_bytes())
       fail(errc::transport, "an address of ", payload.size(), " bytes is too long");
     control_packets_.emplace_back(kind, std::move(payload));

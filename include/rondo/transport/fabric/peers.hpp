@@ -33,7 +33,7 @@ class fabric_peers {
   [[nodiscard]] bool has_departed(int peer) const { return internals(job_).control.probe(peer).departed(); }
 
   // Also ends the stream of a peer that has said goodbye, once nothing remains to be sent to it.
-  [[gnu::cold]] void flush_control_packets() {
+  void flush_control_packets() {
     for (const int peer : known_peers_) {
       packet_stream& link = link_of(peer);
       const bool idle = link.flush();
@@ -43,7 +43,7 @@ class fabric_peers {
 
   // Fails the streams that have been blocked for too long. A library may otherwise retry for ever to reach a peer that
   // is dead, or that it has no route to.
-  [[gnu::cold]] void check_timeouts() {
+  void check_timeouts() {
     const instant now = clock::now();
     for (const int peer : known_peers_) {
       packet_stream& link = link_of(peer);
@@ -57,7 +57,7 @@ class fabric_peers {
 
   // Closing the library may lose packets whose sends have completed. So each peer is sent a goodbye, and its stream
   // counts as delivered once the peer has acknowledged that or has left. Call this repeatedly until then.
-  [[gnu::cold]] void say_goodbye() {
+  void say_goodbye() {
     if (leaving_since_ == instant{}) leaving_since_ = clock::now();
     for (; goodbyes_sent_ < known_peers_.size(); ++goodbyes_sent_)
       link_of(known_peers_[goodbyes_sent_]).queue_control(packet::type::goodbye);
@@ -68,7 +68,7 @@ class fabric_peers {
   }
 
   // Handles a goodbye or its acknowledgement. A rank that is leaving too sends no acknowledgement: its goodbye serves.
-  [[gnu::cold]] void on_goodbye(const packet& incoming) {
+  void on_goodbye(const packet& incoming) {
     if (incoming.kind > packet::type::goodbye_ack) wire::reader::malformed();
     packet_stream& link = link_of(incoming.from);
     link.flushed_to_peer = true;
@@ -84,7 +84,7 @@ class fabric_peers {
  private:
   static constexpr const char* peer_left = "it has left";
 
-  [[gnu::cold]] peer_stream& create_stream(int peer) {
+  peer_stream& create_stream(int peer) {
     peer_stream& s = streams.create(peer);
     s.link = std::make_unique<packet_stream>(channel, std::move(wireup_.addresses[static_cast<std::size_t>(peer)]));
     known_peers_.push_back(peer);

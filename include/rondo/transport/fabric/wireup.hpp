@@ -21,8 +21,8 @@ std::unique_ptr<fabric_context> open_fabric(const transport::context& job) {
 }
 
 // `errors` holds each rank's error text, which is empty if that rank has succeeded.
-[[gnu::cold]] inline void throw_if_any_failed(const transport::context& job, std::string_view name,
-                                              const std::vector<std::string>& errors) {
+inline void throw_if_any_failed(const transport::context& job, std::string_view name,
+                                const std::vector<std::string>& errors) {
   std::vector<int> at_fault;
   for (int rank = 0; rank < job.size(); ++rank)
     if (!errors[static_cast<std::size_t>(rank)].empty()) at_fault.push_back(rank);

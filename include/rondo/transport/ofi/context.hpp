@@ -49,9 +49,7 @@ class context final : public fabric_context {
       *bytes = std::min<std::uint64_t>(std::max<std::uint64_t>(*bytes, 4096), entry.ep_attr->max_msg_size);
   }
 
-  [[gnu::cold]] std::unique_ptr<fabric_endpoint> open_endpoint() override {
-    return std::make_unique<endpoint>(*shared_);
-  }
+  std::unique_ptr<fabric_endpoint> open_endpoint() override { return std::make_unique<endpoint>(*shared_); }
 
  private:
   const library& fi_ = library::get();

@@ -69,7 +69,7 @@ class endpoint final : public fabric_endpoint {
 
   // Closing the endpoint discards its requests, and only then may their registrations be released. But an endpoint with
   // registrations bound to it fails to close with FI_EBUSY, and is then closed after them.
-  [[gnu::cold]] ~endpoint() override {
+  ~endpoint() override {
     for (fabric_request* const request : pending()) fi_cancel(&endpoint_->fid, request);
     if (shared_.must_leak_if_busy() && !drain()) {
       std::ignore =
@@ -82,21 +82,21 @@ class endpoint final : public fabric_endpoint {
     endpoint_.reset();
   }
 
-  [[nodiscard, gnu::cold]] std::string address() const override {
+  [[nodiscard]] std::string address() const override {
     std::string name(1024, '\0');
     std::size_t length = name.size();
     fi_.check(fi_getname(&endpoint_->fid, name.data(), &length), "tell its address");
     return name.substr(0, length);
   }
 
-  [[gnu::cold]] peer_handle connect(std::string_view to) override {
+  peer_handle connect(std::string_view to) override {
     std::string padded{to};
     padded.resize(to.size() + 1024);  // the provider is not told the length
     fi_addr_t place = FI_ADDR_NOTAVAIL;
     return fi_av_insert(address_vector_.get(), padded.data(), 1, &place, 0, nullptr) == 1 ? place : FI_ADDR_NOTAVAIL;
   }
 
-  [[gnu::cold]] std::byte* alloc_registered(std::size_t bytes) override {
+  std::byte* alloc_registered(std::size_t bytes) override {
     owned_memory& region = owned_memory_.emplace_back(owned_memory{os::map_private(bytes), bytes});
     if (shared_.requires_mr_mode(FI_MR_LOCAL))
       fi_.check(register_memory({0, region.memory.get(), bytes}, FI_SEND | FI_RECV, region.registration), registering);
@@ -140,7 +140,7 @@ class endpoint final : public fabric_endpoint {
   }
 
   // FI_HMEM does not say which GPUs a provider was built for, so this tries to register the sample.
-  [[gnu::cold]] bool supports_memory(const tagged_buffer& sample) override {
+  bool supports_memory(const tagged_buffer& sample) override {
     owned<fid_mr> trial;
     return (shared_.info.caps & FI_HMEM) != 0 && register_memory(sample, FI_SEND | FI_RECV, trial) == 0;
   }
@@ -155,7 +155,7 @@ class endpoint final : public fabric_endpoint {
   };
 
   // Polls while that makes progress, and returns whether all requests have completed.
-  [[gnu::cold]] bool drain() try {
+  bool drain() try {
     while (!pending().empty() && poll()) {
     }
     return pending().empty();
@@ -220,7 +220,7 @@ class endpoint final : public fabric_endpoint {
 
   // Fails the request that the next error entry belongs to. An injected message has none, and its error is ignored: it
   // means that the peer has died, which the failure detector reports.
-  [[gnu::cold]] void read_error() {
+  void read_error() {
     fi_cq_err_entry entry{};
     const ssize_t count = fi_cq_readerr(completion_queue_.get(), &entry, 0);
     if (count == -FI_EAGAIN) return;

@@ -16,7 +16,7 @@ class library {
   os::library file_{libfabric_file};
 
  public:
-  [[gnu::cold]] static const library& get() {
+  static const library& get() {
     const os::signal_guard guard;
     keep_libfabric_from_patching();
     static const library loaded;
@@ -46,7 +46,7 @@ using owned = std::unique_ptr<Object, closer>;
 
 // Creates a libfabric object, or throws. `make` is passed the output pointer, and returns libfabric's result code.
 template <class Object>
-[[gnu::cold]] owned<Object> open(const library& fi, std::string_view action, auto make) {
+owned<Object> open(const library& fi, std::string_view action, auto make) {
   Object* object = nullptr;
   fi.check(make(&object), action);
   return owned<Object>{object};

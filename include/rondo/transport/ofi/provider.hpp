@@ -85,7 +85,7 @@ inline constexpr std::size_t poor = 1000, unusable = 3 * poor;
 }
 
 // The providers that libfabric was built with, for an error message.
-[[gnu::cold]] inline std::string built_in_providers(const library& fi) {
+inline std::string built_in_providers(const library& fi) {
   fi_info* found = nullptr;
   if (fi.fi_getinfo(fi.fi_version(), nullptr, nullptr, FI_PROV_ATTR_ONLY, nullptr, &found) != 0) return "none";
   const info_list all{found, fi.fi_freeinfo};

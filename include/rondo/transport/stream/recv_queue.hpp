@@ -55,7 +55,7 @@ class recv_queue {
   }
 
   // Fails all pending receives, because the stream has ended. Complete unexpected messages can still be received.
-  [[gnu::cold]] void lose(const char* cause = nullptr) {
+  void lose(const char* cause = nullptr) {
     for (transport::transfer* const item : posted_) item->lose(cause);
     for (const rendezvous_receive& waiting : awaiting_payload_) waiting.item->lose(cause);
     if (parser_.filling() != nullptr) parser_.filling()->lose(cause);
@@ -83,7 +83,7 @@ class recv_queue {
   }
 
   // Drops messages that arrived after their communicator was cancelled. They would hold their sender's credit for ever.
-  [[gnu::cold]] void discard(std::span<const std::uint64_t> cancelled) {
+  void discard(std::span<const std::uint64_t> cancelled) {
     if (!unexpected_.empty())
       for (const std::uint64_t communicator : cancelled) cancel(communicator);
   }

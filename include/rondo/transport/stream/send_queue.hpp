@@ -105,7 +105,7 @@ class send_queue {
   }
 
   // Fails all pending transfers, because the stream has ended.
-  [[gnu::cold]] void lose(const char* cause = nullptr) {
+  void lose(const char* cause = nullptr) {
     for (transport::transfer* const item : unframed_) item->lose(cause);
     for (const std::vector<entry>* list : {&framed_, &awaiting_cts_})
       for (const entry& e : *list)

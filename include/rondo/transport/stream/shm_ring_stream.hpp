@@ -23,7 +23,7 @@ namespace rondo::detail {
 class shm_ring_stream final : public byte_stream {
  public:
   // The creator is side 0. Rings shrink as a host has more ranks, to bound the memory that each rank needs.
-  [[gnu::cold]] shm_ring_stream(os::descriptor socket, bool creator, int local_ranks)
+  shm_ring_stream(os::descriptor socket, bool creator, int local_ranks)
       : socket_{std::move(socket)},
         side_{creator ? 0U : 1U},
         capacity_{std::bit_floor(
@@ -58,7 +58,7 @@ class shm_ring_stream final : public byte_stream {
     return publish(counters_of(side_).read, first, bytes);
   }
 
-  [[gnu::cold]] void watch(os::poll_set& set, bool /*to_read*/, bool /*to_write*/) override {
+  void watch(os::poll_set& set, bool /*to_read*/, bool /*to_write*/) override {
     if (attached()) {
       std::array<char, 64> wakeups{};
       peer_gone_ = !os::receive_some(socket_, wakeups.data(), wakeups.size());
@@ -72,7 +72,7 @@ class shm_ring_stream final : public byte_stream {
   // Written bytes outlive this process: the peer's mapping keeps them, or the descriptor that waits in its socket.
   [[nodiscard]] bool delivered() const override { return true; }
 
-  [[nodiscard, gnu::cold]] bool closed_unread() const override {
+  [[nodiscard]] bool closed_unread() const override {
     return memory_ && os::has_hung_up(socket_) && counters_of(side_).written != counters_of(1 - side_).read;
   }
 

@@ -12,13 +12,12 @@ namespace rondo::detail {
 
 class stream_set {
  public:
-  [[gnu::cold]] explicit stream_set(int size, bulk_path* bulk = nullptr)
-      : streams_(static_cast<std::size_t>(size)), bulk_{bulk} {}
+  explicit stream_set(int size, bulk_path* bulk = nullptr) : streams_(static_cast<std::size_t>(size)), bulk_{bulk} {}
 
   // Returns null if the peer has no stream yet.
   [[nodiscard]] peer_stream* find(int peer) const { return streams_[static_cast<std::size_t>(peer)].get(); }
 
-  [[gnu::cold]] peer_stream& create(int peer) {
+  peer_stream& create(int peer) {
     const credit allowance = credit::allowance(static_cast<int>(streams_.size()));
     std::unique_ptr<peer_stream>& slot = streams_[static_cast<std::size_t>(peer)];
     slot = std::make_unique<peer_stream>(peer, allowance, bulk_);
@@ -44,7 +43,7 @@ class stream_set {
     return moved;
   }
 
-  [[gnu::cold]] void cancel(std::uint64_t communicator) {
+  void cancel(std::uint64_t communicator) {
     constexpr std::size_t max_remembered = 32;
     std::erase(recently_cancelled_, communicator);
     if (recently_cancelled_.size() == max_remembered) recently_cancelled_.erase(recently_cancelled_.begin());
@@ -56,28 +55,28 @@ class stream_set {
     }
   }
 
-  [[gnu::cold]] void watch(os::poll_set& set) {
+  void watch(os::poll_set& set) {
     for (peer_stream* const s : active_)
       if (s->link) s->link->watch(set, s->wants_to_read(), s->out.wants_to_write());
   }
 
   // Moves what peers have sent ahead into the unexpected queues, so that they can finish and exit while this rank
   // computes.
-  [[gnu::cold]] void drain() {
+  void drain() {
     for (const std::unique_ptr<peer_stream>& s : streams_)
       while (s && s->link && !s->wants_to_read() && s->pull().value_or(0) != 0)
         if (s->out.wants_to_write()) activate(*s);
   }
 
   // Drops unexpected messages that have arrived late for a recently cancelled communicator.
-  [[gnu::cold]] void discard_cancelled() {
+  void discard_cancelled() {
     for (const std::unique_ptr<peer_stream>& s : streams_)
       if (s) s->in.discard(recently_cancelled_);
   }
 
   // Appends the point-to-point messages that this rank has dropped, and those that a peer has left unread. Of the
   // latter only the last frame is known: if any part of a stream is unread, that is.
-  [[gnu::cold]] void take_unreceived(std::vector<unreceived_message>& all) {
+  void take_unreceived(std::vector<unreceived_message>& all) {
     for (int peer = 0; peer < std::ssize(streams_); ++peer) {
       peer_stream* const s = find(peer);
       if (s == nullptr) continue;
@@ -90,7 +89,7 @@ class stream_set {
   }
 
   // Whether closing all streams would lose nothing. A peer for which `has_departed` is true does not count.
-  [[nodiscard, gnu::cold]] bool delivered(auto has_departed) const {
+  [[nodiscard]] bool delivered(auto has_departed) const {
     for (std::size_t peer = 0; peer < streams_.size(); ++peer) {
       const peer_stream* const s = streams_[peer].get();
       if (s != nullptr && s->link && !s->link->delivered() && !has_departed(static_cast<int>(peer))) return false;

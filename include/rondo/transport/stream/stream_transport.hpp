@@ -14,7 +14,7 @@ class stream_transport {
   using link_factory = std::unique_ptr<byte_stream> (*)(const transport::context&, wire::connection);
 
  public:
-  [[gnu::cold]] stream_transport(transport::context& job, wire::purpose purpose, link_factory make_link)
+  stream_transport(transport::context& job, wire::purpose purpose, link_factory make_link)
       : job_{job}, control_{internals(job).control}, purpose_{purpose}, make_link_{make_link}, streams_{job.size()} {}
 
   void send(transport::transfer& item) {
@@ -43,7 +43,7 @@ class stream_transport {
     self.streams_.take_unreceived(all);
   }
 
-  [[gnu::cold]] void drain() {
+  void drain() {
     adopt_connections();
     streams_.drain();
     streams_.discard_cancelled();

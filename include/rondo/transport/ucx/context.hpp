@@ -68,9 +68,7 @@ class context final : public fabric_context {
     }
   }
 
-  [[gnu::cold]] std::unique_ptr<fabric_endpoint> open_endpoint() override {
-    return std::make_unique<worker>(ucp_, context_);
-  }
+  std::unique_ptr<fabric_endpoint> open_endpoint() override { return std::make_unique<worker>(ucp_, context_); }
 
  private:
   // Whether some rank runs on this machine but in another network namespace, as in a container.

@@ -23,7 +23,7 @@ class library {
   os::library file_ = load_ucx();
 
  public:
-  [[gnu::cold]] static const library& get() {
+  static const library& get() {
     const os::signal_guard guard{user_wants_handler};
     static const library loaded;
     return loaded;
@@ -36,7 +36,7 @@ class library {
   [[nodiscard]] bool may_cache_registrations() const { return ucm_global_opts->enable_events != 0; }
 
   // Tests whether UCX's patch of munmap is in effect, by unmapping a page.
-  [[nodiscard, gnu::cold]] bool receives_unmap_events() const {
+  [[nodiscard]] bool receives_unmap_events() const {
     std::atomic<bool> heard = false;
     const ucm_event_callback_t note = [](ucm_event_type_t, ucm_event_t*, void* flag) {
       *static_cast<std::atomic<bool>*>(flag) = true;

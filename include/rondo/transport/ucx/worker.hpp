@@ -17,8 +17,7 @@ namespace rondo::detail::ucx {
 
 class worker final : public fabric_endpoint {
  public:
-  [[gnu::cold]] worker(const library& ucp, std::shared_ptr<ucp_context> context)
-      : ucp_{ucp}, context_{std::move(context)} {
+  worker(const library& ucp, std::shared_ptr<ucp_context> context) : ucp_{ucp}, context_{std::move(context)} {
     ucp_worker_params_t params{};
     params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
     params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
@@ -55,7 +54,7 @@ class worker final : public fabric_endpoint {
     library::mute_warnings = false;
   }
 
-  [[nodiscard, gnu::cold]] std::string address() const override {
+  [[nodiscard]] std::string address() const override {
     ucp_address_t* bytes = nullptr;
     std::size_t length = 0;
     ucp_.check(ucp_.ucp_worker_get_address(worker_, &bytes, &length), "tell its address");
@@ -78,7 +77,7 @@ class worker final : public fabric_endpoint {
     return endpoints_.size() - 1;
   }
 
-  [[gnu::cold]] std::byte* alloc_registered(std::size_t bytes) override {
+  std::byte* alloc_registered(std::size_t bytes) override {
     return owned_memory_.emplace_back(os::map_private(bytes)).get();
   }
 
@@ -109,7 +108,7 @@ class worker final : public fabric_endpoint {
   void cancel_receive(fabric_request& request) override { ucp_.ucp_request_cancel(worker_, request.handle); }
   bool poll() override { return ucp_.ucp_worker_progress(worker_) != 0; }
 
-  [[gnu::cold]] bool supports_memory(const tagged_buffer& sample) override {
+  bool supports_memory(const tagged_buffer& sample) override {
     ucp_context_attr_t has{};
     has.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
     ucp_.check(ucp_.ucp_context_query(context_.get(), &has), "list the memory that it knows");
