@@ -137,7 +137,7 @@ TEST_CASE("a peer buffer is freed after its peers have closed it, and not before
     world.split(0).close();
     expect(emulator::allocations() == before);
 
-    std::optional part = world.split(0);
+    auto part = std::make_unique<rondo::gpu_communicator>(world.split(0));
     if (world.rank() == 0) part.reset();
     world.barrier();
     expect(world.rank() == 1 || emulator::allocations() == before + 1);
