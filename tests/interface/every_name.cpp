@@ -180,9 +180,12 @@ void wrap(transport::context& job, transport::transfer& item) {
   inner.receive(item);
   if (inner.progress()) inner.cancel(item.label.communicator);
   inner.drain();
-  std::ignore = inner.takes_device_memory(item);
-  are<bool>({inner.shares_memory(), inner.costs().latency_ns == 0});
   are<bool>({inner.delivered(), Inner::name().empty()});
+}
+
+void ask_the_built_in_transports(const transport::transfer& item, transport::shm& shm, transport::tcp& tcp) {
+  are<std::optional<uint64_t>>({shm.takes_device_memory(item), tcp.takes_device_memory(item), tcp.costs().latency_ns});
+  are<bool>({tcp.shares_memory()});
 }
 
 void write_a_transport(transport::context& job, transport::transfer& item, transport::automatic& inner) {
