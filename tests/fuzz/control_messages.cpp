@@ -38,7 +38,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     neighbours.at(hop) = {std::move(far), wire::message_socket::max_message_bytes};
   }
   here.registry.add_comm(whole);
-  part->calls.begin({.kind = collective::broadcast}, {}, 0);
+  part->calls.begin(words_of({.kind = collective::broadcast}), {}, 0);
   part->calls.end();
 
   try {
@@ -49,7 +49,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       switch (how % 16) {
         case 0: line.send(in.piece()); break;
         case 1: line = {}; break;
-        case 2: whole.calls.begin({.kind = collective::barrier}, {}, 0); break;
+        case 2: whole.calls.begin(words_of({.kind = collective::barrier}), {}, 0); break;
         case 3: whole.calls.end(); break;
         case 4: has_part ? here.registry.remove_comm(part) : here.registry.add_comm(*part); break;
         case 5: here.agreements.open(whole, 0).state.vote(1, false); break;

@@ -61,9 +61,7 @@ using attach_function = void (*)(comm_impl&);
 template <class Device>
 inline constexpr attach_function attach_device = nullptr;
 
-// Each collective has its own instance of these two, so that a header-only program compiles only the collectives that
-// it calls.
-using blocking_function = void (*)(comm_impl&, const arguments&, std::source_location);
+// Each collective has its own, so that a header-only program compiles only the collectives that it calls.
 using dispatch_function = void (*)(comm_impl&, const coll_args&);
 
 // A collective call whose kind is a value.
@@ -119,8 +117,8 @@ void attach_gpu(comm_impl& comm, const gpu::runtime& rt);
 
 // The communicator's members of the same names
 
-int rank(const comm_impl& comm);
-int size(const comm_impl& comm);
+[[gnu::pure]] int rank(const comm_impl& comm);
+[[gnu::pure]] int size(const comm_impl& comm);
 int local_rank(const comm_impl& comm);
 int local_size(const comm_impl& comm);
 rondo::locality locality(const comm_impl& comm);
@@ -137,13 +135,15 @@ std::shared_ptr<std::byte> allocate(comm_impl& comm, const call_header& header, 
                                     std::source_location where);
 void synchronize(comm_impl& comm, void* stream);
 
-// Blocking calls
+// Blocking calls. `timeout` is null unless the call has one of its own.
 
+// A validated collective on host memory. `bytes` is for the statistics.
 template <collective Kind>
-void run(comm_impl& comm, const arguments& args, std::source_location where);  // on host memory
-void run_on_device(comm_impl& comm, const erased_call& call);
-void run_within(comm_impl& comm, interval timeout, collective kind, blocking_function run, const arguments& args,
-                std::source_location where);
+void run(comm_impl& comm, const call_words& header, const coll_args& args, std::uint64_t bytes,
+         std::source_location where, const interval* timeout);
+[[noreturn, gnu::cold]] void refuse_blocking(comm_impl& comm, call_header header, arg_error bad,
+                                             std::source_location where);
+void run_on_device(comm_impl& comm, const erased_call& call, const interval* timeout);
 void exchange(comm_impl& comm, const p2p_args& receive, const p2p_args& send, interval timeout);
 
 // Moves the data of a call that the engine has already validated and numbered.

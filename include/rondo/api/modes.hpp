@@ -8,6 +8,7 @@
 #include <rondo/api/calls.hpp>
 #include <rondo/api/entry_points.hpp>
 #include <rondo/api/request.hpp>
+#include <rondo/core/validate.hpp>
 #include <source_location>
 #include <string>
 #include <type_traits>
@@ -16,12 +17,22 @@
 namespace rondo {
 namespace detail {
 
+// A call on host memory is validated here and not in the engine. With the collective and the element type as constants
+// that costs next to nothing, whereas the engine would take some 20 ns.
 template <class Device, collective Kind>
-[[gnu::always_inline]] inline void run_blocking(comm_impl& comm, const arguments& args, std::source_location where) {
+[[gnu::always_inline]] inline void run_blocking(comm_impl& comm, const arguments& args, std::source_location where,
+                                                const interval* timeout = nullptr) {
   if constexpr (std::same_as<Device, device::cpu>) {
-    entry::run<Kind>(comm, args, where);
+    const int rank = entry::rank(comm);
+    const int size = entry::size(comm);
+    call_header header = make_header(Kind, args, rank, size);
+    coll_args buffers = make_args(header, args, rank);
+    arg_error bad = timeout != nullptr ? check_timeout(*timeout) : arg_error{};
+    if (!bad) bad = validate(header, buffers, args, rank, size);
+    if (bad) entry::refuse_blocking(comm, header, bad, where);
+    entry::run<Kind>(comm, words_of(header), buffers, buffers.all_bytes(size), where, timeout);
   } else {
-    entry::run_on_device(comm, {Kind, entry::dispatch<Kind>, args, where});
+    entry::run_on_device(comm, {Kind, entry::dispatch<Kind>, args, where}, timeout);
   }
 }
 
@@ -120,8 +131,8 @@ class [[nodiscard]] timed_calls : public detail::calls<timed_calls<Device>, Devi
   friend detail::calls<timed_calls, Device, void, false>;
 
   template <detail::collective Kind>
-  void issue(const detail::arguments& args, auto /*callable*/, std::source_location where) {
-    detail::entry::run_within(*comm_, timeout_, Kind, detail::run_blocking<Device, Kind>, args, where);
+  [[gnu::always_inline]] void issue(const detail::arguments& args, auto /*callable*/, std::source_location where) {
+    detail::run_blocking<Device, Kind>(*comm_, args, where, &timeout_);
   }
 
   void exchange(const detail::p2p_args& receive, const detail::p2p_args& send) {

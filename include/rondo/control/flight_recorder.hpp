@@ -25,15 +25,15 @@ class flight_recorder {
  public:
   static constexpr std::uint64_t shown = 4;  // how many calls a warning or an error lists
 
-  [[gnu::always_inline]] void begin(const call_header& made, std::source_location where, std::uint64_t bytes) {
+  [[gnu::always_inline]] void begin(const call_words& header, std::source_location where, std::uint64_t bytes) {
     call_bytes_.bump(bytes);
-    last_ = next_sequence(last_, made);
+    last_ = next_sequence(last_, header);
     entry& e = ring_[last_.number % ring_.size()];
-    e.header_words[0].store(made.shape(), std::memory_order_release);
-    e.header_words[1].store(made.element_size, std::memory_order_release);
-    e.header_words[2].store(made.count, std::memory_order_release);
-    e.header_words[3].store(made.digest, std::memory_order_release);
-    e.header_words[4].store(made.types, std::memory_order_release);
+    e.header_words[0].store(header[0], std::memory_order_release);
+    e.header_words[1].store(header[1], std::memory_order_release);
+    e.header_words[2].store(header[2], std::memory_order_release);
+    e.header_words[3].store(header[3], std::memory_order_release);
+    e.header_words[4].store(header[4], std::memory_order_release);
     e.signature.store(last_.signature, std::memory_order_release);
     e.where.store(where, std::memory_order_release);
     made_.store(last_.number, std::memory_order_release);

@@ -41,7 +41,12 @@ struct call_header {
   }
 };
 
+// A header as whole words, the form in which it is hashed, recorded and passed to the engine.
 using call_words = std::array<std::uint64_t, 5>;
+
+[[gnu::always_inline]] constexpr call_words words_of(const call_header& header) {
+  return {header.shape(), header.element_size, header.count, header.digest, header.types};
+}
 
 // A call's place in its communicator's history.
 struct call_sequence {
@@ -69,12 +74,12 @@ constexpr std::uint64_t scramble(std::uint64_t x) {
 
 constexpr std::uint64_t hash_combine(std::uint64_t digest, std::uint64_t word) { return scramble((digest + 1) ^ word); }
 
-constexpr call_sequence next_sequence(call_sequence last, const call_header& next) {
-  const std::uint64_t arguments =
-      scramble(scramble(scramble(next.element_size ^ next.digest) ^ next.shape()) ^ next.count);
+[[gnu::always_inline]] constexpr call_sequence next_sequence(const call_sequence& last, const call_words& next) {
+  const auto& [shape, element_size, count, digest, types] = next;
+  const std::uint64_t arguments = scramble(scramble(scramble(element_size ^ digest) ^ shape) ^ count);
   return {.number = last.number + 1,
           .signature = hash_combine(last.signature, arguments),
-          .types = {static_cast<std::uint32_t>(next.types)}};
+          .types = {static_cast<std::uint32_t>(types)}};
 }
 
 // "float32" or "12-byte elements"

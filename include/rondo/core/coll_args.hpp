@@ -43,7 +43,7 @@ struct coll_args {
   [[nodiscard]] std::size_t bytes() const { return count * element_size; }
 
   // The bytes of the vector, or of all shares together.
-  [[nodiscard]] std::size_t all_bytes(int ranks) const {
+  [[nodiscard, gnu::always_inline]] std::size_t all_bytes(int ranks) const {
     const auto size = static_cast<std::size_t>(ranks);
     if (in_starts != nullptr) return std::max(in_starts[size], out_starts[size]) * element_size;
     return traits_of(kind).has_shares() ? bytes() * size : bytes();

@@ -79,15 +79,18 @@ inline std::shared_ptr<std::byte> entry::allocate(comm_impl& comm, const call_he
 
 // Blocking calls
 
-// With `Kind` a constant, most of the validation and hashing falls away at compile time.
 template <collective Kind>
-void entry::run(comm_impl& comm, const arguments& args, std::source_location where) {
+void entry::run(comm_impl& comm, const call_words& header, const coll_args& args, std::uint64_t bytes,
+                std::source_location where, const interval* timeout) {
   comm.drain_async();
-  call_header header = make_header(Kind, args, comm.rank(), comm.size());
-  coll_args buffers = make_args(header, args, comm.rank());
-  if (const arg_error bad = validate(header, buffers, args, comm.rank(), comm.size()))
-    comm.refuse(header, where, explain(bad));
-  comm.perform(header, where, buffers.all_bytes(comm.size()), [&] { comm.dispatch<Kind>(buffers); });
+  if (timeout != nullptr) [[unlikely]]
+    return comm.with_wait_options({*timeout}, [&] { run<Kind>(comm, header, args, bytes, where, nullptr); });
+  comm.perform_packed(header, where, bytes, [&] { comm.dispatch<Kind>(args); });
+}
+
+inline void entry::refuse_blocking(comm_impl& comm, call_header header, arg_error bad, std::source_location where) {
+  comm.drain_async();
+  comm.refuse(header, where, explain(bad));
 }
 
 template <collective Kind>
@@ -95,21 +98,15 @@ void entry::dispatch(comm_impl& comm, const coll_args& args) {
   comm.dispatch<Kind>(args);
 }
 
-inline void entry::run_on_device(comm_impl& comm, const erased_call& call) {
+inline void entry::run_on_device(comm_impl& comm, const erased_call& call, const interval* timeout) {
   comm.drain_async();
   queued_call validated{comm, call};
-  if (!validated.bad_args && !call.args.host_value)
-    validated.bad_args = comm.device->check_buffers(call.kind, call.args);
-  if (validated.bad_args) comm.refuse(validated.header, call.where, explain(validated.bad_args));
-  comm.device->run(validated, call.args.host_value);
-}
-
-inline void entry::run_within(comm_impl& comm, interval timeout, collective kind, blocking_function run,
-                              const arguments& args, std::source_location where) {
-  comm.drain_async();
-  if (const arg_error bad = check_timeout(timeout))
-    comm.refuse(make_header(kind, args, comm.rank(), comm.size()), where, explain(bad));
-  comm.with_wait_options({timeout}, [&] { run(comm, args, where); });
+  arg_error bad = timeout != nullptr ? check_timeout(*timeout) : arg_error{};
+  if (!bad) bad = validated.bad_args;
+  if (!bad && !call.args.host_value) bad = comm.device->check_buffers(call.kind, call.args);
+  if (bad) comm.refuse(validated.header, call.where, explain(bad));
+  comm.with_wait_options({timeout != nullptr ? *timeout : default_timeout(comm)},
+                         [&] { comm.device->run(validated, call.args.host_value); });
 }
 
 // A refused send or receive takes no call number, since no other rank counts these calls.

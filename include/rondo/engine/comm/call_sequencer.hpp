@@ -2,12 +2,13 @@
 // its arguments to a running signature. Ranks compare signatures as they exchange data, which detects mismatched calls.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <rondo/core/validate.hpp>
 #include <rondo/engine/async/async_interface.hpp>
 #include <rondo/engine/comm/failure_handler.hpp>
-#include <rondo/engine/comm/validate.hpp>
 #include <source_location>
 #include <string>
 #include <string_view>
@@ -25,11 +26,15 @@ class call_sequencer : public failure_handler {
   }
 
   // Gives a call its number and signature, and runs `action`, which moves its data.
-  [[gnu::always_inline]] void perform(call_header header, std::source_location where, std::uint64_t bytes,
-                                      auto action) {
+  void perform(const call_header& header, std::source_location where, std::uint64_t bytes, auto action) {
+    perform_packed(words_of(header), where, bytes, action);
+  }
+
+  [[gnu::always_inline]] void perform_packed(const call_words& header, std::source_location where, std::uint64_t bytes,
+                                             auto action) {
     comm_state& comm = *state();
     if (comm.health.failed() || comm.calls.in_a_call()) [[unlikely]]
-      throw_unless_able_to_run(header.kind, header.root);
+      throw_unless_able_to_run(header);
     comm.calls.begin(header, where, bytes);
     const comm_track::slice traced{trace()};
     guarded(action);
@@ -45,7 +50,7 @@ class call_sequencer : public failure_handler {
   // The signature that a queued call will have when it runs, which a GPU kernel needs at launch. It must be called for
   // each collective that is queued, in order.
   std::uint64_t predict_signature(const call_header& header) {
-    predicted_ = next_sequence(predicted_, header);
+    predicted_ = next_sequence(predicted_, words_of(header));
     return predicted_.signature;
   }
 
@@ -110,7 +115,8 @@ class call_sequencer : public failure_handler {
 
   // After a failure, a rank may still make a call that only fetches what others sent before they failed. A call that
   // starts while another is running must fail without touching anything that the other uses.
-  [[gnu::cold]] void throw_unless_able_to_run(collective kind, int root) {
+  [[gnu::cold]] void throw_unless_able_to_run(const call_words& words) {
+    const auto header = std::bit_cast<call_header>(words);
     const comm_state& comm = *state();
     if (!has_thrown() && comm.calls.in_a_call()) {
       abort_internally(
@@ -118,7 +124,8 @@ class call_sequencer : public failure_handler {
       throw error{comm.health.failure().cause};
     }
     const bool precedes_failure = comm.calls.made() < comm.health.failure().last_safe_call;
-    if (has_thrown() || !precedes_failure || !receives_from_earlier_callers(kind, root, rank())) throw_failure();
+    if (has_thrown() || !precedes_failure || !receives_from_earlier_callers(header.kind, header.root, rank()))
+      throw_failure();
   }
 
   bool async_ahead_ = false;  // async collectives have been queued since the last blocking one

@@ -83,8 +83,8 @@ inline arg_error validate_uneven(call_header& header, coll_args& buffers, buffer
   return kind == collective::scatter && rank != args.root ? args.out : args.in;
 }
 
-// The next three are inlined into entry::run, where the collective is a constant and most of their branches fall away.
-// They return separate objects, so that the header can stay in registers.
+// The next three are inlined into the user's call, where the collective and the types are constants and most of the
+// work falls away. They return separate objects, so that the header can stay in registers.
 [[gnu::always_inline]] inline call_header make_header(collective kind, const arguments& args, int rank, int size) {
   const collective_traits& traits = traits_of(kind);
   const buffer_view typed = used_input(kind, args, rank);
