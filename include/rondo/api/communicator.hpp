@@ -135,7 +135,7 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
 
   template <detail::collective Kind>
   [[gnu::always_inline]] void issue(const detail::arguments& args, auto /*callable*/, location where) {
-    detail::run_blocking<Device, Kind>(impl(), args, where);
+    detail::run_blocking<Device, Kind>(impl(), rank_, size_, args, where);
   }
 
   void exchange(const detail::p2p_args& receive, const detail::p2p_args& send) {
@@ -152,6 +152,10 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
   }
 
   impl_pointer impl_;
+
+  // Copies, which save a blocking call two calls across the compilation boundary.
+  int rank_ = impl_ ? detail::entry::rank(*impl_) : 0;
+  int size_ = impl_ ? detail::entry::size(*impl_) : 0;
 };
 
 using communicator = basic_communicator<transport::automatic>;

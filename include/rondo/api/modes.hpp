@@ -20,11 +20,9 @@ namespace detail {
 // A call on host memory is validated here and not in the engine. With the collective and the element type as constants
 // that costs next to nothing, whereas the engine would take some 20 ns.
 template <class Device, collective Kind>
-[[gnu::always_inline]] inline void run_blocking(comm_impl& comm, const arguments& args, std::source_location where,
-                                                const interval* timeout = nullptr) {
+[[gnu::always_inline]] inline void run_blocking(comm_impl& comm, int rank, int size, const arguments& args,
+                                                std::source_location where, const interval* timeout = nullptr) {
   if constexpr (std::same_as<Device, device::cpu>) {
-    const int rank = entry::rank(comm);
-    const int size = entry::size(comm);
     call_header header = make_header(Kind, args, rank, size);
     coll_args buffers = make_args(header, args, rank);
     arg_error bad = timeout != nullptr ? check_timeout(*timeout) : arg_error{};
@@ -132,7 +130,8 @@ class [[nodiscard]] timed_calls : public detail::calls<timed_calls<Device>, Devi
 
   template <detail::collective Kind>
   [[gnu::always_inline]] void issue(const detail::arguments& args, auto /*callable*/, std::source_location where) {
-    detail::run_blocking<Device, Kind>(*comm_, args, where, &timeout_);
+    detail::run_blocking<Device, Kind>(*comm_, detail::entry::rank(*comm_), detail::entry::size(*comm_), args, where,
+                                       &timeout_);
   }
 
   void exchange(const detail::p2p_args& receive, const detail::p2p_args& send) {

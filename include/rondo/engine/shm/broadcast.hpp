@@ -37,8 +37,7 @@ inline void read_slot(shm_workspace& shm, int root, std::uint64_t step, std::byt
   shm.infer_done(root, step - 1);
 }
 
-// `root` is a rank of the workspace.
-inline void broadcast_through_slots(shm_workspace& shm, const coll_args& args, int root) {
+[[gnu::noinline]] inline void broadcast_in_chunks(shm_workspace& shm, const coll_args& args, int root) {
   const std::size_t total = args.bytes();
   const std::size_t chunk_bytes = std::clamp<std::size_t>(round_up(total / 4, page_size), 8 << 10, 64 << 10);
   std::size_t offset = 0;
@@ -54,6 +53,26 @@ inline void broadcast_through_slots(shm_workspace& shm, const coll_args& args, i
     shm.finish(step);
     offset += bytes;
   } while (offset < total);
+}
+
+// `root` is a rank of the workspace.
+//
+// A short broadcast is inlined, to make as few stores as it can. The root's stores to the slot wait for cache lines
+// that the readers hold, and the root stays ahead of the readers only while the processor's store queue also has room
+// for its next call. One more stack frame makes a stream of 128-byte broadcasts 60% slower on Zen 3.
+[[gnu::always_inline]] inline void broadcast_through_slots(shm_workspace& shm, const coll_args& args, int root) {
+  const std::size_t bytes = args.bytes();
+  if (bytes >= shm_layout::min_rotated_bytes) return broadcast_in_chunks(shm, args, root);
+  const std::uint64_t step = shm.begin();
+  if (shm.rank() == root) {
+    cpu::copy(shm.reserve(step, bytes), args.out, bytes);
+    shm.post(step);
+  } else {
+    shm.prefetch_slot(step + 1, bytes);
+    cpu::copy(args.out, shm.collect(root, step, bytes), bytes);
+    shm.infer_done(root, step - 1);
+  }
+  shm.finish(step);
 }
 
 }  // namespace rondo::detail

@@ -24,7 +24,7 @@ class host_collectives {
 
   // Runs a plan's only stage, which is shm_one_shot, shm_two_shot or shm_broadcast.
   template <collective Kind>
-  void run(stage_kind which, const coll_args& args) {
+  [[gnu::always_inline]] void run(stage_kind which, const coll_args& args) {
     if constexpr (Kind == collective::allreduce || Kind == collective::reduce) {
       if (which == stage_kind::shm_two_shot) {
         two_shot_reduction(shm_, args, sources_);

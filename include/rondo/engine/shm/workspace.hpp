@@ -45,7 +45,7 @@ class shm_workspace {
   }
 
   // Waits until nobody still reads what this rank's slot held before, and returns where to write.
-  std::byte* reserve(std::uint64_t step, std::size_t bytes) {
+  [[gnu::always_inline]] std::byte* reserve(std::uint64_t step, std::size_t bytes) {
     if (bytes >= shm_layout::min_rotated_bytes && bytes < shm_layout::capacity && !populated_) populate();
     if (step > all_done_ + shm_layout::slots) await_done(step - shm_layout::slots);
     return payload(rank_, step, bytes);
@@ -89,7 +89,7 @@ class shm_workspace {
   void infer_all_done(std::uint64_t step) { all_done_ = std::max(all_done_, step); }
 
   // Waits until every peer has finished `step`.
-  void await_done(std::uint64_t step) {
+  [[gnu::noinline]] void await_done(std::uint64_t step) {
     std::uint64_t least = ~std::uint64_t{0};
     for (int peer = 0; peer < size_; ++peer) {
       if (peer == rank_) continue;
