@@ -48,7 +48,7 @@ rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
   config/wait_deadline_test.cpp
   engine/shm/allocate_test.cpp
   engine/sizes_test.cpp
-  guest_test.cpp
+  os/process_footprint_test.cpp
   launch/addresses_test.cpp
   launch/containers_test.cpp
   launch/detect_test.cpp
@@ -59,7 +59,7 @@ rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
   launch/parse_test.cpp
   transport/cancel_test.cpp
   transport/policy_test.cpp
-  transport/stream/protocol_test.cpp
+  transport/protocol/protocol_test.cpp
   wire/wire_test.cpp)
 
 if(TARGET nlohmann_json::nlohmann_json)

@@ -1,4 +1,4 @@
-# The tests of UCX and libfabric. Those labelled `fabrics` run the [carried] tests again, on each library and provider.
+# The tests of UCX and libfabric. Those labelled `fabrics` run the [all_transports] tests again, on each library and provider.
 # Those that fork are also labelled `fabrics_apart`.
 
 # A libfabric that demands all that any provider may, around the real one.
@@ -25,8 +25,8 @@ function(rondo_test_fabric name)
   set(run ${CMAKE_CURRENT_SOURCE_DIR}/support/isolated.sh env ${ARGN})
   foreach(program number-tests job-tests call-tests)
     set(test "${program} on ${name}")
-    add_test(NAME "${test}" COMMAND ${run} $<TARGET_FILE:${program}> [carried]~[processes]~[hosts])
-    add_test(NAME "${test}, apart" COMMAND ${run} $<TARGET_FILE:${program}> [carried][processes],[carried][hosts])
+    add_test(NAME "${test}" COMMAND ${run} $<TARGET_FILE:${program}> [all_transports]~[processes]~[hosts])
+    add_test(NAME "${test}, apart" COMMAND ${run} $<TARGET_FILE:${program}> [all_transports][processes],[all_transports][hosts])
     set_tests_properties("${test}" PROPERTIES LABELS ${label} TIMEOUT 1200)
     set_tests_properties("${test}, apart" PROPERTIES LABELS "${label};${label}_apart" TIMEOUT 1200)
     set_tests_properties("${test}" "${test}, apart" PROPERTIES FAIL_REGULAR_EXPRESSION "No tests ran")

@@ -23,7 +23,7 @@ inline constexpr std::tuple per_collective{&run<Kinds>..., &dispatch<Kinds>...};
     &previous_ranks, &last_call, &last_common_call, &stats, &default_timeout, &check, &refuse, &abort, &allocate,
     &synchronize, &attach_gpu,
     // Calls
-    &refuse_blocking, &run_on_device, &exchange, &describe_plan, &describe_messages, &submit, &submit_messages,
+    &refuse_blocking, &run_on_device, &sendrecv, &describe_plan, &describe_messages, &submit, &submit_messages,
     &request_ended, &test_request, &wait_request, &drop_request, &make_batch, &add_to_batch, &add_messages_to_batch,
     &run_batch, &destroy_batch,
     per_collective<collective::barrier, collective::broadcast, collective::allreduce, collective::reduce,

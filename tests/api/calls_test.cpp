@@ -7,7 +7,7 @@ namespace test {
 
 using ints = std::vector<int>;
 
-TEST_CASE("a buffer that only the root has may be empty elsewhere", "[carried]") {
+TEST_CASE("a buffer that only the root has may be empty elsewhere", "[all_transports]") {
   require_all(
       run_world(as::threads, 3, {.transport = GENERATE(from_range(transports()))}, [](rondo::communicator& world) {
         const bool root = world.rank() == 1;
@@ -27,7 +27,7 @@ TEST_CASE("a buffer that only the root has may be empty elsewhere", "[carried]")
       }));
 }
 
-TEST_CASE("a user's operator keeps the lower ranks on the left in every reduction", "[carried]") {
+TEST_CASE("a user's operator keeps the lower ranks on the left in every reduction", "[all_transports]") {
   const rondo::options path = GENERATE(from_range(every_path()));
   require_all(run_world(as::threads, 5, path, [](rondo::communicator& world) {
     using word = std::array<char, 8>;
@@ -80,7 +80,7 @@ TEST_CASE("lengths, counts and overlaps that do not fit are refused, and the com
   }));
 }
 
-TEST_CASE("ranks that pass different counts get a mismatch and no result", "[carried]") {
+TEST_CASE("ranks that pass different counts get a mismatch and no result", "[all_transports]") {
   const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const auto gathered = run_world(as::threads, 3, path, [](rondo::communicator& world) {
     ints all(6);
@@ -104,7 +104,7 @@ TEST_CASE("ranks that pass different counts get a mismatch and no result", "[car
   CHECK_THAT(exchanged[0].message, says(text("sends ", 4 * sent, " bytes")) && says(text("expects ", 2 * sent)));
 }
 
-TEST_CASE("within gives one call its own timeout, shorter or longer", "[carried]") {
+TEST_CASE("within gives one call its own timeout, shorter or longer", "[all_transports]") {
   const rondo::options path{.transport = GENERATE(from_range(transports())), .timeout = 200ms, .log = "off"};
   const auto endings = run_world(as::threads, 2, path, [](rondo::communicator& world) {
     if (world.rank() == 1) std::this_thread::sleep_for(800ms);

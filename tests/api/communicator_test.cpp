@@ -39,7 +39,7 @@ TEST_CASE("calls take containers, arrays, spans and single values") {
   }));
 }
 
-TEST_CASE("no rank leaves a barrier before the last has entered", "[carried]") {
+TEST_CASE("no rank leaves a barrier before the last has entered", "[all_transports]") {
   const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const shared<std::atomic<int>> entered;
   require_all(run_world(as::threads, 5, path, [&](rondo::communicator& world) {
@@ -146,7 +146,7 @@ TEST_CASE("a forked child holds no descriptor, cannot use the communicator, and 
   }));
 }
 
-TEST_CASE("signals that interrupt system calls disturb nothing", "[processes][carried]") {
+TEST_CASE("signals that interrupt system calls disturb nothing", "[processes][all_transports]") {
   const rondo::options path{.transport = GENERATE(from_range(transports()))};
   require_all(run_job(as::processes, 3, [&](const rondo::job& job) {
     struct sigaction no_restart{};

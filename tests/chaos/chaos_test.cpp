@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <rondo/config/environment.hpp>
 
-#include "chaos/conductor.hpp"
+#include "chaos/fault_injector.hpp"
 
 namespace test::chaos {
 namespace {
@@ -14,14 +14,15 @@ struct outcome {
   std::uint64_t verified = 0;
 };
 
-class judge {
+class trial_checker {
  public:
-  judge(const plan& p, const board& b) : plan_{p}, board_{b}, killed_{p.second_victim < 0 ? 0 : only(p.second_victim)} {
+  trial_checker(const plan& p, const shared_state& b)
+      : plan_{p}, shared_{b}, killed_{p.second_victim < 0 ? 0 : only(p.second_victim)} {
     if (p.what == fault::kill) killed_ |= p.hit();
   }
 
-  [[nodiscard]] outcome rule() const {
-    outcome result{.right = true, .start_up_failed = board_.joined != plan_.size};
+  [[nodiscard]] outcome check() const {
+    outcome result{.right = true, .start_up_failed = shared_.joined != plan_.size};
     expect(those(report::end::broken) == 0, "that no value is wrong, and nothing is left over");
     expect((those(report::end::vanished) & ~killed_) == 0, "that no rank crashes");
     check_membership(result.start_up_failed);
@@ -34,7 +35,7 @@ class judge {
       if (r.how != report::end::finished || r.code == errc{} || result.start_up_failed) continue;
       if (first == nullptr) first = &r;
       expect(r.code == first->code && r.blamed == first->blamed, "that all survivors name the same cause");
-      result.detection = std::max(result.detection, r.when - board_.struck_at.load());
+      result.detection = std::max(result.detection, r.when - shared_.struck_at.load());
       result.shrinking = std::max(result.shrinking, r.longest_shrink);
     }
     return result;
@@ -52,7 +53,7 @@ class judge {
   }
 
  private:
-  [[nodiscard]] const report& of(int rank) const { return board_.reports.at(static_cast<std::size_t>(rank)); }
+  [[nodiscard]] const report& of(int rank) const { return shared_.reports.at(static_cast<std::size_t>(rank)); }
 
   [[nodiscard]] rank_set those(report::end how) const {
     rank_set ranks = 0;
@@ -114,19 +115,19 @@ class judge {
   }
 
   const plan& plan_;
-  const board& board_;
+  const shared_state& shared_;
   rank_set killed_;
 };
 
 outcome try_one(const plan& p) {
-  const shared<board> b;
-  const ending end = run_job(as::processes, 1, [&](const rondo::job& /*job*/) { conductor{p, *b}.run(); })[0];
-  const judge verdict{p, *b};
+  const shared<shared_state> b;
+  const ending end = run_job(as::processes, 1, [&](const rondo::job& /*job*/) { fault_injector{p, *b}.run(); })[0];
+  const trial_checker checker{p, *b};
   try {
     expect(end.how == "finished", end.message);
-    return verdict.rule();
+    return checker.check();
   } catch (const std::runtime_error& problem) {
-    std::printf("%s\n%s%s\n\n", p.to_string().c_str(), problem.what(), verdict.evidence().c_str());
+    std::printf("%s\n%s%s\n\n", p.to_string().c_str(), problem.what(), checker.evidence().c_str());
     std::ignore = std::fflush(stdout);
     return {};
   }

@@ -104,7 +104,7 @@ struct report {
 };
 
 // In memory that all of a trial's processes share.
-struct board {
+struct shared_state {
   std::atomic<int> joined = 0, shrinking = 0, shrunk = 0;
   std::atomic<bool> misbehave = false, finish = false;
   std::atomic<clock::time_point> struck_at;

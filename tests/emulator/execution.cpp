@@ -47,7 +47,7 @@ struct block {
 
 struct lane {
   position place{};
-  block* team = nullptr;
+  block* own_block = nullptr;
   lane_state state = lane_state::ready;
   unsigned crossings = 0, pauses = 0;
   context::fiber self, scheduler;  // both empty if it is a thread
@@ -83,7 +83,7 @@ struct kept_stack {
 // they may on hardware. Returns whether any got further.
 bool advance(std::span<lane> wave, std::mt19937_64& random) {
   for (lane& l : wave)
-    if (l.state == lane_state::at_barrier && l.crossings != l.team->crossings) l.state = lane_state::ready;
+    if (l.state == lane_state::at_barrier && l.crossings != l.own_block->crossings) l.state = lane_state::ready;
   const lane_state turn =
       std::ranges::count(wave, lane_state::spinning, &lane::state) != 0 ? lane_state::spinning : lane_state::ready;
   const std::size_t first = random() % wave.size();
@@ -108,7 +108,7 @@ void run_fibers(std::span<lane> all, const std::function<void()>& body) {
     l.self = {std::allocator_arg, kept_stack{i}, [&](context::fiber&& scheduler) {
                 l.scheduler = std::move(scheduler);
                 body();
-                l.team->leave();
+                l.own_block->leave();
                 l.state = lane_state::done;
                 return std::move(l.scheduler);
               }};
@@ -133,8 +133,8 @@ void run_threads(std::span<lane> all, const std::function<void()>& body) {
     threads.emplace_back([&] {
       running = &l;
       body();
-      const std::scoped_lock guard{l.team->lock};
-      l.team->leave();
+      const std::scoped_lock guard{l.own_block->lock};
+      l.own_block->leave();
     });
 }
 
@@ -144,11 +144,11 @@ void run_threads(std::span<lane> all, const std::function<void()>& body) {
 void run_kernel(const std::function<void()>& body, unsigned blocks, unsigned threads, int device) {
   const unsigned resident = std::max(1U, config().multiprocessors() * config().threads() * 2 / threads);
   for (unsigned first = 0; first < blocks; first += resident) {
-    std::deque<block> teams(std::min(resident, blocks - first));
-    std::vector<lane> all(teams.size() * threads);
+    std::deque<block> thread_blocks(std::min(resident, blocks - first));
+    std::vector<lane> all(thread_blocks.size() * threads);
     for (unsigned i = 0; lane & l : all) {
       l.place = {i % threads, threads, first + (i / threads), blocks, device};
-      l.team = &teams[i++ / threads];
+      l.own_block = &thread_blocks[i++ / threads];
     }
     config().os_threads ? run_threads(all, body) : run_fibers(all, body);
   }
@@ -158,19 +158,19 @@ const position& here() { return running->place; }
 
 bool barrier(bool mine) {
   lane& me = *running;
-  block& team = *me.team;
+  block& own_block = *me.own_block;
   if (me.scheduler) {
-    me.crossings = team.crossings;
-    team.arrive(mine, me.place.threads);
+    me.crossings = own_block.crossings;
+    own_block.arrive(mine, me.place.threads);
     me.yield(lane_state::at_barrier);
-    return team.result;
+    return own_block.result;
   }
-  std::unique_lock guard{team.lock};
-  me.crossings = team.crossings;
-  if (team.arrive(mine, me.place.threads)) team.passed.notify_all();
-  team.passed.wait(guard, [&] { return team.crossings != me.crossings; });
+  std::unique_lock guard{own_block.lock};
+  me.crossings = own_block.crossings;
+  if (own_block.arrive(mine, me.place.threads)) own_block.passed.notify_all();
+  own_block.passed.wait(guard, [&] { return own_block.crossings != me.crossings; });
   me.pauses = 0;
-  return team.result;
+  return own_block.result;
 }
 
 void pause() { running->scheduler ? running->yield(lane_state::spinning) : rest(++running->pauses); }

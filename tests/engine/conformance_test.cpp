@@ -24,7 +24,7 @@ struct made_up_locality {
 
 }  // namespace
 
-TEST_CASE("every transport and algorithm gives the oracle's bits on 1 to 9 ranks", "[carried]") {
+TEST_CASE("every transport and algorithm gives the oracle's bits on 1 to 9 ranks", "[all_transports]") {
   const int size = GENERATE(range(1, 1 + most_ranks()));
   const call_series calls{size};
   for (const rondo::options& path : every_path()) {
@@ -33,7 +33,7 @@ TEST_CASE("every transport and algorithm gives the oracle's bits on 1 to 9 ranks
   }
 }
 
-TEST_CASE("ranks that are processes get the oracle's bits", "[processes][carried]") {
+TEST_CASE("ranks that are processes get the oracle's bits", "[processes][all_transports]") {
   const int size = GENERATE(2, std::min(5, most_ranks()));
   const call_series calls{size};
   for (const rondo::options& path : every_path()) {
@@ -59,7 +59,7 @@ TEST_CASE("17 ranks that work in groups by NUMA node get the oracle's bits") {
   }));
 }
 
-TEST_CASE("ranks on several hosts get the oracle's bits whatever their placement", "[hosts][carried]") {
+TEST_CASE("ranks on several hosts get the oracle's bits whatever their placement", "[hosts][all_transports]") {
   using list = std::vector<int>;
   const list host_of_rank =
       GENERATE(filter([](const list& l) { return std::ssize(l) <= most_ranks(); },

@@ -38,7 +38,7 @@ struct rondo::element_traits<test::their_half> {
 
 namespace test {
 
-TEST_CASE("bfloat16 is rounded once, so 256 + 1 + 1 is 258 wherever the 256 is", "[carried]") {
+TEST_CASE("bfloat16 is rounded once, so 256 + 1 + 1 is 258 wherever the 256 is", "[all_transports]") {
   on_every_path(3, [](rondo::communicator& world) {
     for (int large = 0; large < 3; ++large) {
       std::vector<rondo::bfloat16> values(100, world.rank() == large ? 256.0F : 1.0F);
@@ -48,14 +48,14 @@ TEST_CASE("bfloat16 is rounded once, so 256 + 1 + 1 is 258 wherever the 256 is",
   });
 }
 
-TEST_CASE("the float16 average of 60000 does not overflow on the way", "[carried]") {
+TEST_CASE("the float16 average of 60000 does not overflow on the way", "[all_transports]") {
   on_every_path(4, [](rondo::communicator& world) {
     expect(world.allreduce(rondo::float16{60000}, rondo::avg) == 60000);
     expect(world.allreduce(their_half{0x7b53}, rondo::avg).bits == 0x7b53);
   });
 }
 
-TEST_CASE("min and max give NaN from any rank in the vector body and in the tail", "[carried]") {
+TEST_CASE("min and max give NaN from any rank in the vector body and in the tail", "[all_transports]") {
   on_every_path(4, [](rondo::communicator& world) {
     for (const std::uint32_t nan : {0x7fc00000U, 0xffc00000U, 0x7f800001U, 0xffffffffU})
       for (int culprit = 0; culprit < 4; ++culprit) {
@@ -73,7 +73,7 @@ TEST_CASE("min and max give NaN from any rank in the vector body and in the tail
   });
 }
 
-TEST_CASE("min and max rank minus zero below plus zero", "[carried]") {
+TEST_CASE("min and max rank minus zero below plus zero", "[all_transports]") {
   on_every_path(2, [](rondo::communicator& world) {
     for (int negative = 0; negative < 2; ++negative) {
       const std::uint32_t bits = world.rank() == negative ? 0x80000000 : 0;
@@ -88,7 +88,7 @@ TEST_CASE("min and max rank minus zero below plus zero", "[carried]") {
   });
 }
 
-TEST_CASE("a vector reduced whole and in pieces has the same bits", "[carried]") {
+TEST_CASE("a vector reduced whole and in pieces has the same bits", "[all_transports]") {
   on_every_path(6, [](rondo::communicator& world) {
     constexpr std::size_t count = 50'000;
     const oracle::bytes raw =
@@ -113,7 +113,7 @@ TEST_CASE("a caller's rounding mode changes no result and is left as it was") {
   }));
 }
 
-TEST_CASE("a user's operator is applied in the canonical order with lower ranks on the left", "[carried]") {
+TEST_CASE("a user's operator is applied in the canonical order with lower ranks on the left", "[all_transports]") {
   const auto [size, expected] =
       GENERATE(std::pair{1, "0"}, std::pair{3, "((01)2)"}, std::pair{6, "(((01)(23))(45))"},
                std::pair{7, "(((01)(23))((45)6))"}, std::pair{9, "((((01)(23))((45)(67)))8)"});

@@ -5,7 +5,7 @@
 
 namespace test {
 
-TEST_CASE("a count of 0 with null pointers succeeds, and the next call lines up", "[carried]") {
+TEST_CASE("a count of 0 with null pointers succeeds, and the next call lines up", "[all_transports]") {
   const rondo::options path = GENERATE(from_range(every_path()));
   require_all(run_world(as::threads, 3, path, [](rondo::communicator& world) {
     world.allreduce(std::span<double>{});

@@ -1,7 +1,7 @@
 // A libFuzzer target for the frames of a data stream. Each buffer is an allocation of just its size, and is freed when
 // its communicator is cancelled, so the sanitizer sees any byte that goes astray.
 #include <list>
-#include <rondo/transport/stream/recv_queue.hpp>
+#include <rondo/transport/protocol/recv_queue.hpp>
 
 #include "input.hpp"
 

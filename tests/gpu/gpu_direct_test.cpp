@@ -1,6 +1,6 @@
 // GPUDirect: GPU memory that goes straight to a transport. The tests' strict libfabric accepts the emulator's memory.
 #include <random>
-#include <rondo/engine/gpu/direct/exec_backend.hpp>
+#include <rondo/engine/gpu/gpudirect/schedule_steps.hpp>
 
 #include "emulator.hpp"
 #include "support/fabrics.hpp"

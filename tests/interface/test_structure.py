@@ -37,7 +37,7 @@ def test_the_examples_use_only_the_public_headers_and_names():
 def test_only_the_vendors_layer_names_a_vendor():
     """But for where hwloc and transports tell GPUs apart."""
     for header in HEADERS:
-        if not {"vendor", "hwloc_reader", "residence"} & {*header.parts, header.stem}:
+        if not {"vendor", "hwloc_reader", "memory_type"} & {*header.parts, header.stem}:
             assert not re.search(r"\b(cuda|hip)|nvidia|amdgcn", (ROOT / header).read_text(), re.IGNORECASE), header
 
 

@@ -7,7 +7,7 @@
 
 #include <filesystem>
 #include <fstream>
-#include <rondo/launch/dropped_variables.hpp>
+#include <rondo/launch/lost_environment.hpp>
 
 #include "launch/launcher_environment.hpp"
 #include "support/hosts.hpp"

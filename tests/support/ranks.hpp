@@ -71,7 +71,7 @@ void require_ending(const ending& actual, std::string_view how, const std::vecto
 void require_all(const std::vector<ending>& endings, std::string_view how = "finished",
                  const std::vector<int>& ranks = {});
 
-// Tests tagged [carried] run again on each library and provider, with TEST_NETWORK set to ucx or ofi.
+// Tests tagged [all_transports] run again on each library and provider, with TEST_NETWORK set to ucx or ofi.
 std::optional<std::string> network_under_test();
 
 std::vector<std::string> transports();

@@ -1,4 +1,5 @@
-// Runs all parties' schedules on symbols instead of numbers, with no buffering: a send ends only when its receive does.
+// Runs all participants' schedules on symbols instead of numbers, with no buffering: a send ends only when its receive
+// does.
 #pragma once
 
 #include <algorithm>
@@ -21,7 +22,7 @@ class schedule_checker {
   using block_range = rondo::detail::block_range;
   using buffer_kind = rondo::detail::buffer_kind;
 
-  // Throws std::logic_error at the first fault. `build` gives a party's schedule, and may be asked again.
+  // Throws std::logic_error at the first fault. `build` gives a participant's schedule, and may be asked again.
   schedule_checker(collective kind, const participant_list& participants, int root, bool in_place,
                    std::function<schedule(int)> build)
       : kind_{kind},
@@ -85,7 +86,7 @@ class schedule_checker {
     if (users) {
       const bool input = r.in == buffer_kind::input;
       require(input ? is_.reads(participant == root_) : is_.writes(participant == root_),
-              "a buffer that the party does not have");
+              "a buffer that the participant does not have");
       require(r.at == r.first && (!is_.has_shares() || (input ? is_.all_in : is_.all_out) ||
                                   (r.first == participant && r.blocks == 1)),
               "an overrun");

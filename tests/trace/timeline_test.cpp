@@ -40,7 +40,7 @@ struct trace_folder {
 
 }  // namespace
 
-TEST_CASE("stats count calls, messages, bytes and waiting", "[carried]") {
+TEST_CASE("stats count calls, messages, bytes and waiting", "[all_transports]") {
   const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const shared<std::atomic<bool>> waiting;
   require_all(run_world(as::threads, 2, path, [&](rondo::communicator& world) {

@@ -37,7 +37,8 @@ struct signalling_transport : rondo::transport::automatic {
 
 }  // namespace
 
-TEST_CASE("a buffer is released before the error is thrown, and other communicators carry on", "[processes][carried]") {
+TEST_CASE("a buffer is released before the error is thrown, and other communicators carry on",
+          "[processes][all_transports]") {
   const variable demand{"RONDO_TRANSPORT", GENERATE(from_range(transports()))};
   const int signal = GENERATE(SIGKILL, SIGSTOP);
   const bool victim_sends = GENERATE(false, true);
@@ -101,7 +102,8 @@ TEST_CASE("a buffer is released before the error is thrown, and other communicat
   }
 }
 
-TEST_CASE("aborts in the middle of long calls leave the job working, and nothing behind", "[processes][carried]") {
+TEST_CASE("aborts in the middle of long calls leave the job working, and nothing behind",
+          "[processes][all_transports]") {
   require_all(
       run_world(as::processes, 3, {.transport = GENERATE(from_range(transports()))}, [](rondo::communicator& world) {
         std::vector<int> data(4'000'000);
@@ -133,7 +135,7 @@ TEST_CASE("aborts in the middle of long calls leave the job working, and nothing
       }));
 }
 
-TEST_CASE("a death, a delay and a mismatch on another host name the rank", "[hosts][carried]") {
+TEST_CASE("a death, a delay and a mismatch on another host name the rank", "[hosts][all_transports]") {
   const std::string transport = GENERATE("", "shm+") + transports().back();
   on_hosts(2, "10.1.0.", [&](const network& hosts) {
     for (const std::string_view failure : {"peer_lost", "timeout", "mismatch"}) {

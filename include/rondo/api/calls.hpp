@@ -1,8 +1,9 @@
-// Every collective, send and receive, written once. The communicator and the classes of modes.hpp inherit them.
+// Every collective, send and receive, written once. The communicator and the classes of call_modifiers.hpp inherit
+// them.
 #pragma once
 
 #include <ranges>
-#include <rondo/core/arguments.hpp>
+#include <rondo/core/user_arguments.hpp>
 #include <rondo/device/cpu.hpp>
 #include <source_location>
 #include <span>
@@ -17,7 +18,7 @@ struct kernel_table;
 // NOLINTBEGIN(performance-unnecessary-value-param): an operator is taken by value so that a function decays
 
 // Each call erases its arguments' types, picks the fold kernel, and passes them to `Self::issue<Kind>(arguments,
-// callable, where)` or `Self::exchange(receive, send)`. The callable is a pointer to the user's own operator, or
+// callable, where)` or `Self::issue_messages(receive, send)`. The callable is a pointer to the user's own operator, or
 // nullptr. `Deferred` says that a call returns before it has run, so that its buffers must outlive it.
 template <class Self, class Device, class Result, bool Deferred>
 class calls {
@@ -141,20 +142,20 @@ class calls {
   template <any_buffer Data>
   Result send(Data&& data, int to, int tag = 0, location where = location::current()) {
     require_input<Data, Deferred>();
-    return self().exchange({.data = nothing, .where = where}, {true, view_of(data), to, tag, where});
+    return self().issue_messages({.data = nothing, .where = where}, {true, view_of(data), to, tag, where});
   }
 
   template <any_buffer Data>
   Result recv(Data&& data, int from, int tag = 0, location where = location::current()) {
     require_output<Data>();
-    return self().exchange({false, view_of(data), from, tag, where}, {.data = nothing, .where = where});
+    return self().issue_messages({false, view_of(data), from, tag, where}, {.data = nothing, .where = where});
   }
 
   template <any_buffer In, any_buffer Out>
   Result sendrecv(In&& in, int to, Out&& out, int from, int tag = 0, location where = location::current()) {
     require_input<In, Deferred>();
     require_output<Out>();
-    return self().exchange({false, view_of(out), from, tag, where}, {true, view_of(in), to, tag, where});
+    return self().issue_messages({false, view_of(out), from, tag, where}, {true, view_of(in), to, tag, where});
   }
 
  private:

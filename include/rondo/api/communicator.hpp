@@ -7,8 +7,8 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <rondo/api/call_modifiers.hpp>
 #include <rondo/api/job.hpp>
-#include <rondo/api/modes.hpp>
 #include <rondo/api/shared_array.hpp>
 #include <rondo/api/transports.hpp>
 #include <source_location>
@@ -138,8 +138,8 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
     detail::run_blocking<Device, Kind>(impl(), rank_, size_, args, where);
   }
 
-  void exchange(const detail::p2p_args& receive, const detail::p2p_args& send) {
-    detail::entry::exchange(impl(), receive, send, detail::entry::default_timeout(impl()));
+  void issue_messages(const detail::p2p_args& receive, const detail::p2p_args& send) {
+    detail::entry::sendrecv(impl(), receive, send, detail::entry::default_timeout(impl()));
   }
 
   timed_calls<Device> with_default_timeout() { return {impl(), detail::entry::default_timeout(impl())}; }

@@ -12,10 +12,10 @@
 #include <memory>
 #include <optional>
 #include <rondo/api/any_transport.hpp>
-#include <rondo/core/arguments.hpp>
 #include <rondo/core/locality.hpp>
 #include <rondo/core/options.hpp>
 #include <rondo/core/statistics.hpp>
+#include <rondo/core/user_arguments.hpp>
 #include <rondo/os/keep_loaded.hpp>
 #include <source_location>
 #include <string>
@@ -144,7 +144,7 @@ void run(comm_impl& comm, const call_words& header, const coll_args& args, std::
 [[noreturn, gnu::cold]] void refuse_blocking(comm_impl& comm, call_header header, arg_error bad,
                                              std::source_location where);
 void run_on_device(comm_impl& comm, const erased_call& call, const interval* timeout);
-void exchange(comm_impl& comm, const p2p_args& receive, const p2p_args& send, interval timeout);
+void sendrecv(comm_impl& comm, const p2p_args& receive, const p2p_args& send, interval timeout);
 
 // Moves the data of a call that the engine has already validated and numbered.
 template <collective Kind>

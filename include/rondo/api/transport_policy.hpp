@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <rondo/core/fingerprint.hpp>
 #include <rondo/core/link_costs.hpp>
-#include <rondo/core/residence.hpp>
+#include <rondo/core/memory_type.hpp>
 #include <string>
 #include <string_view>
 #include <vector>

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <rondo/core/arguments.hpp>
+#include <rondo/core/user_arguments.hpp>
 #include <utility>
 
 namespace rondo::detail {

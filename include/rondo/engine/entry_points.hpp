@@ -110,7 +110,7 @@ inline void entry::run_on_device(comm_impl& comm, const erased_call& call, const
 }
 
 // A refused send or receive takes no call number, since no other rank counts these calls.
-inline void entry::exchange(comm_impl& comm, const p2p_args& receive, const p2p_args& send, interval timeout) {
+inline void entry::sendrecv(comm_impl& comm, const p2p_args& receive, const p2p_args& send, interval timeout) {
   comm.require_open();
   p2p_pair pair{{receive}, {send}};
   arg_error bad = check_timeout(timeout);
@@ -150,14 +150,14 @@ inline request_handle entry::submit(const call_mode& mode, const erased_call& ca
   comm_impl& comm = *mode.comm;
   arg_error bad = check_timeout(mode.timeout);
   if (!bad) bad = check_buffers(comm, call);
-  op_group ops;
+  call_list ops;
   ops.add(comm, call, bad);
   return submit_ops(mode, std::move(ops));
 }
 
 inline request_handle entry::submit_messages(const call_mode& mode, const p2p_args& receive, const p2p_args& send) {
   comm_impl& comm = *mode.comm;
-  op_group ops;
+  call_list ops;
   const p2p_pair& pair = ops.messages.emplace_back(p2p_pair{{receive}, {send}});
   arg_error bad;
   for (const arg_error each : {check_buffers(comm, pair), ops.check_message_limit(comm), check_timeout(mode.timeout)})

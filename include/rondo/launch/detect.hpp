@@ -10,8 +10,8 @@
 #include <algorithm>
 #include <cstdlib>
 #include <optional>
-#include <rondo/launch/dropped_variables.hpp>
 #include <rondo/launch/launcher_table.hpp>
+#include <rondo/launch/lost_environment.hpp>
 #include <rondo/os/procfs.hpp>
 #include <string>
 #include <string_view>

@@ -7,7 +7,7 @@
 #include <chrono>
 #include <cstdint>
 #include <mutex>
-#include <rondo/core/arguments.hpp>
+#include <rondo/core/user_arguments.hpp>
 #include <rondo/os/json_append_file.hpp>
 #include <rondo/util/json_string.hpp>
 #include <string>

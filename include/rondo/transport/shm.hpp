@@ -4,8 +4,8 @@
 
 #include <memory>
 #include <rondo/api/entry_points.hpp>
-#include <rondo/transport/stream/shm_ring_stream.hpp>
-#include <rondo/transport/stream/stream_transport.hpp>
+#include <rondo/transport/protocol/shm_ring_stream.hpp>
+#include <rondo/transport/protocol/stream_transport.hpp>
 #include <string_view>
 
 namespace rondo::detail {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <memory>
-#include <rondo/transport/stream/stream_transport.hpp>
+#include <rondo/transport/protocol/stream_transport.hpp>
 #include <string_view>
 #include <utility>
 

@@ -32,7 +32,7 @@ void require_finished_but(const std::vector<ending>& endings, const std::vector<
 
 }  // namespace
 
-TEST_CASE("survivors go on in their old order, and receive nothing of the old traffic", "[processes][carried]") {
+TEST_CASE("survivors go on in their old order, and receive nothing of the old traffic", "[processes][all_transports]") {
   const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const int victim = GENERATE(0, 2);
   std::vector<int> rest{0, 1, 2, 3};

@@ -7,7 +7,7 @@
 
 namespace test {
 
-TEST_CASE("every survivor names the rank that was killed in the middle of a call", "[processes][carried]") {
+TEST_CASE("every survivor names the rank that was killed in the middle of a call", "[processes][all_transports]") {
   const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const int victim = GENERATE(0, 5);
   const auto endings = run_world(as::processes, 8, path, [&](rondo::communicator& world) {
@@ -86,7 +86,7 @@ TEST_CASE("a host whose link is cut is unreachable", "[hosts]") {
   });
 }
 
-TEST_CASE("a rank that leaves early is named with its last call", "[carried]") {
+TEST_CASE("a rank that leaves early is named with its last call", "[all_transports]") {
   const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const auto endings = run_world(as::threads, 4, path, [](rondo::communicator& world) {
     for (int call = 0; call < (world.rank() == 1 ? 9 : 10); ++call) std::ignore = world.allreduce(1.0);
@@ -98,7 +98,7 @@ TEST_CASE("a rank that leaves early is named with its last call", "[carried]") {
   }
 }
 
-TEST_CASE("everyone gets a broadcast whose root exits right after it", "[processes][carried]") {
+TEST_CASE("everyone gets a broadcast whose root exits right after it", "[processes][all_transports]") {
   const rondo::options path = GENERATE(from_range(every_path()));
   const std::size_t count = GENERATE(10U, 4'000'000U);
   INFO(name_of(path));
@@ -111,7 +111,7 @@ TEST_CASE("everyone gets a broadcast whose root exits right after it", "[process
   }));
 }
 
-TEST_CASE("abort from another thread ends every rank's wait with its reason", "[carried]") {
+TEST_CASE("abort from another thread ends every rank's wait with its reason", "[all_transports]") {
   const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const auto endings = run_world(as::threads, 3, path, [](rondo::communicator& world) {
     world.barrier();
@@ -134,7 +134,7 @@ TEST_CASE("a stop token aborts the job") {
   require_all(endings, "aborted", {1});
 }
 
-TEST_CASE("an operator that throws on one rank fails the others and reaches its own caller", "[carried]") {
+TEST_CASE("an operator that throws on one rank fails the others and reaches its own caller", "[all_transports]") {
   const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const auto endings = run_world(as::threads, 2, path, [](rondo::communicator& world) {
     std::ignore =
@@ -176,7 +176,8 @@ TEST_CASE("every survivor names a rank that is killed during start-up", "[proces
   require_all({endings.begin() + 1, endings.end()}, "peer_lost", {0});
 }
 
-TEST_CASE("pending requests end when a rank is killed, also those that do not involve it", "[processes][carried]") {
+TEST_CASE("pending requests end when a rank is killed, also those that do not involve it",
+          "[processes][all_transports]") {
   const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const shared<std::atomic<int>> posted;
   const auto endings = run_world(as::processes, 3, path, [&](rondo::communicator& world) {

@@ -37,7 +37,7 @@ struct differing_calls {
 
 }  // namespace
 
-TEST_CASE("different calls are a mismatch that shows both", "[carried]") {
+TEST_CASE("different calls are a mismatch that shows both", "[all_transports]") {
   const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const differing_calls calls = GENERATE(
       differing_calls{allreduce_of(100), allreduce_of(200), "sum of 100 float32", "sum of 200 float32"},
@@ -63,7 +63,7 @@ TEST_CASE("different calls are a mismatch that shows both", "[carried]") {
   }
 }
 
-TEST_CASE("a call refused on one rank never pairs the next with the others' present one", "[carried]") {
+TEST_CASE("a call refused on one rank never pairs the next with the others' present one", "[all_transports]") {
   const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const auto endings = run_world(as::threads, 2, path, [](rondo::communicator& world) {
     std::vector<float> data(3);

@@ -5,7 +5,7 @@
 
 namespace test {
 
-TEST_CASE("a late rank is named in a warning and then in a timeout, with its last call", "[carried]") {
+TEST_CASE("a late rank is named in a warning and then in a timeout, with its last call", "[all_transports]") {
   const std::string transport = GENERATE(from_range(transports()));
 
   const shared<std::atomic<bool>> warned;
@@ -42,7 +42,7 @@ TEST_CASE("a slow link that keeps moving data may hold up other ranks beyond the
   }));
 }
 
-TEST_CASE("a rank that is stuck inside a call is named in a timeout", "[carried]") {
+TEST_CASE("a rank that is stuck inside a call is named in a timeout", "[all_transports]") {
   const rondo::options path{.transport = GENERATE(from_range(transports())), .timeout = 1s, .log = "off"};
 
   const auto endings = run_world(as::threads, 2, path, [&](rondo::communicator& world) {
@@ -73,7 +73,7 @@ TEST_CASE("a waiting rank sleeps instead of spinning") {
   }));
 }
 
-TEST_CASE("on_idle runs while a rank waits, so it can do what the late rank is waiting for", "[carried]") {
+TEST_CASE("on_idle runs while a rank waits, so it can do what the late rank is waiting for", "[all_transports]") {
   const std::string transport = GENERATE(from_range(transports()));
   const shared<std::atomic<bool>> armed;
   const shared<std::atomic<int>> idled;

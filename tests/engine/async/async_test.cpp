@@ -3,7 +3,7 @@
 
 namespace test {
 
-TEST_CASE("async calls end, in order and with their callbacks, while no rank polls", "[carried]") {
+TEST_CASE("async calls end, in order and with their callbacks, while no rank polls", "[all_transports]") {
   require_all(
       run_world(as::threads, 3, {.transport = GENERATE(from_range(transports()))}, [](rondo::communicator& world) {
         std::vector<std::vector<int>> data(20, std::vector<int>(100'000, 1));
@@ -43,7 +43,7 @@ TEST_CASE("an async call returns at once, and keeps its own copy of the operator
   }));
 }
 
-TEST_CASE("a failure reaches every pending request, its callback and the next call", "[carried]") {
+TEST_CASE("a failure reaches every pending request, its callback and the next call", "[all_transports]") {
   const auto endings =
       run_world(as::threads, 2, {.transport = GENERATE(from_range(transports()))}, [](rondo::communicator& world) {
         if (world.rank() == 1) return world.barrier(), world.abort("enough");
@@ -119,7 +119,7 @@ TEST_CASE("a callback that uses its own communicator gets an error instead of wa
   CHECK_THAT(error_from([&] { r.wait(); }).what(), says("a completion callback cannot use its communicator"));
 }
 
-TEST_CASE("a receive whose peer has left ends although nobody waits for it", "[carried]") {
+TEST_CASE("a receive whose peer has left ends although nobody waits for it", "[all_transports]") {
   const int leaver = GENERATE(0, 1);
   const auto endings =
       run_world(as::threads, 2, {.transport = GENERATE(from_range(transports()))}, [&](rondo::communicator& world) {

@@ -5,7 +5,7 @@
 
 namespace test {
 
-TEST_CASE("a split numbers by key and then by rank, and leaves no_color out", "[carried]") {
+TEST_CASE("a split numbers by key and then by rank, and leaves no_color out", "[all_transports]") {
   require_all(
       run_world(as::threads, 7, {.transport = GENERATE(from_range(transports()))}, [](rondo::communicator& world) {
         const int me = world.rank();
@@ -25,7 +25,7 @@ TEST_CASE("a split numbers by key and then by rank, and leaves no_color out", "[
       }));
 }
 
-TEST_CASE("an idle split costs no socket or thread", "[processes][carried]") {
+TEST_CASE("an idle split costs no socket or thread", "[processes][all_transports]") {
   require_all(
       run_world(as::processes, 4, {.transport = GENERATE(from_range(transports()))}, [](rondo::communicator& world) {
         const auto used_split = [&](int color) {
@@ -49,7 +49,7 @@ TEST_CASE("an idle split costs no socket or thread", "[processes][carried]") {
 }
 
 TEST_CASE("communicators of one job run at once in different threads, and one that waits holds up no other",
-          "[carried]") {
+          "[all_transports]") {
   require_all(run_world(as::threads, 3, {.transport = GENERATE(from_range(transports())), .algorithm = "direct"},
                         [](rondo::communicator& world) {
                           std::array parts{world.split(0), world.split(0, -world.rank())};
@@ -75,7 +75,7 @@ TEST_CASE("communicators of one job run at once in different threads, and one th
 }
 
 TEST_CASE("a death fails only the communicators that the rank is in, each in its own numbering",
-          "[processes][carried]") {
+          "[processes][all_transports]") {
   const auto endings =
       run_world(as::processes, 6, {.transport = GENERATE(from_range(transports()))}, [](rondo::communicator& world) {
         rondo::communicator half = world.split(world.rank() % 2);
@@ -92,7 +92,7 @@ TEST_CASE("a death fails only the communicators that the rank is in, each in its
 }
 
 TEST_CASE("a communicator that fails in the middle of a long call leaves the shared connections to the others",
-          "[carried]") {
+          "[all_transports]") {
   require_all(run_world(as::threads, 3, {.transport = GENERATE(from_range(transports())), .algorithm = "direct"},
                         [](rondo::communicator& world) {
                           std::vector<int> data(2'000'000);

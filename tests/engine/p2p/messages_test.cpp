@@ -7,7 +7,7 @@
 namespace test {
 
 TEST_CASE("messages are matched in order for each peer and tag, apart from each other and from the collectives",
-          "[carried]") {
+          "[all_transports]") {
   const std::size_t count = GENERATE(1U, 1'500'000U);
   require_all(
       run_world(as::threads, 2, {.transport = GENERATE(from_range(transports()))}, [&](rondo::communicator& world) {
@@ -25,7 +25,7 @@ TEST_CASE("messages are matched in order for each peer and tag, apart from each 
       }));
 }
 
-TEST_CASE("a halo exchange may post all its receives before its sends", "[carried]") {
+TEST_CASE("a halo exchange may post all its receives before its sends", "[all_transports]") {
   require_all(run_world(
       as::threads, GENERATE(1, 2, 5), {.transport = GENERATE(from_range(transports()))},
       [](rondo::communicator& world) {
@@ -42,7 +42,8 @@ TEST_CASE("a halo exchange may post all its receives before its sends", "[carrie
       }));
 }
 
-TEST_CASE("the first short message between two ranks goes without its receive, whichever sends it", "[carried]") {
+TEST_CASE("the first short message between two ranks goes without its receive, whichever sends it",
+          "[all_transports]") {
   const int sender = GENERATE(0, 1);
   const shared<std::atomic<bool>> sent;
   require_all(
@@ -71,7 +72,7 @@ TEST_CASE("a rank can send to itself, and no_rank does nothing") {
   CHECK_THAT(error_from([&] { world.recv(data, 0); }).what(), says("a message from itself that it has not sent"));
 }
 
-TEST_CASE("a recv of another length or type is a mismatch that shows both, and writes nothing", "[carried]") {
+TEST_CASE("a recv of another length or type is a mismatch that shows both, and writes nothing", "[all_transports]") {
   const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const auto [count, as_float] =
       GENERATE(std::pair{3U, false}, std::pair{5U, false}, std::pair{4U, true}, std::pair{3'000'000U, false});
@@ -88,7 +89,7 @@ TEST_CASE("a recv of another length or type is a mismatch that shows both, and w
                                      says("recv of 4 int32 from rank 0 with tag 7 at messages_test.cpp:"));
 }
 
-TEST_CASE("a recv names a peer that has left, died or is late", "[processes][carried]") {
+TEST_CASE("a recv names a peer that has left, died or is late", "[processes][all_transports]") {
   const rondo::options path{.transport = GENERATE(from_range(transports())), .log = "off"};
   // Ranks 3 apart in a job of 8 are no neighbours of the control mesh.
   const int peer = GENERATE(0, 6);
@@ -109,7 +110,7 @@ TEST_CASE("a recv names a peer that has left, died or is late", "[processes][car
   CHECK_THAT(endings[1].message, says(fate));
 }
 
-TEST_CASE("what a rank sent before it left still arrives", "[processes][carried]") {
+TEST_CASE("what a rank sent before it left still arrives", "[processes][all_transports]") {
   require_all(
       run_world(as::processes, 2, {.transport = GENERATE(from_range(transports()))}, [](rondo::communicator& world) {
         std::vector<int> data(1000, world.rank());

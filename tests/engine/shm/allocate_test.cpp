@@ -6,7 +6,8 @@
 
 namespace test {
 
-TEST_CASE("allocated buffers give the oracle's bits at any offset, alone or mixed with ordinary ones", "[carried]") {
+TEST_CASE("allocated buffers give the oracle's bits at any offset, alone or mixed with ordinary ones",
+          "[all_transports]") {
   const int size = GENERATE(1, 2, 3, 5);
   const rondo::options path{.transport = GENERATE(from_range(transports()))};
   constexpr std::size_t count = 300'007;

@@ -1,4 +1,4 @@
-// What is particular to UCX and libfabric. The tests tagged [carried] run on them too.
+// What is particular to UCX and libfabric. The tests tagged [all_transports] run on them too.
 #include <csignal>
 #include <rondo/ofi.hpp>
 #include <rondo/os/memory.hpp>

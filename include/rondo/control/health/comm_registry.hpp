@@ -9,7 +9,7 @@
 #include <rondo/control/health/comm_monitor.hpp>
 #include <rondo/control/health/failure_detector.hpp>
 #include <rondo/control/health/final_call_checker.hpp>
-#include <rondo/control/net/extra_links.hpp>
+#include <rondo/control/net/mesh_repair.hpp>
 #include <string>
 #include <string_view>
 #include <vector>

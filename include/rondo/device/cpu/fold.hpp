@@ -8,8 +8,8 @@
 #include <cstddef>
 #include <rondo/core/reducer.hpp>
 #include <rondo/device/cpu/float_mode.hpp>
-#include <rondo/device/cpu/lanes.hpp>
-#include <rondo/device/cpu/rules.hpp>
+#include <rondo/device/cpu/reduction_ops.hpp>
+#include <rondo/device/cpu/simd_vectors.hpp>
 #include <span>
 #include <type_traits>
 

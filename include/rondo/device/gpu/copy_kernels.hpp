@@ -3,8 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <rondo/device/gpu/packs.hpp>
 #include <rondo/device/gpu/signal_kernels.hpp>
+#include <rondo/device/gpu/vector_loads.hpp>
 
 namespace rondo::detail::gpu {
 

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <rondo/device/gpu/kernel_args.hpp>
-#include <rondo/device/gpu/rules.hpp>
+#include <rondo/device/gpu/reduction_ops.hpp>
 #include <type_traits>
 
 namespace rondo::detail::gpu {

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <rondo/core/residence.hpp>
+#include <rondo/core/memory_type.hpp>
 #include <string>
 
 namespace rondo::detail::gpu {

@@ -115,8 +115,7 @@ class vendor_runtime final : public runtime {
   void add_capture_dependencies(stream_handle s, const std::vector<graph_node_handle>& handles) const override {
     std::vector<typename V::graph_node> nodes;
     nodes.reserve(handles.size());
-    for (const void* handle : handles)
-      nodes.push_back(static_cast<typename V::graph_node>(const_cast<void*>(handle)));
+    for (const void* handle : handles) nodes.push_back(static_cast<typename V::graph_node>(const_cast<void*>(handle)));
     V::add_capture_dependencies(as_stream(s), std::move(nodes));
   }
 

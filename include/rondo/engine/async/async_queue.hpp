@@ -26,7 +26,7 @@ namespace rondo::detail {
 
 class async_queue final : public async_interface, public os::exit_listener {
  public:
-  using entry = std::shared_ptr<pending_ops>;
+  using ops_pointer = std::shared_ptr<pending_ops>;
 
   // The communicator's queue, which is made on first use.
   static std::shared_ptr<async_queue> of(comm_impl& comm) {
@@ -40,7 +40,7 @@ class async_queue final : public async_interface, public os::exit_listener {
 
   explicit async_queue(comm_impl& comm) : async_interface{comm.state()}, comm_{comm}, job_{comm.job()} {}
 
-  void submit(const entry& ops) {
+  void submit(const ops_pointer& ops) {
     const bool has_messages = !ops->calls.messages.empty();
     const bool has_collectives = !has_messages || !ops->calls.collectives.empty() || ops->device_work;
     lock guard{lock_};
@@ -78,10 +78,10 @@ class async_queue final : public async_interface, public os::exit_listener {
     submit(ops);
   }
 
-  void wait(const entry& ops) override { await(ops, true); }
+  void wait(const ops_pointer& ops) override { await(ops, true); }
 
   // A failure is left for the communicator's next call to throw. If none does, the communicator's end reports it.
-  void drop(const entry& ops, bool unwinding) override {
+  void drop(const ops_pointer& ops, bool unwinding) override {
     if (!ops->done && runs_on_this_thread()) return;
     if (!ops->done && unwinding) abort_if_pending("an exception destroyed a pending request");
     if (!ops->done) await(ops, false);
@@ -97,7 +97,7 @@ class async_queue final : public async_interface, public os::exit_listener {
   void at_exit() noexcept override try {
     if (!state->health.failed()) return;
     lock guard{lock_};
-    for (const entry& ops : std::exchange(failed_, {})) note_ignored(*ops, true);
+    for (const ops_pointer& ops : std::exchange(failed_, {})) note_ignored(*ops, true);
     guard.unlock();
     job_->communicators.report_ignored_call(*state, true);
   } catch (...) {  // NOLINT(bugprone-empty-catch): from on_unhandled
@@ -116,7 +116,7 @@ class async_queue final : public async_interface, public os::exit_listener {
   void finish_all() override {
     lock guard = lock_for_waiting();
     work_until(guard, [&] { return queue_.empty() && !running_; });
-    while (!in_flight_.empty()) await_messages(guard, entry{in_flight_.front()}, {in_flight_.front()->timeout});
+    while (!in_flight_.empty()) await_messages(guard, ops_pointer{in_flight_.front()}, {in_flight_.front()->timeout});
     work_until(guard, [&] { return unfinished_ == 0; });
   }
 
@@ -148,7 +148,7 @@ class async_queue final : public async_interface, public os::exit_listener {
   }
 
   // `throws` says that the caller will pass a failure on to the user.
-  void await(const entry& ops, bool throws) {
+  void await(const ops_pointer& ops, bool throws) {
     lock guard = lock_for_waiting();
     ++request_waiters_;
     work_until(guard, [&] { return ops->parts <= (ops->in_flight ? 1 : 0); }, throws);
@@ -202,19 +202,19 @@ class async_queue final : public async_interface, public os::exit_listener {
 
   // The p2p thread's loop. It has no timeout, since a receive may be posted long before its send.
   void run_messages(lock& guard) {
-    std::vector<entry> watched;
-    peer_probe probe;
+    std::vector<ops_pointer> watched;
+    peer_left_check left_check;
     wait_context waiter = comm_.make_waiter({.timeout = never, .background = true});
     waiter.on_stall = [&](interval /*waited*/) {
-      if (!probe.due()) return;
+      if (!left_check.due()) return;
       std::vector<p2p_op*> all;
-      for (const entry& ops : watched) p2p_request{comm_, ops->calls.messages}.list(all);
-      peer_probe::run(comm_.endpoint(), waiter, std::move(all));
+      for (const ops_pointer& ops : watched) p2p_request{comm_, ops->calls.messages}.list(all);
+      peer_left_check::run(comm_.endpoint(), waiter, std::move(all));
     };
     while (idle_until(guard, [&] { return !in_flight_.empty(); })) {
       watched = in_flight_;
       const std::uint64_t changes_seen = changes_;
-      const auto is_open = [&](const entry& ops) { return !p2p_request{comm_, ops->calls.messages}.settled(); };
+      const auto is_open = [&](const ops_pointer& ops) { return !p2p_request{comm_, ops->calls.messages}.settled(); };
 
       // The wait ends when some messages have ended or `in_flight_` has changed, and leaves those that ended in
       // `watched`. After a failure all remain there, and so all are ended below.
@@ -224,7 +224,7 @@ class async_queue final : public async_interface, public os::exit_listener {
         return true;
       };
       std::ignore = run_unlocked(guard, [&] { comm_.endpoint().await(waiter, ready, [] { return 0U; }); });
-      for (const entry& ops : watched)
+      for (const ops_pointer& ops : watched)
         if (ops->in_flight) await_messages(guard, ops, {.timeout = never, .background = true});
       watched.clear();
     }
@@ -268,11 +268,11 @@ class async_queue final : public async_interface, public os::exit_listener {
   void sleep(lock& guard, interval limit) {
     if (!comm_.device && !job_->config.user_options.on_idle) return changed_.wait(guard);
     if (changed_.wait_for(guard, limit) == std::cv_status::timeout && comm_.device)
-      std::ignore = run_unlocked(guard, [&] { comm_.device->probe(); });
+      std::ignore = run_unlocked(guard, [&] { comm_.device->check_gpu_fault(); });
   }
 
   void run_next(lock& guard, bool background) {
-    const entry ops = std::move(queue_.front());
+    const ops_pointer ops = std::move(queue_.front());
     queue_.pop_front();
     running_ = true;
     const std::exception_ptr failure = run_unlocked(guard, [&] {
@@ -290,7 +290,7 @@ class async_queue final : public async_interface, public os::exit_listener {
   }
 
   // Several threads may wait for the same messages. The first to return ends that part.
-  void await_messages(lock& guard, const entry& ops, wait_options options) {
+  void await_messages(lock& guard, const ops_pointer& ops, wait_options options) {
     std::exception_ptr failure =
         run_unlocked(guard, [&] { p2p_request{comm_, ops->calls.messages}.wait(options, true); });
     if (!std::exchange(ops->in_flight, false)) return;
@@ -304,7 +304,7 @@ class async_queue final : public async_interface, public os::exit_listener {
   }
 
   // The end of the last part calls the completion callback, and then ends the request.
-  void end_part(lock& guard, const entry& ops, const std::exception_ptr& failure) {
+  void end_part(lock& guard, const ops_pointer& ops, const std::exception_ptr& failure) {
     if (!ops->failure) ops->failure = failure;
     if (--ops->parts != 0) return;
     if (ops->on_completion) {
@@ -332,9 +332,9 @@ class async_queue final : public async_interface, public os::exit_listener {
 
   std::mutex lock_;  // guards all below, and each entry until it is done; taken before the transport's lock
   std::condition_variable changed_;
-  std::deque<entry> queue_;                              // with collectives that have not begun
-  std::vector<entry> in_flight_;                         // with messages that have not ended
-  std::set<entry> failed_;                               // whose requests have not been destroyed
+  std::deque<ops_pointer> queue_;                        // with collectives that have not begun
+  std::vector<ops_pointer> in_flight_;                   // with messages that have not ended
+  std::set<ops_pointer> failed_;                         // whose requests have not been destroyed
   std::vector<std::thread::id> working_, calling_back_;  // the threads inside `run_unlocked`, and inside a callback
   std::size_t unfinished_ = 0, messages_ = 0, request_waiters_ = 0;
   bool running_ = false, closing_ = false;

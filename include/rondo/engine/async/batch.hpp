@@ -15,7 +15,7 @@ namespace rondo::detail {
 // Blocks until validated sends and receives have ended.
 inline void run_messages(comm_impl& comm, std::span<p2p_pair> pairs, interval timeout) {
   if (comm.device) {
-    comm.device->exchange(pairs, timeout);
+    comm.device->sendrecv(pairs, timeout);
   } else {
     exchange_messages(comm, pairs, timeout);
   }
@@ -67,7 +67,7 @@ class batch_impl {
 
   // Leaves the batch empty, whether or not it throws.
   request_handle run(std::source_location where) {
-    op_group calls = std::exchange(calls_, {});
+    call_list calls = std::exchange(calls_, {});
     std::string reason = buffers_.take_error();
     for (const arg_error bad : {check_timeout(mode_.timeout), calls.check_message_limit(comm())})
       if (bad) reason = explain(bad);
@@ -87,7 +87,7 @@ class batch_impl {
  private:
   [[nodiscard]] comm_impl& comm() const { return *mode_.comm; }
 
-  void run_collectives(const op_group& calls) const {
+  void run_collectives(const call_list& calls) const {
     comm().drain_async();
     comm().with_wait_options({mode_.timeout}, [&] {
       if (comm().device) {
@@ -99,7 +99,7 @@ class batch_impl {
   }
 
   // The messages must advance while the collectives run, which takes the async queue's threads.
-  void run_both(op_group calls) const {
+  void run_both(call_list calls) const {
     const request_handle request =
         submit_ops({.comm = mode_.comm, .timeout = mode_.timeout, .returns_request = true}, std::move(calls));
     try {
@@ -113,7 +113,7 @@ class batch_impl {
   call_mode mode_;
   std::shared_ptr<const job_context> job_;
   std::shared_ptr<const comm_state> state_;
-  op_group calls_;
+  call_list calls_;
   overlap_checker buffers_;
   os::fork_guard fork_guard_;
   int exceptions_ = std::uncaught_exceptions();

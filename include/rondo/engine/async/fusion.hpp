@@ -7,13 +7,13 @@
 
 #include <algorithm>
 #include <deque>
-#include <rondo/engine/async/op_group.hpp>
+#include <rondo/engine/async/call_list.hpp>
 #include <utility>
 #include <vector>
 
 namespace rondo::detail {
 
-// One collective as it runs, with the copies into and out of the fusion buffer. It points into its op_group.
+// One collective as it runs, with the copies into and out of the fusion buffer. It points into its call_list.
 struct fused_op {
   const queued_call* first;
   call_header header = first->header;

@@ -11,7 +11,7 @@
 namespace rondo::detail {
 
 // Returns an empty handle for calls on a stream, which have no request.
-inline request_handle submit_ops(const call_mode& mode, op_group calls) {
+inline request_handle submit_ops(const call_mode& mode, call_list calls) {
   comm_impl& comm = *mode.comm;
   comm.require_open();
 

@@ -95,7 +95,7 @@ class comm_impl final : public call_sequencer {
   // Throws a known failure. With `only_receives` it lets a lost peer pass, whose messages may have been sent before.
   void check(bool only_receives = false) {
     require_open();
-    if (device) device->audit();
+    if (device) device->check_kernel_error();
     const comm_health& health = state()->health;
     if (!health.failed()) return;
     if (has_thrown() || !only_receives || health.failure().cause.code() != errc::peer_lost) throw_failure();
@@ -104,7 +104,7 @@ class comm_impl final : public call_sequencer {
   // As `check`, but it also asks the GPU's runtime, since the user may have seen a stream fail.
   void check_with_device() {
     require_open();
-    if (device) device->probe();
+    if (device) device->check_gpu_fault();
     check();
   }
 
@@ -138,7 +138,7 @@ class comm_impl final : public call_sequencer {
   }
 
   void release() {
-    if (device) device->settle();
+    if (device) device->finish_stream_calls();
     if (device && std::uncaught_exceptions() == 0 && device->has_unreported_failure())
       state()->health.note_ignored({"call on a stream", true, job()->communicators.known_failures()});
     if (async_queue) async_queue->shut_down();

@@ -31,21 +31,21 @@ class device_backend {
   virtual arg_error check_buffers(collective kind, const arguments& args) = 0;
   virtual arg_error check_buffers(const p2p_pair& pair) = 0;
 
-  // Blocking calls. Their arguments have been validated, and for all but `exchange` earlier async calls have ended.
+  // Blocking calls. Their arguments have been validated, and for all but `sendrecv` earlier async calls have ended.
   // With `host_value`, the call's one element lies in host memory.
   virtual void run(queued_call& call, bool host_value) = 0;
   virtual void run(const std::deque<queued_call>& batch) = 0;
-  virtual void exchange(std::span<p2p_pair> pairs, interval timeout) = 0;
+  virtual void sendrecv(std::span<p2p_pair> pairs, interval timeout) = 0;
   virtual os::mapping allocate(const call_header& header, std::uint64_t count, std::source_location where) = 0;
 
   // Enqueues calls on the user's stream, or with no stream on the communicator's own, and returns at once.
   virtual void submit(const std::shared_ptr<pending_ops>& ops, any_stream stream) = 0;
   virtual void synchronize(void* stream) = 0;
 
-  // Each fails the communicator if it finds a reason. `audit` reads what the kernels have reported. `probe` asks the
-  // vendor's runtime, which a thread must not do while it runs the host's half of a call.
-  virtual void audit() = 0;
-  virtual void probe() = 0;
+  // Each fails the communicator if it finds a reason. `check_kernel_error` reads what the kernels have reported.
+  // `check_gpu_fault` asks the vendor's runtime, which a thread must not do while it runs the host's half of a call.
+  virtual void check_kernel_error() = 0;
+  virtual void check_gpu_fault() = 0;
 
   // Whether a call on a stream has failed, and the program has been given no error.
   [[nodiscard]] virtual bool has_unreported_failure() const = 0;
@@ -55,7 +55,7 @@ class device_backend {
 
   // Called before the communicator ends. It lets the host catch up with the calls that the GPU has finished, and
   // decides what becomes of streams that still hold unfinished ones.
-  virtual void settle() noexcept = 0;
+  virtual void finish_stream_calls() noexcept = 0;
 };
 
 }  // namespace rondo::detail

@@ -38,7 +38,7 @@ class backend final : public device_backend {
     run_blocking(gpu_, call);
   }
   void run(const std::deque<queued_call>& batch) override { run_blocking_batch(gpu_, batch); }
-  void exchange(std::span<p2p_pair> pairs, interval timeout) override { exchange_blocking(gpu_, pairs, timeout); }
+  void sendrecv(std::span<p2p_pair> pairs, interval timeout) override { exchange_blocking(gpu_, pairs, timeout); }
   os::mapping allocate(const call_header& header, std::uint64_t count, std::source_location where) override {
     return allocate_array(gpu_, header, count, where);
   }
@@ -48,11 +48,11 @@ class backend final : public device_backend {
   }
   void synchronize(void* stream) override { synchronize_stream(gpu_, stream); }
 
-  void audit() override { check_kernel_error(gpu_); }
-  void probe() override { check_gpu_fault(gpu_); }
+  void check_kernel_error() override { gpu::check_kernel_error(gpu_); }
+  void check_gpu_fault() override { gpu::check_gpu_fault(gpu_); }
   [[nodiscard]] bool has_unreported_failure() const override { return has_unreported_stream_failure(gpu_); }
   void unmap_peers() override { unmap_peer_buffers(gpu_); }
-  void settle() noexcept override { finish_stream_calls(gpu_); }
+  void finish_stream_calls() noexcept override { gpu::finish_stream_calls(gpu_); }
 
  private:
   gpu_context gpu_;

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <memory>
 #include <rondo/engine/async/fusion.hpp>
-#include <rondo/engine/gpu/direct/gpu_direct.hpp>
+#include <rondo/engine/gpu/gpudirect/transfers.hpp>
 #include <rondo/engine/gpu/peer/verify.hpp>
 #include <rondo/engine/gpu/staging_copier.hpp>
 #include <rondo/engine/gpu/stream_order.hpp>

@@ -10,7 +10,7 @@
 #include <optional>
 #include <rondo/engine/gpu/kernel_monitor.hpp>
 #include <rondo/engine/gpu/memory_pool.hpp>
-#include <rondo/engine/plan/copy_engine.hpp>
+#include <rondo/engine/plan/staging_copy_interface.hpp>
 
 namespace rondo::detail::gpu {
 

@@ -46,7 +46,7 @@ class stream_op {
  public:
   // Takes the collectives out of `calls`, fuses them and plans them. On a user's stream it takes the messages too.
   // `capture_id` is zero unless the stream is being captured.
-  stream_op(gpu_context& gpu, op_group& calls, std::optional<stream_handle> user_stream, std::uint64_t capture_id)
+  stream_op(gpu_context& gpu, call_list& calls, std::optional<stream_handle> user_stream, std::uint64_t capture_id)
       : gpu_{gpu},
         stream_{user_stream.value_or(gpu.own_stream())},
         on_user_stream_{user_stream.has_value()},

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
-#include <rondo/core/arguments.hpp>
 #include <rondo/core/duration.hpp>
+#include <rondo/core/user_arguments.hpp>
 #include <rondo/transport/context.hpp>
 #include <span>
 #include <string>
@@ -22,7 +22,7 @@ struct p2p_op {
   std::vector<std::byte> copy{};  // the outgoing data of an in-place sendrecv
   transport::residence where{};
 
-  // What the last `peer_probe` found.
+  // What the last `peer_left_check` found.
   std::optional<std::uint32_t> steps_seen{};
   bool peer_had_left = false;
 };

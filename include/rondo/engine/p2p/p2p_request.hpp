@@ -8,7 +8,7 @@
 #include <rondo/config/wait_deadline.hpp>
 #include <rondo/engine/comm/comm_impl.hpp>
 #include <rondo/engine/p2p/p2p_op.hpp>
-#include <rondo/engine/p2p/peer_probe.hpp>
+#include <rondo/engine/p2p/peer_left_check.hpp>
 #include <span>
 #include <string>
 #include <vector>
@@ -137,7 +137,7 @@ class p2p_request {
     if (!async && probe_.due()) {
       std::vector<p2p_op*> all;
       list(all);
-      peer_probe::run(owner_.endpoint(), waiter, std::move(all));
+      peer_left_check::run(owner_.endpoint(), waiter, std::move(all));
     }
     if (!deadline_) deadline_.emplace(waiter.config, waiter.options.timeout);
     const auto find_cause = [&](interval length) { return diagnose(waiter, length); };
@@ -169,7 +169,7 @@ class p2p_request {
   comm_impl& owner_;
   std::span<p2p_pair> pairs_;
   const p2p_op* awaited_ = nullptr;
-  peer_probe probe_;
+  peer_left_check probe_;
   bool asleep_ = false;
   std::optional<wait_deadline> deadline_;  // made at the first sleep, so that a short wait does not pay for it
 };

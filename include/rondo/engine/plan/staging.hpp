@@ -11,8 +11,8 @@
 #include <cstdint>
 #include <rondo/core/coll_args.hpp>
 #include <rondo/device/cpu/copy.hpp>
-#include <rondo/engine/plan/copy_engine.hpp>
 #include <rondo/engine/plan/pipeline.hpp>
+#include <rondo/engine/plan/staging_copy_interface.hpp>
 #include <rondo/engine/wait/wait_context.hpp>
 #include <rondo/os/memory.hpp>
 #include <span>

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <rondo/core/coll_args.hpp>
 #include <rondo/device/cpu/copy.hpp>
-#include <rondo/engine/shm/exchange.hpp>
+#include <rondo/engine/shm/single_pass.hpp>
 #include <span>
 
 namespace rondo::detail {

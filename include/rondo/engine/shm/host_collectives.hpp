@@ -10,7 +10,7 @@
 #include <rondo/engine/shm/allocations.hpp>
 #include <rondo/engine/shm/allreduce.hpp>
 #include <rondo/engine/shm/broadcast.hpp>
-#include <rondo/engine/shm/exchange_collectives.hpp>
+#include <rondo/engine/shm/single_pass_collectives.hpp>
 #include <rondo/engine/shm/zero_copy.hpp>
 #include <utility>
 #include <vector>

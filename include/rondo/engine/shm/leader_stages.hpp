@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <rondo/engine/net/schedule_executor.hpp>
 #include <rondo/engine/shm/broadcast.hpp>
-#include <rondo/engine/shm/exchange.hpp>
+#include <rondo/engine/shm/single_pass.hpp>
 #include <utility>
 #include <vector>
 

@@ -9,7 +9,7 @@
 #include <map>
 #include <rondo/transport/fabric/bulk_endpoint.hpp>
 #include <rondo/transport/fabric/peers.hpp>
-#include <rondo/transport/stream/bulk_path.hpp>
+#include <rondo/transport/protocol/bulk_path.hpp>
 #include <string>
 #include <utility>
 

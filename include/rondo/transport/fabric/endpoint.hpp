@@ -4,7 +4,7 @@
 
 #include <array>
 #include <cstdint>
-#include <rondo/core/residence.hpp>
+#include <rondo/core/memory_type.hpp>
 #include <string>
 #include <string_view>
 #include <vector>

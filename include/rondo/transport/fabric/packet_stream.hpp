@@ -8,7 +8,7 @@
 #include <cstring>
 #include <deque>
 #include <rondo/transport/fabric/packet_channel.hpp>
-#include <rondo/transport/stream/byte_stream.hpp>
+#include <rondo/transport/protocol/byte_stream.hpp>
 #include <string>
 #include <utility>
 

@@ -5,7 +5,7 @@
 #include <memory>
 #include <rondo/transport/fabric/packet_stream.hpp>
 #include <rondo/transport/fabric/wireup.hpp>
-#include <rondo/transport/stream/stream_set.hpp>
+#include <rondo/transport/protocol/stream_set.hpp>
 #include <utility>
 #include <vector>
 

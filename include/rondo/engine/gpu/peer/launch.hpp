@@ -2,8 +2,8 @@
 #pragma once
 
 #include <bit>
+#include <rondo/engine/gpu/peer/collective_patterns.hpp>
 #include <rondo/engine/gpu/peer/memory.hpp>
-#include <rondo/engine/gpu/peer/patterns.hpp>
 #include <rondo/engine/plan/plan.hpp>
 
 namespace rondo::detail::gpu {

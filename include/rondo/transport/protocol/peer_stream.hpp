@@ -2,8 +2,8 @@
 #pragma once
 
 #include <memory>
-#include <rondo/transport/stream/recv_queue.hpp>
-#include <rondo/transport/stream/send_queue.hpp>
+#include <rondo/transport/protocol/recv_queue.hpp>
+#include <rondo/transport/protocol/send_queue.hpp>
 
 namespace rondo::detail {
 

@@ -19,7 +19,7 @@ struct footprint {
     return pages;
   }
 
-  // What rank 0 has gained since. Ranks remember each other's news for two minutes, at 16 bytes a piece.
+  // What rank 0 has gained since. Ranks remember each other's gossip for two minutes, at 16 bytes a piece.
   void expect_flat(std::string_view over) const {
     wait_until([&] { return entries_in("/proc/self/task") <= threads; });  // a joined thread lingers in /proc
     const footprint now;

@@ -68,7 +68,7 @@ class [[nodiscard]] basic_batch : public detail::calls<basic_batch<Device, Resul
     detail::entry::add_to_batch(impl_.get(), detail::call_for_later<Kind>(args, callable, where));
   }
 
-  void exchange(const detail::p2p_args& receive, const detail::p2p_args& send) {
+  void issue_messages(const detail::p2p_args& receive, const detail::p2p_args& send) {
     detail::entry::add_messages_to_batch(impl_.get(), receive, send);
   }
 
@@ -93,7 +93,7 @@ class [[nodiscard]] deferred_calls : public calls<deferred_calls<Device, Result>
     return request_access::make<Result>(entry::submit(mode_, call_for_later<Kind>(args, callable, where)));
   }
 
-  Result exchange(const p2p_args& receive, const p2p_args& send) {
+  Result issue_messages(const p2p_args& receive, const p2p_args& send) {
     return request_access::make<Result>(entry::submit_messages(mode_, receive, send));
   }
 
@@ -134,8 +134,8 @@ class [[nodiscard]] timed_calls : public detail::calls<timed_calls<Device>, Devi
                                        &timeout_);
   }
 
-  void exchange(const detail::p2p_args& receive, const detail::p2p_args& send) {
-    detail::entry::exchange(*comm_, receive, send, timeout_);
+  void issue_messages(const detail::p2p_args& receive, const detail::p2p_args& send) {
+    detail::entry::sendrecv(*comm_, receive, send, timeout_);
   }
 
   detail::comm_impl* comm_;
@@ -156,7 +156,7 @@ class [[nodiscard]] planned_calls : public detail::calls<planned_calls<Device>, 
     return detail::entry::describe_plan(*comm_, {Kind, nullptr, args, where});
   }
 
-  std::string exchange(const detail::p2p_args& receive, const detail::p2p_args& send) {
+  std::string issue_messages(const detail::p2p_args& receive, const detail::p2p_args& send) {
     return detail::entry::describe_messages(*comm_, receive, send);
   }
 

@@ -15,7 +15,7 @@
 #include <rondo/device/cpu/copy.hpp>
 #include <rondo/os/memory.hpp>
 #include <rondo/transport/context.hpp>
-#include <rondo/transport/stream/byte_stream.hpp>
+#include <rondo/transport/protocol/byte_stream.hpp>
 #include <utility>
 
 namespace rondo::detail {

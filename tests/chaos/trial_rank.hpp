@@ -12,9 +12,9 @@
 
 namespace test::chaos {
 
-class repertoire {
+class call_mix {
  public:
-  explicit repertoire(std::uint64_t seed) : seed_{seed} {}
+  explicit call_mix(std::uint64_t seed) : seed_{seed} {}
 
   const std::vector<call_case>& for_size(int size) {
     std::vector<call_case>& cases = by_size_[size];
@@ -36,13 +36,13 @@ class repertoire {
   std::map<int, std::vector<call_case>> by_size_;
 };
 
-class player {
+class trial_rank {
  public:
-  player(const plan& p, int rank, repertoire& cases, board& shared)
+  trial_rank(const plan& p, int rank, call_mix& cases, shared_state& shared)
       : plan_{p},
         rank_{rank},
         cases_{cases},
-        board_{shared},
+        shared_{shared},
         report_{shared.reports.at(static_cast<std::size_t>(rank))},
         members_(static_cast<std::size_t>(p.size)),
         own_{(p.seed * 16) + static_cast<unsigned>(rank)} {
@@ -85,7 +85,7 @@ class player {
       note_first(problem);
       return report::end::never_joined;
     }
-    ++board_.joined;
+    ++shared_.joined;
     for (std::optional<std::pair<int, std::uint64_t>> before;;) {
       try {
         if (before) verify_lineage(*world, before->first, before->second);
@@ -105,7 +105,7 @@ class player {
   }
 
   void shrink(rondo::communicator& world) {
-    ++board_.shrinking;
+    ++shared_.shrinking;
     const clock::time_point start = clock::now();
     world = world.shrink();
     report_.longest_shrink = std::max(report_.longest_shrink, clock::now() - start);
@@ -113,7 +113,7 @@ class player {
     rank_set& all = report_.memberships.at(report_.shrinks++);
     for (int& member : now) all |= only(member = members_.at(static_cast<std::size_t>(member)));
     members_ = now;
-    ++board_.shrunk;
+    ++shared_.shrunk;
   }
 
   static void verify_lineage(rondo::communicator& world, int old_rank, std::uint64_t last_call) {
@@ -127,8 +127,8 @@ class player {
     host_place place;
     do {
       for (const call_case& s : cases_.for_size(world.size())) {
-        if (rank_ == plan_.victim && s.kind != call::sendrecv && board_.misbehave.exchange(false)) {
-          board_.struck_at = clock::now();
+        if (rank_ == plan_.victim && s.kind != call::sendrecv && shared_.misbehave.exchange(false)) {
+          shared_.struck_at = clock::now();
           if (plan_.what == fault::leave) return report::end::left;
           misbehave(world);
           continue;
@@ -138,7 +138,7 @@ class player {
         buffers.verify("chaos", place);
         ++report_.verified;
       }
-    } while (world.allreduce(board_.finish ? 1 : 0, rondo::min) == 0);
+    } while (world.allreduce(shared_.finish ? 1 : 0, rondo::min) == 0);
     try {
       world.close();
     } catch (const rondo::error& problem) {  // a link that is mended may let a doomed rank finish its last call
@@ -159,8 +159,8 @@ class player {
 
   const plan& plan_;
   int rank_;
-  repertoire& cases_;
-  board& board_;
+  call_mix& cases_;
+  shared_state& shared_;
   report& report_;
   std::vector<int> members_;
   std::mt19937_64 own_;

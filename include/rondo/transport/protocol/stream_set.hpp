@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <memory>
-#include <rondo/transport/stream/peer_stream.hpp>
+#include <rondo/transport/protocol/peer_stream.hpp>
 #include <utility>
 #include <vector>
 

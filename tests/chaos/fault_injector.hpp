@@ -1,4 +1,4 @@
-// Runs one chaos trial on hosts of its own: it starts the ranks, pesters their ports, and deals the faults.
+// Runs one chaos trial on hosts of its own: it starts the ranks, sends junk to their ports, and injects the faults.
 #pragma once
 
 #include <sys/prctl.h>
@@ -9,16 +9,17 @@
 #include <random>
 #include <rondo/os/socket.hpp>
 
-#include "chaos/player.hpp"
+#include "chaos/trial_rank.hpp"
 #include "support/hosts.hpp"
 
 namespace test::chaos {
 
-class conductor {
+class fault_injector {
  public:
   // It moves the calling process into the trial's network, and the ranks end with that process.
-  conductor(const plan& p, board& shared) : plan_{p}, board_{shared}, hosts_{p.hosts, "10.1.0."}, random_{p.seed} {
-    repertoire cases{p.seed};
+  fault_injector(const plan& p, shared_state& shared)
+      : plan_{p}, shared_{shared}, hosts_{p.hosts, "10.1.0."}, random_{p.seed} {
+    call_mix cases{p.seed};
     cases.for_size(p.size);
     for (int rank = 0; rank < p.size; ++rank) {
       pids_.push_back(::fork());
@@ -26,24 +27,24 @@ class conductor {
       if (pids_.back() != 0) continue;
       ::prctl(PR_SET_PDEATHSIG, SIGKILL);
       hosts_.join(p.host_of[static_cast<std::size_t>(rank)]);
-      player{p, rank, cases, shared}.run();
+      trial_rank{p, rank, cases, shared}.run();
       ::_exit(0);
     }
     hosts_.join(0);
   }
 
   void run() {
-    if (!plan_.during_start_up) pester_until([&] { return board_.joined == plan_.size || running() == 0; });
+    if (!plan_.during_start_up) pester_until([&] { return shared_.joined == plan_.size || running() == 0; });
     std::this_thread::sleep_for(plan_.delay);
     strike();
     if (plan_.second_victim >= 0) {
-      pester_until([&] { return board_.shrinking != 0 || (running() & ~plan_.hit()) == 0; });
+      pester_until([&] { return shared_.shrinking != 0 || (running() & ~plan_.hit()) == 0; });
       std::this_thread::sleep_for(plan_.second_delay);
       signal(plan_.second_victim, SIGKILL);
     }
-    board_.finish = true;
+    shared_.finish = true;
     if (plan_.what >= fault::freeze) {
-      pester_until([&] { return (plan_.comes_back_early && board_.shrunk != 0) || (running() & ~plan_.hit()) == 0; });
+      pester_until([&] { return (plan_.comes_back_early && shared_.shrunk != 0) || (running() & ~plan_.hit()) == 0; });
       plan_.what == fault::cut ? hosts_.ip(0, "link set port1 master wire") : signal(plan_.victim, SIGCONT);
     }
     pester_until([&] { return running() == 0; });
@@ -52,7 +53,7 @@ class conductor {
  private:
   void strike() {
     if (plan_.what == fault::cut) hosts_.ip(0, "link set port1 nomaster");  // packets vanish, and no host is told
-    board_.struck_at = clock::now();
+    shared_.struck_at = clock::now();
     if (plan_.what == fault::kill) signal(plan_.victim, SIGKILL);
     if (plan_.what == fault::pause || plan_.what == fault::freeze) signal(plan_.victim, SIGSTOP);
     if (plan_.what == fault::pause) {
@@ -60,8 +61,8 @@ class conductor {
       signal(plan_.victim, SIGCONT);
     }
     if (plan_.what < fault::leave || plan_.what > fault::mismatch) return;
-    board_.misbehave = true;
-    pester_until([&] { return !board_.misbehave || running() == 0; });
+    shared_.misbehave = true;
+    pester_until([&] { return !shared_.misbehave || running() == 0; });
   }
 
   // Returns when it has taken effect.
@@ -91,7 +92,7 @@ class conductor {
     }
   }
 
-  // A stranger says what it has to on its next turn, and is gone some turns later.
+  // A connection from outside the job sends its bytes in the next round, and closes some rounds later.
   void probe() {
     namespace os = rondo::detail::os;
     using namespace std::string_view_literals;
@@ -106,7 +107,7 @@ class conductor {
   }
 
   const plan& plan_;
-  board& board_;
+  shared_state& shared_;
   network hosts_;
   std::mt19937_64 random_;
   std::vector<pid_t> pids_;  // zero once reaped

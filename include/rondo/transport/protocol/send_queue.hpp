@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <optional>
-#include <rondo/transport/stream/bulk_path.hpp>
-#include <rondo/transport/stream/byte_stream.hpp>
-#include <rondo/transport/stream/frame.hpp>
+#include <rondo/transport/protocol/bulk_path.hpp>
+#include <rondo/transport/protocol/byte_stream.hpp>
+#include <rondo/transport/protocol/frame.hpp>
 #include <rondo/wire/codec.hpp>
 #include <span>
 #include <utility>

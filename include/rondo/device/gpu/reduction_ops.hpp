@@ -5,8 +5,8 @@
 #pragma once
 
 #include <cstdint>
-#include <rondo/device/cpu/rules.hpp>
-#include <rondo/device/gpu/packs.hpp>
+#include <rondo/device/cpu/reduction_ops.hpp>
+#include <rondo/device/gpu/vector_loads.hpp>
 #include <type_traits>
 
 namespace rondo::detail::gpu {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
-#include <rondo/engine/shm/exchange.hpp>
+#include <rondo/engine/shm/single_pass.hpp>
 #include <span>
 #include <utility>
 #include <vector>

@@ -50,7 +50,7 @@ inline arg_error check_buffers(const comm_impl& comm, const p2p_pair& pair) {
   return comm.device ? comm.device->check_buffers(pair) : arg_error{};
 }
 
-struct op_group {
+struct call_list {
   // A call with bad arguments, or with an error that the caller has found, is refused. It takes its number at once,
   // since its exception may well destroy this group.
   const queued_call& add(comm_impl& comm, const erased_call& call, arg_error bad) {
@@ -99,7 +99,7 @@ struct op_group {
 // A group of calls in the async queue, and the state of its request. Its collectives and its messages are two parts,
 // which advance separately.
 struct pending_ops {
-  op_group calls;
+  call_list calls;
   interval timeout{};
   completion_callback on_completion;
   std::function<void()> device_work;  // if set, the queue runs this in place of the collectives

@@ -5,7 +5,7 @@
 #pragma once
 
 #include <memory>
-#include <rondo/transport/stream/stream_set.hpp>
+#include <rondo/transport/protocol/stream_set.hpp>
 #include <utility>
 
 namespace rondo::detail {

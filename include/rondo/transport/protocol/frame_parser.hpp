@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <rondo/transport/stream/byte_stream.hpp>
-#include <rondo/transport/stream/frame.hpp>
+#include <rondo/transport/protocol/byte_stream.hpp>
+#include <rondo/transport/protocol/frame.hpp>
 #include <span>
 #include <utility>
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstring>
 #include <memory>
-#include <rondo/transport/stream/frame_parser.hpp>
-#include <rondo/transport/stream/send_queue.hpp>
+#include <rondo/transport/protocol/frame_parser.hpp>
+#include <rondo/transport/protocol/send_queue.hpp>
 #include <vector>
 
 namespace rondo::detail {

@@ -12,7 +12,7 @@
 #pragma once
 
 #include <cstdint>
-#include <rondo/transport/stream/frame.hpp>
+#include <rondo/transport/protocol/frame.hpp>
 
 namespace rondo::detail {
 

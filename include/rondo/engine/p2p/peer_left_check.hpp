@@ -10,7 +10,7 @@
 
 namespace rondo::detail {
 
-class peer_probe {
+class peer_left_check {
  public:
   // True once in 150 ms, counted from the first call.
   bool due() {

@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <memory>
 #include <optional>
-#include <rondo/engine/gpu/direct/exec_backend.hpp>
+#include <rondo/engine/gpu/gpudirect/schedule_steps.hpp>
 #include <rondo/engine/gpu/peer/memory.hpp>
 #include <span>
 #include <vector>

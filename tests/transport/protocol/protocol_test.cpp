@@ -1,7 +1,7 @@
 // The eager and rendezvous protocols, over a byte stream that moves a random few bytes at a time.
 #include <deque>
 #include <random>
-#include <rondo/transport/stream/stream_set.hpp>
+#include <rondo/transport/protocol/stream_set.hpp>
 
 #include "support/catch.hpp"
 
