@@ -12,6 +12,8 @@ rondo_optimise_by_default(CXX)
 function(rondo_target_defaults target)
   target_link_libraries(${target} PRIVATE rondo::rondo)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wconversion;-Wshadow>")
+  # GCC would spend a fifth of its time on collecting garbage in a heap that only grows.
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=600000>)
   if(RONDO_GPU STREQUAL hip)  # hipcc would compile every file for the GPU too
     target_compile_options(${target} PRIVATE $<$<NOT:$<BOOL:$<TARGET_PROPERTY:RONDO_FOR_GPU>>>:-xc++>)
   endif()

@@ -117,7 +117,11 @@ TEST_CASE("within gives one call its own timeout, shorter or longer", "[all_tran
   const bool later = GENERATE(false, true);
   const auto hurried = run_world(as::threads, 2, {.log = "off"}, [&](rondo::communicator& world) {
     if (world.rank() == 1) await_failure(world);
-    later ? world.within(100ms).async().barrier().wait() : world.within(100ms).barrier();
+    if (later) {
+      world.within(100ms).async().barrier().wait();
+    } else {
+      world.within(100ms).barrier();
+    }
   });
   require_all(hurried, "timeout", {1});
   CHECK_THAT(hurried[0].message, says("give `within` a longer time"));

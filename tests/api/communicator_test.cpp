@@ -1,4 +1,4 @@
-// The public face: its forms of call, what it refuses, and how it behaves as a guest in a process.
+// The communicator: its forms of call, and what it refuses.
 #include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,6 +12,28 @@ namespace test {
 
 static_assert(std::is_nothrow_move_constructible_v<rondo::communicator> &&
               !std::is_copy_constructible_v<rondo::communicator>);
+
+TEST_CASE("one rank alone can ask for a call's plan, which takes no call number") {
+  require_all(run_world(as::threads, 3, {}, [](rondo::communicator& world) {
+    if (world.rank() == 1) {
+      std::vector<float> small(2);
+      std::vector<float> large(3 << 18);
+      const auto says = [](const std::string& plan, std::string_view start) { expect(plan.starts_with(start), plan); };
+      says(world.plan().allreduce(small), "shared memory: one_shot among 3 ranks, in 1 segment of 8 bytes\n");
+      says(world.plan().allreduce(large), "shared memory: two_shot among 3 ranks");
+      says(world.plan().allgather(std::span{large}.subspan(1 << 18, 1 << 18), large), "shared memory: single pass");
+      says(world.plan().send(small, 2), "message: 8 bytes to rank 2, over shm\n");
+      std::string refusal;
+      try {
+        std::ignore = world.plan().broadcast(small, 3);
+      } catch (const rondo::error& problem) {
+        refusal = problem.message();
+      }
+      says(refusal, "there is no plan for broadcast from 3 of 2 float32");
+    }
+    expect(world.allreduce(1) == 3 && world.last_call() == 1);
+  }));
+}
 
 TEST_CASE("calls take containers, arrays, spans and single values") {
   require_all(run_world(as::threads, 3, {}, [](rondo::communicator& world) {

@@ -61,7 +61,11 @@ struct lane {
 thread_local lane* running = nullptr;
 
 void rest(unsigned idle_rounds) {
-  idle_rounds < 200 ? std::this_thread::yield() : std::this_thread::sleep_for(std::chrono::microseconds{20});
+  if (idle_rounds < 200) {
+    std::this_thread::yield();
+  } else {
+    std::this_thread::sleep_for(std::chrono::microseconds{20});
+  }
 }
 
 // A stream's thread keeps its fibers' stacks.
@@ -123,7 +127,11 @@ void run_fibers(std::span<lane> all, const std::function<void()>& body) {
     std::erase_if(waves, [](std::span<lane> w) {
       return std::ranges::count(w, lane_state::done, &lane::state) == std::ssize(w);
     });
-    moved ? void(idle = 0) : rest(++idle);
+    if (moved) {
+      idle = 0;
+    } else {
+      rest(++idle);
+    }
   }
 }
 
@@ -150,7 +158,11 @@ void run_kernel(const std::function<void()>& body, unsigned blocks, unsigned thr
       l.place = {i % threads, threads, first + (i / threads), blocks, device};
       l.own_block = &thread_blocks[i++ / threads];
     }
-    config().os_threads ? run_threads(all, body) : run_fibers(all, body);
+    if (config().os_threads) {
+      run_threads(all, body);
+    } else {
+      run_fibers(all, body);
+    }
   }
 }
 

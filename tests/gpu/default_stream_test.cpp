@@ -61,9 +61,17 @@ TEST_CASE("a send reads, and a receive overwrites, what a copy on the default st
           continue;
         }
         write();
-        blocks ? world.send(data, 1) : world.async().send(data, 1).wait();
+        if (blocks) {
+          world.send(data, 1);
+        } else {
+          world.async().send(data, 1).wait();
+        }
         write();
-        blocks ? world.recv(data, 1) : world.async().recv(data, 1).wait();
+        if (blocks) {
+          world.recv(data, 1);
+        } else {
+          world.async().recv(data, 1).wait();
+        }
         vendor::synchronize(gpu_stream{});
         expect(place.holds(data, 9));
       }

@@ -81,7 +81,11 @@ TEST_CASE("processes ask for peer access before they write, and only CUDA tries 
   };
   expect_one_warning(on_vendor(&emulator::settings::peer_access, false), "no peer access", "ACS");
   const outcome hidden = on_vendor(&emulator::settings::hides_peers, true);
-  hip ? expect_one_warning(hidden, "hidden from this process", "--gpus-per-node") : expect_peer_memory(hidden);
+  if (hip) {
+    expect_one_warning(hidden, "hidden from this process", "--gpus-per-node");
+  } else {
+    expect_peer_memory(hidden);
+  }
 }
 
 TEST_CASE("GPUs whose writes to each other are dropped go through the host") {

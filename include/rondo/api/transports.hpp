@@ -58,6 +58,7 @@ class shm : public detail::builtin_transport {
   explicit shm(context& job) : builtin_transport{detail::entry::make_shm_transport(job)} {}
 
   static constexpr std::string_view name() { return "shm"; }
+  void watch(std::vector<pollfd>& set) { builtin_transport::watch(set); }
   static constexpr link_costs costs() { return detail::ring_costs; }
   static constexpr bool shares_memory() { return true; }
 };
@@ -67,6 +68,7 @@ class tcp : public detail::builtin_transport {
   explicit tcp(context& job) : builtin_transport{detail::entry::make_tcp_transport(job)} {}
 
   static constexpr std::string_view name() { return "tcp"; }
+  void watch(std::vector<pollfd>& set) { builtin_transport::watch(set); }
 };
 
 // Shared memory inside a host, and `Net` between hosts.

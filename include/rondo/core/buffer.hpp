@@ -54,7 +54,7 @@ template <class Input, bool Deferred>
 constexpr void require_input() {
   if constexpr (buffer<Input>) {
     static_assert(!Deferred || std::ranges::borrowed_range<Input>,
-                  "rondo: a buffer of an async or batched call cannot be an owning temporary");
+                  "rondo: a buffer of an async, batched or planned call cannot be an owning temporary");
     require_movable_bytes<std::ranges::range_value_t<Input>>();
   }
 }

@@ -125,15 +125,15 @@ inline void entry::sendrecv(comm_impl& comm, const p2p_args& receive, const p2p_
 inline std::string entry::describe_plan(comm_impl& comm, const erased_call& call) {
   comm.require_open();
   const queued_call validated{comm, call};
-  if (validated.bad_args)
-    fail(errc::invalid_argument, "there is no plan for ", to_string(validated.header, call.where), ": ",
-         explain(validated.bad_args));
+  if (const arg_error bad = validated.bad_args ? validated.bad_args : check_buffers(comm, call))
+    fail(errc::invalid_argument, "there is no plan for ", to_string(validated.header, call.where), ": ", explain(bad));
   return comm.plans().describe(validated.args, comm.device ? call_source::gpu : call_source::host);
 }
 
 inline std::string entry::describe_messages(comm_impl& comm, const p2p_args& receive, const p2p_args& send) {
   comm.require_open();
-  if (const std::string reason = p2p_pair{{receive}, {send}}.refusal_text(comm.size()); !reason.empty())
+  const p2p_pair pair{{receive}, {send}};
+  if (const std::string reason = pair.refusal_text(comm.size(), check_buffers(comm, pair)); !reason.empty())
     fail(errc::invalid_argument, "there is no plan for ", reason);
   std::string lines;
   for (const p2p_args* half : {&send, &receive})

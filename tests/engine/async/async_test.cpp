@@ -86,7 +86,11 @@ TEST_CASE("an exception or a communicator's end that meets a pending request abo
     expect(error_from([&] { survivors[0].wait(); }).code() == errc::aborted);
     survivors[1].wait();
   });
-  unwinding ? require_ending(endings[0], "threw") : require_ending(endings[0], "aborted", {0});
+  if (unwinding) {
+    require_ending(endings[0], "threw");
+  } else {
+    require_ending(endings[0], "aborted", {0});
+  }
   require_ending(endings[1], "aborted", {0});
   CHECK_THAT(endings[1].message,
              says(unwinding ? "an exception destroyed a pending request" : "while requests were pending"));

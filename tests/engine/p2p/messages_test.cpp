@@ -78,8 +78,8 @@ TEST_CASE("a recv of another length or type is a mismatch that shows both, and w
       GENERATE(std::pair{3U, false}, std::pair{5U, false}, std::pair{4U, true}, std::pair{3'000'000U, false});
   const auto endings = run_world(as::threads, 3, path, [n = count, floats = as_float](rondo::communicator& world) {
     std::vector<int> data(4);
-    if (world.rank() == 0)
-      floats ? world.send(std::vector<float>(n, 1), 2, 7) : world.send(std::vector<int>(n, 1), 2, 7);
+    if (world.rank() == 0 && floats) world.send(std::vector<float>(n, 1), 2, 7);
+    if (world.rank() == 0 && !floats) world.send(std::vector<int>(n, 1), 2, 7);
     if (world.rank() == 2) error_from([&] { world.recv(data, 0, 7); });
     expect(data == std::vector<int>(4));
     world.barrier();

@@ -6,7 +6,8 @@
 // The paths are under engine/, but for step 6.
 //
 //   calling thread
-//     1  entry_points.hpp             `entry::submit` checks the arguments
+//     1  entry_points.hpp             in engine/ itself: `entry::submit` checks the arguments, and `submit_ops` in
+//                                     async/request.hpp gives the call to the communicator's GPU backend
 //     2  gpu/backend.hpp              passes the call to `submit_stream_op` in this file, which does steps 3 to 5
 //     3  plan/selector.hpp            plans the call: copy to the host, allreduce there, copy back
 //     4  async/async_queue.hpp        queues the host's half, which is `stream_op::run_host_half`
@@ -17,7 +18,9 @@
 //     7  gpu/host_proxy.hpp           waits for that start, numbers the call, and calls `run_gpu_staged`
 //     8  plan/staging.hpp             cuts the buffer into segments, and pipelines steps 9 to 11 over them
 //     9  gpu/staging_copier.hpp       posts a copy to the FIFO, which brings a segment from the GPU into a pinned ring
-//    10  plan/plan_runner.hpp         allreduces the segment like any host buffer, by shared memory and the network
+//    10  plan/plan_runner.hpp         allreduces the segment like any host buffer: shm/leader_stages.hpp reduces within
+//                                     each host, net/schedule_executor.hpp runs a schedule between the hosts through
+//                                     p2p/comm_endpoint.hpp, and shm/leader_stages.hpp hands the result out
 //    11  gpu/staging_copier.hpp       posts a copy of the result back to the GPU
 //    12  gpu/host_proxy.hpp           tells the staging kernel to exit, and the stream goes on
 //

@@ -21,12 +21,13 @@ inline std::string counted(std::size_t count, std::string_view noun) {
 }
 
 // "shared memory: two_shot"
-inline std::string describe_algorithm(stage_kind kind, const plan& call_plan) {
+inline std::string describe_algorithm(stage_kind kind, const plan& call_plan, collective call) {
+  const bool has_two_shot = call == collective::allreduce || call == collective::reduce;
   switch (kind) {
     case stage_kind::copy_local: return "copy: input to output";
     case stage_kind::copy_to_host: return "copy: into host memory";
     case stage_kind::copy_from_host: return "copy: out of host memory";
-    case stage_kind::shm_one_shot: return "shared memory: one_shot";
+    case stage_kind::shm_one_shot: return has_two_shot ? "shared memory: one_shot" : "shared memory: single pass";
     case stage_kind::shm_two_shot: return "shared memory: two_shot";
     case stage_kind::shm_broadcast: return "shared memory: broadcast";
     case stage_kind::shm_reduce_to_leaders: return "shared memory: reduce to the leaders";
@@ -59,14 +60,16 @@ inline std::string describe_ranks(stage which, const plan& call_plan, const comm
 
 inline std::string describe_stage(stage which, const plan& call_plan, const call_shape& call,
                                   const comm_topology& topology) {
+  if (which.kind == stage_kind::copy_local && (call.kind == collective::barrier || call.kind == collective::exscan))
+    return "nothing, on one rank\n";
   const bool of_each_block = call_plan.channels != 0;
   const std::size_t bytes =
       of_each_block ? std::min(call_plan.segment_bytes, call_plan.block_bytes) : call_plan.segment_bytes;
   const std::string_view unit = of_each_block ? " a peer" : traits_of(call.kind).has_shares() ? " a rank" : "";
   const std::string_view condition =
       call_plan.has(stage_kind::gpu_direct_call) ? ", unless the call blocks and the transport takes its buffers" : "";
-  return text(describe_algorithm(which.kind, call_plan), " ", describe_ranks(which, call_plan, topology), ", in ",
-              counted(call_plan.segments, "segment"), " of ", counted(bytes, "byte"), unit, condition, "\n");
+  return text(describe_algorithm(which.kind, call_plan, call.kind), " ", describe_ranks(which, call_plan, topology),
+              ", in ", counted(call_plan.segments, "segment"), " of ", counted(bytes, "byte"), unit, condition, "\n");
 }
 
 // For a plan that nests no calls.
