@@ -2,6 +2,11 @@ find_package(Catch2 REQUIRED)
 find_package(nlohmann_json 3 QUIET)
 include(Catch)
 
+# This comes before the precompiled header, whose file extension CMake takes from the compiler that it enabled last.
+if(TARGET rondo-c)
+  enable_language(C)
+endif()
+
 add_subdirectory(support)
 
 function(rondo_use_emulator target)

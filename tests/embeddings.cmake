@@ -1,6 +1,5 @@
 # The C library's tests, and the interposers and the Python binding that tests/integration/frameworks runs.
 
-enable_language(C)
 function(rondo_c_program name)
   add_executable(${name} ${ARGN})
   target_compile_options(${name} PRIVATE -Wall -Wextra -Wpedantic -Wconversion -Wshadow)
