@@ -1,8 +1,9 @@
 # shellcheck shell=bash disable=SC2154  # the package lists and $jobs come from setup.sh
 # For cmake/dev: the long searches for a flaw in a schedule, in the agreement, or in the timing of a call.
 
-# Catch2 2 ends with status 0 if no test has the name that it was given.
-some_passed() { awk '{ print } /^All tests passed/ { passed = 1 } END { exit !passed }'; }
+# Catch2 2 ends with status 0 if no test has the name that it was given. Its summary has the second form for tests that
+# check only inside their ranks, where they cannot use its assertions.
+some_passed() { awk '{ print } /^All tests passed|^test cases: .* passed$/ { passed = 1 } END { exit !passed }'; }
 
 # The schedule checker on thousands of ranks. It needs about 4 GiB.
 prepare_schedules() {

@@ -88,9 +88,8 @@ void call_series::play(Communicator& world, Place& place) const {
     for (const call_case& s : *list) {
       call_buffers buffers{s, world.rank(), own, place};
       pause_sometimes();
-      bool on_stream = false;
+      const bool on_stream = has_streams && list == &long_cases_ && own() % 2 == 0;
       if constexpr (has_streams) {
-        on_stream = list == &long_cases_ && own() % 2 == 0;
         if (on_stream) buffers.perform(world.on(place.stream()));
       }
       if (!on_stream) buffers.perform(world);

@@ -6,7 +6,7 @@
 
 namespace test {
 
-std::vector<program_result> run_programs(int size, const std::function<void(const rondo::job&)>& main) {
+std::vector<program_result> run_programs(int size, const std::function<void(const rondo::job&)>& body) {
   struct record {
     int status = -1;
     std::array<char, 8192> errors{};
@@ -19,7 +19,7 @@ std::vector<program_result> run_programs(int size, const std::function<void(cons
       ::dup2(errors, STDERR_FILENO);
       ::alarm(100);
       try {
-        main(job);
+        body(job);
       } catch (const std::exception& problem) {
         std::fprintf(stderr, "threw %s\n", problem.what());
         ::_exit(99);

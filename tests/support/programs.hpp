@@ -15,8 +15,8 @@ struct program_result {
   std::string errors;  // its stderr
 };
 
-// A rank whose `main` returns calls `exit(0)`. One that hangs gets SIGALRM.
-std::vector<program_result> run_programs(int size, const std::function<void(const rondo::job&)>& main);
+// A rank whose `body` returns calls `exit(0)`. One that hangs gets SIGALRM.
+std::vector<program_result> run_programs(int size, const std::function<void(const rondo::job&)>& body);
 
 std::string all_errors(const std::vector<program_result>& results);
 

@@ -117,7 +117,8 @@ class [[nodiscard]] timed_calls : public detail::calls<timed_calls<Device>, Devi
   timed_calls(detail::comm_impl& comm, detail::interval timeout) : comm_{&comm}, timeout_{timeout} {}
 
   [[nodiscard]] async_calls<Device> async(detail::completion_callback on_completion = {}) const {
-    return async_calls<Device>{{.comm = comm_, .timeout = timeout_, .on_completion = std::move(on_completion)}};
+    detail::call_mode mode{.comm = comm_, .timeout = timeout_, .on_completion = std::move(on_completion)};
+    return async_calls<Device>{std::move(mode)};
   }
   template <std::same_as<Device> Gpu = Device>
   [[nodiscard]] stream_calls<Device> on(typename Gpu::stream stream) const {

@@ -45,7 +45,7 @@ class [[nodiscard]] request {
 struct detail::request_access {
   // `Result` is a request, or void for a call that gives none.
   template <class Result>
-  static Result make(request_handle handle) {
+  static Result make(request_handle&& handle) {
     if constexpr (!std::is_void_v<Result>) {
       request made;
       made.handle_ = std::move(handle);

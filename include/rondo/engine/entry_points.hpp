@@ -79,12 +79,19 @@ inline std::shared_ptr<std::byte> entry::allocate(comm_impl& comm, const call_he
 
 // Blocking calls
 
+// Kept out of line, so that the usual call, which has no timeout of its own, stays short.
+[[gnu::noinline]] inline void run_with_timeout(comm_impl& comm, const call_words& header, const coll_args& args,
+                                               std::uint64_t bytes, std::source_location where, interval timeout,
+                                               void (*dispatch)(comm_impl&, const coll_args&)) {
+  comm.with_wait_options({timeout}, [&] { comm.perform_packed(header, where, bytes, [&] { dispatch(comm, args); }); });
+}
+
 template <collective Kind>
 void entry::run(comm_impl& comm, const call_words& header, const coll_args& args, std::uint64_t bytes,
                 std::source_location where, const interval* timeout) {
   comm.drain_async();
   if (timeout != nullptr) [[unlikely]]
-    return comm.with_wait_options({*timeout}, [&] { run<Kind>(comm, header, args, bytes, where, nullptr); });
+    return run_with_timeout(comm, header, args, bytes, where, *timeout, &dispatch<Kind>);
   comm.perform_packed(header, where, bytes, [&] { comm.dispatch<Kind>(args); });
 }
 

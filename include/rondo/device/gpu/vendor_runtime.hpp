@@ -64,7 +64,6 @@ class vendor_runtime final : public runtime {
     return instance;
   }
 
- private:
   [[nodiscard]] const char* name() const override { return V::name; }
   [[nodiscard]] int device_count() const noexcept override { return V::count(); }
   [[nodiscard]] const char* why_no_device() const noexcept override { return V::why_no_device(); }
@@ -133,6 +132,7 @@ class vendor_runtime final : public runtime {
     return all;
   }
 
+ private:
   void launch_erased(const void* function, grid size, stream_handle s, void* args, bool remote) const override {
     if (remote) {
       V::launch_remote(function, size.blocks, size.threads, as_stream(s), args);

@@ -132,11 +132,12 @@ class comm_impl final : public call_sequencer {
   os::mapping fusion_space;                // null until a batch fuses calls
   std::unique_ptr<device_backend> device;  // null for host memory, and once the communicator is closed
 
- private:
+ protected:
   void revoke_buffers() override {
     if (plans_) plans_->revoke();
   }
 
+ private:
   void release() {
     if (device) device->finish_stream_calls();
     if (device && std::uncaught_exceptions() == 0 && device->has_unreported_failure())

@@ -59,7 +59,7 @@ inline void unmap_peer_buffers(gpu_context& gpu) {
 // of those that have not. During unwinding or after an error the peers may never make their calls, so then the wait is
 // only one second.
 inline void finish_stream_calls(gpu_context& gpu) noexcept try {
-  comm_impl& comm = gpu.comm();
+  const comm_impl& comm = gpu.comm();
   kernel_monitor& monitor = gpu.monitor();
   const comm_health& health = comm.state()->health;
   const bool hurried = std::uncaught_exceptions() != 0 || monitor.watchdog().program_knows();
