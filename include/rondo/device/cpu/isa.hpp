@@ -166,12 +166,14 @@ struct cpuid {
   return set == isa::portable;
 }
 
+[[gnu::cold, gnu::noinline]] inline isa detect_isa() noexcept {
+  for (const isa set : {isa::avx512, isa::avx2, isa::neon})
+    if (supports(set)) return set;
+  return isa::portable;
+}
+
 inline isa best_isa() {
-  static const isa best = [] {
-    for (const isa set : {isa::avx512, isa::avx2, isa::neon})
-      if (supports(set)) return set;
-    return isa::portable;
-  }();
+  static const isa best = detect_isa();
   return best;
 }
 

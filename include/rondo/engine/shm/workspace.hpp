@@ -59,7 +59,9 @@ class shm_workspace {
     for (std::size_t at = 0; at < std::min(bytes, page_size); at += cache_line) cpu::prefetch_for_writing(first + at);
   }
 
-  void post(std::uint64_t step) {
+  // Nothing may be stored between the payload and the header, not even a return address. Intel's cores overlap the
+  // two cache misses only if the stores are adjacent, which saves a fifth of a 128-byte call.
+  [[gnu::always_inline]] void post(std::uint64_t step) {
     slot_header& mine = slot(rank_, step);
     mine.signature = calls_.current().packed();
     publish(mine.step, step);
@@ -158,7 +160,7 @@ class shm_workspace {
 
   // There is no fence between the store and the load of `sleepers`, since it would double the cost of a small call.
   // A rank that is just falling asleep can therefore be missed, and its first sleep is short for that reason.
-  void publish(std::atomic<std::uint64_t>& word, std::uint64_t value) {
+  [[gnu::always_inline]] void publish(std::atomic<std::uint64_t>& word, std::uint64_t value) {
     word.store(value, std::memory_order_release);
     calls_.advances.bump();
     if (header(rank_).sleepers.load(std::memory_order_relaxed) != 0) wake_sleepers();
