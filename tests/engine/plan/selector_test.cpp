@@ -266,20 +266,21 @@ TEST_CASE("a call that skips the plan cache runs the stage that the selector wou
   topologies[7].forced.allreduce = algorithm::direct;
   topologies[8].tuning_rules = {{allreduce, algorithm::direct, 4, 1, 0, 100}};
   topologies[9].locality_groups.emplace(hosts_of(24, 8));
+  const bool allocated = GENERATE(false, true);
   for (const comm_topology& topology : topologies)
     for (const listed_algorithm& a : every_algorithm()) {
-      const std::size_t limit = small_call_limit(a.kind, topology);
+      const std::size_t limit = small_call_limit(a.kind, topology, allocated);
       if (limit == 0) continue;
       for (const auto& [count, element_size] :
            std::initializer_list<std::pair<std::size_t, std::size_t>>{{0, 1}, {limit - 1, 1}, {1, limit - 1}}) {
         INFO(a.name() << " of " << count << " times " << element_size << " bytes on " << topology.size() << " ranks");
-        const plan selected =
-            plan_of(topology, {.kind = a.kind, .has_allocations = true, .count = count, .element_size = element_size});
+        const plan selected = plan_of(
+            topology, {.kind = a.kind, .has_allocations = allocated, .count = count, .element_size = element_size});
         CHECK((kinds_of(selected) == kinds{small_call_stage(a.kind)} && !selected.tries_zero_copy));
       }
     }
-  CHECK(small_call_limit(allreduce, cluster(1, 4)) == 615);
-  CHECK(small_call_limit(broadcast, cluster(1, 4)) == 4096);
+  CHECK(small_call_limit(allreduce, cluster(1, 4), allocated) == 615);
+  CHECK(small_call_limit(broadcast, cluster(1, 4), allocated) == (allocated ? 4096 : 16'384));
 }
 
 TEST_CASE("a batch fuses longer buffers where a call costs more") {

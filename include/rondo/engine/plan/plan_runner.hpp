@@ -74,8 +74,7 @@ class plan_runner {
       fail(errc::invalid_argument, "the algorithm ", name_of(topology_.forced.allreduce),
            " needs all ranks on one host and in shared memory, but ",
            hosts.one_host() ? "the transport is " + job.transport_name : "the job spans several hosts");
-    for (std::size_t kind = 0; kind < small_call_limits_.size(); ++kind)
-      small_call_limits_[kind] = small_call_limit(static_cast<collective>(kind), topology_);
+    set_small_call_limits(false);
   }
 
   plan_runner(const plan_runner&) = delete;
@@ -121,6 +120,7 @@ class plan_runner {
 
   // Collective. Returns null if the ranks cannot share the memory, and this one is to use memory of its own.
   os::mapping allocate(std::size_t bytes) {
+    set_small_call_limits(true);
     if (host_) return host_->allocate(bytes, *bootstrap_);
     if (alone_) return nullptr;
     const collective_code& barrier = code_for<collective::barrier>;
@@ -141,6 +141,11 @@ class plan_runner {
   }
 
  private:
+  void set_small_call_limits(bool has_allocations) {
+    for (std::size_t kind = 0; kind < small_call_limits_.size(); ++kind)
+      small_call_limits_[kind] = small_call_limit(static_cast<collective>(kind), topology_, has_allocations);
+  }
+
   [[gnu::noinline]] static void copy_local(const coll_args& args) {
     if (const chunk input = args.input(0); args.kind != collective::exscan && input.data != args.out)
       cpu::copy(args.out, input.data, input.count * args.element_size);

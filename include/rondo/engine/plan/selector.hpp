@@ -23,6 +23,9 @@ namespace thresholds {
 // Below this, copying through shared memory costs less than asking where the buffers are and waiting for their readers.
 inline constexpr std::size_t min_zero_copy_bytes = 4 << 10;
 
+// From here on, looking a plan up is about 2% of a call's time or less.
+inline constexpr std::size_t min_planned_bytes = 16 << 10;
+
 // The last rank of a long scan reads n-1 vectors in shared memory, but only two in the direct schedule.
 inline constexpr int max_shm_scan_ranks = 4;
 
@@ -298,15 +301,17 @@ inline plan select_plan(const call_shape& call, const comm_topology& topology,
 
 // If a call on host memory and each of its elements have fewer bytes than this, its plan is `small_call_stage` alone.
 // Such a call takes about as long as a few cache misses, so it runs that stage without looking its plan up.
-inline std::size_t small_call_limit(collective kind, const comm_topology& topology) {
+inline std::size_t small_call_limit(collective kind, const comm_topology& topology, bool has_allocations) {
   const bool tuned = std::ranges::any_of(topology.tuning_rules,
                                          [&](const tuning_rule& rule) { return rule_applies(rule, kind, topology); });
   if (topology.size() == 1 || !topology.all_share_memory() || topology.has_gpus || topology.forced.any() || tuned ||
       gains_from_groups(kind, topology))
     return 0;
-  if (!traits_of(kind).reduces) return thresholds::min_zero_copy_bytes;
-  return std::min({thresholds::min_zero_copy_bytes, thresholds::max_one_shot_bytes(topology) + 1,
-                   thresholds::max_shm_element_bytes(topology) + 1});
+  const std::size_t limit =
+      has_allocations && can_be_zero_copy(kind) ? thresholds::min_zero_copy_bytes : thresholds::min_planned_bytes;
+  if (!traits_of(kind).reduces) return limit;
+  return std::min(
+      {limit, thresholds::max_one_shot_bytes(topology) + 1, thresholds::max_shm_element_bytes(topology) + 1});
 }
 
 // The most bytes that a buffer in a batch may have and still be fused with others. Up to there, copying it in and out

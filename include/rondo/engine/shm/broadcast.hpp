@@ -9,6 +9,8 @@
 
 namespace rondo::detail {
 
+inline constexpr std::size_t min_broadcast_chunk_bytes = 8 << 10;
+
 inline void write_slot(shm_workspace& shm, std::uint64_t step, const std::byte* from, std::size_t bytes,
                        std::size_t chunk_bytes) {
   std::byte* const slot = shm.reserve(step, bytes);
@@ -39,7 +41,8 @@ inline void read_slot(shm_workspace& shm, int root, std::uint64_t step, std::byt
 
 [[gnu::noinline]] inline void broadcast_in_chunks(shm_workspace& shm, const coll_args& args, int root) {
   const std::size_t total = args.bytes();
-  const std::size_t chunk_bytes = std::clamp<std::size_t>(round_up(total / 4, page_size), 8 << 10, 64 << 10);
+  const std::size_t chunk_bytes =
+      std::clamp<std::size_t>(round_up(total / 4, page_size), min_broadcast_chunk_bytes, 64 << 10);
   std::size_t offset = 0;
   do {
     const std::size_t bytes = std::min(shm_layout::capacity, total - offset);
@@ -55,24 +58,33 @@ inline void read_slot(shm_workspace& shm, int root, std::uint64_t step, std::byt
   } while (offset < total);
 }
 
-// `root` is a rank of the workspace.
-//
-// A short broadcast is inlined, to make as few stores as it can. The root's stores to the slot wait for cache lines
-// that the readers hold, and the root stays ahead of the readers only while the processor's store queue also has room
-// for its next call. One more stack frame makes a stream of 128-byte broadcasts 60% slower on Zen 3.
-[[gnu::always_inline]] inline void broadcast_through_slots(shm_workspace& shm, const coll_args& args, int root) {
-  const std::size_t bytes = args.bytes();
-  if (bytes >= shm_layout::min_rotated_bytes) return broadcast_in_chunks(shm, args, root);
+[[gnu::always_inline]] inline void broadcast_one_chunk(shm_workspace& shm, std::byte* data, std::size_t bytes,
+                                                       int root) {
   const std::uint64_t step = shm.begin();
   if (shm.rank() == root) {
-    cpu::copy(shm.reserve(step, bytes), args.out, bytes);
+    shm.writer.copy(shm.reserve(step, bytes), data, bytes);
     shm.post(step);
   } else {
     shm.prefetch_slot(step + 1, bytes);
-    cpu::copy(args.out, shm.collect(root, step, bytes), bytes);
+    cpu::copy(data, shm.collect(root, step, bytes), bytes);
     shm.infer_done(root, step - 1);
   }
   shm.finish(step);
+}
+
+[[gnu::noinline]] inline void broadcast_rotated(shm_workspace& shm, const coll_args& args, int root) {
+  if (args.bytes() > min_broadcast_chunk_bytes) return broadcast_in_chunks(shm, args, root);
+  broadcast_one_chunk(shm, args.out, args.bytes(), root);
+}
+
+// `root` is a rank of the workspace.
+//
+// The shorter a broadcast, the fewer stores it makes on its way. The root's stores to the slot wait for cache lines
+// that the readers hold, and the root stays ahead of the readers only while the processor's store queue also has room
+// for its next call. One more stack frame makes a stream of 128-byte broadcasts 60% slower on Zen 3.
+[[gnu::always_inline]] inline void broadcast_through_slots(shm_workspace& shm, const coll_args& args, int root) {
+  if (args.bytes() >= shm_layout::min_rotated_bytes) return broadcast_rotated(shm, args, root);
+  broadcast_one_chunk(shm, args.out, args.bytes(), root);
 }
 
 }  // namespace rondo::detail
