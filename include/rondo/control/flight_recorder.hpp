@@ -93,7 +93,7 @@ class flight_recorder {
   // A counter with one writer, which therefore needs no atomic increment.
   class counter {
    public:
-    void bump(std::uint64_t by = 1) {
+    [[gnu::always_inline]] void bump(std::uint64_t by = 1) {
       count_.store(count_.load(std::memory_order_relaxed) + by, std::memory_order_relaxed);
     }
     [[nodiscard]] std::uint64_t read() const { return count_.load(std::memory_order_relaxed); }

@@ -84,7 +84,7 @@ class shm_workspace {
   void post_folded(std::uint64_t step) { publish(header(rank_).folded, step); }
   void await_folded(int peer, std::uint64_t step) { await(peer, header(peer).folded, step); }
 
-  void finish(std::uint64_t step) { publish(header(rank_).done, step); }
+  [[gnu::always_inline]] void finish(std::uint64_t step) { publish(header(rank_).done, step); }
 
   // A post shows that its owner has finished the earlier calls. Noting that saves fetching its `done` word later.
   void infer_done(int peer, std::uint64_t step) { seen_done_[static_cast<std::size_t>(peer)] = step; }
