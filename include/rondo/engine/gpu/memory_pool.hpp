@@ -153,7 +153,7 @@ class memory_pool {
     std::unique_lock guard{lock_};
     const auto objects = [&](const std::function<kernel_activity()>& activity) { return activity() > tolerated; };
     if (cached_.empty() || std::ranges::any_of(users_, objects)) return;
-    // NOLINTNEXTLINE(modernize-use-ranges): Clang 15, which Debian's hipcc runs, cannot compile a subrange
+    // NOLINTNEXTLINE(modernize-use-ranges): Clang 15, which builds this for some GPUs, cannot compile a subrange
     const auto first_unused = std::partition(cached_.begin(), cached_.end(), [](const block& b) {
       return std::ranges::any_of(b.importers, os::liveness_token::is_held);
     });
