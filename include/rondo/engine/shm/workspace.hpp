@@ -59,8 +59,8 @@ class shm_workspace {
     for (std::size_t at = 0; at < std::min(bytes, page_size); at += cache_line) cpu::prefetch_for_writing(first + at);
   }
 
-  // Nothing may be stored between the payload and the header, not even a return address. Intel's cores overlap the
-  // two cache misses only if the stores are adjacent, which saves a fifth of a 128-byte call.
+  // Inlined, so that the header's store directly follows the payload's. With a call between them, a 128-byte allreduce
+  // takes a quarter longer on Ice Lake, probably because the two cache misses no longer overlap.
   [[gnu::always_inline]] void post(std::uint64_t step) {
     slot_header& mine = slot(rank_, step);
     mine.signature = calls_.current().packed();
