@@ -5,6 +5,7 @@ namespace {
 
 // Shell functions. `await FILE...` waits for those to exist, and `await_text TEXT` for that in the file `out`.
 // `./rank SIGNAL` is a rank that fails on that signal, but as rank 0 first takes longer to save than a failure allows.
+// It has no command substitution after its trap, since bash may drop a trapped SIGINT that arrives during one.
 const std::string signal_tools = R"sh(
   await() { for file; do timeout 60 sh -c "until [ -e $file ]; do sleep 0.01; done" || exit 9; done; }
   await_text() { timeout 60 sh -c "until grep -qsF '$1' out; do sleep 0.01; done" || echo "never saw $1"; }
@@ -14,7 +15,7 @@ save() { [ $RONDO_RANK != 0 ] || { echo got >>signals; sleep 3 && echo saved; };
 trap save $1
 echo $PPID >supervisor
 touch up$RONDO_RANK
-for i in $(seq 1200); do sleep 0.1 & wait; done
+for i in {1..1200}; do sleep 0.1 & wait; done
 END
   chmod +x rank
 )sh";
@@ -147,7 +148,7 @@ TEST_CASE("after a failure the other ranks have their grace period, and each tha
 TEST_CASE("a signal that was ignored when rondo-run started reaches no rank") {
   CHECK(output_of(signal_tools + R"(nohup rondo-run -n 1 env --default-signal bash -c '
                                       trap "echo hangup" HUP; trap "echo end; exit" TERM; touch up
-                                      for i in $(seq 1200); do sleep 0.1 & wait; done' 2>/dev/null &
+                                      for i in {1..1200}; do sleep 0.1 & wait; done' 2>/dev/null &
                                     await up; kill -HUP $!; kill -TERM $!; wait)") == "end\n");
 }
 
