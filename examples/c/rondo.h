@@ -91,7 +91,7 @@ int rondo_prepare_to_exit(int status);
 
 rondo_status rondo_options_create(rondo_options** options);
 void rondo_options_destroy(rondo_options* options);
-// transport, algorithm, interface, ports, advertise, secret, job_name, log, trace or tuning
+// transport, algorithm, interface, ports, advertise, secret, security, job_name, log, trace or tuning
 rondo_status rondo_options_set_text(rondo_options* options, const char* name, const char* value);
 // timeout or liveness
 rondo_status rondo_options_set_seconds(rondo_options* options, const char* name, double value);

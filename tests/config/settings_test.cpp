@@ -134,7 +134,7 @@ TEST_CASE("interfaces are chosen by name, prefix, CIDR and exclusion") {
   const std::vector<os::interface> all{{"docker0", ip("172.17.0.1")}, {"ib0", ip("10.1.0.7")}, {"ib1", ip("fd00::7")}};
   const auto selected = [&](const char* rules) {
     std::string list;
-    for (const os::address& a : os::choose_addresses(all, {"RONDO_INTERFACE", rules})) list += a.to_string() + " ";
+    for (const os::interface& a : os::choose_interfaces(all, {"RONDO_INTERFACE", rules})) list += a.ip.to_string() + " ";
     return list;
   };
   CHECK(selected("ib0") == "10.1.0.7 ");

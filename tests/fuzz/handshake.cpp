@@ -1,8 +1,8 @@
 // A libFuzzer target for unauthenticated input: either side of the handshake, and the ranks' peer information. A peer
 // without the key must neither get in nor cause an exception, and a rank must still get through afterwards.
-#include <rondo/wire/acceptor.hpp>
-#include <rondo/wire/dialer.hpp>
-#include <rondo/wire/listener_set.hpp>
+#include <rondo/wire/connect/acceptor.hpp>
+#include <rondo/wire/connect/dialer.hpp>
+#include <rondo/wire/connect/listener_set.hpp>
 #include <rondo/wire/peer_table.hpp>
 
 #include "input.hpp"

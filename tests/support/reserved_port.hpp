@@ -15,7 +15,7 @@ class reserved_port {
     sockaddr_storage raw{};
     const socklen_t length = at.to(raw);
     os::check(::bind(socket_.get(), reinterpret_cast<sockaddr*>(&raw), length), "reserve a port");
-    address = at.at(os::bound_port(socket_));
+    address = at.at(os::own_address(socket_).port);
   }
 
   rondo::detail::os::address address;

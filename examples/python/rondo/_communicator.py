@@ -33,6 +33,7 @@ class Options(TypedDict, total=False):
     advertise: str | None
     secret: str | None
     job_name: str | None
+    security: str | None
     timeout: float | None
     liveness: float | None
     log: str | None

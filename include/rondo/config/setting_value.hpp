@@ -11,13 +11,15 @@
 namespace rondo::detail {
 
 // For each keyword, the other ways in which people write it.
-inline constexpr std::array<std::pair<std::string_view, std::string_view>, 9> synonyms{{
+inline constexpr std::array<std::pair<std::string_view, std::string_view>, 11> synonyms{{
     {"automatic", "auto default"},
     {"off", "none no false 0 disable disabled quiet silent error"},
     {"none", "off no false 0 disable disabled"},
     {"on", "yes true 1 enable enabled"},
     {"warning", "warn warnings auto default"},
     {"info", "debug trace verbose on yes true 1"},
+    {"encrypted", "encrypt encryption tls on yes true 1"},
+    {"authenticated", "authenticate authentication auth"},
     {"shm", "sm shmem"},
     {"ofi", "libfabric"},
     {"shm+ofi", "shm+libfabric"},

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cerrno>
 #include <cstdint>
 #include <cstdio>
+#include <memory>
 #include <rondo/config/algorithm.hpp>
 #include <rondo/config/environment.hpp>
 #include <rondo/config/tuning.hpp>
@@ -15,6 +17,7 @@
 #include <rondo/core/options.hpp>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -37,6 +40,26 @@ inline std::vector<port_range> parse_ports(const setting& s) {
   return ports;
 }
 
+enum class security_level : std::uint8_t { encrypted, authenticated, open };
+inline constexpr std::array<std::string_view, 3> security_names{"encrypted", "authenticated", "open"};
+
+inline std::string_view name_of(security_level level) { return security_names.at(static_cast<std::size_t>(level)); }
+
+// Returns the file's text without surrounding space, as the variable RONDO_SECRET would give it.
+[[gnu::cold]] inline std::string read_secret_file(const setting& path) {
+  constexpr std::size_t max_bytes = 64 << 10;
+  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file{std::fopen(path.value.c_str(), "re"), std::fclose};
+  std::string content(max_bytes + 1, '\0');
+  if (file) content.resize(std::fread(content.data(), 1, content.size(), file.get()));
+  if (!file || std::ferror(file.get()) != 0)
+    path.refuse(text("cannot read it: ", std::generic_category().message(errno)));
+  if (content.size() > max_bytes) path.refuse("a secret has at most 64 KiB");
+  if (content.starts_with(byte_order_mark)) content.erase(0, byte_order_mark.size());
+  if (trimmed(content).empty()) path.refuse("the file is empty");
+  return std::string{trimmed(content)};
+}
+
 class settings {
  public:
   [[gnu::cold]] explicit settings(options from_user) : user_options{std::move(from_user)} {
@@ -55,6 +78,10 @@ class settings {
     if (matches_keyword(trace.value, "on")) trace.value = ".";
     tuning = tuning_table::load(find_path(user_options.tuning, "RONDO_TUNING"));
     secret = find_text(user_options.secret, "RONDO_SECRET").value;
+    if (const setting file = find_path(std::nullopt, "RONDO_SECRET_FILE"); secret.empty() && !file.value.empty())
+      secret = read_secret_file(file);
+    if (const setting s = find_or_default(user_options.security, "RONDO_SECURITY"); !s.value.empty())
+      security = static_cast<security_level>(s.choose(s.value, security_names));
     job_name = find(user_options.job_name, "RONDO_JOB_NAME").value;
     timeout = read_duration(user_options.timeout, "RONDO_TIMEOUT", 30min);
     liveness = read_duration(user_options.liveness, "RONDO_LIVENESS", 60s);
@@ -82,6 +109,7 @@ class settings {
   std::string secret, job_name;
   interval timeout{}, liveness{}, stream_hold{};
   log_level level = log_level::warning;
+  security_level security = security_level::encrypted;
 
  private:
   // For example "options.job_name" for RONDO_JOB_NAME.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <optional>
 #include <rondo/config/settings.hpp>
+#include <rondo/core/stopwatch.hpp>
 #include <string>
 #include <utility>
 
@@ -21,13 +22,13 @@ class wait_deadline {
  public:
   wait_deadline(const settings& config, interval timeout) : config_{config}, timeout_{timeout} {}
 
-  [[nodiscard]] interval waited() const { return clock::now() - start_; }
+  [[nodiscard]] interval waited() const { return watch_.elapsed(); }
   [[nodiscard]] bool expired() const { return waited() >= timeout_; }
 
   void set_timeout(interval timeout) { timeout_ = timeout; }
 
   // Counts from now again, as after progress. A wait that has warned does not warn a second time.
-  void restart() { start_ = clock::now(); }
+  void restart() { watch_ = stopwatch{}; }
 
   // Call it in each round of a wait. It logs the warning when that is due, and returns the error once the timeout has
   // passed; the caller throws that, or fails its communicator with it.
@@ -62,7 +63,7 @@ class wait_deadline {
 
   const settings& config_;
   interval timeout_;
-  instant start_ = clock::now();
+  stopwatch watch_;
   bool warned_ = false;
 };
 

@@ -8,16 +8,15 @@
 #include <rondo/control/departure_table.hpp>
 #include <rondo/control/net/connection_manager.hpp>
 #include <utility>
-#include <vector>
 
 namespace rondo::detail {
 
 class control_state {
  public:
-  control_state(const wire::peer_table& ranks, std::vector<os::descriptor> listeners, interval liveness)
-      : connections{ranks, std::move(listeners), liveness},
-        links{ranks, departures},
-        extras{ranks.rank(), links, connections, departures},
+  control_state(const wire::peer_table& ranks, wire::acceptor acceptor, interval liveness)
+      : connections{ranks, std::move(acceptor), liveness},
+        links{ranks, connections, departures},
+        extras{links, departures},
         detector{ranks, links, departures, liveness},
         registry{ranks.rank(), links, extras, detector, departures},
         agreements{links, extras, detector, registry, departures} {}
@@ -68,20 +67,12 @@ class control_state {
   // so it gets a grace period in which to arrive.
   [[gnu::cold]] void check_failed_dials(interval elapsed) {
     failed_for_ = failed_dials_.empty() ? interval{} : failed_for_ + elapsed;
-    for (const auto& [key, cause, refused] : failed_dials_) {
-      if (mesh::is_extra(key)) {
-        // A refusal at every address shows that the peer has ended. But after a partition it may first have gone on
-        // without this rank, and finished its work.
-        const instant last_partition = std::max(links.last_long_gap(), departures.last_silence());
-        departures.record_disconnection(
-            key.peer, {.doubtful_until = refused == wire::refusals::all ? last_partition : instant::max(),
-                       .unanswered = refused == wire::refusals::none});
-      } else if (failed_for_ >= comm_failure::grace_period && !key.is_connect_request()) {
+    if (failed_for_ < comm_failure::grace_period) return;
+    for (const auto& [key, cause] : failed_dials_)
+      if (!key.is_connect_request())
         registry.blame_rank(key.peer, departures.status(key.peer).disconnected ? errc::peer_lost : cause.code(),
                             cause.message());
-      }
-    }
-    if (failed_for_ >= comm_failure::grace_period) failed_dials_.clear();
+    failed_dials_.clear();
   }
 
   std::list<connection_manager::failure> failed_dials_;

@@ -23,18 +23,18 @@ class control_thread {
  public:
   // `notifier` is notified when a communicator fails, a connection opens, or anything else happens that a call may
   // await.
-  control_thread(const settings& config, wire::peer_table ranks, std::vector<os::descriptor> listeners,
+  control_thread(const settings& config, wire::peer_table ranks, wire::acceptor acceptor,
                  os::notifier& notifier)
       : config_{config},
         ranks_{std::move(ranks)},
         notifier_{notifier},
-        state_{ranks_, std::move(listeners), config.liveness} {}
+        state_{ranks_, std::move(acceptor), config.liveness} {}
 
   // Dials the neighbours and starts the thread. That calls `on_tick` every 100 ms or sooner, without holding the lock.
   void start(std::function<void()> on_tick) {
     on_tick_ = std::move(on_tick);
     for (std::size_t hop = 0; hop < state_.links.hops(); ++hop)
-      state_.connections.dial(mesh::link_key(ranks_.rank(), state_.links.ahead(hop).rank, hop));
+      state_.connections.dial(state_.links.first_connection(hop));
     update([&] { serving_ = true; });
     thread_.start([this] { serve(); });
   }
@@ -47,9 +47,18 @@ class control_thread {
   // none.
   [[nodiscard]] std::size_t connections_made() const { return connections_made_.load(std::memory_order_acquire); }
 
-  void dial(wire::connection_key key) {
+  // Counts the calls of `on_tick`, so that a transport that is being polled can do its periodic work by itself.
+  [[nodiscard]] std::size_t ticks() const { return ticks_.load(std::memory_order_relaxed); }
+
+  void dial(const wire::connection_key& key) {
     update([&] { state_.connections.dial(key); });
   }
+
+  // Runs `action` under the lock, so that it can start, cancel or ask about dials.
+  void with_connections(const std::function<void(connection_manager&)>& action) {
+    update([&] { action(state_.connections); });
+  }
+
   // An open connection that is waiting for its user, or an empty one.
   wire::connection take(wire::purpose purpose, std::optional<std::uint64_t> id = {}) {
     const std::scoped_lock guard{lock_};
@@ -115,6 +124,23 @@ class control_thread {
     return state_.departures.find_missing(comm);
   }
 
+  // The transport says whether data to a peer is moving. A broken path fails the communicators that have both its ends.
+  void note_path(int job_rank, bool stalled) {
+    const std::scoped_lock guard{lock_};
+    if (stalled) {
+      state_.registry.paths.note_stalled(job_rank, "");
+    } else {
+      state_.registry.paths.note_moving(job_rank);
+    }
+  }
+  void blame_path(int job_rank, const std::string& diagnosis) {
+    update([&] { state_.registry.blame_path(job_rank, diagnosis); });
+  }
+  std::optional<error> find_broken_path(const comm_state& comm) {
+    const std::scoped_lock guard{lock_};
+    return state_.registry.paths.find_broken(comm);
+  }
+
   // These two are for a communicator that is inside a call, and therefore still registered.
   void announce_calls(const comm_state& comm) {
     update([&] { state_.registry.find(comm.id)->announce_calls(false); });
@@ -156,7 +182,7 @@ class control_thread {
   bool send_block(std::size_t hop, const std::string& block) {
     bool open = false;
     update([&] {
-      open = state_.links.ahead(hop).socket.open();
+      open = state_.links.ahead(hop).connected_once;
       if (open) state_.links.send_block(hop, block);
     });
     return open;
@@ -172,19 +198,24 @@ class control_thread {
     return true;
   }
 
-  // Leaves the job with a goodbye, so that the others do not take this rank for dead. Afterwards there is no thread and
-  // no socket, and nothing is sent.
-  [[gnu::cold]] void leave() {
+  // Leaves the job with a goodbye, so that the others do not take this rank for dead. Links go on being mended until
+  // that has been delivered, for at most `limit`. Afterwards there is no thread and no socket, and nothing is sent.
+  [[gnu::cold]] void leave(interval limit) {
     std::unique_lock guard{lock_};
     const instant histories_due = state_.registry.final_calls.relayed_histories_due();
     guard.unlock();
     while (clock::now() < histories_due) os::sleep_for(1ms);
+    guard.lock();
+    state_.links.say_goodbye();
+    for (const stopwatch waited; serving_ && !state_.links.delivered() && waited.elapsed() < limit; guard.lock()) {
+      guard.unlock();
+      thread_.wake();
+      os::sleep_for(std::clamp<interval>(waited.elapsed() / 8, 100us, 10ms));
+    }
+    guard.unlock();
     thread_.stop();
     guard.lock();
     serving_ = false;
-    state_.links.say_goodbye();
-    for (const instant limit = clock::now() + 250ms; !state_.links.delivered() && clock::now() < limit;)
-      os::sleep_for(500us);
     // Each rank reads once more after its own call history has been delivered. So of two neighbours that leave
     // together, at least one sees the other's, and can find a mismatch in their last calls.
     state_.read_last_histories();
@@ -201,27 +232,29 @@ class control_thread {
   }
 
   [[gnu::cold]] void serve() {
-    const interval tick = std::min(wire::dialer::stagger, state_.links.heartbeat_period());
+    const interval tick = std::clamp<interval>(state_.links.timing.heartbeat, 25ms, 100ms);
     instant last = clock::now();
     instant next_tick_callback = last + tick;
 
     os::poll_set set;
-    bool failure_pending = false;
+    instant wake_at;
     do {
       try {
         // The elapsed time is capped, so that time for which this rank was frozen does not count as its neighbours'
         // silence.
         const instant now = clock::now();
-        failure_pending = advance(std::min(now - std::exchange(last, now), 2 * tick), set);
+        wake_at = now + tick;
+        advance(std::min(now - std::exchange(last, now), 2 * tick), set, wake_at);
         if (now >= next_tick_callback) {
           next_tick_callback = now + (tick / 2);
+          ticks_.fetch_add(1, std::memory_order_relaxed);
           on_tick_();
         }
       } catch (const std::exception& exception) {
         fail_all_comms(exception);
         set.clear();
       }
-    } while (thread_.sleep(set, failure_pending ? std::min(tick, comm_monitor::report_window / 10) : tick));
+    } while (thread_.sleep(set, wake_at - clock::now()));
   }
 
   // An exception on this thread has no caller to go to, so it fails every communicator, with this rank at fault.
@@ -235,23 +268,24 @@ class control_thread {
     notifier_.notify_all();
   }
 
-  // One pass. It fills `set` with what to sleep on, and returns whether some communicator is about to fail.
-  bool advance(interval elapsed, os::poll_set& set) {
+  // One pass. It fills `set` with what to sleep on, and brings `wake_at` forward if something is due before.
+  void advance(interval elapsed, os::poll_set& set, instant& wake_at) {
     const std::scoped_lock guard{lock_};
     const bool changed = state_.advance(elapsed);
     connections_made_.store(state_.connections_made, std::memory_order_release);
     if (changed) notifier_.notify_all();
     set.clear();
-    state_.connections.watch(set);
-    state_.links.watch(set);
-    return state_.registry.is_collecting_reports();
+    state_.connections.watch(set, wake_at);
+    state_.links.watch(set, wake_at);
+    if (state_.registry.is_collecting_reports() || state_.detector.is_deciding())
+      wake_at = std::min(wake_at, clock::now() + (comm_monitor::report_window / 10));
   }
 
   const settings& config_;
   wire::peer_table ranks_;
   os::notifier& notifier_;
   std::function<void()> on_tick_;
-  std::atomic<std::size_t> connections_made_ = 0;
+  std::atomic<std::size_t> connections_made_ = 0, ticks_ = 0;
 
   std::mutex lock_;  // guards all below
   control_state state_;

@@ -29,16 +29,16 @@ class shm_bootstrap {
       memory = os::create_memory(bytes);
       for (std::size_t served = 1; served < ranks.size(); ++served) {
         control_.await(caller, connected);
-        os::fd_message{}.send(connection.socket, memory);
+        os::fd_message{}.send(connection.socket.descriptor(), memory);
       }
     } else {
       control_.dial({.purpose = wire::purpose::memory, .peer = comm_.in_job(ranks.front()), .id = id});
       control_.await(caller, connected);
       const auto received = [&] {
-        memory = os::fd_message{}.receive(connection.socket);
+        memory = os::fd_message{}.receive(connection.socket.descriptor());
         return static_cast<bool>(memory);
       };
-      control_.await(caller, received, connection.socket);
+      control_.await(caller, received, connection.socket.descriptor());
     }
     return memory;
   }

@@ -16,7 +16,7 @@ namespace rondo::detail {
 inline job_handle job_through(int rank, int size, const char* launcher, peer_info_exchange exchange) {
   check_rank_and_size(rank, size);
   return make_job_handle(
-      {.rank = rank, .size = size, .launcher = launcher, .one_host = false, .exchange = std::move(exchange)});
+      {.rank = rank, .size = size, .launcher = launcher, .one_host = false, .exchange = std::move(exchange), .meets_in_public = true});
 }
 
 inline job_handle entry::detect_job() { return make_job_handle(detail::detect_job()); }

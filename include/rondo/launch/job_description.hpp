@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <rondo/api/entry_points.hpp>
 #include <rondo/core/placement.hpp>
 #include <rondo/launch/exchange/by_address.hpp>
@@ -16,9 +17,11 @@ struct job_description {
   int rank = 0, size = 1;
   std::string launcher = "none";  // for describe()
   bool one_host = true;           // certain to be on one host, so no socket needs to accept connections from others
-  std::string key{};              // from a job id; it is combined with the user's secret
   peer_info_exchange exchange{};
-  int rendezvous_port = 0;  // no rank may listen on it, even if RONDO_PORTS allows it
+  bool meets_in_public = false;  // the exchange may go through a store, which others can read
+
+  // The rendezvous or the store. Ranks prefer the network that leads there, and none listens on its port.
+  std::optional<host_port> meeting_point{};
 };
 
 inline job_handle make_job_handle(job_description job) {
@@ -38,7 +41,7 @@ inline job_description job_at(const host_port& at, int rank, int size, std::stri
           .launcher = text(how, " at ", at.to_string()),
           .one_host = at.loopback().has_value(),
           .exchange = by_address{rank, size, at},
-          .rendezvous_port = at.port};
+          .meeting_point = at};
 }
 
 // For a job on one host whose launcher gives no port. The port is derived from `run`, which tells this run from that
@@ -55,7 +58,6 @@ inline job_description job_from_id(const job_id& id, int rank, int size, std::st
           .size = size,
           .launcher = std::string{how},
           .one_host = id.one_host(),
-          .key = id.key,
           .exchange = by_id(id, rank, size)};
 }
 

@@ -16,7 +16,7 @@
 #include <rondo/launch/job_description.hpp>
 #include <rondo/os/exit.hpp>
 #include <rondo/os/memory.hpp>
-#include <rondo/wire/listener_set.hpp>
+#include <rondo/wire/connect/listener_set.hpp>
 #include <thread>
 #include <vector>
 
@@ -43,7 +43,7 @@ class local_job {
 
   // Call it only after the last fork, or a child could inherit a lock that the server's thread holds.
   void start_server() {
-    server_.emplace(std::move(listeners_.sockets), id_.credentials(), rendezvous_server::many_rounds);
+    server_.emplace(std::move(listeners_.sockets), id_.server_credentials(), rendezvous_server::many_rounds);
   }
   void report_exit(int rank, std::string_view how) {
     if (server_) server_->report_exit(rank, how);

@@ -3,16 +3,30 @@
 
 #include <algorithm>
 #include <functional>
+#include <memory>
 #include <rondo/config/wait_deadline.hpp>
 #include <rondo/os/descriptor.hpp>
+#include <rondo/wire/codec.hpp>
+#include <rondo/wire/security/hmac.hpp>
 #include <string>
 #include <utility>
 #include <vector>
 
 namespace rondo::detail {
 
-// Sends this rank's packed `peer_info`, and returns every rank's.
-using peer_info_exchange = std::function<std::vector<std::string>(const settings&, const std::string& own_info)>;
+struct exchange_result {
+  std::vector<std::string> peer_infos;  // every rank's
+  std::string shared_key{};             // what the exchange has told all ranks and nobody else, if anything
+  std::shared_ptr<void> server{};       // keeps this rank's rendezvous server running, for ranks that must dial again
+};
+
+// Sends this rank's packed `peer_info`.
+using peer_info_exchange = std::function<exchange_result(const settings&, const std::string& own_info)>;
+
+// The ranks' nonces make a key, if nobody else has seen them.
+inline std::string key_from_private(const std::vector<std::string>& peer_infos) {
+  return wire::hmac("private", wire::pack_list(peer_infos));
+}
 
 class startup_wait : public wait_deadline {
  public:
@@ -27,10 +41,11 @@ class startup_wait : public wait_deadline {
   }
 
   // Sleeps until something in `set` is ready, or for a time that grows with the wait. Throws if the job was stopped.
-  void pause(os::poll_set set = {}) const {
+  void pause(os::poll_set set = {}, instant wake_at = instant::max()) const {
     if (config_.user_options.stop.stop_requested()) fail(errc::aborted, "start-up was stopped");
     if (config_.user_options.on_idle) config_.user_options.on_idle();
-    os::wait(set, std::clamp<interval>(waited() / 8, 1ms, config_.user_options.on_idle ? 1ms : 50ms));
+    const interval usual = std::clamp<interval>(waited() / 8, 1ms, config_.user_options.on_idle ? 1ms : 50ms);
+    os::wait(set, std::min(usual, wake_at - clock::now()));
   }
 
  private:

@@ -35,12 +35,22 @@ struct socket_result {
   int problem = 0;
 };
 
-// A listener on the IPv6 wildcard address accepts IPv4 connections as well.
+// For a TCP option that only improves things, and that a sandbox's kernel may lack.
+inline void suggest_option(const descriptor& socket, int level, int name, int value) {
+  std::ignore = ::setsockopt(socket.get(), level, name, &value, sizeof value);
+}
+
+// A listener on the IPv6 wildcard address accepts IPv4 connections as well. The address need not be this host's yet.
+// The kernel keeps a TCP client to itself until that has sent something, so an idle one costs no descriptor.
 inline socket_result listen_at(const address& at) {
   descriptor socket = open_socket(at);
   if (!socket) return {.socket = {}, .problem = errno};
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   if (at.family == address::ipv6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (at.family != address::local) {
+    suggest_option(socket, IPPROTO_IP, IP_FREEBIND, 1);
+    suggest_option(socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, 30);
+  }
   sockaddr_storage raw;
   const socklen_t length = at.to(raw);
   if (::bind(socket.get(), reinterpret_cast<sockaddr*>(&raw), length) != 0 || ::listen(socket.get(), SOMAXCONN) != 0)
@@ -49,8 +59,11 @@ inline socket_result listen_at(const address& at) {
 }
 
 // Does not wait for the connection. A later failure shows in the first read or write, or in `connection_problem`.
-inline socket_result start_connecting(const address& to) {
+// `max_segment`, unless it is zero, limits the TCP segments of both directions.
+inline socket_result start_connecting(const address& to, int max_segment = 0) {
   descriptor socket = open_socket(to);
+  if (socket && max_segment != 0 && to.family != address::local)
+    suggest_option(socket, IPPROTO_TCP, TCP_MAXSEG, max_segment);
   sockaddr_storage raw;
   const socklen_t length = to.to(raw);
   if (!socket || (::connect(socket.get(), reinterpret_cast<sockaddr*>(&raw), length) != 0 && errno != EINPROGRESS))
@@ -71,26 +84,68 @@ inline descriptor accept(const descriptor& listener) {
   return descriptor::from([&] { return ::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
 }
 
-inline bool is_ready(const descriptor& socket) {
-  pollfd one{.fd = socket.get(), .events = POLLIN, .revents = 0};
+inline bool is_ready(const descriptor& socket, short events = POLLIN) {
+  pollfd one{.fd = socket.get(), .events = events, .revents = 0};
   wait({&one, 1}, {});
   return one.revents != 0;
 }
 
-inline int bound_port(const descriptor& socket) {
+// The IP addresses of a socket's two ends. For a Unix socket both have the family `local`.
+inline address own_address(const descriptor& socket) {
   sockaddr_storage raw{};
   socklen_t length = sizeof raw;
   check(::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&raw), &length), "read a socket's address");
-  return address::from(reinterpret_cast<sockaddr*>(&raw)).value_or(address{}).port;
+  return address::from(reinterpret_cast<sockaddr*>(&raw)).value_or(address{});
+}
+
+// This one is also empty once the connection has been reset.
+inline address peer_address(const descriptor& socket) {
+  sockaddr_storage raw{};
+  socklen_t length = sizeof raw;
+  if (::getpeername(socket.get(), reinterpret_cast<sockaddr*>(&raw), &length) != 0) return {};
+  return address::from(reinterpret_cast<sockaddr*>(&raw)).value_or(address{});
+}
+
+// The address from which this host would send to `to`, by its routing table. Nothing is sent.
+inline std::optional<address> source_address_for(const address& to) {
+  const auto socket = descriptor::from([&] { return ::socket(to.domain(), SOCK_DGRAM | SOCK_CLOEXEC, 0); });
+  sockaddr_storage raw;
+  const socklen_t length = to.at(9).to(raw);
+  if (!socket || ::connect(socket.get(), reinterpret_cast<sockaddr*>(&raw), length) != 0) return std::nullopt;
+  return own_address(socket).at(0);
+}
+
+// The user at the other end of a Unix socket, as this process's user namespace numbers it. Nothing for TCP.
+inline std::optional<uid_t> peer_user(const descriptor& socket) {
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  if (own_address(socket).family != address::local) return std::nullopt;
+  if (::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0) return std::nullopt;
+  return peer.uid;
+}
+
+// Has the kernel probe a TCP connection that has been idle for `period`, so that firewalls and NATs remember it.
+inline void keep_alive(const descriptor& socket, interval period) {
+  const int seconds = static_cast<int>(std::clamp<interval>(period, 1s, 1h) / 1s);
+  suggest_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  suggest_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, seconds);
+  suggest_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, seconds);
+  suggest_option(socket, IPPROTO_TCP, TCP_KEEPCNT, 4);
+}
+
+// Makes closing the socket send a reset and discard what is unsent.
+inline void reset_on_close(const descriptor& socket) {
+  const linger none{.l_onoff = 1, .l_linger = 0};
+  std::ignore = ::setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &none, sizeof none);
 }
 
 // The number of bytes transferred, which is 0 if the socket is not ready. Empty, with errno set, if the connection has
-// ended.
+// ended. That is EPIPE if the peer has closed it in order, and ECONNRESET after a reset.
 using io_result = std::optional<std::size_t>;
 
 inline io_result to_io_result(ssize_t result) {
   if (result > 0) return static_cast<std::size_t>(result);
-  if (result == 0) errno = ECONNRESET;
+  if (result == 0) errno = EPIPE;
   return would_block() ? io_result{0} : std::nullopt;
 }
 

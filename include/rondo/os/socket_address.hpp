@@ -3,6 +3,7 @@
 #pragma once
 
 #include <arpa/inet.h>
+#include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -27,15 +28,22 @@ struct address {
   kind family = local;
   std::array<std::uint8_t, 16> bytes{};  // an IP address in network order, or the random part of a Unix name
   std::uint16_t port = 0;
+  std::uint32_t zone = 0;  // for a link-local address, the index of this host's interface that leads there
 
   bool operator==(const address&) const = default;
 
+  // A link-local address may have a zone, which is the name or index of an interface: fe80::1%eth0.
   static std::optional<address> parse(std::string_view numeric) {
-    const std::string terminated{numeric};
+    const std::size_t percent = numeric.find('%');
+    const std::string terminated{numeric.substr(0, percent)};
     address result;
     result.family = terminated.find(':') == std::string::npos ? ipv4 : ipv6;
     if (::inet_pton(result.domain(), terminated.c_str(), result.bytes.data()) != 1) return std::nullopt;
-    return result;
+    if (percent == std::string_view::npos) return result;
+    const std::string zone_name{numeric.substr(percent + 1)};
+    result.zone = ::if_nametoindex(zone_name.c_str());
+    if (result.zone == 0) result.zone = static_cast<std::uint32_t>(parse_int(zone_name, 1, 1 << 30).value_or(0));
+    return result.link_local() && result.zone != 0 ? std::optional{result} : std::nullopt;
   }
 
   [[gnu::cold]] static std::optional<address> from(const sockaddr* raw) {
@@ -46,8 +54,9 @@ struct address {
       std::memcpy(result.bytes.data(), &v4->sin_addr, 4);
     } else if (raw != nullptr && raw->sa_family == AF_INET6) {
       const auto* v6 = reinterpret_cast<const sockaddr_in6*>(raw);
-      result = {.family = ipv6, .port = ntohs(v6->sin6_port)};
-      std::memcpy(result.bytes.data(), &v6->sin6_addr, 16);
+      const bool mapped = IN6_IS_ADDR_V4MAPPED(&v6->sin6_addr);  // an IPv4 peer of a listener on all addresses
+      result = {.family = mapped ? ipv4 : ipv6, .port = ntohs(v6->sin6_port), .zone = v6->sin6_scope_id};
+      std::memcpy(result.bytes.data(), &v6->sin6_addr.s6_addr[mapped ? 12 : 0], mapped ? 4 : 16);
     }
     return result.family == local ? std::nullopt : std::optional{result};
   }
@@ -65,6 +74,7 @@ struct address {
     if (family == ipv6) {
       auto& v6 = reinterpret_cast<sockaddr_in6&>(raw);
       v6.sin6_port = htons(port);
+      v6.sin6_scope_id = zone;
       std::memcpy(&v6.sin6_addr, bytes.data(), 16);
       return sizeof v6;
     }
@@ -75,15 +85,16 @@ struct address {
 
   [[nodiscard]] int domain() const { return std::array{AF_UNIX, AF_INET, AF_INET6}.at(family); }
   // The same address with another port.
-  [[nodiscard]] address at(int new_port) const { return {family, bytes, static_cast<std::uint16_t>(new_port)}; }
+  [[nodiscard]] address at(int new_port) const { return {family, bytes, static_cast<std::uint16_t>(new_port), zone}; }
+  [[nodiscard]] bool same_ip(const address& other) const { return family == other.family && bytes == other.bytes; }
 
   [[nodiscard]] bool loopback() const {
     return family == ipv4 ? bytes[0] == 127
                           : family == ipv6 && bytes == decltype(bytes){0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1};
   }
 
-  // A link-local IPv6 address is usable only with an interface number, which differs from host to host.
-  [[nodiscard]] bool needs_scope() const { return family == ipv6 && bytes[0] == 0xfe && (bytes[1] & 0xc0) == 0x80; }
+  // Such an IPv6 address is usable only with a zone, which differs from host to host.
+  [[nodiscard]] bool link_local() const { return family == ipv6 && bytes[0] == 0xfe && (bytes[1] & 0xc0) == 0x80; }
 
   // Whether this address lies in the CIDR block network/prefix_bits.
   [[nodiscard]] bool within(const address& network, int prefix_bits) const {
@@ -98,8 +109,11 @@ struct address {
     if (family == local) return text("@rondo-", hex({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
     std::array<char, INET6_ADDRSTRLEN> numeric{};
     ::inet_ntop(domain(), bytes.data(), numeric.data(), numeric.size());
-    if (port == 0) return numeric.data();
-    return family == ipv6 ? text("[", numeric.data(), "]:", port) : text(numeric.data(), ":", port);
+    std::string host = numeric.data();
+    if (std::array<char, IF_NAMESIZE> name{}; zone != 0 && ::if_indextoname(zone, name.data()) != nullptr)
+      host += text("%", name.data());
+    if (port == 0) return host;
+    return family == ipv6 ? text("[", host, "]:", port) : text(host, ":", port);
   }
 };
 

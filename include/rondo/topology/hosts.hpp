@@ -13,11 +13,12 @@ namespace rondo::detail {
 // named Unix socket: if that works, descriptors of shared memory can be passed.
 inline bool can_share_with(const wire::peer_table& ranks, int peer) {
   if (!ranks.same_network(peer) || !ranks[peer].shares_memory || !ranks[ranks.rank()].shares_memory) return false;
-  const os::socket_result probe = os::start_connecting(ranks[peer].contact.addresses.front());
+  const os::socket_result probe = os::start_connecting(ranks[peer].contact.unix_name());
   return probe.socket || probe.problem == EAGAIN;
 }
 
-// Collective. Each rank's host is identified by its leader, the lowest rank that it can share memory with.
+// Collective. Each rank's host is identified by its leader, the lowest rank that it can share memory with. A job
+// that turns out to be on one host stops listening for others.
 inline placement find_hosts(control_thread& control, const comm_state& job) {
   const wire::peer_table& ranks = control.ranks();
   int leader = 0;
@@ -25,7 +26,9 @@ inline placement find_hosts(control_thread& control, const comm_state& job) {
   std::vector<int> leaders;
   for (const std::string& packed : allgather(control, job, wire::pack(leader)))
     leaders.push_back(wire::reader{packed}.index(ranks.size()));
-  return placement{std::move(leaders)};
+  placement hosts{std::move(leaders)};
+  if (hosts.one_host()) control.with_connections([](connection_manager& own) { own.close_to_other_hosts(); });
+  return hosts;
 }
 
 }  // namespace rondo::detail

@@ -4,7 +4,7 @@
 #include <memory>
 #include <rondo/transport/network_registry.hpp>
 #include <rondo/transport/shm.hpp>
-#include <rondo/transport/tcp.hpp>
+#include <rondo/transport/tcp/transport.hpp>
 #include <string>
 #include <string_view>
 

@@ -3,11 +3,13 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <rondo/core/duration.hpp>
 #include <rondo/core/locality.hpp>
 #include <rondo/core/version.hpp>
 #include <rondo/wire/contact_info.hpp>
-#include <rondo/wire/handshake.hpp>
+#include <rondo/wire/connect/handshake.hpp>
+#include <rondo/wire/security/key_pair.hpp>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -19,9 +21,11 @@ struct peer_info {
   int rank = 0;
   std::string host;
   std::uint64_t pid = 0;
-  std::string nonce;  // this rank's random contribution to the job's key
+  std::string nonce;         // this rank's random contribution to the job's keys
+  std::string public_key{};  // empty unless the job needs one
   contact_info contact;
   std::string transport, algorithms;  // must be the same on all ranks
+  security_level security = security_level::encrypted;  // and so must this
   std::string networks{};             // those that its host has adapters for, such as "ucx,ofi"
   interval liveness{};
   interval join_time{};  // the wall time
@@ -29,9 +33,12 @@ struct peer_info {
   bool shares_memory = false, has_gpu = false;
   locality location{};  // only its package, NUMA node and L3 cache are sent
 
+  // What a dialer asks for. A rank knows its own before it has joined.
+  [[nodiscard]] std::string acceptor_id() const { return hmac("acceptor", nonce).substr(0, 16); }
+
   // The wire version comes first in every release, so that any two releases can report a mismatch.
   [[nodiscard]] std::string pack(int size) const {
-    return wire::pack(wire_version, size, rank, host, pid, nonce, transport, algorithms, networks, liveness.count(),
+    return wire::pack(wire_version, size, rank, host, pid, nonce, public_key, transport, algorithms, security, networks, liveness.count(),
                       join_time.count(), affinity, shares_memory, has_gpu, location.package + 1, location.numa_node + 1,
                       location.l3 + 1) +
            contact.pack();
@@ -44,8 +51,10 @@ struct peer_info {
     info.host = in.bytes();
     info.pid = in.number();
     info.nonce = in.bytes();
+    info.public_key = in.bytes();
     info.transport = in.bytes();
     info.algorithms = in.bytes();
+    info.security = in.choice(security_level::open);
     info.networks = in.bytes();
     info.liveness = interval{in.number(never.count())};
     info.join_time = interval{in.number(4 * never.count())};
@@ -81,9 +90,10 @@ class peer_table {
  public:
   peer_table() = default;
 
-  // `packed` holds every rank's `peer_info`. The job's name and key are derived from all of them, the key with
-  // `secret`.
-  [[gnu::cold]] peer_table(const std::vector<std::string>& packed, int rank, std::string_view secret)
+  // `packed` holds every rank's `peer_info`. The job's name is derived from all of them, and so is every key.
+  // `shared_key` is what all ranks know and nobody else does, if there is such a thing.
+  [[gnu::cold]] peer_table(const std::vector<std::string>& packed, int rank, std::string shared_key,
+                           const key_pair& own_keys = {})
       : peers_(packed.size()) {
     std::vector<reader> in(packed.begin(), packed.end());
     std::vector<std::string> value(packed.size());
@@ -101,10 +111,23 @@ class peer_table {
     }
     require_same("transport", [&](std::size_t i) { return peers_[i].transport; });
     require_same("forced algorithms or tuning table", [&](std::size_t i) { return peers_[i].algorithms; });
+    require_same("security", [&](std::size_t i) { return std::string{name_of(peers_[i].security)}; });
 
-    const std::string everything = sha256(pack_list(packed));
-    self_ = {.job = hmac("job", everything).substr(0, 16), .key = hmac(secret, pack("key", everything)), .rank = rank};
+    self_ = {.rank = rank,
+             .security = (*this)[rank].security,
+             .shared_key = std::move(shared_key),
+             .job_digest = sha256(pack_list(packed))};
+    if ((*this)[rank].public_key.empty()) return;
+    const auto public_keys = std::make_shared<std::vector<std::string>>(peers_.size());
+    std::ranges::transform(peers_, public_keys->begin(), &peer_info::public_key);
+    self_.pair_key = [public_keys, own_keys](int peer) {
+      const std::string theirs = peer < std::ssize(*public_keys) ? (*public_keys)[static_cast<std::size_t>(peer)] : "";
+      return theirs.empty() ? "" : own_keys.secret_with(theirs);
+    };
   }
+
+  // Not secret.
+  [[nodiscard]] std::string job_name() const { return hmac("job", self_.job_digest).substr(0, 16); }
 
   [[nodiscard]] int rank() const { return self_.rank; }
   [[nodiscard]] int size() const { return static_cast<int>(peers_.size()); }

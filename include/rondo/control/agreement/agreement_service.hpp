@@ -139,9 +139,8 @@ class agreement_service {
     for (int distance = 1; distance < comm.size && wanted != 0; ++distance) {
       const int next = (comm.rank + distance) % comm.size;
       if (a.state.has(next, agreement::excluded)) continue;
-      extras_.link(comm.in_job(next));
+      if (extras_.link(comm.in_job(next))) --wanted;
       mesh_.tell(comm.in_job(next), current);
-      --wanted;
     }
     return changed;
   }

@@ -157,9 +157,11 @@ class comm_monitor {
       const std::string key = key_of(topic::working, query);
       mesh_.announce({key, key});
     }
-    for (const mesh::neighbour& n : mesh_.neighbours())
-      if (n.listens() && n.silence > 3 * mesh_.heartbeat_period() && comm_.find(n.rank) >= 0)
-        report(comm_.find(n.rank), text("has been silent for ", to_string(n.silence), "; it is frozen or cut off"));
+    for (const control_link& link : mesh_.links())
+      if (const interval silence = mesh_.now().awake - link.heard;
+          link.listens() && !link.said_goodbye && !link.cut && silence > mesh_.timing.noticeable_silence &&
+          comm_.find(link.rank) >= 0)
+        report(comm_.find(link.rank), text("has been silent for ", to_string(silence), "; it is frozen or cut off"));
   }
 
   comm_state& comm_;

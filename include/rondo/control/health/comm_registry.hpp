@@ -9,10 +9,11 @@
 #include <rondo/control/health/comm_monitor.hpp>
 #include <rondo/control/health/failure_detector.hpp>
 #include <rondo/control/health/final_call_checker.hpp>
+#include <rondo/control/health/path_table.hpp>
 #include <rondo/control/net/mesh_repair.hpp>
 #include <string>
 #include <string_view>
-#include <vector>
+#include <utility>
 
 namespace rondo::detail {
 
@@ -44,6 +45,8 @@ class comm_registry {
     announce_leaving(comm);
     monitors_.remove_if([&](const comm_monitor& monitor) { return monitor.comm().id == comm->id; });
     departures_.forget(*comm);
+    forget_old_removals();
+    removed_.emplace_back(comm->id, clock::now());
   }
 
   // Null unless this rank has that communicator.
@@ -76,15 +79,23 @@ class comm_registry {
         monitor.declare_failure({{code, description, {rank}}, monitor.comm().calls.finished()});
   }
 
+  // Records that data to `job_rank` has not moved for too long, and fails the communicators that have both ranks.
+  void blame_path(int job_rank, std::string diagnosis) {
+    paths.note_stalled(job_rank, std::move(diagnosis));
+    for (comm_monitor& monitor : monitors_)
+      if (const std::optional<error> cause = paths.find_broken(monitor.comm()))
+        monitor.declare_failure({*cause, monitor.comm().calls.finished()});
+  }
+
   // `in` has read the item's topic.
   void receive(int from, const gossip& item, topic about, wire::reader& in) {
     if (about == topic::mesh_degraded) return extras_.note_degraded();
-    if (about == topic::failed_rank) return detector_.receive(item, in);
+    if (about >= topic::failed_rank) return detector_.receive(item, about, in);
     const std::uint64_t id = in.number();
     comm_monitor* const monitor = find(id);
     if (about == topic::call_history) final_calls.receive(id, in);
     if (about == topic::still_there) {
-      if (monitor == nullptr) deny(from, id);
+      if (monitor == nullptr && !may_have_data_under_way(from, id)) deny(from, id);
     } else if (monitor != nullptr) {
       monitor->receive(about, item.timestamp, in);
     }
@@ -101,8 +112,22 @@ class comm_registry {
   }
 
   final_call_checker final_calls;
+  path_table paths;
 
  private:
+  using removal = std::pair<std::uint64_t, instant>;  // a communicator's id, and when this rank left it
+
+  // A rank that is told that this one has left stops waiting for its messages, so it is not told while one may be held
+  // up on the way. The transport needs a moment to notice a stall.
+  bool may_have_data_under_way(int asker, std::uint64_t id) {
+    forget_old_removals();
+    return paths.is_stalled(asker) || std::ranges::count(removed_, id, &removal::first) != 0;
+  }
+
+  void forget_old_removals() {
+    while (!removed_.empty() && clock::now() - removed_.front().second > 300ms) removed_.pop_front();
+  }
+
   void apply_rank_failures(comm_monitor& monitor) const {
     const comm_state& comm = monitor.comm();
     if (comm.health.failed()) return;
@@ -121,6 +146,7 @@ class comm_registry {
   failure_detector& detector_;
   departure_table& departures_;
   std::list<comm_monitor> monitors_;
+  std::list<removal> removed_;  // the latest
 };
 
 }  // namespace rondo::detail

@@ -5,9 +5,10 @@
 #include <algorithm>
 #include <list>
 #include <optional>
-#include <rondo/wire/acceptor.hpp>
-#include <rondo/wire/dialer.hpp>
+#include <rondo/wire/connect/acceptor.hpp>
+#include <rondo/wire/connect/dialer.hpp>
 #include <rondo/wire/peer_table.hpp>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -18,46 +19,70 @@ class connection_manager {
   struct failure {
     wire::connection_key key;
     error cause;
-    wire::refusals refused;
   };
 
-  connection_manager(const wire::peer_table& ranks, std::vector<os::descriptor> listeners, interval liveness)
+  connection_manager(const wire::peer_table& ranks, wire::acceptor acceptor, interval liveness)
       : connect_timeout{std::max<interval>(liveness, 5s)},
         ranks_{ranks},
-        acceptor_{std::move(listeners), ranks.self()} {}
+        keep_alive_period_{std::min<interval>(liveness / 4, 15s)},
+        acceptor_{std::move(acceptor)} {
+    acceptor_.open(ranks.self());
+  }
 
-  void dial(wire::connection_key key) {
+  // TCP data takes only TCP, and shared memory only the Unix socket. A control link takes that too where it can, since
+  // the end of a Unix connection proves the end of its process. The peer's address `first`, if given, is tried first.
+  [[nodiscard]] wire::dial_request request_for(const wire::connection_key& key, const os::address& first = {}) const {
     std::vector<os::address> routes =
         wire::routes_to(ranks_[key.peer].contact, ranks_[ranks_.rank()].contact.network, interfaces_);
-    // A control link may take any route. TCP data never takes a Unix socket, and all else takes nothing but.
-    if (key.purpose != wire::purpose::control)
-      std::erase_if(routes, [&](const os::address& a) {
-        return (a.family == os::address::local) == (key.purpose == wire::purpose::tcp);
-      });
-    dials_.push_back({.dialer = {routes, ranks_.self(), key}, .deadline = clock::now() + connect_timeout});
+    std::erase_if(routes, [&](const os::address& a) {
+      if (key.purpose == wire::purpose::control) return a.loopback();
+      return (a.family == os::address::local) == (key.purpose == wire::purpose::tcp);
+    });
+    const auto found = std::ranges::find(routes, first.at(0), [](const os::address& a) { return a.at(0); });
+    if (found != routes.end()) std::rotate(routes.begin(), found, found + 1);
+    return {.routes = std::move(routes), .acceptor = ranks_[key.peer].acceptor_id(), .key = key};
+  }
+
+  // Dials until the peer answers, refuses, or has not answered for `connect_timeout`.
+  void dial(const wire::connection_key& key) { dials_.push_back({.dialer = {request_for(key), ranks_.self()}}); }
+
+  // Dials until the peer answers, or `cancel_dials` is called.
+  void keep_dialing(const wire::dial_request& request) {
+    dials_.push_back({.dialer = {request, ranks_.self()}, .may_fail = false});
+  }
+
+  void cancel_dials(wire::purpose purpose, int peer) {
+    dials_.remove_if([&](const outgoing& c) { return c.is_for(purpose, peer); });
+  }
+
+  // What has become of the dial that is under way, or an empty string if there is none.
+  [[nodiscard]] std::string dial_report(wire::purpose purpose, int peer) const {
+    for (const outgoing& c : dials_)
+      if (c.is_for(purpose, peer)) return c.dialer.report();
+    return "";
   }
 
   // Returns how many connections have opened. Dials that have failed are added to `failures`.
   [[gnu::cold]] std::size_t advance(std::list<failure>& failures) {
-    const std::size_t before = ready_.size();
-    acceptor_.advance(ready_);
-    std::erase_if(ready_, [&](const wire::connection& c) {
+    std::vector<wire::connection> opened;
+    acceptor_.advance(opened);
+    dials_.remove_if([&](outgoing& c) {
+      if (wire::connection made = c.dialer.advance()) {
+        opened.push_back(std::move(made));
+        return true;
+      }
+      if (!c.has_failed(connect_timeout)) return false;
+      failures.push_back({c.dialer.key(), explain(c.dialer)});
+      return true;
+    });
+    std::erase_if(opened, [&](const wire::connection& c) {
       return c.key.peer >= ranks_.size() || c.key.peer == ranks_.rank() || c.key.purpose == wire::purpose::rendezvous;
     });
-    for (auto c = dials_.begin(); c != dials_.end();) {
-      const wire::dialer::state now = c->dialer.advance();
-      if (now == wire::dialer::state::trying && clock::now() < c->deadline) {
-        ++c;
-        continue;
-      }
-      if (now == wire::dialer::state::connected) {
-        ready_.push_back(c->dialer.take());
-      } else {
-        failures.push_back({c->dialer.key(), explain(c->dialer, now), c->dialer.refused()});
-      }
-      c = dials_.erase(c);
+    for (wire::connection& c : opened) {
+      note_opened(c);
+      ready_.push_back(std::move(c));
     }
-    return ready_.size() - before;
+    return opened.size();
   }
 
   // Returns an empty connection if none has that purpose and id.
@@ -71,10 +96,26 @@ class connection_manager {
     return taken;
   }
 
-  void watch(os::poll_set& set) const {
+  void watch(os::poll_set& set, instant& wake_at) const {
     acceptor_.watch(set);
-    for (const outgoing& c : dials_) c.dialer.watch(set);
+    for (const outgoing& c : dials_) c.dialer.watch(set, wake_at);
   }
+
+  // Such as "eth0 (10.0.0.1)", for one of this host's addresses.
+  [[nodiscard]] std::string interface_with(const os::address& own) const {
+    const os::interface* const found = os::find_interface(interfaces_, own);
+    return found != nullptr ? text(found->name, " (", own.at(0).to_string(), ")") : own.at(0).to_string();
+  }
+
+  // The interfaces by which connections for that purpose have left this host, in the order of their first use.
+  [[nodiscard]] std::vector<std::string> interfaces_used(wire::purpose purpose) const {
+    std::vector<std::string> names;
+    for (const auto& [used_for, name] : interfaces_used_)
+      if (used_for == purpose) names.push_back(name);
+    return names;
+  }
+
+  void close_to_other_hosts() { acceptor_.close_to_other_hosts(); }
 
   void close() {
     acceptor_.close();
@@ -87,34 +128,55 @@ class connection_manager {
  private:
   struct outgoing {
     wire::dialer dialer;
-    instant deadline;
+    bool may_fail = true;
+    stopwatch age{};
+
+    [[nodiscard]] bool is_for(wire::purpose purpose, int peer) const {
+      return dialer.key().purpose == purpose && dialer.key().peer == peer;
+    }
+
+    // If every address fails at once, this host has no way to any. One that fails later may be in a gap of the network.
+    [[nodiscard]] bool has_failed(interval timeout) const {
+      const interval waited = age.elapsed();
+      const bool hopeless = dialer.exhausted() && (dialer.refused() != wire::refusals::none || waited < 100ms);
+      return may_fail && (hopeless || dialer.rejected() || waited >= timeout);
+    }
   };
 
-  [[nodiscard, gnu::cold]] error explain(const wire::dialer& dialer, wire::dialer::state how) const {
+  void note_opened(const wire::connection& c) {
+    const os::descriptor& socket = c.socket.descriptor();
+    if (c.key.purpose > wire::purpose::tcp || !wire::leaves_host(socket)) return;
+    if (c.key.purpose == wire::purpose::tcp) os::keep_alive(socket, keep_alive_period_);
+    std::pair use{c.key.purpose, interface_with(os::own_address(socket))};
+    if (std::ranges::count(interfaces_used_, use) == 0) interfaces_used_.push_back(std::move(use));
+  }
+
+  [[nodiscard, gnu::cold]] error explain(const wire::dialer& dialer) const {
     const int peer = dialer.key().peer;
+    const bool at_start_up = dialer.key().purpose == wire::purpose::control;
     const std::string what =
         text(ranks_.name(ranks_.rank()), " cannot connect to ", ranks_.name(peer), ": ", dialer.report());
-    if (how == wire::dialer::state::wrong_secret)
-      return {errc::bootstrap, text(what, "\nGive all ranks the same RONDO_SECRET."), {peer}};
-    if (ranks_.same_network(peer) && how != wire::dialer::state::trying)
+    if (const std::optional<wire::rejection>& rejected = dialer.rejected())
+      return {rejected->code, text(what, "\n", rejected->advice), {peer}};
+    if (ranks_.same_network(peer) && dialer.exhausted())
       return {errc::peer_lost,
-              text(what,
-                   dialer.key().purpose == wire::purpose::control ? "\nIt died or gave up during start-up"
-                                                                  : "\nIt has left or died",
+              text(what, at_start_up ? "\nIt died or gave up during start-up" : "\nIt has left or died",
                    "; see its own output."),
               {peer}};
     return {
-        dialer.key().purpose == wire::purpose::control ? errc::bootstrap : errc::transport,
+        at_start_up ? errc::bootstrap : errc::transport,
         text(what, "\nIf it is alive, check the firewall; RONDO_PORTS, RONDO_INTERFACE and RONDO_ADVERTISE may help."),
         {peer}};
   }
 
   const wire::peer_table& ranks_;
+  interval keep_alive_period_;
   std::vector<os::interface> interfaces_ = os::list_interfaces();
   wire::acceptor acceptor_;
 
   std::list<outgoing> dials_;
   std::vector<wire::connection> ready_;
+  std::vector<std::pair<wire::purpose, std::string>> interfaces_used_;
 };
 
 }  // namespace rondo::detail

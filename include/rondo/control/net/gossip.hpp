@@ -26,6 +26,8 @@ enum class topic : std::uint8_t {
 
   // About the job.
   failed_rank,
+  suspicion,      // a rank's link to another has failed
+  refutation,     // the suspected rank is alive
   mesh_degraded,  // some rank has left, so the mesh may no longer connect the rest
 };
 

@@ -3,18 +3,20 @@
 // allgather.
 //
 // A rank forwards gossip before it acts on it, and a link keeps its order. So whoever sees a rank's link end has
-// already received all that the rank knew.
+// already received all that the rank knew, unless the two had been out of touch.
 #pragma once
 
 #include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <functional>
+#include <iterator>
+#include <list>
+#include <map>
 #include <optional>
 #include <rondo/control/departure_table.hpp>
+#include <rondo/control/net/control_link.hpp>
 #include <rondo/control/net/gossip.hpp>
-#include <rondo/wire/message_socket.hpp>
-#include <rondo/wire/peer_table.hpp>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -24,87 +26,72 @@ namespace rondo::detail {
 
 class mesh {
  public:
-  // The hop number of a link that is no part of this pattern, and may lead to any rank.
-  static constexpr std::size_t extra = 63;
+  using role = control_link::role;
+  using gossip_handler = std::function<void(int from, const gossip&)>;
 
-  // One link. The list holds those to the ranks 2^k ahead, then those to the ranks 2^k behind, and then the extra ones.
-  struct neighbour {
-    int rank = 0;
-    wire::message_socket socket{};
-    interval silence{};        // since its last message, counting only time in which this rank was running
-    bool owes_goodbye = true;  // on an extra link only once it has spoken, since it may have been leaving already
-    bool said_goodbye = false;
-    bool fenced = false;                // its rank has been reported as failed
-    bool local = false;                 // the socket shows that both ends are on one host
-    std::vector<std::string> blocks{};  // of the start-up allgather, until they are taken
-
-    // After a gap of nearly the liveness time, whichever side caused it, the peer may have dropped this rank and gone
-    // on. A hang-up then does not prove its death, until the two have been in touch for as long again.
-    instant heard = clock::now(), in_doubt_until{};
-
-    [[nodiscard]] bool listens() const { return socket.open() && !fenced; }
-    [[nodiscard]] bool vanished() const { return socket.ended() && owes_goodbye && !said_goodbye; }
-    [[nodiscard]] bool surely_gone() const {
-      return said_goodbye || (socket.hung_up() && clock::now() >= in_doubt_until);
-    }
-  };
-
-  mesh(const wire::peer_table& ranks, const departure_table& departures)
-      : departures_{departures},
-        hops_{static_cast<std::size_t>(std::bit_width(static_cast<unsigned>(ranks.size() - 1)))},
-        heartbeat_period_{std::clamp<interval>(ranks.shortest_liveness() / 4, 1ms, 500ms)},
-        long_gap_{ranks.shortest_liveness() - heartbeat_period_},
-        neighbours_(2 * hops_) {
-    for (std::size_t hop = 0; hop < hops_; ++hop) {
-      ahead(hop).rank = (ranks.rank() + (1 << hop)) % ranks.size();
-      behind(hop).rank = (ranks.rank() - (1 << hop) + ranks.size()) % ranks.size();
-    }
+  mesh(const wire::peer_table& ranks, const connection_manager& connections, const departure_table& departures)
+      : timing{ranks.shortest_liveness()},
+        ranks_{ranks},
+        connections_{connections},
+        departures_{departures},
+        hops_{static_cast<std::size_t>(std::bit_width(static_cast<unsigned>(ranks.size() - 1)))} {
+    for (const int direction : {1, -1})
+      for (std::size_t hop = 0; hop < hops_; ++hop) {
+        const int peer = (ranks.rank() + (direction * (1 << hop)) + ranks.size()) % ranks.size();
+        add_link(peer, link_id(direction == 1 ? ranks.rank() : peer, hop), role::regular);
+      }
   }
 
   [[nodiscard]] std::size_t hops() const { return hops_; }
-  [[nodiscard]] interval heartbeat_period() const { return heartbeat_period_; }
-  [[nodiscard]] const std::vector<neighbour>& neighbours() const { return neighbours_; }
+  [[nodiscard]] control_time now() const { return now_; }
+  [[nodiscard]] bool leaving() const { return leaving_; }
   [[nodiscard]] const gossip_cache& cache() const { return cache_; }
   // When this rank, or any of its links, was last out of touch for nearly the liveness time.
   [[nodiscard]] instant last_long_gap() const { return last_long_gap_; }
-  neighbour& ahead(std::size_t hop) { return neighbours_[hop]; }
-  neighbour& behind(std::size_t hop) { return neighbours_[hops_ + hop]; }
 
-  // Two ranks may be each other's neighbours in both directions, so the id holds the dialing rank as well as the hop.
-  static wire::connection_key link_key(int from, int to, std::size_t hop) {
-    return {.purpose = wire::purpose::control, .peer = to, .id = (static_cast<std::uint64_t>(from) * 64) + hop};
-  }
-  static bool is_extra(const wire::connection_key& key) {
-    return key.purpose == wire::purpose::control && key.id % 64 == extra;
+  // Those to the ranks 2^k ahead, then those to the ranks 2^k behind, and then the others.
+  std::list<control_link>& links() { return links_; }
+  control_link& ahead(std::size_t hop) { return *std::next(links_.begin(), static_cast<std::ptrdiff_t>(hop)); }
+  control_link& behind(std::size_t hop) { return ahead(hops_ + hop); }
+
+  // What start-up dials for the link to the rank 2^hop ahead.
+  wire::connection_key first_connection(std::size_t hop) {
+    return {.purpose = wire::purpose::control, .peer = ahead(hop).rank, .id = ahead(hop).id};
   }
 
-  // Takes a new connection as a link, unless it fits nowhere.
+  // Starts a link that is no part of the pattern. It dials by itself.
+  control_link& open_link(int rank, role used_as) {
+    ++last_serial_;
+    return add_link(rank, link_id(ranks_.rank(), used_as == role::extra ? extra_hop : probe_hop, last_serial_), used_as);
+  }
+
+  [[nodiscard]] bool is_own_probe(const control_link& link) const {
+    return link.id % (1 << (rank_bits + hop_bits)) == link_id(ranks_.rank(), probe_hop);
+  }
+
+  // Closes a probe. If the word is lost, the other end finds the link silent and its rank alive, and closes it too.
+  void close_probe(control_link& probe) {
+    probe.send(wire::pack(kind::unlink));
+    links_.remove_if([&](const control_link& each) { return &each == &probe; });
+  }
+
+  // Gives a connection to its link, unless it fits nowhere.
   [[gnu::cold]] void adopt(wire::connection connection) {
-    const std::size_t hop = connection.key.id % 64;
-    if (hop == extra && std::ranges::count(neighbours_, connection.key.peer, &neighbour::rank) >= 4) return;
-    if (hop == extra) neighbours_.push_back({.rank = connection.key.peer, .owes_goodbye = false});
-    if (hop != extra && hop >= hops_) return;
-    const bool they_dialed = std::cmp_equal(connection.key.id / 64, connection.key.peer);
-    neighbour& n = hop == extra ? neighbours_.back() : they_dialed ? behind(hop) : ahead(hop);
-    if (n.rank != connection.key.peer) return;
-    n.local = stays_in_host(connection.socket);
-    n.socket = {std::move(connection.socket), wire::message_socket::max_message_bytes};
-    n.heard = clock::now();
-    n.socket.send(wire::pack(kind::heartbeat));
-    for (const gossip& old : cache_.sticky()) n.socket.send(packed(old));
-    fence_if_failed(n);
+    control_link* const link = find_or_accept(connection.key);
+    if (link == nullptr) return connection.socket.abandon();
+    const bool first = !link->connected_once;
+    link->attach(std::move(connection), now_);
+    greet(*link, first);
   }
 
   // Call it when a rank's failure has been recorded. The rank is sent the report, and after that nothing is sent to it
   // or accepted from it.
   void fence(int rank) {
-    for (neighbour& n : neighbours_)
-      if (n.rank == rank) fence_if_failed(n);
+    for (control_link& link : links_)
+      if (link.rank == rank) fence_if_failed(link);
   }
 
-  void send_block(std::size_t hop, std::string_view content) {
-    ahead(hop).socket.send(wire::pack(kind::block, content));
-  }
+  void send_block(std::size_t hop, std::string_view content) { ahead(hop).send(wire::pack(kind::block, content)); }
 
   // Floods a message. However many ranks announce one with the same key, every rank receives the one with the least
   // timestamp. Returns false, and sends nothing, for a duplicate.
@@ -116,106 +103,186 @@ class mesh {
 
   // Sends a message to one rank, without flooding. It is dropped unless a link leads there.
   void tell(int rank, std::string_view body) {
-    for (neighbour& n : neighbours_)
-      if (n.rank == rank && n.listens()) return n.socket.send(wire::pack(kind::direct, "", body, 0));
+    for (control_link& link : links_)
+      if (link.rank == rank && takes_messages(link)) return link.send(wire::pack(kind::direct, "", body, 0));
   }
 
   void tell_each(const std::vector<int>& ranks, std::string_view body) {
-    for (neighbour& n : neighbours_)
-      if (n.listens() && std::ranges::find(ranks, n.rank) != ranks.end())
-        n.socket.send(wire::pack(kind::direct, "", body, 0));
+    for (control_link& link : links_)
+      if (takes_messages(link) && std::ranges::find(ranks, link.rank) != ranks.end())
+        link.send(wire::pack(kind::direct, "", body, 0));
   }
 
-  void say_goodbye() { send_to_all(wire::pack(kind::goodbye)); }
+  void say_goodbye() {
+    send_to_all(wire::pack(kind::goodbye));
+    leaving_ = true;
+  }
 
-  // Sends heartbeats and reads all links. `elapsed` is the time for which this rank has been running since the last
-  // call. Returns whether a block of the allgather has arrived.
-  [[gnu::cold]] bool advance(interval elapsed, const std::function<void(int from, const gossip&)>& on_gossip) {
+  // Reads all links, mends them and sends heartbeats. `elapsed` is the time for which this rank has been running since
+  // the last call. Returns whether a block of the allgather has arrived.
+  [[gnu::cold]] bool advance(interval elapsed, const gossip_handler& on_gossip) {
+    advance_clock(elapsed);
     bool block_arrived = false;
-    advance_clock();
-    for (neighbour& n : neighbours_) {
-      if (!n.socket.open()) continue;
-      n.socket.flush();
-      n.silence += elapsed;
-      if (now_ - n.heard > long_gap_ && !n.fenced) {
-        n.in_doubt_until = now_ + long_gap_;
-        last_long_gap_ = now_;
-      }
-      while (const std::optional<std::string> message = n.socket.receive()) {
-        if (n.fenced) continue;
-        n.heard = now_;
-        n.silence = {};
-        n.owes_goodbye = true;
-        wire::reader in{*message};
-        const kind what = in.choice(kind::sticky_gossip);
-        n.said_goodbye |= what == kind::goodbye;
-        block_arrived |= what == kind::block;
-        if (what == kind::block) n.blocks.push_back(in.bytes());
-        if (what < kind::direct) continue;
-        const gossip item{in.bytes(), in.bytes(), in.number(), what == kind::sticky_gossip};
-        if (what == kind::direct || announce(item)) on_gossip(n.rank, item);
-      }
+    for (auto link = links_.begin(); link != links_.end();) {
+      note_gap(*link);
+      const std::size_t blocks = link->blocks.size();
+      const bool stays = read(*link, on_gossip);
+      block_arrived |= link->blocks.size() != blocks;
+      const bool first = !link->connected_once;
+      if (stays && link->maintain(connections_, ranks_.self(), timing, now_)) greet(*link, first);
+      link = stays ? std::next(link) : links_.erase(link);
+    }
+    if (now_.real >= next_heartbeat_) {
+      for (control_link& link : links_) send_heartbeat(link);
+      next_heartbeat_ = now_.real + timing.heartbeat;
     }
     return block_arrived;
   }
 
-  void watch(os::poll_set& set) const {
-    for (const neighbour& n : neighbours_) n.socket.watch(set);
+  void watch(os::poll_set& set, instant& wake_at) const {
+    for (const control_link& link : links_) link.watch(set, wake_at);
+    wake_at = std::min(wake_at, next_heartbeat_);
   }
 
-  [[nodiscard]] bool delivered() {
-    for (neighbour& n : neighbours_)
-      if (n.socket.open()) n.socket.flush();
-    return std::ranges::all_of(neighbours_, [](const neighbour& n) { return n.fenced || n.socket.delivered(); });
+  // Whether every neighbour that may still need this rank's messages has them.
+  [[nodiscard]] bool delivered() const {
+    return std::ranges::all_of(links_, [](const control_link& link) {
+      return !link.listens() || link.said_goodbye || link.cut || link.seems_gone() || link.delivered();
+    });
   }
 
-  void close() { neighbours_.clear(); }
+  void close() { links_.clear(); }
+
+  const link_timing timing;
 
  private:
-  enum class kind : std::uint8_t { heartbeat, goodbye, block, direct, gossip, sticky_gossip };
+  enum class kind : std::uint8_t { heartbeat, goodbye, unlink, block, direct, gossip, sticky_gossip };
+
+  // A link's id holds its hop, the rank that opened it and, outside the pattern, that rank's serial number. Two ranks
+  // may be each other's neighbours in both directions.
+  static constexpr std::uint64_t probe_hop = 62, extra_hop = 63;
+  static constexpr int hop_bits = 6, rank_bits = 21;
+
+  static std::uint64_t link_id(int opener, std::uint64_t hop, std::uint64_t serial = 0) {
+    return (((serial << rank_bits) | static_cast<unsigned>(opener)) << hop_bits) | hop;
+  }
+
+  control_link& add_link(int peer, std::uint64_t id, role used_as) {
+    return links_.emplace_back(pool_, ranks_.rank(), wire::connection_key{wire::purpose::control, peer, id}, used_as,
+                               now_);
+  }
+
+  // A new link is accepted only once, so a probe that has been closed is not resumed.
+  control_link* find_or_accept(const wire::connection_key& key) {
+    for (control_link& link : links_)
+      if (link.rank == key.peer && link.id == key.id) return &link;
+    const std::uint64_t hop = key.id % (1 << hop_bits);
+    const std::uint64_t serial = key.id >> (hop_bits + rank_bits);
+    if (hop < probe_hop || key.id != link_id(key.peer, hop, serial)) return nullptr;
+    if (hop == probe_hop && std::exchange(last_probe_of_[key.peer], std::max(last_probe_of_[key.peer], serial)) >= serial)
+      return nullptr;
+    return &add_link(key.peer, key.id, hop == probe_hop ? role::probe : role::extra);
+  }
+
+  // For a link that has a new connection.
+  void greet(control_link& link, bool first) {
+    if (first) link.fenced = false;  // so that it gets the report
+    send_heartbeat(link);
+    if (!first) return;
+    if (link.kind != role::probe)
+      for (const gossip& old : cache_.sticky()) link.send(packed(old));
+    fence_if_failed(link);
+    if (leaving_ && link.listens()) link.send(wire::pack(kind::goodbye));
+  }
+
+  // Returns false if the other end has closed the link.
+  bool read(control_link& link, const gossip_handler& on_gossip) {
+    while (const std::optional<std::string> message = link.receive()) {
+      if (link.fenced) continue;
+      const bool was_silent = now_.awake - std::exchange(link.heard, now_.awake) > timing.redial;
+      link.has_spoken = true;
+      wire::reader in{*message};
+      const kind what = in.choice(kind::sticky_gossip);
+      if (what == kind::unlink && link.kind == role::probe) return false;
+      if (what == kind::heartbeat) link.on_heartbeat(in, now_);
+      if (was_silent) send_heartbeat(link);
+      if (what == kind::goodbye) link.said_goodbye = true;
+      if (what == kind::block) link.blocks.push_back(in.bytes());
+      if (what < kind::direct) continue;
+      const gossip item{in.bytes(), in.bytes(), in.number(), what == kind::sticky_gossip};
+      if (is_believed(link, item) && (what == kind::direct || announce(item))) on_gossip(link.rank, item);
+    }
+    if (link.said_goodbye) link.acknowledge();
+    return true;
+  }
+
+  // A neighbour that has not heard this rank for long may have heard nobody. Its reports of failures are then its own
+  // trouble, and true ones also come by other links.
+  [[nodiscard]] bool is_believed(const control_link& link, const gossip& item) const {
+    return link.local || link.out_of_touch(now_) <= timing.long_gap ||
+           wire::reader{item.body}.choice(topic::mesh_degraded) != topic::failed_rank;
+  }
+
+  // A neighbour can have dropped this rank on its own after a long gap. It can have done so on another's word after a
+  // shorter one, in which this rank did not refute that.
+  void note_gap(control_link& link) {
+    if (!link.listens() || link.said_goodbye || link.seems_gone()) return;
+    const interval gap = link.out_of_touch_in_real_time(now_);
+    if (gap > timing.long_gap) last_long_gap_ = now_.real;
+    if (gap > std::min(timing.refutation, timing.long_gap) && now_.real - last_long_gap_ < timing.refutation)
+      link.in_doubt_until = now_.real + timing.long_gap;
+  }
 
   [[nodiscard]] static std::string packed(const gossip& item) {
     return wire::pack(item.sticky ? kind::sticky_gossip : kind::gossip, item.key, item.body, item.timestamp);
   }
 
-  // Asks the socket, because two ranks' equal network identities prove nothing: cloned virtual machines have them, and
-  // so do hosts without /proc.
-  static bool stays_in_host(const os::descriptor& socket) {
-    sockaddr_storage own{};
-    socklen_t length = sizeof own;
-    if (::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&own), &length) != 0) return false;
-    const std::optional<os::address> ip = os::address::from(reinterpret_cast<const sockaddr*>(&own));
-    return ip ? ip->loopback() : own.ss_family == AF_UNIX;
-  }
-
-  void fence_if_failed(neighbour& n) const {
+  void fence_if_failed(control_link& link) const {
     for (const departure_table::entry& peer : departures_.entries()) {
-      if (peer.job_rank != n.rank || !peer.failure) continue;
-      if (n.listens()) n.socket.send(packed(peer.failure->notice));
-      n.fenced = true;
+      if (peer.job_rank != link.rank || !peer.failure) continue;
+      if (link.listens()) link.send(packed(peer.failure->notice));
+      link.fenced = true;
     }
   }
 
+  // A link that stays cut must not fill this rank's memory. Its rank gets the gossip by other links.
+  static bool takes_messages(const control_link& link) {
+    return link.listens() && (!link.cut || link.backlog() < (1 << 20));
+  }
+
   void send_to_all(std::string_view message) {
-    for (neighbour& n : neighbours_)
-      if (n.listens()) n.socket.send(message);
+    for (control_link& link : links_)
+      if (takes_messages(link)) link.send(message);
   }
 
-  void advance_clock() {
-    const instant before = std::exchange(now_, clock::now());
-    if (now_ - before > long_gap_) last_long_gap_ = now_;
-    cache_.forget_old(now_);
-    if (now_ < next_heartbeat_) return;
-    send_to_all(wire::pack(kind::heartbeat));
-    next_heartbeat_ = now_ + heartbeat_period_;
+  // Heartbeats also carry the stream's acknowledgements, so one that is not sent must not hold those up.
+  void send_heartbeat(control_link& link) {
+    if (takes_messages(link) && link.healthy()) {
+      link.send(wire::pack(kind::heartbeat) + link.heartbeat(now_));
+    } else if (link.listens()) {
+      link.acknowledge();
+    }
   }
 
+  void advance_clock(interval elapsed) {
+    const instant before = std::exchange(now_.real, clock::now());
+    now_.awake += elapsed;
+    if (now_.real - before > timing.long_gap) last_long_gap_ = now_.real;
+    cache_.forget_old(now_.real);
+  }
+
+  const wire::peer_table& ranks_;
+  const connection_manager& connections_;
   const departure_table& departures_;
   std::size_t hops_;
-  interval heartbeat_period_, long_gap_;
-  std::vector<neighbour> neighbours_;
+  control_time now_;
+  wire::page_pool pool_;
+  std::list<control_link> links_;
+  std::uint64_t last_serial_ = 0;
+  std::map<int, std::uint64_t> last_probe_of_;  // by rank, the serial number of the last probe that it has opened
   gossip_cache cache_;
-  instant now_ = clock::now(), next_heartbeat_, last_long_gap_;
+  instant next_heartbeat_, last_long_gap_;
+  bool leaving_ = false;
 };
 
 }  // namespace rondo::detail

@@ -36,6 +36,26 @@ inline std::string describe_locality(const locality& location) {
   return all.empty() ? all : all + "\n";
 }
 
+// Which of this host's interfaces carry TCP to other hosts, and what protects it. Until data has gone, those of the
+// control links show which it will take.
+[[gnu::cold]] inline std::string describe_network(const job_context& job) {
+  if (job.hosts.one_host()) return "";
+  const bool data_uses_tcp = job.transport_name.ends_with("tcp");
+  std::vector<std::string> interfaces;
+  job.control->with_connections([&](const connection_manager& connections) {
+    interfaces = connections.interfaces_used(wire::purpose::tcp);
+    if (interfaces.empty()) interfaces = connections.interfaces_used(wire::purpose::control);
+  });
+  std::string out;
+  for (const std::string& each : interfaces)
+    out += text(out.empty() ? text("network: ", data_uses_tcp ? "data" : "control", " goes over ") : ", ", each);
+  if (!out.empty()) out += "\n";
+  out += text("security: ", name_of(job.config.security));
+  if (job.config.security != security_level::encrypted) return out + "; nothing is encrypted\n";
+  return text(out, "; TCP between hosts is TLS 1.3",
+              data_uses_tcp ? "" : text(", but what ", job.transport_name, " sends by itself is not encrypted"), "\n");
+}
+
 [[gnu::cold]] inline std::string describe_slowdowns(const job_context& job, const placement& hosts) {
   std::string notes;
   if (const core_contention here = measure_core_contention(*job.peers(), job.description.rank); here.oversubscribed())
@@ -66,7 +86,7 @@ inline std::string describe_locality(const locality& location) {
     if (job.factory.name != "automatic") why = "the program or its options demand it";
     const auto host = [&](int rank) { return (*job.peers())[comm.in_job(rank)].host + " has "; };
     out += text("hosts: ", describe_places(hosts, host), "\ntransport: ", job.transport_name, ", because ", why, "\n",
-                job.transport_remarks);
+                job.transport_remarks, describe_network(job));
   }
   if (!groups.level.empty())
     out +=

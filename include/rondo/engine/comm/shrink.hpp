@@ -69,6 +69,20 @@ inline void throw_if_futile(const comm_impl& old, comm_impl& fresh, const std::o
               reason->ranks()};
 }
 
+// Throws if a path from this rank to another survivor is still broken. The transport has never stopped trying it, so
+// a path that has just been mended needs only a moment.
+inline void require_working_paths(const comm_impl& fresh) {
+  control_thread* const control = fresh.job()->control.get();
+  const interval limit = std::min<interval>(fresh.job()->config.timeout / 2, 3s);
+  for (const stopwatch waited; control != nullptr; os::sleep_for(1ms)) {
+    const std::optional<error> broken = control->find_broken_path(*fresh.state());
+    if (!broken) return;
+    if (waited.elapsed() >= limit)
+      throw error{broken->code(), text("shrinking cannot cure this error: ", broken->message()), broken->ranks()};
+    fresh.waiter().run_on_idle();
+  }
+}
+
 // Runs `action`, and returns false if it ended in a failure of `comm`. Any other exception passes.
 bool succeeds(const comm_impl& comm, auto action) {
   try {
@@ -107,7 +121,10 @@ inline std::unique_ptr<comm_impl> shrink_comm(comm_impl& old, std::source_locati
     vote = std::make_unique<agreement_wait>(job->config, job->control.get(), next->state());
     fresh = std::move(next);
     const bool ready = succeeds(*fresh, [&] {
-      fresh->guarded([&] { fresh->set_up(*fresh->state()); });
+      fresh->guarded([&] {
+        fresh->set_up(*fresh->state());
+        require_working_paths(*fresh);
+      });
       if (old.device) old.device->attach_child(*fresh);
     });
     decision = vote->decide(finished, !ready, throw_if_aborted);

@@ -11,7 +11,7 @@
 #include <rondo/os/memory.hpp>
 #include <rondo/trace/timeline.hpp>
 #include <rondo/transport/network_registry.hpp>
-#include <rondo/wire/listener_set.hpp>
+#include <rondo/wire/connect/listener_set.hpp>
 #include <string>
 #include <utility>
 #include <vector>
@@ -31,7 +31,8 @@ inline locality locate_this_rank(const settings& config) {
   const auto locate = locator.load();
   if (locate == nullptr) return {};
   std::vector<std::string> names;
-  for (const os::interface& each : wire::listener_set::outward_interfaces(config)) names.push_back(each.name);
+  for (const os::interface& each : wire::outward_interfaces(config))
+    if (!each.ip.link_local()) names.push_back(each.name);
   return locate(names);
 }
 
@@ -42,20 +43,38 @@ struct rank_properties {
   bool has_gpu;
 };
 
-// Collective. Returns the control thread, not yet started, with every rank's address.
-[[gnu::cold]] inline std::unique_ptr<control_thread> bootstrap(const job_description& job, const settings& config,
-                                                               const rank_properties& own, os::notifier& wakeup) {
+// A job that meets through a store makes its keys from the ranks' public keys, unless it has a secret. Unix sockets
+// need none, so a job that is known to use only those does not load OpenSSL.
+inline bool needs_public_key(const job_description& job, const settings& config, std::string_view transport) {
+  const bool only_unix_sockets = job.one_host && is_one_of(transport, "automatic shm");
+  return job.meets_in_public && config.secret.empty() && config.security != security_level::open && !only_unix_sockets;
+}
+
+struct joined_job {
+  std::unique_ptr<control_thread> control;  // not yet started
+  std::shared_ptr<void> rendezvous;         // must live until all ranks have connected
+};
+
+// Collective. The control thread gets every rank's address.
+[[gnu::cold]] inline joined_job bootstrap(const job_description& job, const settings& config,
+                                          const rank_properties& own, os::notifier& wakeup) {
   wire::listener_set listeners;
-  listeners.open_loopback(config);
-  if (!job.one_host) listeners.open_to_other_hosts(config, own.location.nic, job.rendezvous_port);
+  const auto meeting_point = [&] { return job.meeting_point ? job.meeting_point->resolve() : std::vector<os::address>{}; };
+  listeners.open_tcp(config, {.loopback = true,
+                              .other_hosts = !job.one_host,
+                              .hints = {own.location.nic, meeting_point},
+                              .spared_port = job.meeting_point ? job.meeting_point->port : 0});
+  const wire::key_pair keys;
   const wire::peer_info mine{
       .rank = job.rank,
       .host = os::host_name(),
       .pid = static_cast<std::uint64_t>(::getpid()),
       .nonce = os::random_bytes(wire::nonce_bytes),
+      .public_key = needs_public_key(job, config, own.transport) ? keys.public_key() : "",
       .contact = listeners.contact,
       .transport = own.transport,
       .algorithms = config.forced.to_string() + config.tuning.to_string(),
+      .security = config.security,
       .networks = job.one_host || registered_selector == nullptr ? "" : registered_selector.load()->list_candidates(),
       .liveness = config.liveness,
       .join_time = wall_time(),
@@ -63,8 +82,13 @@ struct rank_properties {
       .shares_memory = static_cast<bool>(os::try_create_memory()),
       .has_gpu = own.has_gpu,
       .location = own.location};
-  wire::peer_table peers{job.exchange(config, mine.pack(job.size)), job.rank, job.key + config.secret};
-  return std::make_unique<control_thread>(config, std::move(peers), std::move(listeners.sockets), wakeup);
+  wire::acceptor acceptor{std::move(listeners.sockets), mine.acceptor_id()};
+  exchange_result met = job.exchange(config, mine.pack(job.size));
+  wire::peer_table peers{met.peer_infos, job.rank, met.shared_key + config.secret, keys};
+  for (int rank = 0; rank < job.size && config.security == security_level::encrypted; ++rank)
+    if (!peers.same_network(rank)) wire::openssl::get();
+  return {std::make_unique<control_thread>(config, std::move(peers), std::move(acceptor), wakeup),
+          std::move(met.server)};
 }
 
 // All ranks write one timeline, whose time starts when the first of them joined. `peers` is null in a job of one.
@@ -72,7 +96,7 @@ inline std::unique_ptr<timeline> open_timeline(const settings& config, const wir
                                                const comm_state& world) {
   interval origin = peers != nullptr ? (*peers)[0].join_time : wall_time();
   for (int rank = 1; rank < world.size; ++rank) origin = std::min(origin, (*peers)[rank].join_time);
-  const std::string name = hex(peers != nullptr ? peers->self().job.substr(0, 6) : os::random_bytes(6));
+  const std::string name = hex(peers != nullptr ? peers->job_name().substr(0, 6) : os::random_bytes(6));
   return std::make_unique<timeline>(text(config.trace.value, "/rondo-", name), origin, world.rank, world.size,
                                     world.name(world.rank));
 }

@@ -28,7 +28,9 @@ struct job_context {
     check_before_joining(config);
     location = locate_this_rank(config);
     if (description.size > 1) {
-      control = bootstrap(description, config, {factory.name, location, has_gpu}, messages.wakeup);
+      joined_job joined = bootstrap(description, config, {factory.name, location, has_gpu}, messages.wakeup);
+      control = std::move(joined.control);
+      rendezvous = std::move(joined.rendezvous);
       oversubscribed = measure_core_contention(control->ranks(), description.rank).oversubscribed();
     }
     std::vector<int> all(static_cast<std::size_t>(description.size));
@@ -42,6 +44,7 @@ struct job_context {
   void connect() {
     if (!control) return;
     control->start([this] { messages.drain(); });
+    const std::shared_ptr<void> server = std::move(rendezvous);
     hosts = find_hosts(*control, *world);
     const std::scoped_lock guard{messages.lock};
     messages.remote = factory.make(context.emplace(config, *control, *world, hosts));
@@ -62,6 +65,8 @@ struct job_context {
   std::shared_ptr<comm_state> world;
   std::unique_ptr<timeline> trace;        // null unless RONDO_TRACE is set
   std::atomic<std::uint32_t> splits = 0;  // counts this rank's splits, which makes the ids of new communicators unique
+
+  std::shared_ptr<void> rendezvous;  // a server that this rank runs, until `connect`
 
   // `connect` sets these.
   placement hosts;

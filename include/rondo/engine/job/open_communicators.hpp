@@ -42,7 +42,7 @@ class open_communicators final : public os::exit_listener {
     const bool last = open_.empty();
     if (last) await_delivery(*comm);
     if (control_) control_->remove_comm(comm);
-    if (control_ && last) leave_job();
+    if (control_ && last) leave_job(*comm);
     const std::vector<unreceived_message> unreceived = take_unreceived();
     if (last) release_resources();
     guard.unlock();
@@ -97,18 +97,20 @@ class open_communicators final : public os::exit_listener {
     return comm->health.failed() && (comm->health.reported || comm->health.called_back);
   }
 
-  // Closing a socket may discard data that a send has already reported as sent.
-  void await_delivery(const comm_state& last) {
-    const auto limit = [&] {
-      return last.health.failed() ? comm_failure::grace_period : std::min<interval>(config_.liveness, 60s);
-    };
-    for (const instant start = clock::now(); !transport_.delivered() && clock::now() - start < limit();)
-      os::sleep_for(500us);
+  // How long a rank that leaves waits for a gap in the network to end.
+  [[nodiscard]] interval patience(const comm_state& last) const {
+    return last.health.failed() ? comm_failure::grace_period : std::min<interval>(config_.liveness, 60s) + 2s;
   }
 
-  void leave_job() {
+  // Closing a socket may discard data that a send has already reported as sent.
+  void await_delivery(const comm_state& last) {
+    for (const stopwatch waited; !transport_.delivered() && waited.elapsed() < patience(last);)
+      os::sleep_for(std::clamp<interval>(waited.elapsed() / 8, 50us, 10ms));
+  }
+
+  void leave_job(const comm_state& last) {
     transport_.drain();  // a connection that the control thread still holds may have brought a message
-    control_->leave();
+    control_->leave(patience(last));
   }
 
   std::vector<unreceived_message> leave_all() {
@@ -117,7 +119,7 @@ class open_communicators final : public os::exit_listener {
       const std::scoped_lock guard{transport_.lock};
       if (transport_.waiters == 0) transport_.cancel(comm->id);
     }
-    if (control_) leave_job();
+    if (control_) leave_job(*open_.back());
     return take_unreceived();
   }
 

@@ -6,6 +6,7 @@
 #include <rondo/engine/p2p/shared_transport.hpp>
 #include <rondo/engine/wait/backoff.hpp>
 #include <span>
+#include <utility>
 
 namespace rondo::detail {
 
@@ -55,9 +56,10 @@ class comm_endpoint {
       const bool moved = shared_.progress();
       if (ready()) return;
       // Progress restarts the backoff. If other threads are waiting too, what has moved may be theirs, and must not
-      // hide that this wait is stuck.
-      if (shared_.waiters == 1 ? moved : steps() != steps_seen) wait.reset();
-      if (shared_.waiters != 1) steps_seen = steps();
+      // hide that this wait is stuck. Counting steps costs more, so a lone waiter does that only when it sleeps.
+      const bool counts_steps = shared_.waiters != 1 || wakeup;
+      const std::uint32_t steps_now = counts_steps ? steps() : steps_seen;
+      if (std::exchange(steps_seen, steps_now) != steps_now || (moved && shared_.waiters == 1)) wait.reset();
       if (moved && !waiter.on_stall) waiter.comm.calls.advances.bump();
       if (wakeup && !moved) sleep(*wakeup, std::move(set), sleep_time, guard);
       guard.unlock();

@@ -35,6 +35,7 @@ struct shared_transport {
     if (!guard || !remote) return;
     remote->drain();
     if (!polled) progress();
+    wake_sleepers();  // their transfers may have ended
     polled = false;
   }
 

@@ -23,7 +23,7 @@ class backoff {
   backoff(const backoff&) = delete;
   backoff& operator=(const backoff&) = delete;
   ~backoff() {
-    if (start_ != instant{}) count_rest();
+    if (counted_ != instant{}) count_rest();
   }
 
   // Call it after each poll that found nothing. Returns how long to sleep before the next, which is zero at first.
@@ -50,8 +50,11 @@ class backoff {
 
   [[gnu::noinline]] interval slow_down() {
     last_reading_ = clock::now();
-    if (start_ == instant{}) start_ = counted_ = last_reading_;
-    const interval waited = last_reading_ - start_;
+    if (counted_ == instant{}) {
+      counted_ = last_reading_;
+      watch_ = stopwatch{last_reading_};
+    }
+    const interval waited = watch_.elapsed(last_reading_);
     spinning_ &= waited < 20us;
     if (spinning_) return {};
     count_until(last_reading_);
@@ -80,7 +83,8 @@ class backoff {
   const wait_context& waiter_;
   bool spinning_ = !waiter_.oversubscribed;
   unsigned spins_ = 0;
-  instant start_, last_reading_, counted_;
+  instant last_reading_, counted_;
+  stopwatch watch_{instant{}};  // it starts at the first reading of the clock
   std::optional<instant> failure_seen_at_;
   std::optional<collective_stall> stall_;  // made at the first sleep, so that a short wait does not pay for it
 };

@@ -2,14 +2,12 @@
 // rendezvous server there, and every rank, that one included, connects to it as a client.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
-#include <iterator>
-#include <optional>
+#include <memory>
 #include <rondo/launch/exchange/rendezvous_client.hpp>
 #include <rondo/launch/parse/host_port.hpp>
 #include <rondo/launch/scheduler_identity.hpp>
-#include <rondo/wire/listener_set.hpp>
+#include <rondo/wire/connect/listener_set.hpp>
 #include <string>
 #include <vector>
 
@@ -40,29 +38,22 @@ struct by_address {
     return {{.first = first, .last = first + 3}};
   }
 
-  [[gnu::cold]] std::vector<std::string> operator()(const settings& config, const std::string& peer_info) const {
+  [[gnu::cold]] exchange_result operator()(const settings& config, const std::string& peer_info) const {
     const std::vector<int> port_list = candidate_ports(config);
     const bool must_serve = served_by == server::this_rank || (served_by == server::rank_0 && rank == 0);
-    const wire::credentials credentials{.job = tag, .key = config.secret};
+    const rendezvous_credentials credentials{tag, {.security = config.security, .shared_key = config.secret}};
     const job_identity identity = identify_job(config, {.rank = rank, .size = size, .on_loopback = on_loopback()});
     os::address local_address;
-    std::optional<rendezvous_server> local_server;
+    std::shared_ptr<rendezvous_server> local_server;
     if (must_serve || served_by == server::first_reached) {
-      const std::vector<os::address> bound = addresses_to_bind(config);
-      wire::listen_result listening;
-      for (const int port : port_list) {
-        listening = wire::listen_on(on_loopback() ? loopback_at(port) : bound, port);
-        if (!listening.sockets.empty()) break;
-      }
-      if (listening.sockets.empty() && must_serve)
+      wire::listen_result listening = listen(config, port_list);
+      if (listening.opened.empty() && must_serve)
         blame(rank, errc::bootstrap, "rank ", rank, " cannot listen at ", describe(port_list), ": ",
               os::errno_text(listening.problem), "\nAnother job, or another rank ", rank, ", may be using the port.");
-      if (!listening.sockets.empty()) {
-        warn_if_no_secret(config, os::bound_port(listening.sockets.front()));
-        wire::listener_set listeners;
-        local_address = listeners.contact.addresses.front();
-        std::ranges::move(listening.sockets, std::back_inserter(listeners.sockets));
-        local_server.emplace(std::move(listeners.sockets), credentials, rendezvous_server::one_round, identity);
+      if (!listening.opened.empty()) {
+        local_address = listening.opened.front()->address;
+        local_server = std::make_shared<rendezvous_server>(std::move(listening.opened), credentials,
+                                                           rendezvous_server::one_round, identity);
       }
     }
 
@@ -73,14 +64,16 @@ struct by_address {
                                                                                   : resolve(port_list);
     };
     const bool at_rank_0 = served_by == server::rank_0;
-    return rendezvous_client{.name = text(at_rank_0 ? "rank 0's" : "the", " rendezvous at ", describe(port_list)),
-                             .routes = routes,
-                             .credentials = credentials,
-                             .rank = rank,
-                             .size = size,
-                             .server_ranks = std::vector<int>(at_rank_0 ? 1 : 0),
-                             .identity = identity}
-        .exchange(config, peer_info);
+    const rendezvous_client client{.name = text(at_rank_0 ? "rank 0's" : "the", " rendezvous at ", describe(port_list)),
+                                   .routes = routes,
+                                   .server = credentials,
+                                   .rank = rank,
+                                   .size = size,
+                                   .server_ranks = std::vector<int>(at_rank_0 ? 1 : 0),
+                                   .identity = identity};
+    exchange_result met{.peer_infos = client.exchange(config, peer_info), .server = local_server};
+    if (config.security == security_level::encrypted || on_loopback()) met.shared_key = key_from_private(met.peer_infos);
+    return met;
   }
 
  private:
@@ -99,15 +92,34 @@ struct by_address {
 
   [[nodiscard]] bool on_loopback() const { return at.loopback() && !accept_remote; }
 
-  // The address to use for a loopback rendezvous at `port`. If the loopback interface is down, it is an abstract Unix
-  // name derived from the IP address and port, which the same processes can reach.
-  [[nodiscard]] std::vector<os::address> loopback_at(int port) const {
-    const os::address ip = at.loopback().value_or(os::address{}).at(port);
-    for (const os::interface& i : os::list_interfaces())
-      if (i.ip.loopback()) return {ip};
+  // Beside each TCP address the server has an abstract Unix name that is derived from it. Ranks of its own host come
+  // there, so that the kernel can say which user they are. It also serves if the loopback interface is down.
+  static os::address unix_name_for(const os::address& tcp) {
     os::address name;
-    wire::sha256(ip.to_string()).copy(reinterpret_cast<char*>(name.bytes.data()), name.bytes.size());
-    return {name};
+    const std::string_view ip{reinterpret_cast<const char*>(tcp.bytes.data()), tcp.bytes.size()};
+    wire::sha256(wire::pack(ip, tcp.port)).copy(reinterpret_cast<char*>(name.bytes.data()), name.bytes.size());
+    return name;
+  }
+
+  // At the first free port. The Unix names come first, and open first, so a rank that finds the port also finds them.
+  [[nodiscard]] wire::listen_result listen(const settings& config, const std::vector<int>& port_list) const {
+    const std::vector<os::address> bound = addresses_to_bind(config);
+    wire::listen_result all;
+    for (const int port : port_list) {
+      std::vector<os::address> names;
+      for (const os::address& a : bound.empty() ? std::vector{os::address{}} : bound) {
+        const os::address name = unix_name_for(a.at(port));
+        if (std::ranges::count(names, name) == 0) names.push_back(name);
+      }
+      all = wire::listen_on(names, 0, wire::sharing::exclusive);
+      if (all.opened.empty()) continue;
+      const wire::listen_result tcp =
+          bound.empty() ? wire::listen_everywhere(port) : wire::listen_on(bound, port, wire::sharing::exclusive);
+      all.opened.insert(all.opened.end(), tcp.opened.begin(), tcp.opened.end());
+      if (!tcp.opened.empty() || (on_loopback() && tcp.problem == EADDRNOTAVAIL)) break;
+      all = tcp;
+    }
+    return all;
   }
 
   [[nodiscard]] std::vector<os::address> server_addresses() const {
@@ -120,29 +132,27 @@ struct by_address {
 
   // Empty for all addresses. Name resolution may be slow, so the server does it only if RONDO_INTERFACE restricts it.
   [[nodiscard]] std::vector<os::address> addresses_to_bind(const settings& config) const {
-    if (on_loopback() || config.interface.value.empty()) return {};
+    if (on_loopback()) return at.resolve();
+    if (config.interface.value.empty()) return {};
     return wire::listener_set::addresses_to_bind(config, server_addresses());
   }
 
   [[nodiscard]] std::vector<os::address> resolve(const std::vector<int>& port_list) const {
     const std::vector<os::address> hosts = server_addresses();
+    const std::vector<os::interface> own = os::list_interfaces();
     std::vector<os::address> routes;
     for (const int port : port_list)
-      for (const os::address& a : on_loopback() ? loopback_at(port) : hosts) routes.push_back(a.at(port));
+      for (const os::address& a : hosts) {
+        if (a.loopback() || os::find_interface(own, a) != nullptr)
+          routes.insert(routes.end(), {unix_name_for(a.at(port)), unix_name_for(os::address{}.at(port))});
+        routes.push_back(a.at(port));
+      }
     return routes;
   }
 
   [[nodiscard]] std::string describe(const std::vector<int>& port_list) const {
     const std::string first = host_port{at.host, port_list.front()}.to_string();
     return port_list.size() == 1 ? first : text(first, " or a port below it");
-  }
-
-  void warn_if_no_secret(const settings& config, int port) const {
-    static std::atomic_flag warned;
-    if (!on_loopback() && config.secret.empty() && !warned.test_and_set())
-      config.log(log_level::warning,
-                 text("whoever reaches port ", port,
-                      " during start-up can join this job; set RONDO_SECRET on all ranks to prevent that"));
   }
 };
 

@@ -3,12 +3,10 @@
 // for each rank, where exchanging the ranks' addresses through it would take one for each pair.
 #pragma once
 
-#include <fcntl.h>
-
 #include <functional>
-#include <optional>
+#include <memory>
 #include <rondo/launch/exchange/by_id.hpp>
-#include <rondo/wire/listener_set.hpp>
+#include <rondo/wire/connect/listener_set.hpp>
 #include <string>
 #include <utility>
 #include <vector>
@@ -19,40 +17,37 @@ namespace rondo::detail {
 using broadcast_function = std::function<std::string(const settings&, const std::string& message)>;
 
 // Serves any number of joins, and broadcasts only in the first. Rank 0 keeps its listening sockets open between joins,
-// so a rank that comes early waits in their backlog.
+// so a rank that comes early waits for it there.
 class broadcast_rendezvous {
  public:
   broadcast_rendezvous(int rank, int size, bool one_host) : rank_{rank}, size_{size}, one_host_{one_host} {}
 
-  [[gnu::cold]] std::vector<std::string> join(const broadcast_function& broadcast, const settings& config,
+  [[gnu::cold]] exchange_result join(const broadcast_function& broadcast, const settings& config,
                                               const std::string& peer_info) {
     if (fork_guard_.inherited()) fail(errc::bootstrap, "a forked child cannot join in its parent's place");
     if (id_.key.empty()) {
       job_id new_id;
       if (rank_ == 0) {
         wire::listener_set listeners;
-        if (!one_host_) listeners.open_to_other_hosts(config);
+        listeners.open_tcp(config, {.other_hosts = !one_host_});
         new_id = {.key = os::random_bytes(32), .contact = listeners.contact};
         listeners_ = std::move(listeners.sockets);
       }
       id_ = job_id::parse(broadcast(config, rank_ == 0 ? new_id.to_string() : ""));
     }
-    // The server closes its sockets when the round ends, so it gets duplicates.
-    std::vector<os::descriptor> duplicates;
-    duplicates.reserve(listeners_.size());
-    for (const os::descriptor& socket : listeners_)
-      duplicates.push_back(
-          os::descriptor::checked("copy a socket", [&] { return ::fcntl(socket.get(), F_DUPFD_CLOEXEC, 3); }));
-    std::optional<rendezvous_server> server;
-    if (rank_ == 0) server.emplace(std::move(duplicates), id_.credentials(), rendezvous_server::one_round);
-    return id_.exchange("rank 0's rendezvous", rank_, size_, {0}, config, peer_info);
+    std::shared_ptr<rendezvous_server> server;
+    if (rank_ == 0)
+      server = std::make_shared<rendezvous_server>(listeners_, id_.server_credentials(), rendezvous_server::one_round);
+    exchange_result met = id_.exchange("rank 0's rendezvous", rank_, size_, {0}, config, peer_info);
+    met.server = server;
+    return met;
   }
 
  private:
   int rank_, size_;
   bool one_host_;
   job_id id_;
-  std::vector<os::descriptor> listeners_;
+  wire::listeners listeners_;
   os::fork_guard fork_guard_;
 };
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <rondo/launch/exchange/rendezvous_client.hpp>
-#include <rondo/wire/listener_set.hpp>
+#include <rondo/wire/connect/listener_set.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -37,15 +37,19 @@ struct job_id {
 
   // A server that is closed to other hosts has only its Unix socket.
   [[nodiscard]] bool one_host() const { return contact.addresses.size() == 1; }
-  [[nodiscard]] wire::credentials credentials() const { return {.job = "", .key = key}; }
+
+  // The key is the id's own, whatever the level of security. So the server can leave that to the ranks' options.
+  [[nodiscard]] rendezvous_credentials server_credentials() const {
+    return {wire::hmac(key, "server").substr(0, 16), {.any_security = true, .shared_key = key}};
+  }
 
   // Joins at the id's server, and returns every rank's peer info. For error messages, `name` describes the server, and
   // `server_ranks` holds the rank that runs it, if that is known.
-  [[nodiscard]] std::vector<std::string> exchange(const char* name, int rank, int size, std::vector<int> server_ranks,
-                                                  const settings& config, const std::string& peer_info) const {
+  [[nodiscard]] exchange_result exchange(const char* name, int rank, int size, std::vector<int> server_ranks,
+                                         const settings& config, const std::string& peer_info) const {
     const auto routes = [&] { return wire::routes_to(contact, os::network_identity(), os::list_interfaces()); };
-    return rendezvous_client{name, routes, credentials(), rank, size, std::move(server_ranks)}.exchange(config,
-                                                                                                        peer_info);
+    const rendezvous_client client{name, routes, server_credentials(), rank, size, std::move(server_ranks)};
+    return {client.exchange(config, peer_info), key};
   }
 
  private:
@@ -64,12 +68,12 @@ class id_servers {
 
   job_id make(const settings& config) {
     wire::listener_set listeners;
-    listeners.open_to_other_hosts(config);
+    listeners.open_tcp(config, {.other_hosts = true});
     job_id id{.key = os::random_bytes(32), .contact = listeners.contact};
-    auto server = std::make_shared<rendezvous_server>(std::move(listeners.sockets), id.credentials(),
+    auto server = std::make_shared<rendezvous_server>(std::move(listeners.sockets), id.server_credentials(),
                                                       rendezvous_server::many_rounds);
     const std::scoped_lock guard{lock_};
-    entries_.push_back({.key = id.key, .bound = listeners.bound, .creator = {}, .owner = server, .current = server});
+    entries_.push_back({.key = id.key, .creator = {}, .owner = server, .current = server});
     return id;
   }
 
@@ -81,8 +85,8 @@ class id_servers {
     if (found == entries_.end() || found->creator.inherited()) return nullptr;
     std::shared_ptr<rendezvous_server> server = found->current.lock();
     if (!server || server->ended())
-      server = std::make_shared<rendezvous_server>(wire::listener_set{id.contact, found->bound}.sockets,
-                                                   id.credentials(), rendezvous_server::one_round);
+      server = std::make_shared<rendezvous_server>(wire::listener_set{id.contact}.sockets,
+                                                   id.server_credentials(), rendezvous_server::one_round);
     server->end_after_this_round();
     found->current = server;
     found->owner = nullptr;
@@ -92,7 +96,6 @@ class id_servers {
  private:
   struct entry {
     std::string key;
-    std::vector<os::address> bound;
     os::fork_guard creator;
     std::shared_ptr<rendezvous_server> owner;  // keeps the server alive until `take_over`
     std::weak_ptr<rendezvous_server> current;
@@ -105,7 +108,10 @@ class id_servers {
 inline peer_info_exchange by_id(const job_id& id, int rank, int size) {
   return [=](const settings& config, const std::string& peer_info) {
     const std::shared_ptr<rendezvous_server> server = id_servers::get().take_over(id);
-    return id.exchange("the rendezvous of the process that made the job's id", rank, size, {}, config, peer_info);
+    exchange_result met =
+        id.exchange("the rendezvous of the process that made the job's id", rank, size, {}, config, peer_info);
+    met.server = server;
+    return met;
   };
 }
 

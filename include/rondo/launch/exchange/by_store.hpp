@@ -2,7 +2,7 @@
 // keys from an earlier attempt, and another job may be using it at the same time.
 //
 // A rank's entry is its wire version, its job identity (user, scheduler job and the like) and its peer info (addresses,
-// settings and a fresh nonce). Rank 0 is the leader. These keys are common to all jobs:
+// settings, a fresh nonce and a public key). Nothing in it is secret. Rank 0 is the leader. These keys are common to all jobs:
 //
 //   rondo/card/R      the entry of the last process that came as rank R
 //   rondo/refused/R   the digest of such an entry, and why the leader of another job rejects it
@@ -28,7 +28,7 @@
 #include <rondo/launch/scheduler_identity.hpp>
 #include <rondo/launch/startup_wait.hpp>
 #include <rondo/wire/codec.hpp>
-#include <rondo/wire/hmac.hpp>
+#include <rondo/wire/security/hmac.hpp>
 #include <string>
 #include <utility>
 #include <vector>
@@ -40,7 +40,7 @@ struct by_store {
   store_setter set;
   store_getter get;
 
-  std::vector<std::string> operator()(const settings& config, const std::string& peer_info) const;
+  exchange_result operator()(const settings& config, const std::string& peer_info) const;
 };
 
 // One rank's state during one join.
@@ -230,8 +230,8 @@ class store_rendezvous {
   std::string prefix_;  // "J/", once this job's leader is known
 };
 
-inline std::vector<std::string> by_store::operator()(const settings& config, const std::string& peer_info) const {
-  return store_rendezvous{*this, config, peer_info}.join();
+inline exchange_result by_store::operator()(const settings& config, const std::string& peer_info) const {
+  return {store_rendezvous{*this, config, peer_info}.join()};
 }
 
 }  // namespace rondo::detail

@@ -3,10 +3,12 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <rondo/launch/exchange/rendezvous_server.hpp>
 #include <rondo/launch/startup_wait.hpp>
-#include <rondo/wire/dialer.hpp>
+#include <rondo/wire/connect/dialer.hpp>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace rondo::detail {
@@ -14,21 +16,42 @@ namespace rondo::detail {
 struct rendezvous_client {
   std::string name;                                  // of the server, for error messages
   std::function<std::vector<os::address>()> routes;  // called for each attempt, since a name may resolve only later
-  wire::credentials credentials;
+  rendezvous_credentials server;
   int rank, size;
   std::vector<int> server_ranks;  // the rank that runs the server, which errors blame; empty if unknown
   job_identity identity{};        // not needed if only this job has the key
 
+  // If the connection fails, it dials again.
   [[nodiscard, gnu::cold]] std::vector<std::string> exchange(const settings& config,
                                                              const std::string& peer_info) const {
     startup_wait wait{config};
-    wire::message_socket connection{connect(wait), wire::message_socket::max_message_bytes};
-    connection.send(wire::pack(rendezvous_request::join, size, rank, peer_info) + identity.pack());
-    for (instant timeout_sent_at = instant::max();;) {
+    for (bool admitted = false;; wait.pause()) {
+      wire::message_socket connection{connect(config, wait, admitted), wire::max_message_bytes};
+      os::keep_alive(connection.socket.descriptor(), std::min<interval>(config.liveness / 4, 15s));
+      const bool is_local = os::peer_user(connection.socket.descriptor()).has_value();
+      connection.send(wire::pack(rendezvous_request::join, size, rank, peer_info) + identity.pack());
+      if (auto peer_infos = await_peer_infos(connection, config, wait, admitted)) return *std::move(peer_infos);
+      if ((admitted && (is_local || connection.socket.closed_by_peer())) || wait.overdue()) throw_server_gone();
+    }
+  }
+
+ private:
+  [[noreturn]] void throw_server_error(errc code, const auto&... parts) const {
+    throw error{code, text(parts...), server_ranks};
+  }
+  [[noreturn]] void throw_server_gone() const { throw_server_error(errc::peer_lost, name, " went away during start-up"); }
+
+  // Returns nothing if this connection will not bring them.
+  [[gnu::cold]] std::optional<std::vector<std::string>> await_peer_infos(wire::message_socket& connection,
+                                                                         const settings& config, startup_wait& wait,
+                                                                         bool& admitted) const {
+    for (std::optional<stopwatch> since_timeout;;) {
       connection.flush();
       while (const std::optional<std::string> reply = connection.receive()) {
         wire::reader in{*reply};
         switch (in.choice(rendezvous_reply::failure)) {
+          case rendezvous_reply::admitted: admitted = true; break;
+          case rendezvous_reply::next_round: return std::nullopt;
           case rendezvous_reply::peer_infos: return in.strings();
           case rendezvous_reply::missing: {
             const std::vector<int> missing = in.ranks();
@@ -38,14 +61,14 @@ struct rendezvous_client {
           case rendezvous_reply::failure: throw wire::read_error(in);
         }
       }
+      if (connection.ended()) return std::nullopt;
       // Only the server knows which ranks are missing, so both the warning and the timeout's error come as its replies.
       // It gets 2 s for the latter.
-      if (connection.ended() || clock::now() - 2s > timeout_sent_at)
-        throw_server_error(errc::peer_lost, name, " went away during start-up");
+      if (since_timeout && since_timeout->elapsed() > 2s) throw_server_gone();
       if (wait.time_to_warn()) connection.send(wire::pack(rendezvous_request::list_missing));
-      if (wait.expired() && timeout_sent_at == instant::max()) {
+      if (wait.expired() && !since_timeout) {
         connection.send(wire::pack(rendezvous_request::timed_out, config.timeout.count()));
-        timeout_sent_at = clock::now();
+        since_timeout.emplace();
       }
       os::poll_set set;
       connection.watch(set);
@@ -53,43 +76,49 @@ struct rendezvous_client {
     }
   }
 
- private:
-  [[noreturn]] void throw_server_error(errc code, const auto&... parts) const {
-    throw error{code, text(parts...), server_ranks};
+  // Retries until the timeout, since the server may start long after its clients. One that has `admitted` this rank
+  // before, and now refuses, has gone.
+  [[gnu::cold]] wire::secure_socket connect(const settings& config, startup_wait& wait, bool admitted) const {
+    wire::credentials self = server.keys;
+    self.rank = rank;
+    self.security = config.security;
+    std::vector<os::address> addresses;
+    std::optional<wire::dialer> dialer;
+    bool is_first_rejection = true;
+    std::string last_failure;
+    for (stopwatch since_lookup;;) {
+      if (!dialer || (dialer->exhausted() && since_lookup.elapsed() > wait.waited() / 8) || since_lookup.elapsed() > 10s) {
+        addresses = routes();
+        dialer.emplace(wire::dial_request{.routes = addresses, .acceptor = server.id}, self);
+        since_lookup = stopwatch{};
+      }
+      if (wire::connection made = dialer->advance()) return std::move(made.socket);
+      // A server of this host may have opened between the tries at its Unix name and at its port.
+      if (dialer->rejected() && std::exchange(is_first_rejection, false)) {
+        dialer.reset();
+        continue;
+      }
+      if (const std::optional<wire::rejection>& rejected = dialer->rejected())
+        blame(rank, rejected->code, "rank ", rank, " cannot join at ", name, " (", dialer->report(), ")\n",
+              rejected->advice);
+      if (admitted && dialer->exhausted() && dialer->refused() != wire::refusals::none) throw_server_gone();
+      if (dialer->exhausted() || since_lookup.elapsed() > 500ms || last_failure.empty())
+        last_failure = addresses.empty() ? "its name does not resolve, or it has no usable address" : dialer->report();
+      keep_waiting(wait, *dialer, last_failure);
+    }
   }
 
-  // Retries until the timeout, since the server may start long after its clients.
-  [[gnu::cold]] os::descriptor connect(startup_wait& wait) const {
-    using state = wire::dialer::state;
-    for (std::string last_failure;; wait.pause()) {
-      // Each attempt is bounded, or an address that never answers would keep one that has refused from being tried
-      // again.
-      const interval attempt_timeout = std::clamp<interval>(wait.waited(), 1s, 10s);
-      const std::vector<os::address> addresses = routes();
-      wire::dialer dialer{addresses, {.job = credentials.job, .key = credentials.key, .rank = rank}, {}};
-      for (const instant attempt_start = clock::now();;) {
-        const state status = dialer.advance();
-        if (status == state::connected) return dialer.take().socket;
-        if (status == state::wrong_version)
-          blame(rank, errc::mismatch, "cannot join at ", name, " (", dialer.report(), ")");
-        if (status == state::wrong_secret)
-          blame(rank, errc::bootstrap, name, " has another secret than rank ", rank,
-                "\nGive all ranks the same RONDO_SECRET, and each job its own rendezvous.");
-        if (status == state::nobody_there || clock::now() - attempt_start > 500ms || last_failure.empty())
-          last_failure = addresses.empty() ? "its name does not resolve, or it has no usable address" : dialer.report();
-        if (wait.time_to_warn()) wait.warn(text(name, " (", last_failure, ")"));
-        if (wait.expired())
-          throw_server_error(
-              errc::bootstrap, "rank ", rank, " could not reach ", name, " within ", to_string(wait.waited()), " (",
-              last_failure,
-              ")\nCheck the address, the firewall, and its own output: start-up may have failed before this rank "
-              "came.");
-        if (status == state::nobody_there || clock::now() - attempt_start > attempt_timeout) break;
-        os::poll_set set;
-        dialer.watch(set);
-        wait.pause(std::move(set));
-      }
-    }
+  void keep_waiting(startup_wait& wait, const wire::dialer& dialer, const std::string& failure) const {
+    if (wait.time_to_warn()) wait.warn(text(name, " (", failure, ")"));
+    if (wait.expired())
+      throw_server_error(errc::bootstrap, "rank ", rank, " could not reach ", name, " within ",
+                         to_string(wait.waited()), " (", failure,
+                         ")\nCheck the address, the firewall, and its own output: start-up may have failed before this "
+                         "rank came.");
+    os::poll_set set;
+    instant wake_at = instant::max();
+    dialer.watch(set, wake_at);
+    wait.pause(std::move(set), wake_at);
   }
 };
 

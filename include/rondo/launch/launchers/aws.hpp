@@ -16,6 +16,7 @@ inline job_description join_at_host(job_description job, std::string host, int s
   constexpr int port = 29400;
   server served_by = serving_rank == job.rank ? server::this_rank : server::another_rank;
   if (serving_rank == 0) served_by = server::rank_0;
+  job.meeting_point = host_port{host};
   job.exchange = by_address{.rank = job.rank,
                             .size = job.size,
                             .at = {std::move(host)},

@@ -13,6 +13,8 @@ inline job_description horovod() {
   const host_port server = require_host_port("HOROVOD_GLOO_RENDEZVOUS_ADDR", "HOROVOD_GLOO_RENDEZVOUS_PORT");
   job.launcher += text(", through its server at ", server.to_string());
   job.exchange = by_http_store(server, job.rank, job.size);
+  job.meets_in_public = true;
+  job.meeting_point = server;
   return job;
 }
 

@@ -55,6 +55,8 @@ inline std::string current_step() {
       parse_ports({"SLURM_STEP_RESV_PORTS", variable_or_empty("SLURM_STEP_RESV_PORTS")});
   const std::string tag = wire::sha256(text(variable_or_empty("SLURM_CLUSTER_NAME"), " ", name)).substr(0, 16);
 
+  if (!job.one_host) job.meeting_point = host_port{nodes.front()};
+
   // Slurm's name for a node need not resolve. The fallback is srun's own address, since in a batch job srun runs on the
   // first node.
   job.exchange = by_address{.rank = job.rank,

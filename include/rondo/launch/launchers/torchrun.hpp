@@ -22,16 +22,18 @@ inline bool is_master_pod() {
 }
 
 // PyTorch listens on all addresses, so MASTER_ADDR=localhost does not prove that all ranks are on this host. rondo does
-// the same only if a secret makes that safe, or in a master pod, whose other ranks are known to be elsewhere.
+// the same only if a secret suggests other hosts, or in a master pod, whose other ranks are known to be elsewhere.
 [[gnu::cold]] inline job_description join_at_master(job_description job, const host_port& master) {
   const std::string run = variable_or_empty("TORCHELASTIC_RUN_ID");
   const bool has_agent_store = keyword(variable_or_empty("TORCHELASTIC_USE_AGENT_STORE")) == "true";
   const bool master_is_ambiguous = !job.one_host && !has_agent_store && master.loopback();
   const bool master_pod = master_is_ambiguous && is_master_pod();
-  const bool may_span_hosts = master_is_ambiguous && (master_pod || read_variable("RONDO_SECRET"));
+  const bool has_secret = read_variable("RONDO_SECRET") || read_variable("RONDO_SECRET_FILE");
+  const bool may_span_hosts = master_is_ambiguous && (master_pod || has_secret);
   job.launcher += text(has_agent_store ? ", through its agent's store at " : " at ", master.to_string());
   job.one_host |= master_is_ambiguous && !may_span_hosts;
-  job.rendezvous_port = master.port;
+  job.meets_in_public = true;
+  job.meeting_point = master;
   const bool use_loopback = job.one_host && !master.loopback();
   job.exchange = [=, rank = job.rank, size = job.size](const settings& config, const std::string& peer_info) {
     torch_store store;

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <optional>
 #include <rondo/config/settings.hpp>
-#include <rondo/os/socket_address.hpp>
+#include <rondo/os/network_interfaces.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -37,11 +37,14 @@ struct host_port {
     if (host.size() > max_host_length)
       source.refuse(text("a host's name has at most ", max_host_length, " characters"));
     const bool numeric = host.find(':') != std::string_view::npos;
-    for (const char c : host)
+    const std::string_view without_zone = numeric ? host.substr(0, host.find('%')) : host;
+    for (const char c : without_zone)
       if (!is_host_name_character(c) && (!numeric || c != ':'))
         source.refuse(text("a host's name cannot hold ", in_quotes({&c, 1})));
-    if (numeric && !os::address::parse(host))
+    if (numeric && !os::address::parse(without_zone))
       source.refuse(text(in_quotes(host), " is neither a host's name nor an IPv6 address"));
+    if (numeric && !os::address::parse(host))
+      source.refuse("only a link-local address has a zone, which names an interface of this host: fe80::1%eth0");
     return std::string{host};
   }
 
@@ -59,7 +62,7 @@ struct host_port {
 
   [[nodiscard]] std::vector<os::address> resolve() const {
     const std::optional<os::address> local = loopback();
-    return local ? std::vector{*local} : os::resolve(host, port);
+    return local ? std::vector{*local} : os::with_zones(os::resolve(host, port), os::list_interfaces());
   }
 
   [[nodiscard]] std::string to_string() const {

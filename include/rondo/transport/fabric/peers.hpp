@@ -44,7 +44,7 @@ class fabric_peers {
   // Fails the streams that have been blocked for too long. A library may otherwise retry for ever to reach a peer that
   // is dead, or that it has no route to.
   void check_timeouts() {
-    const instant now = clock::now();
+    const instant now{awake_.elapsed() + 1ns};
     for (const int peer : known_peers_) {
       packet_stream& link = link_of(peer);
       if (!link.blocked() || link.blocked_since == instant{}) link.blocked_since = now;
@@ -96,6 +96,7 @@ class fabric_peers {
   std::vector<int> known_peers_;  // those that have a stream
   std::size_t goodbyes_sent_ = 0;
   instant leaving_since_;
+  stopwatch awake_;  // the clock of `blocked_since`
 };
 
 }  // namespace rondo::detail

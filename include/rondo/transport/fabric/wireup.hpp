@@ -83,9 +83,10 @@ struct wireup {
   transport::transfer in{.peer = (job.rank() + job.size() - 1) % job.size(), .label = label};
   network.receive(in);
   network.send(out);
-  const instant limit = clock::now() + std::min<interval>(internals(job).config.liveness, 10s);
+  const stopwatch waited;
+  const interval limit = std::min<interval>(internals(job).config.liveness, 10s);
   using status = transport::transfer::status;
-  while ((in.state == status::pending || out.state == status::pending) && clock::now() < limit)
+  while ((in.state == status::pending || out.state == status::pending) && waited.elapsed() < limit)
     if (!network.progress()) os::sleep_for(100us);
   network.cancel(label.communicator);
   throw_if_any_failed(job, name,

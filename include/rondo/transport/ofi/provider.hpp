@@ -6,7 +6,7 @@
 #include <rondo/transport/context.hpp>
 #include <rondo/transport/fabric/endpoint.hpp>
 #include <rondo/transport/ofi/library.hpp>
-#include <rondo/wire/listener_set.hpp>
+#include <rondo/wire/connect/interface_choice.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -56,7 +56,7 @@ inline constexpr std::size_t poor = 1000, unusable = 3 * poor;
   if (is_local(entry)) return one_host && !as_threads ? 1 : 2 * poor;
   const bool over_ip = entry.addr_format >= FI_SOCKADDR && entry.addr_format <= FI_SOCKADDR_IN6;
   const auto ip = os::address::from(over_ip ? static_cast<const sockaddr*>(entry.src_addr) : nullptr);
-  if (!ip || ip->needs_scope()) return ip && !one_host ? unusable : poor;
+  if (!ip || ip->link_local()) return ip && !one_host ? unusable : poor;
   const auto known = std::ranges::find(outward, ip->at(0), &os::interface::ip);
   if (one_host && !ip->loopback()) return poor;
   if (one_host) return ip->family == os::address::ipv4 ? 2 : 3;
@@ -67,7 +67,7 @@ inline constexpr std::size_t poor = 1000, unusable = 3 * poor;
 // its ranks are assigned to them round-robin.
 [[gnu::cold]] inline const fi_info* best_provider(const fi_info* all, const transport::context& job) {
   const placement& hosts = internals(job).hosts;
-  const std::vector<os::interface> outward = wire::listener_set::outward_interfaces(internals(job).config);
+  const std::vector<os::interface> outward = wire::outward_interfaces(internals(job).config);
   const bool as_threads = internals(job).control.ranks().shares_process();
   const auto penalty_of = [&](const fi_info* entry) { return penalty(*entry, hosts.one_host(), as_threads, outward); };
   const fi_info* best = all;

@@ -4,6 +4,7 @@
 
 #include <sys/uio.h>
 
+#include <cstdint>
 #include <rondo/os/socket.hpp>
 #include <span>
 
@@ -11,7 +12,7 @@ namespace rondo::detail {
 
 class byte_stream {
  public:
-  explicit byte_stream(bool fed = false) : is_fed{fed} {}
+  explicit byte_stream(bool fed = false, bool borrowing = false) : is_fed{fed}, borrows{borrowing} {}
   byte_stream(const byte_stream&) = delete;
   byte_stream& operator=(const byte_stream&) = delete;
   virtual ~byte_stream() = default;
@@ -30,9 +31,25 @@ class byte_stream {
   // Whether the peer is known to have closed its end without reading all that was written.
   [[nodiscard]] virtual bool closed_unread() const { return false; }
 
+  // The next five are called only if `borrows` is true. Such a stream goes on reading the buffers that `write` has
+  // taken, since it may have to send them again.
+
+  // Sends more of what has been written. Returns whether it has.
+  virtual bool flush() { return false; }
+
+  // Whether it is done with the buffers of the stream's first `position` bytes. It sets `moved` if it has come nearer.
+  virtual bool release(std::uint64_t /*position*/, bool& /*moved*/) { return true; }
+
+  // Makes it done with all buffers at once.
+  virtual void copy_borrowed() {}
+
+  [[nodiscard]] virtual bool needs_flush() const { return false; }
+  [[nodiscard]] virtual bool needs_read() const { return false; }  // a writer can go on only after some `read`
+
   // True if the stream's owner passes incoming bytes to `recv_queue::feed` as they arrive. `read` then moves no data,
   // and only reports that the stream has ended.
   const bool is_fed;
+  const bool borrows;
 
   // Why the stream has ended. It stays null where the only possible cause is that the peer has gone.
   const char* failure = nullptr;

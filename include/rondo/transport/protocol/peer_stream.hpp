@@ -10,14 +10,17 @@ namespace rondo::detail {
 struct peer_stream {
   peer_stream(int rank, credit allowance, bulk_path* bulk) : out{allowance, bulk}, in{allowance, out, bulk, rank} {}
 
-  [[nodiscard]] bool wants_to_read() const { return in.expecting() || out.awaits_cts(); }
+  [[nodiscard]] bool wants_to_read() const {
+    return in.expecting() || out.awaits_cts() || (link_borrows() && out.wants_to_write() && link->needs_read());
+  }
+  [[nodiscard]] bool wants_to_write() const { return out.wants_to_write() || (link_borrows() && link->needs_flush()); }
 
   // Makes progress in both directions, and returns whether anything happened. It writes first, so that the peer can
   // start on this rank's message while this rank looks for the peer's.
   bool advance() {
     bool moved = false;
     out.peer_is_sending = !link->is_fed && in.in_mid_frame();
-    if (out.wants_to_write()) {
+    if (wants_to_write()) {
       if (!link->is_fed) moved = read_for_credit();
       const os::io_result sent = out.push(*link);
       // A failed write loses only the sends: what the peer wrote before it closed can still be read.
@@ -46,6 +49,8 @@ struct peer_stream {
   recv_queue in;
 
  private:
+  [[nodiscard]] bool link_borrows() const { return link && link->borrows; }
+
   // Collects returned credit before the queued messages are framed. Returns whether it read anything.
   bool read_for_credit() {
     std::size_t total = 0;

@@ -47,6 +47,12 @@ class recv_queue {
 
   [[nodiscard]] bool in_mid_frame() const { return parser_.in_mid_frame(); }
 
+  // Counts as progress of every pending receive. Their messages may all be behind the bytes that are moving.
+  void note_progress() {
+    for (transport::transfer* const item : posted_) ++item->steps;
+    for (const rendezvous_receive& waiting : awaiting_payload_) ++waiting.item->steps;
+  }
+
   os::io_result pull(byte_stream& link) {
     return parser_.pull(link, [this](const frame& header) { return on_frame(header); });
   }

@@ -68,7 +68,9 @@ class send_queue {
     }
   }
 
-  [[nodiscard]] bool wants_to_write() const { return !unframed_.empty() || !framed_.empty() || should_return_credit(); }
+  [[nodiscard]] bool wants_to_write() const {
+    return !unframed_.empty() || !framed_.empty() || !lent_.empty() || should_return_credit();
+  }
   [[nodiscard]] bool awaits_cts() const { return !awaiting_cts_.empty(); }
 
   // Whether to read before the next `push`. Credit that has come back may save a rendezvous. Before a long message,
@@ -81,35 +83,29 @@ class send_queue {
     });
   }
 
-  // Writes as much as the stream takes. Returns the number of bytes, or nullopt, with errno set, if it has ended.
+  // Writes as much as the stream takes. Returns zero if nothing happened, or nullopt if the stream has ended.
   os::io_result push(byte_stream& link) {
     frame_messages();
-    if (framed_.empty()) return 0;
-    std::array<iovec, 2 * frames_per_write> buffers;
-    std::size_t used = 0;
-    std::size_t skip = written_;
-    const auto add = [&](void* data, std::size_t bytes) {
-      if (skip < bytes) {
-        buffers[used] = {static_cast<std::byte*>(data) + skip, bytes - skip};
-        ++used;
-      }
-      skip -= std::min(skip, bytes);
-    };
-    for (entry& e : std::span{framed_}.first(std::min(framed_.size(), frames_per_write))) {
-      add(&e.header, sizeof e.header);
-      add(e.data, e.header.payload_bytes());
-    }
-    const os::io_result sent = link.write({buffers.data(), used});
-    if (sent) retire(*sent);
-    return sent;
+    if (!link.borrows) return write_frames(link);
+    bool moved = link.flush();
+    const os::io_result sent = write_frames(link);
+    std::size_t released = 0;
+    for (; released < lent_.size() && link.release(lent_[released].end, moved); ++released)
+      lent_[released].item->state = transport::transfer::status::done;
+    lent_.erase(lent_.begin(), lent_.begin() + static_cast<std::ptrdiff_t>(released));
+    if (moved && !lent_.empty()) ++lent_.front().item->steps;
+    return sent == 0 && (moved || released != 0) ? 1 : sent;
+  }
+
+  // Counts as progress of every pending send. They all wait behind the bytes that are moving.
+  void note_progress() {
+    for_each_send([](transport::transfer& item) { ++item.steps; });
   }
 
   // Fails all pending transfers, because the stream has ended.
   void lose(const char* cause = nullptr) {
-    for (transport::transfer* const item : unframed_) item->lose(cause);
-    for (const std::vector<entry>* list : {&framed_, &awaiting_cts_})
-      for (const entry& e : *list)
-        if (e.item != nullptr) e.item->lose(cause);
+    for_each_send([&](transport::transfer& item) { item.lose(cause); });
+    lent_.clear();
     unframed_.clear();
     framed_.clear();
     awaiting_cts_.clear();
@@ -119,10 +115,13 @@ class send_queue {
 
   // Drops a communicator's sends. Other communicators go on using the stream, so a half-written frame is finished from
   // a copy. An unwritten frame becomes a credit frame, so that the credit which it carries is not lost.
-  [[gnu::cold]] void cancel(std::uint64_t communicator) {
+  [[gnu::cold]] void cancel(std::uint64_t communicator, byte_stream* link = nullptr) {
     const auto is_cancelled = [&](const transport::transfer* t) {
       return t != nullptr && t->label.communicator == communicator;
     };
+    const bool had_lent = std::erase_if(lent_, [&](const lent_send& each) { return is_cancelled(each.item); }) != 0;
+    if (link != nullptr && link->borrows && (had_lent || std::ranges::any_of(framed_, is_cancelled, &entry::item)))
+      link->copy_borrowed();
     std::erase_if(unframed_, is_cancelled);
     std::erase_if(awaiting_cts_, [&](const entry& e) { return is_cancelled(e.item); });
     for (entry& e : framed_) {
@@ -153,6 +152,12 @@ class send_queue {
     frame header;
     transport::transfer* item = nullptr;  // the transfer that writing this frame advances, if any
     std::byte* data = nullptr;            // the frame's payload
+  };
+
+  // A send that has been written, and whose buffer the stream is still using.
+  struct lent_send {
+    transport::transfer* item;
+    std::uint64_t end;  // its position in the stream
   };
 
   [[nodiscard]] credit spent() const {
@@ -196,19 +201,51 @@ class send_queue {
     if (should_return_credit()) queue({});
   }
 
+  void for_each_send(auto action) {
+    for (transport::transfer* const item : unframed_) action(*item);
+    for (const std::vector<entry>* list : {&framed_, &awaiting_cts_})
+      for (const entry& e : *list)
+        if (e.item != nullptr) action(*e.item);
+    for (const lent_send& each : lent_) action(*each.item);
+  }
+
+  os::io_result write_frames(byte_stream& link) {
+    if (framed_.empty()) return 0;
+    std::array<iovec, 2 * frames_per_write> buffers;
+    std::size_t used = 0;
+    std::size_t skip = written_;
+    const auto add = [&](void* data, std::size_t bytes) {
+      if (skip < bytes) {
+        buffers[used] = {static_cast<std::byte*>(data) + skip, bytes - skip};
+        ++used;
+      }
+      skip -= std::min(skip, bytes);
+    };
+    for (entry& e : std::span{framed_}.first(std::min(framed_.size(), frames_per_write))) {
+      add(&e.header, sizeof e.header);
+      add(e.data, e.header.payload_bytes());
+    }
+    const os::io_result sent = link.write({buffers.data(), used});
+    if (sent) retire(*sent, link.borrows);
+    return sent;
+  }
+
   // Removes the frames that a write has finished. A message's next fragment is queued only now, behind all other
   // frames, which lets them pass it.
-  void retire(std::size_t bytes) {
+  void retire(std::size_t bytes, bool borrowed) {
     written_ += bytes;
     if (transport::transfer* const first = framed_.front().item; first != nullptr && bytes != 0) ++first->steps;
     std::size_t ended = 0;
     for (; ended < framed_.size() && written_ >= sizeof(frame) + framed_[ended].header.payload_bytes(); ++ended) {
       const auto [header, item, data] = framed_[ended];
       written_ -= sizeof(frame) + header.payload_bytes();
+      retired_ += sizeof(frame) + header.payload_bytes();
       if (item == nullptr) continue;
       const std::size_t sent = static_cast<std::size_t>(data - item->data) + header.payload_bytes();
       if (sent < item->label.bytes) {
         queue_fragment(header.rts_id, *item, sent);
+      } else if (borrowed) {
+        lent_.push_back({item, retired_});
       } else {
         item->state = transport::transfer::status::done;
       }
@@ -223,6 +260,8 @@ class send_queue {
   std::vector<transport::transfer*> unframed_;  // sends whose protocol is not yet chosen
   std::vector<entry> framed_;                   // frames to write, in order
   std::vector<entry> awaiting_cts_;
+  std::vector<lent_send> lent_;
+  std::uint64_t retired_ = 0;  // bytes of all earlier frames
   std::size_t written_ = 0;  // bytes of the first frame in framed_
   std::uint32_t last_rts_id_ = 0;
   std::vector<std::byte> cancelled_payload_;

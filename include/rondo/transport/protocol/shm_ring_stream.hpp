@@ -10,11 +10,9 @@
 #include <array>
 #include <atomic>
 #include <bit>
-#include <memory>
 #include <rondo/core/alignment.hpp>
 #include <rondo/device/cpu/copy.hpp>
 #include <rondo/os/memory.hpp>
-#include <rondo/transport/context.hpp>
 #include <rondo/transport/protocol/byte_stream.hpp>
 #include <utility>
 
@@ -32,11 +30,6 @@ class shm_ring_stream final : public byte_stream {
     const os::descriptor memory = os::create_memory(total_bytes());
     memory_ = os::map_shared(memory, total_bytes());
     os::fd_message{}.send(socket_, memory);
-  }
-
-  static std::unique_ptr<byte_stream> make(const transport::context& job, wire::connection connection) {
-    return std::make_unique<shm_ring_stream>(std::move(connection.socket), job.rank() < connection.key.peer,
-                                             internals(job).hosts.local_size(job.rank()));
   }
 
   os::io_result write(std::span<iovec> buffers) override {

@@ -37,7 +37,7 @@ class stream_set {
     for (peer_stream* const s : active_)
       if (s->link) moved |= s->advance();
     std::erase_if(active_, [](peer_stream* s) {
-      s->active = s->wants_to_read() || s->out.wants_to_write();
+      s->active = s->wants_to_read() || s->wants_to_write();
       return !s->active;
     });
     return moved;
@@ -50,14 +50,14 @@ class stream_set {
     recently_cancelled_.push_back(communicator);
     for (const std::unique_ptr<peer_stream>& s : streams_) {
       if (!s) continue;
-      s->out.cancel(communicator);
+      s->out.cancel(communicator, s->link.get());
       s->in.cancel(communicator);
     }
   }
 
   void watch(os::poll_set& set) {
     for (peer_stream* const s : active_)
-      if (s->link) s->link->watch(set, s->wants_to_read(), s->out.wants_to_write());
+      if (s->link) s->link->watch(set, s->wants_to_read(), s->wants_to_write());
   }
 
   // Moves what peers have sent ahead into the unexpected queues, so that they can finish and exit while this rank
@@ -65,7 +65,7 @@ class stream_set {
   void drain() {
     for (const std::unique_ptr<peer_stream>& s : streams_)
       while (s && s->link && !s->wants_to_read() && s->pull().value_or(0) != 0)
-        if (s->out.wants_to_write()) activate(*s);
+        if (s->wants_to_write()) activate(*s);
   }
 
   // Drops unexpected messages that have arrived late for a recently cancelled communicator.
