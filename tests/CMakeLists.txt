@@ -45,8 +45,10 @@ rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
   control/agreement/agreement_test.cpp
   control/departure_table_test.cpp
   control/health/death_test.cpp
+  control/health/deadline_test.cpp
   control/health/mismatch_test.cpp
   control/health/straggler_test.cpp
+  control/health/suspicion_test.cpp
   control/agreement/shrink_test.cpp
   config/settings_test.cpp
   config/tuning_test.cpp
@@ -65,6 +67,13 @@ rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
   transport/cancel_test.cpp
   transport/policy_test.cpp
   transport/protocol/protocol_test.cpp
+  transport/tcp/paths_test.cpp
+  transport/tcp/resume_test.cpp
+  wire/connect/handshake_test.cpp
+  wire/connect/listeners_test.cpp
+  wire/security/credentials_test.cpp
+  wire/security/encryption_test.cpp
+  wire/stream/resumable_stream_test.cpp
   wire/wire_test.cpp)
 
 if(TARGET nlohmann_json::nlohmann_json)

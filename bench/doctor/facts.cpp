@@ -69,7 +69,8 @@ json facts_of_process() {
 json facts_of_host() {
   json addresses = json::array();
   for (const os::interface& i : os::list_interfaces())
-    if (!i.ip.loopback() && !i.ip.link_local()) addresses.push_back({{"interface", i.name}, {"address", i.ip.to_string()}});
+    if (!i.ip.loopback() && !i.ip.link_local())
+      addresses.push_back({{"interface", i.name}, {"address", i.ip.to_string()}});
   json adapters = json::array();
   for (const os::rdma_adapter& a : os::list_rdma_adapters())
     adapters.push_back({{"name", a.name}, {"flaw", a.limitation}});

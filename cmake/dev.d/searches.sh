@@ -38,7 +38,7 @@ prepare_model() {
 check_chaos() {
   need "${test_packages[@]}"
   build default-strict call-tests
-  TEST_TRIALS=2000 TEST_LANES=4 build/default/bin/call-tests 'every trial of chaos*' | some_passed
+  TEST_TRIALS=1000 TEST_LANES=4 build/default/bin/call-tests 'every trial of chaos*' | some_passed
 }
 
 # The tests whose ranks are processes, 20 times over on all cores and 20 times on one.

@@ -57,7 +57,7 @@ rondo_status rondo_options_set_text(rondo_options* options, const char* name, co
                                              {"advertise", &options::advertise},
                                              {"secret", &options::secret},
                                              {"job_name", &options::job_name},
- {"security", &options::security},
+                                             {"security", &options::security},
                                              {"log", &options::log},
                                              {"trace", &options::trace},
                                              {"tuning", &options::tuning}}) = required(value, "the value");

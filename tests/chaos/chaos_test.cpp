@@ -140,7 +140,24 @@ std::string spread(std::vector<clock::duration> times) {
   return times.empty() ? "" : text(times[times.size() / 2] / 1ms, " / ", times.back() / 1ms);
 }
 
-void print_table(std::span<const outcome> all) {
+void print_disturbances(std::span<const outcome> all) {
+  std::printf("| Disturbance | Trials | Right | Calls checked |\n");
+  for (std::size_t kind = 1; kind < disturbance_names.size(); ++kind) {
+    std::uint64_t trials = 0;
+    std::uint64_t right = 0;
+    std::uint64_t calls = 0;
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      if (plan{seed() + i, campaign::no_deaths}.beside != static_cast<disturbance>(kind)) continue;
+      ++trials;
+      right += all[i].right ? 1U : 0U;
+      calls += all[i].verified;
+    }
+    std::printf("%s",
+                text("| ", disturbance_names.at(kind), " | ", trials, " | ", right, " | ", calls, " |\n").c_str());
+  }
+}
+
+void print_faults(std::span<const outcome> all) {
   std::printf(
       "| Fault | Trials | Right | In start-up | With a second death | Calls checked | Detection, ms | Shrink, ms |\n");
   for (std::size_t kind = 0; kind < fault_names.size(); ++kind) {
@@ -151,7 +168,7 @@ void print_table(std::span<const outcome> all) {
     std::vector<clock::duration> detection;
     std::vector<clock::duration> shrinking;
     for (std::size_t i = 0; i < all.size(); ++i) {
-      const plan p{seed() + i};
+      const plan p{seed() + i, campaign::all_faults};
       if (p.what != static_cast<fault>(kind)) continue;
       right += all[i].right ? 1U : 0U;
       early += all[i].start_up_failed ? 1U : 0U;
@@ -166,19 +183,30 @@ void print_table(std::span<const outcome> all) {
   }
 }
 
-}  // namespace
-
-TEST_CASE("every trial of chaos ends in the right result or the right error", "[hosts]") {
+std::vector<outcome> run_trials(campaign kind, const char* usual_count) {
   const auto setting = [](const char* name, const char* otherwise) {
     return std::stoul(rondo::detail::read_variable(name).value_or(otherwise));
   };
   const shared<std::array<outcome, 100'000>> outcomes;
   const shared<std::atomic<std::size_t>> taken;
-  const std::span all = std::span{*outcomes}.first(std::min(setting("TEST_TRIALS", "24"), outcomes->size()));
+  const std::span all = std::span{*outcomes}.first(std::min(setting("TEST_TRIALS", usual_count), outcomes->size()));
   require_all(run_job(as::processes, static_cast<int>(setting("TEST_LANES", "2")), [&](const rondo::job& /*job*/) {
-    for (std::size_t i = 0; (i = (*taken)++) < all.size();) all[i] = try_one(plan{seed() + i});
+    for (std::size_t i = 0; (i = (*taken)++) < all.size();) all[i] = try_one(plan{seed() + i, kind});
   }));
-  print_table(all);
+  return {all.begin(), all.end()};
+}
+
+}  // namespace
+
+TEST_CASE("every trial of chaos ends in the right result or the right error", "[hosts]") {
+  const std::vector<outcome> all = run_trials(campaign::all_faults, "24");
+  print_faults(all);
+  CHECK(std::ranges::all_of(all, &outcome::right));
+}
+
+TEST_CASE("every trial of chaos in which no rank dies ends without an error", "[hosts]") {
+  const std::vector<outcome> all = run_trials(campaign::no_deaths, "12");
+  print_disturbances(all);
   CHECK(std::ranges::all_of(all, &outcome::right));
 }
 

@@ -36,13 +36,16 @@ class fault_injector {
   void run() {
     if (!plan_.during_start_up) pester_until([&] { return shared_.joined == plan_.size || running() == 0; });
     std::this_thread::sleep_for(plan_.delay);
+    disturb();
     strike();
+    if (plan_.beside == disturbance::resets) reset_for(plan_.disturbed_for);
     if (plan_.second_victim >= 0) {
       pester_until([&] { return shared_.shrinking != 0 || (running() & ~plan_.hit()) == 0; });
       std::this_thread::sleep_for(plan_.second_delay);
       signal(plan_.second_victim, SIGKILL);
     }
     shared_.finish = true;
+    if (plan_.beside == disturbance::resets) reset_for(20ms);  // among the last calls and the goodbyes
     if (plan_.what >= fault::freeze) {
       pester_until([&] { return (plan_.comes_back_early && shared_.shrunk != 0) || (running() & ~plan_.hit()) == 0; });
       plan_.what == fault::cut ? hosts_.ip(0, "link set port1 master wire") : signal(plan_.victim, SIGCONT);
@@ -51,6 +54,52 @@ class fault_injector {
   }
 
  private:
+  // The fault comes as the disturbance ends, while the ranks are still recovering.
+  void disturb() {
+    const int host = plan_.disturbed_host;
+    const auto filter_for_a_while = [&](const std::string& rule) {
+      hosts_.filter(host, rule);
+      std::this_thread::sleep_for(plan_.disturbed_for);
+      hosts_.clear_filter(host);
+    };
+    switch (plan_.beside) {
+      case disturbance::none: return;
+      case disturbance::resets: return reset_for(plan_.disturbed_for);
+      case disturbance::gap:
+        for (int other = 0; other < plan_.hosts; ++other)
+          if (other != host) hosts_.filter(other, text("ip saddr 10.1.0.", host + 1, " drop"));
+        filter_for_a_while("iifname wire drop");
+        for (int other = 0; other < plan_.hosts; ++other)
+          if (other != host) hosts_.clear_filter(other);
+        return;
+      case disturbance::forgotten_flows: return forget_flows(host);
+      case disturbance::one_way_loss: return filter_for_a_while("iifname wire drop");
+      case disturbance::large_packet_loss:
+        return filter_for_a_while(text("iifname wire meta length > ", 300 + (random_() % 1200), " drop"));
+      case disturbance::suspension:
+        for (int rank = 0; rank < plan_.size; ++rank) signal(rank, SIGSTOP);
+        std::this_thread::sleep_for(plan_.disturbed_for * (plan_.what == fault::none ? 2 : 1));
+        for (int rank = 0; rank < plan_.size; ++rank) signal(rank, SIGCONT);
+    }
+  }
+
+  // Resets all of some host's connections, again and again.
+  void reset_for(clock::duration length) {
+    const clock::time_point end = clock::now() + length;
+    do {
+      hosts_.reset_connections(static_cast<int>(random_() % static_cast<unsigned>(plan_.hosts)));
+      std::this_thread::sleep_for(1ms * (random_() % 100));
+    } while (clock::now() < end);
+  }
+
+  // From now on the host drops the packets of the connections that it has with other hosts, as a firewall does that has
+  // lost its state.
+  void forget_flows(int host) const {
+    const std::string flows = hosts_.run(
+        host, "ss -Htn4 state established | awk -F'[ :]+' '$3 != $5 { printf \"%s%s . %s\", s, $6, $4; s = \", \" }'");
+    if (!flows.empty()) hosts_.filter(host, "iifname wire tcp sport . tcp dport { " + flows + " } drop");
+  }
+
   void strike() {
     if (plan_.what == fault::cut) hosts_.ip(0, "link set port1 nomaster");  // packets vanish, and no host is told
     shared_.struck_at = clock::now();
@@ -96,7 +145,8 @@ class fault_injector {
   void probe() {
     namespace os = rondo::detail::os;
     using namespace std::string_view_literals;
-    constexpr std::array noises{""sv, "abc"sv, "GET / HTTP/1.1\r\n\r\n"sv, "\xff\xff\xff\xff"sv, "\7\0\0\0\5rondo\1"sv};
+    constexpr std::array noises{
+        ""sv, "abc"sv, "GET / HTTP/1.1\r\n\r\n"sv, "\xff\xff\xff\xff"sv, "\7\0\0\0\5rondo\1"sv, "\x16\3\1\2\0\1"sv};
     const std::string_view noise = noises.at(random_() % noises.size());
     if (!strangers_.empty()) os::send_some(strangers_.back(), noise.data(), noise.size());
     if (strangers_.size() == 100) strangers_.erase(strangers_.begin() + static_cast<std::ptrdiff_t>(random_() % 100));

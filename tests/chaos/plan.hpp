@@ -22,21 +22,40 @@ enum class fault : std::uint8_t { none, pause, kill, leave, abort, mismatch, fre
 inline constexpr std::array<std::string_view, 8> fault_names{"probes only", "short SIGSTOP", "SIGKILL", "early exit",
                                                              "abort",       "mismatch",      "SIGSTOP", "cut link"};
 
+// What the network and the scheduler do beside the fault. None of it may cause an error, or change whom one names.
+enum class disturbance : std::uint8_t {
+  none,
+  resets,
+  gap,
+  forgotten_flows,
+  one_way_loss,
+  large_packet_loss,
+  suspension
+};
+inline constexpr std::array<std::string_view, 7> disturbance_names{
+    "none", "resets", "gap", "forgotten flows", "one-way loss", "loss of large packets", "suspension of all ranks"};
+
+// Which faults a run has: all kinds, or only `fault::none`, each time with a disturbance.
+enum class campaign : std::uint8_t { all_faults, no_deaths };
+
 inline constexpr int most_ranks = 8;
 inline constexpr auto liveness = 1500ms;
+inline constexpr auto timeout = 5s;
 
 constexpr rank_set only(int rank) { return 1U << static_cast<unsigned>(rank); }
 
 struct plan {
-  explicit plan(std::uint64_t number) : seed{number} {
+  plan(std::uint64_t number, campaign kind) : seed{number} {
     std::mt19937_64 random{seed};
     const auto below = [&](int limit) { return static_cast<int>(random() % static_cast<unsigned>(limit)); };
-    what = static_cast<fault>(seed % fault_names.size());
+    what = kind == campaign::no_deaths ? fault::none : static_cast<fault>(seed % fault_names.size());
+    beside = static_cast<disturbance>(kind == campaign::no_deaths ? 1 + (seed % 6) : seed % 7);
+    const bool needs_network = what == fault::cut || (beside != disturbance::none && beside != disturbance::suspension);
     size = 2 + below(most_ranks - 1);
-    hosts = what == fault::cut ? 2 + below(2) : 1 + below(3);
+    hosts = needs_network ? 2 + below(2) : 1 + below(3);
     for (int rank = 0; rank < size; ++rank) host_of.push_back(below(hosts));
     victim = below(size);
-    if (what == fault::cut) {  // host 0 has the bridge
+    if (needs_network) {  // host 0 has the bridge
       host_of[static_cast<std::size_t>(victim)] = 1;
       host_of[static_cast<std::size_t>((victim + 1) % size)] = 0;
     }
@@ -46,6 +65,10 @@ struct plan {
     delay = std::chrono::microseconds{below(during_start_up ? 3000 * size : 30'000)};
     second_delay = std::chrono::microseconds{below(1000 * size)};
     comes_back_early = below(2) == 0;
+    disturbed_host = below(hosts);
+    // Beside a fault it is short, so that the ranks are never out of touch for so long that a death is in doubt.
+    disturbed_for = what == fault::none ? 1ms * below(liveness / 1ms * 9 / 10) : 1ms * below(liveness / 1ms / 5);
+    if (beside == disturbance::suspension && what == fault::none && below(8) == 0) disturbed_for = timeout + 1s;
 
     const std::vector<rondo::options> paths = every_path();
     chosen = paths[random() % paths.size()];
@@ -53,7 +76,8 @@ struct plan {
     if (hosts > 1 && chosen.transport == "shm") chosen.transport = "shm+tcp";
     chosen.ports = "7000-7007";
     chosen.secret = "chaos";
-    chosen.timeout = 5s;
+    chosen.timeout = timeout;
+    chosen.security = below(4) == 0 ? "authenticated" : "encrypted";
     chosen.liveness = liveness;
     chosen.log = "off";
   }
@@ -73,11 +97,16 @@ struct plan {
     for (const int host : host_of) places += text(host);
     return text("seed ", seed, ": ", fault_names.at(static_cast<std::size_t>(what)), " of rank ", victim, " after ",
                 delay.count(), " us", during_start_up ? " of start-up" : "", ", second victim ", second_victim,
-                ", hosts ", places, ", ", name_of(chosen));
+                ", hosts ", places, ", ", name_of(chosen), ", ", chosen.security.value_or(""), "; ",
+                disturbance_names.at(static_cast<std::size_t>(beside)), " at host ", disturbed_host, " for ",
+                disturbed_for / 1ms, " ms");
   }
 
   std::uint64_t seed;
   fault what;
+  disturbance beside;
+  int disturbed_host;
+  std::chrono::milliseconds disturbed_for;
   int size, hosts, victim, second_victim = -1;  // the second is killed during shrink
   std::vector<int> host_of;
   bool during_start_up, comes_back_early;  // a frozen rank or a cut link, as soon as a shrink has ended

@@ -1,9 +1,11 @@
 // Options and RONDO_* variables: the spellings that are accepted, and the errors for those that are not.
+#include <fstream>
 #include <rondo/config/environment.hpp>
 #include <rondo/config/settings.hpp>
 #include <rondo/os/network_interfaces.hpp>
 
 #include "support/ranks.hpp"
+#include "support/scratch_directory.hpp"
 
 namespace test {
 
@@ -128,13 +130,44 @@ TEST_CASE("a shared-memory algorithm is refused where there is no shared memory"
   }
 }
 
+TEST_CASE("the level of security is read as people write it, and no vague word opens a job") {
+  using rondo::detail::security_level;
+  const auto level_for = [](const char* word) {
+    const variable given{"RONDO_SECURITY", word};
+    return rondo::detail::settings{{}}.security;
+  };
+  for (const char* const word : {"", "auto", " Encrypted ", "TLS", "\"encrypted\"", "1"})
+    CHECK(level_for(word) == security_level::encrypted);
+  CHECK(level_for("auth") == security_level::authenticated);
+  CHECK(level_for("OPEN") == security_level::open);
+  for (const char* const word : {"off", "0", "none"})
+    CHECK_THROWS_WITH(level_for(word), says("RONDO_SECURITY") && says("encrypted, authenticated, open"));
+}
+
+TEST_CASE("a secret's file gives what the variable would, or an error that names the file") {
+  const scratch_directory folder;
+  const variable named{"RONDO_SECRET_FILE", folder.path + "/secret"};
+  const auto secret_in = [&](const std::string& content) {
+    std::ofstream{folder.path + "/secret"} << content;
+    return rondo::detail::settings{{}}.secret;
+  };
+  CHECK_THROWS_WITH(rondo::detail::settings{{}}, says("RONDO_SECRET_FILE") && says("No such file"));
+  for (const char* const content : {"two words", "two words\n", "\xef\xbb\xbftwo words\r\n\r\n"})
+    CHECK(secret_in(content) == "two words");
+  CHECK(rondo::detail::settings{{.secret = "field"}}.secret == "field");
+  CHECK(rondo::detail::settings{{.use_environment = false}}.secret.empty());
+  CHECK_THROWS_WITH(secret_in("\n"), says("is empty"));
+  CHECK_THROWS_WITH(secret_in(std::string(70'000, 'x')), says("at most 64 KiB"));
+}
+
 TEST_CASE("interfaces are chosen by name, prefix, CIDR and exclusion") {
   namespace os = rondo::detail::os;
   const auto ip = [](const char* numeric) { return os::address::parse(numeric).value_or(os::address{}); };
   const std::vector<os::interface> all{{"docker0", ip("172.17.0.1")}, {"ib0", ip("10.1.0.7")}, {"ib1", ip("fd00::7")}};
   const auto selected = [&](const char* rules) {
     std::string list;
-    for (const os::interface& a : os::choose_interfaces(all, {"RONDO_INTERFACE", rules})) list += a.ip.to_string() + " ";
+    for (const os::interface& a : os::choose_interfaces(all, {"RONDO_INTERFACE", rules}))
+      list += a.ip.to_string() + " ";
     return list;
   };
   CHECK(selected("ib0") == "10.1.0.7 ");

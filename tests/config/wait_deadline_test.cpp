@@ -30,4 +30,19 @@ TEST_CASE("a wait warns once, at half its timeout or after a minute, and fails w
   CHECK(warnings == std::vector<std::string>{"slow"});
 }
 
+TEST_CASE("a stopwatch leaves out a stop, but counts a loop whose steps are all slow") {
+  using namespace std::chrono_literals;
+  rondo::detail::instant now;
+  const rondo::detail::stopwatch watch{now};
+  const auto after = [&](int steps, rondo::detail::interval each) {
+    for (int step = 0; step < steps; ++step) watch.elapsed(now += each);
+    return watch.elapsed(now);
+  };
+  CHECK(after(20, 50ms) == 1s);
+  CHECK(after(1, 10h) == 1050ms);
+  CHECK(after(19, 50ms) == 2s);
+  CHECK(after(1, 10h) == 2050ms);
+  CHECK(after(10, 1s) == 12050ms);
+}
+
 }  // namespace test

@@ -151,7 +151,7 @@ void join(const std::stop_token& stop) {
                               .tuning = "",
                               .stream_hold = 5s,
                               .job_name = "",
- .security = "",
+                              .security = "",
                               .device = 0,
                               .stop = stop,
                               .on_log = [](log_level /*level*/, std::string_view /*line*/) {},

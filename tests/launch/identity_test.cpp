@@ -1,49 +1,27 @@
 // Jobs that can reach the same address or store stay apart, and the ranks of one job still find each other.
 #include <unistd.h>
 
-#include <filesystem>
-#include <fstream>
-#include <rondo/os/host.hpp>
-
 #include "launch/launcher_environment.hpp"
+#include "support/file_store.hpp"
 #include "support/hosts.hpp"
 #include "support/reserved_port.hpp"
 
 namespace test {
 namespace {
 
-namespace fs = std::filesystem;
-
-// A rendezvous address, or a key-value store made of files that forked ranks share.
+// A rendezvous address, or a key-value store.
 class shared_rendezvous {
  public:
-  explicit shared_rendezvous(bool is_store) : is_store_{is_store} { fs::create_directory(folder_); }
-  shared_rendezvous(const shared_rendezvous&) = delete;
-  shared_rendezvous& operator=(const shared_rendezvous&) = delete;
-  ~shared_rendezvous() {
-    std::error_code ignored;
-    fs::remove_all(folder_, ignored);
-  }
+  explicit shared_rendezvous(bool is_store) : is_store_{is_store} {}
 
   [[nodiscard]] rondo::job job(int rank, int size) const {
-    if (!is_store_) return rondo::job::at(port_.address.to_string(), rank, size);
-    const auto set = [this](const std::string& key, const std::string& value) {
-      const fs::path draft = folder_ / text(::getpid());
-      std::ofstream{draft} << value;
-      fs::rename(draft, folder_ / rondo::detail::hex(key));
-    };
-    return rondo::job::from_store(rank, size, set, [this](const std::string& key) -> std::optional<std::string> {
-      std::string value;
-      return std::getline(std::ifstream{folder_ / rondo::detail::hex(key)}, value) ? std::optional{value}
-                                                                                   : std::nullopt;
-    });
+    return is_store_ ? store_.job(rank, size) : rondo::job::at(port_.address.to_string(), rank, size);
   }
 
  private:
   bool is_store_;
   reserved_port port_;
-  fs::path folder_ =
-      fs::temp_directory_path() / ("rondo-store-" + rondo::detail::hex(rondo::detail::os::random_bytes(8)));
+  file_store store_;
 };
 
 int sum_in(const rondo::job& job, int value) {
@@ -121,6 +99,7 @@ TEST_CASE("two steps that are each a whole job stay apart, at an address and in 
 
 TEST_CASE("two users of one host stay apart", "[hosts]") {
   if (::geteuid() != 0) return;
+  const variable secret{"RONDO_SECRET", "which both know"};
   const auto set_up_process = [](int process) { expect(::setuid(process < 2 ? 1001 : 1002) == 0); };
   require_all(join_with_foreign_rank(shared_rendezvous{false}, set_up_process, "is uid 1002, not uid 1001"));
 }
@@ -132,7 +111,7 @@ TEST_CASE("a job may have another user on each host, and any users under a name"
       expect_all(run_job(as::processes, 2, [&](const rondo::job& local) {
         hosts.join(named ? 0 : local.rank());
         expect(::setuid(static_cast<uid_t>(1001 + local.rank())) == 0);
-        set_variables(named ? "RONDO_JOB_NAME=ours" : "");
+        set_variables(named ? "RONDO_SECRET=s RONDO_JOB_NAME=ours" : "RONDO_SECRET=s");
         expect(sum_in(rondo::job::at("10.1.0.1:29400", local.rank(), 2), 1) == 2);
       }));
   });

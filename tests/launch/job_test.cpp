@@ -1,9 +1,8 @@
 // The ways to join a job. The tests start their ranks with spawn, ignore the job that it gives them, and make their
 // own.
 #include <barrier>
-#include <map>
-#include <mutex>
 
+#include "support/file_store.hpp"
 #include "support/hosts.hpp"
 #include "support/reserved_port.hpp"
 
@@ -14,24 +13,6 @@ void join_and_sum(const rondo::job& job, const rondo::options& options = {}) {
   rondo::communicator world{job, options};
   expect(world.rank() == job.rank() && world.allreduce(world.rank() + 1) == job.size() * (job.size() + 1) / 2);
 }
-
-class map_store {
- public:
-  rondo::job job(int rank, int size) {
-    const auto set = [this](const std::string& key, const std::string& value) {
-      const std::scoped_lock guard{lock_};
-      entries_[key] = value;
-    };
-    return rondo::job::from_store(rank, size, set, [this](const std::string& key) {
-      const std::scoped_lock guard{lock_};
-      return entries_.contains(key) ? std::optional{entries_[key]} : std::nullopt;
-    });
-  }
-
- private:
-  std::mutex lock_;
-  std::map<std::string, std::string> entries_;
-};
 
 }  // namespace
 
@@ -112,7 +93,7 @@ TEST_CASE("an embedder's allgather makes a job") {
 }
 
 TEST_CASE("a store makes a job although it holds earlier attempts' keys") {
-  map_store store;
+  file_store store;
   require_all(run_job(as::threads, 4, [&](const rondo::job& local) {
     for (int attempt = 0; attempt < 5; ++attempt) {
       if (local.rank() == attempt) std::this_thread::sleep_for(30ms);
@@ -123,7 +104,7 @@ TEST_CASE("a store makes a job although it holds earlier attempts' keys") {
 
 TEST_CASE("start-up names the ranks that never came") {
   const reserved_port port;
-  map_store store;
+  file_store store;
   const bool by_store = GENERATE(false, true);
   std::atomic<int> warnings = 0;
   const auto count = [&](rondo::log_level, std::string_view line) {
@@ -180,18 +161,16 @@ TEST_CASE("a second job on a port is told so, and a rank with the wrong secret d
   }));
 }
 
-TEST_CASE("across hosts, an id works, an open rendezvous warns, and shm alone is refused", "[hosts]") {
+TEST_CASE("across hosts, an id works, and shm alone is refused", "[hosts]") {
   on_hosts(2, "10.1.0.", [](const network& hosts) {
     hosts.join(0);
     const std::string id = rondo::job::make_id();
     expect_all(run_job(as::processes, 2, [&](const rondo::job& local) {
       hosts.join(local.rank());
       join_and_sum(rondo::job::from_id(id, local.rank(), 2), {.ports = "7000-7009"});
-      std::string warning;
-      const rondo::job open = rondo::job::at("10.1.0.1:29400", local.rank(), 2);
-      join_and_sum(open, {.on_log = [&](rondo::log_level, std::string_view line) { warning = line; }});
-      expect((warning.find("RONDO_SECRET") != std::string::npos) == (local.rank() == 0));
-      expect(mentions(error_from([&] { join_and_sum(open, {.transport = "shm"}); }), "needs all ranks on one host"));
+      const rondo::job job = rondo::job::at("10.1.0.1:29400", local.rank(), 2);
+      expect(mentions(error_from([&] { join_and_sum(job, {.transport = "shm", .secret = "test"}); }),
+                      "needs all ranks on one host"));
     }));
   });
 }

@@ -5,7 +5,9 @@
 #include <sys/mount.h>
 #include <unistd.h>
 
+#include <cstdio>
 #include <fstream>
+#include <rondo/os/procfs.hpp>
 
 namespace test {
 namespace {
@@ -34,23 +36,56 @@ network::network(int count, const std::string& prefix)
     expect(::unshare(CLONE_NEWNET) == 0, "to make a network namespace");
     each = open_namespace("/proc/self/ns/net");
   }
-  ip(0, "link add wire type bridge");
-  for (int host = 1; host < count; ++host) {
-    ip(host,
-       text("link add wire type veth peer name port", host, " netns /proc/", owner_, "/fd/", namespaces_[0].get()));
-    ip(0, text("link set port", host, " master wire up"));
-  }
-  for (int host = 0; host < count; ++host) {
-    ip(host, text("address add ", prefix, host + 1, prefix.ends_with(':') ? "/64 nodad" : "/24", " dev wire"));
-    ip(host, "link set wire up");
-    ip(host, "link set lo up");
-  }
+  connect("wire", "port", prefix);
 }
 
-void network::ip(int host, const std::string& arguments) const {
+void network::add_network(const std::string& name, const std::string& prefix) const { connect(name, name, prefix); }
+
+void network::connect(const std::string& name, const std::string& port, const std::string& prefix) const {
+  const auto count = static_cast<int>(namespaces_.size());
+  const auto batch = [&](int host, const std::string& commands) {
+    run(host, "ip -batch - <<END\n" + commands + "END");
+  };
+  const auto bring_up = [&](int host) {
+    return text("address add ", prefix, host + 1, prefix.ends_with(':') ? "/64 nodad" : "/24", " dev ", name,
+                "\nlink set ", name, " up\nlink set lo up\n");
+  };
+  std::string in_first = text("link add ", name, " type bridge\n");
+  for (int host = 1; host < count; ++host) {
+    batch(host, text("link add ", name, " type veth peer name ", port, host, " netns /proc/", owner_, "/fd/",
+                     namespaces_[0].get(), "\n"));
+    in_first += text("link set ", port, host, " master ", name, " up\n");
+  }
+  batch(0, in_first + bring_up(0));
+  for (int host = 1; host < count; ++host) batch(host, bring_up(host));
+}
+
+std::string network::run(int host, const std::string& command) const {
   join(host);
-  const std::string command = "PATH=$PATH:/usr/sbin:/sbin ip " + arguments;
-  expect(std::system(command.c_str()) == 0, command);  // NOLINT(*-command-processor)
+  // NOLINTNEXTLINE(*-command-processor)
+  std::FILE* const pipe = ::popen(("PATH=$PATH:/usr/sbin:/sbin; exec 2>&1; " + command).c_str(), "re");
+  expect(pipe != nullptr, command);
+  std::string output;
+  for (int c = 0; (c = std::fgetc(pipe)) != EOF;) output += static_cast<char>(c);
+  expect(::pclose(pipe) == 0, text(command, "\n", output));
+  return output;
+}
+
+void network::filter(int host, const std::string& rule) const {
+  run(host, text("nft 'add table inet test; add chain inet test in { type filter hook input priority 0; }; ",
+                 "add rule inet test in ", rule, "'"));
+}
+
+void network::clear_filter(int host) const { run(host, "nft flush ruleset"); }
+
+void network::reset_connections(int host, const std::string& condition) const {
+  run(host, "ss -KHtn state established " + condition);
+}
+
+std::uint64_t network::bytes_received(int host, const std::string& interface) const {
+  join(host);
+  const std::string table = rondo::detail::os::read_file("/proc/thread-self/net/dev");
+  return std::stoull(std::string{rondo::detail::os::line_after(table, interface + ":")});
 }
 
 void network::join(int host) const {
@@ -75,6 +110,44 @@ std::vector<ending> run_across(const network& hosts, const std::vector<int>& hos
     rondo::communicator world{rondo::job::at(rendezvous, local.rank(), local.size()), options};
     body(world);
   });
+}
+
+std::vector<ending> run_disturbed(const network& hosts, const std::vector<int>& host_of_rank, rondo::options options,
+                                  const job_under_interference& body, const std::function<void()>& interference) {
+  options.secret = "test";
+  const auto size = static_cast<int>(host_of_rank.size());
+  const shared<std::atomic<int>> joined;
+  const shared<std::atomic<bool>> over;
+  std::vector<ending> endings = run_job(as::processes, size + 1, [&](const rondo::job& local) {
+    if (local.rank() == size) {
+      const std::shared_ptr<void> at_end{nullptr, [&](void* /*nothing*/) { *over = true; }};
+      wait_until([&] { return *joined == size; });
+      return interference();
+    }
+    hosts.join(host_of_rank[static_cast<std::size_t>(local.rank())]);
+    rondo::communicator world{rondo::job::at(text("10.1.0.", host_of_rank[0] + 1, ":29400"), local.rank(), size),
+                              options};
+    ++*joined;
+    body(world, *over);
+  });
+  expect_all({endings.back()});
+  endings.pop_back();
+  return endings;
+}
+
+void sum_until(rondo::communicator& world, const std::atomic<bool>& over, std::size_t count) {
+  const auto size = static_cast<std::uint32_t>(world.size());
+  std::vector<std::uint32_t> data(count);
+  bool last = false;
+  for (std::uint32_t round = 0; !last; ++round) {
+    last = world.allreduce(over ? 1 : 0, rondo::min) == 1;
+    for (std::uint32_t i = 0; i < count; ++i) data[i] = (i * 2654435761U) + round + static_cast<unsigned>(world.rank());
+    world.allreduce(data);
+    bool right = true;
+    for (std::uint32_t i = 0; i < count; ++i)
+      right &= data[i] == (size * ((i * 2654435761U) + round)) + (size * (size - 1) / 2);
+    expect(right, "the right sums");
+  }
 }
 
 }  // namespace test

@@ -23,8 +23,7 @@ class control_thread {
  public:
   // `notifier` is notified when a communicator fails, a connection opens, or anything else happens that a call may
   // await.
-  control_thread(const settings& config, wire::peer_table ranks, wire::acceptor acceptor,
-                 os::notifier& notifier)
+  control_thread(const settings& config, wire::peer_table ranks, wire::acceptor acceptor, os::notifier& notifier)
       : config_{config},
         ranks_{std::move(ranks)},
         notifier_{notifier},

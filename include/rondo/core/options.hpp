@@ -29,7 +29,7 @@ struct options {
   std::optional<std::string> tuning{};     // a file that says which algorithm to take for which calls
   std::optional<duration> stream_hold{};   // of a GPU stream after a failed call, until rondo stops the GPU; 10 s
   std::optional<std::string> job_name{};   // tells this job from others, in place of the user and the scheduler's job
-  std::optional<std::string> security{};  // encrypted, authenticated or open
+  std::optional<std::string> security{};   // encrypted, authenticated or open
 
   // For embedders.
   std::optional<int> device{};                                // which GPU; unset, the thread's current one

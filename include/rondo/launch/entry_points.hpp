@@ -15,8 +15,12 @@ namespace rondo::detail {
 // A job whose ranks exchange their addresses through the user's own functions.
 inline job_handle job_through(int rank, int size, const char* launcher, peer_info_exchange exchange) {
   check_rank_and_size(rank, size);
-  return make_job_handle(
-      {.rank = rank, .size = size, .launcher = launcher, .one_host = false, .exchange = std::move(exchange), .meets_in_public = true});
+  return make_job_handle({.rank = rank,
+                          .size = size,
+                          .launcher = launcher,
+                          .one_host = false,
+                          .exchange = std::move(exchange),
+                          .meets_in_public = true});
 }
 
 inline job_handle entry::detect_job() { return make_job_handle(detail::detect_job()); }

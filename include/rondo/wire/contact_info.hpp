@@ -28,8 +28,8 @@ struct contact_info {
     std::string out = wire::pack(network, addresses.size());
     for (const auto& [at, interface, megabits] : addresses) {
       const std::string_view bytes{reinterpret_cast<const char*>(at.bytes.data()), at.bytes.size()};
-      out += wire::pack(at.family, at.port, bytes.substr(0, at.family == os::address::ipv4 ? 4 : 16), interface,
-                        megabits);
+      out +=
+          wire::pack(at.family, at.port, bytes.substr(0, at.family == os::address::ipv4 ? 4 : 16), interface, megabits);
     }
     return out;
   }

@@ -7,8 +7,8 @@
 #include <rondo/core/duration.hpp>
 #include <rondo/core/locality.hpp>
 #include <rondo/core/version.hpp>
-#include <rondo/wire/contact_info.hpp>
 #include <rondo/wire/connect/handshake.hpp>
+#include <rondo/wire/contact_info.hpp>
 #include <rondo/wire/security/key_pair.hpp>
 #include <string>
 #include <string_view>
@@ -24,9 +24,9 @@ struct peer_info {
   std::string nonce;         // this rank's random contribution to the job's keys
   std::string public_key{};  // empty unless the job needs one
   contact_info contact;
-  std::string transport, algorithms;  // must be the same on all ranks
+  std::string transport, algorithms;                    // must be the same on all ranks
   security_level security = security_level::encrypted;  // and so must this
-  std::string networks{};             // those that its host has adapters for, such as "ucx,ofi"
+  std::string networks{};                               // those that its host has adapters for, such as "ucx,ofi"
   interval liveness{};
   interval join_time{};  // the wall time
   std::string affinity;  // the CPU mask
@@ -38,9 +38,9 @@ struct peer_info {
 
   // The wire version comes first in every release, so that any two releases can report a mismatch.
   [[nodiscard]] std::string pack(int size) const {
-    return wire::pack(wire_version, size, rank, host, pid, nonce, public_key, transport, algorithms, security, networks, liveness.count(),
-                      join_time.count(), affinity, shares_memory, has_gpu, location.package + 1, location.numa_node + 1,
-                      location.l3 + 1) +
+    return wire::pack(wire_version, size, rank, host, pid, nonce, public_key, transport, algorithms, security, networks,
+                      liveness.count(), join_time.count(), affinity, shares_memory, has_gpu, location.package + 1,
+                      location.numa_node + 1, location.l3 + 1) +
            contact.pack();
   }
 

@@ -158,9 +158,9 @@ class comm_monitor {
       mesh_.announce({key, key});
     }
     for (const control_link& link : mesh_.links())
-      if (const interval silence = mesh_.now().awake - link.heard;
-          link.listens() && !link.said_goodbye && !link.cut && silence > mesh_.timing.noticeable_silence &&
-          comm_.find(link.rank) >= 0)
+      if (const interval silence = mesh_.now().awake - link.heard; link.listens() && !link.said_goodbye && !link.cut &&
+                                                                   silence > mesh_.timing.noticeable_silence &&
+                                                                   comm_.find(link.rank) >= 0)
         report(comm_.find(link.rank), text("has been silent for ", to_string(silence), "; it is frozen or cut off"));
   }
 

@@ -44,15 +44,15 @@ class failure_detector {
     for (control_link& link : mesh_.links()) examine(link);
     // A rank that hears nobody gives all its neighbours up at once. One by one, a gap that ended in between could let
     // its first reports count against ranks that are well.
-    const bool may_judge = std::ranges::any_of(mesh_.links(), [&](const control_link& link) { return is_witness(link); }) ||
-                           std::ranges::all_of(mesh_.links(), [&](const control_link& link) {
-                             return !is_remote_neighbour(link) || silence_is_unrefuted(link);
-                           });
+    const bool may_judge =
+        std::ranges::any_of(mesh_.links(), [&](const control_link& link) { return is_witness(link); }) ||
+        std::ranges::all_of(mesh_.links(), [&](const control_link& link) {
+          return !is_remote_neighbour(link) || silence_is_unrefuted(link);
+        });
     for (control_link& link : mesh_.links())
       if (may_judge && silence_is_unrefuted(link)) conclude_silent(link);
-    mesh_.links().remove_if([](const control_link& link) {
-      return link.kind == mesh::role::probe && link.connected_once && link.cut;
-    });
+    mesh_.links().remove_if(
+        [](const control_link& link) { return link.kind == mesh::role::probe && link.connected_once && link.cut; });
   }
 
   // Whether some suspicion is about to be decided, so that `poll` is needed soon.

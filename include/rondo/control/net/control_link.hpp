@@ -179,10 +179,10 @@ class control_link {
   bool connected_once = false;
   bool local = false;  // it is a Unix socket, which never needs a second connection
   bool has_spoken = false, said_goodbye = false;
-  bool ended = false;   // for good
-  bool fenced = false;  // its rank has been reported as failed
-  bool cut = false;     // it is out of touch, though its rank is alive and answers through others
-  interval heard;       // when its last message came
+  bool ended = false;               // for good
+  bool fenced = false;              // its rank has been reported as failed
+  bool cut = false;                 // it is out of touch, though its rank is alive and answers through others
+  interval heard;                   // when its last message came
   std::vector<std::string> blocks;  // of the start-up allgather, until they are taken
 
   // After a long gap, whichever side caused it, the neighbour may have dropped this rank and gone on. Its end then does

@@ -62,7 +62,8 @@ class mesh {
   // Starts a link that is no part of the pattern. It dials by itself.
   control_link& open_link(int rank, role used_as) {
     ++last_serial_;
-    return add_link(rank, link_id(ranks_.rank(), used_as == role::extra ? extra_hop : probe_hop, last_serial_), used_as);
+    return add_link(rank, link_id(ranks_.rank(), used_as == role::extra ? extra_hop : probe_hop, last_serial_),
+                    used_as);
   }
 
   [[nodiscard]] bool is_own_probe(const control_link& link) const {
@@ -179,7 +180,8 @@ class mesh {
     const std::uint64_t hop = key.id % (1 << hop_bits);
     const std::uint64_t serial = key.id >> (hop_bits + rank_bits);
     if (hop < probe_hop || key.id != link_id(key.peer, hop, serial)) return nullptr;
-    if (hop == probe_hop && std::exchange(last_probe_of_[key.peer], std::max(last_probe_of_[key.peer], serial)) >= serial)
+    if (hop == probe_hop &&
+        std::exchange(last_probe_of_[key.peer], std::max(last_probe_of_[key.peer], serial)) >= serial)
       return nullptr;
     return &add_link(key.peer, key.id, hop == probe_hop ? role::probe : role::extra);
   }

@@ -59,7 +59,9 @@ struct joined_job {
 [[gnu::cold]] inline joined_job bootstrap(const job_description& job, const settings& config,
                                           const rank_properties& own, os::notifier& wakeup) {
   wire::listener_set listeners;
-  const auto meeting_point = [&] { return job.meeting_point ? job.meeting_point->resolve() : std::vector<os::address>{}; };
+  const auto meeting_point = [&] {
+    return job.meeting_point ? job.meeting_point->resolve() : std::vector<os::address>{};
+  };
   listeners.open_tcp(config, {.loopback = true,
                               .other_hosts = !job.one_host,
                               .hints = {own.location.nic, meeting_point},

@@ -72,7 +72,8 @@ struct by_address {
                                    .server_ranks = std::vector<int>(at_rank_0 ? 1 : 0),
                                    .identity = identity};
     exchange_result met{.peer_infos = client.exchange(config, peer_info), .server = local_server};
-    if (config.security == security_level::encrypted || on_loopback()) met.shared_key = key_from_private(met.peer_infos);
+    if (config.security == security_level::encrypted || on_loopback())
+      met.shared_key = key_from_private(met.peer_infos);
     return met;
   }
 

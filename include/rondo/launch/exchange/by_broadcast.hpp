@@ -23,7 +23,7 @@ class broadcast_rendezvous {
   broadcast_rendezvous(int rank, int size, bool one_host) : rank_{rank}, size_{size}, one_host_{one_host} {}
 
   [[gnu::cold]] exchange_result join(const broadcast_function& broadcast, const settings& config,
-                                              const std::string& peer_info) {
+                                     const std::string& peer_info) {
     if (fork_guard_.inherited()) fail(errc::bootstrap, "a forked child cannot join in its parent's place");
     if (id_.key.empty()) {
       job_id new_id;

@@ -85,8 +85,8 @@ class id_servers {
     if (found == entries_.end() || found->creator.inherited()) return nullptr;
     std::shared_ptr<rendezvous_server> server = found->current.lock();
     if (!server || server->ended())
-      server = std::make_shared<rendezvous_server>(wire::listener_set{id.contact}.sockets,
-                                                   id.server_credentials(), rendezvous_server::one_round);
+      server = std::make_shared<rendezvous_server>(wire::listener_set{id.contact}.sockets, id.server_credentials(),
+                                                   rendezvous_server::one_round);
     server->end_after_this_round();
     found->current = server;
     found->owner = nullptr;

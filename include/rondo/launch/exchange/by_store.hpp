@@ -2,7 +2,8 @@
 // keys from an earlier attempt, and another job may be using it at the same time.
 //
 // A rank's entry is its wire version, its job identity (user, scheduler job and the like) and its peer info (addresses,
-// settings, a fresh nonce and a public key). Nothing in it is secret. Rank 0 is the leader. These keys are common to all jobs:
+// settings, a fresh nonce and a public key). Nothing in it is secret. Rank 0 is the leader. These keys are common to
+// all jobs:
 //
 //   rondo/card/R      the entry of the last process that came as rank R
 //   rondo/refused/R   the digest of such an entry, and why the leader of another job rejects it

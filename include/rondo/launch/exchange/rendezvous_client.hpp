@@ -39,7 +39,9 @@ struct rendezvous_client {
   [[noreturn]] void throw_server_error(errc code, const auto&... parts) const {
     throw error{code, text(parts...), server_ranks};
   }
-  [[noreturn]] void throw_server_gone() const { throw_server_error(errc::peer_lost, name, " went away during start-up"); }
+  [[noreturn]] void throw_server_gone() const {
+    throw_server_error(errc::peer_lost, name, " went away during start-up");
+  }
 
   // Returns nothing if this connection will not bring them.
   [[gnu::cold]] std::optional<std::vector<std::string>> await_peer_infos(wire::message_socket& connection,
@@ -87,7 +89,8 @@ struct rendezvous_client {
     bool is_first_rejection = true;
     std::string last_failure;
     for (stopwatch since_lookup;;) {
-      if (!dialer || (dialer->exhausted() && since_lookup.elapsed() > wait.waited() / 8) || since_lookup.elapsed() > 10s) {
+      if (!dialer || (dialer->exhausted() && since_lookup.elapsed() > wait.waited() / 8) ||
+          since_lookup.elapsed() > 10s) {
         addresses = routes();
         dialer.emplace(wire::dial_request{.routes = addresses, .acceptor = server.id}, self);
         since_lookup = stopwatch{};

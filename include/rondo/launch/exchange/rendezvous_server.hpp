@@ -83,7 +83,9 @@ class rendezvous_server {
     bool is_local = false;
 
     // Whether it has closed its connection, as opposed to the network ending that.
-    [[nodiscard]] bool has_left() const { return connection.ended() && (is_local || connection.socket.closed_by_peer()); }
+    [[nodiscard]] bool has_left() const {
+      return connection.ended() && (is_local || connection.socket.closed_by_peer());
+    }
     [[nodiscard]] bool holds_a_place() const { return rank >= 0 && !replied; }
   };
 

@@ -34,8 +34,8 @@ class byte_stream {
   // The next five are called only if `borrows` is true. Such a stream goes on reading the buffers that `write` has
   // taken, since it may have to send them again.
 
-  // Sends more of what has been written. Returns whether it has.
-  virtual bool flush() { return false; }
+  // Sends more of what has been written. Returns zero if it has not, or nullopt once the stream has ended.
+  virtual os::io_result flush() { return 0; }
 
   // Whether it is done with the buffers of the stream's first `position` bytes. It sets `moved` if it has come nearer.
   virtual bool release(std::uint64_t /*position*/, bool& /*moved*/) { return true; }

@@ -108,7 +108,7 @@ class frame_parser {
     if (target_ != nullptr) target_ += bytes;
     missing_ -= bytes;
     if (filling_ == nullptr) return false;
-    ++filling_->steps;
+    if (bytes != 0) ++filling_->steps;
     if (missing_ != 0) return false;
     transport::transfer* const item = std::exchange(filling_, nullptr);
     if (completes_receive_) item->state = transport::transfer::status::done;

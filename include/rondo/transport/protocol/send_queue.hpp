@@ -87,8 +87,9 @@ class send_queue {
   os::io_result push(byte_stream& link) {
     frame_messages();
     if (!link.borrows) return write_frames(link);
-    bool moved = link.flush();
-    const os::io_result sent = write_frames(link);
+    const os::io_result flushed = link.flush();
+    const os::io_result sent = flushed ? write_frames(link) : flushed;
+    bool moved = flushed.value_or(0) != 0;
     std::size_t released = 0;
     for (; released < lent_.size() && link.release(lent_[released].end, moved); ++released)
       lent_[released].item->state = transport::transfer::status::done;
@@ -262,7 +263,7 @@ class send_queue {
   std::vector<entry> awaiting_cts_;
   std::vector<lent_send> lent_;
   std::uint64_t retired_ = 0;  // bytes of all earlier frames
-  std::size_t written_ = 0;  // bytes of the first frame in framed_
+  std::size_t written_ = 0;    // bytes of the first frame in framed_
   std::uint32_t last_rts_id_ = 0;
   std::vector<std::byte> cancelled_payload_;
 };

@@ -31,18 +31,11 @@ class tcp_link final : public byte_stream {
         subflows_{shared.job, peer, shared.striped_peers},
         dials_at_once_{is_lower_} {}
 
-  // What is written for a peer that has left is dropped, as its socket would have done.
   os::io_result write(std::span<iovec> buffers) override {
-    if (!peer_has_gone_) {
-      const std::size_t taken = stream_.write(buffers);
-      if (taken == 0) dial_if_unconnected();
-      return taken;
-    }
-    if (stream_.primary() == nullptr) return std::nullopt;
-    std::size_t dropped = 0;
-    for (const iovec& each : buffers) dropped += each.iov_len;
-    has_dropped_ = true;
-    return dropped;
+    if (peer_has_gone_) return drop(buffers);
+    const std::size_t taken = stream_.write(buffers);
+    if (taken == 0) dial_if_unconnected();
+    return taken;
   }
 
   os::io_result read(std::span<iovec> buffers) override {
@@ -51,10 +44,13 @@ class tcp_link final : public byte_stream {
     return got;
   }
 
-  bool flush() override { return stream_.flush(); }
+  os::io_result flush() override {
+    if (peer_has_gone_ && !drops_writes_) return std::nullopt;
+    return stream_.flush() ? 1 : 0;
+  }
 
   bool release(std::uint64_t position, bool& moved) override {
-    if (peer_has_gone_ || stream_.release(position, moved)) return true;
+    if (drops_writes_ || stream_.release(position, moved)) return true;
     dial_if_unconnected();
     return false;
   }
@@ -70,7 +66,7 @@ class tcp_link final : public byte_stream {
   [[nodiscard]] bool delivered() const override { return stream_.unacknowledged() == 0; }
 
   [[nodiscard]] bool closed_unread() const override {
-    if (delivered() && !has_dropped_) return false;
+    if (delivered() && dropped_ == 0) return false;
     const peer_status status = control_.peer(peer);
     return status.disconnected && !status.failed;
   }
@@ -108,7 +104,8 @@ class tcp_link final : public byte_stream {
     stream_.check_connections();
     stream_.acknowledge();
     connection_age_ += elapsed;
-    const std::uint64_t position = stream_.acknowledged() + stream_.received();
+    furthest_arrived_ = std::max(furthest_arrived_, stream_.arrived());
+    const std::uint64_t position = furthest_arrived_ + stream_.acknowledged() + stream_.received();
     const bool moved = std::exchange(last_position_, position) != position;
     const bool was_waiting = std::exchange(waiting_, !delivered() || (sends && !stream_.healthy()));
     note_stall(!moved && was_waiting && waiting_ ? stalled_for_ + elapsed : interval{});
@@ -119,8 +116,8 @@ class tcp_link final : public byte_stream {
       if (stream_.healthy()) subflows_.maintain(stream_, elapsed);
       return moved;
     }
-    if (control_.probe(peer).departed()) {
-      give_up();
+    if (const peer_status status = control_.probe(peer); status.departed()) {
+      give_up(status);
     } else if (!dialing_ && (lacks_connection || seems_dead())) {
       dial();
     } else if (!blamed_ && stalled_for_ > liveness_ + (2 * link_timing{liveness_}.refutation) + 1s) {
@@ -155,10 +152,20 @@ class tcp_link final : public byte_stream {
   }
 
   // A peer that is only silent may have sent more, and may yet be heard.
-  void give_up() {
+  void give_up(const peer_status& status) {
     stop_dialing();
     note_stall({});
     peer_has_gone_ = !stream_.healthy();
+    drops_writes_ = peer_has_gone_ && !status.failed && stream_.primary() != nullptr;
+  }
+
+  // A message to a peer that has just left in good order is reported as never received, and is no error: whether it
+  // was sent a moment before or after is chance. That holds for as much as a socket would have taken.
+  os::io_result drop(std::span<const iovec> buffers) {
+    const std::uint64_t before = dropped_;
+    for (const iovec& each : buffers) dropped_ += each.iov_len;
+    drops_writes_ &= dropped_ <= (4 << 20);
+    return drops_writes_ ? os::io_result{dropped_ - before} : std::nullopt;
   }
 
   // A peer acknowledges within a tick of its control thread, so a long stall is the connection's fault or the path's.
@@ -194,8 +201,8 @@ class tcp_link final : public byte_stream {
     control_.with_connections([&](const connection_manager& connections) {
       dial_report = connections.dial_report(wire::purpose::tcp, peer);
       if (const wire::subflow* const last = stream_.primary())
-        route = text(" from ", connections.interface_with(last->own_address), " to ",
-                     last->peer_address.at(0).to_string());
+        route =
+            text(" from ", connections.interface_with(last->own_address), " to ", last->peer_address.at(0).to_string());
     });
     std::string cause =
         text("No new connection opens (", dial_report, "). Check the firewall and the routes between the hosts.");
@@ -214,10 +221,12 @@ class tcp_link final : public byte_stream {
   subflow_manager subflows_;
 
   bool dials_at_once_, dialing_ = false;
-  bool peer_has_gone_ = false, has_dropped_ = false;
+  bool peer_has_gone_ = false, drops_writes_ = false;
+  std::uint64_t dropped_ = 0;
   interval connection_age_{}, round_trip_{};
 
   // About the present stall, if there is one.
+  std::uint64_t furthest_arrived_ = 0;  // so that sending the same bytes again does not count as progress
   std::uint64_t last_position_ = 0;
   bool waiting_ = false;
   interval stalled_for_{};

@@ -60,22 +60,23 @@ class subflow_manager {
     if (stream.unacknowledged() < 2 * wire::stripe_scheduler::stripe_bytes) return false;
     const os::tcp_status now = os::tcp_status::of(stream.primary()->socket.descriptor());
     const os::tcp_status before = std::exchange(last_, now);
-    const bool receiver_is_late = now.window_limited - before.window_limited > std::min(now.busy - before.busy, elapsed) / 2;
+    const bool receiver_is_late =
+        now.window_limited - before.window_limited > std::min(now.busy - before.busy, elapsed) / 2;
     if (now.bytes_unsent != 0 && now.bytes_acknowledged != before.bytes_acknowledged && !receiver_is_late) ++sightings_;
     return sightings_ >= 2;
   }
 
   void dial_missing(const wire::resumable_stream& stream, connection_manager& connections) const {
-    wire::dial_request request = connections.request_for({wire::purpose::tcp, peer_, 0, stream.generation()},
-                                                         stream.primary()->peer_address);
+    wire::dial_request request =
+        connections.request_for({wire::purpose::tcp, peer_, 0, stream.generation()}, stream.primary()->peer_address);
     if (request.routes.empty()) return;
     std::vector<os::interface> own = os::list_interfaces();
     std::erase_if(own, [&](const os::interface& each) { return !os::selecting_rule(each, job_.config.interface); });
     std::vector<os::address> routes{request.routes.front()};
-    for (const os::address& more :
-         wire::further_routes(job_.control.ranks()[peer_].contact, routes.front(), own))
+    for (const os::address& more : wire::further_routes(job_.control.ranks()[peer_].contact, routes.front(), own))
       routes.push_back(more);
-    for (std::size_t number = 1; number < std::min(wire::max_subflows, flows_for_each_route * routes.size()); ++number) {
+    for (std::size_t number = 1; number < std::min(wire::max_subflows, flows_for_each_route * routes.size());
+         ++number) {
       if (stream.subflows()[number]) continue;
       request.key.id = number;
       request.routes = {routes[number % routes.size()]};

@@ -85,8 +85,8 @@ class dialer {
     std::string all;
     for (const attempt& a : attempts_) {
       const bool says_nothing = a.to.family == os::address::local && a.refused && attempts_.size() > 1;
-      if (!says_nothing)
-        all += text(all.empty() ? "" : "; ", a.to.to_string(), ": ", a.failure.empty() ? "no answer" : a.failure);
+      const std::string where = a.to.family == os::address::local ? "on this host" : a.to.to_string();
+      if (!says_nothing) all += text(all.empty() ? "" : "; ", where, ": ", a.failure.empty() ? "no answer" : a.failure);
     }
     return all.empty() ? "it has no address that this host can use" : all;
   }
@@ -256,7 +256,8 @@ class dialer {
       case hello_reply::wrong_peer:
       case hello_reply::wrong_version: return stop(a, outcome::refused, "another job or rank answers there");
       case hello_reply::wrong_key: return reject_key(a);
-      case hello_reply::no_key: return reject(a, errc::bootstrap, "it has no credential for this rank", credential_advice);
+      case hello_reply::no_key:
+        return reject(a, errc::bootstrap, "it has no credential for this rank", credential_advice);
       case hello_reply::no_openssl: return reject(a, errc::bootstrap, "its host lacks OpenSSL", openssl_advice);
       case hello_reply::wrong_security:
         return reject(a, errc::mismatch,

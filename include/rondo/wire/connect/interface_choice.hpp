@@ -39,9 +39,10 @@ inline std::vector<os::address> addresses_towards(const interface_hints& hints) 
   return sources;
 }
 
-// Best first: in the order of RONDO_INTERFACE's rules, then by speed, then the nearest, then the one that leads to the
-// meeting point. That last one is taken to have 10 Gbit/s if its speed is unknown, since it is known to work. Every
-// interface has a link-local address, so those count only if the job meets at one, or the host has nothing else.
+// Best first: in the order of RONDO_INTERFACE's rules, then by speed, then the nearest, then those on the network that
+// leads to the meeting point. Those are taken to have 10 Gbit/s if their speed is unknown, since they are known to
+// work. Every interface has a link-local address, so those count only if the job meets at one, or the host has nothing
+// else.
 [[gnu::cold]] inline std::vector<offered_interface> rank_interfaces(const settings& config,
                                                                     const interface_hints& hints) {
   constexpr std::size_t max_offered = 16;
@@ -49,7 +50,11 @@ inline std::vector<os::address> addresses_towards(const interface_hints& hints) 
   const auto is_routable = [](const os::interface& each) { return !each.ip.link_local(); };
   const bool has_routable = std::ranges::any_of(outward, is_routable);
   const std::vector<os::address> sources = outward.size() > 1 ? addresses_towards(hints) : std::vector<os::address>{};
-  const auto leads_to_meeting = [&](const os::interface& each) { return std::ranges::count(sources, each.ip) != 0; };
+  const auto leads_to_meeting = [&](const os::interface& each) {
+    return std::ranges::any_of(outward, [&](const os::interface& source) {
+      return std::ranges::count(sources, source.ip) != 0 && source.on_link(each.ip) && source.ip.zone == each.ip.zone;
+    });
+  };
 
   std::vector<offered_interface> offered;
   for (const os::interface& each : outward)

@@ -73,7 +73,8 @@ struct listener_set {
                                                                   const std::vector<os::address>& reached_at) {
     const std::vector<os::interface> all = os::list_interfaces();
     std::vector<os::address> found;
-    for (const os::interface& each : os::choose_interfaces(all, config.interface)) found.push_back(each.ip);
+    for (const os::interface& each : os::choose_interfaces(all, config.interface))
+      if (!each.ip.link_local()) found.push_back(each.ip);
     bool reachable = std::ranges::all_of(found, &os::address::loopback) && config.advertise.value.empty();
     for (const os::address& a : reached_at) {
       const os::interface* const own = os::find_interface(all, a);

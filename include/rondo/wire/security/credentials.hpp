@@ -48,7 +48,8 @@ struct credentials {
     if (!user) return read_key_file();
     if (!is_same_user(socket))
       fail(errc::bootstrap, "it belongs to another user (uid ", *user, ", not ", ::geteuid(),
-           ")\nGive each job its own rendezvous. If they are meant to be one job, give all ranks the same RONDO_SECRET.");
+           ")\nGive each job its own rendezvous. If they are meant to be one job, give all ranks the same "
+           "RONDO_SECRET.");
     return "";
   }
 };

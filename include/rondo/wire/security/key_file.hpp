@@ -55,8 +55,8 @@ inline constexpr std::string_view credential_advice =
     int problem = create_key_file(folder, path);
     if (problem == 0 && ::stat(path.c_str(), &info) != 0) problem = errno;
     if (problem != 0)
-      fail(errc::bootstrap, "the job has no credential, and the key file ", path, " cannot be made: ",
-           os::errno_text(problem), "\n", credential_advice);
+      fail(errc::bootstrap, "the job has no credential, and the key file ", path,
+           " cannot be made: ", os::errno_text(problem), "\n", credential_advice);
   }
   if (info.st_uid != ::geteuid())
     fail(errc::bootstrap, "the key file ", path, " belongs to another user\nRemove it, or set RONDO_SECRET.");

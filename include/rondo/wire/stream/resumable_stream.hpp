@@ -123,15 +123,14 @@ class resumable_stream {
     }
   }
 
-  // Acknowledges all that has been read, though the peer has not asked for that.
+  // Acknowledges all that has been read, though the peer has not asked for that. It waits for the end of a segment: the
+  // peer may have exited, and its kernel goes on sending only while no input reaches its socket.
   void acknowledge() {
-    must_acknowledge_ |= received_ != out_.acknowledged;
+    must_acknowledge_ |= received_ != out_.acknowledged && in_.left == 0;
     flush();
   }
 
-  void ask_for_subflows() {
-    must_acknowledge_ |= !std::exchange(wants_subflows_, true);
-  }
+  void ask_for_subflows() { must_acknowledge_ |= !std::exchange(wants_subflows_, true); }
   [[nodiscard]] bool peer_wants_subflows() const { return peer_wants_subflows_; }
 
   // Finds failures of the connections that are not being read or written.
@@ -174,6 +173,15 @@ class resumable_stream {
     constexpr std::uint64_t max_unacknowledged = 64 << 20;
     return unacknowledged() > max_unacknowledged ||
            (pool_.over_budget() && buffer_.bytes_in_pages() >= bytes_between_acknowledgements);
+  }
+
+  // About how much of the stream the peer's kernel has, which may be more than the peer has acknowledged.
+  [[nodiscard]] std::uint64_t arrived() const {
+    if (unacknowledged() == 0 || !healthy()) return acknowledged_;
+    std::uint64_t position = out_.position;
+    for (const std::unique_ptr<subflow>& each : in_use())
+      if (each) position -= std::min<std::uint64_t>(position, each->socket.undelivered());
+    return std::max(position, acknowledged_);
   }
 
   [[nodiscard]] const subflow_set& subflows() const { return subflows_; }
@@ -229,9 +237,10 @@ class resumable_stream {
     buffer_.discard_before(acknowledged_);
     const std::uint64_t waiting = buffer_.end() - out_.position;
     if (waiting == 0 && !must_acknowledge_) return false;
-    segment_header next{.offset = out_.position,
-                        .acknowledged = received_,
-                        .bytes = static_cast<std::uint32_t>(std::min<std::uint64_t>(waiting, segment_header::max_bytes))};
+    segment_header next{
+        .offset = out_.position,
+        .acknowledged = received_,
+        .bytes = static_cast<std::uint32_t>(std::min<std::uint64_t>(waiting, segment_header::max_bytes))};
     if (scheduler_) stripe(next);
     if (wants_subflows_) next.flags |= segment_header::wants_subflows;
     if (const std::uint64_t end = next.offset + next.bytes;
@@ -267,7 +276,8 @@ class resumable_stream {
   // Returns whether the socket took anything.
   bool send_segment() {
     std::array<iovec, 40> pieces;
-    pieces[0] = {reinterpret_cast<std::byte*>(&out_.header) + (sizeof out_.header - out_.header_left), out_.header_left};
+    pieces[0] = {reinterpret_cast<std::byte*>(&out_.header) + (sizeof out_.header - out_.header_left),
+                 out_.header_left};
     const std::size_t used = 1 + buffer_.gather(out_.position, out_.position + out_.left, std::span{pieces}.subspan(1));
     const std::size_t sent = subflows_[out_.subflow]->socket.write(std::span{pieces}.first(used));
     const std::size_t of_header = std::min(sent, out_.header_left);

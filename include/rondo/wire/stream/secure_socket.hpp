@@ -102,7 +102,8 @@ class secure_socket {
     if (has_output()) return 0;
     std::size_t offered = 0;
     for (const iovec& buffer : buffers) offered += buffer.iov_len;
-    const std::size_t max_bytes = offered <= 9 * record ? offered : 8 * record;  // so that the output stays in the cache
+    const std::size_t max_bytes =
+        offered <= 9 * record ? offered : 8 * record;  // so that the output stays in the cache
     std::array<std::byte, record> gathered;
     std::size_t used = 0;
     std::size_t total = 0;

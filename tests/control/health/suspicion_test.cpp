@@ -1,0 +1,105 @@
+// What it takes for a rank on another host to be called dead or silent.
+#include <unistd.h>
+
+#include <csignal>
+
+#include "support/hosts.hpp"
+#include "support/programs.hpp"
+
+namespace test {
+
+TEST_CASE("a rank that cannot hear the others does not outweigh them", "[hosts]") {
+  const char* const loss = GENERATE("meta length > 600 drop", "iifname wire drop");
+  on_hosts(4, "10.1.0.", [&](const network& hosts) {
+    const milestone made_calls;
+    const auto body = [&](rondo::communicator& world, const std::atomic<bool>& /*over*/) {
+      for (int i = 0; i < 100; ++i) world.barrier();
+      made_calls.reach();
+      const rondo::error first = error_from([&] { sum_until(world, false, 10'000); });
+      const bool deaf = world.rank() == 2 || world.rank() == 3;
+      if (deaf) return expect(error_from([&] { std::ignore = world.shrink(); }).code() == errc::unreachable);
+      expect(first.code() == errc::unreachable && (first.ranks().at(0) == 2 || first.ranks().at(0) == 3), first.what());
+      while (world.size() > 3) world = world.shrink();
+      expect(world.allreduce(1) == 3);
+    };
+    expect_all(run_disturbed(hosts, {0, 1, 2, 2, 3}, {.liveness = 1500ms}, body, [&] {
+      made_calls.await(5);
+      hosts.filter(2, loss);
+    }));
+  });
+}
+
+TEST_CASE("a firewall between two ranks that others can reach is blamed on the path, whatever it answers", "[hosts]") {
+  const std::string verdict = GENERATE("drop", "reject with tcp reset");
+  on_hosts(3, "10.1.0.", [&](const network& hosts) {
+    const auto body = [](rondo::communicator& world, const std::atomic<bool>& /*over*/) {
+      std::array<int, 3> words{};
+      const rondo::error first = error_from([&] {
+        for (;;) world.alltoall(std::array<int, 3>{}, words);
+      });
+      expect(first.code() == errc::transport && first.ranks() == std::vector{1, 2}, first.what());
+      expect(mentions(first, "No new connection opens"), first.what());
+      expect(error_from([&] { std::ignore = world.shrink(); }).code() == errc::transport);
+    };
+    expect_all(run_disturbed(hosts, {0, 1, 2}, {.timeout = 4s, .liveness = 1500ms}, body, [&] {
+      hosts.filter(1, "ip saddr 10.1.0.3 meta l4proto tcp " + verdict);
+      hosts.filter(2, "ip saddr 10.1.0.2 meta l4proto tcp " + verdict);
+    }));
+  });
+}
+
+TEST_CASE("a firewall that rejects by ICMP proves no death, even after a reset", "[hosts]") {
+  on_hosts(2, "10.1.0.", [](const network& hosts) {
+    const auto body = [](rondo::communicator& world, const std::atomic<bool>& over) { sum_until(world, over, 10); };
+    expect_all(run_disturbed(hosts, {0, 1}, {}, body, [&] {
+      for (const int host : {0, 1}) hosts.filter(host, "tcp flags syn reject");
+      hosts.reset_connections(1);
+      std::this_thread::sleep_for(1500ms);
+      for (const int host : {0, 1}) hosts.clear_filter(host);
+    }));
+  });
+}
+
+TEST_CASE("a death on another host is proved by its orderly close, or by a reset and a refusal", "[hosts]") {
+  const bool host_vanishes = GENERATE(false, true);
+  on_hosts(2, "10.1.0.", [&](const network& hosts) {
+    const auto endings = run_across(hosts, {0, 1}, {.liveness = rondo::forever}, [&](rondo::communicator& world) {
+      world.barrier();
+      if (world.rank() == 1) {
+        std::this_thread::sleep_for(100ms);
+        // As when a container goes with its process; or else the kernel's reset is the only sign that gets through.
+        hosts.filter(host_vanishes ? 1 : 0, host_vanishes ? "tcp flags syn drop" : "tcp flags fin drop");
+        if (!host_vanishes) hosts.run(1, "echo 1 >/proc/sys/net/ipv4/tcp_orphan_retries");
+        ::raise(SIGKILL);
+      }
+      expect(error_from([&] { await_failure(world); }).code() == errc::peer_lost);
+      expect(world.shrink().size() == 1);
+    });
+    expect(endings[0].how == "finished", endings[0].message);
+  });
+}
+
+TEST_CASE("a peer that leaves is noticed however many others are awaited too", "[footprint]") {
+  constexpr int size = 96;
+  constexpr int leaver = 91;  // no neighbour of rank 0, and the last that it asks about
+  const milestone noticed;
+  require_all(run_world(as::processes, size, {}, [&](rondo::communicator& world) {
+    {
+      rondo::communicator part = world.split(0);
+      if (world.rank() == 0) {
+        std::vector<int> words(size);
+        auto batch = part.within(1min).batch();
+        for (int peer = 1; peer <= leaver; ++peer)
+          batch.recv(std::span{words}.subspan(static_cast<std::size_t>(peer), 1), peer);
+        const rondo::error left = error_from([&] { batch.run(); });
+        noticed.reach();
+        expect(left.code() == errc::peer_lost && left.ranks() == std::vector{leaver}, left.what());
+      } else if (world.rank() != leaver) {
+        noticed.await();
+      }
+    }
+    world.barrier();
+  }));
+}
+
+}  // namespace test

@@ -1,0 +1,118 @@
+// Connections that fail between ranks that are alive. tests/chaos brings the same at random moments.
+
+#include "support/hosts.hpp"
+#include "support/programs.hpp"
+
+namespace test {
+namespace {
+
+void sum_and_close(rondo::communicator& world, const std::atomic<bool>& over) {
+  for (const std::size_t count : {3'000'000U, 10U}) sum_until(world, over, count);
+  world.close();
+}
+
+// Makes a host drop all packets of its present connections, or of those for which ss shows the words `which`.
+void forget_flows(const network& hosts, int host, const std::string& which = "") {
+  const std::string flows =
+      hosts.run(host, "ss -HOtni4 state established | grep '" + which +
+                          "' | awk -F'[ :]+' '{ printf \"%s%s . %s\", s, $6+0, $4; s = \", \" }'");
+  hosts.filter(host, "tcp sport . tcp dport { " + flows + " } drop");
+}
+
+}  // namespace
+
+TEST_CASE("calls go on through resets of every connection, between hosts and on loopback", "[hosts]") {
+  const auto [places, security] =
+      GENERATE(std::pair{std::vector{0, 1, 1}, "encrypted"}, std::pair{std::vector{0, 1}, "authenticated"},
+               std::pair{std::vector{1, 1}, "encrypted"});
+  on_hosts(2, "10.1.0.", [placed = places, level = security](const network& hosts) {
+    expect_all(run_disturbed(hosts, placed, {.transport = "tcp", .security = level}, sum_and_close, [&] {
+      for (int i = 0; i < 12; ++i) {
+        std::this_thread::sleep_for(40ms);
+        hosts.reset_connections(i % 2);
+      }
+    }));
+  });
+}
+
+TEST_CASE("ranks that wait at the rendezvous keep their places through a reset", "[hosts]") {
+  on_hosts(2, "10.1.0.", [](const network& hosts) {
+    expect_all(run_job(as::processes, 3, [&](const rondo::job& local) {
+      for (int reset = 0; local.rank() == 2 && reset < 2; ++reset) {
+        wait_until([&] { return hosts.run(1, "ss -Htni state established").find("bytes_rec") != std::string::npos; });
+        std::this_thread::sleep_for(100ms);
+        hosts.reset_connections(reset);
+      }
+      hosts.join(std::min(local.rank(), 1));
+      expect(rondo::communicator{rondo::job::at("10.1.0.1:29400", local.rank(), 3), {.secret = "test"}}.allreduce(1) ==
+             3);
+    }));
+  });
+}
+
+TEST_CASE("messages between ranks that are no neighbours wait out a gap", "[hosts]") {
+  on_hosts(3, "10.1.0.", [](const network& hosts) {
+    const auto body = [](rondo::communicator& world, const std::atomic<bool>& over) {
+      rondo::communicator rest = world.split(world.rank() == 6 ? rondo::no_color : 0);
+      if (world.rank() == 6) return;  // so that the others have reason to ask who has left
+      const int opposite = (rest.rank() + 3) % 6;
+      do {
+        for (int i = 0; i < 200; ++i) {
+          std::array word{i};
+          rest.sendrecv(word, opposite, word, opposite);
+          expect(word[0] == i);
+          std::this_thread::sleep_for(1ms);
+        }
+      } while (rest.allreduce(over ? 1 : 0, rondo::min) == 0);
+      rest.close();
+    };
+    expect_all(run_disturbed(hosts, {0, 0, 2, 1, 1, 1, 0}, {}, body, [&] {
+      std::this_thread::sleep_for(300ms);
+      hosts.ip(0, "link set port2 down");
+      std::this_thread::sleep_for(4s);  // which outlasts ARP, so that connections fail and do not only hang
+      hosts.ip(0, "link set port2 up");
+    }));
+  });
+}
+
+TEST_CASE("flows that a firewall has forgotten are dialed again, and idle ones are kept alive", "[hosts]") {
+  on_hosts(2, "10.1.0.", [](const network& hosts) {
+    const milestone connected;
+    const auto body = [&](rondo::communicator& world, const std::atomic<bool>& over) {
+      world.barrier();
+      connected.reach();
+      wait_until([&] { return over.load(); });
+      sum_and_close(world, over);
+    };
+    expect_all(run_disturbed(hosts, {0, 1}, {.liveness = 4s}, body, [&] {
+      connected.await(2);
+      wait_until([&] { return hosts.run(1, "ss -Htno state established").find("keepalive") != std::string::npos; });
+      forget_flows(hosts, 1);
+    }));
+  });
+}
+
+TEST_CASE("a message outlives its communicator and its sender, though its connection is lost on the way", "[hosts]") {
+  const bool sender_stays = GENERATE(false, true);
+  on_hosts(2, "10.1.0.", [&](const network& hosts) {
+    const milestone connected;
+    const auto body = [&](rondo::communicator& world, const std::atomic<bool>& over) {
+      {
+        rondo::communicator part = world.split(0);
+        connected.reach();
+        wait_until([&] { return over.load(); });
+        std::array word{world.rank()};
+        if (world.rank() == 1) part.send(word, 0);
+        if (world.rank() == 0) part.recv(word, 1);
+        expect(word[0] == 1);
+      }
+      if (sender_stays) world.barrier();
+    };
+    expect_all(run_disturbed(hosts, {0, 1}, {}, body, [&] {
+      connected.await(2);
+      forget_flows(hosts, 1, " mss:14");  // only data goes in full-sized segments
+    }));
+  });
+}
+
+}  // namespace test
