@@ -43,9 +43,12 @@ class capture {
   std::set<std::string> flows_;
 };
 
-// Relays the connections to 10.1.0.1:7000 on to 10.1.0.3:7000, and tampers with what they bring there.
+// Relays the connections to one port of 10.1.0.1 on to the same port of another host, and tampers with what they bring.
 class tampering_relay {
  public:
+  tampering_relay(const char* target, int port)
+      : target_{address(target, port)}, listener_{os::listen_at(address("10.1.0.1", port)).socket} {}
+
   void run_once() {
     if (os::descriptor client = os::accept(listener_)) relays_.push_back({std::move(client), dial_target(), ""});
     relays_.remove_if([&](relay& r) { return !pass(r.server, r.client, nullptr) || !pass(r.client, r.server, &r); });
@@ -59,8 +62,8 @@ class tampering_relay {
     std::string recorded;
   };
 
-  static os::address address(const char* ip) { return os::address::parse(ip).value_or(os::address{}).at(7000); }
-  static os::descriptor dial_target() { return os::start_connecting(address("10.1.0.3")).socket; }
+  static os::address address(const char* ip, int port) { return os::address::parse(ip).value_or(os::address{}).at(port); }
+  [[nodiscard]] os::descriptor dial_target() const { return os::start_connecting(target_).socket; }
 
   static bool send_all(const os::descriptor& to, std::string_view bytes) {
     for (int stalls = 0; !bytes.empty() && stalls < 100;) {
@@ -98,8 +101,8 @@ class tampering_relay {
     }
   }
 
-  os::descriptor listener_ = os::listen_at(address("10.1.0.1")).socket;
-  os::descriptor replay_;
+  os::address target_;
+  os::descriptor listener_, replay_;
   std::list<relay> relays_;
   std::mt19937 random_{1};  // NOLINT(*-random-generator-seed,cert-*)
 };
@@ -144,23 +147,27 @@ TEST_CASE("a capture shows only TLS, with no payload, key or address table, unle
 
 TEST_CASE("bytes that are altered, repeated or replayed on the way never become data, and fail no call", "[hosts]") {
   on_hosts(3, "10.1.0.", [](const network& hosts) {
-    hosts.filter(2, "ip saddr 10.1.0.2 tcp dport 7000 drop");  // so that there is no way round
+    for (const int host : {1, 2})  // so that there is no way round the relays
+      hosts.filter(host, "ip saddr != 10.1.0.1 tcp dport { 7000, 7001 } drop");
     const shared<std::atomic<bool>> enough;
     const shared<std::atomic<int>> finished;
     expect_all(run_job(as::processes, 3, [&](const rondo::job& local) {
       hosts.join((local.rank() + 1) % 3);
       if (local.rank() == 2) {
-        tampering_relay relay;
-        for (const auto limit = std::chrono::steady_clock::now() + 100s; *finished != 2; std::this_thread::yield()) {
-          relay.run_once();
+        std::array relays{tampering_relay{"10.1.0.2", 7000}, tampering_relay{"10.1.0.3", 7001}};
+        const auto limit = std::chrono::steady_clock::now() + 100s;
+        for (; *finished != 2; std::this_thread::yield()) {
+          for (tampering_relay& relay : relays) {
+            relay.run_once();
+            if (std::min({relay.flipped, relay.repeated, relay.replayed}) >= 3) *enough = true;
+          }
           expect(std::chrono::steady_clock::now() < limit);
-          if (std::min({relay.flipped, relay.repeated, relay.replayed}) >= 3) *enough = true;
         }
         return;
       }
       const std::shared_ptr<void> at_end{nullptr, [&](void* /*nothing*/) { ++*finished; }};
       rondo::communicator world{rondo::job::at("10.1.0.2:29400", local.rank(), 2),
-                                {.ports = "7000", .advertise = local.rank() == 1 ? "10.1.0.1" : "", .secret = "test"}};
+                                {.ports = text(7000 + local.rank()), .advertise = "10.1.0.1", .secret = "test"}};
       sum_until(world, *enough, 30'000);
       world.close();
     }));

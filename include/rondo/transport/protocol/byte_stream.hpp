@@ -35,7 +35,7 @@ class byte_stream {
   // taken, since it may have to send them again.
 
   // Sends more of what has been written. Returns zero if it has not, or nullopt once the stream has ended.
-  virtual os::io_result flush() { return 0; }
+  virtual os::io_result resume_writing() { return 0; }
 
   // Whether it is done with the buffers of the stream's first `position` bytes. It sets `moved` if it has come nearer.
   virtual bool release(std::uint64_t /*position*/, bool& /*moved*/) { return true; }
@@ -43,7 +43,7 @@ class byte_stream {
   // Makes it done with all buffers at once.
   virtual void copy_borrowed() {}
 
-  [[nodiscard]] virtual bool needs_flush() const { return false; }
+  [[nodiscard]] virtual bool is_writing() const { return false; }
   [[nodiscard]] virtual bool needs_read() const { return false; }  // a writer can go on only after some `read`
 
   // True if the stream's owner passes incoming bytes to `recv_queue::feed` as they arrive. `read` then moves no data,

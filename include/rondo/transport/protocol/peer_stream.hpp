@@ -13,7 +13,7 @@ struct peer_stream {
   [[nodiscard]] bool wants_to_read() const {
     return in.expecting() || out.awaits_cts() || (link_borrows() && out.wants_to_write() && link->needs_read());
   }
-  [[nodiscard]] bool wants_to_write() const { return out.wants_to_write() || (link_borrows() && link->needs_flush()); }
+  [[nodiscard]] bool wants_to_write() const { return out.wants_to_write() || (link_borrows() && link->is_writing()); }
 
   // Makes progress in both directions, and returns whether anything happened. It writes first, so that the peer can
   // start on this rank's message while this rank looks for the peer's.

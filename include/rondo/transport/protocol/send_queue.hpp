@@ -87,7 +87,7 @@ class send_queue {
   os::io_result push(byte_stream& link) {
     frame_messages();
     if (!link.borrows) return write_frames(link);
-    const os::io_result flushed = link.flush();
+    const os::io_result flushed = link.resume_writing();
     const os::io_result sent = flushed ? write_frames(link) : flushed;
     bool moved = flushed.value_or(0) != 0;
     std::size_t released = 0;

@@ -44,7 +44,7 @@ class tcp_link final : public byte_stream {
     return got;
   }
 
-  os::io_result flush() override {
+  os::io_result resume_writing() override {
     if (peer_has_gone_ && !drops_writes_) return std::nullopt;
     return stream_.flush() ? 1 : 0;
   }
@@ -59,7 +59,7 @@ class tcp_link final : public byte_stream {
     if (!peer_has_gone_) stream_.copy_borrowed();
   }
 
-  [[nodiscard]] bool needs_flush() const override { return stream_.has_output(); }
+  [[nodiscard]] bool is_writing() const override { return stream_.has_output(); }
   [[nodiscard]] bool needs_read() const override { return stream_.is_full(); }
   void watch(os::poll_set& set, bool to_read, bool /*to_write*/) override { stream_.watch(set, to_read); }
 
