@@ -19,6 +19,7 @@ from namespaces import Cluster, output_of
 
 MIB = 1 << 20
 FOUR_HOSTS = [0, 1, 2, 3]
+LEVELS = ("encrypted", "authenticated")
 
 
 def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -40,29 +41,60 @@ class Bench:
     def stream(self) -> float:
         return self.cluster.stream_rate()
 
-    def microseconds(self, hosts: list[int], collective: str, size: int, *flags: str, algorithm: str = "") -> float:
+    def microseconds(self, hosts: list[int], collective: str, size: int, *flags: str, algorithm: str = "", security: str = "") -> float:
         """The slowest rank's mean, in place."""
         command = [str(self.programs / "rondo-bench"), collective, f"-b{size}", f"-e{size}", "-a3", *flags]
-        return float(rows_of(self.cluster.run(hosts, command, algorithm))[0][9])
+        return float(rows_of(self.cluster.run(hosts, command, algorithm, security=security))[0][9])
 
     def simulated(self, *arguments: str) -> list[list[str]]:
         return rows_of(output_of(self.programs / "rondo-simulate", *arguments))
 
 
+def link_rate(b: Bench, hosts: list[int], collective: str, security: str = "") -> float:
+    """Bytes a second on a host's links, for 64 MiB."""
+    share = (len(hosts) - 1) / len(hosts)
+    factor = {"allreduce": 2 * share, "broadcast": 1}.get(collective, share)
+    micros = b.microseconds(hosts, collective, 64 * MIB, "-n4", "-w2", "-z1", security=security)
+    return factor * 64 * MIB / micros * 1e6
+
+
 def links(b: Bench) -> None:
     """64 MiB on 4 hosts of 1 Gbit/s"""
     rows = [["one TCP stream", "", f"{b.stream / 1e6:.1f}", ""]]
-    for collective, factor in (
-        ("allreduce", 1.5),
-        ("broadcast", 1),
-        ("reduce_scatter", 0.75),
-        ("allgather", 0.75),
-        ("alltoall", 0.75),
-    ):
-        micros = b.microseconds(FOUR_HOSTS, collective, 64 * MIB, "-n4", "-w1", "-z1")
-        rate = factor * 64 * MIB / micros * 1e6
-        rows.append([collective, f"{micros / 1000:.0f}", f"{rate / 1e6:.1f}", f"{rate / b.stream:.0%}"])
-    table(["", "ms", "MB/s on a link", "of one stream"], rows)
+    for collective in ("allreduce", "broadcast", "reduce_scatter", "allgather", "alltoall"):
+        encrypted, plain = (link_rate(b, FOUR_HOSTS, collective, level) for level in LEVELS)
+        rows.append([collective, f"{encrypted / 1e6:.1f}", f"{plain / 1e6:.1f}", f"{encrypted / b.stream:.0%}"])
+    table(["MB/s on a link", "encrypted", "not encrypted", "encrypted, of one stream"], rows)
+
+
+def stripes(b: Bench) -> None:
+    """64 MiB on 2 hosts, encrypted, with two links of 1 Gbit/s or with one on which a flow gets 250 Mbit/s"""
+    with ExitStack() as stack:
+        two_links = Bench(b.programs, Cluster(stack, 2, networks=2))
+        limited = Bench(b.programs, Cluster(stack, 2))
+        limited.cluster.limit_each_flow(250)
+        single, parallel = limited.stream, limited.cluster.stream_rate(streams=8)
+        rows = [["iperf3, 1 and 8 streams", "", "", "", f"{single / 1e6:.1f}, {parallel / 1e6:.1f}", ""]]
+        for collective in ("allreduce", "broadcast", "alltoall"):
+            one, two, capped = (link_rate(each, [0, 1], collective) for each in (b, two_links, limited))
+            rates = [f"{one / 1e6:.1f}", f"{two / 1e6:.1f}", f"{two / one:.2f}", f"{capped / 1e6:.1f}"]
+            rows.append([collective, *rates, f"{capped / parallel:.0%}"])
+    table(["MB/s", "one link", "two links", "times as fast", "limited flows", "of 8 streams"], rows)
+
+
+def encryption(b: Bench) -> None:
+    """What encryption costs an allreduce on 2 hosts whose link has no limit, as the median of 5 runs in turn"""
+    with ExitStack() as stack:
+        fast = Bench(b.programs, Cluster(stack, 2, limit=()))
+        rows = []
+        for name, size in (("8 B", 8), ("4 KiB", 4096), ("256 KiB", 256 << 10), ("16 MiB", 16 * MIB)):
+            flags = [f"-n{max(20, min(20000, 256 * MIB // size))}", "-c0"]
+            runs = [[fast.microseconds([0, 1], "allreduce", size, *flags, security=level) for level in LEVELS] for _ in range(5)]
+            encrypted, plain = map(statistics.median, zip(*runs, strict=True))
+            rows.append([name, f"{encrypted:.1f}", f"{plain:.1f}", f"{encrypted - plain:.1f}"])
+    # Each rank has a core and keeps it busy, and sends and receives as many bytes as the buffer has.
+    print(f"A rank spends {(encrypted - plain) * 1000 / size:.2f} s more of a core for each GB sent and received.\n")
+    table(["us", "encrypted", "not encrypted", "difference"], rows)
 
 
 def traffic(b: Bench) -> None:
@@ -200,7 +232,7 @@ def simulator(b: Bench) -> None:
 
 
 PARTS: dict[str, Callable[[Bench], None]] = {
-    part.__name__: part for part in (links, traffic, batch, overlap, crowd, start, idle, simulation, simulator)
+    part.__name__: part for part in (links, stripes, encryption, traffic, batch, overlap, crowd, start, idle, simulation, simulator)
 }
 
 

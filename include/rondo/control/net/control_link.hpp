@@ -67,7 +67,6 @@ class control_link {
     }
     local = stream_.primary()->own_address.family == os::address::local;
     last_route_ = stream_.primary()->peer_address;
-    round_trip_ = os::tcp_status::of(stream_.primary()->socket.descriptor()).round_trip;
     attached_ = now.awake;
     next_dial_ = was_in_use ? instant{} : now.real + 250ms;
     dial_.reset();
@@ -109,7 +108,7 @@ class control_link {
     if (!dial_ && now.real >= next_dial_) {
       wire::dial_request request =
           connections.request_for({wire::purpose::control, rank, id, stream_.next_generation()}, last_route_);
-      if (connected_once) request.retry_period = std::max<interval>({timing.heartbeat, 4 * round_trip_, 100ms});
+      if (connected_once) request.retry_period = std::max<interval>({timing.heartbeat, 4 * stream_.round_trip(), 100ms});
       dial_.emplace(request, self);
     }
     wire::connection fresh = dial_ ? dial_->advance() : wire::connection{};
@@ -138,7 +137,7 @@ class control_link {
   [[nodiscard]] bool healthy() const { return stream_.healthy(); }
   [[nodiscard]] bool input_ended() const { return stream_.input_ended(); }
   [[nodiscard]] std::uint64_t backlog() const { return stream_.unacknowledged(); }
-  [[nodiscard]] interval round_trip() const { return round_trip_; }
+  [[nodiscard]] interval round_trip() const { return stream_.round_trip(); }
 
   // The age of the last heartbeat that is known to have reached the neighbour.
   [[nodiscard]] interval out_of_touch(control_time now) const { return now.awake - echoed_.awake; }
@@ -205,7 +204,7 @@ class control_link {
   bool dials_first_, wants_dial_ = false;
   instant next_dial_;
   os::address last_route_;
-  interval round_trip_{}, attached_{};
+  interval attached_{};
 
   std::uint64_t their_stamp_ = 0;
   control_time echoed_;  // that heartbeat's stamp, and when its echo came

@@ -90,7 +90,7 @@ class frame_parser {
 
  private:
   os::io_result read(byte_stream& link, bool& completed) {
-    std::memmove(buffer_.data(), buffer_.data() + first_, last_ - first_);
+    if (first_ != last_) std::memmove(buffer_.data(), buffer_.data() + first_, last_ - first_);
     last_ -= std::exchange(first_, 0);
     // After a payload, read only the next header: its own payload may well go directly to its destination too.
     const std::size_t direct = target_ != nullptr ? missing_ : 0;

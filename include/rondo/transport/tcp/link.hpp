@@ -89,7 +89,6 @@ class tcp_link final : public byte_stream {
     subflows_.start_afresh();
     dials_at_once_ = is_lower_ && was_in_use;
     connection_age_ = {};
-    round_trip_ = os::tcp_status::of(stream_.primary()->socket.descriptor()).round_trip;
     ++connections_in_stall_;
   }
 
@@ -137,7 +136,7 @@ class tcp_link final : public byte_stream {
       connections.cancel_dials(wire::purpose::tcp, peer);
       wire::dial_request request = connections.request_for({wire::purpose::tcp, peer, 0, stream_.next_generation()});
       if (stream_.primary() != nullptr)
-        request.retry_period = std::max<interval>(std::clamp<interval>(liveness_ / 16, 100ms, 500ms), 4 * round_trip_);
+        request.retry_period = std::max<interval>(std::clamp<interval>(liveness_ / 16, 100ms, 500ms), 4 * stream_.round_trip());
       // A path may let connections open and yet lose their data, so each further try starts with another address.
       if (!request.routes.empty() && !request.routes.front().loopback())
         std::ranges::rotate(request.routes,
@@ -174,7 +173,7 @@ class tcp_link final : public byte_stream {
     const auto is_retransmitting = [](const std::unique_ptr<wire::subflow>& each) {
       return each && os::tcp_status::of(each->socket.descriptor()).retransmitting;
     };
-    const interval patience = std::clamp<interval>(liveness_ / 8, 200ms, 1s) + (4 * round_trip_);
+    const interval patience = std::clamp<interval>(liveness_ / 8, 200ms, 1s) + (4 * stream_.round_trip());
     const interval quiet = std::min(stalled_for_, connection_age_);
     return quiet >= 4 * patience || (quiet >= patience && std::ranges::any_of(stream_.subflows(), is_retransmitting));
   }
@@ -223,7 +222,7 @@ class tcp_link final : public byte_stream {
   bool dials_at_once_, dialing_ = false;
   bool peer_has_gone_ = false, drops_writes_ = false;
   std::uint64_t dropped_ = 0;
-  interval connection_age_{}, round_trip_{};
+  interval connection_age_{};
 
   // About the present stall, if there is one.
   std::uint64_t furthest_arrived_ = 0;  // so that sending the same bytes again does not count as progress

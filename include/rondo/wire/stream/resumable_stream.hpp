@@ -45,6 +45,7 @@ class resumable_stream {
     if (number == 0) start_generation(fresh.key.generation);
     if (number != 0 && !scheduler_) scheduler_ = std::make_unique<stripe_scheduler>();
     subflows_[number] = std::make_unique<subflow>(std::move(fresh.socket));
+    if (number == 0) round_trip_ = os::tcp_status::of(subflows_[0]->socket.descriptor()).least_round_trip;
     used_ = std::max<std::size_t>(used_, number + 1);
     return true;
   }
@@ -58,7 +59,7 @@ class resumable_stream {
   // Takes whole buffers, or nothing while earlier bytes are waiting to be sent. It borrows the long ones, which must
   // stay as they are until `release` or `copy_borrowed`.
   std::size_t write(std::span<const iovec> buffers) {
-    constexpr std::size_t max_copied_at_once = 512;
+    constexpr std::size_t max_copied_at_once = 4096;
     if (acknowledgement_is_overdue()) read_acknowledgements();
     if (!healthy() || out_.position < buffer_.end() || is_full()) return 0;
     const std::uint64_t before = buffer_.end();
@@ -79,20 +80,28 @@ class resumable_stream {
   bool flush() {
     bool moved = false;
     for (const std::unique_ptr<subflow>& each : in_use()) moved |= each && each->socket.flush();
-    while (healthy() && (in_mid_segment() || begin_segment()) && send_segment()) moved = true;
+    while (has_unsent_segments() && healthy() && send_segment()) moved = true;
     return moved;
   }
 
   // Works towards giving back the buffers that were written before `position`, and returns true once the kernel has
-  // their bytes and they are not needed any more. While it waits for the acknowledgement it copies them, a step at a
-  // time, so it takes only as long as the quicker of the two. `moved` is set if it did any of that.
+  // their bytes and they are not needed any more. `moved` is set if it has copied some.
+  //
+  // A short buffer is copied. For a long one the acknowledgement is cheaper if it comes soon, as it does on a fast
+  // network. So that is given about three times as long as the copy would take, and then the copying starts.
   bool release(std::uint64_t position, bool& moved) {
-    constexpr std::size_t copy_step = 128 << 10;
     if (out_.position < position || has_unsent_records()) return false;
     if (buffer_.borrowed_before(position) > copy_step || is_full()) read_acknowledgements();
     const std::size_t borrowed = buffer_.borrowed_before(position);
     if (borrowed == 0) return true;
     if (is_full()) return false;
+    if (borrowed > copy_step) {
+      const instant now = clock::now();
+      const interval patience = 1ns * (borrowed / 3);
+      if (std::exchange(releasing_, position) != position)
+        copy_from_ = round_trip_ < patience ? now + patience : now;
+      if (now < copy_from_) return false;
+    }
     buffer_.copy_borrowed(position, copy_step);
     moved = true;
     return borrowed <= copy_step;
@@ -166,13 +175,14 @@ class resumable_stream {
     return subflows_[in_.subflow] ? subflows_[in_.subflow]->socket.input_ended() : !healthy();
   }
 
-  [[nodiscard]] bool has_output() const { return has_unsent_records() || (healthy() && has_unsent_segments()); }
+  [[nodiscard]] bool has_output() const { return has_unsent_records() || (has_unsent_segments() && healthy()); }
 
   // Whether it holds as much as it may, so that only an acknowledgement lets a writer go on.
   [[nodiscard]] bool is_full() const {
     constexpr std::uint64_t max_unacknowledged = 64 << 20;
     return unacknowledged() > max_unacknowledged ||
-           (pool_.over_budget() && buffer_.bytes_in_pages() >= bytes_between_acknowledgements);
+           (pool_.over_budget() && buffer_.bytes_in_pages() >= bytes_between_acknowledgements &&
+ out_.asked_at > acknowledged_);
   }
 
   // About how much of the stream the peer's kernel has, which may be more than the peer has acknowledged.
@@ -188,10 +198,12 @@ class resumable_stream {
   [[nodiscard]] const subflow* primary() const { return subflows_[0].get(); }
   [[nodiscard]] std::uint64_t acknowledged() const { return acknowledged_; }
   [[nodiscard]] std::uint64_t unacknowledged() const { return buffer_.end() - acknowledged_; }
+  [[nodiscard]] interval round_trip() const { return round_trip_; }
   [[nodiscard]] std::uint64_t received() const { return received_; }
 
  private:
-  static constexpr std::uint64_t bytes_between_acknowledgements = 256 << 10;
+  static constexpr std::size_t copy_step = 96 << 10;
+  static constexpr std::uint64_t bytes_between_acknowledgements = 512 << 10;
 
   // These two start afresh with each generation.
   struct sending {
@@ -220,7 +232,9 @@ class resumable_stream {
     return std::ranges::any_of(in_use(), [](const auto& each) { return each && each->socket.has_output(); });
   }
 
-  [[nodiscard]] bool acknowledgement_is_overdue() const { return out_.asked_at > acknowledged_ || is_full(); }
+  [[nodiscard]] bool acknowledgement_is_overdue() const {
+    return unacknowledged() > bytes_between_acknowledgements + (bytes_between_acknowledgements / 4) || is_full();
+  }
 
   void start_generation(std::uint64_t generation) {
     abandon();
@@ -231,20 +245,18 @@ class resumable_stream {
     buffer_.discard_before(acknowledged_);
   }
 
-  // Prepares the next segment, if there is anything to say.
-  bool begin_segment() {
-    out_.position = std::max(out_.position, acknowledged_);
-    buffer_.discard_before(acknowledged_);
+  void begin_segment() {
     const std::uint64_t waiting = buffer_.end() - out_.position;
-    if (waiting == 0 && !must_acknowledge_) return false;
     segment_header next{
         .offset = out_.position,
         .acknowledged = received_,
         .bytes = static_cast<std::uint32_t>(std::min<std::uint64_t>(waiting, segment_header::max_bytes))};
     if (scheduler_) stripe(next);
     if (wants_subflows_) next.flags |= segment_header::wants_subflows;
-    if (const std::uint64_t end = next.offset + next.bytes;
-        next.bytes != 0 && end >= std::max(out_.asked_at, acknowledged_) + bytes_between_acknowledgements) {
+    const std::uint64_t end = next.offset + next.bytes;
+    const std::uint64_t unasked = end - std::max(out_.asked_at, acknowledged_);
+    const bool ends_long_write = end == buffer_.end() && unasked > copy_step && buffer_.borrowed_before(end) > copy_step;
+    if (next.bytes != 0 && (ends_long_write || unasked >= bytes_between_acknowledgements)) {
       next.flags |= segment_header::wants_acknowledgement;
       out_.asked_at = end;
     }
@@ -253,7 +265,6 @@ class resumable_stream {
     out_.left = next.bytes;
     out_.acknowledged = received_;
     must_acknowledge_ = false;
-    return true;
   }
 
   // Cuts a long segment down to one stripe, and says where the stream goes on. The first stripe of a write has not been
@@ -275,6 +286,7 @@ class resumable_stream {
 
   // Returns whether the socket took anything.
   bool send_segment() {
+    if (!in_mid_segment()) begin_segment();
     std::array<iovec, 40> pieces;
     pieces[0] = {reinterpret_cast<std::byte*>(&out_.header) + (sizeof out_.header - out_.header_left),
                  out_.header_left};
@@ -285,7 +297,15 @@ class resumable_stream {
     out_.left -= sent - of_header;
     out_.position += sent - of_header;
     if (!in_mid_segment()) out_.subflow = out_.header.next_subflow;
+    if (!in_mid_segment() && acknowledged_ > out_.header.offset) discard_acknowledged();
     return sent != 0;
+  }
+
+  // After a new start the peer may turn out to have more than has been sent again. A segment that has begun is finished
+  // all the same.
+  void discard_acknowledged() {
+    if (!in_mid_segment()) out_.position = std::max(out_.position, acknowledged_);
+    buffer_.discard_before(std::min(acknowledged_, out_.position));
   }
 
   void on_header(const segment_header& header) {
@@ -294,8 +314,7 @@ class resumable_stream {
       reader::malformed();
     if (header.acknowledged > acknowledged_) {
       acknowledged_ = header.acknowledged;
-      if (!in_mid_segment()) out_.position = std::max(out_.position, acknowledged_);
-      buffer_.discard_before(std::min(acknowledged_, out_.position));
+      discard_acknowledged();
     }
     peer_wants_subflows_ = (header.flags & segment_header::wants_subflows) != 0;
     in_.left = header.bytes;
@@ -330,6 +349,9 @@ class resumable_stream {
   sending out_;
   receiving in_;
   bool must_acknowledge_ = false;
+  std::uint64_t releasing_ = 0;  // the position that `release` was last asked for
+  instant copy_from_;            // when it stops waiting for that acknowledgement
+  interval round_trip_{};
 
   subflow_set subflows_;
   std::size_t used_ = 0;  // one more than the highest subflow's number

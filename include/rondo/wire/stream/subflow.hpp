@@ -44,7 +44,7 @@ class subflow {
   // Returns false until a whole header has arrived.
   bool read_header(segment_header& header) {
     while (last_ - first_ < sizeof header) {
-      std::memmove(ahead_.data(), ahead_.data() + first_, last_ - first_);
+      if (first_ != last_) std::memmove(ahead_.data(), ahead_.data() + first_, last_ - first_);
       last_ -= std::exchange(first_, 0);
       iovec space{&ahead_[last_], ahead_.size() - last_};
       const std::size_t got = socket.read({&space, 1});
