@@ -73,7 +73,9 @@ class Cluster:
         classes = 64
         shaping = ["qdisc replace dev wire root handle 1: htb"]
         for number in range(1, classes + 1):
-            shaping.append(f"class add dev wire parent 1: classid 1:{number:x} htb rate {megabits}mbit burst 128k quantum 60000")
+            shaping.append(
+                f"class add dev wire parent 1: classid 1:{number:x} htb rate {megabits}mbit burst 128k quantum 60000"
+            )
         priorities = ", ".join(f"{number} : 1:{number:x}" for number in range(1, classes + 1))
         rules = (
             "add table inet flows; add chain inet flows out { type filter hook output priority 0; };"
@@ -105,7 +107,14 @@ class Cluster:
         ]
         return sum(int(link[0]["stats64"]["tx"]["bytes"]) for link in links)
 
-    def run(self, host_of_rank: list[int], command: list[str], algorithm: str = "", spare_a_core: bool = False, security: str = "") -> str:
+    def run(
+        self,
+        host_of_rank: list[int],
+        command: list[str],
+        algorithm: str = "",
+        spare_a_core: bool = False,
+        security: str = "",
+    ) -> str:
         """Returns rank 0's output. With `spare_a_core`, all other ranks share the last core."""
         job = {
             "RONDO_SIZE": str(len(host_of_rank)),

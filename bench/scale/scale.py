@@ -41,7 +41,9 @@ class Bench:
     def stream(self) -> float:
         return self.cluster.stream_rate()
 
-    def microseconds(self, hosts: list[int], collective: str, size: int, *flags: str, algorithm: str = "", security: str = "") -> float:
+    def microseconds(
+        self, hosts: list[int], collective: str, size: int, *flags: str, algorithm: str = "", security: str = ""
+    ) -> float:
         """The slowest rank's mean, in place."""
         command = [str(self.programs / "rondo-bench"), collective, f"-b{size}", f"-e{size}", "-a3", *flags]
         return float(rows_of(self.cluster.run(hosts, command, algorithm, security=security))[0][9])
@@ -89,7 +91,10 @@ def encryption(b: Bench) -> None:
         rows = []
         for name, size in (("8 B", 8), ("4 KiB", 4096), ("256 KiB", 256 << 10), ("16 MiB", 16 * MIB)):
             flags = [f"-n{max(20, min(20000, 256 * MIB // size))}", "-c0"]
-            runs = [[fast.microseconds([0, 1], "allreduce", size, *flags, security=level) for level in LEVELS] for _ in range(5)]
+            runs = [
+                [fast.microseconds([0, 1], "allreduce", size, *flags, security=level) for level in LEVELS]
+                for _ in range(5)
+            ]
             encrypted, plain = map(statistics.median, zip(*runs, strict=True))
             rows.append([name, f"{encrypted:.1f}", f"{plain:.1f}", f"{encrypted - plain:.1f}"])
     # Each rank has a core and keeps it busy, and sends and receives as many bytes as the buffer has.
@@ -232,7 +237,8 @@ def simulator(b: Bench) -> None:
 
 
 PARTS: dict[str, Callable[[Bench], None]] = {
-    part.__name__: part for part in (links, stripes, encryption, traffic, batch, overlap, crowd, start, idle, simulation, simulator)
+    part.__name__: part
+    for part in (links, stripes, encryption, traffic, batch, overlap, crowd, start, idle, simulation, simulator)
 }
 
 

@@ -31,8 +31,8 @@ prepare_model() {
   verify_model 0 -DFLAW=0 -DRANKS=3 -DDEATHS=1 -DSUSPICIONS=1 -DDELAYS
   verify_model 0 -DFLAW=0 -DRANKS=4 -DDEATHS=2 -DSUSPICIONS=1
   verify_model 0 -DFLAW=0 -DRANKS=4 -DDEATHS=1 -DSUSPICIONS=2
-  verify_model 1 -DFLAW=1 -DRANKS=3 -DDEATHS=2 -DSUSPICIONS=6
-  verify_model 1 -DFLAW=2 -DRANKS=3 -DDEATHS=2 -DSUSPICIONS=6
+  local flaw
+  for flaw in 1 2 3 4; do verify_model 1 "-DFLAW=$flaw" -DRANKS=3 -DDEATHS=2 -DSUSPICIONS=6; done
 }
 
 check_chaos() {

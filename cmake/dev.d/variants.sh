@@ -62,7 +62,7 @@ check_thread() {
 # run_fuzzers OPTION. What they find goes to build/address/corpus.
 run_fuzzers() {
   local name
-  for name in control_messages data_framing handshake launcher_text; do
+  for name in control_messages data_framing handshake launcher_text stream_segments; do
     mkdir -p "build/address/corpus/$name"
     "build/address/bin/fuzz-$name" "$1" -max_len=1024 -timeout=10 -verbosity=0 -print_final_stats=1 \
       -artifact_prefix=build/address/ "build/address/corpus/$name" "tests/fuzz/$name"

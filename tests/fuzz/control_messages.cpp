@@ -17,7 +17,7 @@ wire::peer_table make_peer_table() {
   for (int rank = 0; std::string & packed : infos) {
     wire::peer_info mine;
     mine.rank = rank;
-    mine.contact = {.network = text(rank++), .addresses = {os::address{}}};
+    mine.contact = {.network = text(rank++), .addresses = {{}}};
     mine.liveness = 1s;
     packed = mine.pack(ranks);
   }
@@ -30,12 +30,13 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   static const wire::peer_table peers = make_peer_table();
   comm_state whole{&peers, comm_state::whole_job, {0, 1, 2, 3}, 0};
   const auto part = std::make_shared<comm_state>(&peers, 1, std::vector{2, 0}, 1);
-  control_state here{peers, {}, 1s};
-  std::array<wire::message_socket, 2> neighbours;
+  control_state here{peers, wire::acceptor{{}, ""}, 1s};
+  wire::page_pool pages;
+  std::array<wire::resumable_stream, 2> neighbours{{{pages, false}, {pages, false}}};
   for (std::size_t hop = 0; hop < neighbours.size(); ++hop) {
-    auto [location, far] = fuzz::socket_pair();
-    here.links.adopt({mesh::link_key(0, 1 << hop, hop), std::move(location)});
-    neighbours.at(hop) = {std::move(far), wire::message_socket::max_message_bytes};
+    auto [near, far] = fuzz::socket_pair();
+    here.links.adopt({here.links.first_connection(hop), wire::secure_socket{std::move(near)}});
+    neighbours.at(hop).attach({{}, wire::secure_socket{std::move(far)}});
   }
   here.registry.add_comm(whole);
   part->calls.begin(words_of({.kind = collective::broadcast}), {}, 0);
@@ -44,11 +45,12 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   try {
     for (fuzz::input in{data, size}; in;) {
       const unsigned how = in.byte();
-      wire::message_socket& line = neighbours.at(how >> 7);
+      wire::resumable_stream& line = neighbours.at(how >> 7);
+      const auto send = [&](std::string_view message) { line.write_copy(wire::framed(message)); };
       const bool has_part = here.registry.find(part->id) != nullptr;
       switch (how % 16) {
-        case 0: line.send(in.piece()); break;
-        case 1: line = {}; break;
+        case 0: send(in.piece()); break;
+        case 1: line.abandon(); break;
         case 2: whole.calls.begin(words_of({.kind = collective::barrier}), {}, 0); break;
         case 3: whole.calls.end(); break;
         case 4: has_part ? here.registry.remove_comm(part) : here.registry.add_comm(*part); break;
@@ -56,11 +58,11 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
         case 6:
           std::ignore = here.registry.find(whole.id)->query_stragglers(whole.calls.made(), 1s).report(whole, 1s);
           break;
-        default: line.send(wire::pack(3 + (how % 3), text(how), in.piece(), how / 16));  // in a good envelope
+        default: send(wire::pack(4 + (how % 3), text(how), in.piece(), how / 16));  // in a good envelope
       }
       here.advance(how / 16 % 8 == 7 ? 2s : 0s);
       std::ignore = here.registry.final_calls.take_mismatch();
-      while (line.open() && line.receive()) {
+      for (wire::message_reader replies{wire::max_message_bytes}; replies.receive(line);) {
       }
     }
   } catch (const rondo::error& refusal) {

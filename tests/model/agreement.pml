@@ -2,9 +2,10 @@
  *
  *   RANKS       how many
  *   DEATHS      how many may die
- *   SUSPICIONS  how often a rank may take another for silent, rightly or not; a network partition is several of these
+ *   SUSPICIONS  how often a rank may take another for silent, rightly or not; a network partition is several of these.
+ *               A suspicion that is refuted, and a connection that resumes, change nothing here
  *   DELAYS      if set, a message can stay in a link while its sender moves on
- *   FLAW        1 and 2 each leave one rule out, and the check must then fail
+ *   FLAW        1 to 4 each leave one rule out, and the check must then fail
  */
 #define ALL ((1 << RANKS) - 1)
 #define BIT(r) (1 << (r))
@@ -29,11 +30,13 @@ marks link[RANKS * RANKS];
 #define SAID(from, to) at[from]
 #endif
 
-/* Of two decided views one lies within the other, so there is one job. No member of the smaller holds the larger, so
- * all that stay hold the same. */
+/* Of two decided views one lies within the other, so there is one job, even if the ranks of one have ended by the
+ * time that the other is decided. No living member of the smaller holds the larger, so all that stay hold the same. */
 inline check() {
   for (i : 0 .. RANKS - 1) {
     for (j : 0 .. RANKS - 1) {
+      assert(!(at[i].decided && at[j].decided && IN(i, at[i]) && IN(j, at[j])) ||
+             (VIEW(at[i]) & ~VIEW(at[j])) == 0 || (VIEW(at[j]) & ~VIEW(at[i])) == 0);
       assert(!(at[i].decided && at[j].decided && LIVES(i) && LIVES(j) && IN(i, at[i]) && IN(j, at[j])) ||
              VIEW(at[i]) == VIEW(at[j]) ||
              ((VIEW(at[i]) & ~VIEW(at[j])) == 0 && !IN(j, at[i])) ||
@@ -88,11 +91,19 @@ end:
   :: d_step { UNDECIDED(me) && IN(other, at[me]) && !faults_ended && suspicions < SUSPICIONS ->
               suspicions++; exclude(0, BIT(other)); renew_vote() }
 
-  /* Until its death is first noticed, a rank might as well be slow. The report of the death arrives after the
-   * dead rank's own reports of silent ranks, but it may overtake that rank's marks. */
+  /* Until its death is first noticed, a rank might as well be slow. Its last messages may have been lost with a
+   * connection that was reset, so the others need not learn whom it had found silent. But if it had dropped this rank,
+   * the two have been out of touch, and its end counts only as silence. */
   :: d_step { UNDECIDED(me) && IN(other, at[me]) && (!LIVES(other) || (!faults_ended && COUNT(dead) < DEATHS)) ->
               dead = dead | BIT(other);
-              exclude(BIT(other), at[other].silent); renew_vote() }
+              if
+              :: (at[other].silent & BIT(me)) != 0 && FLAW != 3 -> exclude(0, BIT(other))
+              :: else -> exclude(BIT(other), 0)
+              fi;
+              renew_vote() }
+
+  /* A reset by itself is no proof of a death. */
+  :: d_step { FLAW == 4 && UNDECIDED(me) && IN(other, at[me]) && !faults_ended -> exclude(BIT(other), 0); renew_vote() }
 
   /* A rank without a majority throws from shrink, which excludes it. */
   :: d_step { UNDECIDED(me) && IN(me, at[me]) && !MAJORITY(at[me]) -> exclude(BIT(me), 0) }

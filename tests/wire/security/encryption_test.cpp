@@ -62,7 +62,9 @@ class tampering_relay {
     std::string recorded;
   };
 
-  static os::address address(const char* ip, int port) { return os::address::parse(ip).value_or(os::address{}).at(port); }
+  static os::address address(const char* ip, int port) {
+    return os::address::parse(ip).value_or(os::address{}).at(port);
+  }
   [[nodiscard]] os::descriptor dial_target() const { return os::start_connecting(target_).socket; }
 
   static bool send_all(const os::descriptor& to, std::string_view bytes) {

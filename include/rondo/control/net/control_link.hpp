@@ -108,7 +108,8 @@ class control_link {
     if (!dial_ && now.real >= next_dial_) {
       wire::dial_request request =
           connections.request_for({wire::purpose::control, rank, id, stream_.next_generation()}, last_route_);
-      if (connected_once) request.retry_period = std::max<interval>({timing.heartbeat, 4 * stream_.round_trip(), 100ms});
+      if (connected_once)
+        request.retry_period = std::max<interval>({timing.heartbeat, 4 * stream_.round_trip(), 100ms});
       dial_.emplace(request, self);
     }
     wire::connection fresh = dial_ ? dial_->advance() : wire::connection{};

@@ -26,6 +26,7 @@ class tcp_link final : public byte_stream {
         peer{peer_rank},
         control_{shared.job.control},
         liveness_{shared.job.config.liveness},
+        timeout_{shared.job.config.timeout},
         is_lower_{shared.job.rank() < peer},
         stream_{shared.pages, is_lower_},
         subflows_{shared.job, peer, shared.striped_peers},
@@ -117,10 +118,10 @@ class tcp_link final : public byte_stream {
     }
     if (const peer_status status = control_.probe(peer); status.departed()) {
       give_up(status);
+    } else if (!blamed_ && path_is_broken()) {
+      blame_path();
     } else if (!dialing_ && (lacks_connection || seems_dead())) {
       dial();
-    } else if (!blamed_ && stalled_for_ > liveness_ + (2 * link_timing{liveness_}.refutation) + 1s) {
-      blame_path();  // after the failure detector would have reported a rank that is silent altogether
     }
     return moved;
   }
@@ -136,7 +137,8 @@ class tcp_link final : public byte_stream {
       connections.cancel_dials(wire::purpose::tcp, peer);
       wire::dial_request request = connections.request_for({wire::purpose::tcp, peer, 0, stream_.next_generation()});
       if (stream_.primary() != nullptr)
-        request.retry_period = std::max<interval>(std::clamp<interval>(liveness_ / 16, 100ms, 500ms), 4 * stream_.round_trip());
+        request.retry_period =
+            std::max<interval>(std::clamp<interval>(liveness_ / 16, 100ms, 500ms), 4 * stream_.round_trip());
       // A path may let connections open and yet lose their data, so each further try starts with another address.
       if (!request.routes.empty() && !request.routes.front().loopback())
         std::ranges::rotate(request.routes,
@@ -178,6 +180,15 @@ class tcp_link final : public byte_stream {
     return quiet >= 4 * patience || (quiet >= patience && std::ranges::any_of(stream_.subflows(), is_retransmitting));
   }
 
+  // The failure detector gets time to report a rank that is silent altogether. But if connections keep opening, that is
+  // not the case, and neither is a gap, so the job's timeout applies too.
+  [[nodiscard]] bool path_is_broken() const {
+    return stalled_for_ > liveness_ + (2 * link_timing{liveness_}.refutation) + 1s ||
+           (connects_in_vain() && stalled_for_ > timeout_);
+  }
+
+  [[nodiscard]] bool connects_in_vain() const { return connections_in_stall_ > 1; }
+
   void note_stall(interval length) {
     const bool stalled = length != interval{};
     if (stalled != (stalled_for_ != interval{})) control_.note_path(peer, stalled);
@@ -205,7 +216,7 @@ class tcp_link final : public byte_stream {
     });
     std::string cause =
         text("No new connection opens (", dial_report, "). Check the firewall and the routes between the hosts.");
-    if (connections_in_stall_ > 1 || dial_report.empty())
+    if (connects_in_vain() || dial_report.empty())
       cause = bytes_were_altered_ ? "Connections open, but something on the path alters their bytes."
                                   : "Connections open, but large packets are lost. Check that the hosts' MTU is no "
                                     "larger than that of every switch and tunnel between them.";
@@ -214,7 +225,7 @@ class tcp_link final : public byte_stream {
   }
 
   control_thread& control_;
-  interval liveness_;
+  interval liveness_, timeout_;
   bool is_lower_;
   wire::resumable_stream stream_;
   subflow_manager subflows_;

@@ -1,8 +1,8 @@
 // Decides when a TCP stream gets more subflows, and dials them.
 //
 // A stream is striped once it is seen to be limited by the network: the kernel holds data that it cannot send yet,
-// though the receiver has room. It then gets four connections for each pair of interfaces, since clouds and bonded
-// links limit each flow. Both ranks must agree, because each does this for only a few peers.
+// though the receiver has room. It then gets eight connections, spread over the peer's interfaces, since clouds and
+// bonded links limit each flow. Both ranks must agree, because each does this for only a few peers.
 #pragma once
 
 #include <algorithm>
@@ -53,7 +53,6 @@ class subflow_manager {
 
  private:
   static constexpr int max_striped_peers = 8;
-  static constexpr std::size_t flows_for_each_route = 4;
   static constexpr interval first_pause = 2s;
 
   bool is_limited_by_network(const wire::resumable_stream& stream, interval elapsed) {
@@ -75,8 +74,7 @@ class subflow_manager {
     std::vector<os::address> routes{request.routes.front()};
     for (const os::address& more : wire::further_routes(job_.control.ranks()[peer_].contact, routes.front(), own))
       routes.push_back(more);
-    for (std::size_t number = 1; number < std::min(wire::max_subflows, flows_for_each_route * routes.size());
-         ++number) {
+    for (std::size_t number = 1; number < wire::max_subflows; ++number) {
       if (stream.subflows()[number]) continue;
       request.key.id = number;
       request.routes = {routes[number % routes.size()]};

@@ -43,7 +43,7 @@ class resumable_stream {
       return false;
     }
     if (number == 0) start_generation(fresh.key.generation);
-    if (number != 0 && !scheduler_) scheduler_ = std::make_unique<stripe_scheduler>();
+    if (number != 0) scheduler_ = std::make_unique<stripe_scheduler>();
     subflows_[number] = std::make_unique<subflow>(std::move(fresh.socket));
     if (number == 0) round_trip_ = os::tcp_status::of(subflows_[0]->socket.descriptor()).least_round_trip;
     used_ = std::max<std::size_t>(used_, number + 1);
@@ -98,8 +98,7 @@ class resumable_stream {
     if (borrowed > copy_step) {
       const instant now = clock::now();
       const interval patience = 1ns * (borrowed / 3);
-      if (std::exchange(releasing_, position) != position)
-        copy_from_ = round_trip_ < patience ? now + patience : now;
+      if (std::exchange(releasing_, position) != position) copy_from_ = round_trip_ < patience ? now + patience : now;
       if (now < copy_from_) return false;
     }
     buffer_.copy_borrowed(position, copy_step);
@@ -182,7 +181,7 @@ class resumable_stream {
     constexpr std::uint64_t max_unacknowledged = 64 << 20;
     return unacknowledged() > max_unacknowledged ||
            (pool_.over_budget() && buffer_.bytes_in_pages() >= bytes_between_acknowledgements &&
- out_.asked_at > acknowledged_);
+            out_.asked_at > acknowledged_);
   }
 
   // About how much of the stream the peer's kernel has, which may be more than the peer has acknowledged.
@@ -255,7 +254,8 @@ class resumable_stream {
     if (wants_subflows_) next.flags |= segment_header::wants_subflows;
     const std::uint64_t end = next.offset + next.bytes;
     const std::uint64_t unasked = end - std::max(out_.asked_at, acknowledged_);
-    const bool ends_long_write = end == buffer_.end() && unasked > copy_step && buffer_.borrowed_before(end) > copy_step;
+    const bool ends_long_write =
+        end == buffer_.end() && unasked > copy_step && buffer_.borrowed_before(end) > copy_step;
     if (next.bytes != 0 && (ends_long_write || unasked >= bytes_between_acknowledgements)) {
       next.flags |= segment_header::wants_acknowledgement;
       out_.asked_at = end;
@@ -271,13 +271,13 @@ class resumable_stream {
   // given a subflow yet, so an empty segment may have to lead the receiver there.
   void stripe(segment_header& next) {
     constexpr std::size_t stripe_bytes = stripe_scheduler::stripe_bytes;
-    const bool is_long = next.bytes > stripe_bytes + (stripe_bytes / 4);
-    if (is_long && !subflow_is_chosen_) next.next_subflow = scheduler_->choose(subflows_);
+    const bool is_long = next.bytes > stripe_bytes + (stripe_bytes / 4) && scheduler_->has_choice(subflows_);
+    if (is_long && !subflow_is_chosen_) next.next_subflow = scheduler_->choose();
     if (is_long && !subflow_is_chosen_ && next.next_subflow != out_.subflow) {
       next.bytes = 0;
     } else if (is_long) {
       next.bytes = stripe_bytes;
-      next.next_subflow = scheduler_->choose(subflows_);
+      next.next_subflow = scheduler_->choose();
     } else {
       next.next_subflow = scheduler_->home();
     }
@@ -358,7 +358,7 @@ class resumable_stream {
   std::uint64_t generation_ = 0;
   bool wins_ties_;
 
-  std::unique_ptr<stripe_scheduler> scheduler_;  // null with one subflow
+  std::unique_ptr<stripe_scheduler> scheduler_;  // null with one subflow; it starts afresh with each new one
   bool subflow_is_chosen_ = false;               // by the scheduler, for the next segment
   bool wants_subflows_ = false, peer_wants_subflows_ = false;
 };

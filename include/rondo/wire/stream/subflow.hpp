@@ -78,6 +78,10 @@ class subflow {
     return got - last_;
   }
 
+  [[nodiscard]] bool has_route_of(const subflow& other) const {
+    return own_address.same_ip(other.own_address) && peer_address.same_ip(other.peer_address);
+  }
+
   secure_socket socket;
   const os::address own_address, peer_address;
   bool heard = false;  // the peer has sent on it, and so has certainly accepted it
