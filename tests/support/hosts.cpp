@@ -58,6 +58,15 @@ void network::connect(const std::string& name, const std::string& port, const st
   }
   batch(0, in_first + bring_up(0));
   for (int host = 1; host < count; ++host) batch(host, bring_up(host));
+  // The kernel may take a second to notice a carrier, and drops packets until it has.
+  const auto await_carrier = [&](int host, const std::string& link) {
+    wait_until([&] { return run(host, "ip link show " + link).find("state UP") != std::string::npos; });
+  };
+  for (int host = 1; host < count; ++host) {
+    await_carrier(host, name);
+    await_carrier(0, text(port, host));
+  }
+  if (count > 1) await_carrier(0, name);
 }
 
 std::string network::run(int host, const std::string& command) const {

@@ -126,11 +126,16 @@ inline std::optional<uid_t> peer_user(const descriptor& socket) {
 
 // Has the kernel probe a TCP connection that has been idle for `period`, so that firewalls and NATs remember it.
 inline void keep_alive(const descriptor& socket, interval period) {
-  const int seconds = static_cast<int>(std::clamp<interval>(period, 1s, 1h) / 1s);
+  const int seconds = static_cast<int>(period / 1s);
   suggest_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
   suggest_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, seconds);
   suggest_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, seconds);
   suggest_option(socket, IPPROTO_TCP, TCP_KEEPCNT, 4);
+}
+
+// Has the kernel end a TCP connection once data or a probe has gone unanswered for `limit`.
+inline void fail_if_unanswered(const descriptor& socket, interval limit) {
+  suggest_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(limit / 1ms));
 }
 
 // Makes closing the socket send a reset and discard what is unsent.

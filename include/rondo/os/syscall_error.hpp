@@ -17,7 +17,7 @@ inline std::string errno_text(int errnum) {
   if (rlimit limit{}; errnum == EMFILE && ::getrlimit(RLIMIT_NOFILE, &limit) == 0)
     message += text(
         " (the limit is ", limit.rlim_cur,
-        "; a rank needs up to 40, plus one for each peer, and more with UCX or libfabric; raise it with ulimit -n)");
+        "; a rank needs up to 100, plus one for each peer, and more with UCX or libfabric; raise it with ulimit -n)");
   return message;
 }
 

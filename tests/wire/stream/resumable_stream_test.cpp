@@ -145,11 +145,10 @@ TEST_CASE("a short write is done without any answer, and what is never acknowled
 
   std::vector<std::byte> ignored(1 << 20);
   iovec space{ignored.data(), ignored.size()};
-  for (int turn = 0; turn < 400; ++turn) {
-    writer.write(100'000);
+  for (int turn = 0; turn < 100'000 && !writer.stream.is_full(); ++turn) {
+    if (writer.lent.empty()) writer.write(100'000);
     writer.take_buffers_back();
     sockets[1].read({&space, 1});
-    if (!writer.lent.empty()) break;
   }
   CHECK(writer.stream.is_full());
   CHECK(writer.written < wire::page_pool::budget + 200'000);

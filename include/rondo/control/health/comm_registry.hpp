@@ -125,7 +125,9 @@ class comm_registry {
   }
 
   void forget_old_removals() {
-    while (!removed_.empty() && clock::now() - removed_.front().second > 300ms) removed_.pop_front();
+    constexpr std::size_t max_remembered = 256;
+    while (removed_.size() > max_remembered || (!removed_.empty() && clock::now() - removed_.front().second > 300ms))
+      removed_.pop_front();
   }
 
   void apply_rank_failures(comm_monitor& monitor) const {

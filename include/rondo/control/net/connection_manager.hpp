@@ -24,7 +24,7 @@ class connection_manager {
   connection_manager(const wire::peer_table& ranks, wire::acceptor acceptor, interval liveness)
       : connect_timeout{std::max<interval>(liveness, 5s)},
         ranks_{ranks},
-        keep_alive_period_{std::min<interval>(liveness / 4, 15s)},
+        liveness_{liveness},
         acceptor_{std::move(acceptor)} {
     acceptor_.open(ranks.self());
   }
@@ -40,7 +40,7 @@ class connection_manager {
     });
     const auto found = std::ranges::find(routes, first.at(0), [](const os::address& a) { return a.at(0); });
     if (found != routes.end()) std::rotate(routes.begin(), found, found + 1);
-    return {.routes = std::move(routes), .acceptor = ranks_[key.peer].acceptor_id(), .key = key};
+    return {.routes = std::move(routes), .acceptor = ranks_[key.peer].acceptor_id(), .key = key, .retry_period = wire::first_retry_period(liveness_)};
   }
 
   // Dials until the peer answers, refuses, or has not answered for `connect_timeout`.
@@ -146,7 +146,7 @@ class connection_manager {
   void note_opened(const wire::connection& c) {
     const os::descriptor& socket = c.socket.descriptor();
     if (c.key.purpose > wire::purpose::tcp || !wire::leaves_host(socket)) return;
-    if (c.key.purpose == wire::purpose::tcp) os::keep_alive(socket, keep_alive_period_);
+    if (c.key.purpose == wire::purpose::tcp) os::keep_alive(socket, wire::keep_alive_period(liveness_));
     std::pair use{c.key.purpose, interface_with(os::own_address(socket))};
     if (std::ranges::count(interfaces_used_, use) == 0) interfaces_used_.push_back(std::move(use));
   }
@@ -170,7 +170,7 @@ class connection_manager {
   }
 
   const wire::peer_table& ranks_;
-  interval keep_alive_period_;
+  interval liveness_;
   std::vector<os::interface> interfaces_ = os::list_interfaces();
   wire::acceptor acceptor_;
 

@@ -27,7 +27,8 @@ struct rendezvous_client {
     startup_wait wait{config};
     for (bool admitted = false;; wait.pause()) {
       wire::message_socket connection{connect(config, wait, admitted), wire::max_message_bytes};
-      os::keep_alive(connection.socket.descriptor(), std::min<interval>(config.liveness / 4, 15s));
+      os::keep_alive(connection.socket.descriptor(), wire::keep_alive_period(config.liveness));
+      os::fail_if_unanswered(connection.socket.descriptor(), wire::keep_alive_period(config.liveness));
       const bool is_local = os::peer_user(connection.socket.descriptor()).has_value();
       connection.send(wire::pack(rendezvous_request::join, size, rank, peer_info) + identity.pack());
       if (auto peer_infos = await_peer_infos(connection, config, wait, admitted)) return *std::move(peer_infos);
@@ -92,7 +93,7 @@ struct rendezvous_client {
       if (!dialer || (dialer->exhausted() && since_lookup.elapsed() > wait.waited() / 8) ||
           since_lookup.elapsed() > 10s) {
         addresses = routes();
-        dialer.emplace(wire::dial_request{.routes = addresses, .acceptor = server.id}, self);
+        dialer.emplace(wire::dial_request{addresses, server.id, {}, wire::first_retry_period(config.liveness)}, self);
         since_lookup = stopwatch{};
       }
       if (wire::connection made = dialer->advance()) return std::move(made.socket);

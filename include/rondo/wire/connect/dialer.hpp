@@ -34,6 +34,12 @@ struct dial_request {
   interval retry_period = 3s;  // after which a connection that has not been answered is started afresh
 };
 
+// For a first connection, whose round trip is not known.
+inline interval first_retry_period(interval liveness) { return std::clamp<interval>(liveness / 4, 250ms, 3s); }
+
+// After which the kernel probes a connection that is idle.
+inline interval keep_alive_period(interval liveness) { return std::clamp<interval>(liveness / 4, 1s, 15s); }
+
 class dialer {
  public:
   dialer(const dial_request& request, credentials self)
