@@ -13,6 +13,7 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)  # and runs ldconfig
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS libssl3)  # for jobs on several hosts
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libhwloc-dev, libucx-dev, libfabric-dev")
 
 include(CPack)

@@ -4,7 +4,7 @@
 #SBATCH --ntasks-per-node=2
 #SBATCH --time=10
 
-# srun hands this to every rank. It keeps the cluster's other users out of the job.
+# srun hands this to every rank. It is needed only if the nodes do not share your home directory.
 RONDO_SECRET=$(head -c 24 /dev/urandom | base64)
 export RONDO_SECRET
 

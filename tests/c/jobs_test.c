@@ -127,6 +127,9 @@ void test_jobs(void) {
   CHECK(job == NULL);
   OK(rondo_job_from_store(0, 2, set, get, &lines, &job));
   FAILS(rondo_join(job, options, &world), RONDO_BOOTSTRAP, "the set function returned 7");
+  OK(rondo_options_set_text(options, "security", "lax"));
+  FAILS(rondo_join(job, options, &world), RONDO_INVALID_ARGUMENT, "options.security");
+  OK(rondo_options_set_text(options, "security", "open"));
   rondo_job_destroy(job);
 
   OK(rondo_job_from_store(2, 3, set, get, NULL, &job));

@@ -15,9 +15,9 @@ namespace rondo::detail::os {
 inline std::string errno_text(int errnum) {
   std::string message = std::generic_category().message(errnum);
   if (rlimit limit{}; errnum == EMFILE && ::getrlimit(RLIMIT_NOFILE, &limit) == 0)
-    message += text(
-        " (the limit is ", limit.rlim_cur,
-        "; a rank needs up to 100, plus one for each peer, and more with UCX or libfabric; raise it with ulimit -n)");
+    message += text(" (the limit is ", limit.rlim_cur,
+                    "; a rank needs up to 40, plus one for each peer, and more with striping, UCX or libfabric; raise "
+                    "it with ulimit -n)");
   return message;
 }
 

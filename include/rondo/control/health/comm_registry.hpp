@@ -125,7 +125,7 @@ class comm_registry {
   }
 
   void forget_old_removals() {
-    constexpr std::size_t max_remembered = 256;
+    constexpr std::size_t max_remembered = 64;
     while (removed_.size() > max_remembered || (!removed_.empty() && clock::now() - removed_.front().second > 300ms))
       removed_.pop_front();
   }

@@ -40,7 +40,10 @@ class connection_manager {
     });
     const auto found = std::ranges::find(routes, first.at(0), [](const os::address& a) { return a.at(0); });
     if (found != routes.end()) std::rotate(routes.begin(), found, found + 1);
-    return {.routes = std::move(routes), .acceptor = ranks_[key.peer].acceptor_id(), .key = key, .retry_period = wire::first_retry_period(liveness_)};
+    return {.routes = std::move(routes),
+            .acceptor = ranks_[key.peer].acceptor_id(),
+            .key = key,
+            .retry_period = wire::first_retry_period(liveness_)};
   }
 
   // Dials until the peer answers, refuses, or has not answered for `connect_timeout`.

@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <mutex>
 #include <optional>
+#include <rondo/core/stopwatch.hpp>
 #include <rondo/device/gpu/host_flags.hpp>
 #include <rondo/engine/wait/wait_context.hpp>
 #include <rondo/os/thread.hpp>
@@ -111,11 +112,11 @@ class stream_watchdog {
   // The thread's loop. It goes on after a decision, so that the other watchdogs hear of the error at the time when the
   // program gets it, and not long afterwards.
   void watch() noexcept try {
-    for (instant last_free = clock::now(); !ending_ && (undecided() || !shared_); os::sleep_for(2ms)) {
-      if (!has_held()) last_free = clock::now();
+    for (stopwatch held; !ending_ && (undecided() || !shared_); os::sleep_for(2ms)) {
+      if (!has_held()) held = stopwatch{};
       if (program_knows()) {
         release();
-      } else if (clock::now() - last_free >= config_.stream_hold) {
+      } else if (held.elapsed() >= config_.stream_hold) {
         explain_and_trap(
             text("a call on a stream has failed, and for ", to_string(config_.stream_hold),
                  " the program has not asked why"),

@@ -72,7 +72,7 @@ struct wait_context {
   // the control threads some time to find that, and to fail the communicator with it.
   [[gnu::cold]] void await_root_cause(interval limit) const {
     if (control != nullptr) control->announce_calls(comm);
-    for (const instant start = clock::now(); !comm.health.failed() && clock::now() - start < limit;) {
+    for (const stopwatch waited; !comm.health.failed() && waited.elapsed() < limit;) {
       run_on_idle();
       os::sleep_for(500us);
     }

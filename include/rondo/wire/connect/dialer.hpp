@@ -125,14 +125,14 @@ class dialer {
   void start(attempt& a) {
     if (a.tries == 0) next_start_ = clock::now() + stagger;
     ++a.tries;
+    a.at = stage::connecting;
     os::socket_result started = os::start_connecting(a.to, key_.purpose == purpose::tcp ? 0 : small_segment);
     if (!started.socket) return stop_on(a, started.problem);
     a.link = {secure_socket{std::move(started.socket)}, max_handshake_bytes};
-    a.at = stage::connecting;
     a.due = clock::now() + retry_period_;
   }
 
-  // An interrupted try is repeated soon: the backlog was full, or the acceptor was busy or not ready.
+  // An interrupted try is repeated soon: the backlog was full, the acceptor was not ready, or the connection broke.
   void stop(attempt& a, outcome how, std::string failure) const {
     a.link.socket.abandon();
     a.failed = how != outcome::interrupted;
@@ -142,7 +142,9 @@ class dialer {
   }
 
   void stop_on(attempt& a, int problem) const {
-    if (problem == EAGAIN || problem == ECONNRESET || problem == EPIPE) return stop(a, outcome::interrupted, "");
+    if (problem == EAGAIN) return stop(a, outcome::interrupted, "");
+    if (a.at != stage::connecting || problem == ECONNRESET || problem == ECONNABORTED || problem == EPIPE)
+      return stop(a, outcome::interrupted, "the handshake was cut short");
     const bool by_firewall = a.link.socket && os::tcp_status::of(a.link.socket.descriptor()).refused_by_icmp();
     if (problem == ECONNREFUSED && by_firewall) return stop(a, outcome::failed, "a firewall rejects it");
     stop(a, problem == ECONNREFUSED ? outcome::refused : outcome::failed, os::errno_text(problem));

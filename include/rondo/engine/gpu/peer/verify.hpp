@@ -35,8 +35,7 @@ inline void verify_peer_writes(comm_impl& comm, const runtime& rt, peer_memory& 
   const plan stages =
       select_gpu_kernel(call_shape::of(args, call_source::gpu), comm.size(), peers.topology(), algorithm::automatic);
   launch_peer_kernel(rt, peers, args, stages, stream, {flags, 1, false}, 0);
-  for (const instant limit = clock::now() + 5s; load_flag(flags->succeeded.at[0]) == 0 && clock::now() < limit;)
-    os::sleep_for(100us);
+  for (const stopwatch waited; load_flag(flags->succeeded.at[0]) == 0 && waited.elapsed() < 5s;) os::sleep_for(100us);
   std::atomic_ref{flags->halt}.store(1);
   rt.synchronize(stream);
   paused.unlock();
