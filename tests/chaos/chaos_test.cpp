@@ -33,6 +33,7 @@ class trial_checker {
       if ((killed_ & only(rank)) != 0 || r.how == report::end::left) continue;
       check_blame(rank, result.start_up_failed);
       if (r.how != report::end::finished || r.code == errc{} || result.start_up_failed) continue;
+      if (saw_second_death_first(rank)) continue;
       if (first == nullptr) first = &r;
       expect(r.code == first->code && r.blamed == first->blamed, "that all survivors name the same cause");
       result.detection = std::max(result.detection, r.when - shared_.struck_at.load());
@@ -91,10 +92,17 @@ class trial_checker {
     return of(rank).blamed == only(rank);
   }
 
+  // A host whose flows are forgotten gets no reports until it has dialed again. Meanwhile the second victim may die.
+  [[nodiscard]] bool saw_second_death_first(int rank) const {
+    return plan_.beside == disturbance::forgotten_flows && plan_.second_victim >= 0 &&
+           of(rank).code == errc::peer_lost && of(rank).blamed == only(plan_.second_victim);
+  }
+
   void check_blame(int rank, bool start_up_failed) const {
     const report& r = of(rank);
     const rank_set hit = plan_.hit();
     if (hit == 0) return expect(r.code == errc{}, "that there is no error");
+    if (saw_second_death_first(rank)) return;
     const bool is_hit = (hit & only(rank)) != 0;
     const bool may_wake = plan_.what == fault::cut ? r.how != report::end::finished && heard_the_other_side(rank)
                                                    : is_hit && plan_.what == fault::freeze;

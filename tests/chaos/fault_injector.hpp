@@ -72,7 +72,7 @@ class fault_injector {
         for (int other = 0; other < plan_.hosts; ++other)
           if (other != host) hosts_.clear_filter(other);
         return;
-      case disturbance::forgotten_flows: return forget_flows(host);
+      case disturbance::forgotten_flows: return hosts_.forget_flows(host);
       case disturbance::one_way_loss: return filter_for_a_while("iifname wire drop");
       case disturbance::large_packet_loss:
         return filter_for_a_while(text("iifname wire meta length > ", 300 + (random_() % 1200), " drop"));
@@ -90,14 +90,6 @@ class fault_injector {
       hosts_.reset_connections(static_cast<int>(random_() % static_cast<unsigned>(plan_.hosts)));
       std::this_thread::sleep_for(1ms * (random_() % 100));
     } while (clock::now() < end);
-  }
-
-  // From now on the host drops the packets of the connections that it has with other hosts, as a firewall does that has
-  // lost its state.
-  void forget_flows(int host) const {
-    const std::string flows = hosts_.run(
-        host, "ss -Htn4 state established | awk -F'[ :]+' '$3 != $5 { printf \"%s%s . %s\", s, $6, $4; s = \", \" }'");
-    if (!flows.empty()) hosts_.filter(host, "iifname wire tcp sport . tcp dport { " + flows + " } drop");
   }
 
   void strike() {

@@ -87,6 +87,13 @@ void network::filter(int host, const std::string& rule) const {
 
 void network::clear_filter(int host) const { run(host, "nft flush ruleset"); }
 
+void network::forget_flows(int host, const std::string& which) const {
+  const std::string flows =
+      run(host, "ss -HOtni4 state established | grep '" + which +
+                    "' | awk -F'[ :]+' '$3 != $5 { printf \"%s%s . %s\", s, $6+0, $4; s = \", \" }'");
+  if (!flows.empty()) filter(host, "iifname wire tcp sport . tcp dport { " + flows + " } drop");
+}
+
 void network::reset_connections(int host, const std::string& condition) const {
   run(host, "ss -KHtn state established " + condition);
 }

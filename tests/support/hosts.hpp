@@ -32,6 +32,10 @@ class network {
   void filter(int host, const std::string& rule) const;
   void clear_filter(int host) const;
 
+  // Makes that host drop the packets of its present connections with other hosts, as a firewall does that has lost its
+  // state. With `which`, only of those for which ss shows these words.
+  void forget_flows(int host, const std::string& which = "") const;
+
   // Resets that host's established TCP connections, or those that `condition` selects in the syntax of ss.
   void reset_connections(int host, const std::string& condition = "") const;
 

@@ -79,6 +79,24 @@ TEST_CASE("a death on another host is proved by its orderly close, or by a reset
   });
 }
 
+TEST_CASE("a death is proved even if a firewall has forgotten the flow that would show it", "[hosts]") {
+  const int victim = GENERATE(0, 1);
+  on_hosts(2, "10.1.0.", [&](const network& hosts) {
+    const auto endings = run_across(hosts, {0, 1}, {.liveness = 4s}, [&](rondo::communicator& world) {
+      world.barrier();
+      if (world.rank() == victim) {
+        hosts.forget_flows(1 - victim);
+        ::raise(SIGKILL);
+      }
+      const rondo::error first = error_from([&] { await_failure(world); });
+      expect(first.code() == errc::peer_lost, first.what());
+      expect(world.shrink().size() == 1);
+    });
+    const ending& survivor = endings[victim == 0 ? 1 : 0];
+    expect(survivor.how == "finished", survivor.message);
+  });
+}
+
 TEST_CASE("a peer that leaves is noticed however many others are awaited too", "[footprint]") {
   constexpr int size = 96;
   constexpr int leaver = 91;  // no neighbour of rank 0, and the last that it asks about

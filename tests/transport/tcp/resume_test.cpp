@@ -11,14 +11,6 @@ void sum_and_close(rondo::communicator& world, const std::atomic<bool>& over) {
   world.close();
 }
 
-// Makes a host drop all packets of its present connections, or of those for which ss shows the words `which`.
-void forget_flows(const network& hosts, int host, const std::string& which = "") {
-  const std::string flows =
-      hosts.run(host, "ss -HOtni4 state established | grep '" + which +
-                          "' | awk -F'[ :]+' '{ printf \"%s%s . %s\", s, $6+0, $4; s = \", \" }'");
-  hosts.filter(host, "tcp sport . tcp dport { " + flows + " } drop");
-}
-
 }  // namespace
 
 TEST_CASE("calls go on through resets of every connection, between hosts and on loopback", "[hosts]") {
@@ -87,7 +79,7 @@ TEST_CASE("flows that a firewall has forgotten are dialed again, and idle ones a
     expect_all(run_disturbed(hosts, {0, 1}, {.liveness = 4s}, body, [&] {
       connected.await(2);
       wait_until([&] { return hosts.run(1, "ss -Htno state established").find("keepalive") != std::string::npos; });
-      forget_flows(hosts, 1);
+      hosts.forget_flows(1);
     }));
   });
 }
@@ -110,7 +102,7 @@ TEST_CASE("a message outlives its communicator and its sender, though its connec
     };
     expect_all(run_disturbed(hosts, {0, 1}, {}, body, [&] {
       connected.await(2);
-      forget_flows(hosts, 1, " mss:14");  // only data goes in full-sized segments
+      hosts.forget_flows(1, " mss:14");  // only data goes in full-sized segments
     }));
   });
 }

@@ -147,11 +147,12 @@ class control_link {
   }
 
   // Whether the neighbour's kernel says that its process has gone. A reset alone does not, since a firewall may have
-  // sent it. An orderly close does, because a rank that gives a connection up resets it. So does a reset together with
-  // a refusal of the next connection.
+  // sent it. An orderly close does, because a rank that gives a connection up resets it. So does a refusal of the next
+  // connection, after a reset or at the very address and port that accepted this one.
   [[nodiscard]] bool seems_gone() const {
     if (ended) return false;
     if (!connected_once) return refused() == wire::refusals::all;
+    if (dial_ && dial_->refused_at(last_route_)) return true;
     if (!stream_.input_ended()) return false;
     const wire::subflow& last = *stream_.primary();
     return local || (last.heard && last.socket.closed_by_peer()) || (dial_ && dial_->refused_at_first_route());

@@ -83,6 +83,9 @@ class dialer {
     return std::ranges::all_of(attempts_, &attempt::refused) ? refusals::all : refusals::some;
   }
   [[nodiscard]] bool refused_at_first_route() const { return !attempts_.empty() && attempts_.front().refused; }
+  [[nodiscard]] bool refused_at(const os::address& route) const {
+    return std::ranges::any_of(attempts_, [&](const attempt& a) { return a.to == route && a.refused; });
+  }
 
   [[nodiscard]] const std::optional<rejection>& rejected() const { return rejection_; }
 
