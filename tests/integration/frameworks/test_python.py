@@ -232,6 +232,7 @@ def test_a_job_joins_through_python_functions_and_raises_what_they_raise():
     refused("must be a str", rondo.Communicator, rondo.Job.from_allgather(0, 2, lambda _: [b"", b""]))
     refused("is not one of transport", rondo.Communicator, transprot="tcp")
     refused("number of seconds", rondo.Communicator, timeout="soon")
+    refused("encrypted.*authenticated.*open", rondo.Communicator, security="off")
 
 
 def test_a_dropped_request_keeps_its_array_until_the_call_has_ended():
