@@ -71,9 +71,16 @@ class trial_checker {
     return plan_.what == fault::cut && std::popcount(hit) > std::popcount(rest) ? hit : 0;
   }
 
+  // A death that is hidden counts as silence, so the others go on only if they outnumber the dead too.
+  [[nodiscard]] bool may_lack_quorum() const {
+    return plan_.may_hide_a_death() && std::popcount(survivors()) <= std::popcount(plan_.everyone() & ~survivors()) &&
+           killed_ != 0;
+  }
+
   void check_membership(bool start_up_failed) const {
     const rank_set finished = those(report::end::finished);
-    expect(start_up_failed || finished == survivors(), text("that those who finish are ", survivors()));
+    expect(start_up_failed || finished == survivors() || (finished == 0 && may_lack_quorum()),
+           text("that those who finish are ", survivors()));
     expect(!start_up_failed || plan_.what == fault::kill || plan_.what >= fault::freeze, "that all join");
     for (int rank = 0; rank < plan_.size; ++rank) {
       if ((finished & only(rank)) == 0) continue;
@@ -92,10 +99,11 @@ class trial_checker {
     return of(rank).blamed == only(rank);
   }
 
-  // A host whose flows are forgotten gets no reports until it has dialed again. Meanwhile the second victim may die.
+  // A host that has lost its connections gets no reports until it has dialed again. Meanwhile the second victim may
+  // die.
   [[nodiscard]] bool saw_second_death_first(int rank) const {
-    return plan_.beside == disturbance::forgotten_flows && plan_.second_victim >= 0 &&
-           of(rank).code == errc::peer_lost && of(rank).blamed == only(plan_.second_victim);
+    return plan_.may_hide_a_death() && plan_.second_victim >= 0 && of(rank).code == errc::peer_lost &&
+           of(rank).blamed == only(plan_.second_victim);
   }
 
   void check_blame(int rank, bool start_up_failed) const {
@@ -119,7 +127,8 @@ class trial_checker {
     const errc due = plan_.what == fault::abort    ? errc::aborted
                      : plan_.what >= fault::freeze ? errc::unreachable
                                                    : errc::peer_lost;
-    expect(r.code == due || start_up_failed, text("that rank ", rank, " says ", to_string(due)));
+    const bool was_hidden = plan_.what == fault::kill && plan_.may_hide_a_death() && r.code == errc::unreachable;
+    expect(r.code == due || was_hidden || start_up_failed, text("that rank ", rank, " says ", to_string(due)));
   }
 
   const plan& plan_;
@@ -213,7 +222,7 @@ TEST_CASE("every trial of chaos ends in the right result or the right error", "[
 }
 
 TEST_CASE("every trial of chaos in which no rank dies ends without an error", "[hosts]") {
-  const std::vector<outcome> all = run_trials(campaign::no_deaths, "12");
+  const std::vector<outcome> all = run_trials(campaign::no_deaths, "14");
   print_disturbances(all);
   CHECK(std::ranges::all_of(all, &outcome::right));
 }

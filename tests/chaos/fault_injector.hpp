@@ -76,6 +76,7 @@ class fault_injector {
       case disturbance::one_way_loss: return filter_for_a_while("iifname wire drop");
       case disturbance::large_packet_loss:
         return filter_for_a_while(text("iifname wire meta length > ", 300 + (random_() % 1200), " drop"));
+      case disturbance::refusals: return filter_for_a_while("iifname wire meta l4proto tcp reject with tcp reset");
       case disturbance::suspension:
         for (int rank = 0; rank < plan_.size; ++rank) signal(rank, SIGSTOP);
         std::this_thread::sleep_for(plan_.disturbed_for * (plan_.what == fault::none ? 2 : 1));

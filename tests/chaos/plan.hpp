@@ -22,7 +22,7 @@ enum class fault : std::uint8_t { none, pause, kill, leave, abort, mismatch, fre
 inline constexpr std::array<std::string_view, 8> fault_names{"probes only", "short SIGSTOP", "SIGKILL", "early exit",
                                                              "abort",       "mismatch",      "SIGSTOP", "cut link"};
 
-// What the network and the scheduler do beside the fault. None of it may cause an error, or change whom one names.
+// What the network and the scheduler do beside the fault. None of it may cause an error, or get a live rank named.
 enum class disturbance : std::uint8_t {
   none,
   resets,
@@ -30,10 +30,17 @@ enum class disturbance : std::uint8_t {
   forgotten_flows,
   one_way_loss,
   large_packet_loss,
+  refusals,
   suspension
 };
-inline constexpr std::array<std::string_view, 7> disturbance_names{
-    "none", "resets", "gap", "forgotten flows", "one-way loss", "loss of large packets", "suspension of all ranks"};
+inline constexpr std::array<std::string_view, 8> disturbance_names{"none",
+                                                                   "resets",
+                                                                   "gap",
+                                                                   "forgotten flows",
+                                                                   "one-way loss",
+                                                                   "loss of large packets",
+                                                                   "a firewall that resets and refuses",
+                                                                   "suspension of all ranks"};
 
 // Which faults a run has: all kinds, or only `fault::none`, each time with a disturbance.
 enum class campaign : std::uint8_t { all_faults, no_deaths };
@@ -49,7 +56,7 @@ struct plan {
     std::mt19937_64 random{seed};
     const auto below = [&](int limit) { return static_cast<int>(random() % static_cast<unsigned>(limit)); };
     what = kind == campaign::no_deaths ? fault::none : static_cast<fault>(seed % fault_names.size());
-    beside = static_cast<disturbance>(kind == campaign::no_deaths ? 1 + (seed % 6) : seed % 7);
+    beside = static_cast<disturbance>(kind == campaign::no_deaths ? 1 + (seed % 7) : (seed + (seed / 8)) % 8);
     const bool needs_network = what == fault::cut || (beside != disturbance::none && beside != disturbance::suspension);
     size = 2 + below(most_ranks - 1);
     hosts = needs_network ? 2 + below(2) : 1 + below(3);
@@ -61,7 +68,7 @@ struct plan {
     }
     if (size >= 4 && what >= fault::kill && what != fault::cut && below(2) == 0)
       second_victim = (victim + 1 + below(size - 1)) % size;
-    during_start_up = below(5) == 0;
+    during_start_up = below(5) == 0 && beside != disturbance::refusals;  // which end a start-up
     delay = std::chrono::microseconds{below(during_start_up ? 3000 * size : 30'000)};
     second_delay = std::chrono::microseconds{below(1000 * size)};
     comes_back_early = below(2) == 0;
@@ -90,6 +97,11 @@ struct plan {
     for (int rank = 0; what == fault::cut && rank < size; ++rank)
       ranks |= host_of[static_cast<std::size_t>(rank)] == 1 ? only(rank) : 0;
     return ranks;
+  }
+
+  // Whether a rank may be killed while it has no connection whose close would prove that.
+  [[nodiscard]] bool may_hide_a_death() const {
+    return beside == disturbance::resets || beside == disturbance::forgotten_flows || beside == disturbance::refusals;
   }
 
   [[nodiscard]] std::string to_string() const {

@@ -90,7 +90,7 @@ void network::clear_filter(int host) const { run(host, "nft flush ruleset"); }
 void network::forget_flows(int host, const std::string& which) const {
   const std::string flows =
       run(host, "ss -HOtni4 state established | grep '" + which +
-                    "' | awk -F'[ :]+' '$3 != $5 { printf \"%s%s . %s\", s, $6+0, $4; s = \", \" }'");
+                    R"(' | awk -F'[ :]+' '$3 != $5 { printf "%s%s . %s", s, $6+0, $4; s = ", " }')");
   if (!flows.empty()) filter(host, "iifname wire tcp sport . tcp dport { " + flows + " } drop");
 }
 
@@ -146,7 +146,7 @@ std::vector<ending> run_disturbed(const network& hosts, const std::vector<int>& 
     ++*joined;
     body(world, *over);
   });
-  expect_all({endings.back()});
+  if (endings.back().how != "finished") expect_all(endings);
   endings.pop_back();
   return endings;
 }

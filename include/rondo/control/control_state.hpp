@@ -27,7 +27,7 @@ class control_state {
     connections_made += new_connections;
     while (wire::connection connection = connections.take(wire::purpose::control)) links.adopt(std::move(connection));
     const std::size_t failed = registry.failures();
-    const bool block_arrived = links.advance(elapsed, [this](int from, const gossip& item) {
+    const bool start_up_advanced = links.advance(elapsed, [this](int from, const gossip& item) {
       wire::reader in{item.body};
       const topic about = in.choice(topic::mesh_degraded);
       if (about == topic::agreement) {
@@ -39,7 +39,7 @@ class control_state {
     registry.poll();
     check_failed_dials(elapsed);
     const bool agreement_changed = agreements.poll();
-    return agreement_changed || new_connections != 0 || block_arrived || registry.failures() != failed;
+    return agreement_changed || new_connections != 0 || start_up_advanced || registry.failures() != failed;
   }
 
   // For a rank that is leaving the job: reads the call histories that have arrived, and ignores all else.

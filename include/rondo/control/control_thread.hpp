@@ -49,6 +49,10 @@ class control_thread {
   // Counts the calls of `on_tick`, so that a transport that is being polled can do its periodic work by itself.
   [[nodiscard]] std::size_t ticks() const { return ticks_.load(std::memory_order_relaxed); }
 
+  // Counts the ticks in which the transport has seen undelivered data move.
+  [[nodiscard]] std::size_t ticks_with_progress() const { return ticks_with_progress_.load(std::memory_order_relaxed); }
+  void note_progress() { ticks_with_progress_.fetch_add(1, std::memory_order_relaxed); }
+
   void dial(const wire::connection_key& key) {
     update([&] { state_.connections.dial(key); });
   }
@@ -197,6 +201,11 @@ class control_thread {
     return true;
   }
 
+  bool mesh_is_ready() {
+    const std::scoped_lock guard{lock_};
+    return state_.links.is_ready();
+  }
+
   // Leaves the job with a goodbye, so that the others do not take this rank for dead. Links go on being mended until
   // that has been delivered, for at most `limit`. Afterwards there is no thread and no socket, and nothing is sent.
   [[gnu::cold]] void leave(interval limit) {
@@ -284,7 +293,7 @@ class control_thread {
   wire::peer_table ranks_;
   os::notifier& notifier_;
   std::function<void()> on_tick_;
-  std::atomic<std::size_t> connections_made_ = 0, ticks_ = 0;
+  std::atomic<std::size_t> connections_made_ = 0, ticks_ = 0, ticks_with_progress_ = 0;
 
   std::mutex lock_;  // guards all below
   control_state state_;

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -99,6 +100,19 @@ class descriptor {
   int fd_ = -1;
   fork_guard fork_guard_;
 };
+
+// Whether the process has 16 descriptors or fewer left. The kernel gives out the lowest free number, so that of a new
+// one shows it.
+inline bool is_among_last(const descriptor& newest) {
+  if (!newest) return true;
+  rlimit limit{};
+  return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 && static_cast<rlim_t>(newest.get()) + 16 >= limit.rlim_cur;
+}
+
+// A descriptor that does nothing but keep a number from being used. It is empty if none is left.
+inline descriptor reserve_descriptor() {
+  return descriptor::from([] { return ::open("/", O_PATH | O_CLOEXEC); });
+}
 
 inline timespec to_timespec(interval length) {
   length = std::max(length, interval::zero());

@@ -26,6 +26,19 @@ TEST_CASE("a message does not time out while those before it are moving", "[host
   });
 }
 
+TEST_CASE("a rank that leaves waits for as long as what it has sent is moving", "[hosts]") {
+  on_hosts(2, "10.1.0.", [](const network& hosts) {
+    hosts.run(1, "tc qdisc add dev wire root tbf rate 1mbit burst 8k latency 100ms");
+    hosts.run(1, "echo 4096 4000000 4000000 >/proc/sys/net/ipv4/tcp_wmem");
+    expect_all(run_across(hosts, {0, 1}, {.liveness = 1500ms}, [](rondo::communicator& world) {
+      std::vector<char> message(1'100'000, static_cast<char>(world.rank()));
+      if (world.rank() == 1) return world.send(message, 0);
+      world.recv(message, 1);
+      expect(message.back() == 1);
+    }));
+  });
+}
+
 TEST_CASE("a job that is suspended as a whole goes on, in start-up, a collective, a message or shrink", "[processes]") {
   constexpr int stages = 4;
   const reserved_port port;

@@ -48,11 +48,26 @@ TEST_CASE("a firewall between two ranks that others can reach is blamed on the p
   });
 }
 
-TEST_CASE("a firewall that rejects by ICMP proves no death, even after a reset", "[hosts]") {
-  on_hosts(2, "10.1.0.", [](const network& hosts) {
+TEST_CASE("a rank that gets only short packets is dropped, though all heartbeats but a few are short", "[hosts]") {
+  on_hosts(4, "10.1.0.", [](const network& hosts) {
+    const auto body = [](rondo::communicator& world, const std::atomic<bool>& /*over*/) {
+      const rondo::error first = error_from([&] { sum_until(world, false, 65'536); });
+      if (world.rank() == 2)
+        return expect(error_from([&] { std::ignore = world.shrink(); }).code() == errc::unreachable);
+      expect(first.code() == errc::unreachable && first.ranks() == std::vector{2}, first.what());
+      expect(world.shrink().previous_ranks() == std::vector{0, 1, 3});
+    };
+    expect_all(run_disturbed(hosts, {0, 1, 2, 3}, {.timeout = 10s, .liveness = 3s}, body,
+                             [&] { hosts.filter(2, "meta length > 1100 drop"); }));
+  });
+}
+
+TEST_CASE("a firewall that resets all connections and refuses new ones proves no death", "[hosts]") {
+  const std::string answer = GENERATE("icmpx port-unreachable", "tcp reset");
+  on_hosts(2, "10.1.0.", [&](const network& hosts) {
     const auto body = [](rondo::communicator& world, const std::atomic<bool>& over) { sum_until(world, over, 10); };
     expect_all(run_disturbed(hosts, {0, 1}, {}, body, [&] {
-      for (const int host : {0, 1}) hosts.filter(host, "tcp flags syn reject");
+      for (const int host : {0, 1}) hosts.filter(host, "tcp flags syn reject with " + answer);
       hosts.reset_connections(1);
       std::this_thread::sleep_for(1500ms);
       for (const int host : {0, 1}) hosts.clear_filter(host);
@@ -60,36 +75,37 @@ TEST_CASE("a firewall that rejects by ICMP proves no death, even after a reset",
   });
 }
 
-TEST_CASE("a death on another host is proved by its orderly close, or by a reset and a refusal", "[hosts]") {
-  const bool host_vanishes = GENERATE(false, true);
-  on_hosts(2, "10.1.0.", [&](const network& hosts) {
-    const auto endings = run_across(hosts, {0, 1}, {.liveness = rondo::forever}, [&](rondo::communicator& world) {
-      world.barrier();
-      if (world.rank() == 1) {
-        std::this_thread::sleep_for(100ms);
-        // As when a container goes with its process; or else the kernel's reset is the only sign that gets through.
-        hosts.filter(host_vanishes ? 1 : 0, host_vanishes ? "tcp flags syn drop" : "tcp flags fin drop");
-        if (!host_vanishes) hosts.run(1, "echo 1 >/proc/sys/net/ipv4/tcp_orphan_retries");
-        ::raise(SIGKILL);
-      }
-      expect(error_from([&] { await_failure(world); }).code() == errc::peer_lost);
-      expect(world.shrink().size() == 1);
-    });
-    expect(endings[0].how == "finished", endings[0].message);
+TEST_CASE("a firewall that goes on refusing leaves one job, and not two", "[hosts]") {
+  on_hosts(2, "10.1.0.", [](const network& hosts) {
+    const auto body = [](rondo::communicator& world, const std::atomic<bool>& /*over*/) {
+      const rondo::error first = error_from([&] { sum_until(world, false, 10); });
+      expect(first.code() == errc::unreachable && mentions(first, "firewall"), first.what());
+      if (world.rank() != 2) return expect(world.shrink().size() == 2);
+      expect(error_from([&] { std::ignore = world.shrink(); }).code() == errc::unreachable);
+    };
+    expect_all(run_disturbed(hosts, {0, 0, 1}, {.liveness = 1500ms}, body, [&] {
+      for (const int host : {0, 1}) hosts.filter(host, "iifname wire tcp flags syn reject with tcp reset");
+      hosts.reset_connections(1);
+    }));
   });
 }
 
-TEST_CASE("a death is proved even if a firewall has forgotten the flow that would show it", "[hosts]") {
+TEST_CASE("a death on another host is proved, even if the rank had stopped reading or its host goes too", "[hosts]") {
   const int victim = GENERATE(0, 1);
+  const bool had_stopped = GENERATE(false, true);
   on_hosts(2, "10.1.0.", [&](const network& hosts) {
-    const auto endings = run_across(hosts, {0, 1}, {.liveness = 4s}, [&](rondo::communicator& world) {
+    const auto endings = run_across(hosts, {0, 1}, {.liveness = rondo::forever}, [&](rondo::communicator& world) {
+      const std::vector<pid_t> pids{world.broadcast(::getpid(), 0), world.broadcast(::getpid(), 1)};
       world.barrier();
-      if (world.rank() == victim) {
-        hosts.forget_flows(1 - victim);
-        ::raise(SIGKILL);
+      if (world.rank() == victim) wait_until([] { return false; });
+      const pid_t other = pids[static_cast<std::size_t>(victim)];
+      if (had_stopped) {
+        ::kill(other, SIGSTOP);
+        std::this_thread::sleep_for(700ms);  // so that a heartbeat lies unread
       }
-      const rondo::error first = error_from([&] { await_failure(world); });
-      expect(first.code() == errc::peer_lost, first.what());
+      hosts.filter(victim, "tcp flags syn drop");
+      ::kill(other, SIGKILL);
+      expect(error_from([&] { await_failure(world); }).code() == errc::peer_lost);
       expect(world.shrink().size() == 1);
     });
     const ending& survivor = endings[victim == 0 ? 1 : 0];

@@ -1,5 +1,7 @@
 """torchrun, with a store of each protocol, and Horovod."""
 
+import re
+
 import pytest
 from hosts import ENVIRONMENT, PROGRAMS, SOURCE, TOOLS, assert_job, outputs, wait_until
 
@@ -47,6 +49,17 @@ def test_torch_distributed_shares_the_master_port_with_rondo_when_there_is_no_ag
     hosts = network.hosts("n1", "n2")
     ranks = [h.start(f"{tools}/bin/python {BESIDE_TORCH}", RANK=rank, **job) for rank, h in enumerate(hosts)]
     assert_job(outputs(ranks), [1, 1], "RANK and WORLD_SIZE at n1:23456", times=3)
+
+
+def test_a_rank_that_waits_at_pytorchs_store_outlasts_a_reset(network):
+    first, second = network.hosts("n1", "n2")
+    serve = "import time, torch; s = torch.distributed.TCPStore('n1', 29500, is_master=True); time.sleep(600)"
+    first.start([TOOLS / "torch/bin/python", "-uc", serve])
+    job = {"WORLD_SIZE": 2, "MASTER_ADDR": "n1", "MASTER_PORT": 29500, "TORCHELASTIC_USE_AGENT_STORE": True}
+    waiting = second.start("checked", RANK=1, **job)
+    wait_until(lambda: re.search(r"bytes_sent:\d{4}", second.run("ss -Htni dport = :29500")))
+    assert ":29500" in second.run("ss -HKtn state established dport = :29500")
+    assert_job(outputs([waiting, first.start("checked", RANK=0, **job)]), [1, 1], ".* through its agent's store")
 
 
 def test_horovodrun_starts_a_job(host):

@@ -111,7 +111,8 @@ def test_steps_run_side_by_side_with_no_reserved_port(slurm):
 def test_a_nodes_name_need_not_resolve_and_the_users_ports_are_kept_to(slurm):
     output = in_batch(slurm, "RONDO_PORTS=7000-7009 srun env SLURM_STEP_NODELIST='nowhere[1-2]' checked")
     assert_job(output, [2, 2], BY_MODE["none"])
-    assert "whoever reaches port 7009" in output
+    all_but_rank_0 = "bash -c '[ $SLURM_PROCID = 0 ] || ! checked'"
+    assert ":7009" in in_batch(slurm, f"RONDO_PORTS=7000-7009 RONDO_TIMEOUT=0.5 srun {all_but_rank_0}")
 
 
 def test_a_batch_script_is_a_job_of_one_and_the_doctor_says_why(slurm):

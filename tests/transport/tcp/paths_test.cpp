@@ -1,4 +1,6 @@
 // Paths that stay broken, and hosts that have more than one.
+#include <sys/resource.h>
+
 #include "support/hosts.hpp"
 #include "support/programs.hpp"
 
@@ -66,6 +68,48 @@ TEST_CASE("long messages spread over two networks, go on when either fails, and 
         hosts.ip(0, text("link set ", port, " master ", failing));
         await_traffic(hosts, 2, failing, 2'000'000);
       }
+    }));
+  });
+}
+
+TEST_CASE("short messages go back to their first network after a failover, and describe follows them", "[hosts]") {
+  on_hosts(3, "10.1.0.", [](const network& hosts) {
+    hosts.add_network("second", "10.2.0.");
+    const auto body = [](rondo::communicator& world, const std::atomic<bool>& over) {
+      sum_until(world, over, 1000);
+      expect(world.describe().find("data goes over wire (10.1.0.") != std::string::npos, world.describe());
+      expect(world.describe().find("second") == std::string::npos, world.describe());
+    };
+    expect_all(run_disturbed(hosts, {1, 2}, {.liveness = 4s}, body, [&] {
+      await_traffic(hosts, 2, "wire", 500'000);
+      hosts.ip(0, "link set port2 nomaster");
+      await_traffic(hosts, 2, "second", 500'000);
+      hosts.ip(0, "link set port2 master wire");
+      await_traffic(hosts, 2, "wire", 2'000'000);
+    }));
+  });
+}
+
+TEST_CASE("a rank with few descriptors left, or none, is harmed neither by striping nor by a stranger", "[hosts]") {
+  const std::size_t left = GENERATE(0U, 4U);
+  on_hosts(2, "10.1.0.", [&](const network& hosts) {
+    namespace os = rondo::detail::os;
+    const milestone exhausted;
+    const auto body = [&](rondo::communicator& world, const std::atomic<bool>& over) {
+      world.barrier();
+      const rlimit few{128, 128};
+      expect(::setrlimit(RLIMIT_NOFILE, &few) == 0);
+      std::vector<os::descriptor> taken;
+      while (os::descriptor one = os::reserve_descriptor()) taken.push_back(std::move(one));
+      taken.resize(taken.size() - left);
+      exhausted.reach();
+      sum_long_buffers(world, over);
+    };
+    expect_all(run_disturbed(hosts, {0, 1}, {.ports = "7000"}, body, [&] {
+      exhausted.await(2);
+      limit_rate(hosts, 1, "wire", "100mbit");
+      hosts.run(0, "bash -c 'echo hello >/dev/tcp/10.1.0.2/7000'");
+      await_traffic(hosts, 1, "wire", 20'000'000);
     }));
   });
 }

@@ -42,6 +42,24 @@ TEST_CASE("ranks that wait at the rendezvous keep their places through a reset",
   });
 }
 
+TEST_CASE("start-up outlasts an altered byte from the rendezvous, and a host that is unreachable at first", "[hosts]") {
+  const std::string fault = GENERATE("tcp sport 29400 ip length 79 quota until 100 bytes @th,320,8 set 0x55",
+                                     "tcp flags syn reject with icmp type host-unreachable");
+  on_hosts(2, "10.1.0.", [&](const network& hosts) {
+    hosts.filter(1, fault);
+    expect_all(run_job(as::processes, 4, [&](const rondo::job& local) {
+      if (local.rank() == 3) {
+        std::this_thread::sleep_for(1s);
+        return hosts.clear_filter(1);
+      }
+      if (local.rank() == 2) std::this_thread::sleep_for(500ms);
+      hosts.join(local.rank() % 2);
+      rondo::communicator world{rondo::job::at("10.1.0.1:29400", local.rank(), 3), {.secret = "test"}};
+      expect(world.allreduce(1) == 3);
+    }));
+  });
+}
+
 TEST_CASE("messages between ranks that are no neighbours wait out a gap", "[hosts]") {
   on_hosts(3, "10.1.0.", [](const network& hosts) {
     const auto body = [](rondo::communicator& world, const std::atomic<bool>& over) {

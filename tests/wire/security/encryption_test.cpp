@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <linux/if_ether.h>
 
+#include <fstream>
 #include <list>
 #include <random>
 #include <rondo/os/socket.hpp>
@@ -173,6 +174,16 @@ TEST_CASE("bytes that are altered, repeated or replayed on the way never become 
       sum_until(world, *enough, 30'000);
       world.close();
     }));
+  });
+}
+
+TEST_CASE("the system's limit on the version of TLS does not keep a job from starting", "[hosts]") {
+  on_hosts(2, "10.1.0.", [](const network& hosts) {
+    const scratch_directory folder;
+    const std::string file = text(folder.path, "/openssl.cnf");
+    std::ofstream{file} << "openssl_conf=a\n[a]\nssl_conf=b\n[b]\nsystem_default=c\n[c]\nMaxProtocol=TLSv1.2\n";
+    const variable configuration{"OPENSSL_CONF", file};
+    expect_all(run_across(hosts, {0, 1}, {.timeout = 5s}, [](rondo::communicator& world) { world.barrier(); }));
   });
 }
 

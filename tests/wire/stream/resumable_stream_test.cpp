@@ -69,7 +69,7 @@ struct stream_end {
   std::uint64_t written = 0, received = 0;
 };
 
-struct stream_pair {
+struct joined_streams {
   void connect(std::size_t dialer, std::uint64_t number = 0, bool encrypted = false) {
     const wire::resumable_stream& from = ends.at(dialer).stream;
     const wire::connection_key key{.generation = number == 0 ? from.next_generation() : from.generation()};
@@ -83,7 +83,7 @@ struct stream_pair {
 
 void run_with_random_failures(unsigned seed, bool encrypted) {
   std::mt19937 random{seed};
-  stream_pair both;
+  joined_streams both;
   both.connect(0, 0, encrypted);
   for (int turn = 0; turn < 600; ++turn) {
     const std::size_t side = random() % 2;
@@ -120,7 +120,7 @@ TEST_CASE("a stream loses and repeats no byte, however its connections are repla
 }
 
 TEST_CASE("when both ends dial at once they keep the same connection, and a stale one displaces nothing") {
-  stream_pair both;
+  joined_streams both;
   const std::array generations{both.ends[0].stream.next_generation(), both.ends[1].stream.next_generation()};
   std::array connections{socket_pair(false), socket_pair(false)};
   const auto attach = [&](std::size_t side, std::size_t dialer) {
@@ -135,7 +135,7 @@ TEST_CASE("when both ends dial at once they keep the same connection, and a stal
 }
 
 TEST_CASE("a short write is done without any answer, and what is never acknowledged stays within the budget") {
-  stream_pair both;
+  joined_streams both;
   std::array sockets = socket_pair(false);
   both.ends[0].stream.attach({{}, std::move(sockets[0])});
   stream_end& writer = both.ends[0];

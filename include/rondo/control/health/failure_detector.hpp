@@ -77,7 +77,7 @@ class failure_detector {
     if (link.out_of_touch(now) >= mesh_.timing.refutation) link.last_troubled = now.awake;
 
     // Within a host there are no gaps and no partitions, so there is nothing to refute.
-    const bool gone = link.seems_gone();
+    const bool gone = link.seems_gone() && (link.closed_by_peer() || ranks_.same_network(link.rank) || !is_shut_out());
     const bool on_this_host = link.connected_once ? link.local : ranks_.same_network(link.rank);
     if (gone && on_this_host) return conclude_gone(link);
     if (link.local) {
@@ -94,6 +94,14 @@ class failure_detector {
     } else if (gone && now.awake - link.suspected->since > time_to_refute_end + (6 * link.round_trip())) {
       conclude_gone(link);
     }
+  }
+
+  // Whether a neighbour that has not been seen to end is refusing this rank. Other refusals may then be a firewall's
+  // too.
+  [[nodiscard]] bool is_shut_out() const {
+    return std::ranges::any_of(mesh_.links(), [](const control_link& link) {
+      return is_remote_neighbour(link) && !link.cut && link.is_refused() && !link.seems_gone();
+    });
   }
 
   void suspect(control_link& link, bool gone) {
@@ -166,9 +174,11 @@ class failure_detector {
           link.rank, {.doubtful_until = instant::max(), .unanswered = link.refused() == wire::refusals::none});
       return link.end();
     }
-    const char* const cause = link.connects_in_vain(mesh_.timing)
-                                  ? "\nConnections to it open, but longer packets are lost; check the network."
-                                  : "\nIt is frozen or cut off. To debug a stopped rank, set RONDO_LIVENESS=never.";
+    const char* cause = "\nIt is frozen or cut off. To debug a stopped rank, set RONDO_LIVENESS=never.";
+    if (link.connects_in_vain(mesh_.timing))
+      cause = "\nConnections to it open, but longer packets are lost; check the network.";
+    if (link.refused() != wire::refusals::none)
+      cause = "\nIts host refuses connections: it has died during a fault of the network, or a firewall is in the way.";
     report(link.rank, false, errc::unreachable,
            text("has been silent to ", ranks_.name(ranks_.rank()), " for ", to_string(link.out_of_touch(mesh_.now())),
                 cause));

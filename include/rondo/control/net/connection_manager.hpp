@@ -8,7 +8,9 @@
 #include <rondo/wire/connect/acceptor.hpp>
 #include <rondo/wire/connect/dialer.hpp>
 #include <rondo/wire/peer_table.hpp>
+#include <set>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -104,17 +106,19 @@ class connection_manager {
     for (const outgoing& c : dials_) c.dialer.watch(set, wake_at);
   }
 
+  [[nodiscard]] const std::vector<os::interface>& interfaces() const { return interfaces_; }
+
   // Such as "eth0 (10.0.0.1)", for one of this host's addresses.
   [[nodiscard]] std::string interface_with(const os::address& own) const {
     const os::interface* const found = os::find_interface(interfaces_, own);
     return found != nullptr ? text(found->name, " (", own.at(0).to_string(), ")") : own.at(0).to_string();
   }
 
-  // The interfaces by which connections for that purpose have left this host, in the order of their first use.
+  // The interfaces by which the newest connections for that purpose leave this host.
   [[nodiscard]] std::vector<std::string> interfaces_used(wire::purpose purpose) const {
     std::vector<std::string> names;
-    for (const auto& [used_for, name] : interfaces_used_)
-      if (used_for == purpose) names.push_back(name);
+    for (const auto& [used_for, peer, id, name] : interfaces_used_)
+      if (used_for == purpose && std::ranges::count(names, name) == 0) names.push_back(name);
     return names;
   }
 
@@ -138,11 +142,10 @@ class connection_manager {
       return dialer.key().purpose == purpose && dialer.key().peer == peer;
     }
 
-    // If every address fails at once, this host has no way to any. One that fails later may be in a gap of the network.
+    // An address that fails without a refusal may be in a gap of the network.
     [[nodiscard]] bool has_failed(interval timeout) const {
-      const interval waited = age.elapsed();
-      const bool hopeless = dialer.exhausted() && (dialer.refused() != wire::refusals::none || waited < 100ms);
-      return may_fail && (hopeless || dialer.rejected() || waited >= timeout);
+      const bool hopeless = dialer.exhausted() && (dialer.refused() != wire::refusals::none || !dialer.has_routes());
+      return may_fail && (hopeless || dialer.rejected() || age.elapsed() >= timeout);
     }
   };
 
@@ -150,8 +153,12 @@ class connection_manager {
     const os::descriptor& socket = c.socket.descriptor();
     if (c.key.purpose > wire::purpose::tcp || !wire::leaves_host(socket)) return;
     if (c.key.purpose == wire::purpose::tcp) os::keep_alive(socket, wire::keep_alive_period(liveness_));
-    std::pair use{c.key.purpose, interface_with(os::own_address(socket))};
-    if (std::ranges::count(interfaces_used_, use) == 0) interfaces_used_.push_back(std::move(use));
+    // A stream's first connection replaces all of its earlier ones.
+    auto earlier = interfaces_used_.lower_bound({c.key.purpose, c.key.peer, 0, ""});
+    while (!c.key.is_further_subflow() && earlier != interfaces_used_.end() &&
+           std::get<wire::purpose>(*earlier) == c.key.purpose && std::get<int>(*earlier) == c.key.peer)
+      earlier = interfaces_used_.erase(earlier);
+    interfaces_used_.emplace(c.key.purpose, c.key.peer, c.key.id, interface_with(os::own_address(socket)));
   }
 
   [[nodiscard, gnu::cold]] error explain(const wire::dialer& dialer) const {
@@ -179,7 +186,7 @@ class connection_manager {
 
   std::list<outgoing> dials_;
   std::vector<wire::connection> ready_;
-  std::vector<std::pair<wire::purpose, std::string>> interfaces_used_;
+  std::set<std::tuple<wire::purpose, int, std::uint64_t, std::string>> interfaces_used_;  // after a connection's key
 };
 
 }  // namespace rondo::detail

@@ -78,8 +78,14 @@ class mesh {
 
   // Gives a connection to its link, unless it fits nowhere.
   [[gnu::cold]] void adopt(wire::connection connection) {
-    control_link* const link = find_or_accept(connection.key);
+    const bool is_exit_watch = (connection.key.id & exit_watch::id_bit) != 0;
+    control_link* const link = is_exit_watch ? find(connection.key.peer, connection.key.id & ~exit_watch::id_bit)
+                                             : find_or_accept(connection.key);
     if (link == nullptr) return connection.socket.abandon();
+    if (is_exit_watch) {
+      link->attach_exit_watch(std::move(connection), timing);
+      return send_heartbeat(*link);
+    }
     const bool first = !link->connected_once;
     link->attach(std::move(connection), now_);
     greet(*link, first);
@@ -120,9 +126,10 @@ class mesh {
   }
 
   // Reads all links, mends them and sends heartbeats. `elapsed` is the time for which this rank has been running since
-  // the last call. Returns whether a block of the allgather has arrived.
+  // the last call. Returns whether start-up has come further.
   [[gnu::cold]] bool advance(interval elapsed, const gossip_handler& on_gossip) {
     advance_clock(elapsed);
+    const bool was_ready = is_ready();
     bool block_arrived = false;
     for (auto link = links_.begin(); link != links_.end();) {
       note_gap(*link);
@@ -137,13 +144,16 @@ class mesh {
       for (control_link& link : links_) send_heartbeat(link);
       next_heartbeat_ = now_.real + timing.heartbeat;
     }
-    return block_arrived;
+    return block_arrived || is_ready() != was_ready;
   }
 
   void watch(os::poll_set& set, instant& wake_at) const {
     for (const control_link& link : links_) link.watch(set, wake_at);
     wake_at = std::min(wake_at, next_heartbeat_);
   }
+
+  // Whether the end of any neighbour would be proved.
+  [[nodiscard]] bool is_ready() const { return std::ranges::none_of(links_, &control_link::awaits_exit_watch); }
 
   // Whether every neighbour that may still need this rank's messages has them.
   [[nodiscard]] bool delivered() const {
@@ -169,14 +179,20 @@ class mesh {
   }
 
   control_link& add_link(int peer, std::uint64_t id, role used_as) {
+    const bool opened_here = std::cmp_equal((id >> hop_bits) % (1 << rank_bits), ranks_.rank());
     return links_.emplace_back(pool_, ranks_.rank(), wire::connection_key{wire::purpose::control, peer, id}, used_as,
-                               now_);
+                               opened_here, now_);
+  }
+
+  control_link* find(int peer, std::uint64_t id) {
+    for (control_link& link : links_)
+      if (link.rank == peer && link.id == id) return &link;
+    return nullptr;
   }
 
   // A new link is accepted only once, so a probe that has been closed is not resumed.
   control_link* find_or_accept(const wire::connection_key& key) {
-    for (control_link& link : links_)
-      if (link.rank == key.peer && link.id == key.id) return &link;
+    if (control_link* const known = find(key.peer, key.id)) return known;
     const std::uint64_t hop = key.id % (1 << hop_bits);
     const std::uint64_t serial = key.id >> (hop_bits + rank_bits);
     if (hop < probe_hop || key.id != link_id(key.peer, hop, serial)) return nullptr;

@@ -46,6 +46,7 @@ struct job_context {
     control->start([this] { messages.drain(); });
     const std::shared_ptr<void> server = std::move(rendezvous);
     hosts = find_hosts(*control, *world);
+    control->await(*world, [&] { return control->mesh_is_ready(); });
     const std::scoped_lock guard{messages.lock};
     messages.remote = factory.make(context.emplace(config, *control, *world, hosts));
     transport_name = messages.remote->name();

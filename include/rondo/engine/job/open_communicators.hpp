@@ -104,8 +104,12 @@ class open_communicators final : public os::exit_listener {
 
   // Closing a socket may discard data that a send has already reported as sent.
   void await_delivery(const comm_state& last) {
-    for (const stopwatch waited; !transport_.delivered() && waited.elapsed() < patience(last);)
-      os::sleep_for(std::clamp<interval>(waited.elapsed() / 8, 50us, 10ms));
+    std::size_t progress = 0;
+    for (stopwatch stalled; !transport_.delivered() && stalled.elapsed() < patience(last);) {
+      os::sleep_for(std::clamp<interval>(stalled.elapsed() / 8, 50us, 10ms));
+      const std::size_t now = control_ && !last.health.failed() ? control_->ticks_with_progress() : 0;
+      if (std::exchange(progress, now) != now) stalled = stopwatch{};
+    }
   }
 
   void leave_job(const comm_state& last) {

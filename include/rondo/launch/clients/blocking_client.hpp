@@ -53,6 +53,22 @@ inline os::descriptor connect_with_retry(const host_port& at, std::string_view n
   }
 }
 
+// What a client throws when its connection fails, as opposed to being closed by the server.
+struct connection_failure : error {
+  using error::error;
+};
+
+// Repeats `request` on a new connection for as long as that fails. `reconnect` returns false if the server has gone.
+auto resuming(const settings& config, auto request, auto reconnect) {
+  for (startup_wait wait{config};; wait.pause()) {
+    try {
+      return request();
+    } catch (const connection_failure&) {
+      if (wait.overdue() || !reconnect()) throw;
+    }
+  }
+}
+
 // Does not own the socket. That may be a blocking one shared with an MPI library, so each call passes MSG_DONTWAIT and
 // the socket's flags stay as they are.
 class blocking_client {
@@ -61,10 +77,11 @@ class blocking_client {
       : socket_{socket}, name_{std::move(name)}, config_{config} {}
 
   // A closed connection is no error here. The next receive reports it.
-  void send(std::string_view bytes) const {
+  void send(std::string_view bytes) {
     for (startup_wait wait{config_}; !bytes.empty();) {
       const os::io_result sent =
           os::to_io_result(::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT));
+      failed_ |= !sent && errno != EPIPE;
       if (sent == 0) pause(wait, POLLOUT);
       bytes.remove_prefix(sent.value_or(bytes.size()));
     }
@@ -76,6 +93,7 @@ class blocking_client {
     for (startup_wait wait{config_};; pause(wait, POLLIN)) {
       const os::io_result received =
           os::to_io_result(::recv(socket_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT));
+      failed_ |= !received && errno != EPIPE;
       received_.append(buffer.data(), received.value_or(0));
       if (received_.size() > max_reply_bytes) throw_protocol_error(received_);
       closed_by_server_ = !received;
@@ -99,6 +117,7 @@ class blocking_client {
   std::string receive_until_close() {
     while (receive_more()) {
     }
+    throw_if_failed();
     return receive(received_.size());
   }
 
@@ -112,7 +131,13 @@ class blocking_client {
   static constexpr std::size_t max_reply_bytes = 1 << 28;
 
   void require_more() {
-    if (!receive_more()) fail(errc::bootstrap, name_, " hung up during start-up");
+    if (receive_more()) return;
+    throw_if_failed();
+    fail(errc::bootstrap, name_, " hung up during start-up");
+  }
+
+  void throw_if_failed() const {
+    if (failed_) throw connection_failure{errc::bootstrap, text(name_, " hung up during start-up, or was cut off")};
   }
 
   void pause(startup_wait& wait, int events) const {
@@ -126,7 +151,7 @@ class blocking_client {
   const os::descriptor& socket_;
   std::string name_, received_;
   const settings& config_;
-  bool closed_by_server_ = false;
+  bool closed_by_server_ = false, failed_ = false;
 };
 
 }  // namespace rondo::detail

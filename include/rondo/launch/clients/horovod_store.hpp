@@ -30,10 +30,11 @@ namespace rondo::detail {
 
 inline peer_info_exchange by_http_store(const host_port& at, int rank, int size) {
   return [=](const settings& config, const std::string& peer_info) {
-    const auto set = [&](const std::string& key, const std::string& value) {
-      http_store_request(at, "PUT", key, value, config);
+    const auto request = [&](std::string_view method, const std::string& key, const std::string& value) {
+      return resuming(config, [&] { return http_store_request(at, method, key, value, config); }, [] { return true; });
     };
-    const auto get = [&](const std::string& key) { return http_store_request(at, "GET", key, "", config); };
+    const auto set = [&](const std::string& key, const std::string& value) { request("PUT", key, value); };
+    const auto get = [&](const std::string& key) { return request("GET", key, ""); };
     return by_store{rank, size, set, get}(config, peer_info);
   };
 }

@@ -31,10 +31,10 @@ class torch_store {
       socket_ = must_exist ? connect_with_retry(at, name, config) : try_connect(at, startup_wait{config}, failure);
       if (!socket_) return false;
       opcode_offset_ = validates ? 1 : 0;
-      blocking_client& client = client_.emplace(socket_, name, config);
-      client.send(std::string{"\x00\xce\xf7\x85\x3c", validates ? 5U : 0U} + std::string(4, opcode_byte(count_keys)));
-      if (!client.receive_more()) continue;
-      client.receive(4 * sizeof(std::uint64_t));
+      client_.emplace(socket_, name, config)
+          .send(std::string{"\x00\xce\xf7\x85\x3c", validates ? 5U : 0U} + std::string(4, opcode_byte(count_keys)));
+      if (!client().receive_more()) continue;
+      client().receive(4 * sizeof(std::uint64_t));
       return true;
     }
     if (must_exist) fail(errc::bootstrap, name, " hung up, so it speaks neither of the protocols that rondo knows");
@@ -45,19 +45,14 @@ class torch_store {
 
   // The start-up exchange through this store, valid while this object lives. Runs may share a store, so each has its
   // own key `prefix`.
-  [[nodiscard, gnu::cold]] by_store make_exchange(int rank, int size, const std::string& prefix) {
-    blocking_client& client = client_.value();  // NOLINT(bugprone-unchecked-optional-access): `connect` has succeeded
-    const auto set = [=, this, &client](const std::string& key, const std::string& value) {
-      client.send(opcode_byte(set_key) + encode_string(prefix + key) + encode_string(value));
+  [[nodiscard, gnu::cold]] by_store make_exchange(int rank, int size, const std::string& prefix, const host_port& at,
+                                                  const settings& config) {
+    const auto reconnect = [=, this, &config] { return connect(at, false, config); };
+    const auto set = [=, this, &config](const std::string& key, const std::string& value) {
+      resuming(config, [&] { write(prefix + key, value); }, reconnect);
     };
-    const auto get = [=, this, &client](const std::string& key) -> std::optional<std::string> {
-      // A `get` would block until the key exists, so check for it first.
-      client.send(opcode_byte(check_keys) + encode_u64(1) + encode_string(prefix + key));
-      if (client.receive(1)[0] != 0) return std::nullopt;
-      client.send(opcode_byte(get_key) + encode_string(prefix + key));
-      std::uint64_t length = 0;
-      std::memcpy(&length, client.receive(sizeof length).data(), sizeof length);
-      return client.receive(length);
+    const auto get = [=, this, &config](const std::string& key) {
+      return resuming(config, [&] { return read(prefix + key); }, reconnect);
     };
     return {rank, size, set, get};
   }
@@ -69,6 +64,29 @@ class torch_store {
   [[nodiscard]] char opcode_byte(operation which) const { return static_cast<char>(which + opcode_offset_); }
   static std::string encode_u64(std::uint64_t value) { return {reinterpret_cast<const char*>(&value), sizeof value}; }
   static std::string encode_string(const std::string& bytes) { return encode_u64(bytes.size()) + bytes; }
+
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `connect` has succeeded
+  blocking_client& client() { return client_.value(); }
+
+  bool has(const std::string& key) {
+    client().send(opcode_byte(check_keys) + encode_u64(1) + encode_string(key));
+    return client().receive(1)[0] == 0;
+  }
+
+  // A `set` has no reply, so that of the next request shows that it has arrived.
+  void write(const std::string& key, const std::string& value) {
+    client().send(opcode_byte(set_key) + encode_string(key) + encode_string(value));
+    has(key);
+  }
+
+  // A `get` would block until the key exists.
+  std::optional<std::string> read(const std::string& key) {
+    if (!has(key)) return std::nullopt;
+    client().send(opcode_byte(get_key) + encode_string(key));
+    std::uint64_t length = 0;
+    std::memcpy(&length, client().receive(sizeof length).data(), sizeof length);
+    return client().receive(length);
+  }
 
   os::descriptor socket_;
   std::optional<blocking_client> client_;

@@ -33,6 +33,7 @@ struct rendezvous_client {
       connection.send(wire::pack(rendezvous_request::join, size, rank, peer_info) + identity.pack());
       if (auto peer_infos = await_peer_infos(connection, config, wait, admitted)) return *std::move(peer_infos);
       if ((admitted && (is_local || connection.socket.closed_by_peer())) || wait.overdue()) throw_server_gone();
+      connection.socket.abandon();
     }
   }
 

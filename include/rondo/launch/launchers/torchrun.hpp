@@ -39,7 +39,7 @@ inline bool is_master_pod() {
     torch_store store;
     try {
       if (store.connect(master, has_agent_store, config))
-        return store.make_exchange(rank, size, text("/", run, "/"))(config, peer_info);
+        return store.make_exchange(rank, size, text("/", run, "/"), master, config)(config, peer_info);
     } catch (const error&) {
       // A store that closed during the join was that of a process group which rank 0 had yet to destroy.
       if (has_agent_store || !store.closed_by_server()) throw;

@@ -87,7 +87,7 @@ class tcp_link final : public byte_stream {
     note_altered_bytes();
     if (peer_has_gone_ || !stream_.attach(std::move(fresh), number) || number != 0) return;
     stop_dialing();
-    subflows_.start_afresh();
+    subflows_.start_afresh(*stream_.primary());
     dials_at_once_ = is_lower_ && was_in_use;
     connection_age_ = {};
     ++connections_in_stall_;
@@ -140,9 +140,8 @@ class tcp_link final : public byte_stream {
         request.retry_period =
             std::max<interval>(std::clamp<interval>(liveness_ / 16, 100ms, 500ms), 4 * stream_.round_trip());
       // A path may let connections open and yet lose their data, so each further try starts with another address.
-      if (!request.routes.empty() && !request.routes.front().loopback())
-        std::ranges::rotate(request.routes,
-                            request.routes.begin() + (connections_in_stall_ % std::ssize(request.routes)));
+      if (auto& routes = request.routes; !routes.empty() && !routes.front().loopback())
+        std::rotate(routes.begin(), routes.begin() + (connections_in_stall_ % std::ssize(routes)), routes.end());
       connections.keep_dialing(request);
     });
   }

@@ -1,4 +1,4 @@
-// Decides when a TCP stream gets more subflows, and dials them.
+// Decides when a TCP stream gets more subflows, or goes back to its first route after a failover, and dials for that.
 //
 // A stream is striped once it is seen to be limited by the network: the kernel holds data that it cannot send yet,
 // though the receiver has room. It then gets eight connections, spread over the peer's interfaces, since clouds and
@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <rondo/transport/context.hpp>
 #include <rondo/wire/connect/interface_choice.hpp>
 #include <rondo/wire/stream/resumable_stream.hpp>
@@ -21,7 +22,12 @@ class subflow_manager {
       : job_{job}, peer_{peer}, striped_peers_{striped_peers} {}
 
   // For a new generation, which has only its primary connection.
-  void start_afresh() {
+  void start_afresh(const wire::subflow& primary) {
+    const bool was_away = std::exchange(is_away_, first_route_ && first_route_ != primary.peer_address.at(0));
+    if (!first_route_) first_route_ = primary.peer_address.at(0);
+    // A route that keeps failing is gone back to later each time.
+    if (was_away && !is_away_) until_return_ = std::min<interval>(4 * until_return_, 1h);
+    age_ = {};
     last_ = {};
     dialing_ = false;
     until_next_step_ = {};
@@ -38,7 +44,9 @@ class subflow_manager {
       stream.ask_for_subflows();
       stream.flush();
     }
-    if (!wanted_ || !stream.peer_wants_subflows() || job_.rank() > peer_) return;
+    age_ += elapsed;
+    const bool stripes = wanted_ && stream.peer_wants_subflows();
+    if (job_.rank() > peer_ || !(stripes || (is_away_ && age_ >= until_return_))) return;
 
     // An interface that does not answer is tried again, less and less often.
     until_next_step_ -= elapsed;
@@ -47,7 +55,8 @@ class subflow_manager {
     until_next_step_ = dialing_ ? 3s : std::exchange(pause_, std::min<interval>(2 * pause_, 1min));
     job_.control.with_connections([&](connection_manager& connections) {
       connections.cancel_dials(wire::purpose::tcp, peer_);
-      if (dialing_) dial_missing(stream, connections);
+      if (dialing_ && stripes) dial_missing(stream, connections);
+      if (dialing_ && !stripes) dial_first_route(stream, connections);
     });
   }
 
@@ -65,11 +74,17 @@ class subflow_manager {
     return sightings_ >= 2;
   }
 
+  void dial_first_route(const wire::resumable_stream& stream, connection_manager& connections) const {
+    wire::dial_request request = connections.request_for({wire::purpose::tcp, peer_, 0, stream.next_generation()});
+    std::erase_if(request.routes, [&](const os::address& each) { return each.at(0) != first_route_; });
+    connections.keep_dialing(request);
+  }
+
   void dial_missing(const wire::resumable_stream& stream, connection_manager& connections) const {
     wire::dial_request request =
         connections.request_for({wire::purpose::tcp, peer_, 0, stream.generation()}, stream.primary()->peer_address);
     if (request.routes.empty()) return;
-    std::vector<os::interface> own = os::list_interfaces();
+    std::vector<os::interface> own = connections.interfaces();
     std::erase_if(own, [&](const os::interface& each) { return !os::selecting_rule(each, job_.config.interface); });
     std::vector<os::address> routes{request.routes.front()};
     for (const os::address& more : wire::further_routes(job_.control.ranks()[peer_].contact, routes.front(), own))
@@ -89,6 +104,10 @@ class subflow_manager {
   int sightings_ = 0;
   bool wanted_ = false, dialing_ = false;
   interval until_next_step_{}, pause_ = first_pause;
+
+  std::optional<os::address> first_route_;
+  bool is_away_ = false;  // the primary connection takes another route
+  interval age_{}, until_return_ = first_pause;
 };
 
 }  // namespace rondo::detail

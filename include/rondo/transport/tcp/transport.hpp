@@ -93,6 +93,7 @@ class tcp_transport {
     for (peer_stream* const s : all_) {
       tcp_link& link = link_of(*s);
       if (!link.maintain(elapsed, s->out.wants_to_write(), s->wants_to_read())) continue;
+      if (!link.delivered()) control_.note_progress();
       // Messages that wait behind a long one are not stuck. A stream of short ones holds up nothing.
       if (s->in.in_mid_frame() || link.unacknowledged() > long_backlog) {
         s->in.note_progress();

@@ -4,8 +4,6 @@
 // stranger. A process holds only a few of those, and none when it is short of descriptors.
 #pragma once
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <atomic>
 #include <list>
@@ -32,19 +30,18 @@ class acceptor {
   // Accepts new clients, continues their handshakes, and appends the connections that are now authenticated.
   void advance(std::vector<connection>& authenticated) {
     if (!inbox_) return;
+    cannot_accept_ = false;
     for (const std::shared_ptr<listener>& source : listeners_)
-      for (std::size_t i = 0; i < max_pending / 4; ++i) {
-        os::descriptor socket = accept(source->socket);
-        if (!socket) break;
-        admit(source, std::move(socket));
-      }
+      for (std::size_t i = 0; i < max_pending / 4; ++i)
+        if (!accept(source)) break;
     pending_.remove_if([&](client& each) { return !continue_handshake(each); });
     for (connection& each : inbox_->take_all()) authenticated.push_back(std::move(each));
   }
 
   void watch(os::poll_set& set) const {
     if (inbox_) inbox_->watch(set);
-    for (const std::shared_ptr<listener>& each : listeners_) os::watch(set, each->socket);
+    if (!cannot_accept_)
+      for (const std::shared_ptr<listener>& each : listeners_) os::watch(set, each->socket);
     for (const client& each : pending_) each.link.watch(set);
   }
 
@@ -61,12 +58,12 @@ class acceptor {
     listeners_.clear();
     pending_.clear();
     inbox_.reset();
+    reserve_ = {};
   }
 
  private:
   static constexpr std::size_t max_pending = 64;
   static constexpr int max_strangers = 4;
-  static constexpr rlim_t spare_descriptors = 16;
 
   static inline std::atomic<int> strangers_ = 0;  // in all of the process's acceptors
 
@@ -92,9 +89,10 @@ class acceptor {
 
   void admit(const std::shared_ptr<listener>& source, os::descriptor socket) {
     const bool same_user = is_same_user(socket);
-    const bool descriptors_are_short = is_among_last(socket);
+    const bool descriptors_are_short = os::is_among_last(socket);
     client fresh{.source = source, .link = {secure_socket{std::move(socket)}, max_handshake_bytes}};
     if (!continue_handshake(fresh)) return;
+    if (descriptors_are_short && fresh.key.is_further_subflow()) return fresh.link.socket.abandon();
     if (!fresh.verified && !same_user) {
       if (strangers_ >= max_strangers) drop_oldest([](const client& each) { return each.counted != nullptr; });
       if (strangers_ >= max_strangers || descriptors_are_short) return;
@@ -106,13 +104,6 @@ class acceptor {
     pending_.push_back(std::move(fresh));
   }
 
-  // The kernel gives out the lowest free number, so a high one shows that few are left.
-  static bool is_among_last(const os::descriptor& socket) {
-    rlimit limit{};
-    return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
-           static_cast<rlim_t>(socket.get()) + spare_descriptors >= limit.rlim_cur;
-  }
-
   static bool is_unverified(const client& each) { return !each.verified; }
 
   bool drop_oldest(bool (*qualifies)(const client&)) {
@@ -122,13 +113,29 @@ class acceptor {
     return true;
   }
 
-  // Running out of descriptors is an error only if no client without a valid hello is left to drop.
-  os::descriptor accept(const os::descriptor& listening) {
+  // Returns false if no client was waiting.
+  bool accept(const std::shared_ptr<listener>& source) {
     for (;;) {
-      os::descriptor socket = os::accept(listening);
-      if (socket || (errno != EMFILE && errno != ENFILE) || !os::is_ready(listening)) return socket;
-      if (!drop_oldest(is_unverified)) os::fail_to("accept a connection", EMFILE);
+      if (os::descriptor socket = os::accept(source->socket)) {
+        admit(source, std::move(socket));
+        return true;
+      }
+      if ((errno != EMFILE && errno != ENFILE) || !os::is_ready(source->socket)) return false;
+      if (!drop_oldest(is_unverified)) return turn_away(source);
     }
+  }
+
+  // With no descriptor left, the reserved one serves to see who is there. It is an error only if the job needs them.
+  bool turn_away(const std::shared_ptr<listener>& source) {
+    reserve_ = {};
+    client c{.source = source, .link = {secure_socket{os::accept(source->socket)}, max_handshake_bytes}};
+    cannot_accept_ = !c.link.socket;
+    const bool is_needed = !cannot_accept_ && (is_same_user(c.link.socket.descriptor()) ||
+                                               (continue_handshake(c) && c.verified && !c.key.is_further_subflow()));
+    c.link.socket.abandon();
+    reserve_ = os::reserve_descriptor();
+    if (is_needed) os::fail_to("accept a connection", EMFILE);
+    return !cannot_accept_;
   }
 
   // Returns false once the handshake is over, whether or not it has succeeded.
@@ -246,6 +253,8 @@ class acceptor {
   listeners listeners_;
   std::shared_ptr<inbox> inbox_;  // null once it is closed
   std::list<client> pending_;
+  os::descriptor reserve_ = os::reserve_descriptor();
+  bool cannot_accept_ = false;  // another thread has taken even that, so clients wait for the next `advance`
   std::string last_refusal_;
 };
 

@@ -42,6 +42,9 @@ inline interval keep_alive_period(interval liveness) { return std::clamp<interva
 
 class dialer {
  public:
+  // Control traffic goes in segments that fit any path, so that ranks still hear each other where the MTU is wrong.
+  static constexpr int small_segment = 1200;
+
   dialer(const dial_request& request, credentials self)
       : self_{std::move(self)},
         acceptor_{request.acceptor},
@@ -75,6 +78,8 @@ class dialer {
 
   [[nodiscard]] const connection_key& key() const { return key_; }
 
+  [[nodiscard]] bool has_routes() const { return !attempts_.empty(); }
+
   // Whether the last try at every address has failed outright.
   [[nodiscard]] bool exhausted() const { return std::ranges::all_of(attempts_, &attempt::failed); }
 
@@ -83,9 +88,6 @@ class dialer {
     return std::ranges::all_of(attempts_, &attempt::refused) ? refusals::all : refusals::some;
   }
   [[nodiscard]] bool refused_at_first_route() const { return !attempts_.empty() && attempts_.front().refused; }
-  [[nodiscard]] bool refused_at(const os::address& route) const {
-    return std::ranges::any_of(attempts_, [&](const attempt& a) { return a.to == route && a.refused; });
-  }
 
   [[nodiscard]] const std::optional<rejection>& rejected() const { return rejection_; }
 
@@ -105,9 +107,6 @@ class dialer {
   enum class outcome : std::uint8_t { interrupted, failed, refused };
 
   static constexpr interval stagger = 100ms;
-
-  // Control traffic goes in segments that fit any path, so that ranks still hear each other where the MTU is wrong.
-  static constexpr int small_segment = 1200;
 
   struct attempt {
     os::address to;
@@ -129,6 +128,7 @@ class dialer {
     if (a.tries == 0) next_start_ = clock::now() + stagger;
     ++a.tries;
     a.at = stage::connecting;
+    if (key_.is_further_subflow() && os::is_among_last(os::reserve_descriptor())) return stop_on(a, EMFILE);
     os::socket_result started = os::start_connecting(a.to, key_.purpose == purpose::tcp ? 0 : small_segment);
     if (!started.socket) return stop_on(a, started.problem);
     a.link = {secure_socket{std::move(started.socket)}, max_handshake_bytes};

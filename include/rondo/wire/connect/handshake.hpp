@@ -45,6 +45,9 @@ struct connection_key {
 
   // Whether the connection carries no data, and only asks the acceptor to dial back.
   [[nodiscard]] bool is_connect_request() const { return purpose == purpose::shm && id != 0; }
+
+  // Whether it only adds to a stream's first connection, so that the job can do without it.
+  [[nodiscard]] bool is_further_subflow() const { return purpose == purpose::tcp && id != 0; }
 };
 
 struct connection {

@@ -56,17 +56,18 @@ inline std::vector<os::address> addresses_towards(const interface_hints& hints) 
     });
   };
 
-  std::vector<offered_interface> offered;
-  for (const os::interface& each : outward)
-    if (is_routable(each) || !has_routable || leads_to_meeting(each))
-      offered.push_back({each, os::link_speed(each.name)});
   const auto order = [&](const offered_interface& each) {
     const bool named = leads_to_meeting(each.device);
     const std::int64_t speed = each.megabits == 0 && named ? 10'000 : each.megabits;
     return std::tuple{os::selecting_rule(each.device, config.interface), -speed, each.device.name != hints.nearest,
                       !named, each.device.is_tunnel};
   };
-  std::ranges::stable_sort(offered, {}, order);
+  std::vector<offered_interface> offered;
+  for (const os::interface& each : outward) {
+    if (!is_routable(each) && has_routable && !leads_to_meeting(each)) continue;
+    const offered_interface next{each, os::link_speed(each.name)};
+    offered.insert(std::ranges::upper_bound(offered, order(next), {}, order), next);
+  }
   if (offered.size() <= max_offered) return offered;
   const auto named = std::ranges::find_if(offered, leads_to_meeting, &offered_interface::device);
   if (named - offered.begin() >= std::ptrdiff_t{max_offered} && named != offered.end())

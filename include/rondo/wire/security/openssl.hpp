@@ -46,7 +46,8 @@ class openssl {
   };
 
   static constexpr int bio_source_sink = 0x400, bio_flush = 11, bio_retry_read = 0x01 | 0x08;
-  static constexpr int set_min_protocol = 123, set_groups_list = 92, tls_1_3 = 0x0304, verify_peer = 1;
+  static constexpr int set_min_protocol = 123, set_max_protocol = 124, set_groups_list = 92, tls_1_3 = 0x0304,
+                       verify_peer = 1;
   static constexpr int set_read_ahead = 41, set_session_cache_mode = 44, x25519 = 1034;
 
   using client_key_callback = unsigned(void* ssl, const char* hint, char* identity, unsigned max_identity,

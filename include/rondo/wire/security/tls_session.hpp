@@ -98,6 +98,7 @@ class tls_session {
           bio_method{library.BIO_meth_new(openssl::bio_source_sink, "rondo")} {
       if (context == nullptr || bio_method == nullptr ||
           library.SSL_CTX_ctrl(context, openssl::set_min_protocol, openssl::tls_1_3, nullptr) != 1 ||
+          library.SSL_CTX_ctrl(context, openssl::set_max_protocol, openssl::tls_1_3, nullptr) != 1 ||
           library.SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") != 1)
         fail(errc::bootstrap, "OpenSSL does not offer TLS 1.3 with AES-128-GCM; check its configuration");
       // One small key share keeps a client's hello in one packet. In FIPS mode this fails, and the default stays.

@@ -104,7 +104,7 @@ class secure_socket {
     for (const iovec& buffer : buffers) offered += buffer.iov_len;
     const std::size_t max_bytes =
         offered <= 9 * record ? offered : 8 * record;  // so that the output stays in the cache
-    std::array<std::byte, record> gathered;
+    std::array<std::byte, tls_session::record_bytes> gathered;
     std::size_t used = 0;
     std::size_t total = 0;
     bool good = true;
