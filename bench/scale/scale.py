@@ -53,10 +53,12 @@ class Bench:
 
 
 def link_rate(b: Bench, hosts: list[int], collective: str, security: str = "") -> float:
-    """Bytes a second on a host's links, for 64 MiB."""
+    """Bytes a second on a host's links, for 64 MiB, as the median of three jobs."""
     share = (len(hosts) - 1) / len(hosts)
     factor = {"allreduce": 2 * share, "broadcast": 1}.get(collective, share)
-    micros = b.microseconds(hosts, collective, 64 * MIB, "-n4", "-w2", "-z1", security=security)
+    micros = statistics.median(
+        b.microseconds(hosts, collective, 64 * MIB, "-n4", "-w2", "-z1", security=security) for _ in range(3)
+    )
     return factor * 64 * MIB / micros * 1e6
 
 

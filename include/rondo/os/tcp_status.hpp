@@ -18,6 +18,7 @@ struct tcp_status {
   bool retransmitting = false;  // a segment or a window probe has gone unanswered
   interval round_trip{}, least_round_trip{};
   std::uint64_t bytes_unsent = 0, bytes_in_flight = 0;
+  std::uint64_t pacing_rate = 0;  // the most bytes a second that congestion control allows
 
   // Totals since the connection was opened.
   std::uint64_t segments_out = 0, segments_in = 0, bytes_acknowledged = 0;
@@ -44,6 +45,7 @@ struct tcp_status {
             .least_round_trip = std::min(time(148, 4), time(68, 4)),
             .bytes_unsent = field(144, 4),
             .bytes_in_flight = field(24, 4) * field(16, 4),
+            .pacing_rate = field(104, 8),
             .segments_out = field(136, 4),
             .segments_in = field(140, 4),
             .bytes_acknowledged = field(120, 8),

@@ -1,6 +1,6 @@
 // Chooses the subflow for each stripe of a long write: the one on which it will arrive first, going by the kernel's
-// queue and by the rate that the subflow's route has shown. The receiver reads stripes in order, so one on a slow route
-// would hold up all the others.
+// queue, by the rate that the subflow's route has shown, and by the rate that congestion control allows it. The
+// receiver reads stripes in order, so one on a slow subflow would hold up all the others.
 //
 // A route is a pair of addresses. Several subflows on one route gain only if something limits each flow, and otherwise
 // cost a little. So the stream tries one for each route, then all of them, and keeps to the faster for a while.
@@ -123,7 +123,9 @@ class stripe_scheduler {
     const flow& f = flows_[number];
     const route& r = routes_[f.route];
     if (!r.tried && f.route != 0 && (f.route != number || f.queued >= stripe_bytes)) return forever.count();
-    return (1 + (static_cast<double>(f.queued) / stripe_bytes)) * (is_slow(r) ? top_rate_ / r.rate() : 1);
+    double slowness = is_slow(r) ? top_rate_ / r.rate() : 1;
+    if (f.now.pacing_rate != 0) slowness = std::max(slowness, top_rate_ / static_cast<double>(f.now.pacing_rate));
+    return (1 + (static_cast<double>(f.queued) / stripe_bytes)) * slowness;
   }
 
   std::array<flow, max_subflows> flows_{};
