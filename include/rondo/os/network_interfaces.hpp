@@ -90,7 +90,8 @@ inline std::vector<address> with_zones(const std::vector<address>& addresses, co
   const bool made_of_cards = is_one_of(driver, "bonding team macvlan ipvlan") || driver.starts_with("802.1Q");
   const bool is_card = !bus.empty() && !is_one_of(bus, "N/A tun tap");
   const std::uint32_t speed = ethtool_cmd_speed(&link);
-  return (is_card || made_of_cards) && speed != static_cast<std::uint32_t>(SPEED_UNKNOWN) ? speed : 0;
+  constexpr std::uint32_t unknown = ~0U;
+  return (is_card || made_of_cards) && speed != unknown ? speed : 0;
 }
 
 // `rule` is an interface's name, a prefix followed by '*', an address, or a CIDR block. Errors are reported against

@@ -59,8 +59,8 @@ struct connection_failure : error {
 };
 
 // Repeats `request` on a new connection for as long as that fails. `reconnect` returns false if the server has gone.
-auto resuming(const settings& config, auto request, auto reconnect) {
-  for (startup_wait wait{config};; wait.pause()) {
+auto resuming(const settings& config, const auto& request, const auto& reconnect) {
+  for (const startup_wait wait{config};; wait.pause()) {
     try {
       return request();
     } catch (const connection_failure&) {

@@ -160,7 +160,7 @@ class rendezvous_server {
     c.connection.send(wire::pack(rendezvous_reply::admitted));
     if (std::ranges::find(joined_, 0) != joined_.end()) return;
     std::vector<std::string> peer_infos(size);
-    for (client& each : clients_)
+    for (const client& each : clients_)
       if (each.holds_a_place()) peer_infos[static_cast<std::size_t>(each.rank)] = each.peer_info;
     finish_round(wire::pack(rendezvous_reply::peer_infos) + wire::pack_list(peer_infos));
   }

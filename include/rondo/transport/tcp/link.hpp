@@ -140,8 +140,10 @@ class tcp_link final : public byte_stream {
         request.retry_period =
             std::max<interval>(std::clamp<interval>(liveness_ / 16, 100ms, 500ms), 4 * stream_.round_trip());
       // A path may let connections open and yet lose their data, so each further try starts with another address.
-      if (auto& routes = request.routes; !routes.empty() && !routes.front().loopback())
+      if (auto& routes = request.routes; !routes.empty() && !routes.front().loopback()) {
+        // NOLINTNEXTLINE(modernize-use-ranges): Clang 15 cannot compile the subrange that it returns
         std::rotate(routes.begin(), routes.begin() + (connections_in_stall_ % std::ssize(routes)), routes.end());
+      }
       connections.keep_dialing(request);
     });
   }

@@ -57,7 +57,7 @@ class tcp_transport {
       maintain();
     } else {
       streams_.drain();
-      for (peer_stream* const s : all_) link_of(*s).acknowledge();
+      for (const peer_stream* const s : all_) link_of(*s).acknowledge();
     }
     streams_.discard_cancelled();
   }

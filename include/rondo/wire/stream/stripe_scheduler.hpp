@@ -84,7 +84,7 @@ class stripe_scheduler {
     const std::uint64_t bytes = f.now.bytes_acknowledged - start.bytes_acknowledged;
     r.tried |= bytes >= 4 * stripe_bytes || f.now.bytes_acknowledged == 0;  // zero if the kernel keeps no count
     if (sending >= rate_window && bytes >= stripe_bytes) {
-      std::shift_right(r.rates.begin(), r.rates.end(), 1);
+      std::shift_right(r.rates.begin(), r.rates.end(), 1);  // NOLINT(modernize-use-ranges): that is C++23
       r.rates[0] = static_cast<double>(bytes) / duration{sending}.count();
       r.measured = now;
       f.at_rate_window = f.now;
