@@ -27,14 +27,24 @@ TEST_CASE("a late rank is named in a warning and then in a timeout, with its las
 }
 
 TEST_CASE("a slow link that keeps moving data may hold up other ranks beyond the timeout") {
-  // For its first 3.5 s, rank 2's link moves bytes and finishes nothing.
+  // For its first 3.5 s, rank 2's link says that it moves bytes, and finishes no send.
   struct slow_tcp : rondo::transport::tcp {
     explicit slow_tcp(rondo::transport::context& job) : tcp{job} { until += job.rank() == 2 ? 3500ms : 0ms; }
+    void send(rondo::transport::transfer& item) { held.push_back(&item); }
     bool progress() {
-      if (std::chrono::steady_clock::now() >= until) return tcp::progress();
-      std::this_thread::sleep_for(1ms);
-      return true;
+      const bool is_slow = std::chrono::steady_clock::now() < until;
+      if (is_slow) {
+        std::this_thread::sleep_for(1ms);
+      } else {
+        for (rondo::transport::transfer* const item : std::exchange(held, {})) tcp::send(*item);
+      }
+      return tcp::progress() || is_slow;
     }
+    void cancel(std::uint64_t communicator) {
+      std::erase_if(held, [&](const auto* item) { return item->label.communicator == communicator; });
+      tcp::cancel(communicator);
+    }
+    std::vector<rondo::transport::transfer*> held;
     std::chrono::steady_clock::time_point until = std::chrono::steady_clock::now();
   };
   require_all(run_job(as::threads, 3, [](const rondo::job& job) {

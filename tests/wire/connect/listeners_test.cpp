@@ -1,5 +1,6 @@
 // Where a rank listens, and which network it prefers.
 #include <rondo/wire/connect/interface_choice.hpp>
+#include <rondo/wire/connect/listener_registry.hpp>
 
 #include "support/file_store.hpp"
 #include "support/hosts.hpp"
@@ -33,6 +34,18 @@ TEST_CASE("a rank needs one port, however many jobs it joins and however they me
       for (rondo::communicator& each : all) each.close();
       expect(listening(hosts, local.rank(), 2) == "\n");
     }));
+  });
+}
+
+TEST_CASE("threads that open and close listeners at once never find their one port taken", "[hosts]") {
+  on_hosts(1, "10.1.0.", [](const network& hosts) {
+    namespace wire = rondo::detail::wire;
+    expect_all(run_job(as::threads, 4, [&](const rondo::job& /*job*/) {
+      hosts.join(0);
+      const std::vector<rondo::detail::os::address> own = rondo::detail::os::resolve("10.1.0.1", 0);
+      for (int i = 0; i < 5000; ++i) expect(wire::listen_on(own, 7000, wire::sharing::shared).opened.size() == 1);
+    }));
+    expect(listening(hosts, 0, 2) == "\n");
   });
 }
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <rondo/config/settings.hpp>
 #include <rondo/wire/connect/interface_choice.hpp>
-#include <rondo/wire/connect/listener.hpp>
+#include <rondo/wire/connect/listener_registry.hpp>
 #include <string>
 #include <utility>
 #include <vector>
@@ -54,8 +54,7 @@ struct listener_set {
       if (result.opened.empty() && (port == 0 || port != wanted.spared_port) && std::ranges::any_of(allowed, holds_it))
         result = listen_on(addresses, port, sharing::shared);
     };
-    for (const std::shared_ptr<listener>& held : listener::shared())
-      if (held->address.port != 0) try_port(held->address.port);
+    for (const int port : listener_registry::get().ports()) try_port(port);
     for (const port_range range : allowed)
       for (int port = range.first; port <= (restricted ? range.last : 0); ++port) try_port(port);
 
