@@ -5,7 +5,7 @@
 
 #include <memory>
 #include <rondo/transport/fabric/fabric_transport.hpp>
-#include <rondo/transport/fabric/network_selection.hpp>
+#include <rondo/transport/fabric/startup/network_selection.hpp>
 #include <rondo/transport/ofi/context.hpp>
 #include <string_view>
 

@@ -4,7 +4,7 @@
 
 #include <memory>
 #include <rondo/transport/fabric/fabric_transport.hpp>
-#include <rondo/transport/fabric/network_selection.hpp>
+#include <rondo/transport/fabric/startup/network_selection.hpp>
 #include <rondo/transport/ucx/context.hpp>
 #include <string_view>
 

@@ -67,7 +67,6 @@ std::string read_frame(fuzz::input& in) {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   constexpr credit allowance{.bytes = 200, .messages = 3};
   fuzz::input in{data, size};
-  const bool fed = in.byte() % 2 != 0;
   scripted_stream link;
   std::list<posted> all;
   send_queue replies{allowance};
@@ -96,12 +95,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
         link.coming += how % 8 == 4   ? std::string{in.piece()}
                        : how % 8 == 5 ? std::string(in.byte(), 'x')
                                       : read_frame(in);
-        if (fed) {
-          const std::string bytes = std::exchange(link.coming, {});
-          receives.feed(std::as_bytes(std::span{bytes}));
-        } else {
-          receives.pull(link);
-        }
+        receives.pull(link);
       }
     }
     receives.lose();

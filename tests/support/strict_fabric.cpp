@@ -246,7 +246,7 @@ void hook_queue(fi_ops_cq& own) {
     if (!all.broken[&self->fid].empty()) return -FI_EAVAIL;
     guard.unlock();
     const ssize_t count = all.queue.real->read(self, into, most);
-    auto* const entries = static_cast<fi_cq_tagged_entry*>(into);
+    auto* const entries = static_cast<fi_cq_msg_entry*>(into);
     guard.lock();
     for (ssize_t i = 0; i < count; ++i) retire(entries[i].op_context);
     std::reverse(entries, entries + std::max<ssize_t>(count, 0));
@@ -275,7 +275,8 @@ int open_domain(fid_fabric* in, fi_info* info, fid_domain** opened, void* contex
   all.domain.install((*opened)->ops, [](fi_ops_domain& own) {
     own.endpoint = open_endpoint;
     own.cq_open = [](fid_domain* self, fi_cq_attr* attributes, fid_cq** queue, void* its_context) {
-      require(attributes->wait_obj == FI_WAIT_NONE, "there are no wait objects");
+      if (attributes->wait_obj != FI_WAIT_NONE) return -FI_ENOSYS;
+      require(attributes->format == FI_CQ_FORMAT_MSG, "this wrapper reads only one format");
       const std::scoped_lock opening{all.lock};
       const int result = all.domain.real->cq_open(self, attributes, queue, its_context);
       if (result == 0) all.queue.install((*queue)->ops, hook_queue);

@@ -2,13 +2,14 @@
 #pragma once
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <memory>
-#include <rondo/os/descriptor.hpp>
+#include <rondo/os/pci.hpp>
+#include <rondo/os/procfs.hpp>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,9 @@ struct rdma_adapter {
   std::string name;
   bool prefers_libfabric;  // EFA, Omni-Path and Slingshot
   std::string limitation;  // why it is unusable or no faster than TCP; empty for a good adapter
+  std::vector<std::string> interfaces{};  // its network interfaces, such as "ib0"
+  std::string local_processors{};         // those on its side of the machine, as `affinity_mask` has them; empty if unknown
+  int gigabits = 0;                       // the rate of its fastest port, or zero
 };
 
 // The sorted names in a directory, without hidden ones. Empty if it cannot be read.
@@ -30,13 +34,38 @@ inline std::vector<std::string> list_directory(const std::string& directory) {
   return names;
 }
 
-inline bool has_active_port(const std::string& sysfs_dir) {
-  return std::ranges::any_of(list_directory(sysfs_dir + "/ports"), [&](const std::string& port) {
-    const std::string path = text(sysfs_dir, "/ports/", port, "/state");
-    const descriptor file = descriptor::from([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
-    char state = 0;
-    return file && ::read(file.get(), &state, 1) == 1 && state == '4';  // "4: ACTIVE"
-  });
+// Converts a mask such as "00ff,ffff0000".
+inline std::string parse_processor_mask(std::string digits) {
+  std::erase_if(digits, [](char c) { return c == ',' || c == '\n'; });
+  std::string mask;
+  for (std::size_t end = digits.size(); end != 0;) {
+    const std::size_t start = end - std::min<std::size_t>(end, 2);
+    unsigned char bits = 0;
+    std::from_chars(digits.data() + start, digits.data() + end, bits, 16);
+    mask += static_cast<char>(bits);
+    end = start;
+  }
+  return mask;
+}
+
+// Fills in the interfaces, the processors and the rate. Returns whether a port is active.
+inline bool read_adapter_details(rdma_adapter& adapter, const std::string& sysfs_dir) {
+  adapter.local_processors = parse_processor_mask(read_file(sysfs_dir + "/device/local_cpus"));
+  adapter.interfaces = list_directory(sysfs_dir + "/device/net");
+  bool active = false;
+  for (const std::string& port : list_directory(sysfs_dir + "/ports")) {
+    const std::string port_dir = text(sysfs_dir, "/ports/", port);
+    if (first_number_in(port_dir + "/state") != 4) continue;  // "4: ACTIVE"
+    active = true;
+    adapter.gigabits = std::max(adapter.gigabits, first_number_in(port_dir + "/rate"));
+    // RoCE may run on a bond or a VLAN, which only the port's addresses name.
+    const std::string addresses_dir = port_dir + "/gid_attrs/ndevs/";
+    for (const std::string& index : list_directory(addresses_dir)) {
+      const std::string name{trimmed(read_file(addresses_dir + index))};
+      if (!name.empty() && std::ranges::count(adapter.interfaces, name) == 0) adapter.interfaces.push_back(name);
+    }
+  }
+  return active;
 }
 
 [[gnu::cold]] inline std::vector<rdma_adapter> list_rdma_adapters() {
@@ -49,17 +78,20 @@ inline bool has_active_port(const std::string& sysfs_dir) {
     const std::string_view driver = link.data();
     const bool software = !has_driver || name.starts_with("rxe") || name.starts_with("siw");
     rdma_adapter adapter{name, driver.ends_with("/efa") || driver.ends_with("/hfi1"), ""};
+    const bool active = read_adapter_details(adapter, sysfs_dir);
     if (software) {
       adapter.limitation = "it is emulated in software";
-    } else if (!has_active_port(sysfs_dir)) {
+    } else if (!active) {
       adapter.limitation = "no port is active";
     } else if (list_directory("/dev/infiniband").empty()) {
       adapter.limitation = no_device_file;
     }
     found.push_back(adapter);
   }
-  for (const std::string& name : list_directory("/sys/class/cxi"))
+  for (const std::string& name : list_directory("/sys/class/cxi")) {
     found.push_back({name, true, ::access(("/dev/" + name).c_str(), F_OK) == 0 ? "" : no_device_file});
+    read_adapter_details(found.back(), "/sys/class/cxi/" + name);
+  }
   return found;
 }
 

@@ -1,6 +1,7 @@
 // The engine's implementation of transport::context. It shows the built-in transports more than a user's policy sees.
 #pragma once
 
+#include <functional>
 #include <rondo/api/transport_policy.hpp>
 #include <rondo/control/bootstrap_allgather.hpp>
 #include <rondo/core/placement.hpp>
@@ -20,6 +21,10 @@ class transport_context final : public transport::context {
 
   [[nodiscard]] std::vector<std::string> allgather(std::string_view mine) const override {
     return detail::allgather(control, world_, mine);
+  }
+
+  [[nodiscard]] std::vector<std::string> allgather_while(std::string_view mine, const std::function<void()>& poll) const {
+    return detail::allgather(control, world_, mine, poll);
   }
 
   void remark(std::string_view line) override { remarks += text(line, "\n"); }

@@ -37,38 +37,6 @@ std::vector<void (*)(int)> signal_handlers() {
 
 }  // namespace
 
-TEST_CASE("a packet whose receiver leaves before the library reports it sent is not lost") {
-  using namespace rondo::detail;
-  struct slow_endpoint final : fabric_endpoint {
-    [[nodiscard]] std::string address() const override { return {}; }
-    peer_handle connect(std::string_view /*to*/) override { return 0; }
-    std::byte* alloc_registered(std::size_t bytes) override { return kept.emplace_back(bytes).data(); }
-    bool send(peer_handle /*to*/, const tagged_buffer& /*what*/, fabric_request& request) override {
-      begin(request);
-      return true;
-    }
-    bool receive(const tagged_buffer& /*into*/, fabric_request& request) override {
-      begin(request);
-      return true;
-    }
-    void cancel_receive(fabric_request& /*request*/) override {}
-    bool poll() override { return false; }
-    bool supports_memory(const tagged_buffer& /*sample*/) override { return false; }
-    std::vector<std::vector<std::byte>> kept;
-  };
-  packet_channel channel{std::make_unique<slow_endpoint>(), 0, 2, 4096};
-  packet_stream link{channel, "peer"};
-  std::array<char, 10> bytes{};
-  std::array buffers{iovec{bytes.data(), bytes.size()}};
-  CHECK(link.write(buffers) == 9U);
-  buffers[0] = {&bytes.back(), 1};
-  CHECK(link.write(buffers) == 0U);
-  link.peer_said_goodbye = true;
-  link.failure = "it has left";
-  CHECK(link.write(buffers) == 1U);
-  CHECK(!link.write(buffers));
-}
-
 TEST_CASE("UCX and libfabric work as template arguments, alone and in a hybrid", "[hosts]") {
   on_hosts(2, "10.1.0.", [](const network& hosts) {
     expect_all(run_job(as::processes, 3, [&](const rondo::job& local) {

@@ -6,7 +6,7 @@
 #include <fstream>
 #include <rondo/config/environment.hpp>
 #include <rondo/os/memory.hpp>
-#include <rondo/transport/fabric/network_selection.hpp>
+#include <rondo/transport/fabric/startup/network_selection.hpp>
 #include <rondo/transport/ofi/library.hpp>
 #include <rondo/transport/ucx/library.hpp>
 

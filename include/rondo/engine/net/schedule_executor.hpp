@@ -76,6 +76,13 @@ class schedule_executor {
     }
   }
 
+  // Moves the messages of the segments in flight. Long work on the processor calls it now and then, since most
+  // transports answer a peer or start a fragment only while they are polled.
+  void poll() {
+    const auto has_messages = [](const segment_state& state) { return state.running && state.done < state.transfers.size(); };
+    if (std::ranges::any_of(states_, has_messages)) endpoint_.poll();
+  }
+
   // Where blocks of any kind of buffer lie, for this rank's rail.
   [[nodiscard]] chunk locate(block_range range, std::size_t segment) const {
     const segment_state& state = states_[segment % pipeline_depth];
@@ -89,6 +96,8 @@ class schedule_executor {
   }
 
  private:
+  static constexpr std::size_t bytes_between_polls = 128 << 10;
+
   struct segment_state {
     bool running = false;
     std::size_t segment = 0, round = 0;
@@ -198,12 +207,22 @@ class schedule_executor {
     }
   }
 
-  void fold(const fold_task& task) const {
-    if (backend_ != nullptr) {
-      backend_->fold(layout_->args.fold, task);
-    } else {
-      layout_->args.fold(task);
+  // On the host it goes piece by piece, and polls in between. The task's sources are `sources_`.
+  void fold(fold_task task) {
+    const coll_args& args = layout_->args;
+    if (backend_ != nullptr) return backend_->fold(args.fold, task);
+    if (task.count * args.fold.partial_size <= bytes_between_polls) return args.fold(task);
+    const std::size_t piece = std::max<std::size_t>(bytes_between_polls / args.fold.partial_size, 1);
+    const auto piece_bytes = [&](bool partial) { return piece * (partial ? args.fold.partial_size : args.element_size); };
+    for (std::size_t left = task.count; left > piece; left -= piece) {
+      task.count = piece;
+      args.fold(task);
+      poll();
+      for (operand& source : sources_) source.data += piece_bytes(source.partial);
+      task.out += piece_bytes(task.partial);
+      task.count = left - piece;
     }
+    args.fold(task);
   }
 
   void copy(const copy_args& what) const {

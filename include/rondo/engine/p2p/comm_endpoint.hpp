@@ -69,6 +69,11 @@ class comm_endpoint {
     }
   }
 
+  // Drives the transport once, unless another thread is doing so.
+  void poll() {
+    if (const std::unique_lock guard{shared_.lock, std::try_to_lock}) shared_.progress();
+  }
+
   void with_lock(auto action) {
     const std::scoped_lock guard{shared_.lock};
     action();
@@ -108,11 +113,12 @@ class comm_endpoint {
   }
 
   // Registers for wake-ups before the last poll, so that none is missed. A transport that has nothing to sleep on is
-  // polled each millisecond.
+  // polled each millisecond, and much more often early in a wait, when a fast link would otherwise fall idle.
   [[gnu::cold]] interval prepare_to_sleep(std::optional<os::notifier::waiter>& wakeup, os::poll_set& set,
                                           interval sleep_time) {
     wakeup.emplace(shared_.wakeup);
-    return !shared_.remote || shared_.remote->watch(set) ? sleep_time : std::min<interval>(sleep_time, 1ms);
+    if (!shared_.remote || shared_.remote->watch(set)) return sleep_time;
+    return sleep_time <= backoff::shortest_sleep ? 20us : std::min<interval>(sleep_time, 1ms);
   }
 
   [[gnu::cold]] void sleep(const os::notifier::waiter& wakeup, os::poll_set set, interval sleep_time,

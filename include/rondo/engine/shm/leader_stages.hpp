@@ -31,7 +31,7 @@ class leader_stages {
   }
 
   // A leader leaves its results where the schedule expects this host's contributions, in the scratch of `executor`.
-  void reduce_to_leaders(const segment_layout& layout, const schedule_executor& executor, std::size_t segment) {
+  void reduce_to_leaders(const segment_layout& layout, schedule_executor& executor, std::size_t segment) {
     for (int index = 0; index < passes(layout); ++index) {
       const block_range input = range_of_pass(layout, layout.sched.whole(buffer_kind::input), index);
       shm_exchange pass{shm_, layout.rails, slice_length(layout), layout.args.element_size};
@@ -59,11 +59,12 @@ class leader_stages {
           true, [&](std::size_t rail) { return rail == me_ ? chunk{} : layout.locate(input, segment, rail); },
           [&] {
             if (me_ < layout.rails) fold_own_slice();
+            executor.poll();
           });
     }
   }
 
-  void copy_from_leaders(const segment_layout& layout, const schedule_executor& executor, std::size_t segment) {
+  void copy_from_leaders(const segment_layout& layout, schedule_executor& executor, std::size_t segment) {
     const bool has_output = traits_of(layout.args.kind).writes(shm_.ranks()[me_] == layout.args.root);
     for (int index = 0; index < passes(layout); ++index) {
       const block_range output = range_of_pass(layout, layout.sched.whole(buffer_kind::output), index);
@@ -73,6 +74,7 @@ class leader_stages {
           [&] {
             for (std::size_t rail = 0; rail < layout.rails && has_output; ++rail)
               if (rail != me_) pass.copy(pass.collect(static_cast<int>(rail), 0), layout.locate(output, segment, rail));
+            executor.poll();
           });
     }
   }

@@ -19,6 +19,8 @@ namespace rondo::detail {
 // One period of waiting without progress. A wait that makes progress starts a new one.
 class backoff {
  public:
+  static constexpr interval shortest_sleep = 250us;
+
   explicit backoff(const wait_context& waiter) : waiter_{waiter} {}
   backoff(const backoff&) = delete;
   backoff& operator=(const backoff&) = delete;
@@ -71,7 +73,7 @@ class backoff {
       return {};
     }
     check_stall(waited);
-    return std::clamp<interval>(waited / 8, 250us, has_on_idle ? 1ms : 50ms);
+    return std::clamp<interval>(waited / 8, shortest_sleep, has_on_idle ? 1ms : 50ms);
   }
 
   [[gnu::cold]] void check_stall(interval waited) {

@@ -1,4 +1,4 @@
-// An endpoint for rendezvous payloads, which move between the users' buffers as tagged fragments.
+// An endpoint for long messages, which move between the users' buffers as tagged fragments.
 //
 // It serves one communicator at a time. If that communicator fails, and a peer cannot help to finish the requests in
 // flight, the whole endpoint can be destroyed without affecting any other communicator.
@@ -10,34 +10,42 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <rondo/transport/context.hpp>
+#include <rondo/core/alignment.hpp>
+#include <rondo/core/duration.hpp>
 #include <rondo/transport/fabric/endpoint.hpp>
+#include <rondo/transport/fabric/packet.hpp>
+#include <string>
 #include <utility>
 #include <vector>
 
 namespace rondo::detail {
 
-// One side of one rendezvous. Fragment i has the tag `first_tag + i`.
+// One side of one long message. Fragment i has the tag `first_tag + i`.
 struct bulk_transfer {
+  // A receiver keeps twice as many fragments posted as its sender has in flight, so that none arrives unexpected.
+  static constexpr std::size_t send_window = 4, receive_window = 2 * send_window;
+
   transport::transfer* item;
-  std::uint32_t rts_id;
+  std::uint64_t bytes;  // the item's, which change if it is refused
+  std::uint32_t id;     // given by the receiver
   std::uint64_t first_tag;
   std::uint64_t fragments;  // all of the message's or, after a cancellation, as many as the sender had started
   std::optional<fabric_endpoint::peer_handle> destination{};  // empty in a receive
-  bool fin_received = false;
-  bool cancelled = false;                    // by either end, so `item` will never be done
-  const char* cause = nullptr;               // why the library has failed it
+  std::uint32_t number = 0;                                   // of a receive's message
+  bool has_receipt = false, receipt_is_requested = false;     // in a send, and in a receive
+  bool cancelled = false;                                     // by either end, so `item` will never be done
+  const char* cause = nullptr;                                // why the library has failed it
   bool overdue = false;                      // it was already failed or cancelled at the last timeout check
   std::uint64_t started = 0, completed = 0;  // fragments
-  std::array<fabric_request, 4> window{};    // the fragments in flight
+  std::array<fabric_request, receive_window> requests{};
 
   [[nodiscard]] bool is_send() const { return destination.has_value(); }
-  fabric_request& request_of(std::uint64_t fragment) { return window[fragment % window.size()]; }
+  [[nodiscard]] std::size_t window() const { return is_send() ? send_window : receive_window; }
+  fabric_request& request_of(std::uint64_t fragment) { return requests[fragment % requests.size()]; }
 
-  // A receive has succeeded when all its fragments have, and a send when its FIN has come.
+  // A receipt outweighs an error, which then only means that the receiver has got everything and left.
   [[nodiscard]] bool succeeded() const {
-    if (cancelled || completed != fragments) return false;
-    return is_send() ? fin_received : cause == nullptr;
+    return !cancelled && completed == fragments && (cause == nullptr || has_receipt);
   }
 
   // Whether the library holds none of the buffer, and will be given no more of it.
@@ -54,9 +62,6 @@ class bulk_endpoint {
         endpoint_{std::move(endpoint)} {}
 
   [[nodiscard]] fabric_endpoint& underlying() const { return *endpoint_; }
-  [[nodiscard]] std::uint64_t fragment_count(const transport::transfer& item) const {
-    return (item.label.bytes + fragment_bytes_ - 1) / fragment_bytes_;
-  }
 
   // Connections are looked up by the string's location, so `address` must not move while this endpoint lives.
   [[nodiscard]] bool is_connected_to(const std::string& address) const { return connections_.contains(&address); }
@@ -68,16 +73,24 @@ class bulk_endpoint {
     return peer;
   }
 
-  void add(const bulk_transfer& transfer) {
-    owner = transfer.item->label.communicator;
-    idle_since = {};
-    if (!advance_window(transfers.emplace_back(transfer))) needs_scan_ = true;
+  // Returns the number of fragments.
+  std::uint64_t add_receive(transport::transfer& item, bulk_target target, std::uint32_t number) {
+    bulk_transfer& added = add(item, target);
+    added.number = number;
+    needs_scan_ |= !advance_window(added) || added.quiescent();
+    return added.fragments;
+  }
+
+  void add_send(transport::transfer& item, bulk_target target, fabric_endpoint::peer_handle to) {
+    bulk_transfer& added = add(item, target);
+    added.destination = to;
+    needs_scan_ |= !advance_window(added) || added.quiescent();
   }
 
   // Returns null if there is no such transfer. The caller may change it, so the next `advance` rescans.
-  bulk_transfer* find(int peer, std::uint32_t rts_id, bool is_send) {
+  bulk_transfer* find(int peer, std::uint32_t transfer_id, bool is_send) {
     for (bulk_transfer& transfer : transfers) {
-      if (transfer.is_send() != is_send || transfer.item->peer != peer || transfer.rts_id != rts_id) continue;
+      if (transfer.is_send() != is_send || transfer.item->peer != peer || transfer.id != transfer_id) continue;
       needs_scan_ = true;
       return &transfer;
     }
@@ -95,55 +108,85 @@ class bulk_endpoint {
     }
   }
 
-  // Polls the library and removes the transfers that have succeeded. It marks sends as done, and passes receives to
-  // `on_received`. Returns whether anything moved.
+  // Polls the library, marks the transfers that have succeeded as done, and removes them. It passes the receives among
+  // them to `on_received`. Returns whether anything moved.
   bool advance(auto on_received) {
     const bool moved = endpoint_->poll();
     const bool any_completed = completions_seen_ != endpoint_->completions();
+    if (moved || any_completed) quiet_since_ = {};
     if (!needs_scan_ && !any_completed) return moved;
     completions_seen_ = endpoint_->completions();
     needs_scan_ = false;
     const std::size_t finished = transfers.remove_if([&](bulk_transfer& transfer) {
       if (!advance_window(transfer)) needs_scan_ = true;
       if (!transfer.succeeded()) return false;
-      if (transfer.is_send()) {
-        transfer.item->state = transport::transfer::status::done;
-      } else {
+      transfer.item->state = transport::transfer::status::done;
+      if (!transfer.is_send()) {
         on_received(transfer);
+      } else if (!transfer.has_receipt) {
+        awaited_receipts.emplace(std::pair{transfer.item->peer, transfer.id}, false);
       }
       return true;
     });
     return moved || any_completed || finished != 0;
   }
 
-  // Reports a failed or cancelled transfer as lost, but only on the second call that sees it: a send may fail merely
-  // because its receiver got everything and left, and then its FIN is on the way. A lost transfer stays in the list
-  // until its communicator is cancelled, since the library may still hold part of its buffer.
-  void check_timeouts() {
+  bool arm(os::poll_set& set) { return !needs_scan_ && endpoint_->arm(set); }
+
+  // Reports a failed or cancelled transfer as lost, but only on the second call that sees it, since its receipt may be
+  // on the way. A lost transfer stays in the list until its communicator is cancelled, since the library may still hold
+  // part of its buffer.
+  //
+  // A receive may wait for a late sender, but a send has a receiver that is ready. So sends fail once nothing has moved
+  // for `patience`. The extra 2 s let the failure detector report first if the peer is frozen.
+  void check_timeouts(instant now, interval patience) {
+    if (quiet_since_ == instant{}) quiet_since_ = now;
+    const bool is_stuck = now - quiet_since_ - 2s > patience;
     for (bulk_transfer& transfer : transfers) {
+      if (is_stuck && transfer.is_send() && transfer.cause == nullptr)
+        transfer.cause = "a long message does not move, as when `ulimit -l` is too low";
       if (transfer.cause == nullptr && !transfer.cancelled) continue;
-      if (transfer.overdue) transfer.item->lose(transfer.cause);
+      if (transfer.overdue && transfer.item->state == transport::transfer::status::pending)
+        transfer.item->lose(transfer.cause);
       transfer.overdue = true;
     }
+  }
+
+  // Call it after `check_timeouts`.
+  [[nodiscard]] bool is_idle_for(interval length, instant now) const {
+    return transfers.empty() && now - quiet_since_ > length;
   }
 
   const std::uint32_t id;
   std::uint64_t owner = 0;         // the communicator that `transfers` belong to
   std::vector<bool> announced_to;  // by rank: whether it has been sent this endpoint's address
   std::list<bulk_transfer> transfers;
-  instant idle_since;  // set by the pool, and cleared by a new transfer
+
+  // The sends that are done, but might yet be lost if this endpoint were closed: for each peer and transfer id, whether
+  // the receipt has been asked for.
+  std::map<std::pair<int, std::uint32_t>, bool> awaited_receipts;
 
  private:
+  bulk_transfer& add(transport::transfer& item, bulk_target target) {
+    owner = item.label.communicator;
+    quiet_since_ = {};
+    return transfers.emplace_back(bulk_transfer{.item = &item,
+                                                .bytes = item.label.bytes,
+                                                .id = target.transfer_id,
+                                                .first_tag = target.first_tag,
+                                                .fragments = divide_up(item.label.bytes, fragment_bytes_)});
+  }
+
   // Retires completed fragments in order, and starts more. Returns false if the library's queue was full. It starts at
   // most one window of fragments, because requests that complete at once would otherwise keep the caller here.
   bool advance_window(bulk_transfer& transfer) {
-    const std::uint64_t start_limit = std::min(transfer.fragments, transfer.started + transfer.window.size());
+    const std::uint64_t start_limit = std::min(transfer.fragments, transfer.started + transfer.window());
     for (;;) {
       while (transfer.completed < transfer.started &&
              transfer.request_of(transfer.completed).state != fabric_request::status::pending)
         retire_fragment(transfer);
       if (transfer.cause != nullptr) return true;
-      if (transfer.started >= std::min(start_limit, transfer.completed + transfer.window.size())) return true;
+      if (transfer.started >= std::min(start_limit, transfer.completed + transfer.window())) return true;
       fabric_request& request = transfer.request_of(transfer.started);
       const tagged_buffer buffer = fragment(transfer, transfer.started);
       const bool accepted = transfer.destination ? endpoint_->send(*transfer.destination, buffer, request)
@@ -169,12 +212,13 @@ class bulk_endpoint {
   [[nodiscard]] tagged_buffer fragment(const bulk_transfer& transfer, std::uint64_t index) const {
     const std::uint64_t first = index * fragment_bytes_;
     return {(transfer.first_tag + index) % (std::uint64_t{1} << tag_bits), transfer.item->data + first,
-            std::min(fragment_bytes_, transfer.item->label.bytes - first), transfer.item->where};
+            std::min(fragment_bytes_, transfer.bytes - first), transfer.item->where};
   }
 
   std::uint64_t fragment_bytes_;
   std::map<const std::string*, fabric_endpoint::peer_handle> connections_;
   std::uint64_t completions_seen_ = 0;
+  instant quiet_since_;  // set by `check_timeouts`, and cleared whenever anything happens
   bool needs_scan_ = false;                    // a transfer needs attention although no request has completed
   std::unique_ptr<fabric_endpoint> endpoint_;  // last, so that it is destroyed before the requests that it uses
 };

@@ -1,10 +1,11 @@
-// The interface that rondo needs from UCX and libfabric: an endpoint that sends and receives tagged messages reliably.
-// It corresponds to a UCX worker, or to a libfabric endpoint with its completion queue.
+// The interface that rondo needs from UCX and libfabric: an endpoint that carries packets, or else tagged messages, reliably. It corresponds to a UCX worker, or to a libfabric endpoint with its completion queue.
 #pragma once
 
 #include <array>
 #include <cstdint>
 #include <rondo/core/memory_type.hpp>
+#include <rondo/os/descriptor.hpp>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -35,6 +36,21 @@ struct fabric_request {
   const char* cause = nullptr;  // why it failed
 };
 
+// What a library knows of its connection to a peer.
+struct fabric_path {
+  bool on_hardware = false;
+  std::uint64_t megabytes_per_second = 0;  // zero if it is unknown
+};
+
+class packet_sink {
+ public:
+  // The bytes last only for this call. It may send packets, but must not poll.
+  virtual void deliver(std::span<const std::byte> packet) = 0;
+
+ protected:
+  ~packet_sink() = default;
+};
+
 // Neither library can cancel a send, or a receive that has been matched. Without the peer's help, the only way to make
 // a library release such a buffer is to destroy the endpoint.
 class fabric_endpoint {
@@ -54,8 +70,12 @@ class fabric_endpoint {
   // Allocates memory that lives as long as the endpoint, and needs no registration for each message.
   virtual std::byte* alloc_registered(std::size_t bytes) = 0;
 
-  // Both return false if the library's queue is full: poll, and try again. Otherwise the request is pending or
-  // complete.
+  // From now on `poll` passes incoming packets, which have at most `max_bytes`, to `sink`. They may be out of order.
+  virtual void receive_packets(packet_sink& sink, std::size_t max_bytes) = 0;
+
+  // These three return false if the library's queue is full: poll, and try again. Otherwise the request is pending or
+  // complete. A packet must lie in memory from `alloc_registered`.
+  virtual bool send_packet(peer_handle to, std::span<std::byte> packet, fabric_request& request) = 0;
   virtual bool send(peer_handle to, const tagged_buffer& what, fabric_request& request) = 0;
   virtual bool receive(const tagged_buffer& into, fabric_request& request) = 0;
 
@@ -64,6 +84,11 @@ class fabric_endpoint {
 
   // Drives the library, and returns whether it made progress.
   virtual bool poll() = 0;
+
+  // Adds a descriptor that becomes readable when `poll` has work. Returns false if the library has none, or has work now.
+  virtual bool arm(os::poll_set& set) = 0;
+
+  [[nodiscard]] virtual fabric_path path_to(peer_handle peer) const = 0;
 
   // Whether the library can transfer this sample of GPU memory, and so other memory of its kind.
   virtual bool supports_memory(const tagged_buffer& sample) = 0;

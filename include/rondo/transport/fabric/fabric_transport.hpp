@@ -1,58 +1,88 @@
-// The transport over a fabric library, which is UCX or libfabric. Frames travel in packets, through bounce buffers.
-// Long payloads go between the users' buffers, on endpoints of their own.
+// The transport over a fabric library, which is UCX or libfabric. Short messages and control travel in packets, through
+// bounce buffers. Long payloads go between the users' buffers, on bulk endpoints. packet.hpp shows the protocol.
 //
-//   eager        header and payload ------------------------------>    packets
-//   rendezvous   RTS --------------------------------------------->    a packet
-//                <-------------- CTS, with a bulk endpoint and tag     a packet
-//                the payload, in tagged fragments ================>    bulk endpoints
-//                <-------------------------------------------- FIN     a packet
-//
-// Both libraries have such protocols of their own, but cannot cancel a transfer. With these, one communicator can fail
-// and get its buffers back while the others carry on.
+// Neither library can cancel a transfer. With a bulk endpoint to itself, one communicator can fail and get its buffers
+// back while the others carry on.
 #pragma once
 
+#include <algorithm>
+#include <memory>
 #include <optional>
-#include <rondo/transport/fabric/bulk_pool.hpp>
+#include <rondo/transport/fabric/message_receiver.hpp>
+#include <rondo/transport/fabric/message_sender.hpp>
+#include <rondo/transport/fabric/startup/path_test.hpp>
 #include <string_view>
+#include <vector>
 
 namespace rondo::detail {
 
-class fabric_transport {
+class fabric_transport : packet_handler {
  public:
-  // Collective. If the library is missing or has no connectivity, every rank throws.
+  // Collective. If the library is missing, or its adapters have no connectivity, every rank throws.
   fabric_transport(transport::context& job, std::string_view name, fabric_opener opener)
-      : wireup_{job, name, opener}, bulk_{wireup_, peers_}, peers_{job, wireup_, &bulk_} {
-    if (internals(job).requires_hardware) test_connectivity(job, name, *this);
-    job.remark(text(name, ": ", wireup_.library->description));
+      : job_{job},
+        wireup_{job, name, opener},
+        links_{job, wireup_, *this},
+        bulk_{wireup_, links_},
+        peers_(static_cast<std::size_t>(job.size())) {
+    std::string rate;
+    if (wireup_.on_hardware) {
+      wireup_.limits.costs = test_paths(job, name, *this, [&](int peer) { return links_.to(peer).path(); });
+      rate = text(", at ", (wireup_.limits.costs.megabytes_per_second + 62) / 125, " Gbit/s");
+    }
+    job.remark(text(name, ": ", wireup_.library->description, rate));
   }
+  fabric_transport(const fabric_transport&) = delete;
+  fabric_transport& operator=(const fabric_transport&) = delete;
+  virtual ~fabric_transport() = default;
 
   [[nodiscard]] transport::link_costs costs() const { return wireup_.limits.costs; }
-  void send(transport::transfer& item) { peers_.stream_to(item.peer).out.send(item); }
-  void receive(transport::transfer& item) { peers_.stream_to(item.peer).in.receive(item); }
 
+  void send(transport::transfer& item) {
+    peer_state& peer = state_of(item.peer);
+    peer.out.send(item);
+    activate_if_waiting(peer);
+  }
+
+  void receive(transport::transfer& item) {
+    peer_state& peer = state_of(item.peer);
+    peer.in.receive(item);
+    activate_if_waiting(peer);
+  }
+
+  // Polling the library costs much less than a round of the caller's loop, so this tries several times.
   bool progress() {
-    const bool bulk_busy = bulk_.busy();
-    if (peers_.streams.advance()) {
-      poll(false);
-      return true;
-    }
-    // Polling the library costs much less than a round of the caller's loop, so try several times.
-    for (int attempt = 0; attempt < 4 && (bulk_busy || !peers_.streams.idle()); ++attempt) {
-      if (poll(false)) return true;
-      os::cpu_relax();
-    }
-    return false;
+    bool moved = false;
+    for (int attempt = 0; attempt < 4 && !moved && busy(); ++attempt) moved = poll(false);
+    // An idle bulk endpoint may still hold the end of a message that it has reported as sent.
+    constexpr unsigned rounds_between_full_polls = 16;
+    if (!moved && busy() && ++fruitless_rounds_ % rounds_between_full_polls == 0) moved = poll(true);
+    return moved;
+  }
+
+  // Returns false if the library cannot signal all that it has to do, and must be polled.
+  bool watch(os::poll_set& set) {
+    if (!busy()) return true;
+    fruitless_rounds_ = ~0U;  // so the poll before the sleep covers every endpoint
+    return !links_.must_retry() && links_.endpoint().arm(set) && bulk_.arm(set);
   }
 
   void cancel(std::uint64_t communicator) {
-    peers_.streams.cancel(communicator);
+    constexpr std::size_t max_remembered = 32;
+    std::erase(recently_cancelled_, communicator);
+    if (recently_cancelled_.size() == max_remembered) recently_cancelled_.erase(recently_cancelled_.begin());
+    recently_cancelled_.push_back(communicator);
+    links_.cancel(communicator);
+    for (peer_state* const peer : known_) {
+      peer->out.cancel(communicator);
+      peer->in.cancel(communicator);
+    }
     bulk_.cancel(communicator, [this] { return poll(true); });
   }
 
   // GPU memory can take only the bulk path, because the CPU copies packets.
   [[nodiscard]] std::optional<std::uint64_t> takes_device_memory(const transport::transfer& sample) const {
-    if (!peers_.channel.endpoint().supports_memory({0, sample.data, sample.label.bytes, sample.where}))
-      return std::nullopt;
+    if (!links_.endpoint().supports_memory({0, sample.data, sample.label.bytes, sample.where})) return std::nullopt;
     return wireup_.limits.eager_bytes + 1;
   }
 
@@ -60,48 +90,117 @@ class fabric_transport {
   void drain() {
     int quiet_polls = 0;
     for (int polls = 0; polls < 1024 && quiet_polls < 4; ++polls) quiet_polls = poll(true) ? 0 : quiet_polls + 1;
-    bulk_.check_timeouts();
-    peers_.check_timeouts();
-    peers_.streams.discard_cancelled();
+    links_.check_timeouts();
+    bulk_.check_timeouts(internals(job_).config.liveness);
+    for (peer_state* const peer : active_) peer->out.check_stalls();
+    // Messages that arrive late for a cancelled communicator would hold their sender's credit for ever.
+    for (peer_state* const peer : known_)
+      if (peer->in.has_unexpected())
+        for (const std::uint64_t communicator : recently_cancelled_) peer->in.discard_unexpected(communicator);
   }
 
   friend void collect_unreceived(fabric_transport& self, std::vector<unreceived_message>& all) {
-    self.peers_.streams.take_unreceived(all);
+    for (peer_state* const peer : self.known_)
+      for (const transport::envelope& label : std::exchange(peer->in.unreceived, {}))
+        all.push_back({peer->rank, true, label});
   }
 
   bool delivered() {
+    bool all_have_answered = false;
     do {
-      peers_.say_goodbye();
+      all_have_answered = links_.say_goodbye([this](int peer) { return bulk_.awaits_receipts(peer); });
     } while (poll(true));
-    // `say_goodbye` has already failed the streams of departed peers, which makes them count as delivered.
-    return peers_.streams.delivered([](int /*peer*/) { return false; });
+    return all_have_answered;
   }
 
  private:
-  // Returns whether anything moved. `everything` also covers the idle bulk endpoints and the queued control packets.
-  bool poll(bool everything) {
-    bool moved = peers_.channel.poll([this](const packet& incoming) { on_packet(incoming); });
-    moved |= bulk_.advance(everything);
-    if (everything) peers_.flush_control_packets();
-    if (moved || everything) moved |= peers_.streams.advance();
+  using type = packet_header::type;
+
+  struct peer_state {
+    int rank;
+    packet_link& link;
+    message_sender out;
+    message_receiver in;
+    bool active = false;
+
+    [[nodiscard]] bool is_waiting() const { return in.is_waiting() || out.is_waiting(); }
+  };
+
+  peer_state& state_of(int rank) {
+    std::unique_ptr<peer_state>& state = peers_[static_cast<std::size_t>(rank)];
+    if (!state) [[unlikely]] {
+      packet_link& link = links_.to(rank);
+      state = std::make_unique<peer_state>(
+          peer_state{rank, link, {link, bulk_, wireup_.limits}, {link, bulk_, wireup_.limits}});
+      known_.push_back(state.get());
+    }
+    return *state;
+  }
+
+  // A sender that is low on credit polls once more, since some may have come back.
+  void activate_if_waiting(peer_state& peer) {
+    if ((peer.is_waiting() || peer.out.is_low_on_credit()) && !std::exchange(peer.active, true))
+      active_.push_back(&peer);
+  }
+
+  [[nodiscard]] bool busy() const { return !active_.empty() || links_.busy() || bulk_.busy(); }
+
+  // Returns whether anything moved.
+  bool poll(bool idle_endpoints_too) {
+    bool moved = links_.poll();
+    moved |= bulk_.advance(idle_endpoints_too);
+    std::erase_if(active_, [&](peer_state* peer) {
+      if (const char* const cause = peer->link.failure()) [[unlikely]] {
+        peer->in.lose(cause);
+        peer->out.lose(cause);
+        moved = true;
+      }
+      peer->active = peer->is_waiting();
+      return !peer->active;
+    });
     return moved;
   }
 
-  void on_packet(const packet& incoming) {
-    peer_stream& s = peers_.stream_to(incoming.from);
-    if (incoming.kind == packet::type::data) {
-      s.in.feed(incoming.payload);
-    } else if (incoming.kind == packet::type::bulk_address) {
-      const std::string_view bytes{reinterpret_cast<const char*>(incoming.payload.data()), incoming.payload.size()};
-      bulk_.on_bulk_address(incoming.from, wire::reader{bytes});
+  void on_packet(const packet_header& header, std::span<const std::byte> payload) override {
+    peer_state& peer = state_of(static_cast<int>(header.from));
+    peer.out.add_credits(header.credits);
+    if (header.receipt != 0) bulk_.on_receipt(peer.rank, header.receipt);
+    if (header.kind == type::eager || header.kind == type::rts) {
+      peer.in.on_message(header, payload);
+    } else if (header.kind == type::continuation) {
+      peer.in.on_continuation(payload);
     } else {
-      peers_.on_goodbye(incoming);
+      on_control_packet(peer, header, payload);
     }
   }
 
+  [[gnu::noinline]] void on_control_packet(peer_state& peer, const packet_header& header,
+                                           std::span<const std::byte> payload) {
+    switch (header.kind) {
+      case type::empty: return;
+      case type::cts:
+        return peer.out.on_cts(header, read_struct<bulk_target>(payload),
+                               std::ranges::count(recently_cancelled_, header.label.communicator) == 0);
+      case type::cancel: peer.out.on_cancel(header.number); [[fallthrough]];
+      case type::cancelled:
+      case type::receipt_request: return bulk_.on_control_packet(header);
+      case type::bulk_address:
+        return bulk_.on_bulk_address(peer.rank,
+                                     wire::reader{{reinterpret_cast<const char*>(payload.data()), payload.size()}});
+      case type::goodbye:
+      case type::goodbye_ack: return links_.on_goodbye(header);
+      default: wire::reader::malformed();
+    }
+  }
+
+  const transport::context& job_;
   wireup wireup_;
+  packet_links links_;
   bulk_pool bulk_;
-  fabric_peers peers_;
+  std::vector<std::unique_ptr<peer_state>> peers_;  // by rank; null until the first message
+  std::vector<peer_state*> known_, active_;         // those that exist, and those that have a transfer waiting
+  std::vector<std::uint64_t> recently_cancelled_;   // communicators, oldest first
+  unsigned fruitless_rounds_ = 0;
 };
 
 }  // namespace rondo::detail

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdlib>
 #include <memory>
 #include <rondo/transport/fabric/context.hpp>
 #include <rondo/transport/ofi/endpoint.hpp>
 #include <rondo/transport/ofi/provider.hpp>
+#include <string>
 
 namespace rondo::detail::ofi {
 
@@ -14,8 +16,8 @@ class context final : public fabric_context {
   [[gnu::cold]] explicit context(const transport::context& job) {
     const os::signal_guard guard;
     const std::string release = text("libfabric ", FI_MAJOR(fi_.fi_version()), ".", FI_MINOR(fi_.fi_version()));
-    plain_ = list_providers(fi_, FI_TAGGED);
-    const fi_info* selected = best_provider(plain_.get(), job);
+    const provider_chooser chooser{job};
+    fi_info* selected = select(chooser, FI_TAGGED, true);
     if (selected == nullptr)
       fail(errc::transport, release, " has no provider of ordered, tagged messages that works here",
            describe_variables({"FI_PROVIDER", "RONDO_INTERFACE"}), "; it was built with ", built_in_providers(fi_));
@@ -23,39 +25,71 @@ class context final : public fabric_context {
     if (is_local(*selected) && internals(job).control.ranks().shares_process())
       fail(errc::transport, "its provider ", provider,
            " crashes between ranks that are threads of one process; use rondo's own shm");
-    // Ask for GPU memory only if that does not change the provider, which must be the same on all ranks.
-    if (internals(job).control.ranks()[job.rank()].has_gpu) {
-      for_gpus_ = list_providers(fi_, FI_TAGGED | FI_HMEM);
-      const fi_info* const with_hmem = best_provider(for_gpus_.get(), job);
-      if (with_hmem != nullptr && with_hmem->fabric_attr->prov_name == provider) selected = with_hmem;
-    }
 
-    fi_info& entry = *const_cast<fi_info*>(selected);
+    // The further requests count only if they do not change the provider, which must be the same on all ranks.
+    const auto prefer = [&](fi_info* other) {
+      if (other != nullptr && other->fabric_attr->prov_name == provider) selected = other;
+    };
+    if (internals(job).control.ranks()[job.rank()].has_gpu) prefer(select(chooser, FI_TAGGED | FI_HMEM, true));
+    if (may_register_by_itself(*selected)) prefer(select(chooser, FI_TAGGED | (selected->caps & FI_HMEM), false));
+
+    fi_info& entry = *selected;
+    const std::string job_key = internals(job).control.ranks().job_name();
+    set_job_key(entry, job_key);
     fabric_ = open<fid_fabric>(fi_, "open its fabric",
                                [&](auto to) { return fi_.fi_fabric(entry.fabric_attr, to, nullptr); });
-    shared_ = std::make_unique<shared_state>(shared_state{fi_, entry, *fabric_, static_cast<std::size_t>(job.size())});
-
+    on_hardware = chooser.is_hardware(entry);
+    shared_ = std::make_unique<shared_state>(
+        shared_state{fi_, entry, *fabric_, static_cast<std::size_t>(job.size()), on_hardware, job_key});
     description = text(release, " with ", provider, " on ", entry.domain_attr->name);
-    on_hardware = is_hardware(entry);
+    if (on_hardware && read_variable("FI_MR_CACHE_MONITOR") == "disabled") description += ", and no registration cache";
+    set_limits(entry);
+  }
+
+  std::unique_ptr<fabric_endpoint> open_endpoint() override {
+    const os::signal_guard guard;
+    return std::make_unique<endpoint>(*shared_);
+  }
+
+  bool can_register(std::size_t bytes) override {
+    const os::signal_guard guard;
+    const os::mapping memory = os::map_private(bytes);
+    domain trial{*shared_};
+    owned<fid_mr> registration;
+    return trial.register_memory({0, memory.get(), bytes}, FI_SEND | FI_RECV, registration) == 0;
+  }
+
+ private:
+  fi_info* select(const provider_chooser& chooser, std::uint64_t capabilities, bool registers_buffers) {
+    return chooser.best_of(lists_.emplace_back(list_providers(fi_, capabilities, registers_buffers)).get());
+  }
+
+  // PSM keeps jobs apart by a UUID, which is a constant unless the program gives one. FI_PSM3_UUID still outranks this.
+  void set_job_key(fi_info& entry, const std::string& key) const {
+    if (core_provider(entry) != "psm2" && core_provider(entry) != "psm3") return;
+    std::free(entry.ep_attr->auth_key);                                            // NOLINT(*-no-malloc)
+    entry.ep_attr->auth_key = static_cast<std::uint8_t*>(std::malloc(key.size()));  // NOLINT(*-no-malloc): as fi_freeinfo needs
+    if (entry.ep_attr->auth_key == nullptr) fi_.check(-FI_ENOMEM, "take the job's key");
+    std::ranges::copy(key, entry.ep_attr->auth_key);
+    entry.ep_attr->auth_key_size = key.size();
+  }
+
+  void set_limits(const fi_info& entry) {
     if (is_local(entry)) {
       limits = {entry.tx_attr->inject_size, 64 << 10, default_fragment_bytes, memory_costs};
       limits.costs.full_message_bytes = 2 << 20;  // each long message costs a system call
     } else if (on_hardware) {
-      limits = {8192, 16 << 10, default_fragment_bytes, hardware_costs};
+      limits = whole_up_to(16 << 10, hardware_costs());
     } else {
-      limits = {(64 << 10) + 128, 64 << 10, default_fragment_bytes, kernel_costs};
+      limits = whole_up_to(64 << 10, kernel_costs);
     }
     for (std::uint64_t* const bytes : {&limits.packet_bytes, &limits.fragment_bytes})
       *bytes = std::min<std::uint64_t>(std::max<std::uint64_t>(*bytes, 4096), entry.ep_attr->max_msg_size);
   }
 
-  std::unique_ptr<fabric_endpoint> open_endpoint() override { return std::make_unique<endpoint>(*shared_); }
-
- private:
   const library& fi_ = library::get();
-  info_list plain_{nullptr, fi_.fi_freeinfo}, for_gpus_{nullptr, fi_.fi_freeinfo};
+  std::vector<info_list> lists_;
   owned<fid_fabric> fabric_;
-
   std::unique_ptr<shared_state> shared_;
 };
 

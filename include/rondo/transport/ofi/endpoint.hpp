@@ -1,19 +1,18 @@
 // Implements `fabric_endpoint` with a reliable-datagram (FI_EP_RDM) endpoint of libfabric.
 //
-// If the provider requires registration, a user's buffer is registered for a single request, so no registration
-// outlives its memory. Such providers keep registration caches of their own, which are told when memory is unmapped.
+// Packets are tagged messages with tag 0, received into a few bounce buffers. A tag for each sender would need wildcard
+// receives, and the `shm` provider of libfabric 1.17 does not match unexpected messages against those.
 #pragma once
 
 #include <rdma/fi_cm.h>
-#include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_tagged.h>
 
 #include <algorithm>
 #include <array>
-#include <rondo/os/memory.hpp>
-#include <rondo/transport/fabric/endpoint.hpp>
-#include <rondo/transport/ofi/library.hpp>
+#include <bit>
+#include <cstring>
+#include <rondo/transport/ofi/domain.hpp>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -23,62 +22,39 @@ namespace rondo::detail::ofi {
 
 static_assert(sizeof(fi_context2) <= sizeof(fabric_request::context));
 
-// What a rank's endpoints share.
-struct shared_state {
-  const library& fi;
-  fi_info& info;
-  fid_fabric& fabric;
-  std::size_t ranks;
-
-  [[nodiscard]] bool requires_mr_mode(int mode) const { return (info.domain_attr->mr_mode & mode) != 0; }
-
-  // This provider crashes if an endpoint is closed in the middle of a message. It touches buffers only while it is
-  // polled, so leaking the endpoint is safe.
-  [[nodiscard]] bool must_leak_if_busy() const {
-    return std::string_view{info.fabric_attr->prov_name} == "tcp;ofi_rxm" &&
-           info.domain_attr->data_progress == FI_PROGRESS_MANUAL;
-  }
-};
-
 class endpoint final : public fabric_endpoint {
  public:
-  [[gnu::cold]] explicit endpoint(shared_state& shared) : shared_{shared}, fi_{shared.fi} {
-    const os::signal_guard guard;
+  // Call it under a signal_guard. Each endpoint has its own domain: the `net` provider of libfabric 1.17 mixes up the
+  // unexpected messages of endpoints that share one.
+  [[gnu::cold]] explicit endpoint(const shared_state& shared) : shared_{shared}, fi_{shared.fi}, domain_{shared} {
     fi_av_attr table{};
     table.type = FI_AV_TABLE;
     table.count = shared.ranks;
-    fi_cq_attr queue{};
-    queue.format = FI_CQ_FORMAT_TAGGED;
-    queue.wait_obj = FI_WAIT_NONE;
-    queue.size = shared.info.tx_attr->size + shared.info.rx_attr->size;
-    // Each endpoint has its own domain: the `net` provider of libfabric 1.17 mixes up the unexpected messages of
-    // endpoints that share one.
-    domain_ = open<fid_domain>(fi_, "open a domain",
-                               [&](auto to) { return fi_domain(&shared.fabric, &shared.info, to, nullptr); });
-    fid_domain* const in = domain_.get();
-    address_vector_ =
-        open<fid_av>(fi_, "make an address table", [&](auto to) { return fi_av_open(in, &table, to, nullptr); });
-    completion_queue_ =
-        open<fid_cq>(fi_, "make a completion queue", [&](auto to) { return fi_cq_open(in, &queue, to, nullptr); });
-    endpoint_ =
-        open<fid_ep>(fi_, "make an endpoint", [&](auto to) { return fi_endpoint(in, &shared.info, to, nullptr); });
+    address_vector_ = open<fid_av>(fi_, "make an address table",
+                                   [&](auto to) { return fi_av_open(domain_.get(), &table, to, nullptr); });
+    open_completion_queue();
+    endpoint_ = open<fid_ep>(
+        fi_, "make an endpoint", [&](auto to) { return fi_endpoint(domain_.get(), &shared.info, to, nullptr); },
+        advice_on_opening(shared.info));
     fi_.check(fi_ep_bind(endpoint_.get(), &address_vector_->fid, 0), "bind an address table");
     fi_.check(fi_ep_bind(endpoint_.get(), &completion_queue_->fid, FI_TRANSMIT | FI_RECV), "bind a completion queue");
-    fi_.check(fi_enable(endpoint_.get()), "enable an endpoint");
+    fi_.check(fi_enable(endpoint_.get()), "enable an endpoint", advice_on_opening(shared.info));
+    domain_.set_endpoint(&endpoint_->fid);
   }
 
   // Closing the endpoint discards its requests, and only then may their registrations be released. But an endpoint with
   // registrations bound to it fails to close with FI_EBUSY, and is then closed after them.
   ~endpoint() override {
+    sink_ = nullptr;
     for (fabric_request* const request : pending()) fi_cancel(&endpoint_->fid, request);
-    if (shared_.must_leak_if_busy() && !drain()) {
-      std::ignore =
-          std::tuple{endpoint_.release(), completion_queue_.release(), address_vector_.release(), domain_.release()};
+    if (!drain() && must_leak_if_busy()) {
+      std::ignore = std::tuple{endpoint_.release(), completion_queue_.release(), address_vector_.release()};
+      domain_.leak();
       return;
     }
     if (fi_close(&endpoint_->fid) != -FI_EBUSY) std::ignore = endpoint_.release();
-    for (fabric_request* const request : pending()) unregister(*request);
-    for (owned_memory& region : owned_memory_) region.registration.reset();
+    for (fabric_request* const request : pending()) release_memory(*request);
+    domain_.release_registrations();
     endpoint_.reset();
   }
 
@@ -96,18 +72,26 @@ class endpoint final : public fabric_endpoint {
     return fi_av_insert(address_vector_.get(), padded.data(), 1, &place, 0, nullptr) == 1 ? place : FI_ADDR_NOTAVAIL;
   }
 
-  std::byte* alloc_registered(std::size_t bytes) override {
-    owned_memory& region = owned_memory_.emplace_back(owned_memory{os::map_private(bytes), bytes});
-    if (shared_.requires_mr_mode(FI_MR_LOCAL))
-      fi_.check(register_memory({0, region.memory.get(), bytes}, FI_SEND | FI_RECV, region.registration), registering);
-    return region.memory.get();
+  std::byte* alloc_registered(std::size_t bytes) override { return domain_.allocate(bytes); }
+
+  void receive_packets(packet_sink& sink, std::size_t max_bytes) override {
+    sink_ = &sink;
+    packet_bytes_ = max_bytes;
+    packets_ = domain_.allocate(packet_receives_.size() * max_bytes);
+    for (fabric_request& each : packet_receives_) unposted_.push_back(&each);
+    post_packet_receives();
+  }
+
+  bool send_packet(peer_handle to, std::span<std::byte> packet, fabric_request& request) override {
+    return send(to, {0, packet.data(), packet.size()}, request);
   }
 
   bool send(peer_handle to, const tagged_buffer& buffer, fabric_request& request) override {
     if (to == FI_ADDR_NOTAVAIL) return track(request, -FI_EADDRNOTAVAIL);
-    if (buffer.bytes > shared_.info.tx_attr->inject_size || !buffer.where.on_host())
-      return track(request, fi_tsend(endpoint_.get(), buffer.data, buffer.bytes,
-                                     descriptor_for(buffer, FI_SEND, request), to, buffer.tag, &request));
+    if (buffer.bytes > shared_.info.tx_attr->inject_size || !buffer.where.on_host()) {
+      const ssize_t result = post_send(to, buffer, request);
+      return track(request, result == -FI_EFAULT && buffer.where.on_host() ? send_copy(to, buffer, request) : result);
+    }
     const ssize_t result = fi_tinject(endpoint_.get(), buffer.data, buffer.bytes, to, buffer.tag);
     if (!track(request, result)) return false;
     if (result == 0) end(request, nullptr);  // an injected message generates no completion
@@ -115,15 +99,19 @@ class endpoint final : public fabric_endpoint {
   }
 
   bool receive(const tagged_buffer& into, fabric_request& request) override {
-    return track(request, fi_trecv(endpoint_.get(), into.data, into.bytes, descriptor_for(into, FI_RECV, request),
-                                   FI_ADDR_UNSPEC, into.tag, 0, &request));
+    return track(request, with_descriptor(into, FI_RECV, request, [&](void* descriptor) {
+                   return fi_trecv(endpoint_.get(), into.data, into.bytes, descriptor, FI_ADDR_UNSPEC, into.tag, 0,
+                                   &request);
+                 }));
   }
 
   // If fi_cancel fails, the request stays pending.
   void cancel_receive(fabric_request& request) override { fi_cancel(&endpoint_->fid, &request); }
 
   bool poll() override {
-    std::array<fi_cq_tagged_entry, 16> entries;
+    // Buffers are reposted here, and not on delivery, to keep that cost out of a message's latency.
+    if (sink_ != nullptr) post_packet_receives();
+    std::array<fi_cq_msg_entry, 16> entries;
     const ssize_t count = fi_cq_read(completion_queue_.get(), entries.data(), entries.size());
     if (count == -FI_EAGAIN) return false;
     if (count == -FI_EAVAIL) {
@@ -131,28 +119,87 @@ class endpoint final : public fabric_endpoint {
       return true;
     }
     fi_.check(count, "read its completion queue");
-    for (const fi_cq_tagged_entry& entry : std::span{entries}.first(static_cast<std::size_t>(count))) {
+    const auto completed = std::span{entries}.first(static_cast<std::size_t>(count));
+    for (const fi_cq_msg_entry& entry : completed) {
       auto& request = *static_cast<fabric_request*>(entry.op_context);
       request.bytes = entry.len;
       finish(request, nullptr);
     }
+    // Delivery may throw, so it comes after all entries have been accounted for.
+    for (std::size_t i = 0; i < unposted_.size() && sink_ != nullptr; ++i)
+      if (std::exchange(unposted_[i]->state, fabric_request::status::idle) == fabric_request::status::done)
+        sink_->deliver({buffer_of(*unposted_[i]), unposted_[i]->bytes});
     return count != 0;
+  }
+
+  bool arm(os::poll_set& set) override {
+    if (sink_ != nullptr) post_packet_receives();
+    fid* queue = &completion_queue_->fid;
+    if (events_ < 0 || !unposted_.empty() || fi_trywait(&shared_.fabric, &queue, 1) != FI_SUCCESS) return false;
+    set.push_back({.fd = events_, .events = POLLIN, .revents = 0});
+    return true;
+  }
+
+  [[nodiscard]] fabric_path path_to(peer_handle /*peer*/) const override {
+    const fid_nic* const adapter = shared_.info.nic;
+    const bool has_rate = adapter != nullptr && adapter->link_attr != nullptr;
+    return {shared_.on_hardware, has_rate ? adapter->link_attr->speed / 8'000'000 : 0};
   }
 
   // FI_HMEM does not say which GPUs a provider was built for, so this tries to register the sample.
   bool supports_memory(const tagged_buffer& sample) override {
     owned<fid_mr> trial;
-    return (shared_.info.caps & FI_HMEM) != 0 && register_memory(sample, FI_SEND | FI_RECV, trial) == 0;
+    return (shared_.info.caps & FI_HMEM) != 0 && domain_.register_memory(sample, FI_SEND | FI_RECV, trial) == 0;
   }
 
  private:
-  static constexpr const char* registering = "register memory (is `ulimit -l` unlimited?)";
-
-  struct owned_memory {
-    os::mapping memory;
+  // Holds a copy of a fragment that cannot be registered.
+  struct staging_buffer {
+    std::byte* data;
     std::size_t bytes;
-    owned<fid_mr> registration{};
+    const fabric_request* user;  // null while it is free
   };
+
+  // This provider crashes if an endpoint is closed in the middle of a message. It touches buffers only while it is
+  // polled, so leaking the endpoint is safe.
+  [[nodiscard]] bool must_leak_if_busy() const {
+    return std::string_view{shared_.info.fabric_attr->prov_name} == "tcp;ofi_rxm" &&
+           shared_.info.domain_attr->data_progress == FI_PROGRESS_MANUAL;
+  }
+
+  // With a descriptor to sleep on, if the provider has one.
+  void open_completion_queue() {
+    fi_cq_attr queue{};
+    queue.format = FI_CQ_FORMAT_MSG;
+    queue.size = shared_.info.tx_attr->size + shared_.info.rx_attr->size;
+    queue.wait_obj = FI_WAIT_FD;
+    if (fid_cq* opened = nullptr; fi_cq_open(domain_.get(), &queue, &opened, nullptr) == 0) {
+      completion_queue_.reset(opened);
+      if (fi_control(&opened->fid, FI_GETWAIT, &events_) != 0) events_ = -1;
+      return;
+    }
+    queue.wait_obj = FI_WAIT_NONE;
+    completion_queue_ = open<fid_cq>(fi_, "make a completion queue",
+                                     [&](auto to) { return fi_cq_open(domain_.get(), &queue, to, nullptr); });
+  }
+
+  [[nodiscard]] bool is_packet_receive(const fabric_request& request) const {
+    return std::greater_equal{}(&request, packet_receives_.data()) && std::less_equal{}(&request, &packet_receives_.back());
+  }
+  [[nodiscard]] std::byte* buffer_of(const fabric_request& packet_receive) const {
+    return packets_ + (static_cast<std::size_t>(&packet_receive - packet_receives_.data()) * packet_bytes_);
+  }
+
+  // A receive that fails is posted again at the next poll. Its sender has died, or sees the failure too.
+  void post_packet_receives() {
+    for (std::size_t left = unposted_.size(); left != 0; --left) {
+      fabric_request& next = *unposted_.back();
+      unposted_.pop_back();
+      if (receive({0, buffer_of(next), packet_bytes_}, next)) continue;
+      unposted_.push_back(&next);
+      return;
+    }
+  }
 
   // Polls while that makes progress, and returns whether all requests have completed.
   bool drain() try {
@@ -163,59 +210,58 @@ class endpoint final : public fabric_endpoint {
     return false;
   }
 
-  // Returns libfabric's result code.
-  int register_memory(const tagged_buffer& buffer, std::uint64_t access, owned<fid_mr>& into) {
-    const iovec range{buffer.data, buffer.bytes};
-    fi_mr_attr attributes{};
-    attributes.mr_iov = &range;
-    attributes.iov_count = 1;
-    attributes.access = access;
-    ++keys_;
-    attributes.requested_key = keys_;
-    attributes.iface =
-        std::array{FI_HMEM_SYSTEM, FI_HMEM_CUDA, FI_HMEM_ROCR}[static_cast<std::size_t>(buffer.where.in)];
-    attributes.device.reserved = buffer.where.device;  // the union's members are all an int at its start
-    fid_mr* object = nullptr;
-    if (const int result = fi_mr_regattr(domain_.get(), &attributes, 0, &object); result != 0) return result;
-    into.reset(object);
-    if (!shared_.requires_mr_mode(FI_MR_ENDPOINT)) return 0;
-    const int result = fi_mr_bind(object, &endpoint_->fid, 0);
-    return result != 0 ? result : fi_mr_enable(object);
-  }
-
-  // Returns the memory descriptor to pass with a buffer, or null if none is needed. A buffer outside the endpoint's own
-  // memory is registered here, and the request owns that registration.
-  void* descriptor_for(const tagged_buffer& buffer, std::uint64_t access, fabric_request& request) {
-    if (buffer.where.on_host() && !shared_.requires_mr_mode(FI_MR_LOCAL)) return nullptr;
-    for (const owned_memory& region : owned_memory_)
-      if (reinterpret_cast<std::uintptr_t>(buffer.data) - reinterpret_cast<std::uintptr_t>(region.memory.get()) <
-          region.bytes)
-        return fi_mr_desc(region.registration.get());
+  // Returns the result of `post`, which is given the buffer's descriptor. The request owns any new registration.
+  ssize_t with_descriptor(const tagged_buffer& buffer, std::uint64_t access, fabric_request& request, auto post) {
+    void* descriptor = nullptr;
     owned<fid_mr> registration;
-    fi_.check(register_memory(buffer, access, registration), registering);
-    void* const descriptor = fi_mr_desc(registration.get());
-    request.handle = registration.release();
-    return descriptor;
+    if (const int result = domain_.describe(buffer, access, descriptor, registration); result != 0) return result;
+    const ssize_t result = post(descriptor);
+    request.handle = result == 0 ? registration.release() : nullptr;
+    return result;
   }
 
-  static void unregister(fabric_request& request) {
-    const owned<fid_mr> ending{static_cast<fid_mr*>(std::exchange(request.handle, nullptr))};
+  ssize_t post_send(peer_handle to, const tagged_buffer& buffer, fabric_request& request) {
+    return with_descriptor(buffer, FI_SEND, request, [&](void* descriptor) {
+      return fi_tsend(endpoint_.get(), buffer.data, buffer.bytes, descriptor, to, buffer.tag, &request);
+    });
+  }
+
+  // The registration cache of verbs asks for write access whatever the use, so it refuses read-only memory.
+  [[gnu::noinline]] ssize_t send_copy(peer_handle to, const tagged_buffer& buffer, fabric_request& request) {
+    auto copy = std::ranges::find_if(
+        staging_, [&](const staging_buffer& each) { return each.user == nullptr && each.bytes >= buffer.bytes; });
+    if (copy == staging_.end()) {
+      const std::size_t bytes = std::bit_ceil(buffer.bytes);
+      copy = staging_.insert(copy, {domain_.allocate(bytes), bytes, nullptr});
+    }
+    std::memcpy(copy->data, buffer.data, buffer.bytes);
+    const ssize_t result = post_send(to, {buffer.tag, copy->data, buffer.bytes}, request);
+    if (result == 0) copy->user = &request;
+    return result;
+  }
+
+  void release_memory(fabric_request& request) {
+    const owned<fid_mr> registration{static_cast<fid_mr*>(std::exchange(request.handle, nullptr))};
+    for (staging_buffer& each : staging_)
+      if (each.user == &request) each.user = nullptr;
   }
 
   // Records the result of posting a request. Returns false if the queue was full, so that nothing was posted.
   bool track(fabric_request& request, ssize_t result) {
-    if (result == -FI_EAGAIN) {
-      unregister(request);
-      return false;
-    }
+    if (result == -FI_EAGAIN) return false;
     begin(request);
-    if (result != 0) finish(request, fi_.cause(result));
+    if (result != 0) finish(request, cause_of(result));
     return true;
   }
 
+  [[nodiscard]] const char* cause_of(ssize_t result) const {
+    return result == -FI_ENOMEM && shared_.on_hardware ? "libfabric cannot lock more memory; raise `ulimit -l`" : fi_.cause(result);
+  }
+
   void finish(fabric_request& request, const char* cause) {
-    unregister(request);
+    release_memory(request);
     end(request, cause);
+    if (is_packet_receive(request)) unposted_.push_back(&request);
   }
 
   // Fails the request that the next error entry belongs to. An injected message has none, and its error is ignored: it
@@ -226,16 +272,23 @@ class endpoint final : public fabric_endpoint {
     if (count == -FI_EAGAIN) return;
     fi_.check(count, "read its error queue");
     const auto found = std::ranges::find(pending(), entry.op_context);
-    if (found != pending().end()) finish(**found, fi_.cause(-std::abs(entry.err)));
+    if (found != pending().end()) finish(**found, cause_of(-std::abs(entry.err)));
   }
 
-  shared_state& shared_;
+  const shared_state& shared_;
   const library& fi_;
-  std::uint32_t keys_ = 0;
-  owned<fid_domain> domain_;
-  std::vector<owned_memory> owned_memory_;
+  domain domain_;
+  std::vector<staging_buffer> staging_;
+
+  packet_sink* sink_ = nullptr;  // null in a bulk endpoint
+  std::byte* packets_ = nullptr;
+  std::size_t packet_bytes_ = 0;
+  std::array<fabric_request, 8> packet_receives_;
+  std::vector<fabric_request*> unposted_;
+
   owned<fid_av> address_vector_;
   owned<fid_cq> completion_queue_;
+  int events_ = -1;  // the completion queue's own descriptor
   owned<fid_ep> endpoint_;
 };
 

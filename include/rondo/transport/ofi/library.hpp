@@ -7,7 +7,7 @@
 #include <memory>
 #include <rondo/os/shared_library.hpp>
 #include <rondo/os/signal_guard.hpp>
-#include <rondo/transport/fabric/memory_hooks.hpp>
+#include <rondo/transport/fabric/startup/memory_hooks.hpp>
 #include <string_view>
 
 namespace rondo::detail::ofi {
@@ -18,15 +18,15 @@ class library {
  public:
   static const library& get() {
     const os::signal_guard guard;
-    keep_libfabric_from_patching();
     static const library loaded;
+    keep_libfabric_from_patching();
     return loaded;
   }
 
   [[nodiscard]] const char* cause(long result) const { return fi_strerror(static_cast<int>(-result)); }
 
-  void check(long result, std::string_view action) const {
-    if (result < 0) fail(errc::transport, "libfabric cannot ", action, ": ", cause(result));
+  void check(long result, std::string_view action, std::string_view advice = "") const {
+    if (result < 0) fail(errc::transport, "libfabric cannot ", action, ": ", cause(result), advice);
   }
 
   RONDO_LOADED(fi_version);
@@ -46,9 +46,9 @@ using owned = std::unique_ptr<Object, closer>;
 
 // Creates a libfabric object, or throws. `make` is passed the output pointer, and returns libfabric's result code.
 template <class Object>
-owned<Object> open(const library& fi, std::string_view action, auto make) {
+owned<Object> open(const library& fi, std::string_view action, auto make, std::string_view advice = "") {
   Object* object = nullptr;
-  fi.check(make(&object), action);
+  fi.check(make(&object), action, advice);
   return owned<Object>{object};
 }
 

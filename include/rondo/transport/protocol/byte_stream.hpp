@@ -1,5 +1,5 @@
-// A reliable, ordered, non-blocking stream of bytes to and from one peer. TCP sockets, shared-memory rings and a
-// fabric's packets each implement it, so that all three share one message protocol.
+// A reliable, ordered, non-blocking stream of bytes to and from one peer. TCP sockets and shared-memory rings
+// each implement it, so that both share one message protocol.
 #pragma once
 
 #include <sys/uio.h>
@@ -12,7 +12,7 @@ namespace rondo::detail {
 
 class byte_stream {
  public:
-  explicit byte_stream(bool fed = false, bool borrowing = false) : is_fed{fed}, borrows{borrowing} {}
+  explicit byte_stream(bool borrowing = false) : borrows{borrowing} {}
   byte_stream(const byte_stream&) = delete;
   byte_stream& operator=(const byte_stream&) = delete;
   virtual ~byte_stream() = default;
@@ -46,9 +46,6 @@ class byte_stream {
   [[nodiscard]] virtual bool is_writing() const { return false; }
   [[nodiscard]] virtual bool needs_read() const { return false; }  // a writer can go on only after some `read`
 
-  // True if the stream's owner passes incoming bytes to `recv_queue::feed` as they arrive. `read` then moves no data,
-  // and only reports that the stream has ended.
-  const bool is_fed;
   const bool borrows;
 
   // Why the stream has ended. It stays null where the only possible cause is that the peer has gone.

@@ -1,4 +1,4 @@
-// The frames of the message protocol, which all built-in transports speak over a byte stream between two ranks.
+// The frames of the message protocol, which TCP and shared memory speak over a byte stream between two ranks.
 //
 //   eager        sender:  header and payload ------------------------------------------>
 //   rendezvous   sender:  RTS ---->     receiver:  <---- CTS     sender:  payload, ... ->
@@ -8,8 +8,7 @@
 // (request to send) with a CTS (clear to send) once the receive is posted. The payload then goes in fragments, so that
 // other messages can pass it.
 //
-// Every frame piggybacks the credit that its sender has to return, and a `credit` frame does nothing else. FIN,
-// `cancel` and `cancelled` occur only where payloads bypass the stream; see bulk_path.hpp.
+// Every frame piggybacks the credit that its sender has to return, and a `credit` frame does nothing else.
 #pragma once
 
 #include <algorithm>
@@ -46,14 +45,11 @@ struct credit {
 // A frame's header, exactly as it is sent.
 struct frame {
   // NOLINTNEXTLINE(performance-enum-size): a frame has no padding
-  enum class type : std::uint32_t { eager, rts, cts, payload, credit, fin, cancel, cancelled };
+  enum class type : std::uint32_t { eager, rts, cts, payload, credit };
 
   static constexpr std::uint64_t max_fragment_bytes = 1 << 20;
 
-  // The envelope of an eager or RTS frame's message. Other frames reuse its fields:
-  //   payload     `bytes` is the length of this fragment
-  //   CTS         `call` and `signature` are the bulk target's endpoint and first tag
-  //   cancelled   `signature` is the number of fragments started
+  // The message's envelope. In a payload frame, `bytes` is the length of that fragment.
   transport::envelope label{};
   type kind = type::credit;
   std::uint32_t rts_id = 0;  // identifies a rendezvous; the message's sender numbers them

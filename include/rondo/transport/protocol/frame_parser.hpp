@@ -48,27 +48,6 @@ class frame_parser {
     return moved;
   }
 
-  // Parses bytes that the caller has already received. A parser is used either through this or through `pull`.
-  void feed(std::span<const std::byte> bytes, auto on_frame) {
-    while (!bytes.empty()) {
-      const std::size_t length = std::min(bytes.size(), missing_ != 0 ? missing_ : sizeof(frame) - last_);
-      frame header;
-      if (missing_ != 0) {
-        if (target_ != nullptr) std::memcpy(target_, bytes.data(), length);
-        fill(length);
-      } else if (length == sizeof header) {
-        std::memcpy(&header, bytes.data(), sizeof header);
-        on_frame(header);
-      } else {
-        std::memcpy(&buffer_[last_], bytes.data(), length);
-        std::memcpy(&header, buffer_.data(), sizeof header);
-        last_ = (last_ + length) % sizeof header;
-        if (last_ == 0) on_frame(header);
-      }
-      bytes = bytes.subspan(length);
-    }
-  }
-
   // Directs the next `bytes` to `target`, or discards them if that is null. `item` is their receive, if they have one,
   // and `last` says that they complete it. Returns whether it is complete already, as with an empty message.
   bool expect(std::byte* target, std::size_t bytes, transport::transfer* item, bool last = true) {

@@ -8,7 +8,7 @@
 namespace rondo::detail {
 
 struct peer_stream {
-  peer_stream(int rank, credit allowance, bulk_path* bulk) : out{allowance, bulk}, in{allowance, out, bulk, rank} {}
+  explicit peer_stream(credit allowance) : out{allowance}, in{allowance, out} {}
 
   [[nodiscard]] bool wants_to_read() const {
     return in.expecting() || out.awaits_cts() || (link_borrows() && out.wants_to_write() && link->needs_read());
@@ -19,15 +19,15 @@ struct peer_stream {
   // start on this rank's message while this rank looks for the peer's.
   bool advance() {
     bool moved = false;
-    out.peer_is_sending = !link->is_fed && in.in_mid_frame();
+    out.peer_is_sending = in.in_mid_frame();
     if (wants_to_write()) {
-      if (!link->is_fed) moved = read_for_credit();
+      moved = read_for_credit();
       const os::io_result sent = out.push(*link);
       // A failed write loses only the sends: what the peer wrote before it closed can still be read.
       if (!sent) out.lose(link->failure);
       moved |= sent != 0;
     }
-    if (!wants_to_read() || (link->is_fed && link->failure == nullptr)) return moved;
+    if (!wants_to_read()) return moved;
     const os::io_result received = pull();
     if (!received) {
       in.lose(link->failure);
@@ -39,7 +39,7 @@ struct peer_stream {
   // Reads and handles incoming frames.
   os::io_result pull() {
     const os::io_result received = in.pull(*link);
-    out.peer_is_sending = !link->is_fed && in.in_mid_frame();
+    out.peer_is_sending = in.in_mid_frame();
     return received;
   }
 

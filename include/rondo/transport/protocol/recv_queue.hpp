@@ -14,8 +14,8 @@ namespace rondo::detail {
 class recv_queue {
  public:
   // `replies` is the send queue to the same peer. It sends the CTS frames and returns the credit.
-  recv_queue(credit allowance, send_queue& replies, bulk_path* bulk = nullptr, int peer = 0)
-      : bulk_{bulk}, peer_{peer}, allowance_{allowance}, unexpected_room_{allowance}, replies_{replies} {}
+  recv_queue(credit allowance, send_queue& replies)
+      : allowance_{allowance}, unexpected_room_{allowance}, replies_{replies} {}
 
   // Posts a receive. If it matches an unexpected message that is still arriving, the rest goes directly to its buffer.
   void receive(transport::transfer& item) {
@@ -55,9 +55,6 @@ class recv_queue {
 
   os::io_result pull(byte_stream& link) {
     return parser_.pull(link, [this](const frame& header) { return on_frame(header); });
-  }
-  void feed(std::span<const std::byte> bytes) {
-    parser_.feed(bytes, [this](const frame& header) { return on_frame(header); });
   }
 
   // Fails all pending receives, because the stream has ended. Complete unexpected messages can still be received.
@@ -107,7 +104,7 @@ class recv_queue {
     std::unique_ptr<std::byte[]> data;  // NOLINT(*-avoid-c-arrays): left uninitialised
   };
 
-  // A receive whose CTS has been queued, and whose payload comes through the stream.
+  // A receive whose CTS has been queued.
   struct rendezvous_receive {
     std::uint32_t rts_id;
     transport::transfer* item;
@@ -124,12 +121,6 @@ class recv_queue {
     switch (header.kind) {
       case frame::type::credit: return false;
       case frame::type::cts: replies_.on_cts(header); return true;
-      case frame::type::fin:
-      case frame::type::cancel:
-      case frame::type::cancelled:
-        if (bulk_ == nullptr) break;
-        bulk_->on_control_frame(peer_, header);
-        return true;
       case frame::type::payload: return on_payload(header);
       case frame::type::eager:
       case frame::type::rts: return on_message(header);
@@ -185,8 +176,6 @@ class recv_queue {
     }
     if (header.kind == frame::type::eager) {
       replies_.return_credit(header.label.bytes);
-    } else if (bulk_path::carries(bulk_, item)) {
-      replies_.queue_cts(header.rts_id, bulk_->post_receive(item, header.rts_id));
     } else {
       awaiting_payload_.push_back({header.rts_id, &item});
       replies_.queue_cts(header.rts_id);
@@ -194,8 +183,6 @@ class recv_queue {
     return true;
   }
 
-  bulk_path* bulk_;
-  int peer_;
   credit allowance_;
   credit unexpected_room_;  // how much more eager data the unexpected queue may take
   send_queue& replies_;

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <optional>
-#include <rondo/transport/protocol/bulk_path.hpp>
 #include <rondo/transport/protocol/byte_stream.hpp>
 #include <rondo/transport/protocol/frame.hpp>
 #include <rondo/wire/codec.hpp>
@@ -17,8 +16,7 @@ namespace rondo::detail {
 
 class send_queue {
  public:
-  explicit send_queue(credit allowance, bulk_path* bulk = nullptr)
-      : bulk_{bulk}, allowance_{allowance}, credit_{allowance} {}
+  explicit send_queue(credit allowance) : allowance_{allowance}, credit_{allowance} {}
 
   // The protocol is chosen only in `push`, by when more credit may have come back.
   void send(transport::transfer& item) { unframed_.push_back(&item); }
@@ -30,42 +28,19 @@ class send_queue {
     credit_ += returned;
   }
 
-  void queue_cts(std::uint32_t rts_id, bulk_target target = {}) {
-    queue({.label = {.call = target.endpoint_id, .signature = target.first_tag},
-           .kind = frame::type::cts,
-           .rts_id = rts_id});
-  }
-
-  // The receive `item` completes only once its FIN is written. Otherwise this rank could stop making progress, and
-  // leave the sender waiting.
-  void queue_fin(std::uint32_t rts_id, transport::transfer& item) {
-    queue({.kind = frame::type::fin, .rts_id = rts_id}, &item, item.label.bytes);
-  }
+  void queue_cts(std::uint32_t rts_id) { queue({.kind = frame::type::cts, .rts_id = rts_id}); }
 
   // Notes that an eager message from the peer has been consumed. The next frame carries its credit back.
   void return_credit(std::uint64_t bytes) { credit_to_return_ += {static_cast<std::uint32_t>(bytes), 1}; }
-
-  void queue_cancel(std::uint32_t rts_id) { queue({.kind = frame::type::cancel, .rts_id = rts_id}); }
-  void queue_cancelled(std::uint32_t rts_id, std::uint64_t fragments) {
-    queue({.label = {.signature = fragments}, .kind = frame::type::cancelled, .rts_id = rts_id});
-  }
 
   // Starts sending the payload that the peer has cleared.
   void on_cts(const frame& header) {
     const std::uint32_t rts_id = header.rts_id;
     const auto found = std::ranges::find(awaiting_cts_, rts_id, [](const entry& e) { return e.header.rts_id; });
-    if (found == awaiting_cts_.end()) {
-      // The send has been cancelled. On a bulk path the peer has posted receives that it must now take back.
-      if (bulk_ != nullptr) queue_cancelled(rts_id, 0);
-      return;
-    }
+    if (found == awaiting_cts_.end()) return;  // the send has been cancelled
     transport::transfer& item = *found->item;
     awaiting_cts_.erase(found);
-    if (bulk_path::carries(bulk_, item)) {
-      bulk_->post_send(item, rts_id, {header.label.call, header.label.signature});
-    } else {
-      queue_fragment(rts_id, item, 0);
-    }
+    queue_fragment(rts_id, item, 0);
   }
 
   [[nodiscard]] bool wants_to_write() const {
@@ -189,7 +164,7 @@ class send_queue {
   // Turns each new send into an eager frame or an RTS.
   void frame_messages() {
     for (transport::transfer* const item : unframed_) {
-      if (!bulk_path::carries(bulk_, *item) && credit_.spend(item->label.bytes)) {
+      if (credit_.spend(item->label.bytes)) {
         queue({.label = item->label, .kind = frame::type::eager}, item);
         if ((item->label.tag & p2p_tag_bit) != 0) last_message = item->label;
       } else {
@@ -254,7 +229,6 @@ class send_queue {
     framed_.erase(framed_.begin(), framed_.begin() + static_cast<std::ptrdiff_t>(ended));
   }
 
-  bulk_path* bulk_;
   credit allowance_;
   credit credit_;  // what this rank may still send eagerly
   credit credit_to_return_;

@@ -12,7 +12,7 @@ namespace rondo::detail {
 
 class stream_set {
  public:
-  explicit stream_set(int size, bulk_path* bulk = nullptr) : streams_(static_cast<std::size_t>(size)), bulk_{bulk} {}
+  explicit stream_set(int size) : streams_(static_cast<std::size_t>(size)) {}
 
   // Returns null if the peer has no stream yet.
   [[nodiscard]] peer_stream* find(int peer) const { return streams_[static_cast<std::size_t>(peer)].get(); }
@@ -20,7 +20,7 @@ class stream_set {
   peer_stream& create(int peer) {
     const credit allowance = credit::allowance(static_cast<int>(streams_.size()));
     std::unique_ptr<peer_stream>& slot = streams_[static_cast<std::size_t>(peer)];
-    slot = std::make_unique<peer_stream>(peer, allowance, bulk_);
+    slot = std::make_unique<peer_stream>(allowance);
     return *slot;
   }
 
@@ -29,8 +29,6 @@ class stream_set {
     if (!std::exchange(s.active, true)) active_.push_back(&s);
     return s;
   }
-
-  [[nodiscard]] bool idle() const { return active_.empty(); }
 
   bool advance() {
     bool moved = false;
@@ -101,7 +99,6 @@ class stream_set {
   std::vector<std::unique_ptr<peer_stream>> streams_;  // by peer
   std::vector<peer_stream*> active_;
   std::vector<std::uint64_t> recently_cancelled_;  // communicators, oldest first
-  bulk_path* bulk_;
 };
 
 }  // namespace rondo::detail

@@ -22,7 +22,7 @@ struct tcp_resources {
 class tcp_link final : public byte_stream {
  public:
   tcp_link(tcp_resources& shared, int peer_rank)
-      : byte_stream{false, true},
+      : byte_stream{true},
         peer{peer_rank},
         control_{shared.job.control},
         liveness_{shared.job.config.liveness},

@@ -6,15 +6,20 @@
 #include <ucp/api/ucp.h>
 #include <ucs/debug/log_def.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdarg>
 #include <cstdio>
+#include <mutex>
+#include <set>
+#include <string>
+#include <utility>
 #include <rondo/config/environment.hpp>
 #include <rondo/os/memory.hpp>
 #include <rondo/os/shared_library.hpp>
 #include <rondo/os/signal_guard.hpp>
-#include <rondo/transport/fabric/memory_hooks.hpp>
+#include <rondo/transport/fabric/startup/memory_hooks.hpp>
 
 namespace rondo::detail::ucx {
 
@@ -49,7 +54,7 @@ class library {
     return heard;
   }
 
-  // Set while a worker is destroyed. UCX then warns about every unmatched message, which no longer matters.
+  // Set where UCX's warnings say nothing new, as about every unmatched message of a worker that is destroyed.
   static inline thread_local bool mute_warnings = false;
 
   RONDO_LOADED(ucs_status_string);
@@ -66,7 +71,15 @@ class library {
   RONDO_LOADED(ucp_worker_get_address);
   RONDO_LOADED(ucp_worker_release_address);
   RONDO_LOADED(ucp_worker_progress);
+  RONDO_LOADED(ucp_worker_get_efd);
+  RONDO_LOADED(ucp_worker_arm);
+  RONDO_LOADED(ucp_worker_set_am_recv_handler);
+  RONDO_LOADED(ucp_mem_map);
+  RONDO_LOADED(ucp_mem_unmap);
+  RONDO_LOADED(ucp_am_send_nbx);
   RONDO_LOADED(ucp_ep_create);
+  RONDO_LOADED(ucp_ep_print_info);
+  RONDO_LOADED(ucp_ep_evaluate_perf);
   RONDO_LOADED(ucp_ep_close_nbx);
   RONDO_LOADED(ucp_tag_send_nbx);
   RONDO_LOADED(ucp_tag_recv_nbx);
@@ -95,16 +108,40 @@ class library {
     if (!was_loaded_ && !read_variable("UCX_LOG_FILE") && !read_variable("UCX_LOG_LEVEL")) ucs_log_push_handler(log);
   }
 
-  static ucs_log_func_rc_t log(const char* /*file*/, unsigned /*line*/, const char* /*function*/, ucs_log_level_t level,
+  // UCX repeats an error at every retry, with other addresses in it. So each of its log statements prints only once.
+  static bool is_first_from(const char* file, unsigned line_number) {
+    static std::mutex lock;
+    static auto& seen = *new std::set<std::pair<const char*, unsigned>>;  // UCX may log during exit
+    const std::scoped_lock guard{lock};
+    return seen.emplace(file, line_number).second;
+  }
+
+  static ucs_log_func_rc_t log(const char* file, unsigned line_number, const char* /*function*/, ucs_log_level_t level,
                                const ucs_log_component_config_t* /*component*/, const char* format, va_list values) {
     if (level > UCS_LOG_LEVEL_WARN) return UCS_LOG_FUNC_RC_CONTINUE;
-    if (mute_warnings) return UCS_LOG_FUNC_RC_STOP;
+    if (mute_warnings || !is_first_from(file, line_number)) return UCS_LOG_FUNC_RC_STOP;
     std::array<char, 1024> line{};
     std::vsnprintf(line.data(), line.size(), format, values);
     std::fprintf(stderr, "rondo: UCX says: %s\n", line.data());
     return UCS_LOG_FUNC_RC_STOP;
   }
 };
+
+// Returns what `print` writes to the stream that it is given. UCP has no query for its transports, only printouts.
+std::string capture_printout(auto print) {
+  std::string printed(64 << 10, '\0');
+  const std::unique_ptr<FILE, int (*)(FILE*)> page{::fmemopen(printed.data(), printed.size(), "w"), std::fclose};
+  if (!page) os::fail_to("read what UCX uses", errno);
+  print(page.get());
+  std::fflush(page.get());
+  return printed.substr(0, printed.find('\0'));
+}
+
+// Whether a resource such as "rc_mlx5/mlx5_0:1" is on an RDMA adapter.
+inline bool is_hardware(std::string_view resource) {
+  return std::ranges::any_of(std::array{"rc_", "dc_", "ud_", "srd/", "ugni_"},
+                             [&](const char* prefix) { return resource.starts_with(prefix); });
+}
 
 // Keeps UCX from trusting its registration cache once another library, such as a later MPI_Init, has displaced its
 // patch of munmap.

@@ -1,10 +1,12 @@
-// Implements `fabric_endpoint` with a UCX worker, which has one UCP endpoint for each peer.
+// Implements `fabric_endpoint` with a UCX worker, which has one UCP endpoint for each peer. Packets are active
+// messages, which need no matching and are read where UCX has received them.
 //
 // Those endpoints use UCP_ERR_HANDLING_MODE_PEER. Without it UCX aborts the process when it touches a dead peer's
 // memory, and cannot be made to give up a send.
 #pragma once
 
 #include <array>
+#include <exception>
 #include <memory>
 #include <rondo/core/duration.hpp>
 #include <rondo/os/memory.hpp>
@@ -17,12 +19,13 @@ namespace rondo::detail::ucx {
 
 class worker final : public fabric_endpoint {
  public:
-  worker(const library& ucp, std::shared_ptr<ucp_context> context) : ucp_{ucp}, context_{std::move(context)} {
+  worker(const library& ucp, std::shared_ptr<ucp_context> context, bool can_wake) : ucp_{ucp}, context_{std::move(context)} {
     ucp_worker_params_t params{};
     params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
     params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
     const os::signal_guard guard;
     ucp_.check(ucp_.ucp_worker_create(context_.get(), &params, &worker_), "make a worker");
+    if (can_wake && ucp_.ucp_worker_get_efd(worker_, &events_) != UCS_OK) events_ = -1;
   }
 
   // Force-closing the endpoints needs no help from the peers. It ends the requests in flight and revokes the remote
@@ -30,6 +33,7 @@ class worker final : public fabric_endpoint {
   // leaked, with its context. It is never polled again.
   [[gnu::cold]] ~worker() override {
     library::mute_warnings = true;
+    sink_ = nullptr;
     instant limit = clock::now() + 1s;
     for (std::size_t i = pending().size(); i-- > 0;) ucp_.ucp_request_cancel(worker_, pending()[i]->handle);
     ucp_request_param_t force{};
@@ -81,17 +85,34 @@ class worker final : public fabric_endpoint {
     return owned_memory_.emplace_back(os::map_private(bytes)).get();
   }
 
+  void receive_packets(packet_sink& sink, std::size_t /*max_bytes*/) override {
+    sink_ = &sink;
+    ucp_am_handler_param_t params{};
+    params.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;
+    params.id = packet_id;
+    params.cb = on_active_message;
+    params.arg = this;
+    ucp_.check(ucp_.ucp_worker_set_am_recv_handler(worker_, &params), "receive active messages");
+  }
+
+  bool send_packet(peer_handle to, std::span<std::byte> packet, fabric_request& request) override {
+    const endpoint& e = endpoints_[to];
+    ucp_request_param_t params = start(request, true);
+    if (e.handle == nullptr) return track(request, UCS_STATUS_PTR(e.status));
+    params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FLAG_FAST_CMPL;
+    params.flags = UCP_AM_SEND_FLAG_EAGER;
+    params.cb.send = complete;
+    return track(request, ucp_.ucp_am_send_nbx(e.handle, packet_id, nullptr, 0, packet.data(), packet.size(), &params));
+  }
+
   bool send(peer_handle to, const tagged_buffer& buffer, fabric_request& request) override {
     const endpoint& e = endpoints_[to];
     ucp_request_param_t params = start(buffer, request);
-    if (e.handle == nullptr) {
-      finish(request, e.status);
-      return true;
-    }
+    if (e.handle == nullptr) return track(request, UCS_STATUS_PTR(e.status));
     // Have UCX copy a short message at once, where it would otherwise wait for the receiver.
     if (buffer.bytes <= max_fast_completion_bytes && buffer.where.on_host())
       params.op_attr_mask |= UCP_OP_ATTR_FLAG_FAST_CMPL;
-    params.cb.send = [](void* handle, ucs_status_t status, void* user_data) { complete(handle, status, user_data); };
+    params.cb.send = complete;
     return track(request, ucp_.ucp_tag_send_nbx(e.handle, buffer.data, buffer.bytes, buffer.tag, &params));
   }
 
@@ -106,7 +127,36 @@ class worker final : public fabric_endpoint {
   }
 
   void cancel_receive(fabric_request& request) override { ucp_.ucp_request_cancel(worker_, request.handle); }
-  bool poll() override { return ucp_.ucp_worker_progress(worker_) != 0; }
+
+  bool poll() override {
+    const bool moved = ucp_.ucp_worker_progress(worker_) != 0;
+    if (thrown_) [[unlikely]]
+      std::rethrow_exception(std::exchange(thrown_, nullptr));
+    return moved;
+  }
+
+  bool arm(os::poll_set& set) override {
+    if (events_ < 0 || ucp_.ucp_worker_arm(worker_) != UCS_OK) return false;
+    set.push_back({.fd = events_, .events = POLLIN, .revents = 0});
+    return true;
+  }
+
+  // The printout has a line such as "lane[0]:  2:rc_mlx5/mlx5_0:1.0 md[2] -> md[2]/ib am" for each lane.
+  [[gnu::cold]] [[nodiscard]] fabric_path path_to(peer_handle peer) const override {
+    ucp_ep_h handle = endpoints_[peer].handle;
+    if (handle == nullptr) return {};
+    fabric_path path;
+    const std::string printed = capture_printout([&](FILE* page) { ucp_.ucp_ep_print_info(handle, page); });
+    for (const std::string_view line : split(printed, '\n')) {
+      const std::size_t lane = line.find("]: ");
+      if (lane != std::string_view::npos) path.on_hardware |= is_hardware(line.substr(line.find(':', lane + 2) + 1));
+    }
+    const ucp_ep_evaluate_perf_param_t gigabyte{UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE, 1'000'000'000};
+    ucp_ep_evaluate_perf_attr_t takes{UCP_EP_PERF_ATTR_FIELD_ESTIMATED_TIME, 0};
+    if (ucp_.ucp_ep_evaluate_perf(handle, &gigabyte, &takes) == UCS_OK && takes.estimated_time > 0)
+      path.megabytes_per_second = static_cast<std::uint64_t>(1000 / takes.estimated_time);
+    return path;
+  }
 
   bool supports_memory(const tagged_buffer& sample) override {
     ucp_context_attr_t has{};
@@ -117,6 +167,7 @@ class worker final : public fabric_endpoint {
 
  private:
   static constexpr std::size_t max_fast_completion_bytes = 128 << 10;
+  static constexpr unsigned packet_id = 0;
 
   struct endpoint {
     ucp_ep_h handle = nullptr;
@@ -130,16 +181,34 @@ class worker final : public fabric_endpoint {
 
   // Marks a request as pending, and returns the parameters that sends and receives share. The memory type is given only
   // for host memory. GPU memory may be managed, which UCX finds out for itself.
-  ucp_request_param_t start(const tagged_buffer& buffer, fabric_request& request) {
-    if (buffer.where.on_host()) cache_.before_use(buffer.data, buffer.bytes);
+  ucp_request_param_t start(fabric_request& request, bool on_host) {
     begin(request);
     request.context[0] = this;
     ucp_request_param_t params{};
     params.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
     params.user_data = &request;
-    if (buffer.where.on_host()) params.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+    if (on_host) params.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
     params.memory_type = UCS_MEMORY_TYPE_HOST;
     return params;
+  }
+
+  // The same for a user's buffer.
+  ucp_request_param_t start(const tagged_buffer& buffer, fabric_request& request) {
+    if (buffer.where.on_host()) cache_.before_use(buffer.data, buffer.bytes);
+    return start(request, buffer.where.on_host());
+  }
+
+  // No exception may pass through UCX, so `poll` throws it afterwards.
+  static ucs_status_t on_active_message(void* which, const void* /*header*/, std::size_t /*header_bytes*/, void* data,
+                                        std::size_t bytes, const ucp_am_recv_param_t* about) {
+    auto& self = *static_cast<worker*>(which);
+    try {
+      if ((about->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0) fail(errc::transport, "UCX has not sent a packet eagerly");
+      if (self.sink_ != nullptr) self.sink_->deliver({static_cast<const std::byte*>(data), bytes});
+    } catch (...) {
+      if (self.sink_ != nullptr) self.thrown_ = std::current_exception();
+    }
+    return UCS_OK;
   }
 
   bool track(fabric_request& request, ucs_status_ptr_t handle) {
@@ -166,6 +235,9 @@ class worker final : public fabric_endpoint {
   cache_guard cache_{ucp_};
   std::shared_ptr<ucp_context> context_;
   ucp_worker_h worker_ = nullptr;
+  int events_ = -1;  // the worker's own descriptor
+  packet_sink* sink_ = nullptr;
+  std::exception_ptr thrown_;
   std::vector<endpoint> endpoints_;
   std::vector<os::mapping> owned_memory_;
   // Holds a reference to the context that is never released, if the worker is leaked.

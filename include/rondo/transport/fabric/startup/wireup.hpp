@@ -3,10 +3,13 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <memory>
-#include <rondo/os/signal_guard.hpp>
+#include <optional>
+#include <rondo/os/locked_memory.hpp>
 #include <rondo/transport/context.hpp>
 #include <rondo/transport/fabric/context.hpp>
+#include <rondo/transport/protocol/frame.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,6 +36,15 @@ inline void throw_if_any_failed(const transport::context& job, std::string_view 
               at_fault};
 }
 
+// What a rank's endpoints, its messages in flight and a small registration cache may pin together.
+inline constexpr std::uint64_t min_lockable_bytes = 256 << 20;
+
+// Ends an error message that the limit on locked memory may explain. It is empty if there is no such limit.
+inline std::string note_on_locked_memory() {
+  const std::optional<std::uint64_t> limit = os::raise_locked_memory_limit();
+  return limit ? text("; `ulimit -l` allows ", *limit >> 10, " KiB of locked memory") : "";
+}
+
 struct wireup {
   // Collective. Each rank contributes its error text and, if that is empty, its provider, address and limits.
   [[gnu::cold]] wireup(const transport::context& job, std::string_view name, fabric_opener open) {
@@ -41,10 +53,10 @@ struct wireup {
       library = open(job);
       if (internals(job).requires_hardware && !library->on_hardware)
         fail(errc::transport, "it would run in software, as ", library->description);
-      endpoint = library->open_endpoint();
-      const auto [packet_bytes, eager_bytes, fragment_bytes, costs] = library->limits;
-      own_info = wire::pack("", library->provider, endpoint->address(), packet_bytes, eager_bytes, fragment_bytes,
-                            costs.megabytes_per_second, costs.full_message_bytes, costs.latency_ns, costs.message_ns);
+      open_endpoints();
+      const fabric_limits& own = library->limits;
+      own_info = wire::pack("", library->provider, packet_endpoint->address(), library->on_hardware, own.packet_bytes, own.eager_bytes, own.fragment_bytes,
+                            own.costs.megabytes_per_second, own.costs.full_message_bytes, own.costs.latency_ns, own.costs.message_ns);
     } catch (const error& problem) {
       own_info = wire::pack(problem.message());
     }
@@ -61,36 +73,45 @@ struct wireup {
     addresses = next_of_all();
     limits = library->limits;
     for (wire::reader& in : all) {
+      on_hardware |= in.number() != 0;
       for (std::uint64_t* const most : {&limits.packet_bytes, &limits.eager_bytes, &limits.fragment_bytes,
                                         &limits.costs.megabytes_per_second, &limits.costs.full_message_bytes})
         *most = std::min(*most, std::max<std::uint64_t>(in.number(), 1));
       for (std::uint64_t* const least : {&limits.costs.latency_ns, &limits.costs.message_ns})
         *least = std::max(*least, in.number());
     }
+    const std::uint32_t bytes_per_credit = credit::allowance(job.size()).bytes / fabric_limits::credits_per_peer;
+    limits.credit_bits = std::countr_zero(std::bit_floor(bytes_per_credit));
+    limits.eager_bytes = std::min(limits.eager_bytes, std::uint64_t{fabric_limits::credits_per_peer} << limits.credit_bits);
+  }
+
+  std::unique_ptr<fabric_endpoint> open_bulk_endpoint() {
+    return first_bulk_endpoint_ ? std::move(first_bulk_endpoint_) : library->open_endpoint();
   }
 
   std::unique_ptr<fabric_context> library;
-  std::unique_ptr<fabric_endpoint> endpoint;  // for packets
-  std::vector<std::string> addresses;         // of each rank's packet endpoint
+  std::unique_ptr<fabric_endpoint> packet_endpoint;
+  std::vector<std::string> addresses;  // of each rank's packet endpoint
   fabric_limits limits{};
-};
+  bool on_hardware = false;  // some rank has opened an adapter
 
-// Collective. Each rank sends an empty message to the next, and all throw if one does not arrive. An active port may
-// lead nowhere, as with RoCE on a network that is not configured for it.
-[[gnu::cold]] void test_connectivity(const transport::context& job, std::string_view name, auto& network) {
-  const transport::envelope label{.communicator = ~std::uint64_t{0}};
-  transport::transfer out{.peer = (job.rank() + 1) % job.size(), .label = label};
-  transport::transfer in{.peer = (job.rank() + job.size() - 1) % job.size(), .label = label};
-  network.receive(in);
-  network.send(out);
-  const stopwatch waited;
-  const interval limit = std::min<interval>(internals(job).config.liveness, 10s);
-  using status = transport::transfer::status;
-  while ((in.state == status::pending || out.state == status::pending) && waited.elapsed() < limit)
-    if (!network.progress()) os::sleep_for(100us);
-  network.cancel(label.communicator);
-  throw_if_any_failed(job, name,
-                      job.allgather(in.state == status::done ? "" : text("nothing came from rank ", in.peer)));
-}
+ private:
+  // An adapter may lack the locked memory or the contexts for a bulk endpoint, so there one is opened now, while all
+  // ranks can still fall back.
+  void open_endpoints() {
+    if (!library->on_hardware) {
+      packet_endpoint = library->open_endpoint();
+      return;
+    }
+    if (os::raise_locked_memory_limit().value_or(min_lockable_bytes) < min_lockable_bytes &&
+        !library->can_register(min_lockable_bytes))
+      fail(errc::transport, "RDMA needs to lock ", min_lockable_bytes >> 20, " MiB", note_on_locked_memory(),
+           "\nSet `ulimit -l unlimited`, in the launcher's daemon or the container too.");
+    packet_endpoint = library->open_endpoint();
+    first_bulk_endpoint_ = library->open_endpoint();
+  }
+
+  std::unique_ptr<fabric_endpoint> first_bulk_endpoint_;
+};
 
 }  // namespace rondo::detail

@@ -15,52 +15,36 @@
 
 #include <array>
 #include <cstring>
-#include <list>
 #include <rondo/config/environment.hpp>
 #include <rondo/os/descriptor.hpp>
 #include <rondo/os/shared_library.hpp>
+#include <rondo/transport/fabric/startup/library_variables.hpp>
 #include <utility>
-#include <vector>
 
 namespace rondo::detail {
 
 inline constexpr const char* libfabric_file = "libfabric.so.1";
 inline constexpr const char* ucx_file = "libucp.so.0";
 
-// Whether libfabric's userfaultfd monitor would work. This makes the request as the oldest libfabric does, in a form
-// that many kernels allow only to root.
+// Whether libfabric's userfaultfd monitor would work. Before release 2 it makes its request in a form that many kernels
+// allow only to root.
 inline bool userfaultfd_reports_unmapping() {
-  const os::descriptor events =
-      os::descriptor::from([] { return static_cast<int>(::syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK)); });
+  constexpr int user_mode_only = 1;
+  const bool is_release_2 = os::library::loaded(libfabric_file) &&
+                            os::library{libfabric_file}.find<std::uint32_t()>("fi_version")() >> 16 >= 2;
+  const auto open = [](int flags) {
+    return os::descriptor::from([&] { return static_cast<int>(::syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | flags)); });
+  };
+  os::descriptor events = open(0);
+  if (!events && is_release_2) events = open(user_mode_only);
   uffdio_api wanted{.api = UFFD_API,
                     .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP,
                     .ioctls = 0};
   return events && ::ioctl(events.get(), UFFDIO_API, &wanted) == 0;
 }
 
-// Used instead of setenv and unsetenv, which may free an array that another thread's getenv is reading. This leaks it.
-inline void replace_environment(std::vector<char*> entries) {
-  static auto& copies = *new std::list<std::vector<char*>>;
-  entries.push_back(nullptr);
-  environ = copies.emplace_back(std::move(entries)).data();
-}
-
-inline std::vector<char*> environment_without(const char* entry) {
-  std::vector<char*> entries;
-  for (char* const* old = environ; old != nullptr && *old != nullptr; ++old)
-    if (*old != entry) entries.push_back(*old);
-  return entries;
-}
-
-// `entry` is a "NAME=value" literal. It goes first, so that it hides an empty variable of the same name.
-inline void add_variable(const char* entry) {
-  std::vector<char*> entries = environment_without(entry);
-  entries.insert(entries.begin(), const_cast<char*>(entry));
-  replace_environment(std::move(entries));
-}
-
 // Selects a memory monitor for libfabric that does not patch libc, unless the user has chosen one. Call it under a
-// signal_guard, before loading either library. libfabric reads the setting only from the environment, where it stays
+// signal_guard, before either library starts. libfabric reads the setting only from the environment, where it stays
 // for a libfabric that another part of the program starts later.
 inline void keep_libfabric_from_patching() {
   if (read_variable("FI_MR_CACHE_MONITOR") || read_variable("FI_MR_CACHE_MAX_COUNT") == "0") return;
@@ -114,11 +98,8 @@ inline os::library load_ucx() {
   keep_libfabric_from_patching();
   const bool displaces = os::library::loaded(libfabric_file) || munmap_code{}.is_patched();
   if (!displaces || read_variable("UCX_MEM_EVENTS")) return os::library{ucx_file};
-  const char* const no_events = "UCX_MEM_EVENTS=n";
-  add_variable(no_events);
-  os::library loaded{ucx_file};
-  replace_environment(environment_without(no_events));
-  return loaded;
+  const temporary_variable no_events{"UCX_MEM_EVENTS=n"};
+  return os::library{ucx_file};
 }
 
 }  // namespace rondo::detail

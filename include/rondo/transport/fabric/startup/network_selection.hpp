@@ -3,7 +3,7 @@
 
 #include <memory>
 #include <rondo/os/rdma_adapters.hpp>
-#include <rondo/transport/fabric/memory_hooks.hpp>
+#include <rondo/transport/fabric/startup/memory_hooks.hpp>
 #include <rondo/transport/network_registry.hpp>
 #include <string>
 #include <string_view>
