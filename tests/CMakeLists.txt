@@ -64,6 +64,7 @@ rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
   launch/platforms_test.cpp
   launch/spawn_test.cpp
   launch/parse_test.cpp
+  launch/pmi_test.cpp
   transport/cancel_test.cpp
   transport/policy_test.cpp
   transport/protocol/protocol_test.cpp
@@ -116,6 +117,7 @@ endif()
 
 if(TARGET rondo::ucx AND TARGET rondo::ofi AND RONDO_BUILD_TOOLS)
   include(fabrics.cmake)
+  add_subdirectory(verbs)
 endif()
 
 add_subdirectory(integration/launchers)

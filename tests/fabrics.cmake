@@ -14,7 +14,7 @@ add_dependencies(with-strict-fabric strict-fabric)
 target_compile_definitions(with-strict-fabric INTERFACE STRICT_LIBFABRIC="$<TARGET_FILE:strict-fabric>")
 
 target_sources(job-tests PRIVATE transport/fabric/fabric_transport_test.cpp transport/fabric/network_selection_test.cpp
-                                 transport/ucx/connect_test.cpp)
+                                 transport/fabric/adapter_choice_test.cpp transport/ucx/connect_test.cpp)
 target_include_directories(job-tests SYSTEM PRIVATE ${RONDO_UCX_INCLUDE_DIR} ${RONDO_OFI_INCLUDE_DIR})
 target_link_libraries(job-tests PRIVATE with-strict-fabric)
 foreach(program number-tests job-tests call-tests)

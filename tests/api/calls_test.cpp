@@ -90,18 +90,20 @@ TEST_CASE("ranks that pass different counts get a mismatch and no result", "[all
   for (const ending& e : gathered)
     CHECK_THAT(e.message, says("disagree on call 1") && says("allgatherv of 6 int32 in shares"));
 
-  // Long enough that the segments that both expect are alike.
-  const std::size_t sent = GENERATE(2U, 1U << 20);
+  // Long enough that the segments that both expect are alike, or one end has a short message where the other has a long one.
+  using lengths = std::pair<std::size_t, std::size_t>;
+  const lengths both = GENERATE(lengths{2, 1}, lengths{1 << 20, 1 << 19}, lengths{1, 50'000}, lengths{50'000, 1});
+  const std::size_t sent = both.first;
   const auto exchanged = run_world(as::threads, 3, path, [&](rondo::communicator& world) {
     const std::vector<std::size_t> counts{1, world.rank() == 2 ? sent : 1, 1};
-    const std::vector<std::size_t> expected{1, 1, world.rank() == 1 ? sent / 2 : 1};
+    const std::vector<std::size_t> expected{1, 1, world.rank() == 1 ? both.second : 1};
     ints out(2 + expected[2]);
     world.alltoallv(ints(2 + counts[1]), counts, out, expected);
     expect(world.rank() != 1, "that the receiver does not return");
     world.barrier();
   });
   require_all(exchanged, "mismatch", {1, 2});
-  CHECK_THAT(exchanged[0].message, says(text("sends ", 4 * sent, " bytes")) && says(text("expects ", 2 * sent)));
+  CHECK_THAT(exchanged[0].message, says(text("sends ", 4 * sent, " bytes")) && says(text("expects ", 4 * both.second)));
 }
 
 TEST_CASE("within gives one call its own timeout, shorter or longer", "[all_transports]") {

@@ -1,6 +1,4 @@
 // Ranks in containers: with few resources, or isolated from each other by namespaces and seccomp.
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
@@ -15,6 +13,7 @@
 #include <rondo/os/procfs.hpp>
 
 #include "support/hosts.hpp"
+#include "support/seccomp.hpp"
 
 namespace test {
 namespace {
@@ -77,15 +76,10 @@ TEST_CASE("ranks with equal pids and their own /dev/shm get right results", "[ho
 TEST_CASE("a rank that may not read its peers' memory copies instead, silently", "[processes]") {
   const int first_denied = GENERATE(0, 1);
   require_all(run_job(as::processes, 2, [&](const rondo::job& job) {
-    std::array<sock_filter, 5> rules{{{BPF_LD | BPF_W | BPF_ABS, 0, 0, offsetof(seccomp_data, nr)},
-                                      {BPF_JMP | BPF_JEQ | BPF_K, 1, 0, SYS_process_vm_readv},
-                                      {BPF_JMP | BPF_JEQ | BPF_K, 0, 1, SYS_process_vm_writev},
-                                      {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ERRNO | EPERM},
-                                      {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ALLOW}}};
-    const sock_fprog program{rules.size(), rules.data()};
-    if (job.rank() >= first_denied)
-      expect(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-             ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0);
+    if (job.rank() >= first_denied) {
+      deny_system_call(SYS_process_vm_readv);
+      deny_system_call(SYS_process_vm_writev);
+    }
     check_shared_memory(job);
   }));
 }

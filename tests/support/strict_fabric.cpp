@@ -157,8 +157,10 @@ ssize_t post(fid_ep* self, const void* buffer, std::size_t bytes, void* descript
   auto* const r = static_cast<registration*>(descriptor);
   const auto* const first = static_cast<const char*>(buffer);
   require(bytes <= longest_message && tag <= usable_tag, "a message or its tag is too long");
-  require(all.registrations.contains(r) && r->first <= first && first + bytes <= r->last, "a buffer is not registered");
-  require(r->enabled && r->endpoint == &self->fid && (r->access & access) != 0, "a registration does not fit its use");
+  if (r != nullptr || !strict.registers_by_itself) {
+    require(all.registrations.contains(r) && r->first <= first && first + bytes <= r->last, "a buffer is not registered");
+    require(r->enabled && r->endpoint == &self->fid && (r->access & access) != 0, "a registration does not fit its use");
+  }
   require(context != nullptr && !all.pending.contains(context), "a context is in use");
   if (refuses(self)) return -FI_EAGAIN;
   const bool long_send = access == FI_SEND && bytes == longest_message;
@@ -171,7 +173,8 @@ ssize_t post(fid_ep* self, const void* buffer, std::size_t bytes, void* descript
     if (const ssize_t result = pass(view(buffer)); result != 0) return result;
     guard.lock();
   }
-  if (r->of_device) strict.device_bytes += bytes;
+  if (access == FI_SEND) ++strict.sends;
+  if (r != nullptr && r->of_device) strict.device_bytes += bytes;
   all.pending[context] = {&self->fid, r};
   std::memset(context, poison, sizeof(fi_context2));
   return 0;
@@ -199,8 +202,9 @@ void hook_tagged(fi_ops_tagged& own) {
   own.inject = [](fid_ep* self, const void* buffer, std::size_t bytes, fi_addr_t to, std::uint64_t tag) -> ssize_t {
     require(bytes <= longest_inject && tag <= usable_tag && view(buffer) == buffer, "this cannot be injected");
     if (const std::scoped_lock guard{all.lock}; refuses(self)) return -FI_EAGAIN;
-    ++strict.injected;
-    return strict.drops_everything ? 0 : all.tagged.real->inject(self, buffer, bytes, to, tag);
+    const ssize_t result = strict.drops_everything ? 0 : all.tagged.real->inject(self, buffer, bytes, to, tag);
+    if (result == 0) ++strict.injected;
+    return result;
   };
 }
 
@@ -268,6 +272,9 @@ void hook_queue(fi_ops_cq& own) {
 
 int open_domain(fid_fabric* in, fi_info* info, fid_domain** opened, void* context) {
   const std::scoped_lock guard{all.lock};
+  if (strict.domain_error != 0) return strict.domain_error;
+  const char* const uuid = std::getenv("FI_OPX_UUID");
+  strict.job_key = uuid != nullptr ? uuid : std::string{info->ep_attr->auth_key, info->ep_attr->auth_key + info->ep_attr->auth_key_size};
   if (const int result = all.fabric.real->domain(in, reinterpret_cast<fi_info*>(info->handle), opened, context);
       result != 0)
     return result;
@@ -288,13 +295,23 @@ int open_domain(fid_fabric* in, fi_info* info, fid_domain** opened, void* contex
 
 const char* real_provider = nullptr;
 
+// It has no `close`, so libfabric does not free it.
+fid_nic* adapter() {
+  static fi_link_attr link{};
+  static fid_nic only{};
+  link.speed = strict.bits_per_second;
+  only.link_attr = &link;
+  return &only;
+}
+
 }  // namespace
 
 // Each entry keeps the real provider's as its `handle`.
 int fi_getinfo(std::uint32_t version, const char* node, const char* service, std::uint64_t flags, const fi_info* hints,
                fi_info** info) {
   if (hints == nullptr) return REAL(fi_getinfo)(version, node, service, flags, hints, info);
-  const bool obeys = (hints->mode & FI_CONTEXT2) != 0 && (hints->domain_attr->mr_mode & modes) == modes;
+  const int required = strict.registers_by_itself ? modes & ~FI_MR_LOCAL : modes;
+  const bool obeys = (hints->mode & FI_CONTEXT2) != 0 && (hints->domain_attr->mr_mode & required) == required;
   if (!obeys || ((hints->caps & FI_HMEM) != 0 && strict.device_view == nullptr)) return -FI_ENODATA;
   fi_info plain = *hints;
   plain.caps &= ~FI_HMEM;
@@ -306,7 +323,8 @@ int fi_getinfo(std::uint32_t version, const char* node, const char* service, std
     entry->handle = reinterpret_cast<fid_t>(real);
     entry->caps |= hints->caps;
     entry->mode = FI_CONTEXT2;
-    entry->domain_attr->mr_mode = modes;
+    entry->domain_attr->mr_mode = hints->domain_attr->mr_mode & modes;
+    if (strict.bits_per_second != 0) entry->nic = adapter();
     entry->domain_attr->data_progress = entry->domain_attr->control_progress = FI_PROGRESS_MANUAL;
     entry->ep_attr->mem_tag_format = 0xaaaaaaaaaaaaaaaa & usable_tag;
     entry->ep_attr->max_msg_size = longest_message;

@@ -80,7 +80,35 @@ void exercise(const rondo::job& job, std::string_view name, const rondo::options
   }
 }
 
+// Counts the polls on each rank's thread. Its messages, and so its folds, are long.
+struct poll_counting_transport : rondo::transport::tcp {
+  using tcp::tcp;
+
+  static rondo::transport::link_costs costs() { return {.full_message_bytes = 2 << 20}; }
+  bool progress() {
+    ++polls;
+    return tcp::progress();
+  }
+
+  static inline thread_local int polls = 0;
+};
+
 }  // namespace
+
+TEST_CASE("a long fold polls the transport, while another segment has messages in flight") {
+  require_all(run_job(as::threads, 2, [](const rondo::job& job) {
+    rondo::basic_communicator<poll_counting_transport> world{job};
+    std::vector<int> data(8 << 20, 1);
+    int polls_seen = 0;
+    int stretches = 0;  // of folding without a poll
+    world.allreduce(data, [&](int a, int b) {
+      if (std::exchange(polls_seen, poll_counting_transport::polls) != poll_counting_transport::polls) ++stretches;
+      return a + b;
+    });
+    expect(std::ranges::count(data, 2) == std::ssize(data));
+    expect(stretches > 64, text(stretches));  // a rank folds at least 16 MiB
+  }));
+}
 
 static_assert(rondo::transport_policy<mailbox_transport> && rondo::transport_policy<rondo::transport::automatic>);
 static_assert(!rondo::transport_policy<int>);

@@ -1,5 +1,9 @@
 // What is particular to UCX and libfabric. The tests tagged [all_transports] run on them too.
+#include <poll.h>
+
+#include <barrier>
 #include <csignal>
+#include <numeric>
 #include <rondo/ofi.hpp>
 #include <rondo/os/memory.hpp>
 #include <rondo/ucx.hpp>
@@ -35,7 +39,145 @@ std::vector<void (*)(int)> signal_handlers() {
   return all;
 }
 
+// A library that completes nothing by itself.
+struct slow_endpoint final : rondo::detail::fabric_endpoint {
+  using request = rondo::detail::fabric_request;
+  using buffer = rondo::detail::tagged_buffer;
+
+  [[nodiscard]] std::string address() const override { return {}; }
+  peer_handle connect(std::string_view /*to*/) override { return 0; }
+  std::byte* alloc_registered(std::size_t bytes) override { return kept.emplace_back(bytes).data(); }
+  void receive_packets(rondo::detail::packet_sink& /*sink*/, std::size_t /*max_bytes*/) override {}
+  bool send_packet(peer_handle /*to*/, std::span<std::byte> /*packet*/, request& each) override {
+    begin(each);
+    sent.push_back(&each);
+    return true;
+  }
+  bool send(peer_handle /*to*/, const buffer& /*what*/, request& /*each*/) override { return false; }
+  bool receive(const buffer& /*into*/, request& /*each*/) override { return false; }
+  void cancel_receive(request& /*each*/) override {}
+  bool poll() override { return false; }
+  bool arm(rondo::detail::os::poll_set& /*set*/) override { return false; }
+  [[nodiscard]] rondo::detail::fabric_path path_to(peer_handle /*peer*/) const override { return {}; }
+  bool supports_memory(const buffer& /*sample*/) override { return false; }
+  using fabric_endpoint::end;
+
+  std::vector<std::vector<std::byte>> kept;
+  std::vector<request*> sent;
+};
+
+// The first time that a wait would sleep on this transport's descriptors, it has the peer send, and sleeps on those
+// alone. Nothing else polls the library meanwhile, because the caller holds the transport's lock.
+struct waking_transport : rondo::transport::automatic {
+  using automatic::automatic;
+
+  bool watch(std::vector<pollfd>& set) {
+    const bool covers_everything = automatic::watch(set);
+    if (!covers_everything || peer_may_send == nullptr) return covers_everything;
+    expect(!set.empty());
+    if (progress() || ::poll(set.data(), set.size(), 0) != 0) return false;  // by earlier traffic
+    *std::exchange(peer_may_send, nullptr) = true;
+    expect(::poll(set.data(), set.size(), 30'000) > 0, "that the message wakes this rank");
+    return true;
+  }
+
+  static inline std::atomic<bool>* peer_may_send = nullptr;
+};
+
 }  // namespace
+
+TEST_CASE("several packets are in flight, and those of a peer that has said goodbye are not lost") {
+  using namespace rondo::detail;
+  using status = rondo::transport::transfer::status;
+  struct final : packet_handler {
+    void on_packet(const packet_header& /*header*/, std::span<const std::byte> /*payload*/) override {}
+  } nobody;
+  packet_channel channel{std::make_unique<slow_endpoint>(), 2, 4096, nobody};
+  auto& library = dynamic_cast<slow_endpoint&>(channel.endpoint());
+  std::vector<packet_link*> busy;
+  packet_link link{channel, 0, "peer", busy};
+  std::array<rondo::transport::transfer, 10> items;
+  for (rondo::transport::transfer& each : items) link.send({}, {}, &each);
+  CHECK(library.sent.size() == 8);
+  library.end(*library.sent[0], nullptr);
+  CHECK(link.advance());
+  CHECK((library.sent.size() == 9 && items[0].state == status::done && items[1].state == status::pending));
+  link.peer_said_goodbye = true;
+  link.fail("it has left");
+  CHECK((items[8].state == status::done && items[9].state == status::lost));
+}
+
+TEST_CASE("a long message in a collective costs one packet, and a short one is one packet", "[hosts]") {
+  on_hosts(1, "10.1.0.", [](const network& /*hosts*/) {
+    const strict_controls& strict = load_strict_libfabric();
+    std::barrier all{3};
+    expect_all(run_world(as::threads, 3, {.transport = "ofi"}, [&](rondo::communicator& world) {
+      // Only control packets are short enough to be injected, and no message here has more than one fragment.
+      const auto count = [&](std::size_t elements, auto call) {
+        std::vector<int> in(3 * elements);
+        std::vector<int> out(3 * elements);
+        call(in, out);  // which makes the connections
+        all.arrive_and_wait();
+        const std::pair before{strict.injected.load(), strict.sends.load()};
+        all.arrive_and_wait();
+        for (int turn = 0; turn < 10; ++turn) call(in, out);
+        all.arrive_and_wait();
+        const std::pair cost{strict.injected - before.first, strict.sends - before.second};
+        all.arrive_and_wait();
+        return cost;
+      };
+      const auto alltoall = [&](auto& in, auto& out) { world.alltoall(in, out); };
+      expect(count(20'000, alltoall) == std::pair<std::uint64_t, std::uint64_t>{60, 60});
+      expect(count(16'384, alltoall) == std::pair<std::uint64_t, std::uint64_t>{0, 60});
+      const auto [control, payloads] = count(7'000, [&](auto& in, auto& /*out*/) { world.broadcast(in, 0); });
+      expect(control <= payloads && payloads >= 20, text(control, " packets for ", payloads, " messages"));
+    }));
+  });
+}
+
+TEST_CASE("a wait sleeps on the library's descriptors, and a short or a long message wakes it", "[hosts]") {
+  const variable demand{"RONDO_TRANSPORT", GENERATE("ucx", "ofi")};
+  const variable over_tcp{"FI_PROVIDER", "tcp;ofi_rxm"};
+  const variable few_buffers{"FI_OFI_RXM_MSG_RX_SIZE", "128"};
+  on_hosts(1, "10.1.0.", [](const network& /*hosts*/) {
+    const shared<std::array<std::atomic<bool>, 2>> may_send;
+    expect_all(run_job(as::processes, 2, [&](const rondo::job& job) {
+      rondo::basic_communicator<waking_transport> world{job};
+      reduce_short_and_long(world);
+      for (std::size_t turn = 0; turn < 2; ++turn) {
+        std::vector<int> data(turn == 0 ? 1 : 100'000, world.rank());
+        if (world.rank() == 0) waking_transport::peer_may_send = &may_send->at(turn);
+        if (world.rank() == 1) wait_until([&] { return may_send->at(turn).load(); });
+        world.broadcast(data, 1);
+        expect(data.back() == 1);
+      }
+    }));
+  });
+}
+
+TEST_CASE("an input that cannot be registered is sent from a copy", "[hosts]") {
+  on_hosts(1, "10.1.0.", [](const network& /*hosts*/) {
+    strict_controls& strict = load_strict_libfabric();
+    std::vector<int> input(200'000);
+    std::iota(input.begin(), input.end(), 0);
+    strict.unregistrable = &input[100'000];
+    expect_all(run_world(as::threads, 2, {.transport = "ofi"}, [&](rondo::communicator& world) {
+      std::vector<int> output(input.size());
+      world.allreduce(std::as_const(input), output, rondo::max);
+      expect(output == input);
+    }));
+  });
+}
+
+TEST_CASE("a long message that the library never moves is an error that points to the limit on locked memory", "[hosts]") {
+  on_hosts(1, "10.1.0.", [](const network& /*hosts*/) {
+    load_strict_libfabric().holds_long_sends = true;
+    const auto endings =
+        run_world(as::threads, 2, {.transport = "ofi", .liveness = 1s}, reduce_short_and_long<rondo::communicator>);
+    expect_all(endings, "transport");
+    expect_words(endings[0].message, "ulimit -l");
+  });
+}
 
 TEST_CASE("UCX and libfabric work as template arguments, alone and in a hybrid", "[hosts]") {
   on_hosts(2, "10.1.0.", [](const network& hosts) {

@@ -103,7 +103,58 @@ TEST_CASE("automatic keeps to TCP if one rank's library is software, or if no me
   };
   join_with({efa, efa}, prepare, [&](const std::string& description) {
     expect_words(description, "transport: shm+tcp");
-    expect_words(description, drops ? "nothing came from rank 1" : "it would run in software");
+    expect_words(description, drops ? "cannot use ofi: nothing came from rank 1" : "it would run in software");
+  });
+}
+
+TEST_CASE("EFA is left to register buffers, so that it keeps its cache, and its rate reaches the cost model", "[hosts]") {
+  static const strict_controls* controls = nullptr;
+  const auto prepare = [](int rank) {
+    strict_controls& strict = fake_hardware();
+    strict.provider = "efa";
+    strict.registers_by_itself = true;
+    strict.bits_per_second = (rank == 0 ? 400 : 200) * std::size_t{1'000'000'000};
+    controls = &strict;
+  };
+  join_with({efa, efa}, prepare, [](const std::string& description) {
+    expect_words(description, "with efa on wire, at 200 Gbit/s");
+    expect(controls->sends != 0 && controls->registrations == 0);
+  });
+}
+
+TEST_CASE("psm3 and opx get a key that is the job's own, and cxi's refusal says what to try", "[hosts]") {
+  const char* const provider = GENERATE("psm3", "opx");
+  on_hosts(1, "10.1.0.", [&](const network& /*hosts*/) {
+    const shared<std::array<std::array<char, 32>, 4>> keys;
+    for (const std::size_t first : {0U, 2U})
+      expect_all(run_job(as::processes, 2, [&](const rondo::job& job) {
+        strict_controls& strict = load_strict_libfabric();
+        strict.provider = provider;
+        const rondo::communicator world{job, {.transport = "ofi"}};
+        expect(strict.job_key.size() == (provider[0] == 'p' ? 16 : 32) && !rondo::detail::read_variable("FI_OPX_UUID"));
+        // This psm3 has no RDMA adapter under it, so it is not tested or priced as hardware.
+        expect((world.describe().find("Gbit/s") == std::string::npos) == (provider[0] == 'p'), world.describe());
+        strict.job_key.copy(keys->at(first + static_cast<std::size_t>(job.rank())).data(), 32);
+      }));
+    expect((*keys)[0] == (*keys)[1] && (*keys)[2] == (*keys)[3] && (*keys)[0] != (*keys)[2]);
+
+    strict_controls& strict = load_strict_libfabric();
+    strict.provider = "cxi";
+    strict.domain_error = -ENOSYS;
+    expect_words(run_world(as::threads, 2, {.transport = "ofi"}, [](auto& /*world*/) {})[0].message, "job_vni");
+  });
+}
+
+TEST_CASE("a warning that UCX repeats is printed once", "[hosts]") {
+  on_hosts(1, "10.1.0.", [](const network& /*hosts*/) {
+    const rondo::detail::os::descriptor log = rondo::detail::os::try_create_memory();
+    const variable devices{"UCX_NET_DEVICES", "lo,nonesuch"};
+    expect_all(run_job(as::processes, 1, [&](const rondo::job& /*job*/) {
+      ::dup2(log.get(), STDERR_FILENO);
+      expect_all(run_world(as::threads, 3, {.transport = "ucx"}, [](auto& /*world*/) {}));
+    }));
+    const std::string printed = rondo::detail::os::read_file(text("/proc/self/fd/", log.get()));
+    expect(printed.find("nonesuch") != std::string::npos && printed.find("nonesuch") == printed.rfind("nonesuch"), printed);
   });
 }
 

@@ -163,7 +163,7 @@ TEST_CASE("a short message passes a long one that was sent before it") {
 
 TEST_CASE("a long message whose sender keeps ahead leaves turns for other work") {
   stream_pair s{5};
-  rondo::detail::peer_stream reader{0, stream_pair::allowance, nullptr};
+  rondo::detail::peer_stream reader{stream_pair::allowance};
   auto link = std::make_unique<choppy_stream>(s.forth, s.back, s.random);
   link->smooth = true;
   reader.link = std::move(link);
@@ -207,7 +207,9 @@ TEST_CASE("a frame that claims more than its sender may is refused") {
   stream_pair s{1};
   message awaited{0, 4001, s.random};
   s.receiver.receive(awaited.receive);
-  CHECK_THROWS_WITH(s.receiver.feed(std::as_bytes(std::span{&header, 1})), says("malformed"));
+  std::ranges::copy(std::as_bytes(std::span{&header, 1}), std::back_inserter(s.forth));
+  s.far.smooth = true;
+  CHECK_THROWS_WITH(s.receiver.pull(s.far), says("malformed"));
 }
 
 }  // namespace test

@@ -2,6 +2,7 @@
 // wait warns when it gets long, and honours the job's timeout and stop token.
 #pragma once
 
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -85,6 +86,12 @@ class blocking_client {
       if (sent == 0) pause(wait, POLLOUT);
       bytes.remove_prefix(sent.value_or(bytes.size()));
     }
+  }
+
+  // Waits until the server has read all that was sent. The socket must be a Unix one.
+  void await_reading() const {
+    int unread = 0;
+    for (startup_wait wait{config_}; ::ioctl(socket_.get(), TIOCOUTQ, &unread) == 0 && unread != 0;) pause(wait, POLLIN);
   }
 
   // Waits for at least one more byte and buffers it. Returns false if the server closes the connection instead.

@@ -90,10 +90,12 @@ class pmi_client {
   }
 
   // Slurm replies only to the first `init` on a socket, and another library may have sent that. So this waits up to 5 s
-  // for a reply, and goes on without one.
+  // for a reply, and goes on without one. The time counts from when Slurm has read `init`, since it would discard a
+  // command that it read along with that.
   void initialize(blocking_client& client) {
     client.send("cmd=init pmi_version=1 pmi_subversion=1\n");
     if (std::atexit([] { get().finalize(); }) != 0) os::fail_to("register an exit handler", ENOMEM);
+    client.await_reading();
     for (const instant limit = clock::now() + 5s; clock::now() < limit;)
       if (pollfd reply{.fd = socket_.get(), .events = POLLIN, .revents = 0}; ::poll(&reply, 1, 100) > 0) break;
     kvs_name_ = field(request(client, "get_my_kvsname", "my_kvsname"), "kvsname");

@@ -51,7 +51,7 @@ class message_sender {
   // Call it in each tick. If the receiver expects a short message where this rank has a long one, neither would ever
   // send anything. So a send that has long been waiting does send an RTS, which the receiver checks.
   void check_stalls() {
-    constexpr int ticks_before_rts = 5;
+    constexpr int ticks_before_rts = 20;
     for (waiting_send& each : waiting_)
       if (!each.has_sent_rts && ++each.ticks == ticks_before_rts) send_rts(each);
   }
