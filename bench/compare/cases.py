@@ -36,6 +36,6 @@ CASES = (
     *(Case("crowded", "broadcast", 1, 1.5, ranks=ranks) for ranks in (3, 4, 8)),
     *(Case("tcp", name, 1.25, 1.25, "tcp", sizes=SIZES[:3]) for name in ("allreduce", "broadcast")),
     *(Case("tcp", name, 0.9, 1.25, "tcp", sizes=SIZES[3:]) for name in ("allreduce", "broadcast")),
-    *(Case("fabrics", name, 1, 1.3, fabric) for fabric in FABRICS for name in ("allreduce", "broadcast")),
+    *(Case("fabrics", name, 1.1, 1.3, fabric) for fabric in FABRICS for name in ("allreduce", "broadcast")),
 )
 GROUPS = list(dict.fromkeys(case.group for case in CASES))

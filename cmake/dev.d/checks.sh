@@ -2,9 +2,9 @@
 # For cmake/dev: running the slow checks. One called NAME has a function prepare_NAME, or check_NAME, or both. The first
 # only computes, so it may be starved of the processor. The second runs ranks, which may not.
 
-checks=(format scripts package emulated launchers frameworks fabrics address thread fast_math arm cuda hip tidy
+checks=(format scripts package emulated launchers frameworks fabrics verbs address thread fast_math arm cuda hip tidy
   schedules interface gpu_code model)
-checks_on_request=(newer_fabrics chaos fuzz repeats fresh_system)
+checks_on_request=(newer_fabrics all_verbs chaos fuzz repeats fresh_system)
 
 has() { declare -F "$1" >/dev/null; }
 
@@ -35,7 +35,7 @@ run_checks() {
 install_everything() {
   need "${lint_packages[@]}" "${interface_packages[@]}" "${install_packages[@]}" "${launcher_packages[@]}" \
     "${framework_packages[@]}" "${sanitizer_packages[@]}" "${arm_packages[@]}" "${hip_packages[@]}" "${tidy_packages[@]}" \
-    "${rocm_header_packages[@]}" spin
+    "${rocm_header_packages[@]}" "${verbs_packages[@]}" spin
   python_tools
   need_tools "${launcher_tools[@]}" keras "cuda-$oldest_cuda"
 }

@@ -29,7 +29,8 @@ prepare_format() {
 
 prepare_scripts() {
   python_tools
-  shellcheck --external-sources cmake/dev cmake/dev.d/*.sh .ci/run tests/{support,gpu}/*.sh examples/clusters/*.{sh,sbatch}
+  shellcheck --external-sources cmake/dev cmake/dev.d/*.sh .ci/run tests/{support,gpu,verbs}/*.sh \
+    examples/clusters/*.{sh,sbatch}
   python_files | xargs build/python/bin/ruff check
   python_files | xargs build/python/bin/ruff format --check
   python_files | grep -v '^tests/' | xargs build/python/bin/mypy

@@ -5,6 +5,7 @@ launcher_packages=(slurmd slurmctld slurm-client munge libpmix2 openmpi-bin libo
   dnsmasq-base python3-pytest python3-yaml)
 launcher_tools=(torch horovod openmpi5 intel apptainer)
 framework_packages=(git openmpi-bin libopenmpi-dev pkgconf python3-mpi4py python3-numpy)
+verbs_packages=(qemu-system-x86 kmod cpio ibverbs-providers openmpi-bin libopenmpi-dev pkgconf)
 
 # Without network namespaces this fails, whereas the suite only leaves out its tests across hosts.
 test_fabrics() {
@@ -17,9 +18,26 @@ check_fabrics() { test_fabrics fabrics; }
 
 check_newer_fabrics() {
   need "${test_packages[@]}"
-  need_from_conda "$tools/newer-fabrics" ucx 'libfabric>=2'
+  need_tools newer-fabrics
   configure default-strict -DRONDO_NEWER_LIBRARIES="$tools/newer-fabrics/lib"
   test_fabrics newer-fabrics
+}
+
+prepare_verbs() {
+  need "${test_packages[@]}" "${verbs_packages[@]}"
+  build default-strict number-tests job-tests call-tests verbs-tests verbs-beside-mpi
+}
+
+# on_soft_roce SECONDS sample|all [LIBRARIES]
+on_soft_roce() { tests/verbs/guest.sh build/guest "$1" tests/verbs/suite.sh "$PWD/build/default/bin" "${@:2}"; }
+
+check_verbs() { on_soft_roce 1200 sample; }
+
+check_all_verbs() {
+  prepare_verbs
+  need_tools newer-fabrics
+  on_soft_roce 7200 all
+  on_soft_roce 7200 all "$tools/newer-fabrics/lib"
 }
 
 prepare_launchers() {

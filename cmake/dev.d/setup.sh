@@ -62,6 +62,7 @@ need_tools() {
       horovod) packages=(horovod=0.28.1 'pytorch=2.1=cpu*' 'tensorflow=2.15=cpu*' mpi4py) ;;
       openmpi5) packages=(openmpi=5) ;;
       cuda-*) packages=("cuda-version=${name#cuda-}" cuda-nvcc-impl) ;;
+      newer-fabrics) packages=(ucx 'libfabric>=2') ;;
       intel) packages=(impi_rt) ;;
       *) packages=("$name") ;;
     esac

@@ -40,7 +40,7 @@ tidy_runs() {
     tests/support/{call_*,combinations,command,hosts,plugin,programs,ranks}.cpp
   join_sources tools bench/sweep/[!n]*.cpp bench/{micro,doctor,simulate}/*.cpp bench/compare/{rondo,mpi}.cpp \
     bench/gpu_{fold,kernels}.cpp bench/scale/probe.cpp examples/{c,cli,mpi,launcher,python/binding}/*.cpp \
-    cmake/objects/*.cpp tests/integration/launchers/*.cpp
+    cmake/objects/*.cpp tests/integration/launchers/*.cpp tests/verbs/verbs_beside_mpi.cpp
   join_sources for_hip examples/gpu_training.cpp tests/gpu/fold_kernels.cpp tests/consumer/gpu/main.cpp
 
   echo "$joined build/tidy/tests.cpp $flags $mpi" -D{TOPOLOGIES,PROGRAM_DIRECTORY,CORRUPTING_SOCKET,STRICT_LIBFABRIC,PLUGIN}=__FILE__

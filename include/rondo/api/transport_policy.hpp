@@ -108,8 +108,8 @@ class context {
 // These members are optional:
 //
 //   link_costs costs() const            for the cost model; must be the same on all ranks
-//   void watch(std::vector<pollfd>&)    adds descriptors that signal progress. Without it a long wait polls every
-//                                       millisecond. It may instead return a bool, where false asks for that polling.
+//   void watch(std::vector<pollfd>&)    adds descriptors that signal progress. Without it a wait polls, at least
+//                                       every millisecond. It may instead return a bool, where false asks for polling.
 //   void drain()                        called periodically, from the control thread
 //   bool delivered()                    whether destroying it now would lose nothing that was reported as sent
 //   bool shares_memory() const          whether a host's ranks may run collectives in shared memory instead

@@ -103,7 +103,7 @@ TEST_CASE("automatic keeps to TCP if one rank's library is software, or if no me
   };
   join_with({efa, efa}, prepare, [&](const std::string& description) {
     expect_words(description, "transport: shm+tcp");
-    expect_words(description, drops ? "cannot use ofi: nothing came from rank 1" : "it would run in software");
+    expect_words(description, drops ? "cannot use ofi: a test message did not reach rank 1" : "it would run in software");
   });
 }
 
@@ -147,13 +147,13 @@ TEST_CASE("psm3 and opx get a key that is the job's own, and cxi's refusal says 
 
 TEST_CASE("a warning that UCX repeats is printed once", "[hosts]") {
   on_hosts(1, "10.1.0.", [](const network& /*hosts*/) {
-    const rondo::detail::os::descriptor log = rondo::detail::os::try_create_memory();
+    const int log = ::memfd_create("log", 0);
     const variable devices{"UCX_NET_DEVICES", "lo,nonesuch"};
     expect_all(run_job(as::processes, 1, [&](const rondo::job& /*job*/) {
-      ::dup2(log.get(), STDERR_FILENO);
+      expect(::dup2(log, STDERR_FILENO) == STDERR_FILENO);
       expect_all(run_world(as::threads, 3, {.transport = "ucx"}, [](auto& /*world*/) {}));
     }));
-    const std::string printed = rondo::detail::os::read_file(text("/proc/self/fd/", log.get()));
+    const std::string printed = rondo::detail::os::read_file(text("/proc/self/fd/", log));
     expect(printed.find("nonesuch") != std::string::npos && printed.find("nonesuch") == printed.rfind("nonesuch"), printed);
   });
 }
