@@ -153,7 +153,8 @@ def oversubscribed(library: Library, ranks: int) -> Library:
 
 
 def all_libraries(programs: Path, sizes: list[int]) -> list[Library]:
-    pairs = [*rondo(programs), *peers(programs)]
+    others = list(peers(programs))  # first, since it installs the libraries that rondo's rows on fabrics use
+    pairs = [*rondo(programs), *others]
     # MPICH cannot be made to yield, and takes minutes for the smallest sizes. Gloo sleeps, which may pay here.
     can_yield = [
         library

@@ -218,7 +218,8 @@ TEST_CASE("automatic falls back to TCP if nothing passes between the adapters", 
 TEST_CASE("automatic falls back to TCP if one rank can lock too little memory", "[both_libraries][hosts]") {
   join_automatically(
       [](int rank) {
-        if (rank == 1) become_ordinary_user(8 << 20, 8 << 20);
+        const rlim_t limit = rank == 1 ? 8 << 20 : RLIM_INFINITY;
+        become_ordinary_user(limit, limit);
       },
       [](const std::string& description) {
         expect_words(description, "transport: shm+tcp");

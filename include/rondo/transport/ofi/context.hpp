@@ -80,6 +80,7 @@ class context final : public fabric_context {
       limits.costs.full_message_bytes = 2 << 20;  // each long message costs a system call
     } else if (on_hardware) {
       limits = whole_up_to(16 << 10, hardware_costs());
+      if (uses_rxm(entry)) limits.packet_bytes = 16 << 10;  // its own eager limit
     } else {
       limits = whole_up_to(64 << 10, kernel_costs);
     }

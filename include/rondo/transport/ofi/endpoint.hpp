@@ -12,6 +12,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <optional>
 #include <rondo/transport/ofi/domain.hpp>
 #include <string>
 #include <tuple>
@@ -33,6 +34,9 @@ class endpoint final : public fabric_endpoint {
     address_vector_ = open<fid_av>(fi_, "make an address table",
                                    [&](auto to) { return fi_av_open(domain_.get(), &table, to, nullptr); });
     open_completion_queue();
+    // ofi_rxm corrupts its lists if a peer dies between the segments of a message. Without them it uses a rendezvous.
+    std::optional<temporary_variable> no_segments;
+    if (uses_rxm_ && !read_variable("FI_OFI_RXM_SAR_LIMIT")) no_segments.emplace("FI_OFI_RXM_SAR_LIMIT=0");
     endpoint_ = open<fid_ep>(
         fi_, "make an endpoint", [&](auto to) { return fi_endpoint(domain_.get(), &shared.info, to, nullptr); },
         advice_on_opening(shared.info));
@@ -52,6 +56,7 @@ class endpoint final : public fabric_endpoint {
       domain_.leak();
       return;
     }
+    catch_up_with_rxm();
     if (fi_close(&endpoint_->fid) != -FI_EBUSY) std::ignore = endpoint_.release();
     for (fabric_request* const request : pending()) release_memory(*request);
     domain_.release_registrations();
@@ -88,6 +93,7 @@ class endpoint final : public fabric_endpoint {
 
   bool send(peer_handle to, const tagged_buffer& buffer, fabric_request& request) override {
     if (to == FI_ADDR_NOTAVAIL) return track(request, -FI_EADDRNOTAVAIL);
+    catch_up_with_rxm();
     if (buffer.bytes > shared_.info.tx_attr->inject_size || !buffer.where.on_host()) {
       const ssize_t result = post_send(to, buffer, request);
       return track(request, result == -FI_EFAULT && buffer.where.on_host() ? send_copy(to, buffer, request) : result);
@@ -165,6 +171,13 @@ class endpoint final : public fabric_endpoint {
   [[nodiscard]] bool must_leak_if_busy() const {
     return std::string_view{shared_.info.fabric_attr->prov_name} == "tcp;ofi_rxm" &&
            shared_.info.domain_attr->data_progress == FI_PROGRESS_MANUAL;
+  }
+
+  // ofi_rxm frees a connection first, and then handles the completions that are still queued for it, which use the freed
+  // memory. Any send may make it close a dead peer's connection. So it is made to handle its completions beforehand, by
+  // a read of no entries. An error shows in the next `poll`.
+  void catch_up_with_rxm() const {
+    if (uses_rxm_) fi_cq_read(completion_queue_.get(), nullptr, 0);
   }
 
   // With a descriptor to sleep on, if the provider has one.
@@ -277,6 +290,7 @@ class endpoint final : public fabric_endpoint {
 
   const shared_state& shared_;
   const library& fi_;
+  bool uses_rxm_ = uses_rxm(shared_.info);
   domain domain_;
   std::vector<staging_buffer> staging_;
 

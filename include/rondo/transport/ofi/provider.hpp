@@ -17,12 +17,14 @@ inline std::string_view core_provider(const fi_info& entry) { return split(entry
 
 inline bool is_local(const fi_info& entry) { return core_provider(entry) == "shm" || core_provider(entry) == "sm2"; }
 
+// ofi_rxm builds reliable datagrams on the connections of verbs or tcp.
+inline bool uses_rxm(const fi_info& entry) { return std::string_view{entry.fabric_attr->prov_name}.ends_with("ofi_rxm"); }
+
 // Whether to ask for this provider again, without offering to register buffers. EFA takes up that offer although it has
 // no need to, and then opens no registration cache. ofi_rxm caches either way, and would not release its own
 // registrations if an endpoint were closed in mid-message.
 inline bool may_register_by_itself(const fi_info& entry) {
-  return (entry.domain_attr->mr_mode & FI_MR_LOCAL) != 0 &&
-         !std::string_view{entry.fabric_attr->prov_name}.ends_with("ofi_rxm");
+  return (entry.domain_attr->mr_mode & FI_MR_LOCAL) != 0 && !uses_rxm(entry);
 }
 
 // Ends the error message if a domain or an endpoint does not open.
