@@ -23,7 +23,7 @@ FABRICS = {
 # UCX's segment sizes, as rondo sets them for itself.
 LONG_SEGMENTS = {
     "ucx-sm": "-x UCX_MM_SEG_SIZE=16640 -x UCX_MM_FIFO_SIZE=32",
-    "ucx-tcp": "-x UCX_TCP_TX_SEG_SIZE=66k -x UCX_TCP_RX_SEG_SIZE=66k",
+    "ucx-tcp": "-x UCX_TCP_TX_SEG_SIZE=258k -x UCX_TCP_RX_SEG_SIZE=258k",
 }
 
 

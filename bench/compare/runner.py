@@ -16,12 +16,13 @@ from functools import cache
 from pathlib import Path
 
 from cases import Case
-from libraries import Library
+from libraries import FABRICS, Library
 from ratios import MIN_SAMPLES, Sample, far_from
 
 TRIAL_TIMEOUT = 60
 
 # glibc's `rep movsb` slows the peers' copies on some processors. Turning it off keeps the comparison fair.
+# On a fabric the copies are made inside UCX or libfabric, so there rondo gets the same setting.
 FAST_MEMCPY = {"GLIBC_TUNABLES": "glibc.cpu.x86_rep_movsb_threshold=2000000000"}
 
 
@@ -50,7 +51,7 @@ class Runner:
             self._process = subprocess.Popen(
                 [*isolation(), *library.command, self._folder],
                 env=inherited
-                | ({} if library.name == "rondo" else FAST_MEMCPY)
+                | ({} if library.name == "rondo" and library.transport not in FABRICS else FAST_MEMCPY)
                 | library.environment
                 | {"COMPARE_DIRECTORY": str(self._folder)},
                 stdin=subprocess.DEVNULL,

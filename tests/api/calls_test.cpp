@@ -90,7 +90,8 @@ TEST_CASE("ranks that pass different counts get a mismatch and no result", "[all
   for (const ending& e : gathered)
     CHECK_THAT(e.message, says("disagree on call 1") && says("allgatherv of 6 int32 in shares"));
 
-  // Long enough that the segments that both expect are alike, or one end has a short message where the other has a long one.
+  // Long enough that the segments that both expect are alike, or one end has a short message where the other has a long
+  // one.
   using lengths = std::pair<std::size_t, std::size_t>;
   const lengths both = GENERATE(lengths{2, 1}, lengths{1 << 20, 1 << 19}, lengths{1, 50'000}, lengths{50'000, 1});
   const std::size_t sent = both.first;

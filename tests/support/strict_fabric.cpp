@@ -158,8 +158,10 @@ ssize_t post(fid_ep* self, const void* buffer, std::size_t bytes, void* descript
   const auto* const first = static_cast<const char*>(buffer);
   require(bytes <= longest_message && tag <= usable_tag, "a message or its tag is too long");
   if (r != nullptr || !strict.registers_by_itself) {
-    require(all.registrations.contains(r) && r->first <= first && first + bytes <= r->last, "a buffer is not registered");
-    require(r->enabled && r->endpoint == &self->fid && (r->access & access) != 0, "a registration does not fit its use");
+    require(all.registrations.contains(r) && r->first <= first && first + bytes <= r->last,
+            "a buffer is not registered");
+    require(r->enabled && r->endpoint == &self->fid && (r->access & access) != 0,
+            "a registration does not fit its use");
   }
   require(context != nullptr && !all.pending.contains(context), "a context is in use");
   if (refuses(self)) return -FI_EAGAIN;
@@ -274,7 +276,9 @@ int open_domain(fid_fabric* in, fi_info* info, fid_domain** opened, void* contex
   const std::scoped_lock guard{all.lock};
   if (strict.domain_error != 0) return strict.domain_error;
   const char* const uuid = std::getenv("FI_OPX_UUID");
-  strict.job_key = uuid != nullptr ? uuid : std::string{info->ep_attr->auth_key, info->ep_attr->auth_key + info->ep_attr->auth_key_size};
+  strict.job_key = uuid != nullptr
+                       ? uuid
+                       : std::string{info->ep_attr->auth_key, info->ep_attr->auth_key + info->ep_attr->auth_key_size};
   if (const int result = all.fabric.real->domain(in, reinterpret_cast<fi_info*>(info->handle), opened, context);
       result != 0)
     return result;

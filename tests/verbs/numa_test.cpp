@@ -47,10 +47,12 @@ TEST_CASE("a rank's shared pages lie on the NUMA node of most of their readers",
 }
 
 TEST_CASE("rondo-run binds ranks to NUMA nodes, and they work in one group for each", "[numa]") {
-  CHECK_THAT(output_of("rondo-run -n 4 --bind-to numa sh -c 'echo $RONDO_RANK $(grep Cpus_allowed_list /proc/self/status)'"
-                       " | sed 's/.*\\([0-9]\\) Cpus_allowed_list: /\\1:/' | sort | xargs"),
-             Catch::Matchers::Equals("0:0 1:0 2:1 3:1\n"));
-  const std::string log = output_of("RONDO_LOG=info rondo-run -n 18 --bind-to numa rondo-bench allreduce -b 64 -e 64K -f 32 -w 0 -n 1");
+  CHECK_THAT(
+      output_of("rondo-run -n 4 --bind-to numa sh -c 'echo $RONDO_RANK $(grep Cpus_allowed_list /proc/self/status)'"
+                " | sed 's/.*\\([0-9]\\) Cpus_allowed_list: /\\1:/' | sort | xargs"),
+      Catch::Matchers::Equals("0:0 1:0 2:1 3:1\n"));
+  const std::string log =
+      output_of("RONDO_LOG=info rondo-run -n 18 --bind-to numa rondo-bench allreduce -b 64 -e 64K -f 32 -w 0 -n 1");
   expect_words(log, "groups by NUMA node: 2 (ranks 0-8; ranks 9-17)");
 }
 

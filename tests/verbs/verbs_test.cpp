@@ -60,11 +60,13 @@ struct second_adapter {
   second_adapter& operator=(const second_adapter&) = delete;
   ~second_adapter() { run("rdma link delete roce1; ip link delete link1"); }
 
-  static void run(const char* command) { CHECK(std::system(command) == 0); }  // NOLINT(*-command-processor, cert-env33-c)
+  static void run(const char* command) {
+    CHECK(std::system(command) == 0);
+  }  // NOLINT(*-command-processor, cert-env33-c)
 };
 
-// Makes the process a host of its own, by denying it shared memory: Soft-RoCE works only in the first network namespace. There sysfs gives each adapter a driver, as if it
-// were hardware, and puts adapter N beside processor N.
+// Makes the process a host of its own, by denying it shared memory: Soft-RoCE works only in the first network
+// namespace. There sysfs gives each adapter a driver, as if it were hardware, and puts adapter N beside processor N.
 void become_host_with_hardware() {
   namespace fs = std::filesystem;
   expect(::unshare(CLONE_NEWNS) == 0 && ::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0);
@@ -98,7 +100,8 @@ void prefer_library_under_test() {
   if (network_under_test() == "ofi") expect(::dlopen("libfabric.so.1", RTLD_NOW) != nullptr);
 }
 
-// The victim is killed at a seeded moment: perhaps while the connections are being made, but mostly among long messages.
+// The victim is killed at a seeded moment: perhaps while the connections are being made, but mostly among long
+// messages.
 void survive_a_kill(rondo::communicator& world, std::chrono::microseconds delay, int victim) {
   constexpr std::size_t bytes = 3 << 20;
   const rondo::detail::os::mapping memory = map_private(bytes);
@@ -191,8 +194,8 @@ TEST_CASE("the least limit that is accepted serves more buffers than fit under i
 
 TEST_CASE("automatic takes the adapter nearest to each rank, within RONDO_INTERFACE", "[each_library][hosts]") {
   const second_adapter added;
-  const auto [rule, adapter, other] = GENERATE(table<const char*, const char*, const char*>(
-      {{"", "roce1", "roce0"}, {"link0", "roce0", "roce1"}}));
+  const auto [rule, adapter, other] =
+      GENERATE(table<const char*, const char*, const char*>({{"", "roce1", "roce0"}, {"link0", "roce0", "roce1"}}));
   const variable interface{"RONDO_INTERFACE", rule};
   join_automatically(
       [](int /*rank*/) {

@@ -14,7 +14,8 @@ namespace rondo::detail {
 
 // Returns every rank's bytes, in rank order. It calls `while_waiting` now and then, if that is set.
 [[gnu::cold]] inline std::vector<std::string> allgather(control_thread& control, const comm_state& job,
-                                                        std::string_view mine, const std::function<void()>& while_waiting = {}) {
+                                                        std::string_view mine,
+                                                        const std::function<void()>& while_waiting = {}) {
   const auto size = static_cast<std::size_t>(job.size);
   std::vector<std::string> behind{std::string{mine}};  // entry i is from the rank i behind this one
   for (std::size_t hop = 0; behind.size() < size; ++hop) {

@@ -20,7 +20,8 @@ namespace rondo::detail::os {
 
   // CAP_IPC_LOCK lifts the limit, but not inside a user namespace, so the kernel is asked. The mapping gets no pages.
   const std::size_t bytes = limit.rlim_cur + (1 << 20);
-  void* const beyond = ::mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_LOCKED, -1, 0);
+  void* const beyond =
+      ::mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_LOCKED, -1, 0);
   if (beyond == MAP_FAILED) return limit.rlim_cur;
   ::munmap(beyond, bytes);
   return std::nullopt;

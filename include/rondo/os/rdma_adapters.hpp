@@ -17,11 +17,11 @@ namespace rondo::detail::os {
 
 struct rdma_adapter {
   std::string name;
-  bool prefers_libfabric;  // EFA, Omni-Path and Slingshot
-  std::string limitation;  // why it is unusable or no faster than TCP; empty for a good adapter
+  bool prefers_libfabric;                 // EFA, Omni-Path and Slingshot
+  std::string limitation;                 // why it is unusable or no faster than TCP; empty for a good adapter
   std::vector<std::string> interfaces{};  // its network interfaces, such as "ib0"
-  std::string local_processors{};         // those on its side of the machine, as `affinity_mask` has them; empty if unknown
-  int gigabits = 0;                       // the rate of its fastest port, or zero
+  std::string local_processors{};  // those on its side of the machine, as `affinity_mask` has them; empty if unknown
+  int gigabits = 0;                // the rate of its fastest port, or zero
 };
 
 // The sorted names in a directory, without hidden ones. Empty if it cannot be read.

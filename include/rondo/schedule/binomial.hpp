@@ -45,7 +45,7 @@ inline void descend_tree(schedule& sched, binomial_tree tree, auto needed_by) {
     sched.next_round();
     sched.receive(tree.parent(), needed_by(tree.me));
   }
-  sched.next_round();
+  if (tree.me == 0 || tree.subtree_size(tree.me) > 1) sched.next_round();
   tree.for_each_child([&](int child) { sched.send(tree.participant(child), needed_by(child)); });
 }
 

@@ -23,7 +23,8 @@ class transport_context final : public transport::context {
     return detail::allgather(control, world_, mine);
   }
 
-  [[nodiscard]] std::vector<std::string> allgather_while(std::string_view mine, const std::function<void()>& poll) const {
+  [[nodiscard]] std::vector<std::string> allgather_while(std::string_view mine,
+                                                         const std::function<void()>& poll) const {
     return detail::allgather(control, world_, mine, poll);
   }
 

@@ -169,7 +169,8 @@ TEST_CASE("an input that cannot be registered is sent from a copy", "[hosts]") {
   });
 }
 
-TEST_CASE("a long message that the library never moves is an error that points to the limit on locked memory", "[hosts]") {
+TEST_CASE("a long message that the library never moves is an error that points to the limit on locked memory",
+          "[hosts]") {
   on_hosts(1, "10.1.0.", [](const network& /*hosts*/) {
     load_strict_libfabric().holds_long_sends = true;
     const auto endings =

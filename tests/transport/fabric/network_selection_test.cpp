@@ -103,11 +103,13 @@ TEST_CASE("automatic keeps to TCP if one rank's library is software, or if no me
   };
   join_with({efa, efa}, prepare, [&](const std::string& description) {
     expect_words(description, "transport: shm+tcp");
-    expect_words(description, drops ? "cannot use ofi: a test message did not reach rank 1" : "it would run in software");
+    expect_words(description,
+                 drops ? "cannot use ofi: a test message did not reach rank 1" : "it would run in software");
   });
 }
 
-TEST_CASE("EFA is left to register buffers, so that it keeps its cache, and its rate reaches the cost model", "[hosts]") {
+TEST_CASE("EFA is left to register buffers, so that it keeps its cache, and its rate reaches the cost model",
+          "[hosts]") {
   static const strict_controls* controls = nullptr;
   const auto prepare = [](int rank) {
     strict_controls& strict = fake_hardware();
@@ -154,7 +156,8 @@ TEST_CASE("a warning that UCX repeats is printed once", "[hosts]") {
       expect_all(run_world(as::threads, 3, {.transport = "ucx"}, [](auto& /*world*/) {}));
     }));
     const std::string printed = rondo::detail::os::read_file(text("/proc/self/fd/", log));
-    expect(printed.find("nonesuch") != std::string::npos && printed.find("nonesuch") == printed.rfind("nonesuch"), printed);
+    expect(printed.find("nonesuch") != std::string::npos && printed.find("nonesuch") == printed.rfind("nonesuch"),
+           printed);
   });
 }
 

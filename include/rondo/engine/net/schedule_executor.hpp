@@ -38,11 +38,7 @@ class schedule_executor {
     const std::size_t output_bytes = bytes_of(acts_for_root ? layout.sched.blocks : 0, layout.args.element_size);
     const std::size_t segment_bytes = scratch_bytes + partial_bytes + output_bytes;
     const std::size_t in_flight = std::min(pipeline_depth, layout.segments);
-    if (segment_bytes * in_flight > memory_bytes_) {
-      // Rounding up costs the host nothing, since pages that are never touched take no memory.
-      memory_bytes_ = std::bit_ceil(segment_bytes * in_flight);
-      memory_ = backend_ != nullptr ? backend_->allocate_scratch(memory_bytes_) : os::map_private(memory_bytes_);
-    }
+    if (segment_bytes * in_flight > memory_bytes_) grow_scratch(segment_bytes * in_flight);
     for (std::size_t i = 0; i < in_flight; ++i) {
       segment_state& state = states_[i];
       state.scratch = memory_.get() + (i * segment_bytes);
@@ -61,7 +57,7 @@ class schedule_executor {
   }
 
   // Advances all segments in flight, until this one has run its last round.
-  void finish(std::size_t segment) {
+  [[gnu::flatten]] void finish(std::size_t segment) {
     while (states_[segment % pipeline_depth].running) {
       segment_state* ready = nullptr;
       endpoint_.await(
@@ -79,7 +75,9 @@ class schedule_executor {
   // Moves the messages of the segments in flight. Long work on the processor calls it now and then, since most
   // transports answer a peer or start a fragment only while they are polled.
   void poll() {
-    const auto has_messages = [](const segment_state& state) { return state.running && state.done < state.transfers.size(); };
+    const auto has_messages = [](const segment_state& state) {
+      return state.running && state.done < state.transfers.size();
+    };
     if (std::ranges::any_of(states_, has_messages)) endpoint_.poll();
   }
 
@@ -106,6 +104,12 @@ class schedule_executor {
     std::size_t done = 0;                        // how many of the first transfers are known to be done
     std::size_t probed = 0;                      // the later transfer that was last checked for a failure
   };
+
+  // Rounding up costs the host nothing, since pages that are never touched take no memory.
+  [[gnu::cold, gnu::noinline]] void grow_scratch(std::size_t bytes) {
+    memory_bytes_ = std::bit_ceil(bytes);
+    memory_ = backend_ != nullptr ? backend_->allocate_scratch(memory_bytes_) : os::map_private(memory_bytes_);
+  }
 
   // Block `index` of a range. Shares in scratch may run past the last participant and go on from the first.
   [[nodiscard]] block_range block_of(block_range range, int index) const {
@@ -134,7 +138,7 @@ class schedule_executor {
     endpoint_.address(item, peer);
   }
 
-  void post_round(segment_state& state) {
+  [[gnu::flatten, gnu::noinline]] void post_round(segment_state& state) {
     const schedule_round& round = layout_->sched.rounds[state.round];
     state.done = 0;
     state.transfers.clear();
@@ -165,7 +169,7 @@ class schedule_executor {
     return state.transfers[state.done].state != status::pending;
   }
 
-  [[noreturn, gnu::cold]] void throw_failure_of(const transport::transfer& item) const {
+  [[noreturn, gnu::cold, gnu::noinline]] void throw_failure_of(const transport::transfer& item) const {
     const int peer = waiter_.comm.find(item.peer);
     if (item.state == transport::transfer::status::lost) waiter_.throw_peer_lost(peer, item.cause);
     // In alltoallv, a signature that is only a little off is that of the same call with another length.
@@ -190,7 +194,7 @@ class schedule_executor {
   }
 
   // In a collective of shares, only on that `block` of the step's ranges.
-  void run_local_step(const local_step& step, std::size_t segment, int block) {
+  [[gnu::flatten, gnu::noinline]] void run_local_step(const local_step& step, std::size_t segment, int block) {
     const auto find = [&](block_range range) {
       return locate(layout_->of_shares ? block_of(range, block) : range, segment);
     };
@@ -207,13 +211,20 @@ class schedule_executor {
     }
   }
 
-  // On the host it goes piece by piece, and polls in between. The task's sources are `sources_`.
-  void fold(fold_task task) {
+  void fold(const fold_task& task) {
     const coll_args& args = layout_->args;
     if (backend_ != nullptr) return backend_->fold(args.fold, task);
     if (task.count * args.fold.partial_size <= bytes_between_polls) return args.fold(task);
+    fold_between_polls(task);
+  }
+
+  // The task's sources are `sources_`.
+  [[gnu::noinline]] void fold_between_polls(fold_task task) {
+    const coll_args& args = layout_->args;
     const std::size_t piece = std::max<std::size_t>(bytes_between_polls / args.fold.partial_size, 1);
-    const auto piece_bytes = [&](bool partial) { return piece * (partial ? args.fold.partial_size : args.element_size); };
+    const auto piece_bytes = [&](bool partial) {
+      return piece * (partial ? args.fold.partial_size : args.element_size);
+    };
     for (std::size_t left = task.count; left > piece; left -= piece) {
       task.count = piece;
       args.fold(task);

@@ -45,28 +45,9 @@ class comm_endpoint {
   // counters. Both run under the lock, so they may look at transfers.
   void await(const wait_context& waiter, auto ready, auto steps) {
     std::unique_lock guard{shared_.lock};
-    const scoped_count waiting{shared_.waiters, guard};
-    std::optional<backoff> wait;
-    std::uint32_t steps_seen = 0;
-    for (interval sleep_time{};;) {
-      std::optional<os::notifier::waiter> wakeup;
-      os::poll_set set;
-      if (sleep_time != interval{}) sleep_time = prepare_to_sleep(wakeup, set, sleep_time);
-      throw_if_cancelled();
-      const bool moved = shared_.progress();
-      if (ready()) return;
-      // Progress restarts the backoff. If other threads are waiting too, what has moved may be theirs, and must not
-      // hide that this wait is stuck. Counting steps costs more, so a lone waiter does that only when it sleeps.
-      const bool counts_steps = shared_.waiters != 1 || wakeup;
-      const std::uint32_t steps_now = counts_steps ? steps() : steps_seen;
-      if (std::exchange(steps_seen, steps_now) != steps_now || (moved && shared_.waiters == 1)) wait.reset();
-      if (moved && !waiter.on_stall) waiter.comm.calls.advances.bump();
-      if (wakeup && !moved) sleep(*wakeup, std::move(set), sleep_time, guard);
-      guard.unlock();
-      const interval next = (wait ? *wait : wait.emplace(waiter)).next();
-      sleep_time = moved || wakeup ? interval{} : next;
-      guard.lock();
-    }
+    throw_if_cancelled();
+    shared_.progress();
+    if (!ready()) keep_waiting(waiter, ready, steps, guard);
   }
 
   // Drives the transport once, unless another thread is doing so.
@@ -108,9 +89,37 @@ class comm_endpoint {
     std::unique_lock<std::mutex>& guard_;
   };
 
-  void throw_if_cancelled() const {
-    if (cancelled_) throw error{comm_.health.failure().cause};
+  // The rest of `await`, which a short wait never reaches.
+  [[gnu::noinline]] void keep_waiting(const wait_context& waiter, auto ready, auto steps,
+                                      std::unique_lock<std::mutex>& guard) {
+    const scoped_count waiting{shared_.waiters, guard};
+    std::optional<backoff> wait;
+    std::uint32_t steps_seen = 0;
+    for (interval sleep_time{};;) {
+      std::optional<os::notifier::waiter> wakeup;
+      os::poll_set set;
+      if (sleep_time != interval{}) sleep_time = prepare_to_sleep(wakeup, set, sleep_time);
+      throw_if_cancelled();
+      const bool moved = shared_.progress();
+      if (ready()) return;
+      // Progress restarts the backoff. If other threads are waiting too, what has moved may be theirs, and must not
+      // hide that this wait is stuck. Counting steps costs more, so a lone waiter does that only when it sleeps.
+      const bool counts_steps = shared_.waiters != 1 || wakeup;
+      const std::uint32_t steps_now = counts_steps ? steps() : steps_seen;
+      if (std::exchange(steps_seen, steps_now) != steps_now || (moved && shared_.waiters == 1)) wait.reset();
+      if (moved && !waiter.on_stall) waiter.comm.calls.advances.bump();
+      if (wakeup && !moved) sleep(*wakeup, std::move(set), sleep_time, guard);
+      guard.unlock();
+      const interval next = (wait ? *wait : wait.emplace(waiter)).next();
+      sleep_time = moved || wakeup ? interval{} : next;
+      guard.lock();
+    }
   }
+
+  void throw_if_cancelled() const {
+    if (cancelled_) throw_failure();
+  }
+  [[noreturn, gnu::cold, gnu::noinline]] void throw_failure() const { throw error{comm_.health.failure().cause}; }
 
   // Registers for wake-ups before the last poll, so that none is missed. A transport that has nothing to sleep on is
   // polled each millisecond, and much more often early in a wait, when a fast link would otherwise fall idle.

@@ -25,7 +25,8 @@ struct shared_transport {
   }
 
   void wake_sleepers() {
-    if (sleepers != 0) wakeup.notify_all();
+    if (sleepers != 0) [[unlikely]]
+      wakeup.notify_all();
   }
 
   // The control thread calls this in each tick, so that messages move while the program computes. It never blocks on

@@ -155,7 +155,7 @@ class plan_runner {
     return call_shape::of(args, source, host_ && host_->has_allocations());
   }
 
-  const rank_plan& look_up(const collective_code& code, const coll_args& args, call_source source) {
+  [[gnu::flatten]] const rank_plan& look_up(const collective_code& code, const coll_args& args, call_source source) {
     const bool in_place = args.kind == collective::alltoall && args.in == args.out;  // no other schedule depends on it
     return cache_.get(shape_of(args, source), args.root, in_place, code.schedules);
   }
@@ -186,8 +186,17 @@ class plan_runner {
       const bool acts_for_root = args.kind == collective::reduce && mine.on_root_host && waiter_.comm.rank != args.root;
       executor.prepare(layout, mine.rail, acts_for_root, mine.own.gpu_direct ? device_tag_bit : 0);
     }
+    if (mine.own.segments == 1 && mine.own.rails == 0) {  // the shortest calls, to which a pipeline would add 10%
+      executor.start(0);
+      executor.finish(0);
+    } else {
+      run_segments(mine.own, layout, executor);
+    }
+  }
+
+  [[gnu::noinline]] void run_segments(const plan& own, const segment_layout& layout, schedule_executor& executor) {
     run_pipeline(
-        mine.own,
+        own,
         [&](stage_kind kind, std::size_t segment) {
           if (kind == stage_kind::shm_broadcast) leader_stages_->broadcast(layout, segment);
           if (kind == stage_kind::shm_reduce_to_leaders) leader_stages_->reduce_to_leaders(layout, executor, segment);

@@ -91,7 +91,8 @@ class blocking_client {
   // Waits until the server has read all that was sent. The socket must be a Unix one.
   void await_reading() const {
     int unread = 0;
-    for (startup_wait wait{config_}; ::ioctl(socket_.get(), TIOCOUTQ, &unread) == 0 && unread != 0;) pause(wait, POLLIN);
+    for (startup_wait wait{config_}; ::ioctl(socket_.get(), TIOCOUTQ, &unread) == 0 && unread != 0;)
+      pause(wait, POLLIN);
   }
 
   // Waits for at least one more byte and buffers it. Returns false if the server closes the connection instead.

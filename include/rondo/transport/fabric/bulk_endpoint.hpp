@@ -218,7 +218,7 @@ class bulk_endpoint {
   std::uint64_t fragment_bytes_;
   std::map<const std::string*, fabric_endpoint::peer_handle> connections_;
   std::uint64_t completions_seen_ = 0;
-  instant quiet_since_;  // set by `check_timeouts`, and cleared whenever anything happens
+  instant quiet_since_;                        // set by `check_timeouts`, and cleared whenever anything happens
   bool needs_scan_ = false;                    // a transfer needs attention although no request has completed
   std::unique_ptr<fabric_endpoint> endpoint_;  // last, so that it is destroyed before the requests that it uses
 };

@@ -22,7 +22,7 @@ class bulk_pool {
     return std::ranges::any_of(endpoints_, [](const bulk_endpoint& endpoint) { return !endpoint.transfers.empty(); });
   }
 
-  bool advance(bool idle_ones_too) {
+  [[gnu::noinline]] bool advance(bool idle_ones_too) {
     bool moved = false;
     for (bulk_endpoint& endpoint : endpoints_)
       if (idle_ones_too || !endpoint.transfers.empty())
@@ -36,7 +36,7 @@ class bulk_pool {
   }
 
   // Posts the receives for message `number`, and sends its CTS.
-  void post_receive(transport::transfer& item, std::uint32_t number) {
+  [[gnu::noinline]] void post_receive(transport::transfer& item, std::uint32_t number) {
     bulk_endpoint& endpoint = endpoint_for(item);
     if (const auto peer = static_cast<std::size_t>(item.peer); !endpoint.announced_to[peer]) {
       announce(endpoint, item.peer, 0);
@@ -49,7 +49,7 @@ class bulk_pool {
                               std::as_bytes(std::span{&target, 1}));
   }
 
-  void post_send(transport::transfer& item, bulk_target target) {
+  [[gnu::noinline]] void post_send(transport::transfer& item, bulk_target target) {
     const auto address = remote_addresses_.find({item.peer, target.endpoint_id});
     if (address == remote_addresses_.end()) wire::reader::malformed();
     bulk_endpoint& endpoint = endpoint_for(item);
@@ -69,10 +69,11 @@ class bulk_pool {
     return nullptr;
   }
 
-  void on_receipt(int peer, std::uint32_t transfer_id) {
+  [[gnu::noinline]] void on_receipt(int peer, std::uint32_t transfer_id) {
     for (bulk_endpoint& endpoint : endpoints_)
       if (endpoint.awaited_receipts.erase({peer, transfer_id}) != 0) return;
-    if (const auto [endpoint, transfer] = find(peer, transfer_id, true); transfer != nullptr) transfer->has_receipt = true;
+    if (const auto [endpoint, transfer] = find(peer, transfer_id, true); transfer != nullptr)
+      transfer->has_receipt = true;
   }
 
   // Handles a `receipt_request`, `cancel` or `cancelled` packet.
@@ -181,7 +182,7 @@ class bulk_pool {
   void issue_receipt(const bulk_transfer& transfer) {
     packet_link& link = links_.to(transfer.item->peer);
     link.receipts_due.push_back(transfer.id);
-    if (transfer.receipt_is_requested) link.send({});
+    if (transfer.receipt_is_requested) link.send_empty();
   }
 
   void request_receipts(bulk_endpoint& endpoint) {

@@ -34,10 +34,11 @@ inline constexpr transport::link_costs memory_costs{
 
 // On an RDMA adapter. A full message takes some 80 microseconds, beside which its rendezvous is short.
 constexpr transport::link_costs hardware_costs(std::uint64_t megabytes_per_second = 12500) {
-  return {.latency_ns = 2000,
-          .message_ns = 500,
-          .megabytes_per_second = megabytes_per_second,
-          .full_message_bytes = std::clamp<std::uint64_t>(std::bit_ceil(megabytes_per_second * 80), 256 << 10, 4 << 20)};
+  return {
+      .latency_ns = 2000,
+      .message_ns = 500,
+      .megabytes_per_second = megabytes_per_second,
+      .full_message_bytes = std::clamp<std::uint64_t>(std::bit_ceil(megabytes_per_second * 80), 256 << 10, 4 << 20)};
 }
 
 // It must outlive its endpoints.

@@ -1,13 +1,16 @@
-// The interface that rondo needs from UCX and libfabric: an endpoint that carries packets, or else tagged messages, reliably. It corresponds to a UCX worker, or to a libfabric endpoint with its completion queue.
+// The interface that rondo needs from UCX and libfabric: an endpoint that carries packets, or else tagged messages,
+// reliably. It corresponds to a UCX worker, or to a libfabric endpoint with its completion queue.
 #pragma once
 
 #include <array>
 #include <cstdint>
 #include <rondo/core/memory_type.hpp>
+#include <rondo/device/cpu/copy.hpp>
 #include <rondo/os/descriptor.hpp>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace rondo::detail {
@@ -34,6 +37,22 @@ struct fabric_request {
   status state = status::idle;
   std::size_t bytes = 0;        // the length received
   const char* cause = nullptr;  // why it failed
+};
+
+// A packet that is being sent. Its header lies in a bounce buffer, which has room for the payload too. The payload is
+// the caller's memory, so it must be gathered if the library will still need it after `send_packet` has returned.
+struct outgoing_packet {
+  // Copies the payload behind the header, and returns the whole packet.
+  std::span<std::byte> gather() {
+    cpu::copy(buffer + gathered_bytes, payload.data(), payload.size());
+    gathered_bytes += std::exchange(payload, {}).size();
+    return {buffer, gathered_bytes};
+  }
+
+  fabric_request request;
+  std::byte* buffer = nullptr;  // from `alloc_registered`
+  std::size_t gathered_bytes = 0;
+  std::span<const std::byte> payload;
 };
 
 // What a library knows of its connection to a peer.
@@ -74,8 +93,8 @@ class fabric_endpoint {
   virtual void receive_packets(packet_sink& sink, std::size_t max_bytes) = 0;
 
   // These three return false if the library's queue is full: poll, and try again. Otherwise the request is pending or
-  // complete. A packet must lie in memory from `alloc_registered`.
-  virtual bool send_packet(peer_handle to, std::span<std::byte> packet, fabric_request& request) = 0;
+  // complete.
+  virtual bool send_packet(peer_handle to, outgoing_packet& packet) = 0;
   virtual bool send(peer_handle to, const tagged_buffer& what, fabric_request& request) = 0;
   virtual bool receive(const tagged_buffer& into, fabric_request& request) = 0;
 
@@ -85,7 +104,8 @@ class fabric_endpoint {
   // Drives the library, and returns whether it made progress.
   virtual bool poll() = 0;
 
-  // Adds a descriptor that becomes readable when `poll` has work. Returns false if the library has none, or has work now.
+  // Adds a descriptor that becomes readable when `poll` has work. Returns false if the library has none, or has work
+  // now.
   virtual bool arm(os::poll_set& set) = 0;
 
   [[nodiscard]] virtual fabric_path path_to(peer_handle peer) const = 0;

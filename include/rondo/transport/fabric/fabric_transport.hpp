@@ -30,6 +30,7 @@ class fabric_transport : packet_handler {
       wireup_.limits.costs = test_paths(job, name, *this, [&](int peer) { return links_.to(peer).path(); });
       rate = text(", at ", (wireup_.limits.costs.megabytes_per_second + 62) / 125, " Gbit/s");
     }
+    if (wireup_.limits.costs.latency_ns < kernel_costs.latency_ns) polls_in_a_round_ = 32;
     job.remark(text(name, ": ", wireup_.library->description, rate));
   }
   fabric_transport(const fabric_transport&) = delete;
@@ -38,26 +39,27 @@ class fabric_transport : packet_handler {
 
   [[nodiscard]] transport::link_costs costs() const { return wireup_.limits.costs; }
 
-  void send(transport::transfer& item) {
+  [[gnu::flatten]] void send(transport::transfer& item) {
     peer_state& peer = state_of(item.peer);
     peer.out.send(item);
     activate_if_waiting(peer);
   }
 
-  void receive(transport::transfer& item) {
+  [[gnu::flatten]] void receive(transport::transfer& item) {
     peer_state& peer = state_of(item.peer);
     peer.in.receive(item);
     activate_if_waiting(peer);
   }
 
   // Polling the library costs much less than a round of the caller's loop, so this tries several times.
-  bool progress() {
+  [[gnu::flatten]] bool progress() {
+    if (!busy()) return false;
     bool moved = false;
-    for (int attempt = 0; attempt < 4 && !moved && busy(); ++attempt) moved = poll(false);
+    for (int attempt = 0; attempt < polls_in_a_round_ && !moved; ++attempt) moved = poll_endpoints(false);
     // An idle bulk endpoint may still hold the end of a message that it has reported as sent.
     constexpr unsigned rounds_between_full_polls = 16;
-    if (!moved && busy() && ++fruitless_rounds_ % rounds_between_full_polls == 0) moved = poll(true);
-    return moved;
+    if (!moved && ++fruitless_rounds_ % rounds_between_full_polls == 0) return poll(true);
+    return update_active_peers() || moved;
   }
 
   // Returns false if the library cannot signal all that it has to do, and must be polled.
@@ -127,14 +129,16 @@ class fabric_transport : packet_handler {
   };
 
   peer_state& state_of(int rank) {
+    const std::unique_ptr<peer_state>& state = peers_[static_cast<std::size_t>(rank)];
+    return state ? *state : add_peer(rank);
+  }
+
+  [[gnu::cold, gnu::noinline]] peer_state& add_peer(int rank) {
+    packet_link& link = links_.to(rank);
     std::unique_ptr<peer_state>& state = peers_[static_cast<std::size_t>(rank)];
-    if (!state) [[unlikely]] {
-      packet_link& link = links_.to(rank);
-      state = std::make_unique<peer_state>(
-          peer_state{rank, link, {link, bulk_, wireup_.limits}, {link, bulk_, wireup_.limits}});
-      known_.push_back(state.get());
-    }
-    return *state;
+    state = std::make_unique<peer_state>(
+        peer_state{rank, link, {link, bulk_, wireup_.limits}, {link, bulk_, wireup_.limits}});
+    return *known_.emplace_back(state.get());
   }
 
   // A sender that is low on credit polls once more, since some may have come back.
@@ -145,23 +149,33 @@ class fabric_transport : packet_handler {
 
   [[nodiscard]] bool busy() const { return !active_.empty() || links_.busy() || bulk_.busy(); }
 
-  // Returns whether anything moved.
-  bool poll(bool idle_endpoints_too) {
-    bool moved = links_.poll();
-    moved |= bulk_.advance(idle_endpoints_too);
+  // These three return whether anything moved.
+  [[gnu::noinline]] bool poll(bool idle_endpoints_too) {
+    const bool moved = poll_endpoints(idle_endpoints_too);
+    return update_active_peers() || moved;
+  }
+
+  bool poll_endpoints(bool idle_ones_too) {
+    const bool moved = links_.poll();
+    return ((idle_ones_too || bulk_.busy()) && bulk_.advance(idle_ones_too)) || moved;
+  }
+
+  // Fails the transfers whose link has failed, and drops the peers that have none left.
+  bool update_active_peers() {
+    bool any_failed = false;
     std::erase_if(active_, [&](peer_state* peer) {
-      if (const char* const cause = peer->link.failure()) [[unlikely]] {
+      if (const char* const cause = peer->link.failure()) {
         peer->in.lose(cause);
         peer->out.lose(cause);
-        moved = true;
+        any_failed = true;
       }
       peer->active = peer->is_waiting();
       return !peer->active;
     });
-    return moved;
+    return any_failed;
   }
 
-  void on_packet(const packet_header& header, std::span<const std::byte> payload) override {
+  [[gnu::flatten]] void on_packet(const packet_header& header, std::span<const std::byte> payload) override {
     peer_state& peer = state_of(static_cast<int>(header.from));
     peer.out.add_credits(header.credits);
     if (header.receipt != 0) bulk_.on_receipt(peer.rank, header.receipt);
@@ -200,6 +214,7 @@ class fabric_transport : packet_handler {
   std::vector<std::unique_ptr<peer_state>> peers_;  // by rank; null until the first message
   std::vector<peer_state*> known_, active_;         // those that exist, and those that have a transfer waiting
   std::vector<std::uint64_t> recently_cancelled_;   // communicators, oldest first
+  int polls_in_a_round_ = 4;                        // more where a poll needs no system call
   unsigned fruitless_rounds_ = 0;
 };
 

@@ -15,7 +15,7 @@ class message_numbers {
  public:
   std::uint32_t take_next(const transport::envelope& label) {
     const queue wanted{label.communicator, label.tag};
-    if (latest_ == nullptr || latest_->first != wanted) latest_ = &*counts_.try_emplace(wanted).first;
+    if (latest_ == nullptr || latest_->first != wanted) switch_to(wanted);
     return latest_->second++;
   }
 
@@ -32,6 +32,8 @@ class message_numbers {
 
  private:
   using queue = std::pair<std::uint64_t, std::uint32_t>;
+
+  [[gnu::noinline]] void switch_to(queue wanted) { latest_ = &*counts_.try_emplace(wanted).first; }
 
   std::map<queue, std::uint32_t> counts_;
   std::pair<const queue, std::uint32_t>* latest_ = nullptr;

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <algorithm>
-#include <cstring>
 #include <memory>
+#include <rondo/device/cpu/copy.hpp>
 #include <rondo/transport/fabric/bulk_pool.hpp>
 #include <rondo/transport/fabric/message_numbers.hpp>
 #include <vector>
@@ -33,7 +33,7 @@ class message_receiver {
     if (found->header.kind == type::eager) {
       const bool still_coming = is_filling_unexpected() && &*found == &unexpected_.back();
       const std::size_t arrived = item.label.bytes - (still_coming ? arriving_.missing : 0);
-      if (arrived != 0) std::memcpy(item.data, found->data.get(), arrived);
+      cpu::copy(item.data, found->data.get(), arrived);
       unexpected_credits_ -= limits_.credits_for(item.label.bytes);
       if (still_coming) {
         arriving_ = {item.data + arrived, arriving_.missing, &item};
@@ -65,8 +65,8 @@ class message_receiver {
 
   void on_continuation(std::span<const std::byte> payload) {
     if (payload.size() > arriving_.missing) wire::reader::malformed();
-    if (arriving_.target != nullptr && !payload.empty()) {
-      std::memcpy(arriving_.target, payload.data(), payload.size());
+    if (arriving_.target != nullptr) {
+      cpu::copy(arriving_.target, payload.data(), payload.size());
       arriving_.target += payload.size();
     }
     arriving_.missing -= payload.size();
@@ -78,7 +78,7 @@ class message_receiver {
   [[nodiscard]] bool is_waiting() const { return !posted_.empty() || arriving_.item != nullptr; }
 
   // Fails the pending receives. Complete unexpected messages can still be received.
-  void lose(const char* cause) {
+  [[gnu::cold, gnu::noinline]] void lose(const char* cause) {
     for (const posted_receive& each : posted_) each.item->lose(cause);
     posted_.clear();
     if (arriving_.item != nullptr) arriving_.item->lose(cause);
@@ -95,7 +95,9 @@ class message_receiver {
 
   // Drops a communicator's unexpected messages, and returns their credit.
   void discard_unexpected(std::uint64_t communicator) {
-    const auto is_meant = [&](const unexpected_message& each) { return each.header.label.communicator == communicator; };
+    const auto is_meant = [&](const unexpected_message& each) {
+      return each.header.label.communicator == communicator;
+    };
     if (is_filling_unexpected() && is_meant(unexpected_.back())) discard_rest();
     for (const unexpected_message& each : unexpected_) {
       if (!is_meant(each) || each.header.kind != type::eager) continue;
@@ -182,7 +184,7 @@ class message_receiver {
 
   // Credit usually rides on other packets.
   void return_credits_if_due() {
-    if (link_.credits_due >= fabric_limits::credits_per_peer / 2) link_.send({});
+    if (link_.credits_due >= fabric_limits::credits_per_peer / 2) link_.send_empty();
   }
 
   packet_link& link_;

@@ -59,7 +59,7 @@ class message_sender {
   [[nodiscard]] bool is_waiting() const { return !waiting_.empty(); }
   [[nodiscard]] bool is_low_on_credit() const { return credits_ < fabric_limits::credits_per_peer / 4; }
 
-  void lose(const char* cause) {
+  [[gnu::cold, gnu::noinline]] void lose(const char* cause) {
     for (const waiting_send& each : waiting_) each.item->lose(cause);
     waiting_.clear();
     early_.clear();
@@ -101,7 +101,7 @@ class message_sender {
     link_.send(header, rest, &item);
   }
 
-  void send_rts(waiting_send& which) {
+  [[gnu::noinline]] void send_rts(waiting_send& which) {
     which.has_sent_rts = true;
     link_.send({.label = which.item->label, .number = which.number, .kind = type::rts});
   }
@@ -123,7 +123,7 @@ class message_sender {
     return true;
   }
 
-  void answer_early_cts(const transport::envelope& label, std::uint32_t number) {
+  [[gnu::noinline]] void answer_early_cts(const transport::envelope& label, std::uint32_t number) {
     const auto found = std::ranges::find_if(
         early_, [&](const clearance& cts) { return cts.number == number && cts.label.same_queue(label); });
     if (found == early_.end()) return;

@@ -1,5 +1,5 @@
-// A rank's endpoint for packets, with the bounce buffers that they are sent from. No packet refers to a user's buffer,
-// so none ever needs to be cancelled.
+// A rank's endpoint for packets, with the bounce buffers that they are sent from. No packet in flight refers to a
+// user's buffer, so none ever needs to be cancelled.
 #pragma once
 
 #include <deque>
@@ -24,11 +24,6 @@ class packet_handler {
 
 class packet_channel final : packet_sink {
  public:
-  struct bounce_buffer {
-    fabric_request request;
-    std::byte* data = nullptr;
-  };
-
   packet_channel(std::unique_ptr<fabric_endpoint> endpoint, int size, std::size_t packet_bytes, packet_handler& handler)
       : handler_{handler},
         packet_bytes_{packet_bytes},
@@ -44,21 +39,25 @@ class packet_channel final : packet_sink {
   [[nodiscard]] std::size_t max_payload_bytes() const { return packet_bytes_ - sizeof(packet_header); }
 
   // Takes a buffer from the pool, which grows on demand.
-  bounce_buffer& acquire_buffer() {
-    if (free_buffers_.empty())
-      return buffers_.emplace_back(
-          bounce_buffer{.request = {}, .data = endpoint_->alloc_registered(skew + packet_bytes_) + skew});
-    bounce_buffer& last = *free_buffers_.back();
+  outgoing_packet& acquire_buffer() {
+    if (free_buffers_.empty()) return add_buffer();
+    outgoing_packet& last = *free_buffers_.back();
     free_buffers_.pop_back();
     return last;
   }
-  void release_buffer(bounce_buffer& used) { free_buffers_.push_back(&used); }
+  void release_buffer(outgoing_packet& used) { free_buffers_.push_back(&used); }
 
  private:
   // Offsets the buffers within their pages. The kernel's copies are up to twice as slow between buffers that start at
   // nearly the same offset.
   static constexpr std::size_t skew = 2048;
   static constexpr std::size_t max_out_of_order = 1 << 14;
+
+  [[gnu::cold, gnu::noinline]] outgoing_packet& add_buffer() {
+    outgoing_packet& added = buffers_.emplace_back();
+    added.buffer = endpoint_->alloc_registered(skew + packet_bytes_) + skew;
+    return added;
+  }
 
   // A short packet may arrive before an earlier, longer one. It is then copied and kept.
   void deliver(std::span<const std::byte> bytes) override {
@@ -86,8 +85,8 @@ class packet_channel final : packet_sink {
   std::size_t packet_bytes_;
   std::vector<std::uint16_t> next_sequence_;                                                // by sender
   std::map<std::pair<std::uint32_t, std::uint16_t>, std::vector<std::byte>> out_of_order_;  // by sender and sequence
-  std::deque<bounce_buffer> buffers_;
-  std::vector<bounce_buffer*> free_buffers_;
+  std::deque<outgoing_packet> buffers_;
+  std::vector<outgoing_packet*> free_buffers_;
   std::unique_ptr<fabric_endpoint> endpoint_;  // last, so that it is destroyed before the requests that it uses
 };
 

@@ -39,13 +39,14 @@ class packet_link {
       header.receipt = receipts_due.back();
       receipts_due.pop_back();
     }
-    if (!unsent_.empty() || !post(header, payload, ends))
-      unsent_.push_back({header, {payload.begin(), payload.end()}, ends});
-    if (busy() && !std::exchange(listed, true)) busy_links_.push_back(this);
+    if (!unsent_.empty() || !post(header, payload, ends)) defer(header, payload, ends);
   }
 
+  // A packet that only carries what is due.
+  [[gnu::noinline]] void send_empty() { send({}); }
+
   // Retires the packets that the library has completed, and posts more. Returns whether anything happened.
-  bool advance() {
+  [[gnu::noinline]] bool advance() {
     bool moved = false;
     while (!in_flight_.empty() && in_flight_.front().buffer->request.state != fabric_request::status::pending) {
       if (const char* const cause = in_flight_.front().buffer->request.cause) {
@@ -107,7 +108,7 @@ class packet_link {
   static constexpr std::size_t max_in_flight = 8;
 
   struct posted_packet {
-    packet_channel::bounce_buffer* buffer;
+    outgoing_packet* buffer;
     transport::transfer* ends;
   };
 
@@ -120,20 +121,40 @@ class packet_link {
   // Passes a packet to the library, and connects on first use. Returns false if it has to wait.
   bool post(const packet_header& header, std::span<const std::byte> payload, transport::transfer* ends) {
     if (in_flight_.size() == max_in_flight) return false;
-    if (!address_.empty()) destination_ = channel_.endpoint().connect(std::exchange(address_, {}));
-    packet_channel::bounce_buffer& out = channel_.acquire_buffer();
-    std::memcpy(out.data, &header, sizeof header);
-    if (!payload.empty()) std::memcpy(out.data + sizeof header, payload.data(), payload.size());
-    if (!channel_.endpoint().send_packet(destination_, {out.data, sizeof header + payload.size()}, out.request)) {
+    if (!address_.empty()) connect();
+    outgoing_packet& out = channel_.acquire_buffer();
+    std::memcpy(out.buffer, &header, sizeof header);
+    out.gathered_bytes = sizeof header;
+    out.payload = payload;
+    if (!channel_.endpoint().send_packet(destination_, out)) {
       channel_.release_buffer(out);
       return false;
     }
     if (in_flight_.empty() && out.request.state == fabric_request::status::done) {
       retire({&out, ends});
     } else {
-      in_flight_.push_back({&out, ends});
+      await_completion({&out, ends});
     }
     return true;
+  }
+
+  [[gnu::cold, gnu::noinline]] void connect() {
+    destination_ = channel_.endpoint().connect(std::exchange(address_, {}));
+  }
+
+  [[gnu::noinline]] void await_completion(posted_packet packet) {
+    in_flight_.push_back(packet);
+    list_as_busy();
+  }
+
+  [[gnu::noinline]] void defer(const packet_header& header, std::span<const std::byte> payload,
+                               transport::transfer* ends) {
+    unsent_.push_back({header, {payload.begin(), payload.end()}, ends});
+    list_as_busy();
+  }
+
+  void list_as_busy() {
+    if (!std::exchange(listed, true)) busy_links_.push_back(this);
   }
 
   void retire(const posted_packet& packet) {

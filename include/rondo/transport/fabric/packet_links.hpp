@@ -69,7 +69,7 @@ class packet_links {
     bool delivered = true;
     for (auto& [peer, link] : links_) {
       if (!link.said_goodbye && (link.peer_said_goodbye || !awaits_receipts(peer))) {
-        while (link.receipts_due.size() > 1 && link.failure() == nullptr) link.send({});
+        while (link.receipts_due.size() > 1 && link.failure() == nullptr) link.send_empty();
         link.send({.kind = packet_header::type::goodbye});
         link.said_goodbye = true;
       }

@@ -67,8 +67,9 @@ class context final : public fabric_context {
   // PSM keeps jobs apart by a UUID, which is a constant unless the program gives one. FI_PSM3_UUID still outranks this.
   void set_job_key(fi_info& entry, const std::string& key) const {
     if (core_provider(entry) != "psm2" && core_provider(entry) != "psm3") return;
-    std::free(entry.ep_attr->auth_key);                                            // NOLINT(*-no-malloc)
-    entry.ep_attr->auth_key = static_cast<std::uint8_t*>(std::malloc(key.size()));  // NOLINT(*-no-malloc): as fi_freeinfo needs
+    std::free(entry.ep_attr->auth_key);  // NOLINT(*-no-malloc)
+    entry.ep_attr->auth_key =
+        static_cast<std::uint8_t*>(std::malloc(key.size()));  // NOLINT(*-no-malloc): as fi_freeinfo needs
     if (entry.ep_attr->auth_key == nullptr) fi_.check(-FI_ENOMEM, "take the job's key");
     std::ranges::copy(key, entry.ep_attr->auth_key);
     entry.ep_attr->auth_key_size = key.size();
@@ -76,13 +77,16 @@ class context final : public fabric_context {
 
   void set_limits(const fi_info& entry) {
     if (is_local(entry)) {
-      limits = {entry.tx_attr->inject_size, 64 << 10, default_fragment_bytes, memory_costs};
-      limits.costs.full_message_bytes = 2 << 20;  // each long message costs a system call
+      limits = {entry.tx_attr->inject_size, 32 << 10, default_fragment_bytes, memory_costs};
+      // Each long message costs a system call.
+      limits.costs.message_ns = 2500;
+      limits.costs.full_message_bytes = 2 << 20;
     } else if (on_hardware) {
       limits = whole_up_to(16 << 10, hardware_costs());
       if (uses_rxm(entry)) limits.packet_bytes = 16 << 10;  // its own eager limit
     } else {
       limits = whole_up_to(64 << 10, kernel_costs);
+      limits.fragment_bytes = 1 << 20;
     }
     for (std::uint64_t* const bytes : {&limits.packet_bytes, &limits.fragment_bytes})
       *bytes = std::min<std::uint64_t>(std::max<std::uint64_t>(*bytes, 4096), entry.ep_attr->max_msg_size);

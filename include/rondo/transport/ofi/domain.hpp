@@ -48,7 +48,7 @@ class domain {
   void set_endpoint(fid* endpoint) { endpoint_ = endpoint; }
 
   // Returns libfabric's result code.
-  int register_memory(const tagged_buffer& buffer, std::uint64_t access, owned<fid_mr>& into) {
+  [[gnu::noinline]] int register_memory(const tagged_buffer& buffer, std::uint64_t access, owned<fid_mr>& into) {
     const iovec range{buffer.data, buffer.bytes};
     fi_mr_attr attributes{};
     attributes.mr_iov = &range;
@@ -79,8 +79,8 @@ class domain {
     return start;
   }
 
-  // Finds the descriptor to pass with a buffer, which stays null if none is needed. A buffer that is not from `allocate`
-  // is registered here, and `registration` then owns that. Returns libfabric's result code.
+  // Finds the descriptor to pass with a buffer, which stays null if none is needed. A buffer that is not from
+  // `allocate` is registered here, and `registration` then owns that. Returns libfabric's result code.
   int describe(const tagged_buffer& buffer, std::uint64_t access, void*& descriptor, owned<fid_mr>& registration) {
     if (buffer.where.on_host() && !shared_.requires_mr_mode(FI_MR_LOCAL)) return 0;
     const auto own = regions_.upper_bound(buffer.data);

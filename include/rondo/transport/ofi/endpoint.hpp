@@ -13,6 +13,7 @@
 #include <bit>
 #include <cstring>
 #include <optional>
+#include <rondo/core/alignment.hpp>
 #include <rondo/transport/ofi/domain.hpp>
 #include <string>
 #include <tuple>
@@ -82,13 +83,18 @@ class endpoint final : public fabric_endpoint {
   void receive_packets(packet_sink& sink, std::size_t max_bytes) override {
     sink_ = &sink;
     packet_bytes_ = max_bytes;
-    packets_ = domain_.allocate(packet_receives_.size() * max_bytes);
+    // Together the buffers stay in cache. Each starts at the same place in a page, and at another than those that are
+    // sent from.
+    packet_stride_ = round_up(max_bytes, std::size_t{4096});
+    packet_receives_.resize(std::clamp<std::size_t>((256 << 10) / max_bytes, 3, 32));
+    packets_ = domain_.allocate(skew + (packet_receives_.size() * packet_stride_)) + skew;
     for (fabric_request& each : packet_receives_) unposted_.push_back(&each);
     post_packet_receives();
   }
 
-  bool send_packet(peer_handle to, std::span<std::byte> packet, fabric_request& request) override {
-    return send(to, {0, packet.data(), packet.size()}, request);
+  [[gnu::flatten]] bool send_packet(peer_handle to, outgoing_packet& packet) override {
+    const std::span<std::byte> bytes = packet.gather();
+    return send(to, {0, bytes.data(), bytes.size()}, packet.request);
   }
 
   bool send(peer_handle to, const tagged_buffer& buffer, fabric_request& request) override {
@@ -114,9 +120,9 @@ class endpoint final : public fabric_endpoint {
   // If fi_cancel fails, the request stays pending.
   void cancel_receive(fabric_request& request) override { fi_cancel(&endpoint_->fid, &request); }
 
-  bool poll() override {
+  [[gnu::flatten]] bool poll() override {
     // Buffers are reposted here, and not on delivery, to keep that cost out of a message's latency.
-    if (sink_ != nullptr) post_packet_receives();
+    if (!unposted_.empty() && sink_ != nullptr) post_packet_receives();
     std::array<fi_cq_msg_entry, 16> entries;
     const ssize_t count = fi_cq_read(completion_queue_.get(), entries.data(), entries.size());
     if (count == -FI_EAGAIN) return false;
@@ -124,7 +130,7 @@ class endpoint final : public fabric_endpoint {
       read_error();
       return true;
     }
-    fi_.check(count, "read its completion queue");
+    if (count < 0) fi_.check(count, "read its completion queue");
     const auto completed = std::span{entries}.first(static_cast<std::size_t>(count));
     for (const fi_cq_msg_entry& entry : completed) {
       auto& request = *static_cast<fabric_request*>(entry.op_context);
@@ -159,6 +165,8 @@ class endpoint final : public fabric_endpoint {
   }
 
  private:
+  static constexpr std::size_t skew = 1024;
+
   // Holds a copy of a fragment that cannot be registered.
   struct staging_buffer {
     std::byte* data;
@@ -173,9 +181,9 @@ class endpoint final : public fabric_endpoint {
            shared_.info.domain_attr->data_progress == FI_PROGRESS_MANUAL;
   }
 
-  // ofi_rxm frees a connection first, and then handles the completions that are still queued for it, which use the freed
-  // memory. Any send may make it close a dead peer's connection. So it is made to handle its completions beforehand, by
-  // a read of no entries. An error shows in the next `poll`.
+  // ofi_rxm frees a connection first, and then handles the completions that are still queued for it, which use the
+  // freed memory. Any send may make it close a dead peer's connection. So it is made to handle its completions
+  // beforehand, by a read of no entries. An error shows in the next `poll`.
   void catch_up_with_rxm() const {
     if (uses_rxm_) fi_cq_read(completion_queue_.get(), nullptr, 0);
   }
@@ -197,14 +205,15 @@ class endpoint final : public fabric_endpoint {
   }
 
   [[nodiscard]] bool is_packet_receive(const fabric_request& request) const {
-    return std::greater_equal{}(&request, packet_receives_.data()) && std::less_equal{}(&request, &packet_receives_.back());
+    return std::greater_equal{}(&request, packet_receives_.data()) &&
+           std::less{}(&request, packet_receives_.data() + packet_receives_.size());
   }
   [[nodiscard]] std::byte* buffer_of(const fabric_request& packet_receive) const {
-    return packets_ + (static_cast<std::size_t>(&packet_receive - packet_receives_.data()) * packet_bytes_);
+    return packets_ + (static_cast<std::size_t>(&packet_receive - packet_receives_.data()) * packet_stride_);
   }
 
   // A receive that fails is posted again at the next poll. Its sender has died, or sees the failure too.
-  void post_packet_receives() {
+  [[gnu::flatten, gnu::noinline]] void post_packet_receives() {
     for (std::size_t left = unposted_.size(); left != 0; --left) {
       fabric_request& next = *unposted_.back();
       unposted_.pop_back();
@@ -233,7 +242,7 @@ class endpoint final : public fabric_endpoint {
     return result;
   }
 
-  ssize_t post_send(peer_handle to, const tagged_buffer& buffer, fabric_request& request) {
+  [[gnu::noinline]] ssize_t post_send(peer_handle to, const tagged_buffer& buffer, fabric_request& request) {
     return with_descriptor(buffer, FI_SEND, request, [&](void* descriptor) {
       return fi_tsend(endpoint_.get(), buffer.data, buffer.bytes, descriptor, to, buffer.tag, &request);
     });
@@ -268,7 +277,8 @@ class endpoint final : public fabric_endpoint {
   }
 
   [[nodiscard]] const char* cause_of(ssize_t result) const {
-    return result == -FI_ENOMEM && shared_.on_hardware ? "libfabric cannot lock more memory; raise `ulimit -l`" : fi_.cause(result);
+    return result == -FI_ENOMEM && shared_.on_hardware ? "libfabric cannot lock more memory; raise `ulimit -l`"
+                                                       : fi_.cause(result);
   }
 
   void finish(fabric_request& request, const char* cause) {
@@ -279,7 +289,7 @@ class endpoint final : public fabric_endpoint {
 
   // Fails the request that the next error entry belongs to. An injected message has none, and its error is ignored: it
   // means that the peer has died, which the failure detector reports.
-  void read_error() {
+  [[gnu::cold, gnu::noinline]] void read_error() {
     fi_cq_err_entry entry{};
     const ssize_t count = fi_cq_readerr(completion_queue_.get(), &entry, 0);
     if (count == -FI_EAGAIN) return;
@@ -296,8 +306,8 @@ class endpoint final : public fabric_endpoint {
 
   packet_sink* sink_ = nullptr;  // null in a bulk endpoint
   std::byte* packets_ = nullptr;
-  std::size_t packet_bytes_ = 0;
-  std::array<fabric_request, 8> packet_receives_;
+  std::size_t packet_bytes_ = 0, packet_stride_ = 0;
+  std::vector<fabric_request> packet_receives_;
   std::vector<fabric_request*> unposted_;
 
   owned<fid_av> address_vector_;

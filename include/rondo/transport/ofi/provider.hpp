@@ -18,7 +18,9 @@ inline std::string_view core_provider(const fi_info& entry) { return split(entry
 inline bool is_local(const fi_info& entry) { return core_provider(entry) == "shm" || core_provider(entry) == "sm2"; }
 
 // ofi_rxm builds reliable datagrams on the connections of verbs or tcp.
-inline bool uses_rxm(const fi_info& entry) { return std::string_view{entry.fabric_attr->prov_name}.ends_with("ofi_rxm"); }
+inline bool uses_rxm(const fi_info& entry) {
+  return std::string_view{entry.fabric_attr->prov_name}.ends_with("ofi_rxm");
+}
 
 // Whether to ask for this provider again, without offering to register buffers. EFA takes up that offer although it has
 // no need to, and then opens no registration cache. ofi_rxm caches either way, and would not release its own
@@ -47,8 +49,8 @@ inline std::string_view advice_on_opening(const fi_info& entry) {
   hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
   hints->domain_attr->threading = FI_THREAD_DOMAIN;
   hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
-  hints->domain_attr->mr_mode =
-      (registers_buffers ? FI_MR_LOCAL : 0) | FI_MR_ENDPOINT | FI_MR_HMEM | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+  hints->domain_attr->mr_mode = (registers_buffers ? FI_MR_LOCAL : 0) | FI_MR_ENDPOINT | FI_MR_HMEM | FI_MR_VIRT_ADDR |
+                                FI_MR_ALLOCATED | FI_MR_PROV_KEY;
   fi_info* found = nullptr;
   const int result = fi.fi_getinfo(std::min<std::uint32_t>(fi.fi_version(), FI_VERSION(1, 18)), nullptr, nullptr, 0,
                                    hints.get(), &found);

@@ -12,14 +12,14 @@
 #include <cstdarg>
 #include <cstdio>
 #include <mutex>
-#include <set>
-#include <string>
-#include <utility>
 #include <rondo/config/environment.hpp>
 #include <rondo/os/memory.hpp>
 #include <rondo/os/shared_library.hpp>
 #include <rondo/os/signal_guard.hpp>
 #include <rondo/transport/fabric/startup/memory_hooks.hpp>
+#include <set>
+#include <string>
+#include <utility>
 
 namespace rondo::detail::ucx {
 
@@ -76,6 +76,8 @@ class library {
   RONDO_LOADED(ucp_worker_set_am_recv_handler);
   RONDO_LOADED(ucp_mem_map);
   RONDO_LOADED(ucp_mem_unmap);
+  RONDO_LOADED(ucp_dt_create_generic);
+  RONDO_LOADED(ucp_dt_destroy);
   RONDO_LOADED(ucp_am_send_nbx);
   RONDO_LOADED(ucp_ep_create);
   RONDO_LOADED(ucp_ep_print_info);

@@ -12,6 +12,7 @@
 #include <rondo/os/memory.hpp>
 #include <rondo/transport/fabric/endpoint.hpp>
 #include <rondo/transport/ucx/library.hpp>
+#include <rondo/transport/ucx/packet_datatype.hpp>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,8 @@ namespace rondo::detail::ucx {
 
 class worker final : public fabric_endpoint {
  public:
-  worker(const library& ucp, std::shared_ptr<ucp_context> context, bool can_wake) : ucp_{ucp}, context_{std::move(context)} {
+  worker(const library& ucp, std::shared_ptr<ucp_context> context, bool can_wake)
+      : ucp_{ucp}, context_{std::move(context)} {
     ucp_worker_params_t params{};
     params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
     params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
@@ -95,23 +97,33 @@ class worker final : public fabric_endpoint {
     ucp_.check(ucp_.ucp_worker_set_am_recv_handler(worker_, &params), "receive active messages");
   }
 
-  bool send_packet(peer_handle to, std::span<std::byte> packet, fabric_request& request) override {
+  // UCX copies a packet, nearly always at once. So it is left to gather a long payload itself.
+  [[gnu::flatten]] bool send_packet(peer_handle to, outgoing_packet& packet) override {
     const endpoint& e = endpoints_[to];
-    ucp_request_param_t params = start(request, true);
-    if (e.handle == nullptr) return track(request, UCS_STATUS_PTR(e.status));
+    ucp_request_param_t params = start(packet.request, true);
+    if (e.handle == nullptr) return track(packet.request, UCS_STATUS_PTR(e.status));
     params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FLAG_FAST_CMPL;
     params.flags = UCP_AM_SEND_FLAG_EAGER;
     params.cb.send = complete;
-    return track(request, ucp_.ucp_am_send_nbx(e.handle, packet_id, nullptr, 0, packet.data(), packet.size(), &params));
+    const auto send = [&](const void* data, std::size_t count) {
+      track(packet.request, ucp_.ucp_am_send_nbx(e.handle, packet_id, nullptr, 0, data, count, &params));
+    };
+    if (packet.payload.size() < min_ungathered_bytes) {
+      const std::span<std::byte> bytes = packet.gather();
+      send(bytes.data(), bytes.size());
+    } else {
+      params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+      params.datatype = packet_datatype_.get();
+      send(&packet, 1);
+      if (packet.request.state == fabric_request::status::pending) packet.gather();
+    }
+    return true;
   }
 
   bool send(peer_handle to, const tagged_buffer& buffer, fabric_request& request) override {
     const endpoint& e = endpoints_[to];
     ucp_request_param_t params = start(buffer, request);
     if (e.handle == nullptr) return track(request, UCS_STATUS_PTR(e.status));
-    // Have UCX copy a short message at once, where it would otherwise wait for the receiver.
-    if (buffer.bytes <= max_fast_completion_bytes && buffer.where.on_host())
-      params.op_attr_mask |= UCP_OP_ATTR_FLAG_FAST_CMPL;
     params.cb.send = complete;
     return track(request, ucp_.ucp_tag_send_nbx(e.handle, buffer.data, buffer.bytes, buffer.tag, &params));
   }
@@ -166,7 +178,8 @@ class worker final : public fabric_endpoint {
   }
 
  private:
-  static constexpr std::size_t max_fast_completion_bytes = 128 << 10;
+  static constexpr std::size_t min_ungathered_bytes =
+      1024;  // UCX can send a shorter packet inline, if it is contiguous
   static constexpr unsigned packet_id = 0;
 
   struct endpoint {
@@ -203,7 +216,8 @@ class worker final : public fabric_endpoint {
                                         std::size_t bytes, const ucp_am_recv_param_t* about) {
     auto& self = *static_cast<worker*>(which);
     try {
-      if ((about->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0) fail(errc::transport, "UCX has not sent a packet eagerly");
+      if ((about->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0)
+        fail(errc::transport, "UCX has not sent a packet eagerly");
       if (self.sink_ != nullptr) self.sink_->deliver({static_cast<const std::byte*>(data), bytes});
     } catch (...) {
       if (self.sink_ != nullptr) self.thrown_ = std::current_exception();
@@ -233,6 +247,7 @@ class worker final : public fabric_endpoint {
 
   const library& ucp_;
   cache_guard cache_{ucp_};
+  packet_datatype packet_datatype_{ucp_};
   std::shared_ptr<ucp_context> context_;
   ucp_worker_h worker_ = nullptr;
   int events_ = -1;  // the worker's own descriptor

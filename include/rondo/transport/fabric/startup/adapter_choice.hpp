@@ -1,5 +1,5 @@
-// Decides which of a host's RDMA adapters a rank uses: those that RONDO_INTERFACE allows, of those the fast ones, and of
-// those its share of the nearest.
+// Decides which of a host's RDMA adapters a rank uses: those that RONDO_INTERFACE allows, of those the fast ones, and
+// of those its share of the nearest.
 #pragma once
 
 #include <algorithm>
@@ -30,7 +30,8 @@ namespace rondo::detail {
     return any_alias(adapter, [&](const os::interface& alias) { return !os::selecting_rule(alias, exclusions); });
   });
   const auto is_unnamed = [&](const os::rdma_adapter& adapter) {
-    return !any_alias(adapter, [&](const os::interface& alias) { return os::selecting_rule(alias, rules).has_value(); });
+    return !any_alias(adapter,
+                      [&](const os::interface& alias) { return os::selecting_rule(alias, rules).has_value(); });
   };
   if (!std::ranges::all_of(adapters, is_unnamed)) std::erase_if(adapters, is_unnamed);
   return adapters;
@@ -65,7 +66,8 @@ inline std::vector<std::string> nearest_adapters(const std::vector<os::rdma_adap
 
   const std::vector<std::string> nearest = nearest_adapters(adapters, affinities[own]);
   const auto shares_them = [&](const std::string& affinity) { return nearest_adapters(adapters, affinity) == nearest; };
-  const std::ptrdiff_t place = std::count_if(affinities.begin(), affinities.begin() + static_cast<std::ptrdiff_t>(own), shares_them);
+  const std::ptrdiff_t place =
+      std::count_if(affinities.begin(), affinities.begin() + static_cast<std::ptrdiff_t>(own), shares_them);
   const std::ptrdiff_t sharers = std::ranges::count_if(affinities, shares_them);
   const std::ptrdiff_t first = place * std::ssize(nearest) / sharers;
   return {nearest.begin() + first, nearest.begin() + std::max(first + 1, (place + 1) * std::ssize(nearest) / sharers)};
@@ -77,8 +79,8 @@ inline std::vector<std::string> nearest_adapters(const std::vector<os::rdma_adap
   const transport_context& own = internals(job);
   std::vector<std::string> affinities;
   for (const int rank : own.hosts.host_ranks(job.rank())) affinities.push_back(own.control.ranks()[rank].affinity);
-  return share_of_adapters(allowed_adapters(std::move(drivable), own.config.interface, os::list_interfaces()), affinities,
-                           static_cast<std::size_t>(own.hosts.local_rank(job.rank())));
+  return share_of_adapters(allowed_adapters(std::move(drivable), own.config.interface, os::list_interfaces()),
+                           affinities, static_cast<std::size_t>(own.hosts.local_rank(job.rank())));
 }
 
 }  // namespace rondo::detail

@@ -33,7 +33,8 @@ inline bool userfaultfd_reports_unmapping() {
   const bool is_release_2 = os::library::loaded(libfabric_file) &&
                             os::library{libfabric_file}.find<std::uint32_t()>("fi_version")() >> 16 >= 2;
   const auto open = [](int flags) {
-    return os::descriptor::from([&] { return static_cast<int>(::syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | flags)); });
+    return os::descriptor::from(
+        [&] { return static_cast<int>(::syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | flags)); });
   };
   os::descriptor events = open(0);
   if (!events && is_release_2) events = open(user_mode_only);

@@ -13,7 +13,9 @@
 
 namespace rondo::detail {
 
-// For each rank, the one that it sends to: a rank of the next host, since a library may reach those of its own host without an adapter. That rank is one place further on, so it has the next adapter if there are several. On one host it is the next rank.
+// For each rank, the one that it sends to: a rank of the next host, since a library may reach those of its own host
+// without an adapter. That rank is one place further on, so it has the next adapter if there are several. On one host
+// it is the next rank.
 inline std::vector<int> test_partners(const placement& hosts) {
   const bool one_host = hosts.one_host();
   std::map<int, std::vector<int>> groups;
@@ -42,14 +44,15 @@ inline std::vector<int> test_partners(const placement& hosts) {
   const auto is_pending = [](const transport::transfer& each) { return each.state == status::pending; };
   const auto is_lost = [](const transport::transfer& each) { return each.state > status::done; };
   // `automatic` has another network to try, and gives up sooner.
-  const interval limit = std::min<interval>(internals(job).config.liveness, internals(job).requires_hardware ? 10s : 60s);
+  const interval limit =
+      std::min<interval>(internals(job).config.liveness, internals(job).requires_hardware ? 10s : 60s);
   std::string problem;
   try {
     for (int rank = 0; rank < job.size(); ++rank)
       if (partners[static_cast<std::size_t>(rank)] == job.rank()) network.receive(add(rank, 0));
     network.send(add(partners[static_cast<std::size_t>(job.rank())], label.bytes));
-    for (const stopwatch waited; std::ranges::any_of(transfers, is_pending) && std::ranges::none_of(transfers, is_lost) &&
-                                 waited.elapsed() < limit;)
+    for (const stopwatch waited; std::ranges::any_of(transfers, is_pending) &&
+                                 std::ranges::none_of(transfers, is_lost) && waited.elapsed() < limit;)
       if (!network.progress()) os::sleep_for(100us);
     const auto failed = std::ranges::find_if(transfers, [](const auto& each) { return each.state != status::done; });
     if (failed != transfers.end())

@@ -55,8 +55,9 @@ struct wireup {
         fail(errc::transport, "it would run in software, as ", library->description);
       open_endpoints();
       const fabric_limits& own = library->limits;
-      own_info = wire::pack("", library->provider, packet_endpoint->address(), library->on_hardware, own.packet_bytes, own.eager_bytes, own.fragment_bytes,
-                            own.costs.megabytes_per_second, own.costs.full_message_bytes, own.costs.latency_ns, own.costs.message_ns);
+      own_info = wire::pack("", library->provider, packet_endpoint->address(), library->on_hardware, own.packet_bytes,
+                            own.eager_bytes, own.fragment_bytes, own.costs.megabytes_per_second,
+                            own.costs.full_message_bytes, own.costs.latency_ns, own.costs.message_ns);
     } catch (const error& problem) {
       own_info = wire::pack(problem.message());
     }
@@ -82,7 +83,8 @@ struct wireup {
     }
     const std::uint32_t bytes_per_credit = credit::allowance(job.size()).bytes / fabric_limits::credits_per_peer;
     limits.credit_bits = std::countr_zero(std::bit_floor(bytes_per_credit));
-    limits.eager_bytes = std::min(limits.eager_bytes, std::uint64_t{fabric_limits::credits_per_peer} << limits.credit_bits);
+    limits.eager_bytes =
+        std::min(limits.eager_bytes, std::uint64_t{fabric_limits::credits_per_peer} << limits.credit_bits);
   }
 
   std::unique_ptr<fabric_endpoint> open_bulk_endpoint() {
