@@ -47,10 +47,9 @@ struct slow_endpoint final : rondo::detail::fabric_endpoint {
   [[nodiscard]] std::string address() const override { return {}; }
   peer_handle connect(std::string_view /*to*/) override { return 0; }
   std::byte* alloc_registered(std::size_t bytes) override { return kept.emplace_back(bytes).data(); }
-  void receive_packets(rondo::detail::packet_sink& /*sink*/, std::size_t /*max_bytes*/) override {}
-  bool send_packet(peer_handle /*to*/, std::span<std::byte> /*packet*/, request& each) override {
-    begin(each);
-    sent.push_back(&each);
+  bool send_packet(peer_handle /*to*/, rondo::detail::outgoing_packet& packet) override {
+    begin(packet.request);
+    sent.push_back(&packet.request);
     return true;
   }
   bool send(peer_handle /*to*/, const buffer& /*what*/, request& /*each*/) override { return false; }

@@ -1,4 +1,4 @@
-// A death in the instant between UCX's connect() and its first write.
+// Peers that end while UCX is making a connection.
 #include <dlfcn.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -56,6 +56,22 @@ TEST_CASE("a peer that dies just as UCX connects to it takes nobody with it", "[
       expect(dies_when_dialled == 0, "UCX has dialled");
     });
     expect_all({endings[0]});
+  });
+}
+
+TEST_CASE("a peer that leaves right after its first message over UCX takes nobody with it", "[hosts]") {
+  on_hosts(1, "10.1.0.", [](const network& /*hosts*/) {
+    const variable over_tcp{"UCX_TLS", "tcp"};
+    for (int trial = 0; trial < 12; ++trial)
+      expect_all(run_world(as::processes, 3, {.transport = "ucx", .log = "off"},
+                           [&](rondo::communicator& world) {
+                             std::vector<int> data(trial % 2 == 0 ? 4 : 100'000);
+                             world.broadcast(data, 0);
+                             if (world.rank() == 0) world.abort("test");
+                             world.barrier();
+                             world.barrier();
+                           }),
+                 "aborted");
   });
 }
 

@@ -16,6 +16,7 @@
 namespace rondo::detail {
 
 inline constexpr int tag_bits = 48;  // Slingshot has no more
+inline constexpr std::uint64_t packet_tag = 0;
 
 // One message's bytes and tag.
 struct tagged_buffer {
@@ -35,8 +36,9 @@ struct fabric_request {
 
   std::size_t place = 0;  // its index among the endpoint's pending requests
   status state = status::idle;
-  std::size_t bytes = 0;        // the length received
-  const char* cause = nullptr;  // why it failed
+  std::size_t bytes = 0;                          // the length received
+  const char* cause = nullptr;                    // why it failed
+  std::vector<fabric_request*>* queue = nullptr;  // if it is set, the request is added to it as it completes
 };
 
 // A packet that is being sent. Its header lies in a bounce buffer, which has room for the payload too. The payload is
@@ -89,8 +91,9 @@ class fabric_endpoint {
   // Allocates memory that lives as long as the endpoint, and needs no registration for each message.
   virtual std::byte* alloc_registered(std::size_t bytes) = 0;
 
-  // From now on `poll` passes incoming packets, which have at most `max_bytes`, to `sink`. They may be out of order.
-  virtual void receive_packets(packet_sink& sink, std::size_t max_bytes) = 0;
+  // Has `poll` pass incoming packets to `sink`, perhaps out of order. Returns false if packets come as messages with
+  // `packet_tag` instead, for which the caller must post receives.
+  virtual bool set_packet_sink(packet_sink& /*sink*/) { return false; }
 
   // These three return false if the library's queue is full: poll, and try again. Otherwise the request is pending or
   // complete.
@@ -131,6 +134,7 @@ class fabric_endpoint {
     pending_.pop_back();
     request.state = cause == nullptr ? fabric_request::status::done : fabric_request::status::failed;
     request.cause = cause;
+    if (request.queue != nullptr) request.queue->push_back(&request);
     ++completions_;
   }
 

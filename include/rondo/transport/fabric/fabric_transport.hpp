@@ -66,7 +66,7 @@ class fabric_transport : packet_handler {
   bool watch(os::poll_set& set) {
     if (!busy()) return true;
     fruitless_rounds_ = ~0U;  // so the poll before the sleep covers every endpoint
-    return !links_.must_retry() && links_.endpoint().arm(set) && bulk_.arm(set);
+    return links_.arm(set) && bulk_.arm(set);
   }
 
   void cancel(std::uint64_t communicator) {

@@ -5,8 +5,10 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <rondo/transport/fabric/endpoint.hpp>
 #include <rondo/transport/fabric/packet.hpp>
+#include <rondo/transport/fabric/packet_receives.hpp>
 #include <span>
 #include <utility>
 #include <vector>
@@ -29,7 +31,7 @@ class packet_channel final : packet_sink {
         packet_bytes_{packet_bytes},
         next_sequence_(static_cast<std::size_t>(size)),
         endpoint_{std::move(endpoint)} {
-    endpoint_->receive_packets(*this, packet_bytes);
+    if (!endpoint_->set_packet_sink(*this)) receives_.emplace(*endpoint_, packet_bytes);
   }
   packet_channel(const packet_channel&) = delete;
   packet_channel& operator=(const packet_channel&) = delete;
@@ -37,6 +39,11 @@ class packet_channel final : packet_sink {
 
   [[nodiscard]] fabric_endpoint& endpoint() const { return *endpoint_; }
   [[nodiscard]] std::size_t max_payload_bytes() const { return packet_bytes_ - sizeof(packet_header); }
+
+  // Passes the packets that have arrived to the handler. Returns whether anything moved.
+  bool poll() { return receives_ ? receives_->poll(*this) : endpoint_->poll(); }
+
+  bool arm(os::poll_set& set) { return (!receives_ || receives_->post()) && endpoint_->arm(set); }
 
   // Takes a buffer from the pool, which grows on demand.
   outgoing_packet& acquire_buffer() {
@@ -60,7 +67,7 @@ class packet_channel final : packet_sink {
   }
 
   // A short packet may arrive before an earlier, longer one. It is then copied and kept.
-  void deliver(std::span<const std::byte> bytes) override {
+  [[gnu::noinline]] void deliver(std::span<const std::byte> bytes) override {
     const auto header = read_struct<packet_header>(bytes);
     if (header.from >= next_sequence_.size() || out_of_order_.size() > max_out_of_order) wire::reader::malformed();
     std::uint16_t& expected = next_sequence_[header.from];
@@ -87,6 +94,7 @@ class packet_channel final : packet_sink {
   std::map<std::pair<std::uint32_t, std::uint16_t>, std::vector<std::byte>> out_of_order_;  // by sender and sequence
   std::deque<outgoing_packet> buffers_;
   std::vector<outgoing_packet*> free_buffers_;
+  std::optional<packet_receives> receives_;
   std::unique_ptr<fabric_endpoint> endpoint_;  // last, so that it is destroyed before the requests that it uses
 };
 

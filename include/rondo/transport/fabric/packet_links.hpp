@@ -20,7 +20,9 @@ class packet_links {
 
   [[nodiscard]] fabric_endpoint& endpoint() const { return channel_.endpoint(); }
   [[nodiscard]] bool busy() const { return !busy_.empty(); }
-  [[nodiscard]] bool must_retry() const { return std::ranges::any_of(busy_, &packet_link::must_retry); }
+
+  // Returns false unless a descriptor in the set will signal whatever there is to do.
+  bool arm(os::poll_set& set) { return std::ranges::none_of(busy_, &packet_link::must_retry) && channel_.arm(set); }
 
   packet_link& to(int peer) {
     if (const auto known = links_.find(peer); known != links_.end()) return known->second;
@@ -33,7 +35,7 @@ class packet_links {
 
   // Passes the packets that have arrived to the handler, and sends those that wait. Returns whether anything moved.
   bool poll() {
-    bool moved = channel_.endpoint().poll();
+    bool moved = channel_.poll();
     if (busy_.empty()) return moved;
     for (packet_link* const link : busy_) moved |= link->advance();
     std::erase_if(busy_, [](packet_link* link) {

@@ -1,7 +1,4 @@
 // Implements `fabric_endpoint` with a reliable-datagram (FI_EP_RDM) endpoint of libfabric.
-//
-// Packets are tagged messages with tag 0, received into a few bounce buffers. A tag for each sender would need wildcard
-// receives, and the `shm` provider of libfabric 1.17 does not match unexpected messages against those.
 #pragma once
 
 #include <rdma/fi_cm.h>
@@ -13,7 +10,6 @@
 #include <bit>
 #include <cstring>
 #include <optional>
-#include <rondo/core/alignment.hpp>
 #include <rondo/transport/ofi/domain.hpp>
 #include <string>
 #include <tuple>
@@ -50,7 +46,6 @@ class endpoint final : public fabric_endpoint {
   // Closing the endpoint discards its requests, and only then may their registrations be released. But an endpoint with
   // registrations bound to it fails to close with FI_EBUSY, and is then closed after them.
   ~endpoint() override {
-    sink_ = nullptr;
     for (fabric_request* const request : pending()) fi_cancel(&endpoint_->fid, request);
     if (!drain() && must_leak_if_busy()) {
       std::ignore = std::tuple{endpoint_.release(), completion_queue_.release(), address_vector_.release()};
@@ -80,21 +75,9 @@ class endpoint final : public fabric_endpoint {
 
   std::byte* alloc_registered(std::size_t bytes) override { return domain_.allocate(bytes); }
 
-  void receive_packets(packet_sink& sink, std::size_t max_bytes) override {
-    sink_ = &sink;
-    packet_bytes_ = max_bytes;
-    // Together the buffers stay in cache. Each starts at the same place in a page, and at another than those that are
-    // sent from.
-    packet_stride_ = round_up(max_bytes, std::size_t{4096});
-    packet_receives_.resize(std::clamp<std::size_t>((256 << 10) / max_bytes, 3, 32));
-    packets_ = domain_.allocate(skew + (packet_receives_.size() * packet_stride_)) + skew;
-    for (fabric_request& each : packet_receives_) unposted_.push_back(&each);
-    post_packet_receives();
-  }
-
   [[gnu::flatten]] bool send_packet(peer_handle to, outgoing_packet& packet) override {
     const std::span<std::byte> bytes = packet.gather();
-    return send(to, {0, bytes.data(), bytes.size()}, packet.request);
+    return send(to, {packet_tag, bytes.data(), bytes.size()}, packet.request);
   }
 
   bool send(peer_handle to, const tagged_buffer& buffer, fabric_request& request) override {
@@ -110,7 +93,7 @@ class endpoint final : public fabric_endpoint {
     return true;
   }
 
-  bool receive(const tagged_buffer& into, fabric_request& request) override {
+  [[gnu::flatten]] bool receive(const tagged_buffer& into, fabric_request& request) override {
     return track(request, with_descriptor(into, FI_RECV, request, [&](void* descriptor) {
                    return fi_trecv(endpoint_.get(), into.data, into.bytes, descriptor, FI_ADDR_UNSPEC, into.tag, 0,
                                    &request);
@@ -121,8 +104,6 @@ class endpoint final : public fabric_endpoint {
   void cancel_receive(fabric_request& request) override { fi_cancel(&endpoint_->fid, &request); }
 
   [[gnu::flatten]] bool poll() override {
-    // Buffers are reposted here, and not on delivery, to keep that cost out of a message's latency.
-    if (!unposted_.empty() && sink_ != nullptr) post_packet_receives();
     std::array<fi_cq_msg_entry, 16> entries;
     const ssize_t count = fi_cq_read(completion_queue_.get(), entries.data(), entries.size());
     if (count == -FI_EAGAIN) return false;
@@ -131,23 +112,17 @@ class endpoint final : public fabric_endpoint {
       return true;
     }
     if (count < 0) fi_.check(count, "read its completion queue");
-    const auto completed = std::span{entries}.first(static_cast<std::size_t>(count));
-    for (const fi_cq_msg_entry& entry : completed) {
+    for (const fi_cq_msg_entry& entry : std::span{entries}.first(static_cast<std::size_t>(count))) {
       auto& request = *static_cast<fabric_request*>(entry.op_context);
       request.bytes = entry.len;
       finish(request, nullptr);
     }
-    // Delivery may throw, so it comes after all entries have been accounted for.
-    for (std::size_t i = 0; i < unposted_.size() && sink_ != nullptr; ++i)
-      if (std::exchange(unposted_[i]->state, fabric_request::status::idle) == fabric_request::status::done)
-        sink_->deliver({buffer_of(*unposted_[i]), unposted_[i]->bytes});
     return count != 0;
   }
 
   bool arm(os::poll_set& set) override {
-    if (sink_ != nullptr) post_packet_receives();
     fid* queue = &completion_queue_->fid;
-    if (events_ < 0 || !unposted_.empty() || fi_trywait(&shared_.fabric, &queue, 1) != FI_SUCCESS) return false;
+    if (events_ < 0 || fi_trywait(&shared_.fabric, &queue, 1) != FI_SUCCESS) return false;
     set.push_back({.fd = events_, .events = POLLIN, .revents = 0});
     return true;
   }
@@ -165,8 +140,6 @@ class endpoint final : public fabric_endpoint {
   }
 
  private:
-  static constexpr std::size_t skew = 1024;
-
   // Holds a copy of a fragment that cannot be registered.
   struct staging_buffer {
     std::byte* data;
@@ -202,25 +175,6 @@ class endpoint final : public fabric_endpoint {
     queue.wait_obj = FI_WAIT_NONE;
     completion_queue_ = open<fid_cq>(fi_, "make a completion queue",
                                      [&](auto to) { return fi_cq_open(domain_.get(), &queue, to, nullptr); });
-  }
-
-  [[nodiscard]] bool is_packet_receive(const fabric_request& request) const {
-    return std::greater_equal{}(&request, packet_receives_.data()) &&
-           std::less{}(&request, packet_receives_.data() + packet_receives_.size());
-  }
-  [[nodiscard]] std::byte* buffer_of(const fabric_request& packet_receive) const {
-    return packets_ + (static_cast<std::size_t>(&packet_receive - packet_receives_.data()) * packet_stride_);
-  }
-
-  // A receive that fails is posted again at the next poll. Its sender has died, or sees the failure too.
-  [[gnu::flatten, gnu::noinline]] void post_packet_receives() {
-    for (std::size_t left = unposted_.size(); left != 0; --left) {
-      fabric_request& next = *unposted_.back();
-      unposted_.pop_back();
-      if (receive({0, buffer_of(next), packet_bytes_}, next)) continue;
-      unposted_.push_back(&next);
-      return;
-    }
   }
 
   // Polls while that makes progress, and returns whether all requests have completed.
@@ -284,7 +238,6 @@ class endpoint final : public fabric_endpoint {
   void finish(fabric_request& request, const char* cause) {
     release_memory(request);
     end(request, cause);
-    if (is_packet_receive(request)) unposted_.push_back(&request);
   }
 
   // Fails the request that the next error entry belongs to. An injected message has none, and its error is ignored: it
@@ -303,12 +256,6 @@ class endpoint final : public fabric_endpoint {
   bool uses_rxm_ = uses_rxm(shared_.info);
   domain domain_;
   std::vector<staging_buffer> staging_;
-
-  packet_sink* sink_ = nullptr;  // null in a bulk endpoint
-  std::byte* packets_ = nullptr;
-  std::size_t packet_bytes_ = 0, packet_stride_ = 0;
-  std::vector<fabric_request> packet_receives_;
-  std::vector<fabric_request*> unposted_;
 
   owned<fid_av> address_vector_;
   owned<fid_cq> completion_queue_;

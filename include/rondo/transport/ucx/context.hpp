@@ -27,21 +27,28 @@ class context final : public fabric_context {
     start(job.size());
 
     // A job on one host listens only on loopback, unless the user has asked for an adapter.
-    if (one_host && (!read_variable("UCX_TLS") || !has_hardware())) {
+    const bool uses_adapter = has_hardware() && (!one_host || read_variable("UCX_TLS"));
+    if (one_host && !uses_adapter) {
       set_default("NET_DEVICES", "lo");
     } else {
       choose_devices(job);
     }
+    set_default("KEEPALIVE_INTERVAL", "inf");  // rondo has its own failure detector
+    // Except on RC, UCX 1.13 fails an assertion if a peer leaves while the answer to its wireup message is queued.
+    // Keepalive, active messages and UCX's rendezvous all send such a message, so there rondo does without them.
+    features_.active_messages =
+        (uses_adapter && has("rc_")) || !std::string_view{ucp_.ucp_get_version_string()}.starts_with("1.13.");
+    if (!features_.active_messages) set_default("RNDV_THRESH", "inf");
     if (has("tcp/")) set_tcp_defaults();
-    if (has("sysv/") || has("posix/")) set_shared_memory_defaults(job);
-    if (has_hardware() && (!one_host || read_variable("UCX_TLS"))) set_adapter_defaults();
+    if (has_shared_memory()) set_shared_memory_defaults(job);
+    if (uses_adapter) limit_registration_cache();
     start(job.size());
 
     description = text("UCX ", ucp_.ucp_get_version_string(), " with");
     for (const std::string& each : resources_) description += " " + each;
     on_hardware = has_hardware();
     if (on_hardware && !ucp_.may_cache_registrations()) description += ", and no registration cache";
-    if (one_host && (has("sysv/") || has("posix/"))) {
+    if (one_host && has_shared_memory()) {
       limits = whole_up_to(16 << 10, memory_costs);
       limits.eager_bytes = 64 << 10;
     } else if (on_hardware) {
@@ -52,7 +59,7 @@ class context final : public fabric_context {
   }
 
   std::unique_ptr<fabric_endpoint> open_endpoint() override {
-    return std::make_unique<worker>(ucp_, context_, can_wake_);
+    return std::make_unique<worker>(ucp_, context_, features_);
   }
 
   bool can_register(std::size_t bytes) override {
@@ -73,6 +80,7 @@ class context final : public fabric_context {
   [[nodiscard]] bool has(std::string_view transport) const {
     return std::ranges::any_of(resources_, [&](const std::string& each) { return each.starts_with(transport); });
   }
+  [[nodiscard]] bool has_shared_memory() const { return has("sysv/") || has("posix/"); }
   [[nodiscard]] bool has_hardware() const { return std::ranges::any_of(resources_, is_hardware); }
 
   // Keeps UCX to this rank's adapters, and its TCP to the interfaces that RONDO_INTERFACE allows.
@@ -123,15 +131,12 @@ class context final : public fabric_context {
     }
     // UCX wakes the owner of a queue through a Unix socket, which cannot cross network namespaces. With adaptive
     // progress it would not even poll the queue before such a signal.
-    can_wake_ = !shares_kernel_with_other_host(job);
-    if (!can_wake_) set_default("ADAPTIVE_PROGRESS", "n");
+    features_.wakeup = !shares_kernel_with_other_host(job);
+    if (!features_.wakeup) set_default("ADAPTIVE_PROGRESS", "n");
   }
 
-  void set_adapter_defaults() {
-    // rondo has its own failure detector. With a lane for keepalive messages, UCX 1.13 also queues its connection
-    // requests there, and fails an assertion if the connection ends while one is queued.
-    set_default("KEEPALIVE_INTERVAL", "inf");
-    // UCX does not shrink its cache when a registration fails.
+  // UCX does not shrink its cache when a registration fails.
+  void limit_registration_cache() {
     if (const std::optional<std::uint64_t> limit = os::raise_locked_memory_limit();
         limit && ucp_.may_cache_registrations())
       set_default("RCACHE_MAX_SIZE", text(*limit / 4));
@@ -181,7 +186,7 @@ class context final : public fabric_context {
   std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config_{nullptr, ucp_.ucp_config_release};
   std::shared_ptr<ucp_context> context_;
   std::vector<std::string> resources_;  // the transports and devices in use, such as "rc_mlx5/mlx5_0:1"
-  bool can_wake_ = true;
+  worker::features features_;
 };
 
 }  // namespace rondo::detail::ucx

@@ -1,5 +1,5 @@
 // Implements `fabric_endpoint` with a UCX worker, which has one UCP endpoint for each peer. Packets are active
-// messages, which need no matching and are read where UCX has received them.
+// messages where possible, which need no matching and are read where UCX has received them.
 //
 // Those endpoints use UCP_ERR_HANDLING_MODE_PEER. Without it UCX aborts the process when it touches a dead peer's
 // memory, and cannot be made to give up a send.
@@ -20,14 +20,19 @@ namespace rondo::detail::ucx {
 
 class worker final : public fabric_endpoint {
  public:
-  worker(const library& ucp, std::shared_ptr<ucp_context> context, bool can_wake)
-      : ucp_{ucp}, context_{std::move(context)} {
+  // Which of UCX's features may be used.
+  struct features {
+    bool wakeup = true, active_messages = true;
+  };
+
+  worker(const library& ucp, std::shared_ptr<ucp_context> context, features allowed)
+      : ucp_{ucp}, context_{std::move(context)}, sends_active_messages_{allowed.active_messages} {
     ucp_worker_params_t params{};
     params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
     params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
     const os::signal_guard guard;
     ucp_.check(ucp_.ucp_worker_create(context_.get(), &params, &worker_), "make a worker");
-    if (can_wake && ucp_.ucp_worker_get_efd(worker_, &events_) != UCS_OK) events_ = -1;
+    if (allowed.wakeup && ucp_.ucp_worker_get_efd(worker_, &events_) != UCS_OK) events_ = -1;
   }
 
   // Force-closing the endpoints needs no help from the peers. It ends the requests in flight and revokes the remote
@@ -87,7 +92,8 @@ class worker final : public fabric_endpoint {
     return owned_memory_.emplace_back(os::map_private(bytes)).get();
   }
 
-  void receive_packets(packet_sink& sink, std::size_t /*max_bytes*/) override {
+  bool set_packet_sink(packet_sink& sink) override {
+    if (!sends_active_messages_) return false;
     sink_ = &sink;
     ucp_am_handler_param_t params{};
     params.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;
@@ -95,6 +101,7 @@ class worker final : public fabric_endpoint {
     params.cb = on_active_message;
     params.arg = this;
     ucp_.check(ucp_.ucp_worker_set_am_recv_handler(worker_, &params), "receive active messages");
+    return true;
   }
 
   // UCX copies a packet, nearly always at once. So it is left to gather a long payload itself.
@@ -103,10 +110,12 @@ class worker final : public fabric_endpoint {
     ucp_request_param_t params = start(packet.request, true);
     if (e.handle == nullptr) return track(packet.request, UCS_STATUS_PTR(e.status));
     params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FLAG_FAST_CMPL;
-    params.flags = UCP_AM_SEND_FLAG_EAGER;
+    params.flags = sends_active_messages_ ? UCP_AM_SEND_FLAG_EAGER : 0;
     params.cb.send = complete;
     const auto send = [&](const void* data, std::size_t count) {
-      track(packet.request, ucp_.ucp_am_send_nbx(e.handle, packet_id, nullptr, 0, data, count, &params));
+      track(packet.request, sends_active_messages_
+                                ? ucp_.ucp_am_send_nbx(e.handle, packet_id, nullptr, 0, data, count, &params)
+                                : ucp_.ucp_tag_send_nbx(e.handle, data, count, packet_tag, &params));
     };
     if (packet.payload.size() < min_ungathered_bytes) {
       const std::span<std::byte> bytes = packet.gather();
@@ -249,6 +258,7 @@ class worker final : public fabric_endpoint {
   cache_guard cache_{ucp_};
   packet_datatype packet_datatype_{ucp_};
   std::shared_ptr<ucp_context> context_;
+  bool sends_active_messages_;
   ucp_worker_h worker_ = nullptr;
   int events_ = -1;  // the worker's own descriptor
   packet_sink* sink_ = nullptr;
