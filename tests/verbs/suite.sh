@@ -8,7 +8,7 @@ set -uo pipefail
 export PATH=$1:$PATH
 extent=$2
 [[ $# == 2 ]] || export LD_LIBRARY_PATH=$3 UCX_WARN_UNUSED_ENV_VARS=n
-export UCX_TLS=rc FI_PROVIDER='verbs;ofi_rxm' TEST_MOST_RANKS=3
+export UCX_TLS=rc FI_PROVIDER='verbs;ofi_rxm'
 failures=0
 
 # try [VARIABLE=VALUE...] COMMAND...
@@ -28,10 +28,10 @@ beside_mpi() {
 
 on_rc=(TEST_NETWORK=ucx) on_ud=(TEST_NETWORK=ucx UCX_TLS=ud) on_rxm=(TEST_NETWORK=ofi)
 if [[ $extent == sample ]]; then
-  export TEST_KILLS=4
+  export TEST_KILLS=4 TEST_MOST_RANKS=2
   tests='[each_library]~[slow]' mpi_orders=(mpi-first)
 else
-  export TEST_KILLS=50
+  export TEST_KILLS=50 TEST_MOST_RANKS=3
   tests='[each_library]' mpi_orders=(mpi-first rondo-first)
 fi
 
@@ -40,6 +40,7 @@ for library in on_rc on_ud on_rxm; do
   try "${on[@]}" verbs-tests "$tests"
   try "${on[@]}" number-tests 'ranks that are processes*'
   try "${on[@]}" job-tests 'survivors go on*'
+  [[ $extent == all ]] || continue
   try "${on[@]}" job-tests 'aborts in the middle*'
   try "${on[@]}" job-tests 'a buffer is released*'
   try "${on[@]}" call-tests '[all_transports]~[hosts]'

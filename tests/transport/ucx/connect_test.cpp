@@ -59,19 +59,18 @@ TEST_CASE("a peer that dies just as UCX connects to it takes nobody with it", "[
   });
 }
 
-TEST_CASE("a peer that leaves right after its first message over UCX takes nobody with it", "[hosts]") {
+TEST_CASE("ranks that fail while UCX is still connecting them all end with the error", "[hosts]") {
   on_hosts(1, "10.1.0.", [](const network& /*hosts*/) {
     const variable over_tcp{"UCX_TLS", "tcp"};
-    for (int trial = 0; trial < 12; ++trial)
-      expect_all(run_world(as::processes, 3, {.transport = "ucx", .log = "off"},
-                           [&](rondo::communicator& world) {
-                             std::vector<int> data(trial % 2 == 0 ? 4 : 100'000);
-                             world.broadcast(data, 0);
-                             if (world.rank() == 0) world.abort("test");
-                             world.barrier();
-                             world.barrier();
-                           }),
-                 "aborted");
+    for (int trial = 0; trial < 20; ++trial) {
+      const auto endings = run_world(as::threads, 6, {.transport = "ucx", .log = "off"}, [](rondo::communicator& world) {
+        std::array<int, 2> data{};
+        if (world.rank() == 0) world.send(data, 2);
+        if (world.rank() == 2) world.recv(std::span{data}.first(1), 0);
+        world.barrier();
+      });
+      expect_all(endings, "mismatch");
+    }
   });
 }
 
