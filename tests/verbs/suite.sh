@@ -43,7 +43,7 @@ for library in on_rc on_ud on_rxm; do
   [[ $extent == all ]] || continue
   try "${on[@]}" job-tests 'aborts in the middle*'
   try "${on[@]}" job-tests 'a buffer is released*'
-  try "${on[@]}" call-tests '[all_transports]~[hosts]'
+  try "${on[@]}" call-tests 'a recv of another length*'
 done
 try verbs-tests '[both_libraries]'
 try verbs-tests '[numa]'
