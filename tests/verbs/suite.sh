@@ -26,7 +26,6 @@ beside_mpi() {
   try mpirun.openmpi --allow-run-as-root -n 2 --mca btl self --mca osc sm "${flags[@]}" verbs-beside-mpi "$1" "$2"
 }
 
-on_rc=(TEST_NETWORK=ucx) on_ud=(TEST_NETWORK=ucx UCX_TLS=ud) on_rxm=(TEST_NETWORK=ofi)
 if [[ $extent == sample ]]; then
   export TEST_KILLS=4 TEST_MOST_RANKS=2
   tests='[each_library]~[slow]' mpi_orders=(mpi-first)
@@ -35,8 +34,8 @@ else
   tests='[each_library]' mpi_orders=(mpi-first rondo-first)
 fi
 
-for library in on_rc on_ud on_rxm; do
-  declare -n on=$library
+for library in TEST_NETWORK=ucx 'TEST_NETWORK=ucx UCX_TLS=ud' TEST_NETWORK=ofi; do
+  read -ra on <<<"$library"
   try "${on[@]}" verbs-tests "$tests"
   try "${on[@]}" number-tests 'ranks that are processes*'
   try "${on[@]}" job-tests 'survivors go on*'

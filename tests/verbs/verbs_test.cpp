@@ -194,8 +194,8 @@ TEST_CASE("the least limit that is accepted serves more buffers than fit under i
 
 TEST_CASE("automatic takes the adapter nearest to each rank, within RONDO_INTERFACE", "[each_library][hosts]") {
   const second_adapter added;
-  const auto [rule, adapter, other] =
-      GENERATE(table<const char*, const char*, const char*>({{"", "roce1", "roce0"}, {"link0", "roce0", "roce1"}}));
+  const auto [rule, adapter, other] = GENERATE(table<const char*, const char*, const char*>(
+      {{"", "roce1", "roce0"}, {"link0", "roce0", "roce1"}, {"roce0", "roce0", "roce1"}}));
   const variable interface{"RONDO_INTERFACE", rule};
   join_automatically(
       [](int /*rank*/) {

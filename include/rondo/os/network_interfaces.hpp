@@ -14,6 +14,7 @@
 #include <optional>
 #include <rondo/config/settings.hpp>
 #include <rondo/os/descriptor.hpp>
+#include <rondo/os/rdma_adapters.hpp>
 #include <rondo/os/socket_address.hpp>
 #include <string>
 #include <string_view>
@@ -128,7 +129,14 @@ inline std::optional<int> selecting_rule(const interface& candidate, const setti
   return inclusions == 0 ? 0 : first;
 }
 
-// The interfaces that the rules select. Throws if there are rules, and they select none.
+// The same rules with no effect but that of their exclusions.
+inline setting exclusions_of(setting rules) {
+  rules.value += ",*";
+  return rules;
+}
+
+// The interfaces that the rules select. Rules that select only RDMA adapters, by their names, leave every interface
+// that they do not exclude. Throws if there are rules, and they select nothing.
 [[gnu::cold]] inline std::vector<interface> choose_interfaces(const std::vector<interface>& all, const setting& rules) {
   std::vector<interface> selected;
   std::string existing;
@@ -136,8 +144,15 @@ inline std::optional<int> selecting_rule(const interface& candidate, const setti
     if (selecting_rule(candidate, rules)) selected.push_back(candidate);
     existing += text(existing.empty() ? "" : ", ", candidate.name, " ", candidate.ip.to_string());
   }
-  if (selected.empty() && !rules.value.empty())
-    rules.refuse(text("no interface matches; this host has ", all.empty() ? "none" : existing));
+  if (!selected.empty() || rules.value.empty()) return selected;
+  for (const rdma_adapter& adapter : list_rdma_adapters()) {
+    existing += text(existing.empty() ? "" : ", ", "the RDMA adapter ", adapter.name);
+    if (!selected.empty() || !selecting_rule({.name = adapter.name, .ip = {}}, rules)) continue;
+    for (const interface& candidate : all)
+      if (selecting_rule(candidate, exclusions_of(rules))) selected.push_back(candidate);
+  }
+  if (selected.empty())
+    rules.refuse(text("no interface matches; this host has ", existing.empty() ? "none" : existing));
   return selected;
 }
 

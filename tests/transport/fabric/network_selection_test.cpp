@@ -44,8 +44,13 @@ void join_with(const std::array<fake_adapter, 2>& adapters, const std::function<
       hosts.join(local.rank());
       install(adapters.at(static_cast<std::size_t>(local.rank())));
       if (prepare) prepare(local.rank());
-      rondo::communicator world{rondo::job::at("10.1.0.1:29400", local.rank(), 2), {.secret = "test", .liveness = 2s}};
+      std::string warnings;
+      rondo::options options{.secret = "test", .liveness = 2s};
+      options.on_log = [&](rondo::log_level /*level*/, std::string_view line) { warnings += line; };
+      rondo::communicator world{rondo::job::at("10.1.0.1:29400", local.rank(), 2), options};
       expect(world.allreduce(1) == 2);
+      const bool fell_back = world.describe().find("cannot use ofi") != std::string::npos;
+      expect(warnings.starts_with("this job uses TCP") == (fell_back && local.rank() == 0), warnings);
       look(world.describe());
     }));
   });
@@ -174,7 +179,7 @@ TEST_CASE("demanding a network that is absent says what was found, on every rank
       expect_words(endings[0].message, words);
     };
     demand("ucx", "UCX_TLS", "with UCX_TLS=\"nonesuch\"");
-    demand("shm+ofi", "FI_PROVIDER", "with FI_PROVIDER=\"nonesuch\"; it was built with ");
+    demand("shm+ofi", "FI_PROVIDER", "with FI_PROVIDER=\"nonesuch\"; here it offers ");
     {
       const variable shared_memory{"FI_PROVIDER", "shm"};
       expect_all(run_job(as::processes, 1, [](const rondo::job& /*job*/) {

@@ -63,12 +63,13 @@ TEST_CASE("ranks that fail while UCX is still connecting them all end with the e
   on_hosts(1, "10.1.0.", [](const network& /*hosts*/) {
     const variable over_tcp{"UCX_TLS", "tcp"};
     for (int trial = 0; trial < 20; ++trial) {
-      const auto endings = run_world(as::threads, 6, {.transport = "ucx", .log = "off"}, [](rondo::communicator& world) {
-        std::array<int, 2> data{};
-        if (world.rank() == 0) world.send(data, 2);
-        if (world.rank() == 2) world.recv(std::span{data}.first(1), 0);
-        world.barrier();
-      });
+      const auto endings =
+          run_world(as::threads, 6, {.transport = "ucx", .log = "off"}, [](rondo::communicator& world) {
+            std::array<int, 2> data{};
+            if (world.rank() == 0) world.send(data, 2);
+            if (world.rank() == 2) world.recv(std::span{data}.first(1), 0);
+            world.barrier();
+          });
       expect_all(endings, "mismatch");
     }
   });

@@ -137,6 +137,10 @@ class bulk_pool {
     if (ended_cleanly()) {
       endpoint->transfers.clear();
     } else {
+      // The end of an earlier message may be lost with the endpoint. Its receiver must then not wait for it.
+      for (const auto& [receipt, is_requested] : endpoint->awaited_receipts)
+        links_.to(receipt.first)
+            .send({.label = {.bytes = ~std::uint64_t{0}}, .number = receipt.second, .kind = type::cancelled});
       endpoints_.erase(endpoint);
     }
   }

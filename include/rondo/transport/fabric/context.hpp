@@ -54,7 +54,7 @@ class fabric_context {
   // Whether the adapter would take this much memory at once.
   virtual bool can_register(std::size_t bytes) = 0;
 
-  std::string provider;      // must be the same on all ranks; empty for UCX
+  std::string provider;      // must be the same on all ranks; for UCX, how packets travel
   std::string description;   // for `describe` and error messages
   bool on_hardware = false;  // whether it has opened an RDMA adapter
   fabric_limits limits{};

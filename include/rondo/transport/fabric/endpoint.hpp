@@ -30,9 +30,11 @@ struct tagged_buffer {
 struct fabric_request {
   enum class status : std::uint8_t { idle, pending, done, failed };
 
-  // These two are the endpoint's. `context` comes first, so that the context of a completion is the request's address.
+  // These three are the endpoint's. `context` comes first, so that the context of a completion is the request's
+  // address.
   std::array<void*, 8> context{};
   void* handle = nullptr;
+  tagged_buffer message{};
 
   std::size_t place = 0;  // its index among the endpoint's pending requests
   status state = status::idle;

@@ -20,7 +20,8 @@ class context final : public fabric_context {
     fi_info* selected = select(chooser, FI_TAGGED, true);
     if (selected == nullptr)
       fail(errc::transport, release, " has no provider of ordered, tagged messages that works here",
-           describe_variables({"FI_PROVIDER", "RONDO_INTERFACE"}), "; it was built with ", built_in_providers(fi_));
+           describe_variables({"FI_PROVIDER", "RONDO_INTERFACE"}), "; here it offers ", offered_providers(fi_),
+           ", and the RDMA adapters are: ", os::to_string(os::list_rdma_adapters()));
     provider = selected->fabric_attr->prov_name;
     if (is_local(*selected) && internals(job).control.ranks().shares_process())
       fail(errc::transport, "its provider ", provider,

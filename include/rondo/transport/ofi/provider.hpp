@@ -125,8 +125,8 @@ class provider_chooser {
   bool one_host_, as_threads_;
 };
 
-// The providers that libfabric was built with, for an error message.
-inline std::string built_in_providers(const library& fi) {
+// The providers that libfabric offers on this host, for an error message.
+inline std::string offered_providers(const library& fi) {
   fi_info* found = nullptr;
   if (fi.fi_getinfo(fi.fi_version(), nullptr, nullptr, FI_PROV_ATTR_ONLY, nullptr, &found) != 0) return "none";
   const info_list all{found, fi.fi_freeinfo};

@@ -34,11 +34,8 @@ class context final : public fabric_context {
       choose_devices(job);
     }
     set_default("KEEPALIVE_INTERVAL", "inf");  // rondo has its own failure detector
-    // Except on RC, UCX 1.13 fails an assertion if a peer leaves while the answer to its wireup message is queued.
-    // Keepalive, active messages and UCX's rendezvous all send such a message, so there rondo does without them.
-    features_.active_messages =
-        (uses_adapter && has("rc_")) || !std::string_view{ucp_.ucp_get_version_string()}.starts_with("1.13.");
-    if (!features_.active_messages) set_default("RNDV_THRESH", "inf");
+    if (std::string_view{ucp_.ucp_get_version_string()}.starts_with("1.13.")) avoid_wireup_messages(job, uses_adapter);
+    provider = features_.active_messages ? "active messages" : "tagged messages, for UCX 1.13 without RC";
     if (has("tcp/")) set_tcp_defaults();
     if (has_shared_memory()) set_shared_memory_defaults(job);
     if (uses_adapter) limit_registration_cache();
@@ -111,6 +108,15 @@ class context final : public fabric_context {
     if (!leaves_out || read_variable("UCX_NET_DEVICES")) return;
     if (devices.empty()) internals(job).config.interface.refuse("it allows none of the devices that UCX has");
     set_default("NET_DEVICES", devices);
+  }
+
+  // Except on RC, UCX 1.13 fails an assertion if a peer leaves while the answer to its wireup message is queued.
+  // Keepalive, active messages and UCX's rendezvous all send such a message, so there rondo does without them.
+  void avoid_wireup_messages(const transport::context& job, bool uses_adapter) {
+    if (uses_adapter) start(job.size());  // to see which transports the chosen devices have
+    if (uses_adapter && has("rc_")) return;
+    features_.active_messages = false;
+    set_default("RNDV_THRESH", "inf");
   }
 
   void set_tcp_defaults() {

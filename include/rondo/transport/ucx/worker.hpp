@@ -11,8 +11,8 @@
 #include <rondo/core/duration.hpp>
 #include <rondo/os/memory.hpp>
 #include <rondo/transport/fabric/endpoint.hpp>
+#include <rondo/transport/ucx/datatypes.hpp>
 #include <rondo/transport/ucx/library.hpp>
-#include <rondo/transport/ucx/packet_datatype.hpp>
 #include <string>
 #include <vector>
 
@@ -41,6 +41,7 @@ class worker final : public fabric_endpoint {
   [[gnu::cold]] ~worker() override {
     library::mute_warnings = true;
     sink_ = nullptr;
+    is_closing_ = true;
     instant limit = clock::now() + 1s;
     for (std::size_t i = pending().size(); i-- > 0;) ucp_.ucp_request_cancel(worker_, pending()[i]->handle);
     ucp_request_param_t force{};
@@ -121,8 +122,7 @@ class worker final : public fabric_endpoint {
       const std::span<std::byte> bytes = packet.gather();
       send(bytes.data(), bytes.size());
     } else {
-      params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
-      params.datatype = packet_datatype_.get();
+      packet_datatype_.apply_to(params);
       send(&packet, 1);
       if (packet.request.state == fabric_request::status::pending) packet.gather();
     }
@@ -134,6 +134,8 @@ class worker final : public fabric_endpoint {
     ucp_request_param_t params = start(buffer, request);
     if (e.handle == nullptr) return track(request, UCS_STATUS_PTR(e.status));
     params.cb.send = complete;
+    request.message = buffer;
+    request.context[1] = buffer.where.on_host() ? e.handle : nullptr;
     return track(request, ucp_.ucp_tag_send_nbx(e.handle, buffer.data, buffer.bytes, buffer.tag, &params));
   }
 
@@ -206,6 +208,11 @@ class worker final : public fabric_endpoint {
   ucp_request_param_t start(fabric_request& request, bool on_host) {
     begin(request);
     request.context[0] = this;
+    request.context[1] = nullptr;  // the endpoint on which `resend_by_copying` may try again
+    return parameters_for(request, on_host);
+  }
+
+  static ucp_request_param_t parameters_for(fabric_request& request, bool on_host) {
     ucp_request_param_t params{};
     params.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
     params.user_data = &request;
@@ -244,7 +251,21 @@ class worker final : public fabric_endpoint {
   }
 
   void finish(fabric_request& request, ucs_status_t status) {
-    end(request, status == UCS_OK ? nullptr : ucp_.ucs_status_string(status));
+    if (status == UCS_ERR_IO_ERROR && request.context[1] != nullptr && !is_closing_) {
+      resend_by_copying(request);
+    } else {
+      end(request, status == UCS_OK ? nullptr : ucp_.ucs_status_string(status));
+    }
+  }
+
+  // Newer releases of UCX register every buffer as writable, and so fail a send from read-only memory before any of it
+  // has left. If the error was the connection's instead, this fails too.
+  [[gnu::cold, gnu::noinline]] void resend_by_copying(fabric_request& request) {
+    auto* const to = static_cast<ucp_ep_h>(std::exchange(request.context[1], nullptr));
+    ucp_request_param_t params = parameters_for(request, true);
+    params.cb.send = complete;
+    unregistered_datatype_.apply_to(params);
+    track(request, ucp_.ucp_tag_send_nbx(to, &request.message, 1, request.message.tag, &params));
   }
 
   static void complete(void* handle, ucs_status_t status, void* user_data) {
@@ -256,9 +277,9 @@ class worker final : public fabric_endpoint {
 
   const library& ucp_;
   cache_guard cache_{ucp_};
-  packet_datatype packet_datatype_{ucp_};
+  datatype packet_datatype_{ucp_, packet_operations()}, unregistered_datatype_{ucp_, unregistered_operations()};
   std::shared_ptr<ucp_context> context_;
-  bool sends_active_messages_;
+  bool sends_active_messages_, is_closing_ = false;
   ucp_worker_h worker_ = nullptr;
   int events_ = -1;  // the worker's own descriptor
   packet_sink* sink_ = nullptr;

@@ -24,8 +24,7 @@ namespace rondo::detail {
       if (std::ranges::count(adapter.interfaces, each.name) != 0) aliases.push_back(each);
     return std::ranges::any_of(aliases, holds);
   };
-  setting exclusions = rules;
-  exclusions.value += ",*";
+  const setting exclusions = os::exclusions_of(rules);
   std::erase_if(adapters, [&](const os::rdma_adapter& adapter) {
     return any_alias(adapter, [&](const os::interface& alias) { return !os::selecting_rule(alias, exclusions); });
   });

@@ -34,7 +34,7 @@ namespace rondo::detail {
 }
 
 // Collective. Opens the first network that is a candidate on every rank and works, or returns null. The reason for
-// each rejection goes to `describe`.
+// each rejection goes to `describe`, and to a warning if every candidate fails.
 [[gnu::cold]] inline std::unique_ptr<any_transport> select_network(transport::context& job) {
   const wire::peer_table& peers = internals(job).control.ranks();
   std::vector<std::string_view> candidates = split(peers[0].networks, ',');
@@ -44,6 +44,7 @@ namespace rondo::detail {
     if (dropped != 0) job.remark(text(peers.name(rank), " lacks a network that rank 0 has, or the adapter for it"));
   }
   internals(job).requires_hardware = true;
+  std::string problems;
   for (const std::string_view name : candidates) {
     if (name.empty()) continue;
     try {
@@ -51,8 +52,12 @@ namespace rondo::detail {
     } catch (const error& problem) {
       if (problem.code() != errc::transport && problem.code() != errc::mismatch) throw;
       job.remark(problem.message());
+      problems += text("\n", problem.message());
     }
   }
+  if (!problems.empty() && job.rank() == 0)
+    internals(job).config.log(log_level::warning,
+                              "this job uses TCP, although its hosts have RDMA adapters" + problems);
   job.remark("RDMA adapters here: " + os::to_string(os::list_rdma_adapters()));
   return nullptr;
 }

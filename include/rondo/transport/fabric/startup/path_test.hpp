@@ -51,10 +51,16 @@ inline std::vector<int> test_partners(const placement& hosts) {
     for (int rank = 0; rank < job.size(); ++rank)
       if (partners[static_cast<std::size_t>(rank)] == job.rank()) network.receive(add(rank, 0));
     network.send(add(partners[static_cast<std::size_t>(job.rank())], label.bytes));
-    for (const stopwatch waited; std::ranges::any_of(transfers, is_pending) &&
-                                 std::ranges::none_of(transfers, is_lost) && waited.elapsed() < limit;)
+    const stopwatch waited;
+    for (interval next_drain = 100ms; std::ranges::any_of(transfers, is_pending) &&
+                                      std::ranges::none_of(transfers, is_lost) && waited.elapsed() < limit;) {
       if (!network.progress()) os::sleep_for(100us);
-    const auto failed = std::ranges::find_if(transfers, [](const auto& each) { return each.state != status::done; });
+      if (waited.elapsed() < next_drain) continue;
+      network.drain();  // which reports the transfers that the library has failed
+      next_drain += 100ms;
+    }
+    auto failed = std::ranges::find_if(transfers, is_lost);
+    if (failed == transfers.end()) failed = std::ranges::find_if(transfers, is_pending);
     if (failed != transfers.end())
       problem = text(&*failed == &transfers.back() ? "a test message did not reach rank " : "nothing came from rank ",
                      failed->peer, failed->cause != nullptr ? text(": ", failed->cause) : "", note_on_locked_memory());
