@@ -60,9 +60,8 @@ struct second_adapter {
   second_adapter& operator=(const second_adapter&) = delete;
   ~second_adapter() { run("rdma link delete roce1; ip link delete link1"); }
 
-  static void run(const char* command) {
-    CHECK(std::system(command) == 0);
-  }  // NOLINT(*-command-processor, cert-env33-c)
+  // NOLINTNEXTLINE(*-command-processor, cert-env33-c)
+  static void run(const char* command) { CHECK(std::system(command) == 0); }
 };
 
 // Makes the process a host of its own, by denying it shared memory: Soft-RoCE works only in the first network

@@ -40,6 +40,7 @@ adapter_names allowed_by(const char* rules) {
 TEST_CASE("ranks divide the fast adapters of their own socket among them") {
   const auto shares = [](const std::vector<std::string>& affinities) {
     std::vector<adapter_names> all;
+    all.reserve(affinities.size());
     for (std::size_t rank = 0; rank < affinities.size(); ++rank)
       all.push_back(rondo::detail::share_of_adapters(nine_adapters(), affinities, rank));
     return all;

@@ -63,7 +63,7 @@ class bulk_pool {
   [[nodiscard]] transport::transfer* find_receive(const packet_header& header) const {
     for (const bulk_endpoint& endpoint : endpoints_)
       for (const bulk_transfer& each : endpoint.transfers)
-        if (!each.is_send() && each.item->peer == static_cast<int>(header.from) && each.number == header.number &&
+        if (!each.is_send() && std::cmp_equal(each.item->peer, header.from) && each.number == header.number &&
             each.item->label.same_queue(header.label))
           return each.item;
     return nullptr;
@@ -170,7 +170,8 @@ class bulk_pool {
   // Returns nulls if there is no such transfer.
   std::pair<bulk_endpoint*, bulk_transfer*> find(int peer, std::uint32_t transfer_id, bool is_send) {
     for (bulk_endpoint& endpoint : endpoints_)
-      if (bulk_transfer* const transfer = endpoint.find(peer, transfer_id, is_send)) return {&endpoint, transfer};
+      if (const std::pair found{&endpoint, endpoint.find(peer, transfer_id, is_send)}; found.second != nullptr)
+        return found;
     return {};
   }
 

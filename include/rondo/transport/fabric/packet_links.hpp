@@ -27,7 +27,7 @@ class packet_links {
   packet_link& to(int peer) {
     if (const auto known = links_.find(peer); known != links_.end()) return known->second;
     std::string& address = wireup_.addresses[static_cast<std::size_t>(peer)];
-    return links_.try_emplace(peer, channel_, job_.rank(), std::move(address), busy_).first->second;
+    return links_.try_emplace(peer, channel_, job_.rank(), std::exchange(address, {}), busy_).first->second;
   }
 
   // Whether the peer is known to have left or died. It also has the control thread probe the peer, for a later call.

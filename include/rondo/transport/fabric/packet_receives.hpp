@@ -38,7 +38,8 @@ class packet_receives {
     if (!unposted_.empty()) post();
     const bool moved = endpoint_.poll() || !completed_.empty();
     while (delivered_ < completed_.size()) {
-      fabric_request& next = *unposted_.emplace_back(completed_[delivered_++]);
+      const fabric_request& next = *unposted_.emplace_back(completed_[delivered_]);
+      ++delivered_;
       if (next.state == fabric_request::status::done) sink.deliver({buffer_of(next), next.bytes});
     }
     completed_.clear();

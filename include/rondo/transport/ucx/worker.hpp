@@ -254,8 +254,12 @@ class worker final : public fabric_endpoint {
     if (status == UCS_ERR_IO_ERROR && request.context[1] != nullptr && !is_closing_) {
       resend_by_copying(request);
     } else {
-      end(request, status == UCS_OK ? nullptr : ucp_.ucs_status_string(status));
+      end(request, cause_of(status));
     }
+  }
+
+  [[nodiscard]] const char* cause_of(ucs_status_t status) const {
+    return status == UCS_OK ? nullptr : ucp_.ucs_status_string(status);
   }
 
   // Newer releases of UCX register every buffer as writable, and so fail a send from read-only memory before any of it
@@ -265,7 +269,8 @@ class worker final : public fabric_endpoint {
     ucp_request_param_t params = parameters_for(request, true);
     params.cb.send = complete;
     unregistered_datatype_.apply_to(params);
-    track(request, ucp_.ucp_tag_send_nbx(to, &request.message, 1, request.message.tag, &params));
+    request.handle = ucp_.ucp_tag_send_nbx(to, &request.message, 1, request.message.tag, &params);
+    if (!UCS_PTR_IS_PTR(request.handle)) end(request, cause_of(UCS_PTR_STATUS(request.handle)));
   }
 
   static void complete(void* handle, ucs_status_t status, void* user_data) {
