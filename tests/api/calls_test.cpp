@@ -108,9 +108,10 @@ TEST_CASE("ranks that pass different counts get a mismatch and no result", "[all
 }
 
 TEST_CASE("within gives one call its own timeout, shorter or longer", "[all_transports]") {
-  const rondo::options path{.transport = GENERATE(from_range(transports())), .timeout = 200ms, .log = "off"};
+  // The job's timeout bounds start-up too, so it has to leave time for that on a busy machine.
+  const rondo::options path{.transport = GENERATE(from_range(transports())), .timeout = 1s, .log = "off"};
   const auto endings = run_world(as::threads, 2, path, [](rondo::communicator& world) {
-    if (world.rank() == 1) std::this_thread::sleep_for(800ms);
+    if (world.rank() == 1) std::this_thread::sleep_for(1800ms);
     expect(world.within(rondo::forever).allreduce(1) == 2);
     world.rank() == 1 ? await_failure(world) : world.barrier();
   });

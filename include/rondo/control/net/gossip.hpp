@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <list>
 #include <rondo/core/duration.hpp>
 #include <string>
 #include <utility>
-#include <vector>
 
 namespace rondo::detail {
 
@@ -42,7 +42,7 @@ class gossip_cache {
   // Returns false for a duplicate: a message with that key, and with no greater timestamp, has come in the last minute.
   [[gnu::cold]] bool admit(const gossip& item) {
     const seen_entry seen{std::hash<std::string>{}(item.key), item.timestamp};
-    for (const std::vector<seen_entry>& generation : seen_) {
+    for (const std::deque<seen_entry>& generation : seen_) {
       const auto least = std::ranges::lower_bound(generation, seen_entry{seen.first, 0});
       if (least != generation.end() && *least <= seen) return false;
     }
@@ -77,7 +77,8 @@ class gossip_cache {
   static constexpr int rank_bits = 20;
   static constexpr std::size_t max_sticky = 64;
 
-  std::array<std::vector<seen_entry>, 2> seen_;  // this minute's and the last one's, each sorted
+  // This minute's and the last one's, each sorted. A vector would take up to twice the memory.
+  std::array<std::deque<seen_entry>, 2> seen_;
   std::list<gossip> sticky_;
   std::uint64_t lamport_time_ = 0;
   instant next_forgetting_;
