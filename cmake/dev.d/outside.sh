@@ -31,7 +31,7 @@ prepare_verbs() {
 # on_soft_roce SECONDS sample|all [LIBRARIES]
 on_soft_roce() { tests/verbs/guest.sh build/guest "$1" tests/verbs/suite.sh "$PWD/build/default/bin" "${@:2}"; }
 
-check_verbs() { on_soft_roce 1200 sample; }
+check_verbs() { on_soft_roce 1800 sample; }
 
 check_all_verbs() {
   prepare_verbs

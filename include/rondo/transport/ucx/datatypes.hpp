@@ -53,14 +53,14 @@ inline ucp_generic_dt_ops_t unregistered_operations() {
   return operations;
 }
 
-class datatype {
+class generic_datatype {
  public:
-  datatype(const library& ucp, const ucp_generic_dt_ops_t& operations) : ucp_{ucp} {
+  generic_datatype(const library& ucp, const ucp_generic_dt_ops_t& operations) : ucp_{ucp} {
     ucp.check(ucp.ucp_dt_create_generic(&operations, nullptr, &handle_), "make a datatype");
   }
-  datatype(const datatype&) = delete;
-  datatype& operator=(const datatype&) = delete;
-  ~datatype() { ucp_.ucp_dt_destroy(handle_); }
+  generic_datatype(const generic_datatype&) = delete;
+  generic_datatype& operator=(const generic_datatype&) = delete;
+  ~generic_datatype() { ucp_.ucp_dt_destroy(handle_); }
 
   void apply_to(ucp_request_param_t& params) const {
     params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;

@@ -282,7 +282,7 @@ class worker final : public fabric_endpoint {
 
   const library& ucp_;
   cache_guard cache_{ucp_};
-  datatype packet_datatype_{ucp_, packet_operations()}, unregistered_datatype_{ucp_, unregistered_operations()};
+  generic_datatype packet_datatype_{ucp_, packet_operations()}, unregistered_datatype_{ucp_, unregistered_operations()};
   std::shared_ptr<ucp_context> context_;
   bool sends_active_messages_, is_closing_ = false;
   ucp_worker_h worker_ = nullptr;
