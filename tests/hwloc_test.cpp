@@ -90,13 +90,13 @@ TEST_CASE("a large host reduces by groups, in the canonical order, if their rank
 TEST_CASE("a rank's shared-memory region lies on the NUMA node of most of its readers") {
   const auto homes = [](const std::vector<int>& nodes) {
     std::vector<rondo::locality> ranks(nodes.size());
-    std::vector<int> found(nodes.size());
     for (std::size_t i = 0; i < nodes.size(); ++i) ranks[i].numa_node = nodes[i];
-    for (std::size_t i = 0; i < nodes.size(); ++i) found[i] = rondo::detail::preferred_numa_node(ranks, i);
-    return found;
+    return rondo::detail::preferred_numa_nodes(ranks);
   };
   CHECK(homes({0, 1}) == std::vector{1, 0});
   CHECK(homes({0, 0, 0, 1}) == std::vector{0, 0, 0, 0});
+  CHECK(homes({0, 0, 1, 1}) == std::vector{1, 1, 0, 0});
+  CHECK(homes({0, 0, 0, 1, 1}) == std::vector{0, 0, 0, 0, 0});
   CHECK(homes({1, 1}) == std::vector{-1, -1});
   CHECK(homes({-1, -1}) == std::vector{-1, -1});
 }

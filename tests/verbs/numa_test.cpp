@@ -37,12 +37,16 @@ TEST_CASE("a rank's shared pages lie on the NUMA node of most of their readers",
     cpu_set_t own{};
     CPU_SET(job.rank() == 0 ? 0 : 1, &own);
     expect(::sched_setaffinity(0, sizeof own, &own) == 0);
-    rondo::communicator world{job};
-    std::vector<int> data(100'000, 1);
-    world.allreduce(data);
-    expect(std::ranges::count(data, 4) == std::ssize(data));
-    // Rank 0 writes its area first, so left to itself the kernel would put that on node 0.
-    expect(nodes_of_area(static_cast<std::size_t>(world.rank()), 4) == std::set{1});
+    // Rank 0 has a processor to itself, so it is the first to touch its own area, and often the others' too. Left to
+    // itself the kernel would put those pages on node 0.
+    for (int trial = 0; trial < 10; ++trial) {
+      rondo::communicator world{job};
+      world.barrier();
+      std::vector<int> data(100'000, 1);
+      world.allreduce(data);
+      expect(std::ranges::count(data, 4) == std::ssize(data));
+      expect(nodes_of_area(static_cast<std::size_t>(world.rank()), 4) == std::set{1});
+    }
   }));
 }
 

@@ -17,7 +17,9 @@ class shm_bootstrap {
 
   // The first of `ranks` creates the memory, which starts as zeros, and sends its descriptor to each of the others.
   // `caller` is the communicator whose call this is, such as the parent in a split. Its failure ends the wait.
-  [[gnu::cold]] os::descriptor share(std::span<const int> ranks, std::size_t bytes, const comm_state& caller) {
+  // `numa_nodes` places equal parts of the memory. The creator does that, since any rank may be first to touch a page.
+  [[gnu::cold]] os::descriptor share(std::span<const int> ranks, std::size_t bytes, const comm_state& caller,
+                                     std::span<const int> numa_nodes = {}) {
     const std::uint64_t id = hash_combine(scramble(comm_.id), ++shared_so_far_);
     wire::connection connection;
     const auto connected = [&] {
@@ -27,6 +29,7 @@ class shm_bootstrap {
     os::descriptor memory;
     if (ranks.front() == comm_.rank) {
       memory = os::create_memory(bytes);
+      os::prefer_numa_nodes(memory, bytes, numa_nodes);
       for (std::size_t served = 1; served < ranks.size(); ++served) {
         control_.await(caller, connected);
         os::fd_message{}.send(connection.socket.descriptor(), memory);

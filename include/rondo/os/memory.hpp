@@ -8,11 +8,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <array>
 #include <cstddef>
 #include <memory>
 #include <mutex>
 #include <rondo/os/descriptor.hpp>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -48,14 +48,20 @@ inline void populate(std::byte* first, std::size_t bytes) {
   ::madvise(first, bytes, for_writing);
 }
 
-// Asks that pages not yet touched be placed on `node`. Failure is ignored, since containers often forbid mbind.
-inline void prefer_numa_node(std::byte* first, std::size_t bytes, int node) {
+// Divides shared memory that is still untouched into equal parts, and asks that part i be placed on `nodes[i]`, unless
+// that is -1. The policy stays with the file. Failure is ignored, since containers often forbid mbind.
+[[gnu::cold]] inline void prefer_numa_nodes(const descriptor& memory, std::size_t bytes, std::span<const int> nodes) {
+  if (nodes.empty()) return;
   constexpr long preferred = 1;  // MPOL_PREFERRED
-  std::array<unsigned long, 16> nodes{};
-  const auto bit = static_cast<std::size_t>(node);
-  if (bit >= 64 * nodes.size()) return;
-  nodes[bit / 64] = 1UL << (bit % 64);
-  ::syscall(SYS_mbind, first, bytes, preferred, nodes.data(), (64 * nodes.size()) + 1, 0L);
+  const mapping whole = map(bytes, MAP_SHARED, memory.get());
+  const std::size_t part = bytes / nodes.size();
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    if (nodes[i] < 0) continue;
+    const auto bit = static_cast<std::size_t>(nodes[i]);
+    std::vector<unsigned long> mask((bit / 64) + 1);
+    mask.back() = 1UL << (bit % 64);
+    ::syscall(SYS_mbind, whole.get() + (i * part), part, preferred, mask.data(), (64 * mask.size()) + 1, 0L);
+  }
 }
 
 inline descriptor try_create_memory() {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <rondo/core/locality.hpp>
 #include <rondo/core/placement.hpp>
 #include <span>
@@ -40,18 +41,28 @@ struct locality_groups {
   return {};
 }
 
-// The NUMA node for the shared-memory region that rank `owner` writes: the one that most of its readers are on, since a
-// remote write is posted while a remote read stalls. Returns -1 if first-touch placement is as good.
-inline int preferred_numa_node(std::span<const locality> ranks, std::size_t owner) {
-  const int own = ranks[owner].numa_node;
-  const auto readers_on = [&](int node) {
-    return std::ranges::count(ranks, node, &locality::numa_node) - (node == own ? 1 : 0);
-  };
-  if (own < 0 || readers_on(own) == std::ssize(ranks) - 1) return -1;
-  int best = own;
+// The NUMA node for the shared-memory region that each rank writes: the one that most of its readers are on, since a
+// remote write is posted while a remote read stalls. It is -1 where first-touch placement is as good.
+[[gnu::cold]] inline std::vector<int> preferred_numa_nodes(std::span<const locality> ranks) {
+  std::map<int, std::size_t> ranks_on;
   for (const locality& l : ranks)
-    if (l.numa_node >= 0 && readers_on(l.numa_node) > readers_on(best)) best = l.numa_node;
-  return best;
+    if (l.numa_node >= 0) ++ranks_on[l.numa_node];
+  std::vector<int> preferred;
+  for (const locality& owner : ranks) {
+    int best = owner.numa_node;
+    if (best < 0 || ranks_on[best] == ranks.size()) {
+      best = -1;
+    } else {
+      std::size_t most_readers = ranks_on[best] - 1;
+      for (const auto& [node, readers] : ranks_on) {
+        if (node == owner.numa_node || readers <= most_readers) continue;
+        best = node;
+        most_readers = readers;
+      }
+    }
+    preferred.push_back(best);
+  }
+  return preferred;
 }
 
 }  // namespace rondo::detail

@@ -260,11 +260,8 @@ class plan_runner {
   shm_workspace open_workspace(const placement& groups, const comm_state& caller) {
     std::vector<int> ranks = groups.host_ranks(waiter_.comm.rank);
     const std::size_t bytes = ranks.size() * shm_layout::area_bytes;
-    os::mapping memory = os::map_shared(bootstrap_->share(ranks, bytes, caller), bytes);
-    const auto me = static_cast<std::size_t>(groups.local_rank(waiter_.comm.rank));
-    if (const int node = preferred_numa_node(localities(groups), me); node >= 0)
-      os::prefer_numa_node(memory.get() + (me * shm_layout::area_bytes), shm_layout::area_bytes, node);
-    return {std::move(memory), std::move(ranks), waiter_};
+    const os::descriptor memory = bootstrap_->share(ranks, bytes, caller, preferred_numa_nodes(localities(groups)));
+    return {os::map_shared(memory, bytes), std::move(ranks), waiter_};
   }
 
   std::unique_ptr<host_collectives> host_;                           // null unless all ranks share memory
