@@ -99,18 +99,20 @@ void prefer_library_under_test() {
   if (network_under_test() == "ofi") expect(::dlopen("libfabric.so.1", RTLD_NOW) != nullptr);
 }
 
-// The victim is killed at a seeded moment: perhaps while the connections are being made, but mostly among long
-// messages.
-void survive_a_kill(rondo::communicator& world, std::chrono::microseconds delay, int victim) {
+// The victim is killed `delay` after all ranks have counted themselves in `arrived`.
+void survive_a_kill(rondo::communicator& world, std::chrono::microseconds delay, int victim,
+                    std::atomic<int>& arrived) {
   constexpr std::size_t bytes = 3 << 20;
   const rondo::detail::os::mapping memory = map_private(bytes);
   const std::span data{reinterpret_cast<int*>(memory.get()), bytes / sizeof(int)};
-  const std::jthread killer{[&] {
-    if (world.rank() != victim) return;
+  const std::jthread killer{[&, is_victim = world.rank() == victim, ranks = world.size()] {
+    if (!is_victim) return;
+    wait_until([&] { return arrived == ranks; });
     std::this_thread::sleep_for(delay);
     ::raise(SIGKILL);
   }};
   const rondo::error problem = error_from([&] {
+    ++arrived;
     for (;;) {
       world.allreduce(data, rondo::max);
       world.broadcast(data.first(10'000), victim);
@@ -130,11 +132,15 @@ TEST_CASE("survivors of kills name the victim, get their buffers back, shrink an
   const int kills = std::stoi(rondo::detail::read_variable("TEST_KILLS").value_or("2"));
   for (int first = 0; first < kills; first += kills_in_a_job) {
     INFO("from kill " << first);
+    const shared<std::array<std::atomic<int>, kills_in_a_job>> arrived;
     const auto endings = run_world(as::processes, 2 + kills_in_a_job, on_verbs(), [&](rondo::communicator& world) {
       std::mt19937 random{static_cast<unsigned>(first)};
       for (int kill = 0; kill < kills_in_a_job; ++kill) {
-        const std::chrono::microseconds delay{random() % 2 == 0 ? random() % 100'000 : random() % 1'000'000};
-        survive_a_kill(world, delay, static_cast<int>(random() % static_cast<unsigned>(world.size())));
+        // By turns while the connections are being made, and among long messages.
+        const bool early = ((first / kills_in_a_job) + kill) % 2 == 0;
+        const std::chrono::microseconds delay{early ? random() % 100'000 : 100'000 + (random() % 900'000)};
+        const auto victim = static_cast<int>(random() % static_cast<unsigned>(world.size()));
+        survive_a_kill(world, delay, victim, arrived->at(static_cast<std::size_t>(kill)));
       }
     });
     std::string all;
