@@ -135,25 +135,36 @@ inline setting exclusions_of(setting rules) {
   return rules;
 }
 
-// The interfaces that the rules select. Rules that select only RDMA adapters, by their names, leave every interface
-// that they do not exclude. Throws if there are rules, and they select nothing.
-[[gnu::cold]] inline std::vector<interface> choose_interfaces(const std::vector<interface>& all, const setting& rules) {
+// The interfaces that the rules select. If they select none, but name RDMA adapters, then those adapters' interfaces.
+[[gnu::cold]] inline std::vector<interface> allowed_interfaces(const std::vector<interface>& all,
+                                                               const setting& rules) {
   std::vector<interface> selected;
-  std::string existing;
-  for (const interface& candidate : all) {
+  for (const interface& candidate : all)
     if (selecting_rule(candidate, rules)) selected.push_back(candidate);
-    existing += text(existing.empty() ? "" : ", ", candidate.name, " ", candidate.ip.to_string());
-  }
   if (!selected.empty() || rules.value.empty()) return selected;
-  for (const rdma_adapter& adapter : list_rdma_adapters()) {
-    existing += text(existing.empty() ? "" : ", ", "the RDMA adapter ", adapter.name);
-    if (!selected.empty() || !selecting_rule({.name = adapter.name, .ip = {}}, rules)) continue;
-    for (const interface& candidate : all)
-      if (selecting_rule(candidate, exclusions_of(rules))) selected.push_back(candidate);
-  }
-  if (selected.empty())
-    rules.refuse(text("no interface matches; this host has ", existing.empty() ? "none" : existing));
+  std::vector<std::string> of_adapters;
+  for (const rdma_adapter& adapter : list_rdma_adapters())
+    if (selecting_rule({.name = adapter.name, .ip = {}}, rules))
+      of_adapters.insert(of_adapters.end(), adapter.interfaces.begin(), adapter.interfaces.end());
+  for (const interface& candidate : all)
+    if (std::ranges::count(of_adapters, candidate.name) != 0 && selecting_rule(candidate, exclusions_of(rules)))
+      selected.push_back(candidate);
   return selected;
+}
+
+// The same, but it throws if there are rules, and they select nothing.
+[[gnu::cold]] inline std::vector<interface> choose_interfaces(const std::vector<interface>& all, const setting& rules) {
+  std::vector<interface> selected = allowed_interfaces(all, rules);
+  if (!selected.empty() || rules.value.empty()) return selected;
+  std::string existing;
+  for (const interface& each : all) existing += text(existing.empty() ? "" : ", ", each.name, " ", each.ip.to_string());
+  for (const rdma_adapter& adapter : list_rdma_adapters()) {
+    const bool has_address = std::ranges::any_of(
+        all, [&](const interface& each) { return std::ranges::count(adapter.interfaces, each.name) != 0; });
+    existing += text(existing.empty() ? "" : ", ", "the RDMA adapter ", adapter.name,
+                     has_address ? "" : " (it has no IP address, so name an interface too)");
+  }
+  rules.refuse(text("no interface matches; this host has ", existing.empty() ? "none" : existing));
 }
 
 }  // namespace rondo::detail::os

@@ -152,6 +152,20 @@ TEST_CASE("psm3 and opx get a key that is the job's own, and cxi's refusal says 
   });
 }
 
+TEST_CASE("a RONDO_INTERFACE that names only adapters keeps TCP to their own interfaces", "[hosts]") {
+  on_hosts(1, "10.1.0.", [](const network& /*hosts*/) {
+    namespace os = rondo::detail::os;
+    install(mellanox);
+    const std::vector<os::interface> all{{.name = "eth0", .ip = {}}, {.name = "ib0", .ip = {}}};
+    const auto choose = [&](const char* rules) { return os::choose_interfaces(all, {"RONDO_INTERFACE", rules}); };
+    expect_words(error_from([&] { choose("mlx5_0"); }).what(), "the RDMA adapter mlx5_0 (it has no IP address");
+    std::filesystem::create_directories("/sys/class/infiniband/mlx5_0/device/net/ib0");
+    for (const auto& [rules, name] : {std::pair{"mlx5_0", "ib0"}, {"mlx5*", "ib0"}, {"mlx5_0,eth0", "eth0"}})
+      expect(choose(rules).size() == 1 && choose(rules)[0].name == name, rules);
+    expect_words(error_from([&] { choose("mlx5_0,^ib0"); }).what(), "no interface matches");
+  });
+}
+
 TEST_CASE("a warning that UCX repeats is printed once", "[hosts]") {
   on_hosts(1, "10.1.0.", [](const network& /*hosts*/) {
     const int log = ::memfd_create("log", 0);

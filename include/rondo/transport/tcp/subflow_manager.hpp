@@ -84,8 +84,7 @@ class subflow_manager {
     wire::dial_request request =
         connections.request_for({wire::purpose::tcp, peer_, 0, stream.generation()}, stream.primary()->peer_address);
     if (request.routes.empty()) return;
-    std::vector<os::interface> own = connections.interfaces();
-    std::erase_if(own, [&](const os::interface& each) { return !os::selecting_rule(each, job_.config.interface); });
+    const std::vector<os::interface> own = os::allowed_interfaces(connections.interfaces(), job_.config.interface);
     std::vector<os::address> routes{request.routes.front()};
     for (const os::address& more : wire::further_routes(job_.control.ranks()[peer_].contact, routes.front(), own))
       routes.push_back(more);
