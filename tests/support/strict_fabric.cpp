@@ -192,8 +192,10 @@ void retire(void* context) {
 void hook_tagged(fi_ops_tagged& own) {
   own.send = [](fid_ep* self, const void* buffer, std::size_t bytes, void* descriptor, fi_addr_t to, std::uint64_t tag,
                 void* context) {
-    return post(self, buffer, bytes, descriptor, tag, context, FI_SEND,
-                [&](void* seen) { return all.tagged.real->send(self, seen, bytes, nullptr, to, tag, context); });
+    const bool is_lost = strict.loses_long_sends && bytes == longest_message;
+    return post(self, buffer, bytes, descriptor, tag, context, FI_SEND, [&](void* seen) {
+      return all.tagged.real->send(self, seen, is_lost ? 0 : bytes, nullptr, to, is_lost ? usable_tag : tag, context);
+    });
   };
   own.recv = [](fid_ep* self, void* buffer, std::size_t bytes, void* descriptor, fi_addr_t from, std::uint64_t tag,
                 std::uint64_t ignored, void* context) {

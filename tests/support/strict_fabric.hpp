@@ -13,6 +13,7 @@ struct strict_controls {
   int domain_error = 0;                                 // the result of opening a domain, if not success
   std::atomic<bool> breaks_long_sends = false;          // they end in the error queue
   std::atomic<bool> holds_long_sends = false;           // they are refused for now
+  std::atomic<bool> loses_long_sends = false;           // they complete, but never arrive
   std::atomic<const void*> unregistrable = nullptr;     // a range that holds this byte is refused
   std::atomic<bool> drops_everything = false;
   std::atomic<std::uint64_t> endpoints = 0, registrations = 0;  // now open

@@ -168,6 +168,33 @@ TEST_CASE("an input that cannot be registered is sent from a copy", "[hosts]") {
   });
 }
 
+TEST_CASE("few such copies are registered at once, however many messages are in flight", "[hosts]") {
+  on_hosts(1, "10.1.0.", [](const network& /*hosts*/) {
+    expect_all(run_job(as::processes, 2, [](const rondo::job& job) {
+      strict_controls& strict = load_strict_libfabric();
+      rondo::communicator world{job, {.transport = "ofi"}};
+      const std::vector input(50'000, 7);
+      const auto exchange = [&] {
+        std::vector outputs(12, std::vector<int>(input.size()));
+        std::vector<rondo::request> requests;
+        requests.reserve(outputs.size());
+        strict.holds_long_sends = true;
+        for (std::vector<int>& output : outputs)
+          requests.push_back(job.rank() == 0 ? world.async().send(input, 1) : world.async().recv(output, 0));
+        for (int turn = 0; turn < 10; ++turn) world.barrier();
+        strict.holds_long_sends = false;
+        for (rondo::request& each : requests) each.wait();
+        expect(job.rank() == 0 || outputs == std::vector(outputs.size(), input));
+        return strict.registrations.load();
+      };
+      const std::uint64_t without_copies = exchange();
+      strict.unregistrable = input.data();
+      const std::uint64_t copies = exchange() - without_copies;
+      expect(job.rank() == 1 || (copies >= 1 && copies <= 4), text(copies, " copies"));
+    }));
+  });
+}
+
 TEST_CASE("a long message that the library never moves is an error that points to the limit on locked memory",
           "[hosts]") {
   on_hosts(1, "10.1.0.", [](const network& /*hosts*/) {
@@ -254,6 +281,55 @@ TEST_CASE("a second bulk endpoint, for a communicator with long messages at the 
       strict.holds_long_sends = false;
       wait_until([&] { return strict.endpoints == 2; });
       reduce_short_and_long(other);
+    }));
+  });
+}
+
+TEST_CASE("a bulk endpoint that cannot be opened fails only the communicator that needs it", "[hosts]") {
+  const int short_of_descriptors = GENERATE(0, 1);
+  on_hosts(1, "10.1.0.", [&](const network& /*hosts*/) {
+    expect_all(run_job(as::processes, 2, [&](const rondo::job& job) {
+      strict_controls& strict = load_strict_libfabric();
+      rondo::communicator world{job, {.transport = "ofi"}};
+      rondo::communicator other = world.split(0);
+      std::array data{std::vector(100'000, job.rank()), std::vector(100'000, job.rank())};
+      strict.holds_long_sends = true;
+      rondo::request healthy = job.rank() == 0 ? world.async().send(data[0], 1) : world.async().recv(data[0], 0);
+      wait_until([&] { return strict.endpoints == 2; });
+      if (job.rank() == short_of_descriptors) strict.domain_error = -EMFILE;
+      world.barrier();
+      const rondo::error problem = error_from([&] { other.broadcast(data[1], 0); });
+      expect(problem.code() == errc::transport, problem.what());
+      expect_words(problem.what(), "Too many open files");
+      world.barrier();
+      strict.holds_long_sends = false;
+      healthy.wait();
+      expect(data[0] == std::vector(100'000, 0));
+    }));
+  });
+}
+
+TEST_CASE("a message that is lost with its sender's bulk endpoint is an error, not a hang", "[hosts]") {
+  on_hosts(1, "10.1.0.", [](const network& /*hosts*/) {
+    expect_all(run_job(as::processes, 3, [](const rondo::job& job) {
+      strict_controls& strict = load_strict_libfabric();
+      rondo::communicator world{job, {.transport = "ofi"}};
+      rondo::communicator earlier = world.split(job.rank() == 2 ? rondo::no_color : 0);
+      rondo::communicator failing = world.split(job.rank() == 1 ? rondo::no_color : 0);
+      std::vector<char> one_fragment(100'003);
+      if (job.rank() == 1) {
+        const rondo::error problem = error_from([&] { earlier.recv(one_fragment, 0); });
+        expect(problem.code() == errc::transport, problem.what());
+        expect_words(problem.what(), "another communicator");
+      } else {
+        if (job.rank() == 0) {
+          strict.loses_long_sends = true;
+          earlier.send(one_fragment, 1);
+          strict.breaks_long_sends = true;
+        }
+        expect_words(error_from([&] { failing.broadcast(one_fragment, 0); }).what(), "Remote I/O error");
+      }
+      world.barrier();
     }));
   });
 }

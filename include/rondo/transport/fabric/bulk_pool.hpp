@@ -9,6 +9,7 @@
 #include <map>
 #include <rondo/transport/fabric/bulk_endpoint.hpp>
 #include <rondo/transport/fabric/packet_links.hpp>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -37,14 +38,15 @@ class bulk_pool {
 
   // Posts the receives for message `number`, and sends its CTS.
   [[gnu::noinline]] void post_receive(transport::transfer& item, std::uint32_t number) {
-    bulk_endpoint& endpoint = endpoint_for(item);
-    if (const auto peer = static_cast<std::size_t>(item.peer); !endpoint.announced_to[peer]) {
-      announce(endpoint, item.peer, 0);
-      endpoint.announced_to[peer] = true;
+    bulk_endpoint* const endpoint = endpoint_for(item);
+    if (endpoint == nullptr) return;
+    if (const auto peer = static_cast<std::size_t>(item.peer); !endpoint->announced_to[peer]) {
+      announce(*endpoint, item.peer, 0);
+      endpoint->announced_to[peer] = true;
     }
     last_transfer_id_ = std::max(last_transfer_id_ + 1, 1U);
-    const bulk_target target{next_tag_, endpoint.id, last_transfer_id_};
-    next_tag_ += endpoint.add_receive(item, target, number);
+    const bulk_target target{next_tag_, endpoint->id, last_transfer_id_};
+    next_tag_ += endpoint->add_receive(item, target, number);
     links_.to(item.peer).send({.label = item.label, .number = number, .kind = type::cts},
                               std::as_bytes(std::span{&target, 1}));
   }
@@ -52,11 +54,12 @@ class bulk_pool {
   [[gnu::noinline]] void post_send(transport::transfer& item, bulk_target target) {
     const auto address = remote_addresses_.find({item.peer, target.endpoint_id});
     if (address == remote_addresses_.end()) wire::reader::malformed();
-    bulk_endpoint& endpoint = endpoint_for(item);
+    bulk_endpoint* const endpoint = endpoint_for(item);
+    if (endpoint == nullptr) return links_.to(item.peer).send({.number = target.transfer_id, .kind = type::cancelled});
     // Have the receiver connect back. UCX releases a matched receive only when a connection that the receiving side has
     // created is closed.
-    if (!endpoint.is_connected_to(address->second)) announce(endpoint, item.peer, target.endpoint_id);
-    endpoint.add_send(item, target, endpoint.connect_to(address->second));
+    if (!endpoint->is_connected_to(address->second)) announce(*endpoint, item.peer, target.endpoint_id);
+    endpoint->add_send(item, target, endpoint->connect_to(address->second));
   }
 
   // The receive that has been cleared for the message of that header, or null.
@@ -86,6 +89,8 @@ class bulk_pool {
       transfer->receipt_is_requested = true;
     } else if (header.kind == type::cancel) {
       cancel_transfer(*endpoint, *transfer);
+    } else if (header.label.bytes == lost_with_endpoint) {
+      transfer->cause = "a long message was lost when another communicator failed there";
     } else {
       endpoint->truncate(*transfer, header.label.bytes);
     }
@@ -140,7 +145,7 @@ class bulk_pool {
       // The end of an earlier message may be lost with the endpoint. Its receiver must then not wait for it.
       for (const auto& [receipt, is_requested] : endpoint->awaited_receipts)
         links_.to(receipt.first)
-            .send({.label = {.bytes = ~std::uint64_t{0}}, .number = receipt.second, .kind = type::cancelled});
+            .send({.label = {.bytes = lost_with_endpoint}, .number = receipt.second, .kind = type::cancelled});
       endpoints_.erase(endpoint);
     }
   }
@@ -166,6 +171,7 @@ class bulk_pool {
   using type = packet_header::type;
 
   static constexpr interval idle_lifetime = 5s;
+  static constexpr std::uint64_t lost_with_endpoint = ~std::uint64_t{0};  // in place of a count of fragments
 
   // Returns nulls if there is no such transfer.
   std::pair<bulk_endpoint*, bulk_transfer*> find(int peer, std::uint32_t transfer_id, bool is_send) {
@@ -215,17 +221,23 @@ class bulk_pool {
     }
   }
 
-  // Returns the endpoint that the communicator is using, or else an idle one, or else a new one.
-  bulk_endpoint& endpoint_for(const transport::transfer& item) {
+  // Returns the endpoint that the communicator is using, or else an idle one, or else a new one. If none opens, it
+  // fails `item` and returns null. An exception would go to the polling thread, whose call may be another
+  // communicator's.
+  bulk_endpoint* endpoint_for(transport::transfer& item) {
     bulk_endpoint* idle = nullptr;
     for (bulk_endpoint& endpoint : endpoints_) {
-      if (!endpoint.transfers.empty() && endpoint.owner == item.label.communicator) return endpoint;
+      if (!endpoint.transfers.empty() && endpoint.owner == item.label.communicator) return &endpoint;
       if (endpoint.transfers.empty() && idle == nullptr) idle = &endpoint;
     }
-    if (idle != nullptr) return *idle;
-    ++endpoints_opened_;
-    return endpoints_.emplace_back(wireup_.open_bulk_endpoint(), endpoints_opened_,
-                                   static_cast<int>(wireup_.addresses.size()), wireup_.limits.fragment_bytes);
+    if (idle != nullptr) return idle;
+    try {
+      return &endpoints_.emplace_back(wireup_.open_bulk_endpoint(), ++endpoints_opened_,
+                                      static_cast<int>(wireup_.addresses.size()), wireup_.limits.fragment_bytes);
+    } catch (const error& thrown) {
+      item.lose(causes_.emplace(thrown.message()).first->c_str());
+      return nullptr;
+    }
   }
 
   // A sender stops, and tells the receiver how far it has got. A receiver can only ask the sender to do that.
@@ -244,6 +256,7 @@ class bulk_pool {
   packet_links& links_;
   std::map<std::pair<int, std::uint64_t>, std::string> remote_addresses_;  // by rank and endpoint id
   std::list<bulk_endpoint> endpoints_;
+  std::set<std::string> causes_;  // why endpoints did not open; failed transfers point to these
   std::uint32_t endpoints_opened_ = 0, last_transfer_id_ = 0;
   std::uint64_t next_tag_ = 0;
   stopwatch awake_;

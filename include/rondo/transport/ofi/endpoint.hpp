@@ -202,13 +202,21 @@ class endpoint final : public fabric_endpoint {
     });
   }
 
-  // The registration cache of verbs asks for write access whatever the use, so it refuses read-only memory.
+  // The registration cache of verbs asks for write access whatever the use, so it refuses read-only memory. The copies
+  // are in locked memory, so only a few are in flight at once.
   [[gnu::noinline]] ssize_t send_copy(peer_handle to, const tagged_buffer& buffer, fabric_request& request) {
+    constexpr int max_in_flight = 4;
+    if (std::ssize(staging_) - std::ranges::count(staging_, nullptr, &staging_buffer::user) >= max_in_flight)
+      return -FI_EAGAIN;
     auto copy = std::ranges::find_if(
         staging_, [&](const staging_buffer& each) { return each.user == nullptr && each.bytes >= buffer.bytes; });
     if (copy == staging_.end()) {
       const std::size_t bytes = std::bit_ceil(buffer.bytes);
-      copy = staging_.insert(copy, {domain_.allocate(bytes), bytes, nullptr});
+      try {
+        copy = staging_.insert(copy, {domain_.allocate(bytes), bytes, nullptr});
+      } catch (const error&) {
+        return -FI_ENOMEM;  // which fails this message, and not the call that happens to be polling
+      }
     }
     std::memcpy(copy->data, buffer.data, buffer.bytes);
     const ssize_t result = post_send(to, {buffer.tag, copy->data, buffer.bytes}, request);

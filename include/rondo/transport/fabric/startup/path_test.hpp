@@ -44,8 +44,7 @@ inline std::vector<int> test_partners(const placement& hosts) {
   const auto is_pending = [](const transport::transfer& each) { return each.state == status::pending; };
   const auto is_lost = [](const transport::transfer& each) { return each.state > status::done; };
   // `automatic` has another network to try, and gives up sooner.
-  const interval limit =
-      std::min<interval>(internals(job).config.liveness, internals(job).requires_hardware ? 10s : 60s);
+  const interval limit = internals(job).requires_hardware ? 10s : 60s;
   std::string problem;
   try {
     for (int rank = 0; rank < job.size(); ++rank)
