@@ -26,6 +26,11 @@ struct signalling_transport : rondo::transport::automatic {
     return moved;
   }
 
+  // Only `progress` may move that message, or it could be over before the signal.
+  void drain() {
+    if (watched == nullptr) automatic::drain();
+  }
+
   rondo::transport::transfer& note(rondo::transport::transfer& item) {
     if (signal != 0 && item.label.bytes > 1 << 20) watched = &item;
     return item;

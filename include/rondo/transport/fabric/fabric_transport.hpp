@@ -89,9 +89,11 @@ class fabric_transport : packet_handler {
   }
 
   // Many providers make connections and move data only while they are polled, so this polls until they are quiet.
+  // But a long message in flight is left to the thread that waits for it: the control thread has heartbeats to send.
   void drain() {
     int quiet_polls = 0;
-    for (int polls = 0; polls < 1024 && quiet_polls < 4; ++polls) quiet_polls = poll(true) ? 0 : quiet_polls + 1;
+    for (int polls = 0; polls < (bulk_.busy() ? 4 : 1024) && quiet_polls < 4; ++polls)
+      quiet_polls = poll(true) ? 0 : quiet_polls + 1;
     links_.check_timeouts();
     bulk_.check_timeouts(internals(job_).config.liveness);
     for (peer_state* const peer : active_) peer->out.check_stalls();
