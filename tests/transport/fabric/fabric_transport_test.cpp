@@ -183,7 +183,7 @@ TEST_CASE("few such copies are registered at once, however many messages are in 
           requests.push_back(job.rank() == 0 ? world.async().send(input, 1) : world.async().recv(output, 0));
         for (int turn = 0; turn < 10; ++turn) world.barrier();
         strict.holds_long_sends = false;
-        for (rondo::request& each : requests) each.wait();
+        for (const rondo::request& each : requests) each.wait();
         expect(job.rank() == 0 || outputs == std::vector(outputs.size(), input));
         return strict.registrations.load();
       };
@@ -294,7 +294,7 @@ TEST_CASE("a bulk endpoint that cannot be opened fails only the communicator tha
       rondo::communicator other = world.split(0);
       std::array data{std::vector(100'000, job.rank()), std::vector(100'000, job.rank())};
       strict.holds_long_sends = true;
-      rondo::request healthy = job.rank() == 0 ? world.async().send(data[0], 1) : world.async().recv(data[0], 0);
+      const rondo::request healthy = job.rank() == 0 ? world.async().send(data[0], 1) : world.async().recv(data[0], 0);
       wait_until([&] { return strict.endpoints == 2; });
       if (job.rank() == short_of_descriptors) strict.domain_error = -EMFILE;
       world.barrier();
