@@ -10,9 +10,6 @@ if(nlohmann_json_FOUND)
 endif()
 
 if(RONDO_GPU)
-  add_library(gpu-kernels OBJECT gpu_kernels.cpp)
-  rondo_target_defaults(gpu-kernels)
-  rondo_compile_for_gpu(gpu-kernels)
   rondo_gpu_program(rondo-bench sweep/gpu.cpp)
   target_link_libraries(rondo-bench PRIVATE gpu-kernels)
   rondo_gpu_program(rondo-fold-bench gpu_fold.cpp)
@@ -36,7 +33,7 @@ if(benchmark_FOUND)
   target_link_libraries(rondo-microbench PRIVATE networks benchmark::benchmark)
 endif()
 
-rondo_program(rondo-simulate simulate/main.cpp simulate/simulation.cpp)
+rondo_program(rondo-simulate simulate/gpu_model.cpp simulate/main.cpp simulate/simulation.cpp)
 target_link_libraries(rondo-simulate PRIVATE rondo-cli)
 
 # The peers' programs are built by compare/compare.py, each against its own installation.

@@ -37,6 +37,10 @@ if(TARGET rondo-c)
   rondo_pkg_config(rondo-c ${CMAKE_INSTALL_LIBDIR} tools "" "-L\${pcfiledir}/.. -lrondo-c")
 endif()
 
+if(TARGET rondo-gpu-module)
+  install(TARGETS rondo-gpu-module LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT tools)
+endif()
+
 if(TARGET rondo-mpi)
   install(TARGETS rondo-mpi LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT interposer)
 endif()

@@ -10,7 +10,7 @@ endif()
 add_subdirectory(support)
 
 function(rondo_use_emulator target)
-  target_include_directories(${target} BEFORE PRIVATE emulator)
+  target_include_directories(${target} BEFORE PRIVATE emulator ../cmake/objects)
   target_link_libraries(${target} PRIVATE emulator)
 endfunction()
 
@@ -133,18 +133,20 @@ endif()
 # [wide] tests are left out under a sanitizer, where the emulator gives each of a GPU's threads one of the system's.
 find_package(Boost CONFIG QUIET COMPONENTS context)
 if(TARGET Boost::context AND NOT CMAKE_CROSSCOMPILING)
-  add_library(emulator STATIC emulator/capture.cpp emulator/devices.cpp emulator/execution.cpp emulator/memory.cpp
+  # It is shared, so that a test and the C library's module see one GPU.
+  add_library(emulator SHARED emulator/capture.cpp emulator/devices.cpp emulator/execution.cpp emulator/memory.cpp
                               emulator/streams.cpp)
   rondo_target_defaults(emulator)
-
+  target_compile_options(emulator PRIVATE -ftls-model=initial-exec -fno-semantic-interposition)
   target_link_libraries(emulator PRIVATE Boost::context)
 
-  add_library(emulated-kernels OBJECT ../bench/gpu_kernels.cpp)
+  add_library(emulated-kernels OBJECT ../cmake/objects/gpu_kernels.cpp)
+  set_target_properties(emulated-kernels PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
   rondo_target_defaults(emulated-kernels)
   rondo_use_emulator(emulated-kernels)
 
-  # A test has one label, so [wide_hosts] stands for both.
-  rondo_test_program(gpu-tests gpu TAGS wide_hosts hosts wide processes
+  # A test has one label, so [wide_hosts] stands for both. The ranks of [thread_hosts] are threads, or few.
+  rondo_test_program(gpu-tests gpu TAGS thread_hosts wide_hosts hosts wide processes
                      SOURCES gpu/on_any_gpu.cpp gpu/emulated_test.cpp gpu/hazards_test.cpp
                              gpu/peer_access_test.cpp gpu/runtime_test.cpp)
   rondo_use_emulator(gpu-tests)
@@ -153,6 +155,22 @@ if(TARGET Boost::context AND NOT CMAKE_CROSSCOMPILING)
     target_sources(gpu-tests PRIVATE gpu/gpu_direct_test.cpp)
     target_link_libraries(gpu-tests PRIVATE networks with-strict-fabric)
   endif()
+
+  if(TARGET rondo-c-objects)
+    rondo_gpu_module(emulated-module cuda)
+    target_sources(emulated-module PRIVATE emulator/for_python.cpp)
+    rondo_target_defaults(emulated-module)
+    rondo_use_emulator(emulated-module)
+    target_link_libraries(emulated-module PRIVATE emulated-kernels)
+    set_target_properties(emulated-module PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin CXX_VISIBILITY_PRESET hidden)
+    target_sources(gpu-tests PRIVATE gpu/c_interface_test.cpp)
+    target_link_libraries(gpu-tests PRIVATE rondo-c-objects)
+    add_dependencies(gpu-tests emulated-module)
+  endif()
+
+  rondo_program(link-bytes EXCLUDE_FROM_ALL gpu/link_bytes.cpp)
+  rondo_use_emulator(link-bytes)
+  target_link_libraries(link-bytes PRIVATE test-support)
 
   rondo_program(every-name EXCLUDE_FROM_ALL interface/every_name.cpp)
   rondo_use_emulator(every-name)

@@ -7,6 +7,7 @@ import argparse
 import os
 import shutil
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -238,9 +239,27 @@ def simulator(b: Bench) -> None:
     table(["hosts x ranks", "8 B", "4 KiB", "256 KiB", "4 MiB", "32 MiB"], rows)
 
 
+def gpu(b: Bench) -> None:
+    """The bytes on each link of emulated GPUs, and the simulator's estimates for real ones"""
+    sys.stdout.flush()
+    if subprocess.run([b.programs / "link-bytes"], check=False).returncode != 0:
+        sys.exit("cmake/dev scale: the count of the GPUs' links has failed")
+    print("\nSimulated allreduce of float, with the bound that the links set:\n")
+    rows = []
+    for cluster in (
+        "--gpu h100 --hosts 1 --ranks-per-host 8",
+        "--gpu mi100 --hosts 1 --ranks-per-host 4",
+        "--gpu h100 --hosts 2 --ranks-per-host 8 --bandwidth 400",
+        "--gpu h100 --hosts 16 --ranks-per-host 8 --bandwidth 400",
+    ):
+        results = b.simulated("allreduce", *cluster.split(), "8", "1M", "1G")
+        rows.append([f"`{cluster}`", *(f"{float(r[2]):.0f} ({max(float(r[3]), float(r[4])):.0f})" for r in results)])
+    table(["cluster", "8 B: us (bound)", "1 MiB", "1 GiB"], rows)
+
+
 PARTS: dict[str, Callable[[Bench], None]] = {
     part.__name__: part
-    for part in (links, stripes, encryption, traffic, batch, overlap, crowd, start, idle, simulation, simulator)
+    for part in (links, stripes, encryption, traffic, batch, overlap, crowd, start, idle, simulation, simulator, gpu)
 }
 
 

@@ -30,14 +30,16 @@ Plays the library's schedules on a described cluster of up to 16384 ranks. Nothi
 simulated. A size is that of the larger buffer, and may end in K, M or G. Other numbers may have a unit, as in
 500ns or 400Gbit/s.
 
-  --hosts N               2 or more
+  --hosts N               2 or more; or 1 with --gpu
   --ranks-per-host N      (1)
   --round-robin           deal ranks to hosts in turn, and not in blocks
   --latency MICROSECONDS  of the wire (2)
   --message MICROSECONDS  the sender's and the receiver's work for one message (0.3)
-  --bandwidth GBIT/S      of a host's link, each way (100)
+  --bandwidth GBIT/S      of a host's link, or with --gpu of each GPU's adapter, each way (100)
   --fold GB/S             at which a rank folds or copies (16)
-  --type TYPE             float, double, half or bfloat16 (float)
+  --type TYPE             float, double, half, bfloat16 or float8 (float)
+  --gpu h100|mi100        each rank has such a GPU, and a host has up to 16 with peer memory
+  --peer-bandwidth GB/S   at which a GPU sends to all its peers together (450 or 138)
   --algorithm NAME        as in RONDO_ALGORITHM; otherwise the cost model picks
   -h, --help
       --version
@@ -50,6 +52,7 @@ struct query {
   collective kind = collective::refused;
   std::size_t element_size = 4;
   algorithm forced = algorithm::automatic;
+  std::optional<double> peer_bytes_per_ns;
   std::vector<std::uint64_t> sizes;
 };
 
@@ -80,14 +83,34 @@ algorithm algorithm_named(const argument& a) try {
 }
 
 std::size_t element_size_named(const argument& a) {
-  constexpr std::array<std::string_view, 7> types{"half",    "float16", "bfloat16", "float",
-                                                  "float32", "double",  "float64"};
-  constexpr std::array<std::size_t, 7> widths{2, 2, 2, 4, 4, 8, 8};
-  return widths.at(named<std::size_t>(a, types, "float, double, half or bfloat16", std::identity{}));
+  constexpr std::array<std::string_view, 10> types{"float8",   "float8_e4m3", "float8_e5m2", "half",   "float16",
+                                                   "bfloat16", "float",       "float32",     "double", "float64"};
+  constexpr std::array<std::size_t, 10> widths{1, 1, 1, 2, 2, 2, 4, 4, 8, 8};
+  return widths.at(named<std::size_t>(a, types, "float, double, half, bfloat16 or float8", std::identity{}));
+}
+
+// An H100 has 900 GB/s of NVLink, and an MI100 three xGMI links of 92, both ways together.
+gpu_model gpu_named(const argument& a) {
+  constexpr std::array<std::string_view, 2> names{"h100", "mi100"};
+  constexpr std::array<double, 2> one_way{450, 138};
+  return {.peer_bytes_per_ns = one_way.at(named<std::size_t>(a, names, "h100 or mi100", std::identity{}))};
+}
+
+// A lane of a GPU folds with its own blocks.
+void complete_gpus(query& q) {
+  cluster& c = q.machines;
+  if (!c.gpu && q.peer_bytes_per_ns) throw std::invalid_argument{"--peer-bandwidth needs --gpu"};
+  if (c.hosts == 1 && (!c.gpu || c.ranks_per_host == 1))
+    throw std::invalid_argument{"--hosts takes a number from 2, unless --gpu is given and the host has several ranks"};
+  if (!c.gpu) return;
+  if (c.ranks_per_host > 16) throw std::invalid_argument{"a host has at most 16 GPUs"};
+  if (c.hosts == 1 && q.forced != algorithm::automatic) throw std::invalid_argument{"--algorithm needs several hosts"};
+  c.gpu->peer_bytes_per_ns = q.peer_bytes_per_ns.value_or(c.gpu->peer_bytes_per_ns);
+  c.folded_per_ns = c.gpu->block_bytes_per_ns * gpu_model::blocks / pipeline_depth;
 }
 
 void declare_flags(cli::command_line& line, query& q) {
-  line.add_option("--hosts", [&](const argument& a) { q.machines.hosts = a.number(2, max_ranks); });
+  line.add_option("--hosts", [&](const argument& a) { q.machines.hosts = a.number(1, max_ranks); });
   line.add_option("--ranks-per-host", [&](const argument& a) { q.machines.ranks_per_host = a.number(1, max_ranks); });
   line.add_switch("--round-robin", q.machines.round_robin);
   line.add_option("--latency", [&](const argument& a) { q.machines.latency_ns = nanoseconds(a); });
@@ -98,6 +121,9 @@ void declare_flags(cli::command_line& line, query& q) {
   line.add_option("--fold", [&](const argument& a) {
     q.machines.folded_per_ns = parse_quantity(a, {{"gb/s", 1}, {"mb/s", 1e-3}});
   });
+  line.add_option("--gpu", [&](const argument& a) { q.machines.gpu = gpu_named(a); });
+  line.add_option("--peer-bandwidth",
+                  [&](const argument& a) { q.peer_bytes_per_ns = parse_quantity(a, {{"gb/s", 1}, {"mb/s", 1e-3}}); });
   line.add_option("--type", [&](const argument& a) { q.element_size = element_size_named(a); });
   line.add_option("--algorithm", [&](const argument& a) { q.forced = algorithm_named(a); });
 }
@@ -122,33 +148,46 @@ std::optional<query> parse(int argc, char** argv) {
   if (q.forced != algorithm::automatic && std::ranges::count(candidates, q.forced, &schedule_algorithm::name) == 0)
     throw std::invalid_argument{
         text(traits_of(q.kind).name, " has no algorithm ", name_of(q.forced), " between hosts")};
+  complete_gpus(q);
   return q;
 }
 
 // The latency bound is log2(hosts) hops, since the number of hosts that have some data at most doubles with each. The
-// bandwidth bound comes from the bytes that a host must send or receive.
+// bandwidth bound comes from the bytes that a host must send or receive, or from those that a GPU must exchange with
+// its peers if that takes longer.
 void print_results(const query& q) {
   const cluster& c = q.machines;
   const collective_traits& is = traits_of(q.kind);
   const auto ranks = static_cast<std::size_t>(c.hosts) * static_cast<std::size_t>(c.ranks_per_host);
-  const double others = (c.hosts - 1.0) / c.hosts;
-  const double share = q.kind == collective::allreduce ? 2 * others : is.has_shares() ? others : 1;
+  const auto share_among = [&](int count) {
+    const double others = (count - 1.0) / count;
+    return q.kind == collective::allreduce ? 2 * others : is.has_shares() || count == 1 ? others : 1;
+  };
+  const double share = share_among(c.hosts > 1 ? c.hosts : c.ranks_per_host);
+  const double ns_per_byte = c.gpu ? std::max(share_among(c.hosts) / (c.bytes_per_ns * c.ranks_per_host),
+                                              share_among(c.ranks_per_host) / c.gpu->peer_bytes_per_ns)
+                                   : share / c.bytes_per_ns;
   const double by_latency = std::bit_width(static_cast<unsigned>(c.hosts - 1)) * (c.latency_ns + c.message_ns);
   std::printf("# Simulated, not measured: %s on %d hosts of %d, %s; %g us + %g us a message, %g Gbit/s\n",
               text(is.name).c_str(), c.hosts, c.ranks_per_host, c.round_robin ? "round robin" : "in blocks",
               c.latency_ns / 1000, c.message_ns / 1000, c.bytes_per_ns * 8);
+  if (c.gpu)
+    std::printf("# Each rank has a GPU with %g GB/s to its peers, and an adapter of its own\n",
+                c.gpu->peer_bytes_per_ns);
   std::printf("#%13s %18s %14s %14s %16s %11s %12s\n", "size (B)", "algorithm", "time (us)", "latency bound",
               "bandwidth bound", "time/bound", "bytes/bound");
   for (const std::uint64_t size : q.sizes) {
     const std::size_t width = is.reduces ? q.element_size : 1;
     const std::size_t rows = is.has_shares() ? ranks : 1;
-    const coll_args task{.kind = q.kind,
-                         .count = divide_up(size, width * rows),
-                         .element_size = width,
-                         .fold = {.kernel = nullptr, .callable = nullptr, .partial_size = width == 2 ? 4 : width}};
+    const coll_args task{
+        .kind = q.kind,
+        .count = divide_up(size, width * rows),
+        .element_size = width,
+        .fold = {
+            .kernel = nullptr, .callable = nullptr, .partial_size = is.reduces ? std::max<std::size_t>(width, 4) : 1}};
     const price p = play(c, candidates_of(q.kind), task, {q.forced, q.forced});
     const auto bytes = static_cast<double>(task.bytes() * rows);
-    const double by_bandwidth = share * bytes / c.bytes_per_ns;
+    const double by_bandwidth = bytes * ns_per_byte;
     std::printf("%14.0f %18s %14.2f %14.2f %16.2f %11.2f %12.2f\n", bytes, text(name_of(p.chosen)).c_str(),
                 p.nanoseconds / 1000, by_latency / 1000, by_bandwidth / 1000,
                 p.nanoseconds / std::max(by_latency, by_bandwidth), p.bytes_sent / (share * bytes));

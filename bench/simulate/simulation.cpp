@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <queue>
+#include <rondo/engine/gpu/peer/layout.hpp>
 #include <rondo/engine/net/segment_layout.hpp>
 #include <rondo/engine/plan/selector.hpp>
 #include <tuple>
@@ -51,11 +52,7 @@ class call_costs {
       }
       segments = layout.segments;
       rails = static_cast<double>(layout.rails);
-      // Every rank copies the host's whole segment on the way in and on the way out, and reads as much again to fold.
-      if (call_plan.rails != 0)
-        shm_ns = (traits_of(args.kind).reduces ? 1.5 : 1) * rails *
-                 static_cast<double>(layout.blocks * layout.block_elements * args.element_size) /
-                 machines.folded_per_ns;
+      slice_bytes = static_cast<double>(layout.blocks * layout.block_elements * args.element_size);
     }
     for (std::size_t participant = 0; participant < rounds.size(); ++participant)
       for (round_cost& r : rounds[participant])
@@ -64,6 +61,11 @@ class call_costs {
           each.round = queue.front();
           queue.pop_front();
         }
+    price_stages(call_plan, args);
+  }
+
+  [[nodiscard]] std::size_t link_of(std::size_t participant) const {
+    return machines_.gpu ? participant : host_of(participant);
   }
 
   [[nodiscard]] std::size_t host_of(std::size_t participant) const {
@@ -72,10 +74,25 @@ class call_costs {
 
   std::vector<std::vector<round_cost>> rounds;  // by participant
   std::size_t segments = 1;
-  double rails = 1;   // all run the same schedule, so one is simulated, with its part of the link
-  double shm_ns = 0;  // the shared-memory stage at each end of a segment
+  double rails = 1;  // all run the same schedule, so one is simulated, with its part of the link
+  double slice_bytes = 0;
+  double before_ns = 0, after_ns = 0;  // the stages at the two ends of a segment
 
  private:
+  void price_stages(const plan& call_plan, const coll_args& args) {
+    if (call_plan.rails == 0) return;
+    // Every rank copies the host's whole segment on the way in and on the way out, and reads as much again to fold.
+    if (!machines_.gpu) {
+      before_ns = after_ns = (traits_of(args.kind).reduces ? 1.5 : 1) * rails * slice_bytes / machines_.folded_per_ns;
+      return;
+    }
+    for (const stage& each : call_plan.stages()) {
+      if (each.kind == stage_kind::schedule) continue;
+      double& end = each.kind == stage_kind::gpu_copy_from_leaders ? after_ns : before_ns;
+      end = price_island_stage(*machines_.gpu, each.kind, slice_bytes, rails, machines_.ranks_per_host);
+    }
+  }
+
   [[nodiscard]] round_cost summarise(const schedule& sched, const schedule_round& r, const segment_layout& layout,
                                      int participant) const {
     const auto bytes = [&](block_range data) {
@@ -119,10 +136,12 @@ class event_simulation {
   event_simulation(const cluster& machines, const call_costs& costs, std::size_t segments)
       : machines_{machines},
         costs_{costs},
-        rate_{machines.bytes_per_ns / costs.rails},
+        rate_{machines.bytes_per_ns / (machines.gpu ? 1 : costs.rails)},
+        entry_ns_{machines.gpu ? machines.gpu->entry_ns : 0},
+        lanes_{machines.gpu ? pipeline_depth : 1},
         segments_{segments},
-        busy_(costs.rounds.size()),
-        sending_(static_cast<std::size_t>(machines.hosts)),
+        busy_(costs.rounds.size() * lanes_),
+        sending_(machines.gpu ? costs.rounds.size() : static_cast<std::size_t>(machines.hosts)),
         receiving_(sending_.size()) {
     for (std::size_t participant = 0; participant < costs.rounds.size(); ++participant)
       for (std::size_t segment = 0; segment < std::min(pipeline_depth, segments); ++segment)
@@ -161,9 +180,9 @@ class event_simulation {
   void start(double time, round_id id) {
     const auto [participant, segment, round] = id;
     const round_cost& cost = cost_of(id);
-    double& busy = busy_[participant];
-    double& link = sending_[costs_.host_of(participant)];
-    busy = std::max(busy, time) + (round == 0 ? costs_.shm_ns : 0);
+    double& busy = busy_[(participant * lanes_) + (segment % lanes_)];
+    double& link = sending_[costs_.link_of(participant)];
+    busy = std::max(busy, time) + (round == 0 ? costs_.before_ns : 0) + (cost.writes > 0 ? entry_ns_ : 0);
     double sent = busy;
     for (const round_cost::message& each : cost.messages) {
       busy += each.starts_write ? machines_.message_ns / 2 : 0;
@@ -180,7 +199,7 @@ class event_simulation {
       link = sent = std::max(begins + (cost.bytes_out / rate_), busy);
       arrivals& all = exchanges_[{segment, round}];
       all = {all.arrived + 1, std::min(all.first, begins), std::max(all.last, sent)};
-      for (std::size_t peer = 0; peer < busy_.size() && all.arrived == busy_.size(); ++peer)
+      for (std::size_t peer = 0; peer < costs_.rounds.size() && all.arrived == costs_.rounds.size(); ++peer)
         arrive({peer, segment, round}, all.first + machines_.latency_ns, all.last + machines_.latency_ns);
     }
     arrive(id, 1e300, sent);
@@ -190,31 +209,38 @@ class event_simulation {
     const auto [participant, segment, round] = id;
     const round_cost& cost = cost_of(id);
     const double first = std::min(time, arrivals_.extract(id).mapped().first);
-    double& link = receiving_[costs_.host_of(participant)];
+    double& link = receiving_[costs_.link_of(participant)];
     if (cost.bytes_in > 0) {
       link = std::max(link, first) + (cost.bytes_in / rate_);
       time = std::max(time, link);
     }
     // All but the last message can be read while later ones are on their way.
-    double& busy = busy_[participant];
+    double& busy = busy_[(participant * lanes_) + (segment % lanes_)];
     busy = std::max(std::max(busy, first) + (std::max(cost.reads - 1, 0.0) * machines_.message_ns / 2), time) +
-           (cost.reads > 0 ? machines_.message_ns / 2 : 0) + (cost.folded / machines_.folded_per_ns);
+           (cost.reads > 0 ? machines_.message_ns / 2 : 0) + (cost.folded / machines_.folded_per_ns) +
+           (cost.reads > 0 ? entry_ns_ : 0);
     if (round + 1 < costs_.rounds[participant].size())
       return events_.emplace(busy, round_id{participant, segment, round + 1}, false);
-    busy += costs_.shm_ns;
+    busy += costs_.after_ns;
     if (segment + pipeline_depth < segments_)
       events_.emplace(busy, round_id{participant, segment + pipeline_depth, 0}, false);
   }
 
   const cluster& machines_;
   const call_costs& costs_;
-  double rate_;
-  std::size_t segments_;
-  std::vector<double> busy_, sending_, receiving_;  // when each participant, and each host's two links, become free
+  double rate_, entry_ns_;
+  std::size_t lanes_, segments_;
+  std::vector<double> busy_, sending_, receiving_;  // when each participant's lanes, and the links, become free
   std::map<round_id, arrivals> arrivals_;
   std::map<std::pair<std::size_t, std::size_t>, arrivals> exchanges_;
   std::priority_queue<event, std::vector<event>, std::greater<>> events_;
 };
+
+gpu_topology gpu_topology_of(const participant_list& hosts) {
+  if (hosts.count() > 1) return {.islands = hosts};
+  return {hosts, gpu_model::blocks, gpu::peer_buffer_layout::channel_for(hosts.largest).slot_bytes,
+          gpu::channel_layout::ll_payload_bytes};
+}
 
 }  // namespace
 
@@ -227,7 +253,14 @@ price play(const cluster& machines, std::span<const schedule_algorithm> candidat
   topology.network = {whole(machines.latency_ns), whole(machines.message_ns), whole(machines.bytes_per_ns * 1000)};
   topology.shm_rings = topology.network;
   topology.forced = forced;
-  const plan call_plan = select_schedule(call_shape::of(args, call_source::host), topology, candidates);
+  if (machines.gpu) topology.gpu = gpu_topology_of(topology.hosts);
+  const call_shape call = call_shape::of(args, machines.gpu ? call_source::gpu : call_source::host);
+  const plan call_plan = select_plan(call, topology, candidates);
+  if (machines.gpu && call_plan.channels != 0) {
+    const kernel_price kernel = price_peer_kernel(*machines.gpu, call_plan, args, machines.ranks_per_host);
+    return {call_plan.first() == stage_kind::gpu_one_shot ? algorithm::one_shot : algorithm::two_shot,
+            kernel.nanoseconds, kernel.bytes_sent};
+  }
   const call_costs costs{machines, call_plan.rails != 0 ? topology.hosts : topology.ranks, call_plan, args};
 
   double time = event_simulation{machines, costs, std::min(costs.segments, max_simulated_segments)}.finish();
@@ -239,7 +272,8 @@ price play(const cluster& machines, std::span<const schedule_algorithm> candidat
   std::vector<double> sent(static_cast<std::size_t>(machines.hosts));
   for (std::size_t participant = 0; participant < costs.rounds.size(); ++participant)
     for (const round_cost& r : costs.rounds[participant]) sent[costs.host_of(participant)] += r.bytes_out;
-  return {call_plan.schedule->name, time, std::ranges::max(sent) * costs.rails * static_cast<double>(costs.segments)};
+  return {call_plan.schedule->name, time + (machines.gpu ? machines.gpu->launch_ns : 0),
+          std::ranges::max(sent) * costs.rails * static_cast<double>(costs.segments)};
 }
 
 }  // namespace simulate

@@ -34,7 +34,8 @@ size is that of the larger buffer, and may end in K, M or G. The collectives:
   -n, --iters N             timed iterations (20)
   -w, --warmup_iters N      iterations before those (5)
   -m, --agg_iters N         calls in an iteration; times are for one call (1)
-  -d, --datatype TYPE|all   int8 ... int64, uint8 ... uint64, half, bfloat16, float, double, complex64, complex128 (float)
+  -d, --datatype TYPE|all   int8 ... int64, uint8 ... uint64, half, bfloat16, float, double, complex64, complex128,
+                            float8_e4m3, float8_e5m2 (float)
   -o, --op OP|all           sum, prod, min, max, avg, bit_and, bit_or, bit_xor (sum)
   -r, --root RANK|all       of a collective that has one (0)
   -c, --check N             checked calls at each size; 0 for none (1)

@@ -1,7 +1,7 @@
 // The sweep on device memory, with all calls of an iteration enqueued on one stream.
-#include "../gpu_kernels.hpp"
 #include "../gpu_vendor.hpp"
 #include "baseline.hpp"
+#include "gpu_kernels.hpp"
 #include "sweep.hpp"
 
 namespace bench {

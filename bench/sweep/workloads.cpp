@@ -13,16 +13,17 @@ namespace {
 using operation = rondo::dynamic::op;
 
 // Small whole numbers, so that no order of evaluation rounds. In a product, only three ranks have factors other than 1.
-std::int64_t input(operation op, int rank, std::size_t index, int seed) {
+// An input is below `limit`, up to which the type holds every whole number.
+std::int64_t input(operation op, int rank, std::size_t index, int seed, unsigned limit) {
   const std::uint64_t mixed = (index + 1) * (static_cast<std::uint64_t>(rank + seed) + 11) * 2654435761U >> 13;
-  if (op != operation::prod) return static_cast<std::int64_t>(mixed % 61);
+  if (op != operation::prod) return static_cast<std::int64_t>(mixed % limit);
   return rank < 3 ? static_cast<std::int64_t>(mixed % 5) + 1 : 1;
 }
 
-std::int64_t exact_result(operation op, int first, int ranks, std::size_t index, int seed) {
-  std::int64_t result = input(op, first, index, seed);
+std::int64_t exact_result(operation op, int first, int ranks, std::size_t index, int seed, unsigned limit) {
+  std::int64_t result = input(op, first, index, seed, limit);
   for (int rank = first + 1; rank < first + ranks; ++rank) {
-    const std::int64_t next = input(op, rank, index, seed);
+    const std::int64_t next = input(op, rank, index, seed, limit);
     switch (op) {
       case operation::prod: result *= next; break;
       case operation::min: result = std::min(result, next); break;
@@ -44,7 +45,8 @@ pattern expected(int first, int ranks, int seed) {
   using real = std::conditional_t<sizeof(T) / (complex<T> ? 2 : 1) == 8, double, float>;
   pattern bytes(period * sizeof(T));
   for (std::size_t i = 0; i < period; ++i) {
-    const std::int64_t exact = exact_result(Op, first, ranks, i, seed);
+    const std::int64_t exact =
+        exact_result(Op, first, ranks, i, seed, sizeof(T) == 1 && !std::is_integral_v<T> ? 7 : 61);
     T value{};
     if constexpr (std::is_integral_v<T>) {
       value = static_cast<T>(exact);
@@ -94,6 +96,8 @@ std::vector<workload> every_workload() {
   add<double>(all, "double");
   add<std::complex<float>>(all, "complex64");
   add<std::complex<double>>(all, "complex128");
+  add<rondo::float8_e4m3>(all, "float8_e4m3");
+  add<rondo::float8_e5m2>(all, "float8_e5m2");
   return all;
 }
 

@@ -148,7 +148,7 @@ prepare_gpu_code() {
   local here=build/gpu-code fold=(-std=c++20 -O2 -Iinclude tests/gpu/fold_kernels.cpp) clang_hip target everything
   read -ra clang_hip <<<"$(hip_flags_for_clang)"
   clang++-19 "${clang_hip[@]}" --offload-arch=gfx942 --cuda-device-only -S -std=c++20 -O2 -Iinclude \
-    bench/gpu_kernels.cpp -o $here/everything.s &
+    cmake/objects/gpu_kernels.cpp -o $here/everything.s &
   everything=$!
   clang++-19 "${clang_hip[@]}" --offload-arch=gfx942 --cuda-device-only -S "${fold[@]}" -o $here/gfx942.s
   hipcc -x hip --offload-arch=gfx90a --cuda-device-only -S -Qunused-arguments "${fold[@]}" -o $here/gfx90a.s

@@ -42,7 +42,7 @@ list_tests() {
     while read -r name; do
       if grep -qF "$name" "$1"; then printf '%s\t%s\n' "$file" "$name"; fi
     done < <(grep -oP '^TEST_CASE\("\K[^"]+' "tests/gpu/$file.cpp")
-  done < <(grep -oP '#include "\K\w+' tests/gpu/on_any_gpu.cpp)
+  done < <(grep -oP '#include "\K\w+' tests/gpu/on_any_gpu.cpp && echo c_interface_test)
 }
 
 # fill_kit FOLDER BUILT-FOR NAME=PROGRAM...
@@ -61,6 +61,9 @@ pack_tree() {
   local name programs=() size
   for name in gpu-checks gpu-training rondo-bench rondo-fold-bench rondo-run; do
     programs+=("$name=build/$2/bin/$name")
+  done
+  for name in "build/$2"/lib/librondo-{cuda,hip}.so; do
+    [[ ! -e $name ]] || programs+=("${name##*/}=$name")
   done
   fill_kit "$3" "$1" "${programs[@]}"
   size=$(du --apparent-size --summarize --block-size=1M --exclude=results "$3" | cut -f1)
@@ -95,20 +98,21 @@ run_on_gpu() {
 
 prepare_emulated() {
   need "${test_packages[@]}" python3
-  build default-strict rondo-run gpu-tests emulated-bench emulated-fold-bench
+  build default-strict rondo-run gpu-tests emulated-bench emulated-fold-bench link-bytes
 }
 
 # The kit's script on the emulator, under HIP's rules since the suite has had CUDA's. Then the benchmarks' other checks.
 check_emulated() {
   local bin=build/default/bin kit=build/emulated-kit collective status=0
   fill_kit $kit emulator {gpu-checks=$bin/gpu-tests,rondo-bench=$bin/emulated-bench,rondo-run=$bin/rondo-run} \
-    rondo-fold-bench=$bin/emulated-fold-bench
+    rondo-fold-bench=$bin/emulated-fold-bench librondo-cuda.so=$bin/librondo-cuda.so
   TEST_VENDOR=hip KIT_FOLD_BYTES=16K KIT_SWEEP_BYTES=256K $kit/run --slow 5
   python3 -m json.tool $kit/results/figures.json | grep -c percent_of_copy >/dev/null
   for collective in allreduce broadcast reduce scan exscan barrier sendrecv reduce_scatter{,v} {allgather,gather,scatter,alltoall}{,v}; do
     $bin/emulated-bench "$collective" -D gpu -t 3 -e 1M -f 64 -w 1 -n 1 -r 1 >/dev/null
   done
   $bin/rondo-run -n 2 $bin/emulated-bench allreduce -D gpu -d all -o all -b 1000 -e 1000 -w 0 -n 1 >/dev/null
+  $bin/link-bytes
   $bin/emulated-fold-bench --help | grep -q Example:
   $bin/emulated-fold-bench --version
   $bin/emulated-fold-bench --hlep 2>/dev/null || status=$?

@@ -59,7 +59,7 @@ prepare_frameworks() (
   need "${test_packages[@]}" "${framework_packages[@]}"
   need_tools torch keras horovod intel
   configure default-strict -DRONDO_TEST_MPICH="$tools/horovod"
-  build default-strict rondo-run interposers
+  build default-strict rondo-run interposers emulated-module
   local here=$PWD/build/frameworks python=$tools/torch/bin/python
   export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=/ SKBUILD_BUILD_DIR=build
   export PYTHONPATH=$here/helpers PIP_QUIET=1 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1

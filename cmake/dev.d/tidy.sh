@@ -28,7 +28,7 @@ join_examples() {
 tidy_runs() {
   local examples tests mpi python hip name
   local joined="--checks=-misc-use-internal-linkage,-bugprone-exception-escape"
-  local flags="-- -std=c++20 -Itests/emulator -Iinclude -Itests -Iexamples/c -Wno-return-type"
+  local flags="-- -std=c++20 -Itests/emulator -Iinclude -Itests -Iexamples/c -Icmake/objects -Wno-return-type"
   mapfile -t examples < <(find examples -maxdepth 1 -name '*.cpp' -not -name 'gpu_*')
   mapfile -t tests < <(find tests -name '*_test.cpp' | sort)
   mpi="-isystem $(pkg-config --variable includedir mpich) -DMPICH_SKIP_MPICXX="
@@ -39,7 +39,7 @@ tidy_runs() {
   join_sources tests "${tests[@]}" tests/interface/every_header.cpp tests/{consumer,emulator,fuzz}/*.cpp \
     tests/support/{call_*,combinations,command,hosts,plugin,programs,ranks}.cpp
   join_sources tools bench/sweep/[!n]*.cpp bench/{micro,doctor,simulate}/*.cpp bench/compare/{rondo,mpi}.cpp \
-    bench/gpu_{fold,kernels}.cpp bench/scale/probe.cpp examples/{c,cli,mpi,launcher,python/binding}/*.cpp \
+    bench/gpu_fold.cpp bench/scale/probe.cpp examples/{c,cli,mpi,launcher,python/binding}/*.cpp \
     cmake/objects/*.cpp tests/integration/launchers/*.cpp tests/verbs/verbs_beside_mpi.cpp
   join_sources for_hip examples/gpu_training.cpp tests/gpu/fold_kernels.cpp tests/consumer/gpu/main.cpp
 
@@ -47,7 +47,7 @@ tidy_runs() {
   echo "$joined build/tidy/tools.cpp $flags $mpi $python -DWITH_JSON"
   echo "$joined build/tidy/UnifiedSource.cpp $flags"
   echo "$joined build/tidy/for_hip.cpp ${flags/-Itests\/emulator/} $hip --cuda-host-only --offload-arch=gfx90a"
-  for name in bench/compare/gloo.cpp tests/support/{corrupting_socket,oracle,strict_fabric}.cpp; do
+  for name in bench/compare/gloo.cpp tests/gpu/link_bytes.cpp tests/support/{corrupting_socket,oracle,strict_fabric}.cpp; do
     echo "$name $flags -DREAL_LIBFABRIC=__FILE__"
   done
   printf "%s -- -Iexamples/c $mpi\n" tests/{c,integration/frameworks}/*.c examples/c/*.c

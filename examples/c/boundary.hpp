@@ -7,11 +7,13 @@
 #include <string>
 #include <vector>
 
+#include "gpu.hpp"
 #include "rondo.h"
 
 struct rondo_options {
   std::stop_source stop_source;
   rondo::options impl{.stop = stop_source.get_token()};
+  std::optional<rondo_c::named_gpu> gpu;
 };
 
 struct rondo_job {

@@ -5,7 +5,7 @@
 #include <memory>
 
 struct rondo_memory {
-  rondo::shared_array<std::byte> bytes;
+  std::shared_ptr<std::byte> bytes;
 };
 
 using rondo_c::create;
@@ -17,10 +17,30 @@ using rondo_c::world_of;
 static_assert(RONDO_NO_RANK == rondo::no_rank && RONDO_NO_COLOR == rondo::no_color);
 static_assert(RONDO_FOREVER == rondo::forever.count());
 
+namespace {
+
+namespace detail = rondo::detail;
+
+// The transport is built while the job is joined, so only then can a GPU decide which adapter it uses.
+rondo::communicator join_with_gpu(const rondo::job& job, rondo::options options, rondo_c::named_gpu gpu) {
+  const detail::gpu::runtime& runtime = rondo_c::runtime_for(gpu.vendor);
+  const auto locate = [](const rondo::options& given) {
+    return detail::entry::locate_gpu(rondo_c::runtime_for(RONDO_LOADED_GPU), given.device);
+  };
+  options.device = gpu.device;
+  rondo::communicator world = detail::communicator_access::join(job, options, {.locate = locate});
+  detail::entry::attach_gpu_late(detail::communicator_access::impl(world), runtime, gpu.device);
+  return world;
+}
+
+}  // namespace
+
 rondo_status rondo_join(const rondo_job* job, const rondo_options* options, rondo_communicator** communicator) {
   return create(communicator, [&] {
-    return new rondo_communicator{
-        rondo::communicator{job != nullptr ? job->impl : rondo::job::detect(), rondo_c::or_defaults(options)}};
+    const rondo::job which = job != nullptr ? job->impl : rondo::job::detect();
+    if (options != nullptr && options->gpu)
+      return new rondo_communicator{join_with_gpu(which, options->impl, *options->gpu)};
+    return new rondo_communicator{rondo::communicator{which, rondo_c::or_defaults(options)}};
   });
 }
 
@@ -73,8 +93,8 @@ int rondo_local_size(const rondo_communicator* communicator) {
 }
 
 int rondo_previous_rank(const rondo_communicator* communicator, int rank) {
-  if (communicator == nullptr || rank < 0 || rank >= std::ssize(communicator->previous_ranks)) return -1;
-  return communicator->previous_ranks[static_cast<std::size_t>(rank)];
+  if (communicator == nullptr || rank < 0 || rank >= std::ssize(*communicator->previous_ranks)) return -1;
+  return (*communicator->previous_ranks)[static_cast<std::size_t>(rank)];
 }
 
 uint64_t rondo_last_call(const rondo_communicator* communicator) {
@@ -97,9 +117,12 @@ rondo_status rondo_describe(const rondo_communicator* communicator, char** text)
 }
 
 rondo_status rondo_allocate(rondo_communicator* communicator, uint64_t bytes, rondo_memory** memory) {
-  return create(memory,
-                [&] { return new rondo_memory{world_of(communicator).allocate<std::byte>(bytes, no_location)}; });
+  return create(memory, [&] {
+    constexpr detail::call_header header{.kind = detail::collective::allocate, .element_size = 1};
+    detail::comm_impl& comm = detail::communicator_access::impl(world_of(communicator));
+    return new rondo_memory{detail::entry::allocate(comm, header, bytes, communicator->on_gpu, no_location)};
+  });
 }
 
-void* rondo_memory_data(rondo_memory* memory) { return memory != nullptr ? memory->bytes.data() : nullptr; }
+void* rondo_memory_data(rondo_memory* memory) { return memory != nullptr ? memory->bytes.get() : nullptr; }
 void rondo_memory_destroy(rondo_memory* memory) { delete memory; }

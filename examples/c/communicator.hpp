@@ -1,13 +1,26 @@
 // The definition of the C interface's communicator handle.
 #pragma once
 
+#include <memory>
+#include <optional>
 #include <source_location>
 
 #include "boundary.hpp"
 
+// It is a communicator, or a view of one for calls on GPU memory.
 struct rondo_communicator {
-  rondo::communicator world;
-  std::vector<int> previous_ranks = world.previous_ranks();
+  explicit rondo_communicator(rondo::communicator joined)
+      : owned{std::move(joined)},
+        world{*owned},
+        previous_ranks{std::make_shared<std::vector<int>>(world.previous_ranks())} {}
+  rondo_communicator(const rondo_communicator& of, std::optional<void*> on_stream)
+      : world{of.world}, previous_ranks{of.previous_ranks}, on_gpu{true}, stream{on_stream} {}
+
+  std::optional<rondo::communicator> owned;
+  rondo::communicator& world;
+  std::shared_ptr<const std::vector<int>> previous_ranks;
+  bool on_gpu = false;
+  std::optional<void*> stream;
 };
 
 namespace rondo_c {

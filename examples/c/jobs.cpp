@@ -49,6 +49,10 @@ void rondo_options_destroy(rondo_options* options) { delete options; }
 
 rondo_status rondo_options_set_text(rondo_options* options, const char* name, const char* value) {
   return guarded([&] {
+    if (std::string_view{required(name, "the name")} == "gpu") {
+      required(options, "options")->gpu = rondo_c::parse_gpu(required(value, "the value"));
+      return;
+    }
     field_named<std::optional<std::string>>(options, name,
                                             {{"transport", &options::transport},
                                              {"algorithm", &options::algorithm},

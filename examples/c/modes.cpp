@@ -1,4 +1,4 @@
-// Makes a call in the mode that is asked for: blocking, async or batched.
+// Makes a call in the mode that is asked for: blocking, async, on a stream or batched.
 #include <memory>
 #include <variant>
 
@@ -10,11 +10,16 @@ struct rondo_request {
 };
 
 struct rondo_batch {
-  using blocking = rondo::basic_batch<rondo::device::cpu, void>;
-  using async = rondo::basic_batch<rondo::device::cpu, rondo::request>;
+  template <class Device>
+  using without_request = rondo::basic_batch<Device, void>;
+  template <class Device>
+  using with_request = rondo::basic_batch<Device, rondo::request>;
 
-  const rondo_communicator* owner;
-  std::variant<blocking, async> calls;
+  const rondo::communicator* owner;
+  bool on_gpu;
+  std::variant<without_request<rondo::device::cpu>, with_request<rondo::device::cpu>,
+               without_request<rondo_c::loaded_gpu>, with_request<rondo_c::loaded_gpu>>
+      calls;
 };
 
 namespace rondo_c {
@@ -23,6 +28,7 @@ namespace {
 namespace dynamic = rondo::dynamic;
 
 static_assert(RONDO_COMPLEX128 == static_cast<int>(dynamic::type::complex128) &&
+              RONDO_FLOAT8_E5M2 - 1 == static_cast<int>(dynamic::type::float8_e5m2) &&
               RONDO_BIT_XOR == static_cast<int>(dynamic::op::bit_xor));
 
 // An invalid type or operator stays invalid, for the library to reject. That way the failed call still takes its
@@ -35,7 +41,8 @@ Enum narrow(std::int32_t value) {
 dynamic::span span_of(const buffer& given) {
   void* const data = const_cast<void*>(given.data);
   if (given.type == RONDO_BYTE) return {data, given.count, given.element_size};
-  return {data, given.count, narrow<dynamic::type>(given.type)};
+  const bool is_float8 = given.type == RONDO_FLOAT8_E4M3 || given.type == RONDO_FLOAT8_E5M2;  // which follow RONDO_BYTE
+  return {data, given.count, narrow<dynamic::type>(is_float8 ? given.type - 1 : given.type)};
 }
 
 // `target` is a communicator, or the result of its within(), async() or batch().
@@ -69,24 +76,50 @@ auto dispatch(auto&& target, const call_args& c) {
   return target.sendrecv(in, c.root, out, c.from, c.tag, no_location);
 }
 
-auto within(rondo::communicator& world, double timeout, auto action) {
-  return timeout == 0 ? action(world) : action(world.within(rondo::duration{timeout}));
+// A `timeout` of 0 is the communicator's.
+template <class Device>
+rondo::timed_calls<Device> timed(const rondo_communicator& handle, double timeout) {
+  namespace detail = rondo::detail;
+  detail::comm_impl& comm = detail::communicator_access::impl(handle.world);
+  return {comm, timeout == 0 ? detail::entry::default_timeout(comm) : detail::to_timeout(rondo::duration{timeout})};
+}
+
+auto within(const rondo_communicator& handle, double timeout, auto action) {
+  if (handle.on_gpu) return action(timed<loaded_gpu>(handle, timeout));
+  return action(timed<rondo::device::cpu>(handle, timeout));
 }
 
 void dispatch_in_mode(rondo_communicator* communicator, const call_args& given, const rondo_mode& how) {
   if (how.request != nullptr) *how.request = nullptr;
   rondo::communicator& world = world_of(communicator);
   if (how.batch != nullptr) {
-    if (how.batch->owner != communicator) world.refuse("its batch belongs to another communicator", no_location);
+    if (how.batch->owner != &world) world.refuse("its batch belongs to another communicator", no_location);
+    if (how.batch->on_gpu != communicator->on_gpu)
+      world.refuse("a batch takes buffers in host memory or on a GPU, and not both", no_location);
     if (how.request != nullptr || how.timeout != 0)
       world.refuse("a call in a batch has no request or timeout of its own", no_location);
     std::visit([&](auto& batch) { dispatch(batch, given); }, how.batch->calls);
+  } else if (communicator->stream) {
+    if (how.request != nullptr) world.refuse("a call on a stream has no request", no_location);
+    dispatch(timed<loaded_gpu>(*communicator, how.timeout).on(*communicator->stream), given);
   } else if (how.request != nullptr) {
-    *how.request =
-        new rondo_request{dispatch(within(world, how.timeout, [](auto&& target) { return target.async(); }), given)};
+    *how.request = new rondo_request{
+        within(*communicator, how.timeout, [&](auto target) { return dispatch(target.async(), given); })};
+  } else if (how.timeout == 0 && !communicator->on_gpu) {
+    dispatch(world, given);
   } else {
-    within(world, how.timeout, [&](auto&& target) { dispatch(target, given); });
+    within(*communicator, how.timeout, [&](auto target) { dispatch(target, given); });
   }
+}
+
+rondo_batch* make_batch(const rondo_communicator& handle, double timeout, bool async) {
+  if (handle.stream && async) refuse("a batch on a stream has no request, so it cannot be async");
+  if (handle.stream)
+    return new rondo_batch{&handle.world, true, timed<loaded_gpu>(handle, timeout).on(*handle.stream).batch()};
+  return within(handle, timeout, [&](auto target) {
+    return async ? new rondo_batch{&handle.world, handle.on_gpu, target.async().batch()}
+                 : new rondo_batch{&handle.world, handle.on_gpu, target.batch()};
+  });
 }
 
 }  // namespace
@@ -114,21 +147,23 @@ void rondo_request_destroy(rondo_request* request) { delete request; }
 
 rondo_status rondo_batch_create(rondo_communicator* communicator, double timeout, int async, rondo_batch** batch) {
   return rondo_c::create(batch, [&] {
-    return rondo_c::within(rondo_c::world_of(communicator), timeout, [&](auto&& target) {
-      return async != 0 ? new rondo_batch{communicator, target.async().batch()}
-                        : new rondo_batch{communicator, target.batch()};
-    });
+    return rondo_c::make_batch(*rondo_c::required(communicator, "the communicator"), timeout, async != 0);
   });
 }
 
 rondo_status rondo_batch_run(rondo_batch* batch, rondo_request** request) {
   return rondo_c::guarded([&] {
     if (request != nullptr) *request = nullptr;
-    auto* const async_batch = std::get_if<rondo_batch::async>(&rondo_c::required(batch, "the batch")->calls);
-    if ((async_batch != nullptr) != (request != nullptr))
-      rondo_c::refuse("an async batch needs a place for its request, and another batch takes NULL");
-    if (async_batch == nullptr) return std::get<rondo_batch::blocking>(batch->calls).run(rondo_c::no_location);
-    *request = new rondo_request{async_batch->run(rondo_c::no_location)};
+    const auto run = [&]<class Device, class Result>(rondo::basic_batch<Device, Result>& calls) {
+      if (std::is_void_v<Result> != (request == nullptr))
+        rondo_c::refuse("an async batch needs a place for its request, and another batch takes NULL");
+      if constexpr (std::is_void_v<Result>) {
+        calls.run(rondo_c::no_location);
+      } else {
+        *request = new rondo_request{calls.run(rondo_c::no_location)};
+      }
+    };
+    std::visit(run, rondo_c::required(batch, "the batch")->calls);
   });
 }
 

@@ -46,7 +46,9 @@ enum {
   RONDO_FLOAT64 = 11,
   RONDO_COMPLEX64 = 12,
   RONDO_COMPLEX128 = 13,
-  RONDO_BYTE = 14  // for calls that only move data
+  RONDO_BYTE = 14,  // for calls that only move data
+  RONDO_FLOAT8_E4M3 = 15,
+  RONDO_FLOAT8_E5M2 = 16
 };
 
 typedef int32_t rondo_op;
@@ -91,7 +93,7 @@ int rondo_prepare_to_exit(int status);
 
 rondo_status rondo_options_create(rondo_options** options);
 void rondo_options_destroy(rondo_options* options);
-// transport, algorithm, interface, ports, advertise, secret, security, job_name, log, trace or tuning
+// transport, algorithm, interface, ports, advertise, secret, security, job_name, log, trace, tuning or gpu
 rondo_status rondo_options_set_text(rondo_options* options, const char* name, const char* value);
 // timeout or liveness
 rondo_status rondo_options_set_seconds(rondo_options* options, const char* name, double value);
@@ -172,6 +174,21 @@ rondo_status rondo_describe(const rondo_communicator* communicator, char** text)
 rondo_status rondo_allocate(rondo_communicator* communicator, uint64_t bytes, rondo_memory** memory);
 void* rondo_memory_data(rondo_memory* memory);
 void rondo_memory_destroy(rondo_memory* memory);
+
+// GPUs. A view stands in for its communicator in every function, and its calls take buffers in that GPU's memory. So
+// does a batch that is made from it, and rondo_allocate gives such memory. rondo_destroy ends a view, which must not be
+// used once its communicator has been destroyed.
+
+typedef int32_t rondo_gpu;
+enum { RONDO_LOADED_GPU = 0, RONDO_CUDA = 1, RONDO_HIP = 2 };  // the first is whichever this process already uses
+enum { RONDO_CURRENT_DEVICE = -1 };                            // the communicator's, or else the thread's
+
+// Local. The first view loads the vendor's module, and a communicator keeps the first device that it is given.
+rondo_status rondo_on_gpu(rondo_communicator* communicator, rondo_gpu vendor, int device, rondo_communicator** view);
+// Its calls are ordered on a cudaStream_t or hipStream_t and return at once, with no request.
+rondo_status rondo_on_stream(rondo_communicator* on_gpu, void* stream, rondo_communicator** view);
+// Waits for all work on the view's stream, and reports a failure of the calls there.
+rondo_status rondo_synchronize(rondo_communicator* on_stream);
 
 // How a call runs. With NULL, or all zeros, it blocks for up to the communicator's timeout.
 typedef struct rondo_mode {

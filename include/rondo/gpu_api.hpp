@@ -7,10 +7,16 @@
 #include <rondo/device/gpu.hpp>
 #include <rondo/device/gpu/buffer_location.hpp>
 #include <rondo/device/gpu/local_launches.hpp>
+#include <string>
 #include <vector>
 
 namespace rondo {
 namespace detail {
+
+template <class Device>
+std::string locate_gpu_of(const options& user_options) {
+  return entry::locate_gpu(gpu::runtime_of<Device>(), user_options.device);
+}
 
 template <class Device>
 void attach_gpu_of(comm_impl& comm) {
@@ -18,7 +24,8 @@ void attach_gpu_of(comm_impl& comm) {
 }
 
 template <class Vendor>
-inline constexpr attach_function attach_device<gpu::policy<Vendor>> = attach_gpu_of<gpu::policy<Vendor>>;
+inline constexpr device_hooks hooks_of<gpu::policy<Vendor>>{locate_gpu_of<gpu::policy<Vendor>>,
+                                                            attach_gpu_of<gpu::policy<Vendor>>};
 
 }  // namespace detail
 

@@ -20,7 +20,11 @@ struct refusal : std::runtime_error {
 void require_device(int device) { require(device >= 0 && device < config().devices, status::invalid_device); }
 
 // No real machine has this PCI domain.
-std::string bus_of(int device) { return "fffe:0" + std::to_string(device) + ":00.0"; }
+std::string bus_of(int device) { return "fffe:" + std::to_string(10 + device) + ":00.0"; }
+
+bool has_peer_access(int device, int peer) {
+  return config().peer_access && device != peer && device / config().island == peer / config().island;
+}
 
 settings from_environment() {
 #if defined(__has_feature)
@@ -142,8 +146,9 @@ status get_device_properties(device_properties* all, int device) {
 status device_get_attribute(int* value, attribute which, int device) {
   return enter([&](driver_lock&) {
     require_device(device);
-    require(which == attribute::kernel_timeout, status::invalid_value);
-    *value = config().drives_display ? 1 : 0;
+    require(which == attribute::kernel_timeout || which == attribute::rdma_writes_ordering, status::invalid_value);
+    if (which == attribute::kernel_timeout) *value = config().drives_display ? 1 : 0;
+    if (which == attribute::rdma_writes_ordering) *value = config().orders_rdma_writes ? 100 : 0;
   });
 }
 
@@ -166,14 +171,14 @@ status device_get_by_pci_bus_id(int* device, const char* bus) {
 status device_can_access_peer(int* possible, int device, int peer) {
   return enter([&](driver_lock&) {
     require_device(peer);
-    *possible = config().peer_access && device != peer ? 1 : 0;
+    *possible = has_peer_access(device, peer) ? 1 : 0;
   });
 }
 
 status device_enable_peer_access(int peer, unsigned /*flags*/) {
   return enter([&](driver_lock&) {
     require_device(peer);
-    require(config().peer_access, status::peer_access_unsupported);
+    require(has_peer_access(own_thread().device, peer), status::peer_access_unsupported);
     open_device(own_thread().device, peer);
   });
 }

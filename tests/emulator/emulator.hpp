@@ -25,7 +25,7 @@
 
 namespace emulator {
 
-inline constexpr int most_devices = 4;
+inline constexpr int most_devices = 16;
 
 struct position {
   unsigned thread, threads, block, blocks;
@@ -44,14 +44,18 @@ struct settings {
   std::uint64_t seed = 1;  // TEST_SEED
 
   bool peer_access = true;
+  int island = most_devices;  // only so many consecutive devices have access to each other
+  bool orders_rdma_writes = true;
   bool peer_writes = true;    // or those to another device are dropped
   bool opens_handles = true;  // or it refuses them, as under a device cgroup
   bool hides_peers = false;   // a thread finds only its current device by its PCI address
   bool direct_links = true;   // NVLink or xGMI, or else PCIe
   bool one_socket = true;     // or each device has its own
 
-  // Called for each plain write by a kernel to another device.
-  std::function<void(const position& writer, int owner)> on_peer_write{};
+  // Called for each access by a kernel that is not atomic.
+  std::function<void(const position& by, const void* address, std::size_t bytes, bool writes)> on_access{};
+  std::function<void(const void* to, const void* from, std::size_t bytes)>
+      on_copy{};  // and for each of the runtime's copies
 
   // TEST_SABOTAGE, as FILE:LINE. The barrier there does nothing, or the release or acquire is relaxed.
   std::string sabotage{};
@@ -73,6 +77,7 @@ std::size_t allocations();  // of this process, imports included
 // execution.cpp
 void run_kernel(const std::function<void()>& body, unsigned blocks, unsigned threads, int device);
 const position& here();
+void* shared_memory(std::size_t bytes);  // the block's
 bool barrier(bool mine);
 void pause();
 void keep_step();  // lets the wave's other threads come as far

@@ -2,6 +2,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <boost/context/fiber.hpp>
 #include <condition_variable>
@@ -27,6 +28,7 @@ struct block {
   std::condition_variable passed;
   unsigned waiting = 0, left = 0, crossings = 0;
   bool any = false, result = false;
+  alignas(16) std::array<std::byte, 1024> shared{};
 
   // True for the last thread to come.
   bool arrive(bool mine, unsigned threads) {
@@ -167,6 +169,11 @@ void run_kernel(const std::function<void()>& body, unsigned blocks, unsigned thr
 }
 
 const position& here() { return running->place; }
+
+void* shared_memory(std::size_t bytes) {
+  if (bytes > running->own_block->shared.size()) crash("a kernel wants too much shared memory");
+  return running->own_block->shared.data();
+}
 
 bool barrier(bool mine) {
   lane& me = *running;

@@ -1,6 +1,6 @@
 // The emulator's memory. A device pointer leads to a page that nobody may touch, and its bytes lie at a fixed distance.
 //
-//   | device 0 | ... | device 3 | pinned | device 0's bytes | ... | device 3's bytes |
+//   | device 0 | ... | device 15 | pinned | device 0's bytes | ... | device 15's bytes |
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -18,7 +18,7 @@
 namespace emulator {
 namespace {
 
-constexpr std::size_t region_bytes = std::size_t{8} << 30, page = 64 << 10;
+constexpr std::size_t region_bytes = std::size_t{4} << 30, page = 64 << 10;
 constexpr std::size_t pinned_region = most_devices, distance = (most_devices + 1) * region_bytes;
 
 struct mapping {
@@ -91,7 +91,7 @@ std::size_t own_region() { return static_cast<std::size_t>(own_thread().device);
 
 // A handle exposes whole blocks of 2 MiB, so only memory that consists of whole blocks can be exported here.
 status allocate_on_device(void** first, std::size_t bytes) {
-  return allocate(first, own_region(), bytes, !config().hip && bytes % (2 << 20) == 0 && bytes <= 64 << 20);
+  return allocate(first, own_region(), bytes, bytes % (2 << 20) == 0 && bytes <= 128 << 20);
 }
 
 status allocate_uncached(void** first, std::size_t bytes, unsigned /*flags*/) {

@@ -259,6 +259,7 @@ status copy_on_default_stream(void* to, const void* from, std::size_t bytes, cop
 // A copy into pageable memory is not asynchronous.
 status memcpy_async(void* to, const void* from, std::size_t bytes, copy_kind /*kind*/, stream* s) {
   return enter([&](driver_lock& guard) {
+    if (config().on_copy) config().on_copy(to, from, bytes);
     enqueue(s, [=] { std::memcpy(seen_by_driver(to), seen_by_driver(from), bytes); });
     if (is_pageable(to) && resolve(s).capture == nullptr) await(guard, resolve(s));
   });

@@ -9,40 +9,29 @@ namespace test {
 
 TEST_CASE("a graph replays its calls, between calls that are not captured") {
   std::barrier together{3};
-  expect_all(run_gpus(as::threads, 3, {}, [&](rondo::gpu_communicator& world, gpu_place& place) {
-    const std::vector buffers{place.filled(5, 1), place.filled(200'000, 1), place.filled(7, 1), place.filled(9, 1)};
-    graph step{place.stream(), [&] {
-                 world.on(place.stream()).allreduce(buffers[0]);
-                 auto batch = world.on(place.stream()).batch();
-                 for (std::size_t i = 1; i < buffers.size(); ++i) batch.allreduce(buffers[i]);
-                 batch.run();
-               }};
-    step.prepare();
-    together.arrive_and_wait();
-    expect(place.holds(buffers[0], 1), "that capturing runs nothing");
-    for (int replay = 0; replay < 4; ++replay) {
-      step.launch(place.stream());
-      if (replay == 1) world.on(place.stream()).allreduce(buffers[0]);
-    }
-    place.finish();
-    world.check();
-    for (const std::span<int>& data : buffers) expect(place.holds(data, data.size() == 5 ? 243 : 81));
-    world.close();
-  }));
-}
-
-TEST_CASE("a call that needs the host refuses to be captured, and the communicator goes on") {
-  expect_all(run_gpus(as::threads, 2, through_the_host, [](rondo::gpu_communicator& world, gpu_place& place) {
-    const auto data = place.filled(5, 1);
-    const graph nothing{place.stream(), [&] {
-                          const rondo::error staged = error_from([&] { world.on(place.stream()).allreduce(data); });
-                          expect(staged.code() == errc::invalid_argument && mentions(staged, "cannot be captured") &&
-                                 mentions(staged, "the transport is tcp"));
-                          expect(mentions(error_from([&] { world.on(place.stream()).send(data, 0); }), "captured"));
-                        }};
-    world.allreduce(data);
-    expect(place.holds(data, 2));
-  }));
+  expect_all(run_gpus(as::threads, 3, GENERATE(over_peer_memory, through_the_host),
+                      [&](rondo::gpu_communicator& world, gpu_place& place) {
+                        const std::vector buffers{place.filled(5, 1), place.filled(200'000, 1), place.filled(7, 1),
+                                                  place.filled(9, 1)};
+                        graph step{place.stream(), [&] {
+                                     world.on(place.stream()).allreduce(buffers[0]);
+                                     auto batch = world.on(place.stream()).batch();
+                                     for (std::size_t i = 1; i < buffers.size(); ++i) batch.allreduce(buffers[i]);
+                                     batch.run();
+                                   }};
+                        step.prepare();
+                        together.arrive_and_wait();
+                        expect(place.holds(buffers[0], 1), "that capturing runs nothing");
+                        for (int replay = 0; replay < 4; ++replay) {
+                          step.launch(place.stream());
+                          if (replay == 1) world.on(place.stream()).allreduce(buffers[0]);
+                        }
+                        place.finish();
+                        world.check();
+                        for (const std::span<int>& data : buffers)
+                          expect(place.holds(data, data.size() == 5 ? 243 : 81));
+                        world.close();
+                      }));
 }
 
 // Nothing but the communicator's order ties the calls on one fork to those on the other.

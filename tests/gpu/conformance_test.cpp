@@ -16,6 +16,14 @@ TEST_CASE("either peer kernel alone gives the oracle's bits") {
     play_on_gpus(as::threads, 2, {.algorithm = kernel}, "over peer memory");
 }
 
+TEST_CASE("a schedule over peer memory gives the oracle's bits") {
+  play_on_gpus(as::threads, 3, {.algorithm = "direct,chain"}, "over peer memory", thinning(2));
+}
+
+TEST_CASE("arrays from allocate give the same results over peer memory") {
+  for (const int size : {2, 3}) expect_all(run_gpus(as::threads, size, {}, use_allocated_arrays));
+}
+
 TEST_CASE("GPUs get the oracle's bits through the host") {
   play_on_gpus(as::threads, 3, through_the_host, "because the transport is tcp");
 }
@@ -46,6 +54,7 @@ TEST_CASE("processes reduce through each other's GPU memory", "[processes]") {
       place.finish();
       expect(place.holds(data, 6));
     }
+    use_allocated_arrays(world, place);
     world.close();
   }));
 }

@@ -6,9 +6,27 @@
 
 #include "support/call_series.hpp"
 #include "support/gpu.hpp"
-#include "support/hosts.hpp"
 
 namespace test {
+namespace {
+
+// It reads and writes the emulator's device memory, as an adapter with GPUDirect does.
+class tcp_for_gpus : public rondo::transport::tcp {
+ public:
+  using tcp::tcp;
+
+  static std::optional<std::uint64_t> takes_device_memory(const rondo::transport::transfer& /*sample*/) { return 1; }
+  void send(rondo::transport::transfer& item) { tcp::send(mapped(item)); }
+  void receive(rondo::transport::transfer& item) { tcp::receive(mapped(item)); }
+
+ private:
+  static rondo::transport::transfer& mapped(rondo::transport::transfer& item) {
+    if (!item.where.on_host()) item.data = static_cast<std::byte*>(emulator::seen_by_driver(item.data));
+    return item;
+  }
+};
+
+}  // namespace
 
 TEST_CASE("waves of 64 give the oracle's bits on five GPUs", "[wide]") {
   const emulation wide{[](emulator::settings& s) { s.wave = 64, s.devices = 4; }};
@@ -40,48 +58,57 @@ TEST_CASE("6 to 17 GPUs fold in the canonical order", "[wide]") {
   }
 }
 
-TEST_CASE("CPU and GPU ranks on two hosts get the oracle's bits", "[hosts]") {
-  const call_series calls{4};
-  on_hosts(2, "10.1.0.", [&](const network& hosts) {
-    expect_all(run_job(as::processes, 4, [&](const rondo::job& local) {
-      hosts.join(local.rank() / 2);
-      const rondo::job job = rondo::job::at("10.1.0.1:29400", local.rank(), 4);
-      const rondo::options options{.secret = "test"};
-      if (job.rank() == 1) {
-        rondo::communicator world{job, options};
-        return calls.play(world);
-      }
-      be_gpu_rank(job, options, [&](rondo::gpu_communicator& world, gpu_place& place) {
-        expect(says_of_itself(world, "hosts: 2"));
-        calls.play(world, place);
-      });
-    }));
-  });
+// These three are short, because the sabotage check runs them for each barrier, release and acquire that it takes out.
+TEST_CASE("the kernels need each of their barriers, releases and acquires between islands") {
+  const emulation two_islands{[](emulator::settings& s) {
+    s.devices = 4;
+    s.island = 2;
+  }};
+  expect_all(run_gpus(as::threads, 4, {.log = "off"}, [](rondo::gpu_communicator& world, gpu_place& place) {
+    for (const std::size_t count : {3U, 100'000U}) {
+      const auto data = place.filled(count, world.rank() + 1);
+      world.on(place.stream()).allreduce(data);
+      world.allreduce(data);
+      expect(place.holds(data, 40));
+    }
+  }));
 }
 
-// This test is short, because the sabotage check runs it once for each barrier, release and acquire that it takes out.
-TEST_CASE("the kernels need each of their barriers, releases and acquires") {
-  for (const rondo::options& path : {over_peer_memory, through_the_host})
-    expect_all(run_gpus(as::threads, 2, path, [](rondo::gpu_communicator& world, gpu_place& place) {
-      for (const std::size_t count : {3U, 5000U, 900'000U}) {
-        const auto data = place.filled(count, world.rank() + 1);
-        world.allreduce(data);
-        world.async().allreduce(data).wait();
-        expect(*static_cast<const int*>(emulator::seen_by_driver(&data.back())) == 6, "when its request ends");
-        world.on(place.stream()).allreduce(data);
-        std::ignore = world.allreduce(0);
-        const auto* const seen = static_cast<const int*>(emulator::seen_by_driver(data.data()));
-        expect(std::all_of(seen, seen + count, [](int sum) { return sum == 12; }), "when the host takes it for done");
-        expect(place.holds(data, 12));
-      }
+TEST_CASE("the kernels need each of their barriers, releases and acquires with GPUDirect and in place") {
+  expect_all(run_job(as::threads, 2, [](const rondo::job& job) {
+    gpu_place place{job.rank()};
+    const auto source = place.filled(1000, job.rank());
+    const auto data = place.filled(1000, -1);
+    rondo::basic_communicator<tcp_for_gpus, rondo::device::gpu> world{job};
+    copy_by_kernel(data, source, place.stream());
+    job.rank() == 1 ? world.on(place.stream()).send(data, 0) : world.on(place.stream()).recv(data, 1);
+    world.synchronize(place.stream());
+    expect(place.holds(data, 1));
+  }));
+  expect_all(run_gpus(as::threads, 2, {}, use_allocated_arrays));
+}
 
-      // A kernel unpacks these after the collective's own kernel has ended.
-      const std::array fused{place.filled(3, 1), place.filled(3, 1)};
-      auto batch = world.async().batch();
-      for (const std::span<int> data : fused) batch.allreduce(data);
-      batch.run().wait();
-      expect(*static_cast<const int*>(emulator::seen_by_driver(fused[1].data())) == 2, "when a batch's request ends");
-    }));
+TEST_CASE("the kernels need each of their barriers, releases and acquires on one island") {
+  expect_all(run_gpus(as::threads, 2, {}, [](rondo::gpu_communicator& world, gpu_place& place) {
+    for (const std::size_t count : {3U, 5000U, 900'000U}) {
+      const auto data = place.filled(count, world.rank() + 1);
+      world.allreduce(data);
+      world.async().allreduce(data).wait();
+      expect(*static_cast<const int*>(emulator::seen_by_driver(&data.back())) == 6, "when its request ends");
+      world.on(place.stream()).allreduce(data);
+      std::ignore = world.allreduce(0);
+      const auto* const seen = static_cast<const int*>(emulator::seen_by_driver(data.data()));
+      expect(std::all_of(seen, seen + count, [](int sum) { return sum == 12; }), "when the host takes it for done");
+      expect(place.holds(data, 12));
+    }
+
+    // A kernel unpacks these after the collective's own kernel has ended.
+    const std::array fused{place.filled(3, 1), place.filled(3, 1)};
+    auto batch = world.async().batch();
+    for (const std::span<int> data : fused) batch.allreduce(data);
+    batch.run().wait();
+    expect(*static_cast<const int*>(emulator::seen_by_driver(fused[1].data())) == 2, "when a batch's request ends");
+  }));
 }
 
 TEST_CASE("the device is the option's, else the thread's, and a buffer on another is refused") {

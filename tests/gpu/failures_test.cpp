@@ -72,7 +72,7 @@ TEST_CASE("a host value and a device buffer are a mismatch over peer memory") {
   for (const ending& e : run_gpus(as::threads, 2, {}, [](rondo::gpu_communicator& world, gpu_place& place) {
          world.rank() == 0 ? world.allreduce(place.filled(1, 1)) : void(std::ignore = world.allreduce(1));
        }))
-    expect_ending(e, "mismatch", {"1 int32 in host memory"});
+    expect_ending(e, "mismatch", {"1 int32 on the GPU"});
 }
 
 TEST_CASE("shares that differ in alltoallv on GPUs are a mismatch") {

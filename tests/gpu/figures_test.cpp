@@ -30,7 +30,7 @@ void print_figure(std::string_view name, double time) {
 }
 
 template <class V>
-RONDO_KERNEL spin_kernel(RONDO_ARGUMENT rondo::detail::gpu::signal_args args) {
+RONDO_KERNEL spin_kernel(RONDO_ARGUMENT rondo::detail::gpu::launch_context args) {
   V::store_relaxed(&args.host->started, 1);
   while (V::load_relaxed(&args.host->halt) == 0) V::pause();
 }
@@ -114,7 +114,7 @@ TEST_CASE("the runtime's calls end beside a kernel that runs for 200 ms, and tak
     place.finish();
     gpu::host_flags* const flags = std::construct_at(reinterpret_cast<gpu::host_flags*>(pinned.get()));
     gpu_runtime().launch(gpu::kernel_of<vendor>(spin_kernel<vendor>), {1, 1}, place.stream(0),
-                         gpu::signal_args{flags, 0});
+                         gpu::launch_context{flags, nullptr, 0, false});
     wait_until([&] { return gpu::load_flag(flags->started) != 0; });
     const auto timer = std::async(std::launch::async, [&] {
       std::this_thread::sleep_for(200ms);

@@ -43,7 +43,8 @@ void check_fold(gpu_place& place, const combination& c, std::size_t n, std::size
                                           : std::span{const_cast<std::byte*>(sources.back().data), count * c.size};
   const auto subtree = [&](std::span<const rondo::detail::operand> some) {
     if (some.size() == 1) return some[0];
-    std::byte* const room = put_at(place, 2 * offset(), oracle::bytes(count * c.partial_size)).data();
+    std::byte* const room =
+        put_at(place, c.partial_size / c.size * offset(), oracle::bytes(count * c.partial_size)).data();
     launch_fold(c, {.sources = some, .out = room, .count = count, .partial = true}, place.stream());
     return rondo::detail::operand{room, true};
   };
@@ -70,7 +71,7 @@ TEST_CASE("the fold kernel keeps the canonical order for 1 to 64 inputs, and thr
   gpu_place place;
   std::mt19937_64 random{seed()};
   for (std::size_t n = 1; n <= 64; ++n)
-    for (const oracle::type type : {oracle::type::f32, oracle::type::bf16, oracle::type::f16}) {
+    for (const oracle::type type : {oracle::type::f32, oracle::type::bf16, oracle::type::f16, oracle::type::e4m3}) {
       const combination& c = combination_of(type, oracle::op::avg);
       check_fold(place, c, n, 300 + n, 0, random);
       if (n > 1) check_fold(place, c, n, 300 + n, rondo::detail::left_size(n), random);

@@ -2,6 +2,7 @@
 #include <csignal>
 #include <future>
 #include <latch>
+#include <rondo/engine/gpu/proxy/work_queue.hpp>
 
 #include "support/call_series.hpp"
 #include "support/gpu.hpp"
@@ -169,17 +170,25 @@ TEST_CASE("a kernel does not pass on what a halted receive never delivered") {
   }));
 }
 
-// The first kernel is halted while the host, which has all its data, goes on to post that call's copies.
-TEST_CASE("a kernel on the host path does not take an earlier call's copies for its own") {
+// The first kernel is halted while the host, which has all its data, goes on to post that call's entries.
+TEST_CASE("a work kernel does not take an earlier call's entries for its own") {
   namespace gpu = rondo::detail::gpu;
   gpu_place place;
-  const auto pinned =
-      gpu_memory().allocate(memory_kind::pinned, sizeof(gpu::host_flags) + sizeof(gpu::copy_fifo), true);
-  auto* const flags = std::construct_at(reinterpret_cast<gpu::host_flags*>(pinned.get()));
-  auto* const fifo = std::construct_at(reinterpret_cast<gpu::copy_fifo*>(flags + 1));
-  flags->halt = fifo->posted = fifo->entries.at[0].last = 1;
-  gpu_runtime().launch(gpu_runtime().kernels().staging, {1, 4}, place.stream(),
-                       gpu::staging_args{fifo, nullptr, 0, {flags, 2, true}, nullptr});
+  struct words {
+    gpu::host_flags flags;
+    gpu::work_fifo fifo;
+    gpu::work_blocks blocks;
+    std::uint64_t failed;
+  };
+  const auto pinned = gpu_memory().allocate(memory_kind::pinned, sizeof(words), true);
+  words* const all = std::construct_at(reinterpret_cast<words*>(pinned.get()));
+  gpu::host_flags* const flags = &all->flags;
+  flags->halt = 1;
+  gpu::work_queue earlier_call{all->fifo, 1};
+  earlier_call.exit();
+  earlier_call.flush();
+  gpu_runtime().launch(gpu_runtime().kernels().bytes.work, {1, 4}, place.stream(),
+                       gpu::work_args{&all->fifo, &all->blocks, 1, 2, {flags, &all->failed, 2, true}});
   wait_until([&] { return gpu::load_flag(flags->holding) != 0 || vendor::finished(place.stream()); });
   CHECK(!vendor::finished(place.stream()));
   std::atomic_ref{flags->hold}.store(gpu::hold_state::release);

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# The `run` script of the GPU kit. It lies beside bin/, and needs nothing but bash, coreutils and awk.
+# The `run` script of the GPU kit. It lies beside bin/, and needs nothing but bash, coreutils and awk. Its
+# tests across hosts also need ip, unshare, and the right to make network namespaces.
 set -uo pipefail
 kit=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 bin=$kit/bin
@@ -30,7 +31,9 @@ plan() {
   tests_of figures_test 30
   tests_of default_stream_test 20
   tests_of streams_test 20
+  tests_of peer_messages_test 30
   tests_of capture_test 30
+  tests_of c_interface_test 30
   local collective name
   for collective in allreduce broadcast; do
     sweep "$collective over peer memory, 2 threads" "$bin/rondo-bench" "$collective" -t 2
@@ -44,6 +47,7 @@ plan() {
   for name in "GPUs get the oracle's bits over peer memory" "GPUs get the oracle's bits through the host"; do
     step "as processes: $name" 60 env TEST_AS_PROCESSES=1 "$bin/gpu-checks" "$name"
   done
+  if $has_namespaces; then tests_of across_hosts_test 60; fi
   tests_of failures_test 45
   tests_of held_stream_test 45
 
@@ -158,6 +162,8 @@ trap '[[ -z $running ]] || kill "$running"; exit 130' INT TERM HUP
 has_sanitizer=false
 if [[ $target == sm_* ]] && command -v compute-sanitizer >/dev/null; then has_sanitizer=true; fi
 
+has_namespaces=true
+
 step() { printf '%s\n' "$1"; }
 all_names=$(plan)
 for words in "${chosen[@]}"; do
@@ -193,6 +199,11 @@ nvidia-smi >>"$out/log.txt" 2>/dev/null
 if $has_sanitizer && [[ $(timeout 15 compute-sanitizer "$bin/rondo-fold-bench" 4K 2>&1 </dev/null) == *"Device not supported"* ]]; then
   say "compute-sanitizer does not support this device, and is left out."
   has_sanitizer=false
+fi
+
+if ! { unshare --net ip link add one type veth || unshare --net --map-root-user ip link add one type veth; } &>/dev/null; then
+  say "This machine cannot make hosts of network namespaces with unshare and ip, so the tests across hosts are left out."
+  has_namespaces=false
 fi
 
 step() { run_step "$@"; }

@@ -168,7 +168,9 @@ TEST_CASE("the blocks of a scatter begin on all links at once") {
   std::map<unsigned, int> first_target;  // of each block of device 0
   const emulation mesh{[&](emulator::settings& s) {
     s.devices = 4;
-    s.on_peer_write = [&](const emulator::position& writer, int owner) {
+    s.on_access = [&](const emulator::position& writer, const void* address, std::size_t /*bytes*/, bool writes) {
+      const int owner = emulator::home_of(address);
+      if (!writes || owner == writer.device) return;
       const std::scoped_lock guard{lock};
       if (writer.device == 0 && writer.blocks > 1 && writer.thread == 0) first_target.emplace(writer.block, owner);
     };
@@ -179,6 +181,71 @@ TEST_CASE("the blocks of a scatter begin on all links at once") {
   std::set<int> links;
   for (const auto& [block, owner] : first_target) links.insert(owner);
   CHECK(links == std::set{1, 2, 3});
+}
+
+TEST_CASE("a host's GPUs form islands where not all may write to each other", "[wide]") {
+  const emulation two_hives{[](emulator::settings& s) {
+    s.devices = 5;
+    s.island = 3;
+  }};
+  play_on_gpus(as::threads, 5, {.log = "off"},
+               "over peer memory in 2 islands, and between them through the host, because rank 0", 2);
+}
+
+TEST_CASE("a call on arrays from allocate writes no payload to a peer, on one island or two", "[wide]") {
+  std::atomic<std::size_t> written = 0;
+  std::atomic<std::size_t> read = 0;
+  const emulation machine{[&, island = GENERATE(4, 2)](emulator::settings& s) {
+    s.devices = 4;
+    s.island = island;
+    s.on_access = [&](const emulator::position& by, const void* address, std::size_t bytes, bool writes) {
+      if (const int owner = emulator::home_of(address); owner >= 0 && owner != by.device)
+        (writes ? written : read) += bytes;
+    };
+  }};
+  constexpr std::size_t bytes = 1 << 20;
+  expect_all(run_gpus(as::threads, 4, {.log = "off"}, [](rondo::gpu_communicator& world, gpu_place& /*place*/) {
+    rondo::shared_array<float> data = world.allocate<float>(bytes / sizeof(float));
+    expect(world.plan().allreduce(data).starts_with("peer memory: zero-copy"));
+    world.allreduce(data);
+  }));
+  const auto members = static_cast<std::size_t>(emulator::config().island);
+  CHECK(written < bytes / 100);
+  CHECK(read == 4 * 2 * (members - 1) * bytes / members);
+}
+
+// Rank 0 fails while it waits for rank 1 to finish reading, and its program at once writes the array.
+TEST_CASE("a rank that reads a failed rank's array in place fails too", "[wide]") {
+  std::atomic<bool> is_armed = false;
+  std::atomic<bool> is_reading = false;
+  std::atomic<bool> overwritten = false;
+  const emulation slow_reader{[&](emulator::settings& s) {
+    s.on_access = [&](const emulator::position& by, const void* address, std::size_t /*bytes*/, bool writes) {
+      if (!is_armed || writes || by.device != 1 || emulator::home_of(address) != 0) return;
+      is_reading = true;
+      wait_until([&] { return overwritten.load(); });
+    };
+  }};
+  for (const ending& e : run_gpus(as::threads, 2, {}, [&](rondo::gpu_communicator& world, gpu_place& place) {
+         rondo::shared_array<int> data = world.allocate<int>(40'000);
+         const auto later = place.filled(data.size(), 9);
+         is_armed = true;
+         world.on(place.stream()).broadcast(data, 0);
+         if (world.rank() == 1) {
+           std::ignore = error_from([&] { await_failure(world); });
+           place.finish();
+           expect(world.last_call() == 1, "that the broadcast does not count as finished");
+           return world.check();
+         }
+         wait_until([&] { return is_reading.load(); });
+         world.abort("enough");
+         std::ignore = error_from([&] { world.check(); });
+         copy_by_kernel(std::span{data}, later, place.stream());
+         place.finish();
+         overwritten = true;
+         world.check();
+       }))
+    expect_ending(e, "aborted");
 }
 
 }  // namespace test

@@ -68,7 +68,8 @@ bool call_buffers::is_unchanged(std::size_t first, std::size_t last) const {
               std::span{part_.input}.subspan(input_first - in_at_, input_last - input_first));
 }
 
-call_series::call_series(int size) : ranks_{static_cast<std::size_t>(size)}, random_{(seed() * 100) + ranks_} {
+call_series::call_series(int size, std::size_t one_in)
+    : ranks_{static_cast<std::size_t>(size)}, random_{(seed() * 100) + ranks_} {
   const auto& sum = combination_of(oracle::type::f32, oracle::op::sum);
   const auto& widened = combination_of(oracle::type::bf16, oracle::op::avg);
   const auto any = [&]() -> const combination& { return combinations()[random_() % combinations().size()]; };
@@ -88,9 +89,13 @@ call_series::call_series(int size) : ranks_{static_cast<std::size_t>(size)}, ran
     if (kind != call::barrier && (ranks_ <= 5 || kind <= call::allreduce))
       add(long_cases_, kind, sum, (vector ? 800'000 : 160'000) + (random_() % 1000));
   }
+  add(long_cases_, call::allreduce, combination_of(oracle::type::e4m3, oracle::op::avg), 100'000 + (random_() % 1000));
   for (const call kind : {call::allreduce, call::reduce, call::reduce_scatter})
     add(long_cases_, kind, widened, (300'000 / (kind == call::reduce_scatter ? ranks_ : 1)) + (random_() % 1000));
   std::ranges::shuffle(cases_, random_);
+  if (one_in != 1) std::ranges::shuffle(long_cases_, random_);
+  for (std::vector<call_case>* const list : {&cases_, &long_cases_})
+    list->erase(list->begin() + static_cast<std::ptrdiff_t>(list->size() / one_in), list->end());
 }
 
 void call_series::play(rondo::communicator& world) const {

@@ -60,7 +60,8 @@ class call_buffers {
 
 class call_series {
  public:
-  explicit call_series(int size);
+  // It keeps one case in so many.
+  explicit call_series(int size, std::size_t one_in = 1);
 
   void play(rondo::communicator& world) const;
 

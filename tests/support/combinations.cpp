@@ -70,6 +70,8 @@ const std::vector<combination>& combinations() {
     add_combinations<double>(all, type::f64);
     add_combinations<std::complex<float>>(all, type::c64);
     add_combinations<std::complex<double>>(all, type::c128);
+    add_combinations<rondo::float8_e4m3>(all, type::e4m3);
+    add_combinations<rondo::float8_e5m2>(all, type::e5m2);
     return all;
   }();
   return every;

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "../../bench/gpu_kernels.hpp"
+#include "gpu_kernels.hpp"
 #include "support/call_series.hpp"
 #include "support/vendor_calls.hpp"
 
@@ -126,12 +126,60 @@ inline bool says_of_itself(const auto& world, std::string_view words) {
 }
 
 // `path` is what the communicator must say of itself.
-inline void play_on_gpus(as kind, int size, const rondo::options& options, std::string_view path) {
-  const call_series calls{size};
+inline void play_on_gpus(as kind, int size, const rondo::options& options, std::string_view path,
+                         std::size_t one_in = 1) {
+  const call_series calls{size, one_in};
   expect_all(run_gpus(kind, size, options, [&](rondo::gpu_communicator& world, gpu_place& place) {
     expect(says_of_itself(world, path), world.describe());
     calls.play(world, place);
   }));
+}
+
+// How much of a `call_series` to leave out. Under a sanitizer each of the emulator's GPU threads is one of the
+// system's.
+inline std::size_t thinning(std::size_t one_in) {
+#if defined(ON_THE_EMULATOR)
+  if (emulator::config().os_threads) return 6 * one_in;
+#endif
+  return one_in;
+}
+
+// Makes each call that can read `allocate`d arrays in place, at offsets that differ from rank to rank. In the last one,
+// rank 0 passes other memory.
+inline void use_allocated_arrays(rondo::gpu_communicator& world, gpu_place& place) {
+  constexpr std::size_t share = 40'001;
+  const auto rank = static_cast<std::size_t>(world.rank());
+  const int size = world.size();
+  const std::size_t count = share * static_cast<std::size_t>(size);
+  rondo::shared_array<int> first = world.allocate<int>(count + rank);
+  rondo::shared_array<int> second = world.allocate<int>(count + (4 * rank));
+  const std::span in = std::span{first}.last(count);
+  const std::span out = std::span{second}.last(count);
+  const auto expected = [&](int factor, int offset) {
+    std::vector<int> values(count);
+    for (int i = 0; int& value : values) value = (factor * i++) + offset;
+    return values;
+  };
+  const std::span own = place.put(expected(1, world.rank()));
+  const int sum_of_ranks = size * (size - 1) / 2;
+  auto calls = world.on(place.stream());
+  const auto holds = [&](std::span<int> data, const std::vector<int>& values) {
+    world.synchronize(place.stream());
+    return place.get(data) == values;
+  };
+
+  copy_by_kernel(in, own, place.stream());
+  calls.allreduce(in, out);
+  expect(holds(out, expected(size, sum_of_ranks)), "allreduce");
+  calls.broadcast(in, 1);
+  expect(holds(in, expected(1, 1)), "broadcast");
+  calls.allreduce(in);
+  calls.reduce_scatter(in, in.subspan(rank * share, share));
+  calls.allgather(in.subspan(rank * share, share), out);
+  expect(holds(out, expected(size * size, size * size)), "reduce_scatter and allgather");
+  calls.allreduce(rank == 0 ? own : out);
+  expect(holds(rank == 0 ? own : out, expected((size * size * (size - 1)) + 1, size * size * (size - 1))),
+         "other memory");
 }
 
 // The rank has ended `how`, with those words in its message.

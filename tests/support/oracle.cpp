@@ -27,19 +27,21 @@ class strict_mode {
 };
 
 struct layout {
-  std::size_t bytes;  // of one real number
-  int fraction_bits;  // 0 for integers
+  std::size_t bytes;         // of one real number
+  int fraction_bits;         // 0 for integers
+  bool has_infinity = true;  // or else only the last magnitude is no number, and it also stands for what is too large
 
   [[nodiscard]] int exponent_bits() const { return static_cast<int>(bytes * 8) - 1 - fraction_bits; }
   [[nodiscard]] int bias() const { return (1 << (exponent_bits() - 1)) - 1; }
   [[nodiscard]] std::uint64_t sign() const { return std::uint64_t{1} << ((bytes * 8) - 1); }
   [[nodiscard]] std::uint64_t unit() const { return std::uint64_t{1} << fraction_bits; }
-  [[nodiscard]] std::uint64_t infinity() const { return sign() - unit(); }
-  [[nodiscard]] bool is_nan(std::uint64_t bits) const { return fraction_bits != 0 && (bits & ~sign()) > infinity(); }
+  [[nodiscard]] std::uint64_t infinity() const { return sign() - (has_infinity ? unit() : 1); }
+  [[nodiscard]] std::uint64_t least_nan() const { return infinity() + (has_infinity ? 1 : 0); }
+  [[nodiscard]] bool is_nan(std::uint64_t bits) const { return fraction_bits != 0 && (bits & ~sign()) >= least_nan(); }
 };
 
 layout layout_of(type t) {
-  static constexpr std::array<layout, 14> all{{{1, 0},
+  static constexpr std::array<layout, 16> all{{{1, 0},
                                                {2, 0},
                                                {4, 0},
                                                {8, 0},
@@ -52,7 +54,9 @@ layout layout_of(type t) {
                                                {4, 23},
                                                {8, 52},
                                                {4, 23},
-                                               {8, 52}}};
+                                               {8, 52},
+                                               {1, 3, false},
+                                               {1, 2}}};
   return all.at(static_cast<std::size_t>(t));
 }
 
@@ -62,13 +66,13 @@ double short_to_double(layout f, std::uint64_t bits) {
   const auto exponent = static_cast<int>(magnitude / f.unit());
   const auto digits = static_cast<double>((magnitude % f.unit()) + (exponent == 0 ? 0 : f.unit()));
   double value = __builtin_ldexp(digits, std::max(exponent, 1) - f.bias() - f.fraction_bits);
-  if (magnitude >= f.infinity()) value = magnitude == f.infinity() ? __builtin_inf() : __builtin_nan("");
+  if (magnitude >= f.infinity()) value = f.is_nan(bits) ? __builtin_nan("") : __builtin_inf();
   return (bits & f.sign()) != 0 ? -value : value;
 }
 
 std::uint64_t double_to_short(layout f, double value) {
   const std::uint64_t sign = __builtin_signbit(value) != 0 ? f.sign() : 0;
-  if (__builtin_isnan(value) != 0) return f.infinity() + 1;
+  if (__builtin_isnan(value) != 0) return f.least_nan();
   if (__builtin_isinf(value) != 0) return sign | f.infinity();
   const int exponent = std::max(value == 0 ? -f.bias() : __builtin_ilogb(value), 1 - f.bias());
   const auto digits = static_cast<std::uint64_t>(
@@ -178,7 +182,7 @@ std::uint64_t random_float(layout f, generator& random, bool tiny) {
   const std::uint64_t fraction = bits & (f.unit() - 1);
   if (choice % 64 == 0) {
     const std::array<std::uint64_t, 6> special{
-        0, 0, f.infinity(), f.infinity() + (fraction | 1), f.infinity() - 1, random() % f.infinity()};
+        0, 0, f.infinity(), f.infinity() | fraction | 1, f.infinity() - 1, random() % f.infinity()};
     return sign | special.at(random() % special.size());
   }
   if (tiny) return sign | (choice / 64 % 2 == 0 ? 0 : bits & ((2 * f.unit()) - 1));
@@ -187,7 +191,7 @@ std::uint64_t random_float(layout f, generator& random, bool tiny) {
 
 }  // namespace
 
-std::size_t size_of(type t) { return layout_of(t).bytes * (t >= type::c64 ? 2 : 1); }
+std::size_t size_of(type t) { return layout_of(t).bytes * (t == type::c64 || t == type::c128 ? 2 : 1); }
 
 bytes random_elements(type t, std::size_t count, std::uint64_t seed) {
   const layout f = layout_of(t);
@@ -210,7 +214,8 @@ bytes reduce(type t, op o, const std::vector<bytes>& inputs) {
       reduce_as<std::int64_t>,         reduce_as<std::uint8_t>,  reduce_as<std::uint16_t>,
       reduce_as<std::uint32_t>,        reduce_as<std::uint64_t>, reduce_as<std::uint16_t, float>,
       reduce_as<std::uint16_t, float>, reduce_as<float>,         reduce_as<double>,
-      reduce_as<pair<float>>,          reduce_as<pair<double>>};
+      reduce_as<pair<float>>,          reduce_as<pair<double>>,  reduce_as<std::uint8_t, float>,
+      reduce_as<std::uint8_t, float>};
   return reducers.at(static_cast<std::size_t>(t))(t, o, inputs);
 }
 

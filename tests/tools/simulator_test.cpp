@@ -43,6 +43,20 @@ TEST_CASE("in simulation the chosen allreduce is within 1.3 times the bound arou
   CHECK((ratio >= 1 && ratio <= 1.3));
 }
 
+TEST_CASE("the simulator prices a GPU's plans by the link that limits them") {
+  const std::string slow_peers = "--gpu h100 --ranks-per-host 8 --peer-bandwidth 0.1 1G";
+  const simulated one_host{"allreduce --hosts 1 " + slow_peers};
+  CHECK((one_host.algorithm == "two_shot" && near(one_host.microseconds, 1.75 * 10737418) &&
+         near(one_host.time_ratio, 1)));
+  CHECK(near(simulated{"allgather --hosts 1 " + slow_peers}.microseconds, 0.875 * 10737418));
+  CHECK(near(simulated{"allreduce --hosts 2 --bandwidth 400 " + slow_peers}.time_ratio, 1));
+
+  // An eighth of the buffer, one and a half times, at a byte in 10 ns.
+  const simulated slow_network{"allreduce --gpu mi100 --hosts 4 --ranks-per-host 8 --bandwidth 0.8 1G"};
+  CHECK((near(slow_network.microseconds, 1.5 * 10737418 / 8) && near(slow_network.bytes_ratio, 1)));
+  CHECK(simulated{"allreduce --gpu h100 --hosts 1 --ranks-per-host 8 8"}.algorithm == "one_shot");
+}
+
 TEST_CASE("the simulator takes numbers with their units") {
   const std::string run = "rondo-simulate allreduce --hosts 4 8 1M ";
   CHECK(output_of(run + "--latency 500ns --message 1us --bandwidth 400Gbit/s --fold 8GB/s") ==
@@ -55,6 +69,8 @@ TEST_CASE("the simulator takes 16,384 ranks and names what it cannot take") {
   const auto [arguments, complaint] = GENERATE(table<std::string, std::string>(
       {{"allreduce --hosts 2049 --ranks-per-host 8 8", "at most 16384 ranks"},
        {"allreduce --hosts 1 8", "--hosts takes a number from 2"},
+       {"allreduce --hosts 2 --gpu a100 8", "h100 or mi100"},
+       {"allreduce --hosts 2 --gpu h100 --ranks-per-host 17 8", "at most 16 GPUs"},
        {"allreduce --hosts 4", "at least one size"},
        {"scan --hosts 4 8", "name allreduce"},
        {"allreduce --hosts 4 --latency nan 8", "--latency takes a number"},

@@ -1,14 +1,15 @@
 #include "arrays.hpp"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <string_view>
 
+#include "cuda_array.hpp"
 #include "dlpack.hpp"
 
 namespace rondo_python {
 namespace {
-
-constexpr const char* strided = "is not C-contiguous; pass a copy, as numpy.ascontiguousarray or .contiguous() makes";
 
 // The type from `narrowest` to `widest` whose size is `bytes`, or else RONDO_BYTE. Each is twice the size of the last.
 rondo_type by_size(rondo_type narrowest, rondo_type widest, std::uint64_t narrowest_bytes, std::uint64_t bytes) {
@@ -40,7 +41,11 @@ bool has_references(std::string_view format) {
 
 rondo_type type_of(nb::dlpack::dtype type, std::uint64_t bytes) {
   using code = nb::dlpack::dtype_code;
+  constexpr std::uint8_t float8_e4m3fn = 10;  // codes of DLPack 1.1
+  constexpr std::uint8_t float8_e5m2 = 12;
   if (type.lanes != 1) return RONDO_BYTE;
+  if (type.code == float8_e4m3fn && bytes == 1) return RONDO_FLOAT8_E4M3;
+  if (type.code == float8_e5m2 && bytes == 1) return RONDO_FLOAT8_E5M2;
   switch (static_cast<code>(type.code)) {
     case code::Int: return by_size(RONDO_INT8, RONDO_INT64, 1, bytes);
     case code::UInt:
@@ -52,13 +57,23 @@ rondo_type type_of(nb::dlpack::dtype type, std::uint64_t bytes) {
   }
 }
 
+// Pinned memory counts as the host's, and managed memory as any GPU's.
+std::optional<gpu_place> place_of(const nb::ndarray<nb::ro>& tensor) {
+  switch (tensor.device_type()) {
+    case nb::device::cpu::value:
+    case nb::device::cuda_host::value:
+    case nb::device::rocm_host::value: return std::nullopt;
+    case nb::device::cuda::value: return gpu_place{RONDO_CUDA, tensor.device_id()};
+    case nb::device::cuda_managed::value: return gpu_place{RONDO_CUDA};
+    case nb::device::rocm::value: return gpu_place{RONDO_HIP, tensor.device_id()};
+    default: throw argument_error{"is neither in host memory nor on a CUDA or ROCm GPU"};
+  }
+}
+
 rondo_c::buffer memory_of(const nb::ndarray<nb::ro>& tensor) {
-  if (tensor.device_type() != nb::device::cpu::value && tensor.device_type() != nb::device::cuda_host::value &&
-      tensor.device_type() != nb::device::rocm_host::value)
-    throw argument_error{"is not in host memory, and the Python package serves only that"};
   std::int64_t stride = 1;
   for (std::size_t axis = tensor.ndim(); axis-- > 0 && tensor.size() != 0;) {
-    if (tensor.shape(axis) != 1 && tensor.stride(axis) != stride) throw argument_error{strided};
+    if (tensor.shape(axis) != 1 && tensor.stride(axis) != stride) throw argument_error{not_contiguous};
     stride *= static_cast<std::int64_t>(tensor.shape(axis));
   }
   const unsigned bits = tensor.dtype().bits * tensor.dtype().lanes;
@@ -68,13 +83,17 @@ rondo_c::buffer memory_of(const nb::ndarray<nb::ro>& tensor) {
 
 }  // namespace
 
-void array::hold(nb::handle object, const char* name) {
+void array::hold(nb::handle object, const char* name, stream_choice stream) {
   try {
-    if (!hold_buffer(object) && !hold_tensor(object) && !hold_bfloat16(object))
-      throw argument_error{std::string{"is a "} + nb::inst_name(object).c_str() +
-                           " that gives its memory through neither the buffer protocol nor DLPack"};
+    if (!hold_buffer(object) && !hold_tensor(object, stream) && !hold_cuda_array(object, stream) &&
+        !hold_short_floats(object))
+      throw argument_error{
+          std::string{"is a "} + nb::inst_name(object).c_str() +
+          " that gives its memory through neither the buffer protocol nor DLPack nor the CUDA array interface"};
     const std::uint64_t alignment =
-        memory.type == RONDO_BYTE ? 1 : memory.element_size / (memory.type >= RONDO_COMPLEX64 ? 2 : 1);
+        memory.type == RONDO_BYTE
+            ? 1
+            : memory.element_size / (memory.type == RONDO_COMPLEX64 || memory.type == RONDO_COMPLEX128 ? 2 : 1);
     if (memory.count != 0 && (reinterpret_cast<std::uintptr_t>(memory.data) & (alignment - 1)) != 0)
       throw argument_error{"is not aligned for its elements; pass a copy"};
     held = true;
@@ -91,7 +110,7 @@ bool array::hold_buffer(nb::handle object) {
   }
   std::string_view format = view_.format != nullptr ? view_.format : "B";
   if (format.starts_with('@') || format.starts_with('=') || format.starts_with('<')) format.remove_prefix(1);
-  if (PyBuffer_IsContiguous(&view_, 'C') == 0) throw argument_error{strided};
+  if (PyBuffer_IsContiguous(&view_, 'C') == 0) throw argument_error{not_contiguous};
   if (has_references(format)) throw argument_error{"holds Python objects; use broadcast_object or allgather_object"};
   const auto each = static_cast<std::uint64_t>(view_.itemsize);
   memory = {view_.buf, each == 0 ? 0 : static_cast<std::uint64_t>(view_.len) / each, type_of(format, each), each};
@@ -100,21 +119,49 @@ bool array::hold_buffer(nb::handle object) {
   return true;
 }
 
-bool array::hold_tensor(nb::handle object) {
-  const dlpack_export given = export_dlpack(object);
+bool array::hold_tensor(nb::handle object, stream_choice stream) {
+  const dlpack_export given = export_dlpack(object, stream);
   if (!given.source.is_valid() || !nb::try_cast(given.source, tensor_, false) || !tensor_.is_valid()) return false;
   memory = memory_of(tensor_);
+  gpu = place_of(tensor_);
   writable = given.writable;
+
+  // CuPy before version 14 has only the form of DLPack that cannot say so.
+  if (const std::optional<cuda_array> other = gpu && !writable ? read_cuda_array(object) : std::nullopt)
+    writable = other->writable && other->memory.data == memory.data;
   boolean = tensor_.dtype() == nb::dtype<bool>();
   return true;
 }
 
-// NumPy's bfloat16 comes from ml_dtypes, and supports neither the buffer protocol nor DLPack.
-bool array::hold_bfloat16(nb::handle object) {
+// That interface calls the two default streams 1 and 2, and a call on no stream follows both.
+bool array::hold_cuda_array(nb::handle object, stream_choice stream) {
+  const std::optional<cuda_array> given = read_cuda_array(object);
+  if (!given) return false;
+  owner_ = nb::borrow(object);
+  memory = given->memory;
+  writable = given->writable;
+  boolean = given->boolean;
+  gpu = gpu_place{RONDO_CUDA};
+  if (given->stream && (stream ? *given->stream != std::max<std::uintptr_t>(*stream, 1) : *given->stream > 2))
+    pending_on = given->stream;
+  return true;
+}
+
+// NumPy's short floats come from ml_dtypes, and support neither the buffer protocol nor DLPack.
+bool array::hold_short_floats(nb::handle object) {
+  struct short_float {
+    const char *name, *same_size;
+    rondo_type type;
+  };
+  constexpr std::array<short_float, 3> known{{{"bfloat16", "uint16", RONDO_BFLOAT16},
+                                              {"float8_e4m3fn", "uint8", RONDO_FLOAT8_E4M3},
+                                              {"float8_e5m2", "uint8", RONDO_FLOAT8_E5M2}}};
   const nb::object name = nb::getattr(nb::getattr(object, "dtype", nb::none()), "name", nb::none());
-  if (!name.equal(nb::str{"bfloat16"}) || !nb::hasattr(object, "view") || !hold_buffer(object.attr("view")("uint16")))
+  const auto* const found =
+      std::ranges::find_if(known, [&](const short_float& each) { return name.equal(nb::str{each.name}); });
+  if (found == known.end() || !nb::hasattr(object, "view") || !hold_buffer(object.attr("view")(found->same_size)))
     return false;
-  memory.type = RONDO_BFLOAT16;
+  memory.type = found->type;
   return true;
 }
 

@@ -1,9 +1,12 @@
-// A Python object's memory, through the buffer protocol or DLPack, held for as long as a call uses it.
+// A Python object's memory, through the buffer protocol, DLPack or the CUDA array interface, held for as long as a call
+// uses it.
 #pragma once
 
 #include <nanobind/ndarray.h>
 
 #include <call.hpp>
+#include <cstdint>
+#include <optional>
 #include <stdexcept>
 
 #include "interpreter.hpp"
@@ -15,6 +18,17 @@ struct argument_error : std::runtime_error {
   using runtime_error::runtime_error;
 };
 
+inline constexpr const char* not_contiguous =
+    "is not C-contiguous; pass a copy, as numpy.ascontiguousarray or .contiguous() makes";
+
+// The handle of the stream that a call is on, or nothing.
+using stream_choice = std::optional<std::uintptr_t>;
+
+struct gpu_place {
+  rondo_gpu vendor = RONDO_LOADED_GPU;
+  int device = RONDO_CURRENT_DEVICE;
+};
+
 class array {
  public:
   array() = default;
@@ -22,19 +36,24 @@ class array {
   array& operator=(const array&) = delete;
   ~array() { PyBuffer_Release(&view_); }
 
-  // Call it only once. `name` is the argument's, for error messages.
-  void hold(nb::handle object, const char* name);
+  // Call it only once. `name` is the argument's, for error messages. An array on a GPU is asked to order its
+  // pending work before `stream`, or without one before the default stream.
+  void hold(nb::handle object, const char* name, stream_choice stream);
 
   rondo_c::buffer memory;
   bool held = false, writable = true, boolean = false;
+  std::optional<gpu_place> gpu;  // unset in host memory
+  stream_choice pending_on;      // a stream that must finish first, since the array cannot make another wait
 
  private:
   bool hold_buffer(nb::handle object);
-  bool hold_tensor(nb::handle object);
-  bool hold_bfloat16(nb::handle object);
+  bool hold_tensor(nb::handle object, stream_choice stream);
+  bool hold_cuda_array(nb::handle object, stream_choice stream);
+  bool hold_short_floats(nb::handle object);
 
   Py_buffer view_{};
   nb::ndarray<nb::ro> tensor_;
+  nb::object owner_;  // of memory that is known only by its address
 };
 
 }  // namespace rondo_python

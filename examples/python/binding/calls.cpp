@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <string_view>
 
 namespace rondo_python {
@@ -31,10 +32,31 @@ bool is_written(const rondo_c::call_args& args, int rank) {
   return !to_root || rank == args.root;
 }
 
+// A view of a communicator for calls on GPU memory, or the status that says why there is none.
+class gpu_view {
+ public:
+  gpu_view(rondo_communicator* world, gpu_place place, stream_choice stream) {
+    rondo_communicator* made = nullptr;
+    status = rondo_on_gpu(world, place.vendor, place.device, &made);
+    handle.reset(made);
+    if (status != RONDO_OK || !stream) return;
+    status = rondo_on_stream(handle.get(), std::bit_cast<void*>(*stream), &made);
+    handle.reset(made);
+  }
+
+  rondo_status status;
+  owned<rondo_communicator> handle{nullptr, rondo_destroy};
+};
+
+rondo_status finish_stream(rondo_communicator* world, gpu_place place, std::uintptr_t stream) {
+  const gpu_view view{world, place, stream};
+  return view.status != RONDO_OK ? view.status : rondo_synchronize(view.handle.get());
+}
+
 }  // namespace
 
-calls::calls(std::shared_ptr<comm_handle> comm, double timeout, bool async, bool batched)
-    : comm_{std::move(comm)}, timeout_{timeout}, async_{async} {
+calls::calls(std::shared_ptr<comm_handle> comm, double timeout, bool async, bool batched, stream_choice stream)
+    : comm_{std::move(comm)}, timeout_{timeout}, async_{async}, stream_{stream} {
   rondo_batch* created = nullptr;
   if (batched) check(rondo_batch_create(comm_->handle().get(), timeout, async ? 1 : 0, &created));
   batch_.reset(created);
@@ -42,14 +64,19 @@ calls::calls(std::shared_ptr<comm_handle> comm, double timeout, bool async, bool
 
 void calls::describe(rondo_c::call_args& args, operands& held, nb::handle in, nb::handle out, nb::handle op) const {
   const bool one = is_given(in) && in.is(out);
-  if (is_given(in)) held.in.hold(in, "data");
-  if (is_given(out) && !one) held.out.hold(out, in.is_valid() ? "out" : "data");
+  if (is_given(in)) held.in.hold(in, "data", stream_);
+  if (is_given(out) && !one) held.out.hold(out, in.is_valid() ? "out" : "data", stream_);
   const array& output = one ? held.in : held.out;
   if (!output.writable && is_written(args, comm_->rank))
     throw argument_error{
         "the array for the result is read-only, or does not say that it is writable; pass a NumPy array as `out`"};
   if (held.in.held && output.held && held.in.boolean != output.boolean)
     throw argument_error{"input and output must have the same element type"};
+
+  if (held.in.held && output.held && held.in.gpu.has_value() != output.gpu.has_value())
+    throw argument_error{"input and output must be both in host memory or both on one GPU"};
+  if (stream_ && (held.in.held || output.held) && !held.in.gpu && !output.gpu)
+    throw argument_error{"a call on a stream takes arrays in GPU memory"};
 
   // A missing buffer becomes an empty one of the other buffer's type.
   args.in = held.in.held ? held.in.memory : output.memory;
@@ -59,6 +86,28 @@ void calls::describe(rondo_c::call_args& args, operands& held, nb::handle in, nb
   if (args.kind != call_kind::barrier && !held.in.held && !output.held)
     throw argument_error{"it needs an array, and got None"};
   args.op = op_named(op, held.in.boolean);
+}
+
+// A barrier has no array, and goes by its stream or by the rest of its batch.
+std::optional<gpu_place> calls::gpu_of(const operands& held) const {
+  if (held.in.held || held.out.held) return held.in.held ? held.in.gpu : held.out.gpu;
+  return stream_ || (batch_on_gpu_ && !batched_.empty()) ? std::optional{gpu_place{}} : std::nullopt;
+}
+
+// Calls `action` with the communicator, or with its view for the arrays' GPU. It runs without the GIL.
+rondo_status calls::on_target(rondo_communicator* world, call_kind kind, const operands& held, auto action) {
+  const std::optional<gpu_place> gpu = gpu_of(held);
+  if (!gpu) return action(world);
+  const gpu_view view{world, *gpu, stream_};
+  if (view.status != RONDO_OK) {
+    if (kind >= call_kind::send && !batch_) return view.status;
+    const std::string_view reason = rondo_last_error();
+    return rondo_refuse(world, std::string{reason.substr(reason.find(' ') + 1)}.c_str());  // without "rondo:"
+  }
+  for (const array* const each : {&held.in, &held.out})
+    if (const rondo_status status = each->pending_on ? finish_stream(world, *gpu, *each->pending_on) : RONDO_OK)
+      return status;
+  return action(view.handle.get());
 }
 
 // Raises the error. A collective or a batch takes its sequence number first; a message outside a batch has none.
@@ -80,18 +129,31 @@ nb::object calls::start(std::list<operands>& buffers, auto action) {
 nb::object calls::make(rondo_c::call_args args, nb::handle in, nb::handle out, nb::handle op) {
   operands blocking_operands;
   std::list<operands> kept_operands(async_ || batch_ ? 1 : 0);
+  operands& held = kept_operands.empty() ? blocking_operands : kept_operands.front();
   try {
-    describe(args, kept_operands.empty() ? blocking_operands : kept_operands.front(), in, out, op);
+    describe(args, held, in, out, op);
   } catch (const argument_error& reason) {
     refuse(args.kind, reason);
   }
   if (!batch_)
     return start(kept_operands, [&](rondo_communicator* world, rondo_request** pending) {
       const rondo_mode mode{.timeout = timeout_, .request = pending, .batch = nullptr};
-      return rondo_c::issue(world, args, &mode);
+      return on_target(world, args.kind, held,
+                       [&](rondo_communicator* target) { return rondo_c::issue(target, args, &mode); });
     });
-  const rondo_mode mode{.timeout = 0, .request = nullptr, .batch = batch_.get()};
-  comm_->run([&](rondo_communicator* world) { return rondo_c::issue(world, args, &mode); });
+
+  // The first call of a batch decides whether that is for host memory or for a GPU.
+  const auto add = [&](rondo_communicator* target) {
+    if (const bool on_gpu = gpu_of(held).has_value(); batched_.empty() && on_gpu != batch_on_gpu_) {
+      rondo_batch* created = nullptr;
+      if (const rondo_status status = rondo_batch_create(target, timeout_, async_ ? 1 : 0, &created)) return status;
+      batch_.reset(created);
+      batch_on_gpu_ = on_gpu;
+    }
+    const rondo_mode mode{.timeout = 0, .request = nullptr, .batch = batch_.get()};
+    return rondo_c::issue(target, args, &mode);
+  };
+  comm_->run([&](rondo_communicator* world) { return on_target(world, args.kind, held, add); });
   batched_.splice(batched_.end(), kept_operands);
   return nb::none();
 }
@@ -102,11 +164,16 @@ nb::object calls::run_batch() {
   });
 }
 
+void calls::synchronize() {
+  comm_->run([&](rondo_communicator* world) { return finish_stream(world, {}, stream_.value_or(0)); });
+}
+
 nb::object calls::make_for_value(const rondo_c::call_args& args, nb::handle value, nb::handle op) {
   const auto with = [&]<class Number>(Number number, rondo_type type) {
     rondo_c::call_args one = args;
     try {
-      if (async_ || batch_) throw argument_error{"a number can be the data only of a blocking call; pass an array"};
+      if (async_ || batch_ || stream_)
+        throw argument_error{"a number can be the data only of a blocking call; pass an array"};
       if (!nb::try_cast(value, number)) throw argument_error{"an int must fit in 64 bits"};
       one.op = op_named(op, std::is_same_v<Number, bool>);
     } catch (const argument_error& reason) {

@@ -1,4 +1,4 @@
-// Turns Python's arguments into a call of the C library, which may be blocking, async or batched.
+// Turns Python's arguments into a call of the C library, which may be blocking, async, on a stream or batched.
 #pragma once
 
 #include "comm_handle.hpp"
@@ -8,11 +8,12 @@ namespace rondo_python {
 class calls {
  public:
   // A `timeout` of 0 is the communicator's.
-  calls(std::shared_ptr<comm_handle> comm, double timeout, bool async, bool batched);
+  calls(std::shared_ptr<comm_handle> comm, double timeout, bool async, bool batched, stream_choice stream);
 
   // `in` and `out` may be null or None where this rank has no use for them. It returns None or a request.
   nb::object make(rondo_c::call_args args, nb::handle in, nb::handle out, nb::handle op = {});
   nb::object run_batch();
+  void synchronize();
 
   // For one Python number, in place of an array.
   nb::object make_for_value(const rondo_c::call_args& args, nb::handle value, nb::handle op = {});
@@ -29,13 +30,17 @@ class calls {
  private:
   nb::object start(std::list<operands>& buffers, auto action);
   void describe(rondo_c::call_args& args, operands& held, nb::handle in, nb::handle out, nb::handle op) const;
+  [[nodiscard]] std::optional<gpu_place> gpu_of(const operands& held) const;
+  rondo_status on_target(rondo_communicator* world, rondo_c::call_kind kind, const operands& held, auto action);
   void refuse(rondo_c::call_kind kind, const argument_error& reason);
 
   std::shared_ptr<comm_handle> comm_;
   double timeout_;
   bool async_;
+  stream_choice stream_;
   std::list<operands> batched_;
   owned<rondo_batch> batch_{nullptr, rondo_batch_destroy};
+  bool batch_on_gpu_ = false;
 };
 
 }  // namespace rondo_python

@@ -1,8 +1,9 @@
 #include "dlpack.hpp"
 
-#include <cstdint>
+#include <nanobind/stl/pair.h>
 
-#include "arrays.hpp"
+#include <algorithm>
+#include <cstdint>
 
 namespace rondo_python {
 namespace {
@@ -43,25 +44,46 @@ nb::handle torch_of(nb::handle object) {
              : nb::handle{};
 }
 
+// The keywords that make an array on a GPU order its pending work before the call's stream. DLPack calls the default
+// stream 1 under CUDA, and 0 under ROCm.
+nb::dict stream_keywords(nb::handle object, stream_choice stream) {
+  nb::dict keywords;
+  const nb::object method = nb::getattr(object, "__dlpack_device__", nb::none());
+  const nb::object device = method.is_none() ? nb::object{} : try_call(method, nb::tuple{});
+  std::pair<int, int> place{};
+  if (!device.is_valid() || !nb::try_cast(device, place)) return keywords;
+  if (place.first == nb::device::rocm::value) keywords["stream"] = stream.value_or(0);
+  if (place.first == nb::device::cuda::value || place.first == nb::device::cuda_managed::value)
+    keywords["stream"] = std::max<std::uintptr_t>(stream.value_or(0), 1);
+  return keywords;
+}
+
 // Rejects a conjugated or negated view: its memory does not hold its values, and DLPack cannot say so.
-dlpack_export of_torch(nb::handle torch, nb::handle tensor) {
+dlpack_export of_torch(nb::handle torch, nb::handle tensor, stream_choice stream) {
   for (const char* const method : {"is_conj", "is_neg"})
     if (call_python(tensor.attr(method), nb::tuple{}).is(Py_True))
       throw argument_error{"is a conjugated or negated view; pass a copy, as .resolve_conj().resolve_neg() makes"};
-  return {.source = try_call(torch.attr("to_dlpack"), nb::make_tuple(tensor)), .writable = true};
+  if (!tensor.attr("is_cuda").is(Py_True))
+    return {.source = try_call(torch.attr("to_dlpack"), nb::make_tuple(tensor)), .writable = true};
+  const nb::object detached = call_python(tensor.attr("detach"), nb::tuple{});
+  const nb::object capsule = try_call(detached.attr("__dlpack__"), nb::tuple{}, stream_keywords(tensor, stream));
+  if (!capsule.is_valid())
+    throw argument_error{"is a tensor that torch does not export; it must be dense, and on the current device"};
+  return {.source = capsule, .writable = true};
 }
 
 }  // namespace
 
-dlpack_export export_dlpack(nb::handle object) {
+dlpack_export export_dlpack(nb::handle object, stream_choice stream) {
   if (PyCapsule_CheckExact(object.ptr())) return of_capsule(object);
-  if (const nb::handle torch = torch_of(object)) return of_torch(torch, object);
+  if (const nb::handle torch = torch_of(object)) return of_torch(torch, object, stream);
   const nb::object method = nb::getattr(object, "__dlpack__", nb::none());
   if (method.is_none()) return {.source = nb::borrow(object), .writable = false};
-  const nb::dict versioned;
-  versioned["max_version"] = nb::make_tuple(1, 1);
-  if (const nb::object capsule = try_call(method, nb::tuple{}, versioned)) return of_capsule(capsule);
-  return {.source = try_call(method, nb::tuple{}), .writable = false};
+  const nb::dict keywords = stream_keywords(object, stream);
+  keywords["max_version"] = nb::make_tuple(1, 1);
+  if (const nb::object capsule = try_call(method, nb::tuple{}, keywords)) return of_capsule(capsule);
+  nb::del(keywords["max_version"]);
+  return {.source = try_call(method, nb::tuple{}, keywords), .writable = false};
 }
 
 }  // namespace rondo_python

@@ -1,7 +1,7 @@
 // Asking an object for its memory through DLPack, and whether a result may be written there.
 #pragma once
 
-#include "interpreter.hpp"
+#include "arrays.hpp"
 
 namespace rondo_python {
 
@@ -12,6 +12,6 @@ struct dlpack_export {
 
 // Before version 1.0 DLPack could not say that memory is read-only, and JAX and TensorFlow export their immutable
 // arrays in that form. So memory is writable only if its owner says so, or is PyTorch, whose tensors all are.
-dlpack_export export_dlpack(nb::handle object);
+dlpack_export export_dlpack(nb::handle object, stream_choice stream);
 
 }  // namespace rondo_python

@@ -1,4 +1,5 @@
 // rondo._core: the calls' names and arguments as Python sees them. rondo/_core.pyi has their types.
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 
@@ -147,7 +148,10 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   define_jobs(module);
   define_comm_handle(module);
   nb::class_<calls> cls{module, "Calls", nb::is_generic(), "Every collective and message, in one mode."};
-  cls.def(nb::init<std::shared_ptr<rondo_python::comm_handle>, double, bool, bool>()).def("_run", &calls::run_batch);
+  cls.def(nb::init<std::shared_ptr<rondo_python::comm_handle>, double, bool, bool, stream_choice>(), "link"_a,
+          "timeout"_a, "is_async"_a, "is_batch"_a, "stream"_a = nb::none())
+      .def("_run", &calls::run_batch)
+      .def("_synchronize", &calls::synchronize);
   define_collectives(cls);
   define_messages(cls);
 }

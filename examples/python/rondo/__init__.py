@@ -10,7 +10,7 @@ from ._communicator import Communicator, Options, Statistics
 from ._core import NO_RANK, Job, Request
 from ._core import version as __version__
 from ._errors import Code, Error
-from ._modes import FOREVER, AsyncCalls, Batch, TimedCalls
+from ._modes import FOREVER, AsyncCalls, Batch, StreamCalls, TimedCalls
 
 __all__ = [
     "FOREVER",
@@ -24,6 +24,7 @@ __all__ = [
     "Options",
     "Request",
     "Statistics",
+    "StreamCalls",
     "TimedCalls",
     "__version__",
 ]

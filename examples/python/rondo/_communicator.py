@@ -39,6 +39,7 @@ class Options(TypedDict, total=False):
     log: str | None
     trace: str | None
     tuning: str | None
+    gpu: str | None  # such as "cuda:0"; it has no variable
     use_environment: bool
 
 
@@ -83,6 +84,10 @@ class Communicator(TimedCalls):
 
     def within(self, seconds: float) -> TimedCalls:
         return TimedCalls(self._handle, seconds)
+
+    def synchronize(self, stream: object) -> None:
+        """Waits for all work on a GPU stream. It raises as soon as the communicator has failed."""
+        self.on(stream)._synchronize()
 
     def broadcast_object(self, value: T, root: int) -> T:
         """Returns the root's `value`, which must pickle."""

@@ -1,9 +1,10 @@
-"""The ways to say how a call runs: `within`, then `async_`, then `batch`."""
+"""The ways to say how a call runs: `within`, then `async_` or `on`, then `batch`."""
 
 import math
 from typing import Generic, TypeVar, cast
 
 from ._core import Calls, CommHandle, Request
+from ._errors import Code, Error
 
 FOREVER = 1e9
 """As a number of seconds, no limit. So is `math.inf`."""
@@ -30,6 +31,28 @@ class AsyncCalls(Calls[Request]):
         return Batch(self._handle, self._timeout, True, True)
 
 
+def handle_of(stream: object) -> int:
+    """A stream's handle, from the handle itself or from the stream objects of cuda.core, PyTorch and CuPy."""
+    if protocol := getattr(stream, "__cuda_stream__", None):
+        return int(protocol()[1])
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if not isinstance(handle, int) or not 0 <= handle < 1 << 64:
+        problem = f"rondo: a stream is a number, or a stream of PyTorch or CuPy, and not {stream!r}"
+        raise Error(problem, Code.INVALID_ARGUMENT)
+    return handle
+
+
+class StreamCalls(Calls[None]):
+    """Its calls are ordered with a GPU stream's other work, and return at once."""
+
+    def __init__(self, link: CommHandle, timeout: float, stream: int) -> None:
+        super().__init__(link, timeout, False, False, stream)
+        self._handle, self._timeout, self._stream = link, timeout, stream
+
+    def batch(self) -> Batch[None]:
+        return Batch(self._handle, self._timeout, False, True, self._stream)
+
+
 class TimedCalls(Calls[None]):
     """Its calls block. Without a `timeout` they have the communicator's."""
 
@@ -40,6 +63,9 @@ class TimedCalls(Calls[None]):
 
     def async_(self) -> AsyncCalls:
         return AsyncCalls(self._handle, self._timeout)
+
+    def on(self, stream: object) -> StreamCalls:
+        return StreamCalls(self._handle, self._timeout, handle_of(stream))
 
     def batch(self) -> Batch[None]:
         return Batch(self._handle, self._timeout, False, True)

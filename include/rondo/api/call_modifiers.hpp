@@ -17,12 +17,18 @@
 namespace rondo {
 namespace detail {
 
+template <class Device>
+inline constexpr bool is_gpu = !std::same_as<Device, device::cpu>;
+
+// A time that is no timeout becomes zero, which the call then refuses.
+inline interval to_timeout(duration given) { return is_positive(given) ? to_interval(given) : interval{}; }
+
 // A call on host memory is validated here and not in the engine. With the collective and the element type as constants
 // that costs next to nothing, whereas the engine would take some 20 ns.
 template <class Device, collective Kind>
 [[gnu::always_inline]] inline void run_blocking(comm_impl& comm, int rank, int size, const arguments& args,
                                                 std::source_location where, const interval* timeout = nullptr) {
-  if constexpr (std::same_as<Device, device::cpu>) {
+  if constexpr (!is_gpu<Device>) {
     call_header header = make_header(Kind, args, rank, size);
     coll_args buffers = make_args(header, args, rank);
     arg_error bad = timeout != nullptr ? check_timeout(*timeout) : arg_error{};
@@ -117,17 +123,22 @@ class [[nodiscard]] timed_calls : public detail::calls<timed_calls<Device>, Devi
   timed_calls(detail::comm_impl& comm, detail::interval timeout) : comm_{&comm}, timeout_{timeout} {}
 
   [[nodiscard]] async_calls<Device> async(detail::completion_callback on_completion = {}) const {
-    detail::call_mode mode{.comm = comm_, .timeout = timeout_, .on_completion = std::move(on_completion)};
-    return async_calls<Device>{std::move(mode)};
+    detail::call_mode with_callback = mode();
+    with_callback.on_completion = std::move(on_completion);
+    return async_calls<Device>{std::move(with_callback)};
   }
   template <std::same_as<Device> Gpu = Device>
   [[nodiscard]] stream_calls<Device> on(typename Gpu::stream stream) const {
-    return stream_calls<Device>{{.comm = comm_, .timeout = timeout_, .stream = stream}};
+    detail::call_mode on_stream = mode();
+    on_stream.stream = stream;
+    return stream_calls<Device>{std::move(on_stream)};
   }
-  [[nodiscard]] basic_batch<Device, void> batch() const { return basic_batch<Device, void>{{comm_, timeout_}}; }
+  [[nodiscard]] basic_batch<Device, void> batch() const { return basic_batch<Device, void>{mode()}; }
 
  private:
   friend detail::calls<timed_calls, Device, void, false>;
+
+  [[nodiscard]] detail::call_mode mode() const { return {comm_, timeout_, detail::is_gpu<Device>}; }
 
   template <detail::collective Kind>
   [[gnu::always_inline]] void issue(const detail::arguments& args, auto /*callable*/, std::source_location where) {
@@ -136,7 +147,7 @@ class [[nodiscard]] timed_calls : public detail::calls<timed_calls<Device>, Devi
   }
 
   void issue_messages(const detail::p2p_args& receive, const detail::p2p_args& send) {
-    detail::entry::sendrecv(*comm_, receive, send, timeout_);
+    detail::entry::sendrecv(*comm_, receive, send, timeout_, detail::is_gpu<Device>);
   }
 
   detail::comm_impl* comm_;

@@ -18,6 +18,9 @@
 #include <vector>
 
 namespace rondo {
+namespace detail {
+struct communicator_access;
+}  // namespace detail
 
 // Every rank must make the same collective calls in the same order. One thread at a time may use a communicator.
 // The collectives, sends and receives are in api/calls.hpp.
@@ -31,7 +34,7 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
   explicit basic_communicator(const options& user_options) : basic_communicator{job::detect(), user_options} {}
   explicit basic_communicator(const job& which, const options& user_options = {})
       : impl_{detail::entry::join(detail::job_access::describe(which), user_options,
-                                  detail::transport_factory_for<Transport>(), detail::attach_device<Device>)} {}
+                                  detail::transport_factory_for<Transport>(), detail::hooks_of<Device>)} {}
 
   // False once it has been moved from, and for a rank that a split left out.
   explicit operator bool() const noexcept { return impl_ != nullptr; }
@@ -50,9 +53,7 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
   // `plan().allreduce(data)` returns the stages in which that call would run. It is local, and sends nothing.
   planned_calls<Device> plan() { return planned_calls<Device>{impl()}; }
 
-  timed_calls<Device> within(duration timeout) {
-    return {impl(), detail::is_positive(timeout) ? detail::to_interval(timeout) : detail::interval{}};
-  }
+  timed_calls<Device> within(duration timeout) { return {impl(), detail::to_timeout(timeout)}; }
 
   // `on_completion` gets null or the failure, before the request ends, on a thread of the library's or on one that
   // waits. It must not use this communicator or wait for its requests.
@@ -106,7 +107,8 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
     detail::require_movable_bytes<T>();
     const detail::call_header header{
         .kind = detail::collective::allocate, .type = detail::datatype_of<T>, .element_size = sizeof(T)};
-    return detail::array_access::make<T>(detail::entry::allocate(impl(), header, count, where), count);
+    return detail::array_access::make<T>(detail::entry::allocate(impl(), header, count, detail::is_gpu<Device>, where),
+                                         count);
   }
 
   // Throws a failure that is already known. It does not wait.
@@ -125,6 +127,7 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
 
  private:
   friend detail::calls<basic_communicator, Device, void, false>;
+  friend detail::communicator_access;
 
   struct deleter {
     void operator()(detail::comm_impl* comm) const { detail::entry::destroy(comm); }
@@ -139,7 +142,7 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
   }
 
   void issue_messages(const detail::p2p_args& receive, const detail::p2p_args& send) {
-    detail::entry::sendrecv(impl(), receive, send, detail::entry::default_timeout(impl()));
+    detail::entry::sendrecv(impl(), receive, send, detail::entry::default_timeout(impl()), detail::is_gpu<Device>);
   }
 
   timed_calls<Device> with_default_timeout() { return {impl(), detail::entry::default_timeout(impl())}; }
@@ -159,5 +162,15 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
 };
 
 using communicator = basic_communicator<transport::automatic>;
+
+// For the C library, whose one kind of communicator makes calls on host memory and on a GPU that it meets at run time.
+struct detail::communicator_access {
+  static comm_impl& impl(const communicator& world) { return world.impl(); }
+
+  static communicator join(const job& which, const options& user_options, device_hooks device) {
+    return communicator{communicator::impl_pointer{
+        entry::join(job_access::describe(which), user_options, transport_factory_for<transport::automatic>(), device)}};
+  }
+};
 
 }  // namespace rondo

@@ -13,7 +13,8 @@
 namespace rondo {
 namespace dynamic {
 
-// int8 to int64, uint8 to uint64, float16, bfloat16, float32, float64, complex64 and complex128.
+// int8 to int64, uint8 to uint64, float16, bfloat16, float32, float64, complex64, complex128, float8_e4m3 and
+// float8_e5m2.
 using type = detail::datatype;
 
 // sum, prod, min, max, avg, bit_and, bit_or and bit_xor.

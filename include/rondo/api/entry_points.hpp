@@ -55,11 +55,13 @@ using completion_callback = std::function<void(std::exception_ptr)>;
 // A GPU stream of any vendor, or nothing for a call that is not on a stream.
 using any_stream = std::optional<void*>;
 
-// Gives a communicator that has just joined its job a `device_backend`. It is null for host memory, and
-// <rondo/gpu_api.hpp> specialises it for GPUs.
-using attach_function = void (*)(comm_impl&);
+// How a communicator gets its GPU. Both are null for host memory, and <rondo/gpu_api.hpp> specialises `hooks_of`.
+struct device_hooks {
+  std::string (*locate)(const options&) = nullptr;  // before joining: the GPU's PCI address, or nothing
+  void (*attach)(comm_impl&) = nullptr;             // after joining: adds the `device_backend`
+};
 template <class Device>
-inline constexpr attach_function attach_device = nullptr;
+inline constexpr device_hooks hooks_of{};
 
 // Each collective has its own, so that a header-only program compiles only the collectives that it calls.
 using dispatch_function = void (*)(comm_impl&, const coll_args&);
@@ -77,6 +79,7 @@ struct erased_call {
 struct call_mode {
   comm_impl* comm;
   interval timeout;
+  bool on_device = false;  // the buffers are in GPU memory
   bool returns_request = false;
   completion_callback on_completion{};
   any_stream stream{};
@@ -106,14 +109,18 @@ std::unique_ptr<any_transport> make_shm_rings(transport::context& job);  // to t
 // A communicator's lifetime. The first three return an object for `destroy`; `split` returns null for `no_color`.
 
 comm_impl* join(const job_description& job, const options& user_options, transport_factory transport,
-                attach_function attach);
+                device_hooks device);
 comm_impl* split(comm_impl& comm, int color, int key, std::source_location where);
 comm_impl* shrink(comm_impl& comm, std::source_location where);
 void close(comm_impl& comm, std::source_location where);
 void destroy(comm_impl* comm) noexcept;
 
-// Collective. Gives a communicator its backend on a GPU of that runtime. engine/gpu/backend.hpp defines it.
+// engine/gpu/backend.hpp defines these three. `attach_gpu` is collective, and gives a GPU communicator its backend.
+// `attach_gpu_late` is local, and lets a communicator on host memory make calls on that GPU too; its ranks then connect
+// their GPUs in their first such collective.
+std::string locate_gpu(const gpu::runtime& rt, std::optional<int> device);
 void attach_gpu(comm_impl& comm, const gpu::runtime& rt);
+void attach_gpu_late(comm_impl& comm, const gpu::runtime& rt, std::optional<int> device);
 
 // The communicator's members of the same names
 
@@ -131,7 +138,7 @@ interval default_timeout(const comm_impl& comm);
 void check(comm_impl& comm);
 [[noreturn]] void refuse(comm_impl& comm, std::string_view reason, std::source_location where);
 void abort(comm_impl& comm, std::string_view reason);
-std::shared_ptr<std::byte> allocate(comm_impl& comm, const call_header& header, std::uint64_t count,
+std::shared_ptr<std::byte> allocate(comm_impl& comm, const call_header& header, std::uint64_t count, bool on_device,
                                     std::source_location where);
 void synchronize(comm_impl& comm, void* stream);
 
@@ -144,7 +151,7 @@ void run(comm_impl& comm, const call_words& header, const coll_args& args, std::
 [[noreturn, gnu::cold]] void refuse_blocking(comm_impl& comm, call_header header, arg_error bad,
                                              std::source_location where);
 void run_on_device(comm_impl& comm, const erased_call& call, const interval* timeout);
-void sendrecv(comm_impl& comm, const p2p_args& receive, const p2p_args& send, interval timeout);
+void sendrecv(comm_impl& comm, const p2p_args& receive, const p2p_args& send, interval timeout, bool on_device);
 
 // Moves the data of a call that the engine has already validated and numbered.
 template <collective Kind>

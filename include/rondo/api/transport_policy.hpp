@@ -130,8 +130,13 @@ namespace detail {
 // Set in the tag of a point-to-point message, and clear in that of a collective's message.
 inline constexpr std::uint32_t p2p_tag_bit = 1U << 31;
 
-// Set in the tag of a collective's message if either end may be in GPU memory.
-inline constexpr std::uint32_t device_tag_bit = 1U << 30;
+// The tag of a collective's message is that of its segment, from 0 to `pipeline_depth` - 1, with any of these bits.
+struct tag_bits {
+  static constexpr std::uint32_t in_graph = 1 << 8;       // of a call that a graph replays, beside the numbered calls
+  static constexpr std::uint32_t grant = 1 << 9;          // says where in peer memory the sender may write
+  static constexpr std::uint32_t among_gpus = 1 << 10;    // of an exchange among a host's GPU ranks
+  static constexpr std::uint32_t peer_control = 1 << 11;  // of the protocol for sends and receives over peer memory
+};
 
 // A message that was reported as sent, and that its receiver has thrown away or can no longer get.
 struct unreceived_message {
@@ -142,10 +147,6 @@ struct unreceived_message {
 
 // The most such messages that are reported for one pair of ranks.
 inline constexpr std::size_t max_unreceived_warnings = 3;
-
-inline bool between_devices(const transport::envelope& label) {
-  return (label.tag & (p2p_tag_bit | device_tag_bit)) == device_tag_bit;
-}
 
 // What the cost model assumes of the shared-memory transport.
 inline constexpr transport::link_costs ring_costs{.latency_ns = 300, .message_ns = 150, .megabytes_per_second = 10000};

@@ -122,9 +122,8 @@ class hybrid {
   }
 
  private:
-  // The shared-memory rings cannot read a GPU's memory, so such a message takes the network even inside a host.
   detail::any_transport& path_of(const transfer& item) {
-    if (job_.same_host(job_.rank(), item.peer) && !detail::between_devices(item.label)) return *local_;
+    if (job_.same_host(job_.rank(), item.peer)) return *local_;
     return network_;
   }
 

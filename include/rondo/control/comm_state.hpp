@@ -37,12 +37,14 @@ class comm_state {
     return found == members_.end() ? -1 : static_cast<int>(found - members_.begin());
   }
 
-  // How many members use a GPU.
+  // Whether a member has joined as a GPU rank, and how many have.
+  [[nodiscard]] bool has_gpu(int member) const { return job_ != nullptr && (*job_)[in_job(member)].has_gpu; }
   [[nodiscard]] int gpus() const {
     int count = 0;
-    for (const int member : members_) count += job_ != nullptr && (*job_)[member].has_gpu ? 1 : 0;
+    for (int member = 0; member < size; ++member) count += has_gpu(member) ? 1 : 0;
     return count;
   }
+  [[nodiscard]] bool mixes_devices() const { return gpus() != 0 && gpus() != size; }
 
   // "rank 3 (node2, pid 907)", or after a split "rank 1 (rank 3 of the job, node2, pid 907)"
   [[nodiscard]] std::string name(int member) const {
@@ -83,6 +85,7 @@ class comm_state {
   const int rank, size;
   const instant created = clock::now();
   std::atomic<bool> destroyed = false;  // the program has destroyed the communicator on this rank
+  std::atomic<bool> uses_gpu = false;   // this rank has a backend for calls on GPU memory
   comm_health health;
   flight_recorder calls;
   std::atomic<std::uint64_t> agreements_done = 0;  // rounds whose decision this rank has acted on

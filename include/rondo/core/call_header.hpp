@@ -16,9 +16,9 @@
 
 namespace rondo::detail {
 
-// `uneven` is a call with counts, such as allgatherv. `host_value` is a single value on a GPU communicator with peer
-// memory: it takes another path than a GPU buffer of one element, so the two must not match.
-enum class call_variant : std::uint8_t { plain, uneven, fused, host_value };
+// Bits. `uneven` is a call with counts, such as allgatherv. `on_gpu` marks a call on GPU memory among ranks that can
+// also make calls on host memory: those take another path, so the two must not match.
+enum class call_variant : std::uint8_t { plain = 0, uneven = 1, fused = 2, on_gpu = 4 };
 
 // Five words with no padding, so that hashing and recording a call take a few instructions.
 struct call_header {
@@ -31,6 +31,14 @@ struct call_header {
   std::uint64_t count = 0;   // the elements of the vector or of one share; of all shares, if they are uneven
   std::uint64_t digest = 0;  // a hash of the counts of the uneven shares, or of the fused calls
   std::uint64_t types = 0;   // a fingerprint of the struct and operator; it may be unknown, so it is not hashed
+
+  [[nodiscard]] constexpr bool is(call_variant bit) const {
+    return (static_cast<unsigned>(variant) & static_cast<unsigned>(bit)) != 0;
+  }
+  constexpr void mark(call_variant bit) {
+    variant = std::bit_cast<call_variant>(
+        static_cast<std::uint8_t>(static_cast<unsigned>(variant) | static_cast<unsigned>(bit)));
+  }
 
   // The first five fields as one word. They are shifted together, since loading the word just after its fields were
   // stored one by one would stall the processor.
@@ -97,7 +105,7 @@ inline std::string to_string(std::source_location where) {
 // "allreduce sum of 4096 float32 at train.cpp:88"
 [[gnu::cold]] inline std::string to_string(const call_header& header, std::source_location where) {
   const collective_traits& traits = traits_of(header.kind);
-  const bool uneven = header.variant == call_variant::uneven;
+  const bool uneven = header.is(call_variant::uneven);
   std::string out = text(traits.name, uneven ? "v" : "");
   if (traits.reduces) out += text(" ", opcode_names.at(static_cast<std::size_t>(std::min(header.op, opcode::custom))));
   if (traits.root != root_role::none) out += text(traits.root == root_role::from ? " from " : " to ", header.root);
@@ -105,7 +113,7 @@ inline std::string to_string(std::source_location where) {
   if (header.element_size != 0)
     out += text(" of ", counted ? text(header.count, " ") : "", to_string(header.type, header.element_size),
                 traits.has_shares() && !uneven ? " a rank" : "");
-  if (header.variant == call_variant::host_value) out += " in host memory";
+  if (header.is(call_variant::on_gpu)) out += " on the GPU";
   if (header.digest != 0)
     out += text(uneven ? " in shares" : " fused from buffers", " whose counts hash to ", header.digest % 100'000);
   return out + to_string(where);

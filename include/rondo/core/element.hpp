@@ -6,7 +6,7 @@
 #include <complex>
 #include <concepts>
 #include <cstdint>
-#include <rondo/core/float16.hpp>
+#include <rondo/core/float8.hpp>
 #include <string_view>
 #include <tuple>
 #include <type_traits>
@@ -23,20 +23,20 @@ struct element_traits {
 namespace detail {
 
 // In the order of `datatype`.
-using element_types =
-    std::tuple<std::int8_t, std::int16_t, std::int32_t, std::int64_t, std::uint8_t, std::uint16_t, std::uint32_t,
-               std::uint64_t, float16, bfloat16, float, double, std::complex<float>, std::complex<double>>;
+using element_types = std::tuple<std::int8_t, std::int16_t, std::int32_t, std::int64_t, std::uint8_t, std::uint16_t,
+                                 std::uint32_t, std::uint64_t, float16, bfloat16, float, double, std::complex<float>,
+                                 std::complex<double>, float8_e4m3, float8_e5m2>;
 
 // clang-format off
 enum class datatype : std::uint8_t {
   int8, int16, int32, int64, uint8, uint16, uint32, uint64,
-  float16, bfloat16, float32, float64, complex64, complex128,
+  float16, bfloat16, float32, float64, complex64, complex128, float8_e4m3, float8_e5m2,
   opaque  // known only by its size
 };
 
-inline constexpr std::array<std::string_view, 15> datatype_names{
+inline constexpr std::array<std::string_view, 17> datatype_names{
   "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
-  "float16", "bfloat16", "float32", "float64", "complex64", "complex128",
+  "float16", "bfloat16", "float32", "float64", "complex64", "complex128", "float8_e4m3", "float8_e5m2",
   "opaque"};
 // clang-format on
 

@@ -15,6 +15,9 @@ constexpr std::uint32_t shift_right_rounded(std::uint32_t bits, std::uint32_t sh
 
 // IEEE 754 binary16: 5 bits of exponent, 10 of fraction.
 struct half_format {
+  using bits = std::uint16_t;
+
+  static constexpr std::uint32_t fraction_bits = 10;
   static constexpr std::uint32_t rebias = (127 - 15) << 23;
 
   static constexpr std::uint32_t narrow(std::uint32_t wide) {
@@ -40,6 +43,10 @@ struct half_format {
 
 // The upper half of a float: 8 bits of exponent, 7 of fraction.
 struct bfloat16_format {
+  using bits = std::uint16_t;
+
+  static constexpr std::uint32_t fraction_bits = 7;
+
   static constexpr std::uint32_t narrow(std::uint32_t wide) {
     return (wide & 0x7fffffff) > 0x7f800000 ? (wide >> 16) | 0x40 : shift_right_rounded(wide, 16);
   }
@@ -53,13 +60,19 @@ class short_float {
 
   // Rounds to nearest, ties to even.
   constexpr short_float(float value)
-      : bits_{static_cast<std::uint16_t>(Format::narrow(std::bit_cast<std::uint32_t>(value)))} {}
+      : bits_{static_cast<typename Format::bits>(Format::narrow(std::bit_cast<std::uint32_t>(value)))} {}
 
   constexpr operator float() const { return std::bit_cast<float>(Format::widen(bits_)); }
 
  private:
-  std::uint16_t bits_;
+  typename Format::bits bits_;
 };
+
+template <class Format>
+Format unwrap_format(short_float<Format>);
+
+template <class Short>
+using format_of = decltype(unwrap_format(Short{}));
 
 }  // namespace detail
 

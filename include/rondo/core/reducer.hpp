@@ -10,7 +10,11 @@ namespace rondo::detail {
 // The canonical order: the fold of n > 1 consecutive ranks is op(fold(the first `left_size(n)`), fold(the rest)).
 constexpr std::size_t left_size(std::size_t n) { return std::bit_floor(n - 1); }
 
-// One source of a fold. It is `partial` if it is an intermediate result, which for 16-bit floats is held as float.
+// The most sources that a schedule folds in one step, so that a GPU can take any step in one pass.
+inline constexpr std::size_t max_fold_sources = 64;
+
+// One source of a fold. It is `partial` if it is an intermediate result, which for 8- and 16-bit floats is held as
+// float.
 struct operand {
   const std::byte* data;
   bool partial = false;

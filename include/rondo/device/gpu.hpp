@@ -8,19 +8,20 @@ namespace rondo::detail {
 
 template <class V>
 struct reducers<gpu::policy<V>> {
-  // The CPU's reducer, which folds data that is staged through the host, with the GPU's kernels as its `callable`.
+  // The GPU's kernels are the result's `callable`.
   template <class T, class Op>
-  static reducer of(const Op& op) {
+  static reducer of(const Op& /*op*/) {
     constexpr opcode code = opcode_of<Op>;
     static_assert(code != opcode::custom, "rondo: a buffer on a GPU takes only the built-in operators");
-    reducer fold = reducers<device::cpu>::of<T>(op);
-    if constexpr (code != opcode::custom && reducible<T, Op>) {
+    if constexpr (!reducible<T, Op>) {
+      refuse_to_reduce<T, Op>();
+    } else if constexpr (code != opcode::custom) {
       static const gpu::device_reducer on_device{
-          gpu::kernel_registry<V>::template of<gpu::rule_for<V, element_of<T>, code>>(), sizeof(T), fold.partial_size,
-          code == opcode::avg};
-      fold.callable = &on_device;
+          gpu::kernel_registry<V>::template of<gpu::rule_for<V, element_of<T>, code>>(), sizeof(T),
+          cpu::rule_for<element_of<T>, code>::partial_size, code == opcode::avg};
+      return {.kernel = gpu::refuse_host_fold, .callable = &on_device, .partial_size = on_device.partial_size};
     }
-    return fold;
+    return {};
   }
 };
 

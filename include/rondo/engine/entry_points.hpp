@@ -21,10 +21,14 @@ namespace rondo::detail {
 
 // The device comes after joining, so that the other ranks hear at once of a rank that has no GPU.
 inline comm_impl* entry::join(const job_description& job, const options& user_options, transport_factory transport,
-                              attach_function attach) {
-  auto comm = std::make_unique<comm_impl>(
-      std::make_shared<job_context>(job, user_options, std::move(transport), attach != nullptr));
-  if (attach != nullptr) attach(*comm);
+                              device_hooks device) {
+  const gpu_of_rank gpu{device.attach != nullptr, device.locate != nullptr ? device.locate(user_options) : ""};
+  auto comm = std::make_unique<comm_impl>(std::make_shared<job_context>(job, user_options, std::move(transport), gpu));
+  if (device.attach != nullptr) {
+    device.attach(*comm);
+  } else {
+    set_up_among_gpus(*comm);
+  }
   const settings& config = comm->job()->config;
   if (comm->rank() == 0 && config.level >= log_level::info) config.log(log_level::info, trimmed(comm->describe()));
   return comm.release();
@@ -72,9 +76,9 @@ inline void entry::refuse(comm_impl& comm, std::string_view reason, std::source_
 }
 
 inline std::shared_ptr<std::byte> entry::allocate(comm_impl& comm, const call_header& header, std::uint64_t count,
-                                                  std::source_location where) {
+                                                  bool on_device, std::source_location where) {
   comm.drain_async();
-  return comm.device ? comm.device->allocate(header, count, where) : comm.allocate(header, count, where);
+  return on_device ? comm.device->allocate(header, count, where) : comm.allocate(header, count, where);
 }
 
 // Blocking calls
@@ -117,13 +121,14 @@ inline void entry::run_on_device(comm_impl& comm, const erased_call& call, const
 }
 
 // A refused send or receive takes no call number, since no other rank counts these calls.
-inline void entry::sendrecv(comm_impl& comm, const p2p_args& receive, const p2p_args& send, interval timeout) {
+inline void entry::sendrecv(comm_impl& comm, const p2p_args& receive, const p2p_args& send, interval timeout,
+                            bool on_device) {
   comm.require_open();
   p2p_pair pair{{receive}, {send}};
   arg_error bad = check_timeout(timeout);
-  if (!bad) bad = check_buffers(comm, pair);
+  if (!bad) bad = check_buffers(comm, on_device, pair);
   if (const std::string reason = pair.refusal_text(comm.size(), bad); !reason.empty()) comm.reject(reason);
-  run_messages(comm, {&pair, 1}, timeout);
+  run_messages(comm, {&pair, 1}, timeout, on_device);
 }
 
 // Plans
@@ -132,22 +137,25 @@ inline void entry::sendrecv(comm_impl& comm, const p2p_args& receive, const p2p_
 inline std::string entry::describe_plan(comm_impl& comm, const erased_call& call) {
   comm.require_open();
   const queued_call validated{comm, call};
-  if (const arg_error bad = validated.bad_args ? validated.bad_args : check_buffers(comm, call))
+  if (const arg_error bad = validated.bad_args ? validated.bad_args : check_buffers(comm, true, call))
     fail(errc::invalid_argument, "there is no plan for ", to_string(validated.header, call.where), ": ", explain(bad));
-  return comm.plans().describe(validated.args, comm.device ? call_source::gpu : call_source::host);
+  return comm.device ? comm.device->describe_plan(validated.args) : comm.plans().describe(validated.args);
 }
 
 inline std::string entry::describe_messages(comm_impl& comm, const p2p_args& receive, const p2p_args& send) {
   comm.require_open();
   const p2p_pair pair{{receive}, {send}};
-  if (const std::string reason = pair.refusal_text(comm.size(), check_buffers(comm, pair)); !reason.empty())
+  if (const std::string reason = pair.refusal_text(comm.size(), check_buffers(comm, true, pair)); !reason.empty())
     fail(errc::invalid_argument, "there is no plan for ", reason);
+  const auto path_to = [&](int peer) {
+    const std::string own = comm.device ? comm.device->describe_path(peer) : "";
+    return !own.empty() ? own : peer == comm.rank() ? "by a local copy" : "over " + comm.job()->transport_name;
+  };
   std::string lines;
   for (const p2p_args* half : {&send, &receive})
     if (half->peer != no_rank)
       lines += text("message: ", half->data.count * half->data.element_size, " bytes ", half->sends ? "to" : "from",
-                    " rank ", half->peer, ", ",
-                    half->peer == comm.rank() ? "by a local copy" : "over " + comm.job()->transport_name, "\n");
+                    " rank ", half->peer, ", ", path_to(half->peer), "\n");
   return lines;
 }
 
@@ -156,7 +164,7 @@ inline std::string entry::describe_messages(comm_impl& comm, const p2p_args& rec
 inline request_handle entry::submit(const call_mode& mode, const erased_call& call) {
   comm_impl& comm = *mode.comm;
   arg_error bad = check_timeout(mode.timeout);
-  if (!bad) bad = check_buffers(comm, call);
+  if (!bad) bad = check_buffers(comm, mode.on_device, call);
   call_list ops;
   ops.add(comm, call, bad);
   return submit_ops(mode, std::move(ops));
@@ -167,7 +175,8 @@ inline request_handle entry::submit_messages(const call_mode& mode, const p2p_ar
   call_list ops;
   const p2p_pair& pair = ops.messages.emplace_back(p2p_pair{{receive}, {send}});
   arg_error bad;
-  for (const arg_error each : {check_buffers(comm, pair), ops.check_message_limit(comm), check_timeout(mode.timeout)})
+  for (const arg_error each :
+       {check_buffers(comm, mode.on_device, pair), ops.check_message_limit(comm), check_timeout(mode.timeout)})
     if (each) bad = each;
   if (const std::string reason = pair.refusal_text(comm.size(), bad); !reason.empty()) comm.reject(reason);
   return submit_ops(mode, std::move(ops));

@@ -22,6 +22,7 @@ struct rdma_adapter {
   std::vector<std::string> interfaces{};  // its network interfaces, such as "ib0"
   std::string local_processors{};  // those on its side of the machine, as `affinity_mask` has them; empty if unknown
   int gigabits = 0;                // the rate of its fastest port, or zero
+  std::string pci_path{};
 };
 
 // The sorted names in a directory, without hidden ones. Empty if it cannot be read.
@@ -51,6 +52,7 @@ inline std::string parse_processor_mask(std::string digits) {
 // Fills in the interfaces, the processors and the rate. Returns whether a port is active.
 inline bool read_adapter_details(rdma_adapter& adapter, const std::string& sysfs_dir) {
   adapter.local_processors = parse_processor_mask(read_file(sysfs_dir + "/device/local_cpus"));
+  adapter.pci_path = pci_path(sysfs_dir + "/device");
   adapter.interfaces = list_directory(sysfs_dir + "/device/net");
   bool active = false;
   for (const std::string& port : list_directory(sysfs_dir + "/ports")) {

@@ -23,6 +23,8 @@ class library {
 
   explicit operator bool() const { return handle_ != nullptr; }
 
+  [[nodiscard]] const std::string& problem() const { return problem_; }
+
   template <class Function>
   Function* find(const char* name) const {
     return reinterpret_cast<Function*>(find_symbol(name));

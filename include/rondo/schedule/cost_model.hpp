@@ -14,17 +14,23 @@
 
 namespace rondo::detail {
 
-// How many segments of a call are in flight at once. Together they use at most `max_scratch_bytes`.
+// How many segments of a call are in flight at once. On the host they use at most `max_scratch_bytes` together.
 inline constexpr std::size_t pipeline_depth = 2;
 inline constexpr std::uint64_t max_scratch_bytes = 12 << 20;
 
+// What bounds one rail's part of a segment.
+struct segment_limits {
+  std::uint64_t full_message_bytes;  // the length at which a message reaches the link's speed
+  std::uint64_t scratch_bytes = max_scratch_bytes / pipeline_depth;
+  std::uint64_t bytes = scratch_bytes;
+};
+
 // How large a call is, and among how many participants.
 struct problem_size {
-  // `call_bytes` are those of the vector, or of one share. If the call `widens`, its partial results have twice as
-  // many.
-  problem_size(const participant_list& participants, collective kind, std::uint64_t call_bytes, bool widens,
-               std::uint64_t full_speed_bytes)
-      : full_message_bytes{full_speed_bytes},
+  // `call_bytes` are those of the vector, or of one share. Partial results have `widening` times as many.
+  problem_size(const participant_list& participants, collective kind, std::uint64_t call_bytes, std::uint64_t widening,
+               segment_limits segment)
+      : limits{segment},
         n{static_cast<std::uint64_t>(participants.count())},
         rounds{static_cast<std::uint64_t>(std::bit_width(n - 1))},
         depth{static_cast<std::uint64_t>(std::bit_width(static_cast<unsigned>(participants.ranks() - 1)))},
@@ -35,7 +41,7 @@ struct problem_size {
     constexpr std::uint64_t cap = 1ULL << 32;
     const std::uint64_t shares = traits_of(kind).has_shares() ? static_cast<std::uint64_t>(participants.ranks()) : 1;
     bytes = std::min(cap, std::min(cap, call_bytes) * shares);
-    partial_bytes = widens ? 2 * bytes : bytes;
+    partial_bytes = widening * bytes;
     contribution_bytes = participants.any_folded ? partial_bytes : bytes;
   }
 
@@ -45,10 +51,10 @@ struct problem_size {
   // The bytes of a segment, for a schedule that cuts it into `messages` and keeps `copies` of it: enough for messages
   // to reach full speed, and little enough for scratch to stay bounded and in cache.
   [[nodiscard]] std::uint64_t segment_for(std::uint64_t messages, std::uint64_t copies) const {
-    return std::min(messages * full_message_bytes, max_scratch_bytes / pipeline_depth / copies);
+    return std::min({messages * limits.full_message_bytes, limits.scratch_bytes / copies, limits.bytes});
   }
 
-  std::uint64_t full_message_bytes;   // the length at which a message reaches the link's speed
+  segment_limits limits;
   std::uint64_t n;                    // participants
   std::uint64_t rounds, depth;        // ceil(log2) of the number of participants, and of ranks
   std::uint64_t subtrees;             // the most that one participant contributes to a reduction

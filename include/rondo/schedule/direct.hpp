@@ -16,8 +16,8 @@
 
 namespace rondo::detail {
 
-// Folds subtrees that lie side by side and make up a larger one. If all but the last have the same size, one step does
-// it. The fold goes to `result`, or to new scratch if that is null.
+// Folds subtrees that lie side by side and make up a larger one. If all but the last have the same size, and they are
+// not too many, one step does it. The fold goes to `result`, or to new scratch if that is null.
 // NOLINTNEXTLINE(misc-no-recursion): to the depth of the tree
 [[gnu::cold]] inline block_range fold_subtrees(schedule& sched, std::span<const placed_subtree> parts,
                                                const block_range* result) {
@@ -32,7 +32,7 @@ namespace rondo::detail {
     on_the_left += part.tree.first < all.right().first ? 1U : 0U;
     same_size &= &part == &parts.back() ? part.tree.ranks <= first.ranks : part.tree.ranks == first.ranks;
   }
-  if (!same_size)
+  if (!same_size || parts.size() > max_fold_sources)
     sources = {fold_subtrees(sched, parts.first(on_the_left), nullptr),
                fold_subtrees(sched, parts.subspan(on_the_left), nullptr)};
   return sched.fold(sources, result != nullptr ? *result : sched.new_scratch(true, sources[0]));

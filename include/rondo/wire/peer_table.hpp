@@ -31,7 +31,8 @@ struct peer_info {
   interval join_time{};  // the wall time
   std::string affinity;  // the CPU mask
   bool shares_memory = false, has_gpu = false;
-  locality location{};  // only its package, NUMA node and L3 cache are sent
+  std::string gpu_bus{};  // the PCI address of its GPU, if it has named one
+  locality location{};    // only its package, NUMA node and L3 cache are sent
 
   // What a dialer asks for. A rank knows its own before it has joined.
   [[nodiscard]] std::string acceptor_id() const { return hmac("acceptor", nonce).substr(0, 16); }
@@ -39,8 +40,8 @@ struct peer_info {
   // The wire version comes first in every release, so that any two releases can report a mismatch.
   [[nodiscard]] std::string pack(int size) const {
     return wire::pack(wire_version, size, rank, host, pid, nonce, public_key, transport, algorithms, security, networks,
-                      liveness.count(), join_time.count(), affinity, shares_memory, has_gpu, location.package + 1,
-                      location.numa_node + 1, location.l3 + 1) +
+                      liveness.count(), join_time.count(), affinity, shares_memory, has_gpu, gpu_bus,
+                      location.package + 1, location.numa_node + 1, location.l3 + 1) +
            contact.pack();
   }
 
@@ -61,6 +62,7 @@ struct peer_info {
     info.affinity = in.bytes();
     info.shares_memory = in.number(1) != 0;
     info.has_gpu = in.number(1) != 0;
+    info.gpu_bus = in.bytes();
     for (int* const number : {&info.location.package, &info.location.numa_node, &info.location.l3})
       *number = in.index() - 1;
     info.contact = contact_info::read(in);

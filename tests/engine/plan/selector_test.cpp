@@ -1,5 +1,6 @@
 // The selector on made-up topologies. The arithmetic behind each expected figure is in the comment beside it.
 #include <initializer_list>
+#include <rondo/engine/net/segment_steps.hpp>
 #include <rondo/engine/plan/describe_plan.hpp>
 #include <rondo/engine/plan/plan_cache.hpp>
 #include <vector>
@@ -35,8 +36,8 @@ comm_topology cluster(int hosts, int ranks_each) { return comm_topology{hosts_of
 
 comm_topology gpus(int hosts, int ranks_each) {
   comm_topology topology = cluster(hosts, ranks_each);
-  topology.has_gpus = true;
   if (hosts == 1) topology.gpu = {.peer_channels = 8, .peer_cell_bytes = 64 << 10, .one_shot_cell_bytes = 4096};
+  topology.gpu.islands = topology.hosts;
   return topology;
 }
 
@@ -66,7 +67,6 @@ std::string words_for(const comm_topology& topology, const call_shape& call) {
 }
 
 const kinds two_levels{shm_reduce_to_leaders, schedule, shm_copy_from_leaders};
-const kinds staged{copy_to_host, host_call, copy_from_host};
 
 }  // namespace
 
@@ -221,42 +221,54 @@ TEST_CASE("over peer memory, a kernel takes one step until a GPU would send 128 
   CHECK(stages_of(gpus(1, 4), on_gpu(broadcast, 131'073)) == kinds{gpu_two_shot});
   CHECK(stages_of(gpus(1, 2), on_gpu(broadcast, 64 << 20)) == kinds{gpu_exchange});
   CHECK(stages_of(gpus(1, 4), on_gpu(reduce_scatter, 64 << 20)) == kinds{gpu_exchange});
-  CHECK(stages_of(gpus(1, 4), {.kind = alltoall, .source = call_source::gpu, .pairwise = true}) == staged);
+  CHECK(stages_of(gpus(1, 4), {.kind = alltoall, .source = call_source::gpu, .pairwise = true}) == kinds{schedule});
 }
 
-TEST_CASE("a staged call goes in quarters of 512 KiB to 4 MiB, which ranks without a GPU cut alike") {
-  const auto [kind, bytes, segments, segment_bytes] =
-      GENERATE(table<collective, std::size_t, std::size_t, std::size_t>({
-          {allreduce, 512 << 10, 1, 512 << 10},
-          {allreduce, 1 << 20, 2, 512 << 10},
-          {allreduce, 8 << 20, 4, 2 << 20},
-          {allreduce, 64 << 20, 16, 4 << 20},
-          {allgather, 8 << 20, 8, 1 << 20},  // the 4 shares of a segment fill the slot
-      }));
-  const plan with_gpu = plan_of(gpus(2, 2), on_gpu(kind, bytes));
-  const plan without = plan_of(gpus(2, 2), kind, bytes);
-  CHECK((with_gpu.segments == segments && with_gpu.segment_bytes == segment_bytes));
-  CHECK((without.segments == segments && without.segment_bytes == segment_bytes));
-  CHECK(kinds_of(with_gpu) == staged);
-  CHECK(kinds_of(without) == (segments == 1 ? kinds{host_call} : staged));
+TEST_CASE("between islands each GPU leads a rail, with stages over peer memory around the schedule") {
+  const kinds all_three{gpu_reduce_to_leaders, schedule, gpu_copy_from_leaders};
+  const plan large = plan_of(gpus(2, 8), on_gpu(allreduce, 64 << 20));
+  CHECK((kinds_of(large) == all_three && large.rails == 8 && large.segment_bytes == 8 << 20));
+  CHECK(plan_of(gpus(2, 8), on_gpu(allreduce, 1 << 20)).segments == 2);
+  CHECK(stages_of(gpus(2, 8), on_gpu(reduce, 64 << 20)) == all_three);
+  CHECK(stages_of(gpus(2, 8), on_gpu(broadcast, 64 << 20)) ==
+        kinds{gpu_scatter_to_leaders, schedule, gpu_copy_from_leaders});
+  CHECK(stages_of(gpus(2, 8), on_gpu(reduce_scatter, 1 << 20)) == kinds{gpu_reduce_to_leaders, schedule});
+  CHECK(stages_of(gpus(2, 8), on_gpu(allgather, 1 << 20)) == kinds{schedule, gpu_copy_from_leaders});
+  CHECK(plan_of(gpus(2, 8), on_gpu(alltoall, 1 << 20)).over_peer_memory);
 }
 
-TEST_CASE("from 128 KiB a GPU-direct call runs among single ranks, whatever the tuning table says") {
+TEST_CASE("among CPU ranks, a call that may be on a host value needs no peer memory") {
   comm_topology topology = gpus(2, 2);
-  topology.gpu.direct = true;
-  topology.tuning_rules = {{allreduce, algorithm::halving_doubling, 0, 0, 0, UINT64_MAX}};
-  CHECK(stages_of(topology, on_gpu(allreduce, 131'071)) == staged);
-  CHECK(stages_of(topology, on_gpu(allreduce, 131'072)) == kinds{copy_to_host, gpu_direct_call, copy_from_host});
-  CHECK(stages_of(topology, {.kind = allreduce, .source = call_source::gpu_registered, .count = 131'072}) ==
-        kinds{gpu_direct_call});
-  CHECK(stages_of(topology, allreduce, 131'072) == kinds{host_call});
+  topology.mixes_devices = true;
+  for (const call_shape& call : {on_gpu(allreduce, 1), on_gpu(broadcast, 4096)}) {
+    const plan selected = plan_of(topology, call);
+    CHECK((kinds_of(selected) == kinds{schedule} && !selected.over_peer_memory));
+  }
+  CHECK(plan_of(topology, on_gpu(broadcast, 4097)).rails != 0);
+}
 
-  const plan direct = plan_of(topology, {.kind = allreduce, .source = call_source::gpu_direct_segment, .count = 8});
-  const plan on_host = plan_of(topology, {.kind = allreduce, .source = call_source::host_segment, .count = 8});
-  CHECK(kinds_of(direct) == kinds{schedule});
-  CHECK((direct.gpu_direct && direct.schedule->name != algorithm::halving_doubling));
-  CHECK(kinds_of(on_host) == two_levels);
-  CHECK((!on_host.gpu_direct && on_host.schedule->name == algorithm::halving_doubling));
+TEST_CASE("every schedule's segments fit a GPU's fixed memory") {
+  using rondo::detail::gpu_segment_memory;
+  for (const auto& [ranks, each] : {std::pair{2, 1}, {7, 3}, {12, 6}, {33, 16}, {100, 1}, {130, 10}, {512, 8}}) {
+    comm_topology topology{hosts_of(ranks, each)};
+    topology.gpu.islands = topology.hosts;
+    for (const listed_algorithm& a : every_algorithm())
+      for (const std::size_t partial_size : {1U, 4U})
+        for (const int rank : {0, ranks / 2, ranks - 1}) {
+          INFO(a.name() << " on " << ranks << " ranks, " << each << " to an island");
+          if (partial_size != 1 && !traits_of(a.kind).reduces) continue;
+          call_shape call = on_gpu(a.kind, 1 << 30);
+          call.partial_size = partial_size;
+          rondo::detail::coll_args args{.kind = a.kind, .count = call.count};
+          args.fold.partial_size = partial_size;
+          rondo::detail::plan_cache cache{topology, rank};
+          const auto& mine = cache.get(call, args, {a.how, 1});
+          const rondo::detail::segment_layout layout{args, mine.own, *mine.participants, *mine.sched};
+          const std::size_t slice = layout.blocks * layout.block_elements;
+          CHECK(gpu_segment_memory::holds(slice, rondo::detail::segment_steps::scratch_bytes(layout)));
+          CHECK(slice <= gpu_segment_memory::inbox_slot_bytes(mine.participants->largest));
+        }
+  }
 }
 
 TEST_CASE("a call that skips the plan cache runs the stage that the selector would give it") {
@@ -284,19 +296,20 @@ TEST_CASE("a call that skips the plan cache runs the stage that the selector wou
 }
 
 TEST_CASE("a batch fuses longer buffers where a call costs more") {
-  CHECK(select_fusion_limit(cluster(1, 1)) == 0);
-  CHECK(select_fusion_limit(cluster(1, 4)) == 2048);
-  CHECK(select_fusion_limit(cluster(2, 2)) == 36'000);  // 9 us for a message, at 8 bytes a nanosecond, in and out
-  CHECK(select_fusion_limit(gpus(2, 2)) == 256 << 10);
+  CHECK(select_fusion_limit(cluster(1, 1), call_source::host) == 0);
+  CHECK(select_fusion_limit(cluster(1, 4), call_source::host) == 2048);
+  CHECK(select_fusion_limit(cluster(2, 2), call_source::host) ==
+        36'000);  // 9 us for a message, at 8 bytes a nanosecond, in and out
+  CHECK(select_fusion_limit(gpus(2, 2), call_source::gpu) == 256 << 10);
   comm_topology distant = cluster(2, 2);
   distant.network.latency_ns = 1'000'000;
-  CHECK(select_fusion_limit(distant) == 128 << 10);
+  CHECK(select_fusion_limit(distant, call_source::host) == 128 << 10);
 }
 
 TEST_CASE("the plan cache gives a rank only its own stages, also once it has overflowed") {
   const comm_topology topology{hosts_of(199, 2)};  // rank 198 is alone on its host
   const auto own_stages = [](rondo::detail::plan_cache& cache, int root) {
-    return kinds_of(cache.get({.kind = broadcast, .count = 8}, root, false, schedules_of(broadcast)).own);
+    return kinds_of(cache.get({.kind = broadcast, .count = 8}, {.root = root}, schedules_of(broadcast)).own);
   };
   rondo::detail::plan_cache leader{topology, 4};
   rondo::detail::plan_cache follower{topology, 5};
@@ -310,7 +323,7 @@ TEST_CASE("the plan cache gives a rank only its own stages, also once it has ove
     CHECK(own_stages(alone, root) == kinds{schedule});
     // Only the root's host starts without a receive.
     const auto& first_round =
-        leader.get({.kind = broadcast, .count = 8}, root, false, schedules_of(broadcast)).sched->rounds.front();
+        leader.get({.kind = broadcast, .count = 8}, {.root = root}, schedules_of(broadcast)).sched->rounds.front();
     CHECK(first_round.receives.empty() == on_root_host);
   }
 }
@@ -324,11 +337,9 @@ TEST_CASE("a plan is put in words, with one line for each stage") {
   comm_topology topology = gpus(2, 4);
   topology.forced.allreduce = algorithm::direct;
   CHECK(words_for(topology, on_gpu(allreduce, 64 << 20)) ==
-        "copy: into host memory on this rank, in 16 segments of 4194304 bytes\n"
-        "  shared memory: reduce to the leaders on each of 2 hosts, in 2 segments of 2097152 bytes\n"
-        "  schedule: direct among 2 hosts with 4 leaders each, in 2 segments of 2097152 bytes\n"
-        "  shared memory: copy from the leaders on each of 2 hosts, in 2 segments of 2097152 bytes\n"
-        "copy: out of host memory on this rank, in 16 segments of 4194304 bytes\n");
+        "peer memory: reduce to the leaders on each of 2 islands, in 16 segments of 4194304 bytes\n"
+        "schedule: direct among 2 islands with 4 leaders each, in 16 segments of 4194304 bytes\n"
+        "peer memory: copy from the leaders on each of 2 islands, in 16 segments of 4194304 bytes\n");
   CHECK(words_for(topology, {.kind = alltoall, .count = 100}) ==
         "schedule: direct among 8 ranks, in 1 segment of 100 bytes a rank\n");
 }

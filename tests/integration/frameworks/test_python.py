@@ -86,6 +86,10 @@ def test_every_kind_of_array_is_reduced_where_it_lies():
         narrow = torch.tensor([256.0, 3.0], dtype=torch.bfloat16)
         world.allreduce(narrow)
         assert narrow.tolist() == [512, 6]
+        for dtype in torch.float8_e4m3fn, torch.float8_e5m2:
+            tiny = torch.tensor([96.0, -0.375]).to(dtype)
+            world.allreduce(tiny)
+            assert tiny.float().tolist() == [192, -0.75]
         flags = np.array([True, world.rank == 0, False])
         world.allreduce(flags)
         same(flags.view("u1"), [1, 1, 0])

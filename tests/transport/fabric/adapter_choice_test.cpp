@@ -1,8 +1,11 @@
 // Which RDMA adapters a rank takes, and which rank it tests them with.
+#include <filesystem>
+#include <fstream>
 #include <rondo/transport/fabric/startup/adapter_choice.hpp>
 #include <rondo/transport/fabric/startup/path_test.hpp>
 
 #include "support/ranks.hpp"
+#include "support/scratch_directory.hpp"
 
 namespace test {
 namespace {
@@ -41,8 +44,11 @@ TEST_CASE("ranks divide the fast adapters of their own socket among them") {
   const auto shares = [](const std::vector<std::string>& affinities) {
     std::vector<adapter_names> all;
     all.reserve(affinities.size());
+    std::vector<rondo::detail::rank_position> positions(affinities.size());
+    std::ranges::transform(affinities, positions.begin(),
+                           [](const std::string& each) { return rondo::detail::position_of(each, ""); });
     for (std::size_t rank = 0; rank < affinities.size(); ++rank)
-      all.push_back(rondo::detail::share_of_adapters(nine_adapters(), affinities, rank));
+      all.push_back(rondo::detail::share_of_adapters(nine_adapters(), positions, rank));
     return all;
   };
   using list = std::vector<adapter_names>;
@@ -51,6 +57,37 @@ TEST_CASE("ranks divide the fast adapters of their own socket among them") {
         list{{"a4", "a5"}, {"a0", "a1", "a2", "a3"}, {"a6", "a7"}});
   CHECK(shares(std::vector(6, mask_of_processor(1))) == list{{"a0"}, {"a0"}, {"a1"}, {"a2"}, {"a2"}, {"a3"}});
   CHECK(shares({"\xff\xff", "\xff\xff"}) == list{{"a0", "a1", "a2", "a3"}, {"a4", "a5", "a6", "a7"}});
+}
+
+// GPU i and adapter i share a PCI switch, and two such switches share one above them. The ranks run on the other
+// socket.
+TEST_CASE("a GPU's rank takes the adapter behind its own switch, or else one on the GPU's socket") {
+  const scratch_directory scratch;
+  const std::filesystem::path sysfs = scratch.path;
+  const auto make_device = [&](const std::string& below, const std::string& address) {
+    const std::filesystem::path path = sysfs / "devices/pci0000:10" / below / address;
+    std::filesystem::create_directories(path);
+    std::filesystem::create_directories(sysfs / "bus/pci/devices");
+    std::filesystem::create_directory_symlink(path, sysfs / "bus/pci/devices" / address);
+    std::ofstream{path / "local_cpus"} << "00ff\n";
+    return rondo::detail::os::pci_path(path);
+  };
+  std::vector<rdma_adapter> adapters = nine_adapters();
+  std::vector<rondo::detail::rank_position> ranks;
+  const auto add_rank = [&](const std::string& bus) {
+    ranks.push_back(rondo::detail::position_of(mask_of_processor(9), bus, sysfs.string()));
+  };
+  for (const std::size_t i : {3U, 2U, 1U, 0U}) {
+    const std::string bridges = text("0000:10:0", i / 2, ".0/0000:11:0", i % 2, ".0");
+    adapters[1 + i].pci_path = make_device(bridges, text("0000:2", i, ":00.0"));
+    make_device(bridges, text("0000:a", i, ":00.0"));
+    add_rank(text("0000:A", i, ":00.0"));
+  }
+  make_device("0000:10:07.0", "0000:b0:00.0");
+  add_rank("0000:B0:00.0");
+  const std::vector<adapter_names> expected{{"a3"}, {"a2"}, {"a1"}, {"a0"}, {"a0", "a1", "a2", "a3"}};
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank)
+    CHECK(rondo::detail::share_of_adapters(adapters, ranks, rank) == expected[rank]);
 }
 
 TEST_CASE("RONDO_INTERFACE selects adapters by their names, interfaces and addresses") {

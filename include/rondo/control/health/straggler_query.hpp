@@ -79,7 +79,8 @@ struct straggler_query {
   // Advice for when `waiter` is blocked in a message whose peer is inside a collective, which on GPUs has usual causes.
   [[nodiscard]] const char* advice_on_gpus(const comm_state& comm, int waiter) const {
     const answer* const one = from(waiter);
-    if (comm.gpus() == 0 || one == nullptr || one->awaits < 0 || from(one->awaits) != nullptr) return "";
+    if ((comm.gpus() == 0 && !comm.uses_gpu) || one == nullptr || one->awaits < 0 || from(one->awaits) != nullptr)
+      return "";
     return "\nWhile a call waits on a GPU, its rank can block in a free, an allocation, a kernel's first launch, or a "
            "message behind it on the default stream. Exchange the message first.";
   }

@@ -69,7 +69,7 @@ struct fold_loop {
 template <class Rule>
 void fold_few(const fold_task& task, isa set) {
   std::size_t done = 0;
-  if constexpr (Rule::size != Rule::partial_size)
+  if constexpr (Rule::size == 2 && Rule::partial_size == 4)
     if (task.count >= 32 && !task.partial && std::ranges::none_of(task.sources, &operand::partial))
       done = run_on<fold_loop<Rule, narrow_lanes>>(set, &task, done);
   if ((task.count - done) * Rule::partial_size >= 64) done = run_on<fold_loop<Rule, all_lanes>>(set, &task, done);

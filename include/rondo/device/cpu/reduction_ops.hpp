@@ -91,12 +91,13 @@ struct float_rule : rule_shape<Lane, Stored, Parts> {
   }
 };
 
+// For min and max. A format with no infinity has one NaN of each sign, as if it had one bit of fraction.
 template <class Element>
 inline constexpr int fraction_bits = std::numeric_limits<Element>::digits - 1;
+template <class Format>
+inline constexpr int fraction_bits<short_float<Format>> = Format::fraction_bits;
 template <>
-inline constexpr int fraction_bits<float16> = 10;
-template <>
-inline constexpr int fraction_bits<bfloat16> = 7;
+inline constexpr int fraction_bits<float8_e4m3> = 1;
 
 template <class Element, opcode Op>
 constexpr auto choose_rule() {
@@ -108,7 +109,7 @@ constexpr auto choose_rule() {
   } else if constexpr (is_complex(datatype_of<Element>)) {
     return float_rule<typename Element::value_type, typename Element::value_type, 2, Op>{};
   } else {
-    return float_rule<std::conditional_t<sizeof(Element) == 2, float, Element>, Element, 1, Op>{};
+    return float_rule<std::conditional_t<sizeof(Element) <= 2, float, Element>, Element, 1, Op>{};
   }
 }
 

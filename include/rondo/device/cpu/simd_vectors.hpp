@@ -1,9 +1,10 @@
-// Loads and stores between buffers and SIMD registers for the reduction kernel. 16-bit floats are widened to float on
-// loading and rounded on storing, except for partial results, which stay in float.
+// Loads and stores between buffers and SIMD registers for the reduction kernel. 8- and 16-bit floats are widened to
+// float on loading and rounded on storing, except for partial results, which stay in float.
 #pragma once
 
 #include <cstddef>
 #include <cstring>
+#include <rondo/core/element.hpp>
 #include <rondo/core/reducer.hpp>
 #include <rondo/device/cpu/isa.hpp>
 #include <type_traits>
@@ -20,7 +21,7 @@ template <std::size_t Bytes>
 // arithmetic on widened bfloat16 leaves a NaN's low half zero, so no carry reaches the exponent.
 [[gnu::always_inline]] inline void round_to_high_half(auto& words) { words += 0x7fff + ((words >> 16) & 1); }
 
-// Moves `Elements` between memory and the first lanes of a vector, converting 16-bit floats on the way.
+// Moves `Elements` between memory and the first lanes of a vector, converting short floats on the way.
 template <class Rule, class Isa, std::size_t Elements>
 struct lanes {
   static constexpr std::size_t elements = Elements;
@@ -51,10 +52,17 @@ struct lanes {
 
   [[gnu::always_inline]] static void load_narrow(vector& v, const std::byte* from) {
     using words = vector_of<std::uint32_t, count>;
-    vector_of<std::uint16_t, count> narrow{};
+    vector_of<integer_of<Rule::size, false>, count> narrow{};
     words wide{};
     std::memcpy(&narrow, from, Elements * Rule::size);
-    if constexpr (is_half) {
+    if constexpr (Rule::size == 1) {
+      using format = format_of<typename Rule::stored>;
+      wide = __builtin_convertvector(narrow, words);
+      format::to_half_in_place(wide);
+      Isa::widen_half(wide, __builtin_convertvector(wide, vector_of<std::uint16_t, count>));
+      v = reinterpret_cast<vector>(wide) * float{1U << format::half_shortfall};
+      return Isa::optimization_barrier(v);
+    } else if constexpr (is_half) {
       Isa::widen_half(wide, narrow);
     } else {
       wide = __builtin_convertvector(narrow, words) << 16;
@@ -64,14 +72,17 @@ struct lanes {
 
   [[gnu::always_inline]] static void store_narrow(const vector& v, const fold_task& task, std::size_t offset) {
     using words = vector_of<std::uint32_t, count>;
-    using halves = vector_of<std::uint16_t, count>;
+    using stored = vector_of<integer_of<Rule::size, false>, count>;
     auto wide = reinterpret_cast<words>(v);
-    halves narrow{};
-    if constexpr (is_half) {
+    stored narrow{};
+    if constexpr (Rule::size == 1) {
+      format_of<typename Rule::stored>::narrow_in_place(wide);
+      narrow = __builtin_convertvector(wide, stored);
+    } else if constexpr (is_half) {
       Isa::narrow_half(narrow, wide);
     } else {
       round_to_high_half(wide);
-      narrow = __builtin_convertvector(wide >> 16, halves);
+      narrow = __builtin_convertvector(wide >> 16, stored);
     }
     write_output<Elements * Rule::size>(narrow, task, offset);
   }

@@ -56,20 +56,21 @@ RONDO_ON_GPU typename Rule::lanes fold_packs(unsigned n, Fetch fetch) {
   }
 }
 
+// Calls `action` with the offset of each of this thread's units of work, where `parts` blocks share the fold.
 template <class V, class Action>
-RONDO_ON_GPU void for_each_pack(const fold_args& args, Action action) {
+RONDO_ON_GPU void for_each_unit(const fold_args& args, unsigned unit, unsigned part, unsigned parts, Action action) {
   V::keep_subnormals();
-  const std::size_t stride = std::size_t{V::blocks()} * V::threads() * sizeof(pack);
-  const std::size_t me = (std::size_t{V::block()} * V::threads()) + V::thread();
+  const std::size_t stride = std::size_t{parts} * V::threads() * unit;
+  const std::size_t me = (std::size_t{part} * V::threads()) + V::thread();
   RONDO_ROLLED
-  for (std::size_t offset = args.begin + (me * sizeof(pack)); offset < args.end; offset += stride) action(offset);
+  for (std::size_t offset = args.begin + (me * unit); offset < args.end; offset += stride) action(offset);
 }
 
 // The fast kernel, for whole, aligned packs and no partial results. It needs few registers, so a multiprocessor can
 // keep many loads in flight.
 template <class V, class Rule>
 RONDO_KERNEL fold_kernel(RONDO_ARGUMENT fold_args args) {
-  for_each_pack<V>(args, [&](std::size_t offset) {
+  for_each_unit<V>(args, sizeof(pack), V::block(), V::blocks(), [&](std::size_t offset) {
     typename Rule::lanes result = fold_packs<Rule, fold_args::max_aligned_sources>(
         args.count, [&](unsigned source) { return V::template read<pack>(args.sources.at[source] + offset); });
     Rule::divide(result, args.divisor);
@@ -77,34 +78,42 @@ RONDO_KERNEL fold_kernel(RONDO_ARGUMENT fold_args args) {
   });
 }
 
-// The general kernel, for the ends of buffers, any alignment and any mixture of partial results. Whatever is aligned
-// still moves as whole packs.
-template <class V, class Rule>
-RONDO_KERNEL ragged_fold_kernel(RONDO_ARGUMENT fold_args args) {
-  using lanes = typename Rule::lanes;
-  for_each_pack<V>(args, [&](std::size_t offset) {
-    const unsigned bytes = bytes_in_pack(offset, args.end);
-    // A partial result is twice as wide, so it takes two packs. This many of its bytes lie in the first.
-    [[maybe_unused]] const unsigned half = bytes_in_pack(0, std::size_t{2} * bytes);
-    lanes result = fold_packs<Rule, fold_args::max_sources>(args.count, [&](unsigned source) {
-      if constexpr (sizeof(lanes) > sizeof(pack)) {
-        const std::byte* const wide = args.sources.at[source] + (2 * offset);
+// This block's part of the general fold, which takes the ends of buffers, any alignment and any mixture of partial
+// results. Whatever is aligned still moves as whole packs.
+template <class V, class WholeRule>
+RONDO_ON_GPU void fold_part(const fold_args& args, unsigned part, unsigned parts) {
+  using rule = typename WholeRule::for_partials;
+  using lanes = typename rule::lanes;
+  constexpr unsigned unit = rule::used_bytes;
+  constexpr unsigned widening = sizeof(lanes) / unit;
+  for_each_unit<V>(args, unit, part, parts, [&](std::size_t offset) {
+    const auto bytes = static_cast<unsigned>(args.end - offset < unit ? args.end - offset : unit);
+    // A partial result takes two packs, which hold this many of its bytes.
+    [[maybe_unused]] const unsigned first = bytes_in_pack(0, std::size_t{widening} * bytes);
+    [[maybe_unused]] const unsigned second = (widening * bytes) - first;
+    lanes result = fold_packs<rule, fold_args::max_sources>(args.count, [&](unsigned source) {
+      if constexpr (widening > 1) {
+        const std::byte* const wide = args.sources.at[source] + (widening * offset);
         if ((args.partial_sources >> source) % 2 != 0)
-          return bit_cast<lanes>(
-              array<pack, 2>{{read_some<V>(wide, half), read_some<V>(wide + half, (2 * bytes) - half)}});
+          return bit_cast<lanes>(array<pack, 2>{{read_some<V>(wide, first), read_some<V>(wide + first, second)}});
       }
-      return Rule::open(read_some<V>(args.sources.at[source] + offset, bytes));
+      return rule::open(read_some<V>(args.sources.at[source] + offset, bytes));
     });
-    if constexpr (sizeof(lanes) > sizeof(pack)) {
+    if constexpr (widening > 1) {
       if (args.partial) {
         const auto halves = bit_cast<array<pack, 2>>(result);
-        write_some<V>(args.out + (2 * offset), half, halves.at[0]);
-        return write_some<V>(args.out + (2 * offset) + half, (2 * bytes) - half, halves.at[1]);
+        write_some<V>(args.out + (widening * offset), first, halves.at[0]);
+        return write_some<V>(args.out + (widening * offset) + first, second, halves.at[1]);
       }
     }
-    Rule::divide(result, args.divisor);
-    write_some<V>(args.out + offset, bytes, Rule::close(result));
+    rule::divide(result, args.divisor);
+    write_some<V>(args.out + offset, bytes, rule::close(result));
   });
+}
+
+template <class V, class Rule>
+RONDO_KERNEL ragged_fold_kernel(RONDO_ARGUMENT fold_args args) {
+  fold_part<V, Rule>(args, V::block(), V::blocks());
 }
 
 }  // namespace rondo::detail::gpu

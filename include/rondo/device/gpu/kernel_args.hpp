@@ -12,8 +12,8 @@ namespace rondo::detail::gpu {
 // For signal_kernels.hpp.
 
 struct signal_args {
-  host_flags* host;
-  std::uint64_t launch_id;
+  std::uint64_t* word;
+  std::uint64_t value;
 };
 
 struct graph_lock_args {
@@ -25,15 +25,15 @@ struct graph_lock_args {
 // For fold_kernels.hpp.
 
 struct fold_args {
-  static constexpr unsigned max_sources = 64, max_aligned_sources = 16;
+  static constexpr unsigned max_sources = max_fold_sources, max_aligned_sources = 16;
 
-  array<const std::byte*, max_sources> sources;
-  std::uint64_t partial_sources;  // a bit for each source that holds 16-bit floats as float
+  std::uint64_t partial_sources;  // a bit for each source that holds short floats as float
   std::byte* out;
   std::size_t begin, end;  // in bytes of final elements
   unsigned count;          // of the sources
   int divisor;             // for avg, or zero
-  bool partial;            // the output holds 16-bit floats as float
+  bool partial;            // the output holds short floats as float
+  array<const std::byte*, max_sources> sources;
 };
 
 // For copy_kernels.hpp.
@@ -46,48 +46,20 @@ struct batch_copy_args {
   unsigned count;
 };
 
-// A queue in pinned memory from the host to the staging kernel. Each entry is a list of copies, and entry i lies in
-// slot i mod `depth`.
-struct copy_fifo {
-  static constexpr unsigned depth = 4, max_blocks = 8;
-
-  struct entry {
-    std::uint64_t copies;  // how many
-    std::uint64_t last;    // nonzero makes the kernel exit after this entry
-  };
-
-  alignas(128) std::uint64_t posted;  // how many entries the host has written; stored with release
-  array<entry, depth> entries;
-  alignas(128) array<std::uint64_t, max_blocks> done;  // how many each block has finished; stored with release
-};
-
-struct staging_args {
-  copy_fifo* fifo;
-  const copy_args* copies;  // the entries' lists, `max_copies` apart
-  std::size_t max_copies;
-  launch_context launch;
-
-  // Null, or the `failed` word of this rank's peer buffer. Setting it keeps later peer kernels from sending data that
-  // a halted staging kernel never delivered.
-  std::uint64_t* failed;
-};
-
-// For peer_kernels.hpp. Each rank has a peer buffer on its GPU, which the host's other ranks map and write into:
+// For peer_kernels.hpp. Each rank has its channels in a peer buffer on its GPU, which the others map and write into:
 //
-//   peer buffer:  | failed | channel 0 | channel 1 | ...
-//   channel:      | step, busy | flags | LL lines | slots |
+//   channel:      | steps, busy | flags | LL lines | slots |
 //
 // Of the last three there is one for each sender and each parity of the step. All of it starts as zeros.
 
 struct channel_header {
   alignas(128) std::uint64_t step;
-  std::uint64_t busy;  // nonzero while a kernel uses the channel
+  std::uint64_t ll_step;  // the LL lines alternate by a count of their own, since their steps set no flags
+  std::uint64_t busy;     // nonzero while a kernel uses the channel
   alignas(128) array<array<std::uint64_t, max_peers>, 2> flags;
 };
 
-struct peer_buffer_layout {
-  static constexpr std::size_t header_bytes = 128;
-
+struct channel_layout {
   // The data in one sender's low-latency (LL) lines. They take twice that, since half of each word is a flag.
   static constexpr std::size_t ll_payload_bytes = 4096;
 
@@ -97,8 +69,8 @@ struct peer_buffer_layout {
 
 // The communicator and the call, as a peer kernel sees them.
 struct device_comm {
-  array<std::byte*, max_peers> buffers;  // each rank's peer buffer
-  peer_buffer_layout layout;
+  array<std::byte*, max_peers> channels;  // each rank's first
+  channel_layout layout;
   launch_context launch;
   std::uint64_t signature;
   std::size_t longest;  // the bytes of the longest range that the call moves, on any rank
@@ -128,9 +100,17 @@ struct peer_pattern {
   array<byte_range, max_peers> gather;   // what comes from each rank in the last step
 };
 
+// For a call whose buffers may come from `allocate` on all ranks.
+struct zero_copy_args {
+  bool tries;                                          // the same on all ranks
+  std::uint64_t arrays;                                // names the arrays that this rank's buffers lie in, or is zero
+  array<const std::byte*, max_peers> inputs, outputs;  // where each rank's array of those starts
+};
+
 struct two_shot_args {
   device_comm comm;
   peer_pattern pattern;
+  zero_copy_args zero_copy;
 };
 
 }  // namespace rondo::detail::gpu

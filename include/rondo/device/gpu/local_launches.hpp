@@ -9,23 +9,33 @@
 
 namespace rondo::detail::gpu {
 
-// Does on the GPU what `op(task)` does on the CPU, for at most `fold_args::max_sources` sources and no mirror. If all
-// buffers are aligned alike, the fast kernel takes the whole packs and the ragged kernel only the two ends.
-inline void launch_fold(const runtime& rt, const reducer& op, const fold_task& task, stream_handle stream) {
-  const device_reducer& reduce = device_reducer::of(op);
-  const auto head_of = [](const void* p) { return (0 - reinterpret_cast<std::uintptr_t>(p)) % sizeof(pack); };
+// The argument with which a kernel does what `op(task)` does on the CPU, for at most `fold_args::max_sources` sources
+// and no mirror.
+inline fold_args describe_fold(const device_reducer& reduce, const fold_task& task) {
   const bool widens = reduce.partial_size != reduce.size;
   fold_args args{};
   args.out = task.out;
+  args.end = task.count * reduce.size;
   args.divisor = reduce.divides && !task.partial ? task.ranks : 0;
   args.partial = widens && task.partial;
-  const std::size_t head = head_of(args.out);
-  bool aligned = !args.partial && head % reduce.size == 0 && task.sources.size() <= fold_args::max_aligned_sources;
   for (const operand& source : task.sources) {
     args.partial_sources |= std::uint64_t{widens && source.partial} << args.count;
-    aligned &= head_of(source.data) == head && args.partial_sources == 0;
     args.sources.at[args.count++] = source.data;
   }
+  return args;
+}
+
+// If all buffers are aligned alike, the fast kernel takes the whole packs and the ragged kernel only the two ends.
+inline void launch_fold(const runtime& rt, const reducer& op, const fold_task& task, stream_handle stream) {
+  const device_reducer& reduce = device_reducer::of(op);
+  const auto head_of = [](const void* p) { return (0 - reinterpret_cast<std::uintptr_t>(p)) % sizeof(pack); };
+  fold_args args = describe_fold(reduce, task);
+  const std::size_t bytes = std::exchange(args.end, 0);
+  const std::size_t head = head_of(args.out);
+  const bool aligned =
+      !args.partial && args.partial_sources == 0 && head % reduce.size == 0 &&
+      args.count <= fold_args::max_aligned_sources &&
+      std::ranges::all_of(task.sources, [&](const operand& source) { return head_of(source.data) == head; });
 
   const auto launch_up_to = [&](std::size_t end, kernel<fold_args> function) {
     constexpr unsigned threads = max_threads / 2;
@@ -33,7 +43,6 @@ inline void launch_fold(const runtime& rt, const reducer& op, const fold_task& t
     const std::size_t blocks = std::min<std::size_t>(divide_up(args.end - args.begin, threads * sizeof(pack)), 1 << 22);
     if (blocks != 0) rt.launch(function, {static_cast<unsigned>(blocks), threads}, stream, args);
   };
-  const std::size_t bytes = task.count * reduce.size;
   if (aligned && bytes >= head + sizeof(pack)) {
     launch_up_to(head, reduce.kernels.ragged_fold);
     launch_up_to(bytes - ((bytes - head) % sizeof(pack)), reduce.kernels.fold);

@@ -1,4 +1,4 @@
-// The two kernels that run collectives between the GPUs of one host, by writing into each other's memory. A buffer is
+// The two kernels that run collectives between the GPUs of one island, by writing into each other's memory. A buffer is
 // cut into chunks, which are dealt to the channels in turn.
 #pragma once
 
@@ -6,82 +6,70 @@
 #include <cstdint>
 #include <rondo/device/gpu/fold_kernels.hpp>
 #include <rondo/device/gpu/peer_channel.hpp>
+#include <rondo/device/gpu/zero_copy.hpp>
 
 namespace rondo::detail::gpu {
 
-// Calls `round` with the offset of each of this channel's chunks. It does so at least once, so that even an empty call
-// compares signatures.
-template <class V, class Round>
-RONDO_ON_GPU void for_each_chunk(const device_comm& comm, channel<V>& ch, Round round) {
-  const std::size_t chunk_bytes = sizeof(pack) << comm.chunk_bits;
-  std::size_t first = V::block() * chunk_bytes;
-  bool ok = ch.open();
-  RONDO_ROLLED
-  while (ok) {
-    ok = round(first);
-    first += V::blocks() * chunk_bytes;
-    if (first >= comm.longest) break;
-  }
-  if (ok) {
-    ch.close();
-  } else if (comm.launch.on_user_stream) {
-    hold_stream<V>(comm.launch.host);
-  }
-}
-
 // Allreduce in one step: every rank sends everything to all, and folds it all.
 //
-//   LL word:  | 1 | 4 bytes of data |
+//   LL word:  | 1 | 31 bits of the call's signature | 4 bytes of data |
 //
-// This is the low-latency (LL) protocol. A word is written atomically, so its flag shows that its data has arrived, and
-// the data need not wait for a fence. The reader clears the word. The flags double the traffic: 2(n-1) times the buffer
-// leave each rank.
+// This is the low-latency (LL) protocol. A word is written atomically, so its flag shows that its data has arrived and
+// belongs to this call, and nothing waits for a fence. The reader clears the word. The flags double the traffic: 2(n-1)
+// times the buffer leave each rank.
 template <class V, class Rule>
 RONDO_KERNEL one_shot_kernel(RONDO_ARGUMENT one_shot_args args) {
   const device_comm& comm = args.comm;
   const unsigned packs = 1U << comm.chunk_bits;
-  constexpr std::uint64_t present = std::uint64_t{1} << 32;
   channel<V> ch{comm};
 
+  const auto flag_of = [&](unsigned k) {
+    return static_cast<std::uint32_t>(comm.signature >> (k % 2 * 31)) | 1U << 31;
+  };
   const auto send = [&](unsigned peer, unsigned i, pack value) {
     const auto words = bit_cast<lanes_of<std::uint32_t>>(value);
     RONDO_UNROLLED
     for (unsigned k = 0; k < 4; ++k)
-      V::store_relaxed(ch.ll_lines(peer, comm.rank) + (k * packs) + i, present | words.at[k]);
+      V::store_relaxed(ch.ll_lines(peer, comm.rank) + (k * packs) + i, std::uint64_t{flag_of(k)} << 32 | words.at[k]);
   };
   const auto receive = [&](unsigned peer, unsigned i) {
     std::uint64_t* const lines = ch.ll_lines(comm.rank, peer) + i;
     lanes_of<std::uint32_t> words{};
-    const auto arrived = [&] {
-      std::uint64_t flags = present;
+    bool of_another_call = false;
+    ch.await_ll_words(peer, [&] {
+      bool whole = true;
       RONDO_UNROLLED
-      for (std::size_t k = 0; k < 4; ++k) {
-        const std::uint64_t word = V::load_relaxed(lines + (k * packs));
+      for (unsigned k = 0; k < 4; ++k) {
+        const std::uint64_t word = V::load_relaxed(lines + (std::size_t{k} * packs));
         words.at[k] = static_cast<std::uint32_t>(word);
-        flags &= word;
+        whole &= word != 0;
+        of_another_call |= word != 0 && word >> 32 != flag_of(k);
       }
-      return flags != 0;
-    };
-    ch.wait(arrived, [] {});
+      return whole || of_another_call;
+    });
+    if (of_another_call) ch.give_up(kernel_error::mismatch | peer);
     RONDO_UNROLLED
     for (std::size_t k = 0; k < 4; ++k) V::store_relaxed(lines + (k * packs), 0);
     return bit_cast<pack>(words);
   };
 
-  for_each_chunk(comm, ch, [&](std::size_t first) {
+  // Even an empty call sends one pack, for the sake of its signature.
+  const auto round = [&](std::size_t first) {
     const auto each_pack = [&](auto action) {
       RONDO_ROLLED
-      for (unsigned i = V::thread(); i < packs && first + (i * sizeof(pack)) < comm.longest; i += V::threads())
+      for (unsigned i = V::thread(); i < packs && (i == 0 || first + (i * sizeof(pack)) < comm.longest);
+           i += V::threads())
         action(i, first + (i * sizeof(pack)), bytes_in_pack(first + (i * sizeof(pack)), comm.longest));
     };
-    ch.begin_step();
-    ch.post_flags();
+    // A line must be clear before a peer writes it again. The end of a kernel sees to that, and within one a fence
+    // must.
+    if (!ch.is_first_chunk(first) && !ch.next_exchange()) return false;
+    ch.begin_ll_step();
     each_pack([&](unsigned i, std::size_t at, unsigned bytes) {
       const pack mine = read_some<V>(args.in + at, bytes);
       RONDO_ROLLED
-      for (unsigned peer = 0; peer < comm.size; ++peer) send(peer, i, mine);
+      for (unsigned turn = 0; turn < comm.size; ++turn) send(ch.peer_in_turn(turn), i, mine);
     });
-    ch.await_flags();
     each_pack([&](unsigned i, std::size_t at, unsigned bytes) {
       typename Rule::lanes result =
           fold_packs<Rule, max_peers>(comm.size, [&](unsigned peer) { return receive(peer, i); });
@@ -89,7 +77,8 @@ RONDO_KERNEL one_shot_kernel(RONDO_ARGUMENT one_shot_args args) {
       write_some<V>(args.out + at, bytes, Rule::close(result));
     });
     return ch.all_ok();
-  });
+  };
+  ch.close(ch.open() && ch.for_each_chunk(round));
 }
 
 // One pack for each thread of a block, to be moved between a user's buffer and a slot. All threads have the same tile,
@@ -193,19 +182,12 @@ RONDO_KERNEL two_shot_kernel(RONDO_ARGUMENT two_shot_args args) {
   const unsigned packs = 1U << comm.chunk_bits;
   channel<V> ch{comm};
 
-  const auto exchange = [&] {
-    V::barrier();
-    ch.post_flags();
-    ch.await_flags();
-    return ch.all_ok();
-  };
-
-  for_each_chunk(comm, ch, [&](std::size_t first) {
+  const auto through_slots = [&](std::size_t first) {
     const auto at = [&](unsigned i) { return first + (i * sizeof(pack)); };
 
     ch.begin_step();
     move_chunk<V, true>(comm, pattern.scatter, first, [&](unsigned peer) { return ch.slot(peer, comm.rank); });
-    if (!exchange()) return false;
+    if (!ch.exchange()) return false;
 
     const pack* const sources = ch.slot(comm.rank, pattern.first_source);
     if (pattern.two_steps) ch.begin_step();
@@ -219,14 +201,23 @@ RONDO_KERNEL two_shot_kernel(RONDO_ARGUMENT two_shot_args args) {
       if (pattern.result.data != nullptr)
         write_some<V>(pattern.result.data + at(i), bytes_in_pack(at(i), pattern.result.bytes), value);
       RONDO_ROLLED
-      for (unsigned peer = 0; peer < comm.size; ++peer)
-        if ((pattern.readers >> peer) % 2 != 0) V::write(ch.slot(peer, comm.rank) + i, value);
+      for (unsigned turn = 0; turn < comm.size; ++turn)
+        if (const unsigned peer = ch.peer_in_turn(turn); (pattern.readers >> peer) % 2 != 0)
+          V::write(ch.slot(peer, comm.rank) + i, value);
     }
-    if (pattern.two_steps && !exchange()) return false;
+    if (pattern.two_steps && !ch.exchange()) return false;
 
     move_chunk<V, false>(comm, pattern.gather, first, [&](unsigned peer) { return ch.slot(comm.rank, peer); });
     return true;
-  });
+  };
+
+  bool ok = ch.open();
+  if (ok && args.zero_copy.tries && agree_on_zero_copy<V>(args, ch, ok)) {
+    ok = run_zero_copy<V, Rule>(args, ch);
+  } else if (ok) {
+    ok = ch.for_each_chunk(through_slots);
+  }
+  ch.close(ok);
 }
 
 }  // namespace rondo::detail::gpu

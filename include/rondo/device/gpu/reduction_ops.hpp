@@ -1,7 +1,7 @@
 // How each built-in operator combines two packs on a GPU, giving the same bits as on the CPU.
 //
-// A rule's `open` turns a pack into the `lanes` that it computes in, which are wider for 16-bit floats, and `close`
-// turns them back. Element types whose bits combine alike share a rule, which keeps the kernels few.
+// A rule's `open` turns a pack into the `lanes` that it computes in, which are wider for 8- and 16-bit floats, and
+// `close` turns them back. Element types whose bits combine alike share a rule, which keeps the kernels few.
 #pragma once
 
 #include <cstdint>
@@ -18,6 +18,9 @@ using lanes_of = array<T, sizeof(pack) / sizeof(T)>;
 template <class Rule, class Bits>
 struct bit_rule {  // NOLINT(bugprone-crtp-constructor-accessibility): it has no state
   using lanes = pack;
+  using for_partials = Rule;
+
+  static constexpr unsigned used_bytes = sizeof(pack);
 
   RONDO_ON_GPU static lanes open(pack stored) { return stored; }
   RONDO_ON_GPU static pack close(lanes values) { return values; }
@@ -60,21 +63,65 @@ struct float_order_rule : bit_rule<float_order_rule<Order, Op>, typename Order::
   RONDO_ON_GPU static bits apply(bits a, bits b) { return (key(a) < key(b)) == (Op == opcode::min) ? a : b; }
 };
 
+// Conversions between float and the bits of a short float. A GPU's own NaN has every bit of its fraction set, so
+// rounding it like a number would carry into the sign.
+template <class V, class Stored>
+struct short_float_conversion {
+  using format = format_of<Stored>;
+  using bits = typename format::bits;
+
+  RONDO_ON_GPU static float widen(bits narrow) {
+    if constexpr (std::is_same_v<Stored, bfloat16>) {
+      return bit_cast<float>(std::uint32_t{narrow} << 16);
+    } else if constexpr (std::is_same_v<Stored, float8_e4m3>) {
+      const unsigned magnitude = narrow & 0x7fU;
+      const unsigned half = ((narrow & 0x80U) << 8) | (magnitude == format::nan ? 0x7e00 : magnitude << 7);
+      return V::multiply(V::widen_half(static_cast<std::uint16_t>(half)), float{1U << format::half_shortfall});
+    } else {
+      return V::widen_half(static_cast<std::uint16_t>(narrow << (16 - (8 * sizeof narrow))));
+    }
+  }
+
+  RONDO_ON_GPU static bits narrow(float value) {
+    const auto word = bit_cast<std::uint32_t>(value);
+    const std::uint32_t magnitude = word & 0x7fffffff;
+    [[maybe_unused]] const bool is_nan = magnitude > 0x7f800000;
+    if constexpr (std::is_same_v<Stored, float16>) {
+      return V::narrow_half(value);
+    } else if constexpr (std::is_same_v<Stored, bfloat16>) {
+      return static_cast<bits>((is_nan ? word | 0x400000 : word + 0x7fff + ((word >> 16) & 1)) >> 16);
+    } else {
+      // Adding a float whose last place is the least subnormal leaves the rounding of small numbers to the adder.
+      constexpr std::uint32_t shift = 23 - format::fraction_bits;
+      constexpr std::uint32_t adder = (format::least_normal + shift) << 23;
+      const std::uint32_t rebiased = magnitude - ((format::least_normal - 1) << 23);
+      const std::uint32_t rounded =
+          magnitude < format::least_normal << 23
+              ? bit_cast<std::uint32_t>(V::add(bit_cast<float>(magnitude), bit_cast<float>(+adder))) - adder
+              : (rebiased + (1U << (shift - 1)) - 1 + ((rebiased >> shift) & 1)) >> shift;
+      const std::uint32_t limited = rounded < format::overflow ? rounded : format::overflow;
+      return static_cast<bits>(((word >> 24) & 0x80) | (is_nan ? format::nan : limited));
+    }
+  }
+};
+
 // sum and prod of floats. The sum also serves avg, and complex numbers as pairs of reals; only their product needs
-// `Complex`.
-template <class V, class Stored, opcode Op, bool Complex = false>
+// `Complex`. A fold that may read partial results keeps all its sources as lanes, and a whole pack of 8-bit floats
+// would then not fit the registers. So `for_partials` uses only the first `Bytes` of each pack.
+template <class V, class Stored, opcode Op, bool Complex = false, unsigned Bytes = sizeof(pack)>
 struct float_rule {
   using real = std::conditional_t<sizeof(Stored) == 8, double, float>;
-  static constexpr unsigned count = sizeof(pack) / sizeof(Stored);
+  static constexpr unsigned used_bytes = Bytes, count = Bytes / sizeof(Stored);
   using lanes = array<real, count>;
+  using for_partials = float_rule<V, Stored, Op, Complex, sizeof(Stored) == 1 ? 8 : Bytes>;
 
   RONDO_ON_GPU static lanes open(pack stored) {
-    if constexpr (sizeof(Stored) == 2) {
-      const auto narrow = bit_cast<lanes_of<std::uint16_t>>(stored);
+    if constexpr (sizeof(Stored) < sizeof(real)) {
+      using conversion = short_float_conversion<V, Stored>;
+      const auto narrow = bit_cast<lanes_of<typename conversion::bits>>(stored);
       lanes wide{};
       RONDO_UNROLLED
-      for (unsigned i = 0; i < count; ++i)
-        wide.at[i] = is_half ? V::widen_half(narrow.at[i]) : bit_cast<float>(std::uint32_t{narrow.at[i]} << 16);
+      for (unsigned i = 0; i < count; ++i) wide.at[i] = conversion::widen(narrow.at[i]);
       return wide;
     } else {
       return bit_cast<lanes>(stored);
@@ -82,11 +129,11 @@ struct float_rule {
   }
 
   RONDO_ON_GPU static pack close(lanes values) {
-    if constexpr (sizeof(Stored) == 2) {
-      lanes_of<std::uint16_t> narrow{};
+    if constexpr (sizeof(Stored) < sizeof(real)) {
+      using conversion = short_float_conversion<V, Stored>;
+      lanes_of<typename conversion::bits> narrow{};
       RONDO_UNROLLED
-      for (unsigned i = 0; i < count; ++i)
-        narrow.at[i] = is_half ? V::narrow_half(values.at[i]) : upper_half(bit_cast<std::uint32_t>(values.at[i]));
+      for (unsigned i = 0; i < count; ++i) narrow.at[i] = conversion::narrow(values.at[i]);
       return bit_cast<pack>(narrow);
     } else {
       return bit_cast<pack>(values);
@@ -114,16 +161,6 @@ struct float_rule {
       }
     }
     return c;
-  }
-
- private:
-  static constexpr bool is_half = std::is_same_v<Stored, float16>;
-
-  // Rounds a float to bfloat16. A GPU's own NaN has every bit of its fraction set, so rounding would carry into the
-  // sign.
-  RONDO_ON_GPU static std::uint16_t upper_half(std::uint32_t bits) {
-    const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;
-    return static_cast<std::uint16_t>((is_nan ? bits | 0x400000 : bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
   }
 };
 

@@ -5,8 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <rondo/core/error.hpp>
 #include <rondo/core/reducer.hpp>
-#include <rondo/device/gpu/kernel_args.hpp>
+#include <rondo/device/gpu/work_fifo.hpp>
 #include <vector>
 
 namespace rondo::detail::gpu {
@@ -30,19 +31,18 @@ struct reduce_kernels {
   kernel<fold_args> fold, ragged_fold;
   kernel<one_shot_args> one_shot;
   kernel<two_shot_args> two_shot;
+  kernel<work_args> work;
 };
 
 // The kernels that depend on no operator.
 struct common_kernels {
   kernel<batch_copy_args> batch_copy;
-  kernel<staging_args> staging;
   kernel<signal_args> signal;
   kernel<graph_lock_args> graph_lock;
-  kernel<two_shot_args> two_shot_bytes;  // for collectives that only move data
+  const reduce_kernels& bytes;  // for calls that only move data
 };
 
-// What a reducer's `callable` points to when the buffers are on a GPU. The reducer's own `kernel` stays the CPU's,
-// for data that is staged through the host.
+// What a reducer's `callable` points to when the buffers are on a GPU.
 struct device_reducer {
   const reduce_kernels& kernels;
   std::size_t size, partial_size;  // of one element
@@ -50,6 +50,10 @@ struct device_reducer {
 
   static const device_reducer& of(const reducer& op) { return *static_cast<const device_reducer*>(op.callable); }
 };
+
+[[noreturn]] inline void refuse_host_fold(const fold_task& /*task*/, const void* /*callable*/) {
+  fail(errc::device, "a reduction of GPU memory has reached the processor");
+}
 
 // Each function works on the calling thread's current device, and throws `errc::device` if the runtime refuses. None
 // disturbs a user's graph capture or the user's pending error. An instance has no state, and lives as long as the

@@ -57,6 +57,10 @@ struct device_properties {
 
   // Writes that arrive over PCIe wait in the GPU's host data path (HDP), where a later flag can overtake them.
   bool needs_hdp_flush = false;
+
+  // A running kernel sees what an adapter has written as soon as the host has the completion. Other GPUs need a flush
+  // or a new launch first.
+  bool orders_rdma_writes = false;
 };
 
 // Lets another process map an allocation.

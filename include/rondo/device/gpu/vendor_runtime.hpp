@@ -6,6 +6,7 @@
 #include <rondo/device/gpu/copy_kernels.hpp>
 #include <rondo/device/gpu/peer_kernels.hpp>
 #include <rondo/device/gpu/runtime.hpp>
+#include <rondo/device/gpu/work_kernel.hpp>
 #include <vector>
 
 namespace rondo::detail::gpu {
@@ -24,14 +25,16 @@ class kernel_registry {
   static const reduce_kernels& of() {
     static_cast<void>(&added_at_start<Rule>);
     static const entry own{{kernel_of<V>(fold_kernel<V, Rule>), kernel_of<V>(ragged_fold_kernel<V, Rule>),
-                            kernel_of<V>(one_shot_kernel<V, Rule>), kernel_of<V>(two_shot_kernel<V, Rule>)}};
+                            kernel_of<V>(one_shot_kernel<V, Rule>), kernel_of<V>(two_shot_kernel<V, Rule>),
+                            kernel_of<V>(work_kernel<V, Rule>)}};
     return own.kernels;
   }
 
   static void load_all() {
     for (const entry* e = head(); e != nullptr; e = e->next) {
       const reduce_kernels& k = e->kernels;
-      for (const void* handle : {k.fold.handle, k.ragged_fold.handle, k.one_shot.handle, k.two_shot.handle})
+      for (const void* handle :
+           {k.fold.handle, k.ragged_fold.handle, k.one_shot.handle, k.two_shot.handle, k.work.handle})
         V::preload(handle);
     }
   }
@@ -120,15 +123,13 @@ class vendor_runtime final : public runtime {
 
   void load_kernels() const override {
     const common_kernels& k = kernels();
-    for (const void* handle : {k.batch_copy.handle, k.staging.handle, k.signal.handle, k.graph_lock.handle})
-      V::preload(handle);
+    for (const void* handle : {k.batch_copy.handle, k.signal.handle, k.graph_lock.handle}) V::preload(handle);
     kernel_registry<V>::load_all();
   }
 
   [[nodiscard]] const common_kernels& kernels() const override {
-    static const common_kernels all{kernel_of<V>(batch_copy_kernel<V>), kernel_of<V>(staging_kernel<V>),
-                                    kernel_of<V>(signal_kernel<V>), kernel_of<V>(graph_lock_kernel<V>),
-                                    kernel_registry<V>::template of<byte_rule>().two_shot};
+    static const common_kernels all{kernel_of<V>(batch_copy_kernel<V>), kernel_of<V>(signal_kernel<V>),
+                                    kernel_of<V>(graph_lock_kernel<V>), kernel_registry<V>::template of<byte_rule>()};
     return all;
   }
 

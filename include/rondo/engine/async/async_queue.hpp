@@ -120,6 +120,13 @@ class async_queue final : public async_interface, public os::exit_listener {
     work_until(guard, [&] { return unfinished_ == 0; });
   }
 
+  // Waits for the sends and receives that have no request, which are those on streams.
+  void finish_stream_messages() {
+    lock guard = lock_for_waiting();
+    for (const ops_pointer& ops : std::vector{in_flight_})
+      if (!ops->has_request && ops->in_flight) await_messages(guard, ops, {ops->timeout});
+  }
+
   void shut_down() override {
     abort_if_pending("it destroyed the communicator while requests were pending");
     lock guard{lock_};
@@ -207,6 +214,8 @@ class async_queue final : public async_interface, public os::exit_listener {
     wait_context waiter = comm_.make_waiter({.timeout = never, .background = true});
     waiter.on_stall = [&](interval /*waited*/) {
       if (!left_check.due()) return;
+      for (const ops_pointer& ops : watched)
+        if (ops->on_stall) ops->on_stall();
       std::vector<p2p_op*> all;
       for (const ops_pointer& ops : watched) p2p_request{comm_, ops->calls.messages}.list(all);
       peer_left_check::run(comm_.endpoint(), waiter, std::move(all));
@@ -252,7 +261,7 @@ class async_queue final : public async_interface, public os::exit_listener {
     ++waiters_;
     while (!done()) {
       if (throws && state->health.failed()) state->health.awaited = true;
-      if (!running_ && !queue_.empty() && !comm_.device) {
+      if (!running_ && !queue_.empty() && !state->uses_gpu) {
         run_next(guard, false);
       } else if (const auto& on_idle = job_->config.user_options.on_idle) {
         std::ignore = run_unlocked(guard, std::ref(on_idle));
@@ -266,8 +275,8 @@ class async_queue final : public async_interface, public os::exit_listener {
 
   // Sleeps until something changes. With a GPU to poll or an `on_idle` to call, it sleeps for `limit` at most.
   void sleep(lock& guard, interval limit) {
-    if (!comm_.device && !job_->config.user_options.on_idle) return changed_.wait(guard);
-    if (changed_.wait_for(guard, limit) == std::cv_status::timeout && comm_.device)
+    if (!state->uses_gpu && !job_->config.user_options.on_idle) return changed_.wait(guard);
+    if (changed_.wait_for(guard, limit) == std::cv_status::timeout && state->uses_gpu)
       std::ignore = run_unlocked(guard, [&] { comm_.device->check_gpu_fault(); });
   }
 
@@ -291,14 +300,13 @@ class async_queue final : public async_interface, public os::exit_listener {
 
   // Several threads may wait for the same messages. The first to return ends that part.
   void await_messages(lock& guard, const ops_pointer& ops, wait_options options) {
-    std::exception_ptr failure =
+    const std::exception_ptr failure =
         run_unlocked(guard, [&] { p2p_request{comm_, ops->calls.messages}.wait(options, true); });
     if (!std::exchange(ops->in_flight, false)) return;
     std::erase(in_flight_, ops);
     p2p_request{comm_, ops->calls.messages}.record();
     messages_ -= ops->calls.messages.size();
     if (!options.background) wake_p2p_thread();
-    if (!failure && ops->delivery) failure = run_unlocked(guard, std::ref(ops->delivery));
     end_part(guard, ops, failure);
     changed_.notify_all();
   }

@@ -13,8 +13,9 @@
 namespace rondo::detail {
 
 // Blocks until validated sends and receives have ended.
-inline void run_messages(comm_impl& comm, std::span<p2p_pair> pairs, interval timeout) {
-  if (comm.device) {
+inline void run_messages(comm_impl& comm, std::span<p2p_pair> pairs, interval timeout, bool on_device) {
+  comm.require_open();
+  if (on_device) {
     comm.device->sendrecv(pairs, timeout);
   } else {
     exchange_messages(comm, pairs, timeout);
@@ -50,7 +51,7 @@ class batch_impl {
   }
 
   void add(const erased_call& call) {
-    const coll_args& used = calls_.add(comm(), call, check_buffers(comm(), call)).args;
+    const coll_args& used = calls_.add(comm(), call, check_buffers(comm(), mode_.on_device, call)).args;
     const bool only_sends = call.kind == collective::broadcast && used.in != nullptr;
     buffers_.add(used.in != nullptr ? call.args.in : buffer_view{},
                  used.out != nullptr && !only_sends ? call.args.out : buffer_view{}, call.where);
@@ -58,7 +59,7 @@ class batch_impl {
 
   void add(const p2p_args& receive, const p2p_args& send) {
     p2p_pair pair{{receive}, {send}};
-    const std::string reason = pair.refusal_text(comm().size(), check_buffers(comm(), pair));
+    const std::string reason = pair.refusal_text(comm().size(), check_buffers(comm(), mode_.on_device, pair));
     if (!reason.empty()) comm().refuse_async(send.where, reason);
     buffers_.add(send.peer != no_rank ? send.data : buffer_view{},
                  receive.peer != no_rank ? receive.data : buffer_view{}, send.where);
@@ -77,9 +78,10 @@ class batch_impl {
     if (calls.messages.empty()) {
       run_collectives(calls);
     } else if (calls.collectives.empty()) {
-      run_messages(comm(), calls.messages, mode_.timeout);
+      run_messages(comm(), calls.messages, mode_.timeout, mode_.on_device);
     } else {
-      run_both(std::move(calls));
+      // The messages must advance while the collectives run.
+      submit_and_wait(comm(), mode_.timeout, mode_.on_device, std::move(calls));
     }
     return {};
   }
@@ -87,27 +89,15 @@ class batch_impl {
  private:
   [[nodiscard]] comm_impl& comm() const { return *mode_.comm; }
 
-  void run_collectives(const call_list& calls) const {
+  void run_collectives(call_list& calls) const {
     comm().drain_async();
     comm().with_wait_options({mode_.timeout}, [&] {
-      if (comm().device) {
+      if (mode_.on_device) {
         comm().device->run(calls.collectives);
       } else {
         run_on_host(comm(), calls.collectives);
       }
     });
-  }
-
-  // The messages must advance while the collectives run, which takes the async queue's threads.
-  void run_both(call_list calls) const {
-    const request_handle request =
-        submit_ops({.comm = mode_.comm, .timeout = mode_.timeout, .returns_request = true}, std::move(calls));
-    try {
-      wait(request);
-    } catch (...) {
-      drop(request, true);
-      throw;
-    }
   }
 
   call_mode mode_;

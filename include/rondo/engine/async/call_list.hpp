@@ -41,13 +41,13 @@ struct queued_call {
   std::unique_ptr<uneven_shares> shares;
 };
 
-// Whether a call's buffers lie in the memory that the communicator works on. Only a GPU's can tell.
-inline arg_error check_buffers(const comm_impl& comm, const erased_call& call) {
-  return comm.device ? comm.device->check_buffers(call.kind, call.args) : arg_error{};
+// Whether the buffers of a call on GPU memory lie on the communicator's GPU.
+inline arg_error check_buffers(const comm_impl& comm, bool on_device, const erased_call& call) {
+  return on_device && comm.device ? comm.device->check_buffers(call.kind, call.args) : arg_error{};
 }
 
-inline arg_error check_buffers(const comm_impl& comm, const p2p_pair& pair) {
-  return comm.device ? comm.device->check_buffers(pair) : arg_error{};
+inline arg_error check_buffers(const comm_impl& comm, bool on_device, const p2p_pair& pair) {
+  return on_device && comm.device ? comm.device->check_buffers(pair) : arg_error{};
 }
 
 struct call_list {
@@ -103,7 +103,7 @@ struct pending_ops {
   interval timeout{};
   completion_callback on_completion;
   std::function<void()> device_work;  // if set, the queue runs this in place of the collectives
-  std::function<void()> delivery;     // if set, runs once the messages have arrived
+  std::function<void()> on_stall;     // if set, runs now and then while the messages make no progress
   bool has_request = false;
   unsigned known_failures = 0;     // the job's count when the calls were submitted
   std::exception_ptr failure{};    // the first, if there are several

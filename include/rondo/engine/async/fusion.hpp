@@ -27,14 +27,15 @@ inline constexpr std::size_t max_fused_bytes = 1 << 20;
 template <class GetBuffer, class Emit>
 class fusion {
  public:
-  fusion(const comm_impl& comm, GetBuffer get_buffer, Emit emit)
-      : comm_{comm}, get_buffer_{std::move(get_buffer)}, emit_{std::move(emit)} {}
+  // Only buffers of up to `limit` bytes are fused.
+  fusion(const comm_impl& comm, std::uint64_t limit, GetBuffer get_buffer, Emit emit)
+      : comm_{comm}, limit_{limit}, get_buffer_{std::move(get_buffer)}, emit_{std::move(emit)} {}
 
   void run(const std::deque<queued_call>& calls) {
     for (const queued_call& call : calls) {
       const std::size_t bytes = call.args.bytes() * rows(traits_of(call.header.kind).has_shares());
       const bool fusable = call.dispatch != nullptr && call.header.variant == call_variant::plain && call.op == nullptr;
-      if (!fusable || calls.size() == 1 || bytes > comm_.fusion_limit()) {
+      if (!fusable || calls.size() == 1 || bytes > limit_) {
         emit_(fused_op{&call});
         continue;
       }
@@ -117,17 +118,28 @@ class fusion {
   }
 
   const comm_impl& comm_;
+  std::uint64_t limit_;
   GetBuffer get_buffer_;
   Emit emit_;
   std::vector<bucket> buckets_;
 };
 
-// Fuses and runs calls whose buffers are in host memory.
-inline void run_on_host(comm_impl& comm, const std::deque<queued_call>& calls) {
+// Fuses calls whose buffers are in host memory.
+void fuse_on_host(comm_impl& comm, const std::deque<queued_call>& calls, auto emit) {
   const auto get_buffer = [&] {
     if (!comm.fusion_space) comm.guarded([&] { comm.fusion_space = os::map_private(2 * max_fused_bytes); });
     return comm.fusion_space.get();
   };
+  fusion{comm, comm.fusion_limit(), get_buffer, emit}.run(calls);
+}
+
+// Tells the sequencer of calls on host memory that are about to be queued, for the sake of later calls on a GPU.
+inline void predict_on_host(comm_impl& comm, const std::deque<queued_call>& calls) {
+  comm.mark_async();
+  fuse_on_host(comm, calls, [&](const fused_op& call) { comm.predict_sequence(call.header); });
+}
+
+inline void run_on_host(comm_impl& comm, const std::deque<queued_call>& calls) {
   const auto run = [&](const fused_op& call) {
     if (call.first->dispatch == nullptr) return comm.skip(call.first->where);
     comm.perform(call.header, call.first->where, call.args.all_bytes(comm.size()), [&] {
@@ -136,7 +148,7 @@ inline void run_on_host(comm_impl& comm, const std::deque<queued_call>& calls) {
       for (const copy_args& copy : call.unpacking) cpu::copy(copy.to, copy.from, copy.bytes);
     });
   };
-  fusion{comm, get_buffer, run}.run(calls);
+  fuse_on_host(comm, calls, run);
 }
 
 }  // namespace rondo::detail

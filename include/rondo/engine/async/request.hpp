@@ -24,9 +24,10 @@ inline request_handle submit_ops(const call_mode& mode, call_list calls) {
   ops->timeout = mode.timeout;
   ops->has_request = mode.returns_request;
   ops->on_completion = mode.on_completion;
-  if (comm.device) {
+  if (mode.on_device) {
     comm.device->submit(ops, mode.stream);
   } else {
+    if (comm.device && !ops->calls.collectives.empty()) predict_on_host(comm, ops->calls.collectives);
     async_queue::of(comm)->submit(ops);
   }
   if (!mode.returns_request) return {};
@@ -63,6 +64,18 @@ inline void wait(const request_handle& request) {
 inline void drop(const request_handle& request, bool unwinding) {
   const bool succeeded = has_ended(request) && !request.ops->failure;
   if (!succeeded && !request.queue->fork_guard.inherited()) request.queue->drop(request.ops, unwinding);
+}
+
+// For a blocking call that needs the async queue's threads.
+inline void submit_and_wait(comm_impl& comm, interval timeout, bool on_device, call_list calls) {
+  const request_handle request = submit_ops(
+      {.comm = &comm, .timeout = timeout, .on_device = on_device, .returns_request = true}, std::move(calls));
+  try {
+    wait(request);
+  } catch (...) {
+    drop(request, true);
+    throw;
+  }
 }
 
 }  // namespace rondo::detail

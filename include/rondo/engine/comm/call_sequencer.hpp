@@ -47,11 +47,11 @@ class call_sequencer : public failure_handler {
     if (!std::exchange(async_ahead_, true)) predicted_ = state()->calls.current();
   }
 
-  // The signature that a queued call will have when it runs, which a GPU kernel needs at launch. It must be called for
-  // each collective that is queued, in order.
-  std::uint64_t predict_signature(const call_header& header) {
+  // The number and signature that a queued call will have when it runs, which a GPU kernel needs at launch. It must be
+  // called for each collective that is queued, in order.
+  call_sequence predict_sequence(const call_header& header) {
     predicted_ = next_sequence(predicted_, words_of(header));
-    return predicted_.signature;
+    return predicted_;
   }
 
   // A refused call still takes its number, or this rank's next call would be matched with the others' present one.
@@ -71,7 +71,7 @@ class call_sequencer : public failure_handler {
   [[noreturn]] void refuse_async(std::source_location where, std::string_view reason) {
     require_open();
     if (async_ahead_) {
-      predict_signature({.kind = collective::refused});
+      predict_sequence({.kind = collective::refused});
       async_queue->skip(where);
     } else {
       skip(where);

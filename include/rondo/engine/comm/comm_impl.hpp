@@ -17,6 +17,7 @@
 #include <stop_token>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace rondo::detail {
 
@@ -78,8 +79,32 @@ class comm_impl final : public call_sequencer {
     plans_->run<Kind>(args);
   }
 
-  // Collective. Ranks may ask for different lengths, so `count` is no part of the header.
-  os::mapping allocate(const call_header& header, std::uint64_t count, std::source_location where) {
+  // The same for a call of the library's own.
+  template <collective Kind>
+  void dispatch_internal(const coll_args& args) {
+    plans_->run_internal<Kind>(args);
+  }
+
+  // An allgather of one struct. It is part of a set-up or of another call, so it takes no number.
+  template <class T>
+  std::vector<T> allgather_struct(const T& own) {
+    std::vector<T> all(static_cast<std::size_t>(size()));
+    dispatch_internal<collective::allgather>({.kind = collective::allgather,
+                                              .in = reinterpret_cast<const std::byte*>(&own),
+                                              .out = reinterpret_cast<std::byte*>(all.data()),
+                                              .count = sizeof own});
+    return all;
+  }
+
+  void attach(std::unique_ptr<device_backend> backend) {
+    device = std::move(backend);
+    state()->uses_gpu = true;
+  }
+
+  // Collective. Ranks may ask for different lengths, so `count` is no part of the header. `then` runs as
+  // the last part of the call.
+  os::mapping allocate(const call_header& header, std::uint64_t count, std::source_location where,
+                       const std::function<void()>& then = {}) {
     if (count > os::memory_and_swap() / header.element_size)
       refuse(header, where,
              text(count, " elements exceed this host's ", os::memory_and_swap() >> 20, " MiB of memory and swap"));
@@ -88,6 +113,7 @@ class comm_impl final : public call_sequencer {
     perform(header, where, 0, [&] {
       memory = plans_->allocate(bytes);
       if (!memory) memory = os::map_private(std::max<std::size_t>(bytes, 1));
+      if (then) then();
     });
     return memory;
   }
@@ -118,7 +144,7 @@ class comm_impl final : public call_sequencer {
       if (!state()->health.reported)
         perform({.kind = collective::close}, where, 0, [&] {
           if (device) device->unmap_peers();
-          dispatch<collective::barrier>({});
+          dispatch_internal<collective::barrier>({});
         });
     } catch (...) {
       failure = std::current_exception();
@@ -130,7 +156,7 @@ class comm_impl final : public call_sequencer {
   parent_info parent;
   std::atomic<bool> in_a_message = false;  // a blocking send or receive is running
   os::mapping fusion_space;                // null until a batch fuses calls
-  std::unique_ptr<device_backend> device;  // null for host memory, and once the communicator is closed
+  std::unique_ptr<device_backend> device;  // null without a GPU, and once closed; other threads first ask `uses_gpu`
 
  protected:
   void revoke_buffers() override {
@@ -145,8 +171,9 @@ class comm_impl final : public call_sequencer {
     if (async_queue) async_queue->shut_down();
     on_stop_.reset();
     leave_job();
-    plans_.reset();
+    state()->uses_gpu = false;
     device.reset();
+    plans_.reset();
   }
 
   placement hosts_;

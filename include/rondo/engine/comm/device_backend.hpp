@@ -25,7 +25,10 @@ class device_backend {
   // Collective over `child`, which was split or shrunk from this communicator. Gives it a backend on the same GPU.
   virtual void attach_child(comm_impl& child) const = 0;
 
+  [[nodiscard]] virtual bool is_on(const gpu::runtime& rt, int device) const = 0;
   [[nodiscard]] virtual std::string describe() const = 0;
+  [[nodiscard]] virtual std::string describe_plan(const coll_args& args) const = 0;
+  [[nodiscard]] virtual std::string describe_path(int peer) const = 0;  // of a message; empty if it takes the transport
 
   // Whether the buffers that a call uses lie on this GPU.
   virtual arg_error check_buffers(collective kind, const arguments& args) = 0;
@@ -34,7 +37,7 @@ class device_backend {
   // Blocking calls. Their arguments have been validated, and for all but `sendrecv` earlier async calls have ended.
   // With `host_value`, the call's one element lies in host memory.
   virtual void run(queued_call& call, bool host_value) = 0;
-  virtual void run(const std::deque<queued_call>& batch) = 0;
+  virtual void run(std::deque<queued_call>& batch) = 0;
   virtual void sendrecv(std::span<p2p_pair> pairs, interval timeout) = 0;
   virtual os::mapping allocate(const call_header& header, std::uint64_t count, std::source_location where) = 0;
 

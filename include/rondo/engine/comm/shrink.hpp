@@ -10,7 +10,7 @@
 #include <memory>
 #include <optional>
 #include <rondo/control/agreement/agreement_wait.hpp>
-#include <rondo/engine/comm/comm_impl.hpp>
+#include <rondo/engine/comm/islands.hpp>
 #include <vector>
 
 namespace rondo::detail {
@@ -108,7 +108,7 @@ inline std::unique_ptr<comm_impl> shrink_comm(comm_impl& old, std::source_locati
 
   // While nothing has failed this is a collective like any other, so a rank that makes a different call is detected.
   succeeds(old, [&] {
-    old.perform({.kind = collective::shrink}, where, 0, [&] { old.dispatch<collective::barrier>({}); });
+    old.perform({.kind = collective::shrink}, where, 0, [&] { old.dispatch_internal<collective::barrier>({}); });
   });
   if (job->config.user_options.stop.stop_requested()) throw_if_aborted();
   const std::optional<error> reason = reason_to_shrink(old);
@@ -125,7 +125,7 @@ inline std::unique_ptr<comm_impl> shrink_comm(comm_impl& old, std::source_locati
         fresh->set_up(*fresh->state());
         require_working_paths(*fresh);
       });
-      if (old.device) old.device->attach_child(*fresh);
+      set_up_device(*fresh, old);
     });
     decision = vote->decide(finished, !ready, throw_if_aborted);
   } while (std::ssize(decision.with(0, agreement::excluded)) != fresh->size());

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <memory>
-#include <rondo/engine/comm/comm_impl.hpp>
+#include <rondo/engine/comm/islands.hpp>
 #include <tuple>
 #include <vector>
 
@@ -39,21 +39,16 @@ inline std::unique_ptr<comm_impl> split_comm(comm_impl& parent, int color, int k
   std::unique_ptr<comm_impl> child;
   parent.perform(header, where, 0, [&] {
     const split_entry own{color, key, parent.rank(), ++parent.job()->splits};
-    std::vector<split_entry> entries(static_cast<std::size_t>(parent.size()));
-    parent.dispatch<collective::allgather>({.kind = collective::allgather,
-                                            .in = reinterpret_cast<const std::byte*>(&own),
-                                            .out = reinterpret_cast<std::byte*>(entries.data()),
-                                            .count = sizeof own});
+    std::vector<split_entry> entries = parent.allgather_struct(own);
     if (color != no_color) {
       child = std::make_unique<comm_impl>(parent.job(), state_of_child(parent, std::move(entries), own));
       child->parent = {*child->state(), *parent.state()};
       child->set_up(*parent.state());
-      if (parent.device)
-        child->with_wait_options({.timeout = parent.job()->config.timeout, .caller = parent.state().get()},
-                                 [&] { parent.device->attach_child(*child); });
+      child->with_wait_options({.timeout = parent.job()->config.timeout, .caller = parent.state().get()},
+                               [&] { set_up_device(*child, parent); });
     }
     // After this barrier every member has made the child, so a member that does not know its id must have left it.
-    parent.dispatch<collective::barrier>({});
+    parent.dispatch_internal<collective::barrier>({});
   });
   return child;
 }

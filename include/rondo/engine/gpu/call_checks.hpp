@@ -49,18 +49,20 @@ inline arg_error check_default_stream(const gpu_context& gpu) {
   return {"this thread's default stream is being captured; to capture the call, put on(stream) first"};
 }
 
-// Refuses a group of calls if `check_default_stream` fails. The refusal takes a call number if there is a collective
-// among them; sends and receives have no numbers.
-inline void require_default_stream(const gpu_context& gpu, const std::deque<queued_call>& collectives,
-                                   std::span<const p2p_pair> messages) {
-  const arg_error bad = check_default_stream(gpu);
-  if (!bad) return;
+// Refuses a group of calls. That takes a call number if there is a collective among them; sends and receives have none.
+[[noreturn]] inline void refuse_all(const gpu_context& gpu, const std::deque<queued_call>& collectives,
+                                    std::span<const p2p_pair> messages, arg_error bad) {
   comm_impl& comm = gpu.comm();
   if (!collectives.empty()) {
     const queued_call& first = collectives[0];
     comm.refuse_async(first.where, text(to_string(first.header, first.where), ": ", explain(bad)));
   }
   comm.reject(messages.empty() ? explain(bad) : messages[0].refusal_text(comm.size(), bad));
+}
+
+inline void require_default_stream(const gpu_context& gpu, const std::deque<queued_call>& collectives,
+                                   std::span<const p2p_pair> messages) {
+  if (const arg_error bad = check_default_stream(gpu)) refuse_all(gpu, collectives, messages, bad);
 }
 
 }  // namespace rondo::detail::gpu

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -10,6 +11,7 @@
 #include <optional>
 #include <rondo/config/wait_deadline.hpp>
 #include <rondo/device/gpu/host_flags.hpp>
+#include <rondo/engine/gpu/graph_errors.hpp>
 #include <rondo/engine/gpu/stream_watchdog.hpp>
 #include <rondo/engine/wait/backoff.hpp>
 #include <rondo/os/memory.hpp>
@@ -18,13 +20,12 @@
 
 namespace rondo::detail::gpu {
 
-// A kernel cannot wake a sleeping thread, so this polls eight times as often as other waits do.
 void poll_until(const wait_context& waiter, auto done, const std::function<void()>& before_sleep = {}) {
   for (backoff wait{waiter}; !done();) {
     const interval pause = wait.next();
     if (pause == interval{}) continue;
     if (before_sleep) before_sleep();
-    os::sleep_for(pause / 8);
+    os::sleep_for(pause);
   }
 }
 
@@ -38,10 +39,11 @@ struct completion {
 
 class kernel_monitor final : public kernel_observer {
  public:
-  // `waiter` is the wait context of the communicator's collectives.
-  kernel_monitor(os::mapping pinned, const wait_context& waiter)
+  // `waiter` is the wait context of the communicator's collectives, and `failed` a word on the GPU.
+  kernel_monitor(os::mapping pinned, std::uint64_t* failed, const wait_context& waiter)
       : memory_{std::move(pinned)},
         flags_{*std::construct_at(reinterpret_cast<host_flags*>(memory_.get()))},
+        failed_{failed},
         waiter_{waiter},
         comm_{waiter.comm},
         watchdog_{flags_, waiter},
@@ -57,9 +59,16 @@ class kernel_monitor final : public kernel_observer {
   [[nodiscard]] stream_watchdog& watchdog() { return watchdog_; }
   [[nodiscard]] const stream_watchdog& watchdog() const { return watchdog_; }
 
+  // Kernels name a peer by its place among these ranks.
+  void set_island(const std::vector<int>& ranks) { std::ranges::copy(ranks, island_.begin()); }
+
+  [[nodiscard]] launch_context context_for(std::uint64_t launch_id, bool on_user_stream) const {
+    return {&flags_, failed_, launch_id, on_user_stream};
+  }
+
   std::uint64_t next_launch_id() { return ++last_launch_id_; }
 
-  // Announces an async call or a call on a stream, before its kernels are launched.
+  // Announces an async collective or one on a stream, before its kernels are launched.
   void expect(completion last, bool on_user_stream) {
     last_.store(last, std::memory_order_release);
     if (on_user_stream) last_on_user_stream_ = last;
@@ -72,7 +81,7 @@ class kernel_monitor final : public kernel_observer {
   // Whether the GPU has finished all expected calls, which leaves out graphs. Any thread may ask.
   [[nodiscard]] bool idle() const { return has_ended(last_.load(std::memory_order_acquire)); }
 
-  // Whether a call on a user's stream has not ended, or a kernel in a graph is waiting for a peer.
+  // Whether a collective on a user's stream has not ended, or a kernel in a graph is waiting for a peer.
   [[nodiscard]] bool user_streams_busy() const {
     const auto is_set = [](std::uint64_t& step) { return load_flag(step) != 0; };
     return !has_ended(last_on_user_stream_) || std::any_of(flags_.awaited.at, flags_.awaited.at + max_peers, is_set);
@@ -88,7 +97,7 @@ class kernel_monitor final : public kernel_observer {
     poll_until(waiter, done, before_sleep);
   }
 
-  // The next four are for the thread that is running the communicator's collectives, and use that call's timeout.
+  // The next three are for the thread that is running the communicator's collectives, and use that call's timeout.
 
   void await_start(std::uint64_t launch_id) const {
     await_gpu(waiter_.options, [&] { return load_flag(flags_.started) >= launch_id; });
@@ -104,12 +113,10 @@ class kernel_monitor final : public kernel_observer {
                          const std::function<void()>& before_sleep = {}) const {
     unsigned finished = 0;
     const auto done = [&] {
-      const std::uint64_t why = load_flag(flags_.error_word);
+      const bool any_error = has_error();
       while (finished < channels && load_flag(flags_.succeeded.at[finished]) >= launch_id) ++finished;
-      if (finished == channels || why == 0) return finished == channels;
-      if ((why & (kernel_error::mismatch | kernel_error::in_graph)) == kernel_error::mismatch)
-        waiter_.throw_mismatch(static_cast<int>(why & kernel_error::peer));
-      waiter_.fail(explain_error());
+      if (finished != channels && any_error) throw_error(waiter_);
+      return finished == channels;
     };
     poll_until(waiter_, done, before_sleep);
   }
@@ -126,19 +133,22 @@ class kernel_monitor final : public kernel_observer {
 
   [[nodiscard]] bool has_error() const { return load_flag(flags_.error_word) != 0; }
 
-  // Only if `has_error`.
+  // These two need `has_error`. The control threads explain a mismatch in a numbered call.
+  [[noreturn]] void throw_error(const wait_context& waiter) const {
+    const std::uint64_t why = load_flag(flags_.error_word);
+    if ((why & kernel_error::in_graph) == 0) waiter.throw_mismatch(island_[why & kernel_error::peer]);
+    waiter.fail(explain_error());
+  }
+
   [[nodiscard]] comm_failure explain_error() const {
     const std::uint64_t why = load_flag(flags_.error_word);
     const int me = comm_.rank;
-    const auto peer = static_cast<int>(why & kernel_error::peer);
     if ((why & kernel_error::overlap) != 0)
       return {{errc::invalid_argument,
                text(comm_.name(me), " ran two calls of one communicator at the same time",
                     "\nOrder a graph's launch with the communicator's other calls, by one stream or an event."),
                {me}}};
-    return {waiter_.mismatch_error(
-        peer, text(comm_.name(me), " and ", comm_.name(peer), " disagree on a call in a graph",
-                   "\nEvery rank must capture the same calls, and launch them in the same order."))};
+    return {graph_errors::mismatch(waiter_, island_[why & kernel_error::peer])};
   }
 
   void halt_kernels() noexcept { std::atomic_ref{flags_.halt}.store(1, std::memory_order_release); }
@@ -159,21 +169,15 @@ class kernel_monitor final : public kernel_observer {
       const std::uint64_t awaited = load_flag(flags_.awaited.at[peer]);
       if (awaited == 0) continue;
       step = awaited;
-      late.push_back(static_cast<int>(peer));
+      late.push_back(island_[peer]);
     }
     if (std::exchange(stalled_step_, step) != step) graph_deadline_.restart();
     if (step == 0) return std::nullopt;
 
-    const auto blame = [&](errc code, const char* verb, interval waited) {
-      return error{code,
-                   text(comm_.name(late[0]), verb, " a call in a graph\n  ", comm_.name(comm_.rank), " has waited ",
-                        to_string(waited), "\nEvery rank must launch the graph equally often."),
-                   late};
-    };
     if (const interval waited = graph_deadline_.waited(); anyone_left && waited > comm_failure::grace_period)
-      return comm_failure{blame(errc::peer_lost, " left before", waited)};
+      return comm_failure{graph_errors::left(comm_, late, waited)};
     const std::optional<error> timeout = graph_deadline_.check(
-        [&](interval waited) { return stall_report{.timeout = blame(errc::timeout, " holds up", waited)}; });
+        [&](interval waited) { return stall_report{.timeout = graph_errors::late(comm_, late, waited)}; });
     if (!timeout) return std::nullopt;
     return comm_failure{*timeout};
   }
@@ -193,6 +197,8 @@ class kernel_monitor final : public kernel_observer {
 
   os::mapping memory_;
   host_flags& flags_;
+  std::uint64_t* failed_;
+  std::array<std::atomic<int>, max_peers> island_{};  // the rank of each member
   const wait_context& waiter_;
   comm_state& comm_;
   stream_watchdog watchdog_;

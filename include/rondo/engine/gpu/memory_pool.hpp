@@ -14,7 +14,6 @@
 #include <rondo/os/fork_safety.hpp>
 #include <rondo/os/liveness_token.hpp>
 #include <rondo/os/memory.hpp>
-#include <shared_mutex>
 #include <utility>
 #include <vector>
 
@@ -91,10 +90,6 @@ class memory_pool {
               self->free_cached(kernel_activity::idle);
             }};
   }
-
-  // Allocating can wait for running kernels, and holds up other threads' launches meanwhile. So ranks that are threads
-  // hold this lock while they launch kernels that wait for each other, at a time when a third rank may be allocating.
-  [[nodiscard]] std::shared_lock<std::shared_mutex> pause_allocation() { return std::shared_lock{allocation_lock_}; }
 
  private:
   struct block {
@@ -174,8 +169,8 @@ class memory_pool {
   }
 
   const runtime& rt_;
-  std::shared_mutex allocation_lock_;  // held around the runtime's calls that allocate and free; never with `lock_`
-  std::mutex lock_;                    // guards all below, and the blocks in the deleters
+  std::mutex allocation_lock_;  // held around the runtime's calls that allocate and free; never with `lock_`
+  std::mutex lock_;             // guards all below, and the blocks in the deleters
   std::vector<std::weak_ptr<std::byte>> live_;
   std::vector<block> cached_;
   std::list<std::function<kernel_activity()>> users_;

@@ -1,5 +1,5 @@
-// Keeps a communicator's calls in the order in which they were issued, whatever streams they are on, and orders calls
-// that name no stream after the default stream's work.
+// Keeps a communicator's collectives in the order in which they were issued, whatever streams they are on, and orders
+// calls that name no stream after the default stream's work.
 #pragma once
 
 #include <cstdint>
@@ -25,6 +25,15 @@ class stream_order {
     std::ignore = join_default_streams();
     if (!rt_.try_wait(stream, default_stream_event_.get())) fail(errc::device, "cannot wait for the default stream");
   }
+
+  // Returns the value that `host_flags::default_stream` will reach once the work so far on both has ended.
+  std::uint64_t signal_after_default_streams() {
+    follow_default_streams(signal_stream_.get());
+    rt_.launch(rt_.kernels().signal, {1, 1}, signal_stream_.get(),
+               signal_args{&monitor_.flags()->default_stream, signals_ + 1});
+    return ++signals_;
+  }
+  [[nodiscard]] bool has_pending_signal() const { return load_flag(monitor_.flags()->default_stream) < signals_; }
 
   // Makes `stream` wait for the communicator's calls so far. If the runtime refuses, it returns false, and then only
   // the host can wait for them.
@@ -52,6 +61,8 @@ class stream_order {
   const runtime& rt_;
   const kernel_monitor& monitor_;
   owned_event default_stream_event_{rt_.make_event(), {&rt_}}, last_call_event_{rt_.make_event(), {&rt_}};
+  owned_stream signal_stream_{rt_.make_stream(true), {&rt_}};
+  std::uint64_t signals_ = 0;
 
   // Of the last captured call.
   std::uint64_t capture_id_ = 0;

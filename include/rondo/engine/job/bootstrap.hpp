@@ -36,11 +36,16 @@ inline locality locate_this_rank(const settings& config) {
   return locate(names);
 }
 
+struct gpu_of_rank {
+  bool for_all_calls;  // it joins as a GPU rank
+  std::string bus;     // the PCI address, or empty if it names no GPU
+};
+
 // What a rank tells the others beyond its settings and its address.
 struct rank_properties {
   const std::string& transport;
   const locality& location;
-  bool has_gpu;
+  const gpu_of_rank& gpu;
 };
 
 // A job that meets through a store makes its keys from the ranks' public keys, unless it has a secret. Unix sockets
@@ -82,7 +87,8 @@ struct joined_job {
       .join_time = wall_time(),
       .affinity = os::affinity_mask(),
       .shares_memory = static_cast<bool>(os::try_create_memory()),
-      .has_gpu = own.has_gpu,
+      .has_gpu = own.gpu.for_all_calls,
+      .gpu_bus = own.gpu.bus,
       .location = own.location};
   wire::acceptor acceptor{std::move(listeners.sockets), mine.acceptor_id()};
   exchange_result met = job.exchange(config, mine.pack(job.size));

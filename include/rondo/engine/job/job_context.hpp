@@ -21,14 +21,15 @@ namespace rondo::detail {
 struct job_context {
   // Blocks until every rank's address is known. A job of one rank needs no thread or socket.
   [[gnu::cold]] job_context(job_description which, const options& user_options, transport_factory from_type,
-                            bool has_gpu)
+                            const gpu_of_rank& gpu)
       : description{std::move(which)},
         config{user_options},
-        factory{reconcile_transport(std::move(from_type), config)} {
+        factory{reconcile_transport(std::move(from_type), config)},
+        has_gpu{gpu.for_all_calls} {
     check_before_joining(config);
     location = locate_this_rank(config);
     if (description.size > 1) {
-      joined_job joined = bootstrap(description, config, {factory.name, location, has_gpu}, messages.wakeup);
+      joined_job joined = bootstrap(description, config, {factory.name, location, gpu}, messages.wakeup);
       control = std::move(joined.control);
       rendezvous = std::move(joined.rendezvous);
       oversubscribed = measure_core_contention(control->ranks(), description.rank).oversubscribed();
@@ -61,6 +62,7 @@ struct job_context {
   const job_description description;
   const settings config;
   const transport_factory factory;
+  const bool has_gpu;  // this rank has joined as a GPU rank
   locality location;
   bool oversubscribed = false;  // this host has more ranks than cores
   std::shared_ptr<comm_state> world;

@@ -15,19 +15,11 @@
 
 namespace rondo::detail {
 
-// For a call that is one segment of a longer call, and that works in the longer call's buffers.
-struct parent_call {
-  const coll_args* args = nullptr;  // null if there is no such call
-  std::size_t first = 0;            // the segment's first element, of the vector or of every share
-};
-
 struct segment_layout {
-  segment_layout(const coll_args& call, const plan& call_plan, const participant_list& among, const schedule& steps,
-                 parent_call longer_call = {})
+  segment_layout(const coll_args& call, const plan& call_plan, const participant_list& among, const schedule& steps)
       : args{call},
         participants{among},
         sched{steps},
-        parent{longer_call},
         segments{call_plan.segments},
         block_elements{call_plan.block_elements},
         rails{std::max<std::size_t>(call_plan.rails, 1)},
@@ -45,11 +37,7 @@ struct segment_layout {
   // Where blocks lie in the input, or for any other kind of buffer in the output. In a collective of shares the result
   // covers only the range's first block.
   [[nodiscard]] chunk locate(block_range range, std::size_t segment, std::size_t rail) const {
-    const auto buffer = [&](int rank) {
-      const coll_args& owner = parent.args != nullptr ? *parent.args : args;
-      const chunk all = range.in == buffer_kind::input ? owner.input(rank) : owner.output(rank);
-      return parent.args != nullptr ? all.part(parent.first, args.count, args.element_size) : all;
-    };
+    const auto buffer = [&](int rank) { return range.in == buffer_kind::input ? args.input(rank) : args.output(rank); };
     if (of_shares)
       return buffer(rank_of(range.first, rail)).part(segment * block_elements, block_elements, args.element_size);
     const std::size_t first = (((segment * rails) + rail) * blocks) + static_cast<std::size_t>(range.first);
@@ -60,7 +48,6 @@ struct segment_layout {
   const coll_args& args;
   const participant_list& participants;
   const schedule& sched;
-  parent_call parent;
   std::size_t segments, block_elements, rails, blocks;
   bool of_shares;
 };

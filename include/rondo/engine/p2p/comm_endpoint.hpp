@@ -1,6 +1,7 @@
 // One communicator's access to the job's shared transport: it posts transfers, and waits for them.
 #pragma once
 
+#include <algorithm>
 #include <mutex>
 #include <optional>
 #include <rondo/engine/p2p/shared_transport.hpp>
@@ -23,21 +24,14 @@ class comm_endpoint {
   void post(std::span<transport::transfer> receives, std::span<transport::transfer> sends) {
     const std::scoped_lock guard{shared_.lock};
     throw_if_cancelled();
-    const int me = comm_.in_job(comm_.rank);
-    for (transport::transfer& item : receives) {
-      if (item.peer == me) {
-        shared_.to_self.receive(item);
-      } else {
-        shared_.remote->receive(item);
-      }
-    }
-    for (transport::transfer& item : sends) {
-      if (item.peer == me) {
-        shared_.to_self.send(item);
-      } else {
-        shared_.remote->send(item);
-      }
-    }
+    for (transport::transfer& item : receives) start(item, false);
+    for (transport::transfer& item : sends) start(item, true);
+    shared_.wake_sleepers();
+  }
+
+  // For a `protocol_layer`, and for what `await` calls.
+  void post_one_under_lock(transport::transfer& item, bool sends) {
+    start(item, sends);
     shared_.wake_sleepers();
   }
 
@@ -58,6 +52,16 @@ class comm_endpoint {
   void with_lock(auto action) {
     const std::scoped_lock guard{shared_.lock};
     action();
+  }
+
+  // Runs `action` under the lock to give `layer` work. The layer then advances until the communicator is cancelled.
+  void post_to_layer(protocol_layer& layer, auto action) {
+    const std::scoped_lock guard{shared_.lock};
+    throw_if_cancelled();
+    const std::pair entry{comm_.id, &layer};
+    if (std::ranges::count(shared_.layers, entry) == 0) shared_.layers.push_back(entry);
+    action();
+    shared_.wake_sleepers();
   }
 
   // A thread calls this after it has changed something that the `ready` of another thread looks at.
@@ -88,6 +92,14 @@ class comm_endpoint {
     int& count_;
     std::unique_lock<std::mutex>& guard_;
   };
+
+  [[gnu::always_inline]] void start(transport::transfer& item, bool sends) {
+    const bool to_self = item.peer == comm_.in_job(comm_.rank);
+    if (to_self && sends) return shared_.to_self.send(item);
+    if (to_self) return shared_.to_self.receive(item);
+    if (sends) return shared_.remote->send(item);
+    shared_.remote->receive(item);
+  }
 
   // The rest of `await`, which a short wait never reaches.
   [[gnu::noinline]] void keep_waiting(const wait_context& waiter, auto ready, auto steps,

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <rondo/core/duration.hpp>
 #include <rondo/core/user_arguments.hpp>
@@ -20,17 +21,30 @@ struct p2p_op {
   p2p_args args;
   transport::transfer item{.label = {}, .state = transport::transfer::status::done};
   std::vector<std::byte> copy{};  // the outgoing data of an in-place sendrecv
-  transport::residence where{};
+  transport::residence where{};   // in which memory the transport is to get a GPU's message
+  bool own_send_posted = false;   // for a receive from this rank itself, whose send a GPU has yet to move
 
   // What the last `peer_left_check` found.
   std::optional<std::uint32_t> steps_seen{};
   bool peer_had_left = false;
 };
 
+struct p2p_pair;
+
+// Moves the messages of one call or batch whose buffers are on a GPU. It ends their transfers as a transport would.
+class device_messages {
+ public:
+  virtual void post(std::span<p2p_pair> pairs) = 0;
+
+ protected:
+  ~device_messages() = default;
+};
+
 // A send, a receive, or both. An unused half has the peer `no_rank`.
 struct p2p_pair {
   p2p_op receive, send;
-  instant posted{};  // for the timeline
+  instant posted{};                              // for the timeline
+  std::shared_ptr<device_messages> on_device{};  // null for host memory, and the same for all pairs of a batch
 
   [[nodiscard]] bool in_place() const {
     return receive.args.peer != no_rank && send.args.peer != no_rank && overlap(receive.args.data, send.args.data);

@@ -23,10 +23,14 @@ class p2p_request {
   void post() const {
     for (p2p_pair& p : pairs_) {
       const buffer_view data = p.send.args.data;
-      if (p.in_place()) p.send.copy.assign(data.bytes(), data.bytes() + (data.count * data.element_size));
+      if (p.in_place() && !p.on_device)
+        p.send.copy.assign(data.bytes(), data.bytes() + (data.count * data.element_size));
       if (owner_.trace() != nullptr) p.posted = clock::now();
-      owner_.endpoint().post(address(p.receive), address(p.send));
+      const std::span<transport::transfer> receive = address(p.receive);
+      const std::span<transport::transfer> send = address(p.send);
+      if (!p.on_device) owner_.endpoint().post(receive, send);
     }
+    if (!pairs_.empty() && pairs_[0].on_device) pairs_[0].on_device->post(pairs_);
   }
 
   // Whether all have ended, or any has failed. It needs the shared transport's lock.
@@ -44,12 +48,21 @@ class p2p_request {
       broken = find(is_broken);
       return awaited_ == nullptr || broken != nullptr;
     };
-    owner_.endpoint().await(waiter, ready, [&] {
-      std::uint32_t steps = 0;
-      for (const p2p_pair& p : pairs_) steps += p.receive.item.steps + p.send.item.steps;
-      return steps;
-    });
+    owner_.endpoint().await(waiter, ready, [&] { return steps(); });
     if (broken != nullptr) throw_broken(waiter, *broken);
+  }
+
+  // Applies the timeout to messages on a stream, for which no thread waits. Call it now and then. They make their first
+  // step when the stream reaches them, and until then no peer is late.
+  void check_timeout(interval timeout) {
+    std::uint32_t steps_now = 0;
+    owner_.endpoint().with_lock([&] {
+      awaited_ = find(is_pending);
+      steps_now = steps();
+    });
+    if (std::exchange(steps_seen_, steps_now) != steps_now) stalled_ = stopwatch{};
+    if (awaited_ != nullptr && steps_now != 0)
+      check_stall(owner_.make_waiter({.timeout = timeout, .background = true}), stalled_.elapsed(), true);
   }
 
   // Adds them to the timeline. Call it once, when all have ended.
@@ -85,6 +98,12 @@ class p2p_request {
 
   static bool is_broken(const p2p_op& op) { return op.item.state > status::done; }
 
+  [[nodiscard]] std::uint32_t steps() const {
+    std::uint32_t total = 0;
+    for (const p2p_pair& p : pairs_) total += p.receive.item.steps + p.send.item.steps;
+    return total;
+  }
+
   [[nodiscard]] const p2p_op* find(bool (*holds)(const p2p_op&)) const {
     for (const p2p_pair& p : pairs_)
       for (const p2p_op* op : {&p.receive, &p.send})
@@ -101,8 +120,7 @@ class p2p_request {
                   .call = call_field(0, args.data.layout),
                   .signature = (args.data.element_size << type_bits) | static_cast<std::uint64_t>(args.data.type),
                   .bytes = args.data.count * args.data.element_size},
-        .data = op.copy.empty() ? args.data.bytes() : op.copy.data(),
-        .where = op.where};
+        .data = op.copy.empty() ? args.data.bytes() : op.copy.data()};
     owner_.endpoint().address(op.item, args.peer);
     owner_.state()->calls.count_message(op.item.label.bytes);
     return {&op.item, 1};
@@ -130,7 +148,7 @@ class p2p_request {
     const int peer = awaited_->args.peer;
     asleep_ = !waiter.options.background;
     if (asleep_) waiter.comm.calls.awaited_peer = peer;
-    if (!async && peer == comm.rank) {
+    if (!async && peer == comm.rank && !awaited_->args.sends && !awaited_->own_send_posted) {
       const std::string message = describe_wait(comm, " waits for a message from itself that it has not sent", waited);
       waiter.fail({waiter.mismatch_error(peer, message), comm.calls.finished()});
     }
@@ -171,6 +189,8 @@ class p2p_request {
   const p2p_op* awaited_ = nullptr;
   peer_left_check probe_;
   bool asleep_ = false;
+  std::uint32_t steps_seen_ = 0;  // by `check_timeout`, which has seen no more for `stalled_`
+  stopwatch stalled_{instant{}};
   std::optional<wait_deadline> deadline_;  // made at the first sleep, so that a short wait does not pay for it
 };
 

@@ -14,12 +14,26 @@
 
 namespace rondo::detail {
 
+// A protocol on top of the transport, for one communicator. It advances whenever the transport does, under its lock.
+class protocol_layer {
+ public:
+  // Returns whether anything moved.
+  virtual bool progress() = 0;
+
+  // Like a transport's `cancel`. The layer gets no call afterwards. It adds the messages that it drops to the list.
+  virtual void cancel(std::vector<unreceived_message>& unreceived) = 0;
+
+ protected:
+  ~protocol_layer() = default;
+};
+
 struct shared_transport {
   // Any waiting thread moves all communicators' messages, so one that has moved something wakes the sleepers. Needs the
   // lock.
   bool progress() {
     polled = true;
-    const bool moved = remote && remote->progress();
+    bool moved = remote && remote->progress();
+    for (const auto& [communicator, layer] : layers) moved |= layer->progress();
     if (moved) wake_sleepers();
     return moved;
   }
@@ -57,13 +71,16 @@ struct shared_transport {
   void cancel(std::uint64_t communicator) {
     to_self.cancel(communicator);
     if (remote) remote->cancel(communicator);
+    for (const auto& [owner, layer] : layers)
+      if (owner == communicator) layer->cancel(dropped_by_layers);
+    std::erase_if(layers, [&](const auto& entry) { return entry.first == communicator; });
     wake_sleepers();
   }
 
   // Messages that no receive ever matched, in communicators that this rank has cancelled or that a peer has left.
   std::vector<unreceived_message> take_unreceived(int own_rank) {
     const std::scoped_lock guard{lock};
-    std::vector<unreceived_message> all;
+    std::vector<unreceived_message> all = std::exchange(dropped_by_layers, {});
     for (const transport::envelope& label : std::exchange(to_self.unreceived, {}))
       all.push_back({own_rank, true, label});
     if (!remote) return all;
@@ -76,6 +93,8 @@ struct shared_transport {
   std::mutex lock;                        // guards all below, and every transfer that has been posted
   std::unique_ptr<any_transport> remote;  // null in a job of one
   loopback to_self;
+  std::vector<std::pair<std::uint64_t, protocol_layer*>> layers;  // with their communicators
+  std::vector<unreceived_message> dropped_by_layers;
   int waiters = 0, sleepers = 0;  // threads in `comm_endpoint::await`, and those of them that are asleep
   bool polled = false;            // `progress` has run since the last `drain`
 };

@@ -7,13 +7,8 @@
 
 namespace rondo::detail {
 
-enum class call_source : std::uint8_t {
-  host,                // the program's call on host memory
-  gpu,                 // the program's call on GPU memory
-  gpu_registered,      // the same, if the call blocks and the transport accepts its buffers where they lie
-  host_segment,        // a call that a host_call stage makes
-  gpu_direct_segment,  // a call that a gpu_direct_call stage makes
-};
+// Where the buffers lie. In a communicator of both CPU and GPU ranks, the program's calls count as `gpu` on all.
+enum class call_source : std::uint8_t { host, gpu };
 
 struct call_shape {
   static call_shape of(const coll_args& args, call_source source, bool has_allocations = false) {

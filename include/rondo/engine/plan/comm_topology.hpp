@@ -7,17 +7,21 @@
 #include <rondo/config/tuning.hpp>
 #include <rondo/core/link_costs.hpp>
 #include <rondo/core/placement.hpp>
+#include <rondo/engine/plan/call_shape.hpp>
 #include <rondo/schedule/participants.hpp>
 #include <vector>
 
 namespace rondo::detail {
 
-// How the GPUs reach each other, besides through host memory.
+// How the GPUs reach each other.
 struct gpu_topology {
-  unsigned peer_channels = 0;           // the most thread blocks of a peer kernel; zero if there is no peer memory
+  // An island is a set of a host's GPUs that write to each other's memory. Any other rank is an island by itself.
+  std::optional<participant_list> islands{};  // unset until the GPUs are connected
+
+  // These are zero unless one island holds all ranks.
+  unsigned peer_channels = 0;           // the most thread blocks of a peer kernel
   std::size_t peer_cell_bytes = 0;      // the most that one of them sends to a peer in one step
   std::size_t one_shot_cell_bytes = 0;  // the same in the one-shot kernel
-  bool direct = false;                  // every rank's transport accepts GPU memory
 };
 
 struct comm_topology {
@@ -27,10 +31,15 @@ struct comm_topology {
   [[nodiscard]] bool all_share_memory() const { return shared_memory && hosts.count() == 1; }
 
   // The participants of a hierarchical schedule.
-  [[nodiscard]] const participant_list& groups() const { return locality_groups ? *locality_groups : hosts; }
+  [[nodiscard]] const participant_list& groups(call_source source) const {
+    if (source == call_source::gpu) return gpu.islands ? *gpu.islands : ranks;
+    return locality_groups ? *locality_groups : hosts;
+  }
 
-  // Whether there are two levels: shared memory inside each group, and a schedule between the groups.
-  [[nodiscard]] bool is_hierarchical() const { return shared_memory && groups().count() > 1 && groups().largest > 1; }
+  // Whether there are two levels: shared memory or peer memory inside each group, and a schedule between the groups.
+  [[nodiscard]] bool is_hierarchical(call_source source) const {
+    return shared_memory && groups(source).count() > 1 && groups(source).largest > 1;
+  }
 
   participant_list ranks, hosts;
   std::optional<participant_list> locality_groups;  // the ranks of one large host, by cache, NUMA node or package
@@ -40,7 +49,7 @@ struct comm_topology {
   transport::link_costs network;
   transport::link_costs shm_rings;  // what schedules use in place of `network` if all ranks share memory
 
-  bool has_gpus = false;  // some rank has its buffers on a GPU
+  bool mixes_devices = false;  // some ranks have their buffers on a GPU, and others in host memory
   gpu_topology gpu;
 
   // What the user asks for.

@@ -3,8 +3,6 @@
 //   shared memory: reduce to the leaders on each of 2 hosts, in 2 segments of 2097152 bytes
 //   schedule: halving_doubling among 2 hosts with 4 leaders each, in 2 segments of 2097152 bytes
 //   shared memory: copy from the leaders on each of 2 hosts, in 2 segments of 2097152 bytes
-//
-// Where each segment is a call of its own, that call's stages are indented.
 #pragma once
 
 #include <rondo/engine/plan/selector.hpp>
@@ -25,8 +23,6 @@ inline std::string describe_algorithm(stage_kind kind, const plan& call_plan, co
   const bool has_two_shot = call == collective::allreduce || call == collective::reduce;
   switch (kind) {
     case stage_kind::copy_local: return "copy: input to output";
-    case stage_kind::copy_to_host: return "copy: into host memory";
-    case stage_kind::copy_from_host: return "copy: out of host memory";
     case stage_kind::shm_one_shot: return has_two_shot ? "shared memory: one_shot" : "shared memory: single pass";
     case stage_kind::shm_two_shot: return "shared memory: two_shot";
     case stage_kind::shm_broadcast: return "shared memory: broadcast";
@@ -35,14 +31,18 @@ inline std::string describe_algorithm(stage_kind kind, const plan& call_plan, co
     case stage_kind::gpu_one_shot: return "GPU kernel: one_shot";
     case stage_kind::gpu_two_shot: return "GPU kernel: two_shot";
     case stage_kind::gpu_exchange: return "GPU kernel: direct exchange";
+    case stage_kind::gpu_scatter_to_leaders: return "peer memory: scatter to the leaders";
+    case stage_kind::gpu_reduce_to_leaders: return "peer memory: reduce to the leaders";
+    case stage_kind::gpu_copy_from_leaders: return "peer memory: copy from the leaders";
     default: return text("schedule: ", name_of(call_plan.schedule->name));
   }
 }
 
 // "among 8 ranks"
-inline std::string describe_ranks(stage which, const plan& call_plan, const comm_topology& topology) {
-  const std::string_view group = topology.locality_groups ? "group" : "host";
-  const auto groups = static_cast<std::size_t>(topology.groups().count());
+inline std::string describe_ranks(stage which, const plan& call_plan, call_source source,
+                                  const comm_topology& topology) {
+  const std::string_view group = source == call_source::gpu ? "island" : topology.locality_groups ? "group" : "host";
+  const auto groups = static_cast<std::size_t>(topology.groups(source).count());
   const std::string ranks = counted(static_cast<std::size_t>(topology.size()), "rank");
   switch (which.scope) {
     case stage_scope::leaders:
@@ -52,10 +52,10 @@ inline std::string describe_ranks(stage which, const plan& call_plan, const comm
     case stage_scope::other_hosts: return text("on ", counted(groups - 1, text("other ", group)));
     default: break;
   }
-  if (which.kind <= stage_kind::copy_from_host) return "on this rank";
+  if (which.kind == stage_kind::copy_local) return "on this rank";
   if (call_plan.channels != 0)
     return text("among ", ranks, " with ", counted(call_plan.channels, "thread block"), " each");
-  return "among " + ranks;
+  return text("among ", ranks, call_plan.over_peer_memory ? " and over peer memory where they have it" : "");
 }
 
 inline std::string describe_stage(stage which, const plan& call_plan, const call_shape& call,
@@ -66,40 +66,24 @@ inline std::string describe_stage(stage which, const plan& call_plan, const call
   const std::size_t bytes =
       of_each_block ? std::min(call_plan.segment_bytes, call_plan.block_bytes) : call_plan.segment_bytes;
   const std::string_view unit = of_each_block ? " a peer" : traits_of(call.kind).has_shares() ? " a rank" : "";
-  const std::string_view condition =
-      call_plan.has(stage_kind::gpu_direct_call) ? ", unless the call blocks and the transport takes its buffers" : "";
-  return text(describe_algorithm(which.kind, call_plan, call.kind), " ", describe_ranks(which, call_plan, topology),
-              ", in ", counted(call_plan.segments, "segment"), " of ", counted(bytes, "byte"), unit, condition, "\n");
+  return text(describe_algorithm(which.kind, call_plan, call.kind), " ",
+              describe_ranks(which, call_plan, call.source, topology), ", in ", counted(call_plan.segments, "segment"),
+              " of ", counted(bytes, "byte"), unit, "\n");
 }
 
-// For a plan that nests no calls.
-inline std::string describe_stages(const plan& call_plan, const call_shape& call, const comm_topology& topology,
-                                   std::string_view indent) {
-  std::string lines;
-  if (call_plan.tries_zero_copy)
-    lines = text(indent, "shared memory: zero-copy among ", topology.size(),
-                 " ranks, if all buffers come from allocate; otherwise\n");
-  for (const stage& each : call_plan.stages()) lines += text(indent, describe_stage(each, call_plan, call, topology));
-  return lines;
-}
-
-// An alltoallv is described as if this rank's longest share were the longest of all.
+// An alltoallv is described by this rank's longest share.
 inline std::string describe_plan(const call_shape& call, const comm_topology& topology,
                                  std::span<const schedule_algorithm> candidates) {
-  const plan outer = select_plan(call, topology, candidates);
-  if (!outer.has(stage_kind::host_call) && !outer.has(stage_kind::gpu_direct_call))
-    return describe_stages(outer, call, topology, "");
-
-  const bool copies = outer.has(stage_kind::copy_to_host);
-  call_shape segment = call;
-  segment.source = nested_source(outer);
-  segment.count = outer.segment_bytes / call.element_size;
-  segment.has_allocations = call.has_allocations && !copies;  // the staging ring is no shared array
-  std::string nested =
-      describe_stages(select_plan(segment, topology, candidates), segment, topology, copies ? "  " : "");
-  if (!copies) return nested;
-  return describe_stage(outer.stages().front(), outer, call, topology) + nested +
-         describe_stage(outer.stages().back(), outer, call, topology);
+  const plan call_plan = select_plan(call, topology, candidates);
+  std::string lines;
+  if (call_plan.tries_zero_copy && call.source == call_source::gpu) {
+    lines = "peer memory: zero-copy, if all buffers of an island come from allocate\n";
+  } else if (call_plan.tries_zero_copy) {
+    lines = text("shared memory: zero-copy among ", topology.size(),
+                 " ranks, if all buffers come from allocate; otherwise\n");
+  }
+  for (const stage& each : call_plan.stages()) lines += describe_stage(each, call_plan, call, topology);
+  return lines;
 }
 
 }  // namespace rondo::detail

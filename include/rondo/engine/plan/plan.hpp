@@ -5,7 +5,7 @@
 //
 //   one host        shm_two_shot
 //   several hosts   shm_reduce_to_leaders, schedule, shm_copy_from_leaders
-//   GPUs of those   copy_to_host, host_call, copy_from_host      where host_call runs the plan above on each segment
+//   GPUs of those   gpu_reduce_to_leaders, schedule, gpu_copy_from_leaders
 #pragma once
 
 #include <algorithm>
@@ -18,9 +18,7 @@
 namespace rondo::detail {
 
 enum class stage_kind : std::uint8_t {
-  copy_local,      // from the input to the output, in a communicator of one
-  copy_to_host,    // from the caller's buffers into a staging ring in host memory
-  copy_from_host,  // and back
+  copy_local,  // from the input to the output, in a communicator of one
 
   shm_one_shot,           // ranks post their data in shared memory once, and each reads what it needs
   shm_two_shot,           // a reduce-scatter and then a gather, in shared memory
@@ -34,12 +32,14 @@ enum class stage_kind : std::uint8_t {
   gpu_two_shot,  // one in which GPU p folds slice p and passes it on
   gpu_exchange,  // one in which every block goes straight to the GPU that needs it
 
-  // These make a collective call of each segment. That call has its own plan, since the last may be shorter.
-  host_call,        // planned like any call on host memory
-  gpu_direct_call,  // planned as a schedule among single ranks, which can run on GPU memory as well as on host memory
+  // Over the peer memory of each island, around a schedule between the islands.
+  gpu_scatter_to_leaders,  // the root gives each leader its slice
+  gpu_reduce_to_leaders,
+  gpu_copy_from_leaders,
 };
 
-// The ranks that run a stage. Where one large host is grouped by cache or NUMA node, each group counts as a host.
+// The ranks that run a stage. An island of GPUs counts as a host, and so does each group where one large host is
+// grouped by cache or NUMA node.
 enum class stage_scope : std::uint8_t { all_ranks, leaders, each_host, root_host, other_hosts };
 
 struct stage {
@@ -63,7 +63,7 @@ struct plan {
   std::size_t stage_count = 0;
 
   // Before the first stage, the ranks tell each other where their buffers lie. If all come from `allocate`, the call
-  // runs on them directly and the stages are skipped.
+  // reads them there.
   bool tries_zero_copy = false;
 
   // A segment is so many bytes of the vector, or of every share. The last one may be shorter. The shared-memory
@@ -73,7 +73,7 @@ struct plan {
   // The next four describe the schedule stage, if there is one.
   const schedule_algorithm* schedule = nullptr;
   std::size_t block_elements = 0;  // how much of each of the schedule's blocks one segment covers
-  bool gpu_direct = false;         // either end of a message may lie in GPU memory
+  bool over_peer_memory = false;   // a message between the GPUs of one island goes by their link
   // Zero if the schedule's participants are single ranks. Otherwise they are hosts, and the first `rails` ranks of each
   // host are its leaders: leader i runs the schedule on slice i of every segment, with leader i of the other hosts.
   std::size_t rails = 0;
@@ -83,10 +83,20 @@ struct plan {
   unsigned channels = 0;        // thread blocks, which take the segments in turn
 };
 
-// The staging ring has a slot for each segment in flight. A slot has this many bytes of input, and as many of output.
-constexpr std::size_t staging_slot_bytes(int ranks) {
-  return static_cast<std::size_t>(std::max(std::clamp(ranks, 64, 1024) * (64 << 10), ranks * 64));
-}
+// A GPU has fixed memory for each segment in flight, which bounds a plan's segments.
+struct gpu_segment_memory {
+  static constexpr std::size_t scratch_bytes = 4 << 20;  // for the schedule
+  static constexpr std::size_t slice_bytes = 2 << 20;    // for one rail's part of the input, and again of the output
+  static constexpr std::size_t inbox_bytes = 8 << 20;    // for a slice from each GPU of the island
+
+  static constexpr bool holds(std::size_t slice, std::size_t scratch) {
+    return slice <= slice_bytes && scratch <= scratch_bytes;
+  }
+
+  static constexpr std::size_t inbox_slot_bytes(std::size_t members) {
+    return std::min(slice_bytes, inbox_bytes / members / 256 * 256);
+  }
+};
 
 // What a GPU thread loads at once. No element on a GPU is wider.
 inline constexpr std::size_t gpu_pack_bytes = 16;

@@ -14,14 +14,13 @@ namespace rondo::detail {
 
 // A plan as one rank runs it.
 struct rank_plan {
-  plan own;                  // without the stages that only other ranks run
-  bool nests_calls = false;  // it has a host_call or a gpu_direct_call
+  plan own;  // without the stages that only other ranks run
 
   // The rest is set if the plan has a schedule, whether or not this rank runs that.
   const participant_list* participants = nullptr;
   const schedule* sched = nullptr;
-  std::size_t rail = 0;       // this rank's place among the ranks of its participant
-  bool on_root_host = false;  // the root belongs to the same participant
+  std::size_t rail = 0;        // this rank's place among the ranks of its participant
+  bool acts_for_root = false;  // it gets a slice of the result of a reduce, and has no output buffer for it
 };
 
 class plan_cache {
@@ -29,8 +28,9 @@ class plan_cache {
   plan_cache(const comm_topology& topology, int rank) : topology_{topology}, rank_{rank} {}
 
   // The result is valid until the next call of this function.
-  const rank_plan& get(const call_shape& call, int root, bool in_place,
-                       std::span<const schedule_algorithm> candidates) {
+  const rank_plan& get(const call_shape& call, const coll_args& args, std::span<const schedule_algorithm> candidates) {
+    const int root = args.root;
+    const bool in_place = args.kind == collective::alltoall && args.in == args.out;  // no other schedule depends on it
     const std::uint64_t hash =
         scramble(call.count ^ (static_cast<std::uint64_t>(call.kind) << 32) ^
                  (static_cast<std::uint64_t>(call.source) << 37) ^ (static_cast<std::uint64_t>(root) << 40));
@@ -62,24 +62,25 @@ class plan_cache {
   [[gnu::noinline]] rank_plan make(const call_shape& call, int root, bool in_place,
                                    std::span<const schedule_algorithm> candidates) {
     const plan whole = select_plan(call, topology_, candidates);
-    rank_plan result{whole, whole.has(stage_kind::host_call) || whole.has(stage_kind::gpu_direct_call)};
+    rank_plan result{whole};
     if (whole.schedule == nullptr) return result;
 
-    const participant_list& participants = whole.rails != 0 ? topology_.groups() : topology_.ranks;
+    const participant_list& participants = whole.rails != 0 ? topology_.groups(call.source) : topology_.ranks;
     const schedule_args args{participants, participants.of(rank_), participants.of(root), in_place};
     const std::vector<int>& members = participants[args.me].members;
     result.participants = &participants;
     result.sched = &schedule_for(*whole.schedule, args);
     result.rail = static_cast<std::size_t>(std::ranges::find(members, rank_) - members.begin());
-    result.on_root_host = args.me == args.root;
+    const bool on_root_host = args.me == args.root;
+    result.acts_for_root = call.kind == collective::reduce && on_root_host && rank_ != root;
 
-    // A rank that is alone on its host has no shared-memory stage.
+    // A rank that is alone on its host has no stage but the schedule.
     const auto takes_part = [&](stage_scope scope) {
       switch (scope) {
         case stage_scope::leaders: return result.rail < whole.rails;
         case stage_scope::each_host: return members.size() > 1;
-        case stage_scope::root_host: return members.size() > 1 && result.on_root_host;
-        case stage_scope::other_hosts: return members.size() > 1 && !result.on_root_host;
+        case stage_scope::root_host: return members.size() > 1 && on_root_host;
+        case stage_scope::other_hosts: return members.size() > 1 && !on_root_host;
         default: return true;
       }
     };

@@ -11,7 +11,6 @@
 #include <rondo/engine/plan/describe_plan.hpp>
 #include <rondo/engine/plan/pipeline.hpp>
 #include <rondo/engine/plan/plan_cache.hpp>
-#include <rondo/engine/plan/staging.hpp>
 #include <rondo/engine/shm/host_collectives.hpp>
 #include <rondo/engine/shm/leader_stages.hpp>
 #include <rondo/schedule/catalogue.hpp>
@@ -51,7 +50,7 @@ inline const collective_code& code_of(collective kind) {
   }
 }
 
-// One thread at a time may run calls. Meanwhile another may use `select_for_gpu`, `fusion_limit` and `describe`.
+// One thread at a time may run calls. Meanwhile another may use `topology`, `fusion_limit` and `describe`.
 class plan_runner {
  public:
   // Collective. `caller` is the communicator whose call makes this one: itself, or the one that is being split.
@@ -61,14 +60,13 @@ class plan_runner {
         waiter_{waiter},
         topology_{hosts},
         cache_{topology_, waiter.comm.rank},
-        executor_{endpoint, waiter},
-        staging_{waiter} {
+        executor_{endpoint, waiter} {
     if (alone_) return;
     discover_topology(job, hosts);
     bootstrap_ = std::make_unique<shm_bootstrap>(*job.control, waiter.comm);
     if (topology_.all_share_memory()) host_ = std::make_unique<host_collectives>(open_workspace(hosts, caller));
     const placement& groups = groups_.level.empty() ? hosts : groups_.together;
-    if (topology_.is_hierarchical() && groups.local_size(waiter.comm.rank) > 1)
+    if (topology_.is_hierarchical(call_source::host) && groups.local_size(waiter.comm.rank) > 1)
       leader_stages_ = std::make_unique<leader_stages>(open_workspace(groups, caller));
     if (needs_shared_memory(topology_.forced.allreduce) && !host_)
       fail(errc::invalid_argument, "the algorithm ", name_of(topology_.forced.allreduce),
@@ -81,7 +79,8 @@ class plan_runner {
   plan_runner& operator=(const plan_runner&) = delete;
   ~plan_runner() = default;
 
-  // A call on host memory. Looking up a plan takes about 10 ns, so the quickest calls skip that: their plans are known.
+  // One of the program's calls on host memory. Looking up a plan takes about 10 ns, so the quickest calls skip that:
+  // their plans are known.
   template <collective Kind>
   void run(const coll_args& args) {
     if (std::max(args.bytes(), args.element_size) < small_call_limits_[static_cast<std::size_t>(Kind)]) {
@@ -89,42 +88,26 @@ class plan_runner {
     } else if (alone_) {
       copy_local(args);
     } else {
-      run_planned(code_for<Kind>, args);
+      run_planned(code_for<Kind>, args, source_of_calls());
     }
   }
 
-  // Once, while the GPU backend is set up. No cached plan depends on it.
-  void set_gpu_topology(const gpu_topology& gpu) { topology_.gpu = gpu; }
-
-  // The plan of a call on GPU memory. The GPU backend launches its kernel or its local copy. Any other plan comes back
-  // to one of the next two functions.
-  [[nodiscard]] plan select_for_gpu(const coll_args& args) const {
-    return select_plan(call_shape::of(args, call_source::gpu), topology_, {});
+  // One of the library's own calls, which is on host memory on all ranks.
+  template <collective Kind>
+  void run_internal(const coll_args& args) {
+    if (alone_) return copy_local(args);
+    run_planned(code_for<Kind>, args, call_source::host);
   }
 
-  void run_gpu_staged(const coll_args& args, copy_engine& copier) {
-    run_nested_calls(code_of(args.kind), args, call_source::gpu, &copier);
-  }
-
-  // For a blocking call whose plan has a gpu_direct_call, if the transport accepts its buffers. `on_gpu` folds and
-  // copies in GPU memory.
-  void run_gpu_direct(const coll_args& args, schedule_executor& on_gpu) {
-    const collective_code& code = code_of(args.kind);
-    const plan outer = select_outer(code, args, call_source::gpu_registered);
-    const std::size_t length = outer.segment_bytes / args.element_size;
-    for (std::size_t segment = 0; segment < outer.segments; ++segment) {
-      const coll_args part = staging_.segment_of(args, segment * length, length);
-      run_schedule(look_up(code, part, call_source::gpu_direct_segment), part, on_gpu, {&args, segment * length});
-    }
-  }
+  // Once, while no call runs. No cached plan depends on it.
+  void set_gpu_topology(gpu_topology gpu) { topology_.gpu = std::move(gpu); }
+  [[nodiscard]] const comm_topology& topology() const { return topology_; }
 
   // Collective. Returns null if the ranks cannot share the memory, and this one is to use memory of its own.
   os::mapping allocate(std::size_t bytes) {
     set_small_call_limits(true);
     if (host_) return host_->allocate(bytes, *bootstrap_);
-    if (alone_) return nullptr;
-    const collective_code& barrier = code_for<collective::barrier>;
-    run_stages(barrier, look_up(barrier, {}, call_source::host_segment), {});
+    run_internal<collective::barrier>({});
     return nullptr;
   }
 
@@ -133,14 +116,19 @@ class plan_runner {
     if (host_) host_->revoke();
   }
 
-  [[nodiscard]] std::uint64_t fusion_limit() const { return select_fusion_limit(topology_); }
+  [[nodiscard]] std::uint64_t fusion_limit() const { return select_fusion_limit(topology_, source_of_calls()); }
   [[nodiscard]] const locality_groups& groups() const { return groups_; }
 
-  [[nodiscard]] std::string describe(const coll_args& args, call_source source) const {
-    return describe_plan(shape_of(args, source), topology_, code_of(args.kind).schedules);
+  [[nodiscard]] std::string describe(const coll_args& args) const {
+    return describe_plan(shape_of(args, source_of_calls()), topology_, code_of(args.kind).schedules);
   }
 
  private:
+  // A CPU rank among GPU ranks is an island by itself, and runs its part of their plans.
+  [[nodiscard]] call_source source_of_calls() const {
+    return topology_.mixes_devices ? call_source::gpu : call_source::host;
+  }
+
   void set_small_call_limits(bool has_allocations) {
     for (std::size_t kind = 0; kind < small_call_limits_.size(); ++kind)
       small_call_limits_[kind] = small_call_limit(static_cast<collective>(kind), topology_, has_allocations);
@@ -152,92 +140,54 @@ class plan_runner {
   }
 
   [[nodiscard]] call_shape shape_of(const coll_args& args, call_source source) const {
-    return call_shape::of(args, source, host_ && host_->has_allocations());
+    return call_shape::of(args, source, source == call_source::host && host_ && host_->has_allocations());
   }
 
   [[gnu::flatten]] const rank_plan& look_up(const collective_code& code, const coll_args& args, call_source source) {
-    const bool in_place = args.kind == collective::alltoall && args.in == args.out;  // no other schedule depends on it
-    return cache_.get(shape_of(args, source), args.root, in_place, code.schedules);
+    return cache_.get(shape_of(args, source), args, code.schedules);
   }
 
-  [[gnu::noinline]] void run_planned(const collective_code& code, const coll_args& args) {
-    const rank_plan& mine = look_up(code, args, call_source::host);
-    if (mine.nests_calls) {
-      run_nested_calls(code, args, call_source::host, nullptr);
-    } else {
-      run_stages(code, mine, args);
-    }
-  }
-
-  // A plan that nests no calls.
-  [[gnu::noinline]] void run_stages(const collective_code& code, const rank_plan& mine, const coll_args& args) {
+  [[gnu::noinline]] void run_planned(const collective_code& code, const coll_args& args, call_source source) {
+    const rank_plan& mine = look_up(code, args, source);
     if (mine.own.tries_zero_copy && host_->try_zero_copy(args)) return;
     if (mine.sched != nullptr) {
-      run_schedule(mine, args, executor_, {});
+      run_schedule(mine, args);
     } else {
       (*host_.*code.run_in_shared_memory)(mine.own.first(), args);
     }
   }
 
   // A schedule, with the shared-memory stages before and after it if it is hierarchical.
-  void run_schedule(const rank_plan& mine, const coll_args& args, schedule_executor& executor, parent_call parent) {
-    const segment_layout layout{args, mine.own, *mine.participants, *mine.sched, parent};
-    if (mine.own.has(stage_kind::schedule)) {
-      const bool acts_for_root = args.kind == collective::reduce && mine.on_root_host && waiter_.comm.rank != args.root;
-      executor.prepare(layout, mine.rail, acts_for_root, mine.own.gpu_direct ? device_tag_bit : 0);
-    }
+  void run_schedule(const rank_plan& mine, const coll_args& args) {
+    const segment_layout layout{args, mine.own, *mine.participants, *mine.sched};
+    if (mine.own.has(stage_kind::schedule)) executor_.prepare(layout, mine.rail, mine.acts_for_root);
     if (mine.own.segments == 1 && mine.own.rails == 0) {  // the shortest calls, to which a pipeline would add 10%
-      executor.start(0);
-      executor.finish(0);
+      executor_.start(0);
+      executor_.finish(0);
     } else {
-      run_segments(mine.own, layout, executor);
+      run_segments(mine.own, layout);
     }
   }
 
-  [[gnu::noinline]] void run_segments(const plan& own, const segment_layout& layout, schedule_executor& executor) {
+  [[gnu::noinline]] void run_segments(const plan& own, const segment_layout& layout) {
     run_pipeline(
         own,
         [&](stage_kind kind, std::size_t segment) {
           if (kind == stage_kind::shm_broadcast) leader_stages_->broadcast(layout, segment);
-          if (kind == stage_kind::shm_reduce_to_leaders) leader_stages_->reduce_to_leaders(layout, executor, segment);
-          if (kind == stage_kind::schedule) executor.start(segment);
+          if (kind == stage_kind::shm_reduce_to_leaders) leader_stages_->reduce_to_leaders(layout, executor_, segment);
+          if (kind == stage_kind::schedule) executor_.start(segment);
         },
         [&](stage_kind kind, std::size_t segment) {
-          if (kind == stage_kind::schedule) executor.finish(segment);
-          if (kind == stage_kind::shm_copy_from_leaders) leader_stages_->copy_from_leaders(layout, executor, segment);
+          if (kind == stage_kind::schedule) executor_.finish(segment);
+          if (kind == stage_kind::shm_copy_from_leaders) leader_stages_->copy_from_leaders(layout, executor_, segment);
         });
-  }
-
-  // A plan that makes a call of each segment, on host memory.
-  [[gnu::noinline]] void run_nested_calls(const collective_code& code, const coll_args& args, call_source source,
-                                          copy_engine* gpu_copier) {
-    const plan outer = select_outer(code, args, source);
-    const auto run_call = [&](const coll_args& part) {
-      run_stages(code, look_up(code, part, nested_source(outer)), part);
-    };
-    if (outer.has(stage_kind::copy_to_host)) {
-      staging_.run(outer, args, gpu_copier, run_call);
-    } else {
-      run_call(args);
-    }
-  }
-
-  // A plan that nests calls. Collective for an alltoallv, whose segments depend on every rank's counts.
-  plan select_outer(const collective_code& code, const coll_args& args, call_source source) {
-    call_shape call = call_shape::of(args, source);
-    if (call.pairwise) {
-      const call_source nested = nested_source(select_plan(call, topology_, code.schedules));
-      call.count = staging_.agree_on_longest_share(
-          args, [&](const coll_args& counts) { run_stages(code, look_up(code, counts, nested), counts); });
-    }
-    return select_plan(call, topology_, code.schedules);
   }
 
   [[gnu::cold]] void discover_topology(const job_context& job, const placement& hosts) {
     topology_.shared_memory = job.shares_memory;
     topology_.network = job.link_costs;
     topology_.shm_rings = ring_costs;
-    topology_.has_gpus = waiter_.comm.gpus() != 0;
+    topology_.mixes_devices = waiter_.comm.mixes_devices();
     topology_.forced = job.config.forced;
     topology_.tuning_rules = job.config.tuning.rules;
     if (!topology_.all_share_memory()) return;
@@ -274,7 +224,6 @@ class plan_runner {
   std::unique_ptr<shm_bootstrap> bootstrap_;      // null in a communicator of one
   std::unique_ptr<leader_stages> leader_stages_;  // null unless this rank's group is one of several, and has more ranks
   schedule_executor executor_;
-  staging staging_;
 };
 
 }  // namespace rondo::detail

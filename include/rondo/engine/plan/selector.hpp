@@ -43,8 +43,11 @@ inline constexpr std::size_t max_hierarchical_row_bytes = 128 << 10;
 inline constexpr std::size_t gpu_step_bytes = 128 << 10;
 inline constexpr std::size_t min_gpu_segment_bytes = 2048;
 
-// A smaller call is quicker through host memory, where a fold needs no kernel launch.
-inline constexpr std::size_t min_gpu_direct_bytes = 128 << 10;
+// From this many bytes a rail, a call between islands has two segments at least, so that its stages overlap.
+inline constexpr std::size_t min_gpu_pipeline_bytes = 128 << 10;
+
+// Among CPU and GPU ranks, a broadcast up to this size may be of a value that a GPU rank holds in host memory.
+inline constexpr std::size_t max_host_value_bytes = 4 << 10;
 
 // The longest buffers that a batch fuses. A GPU copies much in the time of one launch.
 inline constexpr std::uint64_t max_shm_fusion_bytes = 2048;
@@ -75,12 +78,17 @@ inline bool rule_applies(const tuning_rule& rule, collective kind, const comm_to
          (rule.hosts == 0 || std::cmp_equal(rule.hosts, topology.hosts.count()));
 }
 
-// A forced algorithm goes before the tuning table. The table covers neither an alltoallv, whose size differs from rank
-// to rank, nor a GPU-direct call.
-inline algorithm requested_algorithm(const call_shape& call, const comm_topology& topology) {
+inline algorithm forced_algorithm(const call_shape& call, const comm_topology& topology) {
   for (const algorithm name : {topology.forced.broadcast, topology.forced.allreduce})
     if (needs_shared_memory(name) || (is_schedule(name) && has_algorithm(call.kind, name))) return name;
-  if (call.pairwise || call.source == call_source::gpu_direct_segment) return algorithm::automatic;
+  return algorithm::automatic;
+}
+
+// A forced algorithm goes before the tuning table. The table does not cover an alltoallv, whose size differs from rank
+// to rank.
+inline algorithm requested_algorithm(const call_shape& call, const comm_topology& topology) {
+  if (const algorithm forced = forced_algorithm(call, topology); forced != algorithm::automatic || call.pairwise)
+    return forced;
   for (const tuning_rule& rule : topology.tuning_rules)
     if (rule_applies(rule, call.kind, topology) && call.bytes() >= rule.from && call.bytes() <= rule.to)
       return rule.name;
@@ -89,12 +97,20 @@ inline algorithm requested_algorithm(const call_shape& call, const comm_topology
 
 // Schedules
 
-// Whether the algorithm can run between hosts, after each host has combined its ranks' data in shared memory.
+// A GPU rank runs a call such as `allreduce(1.0)` on the host, and a CPU rank cannot tell that from a call on GPU
+// memory. So where both kinds of rank meet, any call of such a shape gets a plan that needs no peer memory.
+inline bool may_be_host_value(const call_shape& call, const comm_topology& topology) {
+  if (!topology.mixes_devices) return false;
+  if (call.kind == collective::broadcast) return call.bytes() <= thresholds::max_host_value_bytes;
+  return call.kind == collective::allreduce && call.count == 1;
+}
+
+// Whether the algorithm can run between hosts or islands, after each has combined its ranks' data.
 inline bool runs_hierarchically(const schedule_algorithm& candidate, const call_shape& call,
                                 const comm_topology& topology) {
-  const participant_list& hosts = topology.groups();
-  // Shared memory is host memory, which a GPU-direct call must not pass through.
-  if (!topology.is_hierarchical() || call.source == call_source::gpu_direct_segment) return false;
+  const participant_list& hosts = topology.groups(call.source);
+  if (!topology.is_hierarchical(call.source)) return false;
+  if (call.source == call_source::gpu && may_be_host_value(call, topology)) return false;
   if (call.element_size > thresholds::max_hierarchical_row_bytes / hosts.largest) return false;
   switch (candidate.hierarchy) {
     case host_support::ranks_only: return false;
@@ -128,34 +144,63 @@ inline void add_hierarchical_stages(plan& result, collective kind) {
   }
 }
 
+// Unlike in shared memory, each of the root's links carries only one slice of a broadcast, so its island gathers too.
+inline void add_island_stages(plan& result, collective kind) {
+  if (kind == collective::broadcast) {
+    result.add({stage_kind::gpu_scatter_to_leaders, stage_scope::root_host});
+  } else if (kind != collective::allgather) {
+    result.add({stage_kind::gpu_reduce_to_leaders, stage_scope::each_host});
+  }
+  result.add({stage_kind::schedule, stage_scope::leaders});
+  if (kind != collective::reduce_scatter)
+    result.add({stage_kind::gpu_copy_from_leaders,
+                kind == collective::reduce ? stage_scope::root_host : stage_scope::each_host});
+}
+
+// Each step between a kernel and its proxy takes microseconds, so a GPU's segments are as long as its memory allows.
+inline segment_limits limits_of_segments(const call_shape& call, const participant_list& among,
+                                         const transport::link_costs& link) {
+  if (call.source == call_source::host) return {link.full_message_bytes};
+  return {gpu_segment_memory::slice_bytes, gpu_segment_memory::scratch_bytes,
+          gpu_segment_memory::inbox_slot_bytes(among.largest)};
+}
+
 // Cuts the call into the fewest segments that the schedule allows, of even lengths. The ranks of an alltoallv have no
 // length in common, so they all use the longest segment.
 inline void cut_into_segments(plan& result, const call_shape& call, const schedule_cost& cost) {
-  const std::size_t longest_block = std::max<std::size_t>(cost.segment_bytes / call.partial_size / cost.blocks, 1);
+  const bool on_gpu = call.source == call_source::gpu;
+  // A GPU moves only aligned packs at full speed.
+  const std::size_t allowed = std::max<std::size_t>(cost.segment_bytes / call.partial_size / cost.blocks, 1);
+  const std::size_t multiple = on_gpu && allowed >= gpu_pack_bytes ? gpu_pack_bytes : 1;
+  const std::size_t longest_block = allowed / multiple * multiple;
   const std::size_t blocks_across =
       traits_of(call.kind).has_shares() ? 1 : cost.blocks * std::max<std::size_t>(result.rails, 1);
-  result.segments = std::max<std::size_t>(divide_up(call.count, longest_block * blocks_across), 1);
-  result.block_elements =
-      call.pairwise ? longest_block : divide_up(divide_up(call.count, result.segments), blocks_across);
+  const bool overlaps =
+      on_gpu && !call.pairwise && call.bytes() / blocks_across * cost.blocks >= thresholds::min_gpu_pipeline_bytes;
+  result.segments = std::max<std::size_t>(divide_up(call.count, longest_block * blocks_across), overlaps ? 2 : 1);
+  const std::size_t even_block = divide_up(divide_up(call.count, result.segments), blocks_across);
+  result.block_elements = call.pairwise           ? longest_block
+                          : even_block < multiple ? even_block
+                                                  : round_up(even_block, multiple);
   result.segment_bytes = std::min(call.count, result.block_elements * blocks_across) * call.element_size;
 }
 
 // Takes the candidate that the cost model prices lowest, and the first listed in a tie.
 [[gnu::noinline]] inline plan select_schedule(const call_shape& call, const comm_topology& topology,
                                               std::span<const schedule_algorithm> candidates) {
-  plan result{.gpu_direct = call.source == call_source::gpu_direct_segment};
+  plan result;
   const algorithm requested = call.pairwise ? algorithm::direct : requested_algorithm(call, topology);
-  const participant_list& hosts = result.gpu_direct ? topology.hosts : topology.groups();
-  const transport::link_costs& link =
-      topology.all_share_memory() && !result.gpu_direct ? topology.shm_rings : topology.network;
+  const participant_list& hosts = topology.groups(call.source);
+  const transport::link_costs& link = topology.all_share_memory() ? topology.shm_rings : topology.network;
 
   schedule_cost best_cost{};
   std::uint64_t best_time = 0;
   for (const schedule_algorithm& candidate : candidates) {
     if (is_schedule(requested) && candidate.name != requested) continue;
     const bool hierarchical = runs_hierarchically(candidate, call, topology);
-    const problem_size size{hierarchical ? hosts : topology.ranks, call.kind, call.bytes(),
-                            call.partial_size != call.element_size, link.full_message_bytes};
+    const participant_list& among = hierarchical ? hosts : topology.ranks;
+    const problem_size size{among, call.kind, call.bytes(), call.partial_size / call.element_size,
+                            limits_of_segments(call, among, link)};
     const schedule_cost cost = candidate.estimate(size);
     const std::uint64_t senders_per_link = hierarchical || hosts.count() == 1 ? 1 : hosts.largest;
     const std::uint64_t time = estimated_nanoseconds(cost, size, link, senders_per_link);
@@ -166,10 +211,14 @@ inline void cut_into_segments(plan& result, const call_shape& call, const schedu
     result.rails = hierarchical ? rail_count(call, hosts) : 0;
   }
 
-  if (result.rails != 0) {
-    add_hierarchical_stages(result, call.kind);
-  } else {
+  if (result.rails == 0) {
     result.add({stage_kind::schedule});
+    result.over_peer_memory =
+        call.source == call_source::gpu && hosts.largest > 1 && !may_be_host_value(call, topology);
+  } else if (call.source == call_source::gpu) {
+    add_island_stages(result, call.kind);
+  } else {
+    add_hierarchical_stages(result, call.kind);
   }
   cut_into_segments(result, call, best_cost);
   return result;
@@ -216,7 +265,15 @@ inline plan select_on_host(const call_shape& call, const comm_topology& topology
   return result;
 }
 
-// Calls in a communicator that has GPUs
+// Calls on GPU memory
+
+// A rank reads its peers' inputs while it writes its output, which rules out the calls that may do both to the same
+// bytes. And in a reduce only the root has a place for a slice of the result.
+inline bool can_be_zero_copy_on_gpu(const call_shape& call) {
+  const bool suits =
+      can_be_zero_copy(call.kind) || call.kind == collective::reduce_scatter || call.kind == collective::allgather;
+  return suits && call.has_allocations && call.bytes() >= thresholds::gpu_step_bytes;
+}
 
 inline plan select_gpu_kernel(const call_shape& call, int ranks, const gpu_topology& gpu, algorithm forced) {
   const auto n = static_cast<std::size_t>(ranks);
@@ -242,43 +299,22 @@ inline plan select_gpu_kernel(const call_shape& call, int ranks, const gpu_topol
   return result;
 }
 
-// GPU buffers pass through a ring in host memory, in about four segments so that copies and communication overlap.
-// Every rank must cut the call alike, so those whose buffers are in host memory copy too, unless there is one segment.
-// For an alltoallv, `call.count` must be the longest share of all ranks.
-inline plan select_staging(const call_shape& call, const comm_topology& topology) {
-  const bool on_gpu = call.source != call_source::host;
-  plan result{.segment_bytes = call.bytes()};
-  // Wider elements are on no rank's GPU, so nobody cuts the call.
-  if (on_gpu || call.element_size <= gpu_pack_bytes) {
-    const std::size_t shares = traits_of(call.kind).has_shares() ? static_cast<std::size_t>(topology.size()) : 1;
-    const std::size_t slot = staging_slot_bytes(topology.size());
-    const std::size_t of_all_shares = std::clamp(call.bytes() * shares / 4, slot / 8, slot);
-    const std::size_t packs = std::max<std::size_t>(of_all_shares / shares / gpu_pack_bytes, 1);
-    const std::size_t elements = packs * gpu_pack_bytes / call.element_size;
-    result.segments = std::max<std::size_t>(divide_up(call.count, elements), 1);
-    result.segment_bytes = std::min(call.count, elements) * call.element_size;
-  }
-
-  // One rank may block in a call that another has put on a stream, and that one cannot launch folds as messages arrive.
-  // It copies through host memory, and sends the same messages as the rank that does not.
-  const bool direct =
-      on_gpu && topology.gpu.direct && (call.pairwise || call.bytes() >= thresholds::min_gpu_direct_bytes);
-  const bool copies = on_gpu ? !direct || call.source != call_source::gpu_registered : result.segments > 1;
-  if (copies) result.add({stage_kind::copy_to_host});
-  result.add({direct ? stage_kind::gpu_direct_call : stage_kind::host_call});
-  if (copies) result.add({stage_kind::copy_from_host});
+// A peer kernel must know the longest share of all ranks, which in an alltoallv no rank does.
+inline plan select_on_gpu(const call_shape& call, const comm_topology& topology,
+                          std::span<const schedule_algorithm> candidates) {
+  const bool one_kernel =
+      topology.gpu.peer_channels != 0 && !call.pairwise && !is_schedule(forced_algorithm(call, topology));
+  plan result = one_kernel ? select_gpu_kernel(call, topology.size(), topology.gpu, topology.forced.allreduce)
+                           : select_schedule(call, topology, candidates);
+  result.tries_zero_copy = can_be_zero_copy_on_gpu(call) &&
+                           (result.rails != 0 || (one_kernel && result.first() != stage_kind::gpu_one_shot));
   return result;
-}
-
-// What the calls are that such a plan makes of its segments.
-inline call_source nested_source(const plan& outer) {
-  return outer.has(stage_kind::gpu_direct_call) ? call_source::gpu_direct_segment : call_source::host_segment;
 }
 
 // The selector
 
 // `candidates` are the collective's schedules. The caller passes them so that a program compiles only those of the
-// collectives that it calls. A call on GPU memory needs none, since its segments are planned on their own.
+// collectives that it calls.
 inline plan select_plan(const call_shape& call, const comm_topology& topology,
                         std::span<const schedule_algorithm> candidates) {
   if (topology.size() == 1) {
@@ -286,17 +322,8 @@ inline plan select_plan(const call_shape& call, const comm_topology& topology,
     copy.add({stage_kind::copy_local});
     return copy;
   }
-  switch (call.source) {
-    case call_source::host:
-      return topology.has_gpus ? select_staging(call, topology) : select_on_host(call, topology, candidates);
-    case call_source::host_segment: return select_on_host(call, topology, candidates);
-    case call_source::gpu_direct_segment: return select_schedule(call, topology, candidates);
-    default:
-      // A peer kernel must know the longest share of all ranks, which in an alltoallv no rank does.
-      if (topology.gpu.peer_channels != 0 && !call.pairwise)
-        return select_gpu_kernel(call, topology.size(), topology.gpu, topology.forced.allreduce);
-      return select_staging(call, topology);
-  }
+  return call.source == call_source::host ? select_on_host(call, topology, candidates)
+                                          : select_on_gpu(call, topology, candidates);
 }
 
 // If a call on host memory and each of its elements have fewer bytes than this, its plan is `small_call_stage` alone.
@@ -304,8 +331,8 @@ inline plan select_plan(const call_shape& call, const comm_topology& topology,
 inline std::size_t small_call_limit(collective kind, const comm_topology& topology, bool has_allocations) {
   const bool tuned = std::ranges::any_of(topology.tuning_rules,
                                          [&](const tuning_rule& rule) { return rule_applies(rule, kind, topology); });
-  if (topology.size() == 1 || !topology.all_share_memory() || topology.has_gpus || topology.forced.any() || tuned ||
-      gains_from_groups(kind, topology))
+  if (topology.size() == 1 || !topology.all_share_memory() || topology.mixes_devices || topology.forced.any() ||
+      tuned || gains_from_groups(kind, topology))
     return 0;
   const std::size_t limit =
       has_allocations && can_be_zero_copy(kind) ? thresholds::min_zero_copy_bytes : thresholds::min_planned_bytes;
@@ -316,10 +343,10 @@ inline std::size_t small_call_limit(collective kind, const comm_topology& topolo
 
 // The most bytes that a buffer in a batch may have and still be fused with others. Up to there, copying it in and out
 // again costs less than a call of its own.
-inline std::uint64_t select_fusion_limit(const comm_topology& topology) {
+inline std::uint64_t select_fusion_limit(const comm_topology& topology, call_source source) {
   constexpr std::uint64_t bytes_copied_per_nanosecond = 8;
   if (topology.size() == 1) return 0;
-  if (topology.has_gpus) return thresholds::max_gpu_fusion_bytes;
+  if (source == call_source::gpu) return thresholds::max_gpu_fusion_bytes;
   if (topology.all_share_memory()) return thresholds::max_shm_fusion_bytes;
   const std::uint64_t call_ns = topology.network.latency_ns + topology.network.message_ns;
   return std::min(call_ns * bytes_copied_per_nanosecond / 2, thresholds::max_network_fusion_bytes);

@@ -3,6 +3,9 @@
 //   20 us   stop spinning; at once if ranks outnumber cores
 //   2 ms    start sleeping; at once on a progress thread, unless one of the user's threads is waiting for it
 //
+// A kernel cannot wake a sleeping thread. So with a GPU, a progress thread waits like any other, and sleeps are an
+// eighth as long.
+//
 // Before each sleep it runs the checks of a stalled wait, which may warn or throw.
 #pragma once
 
@@ -68,12 +71,12 @@ class backoff {
                                   failure_seen_at_);
 
     const bool has_on_idle = waiter_.run_on_idle();
-    if (waited < 2ms && !waiter_.options.core_is_wanted()) {
+    if (waited < 2ms && (!waiter_.options.core_is_wanted() || comm.uses_gpu)) {
       ::sched_yield();
       return {};
     }
     check_stall(waited);
-    return std::clamp<interval>(waited / 8, shortest_sleep, has_on_idle ? 1ms : 50ms);
+    return std::clamp<interval>(waited / 8, shortest_sleep, has_on_idle ? 1ms : 50ms) / (comm.uses_gpu ? 8 : 1);
   }
 
   [[gnu::cold]] void check_stall(interval waited) {

@@ -31,7 +31,7 @@ class context final : public fabric_context {
     const auto prefer = [&](fi_info* other) {
       if (other != nullptr && other->fabric_attr->prov_name == provider) selected = other;
     };
-    if (internals(job).control.ranks()[job.rank()].has_gpu) prefer(select(chooser, FI_TAGGED | FI_HMEM, true));
+    if (!internals(job).control.ranks()[job.rank()].gpu_bus.empty()) prefer(select(chooser, FI_TAGGED | FI_HMEM, true));
     if (may_register_by_itself(*selected)) prefer(select(chooser, FI_TAGGED | (selected->caps & FI_HMEM), false));
 
     fi_info& entry = *selected;

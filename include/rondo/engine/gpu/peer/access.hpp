@@ -9,7 +9,7 @@
 
 namespace rondo::detail::gpu {
 
-// Why a communicator does not use peer memory. It has no remedy if that is normal, as between hosts.
+// Why a communicator's GPUs are not all one island. It has no remedy if that is normal, as between hosts.
 struct peer_access_problem {
   std::string reason, remedy{};
 
@@ -41,7 +41,7 @@ inline constexpr const char* show_all_gpus =
 // is correct but may be slow is accepted too.
 inline peer_access_problem check_peer_access(const runtime& rt, const gpu_description& own, const gpu_description& peer,
                                              bool forced) {
-  if (peer.vendor != own.vendor) return {"it is another vendor's", "Split the communicator by vendor."};
+  if (peer.vendor != own.vendor) return {"it is another vendor's"};
   if (peer.bus == own.bus) return {};
   const std::optional<int> visible = rt.device_at(peer.bus.data());
   if (!visible && rt.may_try_hidden_peers()) return {};
@@ -51,10 +51,10 @@ inline peer_access_problem check_peer_access(const runtime& rt, const gpu_descri
   if (rt.has_direct_link(*visible)) return {};
   if (peer.needs_hdp_flush)
     return {"only PCIe joins them, and that GPU's host data path would need a flush after each write",
-            "Split the communicator into GPUs that xGMI joins."};
+            "Only GPUs that xGMI joins use peer memory, so give a job those where you can."};
   if (own.socket != peer.socket && own.socket >= 0 && peer.socket >= 0 && !forced)
     return {"only PCIe joins them, across processor sockets, where peer writes can be very slow",
-            "Split the communicator by socket, or set RONDO_ALGORITHM=two_shot to use peer memory all the same."};
+            "Set RONDO_ALGORITHM=two_shot to use peer memory all the same."};
   return {};
 }
 

@@ -1,5 +1,5 @@
 // Decides which of a host's RDMA adapters a rank uses: those that RONDO_INTERFACE allows, of those the fast ones, and
-// of those its share of the nearest.
+// of those its share of the nearest to its GPU, or else to its processors.
 #pragma once
 
 #include <algorithm>
@@ -36,9 +36,28 @@ namespace rondo::detail {
   return adapters;
 }
 
-// The names of the adapters whose side of the machine the processors in `affinity` are on, or of all if there is none.
-inline std::vector<std::string> nearest_adapters(const std::vector<os::rdma_adapter>& adapters,
-                                                 const std::string& affinity) {
+// Where a rank's data lies.
+struct rank_position {
+  std::string affinity;  // a mask of its processors, or of those on its GPU's side of the machine
+  std::string gpu_pci_path{};
+};
+
+inline rank_position position_of(const std::string& affinity, std::string_view gpu_bus,
+                                 std::string_view sysfs = "/sys") {
+  const std::string path = gpu_bus.empty() ? "" : os::pci_path(text(sysfs, "/bus/pci/devices/", keyword(gpu_bus)));
+  if (path.empty()) return {affinity};
+  return {os::parse_processor_mask(os::read_file(path + "/local_cpus")), path};
+}
+
+// The names of the adapters that share the most PCI bridges with the rank's GPU. Of those it takes the ones on the
+// rank's side of the machine, or all if there is none.
+inline std::vector<std::string> nearest_adapters(std::vector<os::rdma_adapter> adapters, const rank_position& rank) {
+  const auto bridges = [&](const os::rdma_adapter& each) {
+    return os::shared_pci_bridges(rank.gpu_pci_path, each.pci_path);
+  };
+  const int most = bridges(std::ranges::max(adapters, {}, bridges));
+  std::erase_if(adapters, [&](const os::rdma_adapter& each) { return bridges(each) < most; });
+  const std::string& affinity = rank.affinity;
   std::vector<std::string> all;
   std::vector<std::string> nearest;
   for (const os::rdma_adapter& adapter : adapters) {
@@ -51,10 +70,10 @@ inline std::vector<std::string> nearest_adapters(const std::vector<os::rdma_adap
   return nearest.empty() ? all : nearest;
 }
 
-// The names of the adapters for the rank that has the affinity mask `affinities[own]`; the other masks are those of its
+// The names of the adapters for the rank at `positions[own]`; the other positions are those of its
 // host's other ranks. Adapters that are equally near are divided evenly among the ranks that they are near to.
 [[gnu::cold]] inline std::vector<std::string> share_of_adapters(std::vector<os::rdma_adapter> adapters,
-                                                                const std::vector<std::string>& affinities,
+                                                                const std::vector<rank_position>& positions,
                                                                 std::size_t own) {
   if (adapters.empty()) return {};
   const auto is_limited = [](const os::rdma_adapter& adapter) { return !adapter.limitation.empty(); };
@@ -63,11 +82,11 @@ inline std::vector<std::string> nearest_adapters(const std::vector<os::rdma_adap
   const int fastest = std::ranges::max(adapters, {}, &os::rdma_adapter::gigabits).gigabits;
   std::erase_if(adapters, [&](const os::rdma_adapter& each) { return fastest != 0 && each.gigabits * 2 <= fastest; });
 
-  const std::vector<std::string> nearest = nearest_adapters(adapters, affinities[own]);
-  const auto shares_them = [&](const std::string& affinity) { return nearest_adapters(adapters, affinity) == nearest; };
+  const std::vector<std::string> nearest = nearest_adapters(adapters, positions[own]);
+  const auto shares_them = [&](const rank_position& other) { return nearest_adapters(adapters, other) == nearest; };
   const std::ptrdiff_t place =
-      std::count_if(affinities.begin(), affinities.begin() + static_cast<std::ptrdiff_t>(own), shares_them);
-  const std::ptrdiff_t sharers = std::ranges::count_if(affinities, shares_them);
+      std::count_if(positions.begin(), positions.begin() + static_cast<std::ptrdiff_t>(own), shares_them);
+  const std::ptrdiff_t sharers = std::ranges::count_if(positions, shares_them);
   const std::ptrdiff_t first = place * std::ssize(nearest) / sharers;
   return {nearest.begin() + first, nearest.begin() + std::max(first + 1, (place + 1) * std::ssize(nearest) / sharers)};
 }
@@ -76,10 +95,11 @@ inline std::vector<std::string> nearest_adapters(const std::vector<os::rdma_adap
 [[gnu::cold]] inline std::vector<std::string> choose_adapters(const transport::context& job,
                                                               std::vector<os::rdma_adapter> drivable) {
   const transport_context& own = internals(job);
-  std::vector<std::string> affinities;
-  for (const int rank : own.hosts.host_ranks(job.rank())) affinities.push_back(own.control.ranks()[rank].affinity);
+  std::vector<rank_position> positions;
+  for (const int rank : own.hosts.host_ranks(job.rank()))
+    positions.push_back(position_of(own.control.ranks()[rank].affinity, own.control.ranks()[rank].gpu_bus));
   return share_of_adapters(allowed_adapters(std::move(drivable), own.config.interface, os::list_interfaces()),
-                           affinities, static_cast<std::size_t>(own.hosts.local_rank(job.rank())));
+                           positions, static_cast<std::size_t>(own.hosts.local_rank(job.rank())));
 }
 
 }  // namespace rondo::detail

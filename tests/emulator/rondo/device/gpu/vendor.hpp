@@ -112,15 +112,20 @@ struct layer {
   static void await_loads() {}
 
   template <class T>
+  static T& shared() {
+    return *static_cast<T*>(shared_memory(sizeof(T)));
+  }
+
+  template <class T>
   static T read(const void* from) {
+    if (config().on_access) config().on_access(here(), from, sizeof(T), false);
     T value;
     std::memcpy(&value, seen_by_kernel(from, sizeof value), sizeof value);
     return value;
   }
   template <class T>
   static void write(void* to, T value) {
-    if (config().on_peer_write && emulator::home_of(to) >= 0 && emulator::home_of(to) != here().device)
-      config().on_peer_write(here(), emulator::home_of(to));
+    if (config().on_access) config().on_access(here(), to, sizeof value, true);
     std::memcpy(seen_by_kernel(to, sizeof value), &value, sizeof value);
   }
 
