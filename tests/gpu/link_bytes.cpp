@@ -1,5 +1,5 @@
 // Counts the bytes that collectives put on each link of two emulated hosts of eight GPUs, and prints them as Markdown
-// beside the least possible. It ends with status 1 if any passes its limit. `cmake/dev scale gpu` runs it.
+// beside the least possible. `cmake/dev scale gpu` runs it. It is a program by itself, because it replaces a fold.
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -205,9 +205,6 @@ void measure(const network& hosts) {
 }
 
 }  // namespace
-}  // namespace test
+TEST_CASE("no link of two hosts of eight GPUs carries more than its limit") { on_hosts(2, "10.1.0.", measure); }
 
-int main() try { test::measure(test::network{2, "10.1.0."}); } catch (const std::exception& problem) {
-  std::fprintf(stderr, "%s\n", problem.what());
-  return 1;
-}
+}  // namespace test

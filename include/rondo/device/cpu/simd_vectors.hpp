@@ -81,6 +81,8 @@ struct lanes {
     } else if constexpr (is_half) {
       Isa::narrow_half(narrow, wide);
     } else {
+      // A GPU's NaN in a partial result has its low half set too.
+      wide &= ~((0U - ((0x7f800000U - (wide & 0x7fffffffU)) >> 31)) & 0xffffU);
       round_to_high_half(wide);
       narrow = __builtin_convertvector(wide >> 16, stored);
     }

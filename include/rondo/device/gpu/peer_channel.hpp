@@ -100,7 +100,7 @@ class channel : public kernel_waiter<V> {
 
   template <class Arrived>
   RONDO_ON_GPU void await_ll_words(unsigned peer, Arrived arrived) {
-    this->wait_for_peer(peer, V::block() == 0 && V::thread() == 0 ? step_ + ll_step_ : 0, arrived);
+    this->wait_for_peer(peer, V::block() == 0 ? step_ + ll_step_ : 0, arrived);
   }
 
   // Where `sender` writes in the channel of `owner`, in the present step.

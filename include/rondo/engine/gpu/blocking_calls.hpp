@@ -4,7 +4,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstring>
 #include <deque>
 #include <rondo/engine/async/request.hpp>
 #include <rondo/engine/gpu/call_checks.hpp>
@@ -63,7 +62,7 @@ inline void run_blocking(gpu_context& gpu, queued_call& call) {
 }
 
 // A call on a single value, such as `allreduce(1.0)`, runs on the host and launches nothing. But CPU ranks take a long
-// value for a buffer, and expect an island's part of the plan. So among them it is broadcast as one, from pinned
+// value for a buffer, and expect an island's part of the plan. So among them it is broadcast as one, from GPU
 // memory.
 inline void run_on_host_value(gpu_context& gpu, queued_call& call) {
   comm_impl& comm = gpu.comm();
@@ -75,12 +74,20 @@ inline void run_on_host_value(gpu_context& gpu, queued_call& call) {
 
   const device_guard selected = gpu.select_device();
   const std::size_t bytes = call.args.bytes();
-  os::mapping pinned;
-  comm.guarded([&] { pinned = gpu.pool().allocate(memory_kind::pinned, bytes, true); });
-  std::byte* const value = std::exchange(call.args.out, pinned.get());
-  if (call.args.in != nullptr) call.args.in = static_cast<std::byte*>(std::memcpy(pinned.get(), value, bytes));
+  const auto copy = [&](void* to, const void* from) {
+    gpu.rt().copy(to, from, bytes, gpu.own_stream());
+    gpu.rt().synchronize(gpu.own_stream());
+  };
+  os::mapping on_gpu{os::mapping{}, gpu.fusion_buffer(false)};
+  std::byte* const value = call.args.out;
+  comm.guarded([&] {
+    if (bytes > max_fused_bytes) on_gpu = gpu.pool().allocate(memory_kind::ordinary, bytes, true);
+    copy(on_gpu.get(), value);
+  });
+  call.args.out = on_gpu.get();
+  if (call.args.in != nullptr) call.args.in = on_gpu.get();
   run_blocking(gpu, call);
-  std::memcpy(value, pinned.get(), bytes);
+  comm.guarded([&] { copy(value, on_gpu.get()); });
 }
 
 // The communicator's `allocate`. Ranks with host memory may share theirs, so this rank takes part in that too, with no
