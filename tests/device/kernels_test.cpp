@@ -1,4 +1,5 @@
 // The CPU's fold and copy kernels, on every instruction set that this processor has and not only the widest.
+#include <cstring>
 #include <numeric>
 
 #include "support/catch.hpp"
@@ -64,6 +65,24 @@ TEST_CASE("every fold kernel gives the oracle's bits") {
           INFO(c.name << ", instruction set " << static_cast<int>(set) << ", " << sources << " sources of " << count);
           REQUIRE(kernel_is_right(c, set, sources, count));
         }
+}
+
+TEST_CASE("a GPU's NaN in a partial result is still a NaN after rounding") {
+  constexpr std::size_t count = 75;
+  const std::vector<std::uint32_t> partial(count, 0x7fffffff);
+  const oracle::bytes zeros(count * 2);
+  const std::array sources{operand{reinterpret_cast<const std::byte*>(partial.data()), true}, operand{zeros.data()}};
+  for (const isa set : available_isas())
+    for (const oracle::type type : {oracle::type::f16, oracle::type::bf16, oracle::type::e4m3, oracle::type::e5m2}) {
+      const combination& c = combination_of(type, oracle::op::sum);
+      oracle::bytes out(count * c.size);
+      c.kernel({.sources = sources, .out = out.data(), .count = count, .ranks = 3}, set);
+      oracle::bytes expected(out.size());
+      const std::uint16_t nan = oracle::narrow(type, 0x7fc00000);
+      for (std::size_t i = 0; i < count; ++i) std::memcpy(&expected[i * c.size], &nan, c.size);
+      INFO(c.name << ", instruction set " << static_cast<int>(set));
+      CHECK(!oracle::first_difference(type, out, expected));
+    }
 }
 
 TEST_CASE("the copy kernels copy exactly their bytes at any alignment") {

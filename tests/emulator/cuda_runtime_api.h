@@ -13,6 +13,7 @@ using cudaLaunchConfig_t = emulator::launch_config;
 
 inline constexpr auto cudaDevAttrKernelExecTimeout = emulator::attribute::kernel_timeout;
 inline constexpr auto cudaDevAttrGPUDirectRDMAWritesOrdering = emulator::attribute::rdma_writes_ordering;
+inline constexpr auto cudaDevAttrPageableMemoryAccessUsesHostPageTables = emulator::attribute::host_page_tables;
 inline constexpr int cudaGPUDirectRDMAWritesOrderingOwner = 100;
 inline constexpr auto cudaDevP2PAttrNativeAtomicSupported = emulator::attribute::native_atomics;
 inline constexpr auto cudaLaunchAttributeMemSyncDomain = emulator::attribute::memory_sync_domain;

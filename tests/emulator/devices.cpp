@@ -146,9 +146,10 @@ status get_device_properties(device_properties* all, int device) {
 status device_get_attribute(int* value, attribute which, int device) {
   return enter([&](driver_lock&) {
     require_device(device);
-    require(which == attribute::kernel_timeout || which == attribute::rdma_writes_ordering, status::invalid_value);
+    require(which <= attribute::host_page_tables, status::invalid_value);
     if (which == attribute::kernel_timeout) *value = config().drives_display ? 1 : 0;
     if (which == attribute::rdma_writes_ordering) *value = config().orders_rdma_writes ? 100 : 0;
+    if (which == attribute::host_page_tables) *value = 0;
   });
 }
 

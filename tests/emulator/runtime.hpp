@@ -40,7 +40,13 @@ enum class capture_mode : std::uint8_t { global, thread_local_only, relaxed };
 enum class capture_status : std::uint8_t { none, active, invalidated };
 enum class memory_type : std::uint8_t { unregistered, device, managed };
 enum class copy_kind : std::uint8_t { inferred };
-enum class attribute : std::uint8_t { kernel_timeout, rdma_writes_ordering, native_atomics, memory_sync_domain };
+enum class attribute : std::uint8_t {
+  kernel_timeout,
+  rdma_writes_ordering,
+  host_page_tables,
+  native_atomics,
+  memory_sync_domain
+};
 
 inline constexpr unsigned non_blocking = 1, remote_domain = 1;
 

@@ -220,7 +220,8 @@ TEST_CASE("graphs across hosts fail if they differ, or if a host does not launch
         },
         {},
         [&](const std::vector<ending>& endings) {
-          for (const ending& e : std::span{endings}.first(2)) expect_ending(e, fault, {fault == "peer_lost" ? "left" : "a call in a graph"});
+          for (const ending& e : std::span{endings}.first(2))
+            expect_ending(e, fault, {fault == "peer_lost" ? "left" : "a call in a graph"});
         });
   }
 }

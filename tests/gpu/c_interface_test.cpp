@@ -112,6 +112,27 @@ TEST_CASE("a message of GPU memory from C may come before the first collective, 
   });
 }
 
+TEST_CASE("a message of host memory does not overtake an earlier one of GPU memory", "[processes]") {
+  on_two_c_ranks([](rondo_communicator* world, int rank, gpu_place& place) {
+    const c_handle gpu = made_by(rondo_on_gpu, world, this_vendor, RONDO_CURRENT_DEVICE);
+    constexpr std::size_t count = 100'000;
+    const auto first = place.filled(count, rank * 7);
+    std::vector second(count, rank * 8);
+    if (rank == 1) {
+      rondo_request* request = nullptr;
+      const rondo_mode async{0, &request, nullptr};
+      ok(rondo_send(gpu.get(), first.data(), count, RONDO_INT32, 0, 0, &async));
+      ok(rondo_send(world, second.data(), count, RONDO_INT32, 0, 0, nullptr));
+      ok(rondo_request_wait(request));
+      rondo_request_destroy(request);
+    } else {
+      ok(rondo_recv(gpu.get(), first.data(), count, RONDO_INT32, 1, 0, nullptr));
+      ok(rondo_recv(world, second.data(), count, RONDO_INT32, 1, 0, nullptr));
+    }
+    expect(place.holds(first, 7) && second == std::vector(count, 8));
+  });
+}
+
 TEST_CASE("a call from C on GPU memory does not match one on host memory", "[processes]") {
   for (const bool connected : {false, true})
     on_two_c_ranks([&](rondo_communicator* world, int rank, gpu_place& /*place*/) {

@@ -1,5 +1,6 @@
 // Sends and receives over peer memory.
-#include <barrier>
+#include <optional>
+#include <thread>
 
 #include "support/gpu.hpp"
 
@@ -15,6 +16,15 @@ std::vector<int> numbered(std::size_t count, int first) {
   return values;
 }
 
+// Keeps the stream busy while `action` runs, with a receive from the rank itself.
+void while_stream_is_busy(rondo::gpu_communicator& world, gpu_place& place, const std::function<void()>& action) {
+  const auto word = place.filled(2, 0);
+  world.on(place.stream()).recv(word.first(1), world.rank());
+  action();
+  world.send(word.last(1), world.rank());
+  world.synchronize(place.stream());
+}
+
 }  // namespace
 
 TEST_CASE("ranks that all send first do not deadlock, whatever the length") {
@@ -23,12 +33,15 @@ TEST_CASE("ranks that all send first do not deadlock, whatever the length") {
       const int next = (world.rank() + 1) % size;
       const int previous = (world.rank() + size - 1) % size;
       for (const std::size_t count : {std::size_t{0}, std::size_t{1000}, long_message})
-        for (const std::string_view way : {"blocking", "one stream", "two streams"}) {
+        for (const std::string_view way : {"blocking", "async", "one stream", "two streams"}) {
           const auto out = place.put(numbered(count, world.rank()));
           const auto in = place.filled(count, -1);
           expect(world.plan().send(out, next).ends_with("over peer memory\n"));
           if (way == "blocking") {
             world.send(out, next);
+            world.recv(in, previous);
+          } else if (way == "async") {
+            world.async().send(out, next).wait();
             world.recv(in, previous);
           } else {
             world.on(place.stream(0)).send(out, next);
@@ -68,6 +81,46 @@ TEST_CASE("a long sendrecv in place swaps the buffers, also with the rank itself
       world.sendrecv(data, world.rank(), data, world.rank());
       expect(place.get(data) == numbered(long_message, other));
     }));
+}
+
+TEST_CASE("more exchanges in place than there are slots for do not deadlock") {
+  constexpr int size = 5;
+  expect_all(run_gpus(as::threads, size, {.timeout = 30s}, [](rondo::gpu_communicator& world, gpu_place& place) {
+    std::vector<std::pair<int, std::span<int>>> buffers;  // with their peers
+    auto batch = world.async().batch();
+    for (int distance = 1; distance < size; ++distance) {
+      const int peer = (world.rank() + distance) % size;
+      const auto data = place.filled(long_message / 2, world.rank());
+      buffers.emplace_back(peer, data);
+      batch.sendrecv(data, peer, data, peer);
+    }
+    world.barrier();
+    batch.run().wait();
+    for (const auto& [peer, data] : buffers) expect(place.holds(data, peer));
+  }));
+}
+
+TEST_CASE("a message that follows a graph on its stream is matched after the graph's") {
+  for (const rondo::options& path : {over_peer_memory, through_the_host})
+    for (const int capturing : {1, 0})
+      expect_all(run_gpus(as::threads, 2, path, [&](rondo::gpu_communicator& world, gpu_place& place) {
+        const bool sends = world.rank() == 0;
+        const std::array own{place.filled(100, sends ? 7 : 0), place.filled(100, sends ? 8 : 0)};
+        const auto pass = [&](std::span<int> note) {
+          if (sends) return world.on(place.stream()).send(note, 1);
+          world.on(place.stream()).recv(note, 0);
+        };
+        std::optional<graph> first;
+        if (world.rank() == capturing) first.emplace(place.stream(), [&] { pass(own[0]); });
+        if (first) first->prepare();
+        world.barrier();
+        while_stream_is_busy(world, place, [&] {
+          first ? first->launch(place.stream()) : pass(own[0]);
+          pass(own[1]);
+        });
+        expect(place.holds(own[0], 7) && place.holds(own[1], 8));
+        world.barrier();
+      }));
 }
 
 TEST_CASE("a rank receives what it has sent itself, and is told at once if it has not") {
@@ -135,18 +188,23 @@ TEST_CASE("a receive on a stream names the rank that does not send") {
     expect_ending(e, "timeout", {"rank 1 (", "has not made the matching send"});
 }
 
-TEST_CASE("an eager message outlives its sender's communicator", "[processes]") {
-  const shared<std::atomic<bool>> left;
-  expect_all(run_job(as::processes, 2, [&](const rondo::job& job) {
-    be_gpu_rank(job, {}, [&](rondo::gpu_communicator& world, gpu_place& place) {
-      const auto data = place.filled(1000, world.rank());
-      if (world.rank() == 1) return world.on(place.stream()).send(data, 0);
-      wait_until([&] { return left->load(); });
-      world.recv(data, 1);
-      expect(place.holds(data, 1));
-    });
-    *left = true;
-  }));
+TEST_CASE("an eager message outlives its sender's communicator, however late its receive", "[processes]") {
+  for (const rondo::options& path : {over_peer_memory, through_the_host}) {
+    const shared<std::atomic<bool>> left;
+    expect_all(run_job(as::processes, 2, [&](const rondo::job& job) {
+      be_gpu_rank(job, path, [&](rondo::gpu_communicator& world, gpu_place& place) {
+        const auto data = place.filled(1000, world.rank());
+        if (world.rank() == 1) return world.on(place.stream()).send(data, 0);
+        wait_until([&] { return left->load(); });
+        while_stream_is_busy(world, place, [&] {
+          world.on(place.stream()).recv(data, 1);
+          std::this_thread::sleep_for(1s);  // for several probes of the peer
+        });
+        expect(place.holds(data, 1));
+      });
+      *left = true;
+    }));
+  }
 }
 
 TEST_CASE("messages on a ninth stream are refused while eight are busy") {

@@ -121,13 +121,14 @@ void use_numbers(rondo::communicator& world) {
                  world.allreduce(1U, std::plus{}), rondo::wire_version});
   std::vector<std::vector<their_half>> halves;
   rondo::fold(halves, halves[0], rondo::sum);
-  are<float>({rondo::float16{1}, rondo::bfloat16{1}, rondo::float8_e4m3{1}, rondo::float8_e5m2{1}, rondo::fold(std::array{1.0F})});
+  are<float>({rondo::float16{1}, rondo::bfloat16{1}, rondo::float8_e4m3{1}, rondo::float8_e5m2{1},
+              rondo::fold(std::array{1.0F})});
 
   using dynamic::op;
   using dynamic::type;
   are<type>({type::int8, type::int16, type::int32, type::int64, type::uint8, type::uint16, type::uint32, type::uint64,
-             type::float16, type::bfloat16, type::float32, type::float64, type::complex64, type::complex128, type::float8_e4m3, type::float8_e5m2,
-             type::opaque, dynamic::type_of<float>});
+             type::float16, type::bfloat16, type::float32, type::float64, type::complex64, type::complex128,
+             type::float8_e4m3, type::float8_e5m2, type::opaque, dynamic::type_of<float>});
   are<op>({op::sum, op::prod, op::min, op::max, op::avg, op::bit_and, op::bit_or, op::bit_xor, op::custom});
   const dynamic::basic_span<void> out{nullptr, 0, type::int8};
   are<uint64_t>({out.count, out.element_size, dynamic::size_of(out.type)});

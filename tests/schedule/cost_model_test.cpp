@@ -63,7 +63,7 @@ TEST_CASE("every estimate gives the number of blocks that its schedule has") {
     for (const listed_algorithm& a : every_algorithm()) {
       const participant_list ranks = participant_list::single_ranks(size);
       INFO(a.name() << " on " << size << " ranks");
-      CHECK(std::cmp_equal(a.how->estimate({ranks, a.kind, 1000, false, 1000}).blocks, a.how->build({ranks}).blocks));
+      CHECK(std::cmp_equal(a.how->estimate({ranks, a.kind, 1000, 1, {1000}}).blocks, a.how->build({ranks}).blocks));
     }
 }
 

@@ -40,7 +40,10 @@ inline schedule_cost halving_doubling(const problem_size& s) {
 
 inline schedule_cost direct_reduce_scatter(const problem_size& s) {
   const std::uint64_t sent = s.subtrees * s.all_but_one(s.contribution_bytes);
-  return {1, s.n - 1, sent, sent, s.segment_for(s.n, s.subtrees_in_scratch == 0 ? 1 : (3 * s.subtrees) + 1), s.n};
+  const std::uint64_t segment = s.segment_for(s.n, s.subtrees_in_scratch == 0 ? 1 : (3 * s.subtrees) + 1);
+  // More sources than one fold takes are folded in a tree, whose inner nodes need a block of scratch each.
+  const std::uint64_t inner_nodes = 2 * (divide_up(s.n, max_fold_sources) - 1);
+  return {1, s.n - 1, sent, sent, segment * s.n / (s.n + inner_nodes), s.n};
 }
 
 inline schedule_cost direct_allreduce(const problem_size& s) {

@@ -102,7 +102,7 @@ struct peer_pattern {
 
 // For a call whose buffers may come from `allocate` on all ranks.
 struct zero_copy_args {
-  bool tries;                                          // the same on all ranks
+  bool enabled;                                        // the same on all ranks
   std::uint64_t arrays;                                // names the arrays that this rank's buffers lie in, or is zero
   array<const std::byte*, max_peers> inputs, outputs;  // where each rank's array of those starts
 };

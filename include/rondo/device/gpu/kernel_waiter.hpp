@@ -55,8 +55,14 @@ class kernel_waiter {
 
   // Waits for a `peer_flag`. An acquire invalidates caches on AMD, so the polling is relaxed and one acquire follows.
   RONDO_ON_GPU void await_flag(const std::uint64_t* flag, std::uint64_t expected, unsigned peer, std::uint64_t step) {
-    const auto arrived = [&] { return ((V::load_relaxed(flag) ^ expected) & peer_flag::step_mask) == 0; };
-    if (wait_for_peer(peer, step, arrived) && V::load_acquire(flag) != expected) give_up(kernel_error::mismatch | peer);
+    const auto is_of_step = [&](std::uint64_t value) { return ((value ^ expected) & peer_flag::step_mask) == 0; };
+    std::uint64_t seen = 0;
+    const auto arrived = [&] {
+      if (!is_of_step(V::load_relaxed(flag))) return false;
+      seen = V::load_acquire(flag);
+      return is_of_step(seen);  // a peer that has failed may have withdrawn it
+    };
+    if (wait_for_peer(peer, step, arrived) && seen != expected) give_up(kernel_error::mismatch | peer);
   }
 
   // Ends this rank's other waits and all its later kernels. `why` is a `kernel_error`, or zero after a halt.

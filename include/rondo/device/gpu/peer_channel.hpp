@@ -72,7 +72,8 @@ class channel : public kernel_waiter<V> {
   RONDO_ON_GPU void begin_step() { ++step_; }
   RONDO_ON_GPU void begin_ll_step() { ++ll_step_; }
 
-  // Ends a step. What the block has written is then visible to its twins, and what they have written to it.
+  // Ends a step. What the block has written is then visible to the peers' blocks of the same number, and what they
+  // have written is visible to it.
   RONDO_ON_GPU bool exchange() {
     V::barrier();
     const std::uint64_t value = (comm_.signature << peer_flag::step_bits) | (step_ & peer_flag::step_mask);

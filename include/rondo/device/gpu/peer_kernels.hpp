@@ -212,7 +212,7 @@ RONDO_KERNEL two_shot_kernel(RONDO_ARGUMENT two_shot_args args) {
   };
 
   bool ok = ch.open();
-  if (ok && args.zero_copy.tries && agree_on_zero_copy<V>(args, ch, ok)) {
+  if (ok && args.zero_copy.enabled && agree_on_zero_copy<V>(args, ch, ok)) {
     ok = run_zero_copy<V, Rule>(args, ch);
   } else if (ok) {
     ok = ch.for_each_chunk(through_slots);

@@ -42,7 +42,7 @@ struct alignas(16) work_entry {
 struct work_fifo {
   static constexpr unsigned depth = 16, max_blocks = 16, length_bits = 8;
 
-  // The proxy writes these. A `posted` word is n + 1, and below that the entry's length in packs.
+  // The proxy writes these. A `posted` word has the entry's length in packs in its low bits, and n + 1 above them.
   alignas(128) array<std::uint64_t, depth> posted;
   array<work_entry, depth> entries;
 

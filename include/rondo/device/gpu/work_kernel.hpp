@@ -65,8 +65,8 @@ class worker : public kernel_waiter<V> {
     return true;
   }
 
-  // Each block begins with another copy of the list, so that all links of a mesh are busy at once. Short copies take
-  // only the first part, which falls to another block for each.
+  // Each block starts at a different copy of the list, so that all links of a mesh are busy at once. A short copy fits
+  // into its first part, so the parts are rotated too: otherwise one block would make all the short copies.
   RONDO_ON_GPU void copy(const work_entry& entry) const {
     RONDO_ROLLED
     for (unsigned turn = 0; turn < entry.count; ++turn) {
@@ -76,7 +76,8 @@ class worker : public kernel_waiter<V> {
     }
   }
 
-  // The FIFO's first block stands for all, since it follows their last entry and they will follow this one.
+  // Only the FIFO's first block signals and waits. That is enough, because all blocks have ended the entry before, and
+  // none begins the next until this one has ended.
   RONDO_ON_GPU void meet_peers(const barrier_args& barrier) {
     if (part != 0) return;
     RONDO_ROLLED

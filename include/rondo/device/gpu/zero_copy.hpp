@@ -60,7 +60,9 @@ RONDO_ON_GPU bool run_zero_copy(const two_shot_args& args, channel<V>& ch) {
   const std::size_t own_offset = V::thread() * sizeof(pack);
   const std::size_t stride = V::threads() * sizeof(pack);
   const auto end_of = [&](std::size_t first, const byte_range& range) {
-    return range.data == nullptr ? 0 : first + ch.chunk_bytes() < range.bytes ? first + ch.chunk_bytes() : range.bytes;
+    if (range.data == nullptr) return std::size_t{0};
+    const std::size_t end = first + ch.chunk_bytes();
+    return end < range.bytes ? end : range.bytes;
   };
 
   ch.for_each_chunk([&](std::size_t first) {

@@ -232,7 +232,12 @@ class async_queue final : public async_interface, public os::exit_listener {
         std::erase_if(watched, is_open);
         return true;
       };
-      std::ignore = run_unlocked(guard, [&] { comm_.endpoint().await(waiter, ready, [] { return 0U; }); });
+      const auto steps = [&] {
+        std::uint32_t total = 0;
+        for (const ops_pointer& ops : watched) total += p2p_request{comm_, ops->calls.messages}.steps();
+        return total;
+      };
+      std::ignore = run_unlocked(guard, [&] { comm_.endpoint().await(waiter, ready, steps); });
       for (const ops_pointer& ops : watched)
         if (ops->in_flight) await_messages(guard, ops, {.timeout = never, .background = true});
       watched.clear();

@@ -41,6 +41,9 @@ class device_backend {
   virtual void sendrecv(std::span<p2p_pair> pairs, interval timeout) = 0;
   virtual os::mapping allocate(const call_header& header, std::uint64_t count, std::source_location where) = 0;
 
+  // Posts a message of host memory, which must not overtake one of GPU memory that is waiting for its copy.
+  virtual void post_from_host(p2p_pair& pair) = 0;
+
   // Enqueues calls on the user's stream, or with no stream on the communicator's own, and returns at once.
   virtual void submit(const std::shared_ptr<pending_ops>& ops, any_stream stream) = 0;
   virtual void synchronize(void* stream) = 0;

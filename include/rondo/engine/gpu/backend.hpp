@@ -60,6 +60,7 @@ class backend final : public device_backend {
     run_blocking(gpu_, batch);
   }
   void sendrecv(std::span<p2p_pair> pairs, interval timeout) override { exchange_blocking(gpu_, pairs, timeout); }
+  void post_from_host(p2p_pair& pair) override { gpu_.messages().post_from_host(pair); }
   os::mapping allocate(const call_header& header, std::uint64_t count, std::source_location where) override {
     connect_once(where);
     return allocate_array(gpu_, marked(gpu_, header), count, where);

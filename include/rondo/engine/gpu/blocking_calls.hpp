@@ -91,7 +91,7 @@ inline void run_on_host_value(gpu_context& gpu, queued_call& call) {
 }
 
 // The communicator's `allocate`. Ranks with host memory may share theirs, so this rank takes part in that too, with no
-// elements. An array that is too short for any call to read in place is not worth a block that peers can map.
+// elements. An array that is too short for a zero-copy call is not worth a block that peers can map.
 inline os::mapping allocate_array(gpu_context& gpu, const call_header& header, std::uint64_t count,
                                   std::source_location where) {
   comm_impl& comm = gpu.comm();
@@ -103,7 +103,7 @@ inline os::mapping allocate_array(gpu_context& gpu, const call_header& header, s
   const bool shares = gpu.may_share_arrays() && bytes >= thresholds::gpu_step_bytes && bytes <= SIZE_MAX / 2;
   os::mapping memory;
   try {
-    memory = shares ? allocate_for(group, gpu.rt(), memory_kind::ordinary, bytes)
+    memory = shares ? allocate_for(group, gpu.rt(), memory_kind::coherent, bytes)
                     : gpu.pool().allocate(memory_kind::ordinary, bytes, true);
   } catch (const error& refusal) {
     comm.refuse(header, where,

@@ -91,7 +91,7 @@ class gpu_context {
            message_queues_.any_busy();
   }
 
-  // Whether a GPU may read what another's running kernel has written to ordinary memory, as a call in place does.
+  // Whether a GPU may read what another's running kernel has written to its own memory, as in a zero-copy call.
   [[nodiscard]] bool may_share_arrays() const {
     const std::vector<neighbour>& members = peers_->group.members;
     return members.size() > 1 &&

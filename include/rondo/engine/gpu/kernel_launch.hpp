@@ -64,9 +64,10 @@ inline void launch_plan(gpu_context& gpu, const planned_op& call, stream_handle 
                        call.sequence.signature);
   } else if (call.uses_proxy()) {
     gpu.proxy().launch(args, call.stages, call.token, launch, stream);
-  } else if (const chunk input = args.input(0); args.kind != collective::exscan && input.data != args.out) {
-    const copy_args whole{args.out, input.data, input.count * args.element_size};  // a communicator of one rank
-    launch_copies(gpu, {&whole, 1}, stream);
+  } else if (args.kind != collective::exscan) {  // on a communicator of one rank
+    const chunk input = args.input(0);
+    const copy_args whole{args.out, input.data, input.count * args.element_size};
+    if (input.data != args.out) launch_copies(gpu, {&whole, 1}, stream);
   }
 }
 

@@ -20,9 +20,10 @@ inline constexpr std::size_t max_pending_messages = 16384;
 struct p2p_op {
   p2p_args args;
   transport::transfer item{.label = {}, .state = transport::transfer::status::done};
-  std::vector<std::byte> copy{};  // the outgoing data of an in-place sendrecv
-  transport::residence where{};   // in which memory the transport is to get a GPU's message
-  bool own_send_posted = false;   // for a receive from this rank itself, whose send a GPU has yet to move
+  std::vector<std::byte> copy{};                 // the outgoing data of an in-place sendrecv
+  std::optional<transport::residence> direct{};  // of a GPU's buffer that the transport takes as it is
+  bool own_send_posted = false;  // for a receive from this rank itself, whose send a GPU has yet to move
+  bool waits_for_gpu = false;    // and not for its peer
 
   // What the last `peer_left_check` found.
   std::optional<std::uint32_t> steps_seen{};

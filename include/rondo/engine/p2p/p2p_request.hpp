@@ -28,13 +28,25 @@ class p2p_request {
       if (owner_.trace() != nullptr) p.posted = clock::now();
       const std::span<transport::transfer> receive = address(p.receive);
       const std::span<transport::transfer> send = address(p.send);
-      if (!p.on_device) owner_.endpoint().post(receive, send);
+      if (p.on_device) continue;
+      if (owner_.device) {
+        owner_.device->post_from_host(p);
+      } else {
+        owner_.endpoint().post(receive, send);
+      }
     }
     if (!pairs_.empty() && pairs_[0].on_device) pairs_[0].on_device->post(pairs_);
   }
 
   // Whether all have ended, or any has failed. It needs the shared transport's lock.
   [[nodiscard]] bool settled() const { return find(is_pending) == nullptr || find(is_broken) != nullptr; }
+
+  // The sum of their progress counters. It needs that lock too.
+  [[nodiscard]] std::uint32_t steps() const {
+    std::uint32_t total = 0;
+    for (const p2p_pair& p : pairs_) total += p.receive.item.steps + p.send.item.steps;
+    return total;
+  }
 
   // A blocking wait probes its own peers, and fails at once on a message to itself, since no other call can be made
   // meanwhile. For `async` messages the progress thread probes, and the program may yet post the other half.
@@ -97,12 +109,6 @@ class p2p_request {
   static bool is_pending(const p2p_op& op) { return op.item.state == status::pending; }
 
   static bool is_broken(const p2p_op& op) { return op.item.state > status::done; }
-
-  [[nodiscard]] std::uint32_t steps() const {
-    std::uint32_t total = 0;
-    for (const p2p_pair& p : pairs_) total += p.receive.item.steps + p.send.item.steps;
-    return total;
-  }
 
   [[nodiscard]] const p2p_op* find(bool (*holds)(const p2p_op&)) const {
     for (const p2p_pair& p : pairs_)

@@ -29,7 +29,8 @@ class peer_left_check {
       std::erase_if(all, [&](p2p_op* op) {
         const bool moves = std::exchange(op->steps_seen, op->item.steps) != op->item.steps;
         op->peer_had_left &= !moves;
-        return moves || op->item.state != transport::transfer::status::pending || op->args.peer == comm.rank;
+        const bool needs_peer = op->item.state == transport::transfer::status::pending && !op->waits_for_gpu;
+        return moves || !needs_peer || op->args.peer == comm.rank;
       });
     });
     std::vector<int> present;

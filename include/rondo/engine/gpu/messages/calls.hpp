@@ -27,13 +27,13 @@ inline void choose_routes(gpu_context& gpu, std::span<p2p_pair> pairs, reader fi
       const std::size_t bytes = args.data.count * args.data.element_size;
       if (args.peer == no_rank || bytes == 0 || pair.in_place() || !direct.reaches(args.peer)) continue;
       if (!args.sends && !direct.may_receive_for(first)) continue;
-      if (bytes >= direct.least_bytes(args.data.bytes(), bytes).value_or(SIZE_MAX)) op->where = direct.residence;
+      if (bytes >= direct.least_bytes(args.data.bytes(), bytes).value_or(SIZE_MAX)) op->direct = direct.residence;
     }
 }
 
 inline void give_to_layer(gpu_context& gpu, std::span<p2p_pair> pairs, message_batch batch) {
-  const std::shared_ptr<device_messages> mover = gpu.messages().mover_for(std::move(batch));
-  for (p2p_pair& pair : pairs) pair.on_device = mover;
+  const std::shared_ptr<device_messages> poster = gpu.messages().poster_for(std::move(batch));
+  for (p2p_pair& pair : pairs) pair.on_device = poster;
 }
 
 inline void exchange_blocking(gpu_context& gpu, std::span<p2p_pair> pairs, interval timeout) {
@@ -52,7 +52,7 @@ inline void prepare_async_messages(gpu_context& gpu, std::span<p2p_pair> pairs) 
   std::uint64_t signal = 0;
   gpu.comm().guarded([&] { signal = gpu.order().signal_after_default_streams(); });
   const auto has_begun = [&flag = gpu.monitor().flags()->default_stream, signal] { return load_flag(flag) >= signal; };
-  give_to_layer(gpu, pairs, {.copies = gpu.copies(), .has_begun = has_begun, .blocks = false});
+  give_to_layer(gpu, pairs, {gpu.copies(), has_begun});
 }
 
 // The sends and receives of one call or batch on a user's stream.
@@ -65,6 +65,7 @@ class stream_messages {
     choose_routes(gpu, ops.calls.messages, reader::running_kernel);
     if (in_graph) {
       queue.in_graph = true;
+      gpu.messages().expect_replays();
       token_ =
           gpu.message_replays().add(queue.copies.queue, replay_of(std::exchange(ops.calls.messages, {}), ops.timeout));
       return;
@@ -77,8 +78,8 @@ class stream_messages {
   // Lets the messages run beside the work that goes on the stream from here to `join`.
   void fork() {
     const runtime& rt = gpu_.rt();
-    if (!queue_.beside) queue_.beside = owned_stream{rt.make_stream(true), {&rt}};
-    kernel_stream_ = queue_.beside.get();
+    if (!queue_.side_stream) queue_.side_stream = owned_stream{rt.make_stream(true), {&rt}};
+    kernel_stream_ = queue_.side_stream.get();
     rt.record(queue_.last_kernel.get(), stream_);
     follow_event(kernel_stream_);
   }
@@ -97,6 +98,7 @@ class stream_messages {
   }
 
  private:
+  // A replay has no `has_begun`, since its kernel has been seen to start.
   static void prepare(gpu_context& gpu, pending_ops& ops, stream_queue& queue, std::function<bool()> has_begun) {
     const auto end_kernel = [&queue] {
       queue.copies.queue.exit();
@@ -104,7 +106,8 @@ class stream_messages {
       --queue.kernels;
     };
     ++queue.kernels;
-    give_to_layer(gpu, ops.calls.messages, {queue.copies, std::move(has_begun), end_kernel});
+    const bool is_replay = !has_begun;
+    give_to_layer(gpu, ops.calls.messages, {queue.copies, std::move(has_begun), end_kernel, is_replay});
     ops.on_stall = [request = p2p_request{gpu.comm(), ops.calls.messages}, timeout = ops.timeout]() mutable {
       request.check_timeout(timeout);
     };

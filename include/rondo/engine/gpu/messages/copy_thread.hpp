@@ -16,7 +16,8 @@ namespace rondo::detail::gpu {
 
 class copy_thread final : public copier {
  public:
-  // `device` must be the current one. The stream's priority keeps it out of the queue of a kernel that waits.
+  // `device` must be the current one. Where each priority has hardware queues of its own, the stream's keeps it from
+  // sharing one with a user's stream in which a kernel waits.
   copy_thread(comm_impl& comm, const runtime& rt, int device)
       : comm_{comm}, rt_{rt}, device_{device}, stream_{rt.make_stream(true), {&rt}} {}
   copy_thread(const copy_thread&) = delete;

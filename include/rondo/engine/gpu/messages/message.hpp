@@ -9,6 +9,7 @@
 #include <rondo/engine/gpu/messages/copier.hpp>
 #include <rondo/engine/p2p/comm_endpoint.hpp>
 #include <rondo/engine/p2p/p2p_op.hpp>
+#include <tuple>
 #include <utility>
 
 namespace rondo::detail::gpu {
@@ -18,7 +19,7 @@ struct message_batch {
   copier& copies;
   std::function<bool()> has_begun;  // whether the GPU's earlier work on the buffers has ended; empty if that is known
   std::function<void()> on_success{};  // of all its messages
-  bool blocks = true;                  // the program or its stream cannot go on before they have ended
+  bool is_replay = false;              // of a graph
   std::size_t unfinished = 0;
 
   bool is_ready() {
@@ -33,6 +34,10 @@ inline bounce_buffer make_bounce_buffer(std::size_t bytes) {
   return std::make_unique_for_overwrite<std::byte[]>(bytes);  // NOLINT(*-avoid-c-arrays)
 }
 
+// A peer, a tag and a direction. The messages of one such queue are matched in the order in which they are posted.
+using matching_queue = std::tuple<int, int, bool>;
+inline matching_queue queue_of(const p2p_args& args) { return {args.peer, args.tag, args.sends}; }
+
 class message {
  public:
   using status = transport::transfer::status;
@@ -45,29 +50,35 @@ class message {
   };
 
   explicit message(origin from)
-      : peer{from.op.args.peer},
-        tag{from.op.args.tag},
+      : queue{queue_of(from.op.args)},
         sends{from.op.args.sends},
         batch_{std::move(from.batch)},
+        op_{from.op},
         item_{from.op.item},
-        bytes_read_{std::move(from.bytes_read)} {}
+        bytes_read_{std::move(from.bytes_read)} {
+    op_.waits_for_gpu = true;
+  }
   message(const message&) = delete;
   message& operator=(const message&) = delete;
   virtual ~message() = default;
 
-  // Returns whether anything moved. Messages of one peer, tag and direction are matched in the order in which they are
-  // posted, so this one may be posted only once the earlier ones have been.
-  bool advance(bool may_post) {
+  // Returns whether anything moved. The message is not posted unless `may_post`, and unless `may_post_early` it is not
+  // posted before the GPU has reached it either.
+  bool advance(bool may_post, bool may_post_early) {
     const std::uint32_t steps_before = item_.steps;
     if (!ready_ && batch_->is_ready()) {
       ready_ = true;
       note_step();
     }
-    step(may_post);
+    step(may_post && (ready_ || may_post_early));
+    op_.waits_for_gpu = !ready_ || arrived_;
     return ended || item_.steps != steps_before;
   }
 
-  const int peer, tag;
+  // Whether the GPU's earlier work on the buffers has ended. `is_ready` says so only from the next `advance` on.
+  [[nodiscard]] bool is_reached() const { return batch_->is_ready(); }
+
+  const matching_queue queue;
   const bool sends;
   bool posted = false, ended = false, failed = false;
 
@@ -78,7 +89,9 @@ class message {
   [[nodiscard]] std::byte* data() const { return item_.data; }
   [[nodiscard]] std::size_t bytes() const { return item_.label.bytes; }
   [[nodiscard]] bool is_ready() const { return ready_; }
-  [[nodiscard]] bool blocks() const { return batch_->blocks; }
+
+  // A receive whose payload is all here no longer needs its sender.
+  void note_arrived() { arrived_ = true; }
 
   // Steps count as signs of life only once the stream has reached the message.
   void note_step(std::uint32_t steps = 1) { item_.steps += ready_ ? steps : 0; }
@@ -111,9 +124,10 @@ class message {
 
  private:
   std::shared_ptr<message_batch> batch_;
+  p2p_op& op_;
   transport::transfer& item_;
   std::shared_ptr<std::size_t> bytes_read_;
-  bool ready_ = false;
+  bool ready_ = false, arrived_ = false;
 };
 
 }  // namespace rondo::detail::gpu

@@ -19,14 +19,8 @@
 namespace rondo::detail::gpu {
 
 struct peer_control {
-  enum class type : std::uint64_t {
-    eager_rts,
-    rts,
-    cts,
-    chunk,
-    credit,
-    spill
-  };  // NOLINT(performance-enum-size): no padding
+  // NOLINTNEXTLINE(performance-enum-size): the struct is sent as it is, so it must have no padding
+  enum class type : std::uint64_t { eager_rts, rts, cts, chunk, credit, spill };
 
   type kind;
   std::uint64_t id;             // the sender's number for the message
@@ -118,11 +112,11 @@ class peer_link {
   // Takes the oldest unmatched message with that tag, or returns null.
   std::shared_ptr<arrival> match(const transport::envelope& wanted) {
     const auto found = unmatched.lower_bound(wanted.tag);
-    return found != unmatched.end() && found->first == wanted.tag ? std::move(unmatched.extract(found).mapped())
-                                                                  : nullptr;
+    if (found == unmatched.end() || found->first != wanted.tag) return nullptr;
+    return std::move(unmatched.extract(found).mapped());
   }
 
-  // Whether the peer is waiting for this rank to begin a receive.
+  // Whether the peer is waiting for this rank to begin a receive, or to find a slot for one.
   [[nodiscard]] bool peer_is_waiting() const {
     return std::ranges::any_of(rendezvous,
                                [](const auto& each) { return !each.second->granted && !each.second->spilled; });
@@ -162,9 +156,10 @@ class peer_link {
       if (const auto send = slots_granted.find(got.id); send != slots_granted.end()) send->second.push_back(got.offset);
     } else if (got.kind == credit) {
       ring.give_back(got.id);
-    } else if (arrival& announced = *rendezvous.at(got.id); got.kind == chunk) {
-      ++announced.chunks;
+    } else if (got.kind == chunk) {
+      ++rendezvous.at(got.id)->chunks;
     } else {
+      arrival& announced = *rendezvous.at(got.id);
       announced.spilled = make_bounce_buffer(announced.rts.label.bytes);
       post_spilled(announced.payload, announced.spilled.get(), announced.rts.label.bytes, false);
     }

@@ -31,16 +31,13 @@ class peer_send final : public message {
  private:
   using type = peer_control::type;
 
-  // A receiver that is only a little late should not make the payload cross the bus.
-  static constexpr interval time_before_spilling = 2ms;
-
   void step(bool may_post) override {
     if (!is_ready()) return;
     if (!posted) announce(may_post);
     if (posted && !eager_ && !spilled_) write_chunks();
     if (spilled_) send_spilled();
 
-    const transport::transfer* const last = spilled_ && last_word_ ? &payload_ : last_word_.get();
+    const transport::transfer* const last = spilled_ && final_control_ ? &payload_ : final_control_.get();
     if (last != nullptr && last->state == status::done) return succeed();
     if (last != nullptr && last->state != status::pending) return fail_like(*last);
     if (link_.loss() != nullptr) fail_like(*link_.loss());
@@ -53,15 +50,14 @@ class peer_send final : public message {
     if (eager_) note_read(bytes());
     if (!may_post) return;
     const auto rts = link_.send({eager_ ? type::eager_rts : type::rts, id_, eager_.value_or(0), item().label});
-    if (eager_ || bytes() == 0) last_word_ = rts;
-    if (!last_word_) link_.slots_granted[id_];
+    if (eager_ || bytes() == 0) final_control_ = rts;
+    if (!final_control_) link_.slots_granted[id_];
     posted = true;
-    posted_at_ = clock::now();
     note_step();
   }
 
   void write_chunks() {
-    if (last_word_) return;
+    if (final_control_) return;
     const chunking chunks{bytes()};
     for (std::deque<std::size_t>& slots = link_.slots_granted[id_]; !slots.empty(); slots.pop_front(), ++started_)
       copies_.push_back(
@@ -69,21 +65,21 @@ class peer_send final : public message {
     for (; !copies_.empty() && has_done(copies_.front()); copies_.pop_front()) {
       note_read(chunks.end_of(written_));
       const auto notice = link_.send({type::chunk, id_});
-      if (++written_ == chunks.count()) last_word_ = notice;
+      if (++written_ == chunks.count()) final_control_ = notice;
       note_step();
     }
-    if (started_ == 0 && blocks() && clock::now() - posted_at_ >= time_before_spilling && may_be_deadlocked_()) {
+    if (started_ == 0 && may_be_deadlocked_()) {
       spilled_ = make_bounce_buffer(bytes());
       copies_.push_back(start_copy({spilled_.get(), data(), bytes()}, host_end::target));
     }
-    if (last_word_ || spilled_) link_.slots_granted.erase(id_);
+    if (final_control_ || spilled_) link_.slots_granted.erase(id_);
   }
 
   void send_spilled() {
     note_step(payload_.steps - std::exchange(payload_steps_, payload_.steps));
-    if (last_word_ || !has_done(copies_.front())) return;
+    if (final_control_ || !has_done(copies_.front())) return;
     note_read(bytes());
-    last_word_ = link_.send({type::spill, id_});
+    final_control_ = link_.send({type::spill, id_});
     link_.post_spilled(payload_, spilled_.get(), bytes(), true);
     note_step();
   }
@@ -92,11 +88,10 @@ class peer_send final : public message {
   std::uint64_t id_;
   std::function<bool()> may_be_deadlocked_;
   bool tried_eager_ = false;
-  std::optional<std::size_t> eager_;  // its place in the ring
-  instant posted_at_;
-  std::deque<std::uint64_t> copies_;                      // the tickets of those under way
-  std::size_t started_ = 0, written_ = 0;                 // chunks
-  std::shared_ptr<const transport::transfer> last_word_;  // the last control message, once that has been sent
+  std::optional<std::size_t> eager_;                          // its place in the ring
+  std::deque<std::uint64_t> copies_;                          // the tickets of those under way
+  std::size_t started_ = 0, written_ = 0;                     // chunks
+  std::shared_ptr<const transport::transfer> final_control_;  // the last control message, once that has been sent
 
   bounce_buffer spilled_;
   transport::transfer payload_;
@@ -116,7 +111,8 @@ class peer_receive final : public message {
   static constexpr std::size_t max_slots = peer_buffer_layout::message_slot_count / 2;
 
   void step(bool may_post) override {
-    if (!arrival_ && may_post) arrival_ = link_.match(item().label);
+    if (!arrival_ && !may_post) return;
+    if (!arrival_) arrival_ = link_.match(item().label);
     if (arrival_ && !std::exchange(posted, true)) {
       note_step();
       if (arrival_->rts.label != item().label)
@@ -127,10 +123,12 @@ class peer_receive final : public message {
     if (arrival_ && arrival_->spilled) return receive_spilled();
     if (arrival_ && is_ready()) read_chunks();
     const bool has_all = arrival_ && arrival_->chunks == chunking{bytes()}.count();
+    if (has_all) note_arrived();
     if (!ended && !has_all && link_.loss() != nullptr) fail_like(*link_.loss());
   }
 
   void copy_whole(const std::byte* from, host_end on_host) {
+    note_arrived();
     if (copies_.empty() && may_write(bytes())) copies_.push_back(start_copy({data(), from, bytes()}, on_host));
     if (copies_.empty() || !has_done(copies_.front())) return;
     if (on_host == host_end::neither) link_.send({type::credit, arrival_->rts.id});

@@ -29,15 +29,15 @@ struct stream_queue {
   bool in_graph = false;  // so it stays with its stream for good
   std::uint64_t last_token = 0;
   owned_event last_kernel;
-  owned_stream beside{nullptr, {}};  // for the messages of a batch that also has collectives
+  owned_stream side_stream{nullptr, {}};  // for the messages of a batch that also has collectives
 };
 
 class stream_queues {
  public:
   static constexpr std::size_t count = 8;
 
-  // `blocks` is on the GPU, with one for each queue. The kernel takes no more than one rank's part of the
-  // multiprocessors, in case ranks share a GPU.
+  // `blocks` points to GPU memory that holds a `work_blocks` for each queue. The kernel takes no more than one rank's
+  // part of the multiprocessors, in case ranks share a GPU.
   stream_queues(const runtime& rt, work_blocks* blocks, unsigned own_multiprocessors)
       : memory_{memory_pool::of(rt).allocate(memory_kind::pinned, count * (pinned_bytes + sizeof(work_fifo)), true)} {
     auto* const fifos = reinterpret_cast<work_fifo*>(memory_.get() + (count * pinned_bytes));

@@ -10,11 +10,15 @@ namespace rondo::detail::gpu {
 
 class transport_message final : public message {
  public:
-  transport_message(origin from, comm_endpoint& endpoint, transport::residence where)
+  // The transport gets the user's buffer if `direct` says what memory that is.
+  transport_message(origin from, comm_endpoint& endpoint, std::optional<transport::residence> direct)
       : message{std::move(from)}, endpoint_{endpoint}, wire_{item()} {
-    wire_.where = where;
-    if (where.on_host()) bounce_ = make_bounce_buffer(bytes());
-    if (where.on_host()) wire_.data = bounce_.get();
+    if (direct) {
+      wire_.where = *direct;
+    } else {
+      bounce_ = make_bounce_buffer(bytes());
+      wire_.data = bounce_.get();
+    }
   }
 
  private:
@@ -35,13 +39,14 @@ class transport_message final : public message {
     if (wire_.state != status::done) return fail_like(wire_);
 
     if (sends || !bounce_ || copied) return succeed();
+    note_arrived();
     if (!copy_ && may_write(bytes())) copy_ = start_copy({data(), bounce_.get(), bytes()}, host_end::source);
   }
 
   comm_endpoint& endpoint_;
   transport::transfer wire_;
   std::uint32_t wire_steps_ = 0;
-  bounce_buffer bounce_;  // null if the transport takes the GPU's memory
+  bounce_buffer bounce_;  // null if the transport takes the user's buffer
   std::optional<std::uint64_t> copy_;
 };
 

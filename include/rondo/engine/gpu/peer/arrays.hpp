@@ -38,7 +38,7 @@ class shared_arrays {
   // none.
   [[nodiscard]] zero_copy_args find(std::span<const std::byte> input, std::span<const std::byte> output) const {
     zero_copy_args found{};
-    found.tries = true;
+    found.enabled = true;
     const std::uint64_t of_input = locate(input, found.inputs);
     const std::uint64_t of_output = locate(output, found.outputs);
     if (of_input != 0 && of_output != 0) found.arrays = (of_input << 32) | of_output;

@@ -26,7 +26,7 @@ struct proxied_call {
 
 class collective_proxy {
  public:
-  // `blocks` is on the GPU, with one for each lane.
+  // `blocks` points to GPU memory that holds a `work_blocks` for each lane.
   collective_proxy(comm_impl& comm, const runtime& rt, const peer_memory& peers, const gpu_direct& direct,
                    const kernel_monitor& monitor, work_blocks* blocks)
       : comm_{comm},
@@ -77,8 +77,8 @@ class collective_proxy {
     if (!gpu_segment_memory::holds(layout.blocks * layout.block_elements * call.args.element_size,
                                    segment_steps::scratch_bytes(layout)))
       fail(errc::invalid_argument, "a GPU's scratch memory is too small for this call on ", comm_.size(), " ranks");
-    const std::optional<buffer_distances> in_place = agree_on_zero_copy(call, context);
-    const lane_call shared{context, mine, layout, ++calls_, in_place ? &*in_place : nullptr};
+    const std::optional<buffer_distances> zero_copy = agree_on_zero_copy(call, context);
+    const lane_call shared{context, mine, layout, ++calls_, zero_copy ? &*zero_copy : nullptr};
     for (std::size_t i = 0; i < std::min(pipeline_depth, layout.segments); ++i) lanes_[i].begin(shared);
     return drive_lanes(context);
   }
@@ -93,9 +93,9 @@ class collective_proxy {
       const transport::transfer* pending = nullptr;
       for (lane& each : lanes_) {
         moved |= each.advance();
-        const transport::transfer* const obstacle = each.obstacle();
-        if (obstacle != nullptr) pending = obstacle;
-        if (obstacle != nullptr && obstacle->state != transport::transfer::status::pending) broken = *obstacle;
+        const transport::transfer* const awaited = each.awaited_transfer();
+        if (awaited != nullptr) pending = awaited;
+        if (awaited != nullptr && awaited->state != transport::transfer::status::pending) broken = *awaited;
       }
       if (context.awaited != nullptr) *context.awaited = pending != nullptr ? comm_.state()->find(pending->peer) : -1;
       return moved || broken || monitor_.has_error();
@@ -119,7 +119,7 @@ class collective_proxy {
       std::uint64_t arrays, input, output;
     };
     const zero_copy_args& own = call.arrays;
-    if (!own.tries) return std::nullopt;
+    if (!own.enabled) return std::nullopt;
     const auto number = [](const std::byte* address) { return reinterpret_cast<std::uintptr_t>(address); };
     const std::size_t me = peers_.group.me;
     const places mine{own.arrays, number(call.args.in) - number(own.inputs.at[me]),
@@ -142,7 +142,7 @@ class collective_proxy {
 
   std::mutex lock_;  // held for a whole call, since a graph's calls run on another thread than the rest
   plan_cache cache_;
-  os::mapping memory_;  // | the lanes' twins | their FIFOs |
+  os::mapping memory_;  // | the lanes' bounce buffers | their FIFOs |
   work_args args_;
   std::optional<std::uint64_t> least_direct_bytes_;
   std::deque<lane> lanes_;

@@ -6,7 +6,7 @@
 //   copy_from_leaders    leader i writes slice i of the result into every inbox
 //
 // A barrier follows the writes. Stages alternate between two inboxes, so the barrier of one stage also shows that all
-// have read the inbox of the stage before. If all buffers come from `allocate`, a GPU reads them in place and uses no
+// have read the inbox of the stage before. If all buffers come from `allocate`, a GPU reads them directly and uses no
 // inbox.
 #pragma once
 
@@ -29,30 +29,31 @@ class island_stages {
   island_stages(const peer_memory& peers, std::size_t lane, work_queue& queue, const segment_steps& steps)
       : peers_{peers}, me_{peers.group.me}, lane_{lane}, queue_{queue}, steps_{steps} {}
 
-  // `number` is different for each call. `in_place` is null unless the island reads its buffers where they lie.
-  void begin_call(std::uint64_t signature, std::uint64_t number, const buffer_distances* in_place) {
+  // `number` is different for each call. `zero_copy` is null unless the island reads its buffers where they lie.
+  void begin_call(std::uint64_t signature, std::uint64_t number, const buffer_distances* zero_copy) {
     signature_ = signature;
     call_number_ = number;
-    in_place_ = in_place;
-    if (in_place_ != nullptr) barrier();  // so that earlier work on the peers' streams has written their buffers
+    zero_copy_ = zero_copy;
+    if (zero_copy_ != nullptr) barrier();  // so that earlier work on the peers' streams has written their buffers
   }
 
   void end_call() {
-    if (in_place_ != nullptr) barrier(true);
+    if (zero_copy_ != nullptr) barrier(true);
   }
 
   // A leader leaves its results where the schedule expects this island's contributions.
   void reduce_to_leaders() {
     const segment_layout& layout = steps_.layout();
-    if (in_place_ != nullptr) {
+    if (zero_copy_ != nullptr) {
       for_each_piece(buffer_kind::input, me_, [&](block_range piece, chunk own) {
         fold_contributions(piece, own.count,
-                           [&](std::size_t member) { return moved(own.data, in_place_->inputs[member]); });
+                           [&](std::size_t member) { return moved(own.data, zero_copy_->inputs[member]); });
       });
       return;
     }
 
-    // Shares lie apart, so a leader puts its own into its inbox too. One fold then takes them all, with the gaps.
+    // The parts of several shares are not contiguous in the input. So a leader copies its own to its inbox too, where
+    // one fold can take them all.
     for (std::size_t rail = 0; rail < layout.rails; ++rail)
       if (rail != me_ || layout.of_shares) write_slice(buffer_kind::input, rail, rail);
     barrier();
@@ -67,7 +68,7 @@ class island_stages {
   void scatter_to_leaders() {
     const segment_layout& layout = steps_.layout();
     const std::size_t root = peers_.group.place_of(layout.args.root);
-    if (in_place_ == nullptr) {
+    if (zero_copy_ == nullptr) {
       for (std::size_t rail = 0; rail < layout.rails && me_ == root; ++rail)
         if (rail != me_) write_slice(buffer_kind::output, rail, rail);
       barrier();
@@ -81,7 +82,7 @@ class island_stages {
       const bool is_root = peers_.group.members[member].rank == layout.args.root;
       return layout.args.kind == collective::broadcast ? !is_root : traits_of(layout.args.kind).writes(is_root);
     };
-    for (std::size_t member = 0; member < peers_.group.size() && in_place_ == nullptr; ++member)
+    for (std::size_t member = 0; member < peers_.group.size() && zero_copy_ == nullptr; ++member)
       if (member != me_ && wants_result(member)) write_slice(buffer_kind::output, me_, member);
     barrier();
     for (std::size_t rail = 0; rail < layout.rails && wants_result(me_); ++rail)
@@ -126,7 +127,7 @@ class island_stages {
   void read_slice(std::size_t rail, std::size_t from) {
     for_each_piece(buffer_kind::output, rail, [&](block_range piece, chunk own) {
       const std::byte* const source =
-          in_place_ != nullptr ? moved(own.data, in_place_->outputs[from]) : arrived(from) + steps_.offset_of(piece);
+          zero_copy_ != nullptr ? moved(own.data, zero_copy_->outputs[from]) : arrived(from) + steps_.offset_of(piece);
       queue_.copy({own.data, source, bytes_of(own)});
     });
   }
@@ -173,7 +174,7 @@ class island_stages {
 
   // Of the call that is running.
   std::uint64_t signature_ = 0, call_number_ = 0;
-  const buffer_distances* in_place_ = nullptr;
+  const buffer_distances* zero_copy_ = nullptr;
 };
 
 }  // namespace rondo::detail::gpu

@@ -18,8 +18,8 @@ struct lane_call {
   const call_context& context;
   const rank_plan& mine;
   const segment_layout& layout;
-  std::uint64_t number;              // counts the proxy's calls from 1
-  const buffer_distances* in_place;  // null unless the island reads its buffers where they lie
+  std::uint64_t number;               // counts the proxy's calls from 1
+  const buffer_distances* zero_copy;  // null unless the island reads its buffers where they lie
 };
 
 class lane {
@@ -41,7 +41,7 @@ class lane {
     steps_.prepare(call.layout, call.mine.rail, memory,
                    call.mine.acts_for_root ? memory + peer_buffer_layout::lane_output : nullptr);
     steps_.segment = index_;
-    island_.begin_call(call.context.sequence.signature, call.number, call.in_place);
+    island_.begin_call(call.context.sequence.signature, call.number, call.zero_copy);
     begin_segment();
     list_work();
   }
@@ -52,7 +52,7 @@ class lane {
     bool moved = queue_.flush();
     if (phase_ == phase::exchanging) {
       moved |= round_.advance();
-      if (round_.obstacle() != nullptr) return moved;
+      if (round_.awaited_transfer() != nullptr) return moved;
       end_round();
       list_work();
       queue_.flush();
@@ -70,8 +70,8 @@ class lane {
     return true;
   }
 
-  [[nodiscard]] const transport::transfer* obstacle() const {
-    return phase_ == phase::exchanging ? round_.obstacle() : nullptr;
+  [[nodiscard]] const transport::transfer* awaited_transfer() const {
+    return phase_ == phase::exchanging ? round_.awaited_transfer() : nullptr;
   }
   [[nodiscard]] std::uint32_t steps() const { return round_.steps(); }
 

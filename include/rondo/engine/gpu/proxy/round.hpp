@@ -1,9 +1,8 @@
 // The messages of one round of a schedule, between a GPU's lane and the network. Each takes one of three routes:
 //
 //   GPUDirect     the transport sends from the lane, or receives into it
-//   pinned        the kernel copies between the GPU and the lane's twin in pinned memory, which the transport uses
-//   peer memory   the receiver grants a place in its lane, the sender's kernel writes there, and an empty message
-//   follows
+//   pinned        the kernel copies between the GPU and a pinned bounce buffer, which the transport uses
+//   peer memory   the sender's kernel writes to a place that the receiver has granted; an empty message follows
 //
 // No route gives the transport a user's buffer, so the proxy registers nothing new.
 #pragma once
@@ -75,14 +74,15 @@ class proxy_round {
         moved = true;
       } else if (queue_.has_done(*each.ticket)) {
         endpoint_.post_one_under_lock(each.payload, true);
-        each.announced = moved = true;
+        each.announced = true;
+        moved = true;
       }
     }
     return moved;
   }
 
   // A transfer that has been refused or lost, or else one that is pending, or null once the round has ended.
-  [[nodiscard]] const transport::transfer* obstacle() const {
+  [[nodiscard]] const transport::transfer* awaited_transfer() const {
     const transport::transfer* pending = nullptr;
     for (const message& each : messages_)
       for (const transport::transfer* item : {&each.grant, &each.payload}) {

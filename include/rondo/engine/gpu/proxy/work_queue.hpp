@@ -40,8 +40,8 @@ class work_queue {
   // Posts as much as the FIFO has room for, and returns whether that was anything.
   bool flush() {
     const std::size_t before = listed_.size();
-    for (; !listed_.empty() && has_done(posted_ + 1 - std::min<std::uint64_t>(posted_ + 1, work_fifo::depth));
-         listed_.pop_front()) {
+    const auto has_room = [&] { return posted_ < work_fifo::depth || has_done(posted_ + 1 - work_fifo::depth); };
+    for (; !listed_.empty() && has_room(); listed_.pop_front()) {
       const std::size_t slot = posted_ % work_fifo::depth;
       const std::size_t packs = divide_up(bytes_in_use(listed_.front()), sizeof(pack));
       std::memcpy(&fifo_.entries.at[slot], &listed_.front(), packs * sizeof(pack));
