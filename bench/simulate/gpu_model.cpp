@@ -31,7 +31,7 @@ kernel_price price_peer_kernel(const gpu_model& gpu, const plan& call_plan, cons
   if (call_plan.first() == stage_kind::gpu_one_shot) {
     const double with_flags = 2 * static_cast<double>(args.bytes());
     const double sent = with_flags * (ranks - 1);
-    return {gpu.launch_ns + ((1.5 * rounds - 1) * gpu.step_ns) + pass_ns(gpu, blocks, 2 * with_flags * ranks, sent),
+    return {gpu.launch_ns + (((1.5 * rounds) - 1) * gpu.step_ns) + pass_ns(gpu, blocks, 2 * with_flags * ranks, sent),
             sent};
   }
 

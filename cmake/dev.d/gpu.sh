@@ -122,8 +122,9 @@ hip_flags_for_clang() {
   echo "-x hip --rocm-path=/usr --hip-version=5.2.21153 --rocm-device-lib-path=$bitcode -mcode-object-version=4"
 }
 
-# check_waits FILE, a listing for gfx942. In each two-shot kernel four loads and four stores are in flight together. In
-# every kernel only a release writes the cache back, it is waited for before the flag's store, and no poll invalidates.
+# check_waits FILE, a listing for gfx942. In each two-shot and work kernel four loads and four stores are in flight
+# together. In every kernel only a release writes the cache back, and it is waited for before the flag's store. Only
+# the acquire after a wait invalidates: a two-shot kernel has five such waits, and a work kernel three.
 check_waits() {
   awk 'function complain(what) { print kernel, what; wrong = 1 }
     /^_Z.*:/ { kernel = $1; loads = stores = most_loads = most_stores = invalidations = dirty = 0 }
@@ -133,12 +134,12 @@ check_waits() {
     /buffer_wbl2/ { dirty = 1; if ($0 !~ /sc0 sc1/) complain("writes the cache back at a barrier") }
     /global_store/ && dirty { complain("stores a flag before the write-back has ended") }
     /buffer_inv/ { ++invalidations }
-    /^.Lfunc_end/ && kernel ~ /two_shot/ {
+    /^.Lfunc_end/ && kernel ~ /two_shot|work_kernel/ {
       ++seen
       if (most_loads < 4 || most_stores < 4) complain("has " most_loads " loads and " most_stores " stores in flight")
-      if (invalidations > 2) complain("invalidates the cache " invalidations " times")
+      if (invalidations > (kernel ~ /two_shot/ ? 5 : 3)) complain("invalidates the cache " invalidations " times")
     }
-    END { exit wrong || seen < 40 }' "$1" || refuse "$1 waits too often or too seldom"
+    END { exit wrong || seen < 100 }' "$1" || refuse "$1 waits too often or too seldom"
 }
 
 # The fold moves 128 bits at a time and spills nothing, and the user's flags do not reach its arithmetic.

@@ -89,7 +89,7 @@ using rondo::detail::communicator_access;
 
 rondo_status rondo_on_gpu(rondo_communicator* communicator, rondo_gpu vendor, int device, rondo_communicator** view) {
   return rondo_c::create(view, [&] {
-    rondo::communicator& world = rondo_c::world_of(communicator);
+    const rondo::communicator& world = rondo_c::world_of(communicator);
     rondo::detail::entry::attach_gpu_late(communicator_access::impl(world), rondo_c::runtime_for(vendor),
                                           device == RONDO_CURRENT_DEVICE ? std::nullopt : std::optional{device});
     return new rondo_communicator{*communicator, std::nullopt};

@@ -139,7 +139,10 @@ bool report(const row& of, const traffic& seen) {
                                     : over_least(seen.bus) <= limit && over_least(seen.adapter) <= limit;
   const bool all_links = std::string_view{of.name} != "allreduce" ||
                          std::ranges::count(seen.peer_links, double{gpus * (gpus_per_host - 1)}) == 2;
-  return within && all_links && seen.folded == 0 && std::ranges::max(seen.peer_over_mean) <= limit;
+
+  // The links from a broadcast's root carry a slice in the scatter, and the root's own slice in the gather.
+  const double slices = std::string_view{of.name} == "broadcast" ? 2 : 1;
+  return within && all_links && seen.folded == 0 && std::ranges::max(seen.peer_over_mean) <= slices * limit;
 }
 
 std::vector<row> rows() {

@@ -211,7 +211,7 @@ TEST_CASE("a call on arrays from allocate writes no payload to a peer, on one is
   }));
   const auto members = static_cast<std::size_t>(emulator::config().island);
   CHECK(written < bytes / 100);
-  CHECK(read == 4 * 2 * (members - 1) * bytes / members);
+  CHECK(read == bytes * 4 * 2 * (members - 1) / members);
 }
 
 // Rank 0 fails while it waits for rank 1 to finish reading, and its program at once writes the array.

@@ -58,6 +58,7 @@ TEST_CASE("messages over peer memory match by tag, in order, when the eager ring
   constexpr int messages = 12;
   expect_all(run_gpus(as::threads, 2, {}, [](rondo::gpu_communicator& world, gpu_place& place) {
     std::vector<std::span<int>> buffers;
+    buffers.reserve(messages);
     std::vector<rondo::request> pending;
     for (int i = 0; i < messages; ++i) buffers.push_back(place.filled(150'000, world.rank() == 0 ? i : -1));
     for (int i = 0; i < messages && world.rank() == 0; ++i)

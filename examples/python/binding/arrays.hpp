@@ -40,13 +40,15 @@ class array {
   // pending work before `stream`, or without one before the default stream.
   void hold(nb::handle object, const char* name, stream_choice stream);
 
+  // The same by the buffer protocol alone. Returns false if the object does not support that.
+  bool hold_buffer(nb::handle object);
+
   rondo_c::buffer memory;
   bool held = false, writable = true, boolean = false;
   std::optional<gpu_place> gpu;  // unset in host memory
   stream_choice pending_on;      // a stream that must finish first, since the array cannot make another wait
 
  private:
-  bool hold_buffer(nb::handle object);
   bool hold_tensor(nb::handle object, stream_choice stream);
   bool hold_cuda_array(nb::handle object, stream_choice stream);
   bool hold_short_floats(nb::handle object);

@@ -22,10 +22,10 @@ Value field(const nb::dict& all, const char* key) {
 }
 
 // NumPy reads the type's name, and then says through an empty array of that type what it is.
-void describe_type(array& element, const std::string& typestr) try {
-  element.hold(nb::module_::import_("numpy").attr("empty")(0, typestr), "its type", {});
+bool describe_type(array& element, const std::string& typestr) try {
+  return element.hold_buffer(nb::module_::import_("numpy").attr("empty")(0, typestr));
 } catch (const nb::python_error&) {
-  throw argument_error{"has a __cuda_array_interface__ with a bad typestr"};
+  return false;
 }
 
 }  // namespace
@@ -35,7 +35,8 @@ std::optional<cuda_array> read_cuda_array(nb::handle object) {
   if (!nb::try_cast(nb::getattr(object, "__cuda_array_interface__", nb::none()), all)) return std::nullopt;
   if (all.contains("mask") && !all["mask"].is_none()) throw argument_error{"has a mask"};
   array element;
-  describe_type(element, field<std::string>(all, "typestr"));
+  if (!describe_type(element, field<std::string>(all, "typestr")))
+    throw argument_error{"has a __cuda_array_interface__ with a bad typestr"};
   const auto [address, read_only] = field<std::pair<std::uintptr_t, bool>>(all, "data");
   const auto shape = field<std::vector<std::uint64_t>>(all, "shape");
   const auto strides = field<std::optional<std::vector<std::int64_t>>>(all, "strides");

@@ -120,7 +120,7 @@ void destroy(comm_impl* comm) noexcept;
 // their GPUs in their first such collective.
 std::string locate_gpu(const gpu::runtime& rt, std::optional<int> device);
 void attach_gpu(comm_impl& comm, const gpu::runtime& rt);
-void attach_gpu_late(comm_impl& comm, const gpu::runtime& rt, std::optional<int> device);
+void attach_gpu_late(comm_impl& comm, const gpu::runtime& rt, std::optional<int> requested);
 
 // The communicator's members of the same names
 

@@ -13,8 +13,15 @@ RONDO_ON_GPU void copy_part(const copy_args& copy, unsigned part, unsigned parts
   const std::size_t head = head_of(copy.to) < copy.bytes ? head_of(copy.to) : copy.bytes;
   const std::size_t me = (std::size_t{part} * V::threads()) + V::thread();
   if (me == 0) write_some<V>(copy.to, bytes_in_pack(0, head), read_some<V>(copy.from, bytes_in_pack(0, head)));
+  const std::size_t stride = std::size_t{parts} * V::threads() * sizeof(pack);
+  const bool source_aligned = head_of(copy.from + head) == 0;
+  const std::size_t aligned_end = source_aligned ? copy.bytes - ((copy.bytes - head) % sizeof(pack)) : head;
   move_packs<V>(
-      head + (me * sizeof(pack)), std::size_t{parts} * V::threads() * sizeof(pack), copy.bytes,
+      head + (me * sizeof(pack)), stride, aligned_end,
+      [&](std::size_t at) { return V::template read<pack>(copy.from + at); },
+      [&](std::size_t at, pack value) { V::write(copy.to + at, value); });
+  move_packs<V>(
+      aligned_end + (me * sizeof(pack)), stride, copy.bytes,
       [&](std::size_t at) { return read_some<V>(copy.from + at, bytes_in_pack(at, copy.bytes)); },
       [&](std::size_t at, pack value) { write_some<V>(copy.to + at, bytes_in_pack(at, copy.bytes), value); });
 }

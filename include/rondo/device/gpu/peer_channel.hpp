@@ -51,7 +51,7 @@ class channel : public kernel_waiter<V> {
   // Calls `round` with the offset of each of this channel's chunks, until it returns false. It does so at least once,
   // so that even an empty call compares signatures.
   template <class Round>
-  RONDO_ON_GPU bool for_each_chunk(Round round) const {
+  [[nodiscard]] RONDO_ON_GPU bool for_each_chunk(Round round) const {
     RONDO_ROLLED
     for (std::size_t first = V::block() * chunk_bytes(); round(first);) {
       first += V::blocks() * chunk_bytes();

@@ -114,7 +114,7 @@ class worker : public kernel_waiter<V> {
 
 template <class V, class Rule>
 RONDO_KERNEL work_kernel(RONDO_ARGUMENT work_args args) {
-  fetched_entry& fetched = V::template shared<fetched_entry>();
+  auto& fetched = V::template shared<fetched_entry>();
   const work_entry& entry = fetched.entry;
   worker<V> block{args};
   block.start();

@@ -41,7 +41,7 @@ RONDO_ON_GPU bool agree_on_zero_copy(const two_shot_args& args, channel<V>& ch, 
   ok = ch.exchange();
   if (!ok) return false;
 
-  peer_sources& sources = V::template shared<peer_sources>();
+  auto& sources = V::template shared<peer_sources>();
   bool differs = own.arrays == 0;
   RONDO_ROLLED
   for (unsigned peer = 0; peer < comm.size && V::thread() == 0; ++peer) {
@@ -65,7 +65,7 @@ RONDO_ON_GPU bool run_zero_copy(const two_shot_args& args, channel<V>& ch) {
     return end < range.bytes ? end : range.bytes;
   };
 
-  ch.for_each_chunk([&](std::size_t first) {
+  const auto fold = [&](std::size_t first) {
     const std::size_t end = end_of(first, pattern.result);
     RONDO_ROLLED
     for (std::size_t at = first + own_offset; at < end; at += stride) {
@@ -77,10 +77,10 @@ RONDO_ON_GPU bool run_zero_copy(const two_shot_args& args, channel<V>& ch) {
       write_some<V>(pattern.result.data + at, bytes, Rule::close(result));
     }
     return true;
-  });
-  if (pattern.two_steps && !ch.next_exchange()) return false;
+  };
+  if (!ch.for_each_chunk(fold) || (pattern.two_steps && !ch.next_exchange())) return false;
 
-  ch.for_each_chunk([&](std::size_t first) {
+  const auto gather = [&](std::size_t first) {
     RONDO_ROLLED
     for (unsigned turn = 0; turn < args.comm.size; ++turn) {
       const unsigned peer = V::uniform(ch.peer_in_turn(turn));
@@ -93,8 +93,8 @@ RONDO_ON_GPU bool run_zero_copy(const two_shot_args& args, channel<V>& ch) {
           [&](std::size_t at, pack value) { write_some<V>(to + at, bytes_in_pack(at, end), value); });
     }
     return true;
-  });
-  if (ch.next_exchange()) return true;
+  };
+  if (ch.for_each_chunk(gather) && ch.next_exchange()) return true;
 
   // The program is about to get its buffers back, while a slow peer may still read them.
   ch.withdraw_flags();

@@ -28,7 +28,7 @@ inline void run_host_half(gpu_context& gpu, const planned_op& call) {
 // A replay has no number, so the control threads cannot say who is late. It blames the rank whose message it awaits,
 // and its messages keep the signature that the call had when it was captured.
 inline void replay_host_half(gpu_context& gpu, const planned_op& call) {
-  comm_impl& comm = gpu.comm();
+  const comm_impl& comm = gpu.comm();
   const comm_state& state = *comm.state();
   int awaited = -1;
   peer_left_check probe;

@@ -83,8 +83,6 @@ class message {
   bool posted = false, ended = false, failed = false;
 
  protected:
-  virtual void step(bool may_post) = 0;
-
   [[nodiscard]] const transport::transfer& item() const { return item_; }
   [[nodiscard]] std::byte* data() const { return item_.data; }
   [[nodiscard]] std::size_t bytes() const { return item_.label.bytes; }
@@ -123,6 +121,8 @@ class message {
   }
 
  private:
+  virtual void step(bool may_post) = 0;
+
   std::shared_ptr<message_batch> batch_;
   p2p_op& op_;
   transport::transfer& item_;

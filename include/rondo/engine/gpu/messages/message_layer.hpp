@@ -26,6 +26,7 @@ class message_layer final : protocol_layer {
   void connect(const peer_memory& peers) {
     const island& group = peers.group;
     std::vector<checksums> own;
+    own.reserve(group.size());
     for (const neighbour& member : group.members) own.push_back(before_connecting_[member.rank]);
     const std::vector<checksums> all = exchange_among<checksums>(comm_, call_context::of(comm_), group.ranks(), own);
     comm_.endpoint().with_lock([&] {

@@ -61,7 +61,7 @@ class peer_send final : public message {
     const chunking chunks{bytes()};
     for (std::deque<std::size_t>& slots = link_.slots_granted[id_]; !slots.empty(); slots.pop_front(), ++started_)
       copies_.push_back(
-          start_copy({link_.buffer + slots.front(), data() + (started_ * chunks.size), chunks.length_of(started_)}));
+          start_copy({link_.buffer + slots.front(), data() + (started_ * chunking::size), chunks.length_of(started_)}));
     for (; !copies_.empty() && has_done(copies_.front()); copies_.pop_front()) {
       note_read(chunks.end_of(written_));
       const auto notice = link_.send({type::chunk, id_});
@@ -153,7 +153,7 @@ class peer_receive final : public message {
     }
     for (std::size_t next = read_ + copies_.size(); next < arrival_->chunks && may_write(chunks.end_of(next)); ++next)
       copies_.push_back(
-          start_copy({data() + (next * chunks.size), memory_ + slots_[next - read_], chunks.length_of(next)}));
+          start_copy({data() + (next * chunking::size), memory_ + slots_[next - read_], chunks.length_of(next)}));
     while (read_ + slots_.size() < chunks.count() && slots_.size() < max_slots && !free_slots_.empty()) {
       slots_.push_back(free_slots_.back());
       free_slots_.pop_back();
