@@ -105,7 +105,7 @@ TEST_CASE("GPUs on two hosts name a rank that was killed, and go on after a shri
     allreduce(1);
     if (world.rank() == 1) std::this_thread::sleep_for(50ms), ::raise(SIGKILL);
     const rondo::error problem = error_from([&] { allreduce(1); });
-    expect(problem.code() == errc::peer_lost && std::ranges::equal(problem.ranks(), std::array{1}), problem.what());
+    expect(problem.code() == errc::peer_lost && std::ranges::equal(problem.ranks(), std::vector{1}), problem.what());
     world = world.shrink();
     expect(allreduce(2) == 2 * world.size());
   };

@@ -27,11 +27,12 @@ std::vector<T> exchange_among(comm_impl& comm, const call_context& call, std::sp
   std::vector<T> all(ranks.size() * own.size());
   const std::size_t peers = ranks.size();
   std::vector<transfer> transfers(2 * peers);  // the receives, and then the sends
+  const transport::envelope label{.tag = tag_bits::among_gpus | call.tag_bits,
+                                  .call = call_field(call.sequence.number, call.sequence.types),
+                                  .signature = call.sequence.signature,
+                                  .bytes = own.size_bytes()};
   for (std::size_t i = 0; i < transfers.size(); ++i) {
-    transfers[i].label = {.tag = tag_bits::among_gpus | call.tag_bits,
-                          .call = call_field(call.sequence.number, call.sequence.types),
-                          .signature = call.sequence.signature,
-                          .bytes = own.size_bytes()};
+    transfers[i].label = label;
     transfers[i].data = reinterpret_cast<std::byte*>(i < peers ? &all[i * own.size()] : const_cast<T*>(own.data()));
     comm.endpoint().address(transfers[i], ranks[i % peers]);
   }
