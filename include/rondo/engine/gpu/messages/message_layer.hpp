@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <list>
-#include <map>
 #include <memory>
 #include <rondo/engine/gpu/messages/copy_thread.hpp>
 #include <rondo/engine/gpu/messages/peer_messages.hpp>
@@ -12,6 +11,7 @@
 #include <rondo/engine/gpu/messages/transport_message.hpp>
 #include <rondo/engine/gpu/peer/memory.hpp>
 #include <set>
+#include <unordered_map>
 #include <vector>
 
 namespace rondo::detail::gpu {
@@ -177,9 +177,10 @@ class message_layer final : protocol_layer {
     copies_.cancel();
     for (const auto& [rank, link] : links_) {
       std::size_t listed = 0;
-      for (const auto& [tag, dropped] : link.unmatched)
-        if (dropped->rts.kind == peer_control::type::eager_rts && listed++ < max_unreceived_warnings)
-          unreceived.push_back({comm_.state()->in_job(rank), true, dropped->rts.label});
+      for (const auto& [tag, arrivals] : link.unmatched)
+        for (const std::shared_ptr<arrival>& dropped : arrivals)
+          if (dropped->rts.kind == peer_control::type::eager_rts && listed++ < max_unreceived_warnings)
+            unreceived.push_back({comm_.state()->in_job(rank), true, dropped->rts.label});
     }
     active_.clear();
     failed_.clear();
@@ -190,11 +191,12 @@ class message_layer final : protocol_layer {
   copy_thread& copies_;
   bool connected_ = false, has_graphs_ = false;
   instant last_moved_;
-  std::set<matching_queue> held_up_;            // in which a message has yet to be posted
-  std::map<int, checksums> before_connecting_;  // by peer
-  std::map<int, std::ptrdiff_t> to_self_;  // by tag: how many more sends than receives this rank has made to itself
-  std::map<int, peer_link> links_;         // by rank
-  std::byte* memory_ = nullptr;            // this rank's peer buffer
+  std::set<matching_queue> held_up_;                      // in which a message has yet to be posted
+  std::unordered_map<int, checksums> before_connecting_;  // by peer
+  std::unordered_map<int, std::ptrdiff_t>
+      to_self_;                               // by tag: how many more sends than receives this rank has made to itself
+  std::unordered_map<int, peer_link> links_;  // by rank
+  std::byte* memory_ = nullptr;               // this rank's peer buffer
   std::vector<std::size_t> free_slots_;
   std::list<std::unique_ptr<message>> active_;
   std::list<std::unique_ptr<message>> failed_;  // their copies may use their memory until `cancel`

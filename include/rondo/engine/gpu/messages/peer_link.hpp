@@ -8,13 +8,15 @@
 // Each sender has a ring for eager messages in the receiver's memory. What does not fit there waits for its receive.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <map>
 #include <memory>
 #include <optional>
+#include <rondo/core/alignment.hpp>
 #include <rondo/engine/gpu/messages/message.hpp>
+#include <unordered_map>
 
 namespace rondo::detail::gpu {
 
@@ -111,9 +113,12 @@ class peer_link {
 
   // Takes the oldest unmatched message with that tag, or returns null.
   std::shared_ptr<arrival> match(const transport::envelope& wanted) {
-    const auto found = unmatched.lower_bound(wanted.tag);
-    if (found == unmatched.end() || found->first != wanted.tag) return nullptr;
-    return std::move(unmatched.extract(found).mapped());
+    const auto found = unmatched.find(wanted.tag);
+    if (found == unmatched.end()) return nullptr;
+    std::shared_ptr<arrival> oldest = std::move(found->second.front());
+    found->second.pop_front();
+    if (found->second.empty()) unmatched.erase(found);
+    return oldest;
   }
 
   // Whether the peer is waiting for this rank to begin a receive, or to find a slot for one.
@@ -125,9 +130,9 @@ class peer_link {
   std::byte* const buffer;
   eager_ring ring;
   std::uint64_t next_id = 0;
-  std::map<std::uint64_t, std::deque<std::size_t>> slots_granted;    // by the id of a send that wants them
-  std::multimap<std::uint32_t, std::shared_ptr<arrival>> unmatched;  // by tag, and then by age
-  std::map<std::uint64_t, std::shared_ptr<arrival>> rendezvous;      // by id, until they have been received
+  std::unordered_map<std::uint64_t, std::deque<std::size_t>> slots_granted;  // by the id of a send that wants them
+  std::unordered_map<std::uint32_t, std::deque<std::shared_ptr<arrival>>> unmatched;  // by tag, oldest first
+  std::unordered_map<std::uint64_t, std::shared_ptr<arrival>> rendezvous;  // by id, until they have been received
 
  private:
   using status = transport::transfer::status;
@@ -150,7 +155,7 @@ class peer_link {
     using enum peer_control::type;
     if (got.kind == eager_rts || got.kind == rts) {
       const auto announced = std::make_shared<arrival>(arrival{got});
-      unmatched.emplace(got.label.tag, announced);
+      unmatched[got.label.tag].push_back(announced);
       if (got.kind == rts) rendezvous.emplace(got.id, announced);
     } else if (got.kind == cts) {
       if (const auto send = slots_granted.find(got.id); send != slots_granted.end()) send->second.push_back(got.offset);

@@ -11,6 +11,7 @@
 #include <rondo/device/gpu/kernel_args.hpp>
 #include <rondo/os/memory.hpp>
 #include <span>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -64,6 +65,9 @@ class shared_arrays {
     for (std::size_t member = 0; member < all->size(); ++member) starts.at[member] = (*all)[member].get();
     return found.id;
   }
+
+  // Clang 15 crashes on this map under HIP, unless it has answered this question before it lays out a node.
+  static_assert(!std::is_copy_assignable_v<std::pair<const std::uintptr_t, entry>>);
 
   std::map<std::uintptr_t, entry> by_address_;
   std::size_t next_sweep_ = 0;

@@ -114,7 +114,8 @@ class collective_proxy {
   }
 
   // Collective over the island.
-  [[nodiscard]] std::optional<buffer_distances> agree_on_zero_copy(const proxied_call& call, const call_context& context) const {
+  [[nodiscard]] std::optional<buffer_distances> agree_on_zero_copy(const proxied_call& call,
+                                                                   const call_context& context) const {
     struct places {
       std::uint64_t arrays, input, output;
     };

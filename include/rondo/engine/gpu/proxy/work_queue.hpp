@@ -82,7 +82,8 @@ class work_queue {
 
   static std::size_t bytes_in_use(const work_entry& entry) {
     const auto up_to = [&](const auto* end) {
-      return static_cast<std::size_t>(reinterpret_cast<const std::byte*>(end) - reinterpret_cast<const std::byte*>(&entry));
+      return static_cast<std::size_t>(reinterpret_cast<const std::byte*>(end) -
+                                      reinterpret_cast<const std::byte*>(&entry));
     };
     switch (entry.kind) {
       case work_entry::type::copy: return up_to(entry.copies.at + entry.count);
