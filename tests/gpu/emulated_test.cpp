@@ -1,6 +1,7 @@
 // Hardware that only the emulator can provide: other warp sizes, and many GPUs.
 #include <unistd.h>
 
+#include <barrier>
 #include <csignal>
 #include <random>
 
@@ -74,7 +75,7 @@ TEST_CASE("the kernels need each of their barriers, releases and acquires betwee
   }));
 }
 
-TEST_CASE("the kernels need each of their barriers, releases and acquires with GPUDirect and in place") {
+TEST_CASE("the kernels need each of their barriers, releases and acquires with GPUDirect and zero copy") {
   expect_all(run_job(as::threads, 2, [](const rondo::job& job) {
     gpu_place place{job.rank()};
     const auto source = place.filled(1000, job.rank());
@@ -101,12 +102,19 @@ TEST_CASE("the kernels need each of their barriers, releases and acquires on one
       expect(std::all_of(seen, seen + count, [](int sum) { return sum == 12; }), "when the host takes it for done");
       expect(place.holds(data, 12));
     }
+  }));
 
-    // A kernel unpacks these after the collective's own kernel has ended.
+  // A kernel unpacks these after the collective's own kernel has ended. Rank 1 is late, so that this happens after rank
+  // 0's last call to the runtime, which would order the two.
+  std::barrier enqueued{2};
+  expect_all(run_gpus(as::threads, 2, {}, [&](rondo::gpu_communicator& world, gpu_place& place) {
     const std::array fused{place.filled(3, 1), place.filled(3, 1)};
     auto batch = world.async().batch();
     for (const std::span<int> data : fused) batch.allreduce(data);
-    batch.run().wait();
+    if (world.rank() == 1) enqueued.arrive_and_wait();
+    const rondo::request pending = batch.run();
+    if (world.rank() == 0) enqueued.arrive_and_wait();
+    wait_until([&] { return pending.test(); });
     expect(*static_cast<const int*>(emulator::seen_by_driver(fused[1].data())) == 2, "when a batch's request ends");
   }));
 }
