@@ -152,9 +152,9 @@ std::optional<query> parse(int argc, char** argv) {
   return q;
 }
 
-// The latency bound is log2(hosts) hops, since the number of hosts that have some data at most doubles with each. The
-// bandwidth bound comes from the bytes that a host must send or receive, or from those that a GPU must exchange with
-// its peers if that takes longer.
+// The latency bound is log2(hosts) hops, since the number of hosts that have some data at most doubles with each. GPUs
+// add a launch. The bandwidth bound comes from the bytes that a host must send or receive, or from those that a GPU
+// must exchange with its peers if that takes longer.
 void print_results(const query& q) {
   const cluster& c = q.machines;
   const collective_traits& is = traits_of(q.kind);
@@ -167,7 +167,8 @@ void print_results(const query& q) {
   const double ns_per_byte = c.gpu ? std::max(share_among(c.hosts) / (c.bytes_per_ns * c.ranks_per_host),
                                               share_among(c.ranks_per_host) / c.gpu->peer_bytes_per_ns)
                                    : share / c.bytes_per_ns;
-  const double by_latency = std::bit_width(static_cast<unsigned>(c.hosts - 1)) * (c.latency_ns + c.message_ns);
+  const double hops_ns = std::bit_width(static_cast<unsigned>(c.hosts - 1)) * (c.latency_ns + c.message_ns);
+  const double by_latency = hops_ns + (c.gpu ? c.gpu->launch_ns : 0);
   std::printf("# Simulated, not measured: %s on %d hosts of %d, %s; %g us + %g us a message, %g Gbit/s\n",
               text(is.name).c_str(), c.hosts, c.ranks_per_host, c.round_robin ? "round robin" : "in blocks",
               c.latency_ns / 1000, c.message_ns / 1000, c.bytes_per_ns * 8);

@@ -105,17 +105,19 @@ TEST_CASE("the kernels need each of their barriers, releases and acquires on one
   }));
 
   // A kernel unpacks these after the collective's own kernel has ended. Rank 1 is late, so that this happens after rank
-  // 0's last call to the runtime, which would order the two.
+  // 0's last call to the runtime, which would order the two. The buffers keep all of that kernel's threads busy, since
+  // ThreadSanitizer remembers only the last few threads that have ended.
   std::barrier enqueued{2};
   expect_all(run_gpus(as::threads, 2, {}, [&](rondo::gpu_communicator& world, gpu_place& place) {
-    const std::array fused{place.filled(3, 1), place.filled(3, 1)};
+    const std::array fused{place.filled(4000, 1), place.filled(4000, 1)};
     auto batch = world.async().batch();
     for (const std::span<int> data : fused) batch.allreduce(data);
     if (world.rank() == 1) enqueued.arrive_and_wait();
     const rondo::request pending = batch.run();
     if (world.rank() == 0) enqueued.arrive_and_wait();
     wait_until([&] { return pending.test(); });
-    expect(*static_cast<const int*>(emulator::seen_by_driver(fused[1].data())) == 2, "when a batch's request ends");
+    const auto* const seen = static_cast<const int*>(emulator::seen_by_driver(fused[1].data()));
+    expect(std::count(seen, seen + 4000, 2) == 4000, "when a batch's request ends");
   }));
 }
 
