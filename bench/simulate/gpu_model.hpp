@@ -12,6 +12,7 @@ struct gpu_model {
   static constexpr unsigned blocks = 32;  // of a peer kernel, or of all of a work kernel's lanes
 
   double peer_bytes_per_ns = 450;  // that one GPU can send to all its peers together
+  int mesh_links = 0;              // that share that rate, one for each peer; zero behind a switch
   double block_bytes_per_ns = 20;  // that one thread block copies, or reads in a fold
   double launch_ns = 4000;
   double step_ns = 2000;   // a fence, and a flag across a link

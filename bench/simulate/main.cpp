@@ -39,7 +39,7 @@ simulated. A size is that of the larger buffer, and may end in K, M or G. Other 
   --fold GB/S             at which a rank folds or copies (16)
   --type TYPE             float, double, half, bfloat16 or float8 (float)
   --gpu h100|mi100        each rank has such a GPU, and a host has up to 16 with peer memory
-  --peer-bandwidth GB/S   at which a GPU sends to all its peers together (450 or 138)
+  --peer-bandwidth GB/S   at which a GPU sends to all its peers together (450, or 46 for each peer)
   --algorithm NAME        as in RONDO_ALGORITHM; otherwise the cost model picks
   -h, --help
       --version
@@ -53,6 +53,7 @@ struct query {
   std::size_t element_size = 4;
   algorithm forced = algorithm::automatic;
   std::optional<double> peer_bytes_per_ns;
+  bool has_fold_rate = false;
   std::vector<std::uint64_t> sizes;
 };
 
@@ -92,8 +93,8 @@ std::size_t element_size_named(const argument& a) {
 // An H100 has 900 GB/s of NVLink, and an MI100 three xGMI links of 92, both ways together.
 gpu_model gpu_named(const argument& a) {
   constexpr std::array<std::string_view, 2> names{"h100", "mi100"};
-  constexpr std::array<double, 2> one_way{450, 138};
-  return {.peer_bytes_per_ns = one_way.at(named<std::size_t>(a, names, "h100 or mi100", std::identity{}))};
+  constexpr std::array<gpu_model, 2> models{{{.peer_bytes_per_ns = 450}, {.peer_bytes_per_ns = 138, .mesh_links = 3}}};
+  return models.at(named<std::size_t>(a, names, "h100 or mi100", std::identity{}));
 }
 
 // A lane of a GPU folds with its own blocks.
@@ -105,6 +106,12 @@ void complete_gpus(query& q) {
   if (!c.gpu) return;
   if (c.ranks_per_host > 16) throw std::invalid_argument{"a host has at most 16 GPUs"};
   if (c.hosts == 1 && q.forced != algorithm::automatic) throw std::invalid_argument{"--algorithm needs several hosts"};
+  if (q.has_fold_rate) throw std::invalid_argument{"--fold is for ranks without --gpu"};
+  if (c.gpu->mesh_links != 0 && !q.peer_bytes_per_ns) {
+    if (c.ranks_per_host > c.gpu->mesh_links + 1)
+      throw std::invalid_argument{"a hive has at most 4 MI100s; for more, give --peer-bandwidth"};
+    c.gpu->peer_bytes_per_ns *= std::max(c.ranks_per_host - 1.0, 1.0) / c.gpu->mesh_links;
+  }
   c.gpu->peer_bytes_per_ns = q.peer_bytes_per_ns.value_or(c.gpu->peer_bytes_per_ns);
   c.folded_per_ns = c.gpu->block_bytes_per_ns * gpu_model::blocks / pipeline_depth;
 }
@@ -119,6 +126,7 @@ void declare_flags(cli::command_line& line, query& q) {
     q.machines.bytes_per_ns = parse_quantity(a, {{"gbit/s", 1}, {"gbps", 1}, {"mbit/s", 1e-3}, {"mbps", 1e-3}}) / 8;
   });
   line.add_option("--fold", [&](const argument& a) {
+    q.has_fold_rate = true;
     q.machines.folded_per_ns = parse_quantity(a, {{"gb/s", 1}, {"mb/s", 1e-3}});
   });
   line.add_option("--gpu", [&](const argument& a) { q.machines.gpu = gpu_named(a); });
@@ -169,9 +177,10 @@ void print_results(const query& q) {
                                    : share / c.bytes_per_ns;
   const double hops_ns = std::bit_width(static_cast<unsigned>(c.hosts - 1)) * (c.latency_ns + c.message_ns);
   const double by_latency = hops_ns + (c.gpu ? c.gpu->launch_ns : 0);
-  std::printf("# Simulated, not measured: %s on %d hosts of %d, %s; %g us + %g us a message, %g Gbit/s\n",
-              text(is.name).c_str(), c.hosts, c.ranks_per_host, c.round_robin ? "round robin" : "in blocks",
-              c.latency_ns / 1000, c.message_ns / 1000, c.bytes_per_ns * 8);
+  std::printf("# Simulated, not measured: %s on %d host%s of %d, %s; %g us + %g us a message, %g Gbit/s\n",
+              text(is.name).c_str(), c.hosts, c.hosts == 1 ? "" : "s", c.ranks_per_host,
+              c.round_robin ? "round robin" : "in blocks", c.latency_ns / 1000, c.message_ns / 1000,
+              c.bytes_per_ns * 8);
   if (c.gpu)
     std::printf("# Each rank has a GPU with %g GB/s to its peers, and an adapter of its own\n",
                 c.gpu->peer_bytes_per_ns);

@@ -33,6 +33,14 @@ rondo::communicator join_with_gpu(const rondo::job& job, rondo::options options,
   return world;
 }
 
+// What is split or shrunk from a view takes GPU memory too.
+rondo_communicator* handle_like(const rondo_communicator& parent, rondo::communicator child) {
+  auto* const handle = new rondo_communicator{std::move(child)};
+  handle->on_gpu = parent.on_gpu;
+  handle->stream = parent.stream;
+  return handle;
+}
+
 }  // namespace
 
 rondo_status rondo_join(const rondo_job* job, const rondo_options* options, rondo_communicator** communicator) {
@@ -47,12 +55,15 @@ rondo_status rondo_join(const rondo_job* job, const rondo_options* options, rond
 rondo_status rondo_split(rondo_communicator* communicator, int color, int key, rondo_communicator** part) {
   return create(part, [&] {
     rondo::communicator result = world_of(communicator).split(color, key, no_location);
-    return result ? new rondo_communicator{std::move(result)} : nullptr;
+    return result ? handle_like(*communicator, std::move(result)) : nullptr;
   });
 }
 
 rondo_status rondo_shrink(rondo_communicator* communicator, rondo_communicator** survivors) {
-  return create(survivors, [&] { return new rondo_communicator{world_of(communicator).shrink(no_location)}; });
+  return create(survivors, [&] {
+    rondo::communicator result = world_of(communicator).shrink(no_location);
+    return handle_like(*communicator, std::move(result));
+  });
 }
 
 rondo_status rondo_check(rondo_communicator* communicator) {

@@ -26,13 +26,25 @@ std::atomic<const gpu_module*> loaded = nullptr;
 
 const char* name_of(rondo_gpu vendor) { return vendor == RONDO_CUDA ? "cuda" : "hip"; }
 
-// A module is installed beside the file that holds this code.
-std::string path_of(rondo_gpu vendor) {
-  if (const std::optional<std::string> given = rondo::detail::read_variable("RONDO_GPU_MODULE")) return *given;
+std::filesystem::path own_file() {
   Dl_info own{};
   ::dladdr(&loaded, &own);
-  return std::filesystem::path{own.dli_fname}.replace_filename(
-      rondo::detail::text("librondo-", name_of(vendor), ".so"));
+  std::error_code ignored;
+  return std::filesystem::absolute(own.dli_fname, ignored);
+}
+
+// The file that holds this code. It is looked up at once, since the program may change its directory.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): only if memory has run out
+const std::filesystem::path library_file = own_file();
+
+std::string path_of(rondo_gpu vendor) {
+  if (const std::optional<std::string> given = rondo::detail::read_variable("RONDO_GPU_MODULE")) return *given;
+  return library_file.parent_path() / rondo::detail::text("librondo-", name_of(vendor), ".so");
+}
+
+rondo_gpu installed_vendor() {
+  return !std::filesystem::exists(path_of(RONDO_CUDA)) && std::filesystem::exists(path_of(RONDO_HIP)) ? RONDO_HIP
+                                                                                                      : RONDO_CUDA;
 }
 
 const gpu_module* load(rondo_gpu vendor) {
@@ -41,7 +53,12 @@ const gpu_module* load(rondo_gpu vendor) {
   if (!file)
     fail(errc::device, "buffers in GPU memory need rondo's ", name_of(vendor), " module: ", file.problem(),
          "\nBuild rondo with -DRONDO_GPU=", name_of(vendor), ", or name a module in RONDO_GPU_MODULE.");
-  const gpu_module* const module = file.find<decltype(rondo_gpu_module)>("rondo_gpu_module")();
+  const gpu_module* module = nullptr;
+  try {
+    module = file.find<decltype(rondo_gpu_module)>("rondo_gpu_module")();
+  } catch (const rondo::error&) {
+    fail(errc::device, path, " is not a GPU module of rondo's");
+  }
   if (module->wire_version != rondo::wire_version || module->version != rondo::version)
     fail(errc::device, path, " is from another release of rondo; build it from the same sources as this library");
   return module;
@@ -52,11 +69,9 @@ const gpu_module* load(rondo_gpu vendor) {
 const rondo::detail::gpu::runtime& runtime_for(rondo_gpu vendor) {
   if (vendor < RONDO_LOADED_GPU || vendor > RONDO_HIP) refuse("the vendor must be RONDO_CUDA or RONDO_HIP");
   const std::scoped_lock guard{loading};
-  if (loaded == nullptr && vendor == RONDO_LOADED_GPU)
-    refuse("this process has used no GPU yet, so its vendor is unknown; join with the option gpu");
   if (loaded == nullptr) {
-    loaded = load(vendor);
-    loaded_vendor = vendor;
+    loaded = load(vendor == RONDO_LOADED_GPU ? installed_vendor() : vendor);
+    loaded_vendor = std::string_view{loaded.load()->runtime.name()} == "hip" ? RONDO_HIP : RONDO_CUDA;
   }
   if (vendor != RONDO_LOADED_GPU && vendor != loaded_vendor)
     fail(errc::invalid_argument, "this process uses ", name_of(loaded_vendor), ", and cannot use ", name_of(vendor),
@@ -72,7 +87,7 @@ named_gpu parse_gpu(std::string_view text) {
   if (colon != text.size()) {
     const std::string_view number = rondo::detail::trimmed(text.substr(colon + 1));
     const auto [end, problem] = std::from_chars(number.data(), number.data() + number.size(), gpu.device.emplace());
-    is_valid &= problem == std::errc{} && end == number.data() + number.size();
+    is_valid &= problem == std::errc{} && end == number.data() + number.size() && gpu.device >= 0;
   }
   if (!is_valid) refuse("the option gpu is \"" + std::string{text} + "\", and must read like cuda, cuda:0 or hip:1");
   return gpu;

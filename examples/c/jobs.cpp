@@ -18,8 +18,8 @@ using rondo_c::required;
 
 template <class Field>
 Field& field_named(rondo_options* all, const char* name,
-                   std::initializer_list<std::pair<std::string_view, Field options::*>> fields) {
-  std::string known;
+                   std::initializer_list<std::pair<std::string_view, Field options::*>> fields,
+                   std::string known = {}) {
   for (const auto& [field_name, field] : fields) {
     if (field_name == required(name, "the name")) return required(all, "options")->impl.*field;
     known.append(known.empty() ? "" : ", ").append(field_name);
@@ -64,7 +64,8 @@ rondo_status rondo_options_set_text(rondo_options* options, const char* name, co
                                              {"security", &options::security},
                                              {"log", &options::log},
                                              {"trace", &options::trace},
-                                             {"tuning", &options::tuning}}) = required(value, "the value");
+                                             {"tuning", &options::tuning}},
+                                            "gpu") = required(value, "the value");
   });
 }
 

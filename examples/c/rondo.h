@@ -177,10 +177,11 @@ void rondo_memory_destroy(rondo_memory* memory);
 
 // GPUs. A view stands in for its communicator in every function, and its calls take buffers in that GPU's memory. So
 // does a batch that is made from it, and rondo_allocate gives such memory. rondo_destroy ends a view, which must not be
-// used once its communicator has been destroyed.
+// used once its communicator has been destroyed. Splitting or shrinking a view gives a communicator whose calls are
+// like that view's.
 
 typedef int32_t rondo_gpu;
-enum { RONDO_LOADED_GPU = 0, RONDO_CUDA = 1, RONDO_HIP = 2 };  // the first is whichever this process already uses
+enum { RONDO_LOADED_GPU = 0, RONDO_CUDA = 1, RONDO_HIP = 2 };  // the first is the one in use, or else installed
 enum { RONDO_CURRENT_DEVICE = -1 };                            // the communicator's, or else the thread's
 
 // Local. The first view loads the vendor's module, and a communicator keeps the first device that it is given.

@@ -95,6 +95,21 @@ TEST_CASE("C makes calls on GPU memory in every mode, between its calls on host 
   });
 }
 
+TEST_CASE("what C splits or shrinks from a view takes GPU memory too", "[processes]") {
+  on_two_c_ranks([](rondo_communicator* world, int /*rank*/, gpu_place& place) {
+    const c_handle gpu = made_by(rondo_on_gpu, world, this_vendor, RONDO_CURRENT_DEVICE);
+    const c_handle stream = made_by(rondo_on_stream, gpu.get(), place.stream());
+    const auto data = place.filled(5, 1);
+    const c_handle part = made_by(rondo_split, stream.get(), 0, 0);
+    ok(rondo_allreduce(part.get(), data.data(), data.data(), 5, RONDO_INT32, RONDO_SUM, nullptr));
+    ok(rondo_synchronize(part.get()));
+    ok(rondo_close(part.get()));
+    const c_handle survivors = made_by(rondo_shrink, gpu.get());
+    ok(rondo_allreduce(survivors.get(), data.data(), data.data(), 5, RONDO_INT32, RONDO_SUM, nullptr));
+    expect(place.holds(data, 4));
+  });
+}
+
 TEST_CASE("a message of GPU memory from C may come before the first collective, or cross it", "[processes]") {
   on_two_c_ranks([](rondo_communicator* world, int rank, gpu_place& place) {
     const c_handle gpu = made_by(rondo_on_gpu, world, this_vendor, RONDO_CURRENT_DEVICE);

@@ -248,4 +248,19 @@ TEST_CASE("a rank that reads a failed rank's array in place fails too", "[wide]"
     expect_ending(e, "aborted");
 }
 
+TEST_CASE("GPUs of two vendors form an island each, and get the oracle's bits", "[processes]") {
+  const call_series calls{4, thinning(4)};
+  expect_all(run_job(as::processes, 4, [&](const rondo::job& job) {
+    const emulation rules{[&](emulator::settings& s) {
+      s.devices = 4;
+      s.hip = job.rank() >= 2;
+    }};
+    vendor::name = job.rank() >= 2 ? "second" : "first";
+    be_gpu_rank(job, {}, [&](rondo::gpu_communicator& world, gpu_place& place) {
+      expect(says_of_itself(world, "in 2 islands") && says_of_itself(world, "another vendor's"), world.describe());
+      calls.play(world, place);
+    });
+  }));
+}
+
 }  // namespace test

@@ -52,7 +52,7 @@ TEST_CASE("the simulator prices a GPU's plans by the link that limits them") {
   CHECK(near(simulated{"allreduce --hosts 2 --bandwidth 400 " + slow_peers}.time_ratio, 1));
 
   // An eighth of the buffer, one and a half times, at a byte in 10 ns.
-  const simulated slow_network{"allreduce --gpu mi100 --hosts 4 --ranks-per-host 8 --bandwidth 0.8 1G"};
+  const simulated slow_network{"allreduce --gpu h100 --hosts 4 --ranks-per-host 8 --bandwidth 0.8 1G"};
   CHECK((near(slow_network.microseconds, 1.5 * 10737418 / 8) && near(slow_network.bytes_ratio, 1)));
   CHECK(simulated{"allreduce --gpu h100 --hosts 1 --ranks-per-host 8 8"}.algorithm == "one_shot");
 }
@@ -71,6 +71,8 @@ TEST_CASE("the simulator takes 16,384 ranks and names what it cannot take") {
        {"allreduce --hosts 1 8", "--hosts takes a number from 2"},
        {"allreduce --hosts 2 --gpu a100 8", "h100 or mi100"},
        {"allreduce --hosts 2 --gpu h100 --ranks-per-host 17 8", "at most 16 GPUs"},
+       {"allreduce --hosts 2 --gpu mi100 --ranks-per-host 8 8", "at most 4 MI100s"},
+       {"allreduce --hosts 2 --gpu h100 --fold 3 8", "--fold is for"},
        {"allreduce --hosts 4", "at least one size"},
        {"scan --hosts 4 8", "name allreduce"},
        {"allreduce --hosts 4 --latency nan 8", "--latency takes a number"},

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
 #include <string_view>
 
@@ -81,15 +82,43 @@ rondo_c::buffer memory_of(const nb::ndarray<nb::ro>& tensor) {
   return {tensor.data(), tensor.size(), type_of(tensor.dtype(), bits / 8), bits / 8};
 }
 
+// CuPy also offers managed memory through the buffer protocol, and with a wrong length. A static type cannot change, so
+// NumPy's is asked only once.
+bool is_gpu_type(PyTypeObject* type) {
+  static std::atomic<PyTypeObject*> known_host_type = nullptr;
+  if (type == known_host_type.load(std::memory_order_relaxed)) return false;
+  if (nb::hasattr(reinterpret_cast<PyObject*>(type), "__cuda_array_interface__")) return true;
+  if ((PyType_GetFlags(type) & Py_TPFLAGS_HEAPTYPE) == 0) known_host_type.store(type, std::memory_order_relaxed);
+  return false;
+}
+
+// That interface calls the two default streams 1 and 2, and a call on no stream follows both.
+stream_choice stream_to_finish(const cuda_array& given, stream_choice stream) {
+  if (!given.stream) return {};
+  const bool is_followed = stream ? *given.stream == std::max<std::uintptr_t>(*stream, 1) : *given.stream <= 2;
+  return is_followed ? std::nullopt : given.stream;
+}
+
 }  // namespace
+
+void array::follow_pending_work(stream_choice stream) {
+  if (!gpu) return;
+  if (tensor_.is_valid()) {
+    export_dlpack(on_gpu_, stream);
+  } else if (const std::optional<cuda_array> given = read_cuda_array(on_gpu_)) {
+    pending_on = stream_to_finish(*given, stream);
+  }
+}
 
 void array::hold(nb::handle object, const char* name, stream_choice stream) {
   try {
-    if (!hold_buffer(object) && !hold_tensor(object, stream) && !hold_cuda_array(object, stream) &&
+    std::string declined;
+    if (!hold_buffer(object) && !hold_tensor(object, stream, declined) && !hold_cuda_array(object, stream) &&
         !hold_short_floats(object))
       throw argument_error{
           std::string{"is a "} + nb::inst_name(object).c_str() +
-          " that gives its memory through neither the buffer protocol nor DLPack nor the CUDA array interface"};
+          " that gives its memory through neither the buffer protocol nor DLPack nor the CUDA array interface" +
+          declined};
     const std::uint64_t alignment =
         memory.type == RONDO_BYTE
             ? 1
@@ -103,7 +132,7 @@ void array::hold(nb::handle object, const char* name, stream_choice stream) {
 }
 
 bool array::hold_buffer(nb::handle object) {
-  if (PyObject_CheckBuffer(object.ptr()) == 0) return false;
+  if (PyObject_CheckBuffer(object.ptr()) == 0 || is_gpu_type(Py_TYPE(object.ptr()))) return false;
   if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_FULL_RO) != 0) {
     PyErr_Clear();
     return false;
@@ -119,31 +148,32 @@ bool array::hold_buffer(nb::handle object) {
   return true;
 }
 
-bool array::hold_tensor(nb::handle object, stream_choice stream) {
+bool array::hold_tensor(nb::handle object, stream_choice stream, std::string& declined) {
   const dlpack_export given = export_dlpack(object, stream);
+  if (!given.refusal.empty()) declined = "; its export failed with " + given.refusal;
   if (!given.source.is_valid() || !nb::try_cast(given.source, tensor_, false) || !tensor_.is_valid()) return false;
   memory = memory_of(tensor_);
   gpu = place_of(tensor_);
+  if (gpu) on_gpu_ = nb::borrow(object);
   writable = given.writable;
 
-  // CuPy before version 14 has only the form of DLPack that cannot say so.
+  // CuPy before version 13.4 has only the form of DLPack that cannot say so.
   if (const std::optional<cuda_array> other = gpu && !writable ? read_cuda_array(object) : std::nullopt)
     writable = other->writable && other->memory.data == memory.data;
   boolean = tensor_.dtype() == nb::dtype<bool>();
   return true;
 }
 
-// That interface calls the two default streams 1 and 2, and a call on no stream follows both.
+// CuPy has this interface under ROCm too, so it does not tell the vendor.
 bool array::hold_cuda_array(nb::handle object, stream_choice stream) {
   const std::optional<cuda_array> given = read_cuda_array(object);
   if (!given) return false;
-  owner_ = nb::borrow(object);
+  on_gpu_ = nb::borrow(object);
   memory = given->memory;
   writable = given->writable;
   boolean = given->boolean;
-  gpu = gpu_place{RONDO_CUDA};
-  if (given->stream && (stream ? *given->stream != std::max<std::uintptr_t>(*stream, 1) : *given->stream > 2))
-    pending_on = given->stream;
+  gpu.emplace();
+  pending_on = stream_to_finish(*given, stream);
   return true;
 }
 

@@ -43,19 +43,22 @@ class array {
   // The same by the buffer protocol alone. Returns false if the object does not support that.
   bool hold_buffer(nb::handle object);
 
+  // Asks again for that order, since a batch runs some time after its calls were added.
+  void follow_pending_work(stream_choice stream);
+
   rondo_c::buffer memory;
   bool held = false, writable = true, boolean = false;
   std::optional<gpu_place> gpu;  // unset in host memory
   stream_choice pending_on;      // a stream that must finish first, since the array cannot make another wait
 
  private:
-  bool hold_tensor(nb::handle object, stream_choice stream);
+  bool hold_tensor(nb::handle object, stream_choice stream, std::string& declined);
   bool hold_cuda_array(nb::handle object, stream_choice stream);
   bool hold_short_floats(nb::handle object);
 
   Py_buffer view_{};
   nb::ndarray<nb::ro> tensor_;
-  nb::object owner_;  // of memory that is known only by its address
+  nb::object on_gpu_;  // the array itself, if that is where it lies
 };
 
 }  // namespace rondo_python

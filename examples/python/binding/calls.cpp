@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <string_view>
+#include <vector>
 
 namespace rondo_python {
 namespace {
@@ -51,6 +52,13 @@ class gpu_view {
 rondo_status finish_stream(rondo_communicator* world, gpu_place place, std::uintptr_t stream) {
   const gpu_view view{world, place, stream};
   return view.status != RONDO_OK ? view.status : rondo_synchronize(view.handle.get());
+}
+
+rondo_status finish_pending_work(rondo_communicator* world, const operands& held) {
+  for (const array* const each : {&held.in, &held.out})
+    if (const rondo_status status = each->pending_on ? finish_stream(world, {}, *each->pending_on) : RONDO_OK)
+      return status;
+  return RONDO_OK;
 }
 
 }  // namespace
@@ -102,11 +110,11 @@ rondo_status calls::on_target(rondo_communicator* world, call_kind kind, const o
   if (view.status != RONDO_OK) {
     if (kind >= call_kind::send && !batch_) return view.status;
     const std::string_view reason = rondo_last_error();
-    return rondo_refuse(world, std::string{reason.substr(reason.find(' ') + 1)}.c_str());  // without "rondo:"
+    const std::string without_prefix{reason.substr(reason.find(' ') + 1)};
+    const rondo_status refused = rondo_refuse(world, without_prefix.c_str());
+    return refused == RONDO_INVALID_ARGUMENT ? view.status : refused;
   }
-  for (const array* const each : {&held.in, &held.out})
-    if (const rondo_status status = each->pending_on ? finish_stream(world, *gpu, *each->pending_on) : RONDO_OK)
-      return status;
+  if (const rondo_status status = batch_ ? RONDO_OK : finish_pending_work(world, held)) return status;
   return action(view.handle.get());
 }
 
@@ -142,24 +150,61 @@ nb::object calls::make(rondo_c::call_args args, nb::handle in, nb::handle out, n
                        [&](rondo_communicator* target) { return rondo_c::issue(target, args, &mode); });
     });
 
-  // The first call of a batch decides whether that is for host memory or for a GPU.
+  // The first array of a batch decides whether that is for host memory or for a GPU.
+  if (args.kind == call_kind::barrier && batched_.empty() && !stream_) {
+    ++leading_barriers_;
+    return nb::none();
+  }
   const auto add = [&](rondo_communicator* target) {
-    if (const bool on_gpu = gpu_of(held).has_value(); batched_.empty() && on_gpu != batch_on_gpu_) {
-      rondo_batch* created = nullptr;
-      if (const rondo_status status = rondo_batch_create(target, timeout_, async_ ? 1 : 0, &created)) return status;
-      batch_.reset(created);
-      batch_on_gpu_ = on_gpu;
-    }
-    const rondo_mode mode{.timeout = 0, .request = nullptr, .batch = batch_.get()};
-    return rondo_c::issue(target, args, &mode);
+    if (const rondo_status status = batched_.empty() ? use_batch(target, gpu_of(held).has_value()) : RONDO_OK)
+      return status;
+    const rondo_status status = add_leading_barriers(target);
+    return status != RONDO_OK ? status : add_to_batch(target, args);
   };
   comm_->run([&](rondo_communicator* world) { return on_target(world, args.kind, held, add); });
   batched_.splice(batched_.end(), kept_operands);
   return nb::none();
 }
 
+// Replaces the empty batch if it is for the other kind of memory.
+rondo_status calls::use_batch(rondo_communicator* target, bool on_gpu) {
+  if (on_gpu == batch_on_gpu_) return RONDO_OK;
+  rondo_batch* created = nullptr;
+  if (const rondo_status status = rondo_batch_create(target, timeout_, async_ ? 1 : 0, &created)) return status;
+  batch_.reset(created);
+  batch_on_gpu_ = on_gpu;
+  return RONDO_OK;
+}
+
+rondo_status calls::add_to_batch(rondo_communicator* target, const rondo_c::call_args& args) {
+  const rondo_mode mode{.timeout = 0, .request = nullptr, .batch = batch_.get()};
+  return rondo_c::issue(target, args, &mode);
+}
+
+rondo_status calls::add_leading_barriers(rondo_communicator* target) {
+  for (; leading_barriers_ != 0; --leading_barriers_)
+    if (const rondo_status status = add_to_batch(target, {call_kind::barrier})) return status;
+  return RONDO_OK;
+}
+
 nb::object calls::run_batch() {
-  return start(batched_, [&](rondo_communicator* /*world*/, rondo_request** pending) {
+  std::vector<const operands*> waiting;
+  try {
+    for (operands& held : batched_) {
+      held.in.follow_pending_work(stream_);
+      held.out.follow_pending_work(stream_);
+      if (held.in.pending_on || held.out.pending_on) waiting.push_back(&held);
+    }
+  } catch (const argument_error& reason) {
+    refuse(call_kind::barrier, reason);
+  }
+  return start(batched_, [&](rondo_communicator* world, rondo_request** pending) {
+    for (const operands* const held : waiting)
+      if (const rondo_status status = finish_pending_work(world, *held)) return status;
+    if (leading_barriers_ != 0) {
+      if (const rondo_status status = use_batch(world, false)) return status;
+      if (const rondo_status status = add_leading_barriers(world)) return status;
+    }
     return rondo_batch_run(batch_.get(), pending);
   });
 }

@@ -33,6 +33,9 @@ class calls {
   [[nodiscard]] std::optional<gpu_place> gpu_of(const operands& held) const;
   rondo_status on_target(rondo_communicator* world, rondo_c::call_kind kind, const operands& held, auto action);
   void refuse(rondo_c::call_kind kind, const argument_error& reason);
+  rondo_status use_batch(rondo_communicator* target, bool on_gpu);
+  rondo_status add_to_batch(rondo_communicator* target, const rondo_c::call_args& args);
+  rondo_status add_leading_barriers(rondo_communicator* target);
 
   std::shared_ptr<comm_handle> comm_;
   double timeout_;
@@ -41,6 +44,7 @@ class calls {
   std::list<operands> batched_;
   owned<rondo_batch> batch_{nullptr, rondo_batch_destroy};
   bool batch_on_gpu_ = false;
+  std::size_t leading_barriers_ = 0;  // that wait for the batch's first array
 };
 
 }  // namespace rondo_python

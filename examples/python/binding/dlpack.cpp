@@ -26,12 +26,12 @@ dlpack_export of_capsule(nb::handle capsule) {
   return {.source = nb::borrow(capsule), .writable = (tensor->flags & (read_only | is_copy)) == 0};
 }
 
-// Returns null if the function raises an ordinary exception, which is how an object declines to export.
-nb::object try_call(nb::handle function, const nb::tuple& arguments, nb::handle keywords = {}) try {
-  return call_python(function, arguments, keywords);
+// The source is null if the function raises an ordinary exception, which is how an object declines to export.
+dlpack_export try_call(nb::handle function, const nb::tuple& arguments, nb::handle keywords = {}) try {
+  return {.source = call_python(function, arguments, keywords), .writable = false};
 } catch (const nb::python_error& raised) {
   if (!raised.matches(PyExc_Exception)) throw;
-  return {};
+  return {.source = {}, .writable = false, .refusal = nb::repr(raised.value()).c_str()};
 }
 
 // The module torch, if `object` is one of its tensors.
@@ -49,7 +49,7 @@ nb::handle torch_of(nb::handle object) {
 nb::dict stream_keywords(nb::handle object, stream_choice stream) {
   nb::dict keywords;
   const nb::object method = nb::getattr(object, "__dlpack_device__", nb::none());
-  const nb::object device = method.is_none() ? nb::object{} : try_call(method, nb::tuple{});
+  const nb::object device = method.is_none() ? nb::object{} : try_call(method, nb::tuple{}).source;
   std::pair<int, int> place{};
   if (!device.is_valid() || !nb::try_cast(device, place)) return keywords;
   if (place.first == nb::device::rocm::value) keywords["stream"] = stream.value_or(0);
@@ -63,13 +63,16 @@ dlpack_export of_torch(nb::handle torch, nb::handle tensor, stream_choice stream
   for (const char* const method : {"is_conj", "is_neg"})
     if (call_python(tensor.attr(method), nb::tuple{}).is(Py_True))
       throw argument_error{"is a conjugated or negated view; pass a copy, as .resolve_conj().resolve_neg() makes"};
-  if (!tensor.attr("is_cuda").is(Py_True))
-    return {.source = try_call(torch.attr("to_dlpack"), nb::make_tuple(tensor)), .writable = true};
-  const nb::object detached = call_python(tensor.attr("detach"), nb::tuple{});
-  const nb::object capsule = try_call(detached.attr("__dlpack__"), nb::tuple{}, stream_keywords(tensor, stream));
-  if (!capsule.is_valid())
-    throw argument_error{"is a tensor that torch does not export; it must be dense, and on the current device"};
-  return {.source = capsule, .writable = true};
+  dlpack_export given{};
+  if (tensor.attr("is_cuda").is(Py_True)) {
+    const nb::object detached = call_python(tensor.attr("detach"), nb::tuple{});
+    given = try_call(detached.attr("__dlpack__"), nb::tuple{}, stream_keywords(tensor, stream));
+    if (!given.source.is_valid()) throw argument_error{"is a tensor that torch does not export: " + given.refusal};
+  } else {
+    given = try_call(torch.attr("to_dlpack"), nb::make_tuple(tensor));
+  }
+  given.writable = true;
+  return given;
 }
 
 }  // namespace
@@ -81,9 +84,9 @@ dlpack_export export_dlpack(nb::handle object, stream_choice stream) {
   if (method.is_none()) return {.source = nb::borrow(object), .writable = false};
   const nb::dict keywords = stream_keywords(object, stream);
   keywords["max_version"] = nb::make_tuple(1, 1);
-  if (const nb::object capsule = try_call(method, nb::tuple{}, keywords)) return of_capsule(capsule);
+  if (const nb::object capsule = try_call(method, nb::tuple{}, keywords).source) return of_capsule(capsule);
   nb::del(keywords["max_version"]);
-  return {.source = try_call(method, nb::tuple{}, keywords), .writable = false};
+  return try_call(method, nb::tuple{}, keywords);
 }
 
 }  // namespace rondo_python

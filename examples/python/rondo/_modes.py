@@ -1,7 +1,8 @@
 """The ways to say how a call runs: `within`, then `async_` or `on`, then `batch`."""
 
 import math
-from typing import Generic, TypeVar, cast
+import operator
+from typing import Generic, SupportsIndex, TypeVar, cast
 
 from ._core import Calls, CommHandle, Request
 from ._errors import Code, Error
@@ -33,13 +34,12 @@ class AsyncCalls(Calls[Request]):
 
 def handle_of(stream: object) -> int:
     """A stream's handle, from the handle itself or from the stream objects of cuda.core, PyTorch and CuPy."""
-    if protocol := getattr(stream, "__cuda_stream__", None):
-        return int(protocol()[1])
-    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
-    if not isinstance(handle, int) or not 0 <= handle < 1 << 64:
+    protocol = getattr(stream, "__cuda_stream__", None)
+    handle = protocol()[1] if callable(protocol) else getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if not isinstance(handle, SupportsIndex) or not 0 <= operator.index(handle) < 1 << 64:
         problem = f"rondo: a stream is a number, or a stream of PyTorch or CuPy, and not {stream!r}"
         raise Error(problem, Code.INVALID_ARGUMENT)
-    return handle
+    return operator.index(handle)
 
 
 class StreamCalls(Calls[None]):

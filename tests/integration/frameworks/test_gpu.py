@@ -20,7 +20,8 @@ def test_a_package_without_a_module_says_how_to_get_one_and_goes_on():
         __cuda_array_interface__ = {"version": 3, "shape": (1,), "typestr": "<f4", "data": (256, False)}  # noqa: RUF012
 
     world = rondo.Communicator()
-    with pytest.raises(rondo.Error, match=r"librondo-cuda\.so(.|\n)*-DRONDO_GPU=cuda"):
+    with pytest.raises(rondo.Error, match=r"librondo-cuda\.so(.|\n)*-DRONDO_GPU=cuda") as raised:
         world.allreduce(OnGpu())
+    assert raised.value.code == rondo.Code.DEVICE
     world.allreduce(np.ones(1))
     assert world.last_call() == 2

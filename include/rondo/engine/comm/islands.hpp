@@ -31,7 +31,7 @@ inline void set_up_among_gpus(comm_impl& comm) {
 
 // Collective over `child`, which was split or shrunk from `parent`.
 inline void set_up_device(comm_impl& child, const comm_impl& parent) {
-  if (parent.device && parent.job()->has_gpu) {
+  if (parent.device) {
     parent.device->attach_child(child);
   } else {
     set_up_among_gpus(child);

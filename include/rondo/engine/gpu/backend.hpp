@@ -27,8 +27,13 @@ class backend final : public device_backend {
     comm.attach(std::move(made));
   }
 
+  // In a job that has joined without GPUs, only this rank may have one so far, so the child connects later.
   void attach_child(comm_impl& child) const override {
-    child.guarded([&] { attach(child, gpu_.rt(), gpu_.device(), &gpu_); });
+    child.guarded([&] {
+      if (child.job()->has_gpu) return attach(child, gpu_.rt(), gpu_.device(), &gpu_);
+      const device_guard selected = gpu_.select_device();
+      child.attach(std::make_unique<backend>(child, gpu_.rt(), gpu_.device(), &gpu_));
+    });
   }
 
   [[nodiscard]] bool is_on(const runtime& rt, int device) const override {

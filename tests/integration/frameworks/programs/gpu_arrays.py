@@ -50,11 +50,29 @@ class ByDlpack(Memory):
 
     def __dlpack__(self, stream=None, max_version=None):
         self.asked_for = stream
+        self.exports = getattr(self, "exports", 0) + 1
         capsule = self.host.__dlpack__(max_version=max_version)
         tensor = ctypes.pythonapi.PyCapsule_GetPointer(capsule, b"dltensor_versioned") + 32
         POINTER.from_address(tensor).value = self.address
         (ctypes.c_int32 * 2).from_address(tensor + 8)[:] = self.__dlpack_device__()
         return capsule
+
+
+class WithBuffer(bytearray):
+    """As CuPy's array in managed memory, it also has the buffer protocol, with a wrong length."""
+
+    def __init__(self, inner):
+        super().__init__(1)
+        self.inner = inner
+
+    @property
+    def __cuda_array_interface__(self):
+        return self.inner.__cuda_array_interface__
+
+
+class Declines:
+    def __dlpack__(self, **_):
+        raise ValueError("not on this device")
 
 
 def refused(words, call, *arguments, code=rondo.Code.INVALID_ARGUMENT):
@@ -89,10 +107,16 @@ def modes(world):
     # One batch serves host memory and GPU memory in turn.
     batch, on_host = world.batch(), np.ones(3)
     for each in on_host, gathered, on_host:
+        batch.barrier()
         batch.allreduce(each)
         batch.run()
     assert (on_host.tolist(), gathered.get()) == ([4] * 3, [192] * 8)
     assert "over peer memory" in world.describe()
+    batch.barrier()
+    batch.run()
+    world.on(np.uint64(0)).allreduce(WithBuffer(gathered))
+    world.synchronize(0)
+    assert gathered.get() == [384] * 8
 
 
 def producer_streams(world):
@@ -106,10 +130,18 @@ def producer_streams(world):
         assert data.get() == [2, 4]
         data.put([0, 0])
 
+    # A batch follows the work that is pending when it runs.
+    batch, exported = world.batch(), ByDlpack([0])
+    batch.allreduce(data)
+    batch.allreduce(exported)
+    data.put([1, 2], producer)
+    batch.run()
+    assert (data.get(), exported.exports) == ([2, 4], 2)
+
 
 def misuse(world):
     data = ByInterface([1, 2, 3, 4])
-    refused("has used no GPU yet", world.on(0).barrier)
+    refused("not on this device", world.allreduce, Declines())
     refused("both in host memory or both on one GPU", world.allreduce, data, np.zeros(4, int))
     refused("a call on a stream takes", world.on(0).allreduce, np.zeros(4))
     refused("a number can be the data only of a blocking call", world.on(0).allreduce, 1)
@@ -128,11 +160,15 @@ def misuse(world):
 
 
 def named_gpu(_):
-    refused("must read like cuda", lambda: rondo.Communicator(gpu="nvidia"))
+    for name in "nvidia", "cuda:-1":
+        refused("must read like cuda", lambda name=name: rondo.Communicator(gpu=name))
     with rondo.Communicator(gpu=f" CUDA:{RANK}") as world:
         assert f"device: emulated {RANK}" in world.describe()
         world.on(0).barrier()
         world.synchronize(0)
+    with rondo.Communicator(gpu=f"cuda:{1 - RANK}") as world, world.split(0) as part:
+        part.on(0).barrier()
+        assert f"device: emulated {1 - RANK}" in part.describe()
 
 
 def mismatch(world):

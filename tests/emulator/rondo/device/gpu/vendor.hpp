@@ -41,7 +41,7 @@ struct layer {
   using graph_node = cuda::graph_node;
   using site = std::source_location;
 
-  static constexpr const char* name = "emulated";
+  static inline const char* name = "emulated";  // a process may change it, to be another vendor's
   static constexpr auto memory = rondo::transport::residence::memory::hip;
 
   static constexpr either check{cuda::check, hip::check};
