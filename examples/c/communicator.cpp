@@ -5,7 +5,7 @@
 #include <memory>
 
 struct rondo_memory {
-  std::shared_ptr<std::byte> bytes;
+  rondo::shared_array<std::byte> bytes;
 };
 
 using rondo_c::create;
@@ -19,18 +19,10 @@ static_assert(RONDO_FOREVER == rondo::forever.count());
 
 namespace {
 
-namespace detail = rondo::detail;
-
-// The transport is built while the job is joined, so only then can a GPU decide which adapter it uses.
 rondo::communicator join_with_gpu(const rondo::job& job, rondo::options options, rondo_c::named_gpu gpu) {
-  const detail::gpu::runtime& runtime = rondo_c::runtime_for(gpu.vendor);
-  const auto locate = [](const rondo::options& given) {
-    return detail::entry::locate_gpu(rondo_c::runtime_for(RONDO_LOADED_GPU), given.device);
-  };
+  rondo_c::use_vendor(gpu.vendor);
   options.device = gpu.device;
-  rondo::communicator world = detail::communicator_access::join(job, options, {.locate = locate});
-  detail::entry::attach_gpu_late(detail::communicator_access::impl(world), runtime, gpu.device);
-  return world;
+  return rondo::gpu_view::join(job, options);
 }
 
 // What is split or shrunk from a view takes GPU memory too.
@@ -129,11 +121,11 @@ rondo_status rondo_describe(const rondo_communicator* communicator, char** text)
 
 rondo_status rondo_allocate(rondo_communicator* communicator, uint64_t bytes, rondo_memory** memory) {
   return create(memory, [&] {
-    constexpr detail::call_header header{.kind = detail::collective::allocate, .element_size = 1};
-    detail::comm_impl& comm = detail::communicator_access::impl(world_of(communicator));
-    return new rondo_memory{detail::entry::allocate(comm, header, bytes, communicator->on_gpu, no_location)};
+    rondo::communicator& world = world_of(communicator);
+    if (communicator->on_gpu) return new rondo_memory{rondo::gpu_view{world}.allocate(bytes, no_location)};
+    return new rondo_memory{world.allocate<std::byte>(bytes, no_location)};
   });
 }
 
-void* rondo_memory_data(rondo_memory* memory) { return memory != nullptr ? memory->bytes.get() : nullptr; }
+void* rondo_memory_data(rondo_memory* memory) { return memory != nullptr ? memory->bytes.data() : nullptr; }
 void rondo_memory_destroy(rondo_memory* memory) { delete memory; }

@@ -1,15 +1,8 @@
 // librondo-cuda or librondo-hip, by the compiler that builds it.
-#include "gpu_module.hpp"
-
-#include <rondo/core/version.hpp>
-#include <string>
+#include <rondo/gpu_module.hpp>
 
 #include "gpu_kernels.hpp"
 
-const rondo_c::gpu_module* rondo_gpu_module() {
-  static const std::string version{rondo::version};
-  static const rondo_c::gpu_module module{rondo::wire_version, version.c_str(),
-                                          rondo::detail::gpu::runtime_of<rondo::device::gpu>(),
-                                          rondo::detail::kernel_table<rondo::device::gpu>::find};
-  return &module;
+extern "C" [[gnu::visibility("default")]] const rondo::gpu_module* rondo_gpu_module() {
+  return rondo::gpu_module::of<rondo::device::gpu>();
 }

@@ -19,12 +19,13 @@ using rondo_c::required;
 template <class Field>
 Field& field_named(rondo_options* all, const char* name,
                    std::initializer_list<std::pair<std::string_view, Field options::*>> fields,
-                   std::string known = {}) {
+                   std::string_view also = {}) {
+  std::string known;
   for (const auto& [field_name, field] : fields) {
     if (field_name == required(name, "the name")) return required(all, "options")->impl.*field;
     known.append(known.empty() ? "" : ", ").append(field_name);
   }
-  rondo_c::refuse("the option \"" + std::string{name} + "\" is not one of " + known);
+  rondo_c::refuse("the option \"" + std::string{name} + "\" is not one of " + known.append(also));
 }
 
 void check_callback(int result, const std::string& name) {
@@ -65,7 +66,7 @@ rondo_status rondo_options_set_text(rondo_options* options, const char* name, co
                                              {"log", &options::log},
                                              {"trace", &options::trace},
                                              {"tuning", &options::tuning}},
-                                            "gpu") = required(value, "the value");
+                                            ", gpu") = required(value, "the value");
   });
 }
 

@@ -18,7 +18,7 @@ struct rondo_batch {
   const rondo::communicator* owner;
   bool on_gpu;
   std::variant<without_request<rondo::device::cpu>, with_request<rondo::device::cpu>,
-               without_request<rondo_c::loaded_gpu>, with_request<rondo_c::loaded_gpu>>
+               without_request<rondo::device::loaded_gpu>, with_request<rondo::device::loaded_gpu>>
       calls;
 };
 
@@ -77,16 +77,14 @@ auto dispatch(auto&& target, const call_args& c) {
 }
 
 // A `timeout` of 0 is the communicator's.
-template <class Device>
-rondo::timed_calls<Device> timed(const rondo_communicator& handle, double timeout) {
-  namespace detail = rondo::detail;
-  detail::comm_impl& comm = detail::communicator_access::impl(handle.world);
-  return {comm, timeout == 0 ? detail::entry::default_timeout(comm) : detail::to_timeout(rondo::duration{timeout})};
+auto gpu_calls(const rondo_communicator& handle, double timeout) {
+  return rondo::gpu_view{handle.world}.within(timeout == 0 ? std::nullopt : std::optional{rondo::duration{timeout}});
 }
 
 auto within(const rondo_communicator& handle, double timeout, auto action) {
-  if (handle.on_gpu) return action(timed<loaded_gpu>(handle, timeout));
-  return action(timed<rondo::device::cpu>(handle, timeout));
+  if (handle.on_gpu) return action(gpu_calls(handle, timeout));
+  if (timeout == 0) return action(handle.world);
+  return action(handle.world.within(rondo::duration{timeout}));
 }
 
 void dispatch_in_mode(rondo_communicator* communicator, const call_args& given, const rondo_mode& how) {
@@ -101,22 +99,19 @@ void dispatch_in_mode(rondo_communicator* communicator, const call_args& given, 
     std::visit([&](auto& batch) { dispatch(batch, given); }, how.batch->calls);
   } else if (communicator->stream) {
     if (how.request != nullptr) world.refuse("a call on a stream has no request", no_location);
-    dispatch(timed<loaded_gpu>(*communicator, how.timeout).on(*communicator->stream), given);
+    dispatch(gpu_calls(*communicator, how.timeout).on(*communicator->stream), given);
   } else if (how.request != nullptr) {
     *how.request = new rondo_request{
-        within(*communicator, how.timeout, [&](auto target) { return dispatch(target.async(), given); })};
-  } else if (how.timeout == 0 && !communicator->on_gpu) {
-    dispatch(world, given);
+        within(*communicator, how.timeout, [&](auto&& target) { return dispatch(target.async(), given); })};
   } else {
-    within(*communicator, how.timeout, [&](auto target) { dispatch(target, given); });
+    within(*communicator, how.timeout, [&](auto&& target) { dispatch(target, given); });
   }
 }
 
 rondo_batch* make_batch(const rondo_communicator& handle, double timeout, bool async) {
   if (handle.stream && async) refuse("a batch on a stream has no request, so it cannot be async");
-  if (handle.stream)
-    return new rondo_batch{&handle.world, true, timed<loaded_gpu>(handle, timeout).on(*handle.stream).batch()};
-  return within(handle, timeout, [&](auto target) {
+  if (handle.stream) return new rondo_batch{&handle.world, true, gpu_calls(handle, timeout).on(*handle.stream).batch()};
+  return within(handle, timeout, [&](auto&& target) {
     return async ? new rondo_batch{&handle.world, handle.on_gpu, target.async().batch()}
                  : new rondo_batch{&handle.world, handle.on_gpu, target.batch()};
   });

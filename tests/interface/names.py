@@ -28,7 +28,20 @@ NAMED = SCOPES | {
 }
 # Some public names are aliases of these internals, or inherit from them.
 LENT = {"calls", "deferred_calls", "datatype", "opcode", "policy"}
-PUBLIC_HEADERS = ["rondo", "api", "implementation", "job", "dynamic", "gpu", "gpu_api", "ucx", "ofi", "hwloc", "mpi"]
+PUBLIC_HEADERS = [
+    "rondo",
+    "api",
+    "implementation",
+    "job",
+    "dynamic",
+    "gpu",
+    "gpu_api",
+    "gpu_module",
+    "ucx",
+    "ofi",
+    "hwloc",
+    "mpi",
+]
 
 
 def declarations(name, text, flags):

@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <rondo/dynamic.hpp>
 #include <rondo/gpu.hpp>
+#include <rondo/gpu_module.hpp>
 #include <rondo/hwloc.hpp>
 #include <semaphore>
 
@@ -15,6 +16,8 @@ struct my_half {
 
 namespace c_snippet {
 
+extern rondo_communicator* world;
+extern void* stream;
 extern float* gradient;
 extern std::uint64_t count;
 

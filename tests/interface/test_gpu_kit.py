@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from compiling import SOURCE
 
-FILES = re.findall(r'#include "(\w+)', (SOURCE / "tests/gpu/on_any_gpu.cpp").read_text())
+FILES = [*re.findall(r'#include "(\w+)', (SOURCE / "tests/gpu/on_any_gpu.cpp").read_text()), "c_interface_test"]
 ODD_NAME = 'a "quoted" name, with a \\ and a comma'
 PROGRAMS = {
     "gpu-checks": """case $1 in

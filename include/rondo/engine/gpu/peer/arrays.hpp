@@ -66,7 +66,7 @@ class shared_arrays {
     return found.id;
   }
 
-  // Clang 15 crashes on this map under HIP, unless it has answered this question before it lays out a node.
+  // Clang 15 crashes on this map in a GPU source, unless it has answered this question before it lays out a node.
   static_assert(!std::is_copy_assignable_v<std::pair<const std::uintptr_t, entry>>);
 
   std::map<std::uintptr_t, entry> by_address_;
