@@ -151,6 +151,7 @@ bool array::hold_buffer(nb::handle object) {
 bool array::hold_tensor(nb::handle object, stream_choice stream, std::string& declined) {
   const dlpack_export given = export_dlpack(object, stream);
   if (!given.refusal.empty()) declined = "; its export failed with " + given.refusal;
+  if (given.source.is(object) && is_gpu_type(Py_TYPE(object.ptr()))) return false;  // the cast would take its buffer
   if (!given.source.is_valid() || !nb::try_cast(given.source, tensor_, false) || !tensor_.is_valid()) return false;
   memory = memory_of(tensor_);
   gpu = place_of(tensor_);
