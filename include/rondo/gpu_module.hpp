@@ -50,7 +50,7 @@ class gpu_module {
   // Null until `load` has succeeded.
   static const gpu_module* loaded() { return loaded_; }
 
-  // "cuda" or "hip".
+  // The name of its runtime, in lower case.
   [[nodiscard]] const char* vendor() const { return runtime_.name(); }
 
  private:
