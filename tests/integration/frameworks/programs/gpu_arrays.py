@@ -114,9 +114,10 @@ def modes(world):
     assert "over peer memory" in world.describe()
     batch.barrier()
     batch.run()
-    world.on(np.uint64(0)).allreduce(WithBuffer(gathered))
+    managed = ByInterface([1, 2, 3])
+    world.on(np.uint64(0)).allreduce(WithBuffer(managed))
     world.synchronize(0)
-    assert gathered.get() == [384] * 8
+    assert managed.get() == [2, 4, 6]
 
 
 def producer_streams(world):
