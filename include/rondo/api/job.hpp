@@ -13,7 +13,7 @@ namespace detail {
 struct job_access;
 }  // namespace detail
 
-// It holds no resource, and may be joined any number of times.
+// It may be joined any number of times.
 class job {
  public:
   // The job that started this process; with no launcher, a job of one.

@@ -1,5 +1,5 @@
 // All that the engine needs to know of a job, whichever launcher or function described it: this rank's place, and how
-// to exchange addresses with the other ranks. It holds no resource, so a job can be joined again.
+// to exchange addresses with the other ranks. Joining does not change it, so a job can be joined again.
 #pragma once
 
 #include <memory>

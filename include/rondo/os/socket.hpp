@@ -40,9 +40,17 @@ inline void suggest_option(const descriptor& socket, int level, int name, int va
   std::ignore = ::setsockopt(socket.get(), level, name, &value, sizeof value);
 }
 
+// For a Unix socket it has only the family `local`.
+inline address own_address(const descriptor& socket) {
+  sockaddr_storage raw{};
+  socklen_t length = sizeof raw;
+  check(::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&raw), &length), "read a socket's address");
+  return address::from(reinterpret_cast<sockaddr*>(&raw)).value_or(address{});
+}
+
 // A listener on the IPv6 wildcard address accepts IPv4 connections as well. The address need not be this host's yet.
 // The kernel keeps a TCP client to itself until that has sent something, so an idle one costs no descriptor.
-inline socket_result listen_at(const address& at) {
+inline socket_result bind_listener(const address& at) {
   descriptor socket = open_socket(at);
   if (!socket) return {.socket = {}, .problem = errno};
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
@@ -53,9 +61,30 @@ inline socket_result listen_at(const address& at) {
   }
   sockaddr_storage raw;
   const socklen_t length = at.to(raw);
-  if (::bind(socket.get(), reinterpret_cast<sockaddr*>(&raw), length) != 0 || ::listen(socket.get(), SOMAXCONN) != 0)
-    return {.socket = {}, .problem = errno};
+  if (::bind(socket.get(), reinterpret_cast<sockaddr*>(&raw), length) != 0) return {.socket = {}, .problem = errno};
   return {.socket = std::move(socket)};
+}
+
+// Returns 0, or the errno value of the failure.
+inline int start_listening(const descriptor& socket) {
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  return ::listen(socket.get(), SOMAXCONN) == 0 ? 0 : errno;
+}
+
+// A TCP listener refuses connections until `start_listening`, and no other socket can listen at its address.
+inline void pause_listening(const descriptor& socket) {
+  suggest_option(socket, SOL_SOCKET, SO_REUSEADDR, 0);
+  std::ignore = ::shutdown(socket.get(), SHUT_RD);
+}
+
+inline socket_result listen_at(const address& at) {
+  socket_result bound = bind_listener(at);
+
+  // Only a port that was bound by its number is kept through a pause.
+  if (bound.socket && at.family != address::local && at.port == 0)
+    bound = bind_listener(at.at(own_address(bound.socket).port));
+  if (const int problem = bound.socket ? start_listening(bound.socket) : 0) return {.socket = {}, .problem = problem};
+  return bound;
 }
 
 // Does not wait for the connection. A later failure shows in the first read or write, or in `connection_problem`.
@@ -90,15 +119,7 @@ inline bool is_ready(const descriptor& socket, short events = POLLIN) {
   return one.revents != 0;
 }
 
-// The IP addresses of a socket's two ends. For a Unix socket both have the family `local`.
-inline address own_address(const descriptor& socket) {
-  sockaddr_storage raw{};
-  socklen_t length = sizeof raw;
-  check(::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&raw), &length), "read a socket's address");
-  return address::from(reinterpret_cast<sockaddr*>(&raw)).value_or(address{});
-}
-
-// This one is also empty once the connection has been reset.
+// As `own_address`, for the other end. It is also empty once the connection has been reset.
 inline address peer_address(const descriptor& socket) {
   sockaddr_storage raw{};
   socklen_t length = sizeof raw;

@@ -1,4 +1,5 @@
 // Where a rank listens, and which network it prefers.
+#include <rondo/launch/exchange/by_id.hpp>
 #include <rondo/wire/connect/interface_choice.hpp>
 #include <rondo/wire/connect/listener_registry.hpp>
 
@@ -34,6 +35,30 @@ TEST_CASE("a rank needs one port, however many jobs it joins and however they me
       for (rondo::communicator& each : all) each.close();
       expect(listening(hosts, local.rank(), 2) == "\n");
     }));
+  });
+}
+
+TEST_CASE("nobody can take an id's port between two joins of its job", "[hosts]") {
+  on_hosts(1, "10.1.0.", [](const network& hosts) {
+    namespace os = rondo::detail::os;
+    for (const char* const ports : {"", "7000"})
+      expect_all(run_job(as::processes, 1, [&](const rondo::job& /*job*/) {
+        hosts.join(0);
+        const rondo::options options{.ports = ports, .timeout = 20s};
+        const std::string id = rondo::job::make_id(options);
+        const os::address at = rondo::detail::job_id::parse(id).contact.addresses.back().at;
+        {
+          const std::array jobs{rondo::job::from_id(id, 0, 2), rondo::job::from_id(id, 1, 2)};
+          for (int round = 0; round < 3; ++round) {
+            expect_all(run_job(as::threads, 2, [&](const rondo::job& local) {
+              rondo::communicator world{jobs.at(static_cast<std::size_t>(local.rank())), options};
+              expect(world.allreduce(1) == 2);
+            }));
+            expect(listening(hosts, 0, 2) == "\n" && os::listen_at(at).problem == EADDRINUSE);
+          }
+        }
+        expect(os::listen_at(at).problem == 0);
+      }));
   });
 }
 

@@ -105,8 +105,12 @@ class id_servers {
   std::vector<entry> entries_;
 };
 
+// The exchange reserves the id's port, which the server does not hold between two joins.
 inline peer_info_exchange by_id(const job_id& id, int rank, int size) {
-  return [=](const settings& config, const std::string& peer_info) {
+  std::vector<os::address> addresses(id.contact.addresses.size());
+  std::ranges::transform(id.contact.addresses, addresses.begin(), &wire::contact_address::at);
+  std::shared_ptr<const void> reservation = wire::listener_registry::get().reserve(std::move(addresses));
+  return [=, kept = std::move(reservation)](const settings& config, const std::string& peer_info) {
     const std::shared_ptr<rendezvous_server> server = id_servers::get().take_over(id);
     exchange_result met =
         id.exchange("the rendezvous of the process that made the job's id", rank, size, {}, config, peer_info);

@@ -42,10 +42,21 @@ class listener_registry {
       os::socket_result fresh = os::listen_at(wanted);
       if (!fresh.socket) return {.opened = {}, .problem = fresh.problem};
       found = entries_.insert(found, {std::move(network), std::make_unique<listener>(std::move(fresh.socket), wanted)});
+    } else if (const int problem = found->users == 0 ? os::start_listening(found->shared->socket) : 0) {
+      return {.opened = {}, .problem = problem};
     }
     ++found->users;
     guard.unlock();
     return {{std::shared_ptr<listener>{found->shared.get(), [this, found](listener* /*shared*/) { release(found); }}}};
+  }
+
+  // While the result lives, a TCP listener at one of these addresses pauses when its last user has gone, and does not
+  // close. So no other program can take its port.
+  std::shared_ptr<const void> reserve(std::vector<os::address> addresses) {
+    std::unique_lock guard{lock_};
+    const auto added = reservations_.insert(reservations_.end(), std::move(addresses));
+    guard.unlock();
+    return {&*added, [this, added](const void* /*addresses*/) { release(added); }};
   }
 
   // The TCP ports that are open in the calling thread's network namespace.
@@ -69,12 +80,30 @@ class listener_registry {
     if (fork_guard_.inherited()) return;
     const std::scoped_lock guard{lock_};
     --which->users;
-    if (which->users == 0) entries_.erase(which);
+    if (which->users != 0) return;
+    if (is_reserved(*which))
+      os::pause_listening(which->shared->socket);
+    else
+      entries_.erase(which);
+  }
+
+  void release(std::list<std::vector<os::address>>::iterator which) {
+    if (fork_guard_.inherited()) return;
+    const std::scoped_lock guard{lock_};
+    reservations_.erase(which);
+    entries_.remove_if([&](const entry& each) { return each.users == 0 && !is_reserved(each); });
+  }
+
+  [[nodiscard]] bool is_reserved(const entry& which) const {
+    const os::address& at = which.shared->address;
+    return at.port != 0 &&
+           std::ranges::any_of(reservations_, [&](const auto& each) { return std::ranges::count(each, at) != 0; });
   }
 
   os::fork_guard fork_guard_;
   std::mutex lock_;
   std::list<entry> entries_;
+  std::list<std::vector<os::address>> reservations_;
 };
 
 // A rendezvous at an address that the user gave is exclusive: a second job there must be told that the port is taken.
