@@ -14,7 +14,7 @@ enum class call_kind : std::uint8_t {
   barrier, broadcast, allreduce, reduce, scan, exscan,
   reduce_scatter, allgather, gather, scatter, alltoall,
   reduce_scatterv, allgatherv, gatherv, scatterv, alltoallv,
-  send, recv, sendrecv,
+  send, recv, recv_up_to, sendrecv,
 };
 // clang-format on
 
@@ -25,6 +25,14 @@ struct buffer {
   std::uint64_t element_size = 1;  // only for RONDO_BYTE, which stands for any element that is not a number
 };
 
+// A place in the source of another language, which must last as long as the process. GCC and Clang lay out what a
+// std::source_location points to in just this way.
+struct call_site {
+  const char* file;
+  const char* function;
+  unsigned line, column;
+};
+
 // A broadcast and a recv have only `out`. For a send, `root` is the destination.
 struct call_args {
   call_kind kind;
@@ -33,8 +41,17 @@ struct call_args {
   rondo_op op = RONDO_SUM;
   std::span<const std::uint64_t> counts{}, out_counts{};
   int from = RONDO_NO_RANK, tag = 0;
+  rondo_received* result = nullptr;
+  const call_site* site = nullptr;
+
+  // Called with `context` just before an async call's request ends. It must not use the communicator.
+  void (*on_completion)(void* context) = nullptr;
+  void* context = nullptr;
 };
 
 rondo_status issue(rondo_communicator* communicator, const call_args& given, const rondo_mode* mode) noexcept;
+
+// As the communicator's member of that name.
+rondo_status leave_unhandled(rondo_communicator* communicator, const char* call) noexcept;
 
 }  // namespace rondo_c

@@ -174,6 +174,13 @@ rondo_status rondo_recv(rondo_communicator* communicator, void* data, uint64_t c
   return issue(communicator, args, mode);
 }
 
+rondo_status rondo_recv_up_to(rondo_communicator* communicator, void* data, uint64_t count, rondo_type type,
+                              rondo_received* result, int from, int tag, const rondo_mode* mode) {
+  const rondo_c::call_args args{
+      .kind = call_kind::recv_up_to, .out = {data, count, type}, .from = from, .tag = tag, .result = result};
+  return issue(communicator, args, mode);
+}
+
 rondo_status rondo_sendrecv(rondo_communicator* communicator, const void* in, uint64_t in_count, int to, void* out,
                             uint64_t out_count, int from, rondo_type type, int tag, const rondo_mode* mode) {
   const rondo_c::call_args args{.kind = call_kind::sendrecv,

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <memory>
 
+#include "call.hpp"
+
 struct rondo_memory {
   rondo::shared_array<std::byte> bytes;
 };
@@ -14,7 +16,7 @@ using rondo_c::no_location;
 using rondo_c::required;
 using rondo_c::world_of;
 
-static_assert(RONDO_NO_RANK == rondo::no_rank && RONDO_NO_COLOR == rondo::no_color);
+static_assert(RONDO_NO_RANK == rondo::no_rank && RONDO_ANY_RANK == rondo::any_rank && RONDO_NO_COLOR == rondo::no_color);
 static_assert(RONDO_FOREVER == rondo::forever.count());
 
 namespace {
@@ -51,6 +53,19 @@ rondo_status rondo_split(rondo_communicator* communicator, int color, int key, r
   });
 }
 
+rondo_status rondo_subgroup(rondo_communicator* communicator, const int* ranks, int count, const char* tag,
+                            const int* labels, double timeout, rondo_communicator** part) {
+  return create(part, [&] {
+    if (count < 1) rondo_c::refuse("a subgroup needs at least one rank");
+    const std::vector<int> members(required(ranks, "the list of ranks"), ranks + count);
+    rondo::subgroup_options given{.tag = tag != nullptr ? tag : ""};
+    if (labels != nullptr) given.labels.assign(labels, labels + count);
+    if (timeout != 0) given.timeout = rondo::duration{timeout};
+    rondo::communicator result = world_of(communicator).subgroup(members, given);
+    return handle_like(*communicator, std::move(result));
+  });
+}
+
 rondo_status rondo_shrink(rondo_communicator* communicator, rondo_communicator** survivors) {
   return create(survivors, [&] {
     rondo::communicator result = world_of(communicator).shrink(no_location);
@@ -73,6 +88,10 @@ rondo_status rondo_abort(rondo_communicator* communicator, const char* reason) {
 rondo_status rondo_refuse(rondo_communicator* communicator, const char* complaint) {
   return guarded(
       [&] { world_of(communicator).refuse(complaint != nullptr ? complaint : "a bad argument", no_location); });
+}
+
+rondo_status rondo_c::leave_unhandled(rondo_communicator* communicator, const char* call) noexcept {
+  return guarded([&] { world_of(communicator).leave_unhandled(call); });
 }
 
 void rondo_destroy(rondo_communicator* communicator) { delete communicator; }

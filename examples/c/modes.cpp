@@ -1,4 +1,7 @@
 // Makes a call in the mode that is asked for: blocking, async, on a stream or batched.
+#include <bit>
+#include <cstddef>
+#include <functional>
 #include <memory>
 #include <variant>
 
@@ -45,35 +48,48 @@ dynamic::span span_of(const buffer& given) {
   return {data, given.count, narrow<dynamic::type>(is_float8 ? given.type - 1 : given.type)};
 }
 
+rondo::received& result_of(const call_args& given) {
+  static_assert(sizeof(rondo_received) == sizeof(rondo::received) &&
+                offsetof(rondo_received, count) == offsetof(rondo::received, count));
+  return *reinterpret_cast<rondo::received*>(required(given.result, "the place for the result"));
+}
+
+std::function<void(std::exception_ptr)> callback_of(const call_args& given) {
+  if (given.on_completion == nullptr) return {};
+  return [call = given.on_completion, context = given.context](const std::exception_ptr&) { call(context); };
+}
+
 // `target` is a communicator, or the result of its within(), async() or batch().
 auto dispatch(auto&& target, const call_args& c) {
   const dynamic::span in = span_of(c.in);
   const dynamic::span out = span_of(c.out);
   const auto op = narrow<dynamic::op>(c.op);
+  const auto where = std::bit_cast<std::source_location>(c.site);
   switch (c.kind) {
       // clang-format off
-    case call_kind::barrier:         return target.barrier(no_location);
-    case call_kind::broadcast:       return target.broadcast(out, c.root, no_location);
-    case call_kind::allreduce:       return target.allreduce(in, out, op, no_location);
-    case call_kind::reduce:          return target.reduce(in, out, c.root, op, no_location);
-    case call_kind::scan:            return target.scan(in, out, op, no_location);
-    case call_kind::exscan:          return target.exscan(in, out, op, no_location);
-    case call_kind::reduce_scatter:  return target.reduce_scatter(in, out, op, no_location);
-    case call_kind::allgather:       return target.allgather(in, out, no_location);
-    case call_kind::gather:          return target.gather(in, out, c.root, no_location);
-    case call_kind::scatter:         return target.scatter(in, out, c.root, no_location);
-    case call_kind::alltoall:        return target.alltoall(in, out, no_location);
-    case call_kind::reduce_scatterv: return target.reduce_scatterv(in, out, c.counts, op, no_location);
-    case call_kind::allgatherv:      return target.allgatherv(in, out, c.counts, no_location);
-    case call_kind::gatherv:         return target.gatherv(in, out, c.counts, c.root, no_location);
-    case call_kind::scatterv:        return target.scatterv(in, out, c.counts, c.root, no_location);
-    case call_kind::alltoallv:       return target.alltoallv(in, c.counts, out, c.out_counts, no_location);
-    case call_kind::send:            return target.send(in, c.root, c.tag, no_location);
-    case call_kind::recv:            return target.recv(out, c.from, c.tag, no_location);
+    case call_kind::barrier:         return target.barrier(where);
+    case call_kind::broadcast:       return target.broadcast(out, c.root, where);
+    case call_kind::allreduce:       return target.allreduce(in, out, op, where);
+    case call_kind::reduce:          return target.reduce(in, out, c.root, op, where);
+    case call_kind::scan:            return target.scan(in, out, op, where);
+    case call_kind::exscan:          return target.exscan(in, out, op, where);
+    case call_kind::reduce_scatter:  return target.reduce_scatter(in, out, op, where);
+    case call_kind::allgather:       return target.allgather(in, out, where);
+    case call_kind::gather:          return target.gather(in, out, c.root, where);
+    case call_kind::scatter:         return target.scatter(in, out, c.root, where);
+    case call_kind::alltoall:        return target.alltoall(in, out, where);
+    case call_kind::reduce_scatterv: return target.reduce_scatterv(in, out, c.counts, op, where);
+    case call_kind::allgatherv:      return target.allgatherv(in, out, c.counts, where);
+    case call_kind::gatherv:         return target.gatherv(in, out, c.counts, c.root, where);
+    case call_kind::scatterv:        return target.scatterv(in, out, c.counts, c.root, where);
+    case call_kind::alltoallv:       return target.alltoallv(in, c.counts, out, c.out_counts, where);
+    case call_kind::send:            return target.send(in, c.root, c.tag, where);
+    case call_kind::recv:            return target.recv(out, c.from, c.tag, where);
+    case call_kind::recv_up_to:      return target.recv_up_to(out, result_of(c), c.from, c.tag, where);
     case call_kind::sendrecv:        break;
       // clang-format on
   }
-  return target.sendrecv(in, c.root, out, c.from, c.tag, no_location);
+  return target.sendrecv(in, c.root, out, c.from, c.tag, where);
 }
 
 // A `timeout` of 0 is the communicator's.
@@ -102,7 +118,7 @@ void dispatch_in_mode(rondo_communicator* communicator, const call_args& given, 
     dispatch(gpu_calls(*communicator, how.timeout).on(*communicator->stream), given);
   } else if (how.request != nullptr) {
     *how.request = new rondo_request{
-        within(*communicator, how.timeout, [&](auto&& target) { return dispatch(target.async(), given); })};
+        within(*communicator, how.timeout, [&](auto&& target) { return dispatch(target.async(callback_of(given)), given); })};
   } else {
     within(*communicator, how.timeout, [&](auto&& target) { dispatch(target, given); });
   }

@@ -63,7 +63,7 @@ enum {
   RONDO_BIT_XOR = 7
 };
 
-enum { RONDO_NO_RANK = INT32_MIN, RONDO_NO_COLOR = INT32_MIN };
+enum { RONDO_NO_RANK = INT32_MIN, RONDO_ANY_RANK = INT32_MIN + 1, RONDO_NO_COLOR = INT32_MIN };
 enum { RONDO_LOG_WARNING = 1, RONDO_LOG_INFO = 2 };
 
 // As a number of seconds, no limit.
@@ -146,6 +146,9 @@ typedef struct rondo_statistics {
 rondo_status rondo_join(const rondo_job* job, const rondo_options* options, rondo_communicator** communicator);
 // With RONDO_NO_COLOR, `part` gets NULL.
 rondo_status rondo_split(rondo_communicator* communicator, int color, int key, rondo_communicator** part);
+// Collective among `ranks` alone. The tag and the labels may be NULL, and a timeout of 0 is the communicator's.
+rondo_status rondo_subgroup(rondo_communicator* communicator, const int* ranks, int count, const char* tag,
+                            const int* labels, double timeout, rondo_communicator** part);
 rondo_status rondo_shrink(rondo_communicator* communicator, rondo_communicator** survivors);
 rondo_status rondo_check(rondo_communicator* communicator);
 // Collective and optional. The communicator must still be destroyed.
@@ -249,6 +252,15 @@ rondo_status rondo_send(rondo_communicator* communicator, const void* data, uint
                         int tag, const rondo_mode* mode);
 rondo_status rondo_recv(rondo_communicator* communicator, void* data, uint64_t count, rondo_type type, int from,
                         int tag, const rondo_mode* mode);
+
+typedef struct rondo_received {
+  int source;
+  uint64_t count;
+} rondo_received;
+
+// Takes a message of at most `count` elements, from `from` or RONDO_ANY_RANK. `result` is set when the call ends.
+rondo_status rondo_recv_up_to(rondo_communicator* communicator, void* data, uint64_t count, rondo_type type,
+                              rondo_received* result, int from, int tag, const rondo_mode* mode);
 rondo_status rondo_sendrecv(rondo_communicator* communicator, const void* in, uint64_t in_count, int to, void* out,
                             uint64_t out_count, int from, rondo_type type, int tag, const rondo_mode* mode);
 

@@ -32,13 +32,25 @@ pipe_ends make_pipe() {
   return {descriptor{ends[0]}, descriptor{ends[1]}};
 }
 
+// The second name of each pair is torchrun's, which PyTorch scripts read.
+void describe_rank(const launch_options& options, int rank) {
+  const auto set = [](const char* own_name, const char* torch_name, int value) {
+    set_variable(own_name, std::to_string(value));
+    set_variable(torch_name, std::to_string(value));
+  };
+  set("RONDO_RANK", "RANK", rank);
+  set("RONDO_SIZE", "WORLD_SIZE", options.assignment.job_size);
+  set("RONDO_LOCAL_RANK", "LOCAL_RANK", rank - options.assignment.first_rank);
+  set("RONDO_LOCAL_SIZE", "LOCAL_WORLD_SIZE", options.ranks);
+}
+
 // Returns only if the program cannot be run.
 void exec_rank(const launch_options& options, int rank, const processors& cores, pid_t supervisor, int out, int err) {
   check(::setpgid(0, 0), "make a process group");
   check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "tie a rank to the launcher");
   if (::getppid() != supervisor) ::_exit(1);
   if (!cores.empty()) bind_to(cores);
-  set_variable("RONDO_RANK", std::to_string(rank));
+  describe_rank(options, rank);
   if (rank != 0)
     check(::dup2(check(::open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null"), STDIN_FILENO), "redirect input");
   check(::dup2(out, STDOUT_FILENO), "redirect output");
@@ -79,7 +91,6 @@ std::vector<pid_t> children() {
 
 job_environment::job_environment(const node_assignment& assignment) {
   check(::unsetenv("RONDO_LAUNCHER"), "unset a variable");  // it was meant for rondo-run
-  set_variable("RONDO_SIZE", std::to_string(assignment.job_size));
   set_variable("RONDO_RENDEZVOUS", assignment.id);
   if (!assignment.id.empty()) return;
 

@@ -19,8 +19,8 @@ inline constexpr std::tuple per_collective{&run<Kinds>..., &dispatch<Kinds>...};
     // Transports
     &make_automatic_transport, &make_shm_transport, &make_tcp_transport, &make_shm_rings,
     // Communicators
-    &join, &split, &shrink, &close, &destroy, &rank, &size, &local_rank, &local_size, &locality, &describe,
-    &previous_ranks, &last_call, &last_common_call, &stats, &default_timeout, &check, &refuse, &abort, &allocate,
+    &join, &split, &subgroup, &shrink, &close, &destroy, &rank, &size, &local_rank, &local_size, &locality, &describe,
+    &previous_ranks, &last_call, &last_common_call, &stats, &default_timeout, &check, &refuse, &leave_unhandled, &abort, &allocate,
     &synchronize, &locate_gpu, &attach_gpu, &attach_gpu_late,
     // Calls
     &refuse_blocking, &run_on_device, &sendrecv, &describe_plan, &describe_messages, &submit, &submit_messages,

@@ -128,7 +128,7 @@ TEST_CASE("within gives one call its own timeout, shorter or longer", "[all_tran
     }
   });
   require_all(hurried, "timeout", {1});
-  CHECK_THAT(hurried[0].message, says("give `within` a longer time"));
+  CHECK_THAT(hurried[0].message, says("raise the timeout that the program sets"));
 }
 
 }  // namespace test

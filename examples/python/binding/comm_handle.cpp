@@ -1,6 +1,7 @@
 #include "comm_handle.hpp"
 
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/vector.h>
 
 #include "jobs.hpp"
 
@@ -26,6 +27,18 @@ std::shared_ptr<comm_handle> join(const job* which, const nb::kwargs& given) {
   std::shared_ptr<comm_handle> result;
   without_gil(storing_handle(result, [&](rondo_communicator** created) {
     return rondo_join(which != nullptr ? which->handle.get() : nullptr, options.get(), created);
+  }));
+  return result;
+}
+
+std::shared_ptr<comm_handle> subgroup(const comm_handle& self, const std::vector<int>& ranks, const char* tag,
+                                      const std::vector<int>& labels, double timeout) {
+  if (!labels.empty() && labels.size() != ranks.size())
+    raise(RONDO_INVALID_ARGUMENT, "rondo: a subgroup takes one label for each rank");
+  std::shared_ptr<comm_handle> result;
+  without_gil(storing_handle(result, [&, world = self.handle()](rondo_communicator** created) {
+    return rondo_subgroup(world.get(), ranks.data(), static_cast<int>(ranks.size()), tag,
+                          labels.empty() ? nullptr : labels.data(), timeout, created);
   }));
   return result;
 }
@@ -106,6 +119,7 @@ void define_comm_handle(nb::module_& module) {
                  result, [&](auto* world, auto** created) { return rondo_split(world, color, key, created); }));
              return result;
            })
+      .def("subgroup", subgroup)
       .def("shrink",
            [](comm_handle& self) {
              std::shared_ptr<comm_handle> result;

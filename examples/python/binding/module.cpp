@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "calls.hpp"
+#include "extension.hpp"
 #include "jobs.hpp"
 
 namespace rondo_python {
@@ -147,6 +148,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   numpy_scalar = nb::object{nb::module_::import_("numpy").attr("generic")}.release();
   define_jobs(module);
   define_comm_handle(module);
+  define_extension_interface(module);
   nb::class_<calls> cls{module, "Calls", nb::is_generic(), "Every collective and message, in one mode."};
   cls.def(nb::init<std::shared_ptr<rondo_python::comm_handle>, double, bool, bool, stream_choice>(), "link"_a,
           "timeout"_a, "is_async"_a, "is_batch"_a, "stream"_a = nb::none())

@@ -6,7 +6,7 @@ import array
 import contextlib
 import math
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypedDict, TypeVar
 
@@ -123,6 +123,14 @@ class Communicator(TimedCalls):
             color_and_key = array.array("i", [_core.NO_COLOR if color is None else color, key])
         handle = self._handle.split(*color_and_key)
         return None if handle is None else Communicator.__new__(Communicator)._set_handle(handle)
+
+    def subgroup(
+        self, ranks: Iterable[int], tag: str = "", labels: Iterable[int] = (), timeout: float | None = None
+    ) -> Communicator:
+        """Collective among `ranks` alone, who get a communicator in that order. Any thread may call it."""
+        seconds = 0.0 if timeout is None else timeout or math.nan
+        handle = self._handle.subgroup(list(ranks), tag, list(labels), seconds)
+        return Communicator.__new__(Communicator)._set_handle(handle)
 
     def shrink(self) -> Communicator:
         """Collective among the survivors of a failure, who all get a communicator of the same ranks."""

@@ -5,10 +5,16 @@ import os
 import sys
 import threading
 import weakref
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 from . import _core
 
+
+class _Leaves(Protocol):
+    def leave(self) -> None: ...
+
+
+_extensions: "weakref.WeakSet[_Leaves]" = weakref.WeakSet()
 _handles: "weakref.WeakSet[_core.CommHandle]" = weakref.WeakSet()
 _exit_at_once = os._exit
 
@@ -25,7 +31,14 @@ def track(handle: _core.CommHandle) -> None:
         os._exit = _leave_and_exit
 
 
+def track_extension(user: _Leaves) -> None:
+    """For an object whose own threads use a communicator. It leaves first, while those threads can still run Python."""
+    _extensions.add(user)
+
+
 def _leave_all() -> None:
+    while _extensions:
+        _extensions.pop().leave()
     _core.begin_exit()
     while _handles:
         _handles.pop().leave()

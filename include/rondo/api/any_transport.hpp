@@ -21,6 +21,7 @@ class any_transport {
   [[nodiscard]] virtual std::string name() const = 0;
   [[nodiscard]] virtual transport::link_costs costs() const = 0;
   [[nodiscard]] virtual bool shares_memory() const = 0;
+  [[nodiscard]] virtual bool keeps_refused_messages() const = 0;
   [[nodiscard]] virtual std::optional<std::uint64_t> takes_device_memory(const transport::transfer& sample) const = 0;
   virtual void send(transport::transfer& item) = 0;
   virtual void receive(transport::transfer& item) = 0;
@@ -51,6 +52,10 @@ class erased_transport final : public any_transport {
   }
   [[nodiscard]] bool shares_memory() const override {
     if constexpr (requires { inner_.shares_memory(); }) return inner_.shares_memory();
+    return false;
+  }
+  [[nodiscard]] bool keeps_refused_messages() const override {
+    if constexpr (requires { inner_.keeps_refused_messages(); }) return inner_.keeps_refused_messages();
     return false;
   }
   [[nodiscard]] std::optional<std::uint64_t> takes_device_memory(const transport::transfer& sample) const override {

@@ -151,6 +151,14 @@ class calls {
     return self().issue_messages({false, view_of(data), from, tag, where}, {.data = nothing, .where = where});
   }
 
+  // Takes a message that may be shorter than `data`, from `from` or `any_rank`. `result` is set when the call ends.
+  template <any_buffer Data>
+  Result recv_up_to(Data&& data, received& result, int from, int tag = 0, location where = location::current()) {
+    require_output<Data>();
+    result = {};
+    return self().issue_messages({false, view_of(data), from, tag, where, &result}, {.data = nothing, .where = where});
+  }
+
   template <any_buffer In, any_buffer Out>
   Result sendrecv(In&& in, int to, Out&& out, int from, int tag = 0, location where = location::current()) {
     require_input<In, Deferred>();

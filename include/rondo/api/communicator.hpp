@@ -81,6 +81,11 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
     return basic_communicator{impl_pointer{detail::entry::split(impl(), color, key, where)}};
   }
 
+  // Collective among `ranks` alone, who get a communicator in that order. Any thread may call it, also after a failure.
+  [[nodiscard]] basic_communicator subgroup(const std::vector<int>& ranks, const subgroup_options& given = {}) const {
+    return basic_communicator{impl_pointer{detail::entry::subgroup(impl(), ranks, given)}};
+  }
+
   // Collective among the survivors of a failure, who all get a communicator of the same ranks, in their present order.
   // It throws on a rank that has been dropped, and where too many are silent for the rest to be a majority.
   [[nodiscard]] basic_communicator shrink(location where = location::current()) {
@@ -121,6 +126,10 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
   [[noreturn]] void refuse(std::string_view reason, location where = location::current()) {
     detail::entry::refuse(impl(), reason, where);
   }
+
+  // For a binding that has caught this communicator's failure in `call`, on a thread of its own, and could not pass it
+  // on. It becomes an unhandled failure when the communicator ends.
+  void leave_unhandled(std::string_view call) { detail::entry::leave_unhandled(impl(), call); }
 
   // Fails the communicator on every rank. Any thread may call it.
   void abort(std::string_view reason) { detail::entry::abort(impl(), reason); }

@@ -106,11 +106,12 @@ std::unique_ptr<any_transport> make_shm_transport(transport::context& job);
 std::unique_ptr<any_transport> make_tcp_transport(transport::context& job);
 std::unique_ptr<any_transport> make_shm_rings(transport::context& job);  // to the peers on this host, in any job
 
-// A communicator's lifetime. The first three return an object for `destroy`; `split` returns null for `no_color`.
+// A communicator's lifetime. The first four return an object for `destroy`; `split` returns null for `no_color`.
 
 comm_impl* join(const job_description& job, const options& user_options, transport_factory transport,
                 device_hooks device);
 comm_impl* split(comm_impl& comm, int color, int key, std::source_location where);
+comm_impl* subgroup(const comm_impl& comm, const std::vector<int>& ranks, const subgroup_options& given);
 comm_impl* shrink(comm_impl& comm, std::source_location where);
 void close(comm_impl& comm, std::source_location where);
 void destroy(comm_impl* comm) noexcept;
@@ -137,6 +138,7 @@ statistics stats(const comm_impl& comm);
 interval default_timeout(const comm_impl& comm);
 void check(comm_impl& comm);
 [[noreturn]] void refuse(comm_impl& comm, std::string_view reason, std::source_location where);
+void leave_unhandled(comm_impl& comm, std::string_view call);
 void abort(comm_impl& comm, std::string_view reason);
 std::shared_ptr<std::byte> allocate(comm_impl& comm, const call_header& header, std::uint64_t count, bool on_device,
                                     std::source_location where);

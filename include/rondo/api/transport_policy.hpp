@@ -113,6 +113,7 @@ class context {
 //   void drain()                        called periodically, from the control thread
 //   bool delivered()                    whether destroying it now would lose nothing that was reported as sent
 //   bool shares_memory() const          whether a host's ranks may run collectives in shared memory instead
+//   bool keeps_refused_messages() const whether a refused message stays first in its queue, as recv_up_to needs
 //   std::optional<std::uint64_t> takes_device_memory(const transfer& sample) const
 //                                       the least length at which it accepts buffers in the sample's kind of memory
 template <class T>
@@ -136,6 +137,7 @@ struct tag_bits {
   static constexpr std::uint32_t grant = 1 << 9;          // says where in peer memory the sender may write
   static constexpr std::uint32_t among_gpus = 1 << 10;    // of an exchange among a host's GPU ranks
   static constexpr std::uint32_t peer_control = 1 << 11;  // of the protocol for sends and receives over peer memory
+  static constexpr std::uint32_t arrival = 1 << 12;       // says that the sender has come to make a subgroup
 };
 
 // A message that was reported as sent, and that its receiver has thrown away or can no longer get.

@@ -19,6 +19,7 @@ class builtin_transport {
  public:
   [[nodiscard]] transport::link_costs costs() const { return inner_->costs(); }
   [[nodiscard]] bool shares_memory() const { return inner_->shares_memory(); }
+  [[nodiscard]] bool keeps_refused_messages() const { return inner_->keeps_refused_messages(); }
   [[nodiscard]] std::optional<std::uint64_t> takes_device_memory(const transport::transfer& sample) const {
     return inner_->takes_device_memory(sample);
   }
@@ -79,6 +80,7 @@ class hybrid {
 
   static std::string name() { return detail::text("shm+", std::string_view{Net::name()}); }
   static constexpr bool shares_memory() { return true; }
+  [[nodiscard]] bool keeps_refused_messages() const { return network_.keeps_refused_messages(); }
 
   [[nodiscard]] link_costs costs() const {
     for (int rank = 1; rank < job_.size(); ++rank)

@@ -20,11 +20,12 @@ class comm_state {
 
   // `job` is null in a job of one.
   comm_state(const wire::peer_table* job, std::uint64_t comm_id, std::vector<int> job_ranks, int own_rank,
-             std::uint64_t parent_agreement = 0)
+             std::uint64_t parent_agreement = 0, std::vector<int> shown_as = {})
       : id{comm_id},
         origin{parent_agreement},
         rank{own_rank},
         size{static_cast<int>(job_ranks.size())},
+        label_numbers{std::move(shown_as)},
         job_{job},
         members_{std::move(job_ranks)} {}
 
@@ -48,10 +49,18 @@ class comm_state {
 
   // "rank 3 (node2, pid 907)", or after a split "rank 1 (rank 3 of the job, node2, pid 907)"
   [[nodiscard]] std::string name(int member) const {
-    if (job_ == nullptr) return "rank 0";
+    if (job_ == nullptr) return text("rank ", labels.of(0));
     const wire::peer_info& c = (*job_)[in_job(member)];
-    return text("rank ", member, " (", id == whole_job ? "" : text("rank ", c.rank, " of the job, "), c.host, ", pid ",
-                c.pid, ")");
+    const bool is_plain = id == whole_job || !label_numbers.empty();
+    return text("rank ", labels.of(member), " (", is_plain ? "" : text("rank ", c.rank, " of the job, "), c.host,
+                ", pid ", c.pid, ")");
+  }
+
+  // "ranks 1-3, 7"
+  [[nodiscard]] std::string list(std::vector<int> some) const {
+    for (int& member : some) member = labels.of(member);
+    std::ranges::sort(some);
+    return rank_list(some);
   }
 
   // Turns an exception on this rank into the error that the others get. One that already blames members stays as it is.
@@ -83,11 +92,13 @@ class comm_state {
   const std::uint64_t id;      // the same on all members, and unique in the job
   const std::uint64_t origin;  // after a shrink, the name of the round of agreement that made it; else zero
   const int rank, size;
+  const std::vector<int> label_numbers;  // empty unless a wrapper numbers the members in its own way
+  const rank_labels labels{label_numbers};
   const instant created = clock::now();
   std::atomic<bool> destroyed = false;  // the program has destroyed the communicator on this rank
   std::atomic<bool> uses_gpu = false;   // this rank has a backend for calls on GPU memory
   comm_health health;
-  flight_recorder calls;
+  flight_recorder calls{labels};
   std::atomic<std::uint64_t> agreements_done = 0;  // rounds whose decision this rank has acted on
 
  private:

@@ -25,6 +25,8 @@ class flight_recorder {
  public:
   static constexpr std::uint64_t shown = 4;  // how many calls a warning or an error lists
 
+  explicit flight_recorder(rank_labels labels = {}) : labels_{labels} {}
+
   [[gnu::always_inline]] void begin(const call_words& header, std::source_location where, std::uint64_t bytes) {
     call_bytes_.bump(bytes);
     last_ = next_sequence(last_, header);
@@ -75,7 +77,7 @@ class flight_recorder {
       // least the call before that one, and the entry is skipped.
       if (made() + 1 < number + ring_.size())
         records.push_back({.sequence = {number, signature, {static_cast<std::uint32_t>(what.types)}},
-                           .description = to_string(what, where),
+                           .description = to_string(what, where, labels_),
                            .returned = number <= finished() && what.kind != collective::refused});
     }
     return records;
@@ -128,6 +130,7 @@ class flight_recorder {
   std::atomic<std::uint64_t> messages_ = 0, message_bytes_ = 0;
   std::atomic<interval::rep> waited_ = 0;
   std::array<entry, 256> ring_;  // more calls than a rank can get ahead of another without announcing them
+  rank_labels labels_;
 };
 
 }  // namespace rondo::detail

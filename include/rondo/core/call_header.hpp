@@ -11,6 +11,7 @@
 #include <rondo/core/operators.hpp>
 #include <rondo/util/text.hpp>
 #include <source_location>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -102,13 +103,23 @@ inline std::string to_string(std::source_location where) {
   return where.line() == 0 ? "" : text(" at ", file.substr(file.rfind('/') + 1), ":", where.line());
 }
 
+// The numbers by which messages name a communicator's ranks. If there are none, those are the ranks' own.
+struct rank_labels {
+  std::span<const int> numbers{};
+
+  [[nodiscard]] int of(int rank) const {
+    return rank >= 0 && rank < std::ssize(numbers) ? numbers[static_cast<std::size_t>(rank)] : rank;
+  }
+};
+
 // "allreduce sum of 4096 float32 at train.cpp:88"
-[[gnu::cold]] inline std::string to_string(const call_header& header, std::source_location where) {
+[[gnu::cold]] inline std::string to_string(const call_header& header, std::source_location where,
+                                           rank_labels labels = {}) {
   const collective_traits& traits = traits_of(header.kind);
   const bool uneven = header.is(call_variant::uneven);
   std::string out = text(traits.name, uneven ? "v" : "");
   if (traits.reduces) out += text(" ", opcode_names.at(static_cast<std::size_t>(std::min(header.op, opcode::custom))));
-  if (traits.root != root_role::none) out += text(traits.root == root_role::from ? " from " : " to ", header.root);
+  if (traits.root != root_role::none) out += text(traits.root == root_role::from ? " from " : " to ", labels.of(header.root));
   const bool counted = header.kind != collective::allocate && (header.kind != collective::alltoall || !uneven);
   if (header.element_size != 0)
     out += text(" of ", counted ? text(header.count, " ") : "", to_string(header.type, header.element_size),

@@ -9,6 +9,7 @@
 #include <stop_token>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace rondo {
 
@@ -38,6 +39,12 @@ struct options {
   std::function<void()> on_idle{};                            // called again and again by a thread that waits
   bool use_environment = true;                                // false ignores the variables for the fields above
   std::function<void(const error&)> on_unhandled{};           // takes a failure that no call was left to throw
+};
+
+struct subgroup_options {
+  std::string tag{};                  // tells apart subgroups of the same ranks that are made in no fixed order
+  std::vector<int> labels{};          // for a wrapper: the numbers by which messages name the members
+  std::optional<duration> timeout{};  // for the members to come; unset, the communicator's
 };
 
 }  // namespace rondo

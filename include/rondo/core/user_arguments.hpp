@@ -16,6 +16,15 @@ namespace rondo {
 // As the peer of a send or receive, it makes that call do nothing. It is not -1, which is more often a mistake.
 inline constexpr int no_rank = std::numeric_limits<int>::min();
 
+// As the source in `recv_up_to`, it takes the message of whichever rank sends one.
+inline constexpr int any_rank = no_rank + 1;
+
+// What `recv_up_to` has received.
+struct received {
+  int source = no_rank;
+  std::uint64_t count = 0;  // of elements
+};
+
 // As the colour in a split, it leaves this rank out.
 inline constexpr int no_color = std::numeric_limits<int>::min();
 
@@ -66,18 +75,21 @@ struct p2p_args {
   buffer_view data;
   int peer = no_rank, tag = 0;
   std::source_location where;
+  received* result = nullptr;  // set if the message may be shorter than the buffer, or from any rank
 
   [[nodiscard]] arg_error find_arg_error(int size) const {
-    if (peer != no_rank && (peer < 0 || peer >= size))
+    if (peer == any_rank && result == nullptr) return {"only recv_up_to takes rondo::any_rank"};
+    if (peer != no_rank && peer != any_rank && (peer < 0 || peer >= size))
       return {"the peer must be a rank from 0 to #, or rondo::no_rank", static_cast<std::uint64_t>(size - 1)};
     return tag < 0 ? arg_error{"a tag cannot be negative"} : detail::find_arg_error(data);
   }
 
   // "send of 16 int64 to rank 3 with tag 0 at halo.cpp:12"
-  [[nodiscard]] std::string to_string() const {
-    return text(sends ? "send" : "recv", " of ", data.count, " ", detail::to_string(data.type, data.element_size),
-                sends ? " to " : " from ", peer == no_rank ? "no_rank" : text("rank ", peer), " with tag ", tag,
-                detail::to_string(where));
+  [[nodiscard]] std::string to_string(rank_labels labels = {}) const {
+    const std::string other = peer == any_rank ? "any rank" : text("rank ", labels.of(peer));
+    return text(sends ? "send" : "recv", " of ", result != nullptr ? "up to " : "", data.count, " ",
+                detail::to_string(data.type, data.element_size), sends ? " to " : " from ",
+                peer == no_rank ? "no_rank" : other, " with tag ", tag, detail::to_string(where));
   }
 };
 

@@ -9,6 +9,7 @@
 #include <rondo/engine/async/batch.hpp>
 #include <rondo/engine/comm/shrink.hpp>
 #include <rondo/engine/comm/split.hpp>
+#include <rondo/engine/comm/subgroup.hpp>
 #include <source_location>
 #include <string>
 #include <string_view>
@@ -38,6 +39,10 @@ inline comm_impl* entry::split(comm_impl& comm, int color, int key, std::source_
   return split_comm(comm, color, key, where).release();
 }
 
+inline comm_impl* entry::subgroup(const comm_impl& comm, const std::vector<int>& ranks, const subgroup_options& given) {
+  return make_subgroup(comm, ranks, given).release();
+}
+
 inline comm_impl* entry::shrink(comm_impl& comm, std::source_location where) {
   return shrink_comm(comm, where).release();
 }
@@ -65,6 +70,13 @@ inline statistics entry::stats(const comm_impl& comm) { return comm.state()->cal
 inline interval entry::default_timeout(const comm_impl& comm) { return comm.job()->config.timeout; }
 inline void entry::check(comm_impl& comm) { comm.check_with_device(); }
 inline void entry::abort(comm_impl& comm, std::string_view reason) { comm.abort(reason); }
+
+inline void entry::leave_unhandled(comm_impl& comm, std::string_view call) {
+  comm_health& health = comm.state()->health;
+  if (!health.failed()) return;
+  health.reported = health.called_back = health.aborted_by_program = false;
+  health.note_ignored({std::string{call}, true, comm.job()->communicators.known_failures()});
+}
 
 inline void entry::synchronize(comm_impl& comm, void* stream) {
   comm.require_open();
@@ -155,7 +167,7 @@ inline std::string entry::describe_messages(comm_impl& comm, const p2p_args& rec
   for (const p2p_args* half : {&send, &receive})
     if (half->peer != no_rank)
       lines += text("message: ", half->data.count * half->data.element_size, " bytes ", half->sends ? "to" : "from",
-                    " rank ", half->peer, ", ", path_to(half->peer), "\n");
+                    half->peer == any_rank ? " any rank" : text(" rank ", half->peer), ", ", path_to(half->peer), "\n");
   return lines;
 }
 

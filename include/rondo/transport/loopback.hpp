@@ -1,5 +1,5 @@
 // Messages from a rank to itself. A send never waits: if no receive is posted, the message is copied to an unexpected
-// queue.
+// queue. So is one that its receive refuses.
 #pragma once
 
 #include <algorithm>
@@ -16,9 +16,10 @@ class loopback {
     item.state = transport::transfer::status::done;
     for (auto waiting = posted_.begin(); waiting != posted_.end(); ++waiting) {
       if (!(*waiting)->label.same_queue(item.label)) continue;
-      deliver(item.label, item.data, **waiting);
+      const bool delivered = deliver(item.label, item.data, **waiting);
       posted_.erase(waiting);
-      return;
+      if (delivered) return;
+      break;
     }
     unexpected_.push_back({item.label, {item.data, item.data + item.label.bytes}});
   }
@@ -30,8 +31,7 @@ class loopback {
       posted_.push_back(&item);
       return;
     }
-    deliver(found->label, found->data.data(), item);
-    unexpected_.erase(found);
+    if (deliver(found->label, found->data.data(), item)) unexpected_.erase(found);
   }
 
   void cancel(std::uint64_t communicator) {
@@ -52,11 +52,12 @@ class loopback {
     std::vector<std::byte> data;
   };
 
-  static void deliver(const transport::envelope& label, const std::byte* data, transport::transfer& to) {
+  static bool deliver(const transport::envelope& label, const std::byte* data, transport::transfer& to) {
     const bool fits = label == to.label;
     if (fits && label.bytes != 0) std::memmove(to.data, data, label.bytes);
     to.label = label;
     to.state = fits ? transport::transfer::status::done : transport::transfer::status::refused;
+    return fits;
   }
 
   std::vector<transport::transfer*> posted_;

@@ -21,6 +21,7 @@ class shm_transport {
   static constexpr std::string_view name() { return "shm"; }
   static constexpr transport::link_costs costs() { return ring_costs; }
   static constexpr bool shares_memory() { return true; }
+  static constexpr bool keeps_refused_messages() { return true; }
 
   void send(transport::transfer& item) {
     // In a collective the lower rank dials by itself, since it takes part too. Before a point-to-point send it must be

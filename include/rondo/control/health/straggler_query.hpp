@@ -62,7 +62,7 @@ struct straggler_query {
     const answer* const one = from(rank);
     if (one == nullptr) return "";
     return text("\n  ", comm.name(rank),
-                one->awaits < 0 ? " " : text(" waits in a message for rank ", one->awaits, ", and "), one->doing);
+                one->awaits < 0 ? " " : text(" waits in a message for rank ", comm.labels.of(one->awaits), ", and "), one->doing);
   }
 
   // The text of a stalled collective's warning or timeout.
@@ -72,7 +72,7 @@ struct straggler_query {
                                   mine.empty() ? "it" : mine[0].description);
     const std::vector<int> late_ranks = late();
     if (late_ranks.empty()) return text("all ranks are in call ", number, " or past it, but no data moves", wait);
-    return text(rank_list(late_ranks), late_ranks.size() == 1 ? " holds" : " hold", " up call ", number, wait,
+    return text(comm.list(late_ranks), late_ranks.size() == 1 ? " holds" : " hold", " up call ", number, wait,
                 describe_answer(comm, late_ranks[0]), advice_on_gpus(comm, late_ranks[0]));
   }
 

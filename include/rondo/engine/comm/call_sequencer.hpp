@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <rondo/core/validate.hpp>
 #include <rondo/engine/async/async_interface.hpp>
@@ -64,7 +65,7 @@ class call_sequencer : public failure_handler {
   [[noreturn, gnu::cold, gnu::noinline]] void refuse(call_header header, std::source_location where,
                                                      const std::string& reason) {
     skip(where);
-    reject(text("call ", state()->calls.made(), ", ", to_string(header, where), ": ", reason));
+    reject(text("call ", state()->calls.made(), ", ", to_string(header, where, state()->labels), ": ", reason));
   }
 
   // Refuses a collective that would have returned early. It takes its number behind the queued calls, without waiting.
@@ -81,8 +82,9 @@ class call_sequencer : public failure_handler {
 
   // Throws `invalid_argument` and takes no number. The communicator stays usable.
   [[noreturn]] void reject(std::string_view reason) {
-    const std::uint64_t calls_made = (async_ahead_ ? predicted_ : state()->calls.current()).number;
-    const error refused{errc::invalid_argument, text("rank ", rank(), " refused ", reason), {rank()}};
+    const std::uint64_t calls_made = async_ahead_ ? predicted_.number : state()->calls.made();
+    const error refused{errc::invalid_argument, text("rank ", state()->labels.of(rank()), " refused ", reason), {rank()}};
+    const std::scoped_lock guard{refusal_lock_};
     last_refusal_ = {refused, calls_made};
     throw error{refused};
   }
@@ -131,6 +133,7 @@ class call_sequencer : public failure_handler {
   bool async_ahead_ = false;  // async collectives have been queued since the last blocking one
   call_sequence predicted_;
   std::uint64_t refusals_ = 0;
+  std::mutex refusal_lock_;  // an async message may be refused while another thread makes a blocking collective
   std::optional<refusal> last_refusal_;
 };
 

@@ -12,6 +12,7 @@
 #include <rondo/engine/comm/describe.hpp>
 #include <rondo/engine/comm/device_backend.hpp>
 #include <rondo/engine/comm/parent_info.hpp>
+#include <rondo/engine/p2p/receive_matcher.hpp>
 #include <rondo/engine/plan/plan_runner.hpp>
 #include <source_location>
 #include <stop_token>
@@ -155,6 +156,7 @@ class comm_impl final : public call_sequencer {
 
   parent_info parent;
   std::atomic<bool> in_a_message = false;  // a blocking send or receive is running
+  std::unique_ptr<receive_matcher> matcher;  // null until the first `recv_up_to`
   os::mapping fusion_space;                // null until a batch fuses calls
   std::unique_ptr<device_backend> device;  // null without a GPU, and once closed; other threads first ask `uses_gpu`
 

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <numeric>
@@ -53,7 +54,14 @@ struct job_context {
     transport_name = messages.remote->name();
     link_costs = messages.remote->costs();
     shares_memory = messages.remote->shares_memory();
+    keeps_refused_messages = messages.remote->keeps_refused_messages();
     transport_remarks = context->remarks;
+  }
+
+  // How many subgroups with that hash of parent, tag and ranks this rank has begun to make, with this one.
+  std::uint64_t count_subgroup(std::uint64_t key) {
+    const std::scoped_lock guard{subgroups_lock};
+    return ++subgroups[key];
   }
 
   // Null in a job of one rank.
@@ -68,6 +76,8 @@ struct job_context {
   std::shared_ptr<comm_state> world;
   std::unique_ptr<timeline> trace;        // null unless RONDO_TRACE is set
   std::atomic<std::uint32_t> splits = 0;  // counts this rank's splits, which makes the ids of new communicators unique
+  std::mutex subgroups_lock;
+  std::map<std::uint64_t, std::uint64_t> subgroups;
 
   std::shared_ptr<void> rendezvous;  // a server that this rank runs, until `connect`
 
@@ -77,6 +87,7 @@ struct job_context {
   std::string transport_name, transport_remarks;
   transport::link_costs link_costs;
   bool shares_memory = false;  // the transport lets a host's ranks run collectives in shared memory
+  bool keeps_refused_messages = true;
 
   shared_transport messages;
   open_communicators communicators{config, world, trace, messages, control};

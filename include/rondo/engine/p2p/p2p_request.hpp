@@ -29,7 +29,12 @@ class p2p_request {
       const std::span<transport::transfer> receive = address(p.receive);
       const std::span<transport::transfer> send = address(p.send);
       if (p.on_device) continue;
-      if (owner_.device) {
+      if (p.receive.args.result != nullptr && !owner_.matcher)
+        owner_.matcher = std::make_unique<receive_matcher>(owner_.endpoint(), *owner_.state());
+      if (owner_.matcher) {
+        if (!receive.empty()) owner_.matcher->post(p.receive);
+        owner_.endpoint().post({}, send);
+      } else if (owner_.device) {
         owner_.device->post_from_host(p);
       } else {
         owner_.endpoint().post(receive, send);
@@ -82,7 +87,10 @@ class p2p_request {
     if (owner_.trace() == nullptr) return;
     for (const p2p_pair& p : pairs_)
       for (const p2p_op* op : {&p.receive, &p.send})
-        if (op->args.peer != no_rank) owner_.trace()->add(op->args, p.posted);
+        if (p2p_args shown = op->args; shown.peer != no_rank) {
+          shown.peer = op->source;
+          owner_.trace()->add(shown, p.posted);
+        }
   }
 
   void list(std::vector<p2p_op*>& all) const {
@@ -127,24 +135,25 @@ class p2p_request {
                   .signature = (args.data.element_size << type_bits) | static_cast<std::uint64_t>(args.data.type),
                   .bytes = args.data.count * args.data.element_size},
         .data = op.copy.empty() ? args.data.bytes() : op.copy.data()};
-    owner_.endpoint().address(op.item, args.peer);
+    op.source = args.peer;
+    if (args.peer != any_rank) owner_.endpoint().address(op.item, args.peer);
     owner_.state()->calls.count_message(op.item.label.bytes);
     return {&op.item, 1};
   }
 
   [[noreturn, gnu::cold]] static void throw_broken(const wait_context& waiter, const p2p_op& op) {
     const comm_state& comm = waiter.comm;
-    if (op.item.state == status::lost) waiter.throw_peer_lost(op.args.peer, op.item.cause);
+    if (op.item.state == status::lost) waiter.throw_peer_lost(op.source, op.item.cause);
     const std::uint64_t size = std::max<std::uint64_t>(op.item.label.signature >> type_bits, 1);
     waiter.fail(
         {waiter.mismatch_error(
-             op.args.peer,
-             text("a message does not fit its receive\n  ", comm.name(op.args.peer), "  sent ",
+             op.source,
+             text("a message does not fit its receive\n  ", comm.name(op.source), "  sent ",
                   op.item.label.bytes / size, " ",
                   to_string(static_cast<datatype>(op.item.label.signature & 0xff), size), "\n  ", comm.name(comm.rank),
-                  "  ", op.args.to_string(),
-                  "\nMessages of one peer and tag are matched in order, and must have the "
-                  "same length and type.",
+                  "  ", op.args.to_string(comm.labels),
+                  "\nMessages of one peer and tag are matched in order, and must ",
+                  op.args.result != nullptr ? "fit their buffers and have the same type." : "have the same length and type.",
                   op.args.data.layout.matches({op.item.label.call}) ? "" : " These structs have other members.")),
          comm.calls.finished()});
   }
@@ -153,10 +162,11 @@ class p2p_request {
     const comm_state& comm = waiter.comm;
     const int peer = awaited_->args.peer;
     asleep_ = !waiter.options.background;
-    if (asleep_) waiter.comm.calls.awaited_peer = peer;
-    if (!async && peer == comm.rank && !awaited_->args.sends && !awaited_->own_send_posted) {
-      const std::string message = describe_wait(comm, " waits for a message from itself that it has not sent", waited);
-      waiter.fail({waiter.mismatch_error(peer, message), comm.calls.finished()});
+    if (asleep_) waiter.comm.calls.awaited_peer = std::max(peer, -1);
+    const bool from_self = peer == comm.rank || (peer == any_rank && comm.size == 1);
+    if (!async && from_self && !awaited_->args.sends && !awaited_->own_send_posted) {
+      const std::string message = comm.name(comm.rank) + " waits for a message from itself that it has not sent" + describe_own_wait(comm, waited);
+      waiter.fail({waiter.mismatch_error(comm.rank, message), comm.calls.finished()});
     }
     if (!async && probe_.due()) {
       std::vector<p2p_op*> all;
@@ -173,21 +183,25 @@ class p2p_request {
   [[nodiscard]] std::optional<stall_report> diagnose(const wait_context& waiter, interval waited) const {
     const comm_state& comm = waiter.comm;
     const int peer = awaited_->args.peer;
+    if (peer == any_rank) {
+      const std::string report = "no rank has made the matching send" + describe_own_wait(comm, waited);
+      return stall_report{report + comm.recent_calls(), {errc::timeout, report + waiter.advice_on_lateness(), {comm.rank}}};
+    }
     const std::optional<straggler_query> query =
         peer == comm.rank ? straggler_query{} : waiter.query_stragglers(straggler_query::for_a_message, waited);
     if (!query) return std::nullopt;
     const int culprit = query->end_of_chain(peer);
     const char* const lacking =
         awaited_->args.sends ? " has not made the matching recv" : " has not made the matching send";
-    const std::string report = describe_wait(comm, lacking, waited) + query->describe_answer(comm, peer) +
+    const std::string report = comm.name(peer) + lacking + describe_own_wait(comm, waited) + query->describe_answer(comm, peer) +
                                (culprit == peer ? "" : query->describe_answer(comm, culprit)) +
                                query->advice_on_gpus(comm, comm.rank);
     return stall_report{report + comm.recent_calls(), {errc::timeout, report + waiter.advice_on_lateness(), {culprit}}};
   }
 
-  [[nodiscard]] std::string describe_wait(const comm_state& comm, std::string_view about_peer, interval waited) const {
-    return text(comm.name(awaited_->args.peer), about_peer, "\n  ", comm.name(comm.rank), " has waited ",
-                to_string(waited), " in ", awaited_->args.to_string());
+  [[nodiscard]] std::string describe_own_wait(const comm_state& comm, interval waited) const {
+    return text("\n  ", comm.name(comm.rank), " has waited ", to_string(waited), " in ",
+                awaited_->args.to_string(comm.labels));
   }
 
   comm_impl& owner_;

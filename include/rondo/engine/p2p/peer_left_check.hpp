@@ -30,26 +30,40 @@ class peer_left_check {
         const bool moves = std::exchange(op->steps_seen, op->item.steps) != op->item.steps;
         op->peer_had_left &= !moves;
         const bool needs_peer = op->item.state == transport::transfer::status::pending && !op->waits_for_gpu;
-        return moves || !needs_peer || op->args.peer == comm.rank;
+        return moves || !needs_peer || op->args.peer == comm.rank || comm.size == 1;
       });
     });
     std::vector<int> present;
     for (p2p_op* const op : all) {
       const int peer = op->args.peer;
       if (std::ranges::count(present, peer) != 0) continue;
-      if (!waiter.probe_left(peer)) {
+      const std::vector<int> gone = find_gone(waiter, peer);
+      if (gone.empty()) {
         present.push_back(peer);
       } else if (std::exchange(op->peer_had_left, true)) {
         waiter.fail({{errc::peer_lost,
-                      text(comm.name(peer), " has left\n  ", comm.name(comm.rank), " is in ", op->args.to_string(),
+                      text(peer == any_rank ? "every other rank" : comm.name(peer), " has left\n  ",
+                           comm.name(comm.rank), " is in ", op->args.to_string(comm.labels),
                            "\nDid it run out of work early, or throw an exception? See its own output."),
-                      {peer}},
+                      gone},
                      comm.calls.finished()});
       }
     }
   }
 
  private:
+  // The ranks that `peer` stands for, if all of them have left.
+  static std::vector<int> find_gone(const wait_context& waiter, int peer) {
+    if (peer != any_rank) return waiter.probe_left(peer) ? std::vector{peer} : std::vector<int>{};
+    std::vector<int> gone;
+    for (int other = 0; other < waiter.comm.size; ++other) {
+      if (other == waiter.comm.rank) continue;
+      if (!waiter.probe_left(other)) return {};
+      gone.push_back(other);
+    }
+    return gone;
+  }
+
   instant last_;
 };
 

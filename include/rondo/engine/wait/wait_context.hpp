@@ -64,8 +64,9 @@ struct wait_context {
   [[nodiscard]] bool probe_left(int peer) const { return control->probe(comm.in_job(peer), &comm).has_left(); }
 
   [[nodiscard]] const char* advice_on_lateness() const {
-    return options.timeout == config.timeout ? "\nIf that rank is only slow, raise RONDO_TIMEOUT."
-                                             : "\nIf that rank is only slow, give `within` a longer time.";
+    const bool is_programs = options.timeout != config.timeout || config.user_options.timeout;
+    return is_programs ? "\nIf that rank is only slow, raise the timeout that the program sets."
+                       : "\nIf that rank is only slow, raise RONDO_TIMEOUT.";
   }
 
   // A symptom on the data path, such as a closed socket or a wrong signature, seldom names the root cause. This gives

@@ -38,6 +38,7 @@ class fabric_transport : packet_handler {
   virtual ~fabric_transport() = default;
 
   [[nodiscard]] transport::link_costs costs() const { return wireup_.limits.costs; }
+  static constexpr bool keeps_refused_messages() { return true; }
 
   [[gnu::flatten]] void send(transport::transfer& item) {
     peer_state& peer = state_of(item.peer);

@@ -17,6 +17,7 @@ class tcp_transport {
       : control_{internals(job).control}, shared_{internals(job)}, streams_{job.size()} {}
 
   static constexpr std::string_view name() { return "tcp"; }
+  static constexpr bool keeps_refused_messages() { return true; }
 
   // In a collective the lower rank of a pair dials, since it takes part too. A point-to-point send cannot wait for
   // that, or the first short message would wait for its receive, where later ones do not.

@@ -1,0 +1,94 @@
+"""The rondo jobs under torch's process groups. A group is a subgroup of the first job that has all its ranks."""
+
+import os
+import weakref
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from .. import Communicator, Job, _core, _process
+from ._build import extension
+
+
+def _has_gpu_module() -> bool:
+    """It looks for the module first, since asking for a GPU starts the driver."""
+    name = "librondo-hip.so" if torch.version.hip else "librondo-cuda.so"
+    module = os.environ.get("RONDO_GPU_MODULE") or Path(_core.__file__).with_name(name)
+    accelerator = Path(module).exists() and torch.accelerator.current_accelerator(check_available=True)
+    return bool(accelerator) and hasattr(torch.get_device_module(accelerator).Stream, "cuda_stream")
+
+
+class SharedJob:
+    """Its own communicator makes no calls after joining, so no group's failure or end affects another."""
+
+    def __init__(self, job: Job, global_ranks: list[int], timeout: timedelta) -> None:
+        self.has_timeout = timeout != dist.default_pg_timeout
+        self.world = Communicator(job, timeout=timeout.total_seconds() if self.has_timeout else None)
+        self.ranks = {global_rank: rank for rank, global_rank in enumerate(global_ranks)}
+        self.has_kernels = self.world.allreduce(_has_gpu_module(), op="min")
+        self.store: Any = None
+
+    def subgroup(self, global_ranks: list[int], tag: str, timeout: float | None) -> Communicator:
+        return self.world.subgroup([self.ranks[each] for each in global_ranks], tag, global_ranks, timeout)
+
+    def leave(self) -> None:
+        if self.store is not None:
+            self.store.leave()
+        self.world._handle.leave()
+
+
+_jobs: list[SharedJob] = []
+_default_group: "weakref.ref[dist.ProcessGroup] | None" = None  # that the jobs belong to, if it is not rondo's
+_launched: SharedJob | None = None  # joined by `start_from_launcher`, for the default group that comes next
+
+
+def leave(job: SharedJob) -> None:
+    """The job's connections close with its last group."""
+    if job in _jobs:
+        _jobs.remove(job)
+    job.leave()
+
+
+def job_for(options: Any) -> SharedJob:  # noqa: ANN401
+    """`options` are torch's, for a group that this rank is making."""
+    global _default_group, _launched
+    members = options.global_ranks_in_group
+    if not members or (_default_group is not None and _default_group() is not dist.group.WORLD):
+        while _jobs:
+            leave(_jobs[-1])
+        _default_group = None
+    if members and not _jobs:
+        _default_group = weakref.ref(dist.group.WORLD)
+    if _launched is not None:
+        _jobs.append(_launched)
+        _launched = None
+    members = members or list(range(options.group_size))
+    for job in _jobs:
+        if all(each in job.ranks for each in members):
+            return job
+    store = options.store
+    described = Job.from_store(
+        options.group_rank,
+        options.group_size,
+        store.set,
+        lambda key: store.get(key).decode() if store.check([key]) else None,
+    )
+    _jobs.append(SharedJob(described, members, options.timeout))
+    return _jobs[-1]
+
+
+def start_from_launcher(described: Job, timeout: timedelta) -> Iterator[tuple[dist.Store, int, int]]:
+    """Joins the launcher's job, and gives what one of torch's rendezvous handlers does."""
+    global _launched
+    store_type = extension().JobStore
+    job = SharedJob(described, list(range(described.size)), timeout)
+    carrier = job.subgroup(list(job.ranks), "store", None)
+    job.store = store_type(_core.share(carrier._handle), job.world.rank)
+    _process.track_extension(job.store)
+    os.environ.setdefault("LOCAL_RANK", str(job.world.local_rank))
+    _launched = job
+    yield job.store, job.world.rank, job.world.size

@@ -1,0 +1,28 @@
+// The back end as a Python module. rondo/torch/_build.py compiles it for the installed torch, and it is one file because
+// torch's headers take most of that time.
+#include <pybind11/chrono.h>
+
+#include "backend.hpp"
+#include "job_store.hpp"
+
+PYBIND11_MODULE(rondo_torch_backend, module) {  // NOLINT
+  using namespace rondo_torch;
+  const py::module_ core = py::module_::import("rondo._core");
+  library = *core.attr("extension_interface")().cast<py::capsule>().get_pointer<const interface>();
+  error_type = py::object{py::module_::import("rondo").attr("Error")}.release();
+  torch_folder = py::module_::import("torch").attr("__path__")[py::int_{0}].cast<std::string>() + "/";
+
+  py::class_<backend, c10d::Backend, c10::intrusive_ptr<backend>>{module, "Backend"}
+      .def(py::init([](const py::object& owner) { return c10::make_intrusive<backend>(owner); }))
+      .def_readonly("owner", &backend::owner)
+      .def_readwrite("shown_name", &backend::name)
+      .def_property_readonly("options", &backend::getBackendOptions)
+      .def("_set_default_timeout", &backend::setTimeout)
+      .def("leave", &backend::leave);
+
+  py::class_<job_store, c10d::Store, c10::intrusive_ptr<job_store>>{module, "JobStore"}
+      .def(py::init([](const py::capsule& world, int rank) {
+        return c10::make_intrusive<job_store>(*world.get_pointer<shared_communicator>(), rank);
+      }))
+      .def("leave", &job_store::leave);
+}
