@@ -89,7 +89,9 @@ rondo_test_program(call-tests calls TAGS processes hosts footprint exhaustive SO
   engine/async/async_test.cpp
   engine/async/batch_test.cpp
   engine/p2p/messages_test.cpp
+  engine/p2p/recv_up_to_test.cpp
   engine/comm/split_test.cpp
+  engine/comm/subgroup_test.cpp
   engine/plan/resource_use_test.cpp
   engine/plan/selector_test.cpp
   engine/job/unhandled_errors_test.cpp

@@ -100,6 +100,16 @@ static void parts_and_failure(rondo_communicator* world) {
   CHECK(rondo_rank(part) == 1 - r && rondo_previous_rank(part, 0) == (r == 2 ? -1 : 1));
   rondo_destroy(part);
 
+  if (r != 1) {
+    int32_t room[3] = {r, -1, -1};
+    rondo_received got = {0};
+    OK(rondo_subgroup(world, (int[]){2, 0}, 2, NULL, NULL, 0, &part));
+    OK(r == 2 ? rondo_send(part, room, 1, RONDO_INT32, 1, 0, NULL)
+              : rondo_recv_up_to(part, room, 3, RONDO_INT32, &got, RONDO_ANY_RANK, 0, NULL));
+    CHECK(room[0] == 2 && room[1] == -1 && got.source == 0 && got.count == (r == 0));
+    rondo_destroy(part);
+  }
+
   rondo_memory* memory = NULL;
   OK(rondo_allocate(world, 4, &memory));
   int32_t* const value = rondo_memory_data(memory);

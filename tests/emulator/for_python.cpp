@@ -30,5 +30,30 @@ void rondo_emulated_copy(void* to, const void* from, std::size_t bytes, cudaStre
   cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
   if (!late) cudaStreamSynchronize(stream);
 }
+
+// The rest are for tests/integration/frameworks/emulated_device.cpp.
+
+void rondo_emulated_delay(cudaStream_t stream) {
+  const auto sleep = [](cudaStream_t /*stream*/, cudaError_t /*result*/, void* /*context*/) {
+    std::this_thread::sleep_for(std::chrono::milliseconds{10});
+  };
+  cudaStreamAddCallback(stream, sleep, nullptr, 0);
+}
+
+void rondo_emulated_start_copy(void* to, const void* from, std::size_t bytes, cudaStream_t stream) {
+  cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
+}
+
+void rondo_emulated_synchronize(cudaStream_t stream) { cudaStreamSynchronize(stream); }
+
+cudaEvent_t rondo_emulated_record(cudaStream_t stream) {
+  cudaEvent_t event{};
+  cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+  cudaEventRecord(event, stream);
+  return event;
+}
+
+void rondo_emulated_follow(cudaStream_t stream, cudaEvent_t event) { cudaStreamWaitEvent(stream, event, 0); }
+bool rondo_emulated_has_happened(cudaEvent_t event) { return cudaEventQuery(event) == cudaSuccess; }
 }
 #pragma GCC visibility pop

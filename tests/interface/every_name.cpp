@@ -100,8 +100,13 @@ void use_a_communicator(rondo::communicator& world) {
   are<decltype(array)::value_type*>({array.data(), array.begin(), array.end(), &array[array.size() - 1]});
 
   if (const rondo::communicator part = world.split(rondo::no_color, 0)) world = world.shrink();
+  const rondo::subgroup_options given{.tag = "pair", .labels = {4, 5}, .timeout = rondo::forever};
+  rondo::received got;
+  world.subgroup({0, 1}, given).recv_up_to(array, got, rondo::any_rank);
+  are<uint64_t>({got.count, static_cast<uint64_t>(got.source)});
   try {
     world.check();
+    world.leave_unhandled("a call");
     world.close();
     if (array.empty()) world.refuse("a complaint");
   } catch (const rondo::error& problem) {

@@ -34,7 +34,7 @@ def file_name() -> str:
     return f"{torch.__version__}-{digest.hexdigest()[:16]}{sysconfig.get_config_var('EXT_SUFFIX')}"
 
 
-def _command(output: Path) -> list[str]:
+def compile_command(source: Path, output: Path) -> list[str]:
     # conda keeps torch's headers and libraries in its prefix, and pip in torch's folder.
     root = _TORCH if (_TORCH / "include/ATen").exists() else Path(sys.base_prefix)
     headers = [root / "include", root / "include/torch/csrc/api/include", sysconfig.get_path("include")]
@@ -43,7 +43,7 @@ def _command(output: Path) -> list[str]:
         *["-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-s"],
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         *[f"-isystem{folder}" for folder in headers],
-        *[f"-I{SOURCES}", str(SOURCES / "module.cpp"), "-o", str(output)],
+        *[f"-I{SOURCES}", str(source), "-o", str(output)],
         *[f"-L{_TORCH / 'lib'}", f"-L{root / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python"],
     ]
 
@@ -62,7 +62,7 @@ def _compile(target: Path) -> None:
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         unfinished = Path(folder) / target.name
         try:
-            ended = subprocess.run(_command(unfinished), capture_output=True, text=True, errors="replace")
+            ended = subprocess.run(compile_command(SOURCES / "module.cpp", unfinished), capture_output=True, text=True, errors="replace")
         except OSError as problem:
             raise _cannot_build(str(problem)) from None
         if ended.returncode != 0:

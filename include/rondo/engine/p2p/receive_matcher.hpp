@@ -85,8 +85,8 @@ class receive_matcher final : public protocol_layer {
 
   void post_from(int source, p2p_op& op) {
     op.source = source;
+    endpoint_.address(op.item, source);
     posted_receive& posted = posted_.emplace_back(posted_receive{&op, op.item});
-    endpoint_.address(posted.item, source);
     endpoint_.post_one_under_lock(posted.item, false);
     if (advance(posted)) posted_.pop_back();
   }

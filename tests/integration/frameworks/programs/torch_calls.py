@@ -83,6 +83,95 @@ def operators():
     assert (objects[1], one) == ({"rank": 1}, [2])
 
 
+def more_operators():
+    dist.all_reduce(x := torch.tensor([100 + r, -100 - 2 * (r == 2)], dtype=torch.int8), Op.AVG)
+    assert x.tolist() == [101, -100]
+    dist.reduce_scatter_tensor(x := torch.zeros(1, dtype=torch.int32), torch.arange(3, dtype=torch.int32) + r, Op.AVG)
+    assert x == r + 1
+    for factor in [r + 1.0, torch.tensor([r + 1.0])]:
+        dist.all_reduce(x := torch.ones(2), dist._make_nccl_premul_sum(factor))
+        dist.reduce(y := torch.ones(1), 1, dist._make_nccl_premul_sum(factor))
+        assert (x.tolist(), y) == ([6, 6], 6 if r == 1 else 1)
+
+
+def layouts():
+    """Each rank has another memory format, which Gloo would mix up."""
+    image = torch.arange(24.0).reshape(1, 2, 3, 4)
+    formats = [image.clone(), image.contiguous(memory_format=torch.channels_last), image.mT.contiguous().mT]
+    dist.all_reduce(x := formats[r])
+    same(x, 3 * image)
+    with torch.inference_mode():
+        x = torch.ones(4)[::2]
+    dist.all_reduce(x, async_op=True).wait()
+    assert x.tolist() == [3, 3]
+
+    whole = torch.full((3,), float(r))
+    dist.all_gather_into_tensor(whole, whole[0:1])  # which overlaps as rondo's in-place form does only on rank 0
+    assert whole.tolist() == [0, 1, 2]
+
+    rows = torch.tensor([[0.0, 0], [1, 2], [0, 0], [0, 0]])
+    rows[r + 1] += 4 * r
+    for op, expected in [(Op.SUM, [[0.0, 0], [3, 6], [4, 4], [8, 8]]), (Op.AVG, [[0.0, 0], [1, 2], [4 / 3] * 2, [8 / 3] * 2])]:
+        work = dist.all_reduce(x := rows.to_sparse(1), op, async_op=True)
+        same(work.get_future().wait()[0].to_dense(), torch.tensor(expected))
+        assert x._nnz() == 3
+    dist.all_reduce(x := torch.tensor([0.0, r == 2]).to_sparse())
+    assert x.to_dense().tolist() == [0, 1]
+    fails("differ in shape", dist.all_reduce, torch.ones(2 + r).to_sparse())
+
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Embedding(5, 1, sparse=True))
+    model(torch.tensor([r, 4])).sum().backward()
+    same(model.module.weight.grad.to_dense().flatten(), torch.tensor([1, 1, 1, 0, 3]) / 3)
+
+
+def several_tensors_a_rank():
+    group = dist.group.WORLD
+    for op, expected in [(Op.SUM, 36), (Op.MAX, 12), (Op.AVG, 6)]:
+        group.allreduce(x := [torch.tensor([float(r)]), torch.tensor([10.0 + r])], op).wait()
+        assert x == [expected] * 2
+    options = dist.BroadcastOptions()
+    options.rootRank, options.rootTensor = 2, 1
+    group.broadcast(x := [torch.tensor([r]), torch.tensor([10 + r])], options).wait()
+    assert x == [12, 12]
+    lists = [[torch.tensor([0]) for _ in range(6)] for _ in range(2)]
+    group.allgather(lists, [torch.tensor([r]), torch.tensor([10 + r])]).wait()
+    assert [torch.cat(each).tolist() for each in lists] == [[0, 10, 1, 11, 2, 12]] * 2
+
+
+def messages():
+    if r == 0:
+        for _ in range(2):
+            source = dist.recv(x := torch.full((8,), -1)[::2], tag=4)
+            assert x.tolist() == [source] * source + [-1] * (4 - source)
+    else:
+        dist.isend(torch.full((r,), r), 0, tag=4)  # whose work and tensor are dropped
+    work = dist.irecv(x := torch.zeros(300_000), (r - 1) % 3)
+    future = work.get_future()
+    dist.send(torch.full((200_000,), 1.0 + r), (r + 1) % 3)
+    assert future.wait()[0].sum() == x.sum() == 200_000 * (1 + (r - 1) % 3)
+    fails("the peer must be a rank", dist.group.WORLD.send, [x], 3, 0)
+
+    with dist._coalescing_manager(device=torch.device("cpu"), async_ops=True) as calls:
+        dist.irecv(x := torch.zeros(1), (r - 1) % 3)
+        dist.isend(torch.tensor([float(r)]), (r + 1) % 3)
+    assert calls.works[0].get_future().wait() == [x] == [(r - 1) % 3]
+
+
+def hooks():
+    def gradient(prepare):
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+        prepare(model)
+        model(torch.tensor([float(r)])).backward()
+        return model.module.weight.grad
+
+    for hook in dist.BuiltinCommHookType.__members__.values():
+        assert gradient(lambda model, hook=hook: model._register_builtin_comm_hook(hook)) == 1
+
+    with torch.profiler.profile(record_shapes=True) as profile:
+        dist.all_reduce(torch.ones(7), async_op=True).wait()
+    assert [each.input_shapes for each in profile.events() if each.name == "rondo:all_reduce"] == [[[7]]]
+
+
 def overlap():
     """Rank 0 holds the others back until it has seen its own call pending."""
     if r != 0:
@@ -91,7 +180,7 @@ def overlap():
     doubled = work.get_future().then(lambda done: done.value()[0] * 2)
     if r == 0:
         assert not work.is_completed() and not doubled.done()
-        fails("has not ended within", work.wait, timedelta(milliseconds=20))
+        fails("has not ended in time", work.wait, timedelta(milliseconds=20))
         for peer in (1, 2):
             dist.send(torch.zeros(1), peer, tag=9)
     assert doubled.wait().tolist() == [6, 6]
@@ -136,17 +225,17 @@ def malformed_lists():
     row, wide = torch.zeros(2), torch.zeros(2, 3)
     for words, own, listed in [
         ("6 entries for 3 ranks", row, tensors(1, 1, 1, 1, 1, 1)),
-        ("has the shape (3,), not (2,)", row, tensors(3, 1, 2)),
-        ("has the shape (3, 2), not (2, 3)", wide, tensors(*[(3, 2)] * 3)),
+        ("has the shape [3], not [2]", row, tensors(3, 1, 2)),
+        ("has the shape [3, 2], not [2, 3]", wide, tensors(*[(3, 2)] * 3)),
     ]:
         fails(words, dist.scatter, own, listed, r)
         fails(words, dist.gather, own, listed, r)
     tall = tensors(*[(3, 2)] * 3)
-    fails("has the shape (3, 2)", dist.all_gather, tall, wide)
-    fails("has the shape (3, 2)", dist.reduce_scatter, wide, tall)
-    fails("has the shape (3, 2)", dist.all_to_all, tall, [wide] * 3)
+    fails("has the shape [3, 2]", dist.all_gather, tall, wide)
+    fails("has the shape [3, 2]", dist.reduce_scatter, wide, tall)
+    fails("has the shape [3, 2]", dist.all_to_all, tall, [wide] * 3)
     group = dist.group.WORLD
-    fails("has the shape (1,)", group.allgather_coalesced, [tensors(1, 3)] * 3, tensors(2, 2))
+    fails("has the shape [1]", group.allgather_coalesced, [tensors(1, 3)] * 3, tensors(2, 2))
     fails("2 entries for 1 inputs", group.allgather_into_tensor_coalesced, tensors(6, 6), [row])
     fails("1 entries for 2 inputs", group.reduce_scatter_tensor_coalesced, [row], tensors(6, 6))
     dist.all_gather(x := tensors(1, 1, 1), torch.tensor(float(r)))
@@ -160,8 +249,11 @@ def malformed_lists():
 def options():
     dist.group.WORLD.reduce([x := torch.ones(1)], 1).wait()
     assert x == (3 if r == 1 else 1)
-    fails("cannot mix rondo", dist.new_group, backend="cpu:rondo,cuda:nccl")
-    fails("cannot mix rondo", dist.new_group, backend="cpu:gloo,cuda:rondo")
+    for mixture, on_cpu in [("cpu:rondo,cuda:gloo", "rondo"), ("cpu:gloo,cuda:rondo", "gloo")]:
+        mixed = dist.new_group(backend=mixture)
+        dist.all_reduce(y := torch.ones(1), group=mixed)
+        dist.barrier(mixed)
+        assert (y, mixed._get_backend(y.device).name(), mixed.communicator.last_call()) == (3, on_cpu, 2 * (on_cpu == "rondo"))
 
     # Only rank 0 calls, and would wait for a day.
     short = timedelta(milliseconds=100)
@@ -182,10 +274,10 @@ def groups_and_failures():
     if r != 1:
         dist.broadcast(x := torch.tensor(r), 2, group=pair)
         assert x == 2 and dist.get_backend(pair) == "rondo" and pair.size() == 2
-    fails("only CPU tensors, and this one is on meta", dist.group.WORLD.allreduce, [torch.ones(1, device="meta")])
-    fails("only dense tensors", dist.all_reduce, torch.ones(1).to_sparse())
-    fails("not defined for that element type", dist.all_reduce, torch.ones(1, dtype=torch.int32), Op.AVG)
-    fails("must name its source", dist.recv, torch.ones(1))
+    fails("all_reduce takes sparse COO tensors", dist.broadcast, torch.ones(1).to_sparse(), 0)
+    fails("not defined for that element type", dist.all_reduce, torch.ones(1), Op.BAND)
+    fails("no average", dist.all_reduce, torch.ones(1, dtype=torch.bool), Op.AVG)
+    fails("whole number", dist.all_reduce, torch.ones(1, dtype=torch.int32), dist._make_nccl_premul_sum(0.5))
     dist.barrier()
     doomed = dist.new_group()
     fails("disagree", dist.all_reduce(torch.ones(1 + r), group=doomed, async_op=True).get_future().wait)
@@ -194,6 +286,11 @@ def groups_and_failures():
 for case in itertools.product([torch.float32, torch.bfloat16, torch.int64, torch.bool], [False, True], [False, True]):
     collectives(*case)
 operators()
+more_operators()
+layouts()
+several_tensors_a_rank()
+messages()
+hooks()
 overlap()
 habits_from_gloo()
 malformed_lists()

@@ -1,6 +1,8 @@
 // The exceptions of the back end.
 #pragma once
 
+#include <torch/csrc/Exceptions.h>
+
 #include <atomic>
 #include <cstdint>
 #include <stdexcept>
@@ -39,18 +41,18 @@ inline void check(rondo_status status) {
 
 // A failure as the program gets it. All of torch's bindings let this base class choose its Python exception, so it
 // arrives as a rondo.Error through a future or `backward()` too.
-class call_error : public py::builtin_exception {
+class call_error : public torch::PyTorchError {
  public:
   call_error(rondo_status status, const std::string& message, std::vector<int> global_ranks)
-      : builtin_exception{message}, status_{status}, ranks_{std::move(global_ranks)} {}
+      : PyTorchError{message}, status_{status}, ranks_{std::move(global_ranks)} {}
 
-  // An exception from a signal handler stays, since it has caused the failure.
-  void set_error() const override {
+  PyObject* python_type() override {
     ++raised;
-    if (PyErr_Occurred() != nullptr) return;
-    const py::object text = py::bytes{what()}.attr("decode")("utf-8", "replace");
-    const py::object error = error_type(text, status_ == RONDO_OUT_OF_MEMORY ? RONDO_OTHER : status_, ranks_);
-    PyErr_SetObject(error_type.ptr(), error.ptr());
+    py::object interruption = py::none{};
+    if (PyErr_Occurred() != nullptr) interruption = py::error_already_set{}.value();
+    static auto* const latest = new py::object;  // torch only borrows it
+    *latest = exception_class_for(py::bytes{what()}, status_, ranks_, interruption);
+    return latest->ptr();
   }
 
   // How many have reached the program, from any group.

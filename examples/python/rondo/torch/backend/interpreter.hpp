@@ -14,7 +14,7 @@ namespace rondo_torch {
 
 // These three are set once, before the first group is made.
 inline interface library{};
-inline py::handle error_type;  // rondo.Error
+inline py::handle exception_class_for;  // in rondo/torch/_raising.py
 inline std::string torch_folder;
 
 // For code that blocks, and that a destructor may reach with or without the GIL.

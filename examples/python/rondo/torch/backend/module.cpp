@@ -9,7 +9,7 @@ PYBIND11_MODULE(rondo_torch_backend, module) {  // NOLINT
   using namespace rondo_torch;
   const py::module_ core = py::module_::import("rondo._core");
   library = *core.attr("extension_interface")().cast<py::capsule>().get_pointer<const interface>();
-  error_type = py::object{py::module_::import("rondo").attr("Error")}.release();
+  exception_class_for = py::object{py::module_::import("rondo.torch._raising").attr("class_for")}.release();
   torch_folder = py::module_::import("torch").attr("__path__")[py::int_{0}].cast<std::string>() + "/";
 
   py::class_<backend, c10d::Backend, c10::intrusive_ptr<backend>>{module, "Backend"}
@@ -18,6 +18,7 @@ PYBIND11_MODULE(rondo_torch_backend, module) {  // NOLINT
       .def_readwrite("shown_name", &backend::name)
       .def_property_readonly("options", &backend::getBackendOptions)
       .def("_set_default_timeout", &backend::setTimeout)
+      .def("perform_nocolor_split", [](const backend&, const py::object&) {})  // asked of a new group's non-members
       .def("leave", &backend::leave);
 
   py::class_<job_store, c10d::Store, c10::intrusive_ptr<job_store>>{module, "JobStore"}
