@@ -4,16 +4,7 @@ if(NOT CLI11_FOUND)
                       "cli11-devel; conda-forge and Spack: cli11), and add its prefix to CMAKE_PREFIX_PATH if that is "
                       "not a system one. Or pass -DRONDO_BUILD_TOOLS=OFF for the C++ library alone, which does not need it.")
 endif()
-add_library(rondo-cli STATIC cli/command_line.cpp)
-rondo_target_defaults(rondo-cli)
-target_link_libraries(rondo-cli PRIVATE CLI11::CLI11)
-
-rondo_program(rondo-run launcher/main.cpp launcher/cores.cpp launcher/lines.cpp launcher/nodes.cpp
-              launcher/ranks.cpp launcher/supervisor.cpp)
-target_link_libraries(rondo-run PRIVATE rondo-cli)
-if(TARGET rondo::hwloc)
-  target_include_directories(rondo-run SYSTEM PRIVATE ${RONDO_HWLOC_INCLUDE_DIR})
-endif()
+include(launcher/targets.cmake)
 
 # This one is header-only, and must link without rondo::compiled.
 add_executable(first-program first_program.cpp)
@@ -29,6 +20,7 @@ rondo_program(store-launcher store_launcher.cpp)
 
 add_subdirectory(c)
 add_subdirectory(mpi)
+add_subdirectory(jax)
 
 if(RONDO_GPU)
   rondo_gpu_program(gpu-training gpu_training.cpp)

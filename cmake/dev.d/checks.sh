@@ -35,9 +35,9 @@ run_checks() {
 install_everything() {
   need "${lint_packages[@]}" "${interface_packages[@]}" "${install_packages[@]}" "${launcher_packages[@]}" \
     "${framework_packages[@]}" "${sanitizer_packages[@]}" "${arm_packages[@]}" "${hip_packages[@]}" "${tidy_packages[@]}" \
-    "${rocm_header_packages[@]}" "${verbs_packages[@]}" spin
+    "${rocm_header_packages[@]}" "${verbs_packages[@]}" "${wheel_packages[@]}" spin
   python_tools
-  need_tools "${launcher_tools[@]}" keras "cuda-$oldest_cuda"
+  need_tools "${launcher_tools[@]}" keras wheel torch-oldest "cuda-$oldest_cuda"
 }
 
 # aside FUNCTION. Its output and status wait in build/aside.

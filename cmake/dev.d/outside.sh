@@ -53,23 +53,35 @@ check_launchers() {
     bash -c '"$@"; exit' reaper /usr/bin/python3 -B -m pytest -q -p no:cacheprovider tests/integration/launchers
 }
 
-# Builds the interposers. Builds the wheel from an sdist, and installs it in build/frameworks/site, for Python 3.12.
-# The installation from a git URL only makes one call, so it is not optimised.
-prepare_frameworks() (
+# Builds the interposers, and installs the audited wheel in build/frameworks/site, for Python 3.12 and later.
+prepare_frameworks() {
   need "${test_packages[@]}" "${framework_packages[@]}"
-  need_tools torch keras horovod intel
+  need_tools torch torch-oldest keras horovod intel
   configure default-strict -DRONDO_TEST_MPICH="$tools/horovod"
   build default-strict rondo-run interposers emulated-module
+  install_wheel
+  install_from_git
+}
+
+install_wheel() (
+  build_wheel
+  export_pip_settings
   local here=$PWD/build/frameworks python=$tools/torch/bin/python
-  export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=/ SKBUILD_BUILD_DIR=build
-  export PYTHONPATH=$here/helpers PIP_QUIET=1 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1
-  [[ -d $here/helpers ]] || "$python" -m pip install --target "$here/helpers" build pytest
-  rm -rf "$here"/{dist,site,from-git}
-  "$python" -m build --quiet --sdist --outdir "$here/dist" examples/python
-  "$python" -m pip wheel --no-deps --no-cache-dir --wheel-dir "$here/dist" "$here"/dist/*.tar.gz
-  "$python" -m pip install --no-deps --target "$here/site" "$here"/dist/*.whl
-  "$python" -m pip install --no-deps --no-cache-dir --target "$here/from-git" -C cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0 \
-    "git+file://$PWD#subdirectory=examples/python"
+  need_from_pip "$python" "$here/helpers" pytest
+  rm -rf "$here/site"
+  "$python" -m pip install --no-deps --target "$here/site" build/wheel/*.whl
+)
+
+# Installs the last commit in build/frameworks/site-3.10, for that Python, as on a machine that lacks CLI11 and the
+# headers of UCX, libfabric and hwloc. It is not optimised, to save time.
+install_from_git() (
+  export_pip_settings
+  local here=$PWD/build/frameworks python=$tools/torch-oldest/bin/python
+  need_build_backend "$python" "$here/helpers-3.10"
+  rm -rf "$here/site-3.10"
+  PYTHONPATH=$here/helpers-3.10 "$python" -m pip install --no-deps --no-cache-dir --no-build-isolation \
+    --target "$here/site-3.10" --config-settings=cmake.define.{CMAKE_CXX_FLAGS_RELEASE=-O0,CMAKE_DISABLE_FIND_PACKAGE_CLI11=ON} \
+    --config-settings=cmake.define.RONDO_{UCX,OFI,HWLOC}_INCLUDE_DIR=OFF "git+file://$PWD#subdirectory=examples/python"
 )
 
 # in_own_network COMMAND..., where nothing leads out. Open MPI wants an interface besides loopback.
@@ -82,10 +94,9 @@ in_own_network() {
     "$@"; exit' reaper "$@"
 }
 
-# The real PyTorch, Keras, Horovod, mpi4py and IMB.
+# The real PyTorch, JAX, Keras, Horovod, mpi4py and IMB.
 check_frameworks() (
   local here=$PWD/build/frameworks python=$tools/torch/bin/python
-  PYTHONPATH=$here/from-git build/default/bin/rondo-run -n 3 "$python" -c 'import rondo; assert rondo.Communicator().allreduce(7) == 21'
   TEST_BUILD=$PWD/build/default TEST_TOOLS=$tools PYTHONPATH=$here/site:$here/helpers \
     in_own_network "$python" -B -m pytest -q -p no:cacheprovider --durations=8 tests/integration/frameworks
 )

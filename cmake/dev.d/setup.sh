@@ -53,16 +53,18 @@ tools=${XDG_CACHE_HOME:-$HOME/.cache}/rondo/tools
 
 # need_tools NAME... Each gets an environment of that name in $tools.
 need_tools() {
-  local name packages
+  local name packages platform=linux-${HOSTTYPE#x86_}
   for name; do
     case $name in
       torch) packages=(python=3.12 'pytorch-cpu>=2.5' pip) ;;
+      torch-oldest) packages=(python=3.10 'pytorch-cpu=2.9' numpy pip) ;;
       models) packages=(python=3.12 'pytorch-cpu>=2.5' 'torchvision=*=cpu*' transformers) ;;
       keras) packages=(python=3.12 tensorflow-cpu 'keras>=3') ;;
       horovod) packages=(horovod=0.28.1 'pytorch=2.1=cpu*' 'tensorflow=2.15=cpu*' mpi4py) ;;
       openmpi5) packages=(openmpi=5) ;;
       cuda-*) packages=("cuda-version=${name#cuda-}" cuda-nvcc-impl) ;;
       newer-fabrics) packages=(ucx 'libfabric>=2') ;;
+      wheel) packages=(python=3.12 pip "gxx_impl_$platform=14" "sysroot_$platform=2.28" patchelf cli11 nlohmann_json) ;;
       intel) packages=(impi_rt) ;;
       *) packages=("$name") ;;
     esac
