@@ -41,7 +41,7 @@ if(RONDO_BUILD_TOOLS)
     include(library/bench/tools.cmake)
   endif()
   set(needs "The tools need CLI11 2.1 or later, and rondo-doctor needs nlohmann_json too "
-            "(Debian and Ubuntu: libcli11-dev nlohmann-json3-dev; conda-forge: cli11 nlohmann_json).")
+            "(Debian and Ubuntu: libcli11-dev nlohmann-json3-dev, conda-forge: cli11 nlohmann_json).")
   foreach(tool rondo-run rondo-bench rondo-doctor)
     if(TARGET ${tool})
       install(TARGETS ${tool} RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
