@@ -71,12 +71,22 @@ std::optional<gpu_place> place_of(const nb::ndarray<nb::ro>& tensor) {
   }
 }
 
+array_order tensor_order(const nb::ndarray<nb::ro>& tensor) {
+  if (tensor.size() == 0) return c_order;
+  return contiguous(order_of(
+      tensor.ndim(), [&](std::size_t axis) { return tensor.shape(axis); },
+      [&](std::size_t axis) { return tensor.stride(axis); }, 1));
+}
+
+array_order buffer_order(const Py_buffer& view) {
+  if (PyBuffer_IsContiguous(&view, 'C') != 0) return c_order;
+  if (view.strides == nullptr || view.suboffsets != nullptr) throw argument_error{not_contiguous};
+  return contiguous(order_of(
+      static_cast<std::size_t>(view.ndim), [&](std::size_t axis) { return view.shape[axis]; },
+      [&](std::size_t axis) { return view.strides[axis]; }, static_cast<std::uint64_t>(view.itemsize)));
+}
+
 rondo_c::buffer memory_of(const nb::ndarray<nb::ro>& tensor) {
-  std::int64_t stride = 1;
-  for (std::size_t axis = tensor.ndim(); axis-- > 0 && tensor.size() != 0;) {
-    if (tensor.shape(axis) != 1 && tensor.stride(axis) != stride) throw argument_error{not_contiguous};
-    stride *= static_cast<std::int64_t>(tensor.shape(axis));
-  }
   const unsigned bits = tensor.dtype().bits * tensor.dtype().lanes;
   if (bits % 8 != 0) throw argument_error{"has elements of less than whole bytes"};
   return {tensor.data(), tensor.size(), type_of(tensor.dtype(), bits / 8), bits / 8};
@@ -131,6 +141,20 @@ void array::hold(nb::handle object, const char* name, stream_choice stream) {
   }
 }
 
+void array::hold_copy_in_c_order(nb::handle object) {
+  nb::object copy;
+  try {
+    copy = call_python(outputs_module.attr("in_c_order"), nb::make_tuple(object));
+  } catch (const nb::python_error& raised) {
+    if (!raised.matches(PyExc_Exception)) throw;
+    throw argument_error{std::string{"data is in Fortran order, and copying it to C order failed with "} +
+                         nb::repr(raised.value()).c_str()};
+  }
+  PyBuffer_Release(&view_);
+  tensor_ = {};
+  hold(copy, "data", {});
+}
+
 bool array::hold_buffer(nb::handle object) {
   if (PyObject_CheckBuffer(object.ptr()) == 0 || is_gpu_type(Py_TYPE(object.ptr()))) return false;
   if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_FULL_RO) != 0) {
@@ -139,8 +163,8 @@ bool array::hold_buffer(nb::handle object) {
   }
   std::string_view format = view_.format != nullptr ? view_.format : "B";
   if (format.starts_with('@') || format.starts_with('=') || format.starts_with('<')) format.remove_prefix(1);
-  if (PyBuffer_IsContiguous(&view_, 'C') == 0) throw argument_error{not_contiguous};
-  if (has_references(format)) throw argument_error{"holds Python objects; use broadcast_object or allgather_object"};
+  order = buffer_order(view_);
+  if (has_references(format)) throw argument_error{"holds Python objects; use the call whose name ends in _object"};
   const auto each = static_cast<std::uint64_t>(view_.itemsize);
   memory = {view_.buf, each == 0 ? 0 : static_cast<std::uint64_t>(view_.len) / each, type_of(format, each), each};
   writable = view_.readonly == 0;
@@ -153,6 +177,7 @@ bool array::hold_tensor(nb::handle object, stream_choice stream, std::string& de
   if (!given.refusal.empty()) declined = "; its export failed with " + given.refusal;
   if (given.source.is(object) && is_gpu_type(Py_TYPE(object.ptr()))) return false;  // the cast would take its buffer
   if (!given.source.is_valid() || !nb::try_cast(given.source, tensor_, false) || !tensor_.is_valid()) return false;
+  order = tensor_order(tensor_);
   memory = memory_of(tensor_);
   gpu = place_of(tensor_);
   if (gpu) on_gpu_ = nb::borrow(object);
@@ -171,6 +196,7 @@ bool array::hold_cuda_array(nb::handle object, stream_choice stream) {
   if (!given) return false;
   on_gpu_ = nb::borrow(object);
   memory = given->memory;
+  order = given->order;
   writable = given->writable;
   boolean = given->boolean;
   gpu.emplace();

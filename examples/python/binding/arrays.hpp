@@ -9,6 +9,7 @@
 #include <optional>
 #include <stdexcept>
 
+#include "array_order.hpp"
 #include "interpreter.hpp"
 
 namespace rondo_python {
@@ -19,7 +20,15 @@ struct argument_error : std::runtime_error {
 };
 
 inline constexpr const char* not_contiguous =
-    "is not C-contiguous; pass a copy, as numpy.ascontiguousarray or .contiguous() makes";
+    "is not C-contiguous, nor in Fortran order; pass a copy, as numpy.ascontiguousarray or .contiguous() makes";
+
+inline array_order contiguous(std::optional<array_order> order) {
+  if (!order) throw argument_error{not_contiguous};
+  return *order;
+}
+
+// The module rondo._outputs. It is kept here, because it could not be imported while the interpreter exits.
+inline nb::handle outputs_module;
 
 // The handle of the stream that a call is on, or nothing.
 using stream_choice = std::optional<std::uintptr_t>;
@@ -40,13 +49,17 @@ class array {
   // pending work before `stream`, or without one before the default stream.
   void hold(nb::handle object, const char* name, stream_choice stream);
 
-  // The same by the buffer protocol alone. Returns false if the object does not support that.
+  // Releases `object`, which it holds in host memory, and holds a copy of it in C order.
+  void hold_copy_in_c_order(nb::handle object);
+
+  // The same as `hold` by the buffer protocol alone. Returns false if the object does not support that.
   bool hold_buffer(nb::handle object);
 
   // Asks again for that order, since a batch runs some time after its calls were added.
   void follow_pending_work(stream_choice stream);
 
   rondo_c::buffer memory;
+  array_order order = c_order;
   bool held = false, writable = true, boolean = false;
   std::optional<gpu_place> gpu;  // unset in host memory
   stream_choice pending_on;      // a stream that must finish first, since the array cannot make another wait

@@ -12,6 +12,10 @@ class calls {
 
   // `in` and `out` may be null or None where this rank has no use for them. It returns None or a request.
   nb::object make(rondo_c::call_args args, nb::handle in, nb::handle out, nb::handle op = {});
+
+  // Makes what `make` has returned give `result`: by itself, or through the request.
+  [[nodiscard]] nb::object returning(nb::object started, nb::handle result) const;
+
   nb::object run_batch();
   void synchronize();
 
@@ -27,12 +31,20 @@ class calls {
     return value;
   }
 
+  // Raises the error. A collective or a batch takes its sequence number first; a message outside a batch has none.
+  void refuse(rondo_c::call_kind kind, const argument_error& reason);
+
+  [[nodiscard]] bool blocks() const { return !async_ && !batch_ && !stream_; }
+  [[nodiscard]] const comm_handle& comm() const { return *comm_; }
+
  private:
   nb::object start(std::list<operands>& buffers, auto action);
   void describe(rondo_c::call_args& args, operands& held, nb::handle in, nb::handle out, nb::handle op) const;
   [[nodiscard]] std::optional<gpu_place> gpu_of(const operands& held) const;
   rondo_status on_target(rondo_communicator* world, rondo_c::call_kind kind, const operands& held, auto action);
-  void refuse(rondo_c::call_kind kind, const argument_error& reason);
+  void settle_orders(const rondo_c::call_args& args, operands& held, nb::handle in, const array& output) const;
+  rondo_status issue_with_markers(rondo_communicator* target, const rondo_c::call_args& args, const operands& held,
+                                  const rondo_mode& mode, pending_call& started) const;
   rondo_status use_batch(rondo_communicator* target, bool on_gpu);
   rondo_status add_to_batch(rondo_communicator* target, const rondo_c::call_args& args);
   rondo_status add_leading_barriers(rondo_communicator* target);
@@ -44,6 +56,7 @@ class calls {
   std::list<operands> batched_;
   owned<rondo_batch> batch_{nullptr, rondo_batch_destroy};
   bool batch_on_gpu_ = false;
+  std::size_t batched_collectives_ = 0;
   std::size_t leading_barriers_ = 0;  // that wait for the batch's first array
 };
 

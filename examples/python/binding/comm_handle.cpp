@@ -77,17 +77,19 @@ request::~request() {
 }
 
 bool request::test() {
+  if (!call_.markers_ended()) return false;
   int ended = 0;
-  const rondo_status status = rondo_request_test(call_.request.get(), &ended);
+  const rondo_status status = call_.wait_for_markers(rondo_request_test(call_.request.get(), &ended));
   const std::list<operands> released = ended != 0 ? std::exchange(call_.buffers, {}) : std::list<operands>{};
   check(status);
   return ended != 0;
 }
 
-void request::wait() {
-  if (test()) return;
-  without_gil([&] { return rondo_request_wait(call_.request.get()); });
+nb::object request::wait() {
+  if (test()) return result;
+  without_gil([&] { return call_.wait_for_markers(rondo_request_wait(call_.request.get())); });
   test();
+  return result;
 }
 
 void define_comm_handle(nb::module_& module) {
@@ -95,7 +97,8 @@ void define_comm_handle(nb::module_& module) {
   nb::class_<request>(module, "Request", "An async call. Its buffers are the library's until it has ended.")
       .def("_ended", &request::ended)
       .def("test", &request::test, "Whether the call has ended. It raises the call's failure.")
-      .def("wait", &request::wait, "Returns when the call has ended, or raises its failure.");
+      .def("wait", &request::wait,
+           "Waits for the call, and raises its failure. It returns the result if `out` was left out.");
 
   nb::class_<comm_handle>(module, "CommHandle", nb::is_weak_referenceable())
       .def_static("join", join, "job"_a.none(), "options"_a)

@@ -1,8 +1,10 @@
 // The C communicator and its requests, wrapped so that Python code cannot misuse them. The GIL guards all their fields.
 #pragma once
 
+#include <algorithm>
 #include <list>
 #include <memory>
+#include <vector>
 
 #include "arrays.hpp"
 
@@ -10,14 +12,30 @@ namespace rondo_python {
 
 struct operands {
   array in, out;
+
+  // The orders that other ranks must share. A collective has only the first; a message has one for each direction.
+  array_order sent_order = c_order, received_order = c_order;
+
+  [[nodiscard]] bool needs_markers() const { return sent_order != c_order || received_order != c_order; }
 };
 
 // An async call and its buffers, which are released once it has ended.
 struct pending_call {
   std::list<operands> buffers;
   owned<rondo_request> request{nullptr, rondo_request_destroy};
+  std::vector<owned<rondo_request>> markers{};  // the calls of order_markers.hpp that came before it
 
-  [[nodiscard]] bool ended() const { return rondo_request_ended(request.get()) != 0; }
+  [[nodiscard]] bool markers_ended() const {
+    return std::ranges::all_of(markers, [](const auto& each) { return rondo_request_ended(each.get()) != 0; });
+  }
+  [[nodiscard]] bool ended() const { return markers_ended() && rondo_request_ended(request.get()) != 0; }
+
+  // Takes the call's own status, and returns a marker's failure in its place if there is one.
+  [[nodiscard]] rondo_status wait_for_markers(rondo_status status) const {
+    for (const owned<rondo_request>& each : markers)
+      if (const rondo_status failed = rondo_request_wait(each.get())) status = failed;
+    return status;
+  }
 };
 
 class comm_handle {
@@ -69,7 +87,9 @@ class request {
 
   [[nodiscard]] bool ended() const { return call_.ended(); }
   bool test();
-  void wait();
+  nb::object wait();
+
+  nb::object result = nb::none();  // what `wait` returns
 
  private:
   std::shared_ptr<comm_handle> comm_;

@@ -44,14 +44,17 @@ std::optional<cuda_array> read_cuda_array(nb::handle object) {
   rondo_c::buffer memory = element.memory;
   memory.data = std::bit_cast<const void*>(address);
   memory.count = 1;
-  bool contiguous = !strides || strides->size() == shape.size();
-  for (std::size_t axis = shape.size(); axis-- > 0;) {
-    if (contiguous && strides && shape[axis] != 1)
-      contiguous = std::cmp_equal((*strides)[axis], memory.count * memory.element_size);
-    if (__builtin_mul_overflow(memory.count, shape[axis], &memory.count)) throw argument_error{"has too many elements"};
+  for (const std::uint64_t length : shape)
+    if (__builtin_mul_overflow(memory.count, length, &memory.count)) throw argument_error{"has too many elements"};
+  array_order order = c_order;
+  if (strides && memory.count != 0) {
+    if (strides->size() != shape.size()) throw argument_error{not_contiguous};
+    const std::vector<std::int64_t>& steps = *strides;
+    order = contiguous(order_of(
+        shape.size(), [&](std::size_t axis) { return shape[axis]; }, [&](std::size_t axis) { return steps[axis]; },
+        memory.element_size));
   }
-  if (!contiguous && memory.count != 0) throw argument_error{not_contiguous};
-  return cuda_array{memory, !read_only, element.boolean, field<std::optional<std::uintptr_t>>(all, "stream")};
+  return cuda_array{memory, order, !read_only, element.boolean, field<std::optional<std::uintptr_t>>(all, "stream")};
 }
 
 }  // namespace rondo_python

@@ -5,12 +5,14 @@
 #include <cstdint>
 #include <optional>
 
+#include "array_order.hpp"
 #include "interpreter.hpp"
 
 namespace rondo_python {
 
 struct cuda_array {
   rondo_c::buffer memory;
+  array_order order;
   bool writable, boolean;
   std::optional<std::uintptr_t> stream;  // on which work on the memory may be pending
 };

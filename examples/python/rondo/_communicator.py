@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import array
-import contextlib
 import math
-import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypedDict
 
 import numpy as np
 
 from . import _core, _process
 from ._errors import Error
 from ._modes import TimedCalls
+from ._refusal import RefusingOnError
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
     from typing_extensions import Unpack
-
-T = TypeVar("T")
 
 
 class Options(TypedDict, total=False):
@@ -89,28 +86,9 @@ class Communicator(TimedCalls):
         """Waits for all work on a GPU stream. It raises as soon as the communicator has failed."""
         self.on(stream)._synchronize()
 
-    def broadcast_object(self, value: T, root: int) -> T:
-        """Returns the root's `value`, which must pickle."""
-        with self._refusing_on_error():
-            pickled = pickle.dumps(value) if self.rank == root else b""
-        length = self.broadcast(len(pickled), root)
-        data = pickled or bytearray(length)
-        self.broadcast(data, root)
-        return value if self.rank == root else pickle.loads(data)
-
-    def allgather_object(self, value: T) -> list[T]:
-        """Returns every rank's `value`, which must pickle."""
-        with self._refusing_on_error():
-            pickled = pickle.dumps(value)
-        lengths = np.empty(self.size, np.int64)
-        self.allgather(np.array(len(pickled), np.int64), lengths)
-        data = np.empty(lengths.sum(), np.uint8)
-        self.allgatherv(pickled, data, lengths.tolist())
-        return [pickle.loads(each.data) for each in np.split(data, lengths.cumsum()[:-1])]
-
     def allocate(self, shape: int | Sequence[int], dtype: DTypeLike = np.float64) -> NDArray[Any]:
         """Collective: an array of zeros that the host's other ranks reach with no copy."""
-        with self._refusing_on_error():
+        with RefusingOnError(self):
             element = np.dtype(dtype)
             length = math.prod(np.broadcast_shapes(shape)) * element.itemsize
             if element.hasobject:
@@ -119,7 +97,7 @@ class Communicator(TimedCalls):
 
     def split(self, color: int | None, key: int = 0) -> Communicator | None:
         """Collective. Ranks of one color get a communicator, numbered by key and then by rank. None stays out."""
-        with self._refusing_on_error():
+        with RefusingOnError(self):
             color_and_key = array.array("i", [_core.NO_COLOR if color is None else color, key])
         handle = self._handle.split(*color_and_key)
         return None if handle is None else Communicator.__new__(Communicator)._set_handle(handle)
@@ -160,11 +138,3 @@ class Communicator(TimedCalls):
     def refuse(self, complaint: str) -> NoReturn:
         """Raises for a wrapper that finds a collective's arguments bad. It counts as that collective."""
         self._handle.refuse(complaint)
-
-    @contextlib.contextmanager
-    def _refusing_on_error(self) -> Iterator[None]:
-        """Counts an exception as a failed collective, so that this rank stays in step with the others."""
-        try:
-            yield
-        except Exception as error:
-            self.refuse(ascii(error))

@@ -2,10 +2,11 @@
 
 import math
 import operator
-from typing import Generic, SupportsIndex, TypeVar, cast
+from typing import Any, Generic, SupportsIndex, TypeVar, cast
 
 from ._core import Calls, CommHandle, Request
 from ._errors import Code, Error
+from ._objects import ObjectCalls, start_sending
 
 FOREVER = 1e9
 """As a number of seconds, no limit. So is `math.inf`."""
@@ -31,6 +32,10 @@ class AsyncCalls(Calls[Request]):
     def batch(self) -> Batch[Request]:
         return Batch(self._handle, self._timeout, True, True)
 
+    def send_object(self, value: object, to: int, tag: int = 0) -> Request:
+        """It pickles `value` before it returns, so the program may then change it."""
+        return start_sending(self, value, to, tag)
+
 
 def handle_of(stream: object) -> int:
     """A stream's handle, from the handle itself or from the stream objects of cuda.core, PyTorch and CuPy."""
@@ -53,7 +58,7 @@ class StreamCalls(Calls[None]):
         return Batch(self._handle, self._timeout, False, True, self._stream)
 
 
-class TimedCalls(Calls[None]):
+class TimedCalls(ObjectCalls):
     """Its calls block. Without a `timeout` they have the communicator's."""
 
     def __init__(self, link: CommHandle, timeout: float | None) -> None:
@@ -69,3 +74,10 @@ class TimedCalls(Calls[None]):
 
     def batch(self) -> Batch[None]:
         return Batch(self._handle, self._timeout, False, True)
+
+    def sendrecv_object(self, value: object, to: int, source: int, tag: int = 0) -> Any:  # noqa: ANN401
+        """Sends in the background while it receives, so that ranks in a ring do not wait for each other."""
+        sending = self.async_().send_object(value, to, tag)
+        received = self.recv_object(source, tag)
+        sending.wait()
+        return received

@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 import rondo
 
 BUILD = Path(os.environ["TEST_BUILD"])
@@ -70,6 +71,12 @@ def on_ranks(size, body, **options):
 
     with ThreadPoolExecutor(size) as pool:
         return list(pool.map(one, range(size)))
+
+
+def refused(words, call, *arguments, **more):
+    with pytest.raises(rondo.Error, match=words) as caught:
+        call(*arguments, **more)
+    assert caught.value.code == rondo.Code.INVALID_ARGUMENT
 
 
 def report_in(output):

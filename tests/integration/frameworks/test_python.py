@@ -14,19 +14,13 @@ import pytest
 import rondo
 import torch
 from numpy.testing import assert_array_equal as same
-from running import finish, on_ranks, start_python
+from running import finish, on_ranks, refused, start_python
 
 NUMBERS = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
 
 
 def input_of(rank, dtype="i8"):
     return (np.arange(6) + 10 * rank + 1).astype(dtype)
-
-
-def refused(words, call, *arguments, **more):
-    with pytest.raises(rondo.Error, match=words) as caught:
-        call(*arguments, **more)
-    assert caught.value.code == rondo.Code.INVALID_ARGUMENT
 
 
 @pytest.mark.parametrize("mode", ["blocking", "timed", "async", "batch", "async batch"])
@@ -115,8 +109,8 @@ def test_an_unsuitable_array_is_refused_by_name_and_takes_its_number():
         ("read-only", frozen),
         ("read-only", b"abc"),
         ("not C-contiguous", np.ones(8)[::2]),
-        ("not C-contiguous", np.ones((2, 3)).T),
-        ("not C-contiguous", torch.ones(2, 3).T),
+        ("not C-contiguous", np.ones((2, 3, 4)).transpose(1, 0, 2)),
+        ("not C-contiguous", torch.ones(2, 3, 4).transpose(0, 1)),
         ("not aligned", np.frombuffer(bytearray(9), "f8", offset=1)),
         ("Python objects", np.array([None])),
         ("is a list that", [1, 2]),
@@ -134,7 +128,7 @@ def test_an_unsuitable_array_is_refused_by_name_and_takes_its_number():
     refused("only of a blocking call", world.async_().allreduce, 1)
     refused("pickle", world.allgather_object, threading.Lock())
     refused("root must be", world.broadcast, np.ones(2), 0.0)
-    refused("sequence of integers", world.allgatherv, np.ones(2), np.ones(2), None)
+    refused("sequence of integers", world.allgatherv, np.ones(2), np.ones(2), 2)
     refused("TypeError", world.split, "red")
     refused("read-only", world.recv, frozen, 0)
     assert world.last_call() == len(cases) + 10

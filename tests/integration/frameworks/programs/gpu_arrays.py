@@ -120,6 +120,30 @@ def modes(world):
     assert managed.get() == [2, 4, 6]
 
 
+class InFortranOrder(ByInterface):
+    """As CuPy's arrays, it makes new ones for `numpy.empty_like`."""
+
+    def __init__(self, values):
+        super().__init__(np.transpose(values).copy(), shape=np.shape(values), strides=np.asfortranarray(values).strides)
+        self.shape = np.shape(values)
+
+    def __array_function__(self, function, types, arguments, keywords):
+        assert (function, keywords["order"]) == (np.empty_like, "A")
+        return InFortranOrder(np.zeros(self.shape, int))
+
+
+def fortran_order(world):
+    data, stream = InFortranOrder([[1, 2, 3], [4, 5, 6]]), gpu.rondo_emulated_stream()
+    world.allreduce(data)
+    world.on(stream).allreduce(data)
+    world.synchronize(stream)
+    assert world.sendrecv(data, 1 - RANK, source=1 - RANK).get() == [[4, 16], [8, 20], [12, 24]]
+    refused("not copied in a batch or on a GPU", world.allgather, data, ByInterface([0] * 12))
+    refused("only in a batch", world.on(stream).sendrecv, data, 1 - RANK, data, 1 - RANK)
+    refused("cannot make another ByInterface on the GPU", world.allgather, ByInterface([1]))
+    refused("Fortran order", world.allreduce, data if RANK else ByInterface([0] * 6), code=rondo.Code.MISMATCH)
+
+
 def producer_streams(world):
     data, producer, consumer = ByInterface([0, 0]), gpu.rondo_emulated_stream(), gpu.rondo_emulated_stream()
     world.allreduce(data)
