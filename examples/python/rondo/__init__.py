@@ -3,7 +3,7 @@
     world = rondo.Communicator()    # joins the job that started this process
     world.allreduce(gradient, op="avg")
 
-`rondo.torch` is a back end for torch.distributed, and `rondo.keras` has Horovod's names for Keras.
+`rondo.torch` is a back end for torch.distributed. It has Horovod's names for PyTorch, and `rondo.keras` for Keras.
 """
 
 from ._communicator import Communicator, Options, Statistics

@@ -7,20 +7,14 @@ model.compile(optimizer=hvd.DistributedOptimizer(keras.optimizers.Adam()), loss=
 model.fit(my_share, callbacks=[hvd.callbacks.BroadcastGlobalVariablesCallback(0)])
 """
 
-from . import callbacks
-from ._optimizer import DistributedOptimizer, load_model
-from ._world import (
+from .._world import (
     Average,
     Max,
     Min,
     Product,
     Sum,
-    allgather,
     allgather_object,
-    allreduce,
-    broadcast,
     broadcast_object,
-    broadcast_variables,
     communicator,
     init,
     is_initialized,
@@ -30,6 +24,9 @@ from ._world import (
     shutdown,
     size,
 )
+from . import callbacks
+from ._calls import allgather, allreduce, broadcast, broadcast_variables
+from ._optimizer import DistributedOptimizer, load_model
 
 __all__ = [
     "Average",

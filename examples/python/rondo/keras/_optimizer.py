@@ -12,7 +12,7 @@ import tensorflow as tf
 from keras.optimizers import LossScaleOptimizer, Optimizer
 
 from .. import Code, Error
-from ._world import Average, communicator
+from .._world import Average, communicator
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

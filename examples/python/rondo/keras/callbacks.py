@@ -5,7 +5,8 @@ from typing import Any
 import keras
 
 from .._callers import find_in_callers
-from ._world import allreduce, broadcast_variables, communicator
+from .._world import communicator
+from ._calls import allreduce, broadcast_variables
 
 __all__ = ["BroadcastGlobalVariablesCallback", "MetricAverageCallback"]
 

@@ -1,0 +1,1 @@
+"""Horovod's interface for PyTorch, on rondo.Communicator. rondo.torch exports its names."""
