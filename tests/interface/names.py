@@ -117,8 +117,15 @@ def python_names(prefix, body):
 def python():
     """What each module exports, and the arguments of the functions and methods behind that."""
     package = SOURCE / "examples/python/rondo"
-    for folder, module in ((package, "rondo"), (package / "keras", "rondo.keras")):
-        body = [node for path in sorted(folder.glob("*.py*")) for node in ast.parse(path.read_text()).body]
+    shared = [package / "_world.py"]
+    horovod = [path for path in package.glob("torch/_horovod/*.py") if path.stem != "start"]  # it reuses public names
+    sources = {
+        "rondo": [*package.glob("*.py*")],
+        "rondo.keras": [*package.glob("keras/*.py"), *shared],
+        "rondo.torch": [package / "torch/__init__.py", *horovod, *shared],
+    }
+    for module, paths in sources.items():
+        body = [node for path in sorted(paths) for node in ast.parse(path.read_text()).body]
         exported = {
             name
             for node in body
