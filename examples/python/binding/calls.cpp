@@ -6,16 +6,15 @@
 #include <string_view>
 #include <vector>
 
-#include "order_markers.hpp"
+#include "call_kinds.hpp"
 
 namespace rondo_python {
 namespace {
 
-using rondo_c::call_kind;
-
 rondo_op op_named(nb::handle given, bool boolean) {
   constexpr std::array<std::string_view, 8> names{"sum", "prod", "min", "max", "avg", "bit_and", "bit_or", "bit_xor"};
   if (!given.is_valid()) return RONDO_SUM;
+  if (given.is(default_op) && !boolean) return RONDO_SUM;
   const char* name = "";
   const auto* const found = nb::try_cast(given, name) && name != nullptr ? std::ranges::find(names, name) : names.end();
   if (found == names.end())
@@ -26,22 +25,6 @@ rondo_op op_named(nb::handle given, bool boolean) {
 }
 
 bool is_given(nb::handle object) { return object.is_valid() && !object.is_none(); }
-
-// Whether the library writes to this rank's `out`.
-bool is_written(const rondo_c::call_args& args, int rank) {
-  if (args.kind == call_kind::broadcast) return rank != args.root;
-  const bool to_root =
-      args.kind == call_kind::reduce || args.kind == call_kind::gather || args.kind == call_kind::gatherv;
-  return !to_root || rank == args.root;
-}
-
-// Whether the library reads this rank's `in`.
-bool is_read(const rondo_c::call_args& args, int rank) {
-  return (args.kind != call_kind::scatter && args.kind != call_kind::scatterv) || rank == args.root;
-}
-
-bool is_message(call_kind kind) { return kind >= call_kind::send; }
-bool has_shares(call_kind kind) { return kind >= call_kind::reduce_scatter && !is_message(kind); }
 
 // A view of a communicator for calls on GPU memory, or the status that says why there is none.
 class gpu_view {
@@ -108,70 +91,6 @@ void calls::describe(rondo_c::call_args& args, operands& held, nb::handle in, nb
   if (args.kind != call_kind::barrier && !held.in.held && !output.held)
     throw argument_error{"it needs an array, and got None"};
   args.op = op_named(op, held.in.boolean);
-}
-
-// For a call with an array in Fortran order. Shares are always blocks of the elements in C order.
-void calls::settle_orders(const rondo_c::call_args& args, operands& held, nb::handle in, const array& output) const {
-  const bool writes = output.held && is_written(args, comm_->rank);
-  if (has_shares(args.kind)) {
-    if (writes && output.order != c_order)
-      throw argument_error{
-          "out is in Fortran order, where a share is not one block of memory; leave it out, pass an array in C order, "
-          "or pass out.T to make the shares its columns"};
-    if (held.in.order == c_order || !is_read(args, comm_->rank)) return;
-    if (batch_ || held.in.gpu)
-      throw argument_error{
-          "data is in Fortran order, and shares need C order. It is not copied in a batch or on a GPU; pass a copy, as "
-          "numpy.ascontiguousarray or .contiguous() makes"};
-    held.in.hold_copy_in_c_order(in);
-  } else if (is_message(args.kind)) {
-    if (args.kind == call_kind::sendrecv && stream_ && !batch_)
-      throw argument_error{"a sendrecv on a stream takes arrays in Fortran order only in a batch"};
-    held.sent_order = held.in.order;
-    held.received_order = output.order;
-  } else {
-    if (writes && held.in.held && held.in.order != output.order)
-      throw argument_error{
-          "data or out is in Fortran order, so both must be, with the same shape; make out with numpy.empty_like"};
-    held.sent_order = held.in.held ? held.in.order : output.order;
-  }
-}
-
-// It runs without the GIL. The requests of async markers go into `started`.
-rondo_status calls::issue_with_markers(rondo_communicator* target, const rondo_c::call_args& args, const operands& held,
-                                       const rondo_mode& mode, pending_call& started) const {
-  // If a sendrecv waited for its markers before it sent its data, it could wait for a peer that receives first.
-  const bool async = mode.request != nullptr || (args.kind == call_kind::sendrecv && blocks());
-  bool marked = false;
-  const auto mark = [&](const rondo_c::call_args& marker) {
-    rondo_request* pending = nullptr;
-    const rondo_mode how{.timeout = mode.timeout, .request = async ? &pending : nullptr, .batch = mode.batch};
-    const rondo_status status = rondo_c::issue(target, marker, &how);
-    if (pending != nullptr) started.markers.emplace_back(pending, rondo_request_destroy);
-    marked = marked || status == RONDO_OK;
-    return status;
-  };
-  if (!is_message(args.kind)) {
-    const std::vector<std::uint64_t> zeros(static_cast<std::size_t>(comm_->size));
-    if (const rondo_status status = mark(collective_marker(held.sent_order, batched_collectives_, zeros)))
-      return status;
-    const rondo_status status = rondo_c::issue(target, args, &mode);
-
-    // A refused call's marker stays in its batch. One that matches no order keeps it from applying to the next call.
-    if (status == RONDO_INVALID_ARGUMENT && batch_) mark(collective_marker(c_order, batched_collectives_, zeros));
-    return status;
-  }
-
-  rondo_status status = held.sent_order != c_order ? mark(send_marker(held.sent_order, args)) : RONDO_OK;
-  if (status == RONDO_OK && held.received_order != c_order) status = mark(recv_marker(held.received_order, args));
-  if (status == RONDO_OK) status = rondo_c::issue(target, args, &mode);
-
-  // A marker without its message would apply to the next message with that tag.
-  if (status == RONDO_INVALID_ARGUMENT && marked) {
-    const std::string reason = rondo_last_error();
-    rondo_abort(target, ("a message in Fortran order was refused after it had been announced: " + reason).c_str());
-  }
-  return mode.request != nullptr ? status : started.wait_for_markers(status);
 }
 
 // A barrier has no array, and goes by its stream or by the rest of its batch.

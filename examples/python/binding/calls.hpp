@@ -5,6 +5,9 @@
 
 namespace rondo_python {
 
+// The interned string "sum". Most calls pass this very object, which saves comparing names.
+inline nb::handle default_op;
+
 class calls {
  public:
   // A `timeout` of 0 is the communicator's.

@@ -23,7 +23,7 @@ struct operands {
 struct pending_call {
   std::list<operands> buffers;
   owned<rondo_request> request{nullptr, rondo_request_destroy};
-  std::vector<owned<rondo_request>> markers{};  // the calls of order_markers.hpp that came before it
+  std::vector<owned<rondo_request>> markers{};  // empty calls before it; see fortran_order.cpp
 
   [[nodiscard]] bool markers_ended() const {
     return std::ranges::all_of(markers, [](const auto& each) { return rondo_request_ended(each.get()) != 0; });

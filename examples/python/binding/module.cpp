@@ -156,7 +156,7 @@ nb::object alltoallv(calls& self, handle data, handle counts, handle out, handle
 void define_collectives(nb::class_<calls>& cls) {
   const auto data = "data"_a.none();
   const auto out = "out"_a = nb::none();
-  const auto op = "op"_a.none() = "sum";
+  const auto op = "op"_a.none() = nb::borrow(default_op);
   const auto root = "root"_a.none() = 0;
   const auto counts = "counts"_a = nb::none();
   cls.def("barrier", [](calls& self) { return self.make({call_kind::barrier}, {}, {}); })
@@ -235,6 +235,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("prepare_to_exit", rondo_prepare_to_exit);
   error_type = nb::object{nb::module_::import_("rondo._errors").attr("Error")}.release();
   outputs_module = nb::module_::import_("rondo._outputs").release();
+  default_op = PyUnicode_InternFromString("sum");
   numpy_scalar = nb::object{nb::module_::import_("numpy").attr("generic")}.release();
   define_jobs(module);
   define_comm_handle(module);
