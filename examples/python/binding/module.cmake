@@ -1,5 +1,5 @@
 # The target _core, which is the module rondo._core. It needs nanobind and rondo-c-objects.
-set(rondo_binding_sources arrays.cpp calls.cpp cuda_array.cpp dlpack.cpp jobs.cpp comm_handle.cpp module.cpp)
+set(rondo_binding_sources arrays.cpp calls.cpp cuda_array.cpp dlpack.cpp fortran_order.cpp jobs.cpp comm_handle.cpp module.cpp)
 list(TRANSFORM rondo_binding_sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
 nanobind_add_module(_core NOMINSIZE ${rondo_binding_sources})
 rondo_embed_c_library(_core ${CMAKE_CURRENT_LIST_DIR}/exports.map)
