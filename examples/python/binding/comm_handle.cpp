@@ -92,13 +92,19 @@ nb::object request::wait() {
   return result;
 }
 
+void request::take_over(request& earlier) {
+  call_.markers.push_back(std::move(earlier.call_.request));
+  call_.buffers.splice(call_.buffers.end(), earlier.call_.buffers);
+}
+
 void define_comm_handle(nb::module_& module) {
   using namespace nb::literals;
   nb::class_<request>(module, "Request", "An async call. Its buffers are the library's until it has ended.")
       .def("_ended", &request::ended)
+      .def("_take_over", &request::take_over)
       .def("test", &request::test, "Whether the call has ended. It raises the call's failure.")
       .def("wait", &request::wait,
-           "Waits for the call, and raises its failure. It returns the result if `out` was left out.");
+           "Waits for the call, and raises its failure. It returns the output if the call has allocated one.");
 
   nb::class_<comm_handle>(module, "CommHandle", nb::is_weak_referenceable())
       .def_static("join", join, "job"_a.none(), "options"_a)

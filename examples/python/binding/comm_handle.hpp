@@ -23,7 +23,7 @@ struct operands {
 struct pending_call {
   std::list<operands> buffers;
   owned<rondo_request> request{nullptr, rondo_request_destroy};
-  std::vector<owned<rondo_request>> markers{};  // empty calls before it; see fortran_order.cpp
+  std::vector<owned<rondo_request>> markers{};  // calls that announce it: its order, or an object's length
 
   [[nodiscard]] bool markers_ended() const {
     return std::ranges::all_of(markers, [](const auto& each) { return rondo_request_ended(each.get()) != 0; });
@@ -88,6 +88,9 @@ class request {
   [[nodiscard]] bool ended() const { return call_.ended(); }
   bool test();
   nb::object wait();
+
+  // Makes this request stand for an earlier call too, whose own request then counts as ended.
+  void take_over(request& earlier);
 
   nb::object result = nb::none();  // what `wait` returns
 

@@ -71,7 +71,7 @@ template <call_kind Kind>
 nb::object fold(calls& self, handle data, handle out, handle op) {
   if (!out.is_none()) return self.make({Kind}, data, out, op);
   if (const nb::object number = number_in(data); number.is_valid()) return self.make_for_value({Kind}, number, op);
-  return self.returning(self.make({Kind}, data, data, op), data);
+  return self.make({Kind}, data, data, op);
 }
 
 // A number goes as an array, since the root may give an array for `out` while the other ranks give None.

@@ -37,10 +37,11 @@ def _message_of(calls: Calls[Any], value: object) -> tuple[np.ndarray[Any, Any],
 
 
 def start_sending(calls: Calls[Request], value: object, to: int, tag: int) -> Request:
-    """The header's request is dropped. If that send fails, the communicator does, and with it the second send."""
     header, pickled = _message_of(calls, value)
-    calls.send(header, to, tag)
-    return calls.send(pickled, to, tag)
+    first = calls.send(header, to, tag)
+    both = calls.send(pickled, to, tag)
+    both._take_over(first)
+    return both
 
 
 class ObjectCalls(Calls[None]):

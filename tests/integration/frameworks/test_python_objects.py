@@ -66,7 +66,8 @@ def test_any_function_is_applied_in_the_canonical_order():
         assert world.exscan_object(mine, bracket) == (TREES[r - 1] if r else None)
         assert world.reduce_scatter_object([mine + "!" * to for to in range(7)], bracket).count("!") == 7 * r
         number = np.random.default_rng(r).normal(size=50)
-        same(world.allreduce_object(number, "avg"), world.allreduce(number.copy(), op="avg"))
+        world.allreduce(number, average := np.empty(50), "avg")
+        same(world.allreduce_object(number, "avg"), average)
 
     on_ranks(7, body)
 

@@ -30,8 +30,9 @@ def call(world, mode, name, *arguments, **keywords):
 def test_elementwise_and_whole_array_calls_keep_each_element_in_its_place(mode):
     def body(world):
         r, mine = world.rank, fortran(ALL[world.rank])
-        same(call(world, mode, "allreduce", fortran(mine)), ALL.sum(0))
-        same(call(world, mode, "allreduce", torch.tensor(mine.T.copy()).T if r else fortran(mine[None])[0]), ALL.sum(0))
+        for total in fortran(mine), [fortran(mine[None]), torch.from_numpy(fortran(mine)), fortran(mine)][r]:
+            call(world, mode, "allreduce", total)
+            same(total.squeeze(), ALL.sum(0))
         same(call(world, mode, "reduce", mine, root=1), ALL.sum(0) if r == 1 else None)
         call(world, mode, "scan", mine, out := np.empty_like(mine))
         same(out, ALL.cumsum(0)[r])

@@ -31,8 +31,8 @@ def test_a_call_without_out_returns_its_result(mode):
 
         r, mine = world.rank, ALL[world.rank]
         own = [slice(0, 1), slice(1, 1), slice(1, 6)]
-        check(ALL.sum(0), "allreduce", mine.copy())
-        check(ALL.cumsum(0)[r], "scan", mine.copy())
+        check(None, "allreduce", total := mine.copy())
+        same(total, ALL.sum(0))
         check(ALL.max(0) if r == 1 else None, "reduce", mine, root=1, op="max")
         check(ALL, "allgather", mine)
         check(ALL if r == 0 else None, "gather", mine)

@@ -142,7 +142,8 @@ class Reducer:
         check_name(comm, [(self._names[each], tuple(each.shape)) for each in unplaced])
         position = {parameter: index for index, parameter in enumerate(self._arrivals)}
         seen = np.array([(self._kind_of(each), position.get(each, len(self._watched))) for each in unplaced], np.int64)
-        agreed = dict(zip(unplaced, comm.allreduce(seen, op="max").tolist(), strict=True))
+        comm.allreduce(seen, op="max")
+        agreed = dict(zip(unplaced, seen.tolist(), strict=True))
 
         self._unplaced = [each for each in unplaced if agreed[each][0] == _MISSING]
         self._sparse_axes |= {each: kind - _SPARSE for each, (kind, _) in agreed.items() if _SPARSE <= kind < _DENSE}
