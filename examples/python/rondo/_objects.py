@@ -15,8 +15,8 @@ from ._refusal import RefusingOnError
 
 T = TypeVar("T")
 
-# No number has this size, so a `recv` of an array does not take the start of an object for its message.
-_HEADER = np.dtype([("length", "<u8"), ("padding", "V3")])
+# It is a record, so that a `recv` of a number does not take the start of an object for its message.
+_HEADER = np.dtype([("length", "<u8")])
 
 
 def _pieces(data: bytearray, lengths: Sequence[int]) -> list[memoryview]:
