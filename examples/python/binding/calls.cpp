@@ -6,14 +6,15 @@
 #include <string_view>
 #include <vector>
 
+#include "call_kinds.hpp"
+
 namespace rondo_python {
 namespace {
-
-using rondo_c::call_kind;
 
 rondo_op op_named(nb::handle given, bool boolean) {
   constexpr std::array<std::string_view, 8> names{"sum", "prod", "min", "max", "avg", "bit_and", "bit_or", "bit_xor"};
   if (!given.is_valid()) return RONDO_SUM;
+  if (given.is(default_op) && !boolean) return RONDO_SUM;
   const char* name = "";
   const auto* const found = nb::try_cast(given, name) && name != nullptr ? std::ranges::find(names, name) : names.end();
   if (found == names.end())
@@ -24,14 +25,6 @@ rondo_op op_named(nb::handle given, bool boolean) {
 }
 
 bool is_given(nb::handle object) { return object.is_valid() && !object.is_none(); }
-
-// Whether the library writes to this rank's `out`.
-bool is_written(const rondo_c::call_args& args, int rank) {
-  if (args.kind == call_kind::broadcast) return rank != args.root;
-  const bool to_root =
-      args.kind == call_kind::reduce || args.kind == call_kind::gather || args.kind == call_kind::gatherv;
-  return !to_root || rank == args.root;
-}
 
 // A view of a communicator for calls on GPU memory, or the status that says why there is none.
 class gpu_view {
@@ -73,6 +66,8 @@ calls::calls(std::shared_ptr<comm_handle> comm, double timeout, bool async, bool
 void calls::describe(rondo_c::call_args& args, operands& held, nb::handle in, nb::handle out, nb::handle op) const {
   const bool one = is_given(in) && in.is(out);
   if (is_given(in)) held.in.hold(in, "data", stream_);
+  if (in.is_valid() && is_given(out) && PyLong_Check(out.ptr()))
+    throw argument_error{"out is a number; if you leave it out, give the later arguments by keyword"};
   if (is_given(out) && !one) held.out.hold(out, in.is_valid() ? "out" : "data", stream_);
   const array& output = one ? held.in : held.out;
   if (!output.writable && is_written(args, comm_->rank))
@@ -85,6 +80,8 @@ void calls::describe(rondo_c::call_args& args, operands& held, nb::handle in, nb
     throw argument_error{"input and output must be both in host memory or both on one GPU"};
   if (stream_ && (held.in.held || output.held) && !held.in.gpu && !output.gpu)
     throw argument_error{"a call on a stream takes arrays in GPU memory"};
+
+  if (held.in.order != c_order || output.order != c_order) settle_orders(args, held, in, output);
 
   // A missing buffer becomes an empty one of the other buffer's type.
   args.in = held.in.held ? held.in.memory : output.memory;
@@ -108,7 +105,7 @@ rondo_status calls::on_target(rondo_communicator* world, call_kind kind, const o
   if (!gpu) return action(world);
   const gpu_view view{world, *gpu, stream_};
   if (view.status != RONDO_OK) {
-    if (kind >= call_kind::send && !batch_) return view.status;
+    if (is_message(kind) && !batch_) return view.status;
     const std::string_view reason = rondo_last_error();
     const std::string without_prefix{reason.substr(reason.find(' ') + 1)};
     const rondo_status refused = rondo_refuse(world, without_prefix.c_str());
@@ -118,20 +115,29 @@ rondo_status calls::on_target(rondo_communicator* world, call_kind kind, const o
   return action(view.handle.get());
 }
 
-// Raises the error. A collective or a batch takes its sequence number first; a message outside a batch has none.
 void calls::refuse(call_kind kind, const argument_error& reason) {
-  if (kind >= call_kind::send && !batch_)
-    raise(RONDO_INVALID_ARGUMENT, (std::string{"rondo: "} + reason.what()).c_str());
+  if (is_message(kind) && !batch_) raise(RONDO_INVALID_ARGUMENT, (std::string{"rondo: "} + reason.what()).c_str());
   comm_->run([&](rondo_communicator* world) { return rondo_refuse(world, reason.what()); });
 }
 
-// `action` gets the communicator, and the place for a request or null.
+// `action` gets the communicator, the place for a request or null, and the call that is being started.
 nb::object calls::start(std::list<operands>& buffers, auto action) {
   rondo_request* pending = nullptr;
   pending_call started{std::exchange(buffers, {})};
-  comm_->run([&](rondo_communicator* world) { return action(world, async_ ? &pending : nullptr); });
+  try {
+    comm_->run([&](rondo_communicator* world) { return action(world, async_ ? &pending : nullptr, started); });
+  } catch (...) {
+    if (!started.markers_ended()) comm_->adopt(std::move(started));  // destroying them would wait for the peers
+    throw;
+  }
   started.request.reset(pending);
   return async_ ? nb::cast(request{comm_, std::move(started)}) : nb::none();
+}
+
+nb::object calls::returning(nb::object started, nb::handle result) const {
+  if (!async_ || batch_) return nb::borrow(result);
+  nb::cast<request&>(started).result = nb::borrow(result);
+  return started;
 }
 
 nb::object calls::make(rondo_c::call_args args, nb::handle in, nb::handle out, nb::handle op) {
@@ -144,25 +150,32 @@ nb::object calls::make(rondo_c::call_args args, nb::handle in, nb::handle out, n
     refuse(args.kind, reason);
   }
   if (!batch_)
-    return start(kept_operands, [&](rondo_communicator* world, rondo_request** pending) {
+    return start(kept_operands, [&](rondo_communicator* world, rondo_request** pending, pending_call& started) {
       const rondo_mode mode{.timeout = timeout_, .request = pending, .batch = nullptr};
-      return on_target(world, args.kind, held,
-                       [&](rondo_communicator* target) { return rondo_c::issue(target, args, &mode); });
+      return on_target(world, args.kind, held, [&](rondo_communicator* target) {
+        return held.needs_markers() ? issue_with_markers(target, args, held, mode, started)
+                                    : rondo_c::issue(target, args, &mode);
+      });
     });
 
   // The first array of a batch decides whether that is for host memory or for a GPU.
   if (args.kind == call_kind::barrier && batched_.empty() && !stream_) {
     ++leading_barriers_;
+    ++batched_collectives_;
     return nb::none();
   }
   const auto add = [&](rondo_communicator* target) {
     if (const rondo_status status = batched_.empty() ? use_batch(target, gpu_of(held).has_value()) : RONDO_OK)
       return status;
-    const rondo_status status = add_leading_barriers(target);
-    return status != RONDO_OK ? status : add_to_batch(target, args);
+    if (const rondo_status status = add_leading_barriers(target)) return status;
+    if (!held.needs_markers()) return add_to_batch(target, args);
+    pending_call no_requests;
+    return issue_with_markers(target, args, held, {.timeout = 0, .request = nullptr, .batch = batch_.get()},
+                              no_requests);
   };
   comm_->run([&](rondo_communicator* world) { return on_target(world, args.kind, held, add); });
   batched_.splice(batched_.end(), kept_operands);
+  if (!is_message(args.kind)) ++batched_collectives_;
   return nb::none();
 }
 
@@ -198,7 +211,8 @@ nb::object calls::run_batch() {
   } catch (const argument_error& reason) {
     refuse(call_kind::barrier, reason);
   }
-  return start(batched_, [&](rondo_communicator* world, rondo_request** pending) {
+  batched_collectives_ = 0;
+  return start(batched_, [&](rondo_communicator* world, rondo_request** pending, pending_call& /*started*/) {
     for (const operands* const held : waiting)
       if (const rondo_status status = finish_pending_work(world, *held)) return status;
     if (leading_barriers_ != 0) {
@@ -217,8 +231,7 @@ nb::object calls::make_for_value(const rondo_c::call_args& args, nb::handle valu
   const auto with = [&]<class Number>(Number number, rondo_type type) {
     rondo_c::call_args one = args;
     try {
-      if (async_ || batch_ || stream_)
-        throw argument_error{"a number can be the data only of a blocking call; pass an array"};
+      if (!blocks()) throw argument_error{"a number can be the data only of a blocking call; pass an array"};
       if (!nb::try_cast(value, number)) throw argument_error{"an int must fit in 64 bits"};
       one.op = op_named(op, std::is_same_v<Number, bool>);
     } catch (const argument_error& reason) {
@@ -227,7 +240,7 @@ nb::object calls::make_for_value(const rondo_c::call_args& args, nb::handle valu
     one.in = one.out = {&number, 1, type};
     const rondo_mode mode{.timeout = timeout_, .request = nullptr, .batch = nullptr};
     comm_->run([&](rondo_communicator* world) { return rondo_c::issue(world, one, &mode); });
-    return nb::cast(number);
+    return args.kind == call_kind::exscan && comm_->rank == 0 ? nb::none() : nb::cast(number);
   };
   if (PyBool_Check(value.ptr())) return with(false, RONDO_UINT8);
   return PyFloat_Check(value.ptr()) ? with(0.0, RONDO_FLOAT64) : with(std::int64_t{}, RONDO_INT64);
