@@ -51,7 +51,8 @@ struct call_args {
 
 rondo_status issue(rondo_communicator* communicator, const call_args& given, const rondo_mode* mode) noexcept;
 
-// As the communicator's member of that name.
+// As the communicator's members of those names. The first is false after any failure.
+bool are_all_ready(rondo_communicator* communicator, double seconds) noexcept;
 rondo_status leave_unhandled(rondo_communicator* communicator, const char* call) noexcept;
 
 }  // namespace rondo_c

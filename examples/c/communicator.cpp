@@ -90,6 +90,12 @@ rondo_status rondo_refuse(rondo_communicator* communicator, const char* complain
       [&] { world_of(communicator).refuse(complaint != nullptr ? complaint : "a bad argument", no_location); });
 }
 
+bool rondo_c::are_all_ready(rondo_communicator* communicator, double seconds) noexcept {
+  bool ready = false;
+  guarded([&] { ready = world_of(communicator).are_all_ready(rondo::duration{seconds}); });
+  return ready;
+}
+
 rondo_status rondo_c::leave_unhandled(rondo_communicator* communicator, const char* call) noexcept {
   return guarded([&] { world_of(communicator).leave_unhandled(call); });
 }

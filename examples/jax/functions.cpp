@@ -2,6 +2,8 @@
 #include <rondo.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <cstdint>
 #include <list>
 #include <memory>
@@ -34,6 +36,7 @@ struct job_state {
   group world;
   std::mutex parts_in_use;
   std::list<group> parts;
+  std::atomic<std::int64_t> collectives = 0;  // that XLA has made, in any group
 };
 
 // It is never destroyed, since XLA's threads may outlive the static objects. rondo leaves the job when the process
@@ -62,6 +65,24 @@ int call_on(group& members, int count, const auto& call) {
   return result_of(call(members.communicator, static_cast<std::uint64_t>(count)));
 }
 
+int collective_on(group& members, int count, const auto& call) {
+  ++job.collectives;
+  return call_on(members, count, call);
+}
+
+// XLA does not say who a group's members are. A process that has the group already skips its split, and would be
+// missing from, or take part in, the wrong one. It has by then made more collectives than the others.
+bool are_in_step(group& parent) {
+  std::array<std::int64_t, 2> most_and_least{job.collectives, -job.collectives};
+  const auto compare = [&](rondo_communicator* whole, auto) {
+    return rondo_allreduce(whole, most_and_least.data(), most_and_least.data(), 2, RONDO_INT64, RONDO_MAX, nullptr);
+  };
+  if (call_on(parent, 0, compare) != success) return false;
+  if (most_and_least[0] == -most_and_least[1]) return true;
+  fail("rondo: some processes have skipped a group that others make. Two meshes must share all groups of an axis or none");
+  return false;
+}
+
 bool is_whole_job_in_order(const rondo_communicator* part) {
   for (int rank = 0; rank < job.world.size; ++rank)
     if (rondo_previous_rank(part, rank) != rank) return false;
@@ -72,7 +93,7 @@ bool is_whole_job_in_order(const rondo_communicator* part) {
 rondo_communicator* split(group& parent, int color, int key) {
   rondo_communicator* part = nullptr;
   const auto call = [&](rondo_communicator* whole, auto) { return rondo_split(whole, color, key, &part); };
-  if (call_on(parent, 0, call) != success) return nullptr;
+  if (!are_in_step(parent) || call_on(parent, 0, call) != success) return nullptr;
   if (rondo_rank(part) == key) return part;
   const char* const reason = "the processes disagree on the members of a group of devices";
   rondo_abort(part, reason);
@@ -227,14 +248,14 @@ RONDO_JAX_EXPORT int MPIABI_Comm_size(const group* members, int* size) {
 
 RONDO_JAX_EXPORT int MPIABI_Allreduce(const void* in, void* out, int count, mpi_handle type, mpi_handle op,
                                       group* members) {
-  return call_on(*members, count, [&](rondo_communicator* on, std::uint64_t elements) {
+  return collective_on(*members, count, [&](rondo_communicator* on, std::uint64_t elements) {
     return rondo_allreduce(on, in, out, elements, static_cast<rondo_type>(type), static_cast<rondo_op>(op), nullptr);
   });
 }
 
 RONDO_JAX_EXPORT int MPIABI_Reduce_scatter(const void* in, void* out, const int* counts, mpi_handle type, mpi_handle op,
                                            group* members) {
-  return call_on(*members, counts[0], [&](rondo_communicator* on, std::uint64_t share) {
+  return collective_on(*members, counts[0], [&](rondo_communicator* on, std::uint64_t share) {
     if (std::count(counts, counts + members->size, counts[0]) != members->size)
       return rondo_refuse(on, "MPI_Reduce_scatter is offered only with equal counts");
     return rondo_reduce_scatter(on, in, out, share, static_cast<rondo_type>(type), static_cast<rondo_op>(op), nullptr);
@@ -243,7 +264,7 @@ RONDO_JAX_EXPORT int MPIABI_Reduce_scatter(const void* in, void* out, const int*
 
 RONDO_JAX_EXPORT int MPIABI_Allgather(const void* in, int count, mpi_handle type, void* out, int out_count,
                                       mpi_handle out_type, group* members) {
-  return call_on(*members, count, [&](rondo_communicator* on, std::uint64_t share) {
+  return collective_on(*members, count, [&](rondo_communicator* on, std::uint64_t share) {
     if (count != out_count || type != out_type)
       return rondo_refuse(on, "MPI_Allgather is offered only with one count and one type for both buffers");
     return rondo_allgather(on, in, out, share, static_cast<rondo_type>(type), nullptr);
@@ -255,7 +276,7 @@ RONDO_JAX_EXPORT int MPIABI_Sendrecv(const void* in, int count, mpi_handle type,
                                      const void* status) {
   if (count != out_count || type != out_type || tag != out_tag || status != MPIABI_STATUS_IGNORE)
     return fail("rondo: MPI_Sendrecv is offered only with one count, type and tag, and with MPI_STATUS_IGNORE");
-  return call_on(*members, count, [&](rondo_communicator* on, std::uint64_t elements) {
+  return collective_on(*members, count, [&](rondo_communicator* on, std::uint64_t elements) {
     return rondo_sendrecv(on, in, elements, to, out, elements, from, static_cast<rondo_type>(type), tag, nullptr);
   });
 }

@@ -183,4 +183,19 @@ TEST_CASE("signals that interrupt system calls disturb nothing", "[processes][al
   }));
 }
 
+TEST_CASE("are_all_ready is true only once every rank has promised the same call") {
+  require_all(run_world(as::threads, 2, {}, [](rondo::communicator& world) {
+    std::array token{0};
+    for (int round = 0; round < 2; ++round) {
+      if (world.rank() == 0) expect(!world.are_all_ready(1ms));
+      world.sendrecv(token, 1 - world.rank(), token, 1 - world.rank());
+      if (world.rank() == 1) expect(world.are_all_ready(1ms));
+      world.barrier();
+    }
+  }));
+  require_all(run_world(as::threads, 2, {.transport = "tcp"}, [](rondo::communicator& world) {
+    expect(!world.are_all_ready(10ms));
+  }));
+}
+
 }  // namespace test

@@ -106,7 +106,7 @@ void use_a_communicator(rondo::communicator& world) {
   are<uint64_t>({got.count, static_cast<uint64_t>(got.source)});
   try {
     world.check();
-    world.leave_unhandled("a call");
+    if (world.are_all_ready(rondo::duration{1e-5})) world.leave_unhandled("a call");
     world.close();
     if (array.empty()) world.refuse("a complaint");
   } catch (const rondo::error& problem) {

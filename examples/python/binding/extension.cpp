@@ -8,6 +8,7 @@ namespace {
 
 constexpr rondo_torch::interface functions{
     .issue = rondo_c::issue,
+    .are_all_ready = rondo_c::are_all_ready,
     .leave_unhandled = rondo_c::leave_unhandled,
     .check_signals = check_signals,
     .last_error = rondo_last_error,

@@ -67,7 +67,7 @@ def _making_groups_on_rondo(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _recording_as_gloo(original: Callable[..., None]) -> Callable[..., None]:
-    """torch files calls under the back end's name. Its dumps default to Gloo's, and its analyser rejects rondo's."""
+    """torch files calls under the back end's name. Its dumps and tools look under Gloo's by default."""
 
     @functools.wraps(original)
     def attach(group: Any, config: Any, *rest: object) -> None:  # noqa: ANN401

@@ -11,6 +11,8 @@ import atexit
 import contextlib
 import ctypes
 import fcntl
+import functools
+import inspect
 import os
 import secrets
 import socket
@@ -85,6 +87,7 @@ def initialize(job: _core.Job | None = None, **jax_options: Any) -> None:  # noq
             "Do not set jax_num_cpu_devices or --xla_force_host_platform_device_count",
             Code.INVALID_ARGUMENT,
         )
+    _refuse_partial_computations(world.size)
     _make_group_of(devices)
 
 
@@ -107,6 +110,28 @@ def _join(world: Communicator) -> None:
         ranks = _library.rondo_last_error_ranks(ctypes.byref(count))
         code = status if status in list(Code) else Code.OTHER
         raise Error(_library.rondo_last_error().decode(errors="replace"), code, ranks[: count.value])
+
+
+def _refuse_partial_computations(processes: int) -> None:
+    """Two of them at once could make groups with the wrong members. JAX has no public hook that sees them."""
+    from jax._src import compiler
+
+    original = compiler.compile_or_get_cached
+    signature = inspect.signature(original)
+
+    @functools.wraps(original)
+    def compile_for_all(*given: object, **named: object) -> object:
+        devices = signature.bind(*given, **named).arguments["executable_devices"]
+        used = sorted({device.process_index for device in devices if device.platform == "cpu"})
+        if 1 < len(used) < processes:
+            raise Error(
+                f"rondo: a computation on CPUs must run on one process or on all {processes}, and this one is for "
+                f"{used}. XLA cannot make its groups of devices without the others",
+                Code.INVALID_ARGUMENT,
+            )
+        return original(*given, **named)
+
+    compiler.compile_or_get_cached = compile_for_all
 
 
 def _make_group_of(devices: list[Any]) -> None:

@@ -136,6 +136,7 @@ std::uint64_t last_call(const comm_impl& comm);
 std::uint64_t last_common_call(const comm_impl& comm);
 statistics stats(const comm_impl& comm);
 interval default_timeout(const comm_impl& comm);
+bool are_all_ready(comm_impl& comm, interval patience);
 void check(comm_impl& comm);
 [[noreturn]] void refuse(comm_impl& comm, std::string_view reason, std::source_location where);
 void leave_unhandled(comm_impl& comm, std::string_view call);

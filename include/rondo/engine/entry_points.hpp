@@ -71,6 +71,11 @@ inline interval entry::default_timeout(const comm_impl& comm) { return comm.job(
 inline void entry::check(comm_impl& comm) { comm.check_with_device(); }
 inline void entry::abort(comm_impl& comm, std::string_view reason) { comm.abort(reason); }
 
+inline bool entry::are_all_ready(comm_impl& comm, interval patience) {
+  comm.drain_async();
+  return comm.plans().are_all_ready(patience);
+}
+
 inline void entry::leave_unhandled(comm_impl& comm, std::string_view call) {
   comm_health& health = comm.state()->health;
   if (!health.failed()) return;

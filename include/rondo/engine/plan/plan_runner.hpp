@@ -99,6 +99,8 @@ class plan_runner {
     run_planned(code_for<Kind>, args, call_source::host);
   }
 
+  bool are_all_ready(interval patience) { return alone_ || (host_ && host_->are_all_ready(patience)); }
+
   // Once, while no call runs. No cached plan depends on it.
   void set_gpu_topology(gpu_topology gpu) { topology_.gpu = std::move(gpu); }
   [[nodiscard]] const comm_topology& topology() const { return topology_; }

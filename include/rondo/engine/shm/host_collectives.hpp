@@ -82,6 +82,8 @@ class host_collectives {
 
   [[nodiscard]] bool has_allocations() const { return allocations_.any(); }
 
+  bool are_all_ready(interval patience) { return shm_.are_all_ready(patience); }
+
   void revoke() { shm_.revoke(); }
 
  private:

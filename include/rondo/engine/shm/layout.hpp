@@ -1,7 +1,7 @@
 // The layout of a workspace, the memory through which a host's ranks run collectives. It has one area for each rank,
 // which its owner writes and all others read. All of it starts as zeros.
 //
-//   area:  | sleepers, futex | folded | done | slot 0 | slot 1 | ... | slot 7 |
+//   area:  | sleepers, futex | folded | done | ready | slot 0 | slot 1 | ... | slot 7 |
 //   slot:  | step, signature, payload ...                                     |
 //
 // Collectives advance in numbered steps, and step s uses slot s mod 8. A payload of up to 48 bytes shares a cache
@@ -22,6 +22,7 @@ struct area_header {
   std::atomic<std::uint32_t> revoked;  // the owner failed, so its program may be rewriting buffers that others read
   alignas(no_false_sharing) std::atomic<std::uint64_t> folded;  // the last step whose slice the owner has reduced
   alignas(no_false_sharing) std::atomic<std::uint64_t> done;    // the last step that the owner has finished reading
+  alignas(no_false_sharing) std::atomic<std::uint64_t> ready;   // the last call that the owner has said it is about to make
 };
 
 struct slot_header {

@@ -102,6 +102,17 @@ class shm_workspace {
     all_done_ = least;
   }
 
+  // Says that this rank is about to make its next call, and returns whether all say so in time. It only spins.
+  bool are_all_ready(interval patience) {
+    const std::uint64_t number = calls_.made() + 1;
+    header(rank_).ready.store(number, std::memory_order_relaxed);
+    const instant limit = clock::now() + (waiter_.oversubscribed ? interval{} : patience);
+    for (int peer = 0; peer < size_; ++peer)
+      for (; header(peer).ready.load(std::memory_order_relaxed) < number; os::cpu_relax())
+        if (clock::now() >= limit) return false;
+    return true;
+  }
+
   // A rank that throws returns its buffers to its program, while peers in a zero-copy call may still be reading them.
   // So it calls `revoke` before it throws, and the peers check for that after their last read. Both sides use a
   // read-modify-write, which orders a peer's reads before its check.

@@ -242,7 +242,7 @@ def malformed_lists():
     assert torch.cat(x).tolist() == [0, 1, 2]
 
     before = group.communicator.last_call()
-    fails("rondo: ", group.allreduce, [torch.zeros(1, dtype=torch.uint8).view(torch.bits8)])
+    fails("rondo: ", dist.all_reduce, torch.zeros(1, dtype=torch.uint8).view(torch.bits8))
     assert group.communicator.last_call() == before + 1
 
 

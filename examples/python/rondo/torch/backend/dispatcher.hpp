@@ -50,14 +50,14 @@ class dispatcher {
     }
     if (on_kernels) return launch(std::move(asked), call, kernel_streams::purpose::collectives, what);
     const c10::Device device = sample != nullptr ? sample->device() : at::kCPU;
-    const bool blocks = !asked.is_async || executor::is_own_thread;
+    const bool may_run_now = device.is_cpu() && is_short(asked);
     auto made = c10::make_intrusive<collective_work>(parts_of(asked, call), group_, device, std::move(what));
-    if (blocks) {
+    if (!asked.is_async || executor::is_own_thread) {
       group_->queue->run_now(made);
-      if (!asked.is_async) made->throw_if_failed();
     } else {
-      group_->queue->submit(made);
+      group_->queue->submit(made, [&] { return may_run_now && are_all_ready(); });
     }
+    if (made->has_failed() && (!asked.is_async || was_interrupted())) made->throw_if_failed();
     return collect(std::move(made));
   }
 
@@ -121,6 +121,18 @@ class dispatcher {
       }
   }
 
+  // Waking a thread and being woken by it take about 20 us. If all ranks have come within that time, a short async call
+  // is quicker on the caller's thread.
+  static bool is_short(const request& asked) {
+    constexpr std::int64_t most_bytes = 64 << 10;
+    std::int64_t bytes = 0;
+    for (const tensor_list* const list : {&asked.inputs, &asked.outputs})
+      for (const at::Tensor& each : *list) bytes += each.numel() * each.element_size();
+    return bytes <= 2 * most_bytes;
+  }
+
+  [[nodiscard]] bool are_all_ready() const { return library.are_all_ready(group_->host->find().get(), 20e-6); }
+
   [[nodiscard]] bool runs_on_kernels(const at::Tensor& tensor) const {
     return has_kernels() && !tensor.is_cpu() && !tensor.is_meta() && !tensor.is_sparse();
   }
@@ -175,11 +187,7 @@ class dispatcher {
       request nothing{call.name, c10d::OpType::UNKNOWN, {}, {}};
       const auto fail = [reason](channel&, const tensor_list&, const tensor_list&) { throw argument_error{reason}; };
       auto skipped = c10::make_intrusive<collective_work>(parts_of(nothing, call), group_, at::kCPU, fail);
-      if (group_->queue->is_idle()) {
-        group_->queue->run_now(skipped);
-      } else {
-        group_->queue->submit(skipped);
-      }
+      group_->queue->submit(skipped, [] { return true; });
     }
     throw refusal(call, reason);
   }

@@ -39,9 +39,12 @@ class executor : public std::enable_shared_from_this<executor> {
 
   explicit executor(std::function<void(const char*)> abort) : abort_{std::move(abort)} {}
 
-  void submit(call_pointer call) {
-    const std::scoped_lock guard{lock_};
-    calls_.push_back(std::move(call));
+  // Runs the call on this thread if nothing else is under way and `is_quick` then says so. Otherwise it is queued.
+  void submit(const call_pointer& call, auto is_quick) {
+    lock guard{lock_};
+    const bool runs_now = calls_.empty() && !is_running_ && in_callbacks_ < max_threads && is_quick();
+    calls_.push_back(call);
+    if (runs_now) return run_until_ended(guard, *call);
     wake_a_thread();
   }
 
@@ -61,11 +64,6 @@ class executor : public std::enable_shared_from_this<executor> {
     const std::scoped_lock guard{lock_};
     tasks_.push_back(std::move(task));
     wake_a_thread();
-  }
-
-  [[nodiscard]] bool is_idle() {
-    const std::scoped_lock guard{lock_};
-    return calls_.empty() && !is_running_;
   }
 
   // Waits for the collectives so far and for their callbacks. Returns false if some are left at the deadline.

@@ -9,6 +9,7 @@ namespace rondo_torch {
 
 struct interface {
   decltype(&rondo_c::issue) issue;
+  decltype(&rondo_c::are_all_ready) are_all_ready;
   decltype(&rondo_c::leave_unhandled) leave_unhandled;
   int (*check_signals)(void*);  // not 0 if a signal handler of Python's has raised
   decltype(&rondo_last_error) last_error;

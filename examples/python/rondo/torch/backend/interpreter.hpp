@@ -28,6 +28,12 @@ class released_gil {
   std::optional<py::gil_scoped_release> released_;
 };
 
+// Whether a signal handler has raised an exception on this thread, which the present call must then pass on.
+inline bool was_interrupted() {
+  const py::gil_scoped_acquire gil;
+  return PyErr_Occurred() != nullptr;
+}
+
 // Finds the line of the program that makes a call. The GIL guards its fields.
 class call_site_finder {
  public:

@@ -89,8 +89,10 @@ class work : public c10d::Work {
 
   [[nodiscard]] bool has_ended() const { return has_ended_.load(std::memory_order_acquire); }
 
+  [[nodiscard]] bool has_failed() const { return has_ended() && exception_; }
+
   void throw_if_failed() const {
-    if (has_ended() && exception_) std::rethrow_exception(exception_);
+    if (has_failed()) std::rethrow_exception(exception_);
   }
 
   // Runs the callbacks of the work's future on this thread, unless another has taken that on. Returns the future, if
