@@ -1,4 +1,4 @@
-"""Times rondo under Python, PyTorch, Horovod and IMB, on two ranks of this host, and prints Markdown tables.
+"""Times rondo under Python, PyTorch, JAX, Horovod and IMB, on two ranks of this host, and prints Markdown tables.
 
 Example: cmake/dev frameworks torch
 """
@@ -56,8 +56,23 @@ class Parts:
                 run(*launch, self.build / "bin/rondo-bench", "allreduce", "-b8", "-e8", "-n100000", "-J", file.name)
                 yield "allreduce of 8 B", "C++", json.load(file)["results"][0]["in_place"]["time_us"] / 1e6
 
+    def _on_two_ranks(self, environment: str, program: str, *arguments: str, **variables: object) -> Iterator[Sample]:
+        python = self.tools / environment / "bin/python"
+        return samples_in(run(self.build / "bin/rondo-run", "-n", 2, python, HERE / program, *arguments, **variables))
+
     def torch(self) -> Iterator[Sample]:
-        yield from samples_in(run(self.tools / "models/bin/torchrun", "--nproc-per-node", 2, HERE / "on_torch.py"))
+        """The fake back end is written in Python in the newest torch, and in C++ in the other, whose floor is lower."""
+        yield from self._on_two_ranks(
+            "torch-newest", "on_torch.py", "small", "decoding", "training", TORCH_FR_BUFFER_SIZE=0
+        )
+        for row, column, seconds in self._on_two_ranks("torch-newest", "on_torch.py", "small", "decoding"):
+            yield f"{row}, with the flight recorder", column, seconds
+        for row, column, seconds in self._on_two_ranks("torch", "on_torch.py", "small"):
+            yield f"{row}, on the older torch", column, seconds
+
+    def jax(self) -> Iterator[Sample]:
+        for backend in ["Gloo", "rondo"] * 3:
+            yield from self._on_two_ranks("torch-newest", "on_jax.py", backend, JAX_PLATFORMS="cpu")
 
     def horovod(self) -> Iterator[Sample]:
         programs = self.tools / "horovod/bin"
@@ -99,7 +114,7 @@ def print_table(title: str, samples: Iterable[Sample]) -> None:
 
 
 def main() -> None:
-    names = ["python", "torch", "horovod", "imb"]
+    names = ["python", "torch", "jax", "horovod", "imb"]
     parser = argparse.ArgumentParser(prog="cmake/dev frameworks", description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--tools", type=Path, required=True, help=argparse.SUPPRESS)

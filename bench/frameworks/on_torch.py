@@ -59,7 +59,13 @@ def decoding() -> None:
 
     def generate(group: dist.ProcessGroup) -> None:
         current[:] = [group]
-        model.generate(torch.ones(1, 1, dtype=torch.long), min_new_tokens=tokens, max_new_tokens=tokens, do_sample=False, pad_token_id=0)
+        model.generate(
+            torch.ones(1, 1, dtype=torch.long),
+            min_new_tokens=tokens,
+            max_new_tokens=tokens,
+            do_sample=False,
+            pad_token_id=0,
+        )
 
     compare("a token of 135M parameters, tensor-parallel", 61, lambda group: partial(generate, group), tokens)
 

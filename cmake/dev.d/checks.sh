@@ -4,7 +4,7 @@
 
 checks=(format scripts package emulated launchers frameworks fabrics verbs address thread fast_math arm cuda hip tidy
   schedules interface gpu_code model)
-checks_on_request=(newer_fabrics all_verbs chaos fuzz repeats fresh_system)
+checks_on_request=(newer_fabrics all_verbs chaos fuzz repeats fresh_system torch_suite)
 
 has() { declare -F "$1" >/dev/null; }
 
@@ -38,6 +38,7 @@ install_everything() {
     "${rocm_header_packages[@]}" "${verbs_packages[@]}" "${wheel_packages[@]}" spin
   python_tools
   need_tools "${launcher_tools[@]}" keras wheel torch-oldest "cuda-$oldest_cuda"
+  need_newest_torch
 }
 
 # aside FUNCTION. Its output and status wait in build/aside.

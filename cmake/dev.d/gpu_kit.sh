@@ -2,7 +2,7 @@
 # For cmake/dev: the kit that tests a real GPU, and its rehearsal on the emulator.
 
 hip_packages=(hipcc libamdhip64-dev rocm-device-libs)
-most_kit_mib=48
+most_kit_mib=56
 
 require_nvcc() { command -v nvcc >/dev/null || refuse "this needs nvcc 12.4 or later on the PATH"; }
 
@@ -52,6 +52,7 @@ fill_kit() {
   mkdir -p "$1/bin"
   for program in "${@:3}"; do strip -o "$1/bin/${program%%=*}" "${program#*=}"; done
   install tests/gpu/kit.sh "$1/run"
+  install -m 644 tests/gpu/torch_on_gpu.py "$1"
   echo "$2" >"$1/built-for.txt"
   list_tests "$1/bin/gpu-checks" >"$1/tests.txt"
 }
@@ -79,6 +80,11 @@ pack_kit() {
   local architecture
   architecture=$(architecture_of "$1") || exit
   build_for "$architecture" "for-$architecture" -DRONDO_BASELINE_LIBRARY=OFF # the other machine may lack NCCL or RCCL
+  build_wheel >/dev/null
+  rm -rf build/gpu-kit/python
+  "$tools/wheel/bin/python" -m pip install --quiet --root-user-action=ignore --no-deps --no-compile \
+    --target build/gpu-kit/python build/wheel/*.whl
+  rm -r build/gpu-kit/python/{bin,rondo/librondo-jax.so}
   pack_tree "$architecture" "for-$architecture" build/gpu-kit
 }
 

@@ -4,7 +4,7 @@
 lint_packages=(clang-format-19 shellcheck python3-venv)
 interface_packages=(clang-19 python3-clang-19 python3-pytest libmpich-dev pkgconf)
 
-sources() { find include examples bench tests cmake -name "$1" | sort; }
+sources() { find include examples bench tests cmake -type f -name "$1" | sort; }
 cpp_files() { sources '*.[ch]pp' && sources '*.[ch]'; }
 python_files() { sources '*.py' && sources '*.pyi'; }
 

@@ -57,10 +57,12 @@ check_launchers() {
 prepare_frameworks() {
   need "${test_packages[@]}" "${framework_packages[@]}"
   need_tools torch torch-oldest keras horovod intel
+  need_newest_torch
   configure default-strict -DRONDO_TEST_MPICH="$tools/horovod"
   build default-strict rondo-run interposers emulated-module
   install_wheel
   install_from_git
+  build_for_torch
 }
 
 install_wheel() (

@@ -58,7 +58,7 @@ need_tools() {
     case $name in
       torch) packages=(python=3.12 'pytorch-cpu>=2.5' pip) ;;
       torch-oldest) packages=(python=3.10 'pytorch-cpu=2.9' numpy pip) ;;
-      models) packages=(python=3.12 'pytorch-cpu>=2.5' 'torchvision=*=cpu*' transformers) ;;
+      torch-newest) packages=(python=3.12 pip) ;;
       keras) packages=(python=3.12 tensorflow-cpu 'keras>=3') ;;
       horovod) packages=(horovod=0.28.1 'pytorch=2.1=cpu*' 'tensorflow=2.15=cpu*' mpi4py) ;;
       openmpi5) packages=(openmpi=5) ;;

@@ -26,7 +26,7 @@ join_examples() {
 
 # Each line holds the arguments of one run. The longest come first.
 tidy_runs() {
-  local examples tests mpi python hip name
+  local examples tests mpi python hip name torch=$tools/torch-newest/lib/python3.12/site-packages/torch/include
   local joined="--checks=-misc-use-internal-linkage,-bugprone-exception-escape"
   local flags="-- -std=c++20 -Itests/emulator -Iinclude -Itests -Iexamples/c -Icmake/objects -Wno-return-type"
   mapfile -t examples < <(find examples -maxdepth 1 -name '*.cpp' -not -name 'gpu_*')
@@ -47,6 +47,9 @@ tidy_runs() {
   echo "$joined build/tidy/tools.cpp $flags $mpi $python -DWITH_JSON"
   echo "$joined build/tidy/UnifiedSource.cpp $flags"
   echo "$joined build/tidy/for_hip.cpp ${flags/-Itests\/emulator/} $hip --cuda-host-only --offload-arch=gfx90a"
+  for name in examples/python/rondo/torch/backend/module.cpp tests/integration/frameworks/emulated_device.cpp; do
+    echo "$name -- -std=c++20 -Iexamples/c $python -isystem $torch -isystem $torch/torch/csrc/api/include"
+  done
   for name in bench/compare/gloo.cpp tests/gpu/link_bytes.cpp tests/support/{corrupting_socket,oracle,strict_fabric}.cpp; do
     echo "$name $flags -DREAL_LIBFABRIC=__FILE__"
   done
@@ -64,6 +67,7 @@ tidy_sees_library() {
 prepare_tidy() {
   need "${test_packages[@]}" "${tidy_packages[@]}" "${hip_packages[@]}"
   python_tools
+  need_newest_torch
   mkdir -p build/tidy
   tidy_sees_library
   tidy_runs >build/tidy/runs

@@ -25,7 +25,8 @@ struct rondo_communicator {
 
 namespace rondo_c {
 
-// A call with no `call_site` passes this, because a line of this wrapper in an error message would tell a C user nothing.
+// A call with no `call_site` passes this, because a line of this wrapper in an error message would tell a C user
+// nothing.
 inline constexpr std::source_location no_location{};
 
 auto& world_of(auto* handle) { return required(handle, "the communicator")->world; }

@@ -117,8 +117,8 @@ void dispatch_in_mode(rondo_communicator* communicator, const call_args& given, 
     if (how.request != nullptr) world.refuse("a call on a stream has no request", no_location);
     dispatch(gpu_calls(*communicator, how.timeout).on(*communicator->stream), given);
   } else if (how.request != nullptr) {
-    *how.request = new rondo_request{
-        within(*communicator, how.timeout, [&](auto&& target) { return dispatch(target.async(callback_of(given)), given); })};
+    *how.request = new rondo_request{within(
+        *communicator, how.timeout, [&](auto&& target) { return dispatch(target.async(callback_of(given)), given); })};
   } else {
     within(*communicator, how.timeout, [&](auto&& target) { dispatch(target, given); });
   }

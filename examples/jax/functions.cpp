@@ -79,7 +79,9 @@ bool are_in_step(group& parent) {
   };
   if (call_on(parent, 0, compare) != success) return false;
   if (most_and_least[0] == -most_and_least[1]) return true;
-  fail("rondo: some processes have skipped a group that others make. Two meshes must share all groups of an axis or none");
+  fail(
+      "rondo: some processes have skipped a group that others make. Two meshes must share all groups of an axis or "
+      "none");
   return false;
 }
 

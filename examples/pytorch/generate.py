@@ -17,6 +17,8 @@ divided = {"distributed_config": transformers.DistributedConfig(tp_size=ranks)} 
 model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, **divided)
 tokenizer = transformers.AutoTokenizer.from_pretrained(name)
 
-tokens = model.generate(**tokenizer("The capital of France is", return_tensors="pt"), max_new_tokens=12, do_sample=False)
+tokens = model.generate(
+    **tokenizer("The capital of France is", return_tensors="pt"), max_new_tokens=12, do_sample=False
+)
 if os.environ.get("RANK", "0") == "0":
     print(f"generated {tokenizer.decode(tokens[0])!r}")

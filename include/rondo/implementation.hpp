@@ -20,8 +20,8 @@ inline constexpr std::tuple per_collective{&run<Kinds>..., &dispatch<Kinds>...};
     &make_automatic_transport, &make_shm_transport, &make_tcp_transport, &make_shm_rings,
     // Communicators
     &join, &split, &subgroup, &shrink, &close, &destroy, &rank, &size, &local_rank, &local_size, &locality, &describe,
-    &previous_ranks, &last_call, &last_common_call, &stats, &default_timeout, &are_all_ready, &check, &refuse, &leave_unhandled, &abort, &allocate,
-    &synchronize, &locate_gpu, &attach_gpu, &attach_gpu_late,
+    &previous_ranks, &last_call, &last_common_call, &stats, &default_timeout, &are_all_ready, &check, &refuse,
+    &leave_unhandled, &abort, &allocate, &synchronize, &locate_gpu, &attach_gpu, &attach_gpu_late,
     // Calls
     &refuse_blocking, &run_on_device, &sendrecv, &describe_plan, &describe_messages, &submit, &submit_messages,
     &request_ended, &test_request, &wait_request, &drop_request, &make_batch, &add_to_batch, &add_messages_to_batch,

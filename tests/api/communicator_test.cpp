@@ -193,9 +193,8 @@ TEST_CASE("are_all_ready is true only once every rank has promised the same call
       world.barrier();
     }
   }));
-  require_all(run_world(as::threads, 2, {.transport = "tcp"}, [](rondo::communicator& world) {
-    expect(!world.are_all_ready(10ms));
-  }));
+  require_all(run_world(as::threads, 2, {.transport = "tcp"},
+                        [](rondo::communicator& world) { expect(!world.are_all_ready(10ms)); }));
 }
 
 }  // namespace test

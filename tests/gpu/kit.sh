@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # The `run` script of the GPU kit. It lies beside bin/, and needs nothing but bash, coreutils and awk. Its
-# tests across hosts also need ip, unshare, and the right to make network namespaces.
+# tests across hosts also need ip, unshare, and the right to make network namespaces. Those of PyTorch
+# need Python with torch, and a C++ compiler.
 set -uo pipefail
 kit=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 bin=$kit/bin
@@ -47,6 +48,12 @@ plan() {
   for name in "GPUs get the oracle's bits over peer memory" "GPUs get the oracle's bits through the host"; do
     step "as processes: $name" 60 env TEST_AS_PROCESSES=1 "$bin/gpu-checks" "$name"
   done
+  if $has_torch; then
+    step "PyTorch: building the back end" 90 "${with_package[@]}" python3 -c 'from rondo.torch._build import extension; extension()'
+    for name in kernels host; do
+      step "PyTorch: DDP and the collectives, on the $name" 60 "${with_package[@]}" "$bin/rondo-run" -n 2 python3 "$kit/torch_on_gpu.py" $name
+    done
+  fi
   if $has_namespaces; then tests_of across_hosts_test 60; fi
   tests_of failures_test 45
   tests_of held_stream_test 45
@@ -162,7 +169,9 @@ trap '[[ -z $running ]] || kill "$running"; exit 130' INT TERM HUP
 has_sanitizer=false
 if [[ $target == sm_* ]] && command -v compute-sanitizer >/dev/null; then has_sanitizer=true; fi
 
-has_namespaces=true
+has_namespaces=true has_torch=true
+with_package=(env PYTHONPATH="$kit/python${PYTHONPATH:+:$PYTHONPATH}" XDG_CACHE_HOME="$scratch"
+  RONDO_GPU_MODULE="$bin/librondo-$([[ $target == gfx* ]] && echo hip || echo cuda).so")
 
 step() { printf '%s\n' "$1"; }
 all_names=$(plan)
@@ -204,6 +213,12 @@ fi
 if ! { unshare --net ip link add one type veth || unshare --net --map-root-user ip link add one type veth; } &>/dev/null; then
   say "This machine cannot make hosts of network namespaces with unshare and ip, so the tests across hosts are left out."
   has_namespaces=false
+fi
+
+if [[ $target == emulator ]] ||
+  ! timeout 60 "${with_package[@]}" python3 -c 'import rondo, torch; assert torch.cuda.is_available()' &>/dev/null; then
+  say "The tests of PyTorch are left out. They need python3 3.12 or later with NumPy, rondo and a torch that sees the GPU."
+  has_torch=false
 fi
 
 step() { run_step "$@"; }

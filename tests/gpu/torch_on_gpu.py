@@ -78,7 +78,9 @@ def futures_and_messages():
     assert future.then(lambda done: done.value()[0].clone()).wait().tolist() == [2]
 
     x = late([9.0] * 1000)
-    for work in dist.batch_isend_irecv([dist.P2POp(dist.isend, late([r + 0.0] * 1000), 1 - r), dist.P2POp(dist.irecv, x, 1 - r)]):
+    for work in dist.batch_isend_irecv(
+        [dist.P2POp(dist.isend, late([r + 0.0] * 1000), 1 - r), dist.P2POp(dist.irecv, x, 1 - r)]
+    ):
         work.wait()
     assert x.tolist() == [1 - r] * 1000
     (dist.recv if r else dist.send)(x := late([5 + r]), 1 - r)

@@ -120,7 +120,8 @@ def python():
     shared = [package / "_world.py"]
     horovod = [path for path in package.glob("torch/_horovod/*.py") if path.stem != "start"]  # it reuses public names
     sources = {
-        "rondo": [*package.glob("*.py*")],
+        "rondo": [*package.glob("_*.py*")],
+        "rondo.jax": [package / "jax.py"],
         "rondo.keras": [*package.glob("keras/*.py"), *shared],
         "rondo.torch": [package / "torch/__init__.py", *horovod, *shared],
     }

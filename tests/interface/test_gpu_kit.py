@@ -24,6 +24,7 @@ PROGRAMS = {
     "rondo-bench": 'for last; do :; done; echo \'{"format": "rondo-bench"}\' >"$last"',
     "rondo-run": 'shift 2; exec "$@"',
     "gpu-training": "",
+    "python3": '[ -z "$NO_TORCH" ] && [ "${RONDO_GPU_MODULE##*/}" = librondo-cuda.so ]',
     "compute-sanitizer": 'echo "${SANITIZER_SAYS:-sanitized}"',
 }
 
@@ -109,6 +110,12 @@ def test_a_mistake_is_named_and_nothing_runs(kit, words):
     status, output, steps = kit(*words)
     assert (status, steps) == (2, {})
     assert words[0] in output
+
+
+def test_pytorch_is_tested_only_where_it_sees_the_gpu(kit):
+    assert "PyTorch are left out" in kit("PyTorch", NO_TORCH="1")[1]
+    status, _, steps = kit("PyTorch")
+    assert (status, [step["result"] for step in steps.values()]) == (0, ["passed"] * 3)
 
 
 def test_it_says_when_there_is_no_gpu(kit):

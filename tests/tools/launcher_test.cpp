@@ -29,6 +29,12 @@ TEST_CASE("rondo-run gives each rank its place, its arguments untouched, and ran
       "[0] 0/2 -n $(x) * in\n[1] 1/2 -n $(x) * \n");
 }
 
+TEST_CASE("rondo-run gives each rank its local rank, and torchrun's names for its place") {
+  const std::string show =
+      R"sh( sh -c 'echo $RONDO_LOCAL_RANK/$RONDO_LOCAL_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE $RANK/$WORLD_SIZE')sh";
+  CHECK(output_of("RANK=7 rondo-run -n 2" + show + " | sort") == "0/2 0/2 0/2\n1/2 1/2 1/2\n");
+}
+
 TEST_CASE("rondo-run keeps lines whole and the two streams apart") {
   const std::string rank =
       R"(for i in 1 2 3 4 5; do printf $RONDO_RANK; sleep 0.01; done; echo; echo e >&2; printf end)";

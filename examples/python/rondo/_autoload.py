@@ -59,7 +59,8 @@ def _making_groups_on_rondo(original: Callable[..., Any]) -> Callable[..., Any]:
         if isinstance(group, dist.ProcessGroup):
             _world.pg_map[group] = (backend, store)
             _world.pg_backend_config[group] = str(BackendConfig(backend))
-            if "nccl" not in used:  # older versions leave a group of several back ends without a default one
+            # Older versions leave such a group without a default back end.
+            if set(BackendConfig(used).get_device_backend_map().values()) <= {"rondo", "gloo"}:
                 group._set_default_backend(dist.ProcessGroup.BackendType.CUSTOM)
         return group, store
 

@@ -116,9 +116,9 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
                                          count);
   }
 
-  // For a wrapper that would hand a short collective to another thread. It promises to make the next collective at once,
-  // and returns whether all ranks of a one-host communicator promise that within `patience`, for which it spins. The
-  // call can then block, and will not wait for the other ranks' programs.
+  // For a wrapper that would hand a short collective to another thread. It promises to make the next collective at
+  // once, and returns whether all ranks of a one-host communicator promise that within `patience`, for which it spins.
+  // The call can then block, and will not wait for the other ranks' programs.
   [[nodiscard]] bool are_all_ready(duration patience) {
     return detail::entry::are_all_ready(impl(), detail::to_timeout(patience));
   }

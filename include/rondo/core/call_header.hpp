@@ -119,7 +119,8 @@ struct rank_labels {
   const bool uneven = header.is(call_variant::uneven);
   std::string out = text(traits.name, uneven ? "v" : "");
   if (traits.reduces) out += text(" ", opcode_names.at(static_cast<std::size_t>(std::min(header.op, opcode::custom))));
-  if (traits.root != root_role::none) out += text(traits.root == root_role::from ? " from " : " to ", labels.of(header.root));
+  if (traits.root != root_role::none)
+    out += text(traits.root == root_role::from ? " from " : " to ", labels.of(header.root));
   const bool counted = header.kind != collective::allocate && (header.kind != collective::alltoall || !uneven);
   if (header.element_size != 0)
     out += text(" of ", counted ? text(header.count, " ") : "", to_string(header.type, header.element_size),

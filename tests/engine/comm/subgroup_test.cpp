@@ -80,7 +80,8 @@ TEST_CASE("a subgroup's errors name ranks by their labels") {
 
 TEST_CASE("a subgroup with bad arguments is refused") {
   require_all(run_world(as::threads, 2, {}, [](rondo::communicator& world) {
-    const auto is_refused = [&](const char* words, const std::vector<int>& ranks, const rondo::subgroup_options& given = {}) {
+    const auto is_refused = [&](const char* words, const std::vector<int>& ranks,
+                                const rondo::subgroup_options& given = {}) {
       return mentions(error_from([&] { std::ignore = world.subgroup(ranks, given); }), words);
     };
     expect(is_refused("is not one", {1 - world.rank()}) && is_refused("is not one", {}));

@@ -18,7 +18,8 @@ TEST_CASE("shorter messages reach their receives in order, whichever comes first
         std::vector<rondo::request> pending;
         for (const bool receives : {receives_first, !receives_first}) {
           for (std::size_t i = 0; i < lengths.size(); ++i) {
-            if (receives && world.rank() == size - 1) pending.push_back(world.async().recv_up_to(buffers[i], got[i], 0));
+            if (receives && world.rank() == size - 1)
+              pending.push_back(world.async().recv_up_to(buffers[i], got[i], 0));
             if (!receives && world.rank() == 0)
               pending.push_back(world.async().send(sent.emplace_back(lengths[i], static_cast<int>(i)), size - 1));
           }
@@ -35,7 +36,8 @@ TEST_CASE("shorter messages reach their receives in order, whichever comes first
 
 // Each rank's messages say who sent them and which they are. The last few from each rank are received by name, behind
 // whatever probes the receives from any rank have left.
-TEST_CASE("receives from any rank and from a named one take each sender's messages once and in order", "[all_transports]") {
+TEST_CASE("receives from any rank and from a named one take each sender's messages once and in order",
+          "[all_transports]") {
   const auto seed = GENERATE(1U, 2U);
   require_all(
       run_world(as::threads, 4, {.transport = GENERATE(from_range(transports()))}, [&](rondo::communicator& world) {
@@ -125,6 +127,20 @@ TEST_CASE("a receive from any rank times out, and only recv_up_to makes one") {
     expect(mentions(error_from([&] { world.send(data, rondo::any_rank); }), "only recv_up_to"));
     const rondo::error problem = error_from([&] { world.within(100ms).recv_up_to(data, got, rondo::any_rank); });
     expect(problem.code() == errc::timeout && mentions(problem, "no rank has made the matching send"));
+  }));
+}
+
+TEST_CASE("recv_up_to is refused on a transport that may drop a refused message") {
+  struct forgetful_tcp : rondo::transport::tcp {
+    using tcp::tcp;
+    static constexpr std::string_view name() { return "forgetful"; }
+    static constexpr bool keeps_refused_messages() { return false; }
+  };
+  require_all(run_job(as::threads, 2, [](const rondo::job& job) {
+    rondo::basic_communicator<rondo::transport::hybrid<forgetful_tcp>> world{job};
+    std::array data{0};
+    rondo::received got;
+    expect(mentions(error_from([&] { world.recv_up_to(data, got, 0); }), "keeps_refused_messages"));
   }));
 }
 

@@ -52,17 +52,24 @@ struct runtime final : c10::impl::DeviceGuardImplInterface {
 
   [[nodiscard]] c10::Stream getStream(c10::Device /*device*/) const override { return stream_of(current); }
   [[nodiscard]] c10::Stream getDefaultStream(c10::Device /*device*/) const override { return stream_of(0); }
-  [[nodiscard]] c10::Stream exchangeStream(c10::Stream next) const override { return stream_of(std::exchange(current, next.id())); }
+  [[nodiscard]] c10::Stream exchangeStream(c10::Stream next) const override {
+    return stream_of(std::exchange(current, next.id()));
+  }
   [[nodiscard]] c10::Stream getStreamFromGlobalPool(c10::Device /*device*/, bool /*urgent*/) const override {
     static std::atomic<c10::StreamId> taken = 0;
     return stream_of(1 + (taken++ % (stream_count - 1)));
   }
-  void synchronizeStream(const c10::Stream& stream) const override { rondo_emulated_synchronize(handle_of(stream.id())); }
+  void synchronizeStream(const c10::Stream& stream) const override {
+    rondo_emulated_synchronize(handle_of(stream.id()));
+  }
 
-  void record(void** event, const c10::Stream& stream, c10::DeviceIndex /*device*/, c10::EventFlag /*flag*/) const override {
+  void record(void** event, const c10::Stream& stream, c10::DeviceIndex /*device*/,
+              c10::EventFlag /*flag*/) const override {
     *event = rondo_emulated_record(handle_of(stream.id()));
   }
-  void block(void* event, const c10::Stream& stream) const override { rondo_emulated_follow(handle_of(stream.id()), event); }
+  void block(void* event, const c10::Stream& stream) const override {
+    rondo_emulated_follow(handle_of(stream.id()), event);
+  }
   bool queryEvent(void* event) const override { return rondo_emulated_has_happened(event); }
   void synchronizeEvent(void* event) const override {
     while (!queryEvent(event)) std::this_thread::sleep_for(std::chrono::microseconds{200});
@@ -114,14 +121,17 @@ at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool non_bloc
 }
 
 at::Tensor empty_strided(c10::IntArrayRef sizes, c10::IntArrayRef strides, std::optional<at::ScalarType> type,
-                         std::optional<at::Layout> /*layout*/, std::optional<at::Device> /*device*/, std::optional<bool> /*pins*/) {
-  return at::detail::empty_strided_generic(sizes, strides, &on_device, c10::DispatchKeySet{c10::DispatchKey::PrivateUse1},
-                                           c10::dtype_or_default(type));
+                         std::optional<at::Layout> /*layout*/, std::optional<at::Device> /*device*/,
+                         std::optional<bool> /*pins*/) {
+  return at::detail::empty_strided_generic(
+      sizes, strides, &on_device, c10::DispatchKeySet{c10::DispatchKey::PrivateUse1}, c10::dtype_or_default(type));
 }
 
 at::Tensor empty(c10::IntArrayRef sizes, std::optional<at::ScalarType> type, std::optional<at::Layout> /*layout*/,
-                 std::optional<at::Device> /*device*/, std::optional<bool> /*pins*/, std::optional<at::MemoryFormat> format) {
-  return at::detail::empty_generic(sizes, &on_device, c10::DispatchKeySet{c10::DispatchKey::PrivateUse1}, c10::dtype_or_default(type), format);
+                 std::optional<at::Device> /*device*/, std::optional<bool> /*pins*/,
+                 std::optional<at::MemoryFormat> format) {
+  return at::detail::empty_generic(sizes, &on_device, c10::DispatchKeySet{c10::DispatchKey::PrivateUse1},
+                                   c10::dtype_or_default(type), format);
 }
 
 at::Tensor copy_and_resize(const at::Tensor& from, const at::Tensor& to) {
@@ -143,7 +153,8 @@ extern "C" [[gnu::visibility("default")]] void register_device() {
   c10::impl::registerDeviceGuard(kind, new runtime);
   c10::SetAllocator(kind, &on_device);
   at::RegisterPrivateUse1HooksInterface(new hooks);
-  auto& operators = *new torch::Library{torch::Library::IMPL, "aten", c10::DispatchKey::PrivateUse1, __FILE__, __LINE__};
+  auto& operators =
+      *new torch::Library{torch::Library::IMPL, "aten", c10::DispatchKey::PrivateUse1, __FILE__, __LINE__};
   operators.impl("empty.memory_format", empty);
   operators.impl("empty_strided", empty_strided);
   operators.impl("_copy_from", copy_from);

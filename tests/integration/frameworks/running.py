@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import rondo
@@ -29,6 +30,23 @@ WITH_RONDO = {"PYTHONPATH": str(Path(rondo.__file__).parents[1])} | {
     for name in ["LD_PRELOAD", "ASAN_OPTIONS", "PYTHONMALLOC", "UCX_MEM_EVENTS"]
     if name in os.environ  # for a sanitizer
 }
+
+
+def torch_in(name, site):
+    """As `with_torch` in cmake/dev.d/torch.sh."""
+    variables = {
+        "PATH": f"{TOOLS / name}/bin:{ENVIRONMENT['PATH']}",
+        "PYTHONPATH": Path(WITH_RONDO["PYTHONPATH"]).with_name(site),
+        "XDG_CACHE_HOME": TOOLS.parent / "torch-tests",
+        "PYTHONPYCACHEPREFIX": BUILD.parent / "frameworks/bytecode",
+        "PYTHONDONTWRITEBYTECODE": "",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "HF_HUB_OFFLINE": 1,
+    }
+    return SimpleNamespace(python=TOOLS / name / "bin/python", variables=variables)
+
+
+NEWEST, OLDEST = torch_in("torch-newest", "site"), torch_in("torch-oldest", "site-3.10")
 
 
 def start(*command, cwd=None, **variables):

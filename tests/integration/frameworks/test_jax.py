@@ -6,11 +6,11 @@ import signal
 from collections import Counter
 
 import pytest
-from running import PROGRAMS, TOOLS, WITH_RONDO, finish, run, start
+from running import NEWEST, PROGRAMS, WITH_RONDO, finish, run, start
 
-PYTHON = TOOLS / "torch-newest/bin/python"
+PYTHON = NEWEST.python
 PROGRAM = [PYTHON, PROGRAMS / "jax_calls.py"]
-ON_CPU = WITH_RONDO | {"JAX_PLATFORMS": "cpu"}
+ON_CPU = NEWEST.variables | {"JAX_PLATFORMS": "cpu"}
 
 
 def by_hand(size, case):
@@ -79,10 +79,16 @@ def test_an_exception_on_one_rank_reaches_the_other():
     finish(raiser, 1)
 
 
-def test_a_group_that_not_all_processes_make_is_an_error():
+def test_a_computation_for_only_some_processes_is_refused():
     outputs = [finish(rank, 1) for rank in by_hand(3, "two_of_three_make_a_group")]
-    assert all(re.search(r"JaxRuntimeError: .*cannot make a group of devices", each) for each in outputs[:2])
+    assert all("must run on one process or on all 3, and this one is for [0, 1]" in each for each in outputs[:2])
     assert "passed" not in outputs[2]
+
+
+def test_meshes_that_share_only_some_groups_give_an_error_and_no_wrong_sum():
+    outputs = [finish(rank, 1) for rank in by_hand(6, "meshes_share_a_group")]
+    assert any("some processes have skipped a group" in each for each in outputs)
+    assert not any("gave" in each for each in outputs)
 
 
 @pytest.mark.parametrize(

@@ -304,3 +304,13 @@ def test_a_survivor_names_the_dead_rank_and_shrinks():
     assert (caught.value.code, caught.value.ranks) == (rondo.Code.PEER_LOST, (0,))
     assert world.shrink().previous_ranks() == [1]
     finish(process, 3)
+
+
+def test_a_subgroup_needs_only_its_members():
+    def body(world):
+        if world.rank == 1:
+            return refused("is not one", world.subgroup, [2, 0])
+        refused("one label for each rank", world.subgroup, [2, 0], labels=[1])
+        return world.subgroup(iter([2, 0]), "ends", timeout=30).allgather_object(world.rank)
+
+    assert on_ranks(3, body) == [[2, 0], None, [2, 0]]

@@ -62,7 +62,9 @@ def _compile(target: Path) -> None:
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         unfinished = Path(folder) / target.name
         try:
-            ended = subprocess.run(compile_command(SOURCES / "module.cpp", unfinished), capture_output=True, text=True, errors="replace")
+            ended = subprocess.run(
+                compile_command(SOURCES / "module.cpp", unfinished), capture_output=True, text=True, errors="replace"
+            )
         except OSError as problem:
             raise _cannot_build(str(problem)) from None
         if ended.returncode != 0:
@@ -92,7 +94,7 @@ def build_in(folder: Path) -> Path:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "rondo/torch"
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rondo/torch"
 
 
 @functools.cache

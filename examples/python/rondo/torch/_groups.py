@@ -22,6 +22,8 @@ class Group:
         self.global_ranks, self.name, self.backend_name = global_ranks, name, backend_name
         self.is_default = False
         self._job = job
+        self._backend: Any = None
+        self._latest_part: Group | None = None
 
         # With torch's default timeout, rondo's own applies.
         self.timeout = timeout.total_seconds() if job.has_timeout or timeout != dist.default_pg_timeout else 0.0
@@ -29,15 +31,24 @@ class Group:
         self.gpu_communicator = job.subgroup(global_ranks, name, self.timeout or None) if job.has_kernels else None
 
     def make_backend(self) -> Any:  # noqa: ANN401
-        backend = extension().Backend(self)
-        _process.track_extension(backend)
-        return backend
+        """The two refer to each other until `close`, so the back end is there to be ended at exit."""
+        self._backend = extension().Backend(self)
+        _process.track_extension(self._backend)
+        return self._backend
 
     def split(self, members: list[int], name: str, seconds: float) -> Any:  # noqa: ANN401
+        """torch may ask once for each device, and then keeps one answer."""
         global_ranks = [self.global_ranks[each] for each in members]
-        return Group(self._job, global_ranks, name, timedelta(seconds=seconds), self.backend_name).make_backend()
+        part = self._latest_part
+        if part is None or part._backend is None or (part.name, part.global_ranks) != (name, global_ranks):
+            part = self._latest_part = Group(
+                self._job, global_ranks, name, timedelta(seconds=seconds), self.backend_name
+            )
+            part.make_backend()
+        return part._backend
 
     def close(self) -> None:
+        self._backend = self._latest_part = None
         for each in filter(None, [self.communicator, self.gpu_communicator]):
             each._handle.leave()
         if self.is_default:
@@ -50,7 +61,9 @@ class Group:
     @staticmethod
     def find_stream(stream_id: int, device_index: int, device_type: int) -> tuple[int, int]:
         """The vendor, and the handle that its runtime has for one of torch's streams."""
-        stream = torch.get_device_module().Stream(stream_id=stream_id, device_index=device_index, device_type=device_type)
+        stream = torch.get_device_module().Stream(
+            stream_id=stream_id, device_index=device_index, device_type=device_type
+        )
         return _HIP if torch.version.hip else _CUDA, stream.cuda_stream
 
 

@@ -62,7 +62,8 @@ struct straggler_query {
     const answer* const one = from(rank);
     if (one == nullptr) return "";
     return text("\n  ", comm.name(rank),
-                one->awaits < 0 ? " " : text(" waits in a message for rank ", comm.labels.of(one->awaits), ", and "), one->doing);
+                one->awaits < 0 ? " " : text(" waits in a message for rank ", comm.labels.of(one->awaits), ", and "),
+                one->doing);
   }
 
   // The text of a stalled collective's warning or timeout.

@@ -83,7 +83,8 @@ class call_sequencer : public failure_handler {
   // Throws `invalid_argument` and takes no number. The communicator stays usable.
   [[noreturn]] void reject(std::string_view reason) {
     const std::uint64_t calls_made = async_ahead_ ? predicted_.number : state()->calls.made();
-    const error refused{errc::invalid_argument, text("rank ", state()->labels.of(rank()), " refused ", reason), {rank()}};
+    const error refused{
+        errc::invalid_argument, text("rank ", state()->labels.of(rank()), " refused ", reason), {rank()}};
     const std::scoped_lock guard{refusal_lock_};
     last_refusal_ = {refused, calls_made};
     throw error{refused};

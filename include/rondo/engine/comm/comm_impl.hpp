@@ -155,10 +155,10 @@ class comm_impl final : public call_sequencer {
   }
 
   parent_info parent;
-  std::atomic<bool> in_a_message = false;  // a blocking send or receive is running
+  std::atomic<bool> in_a_message = false;    // a blocking send or receive is running
   std::unique_ptr<receive_matcher> matcher;  // null until the first `recv_up_to`
-  os::mapping fusion_space;                // null until a batch fuses calls
-  std::unique_ptr<device_backend> device;  // null without a GPU, and once closed; other threads first ask `uses_gpu`
+  os::mapping fusion_space;                  // null until a batch fuses calls
+  std::unique_ptr<device_backend> device;    // null without a GPU, and once closed; other threads first ask `uses_gpu`
 
  protected:
   void revoke_buffers() override {

@@ -19,7 +19,10 @@ namespace rondo::detail {
 class arrival_barrier {
  public:
   arrival_barrier(comm_impl& child, interval timeout)
-      : child_{child}, comm_{*child.state()}, waiter_{child.make_waiter({timeout})}, deadline_{waiter_.config, timeout} {
+      : child_{child},
+        comm_{*child.state()},
+        waiter_{child.make_waiter({timeout})},
+        deadline_{waiter_.config, timeout} {
     waiter_.on_stall = [this](interval waited) { check_stall(waited); };
   }
 
@@ -50,7 +53,8 @@ class arrival_barrier {
     if (probe_.due()) {
       const bool is_gone = waiter_.control->probe(comm_.in_job(awaited_)).has_left();
       if (std::exchange(found_gone_, is_gone ? awaited_ : no_rank) == awaited_ && is_gone)
-        waiter_.fail({{errc::peer_lost, comm_.name(awaited_) + " has left the job without making a subgroup", {awaited_}}});
+        waiter_.fail(
+            {{errc::peer_lost, comm_.name(awaited_) + " has left the job without making a subgroup", {awaited_}}});
     }
     if (const std::optional<error> timeout = deadline_.check(waited, [this](interval time) { return diagnose(time); }))
       waiter_.fail({*timeout});

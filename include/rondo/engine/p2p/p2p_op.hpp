@@ -20,7 +20,7 @@ inline constexpr std::size_t max_pending_messages = 16384;
 struct p2p_op {
   p2p_args args;
   transport::transfer item{.label = {}, .state = transport::transfer::status::done};
-  int source = no_rank;  // the peer, which for `any_rank` is known once a message has been seen
+  int source = no_rank;                          // the peer, which for `any_rank` is known once a message has been seen
   std::vector<std::byte> copy{};                 // the outgoing data of an in-place sendrecv
   std::optional<transport::residence> direct{};  // of a GPU's buffer that the transport takes as it is
   bool own_send_posted = false;  // for a receive from this rank itself, whose send a GPU has yet to move

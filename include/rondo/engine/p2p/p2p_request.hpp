@@ -148,12 +148,12 @@ class p2p_request {
     waiter.fail(
         {waiter.mismatch_error(
              op.source,
-             text("a message does not fit its receive\n  ", comm.name(op.source), "  sent ",
-                  op.item.label.bytes / size, " ",
-                  to_string(static_cast<datatype>(op.item.label.signature & 0xff), size), "\n  ", comm.name(comm.rank),
-                  "  ", op.args.to_string(comm.labels),
+             text("a message does not fit its receive\n  ", comm.name(op.source), "  sent ", op.item.label.bytes / size,
+                  " ", to_string(static_cast<datatype>(op.item.label.signature & 0xff), size), "\n  ",
+                  comm.name(comm.rank), "  ", op.args.to_string(comm.labels),
                   "\nMessages of one peer and tag are matched in order, and must ",
-                  op.args.result != nullptr ? "fit their buffers and have the same type." : "have the same length and type.",
+                  op.args.result != nullptr ? "fit their buffers and have the same type."
+                                            : "have the same length and type.",
                   op.args.data.layout.matches({op.item.label.call}) ? "" : " These structs have other members.")),
          comm.calls.finished()});
   }
@@ -165,7 +165,8 @@ class p2p_request {
     if (asleep_) waiter.comm.calls.awaited_peer = std::max(peer, -1);
     const bool from_self = peer == comm.rank || (peer == any_rank && comm.size == 1);
     if (!async && from_self && !awaited_->args.sends && !awaited_->own_send_posted) {
-      const std::string message = comm.name(comm.rank) + " waits for a message from itself that it has not sent" + describe_own_wait(comm, waited);
+      const std::string message = comm.name(comm.rank) + " waits for a message from itself that it has not sent" +
+                                  describe_own_wait(comm, waited);
       waiter.fail({waiter.mismatch_error(comm.rank, message), comm.calls.finished()});
     }
     if (!async && probe_.due()) {
@@ -185,7 +186,8 @@ class p2p_request {
     const int peer = awaited_->args.peer;
     if (peer == any_rank) {
       const std::string report = "no rank has made the matching send" + describe_own_wait(comm, waited);
-      return stall_report{report + comm.recent_calls(), {errc::timeout, report + waiter.advice_on_lateness(), {comm.rank}}};
+      return stall_report{report + comm.recent_calls(),
+                          {errc::timeout, report + waiter.advice_on_lateness(), {comm.rank}}};
     }
     const std::optional<straggler_query> query =
         peer == comm.rank ? straggler_query{} : waiter.query_stragglers(straggler_query::for_a_message, waited);
@@ -193,9 +195,9 @@ class p2p_request {
     const int culprit = query->end_of_chain(peer);
     const char* const lacking =
         awaited_->args.sends ? " has not made the matching recv" : " has not made the matching send";
-    const std::string report = comm.name(peer) + lacking + describe_own_wait(comm, waited) + query->describe_answer(comm, peer) +
-                               (culprit == peer ? "" : query->describe_answer(comm, culprit)) +
-                               query->advice_on_gpus(comm, comm.rank);
+    const std::string report =
+        comm.name(peer) + lacking + describe_own_wait(comm, waited) + query->describe_answer(comm, peer) +
+        (culprit == peer ? "" : query->describe_answer(comm, culprit)) + query->advice_on_gpus(comm, comm.rank);
     return stall_report{report + comm.recent_calls(), {errc::timeout, report + waiter.advice_on_lateness(), {culprit}}};
   }
 

@@ -22,7 +22,8 @@ struct area_header {
   std::atomic<std::uint32_t> revoked;  // the owner failed, so its program may be rewriting buffers that others read
   alignas(no_false_sharing) std::atomic<std::uint64_t> folded;  // the last step whose slice the owner has reduced
   alignas(no_false_sharing) std::atomic<std::uint64_t> done;    // the last step that the owner has finished reading
-  alignas(no_false_sharing) std::atomic<std::uint64_t> ready;   // the last call that the owner has said it is about to make
+  alignas(
+      no_false_sharing) std::atomic<std::uint64_t> ready;  // the last call that the owner has said it is about to make
 };
 
 struct slot_header {

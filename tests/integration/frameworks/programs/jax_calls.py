@@ -107,4 +107,12 @@ def two_of_three_make_a_group():
         mine(lambda x: lax.psum(x, "i"), numbers(5)[:2], Mesh(DEVICES[:2], "i"))
 
 
+def meshes_share_a_group():
+    """Ranks 0 and 1 have the second mesh's row already, and so go on to the third's while the others make that row."""
+    for order in ([0, 1, 2, 3, 4, 5], [0, 1, 2, 4, 3, 5], [0, 2, 1, 5, 4, 3]):
+        rows = numbers(5)
+        found = mine(lambda x: lax.psum(x, "j"), rows, Mesh(DEVICES[order].reshape(3, 2), ("i", "j")))
+        expect("row", found, rows.reshape(3, 2, 5).sum(1)[order.index(RANK) // 2])
+
+
 globals()[sys.argv[1]]()

@@ -111,7 +111,10 @@ def layouts():
 
     rows = torch.tensor([[0.0, 0], [1, 2], [0, 0], [0, 0]])
     rows[r + 1] += 4 * r
-    for op, expected in [(Op.SUM, [[0.0, 0], [3, 6], [4, 4], [8, 8]]), (Op.AVG, [[0.0, 0], [1, 2], [4 / 3] * 2, [8 / 3] * 2])]:
+    for op, expected in [
+        (Op.SUM, [[0.0, 0], [3, 6], [4, 4], [8, 8]]),
+        (Op.AVG, [[0.0, 0], [1, 2], [4 / 3] * 2, [8 / 3] * 2]),
+    ]:
         work = dist.all_reduce(x := rows.to_sparse(1), op, async_op=True)
         same(work.get_future().wait()[0].to_dense(), torch.tensor(expected))
         assert x._nnz() == 3
@@ -253,7 +256,11 @@ def options():
         mixed = dist.new_group(backend=mixture)
         dist.all_reduce(y := torch.ones(1), group=mixed)
         dist.barrier(mixed)
-        assert (y, mixed._get_backend(y.device).name(), mixed.communicator.last_call()) == (3, on_cpu, 2 * (on_cpu == "rondo"))
+        assert (y, mixed._get_backend(y.device).name(), mixed.communicator.last_call()) == (
+            3,
+            on_cpu,
+            2 * (on_cpu == "rondo"),
+        )
 
     # Only rank 0 calls, and would wait for a day.
     short = timedelta(milliseconds=100)

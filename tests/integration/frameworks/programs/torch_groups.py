@@ -106,7 +106,11 @@ def a_monitored_barrier_names_the_late():
 def ctrl_c_ends_a_wait():
     for call in [
         lambda group: dist.all_reduce(torch.ones(1), group=group),
-        lambda group: (work := dist.all_reduce(torch.ones(1), group=group, async_op=True), time.sleep(0.05), work.wait()),
+        lambda group: (
+            work := dist.all_reduce(torch.ones(1), group=group, async_op=True),
+            time.sleep(0.05),
+            work.wait(),
+        ),
         lambda group: dist.recv(torch.ones(1), group=group),
     ]:
         group = dist.new_group()
@@ -114,6 +118,15 @@ def ctrl_c_ends_a_wait():
             threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
             failure_of(call, group, kind=KeyboardInterrupt)
         dist.barrier()
+
+
+def aborting_ends_pending_calls():
+    group = dist.new_group()
+    if r == 0:
+        work = dist.all_reduce(torch.ones(1), group=group, async_op=True)
+        group.abort()
+        assert failure_of(work.wait).code == rondo.Code.ABORTED
+    dist.barrier()
 
 
 def the_flight_recorder_sees_calls():
@@ -138,6 +151,7 @@ errors_give_global_ranks_the_group_and_the_line()
 an_error_keeps_its_ranks_through_backward()
 a_monitored_barrier_names_the_late()
 ctrl_c_ends_a_wait()
+aborting_ends_pending_calls()
 if IS_NEW:
     the_flight_recorder_sees_calls()
 a_group_can_be_made_after_a_rank_has_gone()

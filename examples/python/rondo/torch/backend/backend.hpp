@@ -20,7 +20,8 @@ class backend final : public c10d::Backend {
  public:
   // `owner` is a rondo.torch._groups.Group, which has made the communicators. It needs the GIL.
   explicit backend(const py::object& python_side)
-      : Backend{python_side.attr("communicator").attr("rank").cast<int>(), python_side.attr("communicator").attr("size").cast<int>()},
+      : Backend{python_side.attr("communicator").attr("rank").cast<int>(),
+                python_side.attr("communicator").attr("size").cast<int>()},
         owner{python_side},
         name{owner.attr("backend_name").cast<std::string>()},
         group_{make_group(owner, {rank_, size_})},
@@ -31,12 +32,12 @@ class backend final : public c10d::Backend {
   backend(const backend&) = delete;
   backend& operator=(const backend&) = delete;
 
-  ~backend() override {  // NOLINT(bugprone-exception-escape): leaving raises nothing
+  // The owner keeps it until it has ended.
+  ~backend() override {  // NOLINT(bugprone-exception-escape)
     if (Py_IsInitialized() == 0) {
       owner.release();
       return;
     }
-    end(grace_period);
     const py::gil_scoped_acquire gil;
     owner = {};
   }
@@ -77,6 +78,7 @@ class backend final : public c10d::Backend {
   void abort() override {
     group_->host->abort("its process group was aborted");
     group_->gpu.abort("its process group was aborted");
+    end(grace_period, /*reports_unseen=*/false);
   }
 
   // As with Gloo, the collectives that have been made are finished first.
@@ -86,14 +88,18 @@ class backend final : public c10d::Backend {
   void leave() { end(grace_period); }
 
   any_work barrier(const c10d::BarrierOptions& options) override {
-    any_work made = start("barrier", op_type::BARRIER, {}, {}, options, [](auto&, auto&) { return collectives::barrier(); });
+    any_work made =
+        start("barrier", op_type::BARRIER, {}, {}, options, [](auto&, auto&) { return collectives::barrier(); });
     if (!options.asyncOp) group_->queue->finish_callbacks();
     return made;
   }
 
   // rondo always names all ranks that are late. As with Gloo, the timeout is rank 0's alone.
   void monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_all_ranks*/) override {
-    const c10d::BarrierOptions own{.device_ids = {}, .timeout = rank_ == 0 ? options.timeout : c10d::kUnsetTimeout, .device = {}, .asyncOp = false};
+    const c10d::BarrierOptions own{.device_ids = {},
+                                   .timeout = rank_ == 0 ? options.timeout : c10d::kUnsetTimeout,
+                                   .device = {},
+                                   .asyncOp = false};
     start("monitored_barrier", op_type::BARRIER, {}, {}, own, [](auto&, auto&) { return collectives::barrier(); });
   }
 
@@ -110,8 +116,9 @@ class backend final : public c10d::Backend {
 
   any_work allreduce_sparse(tensor_list& tensors, const c10d::AllreduceOptions& options) override {
     describe_group();
-    return calls_.collective({"sparse_all_reduce", op_type::_ALLREDUCE_SPARSE, tensors, tensors, options.timeout, options.asyncOp, true},
-                             [&](auto& in, auto&) { return collectives::sparse_allreduce(in, options.reduceOp, shape()); });
+    return calls_.collective(
+        {"sparse_all_reduce", op_type::_ALLREDUCE_SPARSE, tensors, tensors, options.timeout, options.asyncOp, true},
+        [&](auto& in, auto&) { return collectives::sparse_allreduce(in, options.reduceOp, shape()); });
   }
 
   any_work allreduce_coalesced(tensor_list& tensors, const c10d::AllreduceCoalescedOptions& options) override {
@@ -129,18 +136,22 @@ class backend final : public c10d::Backend {
                  [&](auto& in, auto& out) { return collectives::allgather(in, out, outputs.size(), shape()); });
   }
 
-  any_work allgather_coalesced(nested_list& outputs, tensor_list& inputs, const c10d::AllgatherOptions& options) override {
-    return start("all_gather", op_type::ALLGATHER_COALESCED, inputs, flattened(outputs), options, [&](auto& in, auto& out) {
-      for (const tensor_list& share : outputs) collectives::require_length(share.size(), in.size(), "inputs");
-      return collectives::allgather(in, out, 1, shape());
-    });
+  any_work allgather_coalesced(nested_list& outputs, tensor_list& inputs,
+                               const c10d::AllgatherOptions& options) override {
+    return start("all_gather", op_type::ALLGATHER_COALESCED, inputs, flattened(outputs), options,
+                 [&](auto& in, auto& out) {
+                   for (const tensor_list& share : outputs)
+                     collectives::require_length(share.size(), in.size(), "inputs");
+                   return collectives::allgather(in, out, 1, shape());
+                 });
   }
 
   any_work _allgather_base(at::Tensor& output, at::Tensor& input, const c10d::AllgatherOptions& options) override {
     return start("all_gather", op_type::_ALLGATHER_BASE, {input}, {output}, options, collectives::allgather_each);
   }
 
-  any_work allgather_into_tensor_coalesced(tensor_list& outputs, tensor_list& inputs, const c10d::AllgatherOptions& options) override {
+  any_work allgather_into_tensor_coalesced(tensor_list& outputs, tensor_list& inputs,
+                                           const c10d::AllgatherOptions& options) override {
     return start("all_gather", op_type::COALESCED, inputs, outputs, options, collectives::allgather_each);
   }
 
@@ -154,19 +165,24 @@ class backend final : public c10d::Backend {
                  [&](auto& in, auto& out) { return collectives::scatter(in, out, options.rootRank, shape()); });
   }
 
-  any_work reduce_scatter(tensor_list& outputs, nested_list& inputs, const c10d::ReduceScatterOptions& options) override {
+  any_work reduce_scatter(tensor_list& outputs, nested_list& inputs,
+                          const c10d::ReduceScatterOptions& options) override {
     return start("reduce_scatter", op_type::REDUCE_SCATTER, flattened(inputs), outputs, options,
                  [&](auto& in, auto& out) { return collectives::reduce_scatter(in, out, options.reduceOp, shape()); });
   }
 
-  any_work _reduce_scatter_base(at::Tensor& output, at::Tensor& input, const c10d::ReduceScatterOptions& options) override {
-    return start("reduce_scatter", op_type::_REDUCE_SCATTER_BASE, {input}, {output}, options,
-                 [&](auto& in, auto& out) { return collectives::reduce_scatter_each(in, out, options.reduceOp, shape()); });
+  any_work _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+                                const c10d::ReduceScatterOptions& options) override {
+    return start("reduce_scatter", op_type::_REDUCE_SCATTER_BASE, {input}, {output}, options, [&](auto& in, auto& out) {
+      return collectives::reduce_scatter_each(in, out, options.reduceOp, shape());
+    });
   }
 
-  any_work reduce_scatter_tensor_coalesced(tensor_list& outputs, tensor_list& inputs, const c10d::ReduceScatterOptions& options) override {
-    return start("reduce_scatter", op_type::COALESCED, inputs, outputs, options,
-                 [&](auto& in, auto& out) { return collectives::reduce_scatter_each(in, out, options.reduceOp, shape()); });
+  any_work reduce_scatter_tensor_coalesced(tensor_list& outputs, tensor_list& inputs,
+                                           const c10d::ReduceScatterOptions& options) override {
+    return start("reduce_scatter", op_type::COALESCED, inputs, outputs, options, [&](auto& in, auto& out) {
+      return collectives::reduce_scatter_each(in, out, options.reduceOp, shape());
+    });
   }
 
   any_work alltoall(tensor_list& outputs, tensor_list& inputs, const c10d::AllToAllOptions& options) override {
@@ -209,7 +225,8 @@ class backend final : public c10d::Backend {
       if (capsule.is_none()) return shared_communicator{};
       return *capsule.cast<py::capsule>().get_pointer<shared_communicator>();
     };
-    auto info = std::make_shared<group_info>(owner.attr("global_ranks").cast<std::vector<int>>(), owner.attr("name").cast<std::string>());
+    auto info = std::make_shared<group_info>(owner.attr("global_ranks").cast<std::vector<int>>(),
+                                             owner.attr("name").cast<std::string>());
     return std::make_shared<group>(shape, std::move(info), share("communicator"), share("gpu_communicator"));
   }
 
@@ -218,8 +235,9 @@ class backend final : public c10d::Backend {
     if (owner.attr("gpu_communicator").is_none()) return {};
     return [owner](c10::Stream stream) {
       const py::gil_scoped_acquire gil;
-      const auto [vendor, handle] = owner.attr("find_stream")(stream.id(), stream.device_index(), static_cast<int>(stream.device_type()))
-                                        .cast<std::pair<rondo_gpu, std::uintptr_t>>();
+      const auto [vendor, handle] =
+          owner.attr("find_stream")(stream.id(), stream.device_index(), static_cast<int>(stream.device_type()))
+              .cast<std::pair<rondo_gpu, std::uintptr_t>>();
       return gpu_stream{stream, vendor, std::bit_cast<void*>(handle)};
     };
   }
@@ -237,13 +255,15 @@ class backend final : public c10d::Backend {
     std::call_once(described_, [&] { group_->info->set_description(getGroupDesc()); });
   }
 
-  any_work start(const char* call, op_type type, tensor_list inputs, tensor_list outputs, const auto& options, auto prepare) {
+  any_work start(const char* call, op_type type, tensor_list inputs, tensor_list outputs, const auto& options,
+                 auto prepare) {
     describe_group();
-    return calls_.collective({call, type, std::move(inputs), std::move(outputs), options.timeout, options.asyncOp}, prepare);
+    return calls_.collective({call, type, std::move(inputs), std::move(outputs), options.timeout, options.asyncOp},
+                             prepare);
   }
 
   // Destroying a communicator fails the calls that are still pending, which ends the threads' work.
-  void end(executor::clock::duration patience) {
+  void end(executor::clock::duration patience, bool reports_unseen = true) {
     if (has_ended_.exchange(true) || group_->queue->is_inherited()) return;
     const released_gil released;
     if (!group_->queue->drain(executor::clock::now() + patience)) {
@@ -253,7 +273,7 @@ class backend final : public c10d::Backend {
     const auto deadline = executor::clock::now() + grace_period;
     while (group_->pending_sends != 0 && executor::clock::now() < deadline)
       std::this_thread::sleep_for(std::chrono::microseconds{200});
-    if (const std::optional<call_info> unseen = group_->info->unseen_failure())
+    if (const std::optional<call_info> unseen = group_->info->unseen_failure(); unseen && reports_unseen)
       library.leave_unhandled(group_->host->find().get(), unseen->to_string().c_str());
     group_->host->take();
     group_->gpu.take();

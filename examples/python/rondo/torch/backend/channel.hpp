@@ -12,7 +12,11 @@ class channel {
  public:
   // A `timeout` of 0 is the communicator's.
   channel(rondo_communicator* world, int own_rank, int group_size, double timeout, const rondo_c::call_site* site)
-      : rank{own_rank}, size{group_size}, world_{world}, mode_{.timeout = timeout, .request = nullptr, .batch = nullptr}, site_{site} {}
+      : rank{own_rank},
+        size{group_size},
+        world_{world},
+        mode_{.timeout = timeout, .request = nullptr, .batch = nullptr},
+        site_{site} {}
 
   void call(rondo_c::call_args args) {
     args.site = site_;

@@ -1,5 +1,5 @@
-// torch's collectives in rondo's terms. Each function checks its arguments, and returns the steps of the call. Those get
-// their tensors when they run, since a GPU's may by then have been replaced with copies on the host.
+// torch's collectives in rondo's terms. Each function checks its arguments, and returns the steps of the call. Those
+// get their tensors when they run, since a GPU's may by then have been replaced with copies on the host.
 #pragma once
 
 #include <functional>
@@ -67,7 +67,8 @@ inline steps barrier() {
 
 inline steps broadcast(const tensor_list& tensors, const c10d::BroadcastOptions& options, group_shape group) {
   require_copies(tensors);
-  require(options.rootTensor >= 0 && options.rootTensor < std::ssize(tensors), "there is no tensor ", options.rootTensor);
+  require(options.rootTensor >= 0 && options.rootTensor < std::ssize(tensors), "there is no tensor ",
+          options.rootTensor);
   return [root = root_of(options.rootRank, group), first = static_cast<std::size_t>(options.rootTensor)](
              channel& to, const tensor_list&, const tensor_list& all) {
     const at::Tensor data = to.rank == root ? flat(all[first]) : room_for(all[first]);
@@ -83,7 +84,8 @@ inline steps allreduce(const tensor_list& tensors, const c10d::ReduceOp& op, gro
                                                                              const tensor_list& all) {
     const at::Tensor data = how.combined(all);
     to.call({.kind = call_kind::allreduce, .in = buffer_of(data), .out = buffer_of(data), .op = how.op()});
-    for (const at::Tensor& each : all) store(each, how.result(data));
+    const at::Tensor result = how.result(data);
+    for (const at::Tensor& each : all) store(each, result);
   };
 }
 
@@ -105,7 +107,8 @@ inline steps sparse_allreduce(const tensor_list& tensors, const c10d::ReduceOp& 
     count_list counts;
     for (int rank = 0; rank < to.size; ++rank) {
       if (!all_facts[rank].slice(0, 1).equal(all_facts[0].slice(0, 1)))
-        throw library_error{RONDO_MISMATCH, "rondo: the ranks' sparse tensors differ in shape or in sparse_dim", {0, rank}};
+        throw library_error{
+            RONDO_MISMATCH, "rondo: the ranks' sparse tensors differ in shape or in sparse_dim", {0, rank}};
       counts.push_back(static_cast<std::uint64_t>(all_facts[rank][0].item<std::int64_t>() * own.sparse_dim()));
     }
 
@@ -159,7 +162,8 @@ inline steps allgather(const tensor_list& inputs, const tensor_list& outputs, st
   const std::size_t each = inputs.size();
   const std::size_t length = each * static_cast<std::size_t>(group.size);
   require_length(outputs.size(), lists * length, each == 1 ? "ranks" : "inputs of all ranks");
-  for (std::size_t i = 0; i < each; ++i) require_shape(outputs[(static_cast<std::size_t>(group.rank) * each) + i], inputs[i]);
+  for (std::size_t i = 0; i < each; ++i)
+    require_shape(outputs[(static_cast<std::size_t>(group.rank) * each) + i], inputs[i]);
   for (std::size_t i = length; i < outputs.size(); ++i) require_shape(outputs[i], outputs[i % length]);
   count_list counts(static_cast<std::size_t>(group.size));
   for (std::size_t i = 0; i < length; ++i) counts[i / each] += static_cast<std::uint64_t>(outputs[i].numel());
@@ -189,8 +193,8 @@ void call_for_each(channel& to, const tensor_list& in, const tensor_list& out, a
 inline at::Tensor apart_from(const at::Tensor& input, const at::Tensor& output, std::ptrdiff_t allowed_offset) {
   const auto in = reinterpret_cast<std::intptr_t>(input.data_ptr());
   const auto out = reinterpret_cast<std::intptr_t>(output.data_ptr());
-  const bool overlaps = in < out + static_cast<std::intptr_t>(output.nbytes()) &&
-                        out < in + static_cast<std::intptr_t>(input.nbytes());
+  const bool overlaps =
+      in < out + static_cast<std::intptr_t>(output.nbytes()) && out < in + static_cast<std::intptr_t>(input.nbytes());
   return overlaps && in - out != allowed_offset ? input.clone() : input;
 }
 
@@ -227,8 +231,9 @@ inline steps reduce_scatter_each(const tensor_list& inputs, const tensor_list& o
       reduced.push_back(how[i].room_for_result(out[i]));
       sent.push_back(apart_from(how[i].operand(in[i]), reduced[i], -offset_of(reduced[i], to.rank)));
     }
-    call_for_each(to, sent, reduced,
-                  [&](std::size_t i) { return rondo_c::call_args{.kind = call_kind::reduce_scatter, .op = how[i].op()}; });
+    call_for_each(to, sent, reduced, [&](std::size_t i) {
+      return rondo_c::call_args{.kind = call_kind::reduce_scatter, .op = how[i].op()};
+    });
     for (std::size_t i = 0; i < in.size(); ++i) store(out[i], how[i].result(reduced[i]));
   };
 }
@@ -243,7 +248,11 @@ inline steps reduce_scatter(const tensor_list& inputs, const tensor_list& output
     const at::Tensor all = how.operand(joined(in));
     const at::Tensor own = how.room_for_result(out[0]);
     const count_list counts = counts_of(in);
-    to.call({.kind = call_kind::reduce_scatterv, .in = buffer_of(all), .out = buffer_of(own), .op = how.op(), .counts = counts});
+    to.call({.kind = call_kind::reduce_scatterv,
+             .in = buffer_of(all),
+             .out = buffer_of(own),
+             .op = how.op(),
+             .counts = counts});
     store(out[0], how.result(own));
   };
 }
@@ -263,7 +272,8 @@ inline int check_rooted(const tensor_list& own, const tensor_list& shares, std::
 }
 
 inline steps gather(const tensor_list& inputs, const tensor_list& outputs, std::int64_t given_root, group_shape group) {
-  return [root = check_rooted(inputs, outputs, given_root, group)](channel& to, const tensor_list& in, const tensor_list& out) {
+  return [root = check_rooted(inputs, outputs, given_root, group)](channel& to, const tensor_list& in,
+                                                                   const tensor_list& out) {
     const at::Tensor own = flat(in[0]);
     const at::Tensor all = to.rank == root ? room_for_all(out) : own;
     to.call({.kind = call_kind::gather, .in = buffer_of(own), .out = buffer_of(all), .root = root});
@@ -271,8 +281,10 @@ inline steps gather(const tensor_list& inputs, const tensor_list& outputs, std::
   };
 }
 
-inline steps scatter(const tensor_list& inputs, const tensor_list& outputs, std::int64_t given_root, group_shape group) {
-  return [root = check_rooted(outputs, inputs, given_root, group)](channel& to, const tensor_list& in, const tensor_list& out) {
+inline steps scatter(const tensor_list& inputs, const tensor_list& outputs, std::int64_t given_root,
+                     group_shape group) {
+  return [root = check_rooted(outputs, inputs, given_root, group)](channel& to, const tensor_list& in,
+                                                                   const tensor_list& out) {
     const at::Tensor own = room_for(out[0]);
     const at::Tensor all = to.rank == root ? joined(in) : own;
     to.call({.kind = call_kind::scatter, .in = buffer_of(all), .out = buffer_of(own), .root = root});
@@ -290,7 +302,11 @@ inline steps alltoall(const tensor_list& inputs, const tensor_list& outputs, gro
     const at::Tensor received = room_for_all(out);
     const count_list counts = counts_of(in);
     const count_list out_counts = counts_of(out);
-    to.call({.kind = call_kind::alltoallv, .in = buffer_of(sent), .out = buffer_of(received), .counts = counts, .out_counts = out_counts});
+    to.call({.kind = call_kind::alltoallv,
+             .in = buffer_of(sent),
+             .out = buffer_of(received),
+             .counts = counts,
+             .out_counts = out_counts});
     store_all(out, received);
   };
 }
@@ -301,7 +317,8 @@ inline count_list counts_in_rows(const at::Tensor& tensor, const std::vector<std
           tensor.sizes(), " does not divide among ", group.size, " ranks");
   const std::int64_t row = c10::multiply_integers(tensor.sizes().slice(1));
   count_list counts;
-  for (const std::int64_t each : rows.empty() ? std::vector(static_cast<std::size_t>(group.size), tensor.size(0) / group.size) : rows) {
+  for (const std::int64_t each :
+       rows.empty() ? std::vector(static_cast<std::size_t>(group.size), tensor.size(0) / group.size) : rows) {
     require(each >= 0 && each <= tensor.size(0), "a split size of ", each, " does not fit the shape ", tensor.sizes());
     counts.push_back(static_cast<std::uint64_t>(each * row));
   }
@@ -310,10 +327,15 @@ inline count_list counts_in_rows(const at::Tensor& tensor, const std::vector<std
 
 // Always an alltoallv, since one rank may pass split sizes where another passes none.
 inline steps alltoall_rows(count_list counts, count_list out_counts) {
-  return [counts = std::move(counts), out_counts = std::move(out_counts)](channel& to, const tensor_list& in, const tensor_list& out) {
+  return [counts = std::move(counts), out_counts = std::move(out_counts)](channel& to, const tensor_list& in,
+                                                                          const tensor_list& out) {
     const at::Tensor received = room_for(out[0]);
     const at::Tensor sent = apart_from(flat(in[0]), received, counts == out_counts ? 0 : PTRDIFF_MAX);
-    to.call({.kind = call_kind::alltoallv, .in = buffer_of(sent), .out = buffer_of(received), .counts = counts, .out_counts = out_counts});
+    to.call({.kind = call_kind::alltoallv,
+             .in = buffer_of(sent),
+             .out = buffer_of(received),
+             .counts = counts,
+             .out_counts = out_counts});
     store(out[0], received);
   };
 }

@@ -30,8 +30,12 @@ struct request {
 class dispatcher {
  public:
   // `find_stream` is empty unless GPU tensors run on rondo's kernels.
-  dispatcher(group_pointer owner, std::string backend_name, double seconds, std::function<gpu_stream(c10::Stream)> find_stream)
-      : timeout{seconds}, group_{std::move(owner)}, backend_name_{std::move(backend_name)}, find_stream_{std::move(find_stream)} {}
+  dispatcher(group_pointer owner, std::string backend_name, double seconds,
+             std::function<gpu_stream(c10::Stream)> find_stream)
+      : timeout{seconds},
+        group_{std::move(owner)},
+        backend_name_{std::move(backend_name)},
+        find_stream_{std::move(find_stream)} {}
 
   [[nodiscard]] bool has_kernels() const { return static_cast<bool>(find_stream_); }
   [[nodiscard]] std::uint64_t calls_made() const { return sequence_; }
@@ -58,6 +62,7 @@ class dispatcher {
       group_->queue->submit(made, [&] { return may_run_now && are_all_ready(); });
     }
     if (made->has_failed() && (!asked.is_async || was_interrupted())) made->throw_if_failed();
+    if (!asked.is_async) made->synchronize();
     return collect(std::move(made));
   }
 
@@ -88,9 +93,11 @@ class dispatcher {
     coalescing_.reset();
     if (!calls.messages.empty()) {
       request asked{"coalesced", c10d::OpType::COALESCED, {}, {}};
-      for (const kernel_message& each : calls.messages) (each.sends ? asked.inputs : asked.outputs).push_back(each.tensor);
+      for (const kernel_message& each : calls.messages)
+        (each.sends ? asked.inputs : asked.outputs).push_back(each.tensor);
       const call_info call = describe(asked);
-      calls.works.push_back(launch(std::move(asked), call, kernel_streams::purpose::sends, exchange_on_stream(calls.messages)));
+      calls.works.push_back(
+          launch(std::move(asked), call, kernel_streams::purpose::sends, exchange_on_stream(calls.messages)));
     }
     return c10::make_intrusive<coalesced_work>(group_->shape.rank, std::move(calls.works));
   }
@@ -112,7 +119,8 @@ class dispatcher {
     const at::Tensor* const first = first_of(asked);
     for (const tensor_list* const list : {&asked.inputs, &asked.outputs})
       for (const at::Tensor& each : *list) {
-        require(each.device() == first->device(), "the tensors must be on one device, and are on ", first->device(), " and ", each.device());
+        require(each.device() == first->device(), "the tensors must be on one device, and are on ", first->device(),
+                " and ", each.device());
         require(!each.is_meta(), "a tensor on the meta device has no values");
         require(each.layout() == first->layout(), "the tensors must have one layout");
         require(each.layout() == at::kStrided || (asked.takes_sparse && each.is_sparse()), "a tensor's layout is ",
@@ -145,7 +153,13 @@ class dispatcher {
 
   // It takes the tensors from `asked`.
   work_parts parts_of(request& asked, const call_info& call) {
-    return {group_->info, call, group_->shape.rank, asked.type, ++sequence_, std::move(asked.inputs), std::move(asked.outputs),
+    return {group_->info,
+            call,
+            group_->shape.rank,
+            asked.type,
+            ++sequence_,
+            std::move(asked.inputs),
+            std::move(asked.outputs),
             at::hasCallbacks() ? backend_name_ + ":" + call.name : ""};
   }
 
@@ -175,7 +189,8 @@ class dispatcher {
   [[nodiscard]] call_error refusal(const call_info& call, const std::string& reason) const {
     const int rank = group_->shape.rank;
     const int global_rank = group_->info->global_ranks[static_cast<std::size_t>(rank)];
-    return group_->info->explain({RONDO_INVALID_ARGUMENT, c10::str("rondo: rank ", global_rank, " refused a call: ", reason), {rank}}, call);
+    return group_->info->explain(
+        {RONDO_INVALID_ARGUMENT, c10::str("rondo: rank ", global_rank, " refused a call: ", reason), {rank}}, call);
   }
 
   // A refused collective takes its number behind the queued ones, so that this rank stays in step with the others.

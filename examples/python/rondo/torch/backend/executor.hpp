@@ -70,7 +70,9 @@ class executor : public std::enable_shared_from_this<executor> {
   bool drain(clock::time_point deadline = clock::time_point::max()) {
     if (is_inherited()) return true;
     lock guard{lock_};
-    const auto is_drained = [&] { return is_own_thread || (calls_.empty() && tasks_.empty() && !is_running_ && busy_ == 0); };
+    const auto is_drained = [&] {
+      return is_own_thread || (calls_.empty() && tasks_.empty() && !is_running_ && busy_ == 0);
+    };
     while (!is_drained() && clock::now() < deadline) sleep(guard, is_drained);
     return is_drained();
   }
@@ -159,7 +161,8 @@ class executor : public std::enable_shared_from_this<executor> {
   void serve() {
     is_own_thread = true;
     lock guard{lock_};
-    while (has_work_.wait_for(guard, std::chrono::seconds{1}, [&] { return has_work() || is_stopping_; }) && has_work()) {
+    while (has_work_.wait_for(guard, std::chrono::seconds{1}, [&] { return has_work() || is_stopping_; }) &&
+           has_work()) {
       ++busy_;
       if (tasks_.empty()) {
         serve_call(guard);

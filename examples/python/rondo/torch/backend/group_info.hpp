@@ -44,9 +44,9 @@ class group_info {
     const bool is_described = !description_.empty() && description_ != "undefined";
     const bool is_timed = problem.status == RONDO_TIMEOUT && call.timeout != 0;
     return {problem.status,
-            c10::str(problem.what(), "\nThis was ", call.to_string(), is_timed ? c10::str(", with a timeout of ", call.timeout, " s,") : "",
-                     " in the process group \"", name_, "\"", is_described ? " (" + description_ + ")" : "",
-                     ". Ranks have their global numbers."),
+            c10::str(problem.what(), "\nThis was ", call.to_string(),
+                     is_timed ? c10::str(", with a timeout of ", call.timeout, " s,") : "", " in the process group \"",
+                     name_, "\"", is_described ? " (" + description_ + ")" : "", "."),
             at_fault};
   }
 

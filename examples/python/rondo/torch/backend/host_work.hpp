@@ -36,7 +36,8 @@ class host_copies {
     for (const at::Tensor& each : gpu_inputs)
       inputs.push_back(each.is_sparse() ? each.cpu() : pinned_like(each).copy_(each, /*non_blocking=*/true));
     for (std::size_t i = 0; i < gpu_outputs.size(); ++i)
-      outputs.push_back(i < inputs.size() && gpu_outputs[i].is_same(gpu_inputs[i]) ? inputs[i] : pinned_like(gpu_outputs[i]));
+      outputs.push_back(i < inputs.size() && gpu_outputs[i].is_same(gpu_inputs[i]) ? inputs[i]
+                                                                                   : pinned_like(gpu_outputs[i]));
     copied_.record(stream);
   }
 
@@ -99,7 +100,8 @@ class message_work final : public work {
   message_work(work_parts&& parts, group_pointer owner, const at::Tensor& tensor)
       : work{std::move(parts)}, owner_{std::move(owner)}, sends_{retrieveOpType() == c10d::OpType::SEND} {
     const at::AutoDispatchBelowADInplaceOrView unwatched_by_autograd;
-    if (!tensor.is_cpu()) copies_.emplace(tensor.device(), tensor_list{tensor}, sends_ ? tensor_list{} : outputs_).await_inputs();
+    if (!tensor.is_cpu())
+      copies_.emplace(tensor.device(), tensor_list{tensor}, sends_ ? tensor_list{} : outputs_).await_inputs();
     data_ = flat(copies_ ? copies_->inputs[0] : tensor);  // a short message leaves the rest of a receive's as it was
   }
 

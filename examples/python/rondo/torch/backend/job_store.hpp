@@ -50,7 +50,9 @@ class job_store final : public c10d::Store {
     world_.reset();
   }
 
-  c10::intrusive_ptr<Store> clone() override { return c10::intrusive_ptr<job_store>::unsafe_reclaim_from_nonowning(this); }
+  c10::intrusive_ptr<Store> clone() override {
+    return c10::intrusive_ptr<job_store>::unsafe_reclaim_from_nonowning(this);
+  }
 
   void set(const std::string& key, const bytes& value) override { ask({"set", key, text_of(value)}); }
 
@@ -83,7 +85,8 @@ class job_store final : public c10d::Store {
     for (const auto start = std::chrono::steady_clock::now(); !check(keys);) {
       const auto waited = std::chrono::steady_clock::now() - start;
       if (timeout != kNoTimeout && waited >= timeout)
-        C10_THROW_ERROR(DistStoreError, c10::str("rondo: no rank has set ", c10::Join(", ", keys), " within the timeout of ", timeout.count(), " ms"));
+        C10_THROW_ERROR(DistStoreError, c10::str("rondo: no rank has set ", c10::Join(", ", keys),
+                                                 " within the timeout of ", timeout.count(), " ms"));
       if (library.check_signals(nullptr) != 0) throw call_error{RONDO_ABORTED, "rondo: a wait was interrupted", {}};
       std::this_thread::sleep_for(std::clamp<std::chrono::nanoseconds>(waited / 8, 100us, 50ms));
     }
@@ -121,7 +124,8 @@ class job_store final : public c10d::Store {
     if (verb == "get") return data_->check({key}) ? words{text_of(data_->get(key))} : words{"", key + " was deleted"};
     if (verb == "delete") return {data_->deleteKey(key) ? "1" : "0"};
     if (verb == "add") return {std::to_string(data_->add(key, std::stoll(request.at(2))))};
-    if (verb == "compare_set") return {text_of(data_->compareSet(key, bytes_of(request.at(2)), bytes_of(request.at(3))))};
+    if (verb == "compare_set")
+      return {text_of(data_->compareSet(key, bytes_of(request.at(2)), bytes_of(request.at(3))))};
     data_->set(key, bytes_of(request.at(2)));
     return {""};
   } catch (const std::exception& problem) {
@@ -143,15 +147,21 @@ class job_store final : public c10d::Store {
     for (const std::string& each : list) packed += std::to_string(each.size()) + ":" + each;
     const std::uint64_t length = packed.size();
     transfer({.kind = rondo_c::call_kind::send, .in = {&length, sizeof length}, .root = to, .tag = tag});
-    if (length != 0) transfer({.kind = rondo_c::call_kind::send, .in = {packed.data(), length}, .root = to, .tag = tag + 1});
+    if (length != 0)
+      transfer({.kind = rondo_c::call_kind::send, .in = {packed.data(), length}, .root = to, .tag = tag + 1});
   }
 
   std::pair<int, words> receive(int from, int tag) {
     std::uint64_t length = 0;
     rondo_received got{};
-    transfer({.kind = rondo_c::call_kind::recv_up_to, .out = {&length, sizeof length}, .from = from, .tag = tag, .result = &got});
+    transfer({.kind = rondo_c::call_kind::recv_up_to,
+              .out = {&length, sizeof length},
+              .from = from,
+              .tag = tag,
+              .result = &got});
     std::string packed(length, '\0');
-    if (length != 0) transfer({.kind = rondo_c::call_kind::recv, .out = {packed.data(), length}, .from = got.source, .tag = tag + 1});
+    if (length != 0)
+      transfer({.kind = rondo_c::call_kind::recv, .out = {packed.data(), length}, .from = got.source, .tag = tag + 1});
     words list;
     for (std::size_t at = 0; at < packed.size(); at += list.back().size()) {
       const std::size_t colon = packed.find(':', at);

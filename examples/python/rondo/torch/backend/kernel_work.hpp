@@ -43,7 +43,8 @@ class kernel_work final : public work {
   void launch(const gpu_stream& place, const tensor_list& inputs, const steps& what) {
     using view = std::unique_ptr<rondo_communicator, void (*)(rondo_communicator*)>;
     end_with([&] {
-      if (place.stream != current_stream(place.stream.device())) follow_current_stream(place.stream, {inputs, outputs_});
+      if (place.stream != current_stream(place.stream.device()))
+        follow_current_stream(place.stream, {inputs, outputs_});
       const c10::StreamGuard on_stream{place.stream};
       const shared_communicator world = owner_->gpu.get();
       const std::scoped_lock guard{owner_->gpu.starting};

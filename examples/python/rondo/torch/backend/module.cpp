@@ -1,5 +1,5 @@
-// The back end as a Python module. rondo/torch/_build.py compiles it for the installed torch, and it is one file because
-// torch's headers take most of that time.
+// The back end as a Python module. rondo/torch/_build.py compiles it for the installed torch, and it is one file
+// because torch's headers take most of that time.
 #include <pybind11/chrono.h>
 
 #include "backend.hpp"
@@ -20,6 +20,9 @@ PYBIND11_MODULE(rondo_torch_backend, module) {  // NOLINT
       .def("_set_default_timeout", &backend::setTimeout)
       .def("perform_nocolor_split", [](const backend&, const py::object&) {})  // asked of a new group's non-members
       .def("leave", &backend::leave);
+
+  // pybind11 finds a class that it knows sooner than it falls back to the base, and each call returns one of these.
+  const py::class_<collective_work, c10d::Work, c10::intrusive_ptr<collective_work>> work_class{module, "Work"};
 
   py::class_<job_store, c10d::Store, c10::intrusive_ptr<job_store>>{module, "JobStore"}
       .def(py::init([](const py::capsule& world, int rank) {

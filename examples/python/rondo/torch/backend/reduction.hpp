@@ -11,7 +11,9 @@ class reduction {
  public:
   // `terms` is how many tensors are combined, over all ranks.
   reduction(const c10d::ReduceOp& op, const at::Tensor& sample, std::int64_t terms)
-      : kind_{op.op_}, terms_{terms}, is_boolean_{sample.scalar_type() == at::kBool},
+      : kind_{op.op_},
+        terms_{terms},
+        is_boolean_{sample.scalar_type() == at::kBool},
         averages_integers_{kind_ == op_type::AVG && at::isIntegralType(sample.scalar_type(), true)} {
     require(kind_ <= op_type::PREMUL_SUM, "the operator is unknown");
     require(!is_boolean_ || kind_ != op_type::AVG, "bool tensors have no average; convert them first");

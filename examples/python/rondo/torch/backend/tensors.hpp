@@ -44,7 +44,9 @@ inline rondo_c::buffer buffer_of(const at::Tensor& flat) {
 // Messages have no element type, as with Gloo.
 inline rondo_c::buffer bytes_of(const at::Tensor& flat) { return {flat.data_ptr(), flat.nbytes()}; }
 
-inline bool is_flat(const at::Tensor& tensor) { return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg(); }
+inline bool is_flat(const at::Tensor& tensor) {
+  return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
+}
 
 // The tensor itself, or a copy.
 inline at::Tensor flat(const at::Tensor& tensor) {

@@ -17,7 +17,9 @@ namespace rondo_torch {
 
 using future_pointer = c10::intrusive_ptr<c10::ivalue::Future>;
 
-inline c10::Stream current_stream(c10::Device device) { return c10::impl::VirtualGuardImpl{device.type()}.getStream(device); }
+inline c10::Stream current_stream(c10::Device device) {
+  return c10::impl::VirtualGuardImpl{device.type()}.getStream(device);
+}
 
 // What every kind of work is made from.
 struct work_parts {
@@ -34,7 +36,8 @@ class work : public c10d::Work {
  public:
   explicit work(work_parts&& parts)
       : Work{parts.rank, parts.type, parts.profiled_as.empty() ? nullptr : parts.profiled_as.c_str(),
-             parts.profiled_as.empty() ? std::nullopt : std::optional{parts.inputs.empty() ? parts.outputs : parts.inputs}},
+             parts.profiled_as.empty() ? std::nullopt
+                                       : std::optional{parts.inputs.empty() ? parts.outputs : parts.inputs}},
         group_{std::move(parts.group)},
         call_{parts.call},
         outputs_{std::move(parts.outputs)},
@@ -191,7 +194,8 @@ using work_pointer = c10::intrusive_ptr<work>;
 // All the calls between `startCoalescing` and `endCoalescing`.
 class coalesced_work final : public c10d::Work {
  public:
-  coalesced_work(int rank, std::vector<work_pointer> parts) : Work{rank, c10d::OpType::COALESCED}, parts_{std::move(parts)} {}
+  coalesced_work(int rank, std::vector<work_pointer> parts)
+      : Work{rank, c10d::OpType::COALESCED}, parts_{std::move(parts)} {}
 
   bool isCompleted() override {
     return std::ranges::all_of(parts_, [](const work_pointer& each) { return each->isCompleted(); });
