@@ -114,7 +114,7 @@ def a_failure_is_raised():
             dist.all_reduce(late([1.0]), group=group, async_op=True).wait(timedelta(seconds=30))
             sys.exit("it did not fail")
         except rondo.Error as problem:
-            assert (problem.code, problem.ranks) == (rondo.Code.TIMEOUT, (1,)), problem  # noqa: PT017
+            assert (problem.code, problem.ranks) == (rondo.Code.TIMEOUT, (1,)), problem
     dist.barrier()
 
 

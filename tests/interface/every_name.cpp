@@ -192,7 +192,7 @@ void wrap(transport::context& job, transport::transfer& item) {
 
 void ask_the_built_in_transports(const transport::transfer& item, transport::shm& shm, transport::tcp& tcp) {
   are<std::optional<uint64_t>>({shm.takes_device_memory(item), tcp.takes_device_memory(item), tcp.costs().latency_ns});
-  are<bool>({tcp.shares_memory()});
+  are<bool>({tcp.shares_memory(), tcp.keeps_refused_messages()});
 }
 
 void write_a_transport(transport::context& job, transport::transfer& item, transport::automatic& inner) {

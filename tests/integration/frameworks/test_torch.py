@@ -6,7 +6,7 @@ import pytest
 from running import BUILD, EXAMPLES, NEWEST, OLDEST, PROGRAMS, finish, run, start
 
 on_both = pytest.mark.parametrize("torch", [NEWEST, OLDEST], ids=["newest", "oldest"])
-ALONE = 'import torch, torch.distributed as dist; dist.init_process_group("rondo", store=dist.HashStore(), rank=0, world_size=1)'
+ALONE = 'import torch, torch.distributed as dist; dist.init_process_group("{}", None, None, 1, 0, dist.HashStore())'
 
 
 def on_ranks(torch, ranks, *arguments, **variables):
@@ -66,14 +66,15 @@ def test_one_variable_puts_gloos_groups_on_rondo(torch):
         for group in groups:
             dist.all_reduce(torch.ones(1), group=group)
         dist.monitored_barrier()
-        print([(dist.get_backend(each), hasattr(each, "communicator") and each.communicator.last_call()) for each in groups])
+        calls = [hasattr(each, "communicator") and each.communicator.last_call() for each in groups]
+        print(list(zip(map(dist.get_backend, groups), calls)))
     """
     expected = "[('gloo', 2), ('gloo', 1), ('cpu:gloo', 1), ('gloo', False)]"
     assert on_ranks(torch, 2, "-c", code, RONDO_REPLACE_GLOO=" True ").count(expected) == 2
 
 
 def test_a_mistyped_switch_is_refused():
-    code = 'import torch.distributed as dist; dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)'
+    code = ALONE.format("gloo")
     output = run(OLDEST.python, "-c", code, status=1, RONDO_REPLACE_GLOO="ture", **OLDEST.variables)
     assert "RONDO_REPLACE_GLOO is 'ture', and must be 1 or 0" in output
 
@@ -90,7 +91,8 @@ USE_THE_STORE = """if True:
     except dist.DistStoreError:
         other, count = store.get(f"from {1 - rank}"), store.add("count", 0)
         dist.all_reduce(torch.ones(1), group=dist.new_group(backend="gloo"))
-        print(f"rank {rank} of {dist.get_world_size()}, local {os.environ['LOCAL_RANK']}: {list(other)} {count}\\n", end="")
+        local = os.environ["LOCAL_RANK"]
+        print(f"rank {rank} of {dist.get_world_size()}, local {local}: {list(other)} {count}\\n", end="")
     dist.barrier()
 """
 STORE_USED = ["rank 0 of 2, local 0: [1, 0, 58] 3", "rank 1 of 2, local 1: [0, 0, 58] 3"]
@@ -129,7 +131,8 @@ def test_groups_on_rondo_may_lie_in_a_job_on_another_back_end(tmp_path):
 
 
 def test_it_can_be_imported_first_and_a_pending_future_does_not_hold_up_the_exit():
-    code = f"import rondo.torch; {ALONE}; print(dist.group.WORLD.recv([torch.ones(1)], 0, 0).get_future().done())"
+    pending = "dist.group.WORLD.recv([torch.ones(1)], 0, 0).get_future()"
+    code = f"import rondo.torch; {ALONE.format('rondo')}; print({pending}.done())"
     assert run(OLDEST.python, "-c", code, TORCH_DEVICE_BACKEND_AUTOLOAD=0, **OLDEST.variables) == "False\n"
 
 
@@ -146,7 +149,8 @@ if rank == 0:
     dist.all_reduce(torch.ones(1), async_op=True).get_future().then(lambda _: print("callback"))
     dist.isend(torch.ones(1 << 21), 1)
 else:
-    time.sleep(0.5); dist.all_reduce(x := torch.ones(1)); time.sleep(0.5); dist.recv(y := torch.zeros(1 << 21)); print(int(x + y.min()))
+    time.sleep(0.5); dist.all_reduce(x := torch.ones(1))
+    time.sleep(0.5); dist.recv(y := torch.zeros(1 << 21)); print(int(x + y.min()))
 """
     assert [finish(each) for each in on_files(OLDEST, tmp_path, code)] == ["callback\n", "3\n"]
 
@@ -184,7 +188,13 @@ def test_a_forked_child_that_exits_leaves_its_parents_groups_alone():
     ids=["no_compiler", "compiler_fails", "too_old", "no_folder"],
 )
 def test_another_torch_never_loads_this_ones_back_end(change, variables, words):
-    output = run(OLDEST.python, "-c", f"import torch; {change}; {ALONE}", status=1, **OLDEST.variables | variables)
+    output = run(
+        OLDEST.python,
+        "-c",
+        f"import torch; {change}; {ALONE.format('rondo')}",
+        status=1,
+        **OLDEST.variables | variables,
+    )
     assert re.search(f"rondo.Error: rondo: .*{words}", output, re.DOTALL)
 
 

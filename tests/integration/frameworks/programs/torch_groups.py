@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from datetime import timedelta
+from pathlib import Path
 
 import rondo
 import torch
@@ -25,7 +26,7 @@ def failure_of(call, *arguments, kind=rondo.Error, **more):
 
 
 def count(folder):
-    return len(os.listdir(f"/proc/self/{folder}"))
+    return len(list(Path("/proc/self", folder).iterdir()))
 
 
 def groups_share_connections_and_futures_share_threads():

@@ -1,4 +1,4 @@
-"""Runs the tests that torch ships for its back ends, as for Gloo: python torch_suite.py [--ranks N] [--every N] [NAME...]
+"""Runs the tests that torch ships for its back ends: python torch_suite.py [--ranks N] [--every N] [NAME...]
 
 Under RONDO_REPLACE_GLOO=1 they run on rondo, and without it on Gloo, as the control.
 """
@@ -45,11 +45,11 @@ class Suite(distributed_test.TestDistBackend, distributed_test.DistributedTest._
         assert hasattr(dist.group.WORLD, "communicator") == ON_RONDO
         super().run_test(*given)
 
-    def assertRaisesRegex(self, kind, pattern, *more):  # noqa: N802
+    def assertRaisesRegex(self, kind, pattern, *more):
         own = RONDOS_WORDING.get(self._testMethodName) if ON_RONDO else None
         return super().assertRaisesRegex(kind, own or pattern, *more)
 
-    def assertEqual(self, found, expected, *more, **named):  # noqa: N802
+    def assertEqual(self, found, expected, *more, **named):
         """DDP's log calls every back end that is not part of torch "custom"."""
         if ON_RONDO and self._testMethodName == "test_ddp_logging_data_cpu" and expected == "gloo":
             expected = "custom"
