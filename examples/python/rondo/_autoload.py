@@ -47,13 +47,15 @@ def _making_groups_on_rondo(original: Callable[..., Any]) -> Callable[..., Any]:
     from torch.distributed.distributed_c10d import BackendConfig, _world
 
     @functools.wraps(original)
-    def make_group(size: int, rank: int, members: list[int], backend: str, *rest: object, **named: object) -> object:
+    def make_group(
+        group_size: int, group_rank: int, global_ranks_in_group: list[int], backend: str, *rest: object, **named: object
+    ) -> object:
         used = _on_rondo(backend)
         if used is None:
-            return original(size, rank, members, backend, *rest, **named)
+            return original(group_size, group_rank, global_ranks_in_group, backend, *rest, **named)
         before = _backend_name.set("rondo" if used == backend else "gloo")
         try:
-            group, store = original(size, rank, members, used, *rest, **named)
+            group, store = original(group_size, group_rank, global_ranks_in_group, used, *rest, **named)
         finally:
             _backend_name.reset(before)
         if isinstance(group, dist.ProcessGroup):

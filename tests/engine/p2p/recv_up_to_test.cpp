@@ -119,6 +119,43 @@ TEST_CASE("a receive from any rank outlasts some senders, and fails once all hav
   require_ending(endings[0], "peer_lost", {1, 2});
 }
 
+TEST_CASE("a pending recv_up_to troubles nobody when its peer leaves, or its own rank", "[all_transports]") {
+  const shared<std::atomic<bool>> has_left;
+  require_all(run_job(as::threads, 3, [&, transport = GENERATE(from_range(transports()))](const rondo::job& job) {
+    std::optional<rondo::communicator> world{std::in_place, job, rondo::options{.transport = transport}};
+    const int rank = world->rank();
+    std::array data{rank};
+    std::array never{0};
+    rondo::received got;
+    const rondo::request in_case = world->async().recv_up_to(never, got, rank == 0 ? 1 : rondo::any_rank, 7);
+    world->sendrecv(data, (rank + 1) % 3, data, (rank + 2) % 3);
+    if (rank != 1) {
+      wait_until([&] { return has_left->load(); });
+      std::this_thread::sleep_for(700ms);
+      world->sendrecv(data, 2 - rank, data, 2 - rank);
+      expect(data[0] == (rank == 0 ? 1 : 2));
+    }
+    world.reset();
+    *has_left = true;
+    in_case.wait();
+    expect(got.source == rondo::no_rank);
+  }));
+}
+
+TEST_CASE("a recv_up_to whose peer has left fails once it is waited for") {
+  const std::vector<ending> endings =
+      run_world(as::threads, 2, {.transport = GENERATE("shm", "tcp")}, [](rondo::communicator& world) {
+        std::array data{0};
+        rondo::received got;
+        world.sendrecv(data, 1 - world.rank(), data, 1 - world.rank());
+        if (world.rank() == 1) return;
+        const rondo::request pending = world.async().recv_up_to(data, got, 1);
+        std::this_thread::sleep_for(300ms);
+        pending.wait();
+      });
+  require_ending(endings[0], "peer_lost", {1});
+}
+
 TEST_CASE("a receive from any rank times out, and only recv_up_to makes one") {
   require_all(run_world(as::threads, 2, {.log = "off"}, [](rondo::communicator& world) {
     std::array data{0};

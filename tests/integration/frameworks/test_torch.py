@@ -155,6 +155,18 @@ else:
     assert [finish(each) for each in on_files(OLDEST, tmp_path, code)] == ["callback\n", "3\n"]
 
 
+def test_a_receive_that_is_never_matched_troubles_nobody(tmp_path):
+    code = """
+stop = dist.irecv(torch.zeros(1), 1 - rank, tag=9)
+x = torch.full((1,), 5 + rank)
+if rank == 0:
+    dist.send(x, 1); dist.destroy_process_group()
+else:
+    time.sleep(1); dist.recv(x, 0); print(int(x))
+"""
+    assert [finish(each) for each in on_files(OLDEST, tmp_path, code)] == ["", "5\n"]
+
+
 def test_a_forked_child_that_exits_leaves_its_parents_groups_alone():
     code = """if True:
         import os, sys, warnings, torch, torch.distributed as dist

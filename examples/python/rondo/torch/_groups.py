@@ -20,7 +20,7 @@ class Group:
         self, job: _jobs.SharedJob, global_ranks: list[int], name: str, timeout: timedelta, backend_name: str
     ) -> None:
         self.global_ranks, self.name, self.backend_name = global_ranks, name, backend_name
-        self.is_default = False
+        self.ends_job = False
         self._job = job
         self._backend: Any = None
         self._latest_part: Group | None = None
@@ -51,7 +51,7 @@ class Group:
         self._backend = self._latest_part = None
         for each in filter(None, [self.communicator, self.gpu_communicator]):
             each._handle.leave()
-        if self.is_default:
+        if self.ends_job:
             _jobs.leave(self._job)
 
     @staticmethod
@@ -72,7 +72,7 @@ def create_backend(options: Any, backend_name: str) -> Any:  # noqa: ANN401
     extension()
     global_ranks = options.global_ranks_in_group or list(range(options.group_size))
     group = Group(_jobs.job_for(options), global_ranks, options.group_id, options.timeout, backend_name)
-    group.is_default = not options.global_ranks_in_group
+    group.ends_job = not options.global_ranks_in_group
     return group.make_backend()
 
 

@@ -53,10 +53,23 @@ def leave(job: SharedJob) -> None:
     job.leave()
 
 
+def _meet_in_store(options: Any, members: list[int]) -> SharedJob:  # noqa: ANN401
+    store = options.store
+    described = Job.from_store(
+        options.group_rank,
+        options.group_size,
+        store.set,
+        lambda key: store.get(key).decode() if store.check([key]) else None,
+    )
+    return SharedJob(described, members, options.timeout)
+
+
 def job_for(options: Any) -> SharedJob:  # noqa: ANN401
     """`options` are torch's, for a group that this rank is making."""
     global _default_group, _launched
     members = options.global_ranks_in_group
+    if not members and dist.is_initialized():  # a group of its own beside the default one, with other processes
+        return _meet_in_store(options, list(range(options.group_size)))
     if not members or (_default_group is not None and _default_group() is not dist.group.WORLD):
         while _jobs:
             leave(_jobs[-1])
@@ -70,14 +83,7 @@ def job_for(options: Any) -> SharedJob:  # noqa: ANN401
     for job in _jobs:
         if all(each in job.ranks for each in members):
             return job
-    store = options.store
-    described = Job.from_store(
-        options.group_rank,
-        options.group_size,
-        store.set,
-        lambda key: store.get(key).decode() if store.check([key]) else None,
-    )
-    _jobs.append(SharedJob(described, members, options.timeout))
+    _jobs.append(_meet_in_store(options, members))
     return _jobs[-1]
 
 

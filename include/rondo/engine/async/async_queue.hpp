@@ -128,7 +128,7 @@ class async_queue final : public async_interface, public os::exit_listener {
   }
 
   void shut_down() override {
-    abort_if_pending("it destroyed the communicator while requests were pending");
+    if (!withdraw_open_ended_receives()) abort_if_pending("it destroyed the communicator while requests were pending");
     lock guard{lock_};
     closing_ = true;
     changed_.notify_all();
@@ -170,6 +170,22 @@ class async_queue final : public async_interface, public os::exit_listener {
   void abort_if_pending(std::string_view reason) {
     const std::scoped_lock guard{lock_};
     if (unfinished_ != 0) comm_.abort_internally(reason);
+  }
+
+  // Returns false, and does nothing, if anything but recv_up_to is pending. No peer waits for those, so they can end
+  // with no abort.
+  bool withdraw_open_ended_receives() {
+    const std::scoped_lock guard{lock_};
+    const auto is_open_ended = [](const ops_pointer& ops) {
+      return std::ranges::all_of(ops->calls.messages, &p2p_pair::is_open_ended);
+    };
+    if (!comm_.matcher || !queue_.empty() || running_ || !std::ranges::all_of(in_flight_, is_open_ended)) return false;
+    comm_.endpoint().with_lock([&] {
+      comm_.matcher->withdraw_all();
+      job_->messages.cancel(state->id);
+    });
+    wake_p2p_thread();
+    return true;
   }
 
   // Ending the communicator is the only way to cancel a receive that no send will match, so that is no error.

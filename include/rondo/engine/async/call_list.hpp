@@ -47,9 +47,8 @@ inline arg_error check_buffers(const comm_impl& comm, bool on_device, const eras
 }
 
 inline arg_error check_buffers(const comm_impl& comm, bool on_device, const p2p_pair& pair) {
-  const bool is_open_ended = pair.receive.args.result != nullptr;
-  if (is_open_ended && comm.device) return {"a communicator that has a GPU does not take recv_up_to"};
-  if (is_open_ended && !comm.job()->keeps_refused_messages)
+  if (pair.is_open_ended() && comm.device) return {"a communicator that has a GPU does not take recv_up_to"};
+  if (pair.is_open_ended() && !comm.job()->keeps_refused_messages)
     return {"recv_up_to needs a transport whose keeps_refused_messages() is true"};
   if (on_device && comm.matcher) return {"a communicator that has taken recv_up_to takes no messages on a GPU"};
   return on_device && comm.device ? comm.device->check_buffers(pair) : arg_error{};

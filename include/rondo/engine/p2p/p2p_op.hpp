@@ -26,6 +26,11 @@ struct p2p_op {
   bool own_send_posted = false;  // for a receive from this rank itself, whose send a GPU has yet to move
   bool waits_for_gpu = false;    // and not for its peer
 
+  bool is_awaited = false;  // by a thread of the program's
+
+  // A recv_up_to may be posted in case a message comes, so its peer's leaving fails it only once it is waited for.
+  [[nodiscard]] bool may_outlast_peer() const { return args.result != nullptr && !is_awaited; }
+
   // What the last `peer_left_check` found.
   std::optional<std::uint32_t> steps_seen{};
   bool peer_had_left = false;
@@ -51,6 +56,8 @@ struct p2p_pair {
   [[nodiscard]] bool in_place() const {
     return receive.args.peer != no_rank && send.args.peer != no_rank && overlap(receive.args.data, send.args.data);
   }
+
+  [[nodiscard]] bool is_open_ended() const { return receive.args.result != nullptr; }
 
   // The half by which an error names the pair.
   [[nodiscard]] const p2p_args& main_half() const { return send.args.sends ? send.args : receive.args; }

@@ -29,7 +29,7 @@ class p2p_request {
       const std::span<transport::transfer> receive = address(p.receive);
       const std::span<transport::transfer> send = address(p.send);
       if (p.on_device) continue;
-      if (p.receive.args.result != nullptr && !owner_.matcher)
+      if (p.is_open_ended() && !owner_.matcher)
         owner_.matcher = std::make_unique<receive_matcher>(owner_.endpoint(), *owner_.state());
       if (owner_.matcher) {
         if (!receive.empty()) owner_.matcher->post(p.receive);
@@ -60,6 +60,10 @@ class p2p_request {
     waiter.on_stall = [&](interval waited) { check_stall(waiter, waited, async); };
     const awaited_peer_guard listed{asleep_, waiter.comm.calls};
     const p2p_op* broken = nullptr;
+    if (!options.background && std::ranges::any_of(pairs_, &p2p_pair::is_open_ended))
+      owner_.endpoint().with_lock([&] {
+        for (p2p_pair& p : pairs_) p.receive.is_awaited = true;
+      });
     const auto ready = [&] {
       awaited_ = find(is_pending);
       broken = find(is_broken);

@@ -29,7 +29,8 @@ class peer_left_check {
       std::erase_if(all, [&](p2p_op* op) {
         const bool moves = std::exchange(op->steps_seen, op->item.steps) != op->item.steps;
         op->peer_had_left &= !moves;
-        const bool needs_peer = op->item.state == transport::transfer::status::pending && !op->waits_for_gpu;
+        const bool needs_peer =
+            op->item.state == transport::transfer::status::pending && !op->waits_for_gpu && !op->may_outlast_peer();
         return moves || !needs_peer || op->args.peer == comm.rank || comm.size == 1;
       });
     });

@@ -49,6 +49,12 @@ class receive_matcher final : public protocol_layer {
     probes_.clear();
   }
 
+  // Ends every receive with no message. The communicator's transfers must be cancelled before the lock is released.
+  void withdraw_all() {
+    for (const posted_receive& each : posted_) each.op->item.state = status::done;
+    for (p2p_op* const op : waiting_) op->item.state = status::done;
+  }
+
  private:
   using status = transport::transfer::status;
   using queue = std::pair<int, int>;  // a member and a tag
@@ -76,7 +82,8 @@ class receive_matcher final : public protocol_layer {
       endpoint_.post_one_under_lock(item, false);
     }
     op.item.steps = item.steps;
-    if (item.state == status::pending) return false;
+    const bool peer_is_gone = item.state == status::lost && item.cause == nullptr;
+    if (item.state == status::pending || (peer_is_gone && op.may_outlast_peer())) return false;
     if (item.state == status::done && op.args.result != nullptr)
       *op.args.result = {.source = op.source, .count = item.label.bytes / op.args.data.element_size};
     op.item = item;

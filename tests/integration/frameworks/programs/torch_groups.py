@@ -11,6 +11,8 @@ from pathlib import Path
 import rondo
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
+from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
 
 dist.init_process_group("rondo")
 r = dist.get_rank()
@@ -130,6 +132,57 @@ def aborting_ends_pending_calls():
     dist.barrier()
 
 
+def a_hooks_own_collectives_keep_their_order():
+    def train(hook):
+        torch.manual_seed(0)
+        layers = torch.nn.Sequential(*[torch.nn.Linear(64, 64) for _ in range(6)])
+        model = torch.nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=0.02)
+        model.register_comm_hook(powerSGD_hook.PowerSGDState(None, start_powerSGD_iter=2), hook)
+        for step in range(8):
+            model(torch.full((1, 64), r - step / 4)).square().sum().backward()
+        return [each.grad for each in model.parameters()]
+
+    def one_bucket_at_a_time(state, bucket):
+        (future := powerSGD_hook.powerSGD_hook(state, bucket)).wait()
+        return future
+
+    torch.testing.assert_close(train(powerSGD_hook.powerSGD_hook), train(one_bucket_at_a_time), rtol=0, atol=0)
+
+
+def a_callback_does_not_block_in_another_group():
+    group, made = dist.new_group(), []
+    if r != 0:
+        dist.recv(torch.zeros(1), 0)
+    future = dist.all_reduce(torch.ones(1), async_op=True).get_future()
+    if r == 0:
+        future = future.then(lambda _: made.append(dist.all_reduce(torch.ones(1), group=group, async_op=True)))
+        for peer in (1, 2):
+            dist.send(torch.zeros(1), peer)
+    future.wait()
+    dist.barrier()
+    (made[0] if r == 0 else dist.all_reduce(torch.ones(1), group=group, async_op=True)).wait()
+
+
+def an_independent_group_leaves_the_default_one_alone():
+    store = dist.PrefixStore("apart", dist.distributed_c10d._get_default_store())
+    if r != 0:
+        place = {"group_size": 2, "group_rank": r - 1, "global_ranks_in_group": [], "backend": "rondo", "store": store}
+        apart, _ = dist.distributed_c10d._new_process_group_helper(
+            **place, group_name="apart", timeout=timedelta(minutes=1)
+        )
+        apart.allreduce([x := torch.tensor([r])]).wait()
+        apart.shutdown()
+        assert x == 3
+    dist.barrier(dist.new_group())
+    store.set("key", "value")
+
+
+def waiting_takes_a_work_out_of_torchs_registry():
+    with functional.allow_inflight_collective_as_graph_input_ctx():
+        dist.all_reduce(torch.ones(1), async_op=True).wait()
+        assert torch._C._distributed_c10d._get_work_registry_size() == 0
+
+
 def the_flight_recorder_sees_calls():
     dist.all_reduce(torch.ones(11))
     last = json.loads(torch._C._distributed_c10d._dump_fr_trace_json())["entries"][-1]
@@ -153,6 +206,10 @@ an_error_keeps_its_ranks_through_backward()
 a_monitored_barrier_names_the_late()
 ctrl_c_ends_a_wait()
 aborting_ends_pending_calls()
+a_hooks_own_collectives_keep_their_order()
+a_callback_does_not_block_in_another_group()
+an_independent_group_leaves_the_default_one_alone()
+waiting_takes_a_work_out_of_torchs_registry()
 if IS_NEW:
     the_flight_recorder_sees_calls()
 a_group_can_be_made_after_a_rank_has_gone()

@@ -56,7 +56,7 @@ class dispatcher {
     const c10::Device device = sample != nullptr ? sample->device() : at::kCPU;
     const bool may_run_now = device.is_cpu() && is_short(asked);
     auto made = c10::make_intrusive<collective_work>(parts_of(asked, call), group_, device, std::move(what));
-    if (!asked.is_async || executor::is_own_thread) {
+    if (!asked.is_async || group_->queue->is_own_thread()) {
       group_->queue->run_now(made);
     } else {
       group_->queue->submit(made, [&] { return may_run_now && are_all_ready(); });

@@ -3,8 +3,13 @@
 // Collectives run one at a time, in order. A thread of the program that waits for one runs it itself if it can, which
 // saves a wake-up. The second thread lets collectives go on while a callback runs. Each starts when it is needed, and
 // ends after a second without work.
+//
+// A DDP hook may make more collectives in a future's callback, while the backward pass queues the next bucket. Their
+// order must not depend on timing. So the callbacks of a call that was made in a backward pass hold the queue, and
+// their collectives go first, just as they do when the call ends before the callback is attached.
 #pragma once
 
+#include <torch/csrc/autograd/graph_task.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -26,6 +31,17 @@ class queued_work : public work {
 
   // Ends the work. Returns whether there is a future to complete.
   virtual bool run() = 0;
+
+  [[nodiscard]] bool is_in_backward_pass() const { return is_in_backward_pass_; }
+
+ private:
+  // Callbacks that hold the queue run on its threads alone.
+  void await_future() override {
+    if (!is_in_backward_pass_) return work::await_future();
+    if (const future_pointer future = existing_future()) future->wait();
+  }
+
+  const bool is_in_backward_pass_ = torch::autograd::get_current_graph_task_id() != -1;
 };
 
 class executor : public std::enable_shared_from_this<executor> {
@@ -33,11 +49,11 @@ class executor : public std::enable_shared_from_this<executor> {
   using call_pointer = c10::intrusive_ptr<queued_work>;
   using clock = std::chrono::steady_clock;
 
-  // Whether this thread is running a callback. A collective that it makes must then block: the callback may wait for
-  // its future, and no thread may be left to run it.
-  static inline thread_local bool is_own_thread = false;
-
   explicit executor(std::function<void(const char*)> abort) : abort_{std::move(abort)} {}
+
+  // Then this thread is running a callback. A collective that it makes must block: the callback may wait for its
+  // future, and no thread may be left to run it.
+  [[nodiscard]] bool is_own_thread() const { return served == this; }
 
   // Runs the call on this thread if nothing else is under way and `is_quick` then says so. Otherwise it is queued.
   void submit(const call_pointer& call, auto is_quick) {
@@ -49,6 +65,10 @@ class executor : public std::enable_shared_from_this<executor> {
   }
 
   void run_now(const call_pointer& call) {
+    if (is_own_thread() && holds_queue) {
+      call->run();
+      return;
+    }
     lock guard{lock_};
     calls_.push_back(call);
     run_until_ended(guard, *call);
@@ -56,6 +76,7 @@ class executor : public std::enable_shared_from_this<executor> {
 
   void run_until_ended(const queued_work& call) {
     lock guard{lock_};
+    if (is_own_thread()) release_queue();  // a callback waits for a later call
     run_until_ended(guard, call);
   }
 
@@ -71,7 +92,7 @@ class executor : public std::enable_shared_from_this<executor> {
     if (is_inherited()) return true;
     lock guard{lock_};
     const auto is_drained = [&] {
-      return is_own_thread || (calls_.empty() && tasks_.empty() && !is_running_ && busy_ == 0);
+      return is_own_thread() || (calls_.empty() && tasks_.empty() && !is_running_ && busy_ == 0);
     };
     while (!is_drained() && clock::now() < deadline) sleep(guard, is_drained);
     return is_drained();
@@ -80,7 +101,7 @@ class executor : public std::enable_shared_from_this<executor> {
   // Waits for the futures of the collectives that have ended.
   void finish_callbacks() {
     lock guard{lock_};
-    const auto are_finished = [&] { return is_own_thread || (tasks_.empty() && in_callbacks_ == 0); };
+    const auto are_finished = [&] { return is_own_thread() || (tasks_.empty() && in_callbacks_ == 0); };
     while (!are_finished()) sleep(guard, are_finished);
   }
 
@@ -90,7 +111,7 @@ class executor : public std::enable_shared_from_this<executor> {
     lock guard{lock_};
     is_stopping_ = true;
     has_work_.notify_all();
-    changed_.wait(guard, [&] { return threads_ == 0 || is_own_thread; });
+    changed_.wait(guard, [&] { return threads_ == 0 || is_own_thread(); });
   }
 
   // Whether this process is a forked child, in which the threads do not exist.
@@ -100,6 +121,9 @@ class executor : public std::enable_shared_from_this<executor> {
   using lock = std::unique_lock<std::mutex>;
 
   static constexpr int max_threads = 2;
+
+  static inline thread_local const executor* served = nullptr;  // by this thread
+  static inline thread_local bool holds_queue = false;
 
   [[nodiscard]] bool can_run_next() const { return !is_running_ && !calls_.empty(); }
   [[nodiscard]] bool has_work() const { return can_run_next() || !tasks_.empty(); }
@@ -117,14 +141,30 @@ class executor : public std::enable_shared_from_this<executor> {
     while (!call.has_ended()) {
       if (!can_run_next()) {
         sleep(guard, [&] { return call.has_ended() || can_run_next(); });
-      } else if (call_pointer next = take_next(); run(guard, *next) && next.get() != &call) {
-        tasks_.emplace_back([next = std::move(next)] { next->complete_future(); });
+        continue;
+      }
+      call_pointer next = take_next();
+      if (run(guard, *next) && (next.get() != &call || next->is_in_backward_pass())) {
+        tasks_.push_back(callbacks_of(std::move(next)));
         wake_a_thread();
       } else {
         release(guard, std::move(next));
       }
     }
     wake_a_thread();
+  }
+
+  std::function<void()> callbacks_of(call_pointer ended) {
+    return [ended = std::move(ended)] {
+      holds_queue = ended->is_in_backward_pass();
+      ended->complete_future();
+    };
+  }
+
+  void release_queue() {
+    if (!std::exchange(holds_queue, false)) return;
+    is_running_ = false;
+    changed_.notify_all();
   }
 
   call_pointer take_next() {
@@ -138,7 +178,7 @@ class executor : public std::enable_shared_from_this<executor> {
     guard.unlock();
     const bool has_future = call.run();
     guard.lock();
-    is_running_ = false;
+    is_running_ = has_future && call.is_in_backward_pass();
     changed_.notify_all();
     return has_future;
   }
@@ -159,7 +199,7 @@ class executor : public std::enable_shared_from_this<executor> {
   }
 
   void serve() {
-    is_own_thread = true;
+    served = this;
     lock guard{lock_};
     while (has_work_.wait_for(guard, std::chrono::seconds{1}, [&] { return has_work() || is_stopping_; }) &&
            has_work()) {
@@ -181,7 +221,7 @@ class executor : public std::enable_shared_from_this<executor> {
   void serve_call(lock& guard) {
     call_pointer next = take_next();
     if (!run(guard, *next)) return release(guard, std::move(next));
-    run_callbacks(guard, [next = std::move(next)] { next->complete_future(); });
+    run_callbacks(guard, callbacks_of(std::move(next)));
   }
 
   void run_callbacks(lock& guard, std::function<void()> task) {
@@ -191,6 +231,7 @@ class executor : public std::enable_shared_from_this<executor> {
     std::exchange(task, {})();
     guard.lock();
     --in_callbacks_;
+    release_queue();
   }
 
   const std::function<void(const char*)> abort_;

@@ -157,6 +157,8 @@ class message_work final : public work {
     end_with([&] {
       check(library.request_wait(request_.get()));
       if (sends_) return;
+      was_cancelled_ = received_.source == RONDO_NO_RANK;
+      if (was_cancelled_) throw library_error{RONDO_ABORTED, "rondo: the process group ended before a message came"};
       if (!copies_) return store(outputs_[0], data_);
       copies_->copy_back(outputs_);
       mark_ready_on(copies_->stream);

@@ -49,13 +49,14 @@ class work : public c10d::Work {
   bool wait(std::chrono::milliseconds timeout) override {
     if (timeout > kNoTimeout) await_end(timeout);
     if (!has_ended()) run_to_end();
-    if (const future_pointer future = complete_future()) future->wait();
+    await_future();
     throw_if_failed();
     synchronize();
     return true;
   }
 
   void synchronize() override {
+    Work::synchronize();
     if (has_ended() && done_on_gpu_) done_on_gpu_->block(current_stream(stream_->device()));
   }
 
@@ -118,6 +119,16 @@ class work : public c10d::Work {
   // Returns once the work has ended. It may do the work on this thread.
   virtual void run_to_end() = 0;
 
+  // The future, if there is one, is complete afterwards.
+  virtual void await_future() {
+    if (const future_pointer future = complete_future()) future->wait();
+  }
+
+  [[nodiscard]] future_pointer existing_future() const {
+    const std::scoped_lock guard{mutex_};
+    return future_;
+  }
+
   // Runs the work's last step, and ends the work. Returns whether there is a future, for `complete_future`.
   bool end_with(auto step) {
     std::exception_ptr failure;
@@ -125,7 +136,7 @@ class work : public c10d::Work {
       const at::AutoDispatchBelowADInplaceOrView unwatched_by_autograd;
       step();
     } catch (const library_error& problem) {
-      if (!outputs_.empty()) group_->note_failure(call_);
+      if (!outputs_.empty() && !was_cancelled_) group_->note_failure(call_);
       timed_out_ = problem.status == RONDO_TIMEOUT;
       failure = std::make_exception_ptr(group_->explain(problem, call_));
     } catch (...) {
@@ -156,6 +167,8 @@ class work : public c10d::Work {
   const std::shared_ptr<group_info> group_;
   const call_info call_;
   const tensor_list outputs_;
+  bool was_cancelled_ =
+      false;  // a receive that was still unmatched when its group ended, which is no failure to report
 
  private:
   // The call goes on after this timeout.
