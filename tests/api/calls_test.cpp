@@ -116,7 +116,7 @@ TEST_CASE("within gives one call its own timeout, shorter or longer", "[all_tran
     world.rank() == 1 ? await_failure(world) : world.barrier();
   });
   require_all(endings, "timeout", {1});
-  CHECK_THAT(endings[0].message, says("holds up call 2") && says("RONDO_TIMEOUT"));
+  CHECK_THAT(endings[0].message, says("holds up call 2") && says("the timeout that the program sets"));
 
   const bool later = GENERATE(false, true);
   const auto hurried = run_world(as::threads, 2, {.log = "off"}, [&](rondo::communicator& world) {

@@ -32,7 +32,7 @@ TEST_CASE("rondo-run gives each rank its place, its arguments untouched, and ran
 TEST_CASE("rondo-run gives each rank its local rank, and torchrun's names for its place") {
   const std::string show =
       R"sh( sh -c 'echo $RONDO_LOCAL_RANK/$RONDO_LOCAL_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE $RANK/$WORLD_SIZE')sh";
-  CHECK(output_of("RANK=7 rondo-run -n 2" + show + " | sort") == "0/2 0/2 0/2\n1/2 1/2 1/2\n");
+  CHECK(output_of("LOCAL_RANK=7 rondo-run -n 2" + show + " | sort") == "0/2 0/2 0/2\n1/2 1/2 1/2\n");
 }
 
 TEST_CASE("rondo-run keeps lines whole and the two streams apart") {

@@ -65,13 +65,19 @@ class control_state {
  private:
   // A dial usually fails because the peer has died or left. A report of that explains more than the dial's error does,
   // so it gets a grace period in which to arrive.
+  //
+  // A shared-memory peer that has left in good order is not blamed. The dial may only have been for a receive from any
+  // rank, and a call that needs that peer finds out by itself.
   [[gnu::cold]] void check_failed_dials(interval elapsed) {
     failed_for_ = failed_dials_.empty() ? interval{} : failed_for_ + elapsed;
-    if (failed_for_ < comm_failure::grace_period) return;
     for (const auto& [key, cause] : failed_dials_)
-      if (!key.is_connect_request())
-        registry.blame_rank(key.peer, departures.status(key.peer).disconnected ? errc::peer_lost : cause.code(),
-                            cause.message());
+      if (key.purpose == wire::purpose::shm) extras.probe(key.peer, nullptr);
+    if (failed_for_ < comm_failure::grace_period) return;
+    for (const auto& [key, cause] : failed_dials_) {
+      const bool is_gone = departures.status(key.peer).disconnected;
+      if (key.is_connect_request() || (key.purpose == wire::purpose::shm && is_gone)) continue;
+      registry.blame_rank(key.peer, is_gone ? errc::peer_lost : cause.code(), cause.message());
+    }
     failed_dials_.clear();
   }
 

@@ -103,19 +103,21 @@ TEST_CASE("a message that is too long, or of another type, is a mismatch that na
   require_all(endings, "mismatch", {0, 2});
 }
 
-TEST_CASE("a receive from any rank outlasts some senders, and fails once all have left") {
-  const std::vector<ending> endings = run_world(as::threads, 3, {}, [](rondo::communicator& world) {
-    std::array data{world.rank()};
-    rondo::received got;
-    if (world.rank() == 1) {
-      std::this_thread::sleep_for(1s);
-      world.send(data, 0);
-    }
-    if (world.rank() != 0) return;
-    world.recv_up_to(data, got, rondo::any_rank);
-    expect(got.source == 1 && data[0] == 1);
-    world.recv_up_to(data, got, rondo::any_rank);
-  });
+TEST_CASE("a receive from any rank outlasts some senders, and fails once all have left", "[all_transports]") {
+  const std::vector<ending> endings =
+      run_world(as::threads, 3, {.transport = GENERATE(from_range(transports()))}, [](rondo::communicator& world) {
+        std::array data{world.rank()};
+        rondo::received got;
+        if (world.rank() == 1) {
+          std::this_thread::sleep_for(1500ms);
+          world.send(data, 0);
+        }
+        if (world.rank() != 0) return;
+        std::this_thread::sleep_for(200ms);  // so that rank 2 has gone before this one first connects to it
+        world.recv_up_to(data, got, rondo::any_rank);
+        expect(got.source == 1 && data[0] == 1);
+        world.recv_up_to(data, got, rondo::any_rank);
+      });
   require_ending(endings[0], "peer_lost", {1, 2});
 }
 
