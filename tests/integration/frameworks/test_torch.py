@@ -105,7 +105,7 @@ def test_it_starts_with_a_store_of_its_own_under_mpirun():
 
 def test_it_starts_under_the_variables_of_srun():
     step = {"SLURM_JOB_ID": 7, "SLURM_STEP_ID": 0, "SLURM_STEP_NUM_TASKS": 2, "SLURM_STEP_NODELIST": "localhost"}
-    step |= {"SLURM_STEP_NUM_NODES": 1, "SLURM_STEP_TASKS_PER_NODE": 2} | OLDEST.variables
+    step |= {"SLURM_NODEID": 0, "SLURM_STEP_NUM_NODES": 1, "SLURM_STEP_TASKS_PER_NODE": 2} | OLDEST.variables
     ranks = [start(OLDEST.python, "-c", USE_THE_STORE, SLURM_PROCID=rank, **step) for rank in (0, 1)]
     assert [re.search("^rank .*", finish(each), re.MULTILINE)[0] for each in ranks] == STORE_USED
 

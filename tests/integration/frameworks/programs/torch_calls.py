@@ -250,7 +250,7 @@ def malformed_lists():
 
 
 def options():
-    dist.group.WORLD.reduce([x := torch.ones(1)], 1).wait()
+    dist.group.WORLD.reduce(x := torch.ones(1), 1).wait()
     assert x == (3 if r == 1 else 1)
     for mixture, on_cpu in [("cpu:rondo,cuda:gloo", "rondo"), ("cpu:gloo,cuda:rondo", "gloo")]:
         mixed = dist.new_group(backend=mixture)
@@ -281,7 +281,8 @@ def groups_and_failures():
     if r != 1:
         dist.broadcast(x := torch.tensor(r), 2, group=pair)
         assert x == 2 and dist.get_backend(pair) == "rondo" and pair.size() == 2
-    fails("all_reduce takes sparse COO tensors", dist.broadcast, torch.ones(1).to_sparse(), 0)
+    backend = dist.group.WORLD._get_backend(torch.device("cpu"))
+    fails("all_reduce takes sparse COO tensors", backend.broadcast, torch.ones(1).to_sparse(), 0)
     fails("not defined for that element type", dist.all_reduce, torch.ones(1), Op.BAND)
     fails("no average", dist.all_reduce, torch.ones(1, dtype=torch.bool), Op.AVG)
     fails("whole number", dist.all_reduce, torch.ones(1, dtype=torch.int32), dist._make_nccl_premul_sum(0.5))

@@ -194,7 +194,7 @@ def a_group_can_be_made_after_a_rank_has_gone():
     if r == 2:
         return
     assert failure_of(dist.barrier).ranks == (2,)
-    pair = dist.new_group([0, 1], use_local_synchronization=True)
+    pair = dist.new_group([0, 1])
     dist.all_reduce(x := torch.ones(1), group=pair)
     assert x == 2
 
