@@ -13,7 +13,7 @@ std::shared_ptr<comm_handle> wrap_handle(rondo_communicator* created) {
 }
 
 // A signal may be noticed in a call that then succeeds, so the result has an owner before anything is raised.
-auto storing_handle(std::shared_ptr<comm_handle>& result, auto call) {
+auto storing_handle(std::shared_ptr<comm_handle>& result, const auto& call) {
   return [&result, call](auto... world) {
     rondo_communicator* created = nullptr;
     const rondo_status status = call(world..., &created);

@@ -34,7 +34,7 @@ int run_callback(auto action) noexcept {
 
 nb::handle functions_in(void* context) { return static_cast<PyObject*>(context); }
 
-int allgather(void* context, const char* mine, rondo_reply* all) {
+int call_allgather(void* context, const char* mine, rondo_reply* all) {
   return run_callback([&] {
     for (const nb::handle each : call_python(functions_in(context), nb::make_tuple(mine)))
       check(rondo_reply_add(all, text_of(each, "each result of the allgather function")));
@@ -112,7 +112,7 @@ void define_jobs(nb::module_& module) {
           [](int rank, int size, const nb::callable& function) {
             return make_job(
                 [&](rondo_job** created) {
-                  return rondo_job_from_allgather(rank, size, allgather, function.ptr(), created);
+                  return rondo_job_from_allgather(rank, size, call_allgather, function.ptr(), created);
                 },
                 function);
           },

@@ -82,8 +82,7 @@ class receive_matcher final : public protocol_layer {
       endpoint_.post_one_under_lock(item, false);
     }
     op.item.steps = item.steps;
-    const bool peer_is_gone = item.state == status::lost && item.cause == nullptr;
-    if (item.state == status::pending || (peer_is_gone && op.may_outlast_peer())) return false;
+    if (item.state == status::pending || (item.state == status::lost && op.may_outlast_peer())) return false;
     if (item.state == status::done && op.args.result != nullptr)
       *op.args.result = {.source = op.source, .count = item.label.bytes / op.args.data.element_size};
     op.item = item;

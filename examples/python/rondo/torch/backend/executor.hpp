@@ -34,13 +34,14 @@ class queued_work : public work {
 
   [[nodiscard]] bool is_in_backward_pass() const { return is_in_backward_pass_; }
 
- private:
+ protected:
   // Callbacks that hold the queue run on its threads alone.
   void await_future() override {
     if (!is_in_backward_pass_) return work::await_future();
     if (const future_pointer future = existing_future()) future->wait();
   }
 
+ private:
   const bool is_in_backward_pass_ = torch::autograd::get_current_graph_task_id() != -1;
 };
 
@@ -154,7 +155,7 @@ class executor : public std::enable_shared_from_this<executor> {
     wake_a_thread();
   }
 
-  std::function<void()> callbacks_of(call_pointer ended) {
+  static std::function<void()> callbacks_of(call_pointer ended) {
     return [ended = std::move(ended)] {
       holds_queue = ended->is_in_backward_pass();
       ended->complete_future();

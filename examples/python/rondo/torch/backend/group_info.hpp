@@ -37,8 +37,8 @@ class group_info {
   }
 
   [[nodiscard]] call_error explain(const library_error& problem, const call_info& call) const {
-    std::vector<int> at_fault;
-    for (const int member : problem.members) at_fault.push_back(global_ranks.at(static_cast<std::size_t>(member)));
+    std::vector<int> at_fault = problem.members;
+    for (int& rank : at_fault) rank = global_ranks.at(static_cast<std::size_t>(rank));
     std::ranges::sort(at_fault);
     const std::scoped_lock guard{lock_};
     const bool is_described = !description_.empty() && description_ != "undefined";

@@ -85,9 +85,10 @@ class collective_work final : public queued_work {
     });
   }
 
- private:
+ protected:
   void run_to_end() override { owner_->queue->run_until_ended(*this); }
 
+ private:
   const group_pointer owner_;
   const tensor_list inputs_;
   const steps steps_;
@@ -133,6 +134,12 @@ class message_work final : public work {
 
   [[nodiscard]] int sourceRank() const override { return has_ended() ? received_.source : -1; }
 
+ protected:
+  void run_to_end() override {
+    is_awaited_ = true;
+    end_once();
+  }
+
  private:
   // A thread that is waiting ends the work itself, and its reference outlasts this call.
   static void on_completion(void* context) {
@@ -144,11 +151,6 @@ class message_work final : public work {
       self->end_once();
       self->complete_future();
     });
-  }
-
-  void run_to_end() override {
-    is_awaited_ = true;
-    end_once();
   }
 
   void end_once() {

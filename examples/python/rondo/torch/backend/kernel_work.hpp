@@ -77,9 +77,10 @@ class kernel_work final : public work {
     return work::wait(kNoTimeout);
   }
 
- private:
+ protected:
   void run_to_end() override {}
 
+ private:
   void throw_if_group_failed() const try {
     const shared_communicator world = owner_->gpu.find();
     if (!world) return;

@@ -57,7 +57,7 @@ class work : public c10d::Work {
 
   void synchronize() override {
     Work::synchronize();
-    if (has_ended() && done_on_gpu_) done_on_gpu_->block(current_stream(stream_->device()));
+    if (has_ended() && done_on_gpu_ && stream_) done_on_gpu_->block(current_stream(stream_->device()));
   }
 
   tensor_list result() override {
@@ -79,7 +79,7 @@ class work : public c10d::Work {
   }
 
   // torch's flight recorder learns of the end through this one. Older versions do not ask whether there is one.
-  [[nodiscard]] bool hasFutureResult() const { return true; }  // NOLINT(modernize-use-override)
+  [[nodiscard]] bool hasFutureResult() const { return true; }  // NOLINT(*-override)
   future_pointer getFutureResult() override {
     const std::scoped_lock guard{mutex_};
     if (!outcome_) {
@@ -234,7 +234,7 @@ class coalesced_work final : public c10d::Work {
   }
 
   future_pointer getFuture() override {
-    c10::List<future_pointer> futures{c10::FutureType::create(c10::ListType::ofTensors())};
+    const c10::List<future_pointer> futures{c10::FutureType::create(c10::ListType::ofTensors())};
     for (const work_pointer& each : parts_) futures.push_back(each->getFuture());
     const auto join = [futures](c10::ivalue::Future& /*all*/) {
       tensor_list all;
