@@ -6,4 +6,5 @@
 #include <rondo/api/dynamic.hpp>       // IWYU pragma: export
 #include <rondo/api/fold.hpp>          // IWYU pragma: export
 #include <rondo/api/job.hpp>           // IWYU pragma: export
+#include <rondo/api/state.hpp>         // IWYU pragma: export
 #include <rondo/core/version.hpp>      // IWYU pragma: export

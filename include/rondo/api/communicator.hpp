@@ -36,7 +36,7 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
       : impl_{detail::entry::join(detail::job_access::describe(which), user_options,
                                   detail::transport_factory_for<Transport>(), detail::hooks_of<Device>)} {}
 
-  // False once it has been moved from, and for a rank that a split left out.
+  // False once it has been moved from, for a rank that a split left out, and from a `grow` with no newcomer.
   explicit operator bool() const noexcept { return impl_ != nullptr; }
 
   [[nodiscard]] int rank() const { return detail::entry::rank(impl()); }
@@ -92,7 +92,18 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
     return basic_communicator{impl_pointer{detail::entry::shrink(impl(), where)}};
   }
 
-  // Each rank's number in the communicator that this one was split or shrunk from. Empty if there is none.
+  // Collective. From now on newcomers may queue, with `job::into` and the ticket that it returns. Treat that as a
+  // password.
+  std::string open(location where = location::current()) { return detail::entry::open(impl(), where); }
+
+  // Collective, after `open`. The members keep their numbers, and the newcomers that are waiting follow. The result is
+  // empty if there are none, which takes about as long as a barrier.
+  [[nodiscard]] basic_communicator grow(location where = location::current()) {
+    return basic_communicator{impl_pointer{detail::entry::grow(impl(), where)}};
+  }
+
+  // Each rank's number in the communicator that this one was split, shrunk or grown from, and `no_rank` for a newcomer.
+  // Empty if there is none.
   [[nodiscard]] std::vector<int> previous_ranks() const { return detail::entry::previous_ranks(impl()); }
 
   // The number of the last collective that this rank has finished. The first is 1.
@@ -166,7 +177,7 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
   [[nodiscard]] detail::comm_impl& impl() const {
     if (!impl_)
       detail::fail(errc::invalid_argument,
-                   "this communicator is empty; it has been moved from, or split with no_color");
+                   "this communicator is empty; it has been moved from, split with no_color, or grown by nobody");
     return *impl_;
   }
 
@@ -181,7 +192,10 @@ using communicator = basic_communicator<transport::automatic>;
 
 // For the C library, whose one kind of communicator makes calls on host memory and on a GPU that it meets at run time.
 struct detail::communicator_access {
-  static comm_impl& impl(const communicator& world) { return world.impl(); }
+  template <class Transport, class Device>
+  static comm_impl& impl(const basic_communicator<Transport, Device>& world) {
+    return world.impl();
+  }
 
   static communicator join(const job& which, const options& user_options, device_hooks device) {
     return communicator{communicator::impl_pointer{

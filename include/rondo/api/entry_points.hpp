@@ -93,6 +93,7 @@ job_handle detect_job();
 job_handle job_at(std::string_view address, int rank, int size);
 std::string make_job_id(const options& user_options);
 job_handle job_from_id(std::string_view id, int rank, int size);
+job_handle job_into(std::string_view ticket);
 job_handle job_from_allgather(int rank, int size, allgather_function allgather);
 job_handle job_from_store(int rank, int size, store_setter set, store_getter get);
 int spawn_processes(int size, const rank_body& body);
@@ -106,13 +107,15 @@ std::unique_ptr<any_transport> make_shm_transport(transport::context& job);
 std::unique_ptr<any_transport> make_tcp_transport(transport::context& job);
 std::unique_ptr<any_transport> make_shm_rings(transport::context& job);  // to the peers on this host, in any job
 
-// A communicator's lifetime. The first four return an object for `destroy`; `split` returns null for `no_color`.
+// A communicator's lifetime. The first five return an object for `destroy`; `split` and `grow` may return null.
 
 comm_impl* join(const job_description& job, const options& user_options, transport_factory transport,
                 device_hooks device);
 comm_impl* split(comm_impl& comm, int color, int key, std::source_location where);
 comm_impl* subgroup(const comm_impl& comm, const std::vector<int>& ranks, const subgroup_options& given);
 comm_impl* shrink(comm_impl& comm, std::source_location where);
+comm_impl* grow(comm_impl& comm, std::source_location where);
+std::string open(comm_impl& comm, std::source_location where);
 void close(comm_impl& comm, std::source_location where);
 void destroy(comm_impl* comm) noexcept;
 

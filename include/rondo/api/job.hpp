@@ -31,6 +31,10 @@ class job {
     return job{detail::entry::job_from_id(id, rank, size)};
   }
 
+  // A newcomer to the running job that has given this ticket, or keeps its ticket in the file of this name. Until it is
+  // admitted its rank is `no_rank` and the size 0.
+  static job into(std::string_view ticket) { return job{detail::entry::job_into(ticket)}; }
+
   // `allgather` takes this rank's text and returns every rank's, in rank order. Each join calls it once.
   static job from_allgather(int rank, int size, detail::allgather_function allgather) {
     return job{detail::entry::job_from_allgather(rank, size, std::move(allgather))};

@@ -76,6 +76,7 @@ class settings {
     advertise = find_or_default(user_options.advertise, "RONDO_ADVERTISE", "none off");
     trace = find_path(user_options.trace, "RONDO_TRACE");
     if (matches_keyword(trace.value, "on")) trace.value = ".";
+    ticket_file = find_path(user_options.ticket_file, "RONDO_TICKET_FILE");
     tuning = tuning_table::load(find_path(user_options.tuning, "RONDO_TUNING"));
     secret = find_text(user_options.secret, "RONDO_SECRET").value;
     if (const setting file = find_path(std::nullopt, "RONDO_SECRET_FILE"); secret.empty() && !file.value.empty())
@@ -100,11 +101,14 @@ class settings {
     }
   }
 
+  // The forced algorithms and the tuning table, which must be the same on all ranks.
+  [[nodiscard]] std::string algorithms() const { return forced.to_string() + tuning.to_string(); }
+
   options user_options;
   std::string_view transport = "automatic";
   forced_algorithms forced;
   tuning_table tuning;
-  setting interface, advertise, trace;
+  setting interface, advertise, trace, ticket_file;
   std::vector<port_range> ports;
   std::string secret, job_name;
   interval timeout{}, liveness{}, stream_hold{};

@@ -8,6 +8,7 @@
 #include <optional>
 #include <rondo/core/duration.hpp>
 #include <rondo/core/error.hpp>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -16,7 +17,8 @@ namespace rondo::detail {
 struct comm_failure {
   static constexpr std::uint64_t unknown = std::numeric_limits<std::uint64_t>::max();
 
-  // How long a call that may still be able to finish can go without progress after a failure, before it throws.
+  // After a failure, the longest that a wait goes on without progress. It is only a bound: a wait ends as soon as it is
+  // known to need a rank that is lost, or one that has given its call up.
   static constexpr interval grace_period = 300ms;
 
   error cause;
@@ -84,9 +86,30 @@ class comm_health {
   void throw_if_hopeless(std::uint64_t number, std::optional<instant>& failure_seen_at) const {
     if (!failed()) return;
     if (!failure_seen_at) failure_seen_at = clock::now();
-    if (number > failure().last_safe_call || clock::now() - *failure_seen_at >= comm_failure::grace_period)
-      throw error{failure().cause};
+    const bool grace_is_over = clock::now() - *failure_seen_at >= comm_failure::grace_period;
+    if (tentative || number > failure().last_safe_call || grace_is_over) throw error{failure().cause};
   }
+
+  // The members that have died or been dropped, by their ranks in the job.
+  void note_lost(int job_rank) {
+    const std::scoped_lock guard{lock_};
+    lost_.insert(job_rank);
+  }
+  [[nodiscard, gnu::cold]] bool has_lost(int job_rank) const {
+    const std::scoped_lock guard{lock_};
+    return lost_.contains(job_rank);
+  }
+
+  // Some member has received the failure, and will finish no call after that one. Returns whether that is news. The
+  // control thread's lock guards it.
+  bool note_given_up(std::uint64_t last_finished) {
+    if (last_finished >= given_up_after_) return false;
+    given_up_after_ = last_finished;
+    return true;
+  }
+
+  // Whether, after a failure, there is no point in waiting for call `number`. A message's number is `unknown`.
+  [[nodiscard]] bool was_given_up(std::uint64_t number) const { return number > given_up_after_; }
 
   // Keeps one call: the first that has spoilt an output, or else the first.
   void note_ignored(ignored_call call) {
@@ -100,6 +123,9 @@ class comm_health {
   }
 
   [[nodiscard]] bool known_to_program() const { return reported || called_back || aborted_by_program; }
+
+  // `shrink` or `grow` is setting the communicator up, and discards it after any failure.
+  std::atomic<bool> tentative = false;
 
   // This rank has called `abort`, or triggered its stop token.
   std::atomic<bool> aborted_by_program = false;
@@ -115,8 +141,10 @@ class comm_health {
 
  private:
   std::atomic<bool> failed_ = false;
-  std::mutex lock_;
+  std::atomic<std::uint64_t> given_up_after_ = comm_failure::unknown;
+  mutable std::mutex lock_;
   std::optional<comm_failure> failure_;
+  std::set<int> lost_;
   std::optional<ignored_call> ignored_;
   kernel_observer* kernel_observer_ = nullptr;
 };

@@ -27,9 +27,11 @@ class control_state {
     connections_made += new_connections;
     while (wire::connection connection = connections.take(wire::purpose::control)) links.adopt(std::move(connection));
     const std::size_t failed = registry.failures();
-    const bool start_up_advanced = links.advance(elapsed, [this](int from, const gossip& item) {
+    bool given_up = false;
+    const bool start_up_advanced = links.advance(elapsed, [&](int from, const gossip& item) {
       wire::reader in{item.body};
       const topic about = in.choice(topic::mesh_degraded);
+      given_up |= about == topic::given_up;
       if (about == topic::agreement) {
         agreements.receive(from, item.body, in);
       } else {
@@ -39,7 +41,7 @@ class control_state {
     registry.poll();
     check_failed_dials(elapsed);
     const bool agreement_changed = agreements.poll();
-    return agreement_changed || new_connections != 0 || start_up_advanced || registry.failures() != failed;
+    return agreement_changed || new_connections != 0 || start_up_advanced || given_up || registry.failures() != failed;
   }
 
   // For a rank that is leaving the job: reads the call histories that have arrived, and ignores all else.

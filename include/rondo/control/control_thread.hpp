@@ -95,8 +95,15 @@ class control_thread {
       if (monitor != nullptr) monitor->declare_failure(found);
     });
     for (const instant limit = clock::now() + 1s; announced && !comm.health.failed() && clock::now() < limit;)
-      os::sleep_for(1ms);
+      os::sleep_for(500us);
     comm.fail(found);
+  }
+
+  // Tells the members that this rank, which has received the communicator's failure, will finish no further call.
+  void announce_giving_up(const comm_state& comm) {
+    update([&] {
+      if (comm_monitor* const monitor = state_.registry.find(comm.id)) monitor->announce_giving_up();
+    });
   }
 
   // Runs `action` under the lock, so that it can read or change this rank's state in one round of agreement.

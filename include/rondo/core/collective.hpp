@@ -10,7 +10,7 @@ namespace rondo::detail {
 
 // clang-format off
 enum class collective : std::uint8_t {
-  refused, barrier, allocate, split, shrink, close, connect_gpus,
+  refused, barrier, allocate, split, shrink, close, connect_gpus, open, grow,
   broadcast, allreduce, reduce, scan, exscan,            // of whole vectors
   reduce_scatter, allgather, gather, scatter, alltoall,  // of one share for each rank
 };
@@ -30,7 +30,7 @@ struct collective_traits {
   [[nodiscard]] constexpr bool writes(bool at_root) const { return at_root || root != root_role::to; }
 };
 
-inline constexpr std::array<collective_traits, 17> collectives{{
+inline constexpr std::array<collective_traits, 19> collectives{{
     {.name = "a call refused for a bad argument"},
     {.name = "barrier"},
     {.name = "allocate"},
@@ -38,6 +38,8 @@ inline constexpr std::array<collective_traits, 17> collectives{{
     {.name = "shrink"},
     {.name = "close"},
     {.name = "the set-up for a first call on GPU memory"},
+    {.name = "open"},
+    {.name = "grow"},
     {.name = "broadcast", .root = root_role::from},
     {.name = "allreduce", .reduces = true},
     {.name = "reduce", .reduces = true, .root = root_role::to},

@@ -7,6 +7,8 @@
 #include <memory>
 #include <rondo/api/entry_points.hpp>
 #include <rondo/engine/async/batch.hpp>
+#include <rondo/engine/comm/grow.hpp>
+#include <rondo/engine/comm/newcomer.hpp>
 #include <rondo/engine/comm/shrink.hpp>
 #include <rondo/engine/comm/split.hpp>
 #include <rondo/engine/comm/subgroup.hpp>
@@ -20,16 +22,13 @@ namespace rondo::detail {
 
 // A communicator's lifetime
 
-// The device comes after joining, so that the other ranks hear at once of a rank that has no GPU.
 inline comm_impl* entry::join(const job_description& job, const options& user_options, transport_factory transport,
                               device_hooks device) {
   const gpu_of_rank gpu{device.attach != nullptr, device.locate != nullptr ? device.locate(user_options) : ""};
-  auto comm = std::make_unique<comm_impl>(std::make_shared<job_context>(job, user_options, std::move(transport), gpu));
-  if (device.attach != nullptr) {
-    device.attach(*comm);
-  } else {
-    set_up_among_gpus(*comm);
-  }
+  const rank_setup own{settings{user_options}, std::move(transport), gpu};
+  check_before_joining(own.config);
+  std::unique_ptr<comm_impl> comm = job.ticket ? join_as_newcomer(job, *job.ticket, own, device)
+                                               : join_job(std::make_shared<job_context>(job, own), device);
   const settings& config = comm->job()->config;
   if (comm->rank() == 0 && config.level >= log_level::info) config.log(log_level::info, trimmed(comm->describe()));
   return comm.release();
@@ -46,6 +45,10 @@ inline comm_impl* entry::subgroup(const comm_impl& comm, const std::vector<int>&
 inline comm_impl* entry::shrink(comm_impl& comm, std::source_location where) {
   return shrink_comm(comm, where).release();
 }
+
+inline comm_impl* entry::grow(comm_impl& comm, std::source_location where) { return grow_comm(comm, where).release(); }
+
+inline std::string entry::open(comm_impl& comm, std::source_location where) { return open_comm(comm, where); }
 
 inline void entry::close(comm_impl& comm, std::source_location where) { comm.close(where); }
 

@@ -2,7 +2,7 @@
 // say), so several may have set theirs. The order of preference is:
 //
 //   1. the launcher that RONDO_LAUNCHER names
-//   2. rondo's own variables
+//   2. rondo's own variables, of which RONDO_JOIN comes first
 //   3. the innermost launcher, whose variable the fewest ancestors of this process also have
 //   4. of equally deep ones, the first in `known_launchers`
 #pragma once
@@ -149,6 +149,8 @@ inline void check_for_dropped_variables() {
 // Describes the job that started this process. Errors say which launcher was detected and why. So do those of the later
 // join, since a wrong choice may show only when the other ranks fail to come.
 [[gnu::cold]] inline job_description detect_job() {
+  if (const std::optional<std::string> ticket = read_variable("RONDO_JOIN"); ticket && named_launcher() == nullptr)
+    return job_into({"RONDO_JOIN", *ticket});
   const detection detected = find_launcher();
   if (detected.source == nullptr) {
     check_for_dropped_variables();

@@ -39,6 +39,10 @@ inline job_handle entry::job_from_id(std::string_view id, int rank, int size) {
   return make_job_handle(detail::job_from_id(job_id::parse(id), rank, size, "job::from_id"));
 }
 
+inline job_handle entry::job_into(std::string_view ticket) {
+  return make_job_handle(detail::job_into({"job::into's argument", std::string{ticket}}));
+}
+
 inline job_handle entry::job_from_allgather(int rank, int size, allgather_function allgather) {
   if (!allgather) fail(errc::invalid_argument, "job::from_allgather needs a function");
   return job_through(rank, size, "job::from_allgather", by_allgather(rank, size, std::move(allgather)));

@@ -6,10 +6,12 @@
 #include <optional>
 #include <rondo/api/entry_points.hpp>
 #include <rondo/core/placement.hpp>
+#include <rondo/launch/admission/ticket.hpp>
 #include <rondo/launch/exchange/by_address.hpp>
 #include <rondo/launch/exchange/by_id.hpp>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace rondo::detail {
 
@@ -22,6 +24,19 @@ struct job_description {
 
   // The rendezvous or the store. Ranks prefer the network that leads there, and none listens on its port.
   std::optional<host_port> meeting_point{};
+
+  bool has_ticket_key = false;  // the exchange's key is a ticket's, which is all that a newcomer needs
+
+  // Set for a newcomer, whose rank and size are not known until it is admitted.
+  std::optional<ticket_source> ticket{};
+
+  // For listening to other hosts. The result refers to this object.
+  [[nodiscard]] wire::tcp_request tcp_request(const std::string& nearest_interface) const {
+    const auto resolve = [this] { return meeting_point ? meeting_point->resolve() : std::vector<os::address>{}; };
+    return {.other_hosts = true,
+            .hints = {nearest_interface, resolve},
+            .spared_port = meeting_point ? meeting_point->port : 0};
+  }
 };
 
 inline job_handle make_job_handle(job_description job) {
@@ -51,6 +66,11 @@ inline job_description join_on_loopback(job_description job, std::string_view ru
   job.exchange = by_address{
       .rank = job.rank, .size = job.size, .at = {"localhost"}, .tag = tag, .ports = by_address::derived_ports(tag)};
   return job;
+}
+
+inline job_description job_into(const setting& ticket_or_path) {
+  return {
+      .rank = no_rank, .size = 0, .launcher = "a ticket", .one_host = false, .ticket = ticket_source{ticket_or_path}};
 }
 
 inline job_description job_from_id(const job_id& id, int rank, int size, std::string_view how) {

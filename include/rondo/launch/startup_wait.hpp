@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <rondo/config/wait_deadline.hpp>
 #include <rondo/os/descriptor.hpp>
 #include <rondo/wire/codec.hpp>
@@ -18,6 +19,7 @@ struct exchange_result {
   std::vector<std::string> peer_infos;  // every rank's
   std::string shared_key{};             // what the exchange has told all ranks and nobody else, if anything
   std::shared_ptr<void> server{};       // keeps this rank's rendezvous server running, for ranks that must dial again
+  std::optional<int> rank{};            // a newcomer's, which it learns only now
 };
 
 // Sends this rank's packed `peer_info`.

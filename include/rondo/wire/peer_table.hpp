@@ -45,6 +45,14 @@ struct peer_info {
            contact.pack();
   }
 
+  // For what a process of this release has packed.
+  static peer_info unpack(std::string_view packed) {
+    reader in{packed};
+    if (in.number() != wire_version) reader::malformed();
+    in.number();
+    return read(in);
+  }
+
   // The caller has already read the version and the size.
   [[gnu::cold]] static peer_info read(reader& in) {
     peer_info info;

@@ -49,6 +49,13 @@ class agreement {
     return ranks;
   }
 
+  [[nodiscard]] std::vector<int> excluded_members() const {
+    std::vector<int> ranks;
+    for (int rank = 0; rank < std::ssize(marks_); ++rank)
+      if (has(rank, excluded)) ranks.push_back(rank);
+    return ranks;
+  }
+
   // Joins the agreement. From now on this rank votes for each view that includes it.
   void vote(std::uint64_t finished, bool has_failed_setup) {
     own_finished_ = finished;

@@ -9,6 +9,7 @@
 #include <rondo/config/wait_deadline.hpp>
 #include <rondo/control/control_thread.hpp>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -16,9 +17,11 @@ namespace rondo::detail {
 
 class agreement_wait {
  public:
-  // Opens the round, which makes the members watch each other. `control` is null in a job of one.
-  agreement_wait(const settings& config, control_thread* control, std::shared_ptr<comm_state> comm)
-      : config_{config}, control_{control}, comm_{std::move(comm)}, state_{comm_->size, comm_->rank} {
+  // Opens the round, which makes the members watch each other. `control` is null in a job of one. `call` is for error
+  // messages.
+  agreement_wait(const settings& config, control_thread* control, std::shared_ptr<comm_state> comm,
+                 std::string_view call = "shrink")
+      : config_{config}, control_{control}, comm_{std::move(comm)}, call_{call}, state_{comm_->size, comm_->rank} {
     with_round([](agreement_round& a) { a.awaited = true; });
   }
   agreement_wait(const agreement_wait&) = delete;
@@ -81,12 +84,12 @@ class agreement_wait {
     if (all_joined) late = state_.with(0, agreement::excluded | agreement::voted);
     deadline_.set_timeout(timeout_for(late, all_joined));
     const std::optional<error> timeout = deadline_.check([&](interval waited) {
-      const std::string report = text(rank_list(late), late.size() == 1 ? " holds" : " hold", " up shrink\n  ",
+      const std::string report = text(rank_list(late), late.size() == 1 ? " holds" : " hold", " up ", call_, "\n  ",
                                       comm_->name(comm_->rank), " has waited ", to_string(waited));
       return stall_report{
           report,
-          {errc::timeout, report + "\nEvery survivor must call shrink. If they are only slow, raise RONDO_TIMEOUT.",
-           late}};
+          {errc::timeout,
+           text(report, "\nEvery survivor must call ", call_, ". If they are only slow, raise RONDO_TIMEOUT."), late}};
     });
     if (!timeout) return;
     const bool rest_are_a_majority =
@@ -115,13 +118,13 @@ class agreement_wait {
     blame(me, errc::unreachable, comm_->name(me),
           state_.has(me, agreement::silent) ? " has been dropped, because it was silent or late for too long"
                                             : " has been dropped, because it gave up or seemed dead",
-          "\nThe others may go on without it, and it cannot come back.");
+          "\nThe others may go on without it, and it can come back only as a newcomer.");
   }
 
   [[noreturn, gnu::cold]] void throw_minority() const {
     const std::vector<int> silent = state_.with(agreement::silent);
     throw error{errc::unreachable,
-                text("cannot shrink without a majority: ", rank_list(silent), silent.size() == 1 ? " is" : " are",
+                text("cannot ", call_, " without a majority: ", rank_list(silent), silent.size() == 1 ? " is" : " are",
                      " silent to ", comm_->name(comm_->rank),
                      "\nThe silent may be alive beyond a cut in the network, and only one side may go on."),
                 silent};
@@ -130,6 +133,7 @@ class agreement_wait {
   const settings& config_;
   control_thread* control_;
   std::shared_ptr<comm_state> comm_;
+  std::string_view call_;
   std::uint64_t round_ = comm_->agreements_done;
   agreement state_;  // a copy of the control thread's, as last seen
   wait_deadline deadline_{config_, config_.timeout};

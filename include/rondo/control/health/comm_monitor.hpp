@@ -8,6 +8,7 @@
 #include <optional>
 #include <rondo/control/departure_table.hpp>
 #include <rondo/control/health/desync_checker.hpp>
+#include <rondo/control/health/informed_members.hpp>
 #include <rondo/control/health/straggler_query.hpp>
 #include <rondo/control/net/mesh.hpp>
 #include <string>
@@ -18,12 +19,13 @@ namespace rondo::detail {
 
 class comm_monitor {
  public:
-  // Ranks may find different failures at the same moment. Each collects reports for this long after the first that it
-  // gets, and then takes the one with the least timestamp, so that all take the same.
+  // Ranks may find different failures at the same moment. Each collects reports until every member that is left has
+  // heard of one, and then takes the one with the least timestamp, so that all take the same. A member that does not
+  // answer is awaited for this long.
   static constexpr interval report_window = 50ms;
 
   comm_monitor(comm_state& comm, mesh& links, departure_table& departures)
-      : comm_{comm}, mesh_{links}, departures_{departures}, desync_{comm} {}
+      : comm_{comm}, mesh_{links}, departures_{departures}, desync_{comm}, informed_{comm.size} {}
 
   [[nodiscard]] comm_state& comm() const { return comm_; }
 
@@ -44,6 +46,7 @@ class comm_monitor {
   void consider(const comm_failure& found, std::uint64_t timestamp) {
     if (comm_.health.failed() || (earliest_ && earliest_timestamp_ <= timestamp)) return;
     if (!earliest_) due_ = clock::now() + report_window;
+    informed_.add(comm_.rank);
     earliest_ = found;
     earliest_timestamp_ = timestamp;
   }
@@ -54,6 +57,14 @@ class comm_monitor {
   void commit_failure() {
     if (earliest_) comm_.fail(*earliest_);
     earliest_.reset();
+  }
+
+  // The least number reaches all members, since it serves as the message's timestamp.
+  void announce_giving_up() {
+    const std::uint64_t finished = comm_.calls.finished();
+    if (!comm_.health.note_given_up(finished) || comm_.size == 1) return;
+    const std::string key = wire::pack(topic::given_up, comm_.id);
+    mesh_.announce({key, key, finished});
   }
 
   // Floods this rank's last calls. A leaver's are sticky, since a member may register the communicator only later.
@@ -88,6 +99,11 @@ class comm_monitor {
       if (history.leaving) departures_.record_leaving(comm_, comm_.in_job(history.rank), leave_evidence::announced);
       return desync_.add(std::move(history));
     }
+    if (about == topic::informed) return informed_.merge(in.view());
+    if (about == topic::given_up) {
+      comm_.health.note_given_up(timestamp);
+      return;
+    }
     if (about == topic::has_left) return departures_.record_leaving(comm_, in.index(), leave_evidence::confirmed);
     const std::uint64_t number = in.number();
     straggler_query& query = find_query(number, in.number());
@@ -101,11 +117,10 @@ class comm_monitor {
     std::erase_if(queries_, [](const straggler_query& query) {
       return clock::now() - query.started > 5 * straggler_query::lifetime;
     });
-    if (clock::now() >= due_) commit_failure();
-    if (comm_.health.failed() || earliest_) return;
-    std::optional<comm_failure> found = desync_.poll();
-    if (!found) found = comm_.health.poll_kernel_observer(departures_.anyone_announced_leaving(comm_));
-    if (found) declare_failure(*found);
+    if (!comm_.health.failed() && !earliest_) look_for_failure();
+    if (informed_.take_change())
+      mesh_.tell_each(comm_.members(), wire::pack(topic::informed, comm_.id, informed_.bits()));
+    if (earliest_ && (clock::now() >= due_ || all_are_informed())) commit_failure();
   }
 
  private:
@@ -119,6 +134,18 @@ class comm_monitor {
     }
     [[nodiscard]] interval quiet_for() const { return clock::now() - changed; }
   };
+
+  void look_for_failure() {
+    std::optional<comm_failure> found = desync_.poll();
+    if (!found) found = comm_.health.poll_kernel_observer(departures_.anyone_announced_leaving(comm_));
+    if (found) declare_failure(*found);
+  }
+
+  [[nodiscard]] bool all_are_informed() const {
+    for (int member = 0; member < comm_.size; ++member)
+      if (!informed_.has(member) && !comm_.health.has_lost(comm_.in_job(member))) return false;
+    return true;
+  }
 
   void sample_activity() {
     advancing_.see(comm_.calls.made() + comm_.calls.advances.read());
@@ -168,6 +195,7 @@ class comm_monitor {
   mesh& mesh_;
   departure_table& departures_;
   desync_checker desync_;
+  informed_members informed_;
   activity advancing_, polling_;
   std::list<straggler_query> queries_;
   std::uint64_t serial_ = 0;  // the greatest that any query has had

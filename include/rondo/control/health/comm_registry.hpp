@@ -131,14 +131,14 @@ class comm_registry {
   }
 
   void apply_rank_failures(comm_monitor& monitor) const {
-    const comm_state& comm = monitor.comm();
-    if (comm.health.failed()) return;
+    comm_state& comm = monitor.comm();
     for (const departure_table::entry& peer : departures_.entries()) {
-      if (!peer.failure) continue;
-      const rank_failure& report = *peer.failure;
-      if (const int rank = comm.find(peer.job_rank); rank >= 0)
-        monitor.consider({{report.cause.code(), text(comm.name(rank), " ", report.cause.message()), {rank}}},
-                         report.timestamp);
+      const int rank = peer.failure ? comm.find(peer.job_rank) : -1;
+      if (!peer.failure || rank < 0) continue;
+      comm.health.note_lost(peer.job_rank);
+      if (comm.health.failed()) continue;
+      const error& cause = peer.failure->cause;
+      monitor.consider({{cause.code(), text(comm.name(rank), " ", cause.message()), {rank}}}, peer.failure->timestamp);
     }
   }
 

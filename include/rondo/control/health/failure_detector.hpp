@@ -2,11 +2,13 @@
 // whole job. A rank that has been reported is fenced for good.
 //
 // Between hosts a failed link shows only that one path has failed. So, as in SWIM, the rank is first suspected, and the
-// suspicion is flooded. A rank that hears of it by any path refutes it, and then only the link is at fault.
+// suspicion is flooded. A rank that hears of it by any path refutes it, and then only the link is at fault. Nobody
+// waits for that once the rank has closed the links of all its neighbours and refuses them, since no path is left.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <rondo/control/departure_table.hpp>
 #include <rondo/control/net/mesh.hpp>
 #include <string>
@@ -37,10 +39,12 @@ class failure_detector {
     const int accuser = in.index(ranks_.size());
     const std::uint64_t serial = in.number();
     if (about == topic::suspicion && rank == ranks_.rank()) flood(topic::refutation, rank, accuser, serial);
+    if (about == topic::refusal) refusals_[{rank, accuser}] = mesh_.now().awake;
     if (about == topic::refutation && accuser == ranks_.rank()) on_refutation(serial);
   }
 
   [[gnu::cold]] void poll() {
+    std::erase_if(refusals_, [&](const auto& each) { return mesh_.now().awake - each.second > time_to_refute_end; });
     for (control_link& link : mesh_.links()) examine(link);
     // A rank that hears nobody gives all its neighbours up at once. One by one, a gap that ended in between could let
     // its first reports count against ranks that are well.
@@ -91,9 +95,27 @@ class failure_detector {
     } else if (!link.suspected || link.suspected->gone != gone) {
       const interval pause = gone ? std::min<interval>(liveness_, 2s) : liveness_;
       if (!link.cut || now.awake - link.refuted > pause) suspect(link, gone);
-    } else if (gone && now.awake - link.suspected->since > time_to_refute_end + (6 * link.round_trip())) {
-      conclude_gone(link);
+    } else if (gone) {
+      announce_refusal(link, *link.suspected);
+      const bool time_is_up = now.awake - link.suspected->since > time_to_refute_end + (6 * link.round_trip());
+      if (time_is_up || refuses_all_neighbours(link.rank)) conclude_gone(link);
     }
+  }
+
+  void announce_refusal(const control_link& link, control_link::suspicion& suspected) {
+    if (!link.closed_by_peer() || !link.is_refused() || std::exchange(suspected.refusal_announced, true)) return;
+    refusals_[{link.rank, ranks_.rank()}] = mesh_.now().awake;
+    flood(topic::refusal, link.rank, ranks_.rank(), suspected.serial);
+  }
+
+  // A neighbour that has gone too has nothing to say.
+  [[nodiscard]] bool refuses_all_neighbours(int rank) const {
+    const auto is_no_path = [&](int neighbour) {
+      const auto first = refusals_.lower_bound({neighbour, 0});
+      const bool refuses_too = first != refusals_.end() && first->first.first == neighbour;
+      return refusals_.contains({rank, neighbour}) || refuses_too || departures_.status(neighbour).departed();
+    };
+    return refusals_.contains({rank, ranks_.rank()}) && std::ranges::all_of(mesh_.neighbours_of(rank), is_no_path);
   }
 
   // Whether a neighbour that has not been seen to end is refusing this rank. Other refusals may then be a firewall's
@@ -204,6 +226,7 @@ class failure_detector {
   departure_table& departures_;
   interval liveness_;
   std::uint64_t last_serial_ = 0;
+  std::map<std::pair<int, int>, interval> refusals_;  // by a rank and the neighbour that it refuses, when that was said
 };
 
 }  // namespace rondo::detail

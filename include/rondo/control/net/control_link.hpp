@@ -203,6 +203,7 @@ class control_link {
     std::uint64_t serial;
     interval since;
     bool gone;  // otherwise it is only silent
+    bool refusal_announced = false;
   };
   std::optional<suspicion> suspected;
   interval refuted{}, last_troubled{};

@@ -23,11 +23,14 @@ enum class topic : std::uint8_t {
   has_left,      // the reply of a rank that does not have the communicator
   still_there,   // to one rank: do you have the communicator?
   agreement,     // a rank's state in a round of agreement
+  informed,      // to neighbours: the members that have heard of the communicator's failure
+  given_up,      // a member has received the failure, and will finish no later call
 
   // About the job.
   failed_rank,
   suspicion,      // a rank's link to another has failed
   refutation,     // the suspected rank is alive
+  refusal,        // a rank's link to another has been closed, and a new connection refused
   mesh_degraded,  // some rank has left, so the mesh may no longer connect the rest
 };
 

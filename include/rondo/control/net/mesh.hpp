@@ -35,11 +35,18 @@ class mesh {
         connections_{connections},
         departures_{departures},
         hops_{static_cast<std::size_t>(std::bit_width(static_cast<unsigned>(ranks.size() - 1)))} {
+    const std::vector<int> peers = neighbours_of(ranks.rank());
+    for (std::size_t i = 0; i < peers.size(); ++i)
+      add_link(peers[i], link_id(i < hops_ ? ranks.rank() : peers[i], i % hops_), role::regular);
+  }
+
+  // The ranks 2^k ahead of that one, and then those 2^k behind.
+  [[nodiscard]] std::vector<int> neighbours_of(int rank) const {
+    std::vector<int> peers;
     for (const int direction : {1, -1})
-      for (std::size_t hop = 0; hop < hops_; ++hop) {
-        const int peer = (ranks.rank() + (direction * (1 << hop)) + ranks.size()) % ranks.size();
-        add_link(peer, link_id(direction == 1 ? ranks.rank() : peer, hop), role::regular);
-      }
+      for (std::size_t hop = 0; hop < hops_; ++hop)
+        peers.push_back((rank + (direction * (1 << hop)) + ranks_.size()) % ranks_.size());
+    return peers;
   }
 
   [[nodiscard]] std::size_t hops() const { return hops_; }

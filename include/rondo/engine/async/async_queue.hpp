@@ -253,7 +253,12 @@ class async_queue final : public async_interface, public os::exit_listener {
         for (const ops_pointer& ops : watched) total += p2p_request{comm_, ops->calls.messages}.steps();
         return total;
       };
-      std::ignore = run_unlocked(guard, [&] { comm_.endpoint().await(waiter, ready, steps); });
+      const auto awaits_lost_rank = [&] {
+        return std::ranges::any_of(watched, [&](const ops_pointer& ops) {
+          return p2p_request{comm_, ops->calls.messages}.awaits_lost_rank();
+        });
+      };
+      std::ignore = run_unlocked(guard, [&] { comm_.endpoint().await(waiter, ready, steps, awaits_lost_rank); });
       for (const ops_pointer& ops : watched)
         if (ops->in_flight) await_messages(guard, ops, {.timeout = never, .background = true});
       watched.clear();

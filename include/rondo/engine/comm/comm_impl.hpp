@@ -14,6 +14,7 @@
 #include <rondo/engine/comm/parent_info.hpp>
 #include <rondo/engine/p2p/receive_matcher.hpp>
 #include <rondo/engine/plan/plan_runner.hpp>
+#include <rondo/launch/admission/admission_server.hpp>
 #include <source_location>
 #include <stop_token>
 #include <string>
@@ -97,6 +98,35 @@ class comm_impl final : public call_sequencer {
     return all;
   }
 
+  // The same for strings of any lengths.
+  [[gnu::cold]] std::vector<std::string> allgather_string(std::string own) {
+    const std::vector<std::size_t> lengths = allgather_struct(own.size());
+    own.resize(std::ranges::max(lengths));
+    std::string padded(own.size() * lengths.size(), '\0');
+    dispatch_internal<collective::allgather>({.kind = collective::allgather,
+                                              .in = reinterpret_cast<const std::byte*>(own.data()),
+                                              .out = reinterpret_cast<std::byte*>(padded.data()),
+                                              .count = own.size()});
+    std::vector<std::string> all;
+    all.reserve(lengths.size());
+    for (const std::size_t length : lengths) all.push_back(padded.substr(all.size() * own.size(), length));
+    return all;
+  }
+
+  // Returns the root's string, whose length the others need not know.
+  [[gnu::cold]] std::string broadcast_string(std::string data, int root) {
+    const auto broadcast = [&](void* bytes, std::size_t count) {
+      auto* const buffer = static_cast<std::byte*>(bytes);
+      dispatch_internal<collective::broadcast>(
+          {.kind = collective::broadcast, .root = root, .in = buffer, .out = buffer, .count = count});
+    };
+    std::size_t length = data.size();
+    broadcast(&length, sizeof length);
+    data.resize(length);
+    broadcast(data.data(), length);
+    return data;
+  }
+
   void attach(std::unique_ptr<device_backend> backend) {
     device = std::move(backend);
     state()->uses_gpu = true;
@@ -155,10 +185,12 @@ class comm_impl final : public call_sequencer {
   }
 
   parent_info parent;
-  std::atomic<bool> in_a_message = false;    // a blocking send or receive is running
-  std::unique_ptr<receive_matcher> matcher;  // null until the first `recv_up_to`
-  os::mapping fusion_space;                  // null until a batch fuses calls
-  std::unique_ptr<device_backend> device;    // null without a GPU, and once closed; other threads first ask `uses_gpu`
+  std::shared_ptr<admission_server> admission;  // null until `open`; `shrink` and `grow` pass it on
+  bool may_be_replaced = false;                 // the others may have moved to a larger communicator without this rank
+  std::atomic<bool> in_a_message = false;       // a blocking send or receive is running
+  std::unique_ptr<receive_matcher> matcher;     // null until the first `recv_up_to`
+  os::mapping fusion_space;                     // null until a batch fuses calls
+  std::unique_ptr<device_backend> device;  // null without a GPU, and once closed; other threads first ask `uses_gpu`
 
  protected:
   void revoke_buffers() override {
@@ -172,6 +204,7 @@ class comm_impl final : public call_sequencer {
       state()->health.note_ignored({"call on a stream", true, job()->communicators.known_failures()});
     if (async_queue) async_queue->shut_down();
     on_stop_.reset();
+    admission.reset();
     leave_job();
     state()->uses_gpu = false;
     device.reset();

@@ -91,9 +91,8 @@ inline std::string describe_locality(const locality& location) {
   if (!groups.level.empty())
     out +=
         text("groups by ", groups.level, ": ", describe_places(groups.together, [](int /*rank*/) { return ""; }), "\n");
-  out +=
-      text(describe_locality(job.location), "algorithms: ", job.config.forced.to_string(),
-           job.config.tuning.to_string(), "\nkernels: ", kernels.at(static_cast<std::size_t>(cpu::best_isa())), "\n");
+  out += text(describe_locality(job.location), "algorithms: ", job.config.algorithms(),
+              "\nkernels: ", kernels.at(static_cast<std::size_t>(cpu::best_isa())), "\n");
   return job.control ? out + describe_slowdowns(job, hosts) : out;
 }
 

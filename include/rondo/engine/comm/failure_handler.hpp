@@ -119,6 +119,7 @@ class failure_handler {
     if (!for_a_request) state_->health.reported = true;
     revoke_buffers();
     declare_failure(state_->as_own_failure(problem));
+    if (job_->control) job_->control->announce_giving_up(*state_);
     if (trace_) trace_->fail(state_->health.failure().cause);
     endpoint_.cancel_all();
   }

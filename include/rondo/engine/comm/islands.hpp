@@ -29,13 +29,24 @@ inline void set_up_among_gpus(comm_impl& comm) {
   if (comm.state()->mixes_devices()) comm.guarded([&] { agree_on_islands(comm, {comm.rank()}, {}); });
 }
 
-// Collective over `child`, which was split or shrunk from `parent`.
+// Collective over `child`, which was split, shrunk or grown from `parent`.
 inline void set_up_device(comm_impl& child, const comm_impl& parent) {
   if (parent.device) {
     parent.device->attach_child(child);
   } else {
     set_up_among_gpus(child);
   }
+}
+
+// Collective. The device comes after joining, so that the other ranks hear at once of a rank that has no GPU.
+inline std::unique_ptr<comm_impl> join_job(const std::shared_ptr<job_context>& job, device_hooks device) {
+  auto comm = std::make_unique<comm_impl>(job);
+  if (device.attach != nullptr) {
+    device.attach(*comm);
+  } else {
+    set_up_among_gpus(*comm);
+  }
+  return comm;
 }
 
 }  // namespace rondo::detail

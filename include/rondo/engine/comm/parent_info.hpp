@@ -1,9 +1,11 @@
-// What a communicator knows of the one that it was split or shrunk from.
+// What a communicator knows of the one that it was split, shrunk or grown from.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
 #include <rondo/control/comm_state.hpp>
+#include <rondo/core/user_arguments.hpp>
 #include <vector>
 
 namespace rondo::detail {
@@ -16,6 +18,13 @@ struct parent_info {
     std::vector<int> in_parent(static_cast<std::size_t>(std::ranges::max(parent.members())) + 1);
     for (int rank = 0; rank < parent.size; ++rank) in_parent[static_cast<std::size_t>(parent.in_job(rank))] = rank;
     for (const int job_rank : child.members()) previous_ranks.push_back(in_parent[static_cast<std::size_t>(job_rank)]);
+  }
+
+  static parent_info after_growing(int members, int size) {
+    parent_info info;
+    info.previous_ranks.assign(static_cast<std::size_t>(size), no_rank);
+    std::iota(info.previous_ranks.begin(), info.previous_ranks.begin() + members, 0);
+    return info;
   }
 
   std::vector<int> previous_ranks;

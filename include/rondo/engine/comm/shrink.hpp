@@ -114,12 +114,17 @@ inline std::unique_ptr<comm_impl> shrink_comm(comm_impl& old, std::source_locati
   const std::optional<error> reason = reason_to_shrink(old);
 
   auto vote = std::make_unique<agreement_wait>(job->config, job->control.get(), old.state());
+  if (old.may_be_replaced)
+    blame(old.rank(), errc::unreachable, old.state()->name(old.rank()),
+          " cannot shrink, because it has lost touch with the others in the middle of grow",
+          "\nThey may go on without it. It can come back as a newcomer.");
   agreement decision = vote->decide(finished, false, throw_if_aborted);
   std::unique_ptr<comm_impl> fresh;
   do {
     auto next = std::make_unique<comm_impl>(job, state_of_survivors(*job, *vote, decision));
     vote = std::make_unique<agreement_wait>(job->config, job->control.get(), next->state());
     fresh = std::move(next);
+    fresh->state()->health.tentative = true;
     const bool ready = succeeds(*fresh, [&] {
       fresh->guarded([&] {
         fresh->set_up(*fresh->state());
@@ -129,12 +134,14 @@ inline std::unique_ptr<comm_impl> shrink_comm(comm_impl& old, std::source_locati
     });
     decision = vote->decide(finished, !ready, throw_if_aborted);
   } while (std::ssize(decision.with(0, agreement::excluded)) != fresh->size());
+  fresh->state()->health.tentative = false;
 
   if (const std::vector<int> failed = decision.with(agreement::setup_failed); !failed.empty())
     fresh->waiter().throw_root_cause({errc::bootstrap, text(rank_list(failed), " could not set up"), failed});
   const bool only_refused_more = old.state()->calls.last_effective() <= decision.finished();
   fresh->parent = {*fresh->state(), *old.state(),
                    only_refused_more ? std::max(finished, decision.finished()) : decision.finished()};
+  fresh->admission = old.admission;
   job->communicators.expect_lost_messages(*old.state());
   throw_if_futile(old, *fresh, reason);
   return fresh;

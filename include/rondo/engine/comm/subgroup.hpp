@@ -42,7 +42,8 @@ class arrival_barrier {
         awaited_ = peers_[awaited];
         return items_[awaited].state != status::pending;
       };
-      child_.endpoint().await(waiter_, has_ended, [] { return 0U; });
+      child_.endpoint().await(
+          waiter_, has_ended, [] { return 0U; }, [&] { return child_.endpoint().needs_lost_rank(items_[awaited]); });
       if (items_[awaited].state != status::done) waiter_.throw_peer_lost(awaited_, items_[awaited].cause);
     }
   }

@@ -30,7 +30,7 @@ class backend final : public device_backend {
   // In a job that has joined without GPUs, only this rank may have one so far, so the child connects later.
   void attach_child(comm_impl& child) const override {
     child.guarded([&] {
-      if (child.job()->has_gpu) return attach(child, gpu_.rt(), gpu_.device(), &gpu_);
+      if (child.job()->gpu.for_all_calls) return attach(child, gpu_.rt(), gpu_.device(), &gpu_);
       const device_guard selected = gpu_.select_device();
       child.attach(std::make_unique<backend>(child, gpu_.rt(), gpu_.device(), &gpu_));
     });

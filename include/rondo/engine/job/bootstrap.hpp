@@ -23,6 +23,7 @@ inline void check_before_joining(const settings& config) {
   wire::listener_set::check(config);
   if (const int problem = config.trace.value.empty() ? 0 : os::make_directories(config.trace.value))
     config.trace.refuse(text("cannot write to that directory: ", os::errno_text(problem)));
+  ticket_file::check(config.ticket_file);
   if (config.user_options.stop.stop_requested()) fail(errc::aborted, "start-up was stopped");
 }
 
@@ -64,23 +65,20 @@ struct joined_job {
 [[gnu::cold]] inline joined_job bootstrap(const job_description& job, const settings& config,
                                           const rank_properties& own, os::notifier& wakeup) {
   wire::listener_set listeners;
-  const auto meeting_point = [&] {
-    return job.meeting_point ? job.meeting_point->resolve() : std::vector<os::address>{};
-  };
-  listeners.open_tcp(config, {.loopback = true,
-                              .other_hosts = !job.one_host,
-                              .hints = {own.location.nic, meeting_point},
-                              .spared_port = job.meeting_point ? job.meeting_point->port : 0});
+  wire::tcp_request wanted = job.tcp_request(own.location.nic);
+  wanted.loopback = true;
+  wanted.other_hosts = !job.one_host;
+  listeners.open_tcp(config, wanted);
   const wire::key_pair keys;
   const wire::peer_info mine{
-      .rank = job.rank,
+      .rank = std::max(job.rank, 0),
       .host = os::host_name(),
       .pid = static_cast<std::uint64_t>(::getpid()),
       .nonce = os::random_bytes(wire::nonce_bytes),
       .public_key = needs_public_key(job, config, own.transport) ? keys.public_key() : "",
       .contact = listeners.contact,
       .transport = own.transport,
-      .algorithms = config.forced.to_string() + config.tuning.to_string(),
+      .algorithms = config.algorithms(),
       .security = config.security,
       .networks = job.one_host || registered_selector == nullptr ? "" : registered_selector.load()->list_candidates(),
       .liveness = config.liveness,
@@ -92,8 +90,9 @@ struct joined_job {
       .location = own.location};
   wire::acceptor acceptor{std::move(listeners.sockets), mine.acceptor_id()};
   exchange_result met = job.exchange(config, mine.pack(job.size));
-  wire::peer_table peers{met.peer_infos, job.rank, met.shared_key + config.secret, keys};
-  for (int rank = 0; rank < job.size && config.security == security_level::encrypted; ++rank)
+  const std::string key = job.has_ticket_key ? met.shared_key : met.shared_key + config.secret;
+  wire::peer_table peers{met.peer_infos, met.rank.value_or(job.rank), key, keys};
+  for (int rank = 0; rank < peers.size() && config.security == security_level::encrypted; ++rank)
     if (!peers.same_network(rank)) wire::openssl::get();
   return {std::make_unique<control_thread>(config, std::move(peers), std::move(acceptor), wakeup),
           std::move(met.server)};

@@ -19,20 +19,27 @@
 
 namespace rondo::detail {
 
+// What a rank brings to a job. A member brings the same again when its job grows.
+struct rank_setup {
+  settings config;
+  transport_factory transport;
+  gpu_of_rank gpu;
+};
+
 struct job_context {
   // Blocks until every rank's address is known. A job of one rank needs no thread or socket.
-  [[gnu::cold]] job_context(job_description which, const options& user_options, transport_factory from_type,
-                            const gpu_of_rank& gpu)
+  [[gnu::cold]] job_context(job_description which, const rank_setup& own)
       : description{std::move(which)},
-        config{user_options},
-        factory{reconcile_transport(std::move(from_type), config)},
-        has_gpu{gpu.for_all_calls} {
-    check_before_joining(config);
+        config{own.config},
+        factory{reconcile_transport(own.transport, config)},
+        gpu{own.gpu} {
     location = locate_this_rank(config);
-    if (description.size > 1) {
+    if (description.size != 1) {
       joined_job joined = bootstrap(description, config, {factory.name, location, gpu}, messages.wakeup);
       control = std::move(joined.control);
       rendezvous = std::move(joined.rendezvous);
+      description.rank = control->ranks().rank();
+      description.size = control->ranks().size();
       oversubscribed = measure_core_contention(control->ranks(), description.rank).oversubscribed();
     }
     std::vector<int> all(static_cast<std::size_t>(description.size));
@@ -67,10 +74,10 @@ struct job_context {
   // Null in a job of one rank.
   [[nodiscard]] const wire::peer_table* peers() const { return control ? &control->ranks() : nullptr; }
 
-  const job_description description;
+  job_description description;
   const settings config;
   const transport_factory factory;
-  const bool has_gpu;  // this rank has joined as a GPU rank
+  const gpu_of_rank gpu;
   locality location;
   bool oversubscribed = false;  // this host has more ranks than cores
   std::shared_ptr<comm_state> world;

@@ -57,7 +57,7 @@ class schedule_executor {
               if (round_has_ended(states_[i % pipeline_depth])) ready = &states_[i % pipeline_depth];
             return ready != nullptr;
           },
-          [&] { return transfer_steps(); });
+          [&] { return transfer_steps(); }, [&] { return awaits_lost_rank(); });
       end_round(*ready);
     }
   }
@@ -120,6 +120,13 @@ class schedule_executor {
     for (const segment_state& state : states_)
       for (const transport::transfer& item : state.transfers) total += item.steps;
     return total;
+  }
+
+  [[nodiscard, gnu::cold, gnu::noinline]] bool awaits_lost_rank() const {
+    for (const segment_state& state : states_)
+      for (const transport::transfer& item : state.transfers)
+        if (endpoint_.needs_lost_rank(item)) return true;
+    return false;
   }
 
   // Whether all transfers of the round are done, or the one at `state.done` has failed. Each call also checks one later

@@ -36,12 +36,17 @@ class comm_endpoint {
   }
 
   // Drives the transport until `ready` returns true. `steps` returns the sum of the awaited transfers' progress
-  // counters. Both run under the lock, so they may look at transfers.
-  void await(const wait_context& waiter, auto ready, auto steps) {
+  // counters, and `awaits_lost_rank` whether any of them `needs_lost_rank`. All run under the lock, so they may look at
+  // transfers.
+  void await(const wait_context& waiter, auto ready, auto steps, auto awaits_lost_rank) {
     std::unique_lock guard{shared_.lock};
     throw_if_cancelled();
     shared_.progress();
-    if (!ready()) keep_waiting(waiter, ready, steps, guard);
+    if (!ready()) keep_waiting(waiter, ready, steps, awaits_lost_rank, guard);
+  }
+
+  [[nodiscard]] bool needs_lost_rank(const transport::transfer& item) const {
+    return item.state == transport::transfer::status::pending && comm_.health.has_lost(item.peer);
   }
 
   // Drives the transport once, unless another thread is doing so.
@@ -102,7 +107,7 @@ class comm_endpoint {
   }
 
   // The rest of `await`, which a short wait never reaches.
-  [[gnu::noinline]] void keep_waiting(const wait_context& waiter, auto ready, auto steps,
+  [[gnu::noinline]] void keep_waiting(const wait_context& waiter, auto ready, auto steps, auto awaits_lost_rank,
                                       std::unique_lock<std::mutex>& guard) {
     const scoped_count waiting{shared_.waiters, guard};
     std::optional<backoff> wait;
@@ -120,9 +125,10 @@ class comm_endpoint {
       const std::uint32_t steps_now = counts_steps ? steps() : steps_seen;
       if (std::exchange(steps_seen, steps_now) != steps_now || (moved && shared_.waiters == 1)) wait.reset();
       if (moved && !waiter.on_stall) waiter.comm.calls.advances.bump();
-      if (wakeup && !moved) sleep(*wakeup, std::move(set), sleep_time, guard);
+      const bool futile = !moved && waiter.is_futile(awaits_lost_rank);
+      if (wakeup && !moved && !futile) sleep(*wakeup, std::move(set), sleep_time, guard);
       guard.unlock();
-      const interval next = (wait ? *wait : wait.emplace(waiter)).next();
+      const interval next = (wait ? *wait : wait.emplace(waiter)).next(futile);
       sleep_time = moved || wakeup ? interval{} : next;
       guard.lock();
     }

@@ -53,6 +53,14 @@ class p2p_request {
     return total;
   }
 
+  // It needs that lock too.
+  [[nodiscard, gnu::cold]] bool awaits_lost_rank() const {
+    for (const p2p_pair& p : pairs_)
+      for (const p2p_op* op : {&p.receive, &p.send})
+        if (op->args.peer >= 0 && owner_.endpoint().needs_lost_rank(op->item)) return true;
+    return false;
+  }
+
   // A blocking wait probes its own peers, and fails at once on a message to itself, since no other call can be made
   // meanwhile. For `async` messages the progress thread probes, and the program may yet post the other half.
   void wait(wait_options options, bool async) {
@@ -69,7 +77,7 @@ class p2p_request {
       broken = find(is_broken);
       return awaited_ == nullptr || broken != nullptr;
     };
-    owner_.endpoint().await(waiter, ready, [&] { return steps(); });
+    owner_.endpoint().await(waiter, ready, [&] { return steps(); }, [&] { return awaits_lost_rank(); });
     if (broken != nullptr) throw_broken(waiter, *broken);
   }
 

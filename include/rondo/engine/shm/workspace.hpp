@@ -185,15 +185,16 @@ class shm_workspace {
   // Waits until a word of that peer's has reached `least`, and returns its value.
   std::uint64_t await(int peer, const std::atomic<std::uint64_t>& word, std::uint64_t least) {
     const std::uint64_t seen = word.load(std::memory_order_acquire);
-    return seen >= least ? seen : keep_waiting(header(peer), word, least);
+    return seen >= least ? seen : keep_waiting(peer, word, least);
   }
 
-  [[gnu::noinline]] std::uint64_t keep_waiting(area_header& owner, const std::atomic<std::uint64_t>& word,
-                                               std::uint64_t least) {
+  [[gnu::noinline]] std::uint64_t keep_waiting(int peer, const std::atomic<std::uint64_t>& word, std::uint64_t least) {
+    area_header& owner = header(peer);
+    const auto is_lost = [&] { return waiter_.comm.health.has_lost(waiter_.comm.in_job(comm_rank(peer))); };
     sleeper_guard sleeper;
     for (backoff wait{waiter_};;) {
       if (const std::uint64_t seen = word.load(std::memory_order_acquire); seen >= least) return seen;
-      const interval sleep_time = wait.next();
+      const interval sleep_time = wait.next(waiter_.is_futile(is_lost));
       if (sleep_time == interval{}) continue;
       sleeper.enter(owner);
       const std::uint32_t wakeups = owner.futex.load(std::memory_order_acquire);

@@ -32,7 +32,10 @@ class backoff {
   }
 
   // Call it after each poll that found nothing. Returns how long to sleep before the next, which is zero at first.
-  interval next() {
+  // `futile` says that the communicator has failed, and that what is awaited will not be sent any more.
+  interval next(bool futile = false) {
+    if (futile) [[unlikely]]
+      return poll_once_more();
     if (spinning_ && ++spins_ % spins_between_clocks != 0) {
       os::cpu_relax();
       return {};
@@ -42,6 +45,12 @@ class backoff {
 
  private:
   static constexpr unsigned spins_between_clocks = 32;
+
+  // The data may have been sent between the last poll and the failure.
+  [[gnu::cold, gnu::noinline]] interval poll_once_more() {
+    if (std::exchange(was_futile_, true)) throw error{waiter_.comm.health.failure().cause};
+    return {};
+  }
 
   // Adds to the statistics' waiting time. The progress thread's wait for async messages holds up no call, and is left
   // out.
@@ -67,8 +76,7 @@ class backoff {
     if (!waiter_.on_stall) comm.calls.polls.bump();
     if (const comm_state* const caller = waiter_.options.caller)
       caller->health.throw_if_hopeless(comm_failure::unknown, failure_seen_at_);
-    comm.health.throw_if_hopeless(waiter_.on_stall ? comm_failure::unknown : comm.calls.current().number,
-                                  failure_seen_at_);
+    comm.health.throw_if_hopeless(waiter_.call_number(), failure_seen_at_);
 
     const bool has_on_idle = waiter_.run_on_idle();
     if (waited < 2ms && (!waiter_.options.core_is_wanted() || comm.uses_gpu)) {
@@ -87,6 +95,7 @@ class backoff {
 
   const wait_context& waiter_;
   bool spinning_ = !waiter_.oversubscribed;
+  bool was_futile_ = false;
   unsigned spins_ = 0;
   instant last_reading_, counted_;
   stopwatch watch_{instant{}};  // it starts at the first reading of the clock

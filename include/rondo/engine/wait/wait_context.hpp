@@ -31,6 +31,15 @@ struct wait_context {
   // gets the time that has passed without progress.
   std::function<void(interval)> on_stall{};
 
+  [[nodiscard]] std::uint64_t call_number() const {
+    return on_stall ? comm_failure::unknown : comm.calls.current().number;
+  }
+
+  // For `backoff::next`. `awaits_lost_rank` runs only after a failure.
+  [[nodiscard, gnu::always_inline]] bool is_futile(auto awaits_lost_rank) const {
+    return comm.health.failed() && (comm.health.was_given_up(call_number()) || awaits_lost_rank());
+  }
+
   // Fails the communicator on all its members.
   [[gnu::cold]] void declare_failure(const comm_failure& found) const {
     if (control != nullptr) {

@@ -25,6 +25,7 @@ enum class refusals : std::uint8_t { none, some, all };
 struct rejection {
   errc code;
   std::string advice;
+  bool wrong_key = false;
 };
 
 struct dial_request {
@@ -153,9 +154,9 @@ class dialer {
     stop(a, problem == ECONNREFUSED ? outcome::refused : outcome::failed, os::errno_text(problem));
   }
 
-  void reject(attempt& a, errc code, std::string failure, std::string_view advice) {
+  void reject(attempt& a, errc code, std::string failure, std::string_view advice, bool wrong_key = false) {
     stop(a, outcome::failed, std::move(failure));
-    rejection_ = {code, std::string{advice}};
+    rejection_ = {code, std::string{advice}, wrong_key};
   }
 
   // Returns true when the peer has proved itself.
@@ -282,7 +283,7 @@ class dialer {
   void reject_key(attempt& a) {
     if (!self_.shared_key.empty())
       return reject(a, errc::bootstrap, "it has another secret",
-                    "Give all ranks the same RONDO_SECRET, and each job its own rendezvous.");
+                    "Give all ranks the same RONDO_SECRET, and each job its own rendezvous.", true);
     reject(a, errc::bootstrap, "it has another secret or key file, so the two share no credential", credential_advice);
   }
 

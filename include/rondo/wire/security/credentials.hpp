@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <functional>
+#include <optional>
 #include <rondo/os/procfs.hpp>
 #include <rondo/os/socket.hpp>
 #include <rondo/wire/codec.hpp>
@@ -40,10 +41,22 @@ struct credentials {
     return hmac(credential_for(peer, socket), pack("rondo connection", job_digest));
   }
 
+  // A secret of this rank and that peer, with no connection at hand. Ranks of one host may have none, and need none.
+  [[nodiscard, gnu::cold]] std::string secret_with(int peer, bool job_is_on_one_host) const {
+    std::optional<std::string> known = from_launcher(peer);
+    if (!known) known = job_is_on_one_host ? "" : read_key_file();
+    return hmac(*known, pack("rondo secret", job_digest));
+  }
+
  private:
-  [[nodiscard]] std::string credential_for(int peer, const os::descriptor& socket) const {
+  [[nodiscard]] std::optional<std::string> from_launcher(int peer) const {
     if (!shared_key.empty() || security == security_level::open) return shared_key;
     if (std::string key = pair_key ? pair_key(peer) : ""; !key.empty()) return key;
+    return std::nullopt;
+  }
+
+  [[nodiscard]] std::string credential_for(int peer, const os::descriptor& socket) const {
+    if (std::optional<std::string> key = from_launcher(peer)) return *std::move(key);
     const std::optional<uid_t> user = os::peer_user(socket);
     if (!user) return read_key_file();
     if (!is_same_user(socket))

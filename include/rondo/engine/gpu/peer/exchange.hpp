@@ -47,7 +47,9 @@ std::vector<T> exchange_among(comm_impl& comm, const call_context& call, std::sp
       if (call.awaited != nullptr) *call.awaited = pending == transfers.end() ? -1 : comm.state()->find(pending->peer);
       return pending == transfers.end() || broken != transfers.end();
     };
-    comm.endpoint().await(call.waiter, ended, [] { return 0U; });
+    const auto needs_lost_rank = [&](const transfer& t) { return comm.endpoint().needs_lost_rank(t); };
+    comm.endpoint().await(
+        call.waiter, ended, [] { return 0U; }, [&] { return std::ranges::any_of(transfers, needs_lost_rank); });
     if (broken != transfers.end()) throw_failure_of(*broken, {}, call.waiter);
   });
   return all;

@@ -94,7 +94,7 @@ class peer_memory {
   static std::vector<int> gpu_ranks_of_host(const comm_impl& comm) {
     if (!comm.job()->shares_memory) return {comm.rank()};
     std::vector<int> ranks = comm.hosts().host_ranks(comm.rank());
-    if (comm.job()->has_gpu) std::erase_if(ranks, [&](int rank) { return !comm.state()->has_gpu(rank); });
+    if (comm.job()->gpu.for_all_calls) std::erase_if(ranks, [&](int rank) { return !comm.state()->has_gpu(rank); });
     return ranks;
   }
 

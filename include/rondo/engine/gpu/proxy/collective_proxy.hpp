@@ -105,9 +105,15 @@ class collective_proxy {
       for (const lane& each : lanes_) total += each.steps();
       return total;
     };
+    const auto awaits_lost_rank = [&] {
+      return std::ranges::any_of(lanes_, [&](lane& each) {
+        const transport::transfer* const awaited = each.awaited_transfer();
+        return awaited != nullptr && comm_.endpoint().needs_lost_rank(*awaited);
+      });
+    };
     while (!broken && !std::ranges::all_of(lanes_, &lane::is_idle)) {
       if (monitor_.has_error()) monitor_.throw_error(context.waiter);
-      comm_.endpoint().await(context.waiter, advance, steps);
+      comm_.endpoint().await(context.waiter, advance, steps, awaits_lost_rank);
       if (context.tag_bits == 0) comm_.state()->calls.advances.bump();
     }
     return broken;
