@@ -12,6 +12,7 @@ rondo_target_defaults(first-program)
 
 rondo_program(training training.cpp)
 rondo_program(surviving-training surviving_training.cpp)
+rondo_program(elastic-training elastic_training.cpp)
 rondo_program(conjugate-gradient conjugate_gradient.cpp)
 rondo_program(backward-overlap backward_overlap.cpp)
 rondo_program(send-checkpoint send_checkpoint.cpp)

@@ -84,12 +84,15 @@ endif()
 
 rondo_test_program(call-tests calls TAGS processes hosts footprint exhaustive SOURCES
   api/calls_test.cpp
+  api/state_test.cpp
   chaos/chaos_test.cpp
+  chaos/growth_test.cpp
   core/fingerprint_test.cpp
   engine/async/async_test.cpp
   engine/async/batch_test.cpp
   engine/p2p/messages_test.cpp
   engine/p2p/recv_up_to_test.cpp
+  engine/comm/grow_test.cpp
   engine/comm/split_test.cpp
   engine/comm/subgroup_test.cpp
   engine/plan/resource_use_test.cpp

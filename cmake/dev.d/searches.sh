@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154  # the package lists and $jobs come from setup.sh
-# For cmake/dev: the long searches for a flaw in a schedule, in the agreement, or in the timing of a call.
+# For cmake/dev: the long searches for a flaw in a schedule, in the agreement, in a join, or in the timing of a call.
 
 # Catch2 2 ends with status 0 if no test has the name that it was given. Its summary has the second form for tests that
 # check only inside their ranks, where they cannot use its assertions.
@@ -12,27 +12,29 @@ prepare_schedules() {
   build/default/bin/call-tests '[exhaustive]' | some_passed
 }
 
-# verify_model ERRORS -DNAME=VALUE... searches all states of the agreement, and expects so many errors.
+# verify_model MODEL ERRORS -DNAME=VALUE... searches all its states, and expects so many errors.
 verify_model() (
   mkdir -p build/model
   cd build/model || return
-  spin -a "${@:2}" ../../tests/model/agreement.pml
+  spin -a "${@:3}" "../../tests/model/$1.pml"
   gcc -O1 -w -DSAFETY -DNOREDUCE -o pan pan.c
   ./pan -n -w24 -m100000 >report
-  echo "${*:2}: $(grep -oP '\S+ states, stored' report), $(grep -oP 'errors: \d+' report)"
-  if ! grep -q "errors: $1" report || grep -qE 'too small|out of memory' report; then
+  echo "$1 ${*:3}: $(grep -oP '\S+ states, stored' report), $(grep -oP 'errors: \d+' report)"
+  if ! grep -q "errors: $2" report || grep -qE 'too small|out of memory' report; then
     refuse "$(<report)"
   fi
 )
 
 prepare_model() {
   need spin gcc
-  verify_model 0 -DFLAW=0 -DRANKS=3 -DDEATHS=2 -DSUSPICIONS=6
-  verify_model 0 -DFLAW=0 -DRANKS=3 -DDEATHS=1 -DSUSPICIONS=1 -DDELAYS
-  verify_model 0 -DFLAW=0 -DRANKS=4 -DDEATHS=2 -DSUSPICIONS=1
-  verify_model 0 -DFLAW=0 -DRANKS=4 -DDEATHS=1 -DSUSPICIONS=2
+  verify_model agreement 0 -DFLAW=0 -DRANKS=3 -DDEATHS=2 -DSUSPICIONS=6
+  verify_model agreement 0 -DFLAW=0 -DRANKS=3 -DDEATHS=1 -DSUSPICIONS=1 -DDELAYS
+  verify_model agreement 0 -DFLAW=0 -DRANKS=4 -DDEATHS=2 -DSUSPICIONS=1
+  verify_model agreement 0 -DFLAW=0 -DRANKS=4 -DDEATHS=1 -DSUSPICIONS=2
   local flaw
-  for flaw in 1 2 3 4; do verify_model 1 "-DFLAW=$flaw" -DRANKS=3 -DDEATHS=2 -DSUSPICIONS=6; done
+  for flaw in 1 2 3 4; do verify_model agreement 1 "-DFLAW=$flaw" -DRANKS=3 -DDEATHS=2 -DSUSPICIONS=6; done
+  verify_model grow 0 -DFLAW=0 -DMEMBERS=3 -DNEWCOMERS=2 -DDEATHS=2
+  for flaw in 1 2 3; do verify_model grow 1 "-DFLAW=$flaw" -DMEMBERS=3 -DNEWCOMERS=2 -DDEATHS=2; done
 }
 
 check_chaos() {

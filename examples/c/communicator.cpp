@@ -28,7 +28,7 @@ rondo::communicator join_with_gpu(const rondo::job& job, rondo::options options,
   return rondo::gpu_view::join(job, options);
 }
 
-// What is split or shrunk from a view takes GPU memory too.
+// What is split, shrunk or grown from a view takes GPU memory too.
 rondo_communicator* handle_like(const rondo_communicator& parent, rondo::communicator child) {
   auto* const handle = new rondo_communicator{std::move(child)};
   handle->on_gpu = parent.on_gpu;
@@ -71,6 +71,17 @@ rondo_status rondo_shrink(rondo_communicator* communicator, rondo_communicator**
   return create(survivors, [&] {
     rondo::communicator result = world_of(communicator).shrink(no_location);
     return handle_like(*communicator, std::move(result));
+  });
+}
+
+rondo_status rondo_open(rondo_communicator* communicator, char** ticket) {
+  return create(ticket, [&] { return rondo_c::copy_of(world_of(communicator).open(no_location)); });
+}
+
+rondo_status rondo_grow(rondo_communicator* communicator, rondo_communicator** larger) {
+  return create(larger, [&] {
+    rondo::communicator result = world_of(communicator).grow(no_location);
+    return result ? handle_like(*communicator, std::move(result)) : nullptr;
   });
 }
 

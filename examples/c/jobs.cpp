@@ -65,7 +65,8 @@ rondo_status rondo_options_set_text(rondo_options* options, const char* name, co
                                              {"security", &options::security},
                                              {"log", &options::log},
                                              {"trace", &options::trace},
-                                             {"tuning", &options::tuning}},
+                                             {"tuning", &options::tuning},
+                                             {"ticket_file", &options::ticket_file}},
                                             ", gpu") = required(value, "the value");
   });
 }
@@ -127,6 +128,10 @@ rondo_status rondo_job_make_id(const rondo_options* options, char** id) {
 
 rondo_status rondo_job_from_id(const char* id, int rank, int size, rondo_job** job) {
   return create(job, [&] { return new rondo_job{rondo::job::from_id(required(id, "the id"), rank, size)}; });
+}
+
+rondo_status rondo_job_into(const char* ticket, rondo_job** job) {
+  return create(job, [&] { return new rondo_job{rondo::job::into(required(ticket, "the ticket"))}; });
 }
 
 rondo_status rondo_job_from_allgather(int rank, int size, int (*allgather)(void*, const char*, rondo_reply*),

@@ -83,7 +83,7 @@ const char* rondo_version(void);
 const char* rondo_last_error(void);
 const int* rondo_last_error_ranks(int* count);
 
-// For the texts that rondo_job_make_id and rondo_describe give.
+// For the texts that rondo_job_make_id, rondo_open and rondo_describe give.
 void rondo_text_destroy(char* text);
 
 // Before _exit, which runs no exit handler: leaves every job as exit would, and returns the status to end with.
@@ -93,7 +93,7 @@ int rondo_prepare_to_exit(int status);
 
 rondo_status rondo_options_create(rondo_options** options);
 void rondo_options_destroy(rondo_options* options);
-// transport, algorithm, interface, ports, advertise, secret, security, job_name, log, trace, tuning or gpu
+// transport, algorithm, interface, ports, advertise, secret, security, job_name, log, trace, tuning, ticket_file or gpu
 rondo_status rondo_options_set_text(rondo_options* options, const char* name, const char* value);
 // timeout or liveness
 rondo_status rondo_options_set_seconds(rondo_options* options, const char* name, double value);
@@ -117,6 +117,8 @@ rondo_status rondo_job_at(const char* address, int rank, int size, rondo_job** j
 // This process must live until all have joined. Treat the id as a password.
 rondo_status rondo_job_make_id(const rondo_options* options, char** id);
 rondo_status rondo_job_from_id(const char* id, int rank, int size, rondo_job** job);
+// A newcomer to a running job. It takes a ticket from rondo_open, or the name of the job's ticket file.
+rondo_status rondo_job_into(const char* ticket, rondo_job** job);
 // `allgather` adds every rank's text, in rank order.
 rondo_status rondo_job_from_allgather(int rank, int size,
                                       int (*allgather)(void* context, const char* mine, rondo_reply* all),
@@ -150,6 +152,10 @@ rondo_status rondo_split(rondo_communicator* communicator, int color, int key, r
 rondo_status rondo_subgroup(rondo_communicator* communicator, const int* ranks, int count, const char* tag,
                             const int* labels, double timeout, rondo_communicator** part);
 rondo_status rondo_shrink(rondo_communicator* communicator, rondo_communicator** survivors);
+// Collective. From now on newcomers may queue. Treat the ticket as a password.
+rondo_status rondo_open(rondo_communicator* communicator, char** ticket);
+// Collective, after rondo_open. If no newcomer is waiting, `larger` gets NULL.
+rondo_status rondo_grow(rondo_communicator* communicator, rondo_communicator** larger);
 rondo_status rondo_check(rondo_communicator* communicator);
 // Collective and optional. The communicator must still be destroyed.
 rondo_status rondo_close(rondo_communicator* communicator);
@@ -166,7 +172,7 @@ int rondo_rank(const rondo_communicator* communicator);
 int rondo_size(const rondo_communicator* communicator);
 int rondo_local_rank(const rondo_communicator* communicator);
 int rondo_local_size(const rondo_communicator* communicator);
-// A rank's number before the split or shrink that made this communicator, or -1.
+// A rank's number before the split, shrink or grow that made this communicator; RONDO_NO_RANK for a newcomer; or -1.
 int rondo_previous_rank(const rondo_communicator* communicator, int rank);
 uint64_t rondo_last_call(const rondo_communicator* communicator);
 uint64_t rondo_last_common_call(const rondo_communicator* communicator);
@@ -180,8 +186,8 @@ void rondo_memory_destroy(rondo_memory* memory);
 
 // GPUs. A view stands in for its communicator in every function, and its calls take buffers in that GPU's memory. So
 // does a batch that is made from it, and rondo_allocate gives such memory. rondo_destroy ends a view, which must not be
-// used once its communicator has been destroyed. Splitting or shrinking a view gives a communicator whose calls are
-// like that view's.
+// used once its communicator has been destroyed. Splitting, shrinking or growing a view gives a communicator whose
+// calls are like that view's.
 
 typedef int32_t rondo_gpu;
 enum { RONDO_LOADED_GPU = 0, RONDO_CUDA = 1, RONDO_HIP = 2 };  // the first is the one in use, or else installed

@@ -18,13 +18,18 @@ inline int status_of(int wait_status) {
   return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
+// SIGABRT does not count, since that is how an uncaught error ends a survivor.
+inline bool killed(int wait_status) { return WIFSIGNALED(wait_status) && WTERMSIG(wait_status) != SIGABRT; }
+
 class failures {
  public:
   [[nodiscard]] int status() const { return all_.empty() ? 0 : status_of(all_.front().wait_status); }
 
+  [[nodiscard]] bool any_succeeded() const { return successes_ != 0; }
+
   // A killed rank's sockets close before it can be reaped, so a survivor may fail and be reaped ahead of it. The killed
   // rank is already in the kernel's exit path by then, and so it is put first when its status arrives.
-  void note(int rank, pid_t pid, int wait_status, const std::vector<pid_t>& running) {
+  void note(int rank, pid_t pid, int wait_status, bool was_restarted, const std::vector<pid_t>& running) {
     if (status_of(wait_status) == 0) {
       ++successes_;
       return;
@@ -32,17 +37,19 @@ class failures {
     if (all_.empty()) std::ranges::copy_if(running, std::back_inserter(exiting_at_first_failure_), is_exiting);
     const bool outranks = killed(wait_status) && std::ranges::count(exiting_at_first_failure_, pid) != 0 &&
                           !killed(all_.front().wait_status);
-    all_.insert(outranks ? all_.begin() : all_.end(), {rank, pid, wait_status});
+    all_.insert(outranks ? all_.begin() : all_.end(), {rank, pid, wait_status, was_restarted});
   }
 
   // For --keep-going: whether the job counts as a success. At least as many ranks must have succeeded as failed by
-  // themselves; killed ranks do not count. EX_DATAERR always fails the job, because it means that a rank went on with a
-  // wrong output, which may be among the job's results.
+  // themselves; killed ranks do not count, nor do restarted ones, which the end of the job may leave in its queue.
+  // EX_DATAERR always fails the job, because it means that a rank went on with a wrong output, which may be among the
+  // job's results.
   [[nodiscard]] bool survived() const {
     if (std::ranges::any_of(all_, [](const failure& f) { return status_of(f.wait_status) == EX_DATAERR; }))
       return false;
-    return successes_ != 0 &&
-           successes_ >= std::ranges::count_if(all_, [](const failure& f) { return !killed(f.wait_status); });
+    return successes_ != 0 && successes_ >= std::ranges::count_if(all_, [](const failure& f) {
+                                return !killed(f.wait_status) && !f.was_restarted;
+                              });
   }
 
   static std::string describe(int rank, pid_t pid, int wait_status) {
@@ -68,10 +75,8 @@ class failures {
     int rank;
     pid_t pid;
     int wait_status;
+    bool was_restarted;
   };
-
-  // SIGABRT does not count, since that is how an uncaught error ends a survivor.
-  static bool killed(int wait_status) { return WIFSIGNALED(wait_status) && WTERMSIG(wait_status) != SIGABRT; }
 
   std::vector<failure> all_;
   std::vector<pid_t> exiting_at_first_failure_;

@@ -5,11 +5,14 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <cstdlib>
 #include <exception>
+#include <filesystem>
 #include <optional>
 #include <rondo/api.hpp>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -20,6 +23,7 @@ namespace {
 
 constexpr int max_ranks = 4096;
 constexpr int max_nodes = 65536;
+constexpr int max_restarts = 1'000'000;
 
 constexpr const char* usage = R"(usage: rondo-run -n RANKS [options] PROGRAM [ARGUMENTS...]
 
@@ -32,6 +36,11 @@ Runs RANKS copies of PROGRAM on this host as one job. Rank 0 gets the standard i
       --keep-going[=TIME]
                      when a rank fails, let the others run on; for programs that call shrink. Once they have ended,
                      a rank that has been stopped for TIME (60s) is killed
+      --restart[=N]  as --keep-going, and start a lost rank again as a newcomer, up to N (100) times in all; for
+                     programs that call open and grow
+      --ticket-file FILE
+                     where the ranks keep the job's newest ticket
+      --join FILE    add the ranks to the running job whose ticket is in FILE; RONDO_JOIN does the same
       --grace-period TIME
                      after a failure, how long the other ranks have between SIGTERM and SIGKILL (30s)
   -h, --help
@@ -79,16 +88,42 @@ launcher::binding parse_binding(const cli::argument& arg) {
   return found->second;
 }
 
+// It is made absolute, since a rank may change its directory. A ticket is refused, as others can read a command line.
+std::string parse_path(const cli::argument& arg) {
+  if (arg.value.starts_with("rondo-ticket-") && arg.value.size() > 64)
+    throw std::invalid_argument{"other users can read a command line, so give a ticket in a file or in RONDO_JOIN"};
+  if (arg.value.empty()) arg.reject("the name of a file");
+  return std::filesystem::absolute(arg.value);
+}
+
+std::string variable(const char* name) {
+  const char* const value = std::getenv(name);
+  return value != nullptr && std::string_view{value}.find_first_not_of(" \t\r\n") != std::string_view::npos ? value
+                                                                                                            : "";
+}
+
+void check_ticket(const std::string& ticket) try { rondo::job::into(ticket); } catch (const rondo::error& error) {
+  std::string text{error.message()};
+  if (constexpr std::string_view origin = "job::into's argument"; text.starts_with(origin))
+    text.replace(0, origin.size(), "the job to join");
+  throw std::runtime_error{text};
+}
+
 // Returns nothing after --help or --version.
 std::optional<launcher::launch_options> parse(int argc, char** argv) {
   using cli::argument;
   launcher::launch_options options;
+  options.join = variable("RONDO_JOIN");
   cli::command_line line{"rondo-run", rondo::version, usage};
   line.add_option("-n,--ranks", [&](const argument& a) { options.ranks = a.number(1, max_ranks); });
   line.add_alias("-np", "-n");
   line.add_switch("-t,--tag", options.tag);
   line.add_option("--bind-to", [&](const argument& a) { options.bind = parse_binding(a); });
   line.add_optional_value("--keep-going", "60s", [&](const argument& a) { options.keep_going = parse_time(a, false); });
+  line.add_optional_value("--restart", "100",
+                          [&](const argument& a) { options.max_restarts = a.number(0, max_restarts); });
+  line.add_option("--ticket-file", [&](const argument& a) { options.ticket_file = parse_path(a); });
+  line.add_option("--join", [&](const argument& a) { options.join = parse_path(a); });
   line.add_option("--grace-period", [&](const argument& a) { options.grace_period = parse_time(a, true); });
   line.add_option("--nnodes", [&](const argument& a) { options.nodes.count = a.number(1, max_nodes); });
   line.add_option("--node-rank", [&](const argument& a) { options.nodes.rank = a.number(0, max_nodes - 1); });
@@ -97,6 +132,11 @@ std::optional<launcher::launch_options> parse(int argc, char** argv) {
   if (!command) return std::nullopt;
   if (options.ranks == 0) throw std::invalid_argument{"say how many ranks to start, with -n before the program"};
   if (command->empty()) throw std::invalid_argument{"say which program to run"};
+  if (options.max_restarts && !options.keep_going) options.keep_going = std::chrono::seconds{60};
+  if (!options.join.empty() && (options.nodes.count || options.nodes.rank || options.nodes.rendezvous))
+    throw std::invalid_argument{
+        "newcomers find the job by its ticket, so leave out --nnodes, --node-rank and --rendezvous"};
+  if (!options.join.empty()) check_ticket(options.join);
   options.command = argv + argc - command->size();
   return options;
 }

@@ -32,26 +32,34 @@ pipe_ends make_pipe() {
   return {descriptor{ends[0]}, descriptor{ends[1]}};
 }
 
-// The second name of each pair is torchrun's, which PyTorch scripts read.
-void describe_rank(const launch_options& options, int rank) {
+// The second name of each pair is torchrun's, which PyTorch scripts read. A newcomer's place is not yet known.
+void describe_rank(const launch_options& options, int rank, const std::string& ticket) {
   const auto set = [](const char* own_name, const char* torch_name, int value) {
     set_variable(own_name, std::to_string(value));
     set_variable(torch_name, std::to_string(value));
   };
-  set("RONDO_RANK", "RANK", rank);
-  set("RONDO_SIZE", "WORLD_SIZE", options.assignment.job_size);
   set("RONDO_LOCAL_RANK", "LOCAL_RANK", rank - options.assignment.first_rank);
   set("RONDO_LOCAL_SIZE", "LOCAL_WORLD_SIZE", options.ranks);
+  if (!options.ticket_file.empty()) set_variable("RONDO_TICKET_FILE", options.ticket_file);
+  if (ticket.empty()) {
+    set("RONDO_RANK", "RANK", rank);
+    set("RONDO_SIZE", "WORLD_SIZE", options.assignment.job_size);
+    return;
+  }
+  set_variable("RONDO_JOIN", ticket);
+  for (const char* const name : {"RONDO_RANK", "RANK", "RONDO_SIZE", "WORLD_SIZE", "RONDO_RENDEZVOUS"})
+    check(::unsetenv(name), "unset a variable");
 }
 
 // Returns only if the program cannot be run.
-void exec_rank(const launch_options& options, int rank, const processors& cores, pid_t supervisor, int out, int err) {
+void exec_rank(const launch_options& options, int rank, const processors& cores, const std::string& ticket,
+               pid_t supervisor, int out, int err) {
   check(::setpgid(0, 0), "make a process group");
   check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "tie a rank to the launcher");
   if (::getppid() != supervisor) ::_exit(1);
   if (!cores.empty()) bind_to(cores);
-  describe_rank(options, rank);
-  if (rank != 0)
+  describe_rank(options, rank, ticket);
+  if (rank != 0 || !ticket.empty())
     check(::dup2(check(::open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null"), STDIN_FILENO), "redirect input");
   check(::dup2(out, STDOUT_FILENO), "redirect output");
   check(::dup2(err, STDERR_FILENO), "redirect output");
@@ -111,7 +119,7 @@ job_environment::job_environment(const node_assignment& assignment) {
   set_variable("RONDO_SECRET", secret);
 }
 
-started_rank start_rank(const launch_options& options, int rank, const processors& cores) {
+started_rank start_rank(const launch_options& options, int rank, const processors& cores, const std::string& ticket) {
   pipe_ends out = make_pipe();
   pipe_ends err = make_pipe();
   pipe_ends report = make_pipe();  // closes unwritten when exec succeeds
@@ -119,7 +127,7 @@ started_rank start_rank(const launch_options& options, int rank, const processor
   const pid_t pid = check(::fork(), "start rank " + std::to_string(rank));
   if (pid == 0) {
     try {
-      exec_rank(options, rank, cores, supervisor, out.write.get(), err.write.get());
+      exec_rank(options, rank, cores, ticket, supervisor, out.write.get(), err.write.get());
       const int error_number = errno;
       check(::write(report.write.get(), &error_number, sizeof error_number), "report a failure");
     } catch (const std::exception& error) {

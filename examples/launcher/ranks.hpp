@@ -21,6 +21,9 @@ struct launch_options {
   bool tag = false;
   std::optional<clock::duration> keep_going;  // --keep-going, and how long a leftover rank may stay stopped
   clock::duration grace_period = 30s;         // between the launcher's own SIGTERM and SIGKILL
+  std::optional<int> max_restarts;            // --restart
+  std::string ticket_file;                    // empty unless --ticket-file or --restart is given
+  std::string join;                           // a ticket or its file, if the ranks are newcomers to a running job
   binding bind = binding::core;
   char** command = nullptr;  // ends with a null pointer
   node_flags nodes;
@@ -51,7 +54,8 @@ struct exec_failure : std::system_error {
   [[nodiscard]] int status() const { return code().value() == ENOENT ? 127 : 126; }
 };
 
-started_rank start_rank(const launch_options& options, int rank, const processors& cores);
+// With a `ticket` the rank is a newcomer, and `rank` is only its number on this launcher.
+started_rank start_rank(const launch_options& options, int rank, const processors& cores, const std::string& ticket);
 
 // Whether a child has begun to end, or has ended and not been reaped.
 bool is_exiting(pid_t child);

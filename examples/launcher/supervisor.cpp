@@ -21,6 +21,7 @@
 #include "clock.hpp"
 #include "failures.hpp"
 #include "lines.hpp"
+#include "restarts.hpp"
 #include "shutdown.hpp"
 #include "signals.hpp"
 
@@ -36,27 +37,25 @@ struct rank_process {
   bool reaped = false;
   bool ended = false;  // comes after `reaped` if the rank is a wrapper script whose program lives on
   std::optional<clock::time_point> frozen_at{};
+  std::optional<clock::time_point> restarted_at{};
+  bool awaits_restart = false;
 };
 
 class supervisor {
  public:
   supervisor(const launch_options& options, pid_t front)
-      : environment_{options.assignment},
+      : options_{options},
+        environment_{options.assignment},
+        restarts_{options_},
         front_{front},
         keep_going_{options.keep_going},
         shutdown_{options.grace_period} {
     const sigset_t set = handled_signals();
     signals_ = descriptor{check(::signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK), "watch signals")};
     const bool cores_in_doubt = options.bind == binding::core && !options.assignment.alone_on_host;
-    const std::vector<processors> shares =
-        share_processors(options.ranks, cores_in_doubt ? binding::none : options.bind);
-    for (int rank = options.assignment.first_rank; rank < options.assignment.first_rank + options.ranks; ++rank) {
-      started_rank started = start_rank(options, rank, shares.empty() ? processors{} : shares[ranks_.size()]);
-      const std::string tag = options.tag ? "[" + std::to_string(rank) + "] " : "";
-      ranks_.push_back({.number = rank, .pid = started.pid});
-      output_.add_stream(std::move(started.out), STDOUT_FILENO, rank, tag);
-      output_.add_stream(std::move(started.err), STDERR_FILENO, rank, tag);
-    }
+    shares_ = share_processors(options.ranks, cores_in_doubt ? binding::none : options.bind);
+    for (int rank = options.assignment.first_rank; rank < options.assignment.first_rank + options.ranks; ++rank)
+      ranks_.push_back(start(rank, options.join));
   }
 
   int run() {
@@ -76,13 +75,43 @@ class supervisor {
   }
 
  private:
+  rank_process start(int rank, const std::string& ticket) {
+    const auto index = static_cast<std::size_t>(rank - options_.assignment.first_rank);
+    started_rank started = start_rank(options_, rank, shares_.empty() ? processors{} : shares_[index], ticket);
+    const std::string tag = options_.tag ? "[" + std::to_string(rank) + "] " : "";
+    output_.add_stream(std::move(started.out), STDOUT_FILENO, rank, tag);
+    output_.add_stream(std::move(started.err), STDERR_FILENO, rank, tag);
+    return {.number = rank, .pid = started.pid};
+  }
+
+  // A rank that cannot be started again must not take the others with it.
+  void restart_lost_ranks() {
+    const bool job_is_ending = shutdown_.told_to_stop() || failures_.any_succeeded();
+    for (rank_process& rank : ranks_) {
+      rank.awaits_restart &= !job_is_ending;
+      const std::string ticket = rank.awaits_restart && rank.ended ? restarts_.ticket() : "";
+      if (ticket.empty()) continue;
+      rank.awaits_restart = false;
+      try {
+        rank = start(rank.number, ticket);
+        rank.restarted_at = clock::now();
+        output_.add_message("rondo-run: restarted rank " + std::to_string(rank.number) + " as a newcomer (pid " +
+                            std::to_string(rank.pid) + ")\n");
+      } catch (const std::system_error& error) {
+        output_.add_message("rondo-run: rank " + std::to_string(rank.number) + " stays lost: " + error.what() + "\n");
+      }
+    }
+  }
+
   void wait_for_ranks() {
     while (!front_died_ && !std::ranges::all_of(ranks_, &rank_process::ended)) {
-      const bool rechecks = std::ranges::any_of(
-          ranks_, [&](const rank_process& rank) { return !rank.ended && (rank.reaped || rank.frozen_at); });
+      const bool rechecks = std::ranges::any_of(ranks_, [&](const rank_process& rank) {
+        return rank.awaits_restart || (!rank.ended && (rank.reaped || rank.frozen_at));
+      });
       wait_for_events(std::min(shutdown_.next_step(), rechecks ? clock::now() + recheck_interval : no_deadline));
       for (rank_process& rank : ranks_)
         if (rank.reaped && !rank.ended) rank.ended = ::kill(-rank.pid, 0) != 0;
+      if (!front_died_) restart_lost_ranks();
       if (keep_going_) end_frozen_leftovers(*keep_going_);
       if (const std::optional<int> due = shutdown_.take_due_signal())
         end_ranks(*due, due == SIGTERM ? "the job has failed" : "its --grace-period is over");
@@ -157,10 +186,12 @@ class supervisor {
   void note_end(rank_process& rank, int wait_status) {
     rank.reaped = true;
     rank.ended = !may_leave_its_program(wait_status);
-    if (!shutdown_.has_signalled()) failures_.note(rank.number, rank.pid, wait_status, unreaped());
+    if (!shutdown_.has_signalled())
+      failures_.note(rank.number, rank.pid, wait_status, rank.restarted_at.has_value(), unreaped());
     if (status_of(wait_status) == 0) return;
     if (keep_going_) {
       output_.add_message("rondo-run: going on after " + failures::describe(rank.number, rank.pid, wait_status) + "\n");
+      rank.awaits_restart = restarts_.allow(wait_status, rank.restarted_at);
     } else {
       shutdown_.note_failure();
     }
@@ -216,11 +247,14 @@ class supervisor {
     }
   }
 
+  launch_options options_;
   job_environment environment_;
+  restart_policy restarts_;
   pid_t front_;
   std::optional<clock::duration> keep_going_;
   shutdown_timer shutdown_;
   descriptor signals_;
+  std::vector<processors> shares_;  // by local rank; empty if ranks are not bound
   std::vector<rank_process> ranks_;
   line_merger output_;
   failures failures_;
@@ -246,8 +280,10 @@ int supervise(const launch_options& options, pid_t front) {
 }  // namespace
 
 int run_job(launch_options options) {
+  if (!options.join.empty()) options.nodes.count = 1;
   const nodes others{options.nodes, options.ranks};
   options.assignment = others.assignment();
+  options.assignment.alone_on_host &= options.join.empty();  // the job's members may have this host's cores
   const sigset_t set = handled_signals();
   check(::sigprocmask(SIG_BLOCK, &set, &options.signal_mask), "block signals");
   check(::getrlimit(RLIMIT_NOFILE, &options.descriptor_limit), "read the limit on descriptors");

@@ -1,9 +1,9 @@
 // Faults at random moments. TEST_TRIALS says how many trials, TEST_SEED which is the first, and TEST_LANES how many run
 // at once. A seed fixes the job and the faults, but not the instant at which they land.
 #include <cstdio>
-#include <rondo/config/environment.hpp>
 
 #include "chaos/fault_injector.hpp"
+#include "chaos/lanes.hpp"
 
 namespace test::chaos {
 namespace {
@@ -201,16 +201,7 @@ void print_faults(std::span<const outcome> all) {
 }
 
 std::vector<outcome> run_trials(campaign kind, const char* usual_count) {
-  const auto setting = [](const char* name, const char* otherwise) {
-    return std::stoul(rondo::detail::read_variable(name).value_or(otherwise));
-  };
-  const shared<std::array<outcome, 100'000>> outcomes;
-  const shared<std::atomic<std::size_t>> taken;
-  const std::span all = std::span{*outcomes}.first(std::min(setting("TEST_TRIALS", usual_count), outcomes->size()));
-  require_all(run_job(as::processes, static_cast<int>(setting("TEST_LANES", "2")), [&](const rondo::job& /*job*/) {
-    for (std::size_t i = 0; (i = (*taken)++) < all.size();) all[i] = try_one(plan{seed() + i, kind});
-  }));
-  return {all.begin(), all.end()};
+  return run_in_lanes<outcome>(usual_count, [&](std::uint64_t number) { return try_one(plan{number, kind}); });
 }
 
 }  // namespace

@@ -135,6 +135,18 @@ void define_comm_handle(nb::module_& module) {
              self.run(storing_handle(result, rondo_shrink));
              return result;
            })
+      .def("open",
+           [](comm_handle& self) {
+             char* ticket = nullptr;
+             self.run([&](auto* world) { return rondo_open(world, &ticket); });
+             return take_text(ticket);
+           })
+      .def("grow",
+           [](comm_handle& self) {
+             std::shared_ptr<comm_handle> result;
+             self.run(storing_handle(result, rondo_grow));
+             return result;
+           })
       .def("allocate", allocate)
       .def("check", [](comm_handle& self) { self.run(rondo_check); })
       .def("close", [](comm_handle& self) { self.run(rondo_close); })

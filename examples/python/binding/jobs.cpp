@@ -108,6 +108,13 @@ void define_jobs(nb::module_& module) {
           },
           "id"_a, "rank"_a, "size"_a)
       .def_static(
+          "into",
+          [](nb::handle ticket) {
+            const nb::object text = nb::module_::import_("os").attr("fspath")(ticket);
+            return make_job([&](rondo_job** created) { return rondo_job_into(text_of(text, "the ticket"), created); });
+          },
+          "ticket"_a)
+      .def_static(
           "from_allgather",
           [](int rank, int size, const nb::callable& function) {
             return make_job(

@@ -11,6 +11,7 @@ from ._core import NO_RANK, Job, Request
 from ._core import version as __version__
 from ._errors import Code, Error
 from ._modes import FOREVER, AsyncCalls, Batch, StreamCalls, TimedCalls
+from ._state import State
 
 __all__ = [
     "FOREVER",
@@ -23,6 +24,7 @@ __all__ = [
     "Job",
     "Options",
     "Request",
+    "State",
     "Statistics",
     "StreamCalls",
     "TimedCalls",

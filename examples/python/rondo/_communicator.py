@@ -36,6 +36,7 @@ class Options(TypedDict, total=False):
     log: str | None
     trace: str | None
     tuning: str | None
+    ticket_file: str | None
     gpu: str | None  # such as "cuda:0"; it has no variable
     use_environment: bool
 
@@ -60,8 +61,14 @@ class Communicator(TimedCalls):
         self.size: int = handle.size
         self.local_rank: int = handle.local_rank
         self.local_size: int = handle.local_size
+        self._successor: Communicator | None = None
         _process.track(handle)
         return self
+
+    def _hand_over(self, successor: Communicator) -> None:
+        """Leaves this communicator, so that a stale use fails at once. Its `with` block then ends the successor."""
+        self._successor = successor
+        self._handle.leave()
 
     def __repr__(self) -> str:
         return f"<rondo.Communicator, rank {self.rank} of {self.size}>"
@@ -71,6 +78,9 @@ class Communicator(TimedCalls):
 
     def __exit__(self, kind: type | None, raised: BaseException | None, trace: TracebackType | None) -> None:
         """Closes the communicator, or aborts it after an exception, so that the other ranks learn of that."""
+        if self._successor is not None:
+            self._successor.__exit__(kind, raised, trace)
+            return
         try:
             if raised is None or (isinstance(raised, SystemExit) and raised.code in (None, 0)):
                 self.close()
@@ -114,9 +124,18 @@ class Communicator(TimedCalls):
         """Collective among the survivors of a failure, who all get a communicator of the same ranks."""
         return Communicator.__new__(Communicator)._set_handle(self._handle.shrink())
 
+    def open(self) -> str:
+        """Collective. From now on newcomers may queue, with `Job.into` and the ticket that this returns."""
+        return self._handle.open()
+
+    def grow(self) -> Communicator | None:
+        """Collective, after `open`: a communicator in which the waiting newcomers follow the members, or None."""
+        handle = self._handle.grow()
+        return None if handle is None else Communicator.__new__(Communicator)._set_handle(handle)
+
     def previous_ranks(self) -> list[int]:
-        """Each rank's number in the communicator that this one was split or shrunk from."""
-        return [before for before in map(self._handle.previous_rank, range(self.size)) if before >= 0]
+        """Each rank's number before the split, shrink or grow that made this communicator; NO_RANK for a newcomer."""
+        return [before for before in map(self._handle.previous_rank, range(self.size)) if before != -1]
 
     def last_call(self) -> int:
         return self._handle.last_call()

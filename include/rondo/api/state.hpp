@@ -130,7 +130,8 @@ class state {
       detail::fail(errc::peer_lost, "every rank that had the job's state was lost before a newcomer had received it");
     }
     if (newest->end != end)
-      detail::fail(errc::invalid_argument, "this rank would run until step ", end, ", and the job runs until step ", newest->end);
+      detail::fail(errc::invalid_argument, "this rank would run until step ", end, ", and the job runs until step ",
+                   newest->end);
     if (std::ranges::count(all, *newest) != world_.size()) {
       const int root = static_cast<int>(newest - all.begin());
       std::vector<std::byte> received(world_.rank() == root ? 0 : newest->bytes);

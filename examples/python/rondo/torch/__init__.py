@@ -25,6 +25,7 @@ from .._world import (
     shutdown,
     size,
 )
+from ._elastic import State
 from ._horovod.batch_norm import SyncBatchNorm
 from ._horovod.compression import Compression
 from ._horovod.handles import poll, synchronize
@@ -98,6 +99,7 @@ __all__ = [
     "Min",
     "ProcessSet",
     "Product",
+    "State",
     "Sum",
     "SyncBatchNorm",
     "add_process_set",

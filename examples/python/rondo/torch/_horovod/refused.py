@@ -31,8 +31,8 @@ start_timeline = stop_timeline = _refusing(
 class _Elastic:
     run = TorchState = ObjectState = State = ElasticSampler = staticmethod(
         _refusing(
-            "elastic training is not offered. To go on without a lost rank, catch rondo.Error, call "
-            "hvd.init(hvd.communicator().shrink()), make a new DistributedOptimizer and broadcast the state again"
+            "Horovod's elastic training is not offered. Use rondo.torch.State(world, model, optimizer), whose run() "
+            "commits each step, goes on without lost ranks, and admits new ones"
         )
     )
 
