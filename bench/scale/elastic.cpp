@@ -69,7 +69,9 @@ struct cluster {
   }
 };
 
-double milliseconds_since(clock::time_point start) { return (clock::now() - start) / 1.0ms; }
+double milliseconds_since(clock::time_point start) {
+  return std::chrono::duration<double, std::milli>{clock::now() - start}.count();
+}
 
 void take_step(rondo::communicator& world) {
   std::array<float, 256> data{};

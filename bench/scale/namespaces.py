@@ -88,8 +88,11 @@ class Cluster:
                 output_of(*self._on(host), "tc", *command.split())
             output_of(*self._on(host), "nft", rules)
 
+    def namespace_of(self, host: int) -> str:
+        return f"/proc/{self._holders[host]}/ns/net"
+
     def _on(self, host: int) -> list[str]:
-        return ["nsenter", f"--net=/proc/{self._holders[host]}/ns/net"]
+        return ["nsenter", f"--net={self.namespace_of(host)}"]
 
     def stream_rate(self, streams: int = 1) -> float:
         """Bytes a second that so many parallel TCP streams deliver, by iperf3."""

@@ -239,6 +239,14 @@ def simulator(b: Bench) -> None:
     table(["hosts x ranks", "8 B", "4 KiB", "256 KiB", "4 MiB", "32 MiB"], rows)
 
 
+def elastic(b: Bench) -> None:
+    """Recovery and joins on 8 ranks"""
+    program = b.programs / "scale-elastic"
+    print("| ms, in 25 trials | hosts | median | longest | a barrier |\n| --- | ---: | ---: | ---: | ---: |")
+    print(output_of(program, "localhost:29400"), end="")
+    print(output_of(program, "10.9.0.1:29400", *map(b.cluster.namespace_of, FOUR_HOSTS)))
+
+
 def gpu(b: Bench) -> None:
     """The bytes on each link of emulated GPUs, and the simulator's estimates for real ones"""
     sys.stdout.flush()
@@ -259,7 +267,21 @@ def gpu(b: Bench) -> None:
 
 PARTS: dict[str, Callable[[Bench], None]] = {
     part.__name__: part
-    for part in (links, stripes, encryption, traffic, batch, overlap, crowd, start, idle, simulation, simulator, gpu)
+    for part in (
+        links,
+        stripes,
+        encryption,
+        traffic,
+        batch,
+        overlap,
+        crowd,
+        start,
+        idle,
+        elastic,
+        simulation,
+        simulator,
+        gpu,
+    )
 }
 
 

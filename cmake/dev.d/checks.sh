@@ -4,7 +4,7 @@
 
 checks=(format scripts package emulated launchers frameworks fabrics verbs address thread fast_math arm cuda hip tidy
   schedules interface gpu_code model)
-checks_on_request=(newer_fabrics all_verbs chaos fuzz repeats fresh_system torch_suite)
+checks_on_request=(newer_fabrics all_verbs chaos churn fuzz repeats fresh_system torch_suite)
 
 has() { declare -F "$1" >/dev/null; }
 

@@ -59,7 +59,7 @@ prepare_frameworks() {
   need_tools torch torch-oldest keras horovod intel
   need_newest_torch
   configure default-strict -DRONDO_TEST_MPICH="$tools/horovod"
-  build default-strict rondo-run interposers emulated-module
+  build default-strict rondo-run elastic-training interposers emulated-module
   install_wheel
   install_from_git
   build_for_torch
@@ -97,9 +97,16 @@ in_own_network() {
 }
 
 # The real PyTorch, JAX, Keras, Horovod, mpi4py and IMB.
-check_frameworks() (
+check_frameworks() { framework_tests --durations=8 tests/integration/frameworks; }
+
+# The elastic examples through 100 kills and joins each.
+prepare_churn() { prepare_frameworks; }
+check_churn() { TEST_EVENTS=100 framework_tests --capture=no tests/integration/frameworks/test_churn.py; }
+
+# framework_tests PYTEST ARGUMENT...
+framework_tests() (
   local here=$PWD/build/frameworks python=$tools/torch/bin/python
   TEST_BUILD=$PWD/build/default TEST_TOOLS=$tools PYTHONPATH=$here/site:$here/helpers \
-    in_own_network "$python" -B -m pytest -q -p no:cacheprovider --durations=8 tests/integration/frameworks
+    in_own_network "$python" -B -m pytest -q -p no:cacheprovider "$@"
 )
 

@@ -101,6 +101,43 @@ static int drop_a_failing_request(void* takes_over, const rondo_job* job) {
   return status + 10 + (int)taken;
 }
 
+// Rank 0 is a job of one, and rank 1 joins that as a newcomer.
+static int grow_by_one(void* options, const rondo_job* first) {
+  rondo_communicator* pair = NULL;
+  rondo_communicator* alone = NULL;
+  rondo_communicator* world = NULL;
+  char* ticket = NULL;
+  char line[4096] = "";
+  OK(rondo_join(first, options, &pair));
+  const int rank = rondo_rank(pair);
+  OK(rondo_split(pair, rank == 0 ? 0 : RONDO_NO_COLOR, 0, &alone));
+  if (rank == 0) {
+    FAILS(rondo_grow(alone, &world), RONDO_INVALID_ARGUMENT, "not open");
+    OK(rondo_open(alone, &ticket));
+    OK(rondo_grow(alone, &world));
+    CHECK(world == NULL && strlen(ticket) < sizeof line);
+    for (size_t i = 0; ticket[i] != '\0'; ++i) line[i] = ticket[i];
+    rondo_text_destroy(ticket);
+  }
+  OK(rondo_broadcast(pair, line, sizeof line, RONDO_BYTE, 0, NULL));
+  if (rank == 0) {
+    while (world == NULL) OK(rondo_grow(alone, &world));
+  } else {
+    rondo_job* job = NULL;
+    OK(rondo_job_into(line, &job));
+    OK(rondo_join(job, options, &world));
+    rondo_job_destroy(job);
+  }
+  int32_t sum = rank + 1;
+  OK(rondo_allreduce(world, &sum, &sum, 1, RONDO_INT32, RONDO_SUM, NULL));
+  CHECK(sum == 3 && rondo_rank(world) == rank);
+  CHECK(rondo_previous_rank(world, 0) == 0 && rondo_previous_rank(world, 1) == RONDO_NO_RANK);
+  rondo_destroy(world);
+  rondo_destroy(alone);
+  rondo_destroy(pair);
+  return 0;
+}
+
 void test_jobs(void) {
   rondo_options* options = NULL;
   rondo_job* job = NULL;
@@ -116,6 +153,8 @@ void test_jobs(void) {
   OK(rondo_options_create(&options));
   OK(rondo_options_set_text(options, "interface", "lo"));
   OK(rondo_spawn_threads(2, two_more_ways, options, &result));
+  OK(rondo_spawn_threads(2, grow_by_one, options, &result));
+  FAILS(rondo_job_into(NULL, &job), RONDO_INVALID_ARGUMENT, "the ticket");
   OK(rondo_options_set_text(options, "log", "info"));
   OK(rondo_options_on_log(options, count_lines, &lines));
   OK(rondo_job_detect(&job));

@@ -56,7 +56,7 @@ class growth_trial {
     options_.timeout = 20s;
     options_.liveness = liveness;
     options_.log = "off";
-    options_.ticket_file = folder_.path / "ticket";
+    options_.ticket_file = folder_.path + "/ticket";
   }
 
   static join_fault fault_of(std::uint64_t seed) { return static_cast<join_fault>(seed % join_fault_names.size()); }

@@ -17,7 +17,7 @@ namespace test {
 inline std::vector<ending> run_growing(as kind, int members, int newcomers, rondo::options options,
                                        const std::function<void(const rondo::job&, const rondo::options&, int)>& body) {
   const scratch_directory folder;
-  const std::string path = folder.path / "ticket";
+  const std::string path = folder.path + "/ticket";
   options.ticket_file = path;
   const std::string id = rondo::job::make_id({.interface = "lo"});
   if (!options.interface) options.interface = "lo";

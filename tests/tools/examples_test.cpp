@@ -58,4 +58,26 @@ TEST_CASE("training that loses ranks finishes on the rest with the same weights"
              says("what were ranks 1 2 3 4\n") && says("what were ranks 0 1 3\n") && says(weights));
 }
 
+TEST_CASE("rondo-run restarts lost ranks into their job and adds more, and the weights are one process's",
+          "[examples]") {
+  const std::string output = output_of(R"sh(
+    export RONDO_INTERFACE=lo
+    await() { timeout 60 sh -c "until [ \$(cat first second | grep -c '$1') -ge $2 ]; do sleep 0.01; done" || exit 9; }
+    rank='echo $$ >>pids; exec elastic-training 1000000000'
+    touch first second
+    rondo-run -n 2 --restart --ticket-file ticket sh -c "$rank" >first 2>&1 & job=$!
+    await 'of 2' 2
+    kill -KILL $(head -n 1 pids)
+    await 'of 2' 4
+    rondo-run -n 2 --join ticket --restart sh -c "$rank" >second 2>&1 & more=$!
+    await 'of 4' 4
+    kill -KILL $(tail -n 1 pids)
+    await 'of 4' 8
+    kill -USR1 $job
+    wait $job && wait $more && cat first second >all
+    elastic-training $(grep -m 1 -oP 'after \K\d+' all) | tail -n 1 >alone
+    echo "$(grep -cFf alone all) same, $(grep -c 'restarted rank . as a newcomer' all) restarted")sh");
+  CHECK(output == "4 same, 2 restarted\n");
+}
+
 }  // namespace test

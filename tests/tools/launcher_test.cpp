@@ -214,6 +214,24 @@ TEST_CASE("rondo-run names what is wrong with its arguments and starts nothing")
   CHECK(output_of("rondo-run -n 2 ./missing", 127) == "rondo-run: cannot run ./missing: No such file or directory\n");
 }
 
+TEST_CASE("rondo-run restarts a rank only once there is a ticket, and only so often") {
+  const std::string killed =
+      R"sh( sh -c '[ -n "$RONDO_JOIN" ] || echo ticket >$RONDO_TICKET_FILE; echo "run $RONDO_RANK"; kill -KILL $$')sh";
+  CHECK(output_of("TMPDIR=$PWD rondo-run -n 1 --restart=2" + killed + " 2>/dev/null | xargs; ls") == "run 0 run run\n");
+  CHECK(output_of("rondo-run -n 1 --restart sh -c 'touch $RONDO_TICKET_FILE; echo run; exit 3' 2>/dev/null", 3) ==
+        "run\nrun\n");
+  CHECK(output_of("rondo-run -n 1 --restart sh -c 'echo run; kill -KILL $$' 2>/dev/null", 137) == "run\n");
+}
+
+TEST_CASE("rondo-run refuses a job to join that is none, and a ticket that others could read") {
+  CHECK_THAT(output_of("rondo-run -n 1 --join missing echo started", 1), says("No such file") && !says("started"));
+  CHECK_THAT(output_of("echo hello >ticket; RONDO_JOIN=ticket rondo-run -n 1 echo started", 1),
+             says("does not hold a ticket"));
+  CHECK_THAT(output_of("rondo-run -n 1 --join rondo-ticket-" + std::string(80, 'a') + " true", 2),
+             says("other users can read"));
+  CHECK_THAT(output_of("rondo-run -n 1 --join ticket --nnodes 2 true", 2), says("leave out --nnodes"));
+}
+
 TEST_CASE("rondo-run takes times and keywords as people type them") {
   const std::string flags = GENERATE("--keep-going=30s", "--keep-going=never", "--grace-period=2min", "--bind-to=None");
   CHECK(output_of("rondo-run -n 1 " + flags + " echo started") == "started\n");

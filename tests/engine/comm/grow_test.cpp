@@ -127,19 +127,21 @@ TEST_CASE("a join ends well for the rest, whichever rank dies while the larger j
     }
   };
   const int victim = GENERATE(0, 2, 3);
-  const shared<std::atomic<int>> warnings;
+  const shared<std::atomic<int>> setbacks;
   const rondo::options base{
-      .on_log = [&](auto, std::string_view line) { *warnings += line.starts_with("the job goes on without") ? 1 : 0; }};
+      .on_log = [&](auto, std::string_view line) { *setbacks += line.starts_with("the job goes on without") ? 1 : 0; }};
   auto endings = run_growing(as::processes, 3, 2, base, [&](const auto& job, const auto& options, int number) {
     if (number == victim) jobs_left = number < 3 ? 2 : 1;
-    if (number == 4) wait_until([&] { return victim != 3 || *warnings != 0; });
+    if (number == 4) wait_until([&] { return *setbacks != 0; });
     rondo::basic_communicator<fatal_tcp> world{job, options};
     if (number < 3) world.open();
-    for (std::vector<int> all; all.size() != 4 || std::ranges::count(all, victim) != 0;) try {
+    for (;;) try {
+        const std::vector<int> all = gather_all(world, number);
+        if (all.size() == 4 && std::ranges::count(all, victim) == 0) return;
         if (auto larger = world.grow()) world = std::move(larger);
-        all = gather_all(world, number);
       } catch (const rondo::error& problem) {
         expect(victim < 3 && problem.ranks() == std::vector{victim}, problem.what());
+        ++*setbacks;
         world = world.shrink();
       }
   });
@@ -214,14 +216,14 @@ TEST_CASE("a newcomer learns that the job has ended, or that it does not grow") 
 
 TEST_CASE("RONDO_JOIN makes a newcomer, with a ticket or its file as people write them") {
   const scratch_directory folder;
-  const std::string path = folder.path / "the ticket";
+  const std::string path = folder.path + "/the ticket";
   rondo::communicator world{rondo::job::at("localhost:1", 0, 1),
                             {.interface = "lo", .secret = "the members'", .ticket_file = path}};
   const std::string line = world.open();
   struct stat info{};
   REQUIRE((::stat(path.c_str(), &info) == 0 && (info.st_mode & 0777) == 0600));
-  std::ofstream{folder.path / "copy"} << "\xef\xbb\xbf" << line << "\r\n\r\n";
-  const std::array<std::string, 3> forms{" \"" + line + "\"\n", path, folder.path / "copy"};
+  std::ofstream{folder.path + "/copy"} << "\xef\xbb\xbf" << line << "\r\n\r\n";
+  const std::array<std::string, 3> forms{" \"" + line + "\"\n", path, folder.path + "/copy"};
   const variable join{"RONDO_JOIN", forms.at(GENERATE(0U, 1U, 2U))};
   const variable rank{"RONDO_RANK", "5"};
   int sum = 0;
@@ -234,9 +236,10 @@ TEST_CASE("RONDO_JOIN makes a newcomer, with a ticket or its file as people writ
 
 TEST_CASE("a ticket file never replaces another file") {
   const scratch_directory folder;
-  std::ofstream{folder.path / "results"} << "precious";
+  std::ofstream{folder.path + "/results"} << "precious";
   const auto complaint = [&](const char* name) {
-    return std::string{error_from([&] { rondo::communicator{{.ticket_file = folder.path / name}}.barrier(); }).what()};
+    return std::string{
+        error_from([&] { rondo::communicator{{.ticket_file = folder.path + "/" + name}}.barrier(); }).what()};
   };
   CHECK_THAT(complaint("results"), says("options.ticket_file") && says("would be lost"));
   CHECK_THAT(complaint("."), says("a plain file"));
@@ -253,7 +256,7 @@ TEST_CASE("a job on one host takes newcomers from others, who need nothing but t
   const std::string network_name = network_under_test().value_or("tcp");
   on_hosts(3, "10.1.0.", [&](const network& hosts) {
     const scratch_directory folder;
-    const std::string path = folder.path / "ticket";
+    const std::string path = folder.path + "/ticket";
     expect_all(run_job(as::processes, 4, [&](const rondo::job& local) {
       const int number = local.rank();
       hosts.join(std::max(number - 1, 0));

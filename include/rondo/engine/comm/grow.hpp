@@ -80,14 +80,17 @@ class member_vote {
   std::shared_ptr<comm_state> members_;
 };
 
-// Collective over the members. It ends when all know each other's addresses and the newcomers'.
-[[gnu::cold]] inline std::shared_ptr<job_context> meet_newcomers(comm_impl& old, invitation& invited,
+// Collective over the members. It ends when all know each other's addresses and the newcomers'. The result is null if a
+// newcomer may not know them, since the members would dial it in vain.
+[[gnu::cold]] inline std::shared_ptr<job_context> meet_newcomers(comm_impl& old, int sponsor, invitation& invited,
                                                                  const std::vector<std::string>& newcomers) {
   const job_context& job = *old.job();
+  bool all_have_table = false;
   const auto exchange = [&](const settings& /*config*/, const std::string& own_info) {
     std::vector<std::string> all = old.allgather_string(own_info);
     all.insert(all.end(), newcomers.begin(), newcomers.end());
-    invited.send_table(all);
+    if (old.rank() == sponsor) all_have_table = invited.send_table(all);
+    all_have_table = !old.broadcast_string(all_have_table ? "yes" : "", sponsor).empty();
     return exchange_result{std::move(all), old.admission->key};
   };
   auto larger = std::make_shared<job_context>(job_description{.rank = old.rank(),
@@ -100,7 +103,7 @@ class member_vote {
                                               rank_setup{job.config, job.factory, job.gpu});
   larger->description.exchange = {};
   larger->world->health.tentative = true;
-  return larger;
+  return all_have_table ? larger : nullptr;
 }
 
 // The larger communicator while it may still be discarded. The newcomers are then told, since they wait in a barrier.
@@ -159,7 +162,9 @@ class tentative_comm {
 
   // Every member has made `vote` before any has finished the exchange. So one that does not know it has given up.
   member_vote vote{old};
-  tentative_comm larger{old, meet_newcomers(old, invited, newcomers)};
+  const std::shared_ptr<job_context> job = meet_newcomers(old, sponsor, invited, newcomers);
+  if (!job) return nullptr;
+  tentative_comm larger{old, job};
   old.may_be_replaced = !larger.failure();
   const agreement first = vote.decide(!larger.failure(), throw_if_aborted);
   const std::vector<int> missing = first.excluded_members();

@@ -20,19 +20,19 @@ inline std::optional<host_port> address_of_a_member(const ticket& named) {
   return std::nullopt;
 }
 
-// Each try holds the members up, so a newcomer tries again only if the fault was another rank's. A dial that has taken
-// long to fail shows a network that will not let it in.
-inline bool is_worth_another_try(const error& problem, int own_rank, interval took) {
-  if (problem.ranks().empty() || problem.ranks().front() == own_rank) return false;
+inline bool is_another_ranks_fault(const error& problem, int own_rank) {
   const errc code = problem.code();
-  if (code == errc::bootstrap) return took < 5s;
-  return code == errc::peer_lost || code == errc::unreachable || code == errc::aborted;
+  return !problem.ranks().empty() && problem.ranks().front() != own_rank &&
+         (code == errc::peer_lost || code == errc::unreachable || code == errc::aborted || code == errc::bootstrap);
 }
 
+// Each try holds the members up, so their number is limited. One that has waited out a dial counts for several, since
+// the network may never let this newcomer in.
 [[gnu::cold]] inline std::unique_ptr<comm_impl> join_as_newcomer(job_description description,
                                                                  const ticket_source& source, const rank_setup& own,
                                                                  device_hooks device) {
   constexpr int max_tries = 10;
+  constexpr int tries_for_a_timeout = 5;
   admission admitted;
   description.has_ticket_key = true;
   description.meeting_point = address_of_a_member(source.newest());
@@ -40,7 +40,7 @@ inline bool is_worth_another_try(const error& problem, int own_rank, interval to
     admitted = admission_client{config, source, peer_info}.wait();
     return admitted.exchange;
   };
-  for (int tries = 1;; ++tries) {
+  for (int tries = 0;;) {
     const auto job = std::make_shared<job_context>(description, own);
     job->description.exchange = {};
     job->world->health.tentative = true;
@@ -57,7 +57,8 @@ inline bool is_worth_another_try(const error& problem, int own_rank, interval to
       });
       return comm;
     } catch (const error& problem) {
-      if (tries == max_tries || !is_worth_another_try(problem, job->world->rank, clock::now() - started)) throw;
+      tries += problem.code() == errc::bootstrap && clock::now() - started >= 5s ? tries_for_a_timeout : 1;
+      if (tries >= max_tries || !is_another_ranks_fault(problem, job->world->rank)) throw;
     }
   }
 }

@@ -118,7 +118,7 @@ class admission_client {
       switch (in.choice(admission_reply::peer_infos)) {
         case admission_reply::refusal: throw wire::read_error(in);
         case admission_reply::ping: at.connection.send(""); break;
-        case admission_reply::peer_infos: return read_table(in);
+        case admission_reply::peer_infos: at.connection.send(""); return read_table(in);
       }
     }
     if (at.connection.ended()) start_dial(at);

@@ -7,6 +7,7 @@
 //                        <-    ping, in `grow`
 //   an empty message     ->
 //                        <-    peer_infos: its rank, the number of members, and the table of the larger job
+//   an empty message     ->
 //
 // A newcomer queues at every member that its ticket names, so no one member is needed.
 #pragma once

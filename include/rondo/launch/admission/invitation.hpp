@@ -20,11 +20,7 @@ class invitation {
   [[gnu::cold]] invitation(std::list<queued_newcomer> queue, std::size_t room) {
     queue.resize(std::min(queue.size(), room));
     for (queued_newcomer& each : queue) each.connection.send(wire::pack(admission_reply::ping));
-    wait_for_each(queue, [&](queued_newcomer& each) {
-      if (!each.connection.receive()) return each.connection.ended();
-      invited_.push_back(std::move(each));
-      return true;
-    });
+    invited_ = await_answers(queue);
     for (const queued_newcomer& each : queue) silent_.push_back(each.info.nonce);
   }
 
@@ -42,9 +38,8 @@ class invitation {
     return packed;
   }
 
-  // A newcomer closes its connection when it has the table.
-  [[gnu::cold]] void send_table(const std::vector<std::string>& all) {
-    if (invited_.empty()) return;
+  // Returns whether all newcomers have acknowledged it.
+  [[gnu::cold]] bool send_table(const std::vector<std::string>& all) {
     const std::size_t members = all.size() - invited_.size();
     const std::string table = wire::pack_list(all);
     std::size_t rank = members;
@@ -52,19 +47,25 @@ class invitation {
       each.connection.send(wire::pack(admission_reply::peer_infos, rank, members) + table);
       ++rank;
     }
-    wait_for_each(invited_, [](queued_newcomer& each) { return each.connection.receive() || each.connection.ended(); });
+    return await_answers(invited_).size() == all.size() - members;
   }
 
  private:
   static constexpr interval time_to_answer = 1s;
 
-  // Removes each newcomer for which `is_done` holds. It gives the rest up once nothing has moved for `time_to_answer`.
-  static void wait_for_each(std::list<queued_newcomer>& newcomers, auto is_done) {
+  // Returns the newcomers that answer, and drops those whose connections end. The rest stay in the list, and are given
+  // up once nothing has moved for `time_to_answer`.
+  static std::list<queued_newcomer> await_answers(std::list<queued_newcomer>& newcomers) {
+    std::list<queued_newcomer> answered;
     std::size_t last_undelivered = 0;
     for (stopwatch quiet; quiet.elapsed() < time_to_answer;) {
-      for (queued_newcomer& each : newcomers) each.connection.flush();
-      newcomers.remove_if(is_done);
-      if (newcomers.empty()) return;
+      newcomers.remove_if([&](queued_newcomer& each) {
+        each.connection.flush();
+        if (!each.connection.receive()) return each.connection.ended();
+        answered.push_back(std::move(each));
+        return true;
+      });
+      if (newcomers.empty()) break;
       os::poll_set set;
       std::size_t undelivered = 0;
       for (const queued_newcomer& each : newcomers) {
@@ -74,6 +75,7 @@ class invitation {
       if (std::exchange(last_undelivered, undelivered) != undelivered) quiet = stopwatch{};
       os::wait(set, 50ms);
     }
+    return answered;
   }
 
   std::list<queued_newcomer> invited_;
