@@ -35,6 +35,8 @@ endfunction()
 rondo_test_program(number-tests numbers TAGS processes hosts SOURCES
   core/float16_test.cpp
   device/kernels_test.cpp
+  api/accumulator_test.cpp
+  api/array_sum_test.cpp
   api/dynamic_test.cpp
   engine/conformance_test.cpp
   engine/numbers_test.cpp
@@ -98,6 +100,7 @@ rondo_test_program(call-tests calls TAGS processes hosts footprint exhaustive SO
   os/exit_test.cpp
   os/fork_safety_test.cpp
   schedule/cost_model_test.cpp
+  schedule/parts_allreduce_test.cpp
   schedule/schedule_test.cpp)
 
 add_library(plugin MODULE support/plugin.cpp)

@@ -7,7 +7,7 @@ function(rondo_c_program name)
 endfunction()
 
 rondo_c_program(by-id ../examples/c/by_id.c)
-rondo_c_program(c-tests c/calls_test.c c/jobs_test.c c/main.c)
+rondo_c_program(c-tests c/accumulator_test.c c/calls_test.c c/jobs_test.c c/main.c)
 target_link_libraries(by-id PRIVATE rondo::c)
 target_link_libraries(c-tests PRIVATE rondo::c Threads::Threads)
 set_target_properties(c-tests PROPERTIES LINKER_LANGUAGE CXX)  # for the runtime of the library's sanitizers

@@ -47,6 +47,8 @@ struct call_args {
   // Called with `context` just before an async call's request ends. It must not use the communicator.
   void (*on_completion)(void* context) = nullptr;
   void* context = nullptr;
+
+  const rondo_accumulator* accumulator = nullptr;  // in an allreduce, it takes the place of `in`
 };
 
 rondo_status issue(rondo_communicator* communicator, const call_args& given, const rondo_mode* mode) noexcept;

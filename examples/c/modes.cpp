@@ -5,8 +5,10 @@
 #include <memory>
 #include <variant>
 
+#include "accumulator.hpp"
 #include "call.hpp"
 #include "communicator.hpp"
+#include "dynamic_types.hpp"
 
 struct rondo_request {
   rondo::request pending;
@@ -28,26 +30,6 @@ struct rondo_batch {
 namespace rondo_c {
 namespace {
 
-namespace dynamic = rondo::dynamic;
-
-static_assert(RONDO_COMPLEX128 == static_cast<int>(dynamic::type::complex128) &&
-              RONDO_FLOAT8_E5M2 - 1 == static_cast<int>(dynamic::type::float8_e5m2) &&
-              RONDO_BIT_XOR == static_cast<int>(dynamic::op::bit_xor));
-
-// An invalid type or operator stays invalid, for the library to reject. That way the failed call still takes its
-// sequence number, and this rank stays in step with the others.
-template <class Enum>
-Enum narrow(std::int32_t value) {
-  return static_cast<Enum>(std::min(static_cast<std::uint32_t>(value), 255U));
-}
-
-dynamic::span span_of(const buffer& given) {
-  void* const data = const_cast<void*>(given.data);
-  if (given.type == RONDO_BYTE) return {data, given.count, given.element_size};
-  const bool is_float8 = given.type == RONDO_FLOAT8_E4M3 || given.type == RONDO_FLOAT8_E5M2;  // which follow RONDO_BYTE
-  return {data, given.count, narrow<dynamic::type>(is_float8 ? given.type - 1 : given.type)};
-}
-
 rondo::received& result_of(const call_args& given) {
   static_assert(sizeof(rondo_received) == sizeof(rondo::received) &&
                 offsetof(rondo_received, count) == offsetof(rondo::received, count));
@@ -65,6 +47,7 @@ auto dispatch(auto&& target, const call_args& c) {
   const dynamic::span out = span_of(c.out);
   const auto op = narrow<dynamic::op>(c.op);
   const auto where = std::bit_cast<std::source_location>(c.site);
+  if (c.accumulator != nullptr) return target.allreduce(c.accumulator->impl, out, op, where);
   switch (c.kind) {
       // clang-format off
     case call_kind::barrier:         return target.barrier(where);

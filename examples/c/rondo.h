@@ -76,6 +76,7 @@ typedef struct rondo_communicator rondo_communicator;
 typedef struct rondo_request rondo_request;
 typedef struct rondo_batch rondo_batch;
 typedef struct rondo_memory rondo_memory;
+typedef struct rondo_accumulator rondo_accumulator;
 
 const char* rondo_version(void);
 
@@ -263,6 +264,34 @@ rondo_status rondo_recv_up_to(rondo_communicator* communicator, void* data, uint
                               rondo_received* result, int from, int tag, const rondo_mode* mode);
 rondo_status rondo_sendrecv(rondo_communicator* communicator, const void* in, uint64_t in_count, int to, void* out,
                             uint64_t out_count, int from, rondo_type type, int tag, const rondo_mode* mode);
+
+// The same bits on any number of ranks. An accumulator sums this rank's consecutive parts, from number `first` of
+// `total`. The first part of a step decides their length and type, and whether they are on a GPU.
+
+rondo_status rondo_accumulator_create(uint64_t first, uint64_t total, rondo_accumulator** accumulator);
+// Forgets the parts, and keeps the memory for the next step.
+rondo_status rondo_accumulator_reset(rondo_accumulator* accumulator, uint64_t first, uint64_t total);
+rondo_status rondo_accumulator_add(rondo_accumulator* accumulator, const void* part, uint64_t count, rondo_type type);
+// For a part on a GPU. The first blocks, and the second is ordered on a stream and returns at once.
+rondo_status rondo_accumulator_add_on_gpu(rondo_accumulator* accumulator, const void* part, uint64_t count,
+                                          rondo_type type, rondo_gpu vendor);
+rondo_status rondo_accumulator_add_on_stream(rondo_accumulator* accumulator, const void* part, uint64_t count,
+                                             rondo_type type, rondo_gpu vendor, void* stream);
+// How many parts this rank has added, or 0 for NULL.
+uint64_t rondo_accumulator_added(const rondo_accumulator* accumulator);
+void rondo_accumulator_destroy(rondo_accumulator* accumulator);
+
+// The fold of all ranks' parts. `op` is RONDO_SUM, or RONDO_AVG, which divides by `total`.
+rondo_status rondo_allreduce_accumulator(rondo_communicator* communicator, const rondo_accumulator* accumulator,
+                                         void* out, uint64_t count, rondo_type type, rondo_op op,
+                                         const rondo_mode* mode);
+
+// Over an array of `total` floats or doubles in host memory, of which this rank has `count` from index `first`.
+// `result` is one element. They block, so a mode may give only a timeout.
+rondo_status rondo_sum(rondo_communicator* communicator, const void* values, uint64_t count, rondo_type type,
+                       uint64_t first, uint64_t total, void* result, const rondo_mode* mode);
+rondo_status rondo_dot(rondo_communicator* communicator, const void* x, const void* y, uint64_t count, rondo_type type,
+                       uint64_t first, uint64_t total, void* result, const rondo_mode* mode);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

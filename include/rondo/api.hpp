@@ -2,6 +2,7 @@
 // program must include <rondo/implementation.hpp>, or the program must link the CMake target rondo::compiled.
 #pragma once
 
+#include <rondo/api/accumulator.hpp>   // IWYU pragma: export
 #include <rondo/api/communicator.hpp>  // IWYU pragma: export
 #include <rondo/api/dynamic.hpp>       // IWYU pragma: export
 #include <rondo/api/fold.hpp>          // IWYU pragma: export

@@ -31,6 +31,9 @@ inline constexpr device_hooks hooks_of<gpu::policy<Vendor>>{locate_gpu_of<gpu::p
 
 using gpu_communicator = basic_communicator<transport::automatic, device::gpu>;
 
+template <class T>
+using gpu_accumulator = accumulator<T, device::gpu>;
+
 // `rondo::fold` for up to 64 buffers on the current GPU. It is ordered on `stream`, and returns at once.
 template <class Device = device::gpu, std::ranges::input_range Inputs, buffer Out, class Op = sum_t>
   requires buffer<std::ranges::range_reference_t<Inputs>>

@@ -13,11 +13,6 @@
 
 namespace rondo {
 
-namespace detail::gpu {
-template <class Device>
-const runtime& runtime_of();  // NOLINT(readability-redundant-declaration): only a GPU's compiler sees the definition
-}
-
 // The device policy of the vendor whose module this process has loaded.
 namespace device {
 struct loaded_gpu {
@@ -55,6 +50,8 @@ class gpu_module {
 
  private:
   friend class gpu_view;
+  template <class Device>
+  friend const detail::gpu::runtime& detail::gpu::runtime_of();
   friend struct detail::kernel_table<device::loaded_gpu>;
   using kernel_finder = detail::reducer (*)(detail::datatype, detail::opcode);
 
@@ -89,6 +86,11 @@ class gpu_module {
 template <>
 inline detail::reducer detail::kernel_table<device::loaded_gpu>::find(datatype type, opcode op) {
   return gpu_module::required().find_kernels_(type, op);
+}
+
+template <>
+inline const detail::gpu::runtime& detail::gpu::runtime_of<device::loaded_gpu>() {
+  return gpu_module::required().runtime_;
 }
 
 // Makes a host communicator's calls on the memory of a GPU. It refers to the communicator, and is cheap to make.

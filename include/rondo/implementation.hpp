@@ -21,13 +21,14 @@ inline constexpr std::tuple per_collective{&run<Kinds>..., &dispatch<Kinds>...};
     // Communicators
     &join, &split, &subgroup, &shrink, &close, &destroy, &rank, &size, &local_rank, &local_size, &locality, &describe,
     &previous_ranks, &last_call, &last_common_call, &stats, &default_timeout, &are_all_ready, &check, &refuse,
-    &leave_unhandled, &abort, &allocate, &synchronize, &locate_gpu, &attach_gpu, &attach_gpu_late,
+    &leave_unhandled, &abort, &allocate, &synchronize, &locate_gpu, &attach_gpu, &attach_gpu_late, &accumulate_on_gpu,
     // Calls
     &refuse_blocking, &run_on_device, &sendrecv, &describe_plan, &describe_messages, &submit, &submit_messages,
     &request_ended, &test_request, &wait_request, &drop_request, &make_batch, &add_to_batch, &add_messages_to_batch,
     &run_batch, &destroy_batch,
     per_collective<collective::barrier, collective::broadcast, collective::allreduce, collective::reduce,
                    collective::scan, collective::exscan, collective::reduce_scatter, collective::allgather,
-                   collective::gather, collective::scatter, collective::alltoall>};
+                   collective::gather, collective::scatter, collective::alltoall, collective::allreduce_parts,
+                   collective::sum_array>};
 
 }  // namespace rondo::detail::entry

@@ -12,5 +12,6 @@ void check(int holds, const char* what, const char* file, int line) {
 int main(void) {
   test_jobs();
   test_calls();
+  test_accumulator();
   return 0;
 }

@@ -3,7 +3,7 @@
 #include <barrier>
 #include <csignal>
 
-#include "support/gpu.hpp"
+#include "support/gpu_parts.hpp"
 #include "support/hosts.hpp"
 
 namespace test {
@@ -50,6 +50,16 @@ struct long_value {
 int sum_of_ranks(const auto& world) { return world.size() * (world.size() + 1) / 2; }
 
 }  // namespace
+
+TEST_CASE("accumulators on islands of GPUs and on a CPU rank get the oracle's bits", "[thread_hosts]") {
+  const std::string_view cluster = GENERATE(clusters[1], clusters[3]);
+  std::vector cases = parts_cases(static_cast<int>(cluster.size()), 30'001);
+  std::erase_if(cases, [](const parts_case& each) { return each.type != oracle::type::f32; });
+  on_cluster(
+      as::threads, cluster, {},
+      [&](rondo::gpu_communicator& world, gpu_place& place) { play_parts(world, place, cases); },
+      [&](rondo::communicator& world) { play_parts(world, cases); });
+}
 
 TEST_CASE("two hosts of four GPUs get the oracle's bits", "[thread_hosts]") {
   play_on_cluster(clusters[0], {}, thinning(2));

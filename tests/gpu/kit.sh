@@ -32,6 +32,7 @@ plan() {
   tests_of figures_test 30
   tests_of default_stream_test 20
   tests_of streams_test 20
+  tests_of accumulator_test 30
   tests_of peer_messages_test 30
   tests_of capture_test 30
   tests_of c_interface_test 30

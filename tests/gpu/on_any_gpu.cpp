@@ -1,5 +1,6 @@
 // The tests that run on a real GPU as they do on the emulator, as one translation unit for a vendor's compiler. kit.sh
 // says in which order a real one gets them.
+#include "accumulator_test.cpp"
 #include "across_hosts_test.cpp"
 #include "capture_test.cpp"
 #include "conformance_test.cpp"

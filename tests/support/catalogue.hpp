@@ -24,7 +24,7 @@ inline std::vector<listed_algorithm> every_algorithm() {
   constexpr auto first = static_cast<std::size_t>(collective::broadcast);
   [&]<std::size_t... I>(std::index_sequence<I...>) {
     (add.template operator()<static_cast<collective>(first + I)>(), ...);
-  }(std::make_index_sequence<collectives.size() - first>{});
+  }(std::make_index_sequence<static_cast<std::size_t>(collective::alltoall) + 1 - first>{});
   return all;
 }
 

@@ -23,12 +23,14 @@ class schedule_checker {
   using buffer_kind = rondo::detail::buffer_kind;
 
   // Throws std::logic_error at the first fault. `build` gives a participant's schedule, and may be asked again.
+  // In an allreduce of accumulators, `parts` is their total. The symbols then count parts, and none starts rounded.
   schedule_checker(collective kind, const participant_list& participants, int root, bool in_place,
-                   std::function<schedule(int)> build)
+                   std::function<schedule(int)> build, int parts = 0)
       : kind_{kind},
         is_{traits_of(kind)},
         participants_{participants},
         root_{root},
+        parts_{parts},
         in_place_{in_place || kind == collective::broadcast},
         build_{std::move(build)},
         all_(static_cast<std::size_t>(participants.count())) {
@@ -53,7 +55,6 @@ class schedule_checker {
           ranks{static_cast<std::int16_t>(r)},
           rounded{final} {}
     bool operator==(const symbol&) const = default;
-    [[nodiscard]] bool partial() const { return ranks > 1 && !rounded; }
 
     std::int16_t block = -1, first = 0, ranks = 0;
     bool rounded = false;
@@ -64,7 +65,7 @@ class schedule_checker {
 
   struct state {
     schedule sched;  // without its rounds if it is large
-    std::array<std::vector<symbol>, 4> stores;
+    std::array<std::vector<symbol>, 5> stores;
     messages sends, receives;
     std::size_t round = 0, rounds = 0, pending = 0;
   };
@@ -72,6 +73,8 @@ class schedule_checker {
   static void require(bool holds, const char* fault) {
     if (!holds) throw std::logic_error{fault};
   }
+
+  [[nodiscard]] bool is_partial(symbol value) const { return (value.ranks > 1 || parts_ != 0) && !value.rounded; }
 
   state& at(int participant) {
     require(participant >= 0 && participant < participants_.count(), "no such peer");
@@ -83,6 +86,7 @@ class schedule_checker {
     std::vector<symbol>& all =
         at(participant).stores.at(static_cast<std::size_t>(users && in_place_ ? buffer_kind::output : r.in));
     require(r.at >= 0 && r.blocks >= 0 && std::cmp_less_equal(r.at + r.blocks, all.size()), "an overrun");
+    require(!writing || r.in != buffer_kind::held, "a write to the input");
     if (users) {
       const bool input = r.in == buffer_kind::input;
       require(input ? is_.reads(participant == root_) : is_.writes(participant == root_),
@@ -102,12 +106,13 @@ class schedule_checker {
     for (std::size_t i = 0; const int blocks : {in_place_ ? 0 : s.sched.blocks, s.sched.blocks, s.sched.scratch_blocks,
                                                 s.sched.partial_blocks})
       s.stores.at(i++).resize(static_cast<std::size_t>(blocks));
+    if (parts_ != 0) s.stores[4].resize(s.sched.contributions.size() * static_cast<std::size_t>(s.sched.blocks));
     const auto fill = [&](std::vector<symbol>& all, int from, int first, int ranks) {
       for (int block = 0; block < s.sched.blocks; ++block)
         all.at(static_cast<std::size_t>(from++)) = {block, first, ranks};
     };
     // Between hosts, a reduction's input is what the window has folded.
-    if (!is_.reduces || participants_[participant].members.size() == 1)
+    if (parts_ == 0 && (!is_.reduces || participants_[participant].members.size() == 1))
       fill(s.stores.at(in_place_ ? 1 : 0), 0, is_.reduces ? participants_[participant].members[0] : participant, 1);
     for (const auto& [tree, place] : s.sched.contributions)
       if (place.in != buffer_kind::input)
@@ -178,7 +183,7 @@ class schedule_checker {
     require(
         sent->blocks == received->blocks && (relabels || (sent->first - received->first) % at(from).sched.blocks == 0),
         "a send that does not fit its receive");
-    require((sent->in == buffer_kind::partial) == (received->in == buffer_kind::partial), "a change of width");
+    require(holds_partials(sent->in) == holds_partials(received->in), "a change of width");
     std::ranges::copy(cells(from, *sent, false), cells(to, *received, true).begin());
     sent->blocks = received->blocks = -1;
     settle(from);
@@ -210,12 +215,12 @@ class schedule_checker {
       for (std::size_t k = 0; k < sources.size(); ++k) {
         const symbol value = level_.emplace_back(operands_[k][i]);
         require(value.block >= 0, "a read of what was never written");
-        require(value.partial() == (sources[k].in == buffer_kind::partial), "a change of width");
+        require(is_partial(value) == holds_partials(sources[k].in), "a change of width");
       }
       for (std::size_t n = level_.size(); n > 1; n = (n + 1) / 2)
         for (std::size_t k = 0; k < n; k += 2) level_[k / 2] = k + 1 < n ? join(level_[k], level_[k + 1]) : level_[k];
       symbol value = level_[0];
-      if (value.partial() && step.result.in != buffer_kind::partial) {
+      if (is_partial(value) && step.result.in != buffer_kind::partial) {
         require(value.ranks == (step.ranks != 0 ? step.ranks : participants_.ranks()), "a wrong divisor");
         value.rounded = true;
       }
@@ -246,6 +251,7 @@ class schedule_checker {
       case collective::allgather:
       case collective::gather: return {block, block, 1};
       case collective::alltoall: return {participant, block, 1};
+      case collective::allreduce_parts: return {block, 0, parts_, true};
       default: return fold_of(participants_.ranks());
     }
   }
@@ -262,7 +268,7 @@ class schedule_checker {
   collective kind_;
   const rondo::detail::collective_traits& is_;
   const participant_list& participants_;
-  int root_;
+  int root_, parts_;
   bool in_place_;
   std::function<schedule(int)> build_;
   std::vector<state> all_;

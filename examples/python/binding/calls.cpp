@@ -68,7 +68,7 @@ void calls::describe(rondo_c::call_args& args, operands& held, nb::handle in, nb
   if (is_given(in)) held.in.hold(in, "data", stream_);
   if (in.is_valid() && is_given(out) && PyLong_Check(out.ptr()))
     throw argument_error{"out is a number; if you leave it out, give the later arguments by keyword"};
-  if (is_given(out) && !one) held.out.hold(out, in.is_valid() ? "out" : "data", stream_);
+  if (is_given(out) && !one) held.out.hold(out, in.is_valid() || args.accumulator != nullptr ? "out" : "data", stream_);
   const array& output = one ? held.in : held.out;
   if (!output.writable && is_written(args, comm_->rank))
     throw argument_error{
@@ -140,12 +140,15 @@ nb::object calls::returning(nb::object started, nb::handle result) const {
   return started;
 }
 
-nb::object calls::make(rondo_c::call_args args, nb::handle in, nb::handle out, nb::handle op) {
+nb::object calls::make(rondo_c::call_args args, nb::handle in, nb::handle out, nb::handle op,
+                       std::optional<array_order> parts_order) {
   operands blocking_operands;
   std::list<operands> kept_operands(async_ || batch_ ? 1 : 0);
   operands& held = kept_operands.empty() ? blocking_operands : kept_operands.front();
   try {
     describe(args, held, in, out, op);
+    if (parts_order && *parts_order != held.out.order)
+      throw argument_error{"the parts or out are in Fortran order, so both must be, with the same shape"};
   } catch (const argument_error& reason) {
     refuse(args.kind, reason);
   }

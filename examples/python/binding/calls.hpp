@@ -14,7 +14,15 @@ class calls {
   calls(std::shared_ptr<comm_handle> comm, double timeout, bool async, bool batched, stream_choice stream);
 
   // `in` and `out` may be null or None where this rank has no use for them. It returns None or a request.
-  nb::object make(rondo_c::call_args args, nb::handle in, nb::handle out, nb::handle op = {});
+  // `parts_order` is that of an accumulator's parts, which `out` must share.
+  nb::object make(rondo_c::call_args args, nb::handle in, nb::handle out, nb::handle op = {},
+                  std::optional<array_order> parts_order = {});
+
+  // For a C function that has no `call_args`. `action` gets the communicator and the mode, and runs without the GIL.
+  void run_blocking(auto action) {
+    const rondo_mode mode{.timeout = timeout_, .request = nullptr, .batch = nullptr};
+    comm_->run([&](rondo_communicator* world) { return action(world, &mode); });
+  }
 
   // Makes what `make` has returned give `result`: by itself, or through the request.
   [[nodiscard]] nb::object returning(nb::object started, nb::handle result) const;

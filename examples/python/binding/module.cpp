@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "accumulator.hpp"
 #include "calls.hpp"
 #include "extension.hpp"
 #include "jobs.hpp"
@@ -73,6 +74,12 @@ nb::object fold(calls& self, handle data, handle out, handle op) {
   if (!out.is_none()) return self.make({Kind}, data, out, op);
   if (const nb::object number = number_in(data); number.is_valid()) return self.make_for_value({Kind}, number, op);
   return self.make({Kind}, data, data, op);
+}
+
+nb::object allreduce(calls& self, handle data, handle out, handle op) {
+  if (PyObject_TypeCheck(data.ptr(), accumulator_type) != 0)
+    return nb::cast<accumulator&>(data).allreduce(self, out, op);
+  return fold<call_kind::allreduce>(self, data, out, op);
 }
 
 // A number goes as an array, since the root may give an array for `out` while the other ranks give None.
@@ -162,7 +169,7 @@ void define_collectives(nb::class_<calls>& cls) {
   const auto counts = "counts"_a = nb::none();
   cls.def("barrier", [](calls& self) { return self.make({call_kind::barrier}, {}, {}); })
       .def("broadcast", broadcast, data, root)
-      .def("allreduce", fold<call_kind::allreduce>, data, out, op)
+      .def("allreduce", allreduce, data, out, op)
       .def("scan", fold<call_kind::scan>, data, out, op)
       .def("exscan", fold<call_kind::exscan>, data, out, op)
       .def("reduce", reduce, data, out, root, op)
@@ -247,4 +254,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   define_internals(cls);
   define_collectives(cls);
   define_messages(cls);
+  define_accumulator(module, cls);
 }

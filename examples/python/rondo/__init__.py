@@ -6,6 +6,7 @@
 `rondo.torch` is a back end for torch.distributed. It has Horovod's names for PyTorch, and `rondo.keras` for Keras.
 """
 
+from ._accumulator import Accumulator
 from ._communicator import Communicator, Options, Statistics
 from ._core import NO_RANK, Job, Request
 from ._core import version as __version__
@@ -15,6 +16,7 @@ from ._modes import FOREVER, AsyncCalls, Batch, StreamCalls, TimedCalls
 __all__ = [
     "FOREVER",
     "NO_RANK",
+    "Accumulator",
     "AsyncCalls",
     "Batch",
     "Code",

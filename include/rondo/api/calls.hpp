@@ -2,7 +2,11 @@
 // them.
 #pragma once
 
+#include <concepts>
+#include <cstdint>
 #include <ranges>
+#include <rondo/api/accumulator.hpp>
+#include <rondo/api/array_sum.hpp>
 #include <rondo/core/user_arguments.hpp>
 #include <rondo/device/cpu.hpp>
 #include <source_location>
@@ -10,10 +14,6 @@
 #include <type_traits>
 
 namespace rondo::detail {
-
-// api/dynamic.hpp defines it.
-template <class Device>
-struct kernel_table;
 
 // NOLINTBEGIN(performance-unnecessary-value-param): an operator is taken by value so that a function decays
 
@@ -42,6 +42,27 @@ class calls {
   template <any_buffer Data, not_a_range Op = sum_t>
   Result allreduce(Data&& data, Op op = {}, location where = location::current()) {
     return fold<collective::allreduce, Data, Data>(data, data, 0, op, nullptr, where);
+  }
+
+  // The fold of all ranks' parts. `op` is sum, or avg, which divides by the number of parts.
+  template <any_accumulator Mine, any_buffer Out, class Op = sum_t>
+  Result allreduce(const Mine& mine, Out&& out, Op op = {}, location where = location::current()) {
+    return self().template issue<collective::allreduce_parts>(accumulator_access::describe<Device, Out>(mine, out, op),
+                                                              nullptr, where);
+  }
+
+  // The fold of an array of `total` elements, of which this rank has those from index `first`.
+  template <buffer Values>
+  [[nodiscard]] auto sum(const Values& values, std::integral auto first, std::integral auto total,
+                         location where = location::current()) {
+    return sum_terms<false>(values, values, first, total, where);
+  }
+
+  // The same for the products of two arrays' elements.
+  template <buffer Left, buffer Right>
+  [[nodiscard]] auto dot(const Left& x, const Right& y, std::integral auto first, std::integral auto total,
+                         location where = location::current()) {
+    return sum_terms<true>(x, y, first, total, where);
   }
 
   template <not_a_range T>
@@ -188,6 +209,16 @@ class calls {
     require_output<Out>();
     require_input<In, Deferred>();
     require_same_elements<In, Out>();
+  }
+
+  template <bool Dot, class Left, class Right>
+  auto sum_terms(const Left& x, const Right& y, auto first, auto total, location where) {
+    require_blocking();
+    static_assert(std::same_as<Device, device::cpu>, "rondo: sum and dot take arrays in host memory");
+    require_same_elements<Left, Right>();
+    return sum_array<Dot, std::ranges::range_value_t<Left>>(
+        x, y, static_cast<std::uint64_t>(first), static_cast<std::uint64_t>(total),
+        [&](const arguments& args) { self().template issue<collective::sum_array>(args, nullptr, where); });
   }
 
   template <collective Kind, class In, class Out>

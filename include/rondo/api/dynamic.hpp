@@ -6,6 +6,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <rondo/api/calls.hpp>
 #include <tuple>
 #include <utility>
@@ -48,6 +49,22 @@ struct basic_span : detail::buffer_view {
 
 using span = basic_span<void>;
 using const_span = basic_span<const void>;
+
+// The first part of each step decides the element type, and whether the parts are in host memory or on a GPU.
+class accumulator : public detail::accumulator_base {
+ public:
+  using accumulator_base::accumulator_base;
+
+  template <class Device = device::cpu>
+  void add(const_span part) {
+    add_erased<Device>(part, detail::kernel_table<Device>::find(part.type, op::sum), std::nullopt);
+  }
+
+  template <class Device>
+  void add(const_span part, typename Device::stream stream) {
+    add_erased<Device>(part, detail::kernel_table<Device>::find(part.type, op::sum), stream);
+  }
+};
 
 }  // namespace dynamic
 

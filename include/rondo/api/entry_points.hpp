@@ -29,6 +29,7 @@ struct job_description;
 class comm_impl;
 class batch_impl;
 class async_interface;
+class part_stack;
 struct pending_ops;
 
 namespace gpu {
@@ -122,6 +123,10 @@ void destroy(comm_impl* comm) noexcept;
 std::string locate_gpu(const gpu::runtime& rt, std::optional<int> device);
 void attach_gpu(comm_impl& comm, const gpu::runtime& rt);
 void attach_gpu_late(comm_impl& comm, const gpu::runtime& rt, std::optional<int> requested);
+
+// engine/gpu/accumulate.hpp defines it. Without a stream it blocks.
+void accumulate_on_gpu(const gpu::runtime& rt, part_stack& stack, buffer_view part, const reducer& adder,
+                       any_stream stream);
 
 // The communicator's members of the same names
 

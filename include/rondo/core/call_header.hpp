@@ -30,7 +30,7 @@ struct call_header {
   std::int32_t root = 0;
   std::uint64_t element_size = 0;
   std::uint64_t count = 0;   // the elements of the vector or of one share; of all shares, if they are uneven
-  std::uint64_t digest = 0;  // a hash of the counts of the uneven shares, or of the fused calls
+  std::uint64_t digest = 0;  // a hash of the counts of uneven shares or of fused calls, or the total of parts
   std::uint64_t types = 0;   // a fingerprint of the struct and operator; it may be unknown, so it is not hashed
 
   [[nodiscard]] constexpr bool is(call_variant bit) const {
@@ -115,6 +115,9 @@ struct rank_labels {
 // "allreduce sum of 4096 float32 at train.cpp:88"
 [[gnu::cold]] inline std::string to_string(const call_header& header, std::source_location where,
                                            rank_labels labels = {}) {
+  if (header.kind == collective::sum_array)  // whose operator is prod for a dot product
+    return text(header.op == opcode::prod ? "dot" : "sum", " of ", header.digest, " ",
+                to_string(header.type, header.element_size), " in all", to_string(where));
   const collective_traits& traits = traits_of(header.kind);
   const bool uneven = header.is(call_variant::uneven);
   std::string out = text(traits.name, uneven ? "v" : "");
@@ -126,6 +129,8 @@ struct rank_labels {
     out += text(" of ", counted ? text(header.count, " ") : "", to_string(header.type, header.element_size),
                 traits.has_shares() && !uneven ? " a rank" : "");
   if (header.is(call_variant::on_gpu)) out += " on the GPU";
+  if (header.kind == collective::allreduce_parts)
+    return text(out, " in ", header.digest, header.digest == 1 ? " part" : " parts", to_string(where));
   if (header.digest != 0)
     out += text(uneven ? " in shares" : " fused from buffers", " whose counts hash to ", header.digest % 100'000);
   return out + to_string(where);

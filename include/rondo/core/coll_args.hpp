@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <rondo/core/collective.hpp>
+#include <rondo/core/parts.hpp>
 #include <rondo/core/reducer.hpp>
 
 namespace rondo::detail {
@@ -39,6 +40,8 @@ struct coll_args {
   // In a call with counts: the element at which each share starts, and then the end of the last. Otherwise null.
   const std::size_t* in_starts = nullptr;
   const std::size_t* out_starts = nullptr;
+
+  const held_parts* parts = nullptr;  // in a call on numbered parts
 
   [[nodiscard]] std::size_t bytes() const { return count * element_size; }
 

@@ -13,6 +13,7 @@ enum class collective : std::uint8_t {
   refused, barrier, allocate, split, shrink, close, connect_gpus,
   broadcast, allreduce, reduce, scan, exscan,            // of whole vectors
   reduce_scatter, allgather, gather, scatter, alltoall,  // of one share for each rank
+  allreduce_parts, sum_array,                            // of numbered parts: accumulators, or an array's elements
 };
 // clang-format on
 
@@ -30,7 +31,7 @@ struct collective_traits {
   [[nodiscard]] constexpr bool writes(bool at_root) const { return at_root || root != root_role::to; }
 };
 
-inline constexpr std::array<collective_traits, 17> collectives{{
+inline constexpr std::array<collective_traits, 19> collectives{{
     {.name = "a call refused for a bad argument"},
     {.name = "barrier"},
     {.name = "allocate"},
@@ -48,6 +49,8 @@ inline constexpr std::array<collective_traits, 17> collectives{{
     {.name = "gather", .root = root_role::to, .all_out = true},
     {.name = "scatter", .root = root_role::from, .all_in = true},
     {.name = "alltoall", .all_in = true, .all_out = true},
+    {.name = "allreduce", .reduces = true},
+    {.name = "sum or dot", .reduces = true},
 }};
 
 constexpr const collective_traits& traits_of(collective kind) { return collectives[static_cast<std::size_t>(kind)]; }

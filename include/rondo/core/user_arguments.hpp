@@ -67,6 +67,8 @@ struct arguments {
   uneven_shares* shares = nullptr;
   bool host_value = false;  // the one element lies in host memory, whatever the device
   fingerprint callable{};   // identifies the user's own operator, together with its element type
+  const held_parts* parts = nullptr;
+  arg_error found{};  // by a check that needs the types
 };
 
 // A send or a receive.

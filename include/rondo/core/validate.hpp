@@ -96,6 +96,7 @@ inline arg_error validate_uneven(call_header& header, coll_args& buffers, buffer
           .count = !traits.all_in    ? args.in.count
                    : !traits.all_out ? args.out.count
                                      : args.in.count / static_cast<std::size_t>(size),
+          .digest = args.parts != nullptr ? args.parts->total : 0,
           .types = typed.layout.value | args.callable.value};
 }
 
@@ -107,7 +108,8 @@ inline arg_error validate_uneven(call_header& header, coll_args& buffers, buffer
           .out = traits.writes(rank == header.root) ? args.out.bytes() : nullptr,
           .count = traits.reduces ? header.count : header.count * header.element_size,
           .element_size = traits.reduces ? header.element_size : 1,
-          .fold = args.fold};
+          .fold = args.fold,
+          .parts = args.parts};
 }
 
 // For a call with counts, it also fills in the parts of `header` and `buffers` that depend on them.
@@ -119,6 +121,7 @@ inline arg_error validate_uneven(call_header& header, coll_args& buffers, buffer
   const auto me = static_cast<std::size_t>(rank);
   const auto ranks = static_cast<std::size_t>(size);
   if (header.kind == collective::barrier) return {};
+  if (args.found) return args.found;
   if (traits.root != root_role::none && (header.root < 0 || header.root >= size))
     return {"the root must be a rank from 0 to #", ranks - 1};
   if (in.type != out.type || in.element_size != out.element_size)

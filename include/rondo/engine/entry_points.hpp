@@ -156,6 +156,7 @@ inline std::string entry::describe_plan(comm_impl& comm, const erased_call& call
   const queued_call validated{comm, call};
   if (const arg_error bad = validated.bad_args ? validated.bad_args : check_buffers(comm, true, call))
     fail(errc::invalid_argument, "there is no plan for ", to_string(validated.header, call.where), ": ", explain(bad));
+  if (call.kind == collective::allreduce_parts) return describe_parts_plan(comm.plans().topology());
   return comm.device ? comm.device->describe_plan(validated.args) : comm.plans().describe(validated.args);
 }
 

@@ -16,8 +16,11 @@
 namespace rondo::detail {
 
 // Input and output may be one buffer. The other two are temporary: `scratch` holds inputs and final results, and
-// `partial` holds results that will be folded further, whose elements may be wider.
-enum class buffer_kind : std::uint8_t { input, output, scratch, partial };
+// `partial` holds results that will be folded further, whose elements may be wider. `held` is an accumulator's
+// subtrees, one vector of partial results after another.
+enum class buffer_kind : std::uint8_t { input, output, scratch, partial, held };
+
+constexpr bool holds_partials(buffer_kind kind) { return kind >= buffer_kind::partial; }
 
 // Blocks [first, first + blocks) of the vector, which lie in the buffer `in` from its block `at` onward.
 struct block_range {

@@ -8,7 +8,9 @@ import rondo
 from running import BUILD, PROGRAMS, WITH_RONDO, run
 
 
-@pytest.mark.parametrize("case", ["modes", "fortran_order", "producer_streams", "misuse", "named_gpu", "mismatch"])
+@pytest.mark.parametrize(
+    "case", ["modes", "accumulator", "fortran_order", "producer_streams", "misuse", "named_gpu", "mismatch"]
+)
 def test_gpu_arrays(case):
     command = ["rondo-run", "-n", 2, sys.executable, PROGRAMS / "gpu_arrays.py", case]
     output = run(*command, RONDO_GPU_MODULE=BUILD / "bin/librondo-cuda.so", **WITH_RONDO)

@@ -28,6 +28,8 @@ struct queued_call {
     if (bad_args) return;
     dispatch = call.dispatch;
     if (call.args.shares != nullptr) shares = std::make_unique<uneven_shares>(std::move(*call.args.shares));
+    if (args.parts != nullptr) parts = std::make_unique<held_parts>(*args.parts);
+    args.parts = parts.get();
     op = call.op;
     if (op) args.fold.callable = op.get();
   }
@@ -39,6 +41,7 @@ struct queued_call {
   dispatch_function dispatch = nullptr;
   std::shared_ptr<const void> op;  // the user's own operator, if the call has one
   std::unique_ptr<uneven_shares> shares;
+  std::unique_ptr<const held_parts> parts;
 };
 
 // Whether the buffers of a call on GPU memory lie on the communicator's GPU.

@@ -34,7 +34,8 @@ class fusion {
   void run(const std::deque<queued_call>& calls) {
     for (const queued_call& call : calls) {
       const std::size_t bytes = call.args.bytes() * rows(traits_of(call.header.kind).has_shares());
-      const bool fusable = call.dispatch != nullptr && call.header.variant == call_variant::plain && call.op == nullptr;
+      const bool fusable = call.dispatch != nullptr && call.header.variant == call_variant::plain &&
+                           call.op == nullptr && call.parts == nullptr;
       if (!fusable || calls.size() == 1 || bytes > limit_) {
         emit_(fused_op{&call});
         continue;

@@ -13,6 +13,7 @@
 #include <rondo/engine/comm/device_backend.hpp>
 #include <rondo/engine/comm/parent_info.hpp>
 #include <rondo/engine/p2p/receive_matcher.hpp>
+#include <rondo/engine/plan/parts_runner.hpp>
 #include <rondo/engine/plan/plan_runner.hpp>
 #include <source_location>
 #include <stop_token>
@@ -55,6 +56,7 @@ class comm_impl final : public call_sequencer {
   void set_up(const comm_state& caller) {
     hosts_ = job()->hosts.subset(state()->members());
     plans_ = std::make_unique<plan_runner>(*job(), hosts_, endpoint(), waiter(), caller);
+    parts_ = std::make_unique<parts_runner>(*plans_, waiter());
     groups_ = plans_->groups();
   }
 
@@ -66,6 +68,7 @@ class comm_impl final : public call_sequencer {
 
   [[nodiscard]] const placement& hosts() const { return hosts_; }
   [[nodiscard]] plan_runner& plans() const { return *plans_; }
+  [[nodiscard]] parts_runner& parts() const { return *parts_; }
 
   // The most bytes that a buffer in a batch may have and still be fused.
   [[nodiscard]] std::uint64_t fusion_limit() const { return plans_ ? plans_->fusion_limit() : 0; }
@@ -77,7 +80,13 @@ class comm_impl final : public call_sequencer {
   // Moves the data of a call on host memory. It belongs inside `perform`.
   template <collective Kind>
   void dispatch(const coll_args& args) {
-    plans_->run<Kind>(args);
+    if constexpr (Kind == collective::allreduce_parts) {
+      parts().allreduce(args);
+    } else if constexpr (Kind == collective::sum_array) {
+      parts().sum_array(args);
+    } else {
+      plans_->run<Kind>(args);
+    }
   }
 
   // The same for a call of the library's own.
@@ -175,12 +184,14 @@ class comm_impl final : public call_sequencer {
     leave_job();
     state()->uses_gpu = false;
     device.reset();
+    parts_.reset();
     plans_.reset();
   }
 
   placement hosts_;
   locality_groups groups_;
-  std::unique_ptr<plan_runner> plans_;  // null before `set_up`, and once the communicator is closed
+  std::unique_ptr<plan_runner> plans_;   // null before `set_up`, and once the communicator is closed
+  std::unique_ptr<parts_runner> parts_;  // likewise
   std::optional<std::stop_callback<std::function<void()>>> on_stop_;
 };
 

@@ -5,6 +5,7 @@
 #include <memory>
 #include <rondo/api/entry_points.hpp>
 #include <rondo/engine/comm/device_backend.hpp>
+#include <rondo/engine/gpu/accumulate.hpp>
 #include <rondo/engine/gpu/blocking_calls.hpp>
 #include <rondo/engine/gpu/stream_op.hpp>
 #include <source_location>

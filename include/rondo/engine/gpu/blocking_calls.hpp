@@ -37,8 +37,8 @@ inline void run_blocking(gpu_context& gpu, std::deque<queued_call>& calls) {
   const device_guard selected = gpu.select_device();
   const wait_options options = comm.waiter().options;
   check_kernel_error(gpu);
-  const bool needs_proxy =
-      std::ranges::any_of(calls, [&](const queued_call& call) { return plan_of(gpu, call.args).schedule != nullptr; });
+  const bool needs_proxy = std::ranges::any_of(
+      calls, [&](const queued_call& call) { return plan_of(gpu, call.args).has(stage_kind::schedule); });
   try {
     comm.guarded([&] {
       gpu.await_stream(gpu.order().join_default_streams(), options);

@@ -14,6 +14,7 @@ inline call_shape shape_of(const gpu_context& gpu, const coll_args& args) {
 }
 
 inline plan plan_of(const gpu_context& gpu, const coll_args& args) {
+  if (args.parts != nullptr) return outline_parts_plan(gpu.comm().plans().topology(), call_source::gpu);
   return select_plan(shape_of(gpu, args), gpu.comm().plans().topology(), code_of(args.kind).schedules);
 }
 
@@ -33,7 +34,7 @@ struct planned_op {
   }
 
   [[nodiscard]] bool uses_peer_kernel() const { return is_peer_kernel(stages.first()); }
-  [[nodiscard]] bool uses_proxy() const { return stages.schedule != nullptr; }
+  [[nodiscard]] bool uses_proxy() const { return stages.has(stage_kind::schedule); }
 
   fused_op op;
   plan stages;
@@ -55,6 +56,15 @@ inline void launch_copies(const gpu_context& gpu, std::span<const copy_args> cop
   launch_copies(gpu.rt(), copies, gpu.block_threads(), stream);
 }
 
+// The allreduce of an accumulator on a communicator of one rank.
+inline void launch_lone_accumulator(const gpu_context& gpu, const fused_op& op, stream_handle stream) {
+  const held_parts& parts = *op.args.parts;
+  if (const parts_check check{*gpu.comm().state(), {&parts.range, 1}, parts.total, "part"}; !check.passed())
+    throw check.mismatch(to_string(op.header, op.first->where));
+  const operand root{op.args.in, true};
+  launch_fold(gpu.rt(), op.args.fold, lone_rank_task(op.args, root), stream);
+}
+
 // Enqueues the one kernel that runs the plan.
 inline void launch_plan(gpu_context& gpu, const planned_op& call, stream_handle stream, bool on_user_stream) {
   const coll_args& args = call.op.args;
@@ -64,6 +74,8 @@ inline void launch_plan(gpu_context& gpu, const planned_op& call, stream_handle 
                        call.sequence.signature);
   } else if (call.uses_proxy()) {
     gpu.proxy().launch(args, call.stages, call.token, launch, stream);
+  } else if (args.parts != nullptr) {
+    launch_lone_accumulator(gpu, call.op, stream);
   } else if (args.kind != collective::exscan) {  // on a communicator of one rank
     const chunk input = args.input(0);
     const copy_args whole{args.out, input.data, input.count * args.element_size};

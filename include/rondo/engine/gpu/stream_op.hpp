@@ -31,6 +31,7 @@
 //   | pack, collective, unpack | ... | signal |
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -144,6 +145,9 @@ inline stream_queue* admit_on_stream(gpu_context& gpu, const call_list& calls, s
   if (in_graph && !calls.collectives.empty() && gpu.comm().plans().topology().mixes_devices)
     refuse_all(gpu, calls.collectives, {},
                {"it cannot be captured in a graph, because some ranks have no GPU to replay it"});
+  if (in_graph && std::ranges::any_of(calls.collectives, [](const queued_call& call) { return call.parts != nullptr; }))
+    refuse_all(gpu, calls.collectives, {},
+               {"an accumulator cannot be captured in a graph, because its parts may differ from step to step"});
   if (calls.messages.empty()) return nullptr;
   stream_queue* const queue = gpu.message_queues().queue_for(stream);
   if (queue == nullptr)

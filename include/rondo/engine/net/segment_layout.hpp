@@ -31,18 +31,20 @@ struct segment_layout {
 
   // The bytes of one element.
   [[nodiscard]] std::size_t width(block_range range) const {
-    return range.in == buffer_kind::partial ? args.fold.partial_size : args.element_size;
+    return holds_partials(range.in) ? args.fold.partial_size : args.element_size;
   }
 
-  // Where blocks lie in the input, or for any other kind of buffer in the output. In a collective of shares the result
-  // covers only the range's first block.
+  // Where blocks lie in the input or an accumulator, or for any other kind of buffer in the output. In a collective of
+  // shares the result covers only the range's first block.
   [[nodiscard]] chunk locate(block_range range, std::size_t segment, std::size_t rail) const {
     const auto buffer = [&](int rank) { return range.in == buffer_kind::input ? args.input(rank) : args.output(rank); };
     if (of_shares)
       return buffer(rank_of(range.first, rail)).part(segment * block_elements, block_elements, args.element_size);
     const std::size_t first = (((segment * rails) + rail) * blocks) + static_cast<std::size_t>(range.first);
-    return buffer(0).part(first * block_elements, static_cast<std::size_t>(range.blocks) * block_elements,
-                          args.element_size);
+    const std::size_t elements = static_cast<std::size_t>(range.blocks) * block_elements;
+    if (range.in != buffer_kind::held) return buffer(0).part(first * block_elements, elements, args.element_size);
+    const chunk held{args.parts->subtrees[static_cast<std::size_t>(range.at) / blocks].get(), args.count};
+    return held.part(first * block_elements, elements, args.fold.partial_size);
   }
 
   const coll_args& args;

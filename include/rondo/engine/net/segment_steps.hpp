@@ -43,7 +43,8 @@ class segment_steps {
     std::byte* const own_memory = range.in == buffer_kind::scratch   ? scratch_
                                   : range.in == buffer_kind::partial ? partial_
                                                                      : output_;
-    if (range.in != buffer_kind::input && (range.in != buffer_kind::output || own_memory != nullptr))
+    const bool is_users = range.in == buffer_kind::input || range.in == buffer_kind::held;
+    if (!is_users && (range.in != buffer_kind::output || own_memory != nullptr))
       result.data = own_memory + offset_of(range);
     return result;
   }
@@ -79,7 +80,7 @@ class segment_steps {
         };
         sources.clear();
         for (const block_range& source : layout_->sched.sources(step))
-          sources.push_back({find(source).data, source.in == buffer_kind::partial});
+          sources.push_back({find(source).data, holds_partials(source.in)});
         const chunk result = find(step.result);
         const bool partial = step.result.in == buffer_kind::partial;
         if (sources.size() > 1 || sources[0].partial != partial) {

@@ -125,12 +125,24 @@ class plan_runner {
     return describe_plan(shape_of(args, source_of_calls()), topology_, code_of(args.kind).schedules);
   }
 
- private:
   // A CPU rank among GPU ranks is an island by itself, and runs its part of their plans.
   [[nodiscard]] call_source source_of_calls() const {
     return topology_.mixes_devices ? call_source::gpu : call_source::host;
   }
 
+  // A schedule, with the shared-memory stages before and after it if it is hierarchical.
+  void run_schedule(const rank_plan& mine, const coll_args& args) {
+    const segment_layout layout{args, mine.own, *mine.participants, *mine.sched};
+    if (mine.own.has(stage_kind::schedule)) executor_.prepare(layout, mine.rail, mine.acts_for_root);
+    if (mine.own.segments == 1 && mine.own.rails == 0) {  // the shortest calls, to which a pipeline would add 10%
+      executor_.start(0);
+      executor_.finish(0);
+    } else {
+      run_segments(mine.own, layout);
+    }
+  }
+
+ private:
   void set_small_call_limits(bool has_allocations) {
     for (std::size_t kind = 0; kind < small_call_limits_.size(); ++kind)
       small_call_limits_[kind] = small_call_limit(static_cast<collective>(kind), topology_, has_allocations);
@@ -156,18 +168,6 @@ class plan_runner {
       run_schedule(mine, args);
     } else {
       (*host_.*code.run_in_shared_memory)(mine.own.first(), args);
-    }
-  }
-
-  // A schedule, with the shared-memory stages before and after it if it is hierarchical.
-  void run_schedule(const rank_plan& mine, const coll_args& args) {
-    const segment_layout layout{args, mine.own, *mine.participants, *mine.sched};
-    if (mine.own.has(stage_kind::schedule)) executor_.prepare(layout, mine.rail, mine.acts_for_root);
-    if (mine.own.segments == 1 && mine.own.rails == 0) {  // the shortest calls, to which a pipeline would add 10%
-      executor_.start(0);
-      executor_.finish(0);
-    } else {
-      run_segments(mine.own, layout);
     }
   }
 

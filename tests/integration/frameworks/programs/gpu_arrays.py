@@ -120,6 +120,24 @@ def modes(world):
     assert managed.get() == [2, 4, 6]
 
 
+def accumulator(world):
+    mine, out, stream = rondo.Accumulator(3 * RANK, 5), ByDlpack(np.zeros(2, "f4")), gpu.rondo_emulated_stream()
+    parts = [ByDlpack(np.array([number, 1], "f4")) for number in range(5)[3 * RANK :][:3]]
+    for part in parts:
+        mine.add(part)
+    world.allreduce(mine, out)
+    assert out.get() == [10, 5]
+    refused("the call is on host memory", world.allreduce, mine, np.zeros(2, "f4"))
+
+    mine.reset()
+    refused("pending on another stream", mine.add, ByInterface(np.ones(2, "f4"), stream=stream))
+    for part in parts:
+        mine.add(part, stream)
+    world.on(stream).allreduce(mine, out, op="avg")
+    world.synchronize(stream)
+    assert out.get() == [2, 1]
+
+
 class InFortranOrder(ByInterface):
     """As CuPy's arrays, it makes new ones for `numpy.empty_like`."""
 

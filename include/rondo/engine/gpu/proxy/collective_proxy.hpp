@@ -72,7 +72,9 @@ class collective_proxy {
   // was.
   std::optional<transport::transfer> run(const proxied_call& call, const call_context& context) {
     const std::scoped_lock guard{lock_};
-    const rank_plan& mine = cache_.get(call.shape, call.args, code_of(call.args.kind).schedules);
+    const rank_plan& mine = call.args.parts != nullptr
+                                ? comm_.parts().plan_on_gpu(call.args)
+                                : cache_.get(call.shape, call.args, code_of(call.args.kind).schedules);
     const segment_layout layout{call.args, mine.own, *mine.participants, *mine.sched};
     if (!gpu_segment_memory::holds(layout.blocks * layout.block_elements * call.args.element_size,
                                    segment_steps::scratch_bytes(layout)))

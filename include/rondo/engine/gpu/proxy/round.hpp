@@ -155,7 +155,8 @@ class proxy_round {
   }
 
   [[nodiscard]] std::size_t offset_in_lane(block_range range, const segment_steps& steps, const std::byte* data) const {
-    if (range.in == buffer_kind::input) return peer_buffer_layout::lane_input + steps.offset_of(range);
+    if (range.in == buffer_kind::input || range.in == buffer_kind::held)
+      return peer_buffer_layout::lane_input + steps.offset_of(range);
     if (range.in == buffer_kind::output) return peer_buffer_layout::lane_output + steps.offset_of(range);
     return static_cast<std::size_t>(data - memory_.on_gpu());
   }
