@@ -7,7 +7,7 @@ endif()
 
 find_package(benchmark 1.7 QUIET)
 if(benchmark_FOUND)
-  rondo_program(rondo-microbench micro/main.cpp micro/suites.cpp)
+  rondo_program(rondo-microbench micro/array_sums.cpp micro/main.cpp micro/suites.cpp)
   target_link_libraries(rondo-microbench PRIVATE networks benchmark::benchmark)
 endif()
 

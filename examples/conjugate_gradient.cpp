@@ -1,16 +1,17 @@
 // Conjugate gradients for Poisson's equation on the unit square, with the grid's rows divided among the ranks.
 //
 // Each product with the matrix needs one row from each neighbour. Those travel while the inner rows are worked out.
-// The dot products are summed row by row and then folded in row order, so any number of ranks gives the same bits.
+// The communicator's `dot` does not depend on how the grid is divided, so any number of ranks takes the same iterations
+// and ends with the same bits.
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdio>
 #include <exception>
-#include <numeric>
 #include <rondo/api.hpp>
 #include <span>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 namespace {
@@ -23,6 +24,7 @@ class strip {
  public:
   explicit strip(std::size_t rows) : values_((rows + 2) * side) {}
   std::span<double> operator[](std::size_t row) { return std::span{values_}.subspan(row * side, side); }
+  [[nodiscard]] std::span<const double> own_rows() const { return {&values_[side], values_.size() - (2 * side)}; }
 
  private:
   std::vector<double> values_;
@@ -32,10 +34,9 @@ class solver {
  public:
   explicit solver(rondo::communicator& world) : world_{world} {
     const auto ranks = static_cast<std::size_t>(world.size());
-    for (std::size_t rank = 0; rank < ranks; ++rank)
-      counts_.push_back(((rank + 1) * side / ranks) - (rank * side / ranks));
-    first_ = static_cast<std::size_t>(world.rank()) * side / ranks;
-    rows_ = counts_[static_cast<std::size_t>(world.rank())];
+    const auto rank = static_cast<std::size_t>(world.rank());
+    first_ = rank * side / ranks;
+    rows_ = ((rank + 1) * side / ranks) - first_;
   }
 
   // The five-point stencil is exact for the solution x(1-x)y(1-y), so what remains is the solver's own error.
@@ -96,17 +97,11 @@ class solver {
     stencil(rows_);
   }
 
-  double dot(strip& a, strip& b) {
-    std::array<double, side> by_row{};
-    const std::span mine = std::span{by_row}.subspan(first_, rows_);
-    for (std::size_t i = 1; i <= rows_; ++i)
-      mine[i - 1] = std::inner_product(a[i].begin(), a[i].end(), b[i].begin(), 0.0);
-    world_.allgatherv(mine, by_row, counts_);  // in place
-    return rondo::fold(by_row);
+  double dot(const strip& a, const strip& b) {
+    return world_.dot(a.own_rows(), b.own_rows(), first_ * side, side * side);
   }
 
   rondo::communicator& world_;
-  std::vector<std::size_t> counts_;  // of each rank's rows
   std::size_t first_, rows_;
 };
 

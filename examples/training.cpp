@@ -1,8 +1,8 @@
-// Data-parallel training whose weights are the same, bit for bit, on 1, 2, 4 or 8 ranks.
+// Data-parallel training whose weights are the same, bit for bit, on any number of ranks.
 //
-// A step has eight micro-batches however many ranks there are. Each rank takes an equal, consecutive share and sums its
-// gradients with rondo::fold; allreduce then sums the ranks' results. Both follow the canonical order, so together they
-// always compute ((g0+g1) + (g2+g3)) + ((g4+g5) + (g6+g7)).
+// A step has eight micro-batches however many ranks there are. Each rank takes a consecutive share, which may be empty,
+// and adds its gradients to an accumulator. The allreduce of the accumulators then always computes
+// ((g0+g1) + (g2+g3)) + ((g4+g5) + (g6+g7)).
 #include <array>
 #include <bit>
 #include <cmath>
@@ -11,7 +11,6 @@
 #include <exception>
 #include <random>
 #include <rondo/api.hpp>
-#include <vector>
 
 namespace {
 
@@ -67,14 +66,14 @@ void train(rondo::communicator& world) {
   }
   world.broadcast(weights, 0);
 
-  const int share = micro_batches / world.size();
+  const int first = world.rank() * micro_batches / world.size();
+  const int end = (world.rank() + 1) * micro_batches / world.size();
+  rondo::accumulator<float> mine{first, micro_batches};
   for (int step = 0; step <= steps; ++step) {
-    std::vector<parameters> mine;
-    mine.reserve(micro_batches);
-    for (int i = 0; i < share; ++i) mine.push_back(gradient_of(weights, step, (world.rank() * share) + i));
+    mine.reset();
+    for (int micro_batch = first; micro_batch < end; ++micro_batch) mine.add(gradient_of(weights, step, micro_batch));
     parameters gradient{};
-    rondo::fold(mine, gradient);
-    world.allreduce(gradient);
+    world.allreduce(mine, gradient);
     for (std::size_t i = 0; i < loss; ++i) weights[i] -= learning_rate * gradient[i];
     if (world.rank() == 0 && step % 400 == 0)
       std::printf("step %4d  loss %.4f\n", step, gradient[loss] / (micro_batches * samples));
@@ -91,7 +90,6 @@ void train(rondo::communicator& world) {
 
 int main() try {
   rondo::communicator world;
-  if (micro_batches % world.size() != 0) throw std::invalid_argument{"training: run this on 1, 2, 4 or 8 ranks"};
   train(world);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -18,7 +18,7 @@ struct silent_reporter : benchmark::BenchmarkReporter {
 };
 
 constexpr const char* what_runs_where =
-    "Alone it has the kernels and the schedules, and on two or more ranks the collectives.\n";
+    "Alone it has the kernels and the schedules, and on two or more ranks the collectives. Both have sum and dot.\n";
 
 void print_help() {
   std::printf("example: rondo-run -n 2 rondo-microbench --benchmark_filter=allreduce --benchmark_out=before.json\n%s\n",
@@ -70,6 +70,7 @@ int main(int argc, char** argv) try {
   } else {
     micro::add_collectives(world);
   }
+  micro::add_array_sums(world);
   silent_reporter silent;
   std::ostringstream discarded;
   silent.SetOutputStream(&discarded);

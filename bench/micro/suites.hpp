@@ -14,4 +14,7 @@ void add_schedules();
 // COLLECTIVE/bytes, where bytes is the size of the larger buffer.
 void add_collectives(rondo::communicator& world);
 
+// array/CALL/TYPE/elements, where elements are those of one rank. The counter `ratio` is its time over the plain way's.
+void add_array_sums(rondo::communicator& world);
+
 }  // namespace micro

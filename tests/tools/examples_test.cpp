@@ -10,13 +10,13 @@ TEST_CASE("the first program runs alone and under the launcher", "[examples]") {
         "rank 0 of 2 has the average 0.5\nrank 1 of 2 has the average 0.5\n");
 }
 
-TEST_CASE("training learns, and its weights have the same bits on 1, 2 and 4 ranks", "[examples]") {
+TEST_CASE("training learns, and its weights have the same bits on 1 to 4 ranks", "[examples]") {
   const std::string alone = output_of("training");
   CHECK_THAT(alone, says("step    0  loss 0.8") && says("step 2000  loss 0.0") && says("weights\n"));
   CHECK(output_of("rondo-run -n 2 training") == alone);
   CHECK(output_of("rondo-run -n 4 training") == alone);
   CHECK(output_of("RONDO_TRANSPORT=tcp RONDO_ALGORITHM=direct rondo-run -n 4 training") == alone);
-  CHECK_THAT(output_of("rondo-run -n 3 training", 1), says("1, 2, 4 or 8 ranks"));
+  CHECK(output_of("rondo-run -n 3 training") == alone);
 }
 
 TEST_CASE("conjugate gradients reach the exact solution, with the same bits on any number of ranks", "[examples]") {
