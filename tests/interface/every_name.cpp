@@ -141,6 +141,24 @@ void use_numbers(rondo::communicator& world) {
   world.allgather(dynamic::const_span{out.data, 0, 12}, dynamic::span{nullptr, 0, 12});
 }
 
+void use_parts(rondo::communicator& world, rondo::gpu_communicator& gpus) {
+  std::vector<rondo::accumulator<float>::value_type> data;
+  rondo::accumulator<float> mine{0, 16};
+  mine.add(data);
+  are<uint64_t>({mine.first(), mine.total(), mine.added()});
+  world.allreduce(mine, data, rondo::avg);
+  world.async().allreduce(mine, data).wait();
+  mine.reset();
+  mine.reset(4, data.size());
+  are<float>({world.sum(data, 0, data.size()), world.within(1s).dot(data, data, 0, data.size())});
+
+  const rondo::device::gpu::stream stream{};
+  rondo::gpu_accumulator<float> on_gpu{0, 16};
+  on_gpu.add(data, stream);
+  gpus.on(stream).allreduce(on_gpu, data);
+  are<std::size_t>({dynamic::accumulator{0, 16}.added()});
+}
+
 void join(const std::stop_token& stop) {
   using rondo::job;
   using rondo::log_level;

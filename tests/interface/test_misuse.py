@@ -12,6 +12,7 @@ extern rondo::communicator world;
 extern rondo::gpu_communicator gpus;
 template <class T> std::vector<T> data;
 template <class T> const std::vector<T> fixed;
+template <class T> rondo::accumulator<T> parts{0, 1};
 struct point { int x, y; };
 struct wide { int bits; };
 template <> struct rondo::element_traits<wide> { using type = rondo::float16; };
@@ -42,6 +43,11 @@ MISUSES = {
     "world.allreduce(data<float>, [](float x) { return x; })": "an operator takes two elements and returns one",
     "gpus.allreduce(data<float>, std::minus{})": "a buffer on a GPU takes only the built-in operators",
     "world.allreduce(rondo::dynamic::span{nullptr, 0, 1}, std::plus{})": "a dynamic span takes a built-in operator",
+    "world.allreduce(parts<float>, data<float>, rondo::max)": "an accumulator takes only sum and avg",
+    "world.allreduce(parts<double>, data<float>)": "input and output must have the same element type",
+    "parts<int>.add(data<long>)": "a part must have the accumulator's element type",
+    "auto x = gpus.sum(data<float>, 0, 1)": "sum and dot take arrays in host memory",
+    "auto x = world.sum(data<int>, 0, 1)": "sum and dot take float or double elements",
     "world.broadcast(data<std::string>, 0)": "elements must be trivially copyable",
     "auto p = world.broadcast(data<float>.data(), 0)": "a pointer or view means nothing on another rank",
     "world.broadcast(data<std::string_view>, 0)": "a pointer or view means nothing on another rank",

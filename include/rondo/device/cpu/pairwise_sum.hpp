@@ -42,13 +42,26 @@ struct pairwise_lanes {
   }
 
  private:
+  // One (0) or the other (1) operand of a result's lane, counting on from `a` into `b`. The first two levels of floats
+  // end in the same order if they take even and odd lanes instead, which needs half the shuffles.
+  template <std::size_t Distance, std::size_t Side>
+  static constexpr std::size_t source_of(std::size_t lane) {
+    if (sizeof(T) == 4 && Distance < 4) return (lane / 2 % 2 * width) + (lane / 4 * 4) + (lane % 2 * 2) + Side;
+    return (lane / Distance % 2 * width) + (lane ^ (Side * Distance));
+  }
+
+  template <std::size_t Source>
+  [[gnu::always_inline]] static T lane_of(const vector& a, const vector& b) {
+    return Source < width ? a[Source % width] : b[Source % width];
+  }
+
   // Adds the lanes that are `Distance` apart: those of `a` into the lanes without that bit, and those of `b` into the
   // others.
   template <std::size_t Distance, std::size_t... I>
   [[gnu::always_inline]] static void interleave(vector& a, const vector& b, std::index_sequence<I...> /*lanes*/) {
-    const vector partners{((I & Distance) == 0 ? a[I ^ Distance] : b[I ^ Distance])...};
-    const vector own{((I & Distance) == 0 ? a[I] : b[I])...};
-    a = own + partners;
+    const vector one{lane_of<source_of<Distance, 0>(I)>(a, b)...};
+    const vector other{lane_of<source_of<Distance, 1>(I)>(a, b)...};
+    a = one + other;
     Isa::optimization_barrier(a);
   }
 

@@ -4,8 +4,8 @@
 //   elements 3 to 12   3 (4 5 6 7) (8 9 10 11) 12
 #pragma once
 
-#include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -41,8 +41,15 @@ class range_sum {
   // NOLINTNEXTLINE(*-member-init): clearing all of `blocks_` would take as long as a short sum
   explicit range_sum(std::uint64_t first) : range_{first, 0} {}
 
-  // For one that will be sent, whose unused blocks must not be whatever was on the stack.
-  void clear_for(std::uint64_t total) { std::memset(blocks_.data(), 0, bytes_for(total) - sizeof range_); }
+  // For one that will be sent, whose unused blocks must not be whatever was on the stack. A memset of a varying
+  // length would compile to a string instruction, which takes longer to start than this takes to end.
+  void clear_for(std::uint64_t total) {
+    constexpr std::array<T, 64 / sizeof(T)> zeros{};
+    for (std::size_t at = 0; sizeof range_ + (at * sizeof(T)) < bytes_for(total); at += zeros.size()) {
+      std::memcpy(&blocks_[at], &zeros, sizeof zeros);
+      std::atomic_signal_fence(std::memory_order_seq_cst);  // or the compiler makes that memset of this loop
+    }
+  }
 
   [[nodiscard]] std::uint64_t end() const { return range_.end(); }
 
