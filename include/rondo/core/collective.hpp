@@ -13,6 +13,7 @@ enum class collective : std::uint8_t {
   refused, barrier, allocate, split, shrink, close, connect_gpus, open, grow,
   broadcast, allreduce, reduce, scan, exscan,            // of whole vectors
   reduce_scatter, allgather, gather, scatter, alltoall,  // of one share for each rank
+  allreduce_parts, sum_array,                            // of numbered parts: accumulators, or an array's elements
 };
 // clang-format on
 
@@ -50,6 +51,8 @@ inline constexpr std::array<collective_traits, 19> collectives{{
     {.name = "gather", .root = root_role::to, .all_out = true},
     {.name = "scatter", .root = root_role::from, .all_in = true},
     {.name = "alltoall", .all_in = true, .all_out = true},
+    {.name = "allreduce", .reduces = true},
+    {.name = "sum or dot", .reduces = true},
 }};
 
 constexpr const collective_traits& traits_of(collective kind) { return collectives[static_cast<std::size_t>(kind)]; }
