@@ -1,6 +1,7 @@
-# rondo-bench and rondo-doctor. The Python package includes this too. It needs the target rondo-cli.
+# rondo-bench, rondo-doctor and rondo-status. The Python package includes this too. It needs the target rondo-cli.
 set(sweep ${CMAKE_CURRENT_LIST_DIR}/sweep)
 set(doctor ${CMAKE_CURRENT_LIST_DIR}/doctor)
+set(status ${CMAKE_CURRENT_LIST_DIR}/status)
 
 add_library(sweep STATIC ${sweep}/main.cpp ${sweep}/call.cpp ${sweep}/flags.cpp ${sweep}/machine.cpp ${sweep}/report.cpp
                          ${sweep}/tune.cpp ${sweep}/workloads.cpp)
@@ -28,3 +29,7 @@ if(nlohmann_json_FOUND)
 else()
   message(WARNING "Leaving out rondo-doctor, which needs nlohmann_json (Debian: nlohmann-json3-dev)")
 endif()
+
+rondo_program(rondo-status ${status}/main.cpp ${status}/discovery.cpp ${status}/query.cpp ${status}/job_status.cpp
+              ${status}/slowness.cpp ${status}/text.cpp ${status}/json.cpp ${status}/prometheus.cpp)
+target_link_libraries(rondo-status PRIVATE rondo-cli)

@@ -25,7 +25,7 @@ endfunction()
 
 rondo_pkg_config(rondo ${CMAKE_INSTALL_DATADIR} library -pthread "-pthread -ldl")
 
-foreach(tool rondo-run rondo-bench rondo-doctor rondo-simulate)
+foreach(tool rondo-run rondo-bench rondo-doctor rondo-status rondo-simulate)
   if(TARGET ${tool})
     install(TARGETS ${tool} COMPONENT tools)
   endif()

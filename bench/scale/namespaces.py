@@ -58,12 +58,12 @@ class Cluster:
             port = f"{switch}-{host}"
             output_of("ip", "link", "add", port, "type", "veth", "peer", "name", name, "netns", str(holder))
             output_of("ip", "link", "set", port, "master", switch, "up")
-            output_of(*self._on(host), "ip", "address", "add", f"{prefix}.{host + 1}/24", "dev", name)
+            output_of(*self.on(host), "ip", "address", "add", f"{prefix}.{host + 1}/24", "dev", name)
             if limit:
                 output_of("tc", "qdisc", "add", "dev", port, *limit)
-                output_of(*self._on(host), "tc", "qdisc", "add", "dev", name, *limit)
+                output_of(*self.on(host), "tc", "qdisc", "add", "dev", name, *limit)
             for link in (name, "lo"):
-                output_of(*self._on(host), "ip", "link", "set", link, "up")
+                output_of(*self.on(host), "ip", "link", "set", link, "up")
 
     def limit_each_flow(self, megabits: int) -> None:
         """Queues each TCP flow by itself, at that rate, before the switch's limit on the whole link.
@@ -83,27 +83,27 @@ class Cluster:
             f"add rule inet flows out meta priority set ct mark map {{ {priorities} }}"
         )
         for host in range(self.hosts):
-            output_of(*self._on(host), "tc", "qdisc", "delete", "dev", "wire", "root")
+            output_of(*self.on(host), "tc", "qdisc", "delete", "dev", "wire", "root")
             for command in shaping:
-                output_of(*self._on(host), "tc", *command.split())
-            output_of(*self._on(host), "nft", rules)
+                output_of(*self.on(host), "tc", *command.split())
+            output_of(*self.on(host), "nft", rules)
 
-    def _on(self, host: int) -> list[str]:
+    def on(self, host: int) -> list[str]:
         return ["nsenter", f"--net=/proc/{self._holders[host]}/ns/net"]
 
     def stream_rate(self, streams: int = 1) -> float:
         """Bytes a second that so many parallel TCP streams deliver, by iperf3."""
-        with started([*self._on(0), "iperf3", "--server", "--one-off"]):
-            while not output_of(*self._on(0), "ss", "-Hltn"):
+        with started([*self.on(0), "iperf3", "--server", "--one-off"]):
+            while not output_of(*self.on(0), "ss", "-Hltn"):
                 time.sleep(0.01)
             client = ["iperf3", "--client", "10.9.0.1", "-t", "4", "-O", "1", "-P", str(streams), "-J"]
-            report = json.loads(output_of(*self._on(1), *client))
+            report = json.loads(output_of(*self.on(1), *client))
         return float(report["end"]["sum_received"]["bits_per_second"]) / 8
 
     def bytes_sent(self) -> int:
         """By all hosts so far, with the headers that the kernel counts."""
         links = [
-            json.loads(output_of(*self._on(h), "ip", "-j", "-s", "link", "show", "wire")) for h in range(self.hosts)
+            json.loads(output_of(*self.on(h), "ip", "-j", "-s", "link", "show", "wire")) for h in range(self.hosts)
         ]
         return sum(int(link[0]["stats64"]["tx"]["bytes"]) for link in links)
 
@@ -128,7 +128,7 @@ class Cluster:
             ranks = [
                 stack.enter_context(
                     started(
-                        [*self._on(host), *(aside if rank > 0 else []), *command],
+                        [*self.on(host), *(aside if rank > 0 else []), *command],
                         os.environ | job | {"RONDO_RANK": str(rank)},
                     )
                 )

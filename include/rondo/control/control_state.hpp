@@ -7,6 +7,7 @@
 #include <rondo/control/agreement/agreement_service.hpp>
 #include <rondo/control/departure_table.hpp>
 #include <rondo/control/net/connection_manager.hpp>
+#include <rondo/control/status/status_service.hpp>
 #include <utility>
 
 namespace rondo::detail {
@@ -19,7 +20,8 @@ class control_state {
         extras{links, departures},
         detector{ranks, links, departures, liveness},
         registry{ranks.rank(), links, extras, detector, departures},
-        agreements{links, extras, detector, registry, departures} {}
+        agreements{links, extras, detector, registry, departures},
+        status{ranks, links, departures, registry} {}
 
   // Returns whether anything has happened that a calling thread may be waiting for.
   [[gnu::cold]] bool advance(interval elapsed) {
@@ -32,11 +34,14 @@ class control_state {
       const topic about = in.choice(topic::mesh_degraded);
       if (about == topic::agreement) {
         agreements.receive(from, item.body, in);
+      } else if (about == topic::status) {
+        status.receive(from, in);
       } else {
         registry.receive(from, item, about, in);
       }
     });
     registry.poll();
+    status.poll();
     check_failed_dials(elapsed);
     const bool agreement_changed = agreements.poll();
     return agreement_changed || new_connections != 0 || start_up_advanced || registry.failures() != failed;
@@ -60,6 +65,7 @@ class control_state {
   failure_detector detector;
   comm_registry registry;
   agreement_service agreements;
+  status_service status;
   std::size_t connections_made = 0;
 
  private:

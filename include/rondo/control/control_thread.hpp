@@ -53,6 +53,9 @@ class control_thread {
   [[nodiscard]] std::size_t ticks_with_progress() const { return ticks_with_progress_.load(std::memory_order_relaxed); }
   void note_progress() { ticks_with_progress_.fetch_add(1, std::memory_order_relaxed); }
 
+  // It has its own lock.
+  link_table& tcp_links() { return state_.status.tcp_links; }
+
   void dial(const wire::connection_key& key) {
     update([&] { state_.connections.dial(key); });
   }
@@ -72,7 +75,10 @@ class control_thread {
     update([&] { state_.registry.add_comm(comm); });
   }
   void remove_comm(const std::shared_ptr<comm_state>& comm) {
-    update([&] { state_.registry.remove_comm(comm); });
+    update([&] {
+      state_.status.calls.remove(*comm);
+      state_.registry.remove_comm(comm);
+    });
   }
 
   // Tells the others what `remove_comm` would, but keeps the communicator, which another thread may still be using.
@@ -229,6 +235,7 @@ class control_thread {
     state_.read_last_histories();
     state_.links.close();
     state_.connections.close();
+    state_.status.close();
   }
 
  private:

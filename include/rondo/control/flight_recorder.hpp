@@ -2,12 +2,16 @@
 // plain stores into a ring, and the control thread reads that without a lock, to explain a mismatch or a stall.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
 #include <cstdint>
+#include <mutex>
+#include <optional>
 #include <rondo/core/call_header.hpp>
 #include <rondo/core/statistics.hpp>
+#include <rondo/core/user_arguments.hpp>
 #include <source_location>
 #include <string>
 #include <utility>
@@ -19,6 +23,12 @@ struct call_record {
   call_sequence sequence;
   std::string description;
   bool returned = false;  // it has ended without an error
+};
+
+// A send or a receive in which the user's thread sleeps.
+struct blocked_message {
+  p2p_args args;
+  instant since;
 };
 
 class flight_recorder {
@@ -110,6 +120,23 @@ class flight_recorder {
 
   std::atomic<int> awaited_peer = -1;  // the peer, while the user's thread sleeps in a send or a receive
 
+  // The user's thread calls the first before each such sleep, and the second when its wait ends. They take a lock,
+  // which a wait that never sleeps does not.
+  [[gnu::cold]] void begin_message_wait(const p2p_args& args) {
+    awaited_peer = std::max(args.peer, -1);
+    const std::scoped_lock guard{message_lock_};
+    message_wait_ = {args, message_wait_ ? message_wait_->since : clock::now()};
+  }
+  [[gnu::cold]] void end_message_wait() {
+    awaited_peer = -1;
+    const std::scoped_lock guard{message_lock_};
+    message_wait_.reset();
+  }
+  [[nodiscard]] std::optional<blocked_message> message_wait() const {
+    const std::scoped_lock guard{message_lock_};
+    return message_wait_;
+  }
+
  private:
   struct entry {
     std::array<std::atomic<std::uint64_t>, std::tuple_size_v<call_words>> header_words;
@@ -131,6 +158,8 @@ class flight_recorder {
   std::atomic<interval::rep> waited_ = 0;
   std::array<entry, 256> ring_;  // more calls than a rank can get ahead of another without announcing them
   rank_labels labels_;
+  mutable std::mutex message_lock_;
+  std::optional<blocked_message> message_wait_;
 };
 
 }  // namespace rondo::detail

@@ -21,7 +21,7 @@ struct tcp_status {
   std::uint64_t pacing_rate = 0;  // the most bytes a second that congestion control allows
 
   // Totals since the connection was opened.
-  std::uint64_t segments_out = 0, segments_in = 0, bytes_acknowledged = 0;
+  std::uint64_t segments_out = 0, segments_in = 0, retransmitted = 0, bytes_acknowledged = 0;
   interval busy{};            // with data to send or in flight
   interval window_limited{};  // the part of that in which the receiver had no room
 
@@ -48,6 +48,7 @@ struct tcp_status {
             .pacing_rate = field(104, 8),
             .segments_out = field(136, 4),
             .segments_in = field(140, 4),
+            .retransmitted = field(100, 4),
             .bytes_acknowledged = field(120, 8),
             .busy = time(168, 8),
             .window_limited = time(176, 8)};

@@ -34,7 +34,11 @@ class comm_track {
     comm_track* track_;
   };
 
-  // Any thread may call these two.
+  // Any thread may call these four.
+  void begin_message_wait(const p2p_args& message) {
+    timeline_.begin({.track = number_, .begin = clock::now(), .end = {}, .message = message});
+  }
+  void end_message_wait() { timeline_.end_message_wait(number_); }
   void add(const p2p_args& message, instant posted) {
     timeline_.add({.track = number_, .begin = posted, .end = clock::now(), .message = message});
   }
@@ -44,25 +48,27 @@ class comm_track {
 
  private:
   [[gnu::cold, gnu::noinline]] void begin() {
-    begun_ = clock::now();
+    const auto [made, where] = calls_.latest();
+    call_ = {.track = number_,
+             .number = calls_.made(),
+             .begin = clock::now(),
+             .end = {},
+             .made = made,
+             .message = {.data = {}, .where = where}};
     waited_before_ = calls_.waited();
+    timeline_.begin(call_);
   }
 
   [[gnu::cold, gnu::noinline]] void end() {
-    const auto [made, where] = calls_.latest();
-    timeline_.add({.track = number_,
-                   .number = calls_.made(),
-                   .begin = begun_,
-                   .end = clock::now(),
-                   .waited = calls_.waited() - waited_before_,
-                   .made = made,
-                   .message = {.data = {}, .where = where}});
+    call_.end = clock::now();
+    call_.waited = calls_.waited() - waited_before_;
+    timeline_.add(call_);
   }
 
   timeline& timeline_;
   const flight_recorder& calls_;
   std::uint64_t number_;
-  instant begun_;
+  timeline::event call_;  // the collective that is under way
   interval waited_before_{};
   std::atomic_flag failed_;
 };

@@ -2,8 +2,12 @@
 //
 // Calls add their events to a buffer of fixed size. A thread formats them and appends them to the job's file. In that
 // file a rank is a process, and each of its communicators is a thread.
+//
+// A short collective is one complete event ("X"). For a long one the thread writes a beginning ("B") while it is still
+// under way, and later an end ("E"), so that the file of a hung or killed job shows the calls that never ended.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <mutex>
@@ -55,9 +59,32 @@ class timeline {
     return tracks_;
   }
 
+  // For a collective that begins, or a send or receive in which the program sleeps. A track has at most one of each.
+  [[gnu::noinline]] void begin(const event& e) {
+    const std::scoped_lock guard{lock_};
+    if (const auto known = find_open(e.track, e.number); known != open_.end()) {
+      known->call.message = e.message;
+    } else {
+      open_.push_back({.call = e, .next_shown = e.begin + shown_after});
+    }
+  }
+
+  void end_message_wait(std::uint64_t track) {
+    const std::scoped_lock guard{lock_};
+    if (const auto known = find_open(track, 0); known != open_.end()) open_.erase(known);
+  }
+
+  // For a call that has ended.
   [[gnu::noinline]] void add(const event& e) {
     const std::scoped_lock guard{lock_};
-    if (pending_.size() < capacity) {
+    bool was_shown = false;
+    if (const auto known = e.number != 0 ? find_open(e.track, e.number) : open_.end(); known != open_.end()) {
+      was_shown = known->shown;
+      open_.erase(known);
+    }
+    if (was_shown) {
+      note(line("E", name_of(e), e.track, at(e.end)) + waiting_slice(e));
+    } else if (pending_.size() < capacity) {
       pending_.push_back(e);
     } else {
       ++dropped_;
@@ -73,6 +100,18 @@ class timeline {
 
  private:
   static constexpr std::size_t capacity = 1 << 15;
+  static constexpr interval shown_after = 250ms;
+
+  struct open_call {
+    event call;
+    instant next_shown;
+    bool shown = false;
+  };
+
+  std::vector<open_call>::iterator find_open(std::uint64_t track, std::uint64_t number) {
+    return std::ranges::find_if(
+        open_, [&](const open_call& each) { return each.call.track == track && each.call.number == number; });
+  }
 
   void note(const std::string& one) {
     if (metadata_.size() < (1 << 20)) {
@@ -100,6 +139,44 @@ class timeline {
                 text(at(clock::now()), R"(,"s":"t","args":{"text":)", json_string(words.substr(0, 4000)), "}"));
   }
 
+  [[nodiscard]] static std::string words_for(const event& e) {
+    return e.number == 0 ? e.message.to_string() : to_string(e.made, e.message.where);
+  }
+
+  [[nodiscard]] static std::string name_of(const event& collective_call) {
+    if (collective_call.made.kind == collective::refused) return "refused";
+    const std::string words = to_string(collective_call.made, {});
+    return words.substr(0, words.find(' '));
+  }
+
+  [[nodiscard]] static std::string arguments_of(const event& e) {
+    return text(R"(,"args":{"call":)", e.number, R"(,"text":)", json_string(words_for(e)), "}");
+  }
+
+  [[nodiscard]] std::string span_of(const event& e, interval length) const {
+    return text(at(e.begin), R"(,"dur":)", microseconds(length));
+  }
+
+  [[nodiscard]] std::string waiting_slice(const event& e) const {
+    return e.waited == interval{} ? "" : line("X", "waiting", e.track, span_of(e, std::min(e.waited, e.end - e.begin)));
+  }
+
+  // A viewer draws a slice with no end as far as the file's last event. So a marker follows each time that the call's
+  // age has doubled, which also keeps a job that hangs for days from filling the disk.
+  [[gnu::cold]] std::string format_open_calls(bool for_the_last_time) {
+    const instant now = clock::now();
+    std::string lines;
+    for (open_call& each : open_) {
+      if (now < each.next_shown && !for_the_last_time) continue;
+      const event& e = each.call;
+      if (!std::exchange(each.shown, true) && e.number != 0)
+        lines += line("B", name_of(e), e.track, at(e.begin) + arguments_of(e));
+      lines += marker(e.track, "under way", text(words_for(e), ", for ", to_string(now - e.begin)));
+      each.next_shown = now + (now - e.begin);
+    }
+    return lines;
+  }
+
   // Sends and receives may overlap in time, which a thread's slices may not, so they become async events.
   [[gnu::cold]] std::string format_event(const event& e) {
     if (e.number == 0) {
@@ -109,11 +186,7 @@ class timeline {
                   text(at(e.begin), id, R"(,"args":{"text":)", json_string(e.message.to_string()), "}")) +
              line("e", name, e.track, at(e.end) + id);
     }
-    const auto slice = [&](interval length) { return text(at(e.begin), R"(,"dur":)", microseconds(length)); };
-    const std::string words = to_string(e.made, e.message.where);
-    return line("X", e.made.kind == collective::refused ? "refused" : words.substr(0, words.find(' ')), e.track,
-                text(slice(e.end - e.begin), R"(,"args":{"call":)", e.number, R"(,"text":)", json_string(words), "}")) +
-           (e.waited == interval{} ? "" : line("X", "waiting", e.track, slice(std::min(e.waited, e.end - e.begin))));
+    return line("X", name_of(e), e.track, span_of(e, e.end - e.begin) + arguments_of(e)) + waiting_slice(e);
   }
 
   [[gnu::cold]] void serve() {
@@ -128,11 +201,13 @@ class timeline {
         std::string lines = std::exchange(metadata_, {});
         if (dropped_ != 0)
           lines += marker(1, "gap", text(std::exchange(dropped_, 0), " events came faster than they could be written"));
+        const std::string under_way = format_open_calls(!more);
         guard.unlock();
         for (const event& e : taken) {
           if (lines.size() > (1 << 20)) write(std::exchange(lines, {}));
           lines += format_event(e);
         }
+        lines += under_way;
         if (!lines.empty()) write(std::move(lines));
       }
     } catch (const error& exception) {
@@ -163,6 +238,7 @@ class timeline {
 
   std::mutex lock_;  // guards all below
   std::vector<event> pending_;
+  std::vector<open_call> open_;
   std::string metadata_;
   std::uint64_t tracks_ = 0, dropped_ = 0;
 

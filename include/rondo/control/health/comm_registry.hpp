@@ -56,6 +56,8 @@ class comm_registry {
     return nullptr;
   }
 
+  [[nodiscard]] const std::list<comm_monitor>& monitors() const { return monitors_; }
+
   [[nodiscard]] std::size_t failures() const {
     return static_cast<std::size_t>(
         std::ranges::count_if(monitors_, [](const comm_monitor& monitor) { return monitor.comm().health.failed(); }));

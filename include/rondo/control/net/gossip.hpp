@@ -28,6 +28,7 @@ enum class topic : std::uint8_t {
   failed_rank,
   suspicion,      // a rank's link to another has failed
   refutation,     // the suspected rank is alive
+  status,         // to neighbours: a query of rondo-status, or the ranks' reports
   mesh_degraded,  // some rank has left, so the mesh may no longer connect the rest
 };
 

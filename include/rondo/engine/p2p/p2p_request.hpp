@@ -58,7 +58,7 @@ class p2p_request {
   void wait(wait_options options, bool async) {
     wait_context waiter = owner_.make_waiter(options);
     waiter.on_stall = [&](interval waited) { check_stall(waiter, waited, async); };
-    const awaited_peer_guard listed{asleep_, waiter.comm.calls};
+    const message_wait_guard listed{asleep_, owner_};
     const p2p_op* broken = nullptr;
     if (!options.background && std::ranges::any_of(pairs_, &p2p_pair::is_open_ended))
       owner_.endpoint().with_lock([&] {
@@ -106,16 +106,18 @@ class p2p_request {
 
   static constexpr int type_bits = 8;
 
-  // Clears the flight recorder's `awaited_peer` when the wait ends, if the wait has set it.
-  struct awaited_peer_guard {
-    awaited_peer_guard(const bool& listed, flight_recorder& own) : asleep{listed}, calls{own} {}
-    awaited_peer_guard(const awaited_peer_guard&) = delete;
-    awaited_peer_guard& operator=(const awaited_peer_guard&) = delete;
-    ~awaited_peer_guard() {
-      if (asleep) calls.awaited_peer = -1;
+  // Tells the flight recorder and the timeline that the wait has ended, if they have been told of it.
+  struct message_wait_guard {
+    message_wait_guard(const bool& listed, comm_impl& own) : asleep{listed}, comm{own} {}
+    message_wait_guard(const message_wait_guard&) = delete;
+    message_wait_guard& operator=(const message_wait_guard&) = delete;
+    ~message_wait_guard() {
+      if (!asleep) return;
+      comm.state()->calls.end_message_wait();
+      if (comm.trace() != nullptr) comm.trace()->end_message_wait();
     }
     const bool& asleep;
-    flight_recorder& calls;
+    comm_impl& comm;
   };
 
   static bool is_pending(const p2p_op& op) { return op.item.state == status::pending; }
@@ -166,7 +168,8 @@ class p2p_request {
     const comm_state& comm = waiter.comm;
     const int peer = awaited_->args.peer;
     asleep_ = !waiter.options.background;
-    if (asleep_) waiter.comm.calls.awaited_peer = std::max(peer, -1);
+    if (asleep_) waiter.comm.calls.begin_message_wait(awaited_->args);
+    if (asleep_ && owner_.trace() != nullptr) owner_.trace()->begin_message_wait(awaited_->args);
     const bool from_self = peer == comm.rank || (peer == any_rank && comm.size == 1);
     if (!async && from_self && !awaited_->args.sends && !awaited_->own_send_posted) {
       const std::string message = comm.name(comm.rank) + " waits for a message from itself that it has not sent" +

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <rondo/transport/context.hpp>
 #include <rondo/transport/protocol/byte_stream.hpp>
+#include <rondo/transport/tcp/link_meter.hpp>
 #include <rondo/transport/tcp/subflow_manager.hpp>
 #include <rondo/wire/stream/resumable_stream.hpp>
 #include <string>
@@ -88,6 +89,7 @@ class tcp_link final : public byte_stream {
     if (peer_has_gone_ || !stream_.attach(std::move(fresh), number) || number != 0) return;
     stop_dialing();
     subflows_.start_afresh(*stream_.primary());
+    meter_.start_afresh();
     dials_at_once_ = is_lower_ && was_in_use;
     connection_age_ = {};
     ++connections_in_stall_;
@@ -109,6 +111,7 @@ class tcp_link final : public byte_stream {
     const bool moved = std::exchange(last_position_, position) != position;
     const bool was_waiting = std::exchange(waiting_, !delivered() || (sends && !stream_.healthy()));
     note_stall(!moved && was_waiting && waiting_ ? stalled_for_ + elapsed : interval{});
+    if (moved || waiting_ || was_waiting) record_figures(elapsed);
 
     const bool lacks_connection = !stream_.healthy() && (waiting_ || (receives && (is_lower_ || position != 0)));
     if (!lacks_connection && stalled_for_ == interval{}) {
@@ -200,6 +203,15 @@ class tcp_link final : public byte_stream {
     bytes_were_altered_ = false;
   }
 
+  // A link within a host is left out, since it would make all links between hosts look slow.
+  void record_figures(interval elapsed) {
+    if (control_.ranks().same_network(peer)) return;
+    link_figures figures = meter_.measure(stream_, elapsed);
+    figures.peer = peer;
+    figures.stalled_for = stalled_for_;
+    control_.tcp_links().add(figures);
+  }
+
   void note_altered_bytes() {
     for (const std::unique_ptr<wire::subflow>& each : stream_.subflows())
       bytes_were_altered_ |= each && each->socket.problem() == EBADMSG;
@@ -230,6 +242,7 @@ class tcp_link final : public byte_stream {
   bool is_lower_;
   wire::resumable_stream stream_;
   subflow_manager subflows_;
+  link_meter meter_;
 
   bool dials_at_once_, dialing_ = false;
   bool peer_has_gone_ = false, drops_writes_ = false;
