@@ -63,10 +63,12 @@ bool show(const request& wanted) {
 bool watch(const request& wanted) {
   if (wanted.pid && find_jobs(wanted.pid).empty()) require_visible(*wanted.pid);
   bool all_read = true;
-  while (!wanted.pid || is_running(*wanted.pid)) {
-    const auto next = std::chrono::steady_clock::now() + std::chrono::seconds{2};
-    all_read = show(wanted);
-    std::this_thread::sleep_until(next);
+  for (auto next = std::chrono::steady_clock::now(); !wanted.pid || is_running(*wanted.pid);) {
+    if (const auto now = std::chrono::steady_clock::now(); now >= next) {
+      next = now + std::chrono::seconds{2};
+      all_read = show(wanted);
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds{100});
   }
   return all_read;
 }

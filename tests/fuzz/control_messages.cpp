@@ -58,6 +58,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
         case 6:
           std::ignore = here.registry.find(whole.id)->query_stragglers(whole.calls.made(), 1s).report(whole, 1s);
           break;
+        case 7:  // a status query or its reports, whose asker and number are likely to meet again
+          send(wire::pack(4, "",
+                          wire::pack(topic::status, how / 16 % 2, in.byte() % 5, in.byte() % 3).append(in.piece()), 0));
+          break;
         default: send(wire::pack(4 + (how % 3), text(how), in.piece(), how / 16));  // in a good envelope
       }
       here.advance(how / 16 % 8 == 7 ? 2s : 0s);

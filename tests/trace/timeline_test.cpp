@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <rondo/os/host.hpp>
 #include <rondo/os/json_append_file.hpp>
+#include <rondo/os/procfs.hpp>
 #include <set>
 
 #include "support/ranks.hpp"
@@ -25,11 +26,12 @@ struct trace_folder {
     std::filesystem::remove_all(top, ignored);
   }
 
-  [[nodiscard]] std::vector<json> named(std::string_view name) const {
+  // A long call has a beginning and an end in place of one event, so the ends are listed apart.
+  [[nodiscard]] std::vector<json> named(std::string_view name, bool ends = false) const {
     std::vector<json> events;
     for (const auto& file : std::filesystem::directory_iterator{path})
       for (const json& e : json::parse(std::ifstream{file.path()}))
-        if (e["name"] == name) events.push_back(e);
+        if (e["name"] == name && (e.value("ph", "") == "E") == ends) events.push_back(e);
     return events;
   }
 
@@ -128,6 +130,35 @@ TEST_CASE("one timeline holds all ranks, and the straggler is the one that does 
   for (const char* name : {"allreduce", "barrier"})
     for (const json& e : folder.named(name)) rows.insert(e["tid"].get<int>());
   CHECK(rows.size() == 6);
+}
+
+TEST_CASE("a timeline shows a collective and a receive while they are under way, and each call only once") {
+  const trace_folder folder;
+  require_all(run_world(as::threads, 3, {.trace = folder.path}, [&](rondo::communicator& world) {
+    std::array<int, 2> data{};
+    if (world.rank() == 1) world.recv(data, 2);
+    if (world.rank() == 2) {
+      const std::string file = std::filesystem::directory_iterator { folder.path } -> path();
+      for (const char* words : {R"("ph":"B","name":"barrier","pid":0)", R"("name":"under way","pid":1)"})
+        wait_until([&] { return rondo::detail::os::read_file(file).find(words) != std::string::npos; });
+      world.send(data, 1);
+    }
+    world.barrier();
+  }));
+  std::vector<json> calls = folder.named("barrier");
+  std::vector<json> ends = folder.named("barrier", true);
+  CHECK(calls.size() == 3);
+  for (std::vector<json>* events : {&calls, &ends}) std::erase_if(*events, [](const json& e) { return e["pid"] != 0; });
+  REQUIRE((calls.size() == 1 && ends.size() == 1));
+  CHECK((calls[0]["args"]["call"] == 1 && calls[0]["tid"] == ends[0]["tid"] && calls[0]["ts"] < ends[0]["ts"]));
+  const std::vector<json> marks = folder.named("under way");
+  const auto first = std::ranges::find(marks, 1, [](const json& e) { return e["pid"].get<int>(); });
+  REQUIRE(first != marks.end());
+  CHECK_THAT((*first)["args"]["text"].get<std::string>(), says("recv of 2 int32 from rank 2 with tag 0 at timeline_"));
+
+  // A receive that was still thought to be under way would get a marker as the file is finished.
+  for (const json& mark : marks)
+    if (mark["args"]["text"].get<std::string>().starts_with("recv")) CHECK(mark["ts"] < ends[0]["ts"]);
 }
 
 TEST_CASE("users' text in a timeline stays text") {
