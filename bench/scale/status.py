@@ -22,7 +22,6 @@ from pathlib import Path
 from typing import Any
 
 from namespaces import Cluster, output_of, started
-
 from scale import table
 
 

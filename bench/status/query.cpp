@@ -90,7 +90,7 @@ class job_query {
     if (started_ == instant{}) start(now);
     for (status_client& client : asked_)
       for (const std::string& record : client.take_reports()) take(record, now);
-    if (has_gateway_) return now - last_news_ < patience();
+    if (has_gateway_) return now < deadline();
     if (now >= next_request_ && !unasked_.empty()) ask_next(now);
     if (!unasked_.empty()) return now - started_ < time_to_start;
     return now - started_ < time_to_start && std::ranges::any_of(
@@ -149,6 +149,7 @@ class job_query {
     wire::reader in{outer.view()};
     const rank_report report = rank_report::read(in, size);
     if (!answers.reports.try_emplace(rank, report).second) return;
+    if (!has_gateway_) first_news_ = now;
     last_news_ = now;
 
     // A rank that the others have dropped hears from none of them, so its view of them is worth nothing.
@@ -162,25 +163,26 @@ class job_query {
     }
   }
 
-  // For how long after the latest report another may still come.
-  [[nodiscard]] interval patience() const {
-    interval longest{};
+  // Until when a missing report may still come. Each report extends that, so a large job gets the time that it needs.
+  [[nodiscard]] instant deadline() const {
+    instant latest{};
     for (int rank = 0; rank < std::ssize(answers.roster.ranks); ++rank) {
       if (answers.reports.contains(rank) || answers.stopped.contains(rank)) continue;
       if (const auto said = answers.absent.find(rank); said == answers.absent.end()) {
-        longest = std::max<interval>(longest, answers.running.contains(rank) ? 2s : 400ms);
+        latest =
+            std::max({latest, first_news_ + (answers.running.contains(rank) ? 2000ms : 500ms), last_news_ + 200ms});
       } else if (said->second.how == absence::kind::silent) {
-        longest = std::max<interval>(longest, 150ms);  // only one link to it may be down
+        latest = std::max(latest, last_news_ + 200ms);  // only one link to it may be down
       }
     }
-    return longest;
+    return latest;
   }
 
   const local_job& job_;
   std::list<const local_rank*> unasked_;
   std::vector<status_client> asked_;
   bool has_gateway_ = false;  // a rank that is in touch with the others has answered
-  instant started_, next_request_, last_news_;
+  instant started_, next_request_, first_news_, last_news_;
 };
 
 }  // namespace
