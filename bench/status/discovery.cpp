@@ -126,7 +126,7 @@ std::vector<local_job> find_jobs(std::optional<int> pid) {
   for (auto& [id, job] : by_id) {
     const auto is_wanted = [&](const local_rank& each) { return !pid || descends_from(each.pid, *pid); };
     if (std::ranges::none_of(job.ranks, is_wanted)) continue;
-    std::ranges::stable_sort(job.ranks, {}, &local_rank::rank);
+    std::ranges::sort(job.ranks, {}, &local_rank::rank);
     job.id = id;
     job.program = os::process_status::of(text(job.ranks.front().pid)).name;
     jobs.push_back(std::move(job));

@@ -46,9 +46,11 @@ link_problem problem_of(const link_status& link, const job_status& job) {
 void find_slow_ranks(job_status& job) {
   std::vector<double> shares;
   for (rank_status& each : job.ranks) {
-    if (each.state != rank_state::running || !each.report || each.report->window < 500ms) continue;
+    if (!each.report) continue;
+    const rondo::detail::rank_report& report = *each.report;
+    if (each.state != rank_state::running || report.window < 500ms) continue;
     // Several threads of a rank can wait at once, so the waiting can exceed the window.
-    const double share = std::max(0.0, 1 - (seconds(each.report->recent_waiting) / seconds(each.report->window)));
+    const double share = std::max(0.0, 1 - (seconds(report.recent_waiting) / seconds(report.window)));
     each.working = share;
     shares.push_back(share);
   }

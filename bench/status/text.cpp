@@ -157,7 +157,8 @@ std::string slow_ranks_text(const job_status& job) {
   std::vector<const rank_status*> ranks;
   for (const rank_status& each : job.ranks)
     if (each.working) ranks.push_back(&each);
-  std::ranges::stable_sort(ranks, std::greater{}, &rank_status::working);
+  std::ranges::sort(ranks, std::greater{},
+                    [](const rank_status* each) { return std::pair{each->working, -each->rank}; });
   const auto describe = [&](const rank_status* each) {
     return text(rank_name(job, each->rank), " worked for ", percent(each->working.value_or(0)), " of the last ",
                 to_string(each->report ? each->report->window : interval{}), ", and the median rank for ",
@@ -185,9 +186,9 @@ std::string link_text(const job_status& job, const link_status& link) {
 std::string slow_links_text(const job_status& job) {
   if (job.links.empty()) return "";
   std::vector<link_status> links = job.links;
-  std::ranges::stable_sort(links, {}, [](const link_status& link) {
+  std::ranges::sort(links, {}, [](const link_status& link) {
     return std::tuple{link.problem == link_problem::none, link.problem, !link.bytes_per_second, link.bytes_per_second,
-                      -link.figures.round_trip};
+                      -link.figures.round_trip,           link.from,    link.figures.peer};
   });
   if (links.front().problem == link_problem::none)
     return text("No link is slow. The slowest: ", link_text(job, links.front()), ".\n");

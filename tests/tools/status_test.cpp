@@ -48,7 +48,7 @@ json column(const json& rows, const char* key) {
   return values;
 }
 
-void expect_words(const std::string& output, std::initializer_list<std::string> all) {
+void expect_phrases(const std::string& output, std::initializer_list<std::string> all) {
   for (const std::string& words : all)
     expect(output.find(words) != std::string::npos, text("no \"", words, "\" in\n", output));
 }
@@ -105,13 +105,13 @@ TEST_CASE("rondo-status shows each rank's call, and follows the waits to the ran
       expect(column(job["waits"], "ranks") == json::parse("[[2], [0, 1], [3]]"), job.dump());
       expect(column(job["waits"], "waits_for") == json::parse("[[3], [2, 3, 4], [4]]"), job.dump());
       expect(job["holding_up"] == json::array({4}) && job["ranks"][4]["pid"] == ::getpid(), job.dump());
-      expect_words(
+      expect_phrases(
           status_of(::getppid()),
           {"5 ranks on 1 host", "\n  ranks 0-1  in call 2, allreduce sum of 3 int32 at status_test.cpp:",
            "; waiting for ranks 2-4\n  rank 2     in recv of 3 int32 from rank 3 with tag 7 at status_test.cpp:",
            "\n  rank 3     in call 1, barrier at status_test.cpp:", ", among ranks 3-4, for ",
            "\nHeld up by rank 4 ("});
-      expect_words(status_of(::getpid(), "--prometheus"), {R"(call="recv of 3 int32 from rank 3 with tag 7 at )"});
+      expect_phrases(status_of(::getpid(), "--prometheus"), {R"(call="recv of 3 int32 from rank 3 with tag 7 at )"});
     }
     if (pair) pair.barrier();
     if (world.rank() == 3) world.send(data, 2, 7);
@@ -162,7 +162,7 @@ TEST_CASE("rondo-status shows all jobs of a process until they end, and a rank t
       json rest = jobs_of(::getpid());
       expect(rest.size() == 1 && column(rest[0]["ranks"], "state") == json{"running", "dead", "running"}, rest.dump());
       expect(rest[0]["ranks"][0]["totals"]["calls"] == 2, rest.dump());
-      expect_words(status_of(::getpid()), {"died, or exited", ", among ranks 0, 2"});
+      expect_phrases(status_of(::getpid()), {"died, or exited", ", among ranks 0, 2"});
     }
     newer.close();
   });
@@ -212,7 +212,7 @@ TEST_CASE("rondo-status names a slow link between hosts, and a rank that is stop
       }
       const stopped_process only_one_here{pids->at(0)};
       await_status(pids->at(0), [](json& job) { return job["ranks"][0]["state"] == "stopped"; });
-      expect_words(status_of(pids->at(0)), {"ranks 1-2  unknown\n", "Run rondo-status on the host of rank 1 ("});
+      expect_phrases(status_of(pids->at(0)), {"ranks 1-2  unknown\n", "Run rondo-status on the host of rank 1 ("});
     }));
   });
 }
@@ -238,12 +238,12 @@ TEST_CASE("only a job's own user is answered", "[hosts]") {
           .output;
     };
     const std::string ask = text("./rondo-status ", pid->load());
-    expect_words(run_as(1001, ask), {"2 ranks on 1 host"});
-    expect_words(run_as(1002, ask), {"belongs to another user (uid 1001, not 1002)"});
-    expect_words(run_as(0, ask), {"belongs to another user (uid 1001, not 0)"});
+    expect_phrases(run_as(1001, ask), {"2 ranks on 1 host"});
+    expect_phrases(run_as(1002, ask), {"belongs to another user (uid 1001, not 1002)"});
+    expect_phrases(run_as(0, ask), {"belongs to another user (uid 1001, not 0)"});
     const std::string file = shell(text("find /proc/", pid->load(), "/fd -lname '*rondo-status-*-0 *'")).output;
-    expect_words(run_as(1001, "head -c8 " + file), {"rondo-st"});
-    expect_words(run_as(1002, "head -c8 " + file), {"Permission denied"});
+    expect_phrases(run_as(1001, "head -c8 " + file), {"rondo-st"});
+    expect_phrases(run_as(1002, "head -c8 " + file), {"Permission denied"});
   }));
 }
 
