@@ -31,6 +31,7 @@ enum class topic : std::uint8_t {
   suspicion,      // a rank's link to another has failed
   refutation,     // the suspected rank is alive
   refusal,        // a rank's link to another has been closed, and a new connection refused
+  status,         // to neighbours: a query of rondo-status, or the ranks' reports
   mesh_degraded,  // some rank has left, so the mesh may no longer connect the rest
 };
 
