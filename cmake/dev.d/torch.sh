@@ -3,6 +3,8 @@
 
 newest_torch=('torch==2.16.*' 'transformers==5.27.*' 'accelerate==1.16.*' 'lightning==2.6.*' 'deepspeed==0.20.*' 'jax==0.12.*'
   expecttest ninja numpy pytest)
+# torchft 0.2 imports a class that the newest OpenTelemetry no longer has.
+newest_torch+=('torchft==0.2.*' 'opentelemetry-sdk==1.39.*' 'opentelemetry-exporter-otlp-proto-http==1.39.*')
 
 # conda-forge does not have the newest torch. The recipes' language model comes with it.
 need_newest_torch() (

@@ -2,14 +2,18 @@
 // version of torch knows.
 #pragma once
 
+#include <pybind11/chrono.h>
+
 #include <chrono>
+#include <memory>
+#include <mutex>
 #include <string>
-#include <thread>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <utility>
+#include <variant>
 #include <vector>
 
-#include "dispatcher.hpp"
+#include "membership.hpp"
 
 namespace rondo_torch {
 
@@ -20,12 +24,10 @@ class backend final : public c10d::Backend {
  public:
   // `owner` is a rondo.torch._groups.Group, which has made the communicators. It needs the GIL.
   explicit backend(const py::object& python_side)
-      : Backend{python_side.attr("communicator").attr("rank").cast<int>(),
-                python_side.attr("communicator").attr("size").cast<int>()},
+      : Backend{python_side.attr("rank").cast<int>(), static_cast<int>(py::len(python_side.attr("global_ranks")))},
         owner{python_side},
         name{owner.attr("backend_name").cast<std::string>()},
-        group_{make_group(owner, {rank_, size_})},
-        calls_{group_, name, owner.attr("timeout").cast<double>(), stream_finder(owner)} {
+        members_{std::make_shared<membership>(owner)} {
     init();
   }
 
@@ -46,24 +48,27 @@ class backend final : public c10d::Backend {
   [[nodiscard]] bool supportsSplitting() const override { return true; }
 
   // It makes batch_isend_irecv return one work for all messages. Gloo's users expect one for each.
-  [[nodiscard]] bool supportsCoalescing() const override { return calls_.has_kernels(); }
-  void startCoalescing() override { calls_.start_coalescing(); }
-  any_work endCoalescing() override { return calls_.end_coalescing(); }
+  [[nodiscard]] bool supportsCoalescing() const override { return members()->calls.has_kernels(); }
+  void startCoalescing() override { members()->calls.start_coalescing(); }
+  any_work endCoalescing() override { return members()->calls.end_coalescing(); }
 
   void setSequenceNumberForGroup() override {}
-  std::uint64_t getSequenceNumberForGroup() override { return calls_.calls_made(); }
+  std::uint64_t getSequenceNumberForGroup() override { return members()->calls.calls_made(); }
   void enableCollectivesTiming() override {}
 
   void setTimeout(std::chrono::milliseconds timeout) override {
     TORCH_CHECK_VALUE(timeout.count() > 0, "rondo: a timeout must be positive, and is ", timeout.count(), " ms");
-    calls_.timeout = std::chrono::duration<double>{timeout}.count();
+    members()->calls.timeout = std::chrono::duration<double>{timeout}.count();
   }
 
   c10::intrusive_ptr<Options> getBackendOptions() override {
-    const auto timeout = std::chrono::round<std::chrono::milliseconds>(std::chrono::duration<double>{calls_.timeout});
+    const std::shared_ptr<membership> now = members();
+    const auto timeout =
+        std::chrono::round<std::chrono::milliseconds>(std::chrono::duration<double>{now->calls.timeout});
     auto options = c10::make_intrusive<Options>(name, timeout.count() == 0 ? kBackendDefaultTimeout : timeout);
     options->group_name = getGroupUid();
-    options->global_ranks_in_group.assign(group_->info->global_ranks.begin(), group_->info->global_ranks.end());
+    const std::vector<int>& ranks = now->shared->info->global_ranks;
+    options->global_ranks_in_group.assign(ranks.begin(), ranks.end());
     return options;
   }
 
@@ -75,9 +80,67 @@ class backend final : public c10d::Backend {
     return owner.attr("split")(ranks, options->group_name, timeout).cast<c10::intrusive_ptr<backend>>();
   }
 
+  // The oldest torch has neither of these two, so they cannot say `override`.
+  [[nodiscard]] bool supportsShrinking() const { return true; }  // NOLINT(*-override)
+
+  // NOLINTNEXTLINE(*-override)
+  c10::intrusive_ptr<Backend> shrink(const std::vector<std::int64_t>& excluded, int flags,
+                                     const c10::intrusive_ptr<Options>& options) {
+    constexpr int shrink_abort = 1;  // torch's SHRINK_ABORT
+    if ((flags & shrink_abort) != 0) members()->abort("it called shrink_group with SHRINK_ABORT");
+    const std::chrono::milliseconds timeout = (options ? options : getBackendOptions())->timeout;
+    const py::gil_scoped_acquire gil;
+    return owner.attr("shrink")(excluded, timeout).cast<c10::intrusive_ptr<backend>>();
+  }
+
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
+  [[nodiscard]] bool supportsReconfigure() const override { return true; }
+
+  [[nodiscard]] c10d::ReconfigureHandle get_reconfigure_handle() const override {
+    const py::gil_scoped_acquire gil;
+    return owner.attr("rendezvous").attr("handle").cast<std::string>();
+  }
+
+  // It blocks, as Gloo's does, because the rank and the size must not change under a later call.
+  any_work reconfigure(const c10d::ReconfigureOptions& options) override {
+    {
+      const py::gil_scoped_acquire gil;
+      const py::object handles = std::visit([](const auto& each) { return py::cast(each); }, options.handles);
+      owner.attr("reconfigure")(c10::intrusive_ptr<backend>::unsafe_reclaim_from_nonowning(this), options.uuid, handles,
+                                options.timeout);
+    }
+    const auto done = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+    done->markCompleted(tensor_list{});
+    return c10d::Work::create_from_future(done);
+  }
+#endif
+
+  // Leaves the present members, for `reconfigure`. An abort could fail a collective on a rank that is about to finish
+  // it, so the host's communicator is aborted only if a call stays pending. A GPU's gives no way to tell.
+  void disconnect() {
+    constexpr std::chrono::milliseconds patience{100};
+    const std::shared_ptr<membership> old = members();
+    {
+      const released_gil released;
+      old->shared->gpu.abort("its process group was reconfigured");
+    }
+    old->end({.for_collectives = patience, .for_sends = patience, .reports_unseen = false},
+             [&] { owner.attr("destroy_communicators")(); });
+  }
+
+  // Takes the communicators that the owner has now. It needs the GIL.
+  void reload() {
+    auto next = std::make_shared<membership>(owner);
+    rank_ = next->shared->shape.rank;
+    size_ = next->shared->shape.size;
+    const std::scoped_lock guard{members_lock_};
+    members_.swap(next);
+  }
+
+  void throw_first_error() const { members()->shared->info->throw_first_error(); }
+
   void abort() override {
-    group_->host->abort("its process group was aborted");
-    group_->gpu.abort("its process group was aborted");
+    members()->abort("its process group was aborted");
     end(grace_period, /*reports_unseen=*/false);
   }
 
@@ -90,7 +153,7 @@ class backend final : public c10d::Backend {
   any_work barrier(const c10d::BarrierOptions& options) override {
     any_work made =
         start("barrier", op_type::BARRIER, {}, {}, options, [](auto&, auto&) { return collectives::barrier(); });
-    if (!options.asyncOp) group_->queue->finish_callbacks();
+    if (!options.asyncOp) members()->shared->queue->finish_callbacks();
     return made;
   }
 
@@ -115,8 +178,7 @@ class backend final : public c10d::Backend {
   }
 
   any_work allreduce_sparse(tensor_list& tensors, const c10d::AllreduceOptions& options) override {
-    describe_group();
-    return calls_.collective(
+    return connected()->calls.collective(
         {"sparse_all_reduce", op_type::_ALLREDUCE_SPARSE, tensors, tensors, options.timeout, options.asyncOp, true},
         [&](auto& in, auto&) { return collectives::sparse_allreduce(in, options.reduceOp, shape()); });
   }
@@ -199,18 +261,15 @@ class backend final : public c10d::Backend {
   }
 
   any_work send(tensor_list& tensors, int to, int tag) override {
-    describe_group();
-    return calls_.message({"send", op_type::SEND, tensors, {}}, to, tag);
+    return connected()->calls.message({"send", op_type::SEND, tensors, {}}, to, tag);
   }
 
   any_work recv(tensor_list& tensors, int from, int tag) override {
-    describe_group();
-    return calls_.message({"recv", op_type::RECV, {}, tensors}, from, tag);
+    return connected()->calls.message({"recv", op_type::RECV, {}, tensors}, from, tag);
   }
 
   any_work recvAnysource(tensor_list& tensors, int tag) override {
-    describe_group();
-    return calls_.message({"recvAnySource", op_type::RECVANYSOURCE, {}, tensors}, RONDO_ANY_RANK, tag);
+    return connected()->calls.message({"recvAnySource", op_type::RECVANYSOURCE, {}, tensors}, RONDO_ANY_RANK, tag);
   }
 
   py::object owner;
@@ -219,75 +278,43 @@ class backend final : public c10d::Backend {
  private:
   static constexpr std::chrono::seconds grace_period{5};
 
-  static group_pointer make_group(const py::object& owner, group_shape shape) {
-    const auto share = [&](const char* which) {
-      const py::object capsule = owner.attr("share")(owner.attr(which));
-      if (capsule.is_none()) return shared_communicator{};
-      return *capsule.cast<py::capsule>().get_pointer<shared_communicator>();
-    };
-    auto info = std::make_shared<group_info>(owner.attr("global_ranks").cast<std::vector<int>>(),
-                                             owner.attr("name").cast<std::string>());
-    return std::make_shared<group>(shape, std::move(info), share("communicator"), share("gpu_communicator"));
-  }
-
-  // Only Python gives a stream's handle without the vendor's headers.
-  static std::function<gpu_stream(c10::Stream)> stream_finder(py::handle owner) {
-    if (owner.attr("gpu_communicator").is_none()) return {};
-    return [owner](c10::Stream stream) {
-      const py::gil_scoped_acquire gil;
-      const auto [vendor, handle] =
-          owner.attr("find_stream")(stream.id(), stream.device_index(), static_cast<int>(stream.device_type()))
-              .cast<std::pair<rondo_gpu, std::uintptr_t>>();
-      return gpu_stream{stream, vendor, std::bit_cast<void*>(handle)};
-    };
-  }
-
   static tensor_list flattened(const nested_list& lists) {
     tensor_list all;
     for (const tensor_list& each : lists) all.insert(all.end(), each.begin(), each.end());
     return all;
   }
 
-  [[nodiscard]] group_shape shape() const { return group_->shape; }
+  [[nodiscard]] group_shape shape() const { return {rank_, size_}; }
 
-  // torch sets the description after it has made the back end, through a method that is not virtual.
-  void describe_group() {
-    std::call_once(described_, [&] { group_->info->set_description(getGroupDesc()); });
+  // A copy, since another thread may abort or reconfigure the group while this one is in a call.
+  [[nodiscard]] std::shared_ptr<membership> members() const {
+    const std::scoped_lock guard{members_lock_};
+    return members_;
+  }
+
+  // For a call. torch sets the description after it has made the back end, through a method that is not virtual.
+  [[nodiscard]] std::shared_ptr<membership> connected() const {
+    std::shared_ptr<membership> now = members();
+    if (!now->is_connected)
+      throw call_error{
+          RONDO_INVALID_ARGUMENT, "rondo: this process group has no members until reconfigure succeeds", {}};
+    std::call_once(now->described, [&] { now->shared->info->set_description(getGroupDesc()); });
+    return now;
   }
 
   any_work start(const char* call, op_type type, tensor_list inputs, tensor_list outputs, const auto& options,
                  auto prepare) {
-    describe_group();
-    return calls_.collective({call, type, std::move(inputs), std::move(outputs), options.timeout, options.asyncOp},
-                             prepare);
+    return connected()->calls.collective(
+        {call, type, std::move(inputs), std::move(outputs), options.timeout, options.asyncOp}, prepare);
   }
 
-  // Destroying a communicator fails the calls that are still pending, which ends the threads' work.
   void end(executor::clock::duration patience, bool reports_unseen = true) {
-    if (has_ended_.exchange(true) || group_->queue->is_inherited()) return;
-    const released_gil released;
-    if (!group_->queue->drain(executor::clock::now() + patience)) {
-      group_->host->abort("it left while its calls were pending");
-      group_->queue->drain();
-    }
-    const auto deadline = executor::clock::now() + grace_period;
-    while (group_->pending_sends != 0 && executor::clock::now() < deadline)
-      std::this_thread::sleep_for(std::chrono::microseconds{200});
-    if (const std::optional<call_info> unseen = group_->info->unseen_failure(); unseen && reports_unseen)
-      library.leave_unhandled(group_->host->find().get(), unseen->to_string().c_str());
-    group_->host->take();
-    group_->gpu.take();
-    {
-      const py::gil_scoped_acquire gil;
-      owner.attr("close")();
-    }
-    group_->queue->stop();
+    members()->end({.for_collectives = patience, .for_sends = grace_period, .reports_unseen = reports_unseen},
+                   [&] { owner.attr("close")(); });
   }
 
-  const group_pointer group_;
-  dispatcher calls_;
-  std::once_flag described_;
-  std::atomic<bool> has_ended_ = false;
+  mutable std::mutex members_lock_;
+  std::shared_ptr<membership> members_;
 };
 
 }  // namespace rondo_torch

@@ -1,4 +1,4 @@
-// What a group's errors say about it, and the record of a failure that the program has not seen.
+// What a group's errors say about it, and the record of its first failure.
 #pragma once
 
 #include <algorithm>
@@ -50,9 +50,22 @@ class group_info {
             at_fault};
   }
 
-  void note_failure(const call_info& call) {
+  void note_spoilt_output(const call_info& call) {
     const std::scoped_lock guard{lock_};
     if (!first_failed_) first_failed_ = call;
+  }
+
+  // A refused call does not count, since the group may go on after one.
+  void note_error(const library_error& problem, const call_info& call) {
+    if (problem.status == RONDO_INVALID_ARGUMENT) return;
+    call_error explained = explain(problem, call);
+    const std::scoped_lock guard{lock_};
+    if (!first_error_) first_error_.emplace(std::move(explained));
+  }
+
+  void throw_first_error() const {
+    const std::scoped_lock guard{lock_};
+    if (first_error_) throw call_error{*first_error_};
   }
 
   // A call that has spoilt an output, if the program has got no error since it made it. One that has is recovering.
@@ -67,6 +80,7 @@ class group_info {
   mutable std::mutex lock_;  // guards all below
   std::string name_, description_;
   std::optional<call_info> first_failed_;
+  std::optional<call_error> first_error_;
 };
 
 }  // namespace rondo_torch

@@ -1,7 +1,5 @@
 // The back end as a Python module. rondo/torch/_build.py compiles it for the installed torch, and it is one file
 // because torch's headers take most of that time.
-#include <pybind11/chrono.h>
-
 #include "backend.hpp"
 #include "job_store.hpp"
 
@@ -19,6 +17,9 @@ PYBIND11_MODULE(rondo_torch_backend, module) {  // NOLINT
       .def_property_readonly("options", &backend::getBackendOptions)
       .def("_set_default_timeout", &backend::setTimeout)
       .def("perform_nocolor_split", [](const backend&, const py::object&) {})  // asked of a new group's non-members
+      .def("disconnect", &backend::disconnect)
+      .def("reload", &backend::reload)
+      .def("throw_first_error", &backend::throw_first_error)
       .def("leave", &backend::leave);
 
   // pybind11 finds a class that it knows sooner than it falls back to the base, and each call returns one of these.

@@ -136,7 +136,8 @@ class work : public c10d::Work {
       const at::AutoDispatchBelowADInplaceOrView unwatched_by_autograd;
       step();
     } catch (const library_error& problem) {
-      if (!outputs_.empty() && !was_cancelled_) group_->note_failure(call_);
+      if (!outputs_.empty() && !was_cancelled_) group_->note_spoilt_output(call_);
+      group_->note_error(problem, call_);
       timed_out_ = problem.status == RONDO_TIMEOUT;
       failure = std::make_exception_ptr(group_->explain(problem, call_));
     } catch (...) {
