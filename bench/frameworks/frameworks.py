@@ -1,10 +1,13 @@
 """Times rondo under Python, PyTorch, JAX, Horovod and IMB, on two ranks of this host, and prints Markdown tables.
 
+The part `recovery` has 8 ranks, of which it kills one, and compares rondo's shrink with torchft.
+
 Example: cmake/dev frameworks torch
 """
 
 import argparse
 import json
+import math
 import os
 import re
 import statistics
@@ -70,6 +73,9 @@ class Parts:
         for row, column, seconds in self._on_two_ranks("torch", "on_torch.py", "small"):
             yield f"{row}, on the older torch", column, seconds
 
+    def recovery(self) -> Iterator[Sample]:
+        return samples_in(run(self.tools / "torch-newest/bin/python", HERE / "on_recovery.py"))
+
     def jax(self) -> Iterator[Sample]:
         for backend in ["Gloo", "rondo"] * 3:
             yield from self._on_two_ranks("torch-newest", "on_jax.py", backend, JAX_PLATFORMS="cpu")
@@ -97,6 +103,8 @@ class Parts:
 
 
 def format_time(seconds: float) -> str:
+    if math.isinf(seconds):
+        return "fails"
     value, unit = (seconds * 1e3, "ms") if seconds >= 1e-3 else (seconds * 1e6, "us")
     return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
 
@@ -114,7 +122,7 @@ def print_table(title: str, samples: Iterable[Sample]) -> None:
 
 
 def main() -> None:
-    names = ["python", "torch", "jax", "horovod", "imb"]
+    names = ["python", "torch", "recovery", "jax", "horovod", "imb"]
     parser = argparse.ArgumentParser(prog="cmake/dev frameworks", description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--tools", type=Path, required=True, help=argparse.SUPPRESS)

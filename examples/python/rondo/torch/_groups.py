@@ -81,7 +81,7 @@ class Group:
     def shrink(self, excluded: list[int], timeout: timedelta) -> Any:  # noqa: ANN401
         """The survivors make a subgroup of the job, which needs neither a store nor the excluded ranks.
 
-        Its name depends only on its size. So ranks still meet if a death let only some of them finish an earlier shrink.
+        Its name does not count the shrinks, so the ranks still meet if only some of them finished the last one.
         """
         job = self._job_to("shrink")
         if self.ends_job and not self.is_world:

@@ -32,6 +32,11 @@ class ProcessGroupRondo(ProcessGroupWrapper):
         return "torchft-rondo"
 
     def configure(self, *arguments: Any, **named: Any) -> None:  # noqa: ANN401
+        """A new quorum is no failure, so it leaves the old one without the delay of an abort."""
+        if (group := self._pg) is not None:
+            backend = backend_of(group)
+            backend.disconnect()
+            backend.owner.close()
         try:
             super().configure(*arguments, **named)
         except Exception as problem:

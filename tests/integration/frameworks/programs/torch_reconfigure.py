@@ -18,11 +18,6 @@ def together(count):
     barriers[count].wait()
 
 
-def publish_handle(me, count, group=None):
-    handles[me].value = dist._get_reconfigure_handle(group).encode()
-    together(count)
-
-
 def handles_of(members):
     return [handles[each].value.decode() for each in members]
 
@@ -47,11 +42,13 @@ def bad_arguments_leave_the_group_as_it_was(me):
 
 
 def members_come_and_go(me):
-    dist.init_process_group("rondo", store=dist.HashStore(), rank=me, world_size=SIZE, enable_reconfigure=True)
+    place = {"rank": 0, "world_size": 1} if me == 3 else {"rank": me, "world_size": 3}
+    dist.init_process_group("rondo", store=dist.HashStore(), **place, enable_reconfigure=True)
     assert dist._supports_reconfigure()
     refused("no members until reconfigure succeeds", dist.barrier)
     dist.group.WORLD.set_timeout(timedelta(seconds=77))
-    publish_handle(me, 4)
+    handles[me].value = dist._get_reconfigure_handle().encode()
+    together(4)
 
     if me != 3:
         reconfigure(me, 1, [0, 1, 2], set)

@@ -37,7 +37,7 @@ inline bool was_interrupted() {
 // Finds the line of the program that makes a call. The GIL guards its fields.
 class call_site_finder {
  public:
-  // The innermost frame outside torch. Null on a thread that runs no Python.
+  // The innermost frame outside torch and torchft. Null on a thread that runs no Python.
   static const rondo_c::call_site* find() {
     if (PyGILState_GetThisThreadState() == nullptr) return nullptr;
     static auto* const finder = new call_site_finder;  // rondo keeps pointers into it until the process ends
@@ -70,7 +70,8 @@ class call_site_finder {
     if (const auto known = files_.find(name); known != files_.end()) return known->second;
     const auto encoded = py::reinterpret_steal<py::bytes>(PyUnicode_AsEncodedString(name, "utf-8", "backslashreplace"));
     const std::string text = encoded;
-    return files_[name] = {py::reinterpret_borrow<py::object>(name), text, text.starts_with(torch_folder), {}};
+    const bool is_torchs = text.starts_with(torch_folder) || text.find("/torchft/") != std::string::npos;
+    return files_[name] = {py::reinterpret_borrow<py::object>(name), text, is_torchs, {}};
   }
 
   std::unordered_map<PyObject*, source_file> files_;
