@@ -113,9 +113,18 @@ class backend final : public c10d::Backend {
     done->markCompleted(tensor_list{});
     return c10d::Work::create_from_future(done);
   }
+
+  // Takes the communicators that the owner has now. It needs the GIL.
+  void reload() {
+    auto next = std::make_shared<membership>(owner);
+    rank_ = next->shared->shape.rank;
+    size_ = next->shared->shape.size;
+    const std::scoped_lock guard{members_lock_};
+    members_.swap(next);
+  }
 #endif
 
-  // Leaves the present members, for `reconfigure`. An abort could fail a collective on a rank that is about to finish
+  // Leaves the present members for new ones. An abort could fail a collective on a rank that is about to finish
   // it, so the host's communicator is aborted only if a call stays pending. A GPU's gives no way to tell.
   void disconnect() {
     constexpr std::chrono::milliseconds patience{100};
@@ -126,15 +135,6 @@ class backend final : public c10d::Backend {
     }
     old->end({.for_collectives = patience, .for_sends = patience, .reports_unseen = false},
              [&] { owner.attr("destroy_communicators")(); });
-  }
-
-  // Takes the communicators that the owner has now. It needs the GIL.
-  void reload() {
-    auto next = std::make_shared<membership>(owner);
-    rank_ = next->shared->shape.rank;
-    size_ = next->shared->shape.size;
-    const std::scoped_lock guard{members_lock_};
-    members_.swap(next);
   }
 
   void throw_first_error() const { members()->shared->info->throw_first_error(); }

@@ -18,7 +18,9 @@ PYBIND11_MODULE(rondo_torch_backend, module) {  // NOLINT
       .def("_set_default_timeout", &backend::setTimeout)
       .def("perform_nocolor_split", [](const backend&, const py::object&) {})  // asked of a new group's non-members
       .def("disconnect", &backend::disconnect)
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
       .def("reload", &backend::reload)
+#endif
       .def("throw_first_error", &backend::throw_first_error)
       .def("leave", &backend::leave);
 
