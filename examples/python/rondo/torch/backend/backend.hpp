@@ -133,15 +133,15 @@ class backend final : public c10d::Backend {
       const released_gil released;
       old->shared->gpu.abort("its process group was reconfigured");
     }
-    old->end({.for_collectives = patience, .for_sends = patience, .reports_unseen = false},
-             [&] { owner.attr("destroy_communicators")(); });
+    old->give_up_calls();
+    old->end(patience, patience, [&] { owner.attr("destroy_communicators")(); });
   }
 
   void throw_first_error() const { members()->shared->info->throw_first_error(); }
 
   void abort() override {
     members()->abort("its process group was aborted");
-    end(grace_period, /*reports_unseen=*/false);
+    end(grace_period);
   }
 
   // As with Gloo, the collectives that have been made are finished first.
@@ -308,9 +308,8 @@ class backend final : public c10d::Backend {
         {call, type, std::move(inputs), std::move(outputs), options.timeout, options.asyncOp}, prepare);
   }
 
-  void end(executor::clock::duration patience, bool reports_unseen = true) {
-    members()->end({.for_collectives = patience, .for_sends = grace_period, .reports_unseen = reports_unseen},
-                   [&] { owner.attr("close")(); });
+  void end(executor::clock::duration patience) {
+    members()->end(patience, grace_period, [&] { owner.attr("close")(); });
   }
 
   mutable std::mutex members_lock_;

@@ -15,12 +15,6 @@
 
 namespace rondo_torch {
 
-// What becomes of pending calls when a membership ends.
-struct ending {
-  executor::clock::duration for_collectives, for_sends;  // how long they may still take
-  bool reports_unseen;  // whether a failure that nothing waited for sets the exit status
-};
-
 class membership {
  public:
   // `owner` is a rondo.torch._groups.Group, which has made the communicators. It needs the GIL.
@@ -30,24 +24,29 @@ class membership {
         calls{shared, owner.attr("backend_name").cast<std::string>(), owner.attr("timeout").cast<double>(),
               stream_finder(owner)} {}
 
-  void abort(const char* reason) const {
+  // The program has given up its pending calls, so a failure that nothing waited for no longer sets the exit status.
+  void give_up_calls() { reports_unseen_ = false; }
+
+  void abort(const char* reason) {
+    give_up_calls();
     shared->host->abort(reason);
     shared->gpu.abort(reason);
   }
 
-  // `destroy` gets the GIL, and must destroy the communicators. That fails the calls that are still pending, which ends
-  // the threads' work.
-  void end(const ending& how, const std::function<void()>& destroy) {
+  // The pending calls may still take so long. Then `destroy` gets the GIL, and must destroy the communicators. That
+  // fails the calls that are left, which ends the threads' work.
+  void end(executor::clock::duration for_collectives, executor::clock::duration for_sends,
+           const std::function<void()>& destroy) {
     if (has_ended_.exchange(true) || shared->queue->is_inherited()) return;
     const released_gil released;
-    if (!shared->queue->drain(executor::clock::now() + how.for_collectives)) {
+    if (!shared->queue->drain(executor::clock::now() + for_collectives)) {
       shared->host->abort("it left while its calls were pending");
       shared->queue->drain();
     }
-    const auto deadline = executor::clock::now() + how.for_sends;
+    const auto deadline = executor::clock::now() + for_sends;
     while (shared->pending_sends != 0 && executor::clock::now() < deadline)
       std::this_thread::sleep_for(std::chrono::microseconds{200});
-    if (const std::optional<call_info> unseen = shared->info->unseen_failure(); unseen && how.reports_unseen)
+    if (const std::optional<call_info> unseen = shared->info->unseen_failure(); unseen && reports_unseen_)
       library.leave_unhandled(shared->host->find().get(), unseen->to_string().c_str());
     shared->host->take();
     shared->gpu.take();
@@ -88,7 +87,7 @@ class membership {
     };
   }
 
-  std::atomic<bool> has_ended_ = false;
+  std::atomic<bool> has_ended_ = false, reports_unseen_ = true;
 };
 
 }  // namespace rondo_torch
