@@ -203,7 +203,8 @@ if(TARGET rondo-bench)
     tools/examples_test.cpp
     tools/help_test.cpp
     tools/launcher_test.cpp
-    tools/simulator_test.cpp)
+    tools/simulator_test.cpp
+    tools/status_test.cpp)
   target_link_libraries(tool-tests PRIVATE nlohmann_json::nlohmann_json)
 
   add_library(corrupting-socket MODULE support/corrupting_socket.cpp)
@@ -212,7 +213,7 @@ if(TARGET rondo-bench)
   target_link_options(corrupting-socket PRIVATE -fno-sanitize=all)
 
   # The [examples] tests need `all`.
-  add_dependencies(tool-tests rondo-run rondo-bench rondo-doctor rondo-simulate first-program corrupting-socket)
+  add_dependencies(tool-tests rondo-run rondo-bench rondo-doctor rondo-simulate rondo-status first-program corrupting-socket)
   target_compile_definitions(tool-tests PRIVATE PROGRAM_DIRECTORY="$<TARGET_FILE_DIR:rondo-run>"
                                                 TOPOLOGIES="${CMAKE_CURRENT_SOURCE_DIR}/topologies"
                                                 CORRUPTING_SOCKET="$<TARGET_FILE:corrupting-socket>")

@@ -10,23 +10,19 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from namespaces import Cluster, output_of
+from status import Jobs, answer, straggler
+from tables import table
 
 MIB = 1 << 20
 FOUR_HOSTS = [0, 1, 2, 3]
 LEVELS = ("encrypted", "authenticated")
-
-
-def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    for row in [head, ["---", *["---:"] * (len(head) - 1)], *rows]:
-        print("| " + " | ".join(row) + " |")
-    print(flush=True)
 
 
 def rows_of(output: str) -> list[list[str]]:
@@ -247,6 +243,14 @@ def elastic(b: Bench) -> None:
     print(output_of(program, "10.9.0.1:29400", *map(b.cluster.namespace_of, FOUR_HOSTS)))
 
 
+def status(b: Bench) -> None:
+    """rondo-status, on links without a limit"""
+    with ExitStack() as stack:
+        jobs = Jobs(b.programs, Cluster(stack, 4, limit=()))
+        answer(jobs, size=256, repeats=10)
+        straggler(jobs, trials=100)
+
+
 def gpu(b: Bench) -> None:
     """The bytes on each link of emulated GPUs, and the simulator's estimates for real ones"""
     sys.stdout.flush()
@@ -278,6 +282,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
         start,
         idle,
         elastic,
+        status,
         simulation,
         simulator,
         gpu,

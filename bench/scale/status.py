@@ -1,17 +1,11 @@
-"""Measures how soon rondo-status answers on many ranks, and how often it names a slow one. Prints Markdown.
+"""How soon rondo-status answers on many ranks, and how often it names a slow one."""
 
-The hosts are network namespaces, and nothing leaves them. Example:
-python3 bench/scale/status.py --programs build/default/bin
-"""
-
-import argparse
 import json
 import os
 import random
 import signal
 import statistics
 import subprocess
-import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -22,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from namespaces import Cluster, output_of, started
-from scale import table
+from tables import table
 
 
 @dataclass
@@ -38,7 +32,7 @@ class Jobs:
             ranks = [
                 stack.enter_context(
                     started(
-                        [*self.cluster.on(host), str(self.programs / "status-probe"), *arguments],
+                        [*self.cluster.on(host), str(self.programs / "scale-status"), *arguments],
                         os.environ | job | {"RONDO_RANK": str(rank)},
                     )
                 )
@@ -81,7 +75,7 @@ def answer_times(jobs: Jobs, hosts: list[int], from_afar: bool, repeats: int) ->
 
 
 def answer(jobs: Jobs, size: int, repeats: int) -> None:
-    print(f"### {size} ranks with rank 0 stopped\n")
+    print(f"#### {size} ranks with rank 0 stopped\n")
     rows = []
     for name, hosts, from_afar in (
         ("one host", [0] * size, False),
@@ -102,7 +96,7 @@ def trial(jobs: Jobs, number: int, hosts: list[int], work: str, has_slow_rank: b
 
 
 def straggler(jobs: Jobs, trials: int) -> None:
-    print("### Steps of 20 ms that vary by up to 10% either way\n")
+    print("#### Steps of 20 ms that vary by up to 10% either way\n")
     rows = []
     for name, hosts, work, has_slow_rank, count, at_once in (
         ("8 ranks on 4 hosts that sleep, one 10% slow", sorted([0, 1, 2, 3] * 2), "sleep", True, trials, 5),
@@ -113,30 +107,3 @@ def straggler(jobs: Jobs, trials: int) -> None:
             results = [pool.submit(trial, jobs, number, hosts, work, has_slow_rank) for number in range(count)]
         rows.append([name, str(count), str(sum(result.result() for result in results))])
     table(["job", "trials", "exactly right"], rows)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--programs", type=Path, required=True, help="the folder with rondo-status and status-probe")
-    parser.add_argument("--ranks", type=int, default=256, help="in the job whose answer is timed")
-    parser.add_argument("--trials", type=int, default=100, help="with a slow rank")
-    parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.ranks < 4 or not 10 <= args.trials <= 5000:
-        parser.error("--ranks must be at least 4, and --trials from 10 to 5000")
-    for name in ("rondo-status", "status-probe"):
-        if not (args.programs / name).exists():
-            parser.error(f"{args.programs} has no {name}; build that target first")
-    if not args.isolated:
-        own = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("RONDO_")}
-        os.execvpe("unshare", [*own, sys.executable, "-B", *sys.argv, "--isolated"], environment)
-    with ExitStack() as stack:
-        output_of("ip", "link", "set", "lo", "up")
-        jobs = Jobs(args.programs, Cluster(stack, 4, limit=()))
-        answer(jobs, args.ranks, args.trials // 10)
-        straggler(jobs, args.trials)
-
-
-if __name__ == "__main__":
-    main()

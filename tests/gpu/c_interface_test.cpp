@@ -2,6 +2,7 @@
 #include <rondo.h>
 
 #include "support/gpu.hpp"
+#include "support/joining.hpp"
 
 namespace test {
 namespace {
@@ -108,6 +109,33 @@ TEST_CASE("what C splits or shrinks from a view takes GPU memory too", "[process
     ok(rondo_allreduce(survivors.get(), data.data(), data.data(), 5, RONDO_INT32, RONDO_SUM, nullptr));
     expect(place.holds(data, 4));
   });
+}
+
+TEST_CASE("a job that C has used on GPUs grows, and its newcomer makes a view too", "[processes]") {
+  expect_all(run_growing(as::processes, 1, 1, {}, [](const rondo::job& /*job*/, const auto& options, int number) {
+    gpu_place place{number % rondo::device::gpu::count()};
+    rondo_options* settings = nullptr;
+    ok(rondo_options_create(&settings));
+    const std::unique_ptr<rondo_options, decltype(&rondo_options_destroy)> owned{settings, rondo_options_destroy};
+    ok(rondo_options_set_text(settings, "interface", "lo"));
+    ok(rondo_options_set_text(settings, "ticket_file", options.ticket_file->c_str()));
+    rondo_job* job = nullptr;
+    ok(number == 0 ? rondo_job_at("localhost:1", 0, 1, &job) : rondo_job_into(options.ticket_file->c_str(), &job));
+    const std::unique_ptr<rondo_job, decltype(&rondo_job_destroy)> owned_job{job, rondo_job_destroy};
+    const c_handle world = made_by(rondo_join, job, settings);
+    const c_handle gpu = made_by(rondo_on_gpu, world.get(), this_vendor, RONDO_CURRENT_DEVICE);
+    const auto data = place.filled(5, number + 1);
+    c_handle larger{nullptr, rondo_destroy};
+    if (number == 0) {
+      ok(rondo_allreduce(gpu.get(), data.data(), data.data(), 5, RONDO_INT32, RONDO_SUM, nullptr));
+      char* ticket = nullptr;
+      ok(rondo_open(gpu.get(), &ticket));
+      rondo_text_destroy(ticket);
+      wait_until([&] { return (larger = made_by(rondo_grow, gpu.get())) != nullptr; });
+    }
+    ok(rondo_allreduce((larger ? larger : gpu).get(), data.data(), data.data(), 5, RONDO_INT32, RONDO_SUM, nullptr));
+    expect(place.holds(data, 3));
+  }));
 }
 
 TEST_CASE("a message of GPU memory from C may come before the first collective, or cross it", "[processes]") {

@@ -3,6 +3,8 @@
 #include <csignal>
 
 #include "support/gpu.hpp"
+#include "support/joining.hpp"
+#include "support/programs.hpp"
 
 namespace test {
 namespace {
@@ -162,6 +164,32 @@ TEST_CASE("GPUs that survive a death go on after a shrink", "[processes]") {
       const auto again = place.filled(5, 2);
       world.allreduce(again);
       expect(place.holds(again, 4) && world.previous_ranks() == std::vector{1, 2});
+    });
+    expect_all({endings[1], endings[2]});
+  }
+}
+
+TEST_CASE("GPUs admit a newcomer, and go on without the rank that let it in", "[processes]") {
+  for (const rondo::options& path : {over_peer_memory, through_the_host}) {
+    const milestone all_have_summed;
+    const auto endings = run_growing(as::processes, 2, 1, path, [&](const auto& job, const auto& options, int number) {
+      gpu_place place{number % std::max(rondo::device::gpu::count(), 1)};
+      rondo::gpu_communicator world{job, options};
+      if (number < 2) world.open();
+      grow_to(world, 3);
+      expect(says_of_itself(world, "over peer memory") == !path.transport, world.describe());
+      const auto data = place.filled(5000, number + 1);
+      world.on(place.stream()).allreduce(data);
+      world.synchronize(place.stream());
+      expect(place.holds(data, 6));
+      all_have_summed.reach();
+      all_have_summed.await(3);
+      if (number == 0) ::raise(SIGKILL);
+      expect(error_from([&] { world.allreduce(data); }).code() == errc::peer_lost);
+      world = world.shrink();
+      const auto again = place.filled(5, number);
+      world.allreduce(again);
+      expect(place.holds(again, 3) && !world.grow());
     });
     expect_all({endings[1], endings[2]});
   }

@@ -159,6 +159,17 @@ void use_parts(rondo::communicator& world, rondo::gpu_communicator& gpus) {
   are<std::size_t>({dynamic::accumulator{0, 16}.added()});
 }
 
+void grow(rondo::communicator& world) {
+  const std::string ticket = world.open();
+  if (rondo::communicator larger = world.grow()) world = std::move(larger);
+  rondo::communicator newcomer{rondo::job::into(ticket), {.ticket_file = "ticket"}};
+  std::vector<float> weights;
+  rondo::state state{newcomer, weights};
+  state.commit_every = 2;
+  state.on_change = [&] { are<std::string>({state.ticket()}); };
+  state.run(state.step + 1, [](uint64_t /*step*/) {});
+}
+
 void join(const std::stop_token& stop) {
   using rondo::job;
   using rondo::log_level;

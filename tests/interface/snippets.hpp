@@ -45,6 +45,7 @@ struct state {
 extern state now, before;
 
 state take_step(rondo::communicator& ranks, const state& last);
+std::vector<float> gradient_of(std::uint64_t step, int part);
 void backward(float* slopes);
 void descend(float* point, const float* slopes);
 

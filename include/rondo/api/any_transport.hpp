@@ -31,6 +31,9 @@ class any_transport {
   virtual bool delivered() = 0;
   virtual void take_unreceived(std::vector<unreceived_message>& all) = 0;
 
+  // Whether a receive awaits a rank that has failed, and whose kernel may still deliver what that rank had sent.
+  [[nodiscard]] virtual bool awaits_last_bytes() const = 0;
+
   // False if the set does not cover everything that the transport may be waiting for.
   virtual bool watch(std::vector<pollfd>& set) = 0;
 };
@@ -69,9 +72,13 @@ class erased_transport final : public any_transport {
     if constexpr (requires { inner_.delivered(); }) return inner_.delivered();
     return true;
   }
-  // Only the built-in transports tell, through a friend, since it is no part of their public interface.
+  // Only the built-in transports answer these two, through friends, since they are no part of the public interface.
   void take_unreceived(std::vector<unreceived_message>& all) override {
     if constexpr (requires { collect_unreceived(inner_, all); }) collect_unreceived(inner_, all);
+  }
+  [[nodiscard]] bool awaits_last_bytes() const override {
+    if constexpr (requires { has_open_input_from_failed_rank(inner_); }) return has_open_input_from_failed_rank(inner_);
+    return false;
   }
   bool watch(std::vector<pollfd>& set) override {
     if constexpr (requires {

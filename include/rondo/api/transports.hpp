@@ -34,6 +34,9 @@ class builtin_transport {
   friend void collect_unreceived(builtin_transport& self, std::vector<unreceived_message>& all) {
     self.inner_->take_unreceived(all);
   }
+  friend bool has_open_input_from_failed_rank(const builtin_transport& self) {
+    return self.inner_->awaits_last_bytes();
+  }
 
  protected:
   explicit builtin_transport(std::unique_ptr<any_transport> inner) : inner_{std::move(inner)} {}
@@ -122,6 +125,7 @@ class hybrid {
     self.local_->take_unreceived(all);
     self.network_.take_unreceived(all);
   }
+  friend bool has_open_input_from_failed_rank(const hybrid& self) { return self.network_.awaits_last_bytes(); }
 
  private:
   detail::any_transport& path_of(const transfer& item) {

@@ -31,7 +31,7 @@ struct collective_traits {
   [[nodiscard]] constexpr bool writes(bool at_root) const { return at_root || root != root_role::to; }
 };
 
-inline constexpr std::array<collective_traits, 19> collectives{{
+inline constexpr std::array<collective_traits, static_cast<std::size_t>(collective::sum_array) + 1> collectives{{
     {.name = "a call refused for a bad argument"},
     {.name = "barrier"},
     {.name = "allocate"},

@@ -125,7 +125,7 @@ class comm_endpoint {
       const std::uint32_t steps_now = counts_steps ? steps() : steps_seen;
       if (std::exchange(steps_seen, steps_now) != steps_now || (moved && shared_.waiters == 1)) wait.reset();
       if (moved && !waiter.on_stall) waiter.comm.calls.advances.bump();
-      const bool futile = !moved && waiter.is_futile(awaits_lost_rank);
+      const bool futile = !moved && waiter.is_futile(awaits_lost_rank) && !shared_.awaits_last_bytes();
       if (wakeup && !moved && !futile) sleep(*wakeup, std::move(set), sleep_time, guard);
       guard.unlock();
       const interval next = (wait ? *wait : wait.emplace(waiter)).next(futile);

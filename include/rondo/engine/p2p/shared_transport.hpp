@@ -38,6 +38,8 @@ struct shared_transport {
     return moved;
   }
 
+  [[nodiscard]] bool awaits_last_bytes() const { return remote && remote->awaits_last_bytes(); }
+
   void wake_sleepers() {
     if (sleepers != 0) [[unlikely]]
       wakeup.notify_all();

@@ -129,6 +129,7 @@ class tcp_link final : public byte_stream {
     return moved;
   }
 
+  [[nodiscard]] bool input_ended() const { return stream_.input_ended(); }
   [[nodiscard]] std::uint64_t unacknowledged() const { return stream_.unacknowledged(); }
 
   const int peer;

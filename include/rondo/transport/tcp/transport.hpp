@@ -2,6 +2,7 @@
 // The control thread makes the connections, on first use and again after a failure.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <rondo/transport/protocol/stream_set.hpp>
 #include <rondo/transport/tcp/link.hpp>
@@ -50,6 +51,13 @@ class tcp_transport {
 
   friend void collect_unreceived(tcp_transport& self, std::vector<unreceived_message>& all) {
     self.streams_.take_unreceived(all);
+  }
+
+  [[gnu::cold]] friend bool has_open_input_from_failed_rank(const tcp_transport& self) {
+    return std::ranges::any_of(self.all_, [&](const peer_stream* s) {
+      const tcp_link& link = link_of(*s);
+      return s->in.expecting() && !link.input_ended() && self.control_.peer(link.peer).failed;
+    });
   }
 
   void drain() {

@@ -1,7 +1,7 @@
 // The job that status.py asks: steps of some work and an allreduce, until it is killed. Rank 0 prints a line when the
 // first step is over.
 //
-//   status-probe sleep|compute MILLISECONDS SLOW_RANK
+//   scale-status sleep|compute MILLISECONDS SLOW_RANK
 //
 // A step's work varies at random by up to 10% either way, and is 10% longer on SLOW_RANK, which is -1 for none.
 #include <chrono>
@@ -49,6 +49,6 @@ int main(int argc, char** argv) try {
       throw std::runtime_error{"cannot write"};
   }
 } catch (const std::exception& error) {
-  std::fprintf(stderr, "status-probe: %s\n", error.what());
+  std::fprintf(stderr, "scale-status: %s\n", error.what());
   return 1;
 }
