@@ -67,7 +67,7 @@ def names_in(scope):
             base = member.get_definition()
             if base and base.location.file.name.startswith(str(SOURCE)) and base.spelling not in LENT:
                 used = {each.spelling for each in scope.get_children() if each.kind == CursorKind.USING_DECLARATION}
-                yield from set(names_in(base)) - used
+                yield from set(names_in(base)) - used - {base.spelling}
         elif member.kind in NAMED and not hidden and member.semantic_parent.spelling == scope.spelling:
             if member.spelling.isidentifier():
                 yield member.spelling
@@ -145,6 +145,7 @@ def flags():
         "rondo-bench": "bench/sweep/flags.cpp",
         "rondo-doctor": "bench/doctor/main.cpp",
         "rondo-simulate": "bench/simulate/main.cpp",
+        "rondo-status": "bench/status/main.cpp",
     }
     for tool, path in helps.items():
         usage = re.search(r'R"\((usage:.*?)\)";', (SOURCE / path).read_text(), re.DOTALL)[1]

@@ -152,6 +152,10 @@ class control_thread {
   void blame_path(int job_rank, const std::string& diagnosis) {
     update([&] { state_.registry.blame_path(job_rank, diagnosis); });
   }
+  void accept_blame_of_path(int job_rank) {
+    const std::scoped_lock guard{lock_};
+    state_.registry.paths.accept_blame(job_rank);
+  }
   std::optional<error> find_broken_path(const comm_state& comm) {
     const std::scoped_lock guard{lock_};
     return state_.registry.paths.find_broken(comm);

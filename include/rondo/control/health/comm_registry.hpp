@@ -83,7 +83,9 @@ class comm_registry {
 
   // Records that data to `job_rank` has not moved for too long, and fails the communicators that have both ranks.
   void blame_path(int job_rank, std::string diagnosis) {
+    const bool is_known = paths.is_broken(job_rank);
     paths.note_stalled(job_rank, std::move(diagnosis));
+    if (is_known) return;
     for (comm_monitor& monitor : monitors_)
       if (const std::optional<error> cause = paths.find_broken(monitor.comm()))
         monitor.declare_failure({*cause, monitor.comm().calls.finished()});

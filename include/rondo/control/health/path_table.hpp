@@ -17,6 +17,12 @@ class path_table {
   void note_stalled(int job_rank, std::string diagnosis) { stalled_[job_rank] = std::move(diagnosis); }
 
   [[nodiscard]] bool is_stalled(int job_rank) const { return stalled_.contains(job_rank); }
+  [[nodiscard]] bool is_broken(int job_rank) const { return is_stalled(job_rank) && !stalled_.at(job_rank).empty(); }
+
+  // The other end has found the path broken. This rank may have begun to wait a moment later.
+  void accept_blame(int job_rank) {
+    if (is_stalled(job_rank) && !is_broken(job_rank)) note_stalled(job_rank, ": both are alive, but no data passes");
+  }
 
   // The error for the first broken path between this rank and another member. It lists both ends, and blames neither.
   [[nodiscard]] std::optional<error> find_broken(const comm_state& comm) const {

@@ -69,6 +69,16 @@ inline void throw_if_futile(const comm_impl& old, comm_impl& fresh, const std::o
               reason->ranks()};
 }
 
+// If this rank found a path broken only after its other end had, that would fail the new communicator too, however soon
+// the path was mended.
+inline void accept_blame_of_path(const comm_impl& old) {
+  if (!old.state()->health.failed()) return;
+  const error& cause = old.state()->health.failure().cause;
+  if (cause.code() != errc::transport || std::ranges::count(cause.ranks(), old.rank()) == 0) return;
+  for (const int end : cause.ranks())
+    if (end != old.rank()) old.job()->control->accept_blame_of_path(old.state()->in_job(end));
+}
+
 // Throws if a path from this rank to another survivor is still broken. The transport has never stopped trying it, so
 // a path that has just been mended needs only a moment.
 inline void require_working_paths(const comm_impl& fresh) {
@@ -112,6 +122,7 @@ inline std::unique_ptr<comm_impl> shrink_comm(comm_impl& old, std::source_locati
   });
   if (job->config.user_options.stop.stop_requested()) throw_if_aborted();
   const std::optional<error> reason = reason_to_shrink(old);
+  accept_blame_of_path(old);
 
   auto vote = std::make_unique<agreement_wait>(job->config, job->control.get(), old.state());
   if (old.may_be_replaced)
