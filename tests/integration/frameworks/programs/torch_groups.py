@@ -107,6 +107,7 @@ def a_monitored_barrier_names_the_late():
 
 
 def ctrl_c_ends_a_wait():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
     for call in [
         lambda group: dist.all_reduce(torch.ones(1), group=group),
         lambda group: (

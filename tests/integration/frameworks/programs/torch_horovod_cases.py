@@ -199,7 +199,7 @@ def what_is_not_offered_says_what_to_do():
     refused("split", hvd.ProcessSet, [0, 1])
     refused("split", hvd.allreduce, x, process_set=[0])
     refused("split one", hvd.init, [0, 1])
-    refused("shrink", hvd.elastic.run, print)
+    refused("rondo.torch.State", hvd.elastic.run, print)
     refused("not a float", hvd.allreduce, 1.0)
     refused("sparse_allreduce_async", hvd.allreduce_, x.to_sparse())
     refused("op or average", hvd.allreduce, x, average=True, op=hvd.Sum)
