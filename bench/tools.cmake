@@ -26,10 +26,9 @@ target_link_libraries(rondo-bench PRIVATE sweep networks locality)
 if(nlohmann_json_FOUND)
   rondo_program(rondo-doctor ${doctor}/main.cpp ${doctor}/facts.cpp ${doctor}/links.cpp ${doctor}/report.cpp)
   target_link_libraries(rondo-doctor PRIVATE rondo-cli networks locality nlohmann_json::nlohmann_json)
+  rondo_program(rondo-status ${status}/main.cpp ${status}/discovery.cpp ${status}/query.cpp ${status}/job_status.cpp
+                ${status}/slowness.cpp ${status}/text.cpp ${status}/json.cpp ${status}/prometheus.cpp)
+  target_link_libraries(rondo-status PRIVATE rondo-cli nlohmann_json::nlohmann_json)
 else()
-  message(WARNING "Leaving out rondo-doctor, which needs nlohmann_json (Debian: nlohmann-json3-dev)")
+  message(WARNING "Leaving out rondo-doctor and rondo-status, which need nlohmann_json (Debian: nlohmann-json3-dev)")
 endif()
-
-rondo_program(rondo-status ${status}/main.cpp ${status}/discovery.cpp ${status}/query.cpp ${status}/job_status.cpp
-              ${status}/slowness.cpp ${status}/text.cpp ${status}/json.cpp ${status}/prometheus.cpp)
-target_link_libraries(rondo-status PRIVATE rondo-cli)

@@ -16,9 +16,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from markdown_table import table
 from namespaces import Cluster, output_of
 from status import Jobs, answer, straggler
-from tables import table
 
 MIB = 1 << 20
 FOUR_HOSTS = [0, 1, 2, 3]

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from markdown_table import table
 from namespaces import Cluster, output_of, started
-from tables import table
 
 
 @dataclass

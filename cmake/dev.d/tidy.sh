@@ -38,8 +38,8 @@ tidy_runs() {
   join_examples "${examples[@]}"
   join_sources tests "${tests[@]}" tests/interface/every_header.cpp tests/{consumer,emulator,fuzz}/*.cpp \
     tests/support/{call_*,combinations,command,hosts,plugin,programs,ranks}.cpp
-  join_sources tools bench/sweep/[!n]*.cpp bench/{micro,doctor,simulate}/*.cpp bench/compare/{rondo,mpi}.cpp \
-    bench/gpu_fold.cpp bench/scale/probe.cpp examples/{c,cli,jax,mpi,launcher,python/binding}/*.cpp \
+  join_sources tools bench/sweep/[!n]*.cpp bench/{micro,doctor,simulate,scale,status}/*.cpp bench/compare/{rondo,mpi}.cpp \
+    bench/gpu_fold.cpp examples/{c,cli,jax,mpi,launcher,python/binding}/*.cpp \
     cmake/objects/*.cpp tests/integration/launchers/*.cpp tests/verbs/verbs_beside_mpi.cpp
   join_sources for_hip examples/gpu_training.cpp tests/gpu/fold_kernels.cpp tests/consumer/gpu/main.cpp
 

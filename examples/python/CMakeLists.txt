@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.21)
 project(rondo-python LANGUAGES CXX)
 
 set(RONDO_GPU "" CACHE STRING "cuda or hip: add the module for that vendor's GPUs to the package")
-set(RONDO_BUILD_TOOLS AUTO CACHE STRING "Add rondo-run, rondo-bench and rondo-doctor: ON, OFF, or AUTO for those that can be built")
+set(RONDO_BUILD_TOOLS AUTO CACHE STRING "Add rondo-run, rondo-bench, rondo-doctor and rondo-status: ON, OFF, or AUTO for those that can be built")
 
 find_package(Threads REQUIRED)
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
@@ -40,9 +40,9 @@ if(RONDO_BUILD_TOOLS)
     include(library/examples/launcher/targets.cmake)
     include(library/bench/tools.cmake)
   endif()
-  set(needs "The tools need CLI11 2.1 or later, and rondo-doctor needs nlohmann_json too "
+  set(needs "The tools need CLI11 2.1 or later, and rondo-doctor and rondo-status need nlohmann_json too "
             "(Debian and Ubuntu: libcli11-dev nlohmann-json3-dev, conda-forge: cli11 nlohmann_json).")
-  foreach(tool rondo-run rondo-bench rondo-doctor)
+  foreach(tool rondo-run rondo-bench rondo-doctor rondo-status)
     if(TARGET ${tool})
       install(TARGETS ${tool} RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
     elseif(RONDO_BUILD_TOOLS STREQUAL AUTO)

@@ -11,8 +11,8 @@ from running import EXAMPLES, TOOLS, WITH_RONDO, finish, run, start
 
 SITE = Path(rondo.__file__).parents[1]
 FROM_GIT = SITE.with_name("site-3.10")
-PROGRAMS = [SITE / "bin" / name for name in ["rondo-run", "rondo-bench", "rondo-doctor"]]
-RUN, BENCH, DOCTOR = PROGRAMS
+PROGRAMS = [SITE / "bin" / name for name in ["rondo-run", "rondo-bench", "rondo-doctor", "rondo-status"]]
+RUN, BENCH, DOCTOR = PROGRAMS[:3]
 SUM = "import rondo; print(rondo.Communicator().allreduce(7))"
 
 

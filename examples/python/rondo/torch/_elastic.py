@@ -75,7 +75,7 @@ class State(_state.State):
                 parameters[index].grad = torch.empty_like(parameters[index]).copy_(values.view_as(parameters[index]))
         mean_loss = torch.empty(1, dtype=torch.float64)
         world.allreduce(losses, mean_loss, op="avg")
-        return mean_loss.item()
+        return float(mean_loss)
 
     def _restore_in_place(self, part: object, value: object) -> bool:
         if not isinstance(part, torch.Tensor) or not isinstance(value, torch.Tensor):
