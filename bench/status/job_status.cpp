@@ -36,6 +36,28 @@ bool is_late(const rank_status& member, std::uint64_t communicator, std::uint64_
   return comm->made == call && is_stuck(*comm);
 }
 
+// The ranks that have long been in the set-up of a communicator wait for the rest, but for those that are gone.
+void find_setup_waits(job_status& job) {
+  std::map<std::uint64_t, std::set<int>> inside;  // by communicator
+  std::set<std::uint64_t> lasting;
+  for (const rank_status& each : job.ranks) {
+    if (!each.report || each.state != rank_state::running) continue;
+    for (const comm_report& comm : each.report->comms) {
+      if (!comm.setup.empty()) inside[comm.id].insert(each.rank);
+      if (comm.setup_for >= long_call) lasting.insert(comm.id);
+    }
+  }
+  for (const std::uint64_t id : lasting) {
+    wait_status wait{.communicator = id, .is_setup = true, .ranks = {inside[id].begin(), inside[id].end()}};
+    for (const int member : job.communicators.at(id)) {
+      const rank_state state = job.ranks[static_cast<std::size_t>(member)].state;
+      const bool is_gone = state == rank_state::left || state == rank_state::dropped || state == rank_state::dead;
+      if (!is_gone && !inside[id].contains(member)) wait.waits_for.push_back(member);
+    }
+    job.waits.push_back(std::move(wait));
+  }
+}
+
 void find_waits(job_status& job) {
   std::map<std::pair<std::uint64_t, std::uint64_t>, std::vector<int>> in_call;  // by communicator and call
   std::set<int> waiting;
@@ -56,6 +78,7 @@ void find_waits(job_status& job) {
         wait.waits_for.push_back(member);
     job.waits.push_back(std::move(wait));
   }
+  find_setup_waits(job);
   for (const wait_status& wait : job.waits) {
     waiting.insert(wait.ranks.begin(), wait.ranks.end());
     awaited.insert(wait.waits_for.begin(), wait.waits_for.end());

@@ -35,7 +35,8 @@ struct rank_status {
 // Some ranks that wait in the same call, or one that waits in a send or a receive.
 struct wait_status {
   std::uint64_t communicator = 0;
-  std::optional<std::uint64_t> call{};  // nothing for a message
+  std::optional<std::uint64_t> call{};  // nothing for a message or a set-up
+  bool is_setup = false;
   std::vector<int> ranks{}, waits_for{};
 };
 

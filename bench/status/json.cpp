@@ -32,10 +32,12 @@ json comm_json(const rondo::detail::comm_report& comm) {
   const json message = {{"text", comm.message},
                         {"peer", comm.message_peer < 0 ? json{} : json(comm.message_peer)},
                         {"seconds", json_seconds(comm.message_for)}};
+  const json setup = {{"text", comm.setup}, {"seconds", json_seconds(comm.setup_for)}};
   return {{"id", communicator_name(comm.id)},
           {"rank", comm.rank},
           {"call", comm.made == 0 ? json{} : call},
           {"message", comm.message.empty() ? json{} : message},
+          {"setup", comm.setup.empty() ? json{} : setup},
           {"failure", text_or_null(comm.failure)}};
 }
 

@@ -55,6 +55,7 @@ void add_report(exposition& out, const std::string& labels, const rondo::detail:
     };
     if (comm.in_a_call()) add_call(comm.call, comm.unchanged_for);
     if (!comm.message.empty()) add_call(comm.message, comm.message_for);
+    if (!comm.setup.empty()) add_call(comm.setup, comm.setup_for);
   }
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <rondo/os/host.hpp>
 #include <set>
 #include <tuple>
 #include <utility>
@@ -61,7 +62,8 @@ class rank_table {
     for (const auto& [id, members] : job.communicators)
       scopes_[id] = members.size() == job.ranks.size() ? "" : ", among " + rank_list(members);
     for (const wait_status& wait : job.waits)
-      if (wait.call && !wait.waits_for.empty()) awaited_[{wait.communicator, *wait.call}] = rank_list(wait.waits_for);
+      if ((wait.call || wait.is_setup) && !wait.waits_for.empty())
+        awaited_[{wait.communicator, wait.call.value_or(0)}] = rank_list(wait.waits_for);
     for (const rank_status& each : job.ranks) {
       if (each.state == rank_state::running && each.report) {
         add_running(each.rank, each.report->comms);
@@ -98,6 +100,7 @@ class rank_table {
     for (const comm_report& comm : comms) {
       if (comm.in_a_call()) add(rank, in_call(comm));
       if (!comm.message.empty()) add(rank, in_message(comm));
+      if (!comm.setup.empty()) add(rank, in_setup(comm));
     }
     if (std::ranges::none_of(comms, &comm_report::is_waiting)) add(rank, between_calls(comms.front()));
   }
@@ -119,6 +122,14 @@ class rank_table {
             .length = comm.message_for};
   }
 
+  [[nodiscard]] activity in_setup(const comm_report& comm) const {
+    const auto awaited = awaited_.find({comm.id, 0});
+    return {.lead = "in ",
+            .what = printable(comm.setup) + scopes_.at(comm.id),
+            .waits_for = awaited != awaited_.end() ? awaited->second : "",
+            .length = comm.setup_for};
+  }
+
   [[nodiscard]] activity between_calls(const comm_report& comm) const {
     if (!comm.failure.empty()) return {.what = "its communicator has failed: " + first_line(comm.failure)};
     if (comm.made == 0) return {.what = "before its first collective" + scopes_.at(comm.id)};
@@ -138,8 +149,8 @@ class rank_table {
     line.longest = std::max(line.longest, doing.length.value_or(interval{}));
   }
 
-  std::map<std::uint64_t, std::string> scopes_;                                      // by communicator
-  std::map<std::pair<std::uint64_t, std::uint64_t>, std::string> awaited_;           // by communicator and call
+  std::map<std::uint64_t, std::string> scopes_;                             // by communicator
+  std::map<std::pair<std::uint64_t, std::uint64_t>, std::string> awaited_;  // by communicator and call; a set-up is 0
   std::map<std::tuple<std::string, std::string, std::string>, std::size_t> places_;  // of the lines
   std::vector<shared_line> lines_;
 };
@@ -198,8 +209,12 @@ std::string slow_links_text(const job_status& job) {
 
 // For a job whose ranks on this host cannot pass the query on.
 std::string where_to_ask(const job_status& job) {
-  const auto other = std::ranges::find(job.ranks, rank_state::unknown, &rank_status::state);
-  if (other == job.ranks.end()) return "";
+  if (std::ranges::count(job.ranks, rank_state::unknown, &rank_status::state) == 0) return "";
+  const std::string here = os::host_name();
+  const auto other = std::ranges::find_if(
+      job.ranks, [&](const rank_status& each) { return each.state == rank_state::unknown && each.host != here; });
+  if (other == job.ranks.end())
+    return "The unknown ranks have this host's name. They have exited, or run in another container.\n";
   return text("No rank on this host can ask the others. Run rondo-status on the host of ", rank_name(job, other->rank),
               ".\n");
 }

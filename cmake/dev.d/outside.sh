@@ -59,7 +59,7 @@ prepare_frameworks() {
   need_tools torch torch-oldest keras horovod intel
   need_newest_torch
   configure default-strict -DRONDO_TEST_MPICH="$tools/horovod"
-  build default-strict rondo-run elastic-training interposers emulated-module
+  build default-strict rondo-run rondo-status elastic-training interposers emulated-module
   install_wheel
   install_from_git
   build_for_torch

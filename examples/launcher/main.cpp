@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <exception>
 #include <filesystem>
+#include <fstream>
 #include <optional>
 #include <rondo/api.hpp>
 #include <stdexcept>
@@ -40,7 +41,7 @@ Runs RANKS copies of PROGRAM on this host as one job. Rank 0 gets the standard i
                      programs that call open and grow
       --ticket-file FILE
                      where the ranks keep the job's newest ticket
-      --join FILE    add the ranks to the running job whose ticket is in FILE; RONDO_JOIN does the same
+      --join FILE    as --keep-going, and add the ranks to the job whose ticket is in FILE; RONDO_JOIN does the same
       --grace-period TIME
                      after a failure, how long the other ranks have between SIGTERM and SIGKILL (30s)
   -h, --help
@@ -88,24 +89,37 @@ launcher::binding parse_binding(const cli::argument& arg) {
   return found->second;
 }
 
-// It is made absolute, since a rank may change its directory. A ticket is refused, as others can read a command line.
-std::string parse_path(const cli::argument& arg) {
-  if (arg.value.starts_with("rondo-ticket-") && arg.value.size() > 64)
-    throw std::invalid_argument{"other users can read a command line, so give a ticket in a file or in RONDO_JOIN"};
-  if (arg.value.empty()) arg.reject("the name of a file");
-  return std::filesystem::absolute(arg.value);
-}
-
 std::string variable(const char* name) {
   const char* const value = std::getenv(name);
   return value != nullptr && std::string_view{value}.find_first_not_of(" \t\r\n") != std::string_view::npos ? value
                                                                                                             : "";
 }
 
+// It is made absolute, since a rank may change its directory. A ticket is refused, as others can read a command line.
+// A shell leaves the tilde in --join=~/ticket.
+std::string parse_path(const cli::argument& arg) {
+  if (arg.value.starts_with("rondo-ticket-") && arg.value.size() > 64)
+    throw std::invalid_argument{"other users can read a command line, so give a ticket in a file or in RONDO_JOIN"};
+  if (arg.value.empty()) arg.reject("the name of a file");
+  return std::filesystem::absolute(arg.value.starts_with("~/") ? variable("HOME") + arg.value.substr(1) : arg.value);
+}
+
+// Newcomers keep the file that they have come by up to date, since they may outlive all who did so before.
+void keep_joined_file(launcher::launch_options& options) {
+  if (!options.ticket_file.empty() || !variable("RONDO_TICKET_FILE").empty()) return;
+  std::error_code missing;
+  const std::filesystem::path file = std::filesystem::canonical(options.join, missing);
+  if (missing || !std::filesystem::is_regular_file(file)) return;
+  std::string first_word;
+  std::ifstream{file} >> first_word;
+  if (first_word.starts_with("rondo-ticket-") && ::access(file.parent_path().c_str(), W_OK) == 0)
+    options.ticket_file = file;
+}
+
 void check_ticket(const std::string& ticket) try { rondo::job::into(ticket); } catch (const rondo::error& error) {
   std::string text{error.message()};
   if (constexpr std::string_view origin = "job::into's argument"; text.starts_with(origin))
-    text.replace(0, origin.size(), "the job to join");
+    text.replace(0, origin.size(), "the ticket file");
   throw std::runtime_error{text};
 }
 
@@ -132,11 +146,15 @@ std::optional<launcher::launch_options> parse(int argc, char** argv) {
   if (!command) return std::nullopt;
   if (options.ranks == 0) throw std::invalid_argument{"say how many ranks to start, with -n before the program"};
   if (command->empty()) throw std::invalid_argument{"say which program to run"};
-  if (options.max_restarts && !options.keep_going) options.keep_going = std::chrono::seconds{60};
+  if ((options.max_restarts || !options.join.empty()) && !options.keep_going)
+    options.keep_going = std::chrono::seconds{60};
   if (!options.join.empty() && (options.nodes.count || options.nodes.rank || options.nodes.rendezvous))
     throw std::invalid_argument{
         "newcomers find the job by its ticket, so leave out --nnodes, --node-rank and --rendezvous"};
-  if (!options.join.empty()) check_ticket(options.join);
+  if (!options.join.empty()) {
+    check_ticket(options.join);
+    keep_joined_file(options);
+  }
   options.command = argv + argc - command->size();
   return options;
 }

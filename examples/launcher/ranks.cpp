@@ -41,6 +41,7 @@ void describe_rank(const launch_options& options, int rank, const std::string& t
   set("RONDO_LOCAL_RANK", "LOCAL_RANK", rank - options.assignment.first_rank);
   set("RONDO_LOCAL_SIZE", "LOCAL_WORLD_SIZE", options.ranks);
   if (!options.ticket_file.empty()) set_variable("RONDO_TICKET_FILE", options.ticket_file);
+  if (!options.restart_file.empty()) set_variable("RONDO_RESTART_FILE", options.restart_file);
   if (ticket.empty()) {
     set("RONDO_RANK", "RANK", rank);
     set("RONDO_SIZE", "WORLD_SIZE", options.assignment.job_size);

@@ -22,7 +22,8 @@ struct launch_options {
   std::optional<clock::duration> keep_going;  // --keep-going, and how long a leftover rank may stay stopped
   clock::duration grace_period = 30s;         // between the launcher's own SIGTERM and SIGKILL
   std::optional<int> max_restarts;            // --restart
-  std::string ticket_file;                    // empty unless --ticket-file or --restart is given
+  std::string ticket_file;                    // where the ranks keep the ticket for the user, if anywhere
+  std::string restart_file;                   // and where they keep it for --restart
   std::string join;                           // a ticket or its file, if the ranks are newcomers to a running job
   binding bind = binding::core;
   char** command = nullptr;  // ends with a null pointer

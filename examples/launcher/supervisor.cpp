@@ -89,14 +89,14 @@ class supervisor {
     const bool job_is_ending = shutdown_.told_to_stop() || failures_.any_succeeded();
     for (rank_process& rank : ranks_) {
       rank.awaits_restart &= !job_is_ending;
-      const std::string ticket = rank.awaits_restart && rank.ended ? restarts_.ticket() : "";
-      if (ticket.empty()) continue;
+      if (!rank.awaits_restart || !rank.ended || !restarts_.can_restart_now()) continue;
       rank.awaits_restart = false;
       try {
+        const std::string ticket = restarts_.ticket();
         rank = start(rank.number, ticket);
-        rank.restarted_at = clock::now();
-        output_.add_message("rondo-run: restarted rank " + std::to_string(rank.number) + " as a newcomer (pid " +
-                            std::to_string(rank.pid) + ")\n");
+        if (!ticket.empty()) rank.restarted_at = clock::now();
+        output_.add_message("rondo-run: restarted rank " + std::to_string(rank.number) +
+                            (ticket.empty() ? "" : " as a newcomer") + " (pid " + std::to_string(rank.pid) + ")\n");
       } catch (const std::system_error& error) {
         output_.add_message("rondo-run: rank " + std::to_string(rank.number) + " stays lost: " + error.what() + "\n");
       }
@@ -104,7 +104,10 @@ class supervisor {
   }
 
   void wait_for_ranks() {
-    while (!front_died_ && !std::ranges::all_of(ranks_, &rank_process::ended)) {
+    const auto is_over = [&](const rank_process& rank) {
+      return rank.ended && (!rank.awaits_restart || restarts_.phase() != restart_policy::job_phase::starting);
+    };
+    while (!front_died_ && !std::ranges::all_of(ranks_, is_over)) {
       const bool rechecks = std::ranges::any_of(ranks_, [&](const rank_process& rank) {
         return rank.awaits_restart || (!rank.ended && (rank.reaped || rank.frozen_at));
       });
@@ -192,6 +195,8 @@ class supervisor {
     if (keep_going_) {
       output_.add_message("rondo-run: going on after " + failures::describe(rank.number, rank.pid, wait_status) + "\n");
       rank.awaits_restart = restarts_.allow(wait_status, rank.restarted_at);
+      if (rank.awaits_restart && restarts_.phase() == restart_policy::job_phase::running)
+        output_.add_message("rondo-run: it is restarted once the program has called open\n");
     } else {
       shutdown_.note_failure();
     }

@@ -76,7 +76,7 @@ TEST_CASE("16 accumulated parts on 1 to 8 ranks send at most 1.5 times a plain a
     const auto counted = [&](auto call) {
       counting_transport::sent = 0;
       call();
-      const std::uint64_t all = world.allreduce(std::uint64_t{counting_transport::sent});
+      const std::uint64_t all = world.allreduce(+counting_transport::sent);
       if (world.rank() == 0) bytes.push_back(all);
     };
     counted([&] { world.allreduce(out); });
@@ -168,6 +168,21 @@ TEST_CASE("an accumulator is intact after a failed allreduce, and its survivors 
     if (world.rank() == 1) add(mine, 2);
     world.allreduce(mine, out, rondo::avg);
     expect(all.is_result(std::as_bytes(std::span{out})));
+  }));
+}
+
+TEST_CASE("an accumulator may go on while a batch or an async call has yet to read it") {
+  require_all(run_world(as::threads, 2, {}, [&](rondo::communicator& world) {
+    rondo::accumulator<float> mine{world.rank(), 2};
+    std::array<float, 1> first{}, second{};
+    mine.add(std::array{1.0F});
+    auto batch = world.batch();
+    batch.allreduce(mine, first);
+    mine.reset();
+    mine.add(std::array{1000.0F});
+    batch.run();
+    world.allreduce(mine, second);
+    expect(first[0] == 2 && second[0] == 2000);
   }));
 }
 

@@ -92,17 +92,23 @@ TEST_CASE("all ranks start from the state of the one that is furthest, or else o
   }));
 }
 
-TEST_CASE("a newcomer whose state does not fit leaves with the cause, and the job goes on") {
-  const bool wrong_end = GENERATE(false, true);
+TEST_CASE("a newcomer that does not fit leaves with the cause, and the job goes on") {
+  const std::array causes{"12 bytes on this rank, and 8 in the job", "would run until step 5", "commit_every is 3",
+                          "disagree", "disagree"};
+  const unsigned mistake = GENERATE(0U, 1U, 2U, 3U, 4U);
   const shared<std::atomic<bool>> has_left;
   const auto endings = run_growing(as::threads, 2, 1, {}, [&](const auto& job, const auto& options, int number) {
+    const auto makes = [&](unsigned which) { return number == 2 && mistake == which; };
     rondo::communicator world{job, options};
     std::array<int, 3> values{};
-    std::span part = std::span{values}.first(number == 2 && !wrong_end ? 3 : 2);
+    std::span part = std::span{values}.first(makes(0) ? 3 : 2);
     rondo::state state{world, part};
+    if (makes(2)) state.commit_every = 3;
     try {
-      state.run(number == 2 && wrong_end ? 5 : 1'000'000'000, [&](std::uint64_t /*step*/) {
+      if (makes(3)) world.barrier();
+      state.run(makes(1) ? 5 : 1'000'000'000, [&](std::uint64_t /*step*/) {
         std::this_thread::sleep_for(1ms);
+        if (makes(4)) world.barrier();
         return world.allreduce(*has_left ? 1 : 0) == 0;
       });
     } catch (const rondo::error&) {
@@ -112,8 +118,31 @@ TEST_CASE("a newcomer whose state does not fit leaves with the cause, and the jo
     expect(world.size() == 2);
   });
   require_all({endings[0], endings[1]});
-  CHECK_THAT(endings[2].message,
-             says(wrong_end ? "would run until step 5" : "12 bytes on this rank, and 8 in the job"));
+  CHECK_THAT(endings[2].message, says(causes.at(mistake)));
+}
+
+// Rank 3 is rank 1 of its part, so the error that names it must not make rank 1 of the job leave.
+TEST_CASE("a state goes on with all survivors after a failure in a smaller communicator", "[processes]") {
+  const bool dies = GENERATE(false, true);
+  const auto endings = run_world(as::processes, 4, {.interface = "lo"}, [&](rondo::communicator& world) {
+    const int number = world.rank();
+    bool has_failed = false;
+    model own;
+    rondo::state state{world, own.sum, own.steps, own.notes};
+    state.run(6, [&](std::uint64_t step) {
+      rondo::communicator part = world.split(world.rank() % 2);
+      world.barrier();
+      if (number == 3 && step == 3 && !std::exchange(has_failed, true)) {
+        if (dies) ::raise(SIGKILL);
+        part.abort("once");
+      }
+      part.barrier();
+      own.take_step(world, step);
+    });
+    own.expect_steps(6);
+    expect(world.size() == (dies ? 3 : 4));
+  });
+  require_all({endings[0], endings[1], endings[2]});
 }
 
 TEST_CASE("a state does not hide a mismatch, or an error that keeps coming") {

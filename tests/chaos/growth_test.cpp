@@ -40,7 +40,7 @@ growth_outcome check(join_fault what, const growth_state& state) {
   return result;
 }
 
-growth_outcome try_one(std::uint64_t number) {
+growth_outcome try_growing(std::uint64_t number) {
   const shared<growth_state> state;
   const ending end =
       run_job(as::processes, 1, [&](const rondo::job& /*job*/) { growth_trial{number, *state}.run(); })[0];
@@ -63,7 +63,7 @@ growth_outcome try_one(std::uint64_t number) {
 }  // namespace
 
 TEST_CASE("every trial of chaos with joins ends in one job with the right state", "[hosts]") {
-  const std::vector<growth_outcome> all = run_in_lanes<growth_outcome>("16", try_one);
+  const std::vector<growth_outcome> all = run_in_lanes<growth_outcome>("16", try_growing);
   std::printf("| Fault | Trials | Right | The job finished | Newcomers admitted | Calls checked |\n");
   for (std::size_t kind = 0; kind < join_fault_names.size(); ++kind) {
     std::array<std::uint64_t, 5> sums{};

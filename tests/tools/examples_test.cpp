@@ -69,12 +69,13 @@ TEST_CASE("rondo-run restarts lost ranks into their job and adds more, and the w
     await 'of 2' 2
     kill -KILL $(head -n 1 pids)
     await 'of 2' 4
-    rondo-run -n 2 --join ticket --restart sh -c "$rank" >second 2>&1 & more=$!
+    cp ticket copy
+    rondo-run -n 2 --join copy --restart sh -c "$rank" >second 2>&1 & more=$!
     await 'of 4' 4
     kill -KILL $(tail -n 1 pids)
     await 'of 4' 8
     kill -USR1 $job
-    wait $job && wait $more && cat first second >all
+    wait $job && wait $more && cmp ticket copy && cat first second >all
     elastic-training $(grep -m 1 -oP 'after \K\d+' all) | tail -n 1 >alone
     echo "$(grep -cFf alone all) same, $(grep -c 'restarted rank . as a newcomer' all) restarted")sh");
   CHECK(output == "4 same, 2 restarted\n");

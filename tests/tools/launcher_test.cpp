@@ -214,13 +214,24 @@ TEST_CASE("rondo-run names what is wrong with its arguments and starts nothing")
   CHECK(output_of("rondo-run -n 2 ./missing", 127) == "rondo-run: cannot run ./missing: No such file or directory\n");
 }
 
-TEST_CASE("rondo-run restarts a rank only once there is a ticket, and only so often") {
+TEST_CASE("rondo-run restarts a rank as a newcomer once there is a ticket, and only so often") {
   const std::string killed =
-      R"sh( sh -c '[ -n "$RONDO_JOIN" ] || echo ticket >$RONDO_TICKET_FILE; echo "run $RONDO_RANK"; kill -KILL $$')sh";
+      R"sh( sh -c '[ -n "$RONDO_JOIN" ] || echo ticket >$RONDO_RESTART_FILE; echo "run $RONDO_RANK"; kill -KILL $$')sh";
   CHECK(output_of("TMPDIR=$PWD rondo-run -n 1 --restart=2" + killed + " 2>/dev/null | xargs; ls") == "run 0 run run\n");
-  CHECK(output_of("rondo-run -n 1 --restart sh -c 'touch $RONDO_TICKET_FILE; echo run; exit 3' 2>/dev/null", 3) ==
-        "run\nrun\n");
-  CHECK(output_of("rondo-run -n 1 --restart sh -c 'echo run; kill -KILL $$' 2>/dev/null", 137) == "run\n");
+  CHECK(output_of("rondo-run -n 1 --restart sh -c 'echo ticket >$RONDO_RESTART_FILE; echo run; exit 3' 2>/dev/null",
+                  3) == "run\nrun\n");
+  CHECK_THAT(output_of("echo old >ticket; rondo-run -n 1 --restart --ticket-file ticket "
+                       "sh -c 'touch $RONDO_RESTART_FILE; kill -KILL $$'",
+                       137),
+             says("once the program has called open") && !says("restarted rank"));
+}
+
+TEST_CASE("rondo-run restarts a rank that is killed before the job has started under its own number") {
+  const std::string rank = GENERATE("0", "1");
+  CHECK_THAT(output_of("RONDO_TIMEOUT=20 rondo-run -n 2 --restart sh -c '[ $RONDO_RANK != " + rank +
+                       " ] || ! mkdir once || kill -KILL $$; exec rondo-bench allreduce -e 8'"),
+             says("restarted rank " + rank + " (pid"));
+  CHECK(output_of("rondo-run -n 1 --restart sh -c 'echo run; exit 3' 2>/dev/null", 3) == "run\n");
 }
 
 TEST_CASE("rondo-run refuses a job to join that is none, and a ticket that others could read") {

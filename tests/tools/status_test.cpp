@@ -121,6 +121,22 @@ TEST_CASE("rondo-status shows each rank's call, and follows the waits to the ran
   }));
 }
 
+TEST_CASE("rondo-status names the rank that has not come to a shrink or a subgroup", "[examples]") {
+  const std::string call = GENERATE("shrink", "subgroup");
+  require_all(run_world(as::processes, 4, {.log = "off"}, [&](rondo::communicator& world) {
+    if (world.rank() == 3) return;
+    std::ignore = error_from([&] { world.barrier(); });
+    if (world.rank() == 2) {
+      json job = await_status(::getpid(), [](json& now) {
+        return now["holding_up"] == json::array({2}) && now["waits"][0]["ranks"] == json::array({0, 1});
+      });
+      expect(job["ranks"][0]["communicators"][0]["setup"]["text"] == call, job.dump());
+      expect_phrases(status_of(::getpid()), {"  ranks 0-1  in " + call, "; waiting for rank 2\n"});
+    }
+    expect((call == "shrink" ? world.shrink() : world.subgroup({0, 1, 2})).allreduce(1) == 3);
+  }));
+}
+
 TEST_CASE("rondo-status hears all running ranks though rank 0 and others are stopped, and the job goes on",
           "[examples]") {
   require_all(run_world(as::processes, 16, {}, [](rondo::communicator& world) {
@@ -212,7 +228,7 @@ TEST_CASE("rondo-status names a slow link between hosts, and a rank that is stop
       }
       const stopped_process only_one_here{pids->at(0)};
       await_status(pids->at(0), [](json& job) { return job["ranks"][0]["state"] == "stopped"; });
-      expect_phrases(status_of(pids->at(0)), {"ranks 1-2  unknown\n", "Run rondo-status on the host of rank 1 ("});
+      expect_phrases(status_of(pids->at(0)), {"ranks 1-2  unknown\n", "The unknown ranks have this host's name."});
     }));
   });
 }

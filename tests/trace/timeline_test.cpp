@@ -161,6 +161,20 @@ TEST_CASE("a timeline shows a collective and a receive while they are under way,
     if (mark["args"]["text"].get<std::string>().starts_with("recv")) CHECK(mark["ts"] < ends[0]["ts"]);
 }
 
+TEST_CASE("a timeline shows a shrink that is under way") {
+  const trace_folder folder;
+  require_all(run_world(as::threads, 2, {.trace = folder.path}, [&](rondo::communicator& world) {
+    if (world.rank() == 0) {
+      world.abort("to shrink");
+    } else {
+      std::ignore = error_from([&] { world.barrier(); });
+      const std::string file = std::filesystem::directory_iterator { folder.path } -> path();
+      wait_until([&] { return rondo::detail::os::read_file(file).find("shrink, for ") != std::string::npos; });
+    }
+    expect(world.shrink().size() == 2);
+  }));
+}
+
 TEST_CASE("users' text in a timeline stays text") {
   const trace_folder folder;
   rondo::communicator{{.trace = folder.path}}.abort("\"}],\\\n\t é 🙂 \xff \xc0\x80 \xed\xa0\x80 \xe2\x82");

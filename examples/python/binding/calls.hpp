@@ -45,6 +45,9 @@ class calls {
   // Raises the error. A collective or a batch takes its sequence number first; a message outside a batch has none.
   void refuse(rondo_c::call_kind kind, const argument_error& reason);
 
+  // For blocking calls, which hold nothing of the old communicator.
+  void use(std::shared_ptr<comm_handle> comm) { comm_ = std::move(comm); }
+
   [[nodiscard]] bool blocks() const { return !async_ && !batch_ && !stream_; }
   [[nodiscard]] const comm_handle& comm() const { return *comm_; }
 

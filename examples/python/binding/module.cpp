@@ -220,6 +220,7 @@ void define_messages(nb::class_<calls>& cls) {
 void define_internals(nb::class_<calls>& cls) {
   cls.def("_run", &calls::run_batch)
       .def("_synchronize", &calls::synchronize)
+      .def("_use", &calls::use)
       .def("_refuse",
            [](calls& self, const char* complaint, bool is_message) {
              self.refuse(is_message ? call_kind::send : call_kind::barrier, argument_error{complaint});

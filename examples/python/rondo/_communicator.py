@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import math
+import os
 from collections.abc import Iterable, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypedDict
@@ -34,9 +35,9 @@ class Options(TypedDict, total=False):
     timeout: float | None
     liveness: float | None
     log: str | None
-    trace: str | None
-    tuning: str | None
-    ticket_file: str | None
+    trace: str | os.PathLike[str] | None
+    tuning: str | os.PathLike[str] | None
+    ticket_file: str | os.PathLike[str] | None
     gpu: str | None  # such as "cuda:0"; it has no variable
     use_environment: bool
 
@@ -53,22 +54,27 @@ class Communicator(TimedCalls):
 
     def __init__(self, job: _core.Job | None = None, **options: Unpack[Options]) -> None:
         """Joins `job`, or the one that started this process. It blocks until every rank has come."""
-        self._set_handle(_core.CommHandle.join(job, **options))
+        given = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in options.items()}
+        self._set_handle(_core.CommHandle.join(job, **given))
 
     def _set_handle(self, handle: _core.CommHandle) -> Communicator:
         super().__init__(handle, None)
-        self.rank: int = handle.rank
-        self.size: int = handle.size
-        self.local_rank: int = handle.local_rank
-        self.local_size: int = handle.local_size
-        self._successor: Communicator | None = None
+        self._read_ranks()
         _process.track(handle)
         return self
 
-    def _hand_over(self, successor: Communicator) -> None:
-        """Leaves this communicator, so that a stale use fails at once. Its `with` block then ends the successor."""
-        self._successor = successor
-        self._handle.leave()
+    def _read_ranks(self) -> None:
+        self.rank: int = self._handle.rank
+        self.size: int = self._handle.size
+        self.local_rank: int = self._handle.local_rank
+        self.local_size: int = self._handle.local_size
+
+    def _become(self, successor: Communicator) -> None:
+        """As C++'s `world = std::move(successor)`."""
+        old, self._handle = self._handle, successor._handle
+        self._use(self._handle)
+        self._read_ranks()
+        old.leave()
 
     def __repr__(self) -> str:
         return f"<rondo.Communicator, rank {self.rank} of {self.size}>"
@@ -78,9 +84,6 @@ class Communicator(TimedCalls):
 
     def __exit__(self, kind: type | None, raised: BaseException | None, trace: TracebackType | None) -> None:
         """Closes the communicator, or aborts it after an exception, so that the other ranks learn of that."""
-        if self._successor is not None:
-            self._successor.__exit__(kind, raised, trace)
-            return
         try:
             if raised is None or (isinstance(raised, SystemExit) and raised.code in (None, 0)):
                 self.close()

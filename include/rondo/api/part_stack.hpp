@@ -65,6 +65,7 @@ class part_stack {
     count_ = part.count;
     type_ = part.type;
     element_size_ = part.element_size;
+    if (!gpu) leave_shared_buffers(allocate);
 
     const subtree leaf{static_cast<int>(held_.range.end()), 1};
     const auto total = static_cast<int>(held_.total);
@@ -87,6 +88,18 @@ class part_stack {
 
   [[noreturn]] void refuse(const std::string& reason) const {
     fail(errc::invalid_argument, "an accumulator refused part ", held_.range.end(), ": ", reason);
+  }
+
+  // An async call or a batch shares the buffers that it has yet to read. On a GPU, the stream orders such reads.
+  void leave_shared_buffers(auto allocate) {
+    const auto is_shared = [](const std::shared_ptr<std::byte>& buffer) { return buffer.use_count() > 1; };
+    std::erase_if(spare_, is_shared);
+    for (std::shared_ptr<std::byte>& buffer : held_.subtrees) {
+      if (!is_shared(buffer)) continue;
+      std::shared_ptr<std::byte> copy = allocate(buffer_bytes_);
+      std::copy_n(buffer.get(), buffer_bytes_, copy.get());
+      buffer = std::move(copy);
+    }
   }
 
   // All that can run out of memory comes first, so that the accumulator is then unchanged.

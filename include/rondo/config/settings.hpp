@@ -60,6 +60,14 @@ inline std::string_view name_of(security_level level) { return security_names.at
   return std::string{trimmed(content)};
 }
 
+inline setting with_home_expanded(setting path) {
+  if (!path.value.starts_with('~')) return path;
+  const std::optional<std::string> home = read_variable("HOME");
+  if (!home || (path.value != "~" && !path.value.starts_with("~/"))) path.refuse("write the path out in full");
+  path.value.replace(0, 1, *home);
+  return path;
+}
+
 class settings {
  public:
   [[gnu::cold]] explicit settings(options from_user) : user_options{std::move(from_user)} {
@@ -77,6 +85,7 @@ class settings {
     trace = find_path(user_options.trace, "RONDO_TRACE");
     if (matches_keyword(trace.value, "on")) trace.value = ".";
     ticket_file = find_path(user_options.ticket_file, "RONDO_TICKET_FILE");
+    restart_file = read_variable("RONDO_RESTART_FILE").value_or("");
     tuning = tuning_table::load(find_path(user_options.tuning, "RONDO_TUNING"));
     secret = find_text(user_options.secret, "RONDO_SECRET").value;
     if (const setting file = find_path(std::nullopt, "RONDO_SECRET_FILE"); secret.empty() && !file.value.empty())
@@ -110,6 +119,7 @@ class settings {
   tuning_table tuning;
   setting interface, advertise, trace, ticket_file;
   std::vector<port_range> ports;
+  std::string restart_file;  // from rondo-run --restart, so it counts whatever `use_environment` says
   std::string secret, job_name;
   interval timeout{}, liveness{}, stream_hold{};
   log_level level = log_level::warning;
@@ -147,11 +157,7 @@ class settings {
   [[nodiscard]] setting find_path(const std::optional<std::string>& field, const char* variable) const {
     setting found = find_or_default(field, variable);
     if (matches_keyword(found.value, "none")) found.value.clear();
-    if (!found.value.starts_with('~')) return found;
-    const std::optional<std::string> home = read_variable("HOME");
-    if (!home || (found.value != "~" && !found.value.starts_with("~/"))) found.refuse("write the path out in full");
-    found.value.replace(0, 1, *home);
-    return found;
+    return with_home_expanded(std::move(found));
   }
 
   [[nodiscard, gnu::cold]] interval read_duration(std::optional<duration> field, const char* variable,

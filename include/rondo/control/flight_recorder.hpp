@@ -14,6 +14,7 @@
 #include <rondo/core/user_arguments.hpp>
 #include <source_location>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -28,6 +29,12 @@ struct call_record {
 // A send or a receive in which the user's thread sleeps.
 struct blocked_message {
   p2p_args args;
+  instant since;
+};
+
+// A shrink, a grow or a subgroup, whose waits belong to no numbered call.
+struct setup_call {
+  std::string_view name;
   instant since;
 };
 
@@ -124,17 +131,26 @@ class flight_recorder {
   // which a wait that never sleeps does not.
   [[gnu::cold]] void begin_message_wait(const p2p_args& args) {
     awaited_peer = std::max(args.peer, -1);
-    const std::scoped_lock guard{message_lock_};
+    const std::scoped_lock guard{wait_lock_};
     message_wait_ = {args, message_wait_ ? message_wait_->since : clock::now()};
   }
   [[gnu::cold]] void end_message_wait() {
     awaited_peer = -1;
-    const std::scoped_lock guard{message_lock_};
+    const std::scoped_lock guard{wait_lock_};
     message_wait_.reset();
   }
   [[nodiscard]] std::optional<blocked_message> message_wait() const {
-    const std::scoped_lock guard{message_lock_};
+    const std::scoped_lock guard{wait_lock_};
     return message_wait_;
+  }
+
+  void set_setup(std::optional<setup_call> call) {
+    const std::scoped_lock guard{wait_lock_};
+    setup_ = call;
+  }
+  [[nodiscard]] std::optional<setup_call> setup() const {
+    const std::scoped_lock guard{wait_lock_};
+    return setup_;
   }
 
  private:
@@ -158,8 +174,9 @@ class flight_recorder {
   std::atomic<interval::rep> waited_ = 0;
   std::array<entry, 256> ring_;  // more calls than a rank can get ahead of another without announcing them
   rank_labels labels_;
-  mutable std::mutex message_lock_;
+  mutable std::mutex wait_lock_;
   std::optional<blocked_message> message_wait_;
+  std::optional<setup_call> setup_;
 };
 
 }  // namespace rondo::detail

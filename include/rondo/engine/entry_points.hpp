@@ -30,6 +30,7 @@ inline comm_impl* entry::join(const job_description& job, const options& user_op
   std::unique_ptr<comm_impl> comm = job.ticket ? join_as_newcomer(job, *job.ticket, own, device)
                                                : join_job(std::make_shared<job_context>(job, own), device);
   const settings& config = comm->job()->config;
+  ticket_file::note_start(config);
   if (comm->rank() == 0 && config.level >= log_level::info) config.log(log_level::info, trimmed(comm->describe()));
   return comm.release();
 }

@@ -34,11 +34,16 @@ class comm_track {
     comm_track* track_;
   };
 
+  void begin_setup(std::string_view name) {
+    timeline_.begin({.track = number_, .begin = clock::now(), .end = {}, .setup = name});
+  }
+  void end_setup() { timeline_.end_wait(number_); }
+
   // Any thread may call these four.
   void begin_message_wait(const p2p_args& message) {
     timeline_.begin({.track = number_, .begin = clock::now(), .end = {}, .message = message});
   }
-  void end_message_wait() { timeline_.end_message_wait(number_); }
+  void end_message_wait() { timeline_.end_wait(number_); }
   void add(const p2p_args& message, instant posted) {
     timeline_.add({.track = number_, .begin = posted, .end = clock::now(), .message = message});
   }

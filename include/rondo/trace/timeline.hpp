@@ -15,6 +15,7 @@
 #include <rondo/os/json_append_file.hpp>
 #include <rondo/util/json_string.hpp>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -25,13 +26,14 @@ inline interval wall_time() { return std::chrono::system_clock::now().time_since
 
 class timeline {
  public:
-  // A collective; or, if `number` is zero, a send or a receive.
+  // A collective; or, if `number` is zero, a send, a receive or a set-up.
   struct event {
     std::uint64_t track = 0, number = 0;
     instant begin, end;
     interval waited{};
     call_header made{};
-    p2p_args message{};  // a collective uses only its source location
+    p2p_args message{};        // a collective uses only its source location
+    std::string_view setup{};  // "shrink", "grow" or "subgroup", which is shown only while it is under way
   };
 
   // The file is `stem` plus ".json". Time counts from the wall time `origin`.
@@ -59,7 +61,7 @@ class timeline {
     return tracks_;
   }
 
-  // For a collective that begins, or a send or receive in which the program sleeps. A track has at most one of each.
+  // For a collective that begins, or another wait in which the program sleeps. A track has at most one of each.
   [[gnu::noinline]] void begin(const event& e) {
     const std::scoped_lock guard{lock_};
     if (const auto known = find_open(e.track, e.number); known != open_.end()) {
@@ -69,7 +71,7 @@ class timeline {
     }
   }
 
-  void end_message_wait(std::uint64_t track) {
+  void end_wait(std::uint64_t track) {
     const std::scoped_lock guard{lock_};
     if (const auto known = find_open(track, 0); known != open_.end()) open_.erase(known);
   }
@@ -140,6 +142,7 @@ class timeline {
   }
 
   [[nodiscard]] static std::string words_for(const event& e) {
+    if (!e.setup.empty()) return std::string{e.setup};
     return e.number == 0 ? e.message.to_string() : to_string(e.made, e.message.where);
   }
 

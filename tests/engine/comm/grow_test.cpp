@@ -182,6 +182,7 @@ TEST_CASE("a newcomer with a wrong credential, version or setting is refused wit
              says("disagree on the transport") && says("the newcomer: tcp") && says("the job: automatic"));
   CHECK_THAT(job.refusal(job.line, {.algorithm = "direct"}).what(), says("forced algorithms"));
   CHECK_THAT(job.refusal(job.line, {.security = "authenticated"}).what(), says("its security is encrypted"));
+  CHECK_THAT(job.refusal(job.line, {.liveness = 10ms}).what(), says("liveness is 10 ms, and must be at least"));
 
   ticket forged = ticket::parse(job.line, "");
   forged.key[0] ^= 1;
@@ -242,8 +243,20 @@ TEST_CASE("a ticket file never replaces another file") {
         error_from([&] { rondo::communicator{{.ticket_file = folder.path + "/" + name}}.barrier(); }).what()};
   };
   CHECK_THAT(complaint("results"), says("options.ticket_file") && says("would be lost"));
+  std::ofstream{folder.path + "/notes"} << "rondo-ticket-00\nprecious";
+  CHECK_THAT(complaint("notes"), says("would be lost"));
   CHECK_THAT(complaint("."), says("a plain file"));
   CHECK_THAT(complaint("missing/ticket"), says("cannot write there"));
+}
+
+TEST_CASE("a ticket file may be a symbolic link, and lie in the home folder") {
+  const scratch_directory folder;
+  const variable home{"HOME", folder.path};
+  std::filesystem::create_symlink("target", folder.path + "/link");
+  rondo::communicator world{rondo::job::at("localhost:1", 0, 1), {.interface = "lo", .ticket_file = "~/link"}};
+  const std::string line = world.open();
+  CHECK(rondo::detail::os::read_file(folder.path + "/target") == line + "\n");
+  CHECK(rondo::job::into("~/link").size() == 0);
 }
 
 TEST_CASE("a ticket of a large job names 16 ranks") {

@@ -103,6 +103,20 @@ def test_it_starts_with_a_store_of_its_own_under_mpirun():
     assert sorted(re.findall("^rank .*", output, re.MULTILINE)) == STORE_USED
 
 
+def test_its_store_does_not_look_like_a_wait_of_the_program():
+    code = """if True:
+        import os, subprocess, time, rondo, torch.distributed as dist
+        dist.init_process_group("rondo")
+        if dist.get_rank() == 0:
+            time.sleep(0.1)
+            subprocess.run(["rondo-status", str(os.getpid())], check=True)
+        dist.barrier()
+    """
+    output = run("rondo-run", "-n", 2, NEWEST.python, "-c", code, **NEWEST.variables)
+    assert "2 ranks on 1 host" in output
+    assert "in recv" not in output
+
+
 def test_it_starts_under_the_variables_of_srun():
     step = {"SLURM_JOB_ID": 7, "SLURM_STEP_ID": 0, "SLURM_STEP_NUM_TASKS": 2, "SLURM_STEP_NODELIST": "localhost"}
     step |= {"SLURM_NODEID": 0, "SLURM_STEP_NUM_NODES": 1, "SLURM_STEP_TASKS_PER_NODE": 2} | OLDEST.variables

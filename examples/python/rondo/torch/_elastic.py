@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 from collections.abc import Callable
 from typing import Any
@@ -52,7 +53,8 @@ class State(_state.State):
             raise Error(f"rondo: a step needs at least one part, not {parts}", Code.INVALID_ARGUMENT)
         world = self.world
         own_parts = range(world.rank * parts // world.size, (world.rank + 1) * parts // world.size)
-        parameters = [each for each in self.model.parameters() if each.requires_grad]
+        optimized = (each for group in self.optimizer.param_groups for each in group["params"])
+        parameters = [each for each in dict.fromkeys([*self.model.parameters(), *optimized]) if each.requires_grad]
         groups: dict[tuple[torch.device, torch.dtype], list[int]] = {}
         for index, parameter in enumerate(parameters):
             groups.setdefault((parameter.device, parameter.dtype), []).append(index)
@@ -77,10 +79,7 @@ class State(_state.State):
         world.allreduce(losses, mean_loss, op="avg")
         return float(mean_loss)
 
-    def _restore_in_place(self, part: object, value: object) -> bool:
-        if not isinstance(part, torch.Tensor) or not isinstance(value, torch.Tensor):
-            return super()._restore_in_place(part, value)
-        if (part.shape, part.dtype) != (value.shape, value.dtype):
-            return False
-        part.detach().copy_(value)
-        return True
+    def _load(self, saved: dict[str, Any]) -> None:
+        """An optimizer would cast its state to its parameters' type, which changes the bits of some."""
+        with getattr(torch.optim, "preserve_state_dtype_on_load", contextlib.nullcontext)():
+            super()._load(saved)

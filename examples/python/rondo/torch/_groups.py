@@ -99,6 +99,11 @@ class Group:
             at_fault = [survivors[each] for each in problem.ranks]
             numbering = ", which are numbered from 0 above" if self.is_world else ""
             message = f"{problem}\nThis was shrink_group to the global ranks {survivors}{numbering}."
+            if problem.code == Code.PEER_LOST:
+                longer = sorted({*excluded, *map(self.global_ranks.index, at_fault)})
+                message += f"\nThe global ranks {at_fault} are lost too, so call it again with {longer}."
+            elif problem.code == Code.TIMEOUT:
+                message += "\nEvery remaining rank must call it with the same list."
             raise Error(message, problem.code, at_fault) from None
         shrunk.is_world = self.is_world
         return shrunk.make_backend()

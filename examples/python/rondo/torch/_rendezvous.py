@@ -29,7 +29,13 @@ class Meeting:
     timeout: timedelta
 
     def join(self) -> SharedJob:
-        job = SharedJob(self.described, list(range(self.described.size)), self.timeout)
+        try:
+            job = SharedJob(self.described, list(range(self.described.size)), self.timeout)
+        except Error as problem:
+            advice = (
+                "This was reconfigure, whose members must give the same handles, and meet at the first one's process."
+            )
+            raise Error(f"{problem}\n{advice}", problem.code, problem.ranks) from None
         job.common_tag, job.has_torchs_store = "reconfigured", False
         try:
             self._compare(job.world.allgather(np.array([self.uuid, self.digest], np.int64)).reshape(-1, 2).tolist())

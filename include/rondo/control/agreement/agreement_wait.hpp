@@ -51,10 +51,12 @@ class agreement_wait {
     deadline_.restart();
     while (!is_over()) {
       interrupted();
+      const stopwatch slept;
       control_->sleep_unless([&] {
         with_round([](agreement_round& /*a*/) {});
         return is_over();
       });
+      comm_->calls.count_wait(slept.elapsed());
       if (!is_over()) check_late_ranks();
     }
     if (!state_.has(comm_->rank, agreement::silent) && !state_.has_majority()) throw_minority();

@@ -59,7 +59,8 @@ class call_sampler {
     std::vector<std::tuple<bool, instant, instant, const comm_state*>> by_interest;
     for (const comm_monitor& monitor : registry_.monitors()) {
       const comm_state& comm = monitor.comm();
-      const bool waits = !comm.health.failed() && (comm.calls.in_a_call() || comm.calls.message_wait());
+      const bool waits =
+          comm.calls.setup() || (!comm.health.failed() && (comm.calls.in_a_call() || comm.calls.message_wait()));
       by_interest.emplace_back(waits, activities_[comm.id].use.changed, comm.created, &comm);
     }
     std::ranges::sort(by_interest, std::greater{});
@@ -113,6 +114,10 @@ class call_sampler {
     for (const call_record& last : comm.calls.recent(out.made, 1))
       out.call = last.description.substr(0, max_text_bytes);
     if (out.made + out.finished != seen.call.count) out.unchanged_for = out.inactive_for = {};
+    if (const std::optional<setup_call> setup = comm.calls.setup()) {
+      out.setup = setup->name;
+      out.setup_for = now - setup->since;
+    }
     if (comm.health.failed()) {
       out.failure = comm.health.failure().cause.message().substr(0, max_text_bytes);
     } else if (const std::optional<blocked_message> wait = comm.calls.message_wait()) {

@@ -60,14 +60,17 @@ struct comm_report {
   int message_peer = -1;                 // it is also -1 for a receive from any rank
   interval message_for{};
   std::string failure{};  // empty unless the communicator has failed
+  std::string setup{};    // "shrink", "grow" or "subgroup", if the program is inside that
+  interval setup_for{};
 
   // A call that has thrown never counts as finished.
-  [[nodiscard]] bool in_a_call() const { return made != finished && failure.empty(); }
-  [[nodiscard]] bool is_waiting() const { return in_a_call() || !message.empty(); }
+  [[nodiscard]] bool in_a_call() const { return made != finished && failure.empty() && setup.empty(); }
+  [[nodiscard]] bool is_waiting() const { return in_a_call() || !message.empty() || !setup.empty(); }
 
   [[nodiscard]] std::string pack() const {
     return wire::pack(id, rank, members, made, finished, call, pack_interval(unchanged_for),
-                      pack_interval(inactive_for), message, message_peer + 1, pack_interval(message_for), failure);
+                      pack_interval(inactive_for), message, message_peer + 1, pack_interval(message_for), failure,
+                      setup, pack_interval(setup_for));
   }
 
   static comm_report read(wire::reader& in, int size) {
@@ -82,7 +85,9 @@ struct comm_report {
             .message = in.bytes(),
             .message_peer = in.index(size + 1) - 1,
             .message_for = read_interval(in),
-            .failure = in.bytes()};
+            .failure = in.bytes(),
+            .setup = in.bytes(),
+            .setup_for = read_interval(in)};
   }
 };
 

@@ -71,7 +71,7 @@ class range_sum {
   }
 
   // For the bytes of one that covers a whole array. The canonical tree folds its blocks from the right.
-  [[gnu::noinline]] T whole() const {
+  [[nodiscard, gnu::noinline]] T whole() const {
     auto left = static_cast<std::size_t>(std::popcount(range_.count));
     if (left == 0) return T{};
     T result = blocks_[--left];

@@ -151,6 +151,7 @@ class tentative_comm {
     if (config.user_options.stop.stop_requested() || old.aborts() != aborts)
       blame(old.rank(), errc::aborted, old.state()->name(old.rank()), " was aborted during grow");
   };
+  const setup_scope shown{old, "grow"};
   invitation invited;
   if (old.rank() == sponsor) invited = {old.admission->take_queue(), static_cast<std::size_t>(max_ranks - old.size())};
   const std::string lists = old.broadcast_string(

@@ -19,7 +19,8 @@ namespace rondo::detail {
   admission_rules rules{.transport = job.factory.name,
                         .algorithms = job.config.algorithms(),
                         .needs_one_host = job.factory.name == "shm" || needs_shared_memory(job.config.forced.allreduce),
-                        .takes_gpu_ranks = job.gpu.for_all_calls || comm.state()->gpus() != 0};
+                        .takes_gpu_ranks = job.gpu.for_all_calls || comm.state()->gpus() != 0,
+                        .liveness = job.control ? job.peers()->shortest_liveness() : job.config.liveness};
   comm.admission =
       std::make_shared<admission_server>(job.config, std::move(key), std::move(rules), std::move(listeners));
 }

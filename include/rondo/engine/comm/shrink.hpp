@@ -11,6 +11,7 @@
 #include <optional>
 #include <rondo/control/agreement/agreement_wait.hpp>
 #include <rondo/engine/comm/islands.hpp>
+#include <rondo/engine/comm/setup_scope.hpp>
 #include <vector>
 
 namespace rondo::detail {
@@ -124,6 +125,7 @@ inline std::unique_ptr<comm_impl> shrink_comm(comm_impl& old, std::source_locati
   const std::optional<error> reason = reason_to_shrink(old);
   accept_blame_of_path(old);
 
+  const setup_scope shown{old, "shrink"};
   auto vote = std::make_unique<agreement_wait>(job->config, job->control.get(), old.state());
   if (old.may_be_replaced)
     blame(old.rank(), errc::unreachable, old.state()->name(old.rank()),

@@ -6,6 +6,7 @@
 #include <array>
 #include <memory>
 #include <rondo/engine/comm/islands.hpp>
+#include <rondo/engine/comm/setup_scope.hpp>
 #include <rondo/engine/p2p/peer_left_check.hpp>
 #include <set>
 #include <span>
@@ -124,6 +125,7 @@ inline std::unique_ptr<comm_impl> make_subgroup(const comm_impl& parent, std::sp
   child->parent = {*child->state(), *parent.state()};
   arrival_barrier barrier{*child, given.timeout ? to_interval(*given.timeout) : parent.job()->config.timeout};
   child->guarded([&] {
+    const setup_scope shown{*child, "subgroup"};
     barrier.run();
     child->set_up(*child->state());
   });

@@ -18,7 +18,7 @@ inline void entry::accumulate_on_gpu(const gpu::runtime& rt, part_stack& stack, 
          ": it is in host memory, but must be on a GPU");
   if (device == gpu::on_any_device) device = stack.gpu().value_or(rt.current_device());
   const gpu::device_guard selected{rt, device};
-  const gpu::stream_handle used = stream.value_or(rt.default_stream());
+  auto* const used = stream.value_or(rt.default_stream());
   stack.add(
       part, adder.partial_size, device,
       [&](std::size_t bytes) { return gpu::memory_pool::of(rt).allocate(gpu::memory_kind::ordinary, bytes, false); },

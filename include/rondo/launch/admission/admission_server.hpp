@@ -42,6 +42,7 @@ struct admission_rules {
   std::string transport, algorithms;
   bool needs_one_host = false;  // because of those two
   bool takes_gpu_ranks = false;
+  interval liveness{};  // with a shorter one, a newcomer could drop members that the job would wait for
 
   [[nodiscard, gnu::cold]] std::optional<error> check(const wire::peer_info& newcomer, bool is_local) const {
     const auto differs = [](std::string_view what, std::string_view theirs, std::string_view ours) {
@@ -51,6 +52,9 @@ struct admission_rules {
     if (newcomer.transport != transport) return differs("transport", newcomer.transport, transport);
     if (newcomer.algorithms != algorithms)
       return differs("forced algorithms or tuning table", newcomer.algorithms, algorithms);
+    if (newcomer.liveness < liveness)
+      return error{errc::mismatch, text("this newcomer's liveness is ", to_string(newcomer.liveness),
+                                        ", and must be at least the job's, which is ", to_string(liveness))};
     if (needs_one_host && !(is_local && newcomer.shares_memory))
       return error{errc::mismatch,
                    "this newcomer cannot share memory with the job, whose transport or forced algorithm needs that"};

@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <climits>
 #include <cstdio>
 #include <rondo/config/settings.hpp>
 #include <rondo/core/version.hpp>
@@ -60,22 +62,36 @@ struct ticket {
 
 namespace ticket_file {
 
+// A rename would replace a symbolic link itself, and the file that it leads to would keep an old ticket.
+inline std::string target_of(std::string path) {
+  constexpr int max_links = 40;
+  for (int links = 0; links < max_links; ++links) {
+    std::array<char, PATH_MAX> target{};
+    if (::readlink(path.c_str(), target.data(), target.size() - 1) <= 0) break;
+    path = text(target[0] == '/' ? "" : path.substr(0, path.rfind('/') + 1), target.data());
+  }
+  return path;
+}
+
 inline void check(const setting& path) {
   if (path.value.empty()) return;
-  const std::string folder = path.value.substr(0, path.value.rfind('/') + 1) + ".";
+  const std::string file = target_of(path.value);
+  const std::string folder = file.substr(0, file.rfind('/') + 1) + ".";
   if (::access(folder.c_str(), W_OK | X_OK) != 0) path.refuse(text("cannot write there: ", os::errno_text(errno)));
-  if (struct stat info{}; ::stat(path.value.c_str(), &info) == 0 && !S_ISREG(info.st_mode))
-    path.refuse("expected the name of a plain file");
-  const std::string old = os::read_file(path.value);
-  if (!trimmed(old).empty() && !old.starts_with(ticket::prefix))
+  struct stat info{};
+  if (::stat(file.c_str(), &info) != 0) return;
+  if (!S_ISREG(info.st_mode)) path.refuse("expected the name of a plain file");
+  const std::string content = os::read_file(file);
+  const std::string_view old = trimmed(content);
+  const bool is_ticket = old.starts_with(ticket::prefix) && old.find_first_of(" \n") == std::string_view::npos;
+  if (::access(file.c_str(), R_OK) != 0 || (!old.empty() && !is_ticket))
     path.refuse("the file holds something other than a ticket, which would be lost");
 }
 
 // Many ranks may do this at once. Each renames a file of its own into place, so nobody reads half a ticket.
-[[gnu::cold]] inline void write(const settings& config, const std::string& line) {
-  const std::string& path = config.ticket_file.value;
-  const std::string content = line + "\n";
-  if (path.empty() || os::read_file(path) == content) return;
+[[gnu::cold]] inline void replace(const settings& config, const std::string& name, const std::string& content) {
+  if (name.empty() || os::read_file(name) == content) return;
+  const std::string path = target_of(name);
   const std::string draft = text(path, ".", hex(os::random_bytes(8)));
   const auto file =
       os::descriptor::from([&] { return ::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600); });
@@ -86,6 +102,16 @@ inline void check(const setting& path) {
   const int problem = errno;
   ::unlink(draft.c_str());
   config.log(log_level::warning, text("cannot write the ticket to ", path, ": ", os::errno_text(problem)));
+}
+
+inline void write(const settings& config, const std::string& line) {
+  for (const std::string& name : {config.ticket_file.value, config.restart_file}) replace(config, name, line + "\n");
+}
+
+// An empty restart file tells rondo-run that a lost rank can no longer come back under its own number.
+inline void note_start(const settings& config) {
+  if (config.restart_file.empty()) return;
+  std::ignore = os::descriptor::from([&] { return ::open(config.restart_file.c_str(), O_CREAT | O_CLOEXEC, 0600); });
 }
 
 }  // namespace ticket_file
@@ -100,7 +126,7 @@ class ticket_source {
     if (value.empty()) given.refuse("expected a ticket, or the name of a file that holds one");
     const bool is_path =
         value.size() <= longest_name || value.find('/') != std::string::npos || ::access(value.c_str(), F_OK) == 0;
-    if (is_path) path_ = value;
+    if (is_path) path_ = with_home_expanded({given.origin, value}).value;
     first_ = is_path ? read_secret_file({given.origin, path_}) : value;
     ticket::parse(first_, is_path ? text("the file ", in_quotes(path_)) : given.origin);
   }

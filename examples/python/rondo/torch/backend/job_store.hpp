@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <future>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -171,14 +172,22 @@ class job_store final : public c10d::Store {
     return {got.source, list};
   }
 
-  // It is async, so that rank 0 can send while its thread waits.
-  void transfer(const rondo_c::call_args& args) {
+  // It is async, so that rank 0 can send while its thread waits. That thread awaits the next request outside rondo,
+  // where it would count as a wait of the program's, and make rondo-status take rank 0 for idle.
+  void transfer(rondo_c::call_args args) {
+    std::promise<void> ended;
+    if (args.from == RONDO_ANY_RANK) {
+      args.on_completion = [](void* context) { static_cast<std::promise<void>*>(context)->set_value(); };
+      args.context = &ended;
+    }
+    const std::future<void> end = ended.get_future();
     rondo_request* started = nullptr;
     const rondo_mode mode{.timeout = rank_ == 0 ? RONDO_FOREVER : 0, .request = &started, .batch = nullptr};
     std::unique_lock guard{starting_};
     rondo_torch::check(library.issue(world_.get(), args, &mode));
     guard.unlock();
     const std::unique_ptr<rondo_request, void (*)(rondo_request*)> request{started, library.request_destroy};
+    if (args.on_completion != nullptr) end.wait();
     rondo_torch::check(library.request_wait(started));
   }
 
