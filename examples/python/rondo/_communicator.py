@@ -54,7 +54,9 @@ class Communicator(TimedCalls):
 
     def __init__(self, job: _core.Job | None = None, **options: Unpack[Options]) -> None:
         """Joins `job`, or the one that started this process. It blocks until every rank has come."""
-        given = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in options.items()}
+        given: dict[str, Any] = {
+            name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in options.items()
+        }
         self._set_handle(_core.CommHandle.join(job, **given))
 
     def _set_handle(self, handle: _core.CommHandle) -> Communicator:
