@@ -174,7 +174,8 @@ TEST_CASE("an accumulator is intact after a failed allreduce, and its survivors 
 TEST_CASE("an accumulator may go on while a batch or an async call has yet to read it") {
   require_all(run_world(as::threads, 2, {}, [&](rondo::communicator& world) {
     rondo::accumulator<float> mine{world.rank(), 2};
-    std::array<float, 1> first{}, second{};
+    std::array<float, 1> first{};
+    std::array<float, 1> second{};
     mine.add(std::array{1.0F});
     auto batch = world.batch();
     batch.allreduce(mine, first);

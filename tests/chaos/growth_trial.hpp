@@ -73,7 +73,7 @@ class growth_trial {
     for (int round = 0; round < rounds && running() != 0; ++round) {
       const rank_set holders = running();
       for (int newcomers = 1 + below(2); newcomers != 0 && std::popcount(running()) < most_ranks; --newcomers)
-        start(below(host_count_), rondo::job::into(*options_.ticket_file));
+        start(below(host_count_), rondo::job::into(options_.ticket_file.value_or("")));
       std::this_thread::sleep_for(1us * below(1000 << below(7)));
       strike(holders);
       await_calm();

@@ -22,6 +22,7 @@ inline std::vector<part_range> even_ranges(int ranks, std::uint64_t total, bool 
     return longer_first ? (r * (total / n)) + std::min(r, total % n) : r * total / n;
   };
   std::vector<part_range> ranges;
+  ranges.reserve(n);
   for (std::uint64_t r = 0; r < n; ++r) ranges.push_back({start(r), start(r + 1) - start(r)});
   return ranges;
 }
