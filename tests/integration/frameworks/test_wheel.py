@@ -23,7 +23,7 @@ def test_it_is_tagged_for_the_stable_abi_and_an_old_glibc():
 
 def test_no_file_looks_for_libraries_where_it_was_built():
     dynamic_sections = run("readelf", "--dynamic", *PROGRAMS, *SITE.glob("rondo/*.so"))
-    assert dynamic_sections.count("[libc.so.6]") == 5
+    assert dynamic_sections.count("[libc.so.6]") == 6
     assert not [word for word in ["RPATH", "RUNPATH", "libstdc++"] if word in dynamic_sections]
 
 
