@@ -5,7 +5,7 @@ namespace test {
 
 TEST_CASE("accumulators on GPUs give the oracle's bits for every type, range and mode") {
   for (const auto& [ranks, path] : {std::pair{1, over_peer_memory}, {3, over_peer_memory}, {4, through_the_host}}) {
-    const std::vector cases = parts_cases(ranks, ranks == 3 ? 400'001 / thinning(1) : 3001);
+    const std::vector cases = gpu_parts_cases(ranks, ranks == 3 ? 400'001 : 3001);
     expect_all(run_gpus(as::threads, ranks, path,
                         [&](rondo::gpu_communicator& world, gpu_place& place) { play_parts(world, place, cases); }));
   }

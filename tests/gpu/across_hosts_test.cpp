@@ -53,7 +53,7 @@ int sum_of_ranks(const auto& world) { return world.size() * (world.size() + 1) /
 
 TEST_CASE("accumulators on islands of GPUs and on a CPU rank get the oracle's bits", "[thread_hosts]") {
   const std::string_view cluster = GENERATE(clusters[1], clusters[3]);
-  std::vector cases = parts_cases(static_cast<int>(cluster.size()), 30'001);
+  std::vector cases = gpu_parts_cases(static_cast<int>(cluster.size()), 30'001);
   std::erase_if(cases, [](const parts_case& each) { return each.type != oracle::type::f32; });
   on_cluster(
       as::threads, cluster, {},

@@ -9,6 +9,14 @@ namespace test {
 // Adding may allocate, which can wait for the kernels of other ranks that are threads. So all add before any launches.
 inline void await_all_parts(auto& world) { std::ignore = world.allreduce(0); }
 
+// Each part is a launch, for which a sanitizer's emulator starts hundreds of threads. So it gets only the first cases.
+inline std::vector<parts_case> gpu_parts_cases(int ranks, std::size_t long_count) {
+  constexpr std::ptrdiff_t first_few = 5;
+  if (thinning(1) == 1) return parts_cases(ranks, long_count);
+  const std::vector all = parts_cases(ranks, std::min<std::size_t>(long_count, 3001));
+  return {all.begin(), all.begin() + first_few};
+}
+
 // Each case takes the next mode, and all reuse one accumulator.
 inline void play_parts(rondo::gpu_communicator& world, gpu_place& place, std::span<const parts_case> cases) {
   rondo::dynamic::accumulator mine{0, 1};
