@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple, NoReturn
 from ._communicator import Communicator
 from ._core import NO_RANK
 from ._errors import Code, Error
-from ._state_parts import given_objects, restored
+from ._state_parts import given_objects, restored, saves_itself
 
 _MAX_FUTILE_FAILURES = 4
 
@@ -116,7 +116,7 @@ class State:
 
     def _commit(self) -> None:
         parts = {name: getattr(self, name) for name in self._names}
-        saved = {name: part.state_dict() if _saves_itself(part) else part for name, part in parts.items()}
+        saved = {name: part.state_dict() if saves_itself(part) else part for name, part in parts.items()}
         file = io.BytesIO()
         self._pickler(file, pickle.HIGHEST_PROTOCOL).dump(saved)
         self._committed = file.getvalue()
@@ -166,7 +166,7 @@ class State:
         unused = set(self._given)
         for name, value in saved.items():
             part = getattr(self, name)
-            if _saves_itself(part):
+            if saves_itself(part):
                 part.load_state_dict(value)
             else:
                 setattr(self, name, restored(part, value, unused))
@@ -200,7 +200,3 @@ def _asks_to_stop(result: Any) -> bool:  # noqa: ANN401
     """False and 0 do, also as an array or a tensor with no dimensions. A loss does not, whatever its value."""
     value = result.item() if getattr(result, "shape", None) == () else result
     return isinstance(value, int) and not value
-
-
-def _saves_itself(part: object) -> bool:
-    return hasattr(part, "state_dict") and hasattr(part, "load_state_dict")

@@ -6,13 +6,22 @@ An object that the program has put there since is replaced instead. It could be 
 from collections.abc import Iterable
 from typing import Any
 
+from ._errors import Code, Error
+
+
+def saves_itself(part: object) -> bool:
+    return hasattr(part, "state_dict") and hasattr(part, "load_state_dict")
+
 
 def given_objects(parts: Iterable[object]) -> dict[int, object]:
     """The parts and all that their lists, tuples and dicts hold, by id. Keeping them keeps their ids unique."""
     found: dict[int, object] = {}
-    pending = list(parts)
+    pending = [part for part in parts if not saves_itself(part)]
     while pending:
         part = pending.pop()
+        if saves_itself(part):  # a copy would replace it, and the program's own would never be restored
+            problem = f"rondo: a {type(part).__name__} has a state_dict, so it must be a part of its own"
+            raise Error(f"{problem}, and not inside a list, tuple or dict", Code.INVALID_ARGUMENT)
         if id(part) in found or not (isinstance(part, dict | list | tuple) or hasattr(part, "shape")):
             continue
         found[id(part)] = part

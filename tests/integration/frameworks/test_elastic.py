@@ -134,6 +134,7 @@ def test_a_newcomer_that_does_not_fit_leaves_and_the_job_goes_on(commit_every, l
 
 def test_a_state_refuses_what_cannot_work():
     refused("needs another name", lambda: rondo.State(alone(), step=1))
+    refused("a part of its own", lambda: rondo.State(alone(), counters={"all": [Counter()]}))
     refused("takes a Communicator first", rondo.State, np.zeros(3))
 
     def body(world):
