@@ -102,4 +102,17 @@ void bind_to(const processors& allowed) {
   check(::sched_setaffinity(0, sizeof mask, mask.data()), "bind a rank to its cores");
 }
 
+std::string as_ranges(processors list) {
+  std::ranges::sort(list);
+  std::string text;
+  for (std::size_t first = 0; first < list.size();) {
+    std::size_t last = first;
+    while (last + 1 < list.size() && list[last + 1] == list[last] + 1) ++last;
+    text.append(text.empty() ? "" : ",").append(std::to_string(list[first]));
+    if (last != first) text.append("-").append(std::to_string(list[last]));
+    first = last + 1;
+  }
+  return text;
+}
+
 }  // namespace launcher

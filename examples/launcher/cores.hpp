@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 namespace launcher {
@@ -19,5 +20,8 @@ enum class binding : std::uint8_t { hwthread, core, l3, numa, package, none };
 std::vector<processors> share_processors(int ranks, binding how);
 
 void bind_to(const processors& allowed);
+
+// In the kernel's notation, such as 0-3,8.
+std::string as_ranges(processors list);
 
 }  // namespace launcher

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstring>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,10 @@ inline bool killed(int wait_status) { return WIFSIGNALED(wait_status) && WTERMSI
 class failures {
  public:
   [[nodiscard]] int status() const { return all_.empty() ? 0 : status_of(all_.front().wait_status); }
+
+  [[nodiscard]] std::optional<int> first_rank() const {
+    return all_.empty() ? std::nullopt : std::optional{all_.front().rank};
+  }
 
   [[nodiscard]] bool any_succeeded() const { return successes_ != 0; }
 

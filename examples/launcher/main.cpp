@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "../cli/command_line.hpp"
+#include "rank_files.hpp"
 #include "supervisor.hpp"
 
 namespace {
@@ -32,8 +33,16 @@ Runs RANKS copies of PROGRAM on this host as one job. Rank 0 gets the standard i
 
   -n, --ranks N      how many, from 1 to 4096; -np N is the same
   -t, --tag          start each line of output with its rank
+      --output FILE  append each rank's output to a file of its own, such as logs/%r.txt; %r is the rank, %4r the rank
+                     in four digits, %h the host and %% a percent sign
+      --error FILE   the same for the standard error, which otherwise goes with --output
       --bind-to HOW  core (the default) gives each rank its own cores if there are enough, and hwthread one
                      hardware thread; l3, numa and package divide the ranks among those; none leaves it to the kernel
+      --report-bindings
+                     say on the standard error which CPUs each rank is bound to
+      --time-limit TIME
+                     send the ranks SIGTERM after TIME, and exit with status 124; 0 is no limit
+      --timeout TIME the same, by mpirun's name
       --keep-going[=TIME]
                      when a rank fails, let the others run on; for programs that call shrink. Once they have ended,
                      a rank that has been stopped for TIME (60s) is killed
@@ -43,7 +52,7 @@ Runs RANKS copies of PROGRAM on this host as one job. Rank 0 gets the standard i
                      where the ranks keep the job's newest ticket
       --join FILE    as --keep-going, and add the ranks to the job whose ticket is in FILE; RONDO_JOIN does the same
       --grace-period TIME
-                     after a failure, how long the other ranks have between SIGTERM and SIGKILL (30s)
+                     after a failure or the time limit, how long ranks have between SIGTERM and SIGKILL (30s)
   -h, --help
       --version
 
@@ -104,6 +113,17 @@ std::string parse_path(const cli::argument& arg) {
   return std::filesystem::absolute(arg.value.starts_with("~/") ? variable("HOME") + arg.value.substr(1) : arg.value);
 }
 
+std::string parse_pattern(const cli::argument& arg) {
+  if (!launcher::is_rank_pattern(arg.value))
+    arg.reject("a file name with %r for the rank, and perhaps %h for the host or %% for a percent sign");
+  return arg.value;
+}
+
+std::optional<launcher::clock::duration> parse_time_limit(const cli::argument& arg) {
+  const launcher::clock::duration limit = parse_time(arg, true);
+  return limit == launcher::clock::duration::zero() ? std::nullopt : std::optional{limit};
+}
+
 // Newcomers keep the file that they have come by up to date, since they may outlive all who did so before.
 void keep_joined_file(launcher::launch_options& options) {
   if (!options.ticket_file.empty() || !variable("RONDO_TICKET_FILE").empty()) return;
@@ -116,10 +136,13 @@ void keep_joined_file(launcher::launch_options& options) {
     options.ticket_file = file;
 }
 
-void check_ticket(const std::string& ticket) try { rondo::job::into(ticket); } catch (const rondo::error& error) {
+// `given_by` is the flag or the variable, which an error names in place of the library's function.
+void check_ticket(const std::string& ticket, const char* given_by) try {
+  rondo::job::into(ticket);
+} catch (const rondo::error& error) {
   std::string text{error.message()};
   if (constexpr std::string_view origin = "job::into's argument"; text.starts_with(origin))
-    text.replace(0, origin.size(), "the ticket file");
+    text.replace(0, origin.size(), given_by);
   throw std::runtime_error{text};
 }
 
@@ -133,6 +156,11 @@ std::optional<launcher::launch_options> parse(int argc, char** argv) {
   line.add_alias("-np", "-n");
   line.add_switch("-t,--tag", options.tag);
   line.add_option("--bind-to", [&](const argument& a) { options.bind = parse_binding(a); });
+  line.add_switch("--report-bindings", options.report_bindings);
+  line.add_option("--output", [&](const argument& a) { options.output_pattern = parse_pattern(a); });
+  line.add_option("--error", [&](const argument& a) { options.error_pattern = parse_pattern(a); });
+  for (const char* const name : {"--time-limit", "--timeout"})
+    line.add_option(name, [&](const argument& a) { options.time_limit = parse_time_limit(a); });
   line.add_optional_value("--keep-going", "60s", [&](const argument& a) { options.keep_going = parse_time(a, false); });
   line.add_optional_value("--restart", "100",
                           [&](const argument& a) { options.max_restarts = a.number(0, max_restarts); });
@@ -152,7 +180,7 @@ std::optional<launcher::launch_options> parse(int argc, char** argv) {
     throw std::invalid_argument{
         "newcomers find the job by its ticket, so leave out --nnodes, --node-rank and --rendezvous"};
   if (!options.join.empty()) {
-    check_ticket(options.join);
+    check_ticket(options.join, line.has("--join") ? "--join" : "RONDO_JOIN");
     keep_joined_file(options);
   }
   options.command = argv + argc - command->size();

@@ -1,9 +1,11 @@
-// Checking the results of system calls, and owning a file descriptor.
+// Checking the results of system calls, owning a file descriptor, and naming this host.
 #pragma once
 
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
+#include <climits>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -14,6 +16,12 @@ template <class Result>
 Result check(Result result, const std::string& action) {
   if (result < 0) throw std::system_error{errno, std::generic_category(), "cannot " + action};
   return result;
+}
+
+inline std::string host_name() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  check(::gethostname(name.data(), name.size()), "read the host's name");
+  return name.data();
 }
 
 class descriptor {

@@ -120,15 +120,17 @@ job_environment::job_environment(const node_assignment& assignment) {
   set_variable("RONDO_SECRET", secret);
 }
 
-started_rank start_rank(const launch_options& options, int rank, const processors& cores, const std::string& ticket) {
-  pipe_ends out = make_pipe();
-  pipe_ends err = make_pipe();
+started_rank start_rank(const launch_options& options, int rank, const processors& cores, const std::string& ticket,
+                        stream_files files) {
+  pipe_ends out = files.out < 0 ? make_pipe() : pipe_ends{};
+  pipe_ends err = files.err < 0 ? make_pipe() : pipe_ends{};
   pipe_ends report = make_pipe();  // closes unwritten when exec succeeds
   const pid_t supervisor = ::getpid();
   const pid_t pid = check(::fork(), "start rank " + std::to_string(rank));
   if (pid == 0) {
     try {
-      exec_rank(options, rank, cores, ticket, supervisor, out.write.get(), err.write.get());
+      exec_rank(options, rank, cores, ticket, supervisor, out.write ? out.write.get() : files.out,
+                err.write ? err.write.get() : files.err);
       const int error_number = errno;
       check(::write(report.write.get(), &error_number, sizeof error_number), "report a failure");
     } catch (const std::exception& error) {
@@ -139,7 +141,8 @@ started_rank start_rank(const launch_options& options, int rank, const processor
   report.write = {};
   if (int error_number = 0; ::read(report.read.get(), &error_number, sizeof error_number) > 0)
     throw exec_failure{error_number, std::generic_category(), std::string{"cannot run "} + options.command[0]};
-  for (const pipe_ends* ends : {&out, &err}) check(::fcntl(ends->read.get(), F_SETFL, O_NONBLOCK), "configure a pipe");
+  for (const pipe_ends* ends : {&out, &err})
+    if (ends->read) check(::fcntl(ends->read.get(), F_SETFL, O_NONBLOCK), "configure a pipe");
   return {.pid = pid, .out = std::move(out.read), .err = std::move(err.read)};
 }
 

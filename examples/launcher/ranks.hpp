@@ -18,7 +18,9 @@ namespace launcher {
 
 struct launch_options {
   int ranks = 0;
-  bool tag = false;
+  bool tag = false, report_bindings = false;
+  std::string output_pattern, error_pattern;  // --output and --error
+  std::optional<clock::duration> time_limit;
   std::optional<clock::duration> keep_going;  // --keep-going, and how long a leftover rank may stay stopped
   clock::duration grace_period = 30s;         // between the launcher's own SIGTERM and SIGKILL
   std::optional<int> max_restarts;            // --restart
@@ -45,8 +47,13 @@ class job_environment {
 };
 
 struct started_rank {
-  pid_t pid;  // and its process group
-  descriptor out, err;
+  pid_t pid;            // and its process group
+  descriptor out, err;  // the pipes from its streams; none for a stream that goes to a file
+};
+
+// The files for a rank's streams. A stream with -1 gets a pipe to the launcher.
+struct stream_files {
+  int out, err;
 };
 
 // The program cannot be run. `status` is what a shell would return.
@@ -56,7 +63,8 @@ struct exec_failure : std::system_error {
 };
 
 // With a `ticket` the rank is a newcomer, and `rank` is only its number on this launcher.
-started_rank start_rank(const launch_options& options, int rank, const processors& cores, const std::string& ticket);
+started_rank start_rank(const launch_options& options, int rank, const processors& cores, const std::string& ticket,
+                        stream_files files);
 
 // Whether a child has begun to end, or has ended and not been reaped.
 bool is_exiting(pid_t child);

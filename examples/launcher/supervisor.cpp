@@ -21,6 +21,7 @@
 #include "clock.hpp"
 #include "failures.hpp"
 #include "lines.hpp"
+#include "rank_files.hpp"
 #include "restarts.hpp"
 #include "shutdown.hpp"
 #include "signals.hpp"
@@ -30,6 +31,8 @@ namespace {
 
 constexpr auto drain_timeout = 3s;       // for the last output of a job that was told to stop
 constexpr auto recheck_interval = 50ms;  // for changes that raise no signal
+
+constexpr int time_limit_status = 124;  // as timeout(1) has it
 
 struct rank_process {
   int number;
@@ -49,21 +52,24 @@ class supervisor {
         restarts_{options_},
         front_{front},
         keep_going_{options.keep_going},
-        shutdown_{options.grace_period} {
+        shutdown_{options.grace_period, options.time_limit},
+        output_files_{options.output_pattern, options.assignment.first_rank, options.ranks},
+        error_files_{options.error_pattern, options.assignment.first_rank, options.ranks} {
     const sigset_t set = handled_signals();
     signals_ = descriptor{check(::signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK), "watch signals")};
     const bool cores_in_doubt = options.bind == binding::core && !options.assignment.alone_on_host;
     shares_ = share_processors(options.ranks, cores_in_doubt ? binding::none : options.bind);
     for (int rank = options.assignment.first_rank; rank < options.assignment.first_rank + options.ranks; ++rank)
       ranks_.push_back(start(rank, options.join));
+    if (options.report_bindings) report_bindings(cores_in_doubt);
   }
 
   int run() {
     wait_for_ranks();
     end_other_processes();
     output_.finish();
-    const int status = keep_going_ && !shutdown_.told_to_stop() && failures_.survived() ? 0 : failures_.status();
-    if (status != 0) output_.add_message(failures_.report());  // last, where people look
+    const int status = job_status();
+    if (status != 0) report_failure();  // last, where people look
     const clock::time_point limit = clock::now() + drain_timeout;
     while (!front_died_ && !output_.queue().empty() && (!shutdown_.told_to_stop() || clock::now() < limit))
       wait_for_events(shutdown_.told_to_stop() ? limit : no_deadline);
@@ -75,18 +81,47 @@ class supervisor {
   }
 
  private:
+  [[nodiscard]] int job_status() const {
+    if (shutdown_.timed_out() && (keep_going_ || failures_.status() == 0)) return time_limit_status;
+    return keep_going_ && !shutdown_.told_to_stop() && failures_.survived() ? 0 : failures_.status();
+  }
+
+  void report_failure() {
+    output_.add_message(failures_.report());
+    if (const std::optional<int> rank = failures_.first_rank(); rank && error_files().fd(*rank) >= 0)
+      output_.add_message("rondo-run: the errors of rank " + std::to_string(*rank) + " are in " +
+                          error_files().name(*rank) + "\n");
+    if (shutdown_.timed_out()) output_.add_message("rondo-run: the job reached its time limit\n");
+  }
+
+  void report_bindings(bool cores_in_doubt) {
+    const std::string unbound = options_.bind == binding::none ? "is not bound: --bind-to is none"
+                                : cores_in_doubt
+                                    ? "is not bound: another rondo-run of this job may use this host's cores"
+                                    : "is not bound: there are more ranks than hardware threads";
+    for (std::size_t i = 0; i < ranks_.size(); ++i)
+      output_.add_message("rondo-run: rank " + std::to_string(ranks_[i].number) + " (pid " +
+                          std::to_string(ranks_[i].pid) + ") on " + host_name() + " " +
+                          (shares_.empty() ? unbound : "is bound to CPUs " + as_ranges(shares_[i])) + "\n");
+  }
+
+  [[nodiscard]] const rank_files& error_files() const {
+    return options_.error_pattern.empty() ? output_files_ : error_files_;
+  }
+
   rank_process start(int rank, const std::string& ticket) {
     const auto index = static_cast<std::size_t>(rank - options_.assignment.first_rank);
-    started_rank started = start_rank(options_, rank, shares_.empty() ? processors{} : shares_[index], ticket);
+    started_rank started = start_rank(options_, rank, shares_.empty() ? processors{} : shares_[index], ticket,
+                                      {output_files_.fd(rank), error_files().fd(rank)});
     const std::string tag = options_.tag ? "[" + std::to_string(rank) + "] " : "";
-    output_.add_stream(std::move(started.out), STDOUT_FILENO, rank, tag);
-    output_.add_stream(std::move(started.err), STDERR_FILENO, rank, tag);
+    if (started.out) output_.add_stream(std::move(started.out), STDOUT_FILENO, rank, tag);
+    if (started.err) output_.add_stream(std::move(started.err), STDERR_FILENO, rank, tag);
     return {.number = rank, .pid = started.pid};
   }
 
   // A rank that cannot be started again must not take the others with it.
   void restart_lost_ranks() {
-    const bool job_is_ending = shutdown_.told_to_stop() || failures_.any_succeeded();
+    const bool job_is_ending = shutdown_.told_to_stop() || shutdown_.timed_out() || failures_.any_succeeded();
     for (rank_process& rank : ranks_) {
       rank.awaits_restart &= !job_is_ending;
       if (!rank.awaits_restart || !rank.ended || !restarts_.can_restart_now()) continue;
@@ -116,10 +151,21 @@ class supervisor {
         if (rank.reaped && !rank.ended) rank.ended = ::kill(-rank.pid, 0) != 0;
       if (!front_died_) restart_lost_ranks();
       if (keep_going_) end_frozen_leftovers(*keep_going_);
-      if (const std::optional<int> due = shutdown_.take_due_signal())
-        end_ranks(*due, due == SIGTERM ? "the job has failed" : "its --grace-period is over");
+      if (!std::ranges::all_of(ranks_, is_over)) send_due_signal();
     }
     if (front_died_) end_ranks(SIGKILL, "rondo-run itself was killed");
+  }
+
+  // Ranks that already have a SIGTERM get no second one at the time limit, since it could interrupt their handlers.
+  void send_due_signal() {
+    const std::optional<int> due = shutdown_.take_due_signal();
+    if (due == SIGKILL) {
+      end_ranks(SIGKILL, "its --grace-period is over");
+    } else if (due && !shutdown_.timed_out()) {
+      end_ranks(SIGTERM, "the job has failed");
+    } else if (due && !terminating_) {
+      end_ranks(SIGTERM, "the time limit is reached");
+    }
   }
 
   // What a rank started, such as a `tee` for its log, may need a moment to finish after it.
@@ -191,7 +237,7 @@ class supervisor {
     rank.ended = !may_leave_its_program(wait_status);
     if (!shutdown_.has_signalled())
       failures_.note(rank.number, rank.pid, wait_status, rank.restarted_at.has_value(), unreaped());
-    if (status_of(wait_status) == 0) return;
+    if (status_of(wait_status) == 0 || shutdown_.timed_out()) return;
     if (keep_going_) {
       output_.add_message("rondo-run: going on after " + failures::describe(rank.number, rank.pid, wait_status) + "\n");
       rank.awaits_restart = restarts_.allow(wait_status, rank.restarted_at);
@@ -258,6 +304,7 @@ class supervisor {
   pid_t front_;
   std::optional<clock::duration> keep_going_;
   shutdown_timer shutdown_;
+  rank_files output_files_, error_files_;
   descriptor signals_;
   std::vector<processors> shares_;  // by local rank; empty if ranks are not bound
   std::vector<rank_process> ranks_;

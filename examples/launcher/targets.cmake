@@ -6,7 +6,7 @@ rondo_target_defaults(rondo-cli)
 target_link_libraries(rondo-cli PRIVATE CLI11::CLI11)
 
 rondo_program(rondo-run ${here}/main.cpp ${here}/cores.cpp ${here}/lines.cpp ${here}/nodes.cpp ${here}/ranks.cpp
-              ${here}/supervisor.cpp)
+              ${here}/rank_files.cpp ${here}/supervisor.cpp)
 target_link_libraries(rondo-run PRIVATE rondo-cli)
 if(TARGET rondo::hwloc)
   target_include_directories(rondo-run SYSTEM PRIVATE ${RONDO_HWLOC_INCLUDE_DIR})

@@ -66,6 +66,49 @@ TEST_CASE("rondo-run divides consecutive ranks among a machine's packages, NUMA 
   CHECK_THAT(output_of("HWLOC_XMLFILE=missing.xml rondo-run -n 2 --bind-to numa true", 1), says("missing.xml"));
 }
 
+TEST_CASE("rondo-run reports the CPUs that each rank really has, or why it is not bound") {
+  const std::string run = "rondo-run --report-bindings -n ";
+  const std::string show =
+      " -t grep Cpus_allowed_list /proc/self/status 2>report | sort -V | cut -f 2; echo; sed 's/.* CPUs //' report";
+  const std::string lists = output_of(run + GENERATE("1", "$(nproc)") + show);
+  const std::string actual = lists.substr(0, lists.find("\n\n") + 1);
+  CHECK(lists == actual + "\n" + actual);
+  CHECK_THAT(output_of(run + "$(($(nproc) + 1)) true"),
+             says("rank 1 (pid ") && says("is not bound: there are more ranks"));
+  CHECK_THAT(output_of(run + "1 --bind-to none true"), says("is not bound: --bind-to is none"));
+}
+
+TEST_CASE("rondo-run gives each rank a file for its output, and takes the name as text") {
+  const std::string ranks = " -n 2 sh -c 'echo out $RONDO_RANK; printf error >&2'; ";
+  CHECK(output_of("rondo-run --output 'a b/$(x)%%.%3r'" + ranks + "grep -r . | sort") ==
+        "a b/$(x)%.000:error\na b/$(x)%.000:out 0\na b/$(x)%.001:error\na b/$(x)%.001:out 1\n");
+  CHECK(output_of("rondo-run --output o%t --error %h.%r" + ranks + "cat o1 $(uname -n).1") == "out 1\nerror");
+  CHECK(output_of("rondo-run --error e%r -n 1 sh -c 'echo out; echo error >&2'; cat e0") == "out\nerror\n");
+  CHECK_THAT(output_of("rondo-run --output o%r -n 2 sh -c 'exit $RONDO_RANK'", 1), says("errors of rank 1 are in o1"));
+  CHECK(output_of("mkdir o1; rondo-run --output o%r -n 2 touch started; echo $? *") ==
+        "rondo-run: cannot write o1: Is a directory\n1 o0 o1\n");
+}
+
+TEST_CASE("a rank's file keeps the output of an earlier run, and from before a restart") {
+  CHECK(output_of(R"sh(echo earlier >o0; rondo-run -n 1 --restart=1 --output o%r sh -c '
+                         echo ticket >$RONDO_RESTART_FILE; echo "run $RONDO_RANK"; kill -KILL $$' 2>/dev/null
+                       xargs <o0)sh") == "earlier run 0 run\n");
+}
+
+TEST_CASE("at the time limit the ranks get SIGTERM and then SIGKILL, keep their output, and are not restarted") {
+  // The rank inherits an ignored SIGTERM, so only SIGKILL can end it.
+  CHECK_THAT(output_of("trap '' TERM; rondo-run -n 1 --time-limit 0.1 --grace-period 0.1 sleep 1000", 124),
+             says("the time limit is reached") && says("SIGKILL to rank 0") && says("reached its time limit"));
+  CHECK_THAT(output_of(R"sh(rondo-run -n 2 --restart --timeout=0.3 --output o%r sh -c '
+                              trap "printf saved; exit 0" TERM; touch up$RONDO_RANK; sleep 1000 & wait'
+                            echo status $?; [ ! -e up1 ] || [ "$(cat o1)" = saved ])sh"),
+             says("status 124") && says("SIGTERM to rank 1") && !says("SIGKILL") && !says("restarted"));
+  CHECK_THAT(output_of("rondo-run -n 1 --restart --time-limit 0.1 sleep 1000", 124),
+             !says("restarted") && !says("going on"));
+  CHECK(output_of("for limit in 0 1h never; do rondo-run -n 1 --time-limit $limit echo $limit; done") ==
+        "0\n1h\nnever\n");
+}
+
 TEST_CASE("rondo-run exits with the first failure's status, names the rank, and ends the others") {
   CHECK_THAT(
       output_of("rondo-run -n 3 --grace-period 0 sh -c '[ $RONDO_RANK = 1 ] && exit 7; trap \"\" TERM; sleep 1000'", 7),
@@ -207,6 +250,9 @@ TEST_CASE("rondo-run names what is wrong with its arguments and starts nothing")
                                        {"-n 2 --bind-to rack echo started", "package or none"},
                                        {"-n 2 --keep-going=0 echo started", "a positive time"},
                                        {"-n 2 --grace-period soon echo started", "--grace-period takes a time"},
+                                       {"-n 2 --time-limit soon echo started", "--time-limit takes a time"},
+                                       {"-n 2 --output log echo started", "with %r for the rank"},
+                                       {"-n 2 --error %r.%q echo started", "not \"%r.%q\""},
                                        {"-n 2 --tag=1 echo started", "--tag takes no value"},
                                        {"-n 2 --bind-to= none echo started", "package or none, not \"\""},
                                        {"-n 2 --fast echo started", "unknown option --fast"}}));
@@ -238,6 +284,8 @@ TEST_CASE("rondo-run refuses a job to join that is none, and a ticket that other
   CHECK_THAT(output_of("rondo-run -n 1 --join missing echo started", 1), says("No such file") && !says("started"));
   CHECK_THAT(output_of("echo hello >ticket; RONDO_JOIN=ticket rondo-run -n 1 echo started", 1),
              says("does not hold a ticket"));
+  CHECK_THAT(output_of("RONDO_JOIN=rondo-ticket-" + std::string(80, 'a') + " rondo-run -n 1 true", 1),
+             says("RONDO_JOIN does not hold a ticket") && !says("file"));
   CHECK_THAT(output_of("rondo-run -n 1 --join rondo-ticket-" + std::string(80, 'a') + " true", 2),
              says("other users can read"));
   CHECK_THAT(output_of("rondo-run -n 1 --join ticket --nnodes 2 true", 2), says("leave out --nnodes"));
