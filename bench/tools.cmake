@@ -3,8 +3,9 @@ set(sweep ${CMAKE_CURRENT_LIST_DIR}/sweep)
 set(doctor ${CMAKE_CURRENT_LIST_DIR}/doctor)
 set(status ${CMAKE_CURRENT_LIST_DIR}/status)
 
-add_library(sweep STATIC ${sweep}/main.cpp ${sweep}/call.cpp ${sweep}/flags.cpp ${sweep}/machine.cpp ${sweep}/report.cpp
-                         ${sweep}/tune.cpp ${sweep}/workloads.cpp)
+add_library(sweep STATIC ${sweep}/main.cpp ${sweep}/call.cpp ${sweep}/dialects.cpp ${sweep}/flags.cpp
+                         ${sweep}/formats.cpp ${sweep}/host_timing.cpp ${sweep}/machine.cpp ${sweep}/report.cpp
+                         ${sweep}/tables.cpp ${sweep}/tune.cpp ${sweep}/usage_error.cpp ${sweep}/workloads.cpp)
 rondo_target_defaults(sweep)
 target_link_libraries(sweep PRIVATE rondo-cli cpu-kernels rondo::compiled)
 

@@ -5,12 +5,14 @@
 
 namespace bench {
 
-call::call(int rank, int size, const collective_kind& kind, const workload& w, std::size_t elements, int root)
+call::call(int rank, int size, const collective_kind& kind, const workload& w, std::size_t elements, int root,
+           bool even_shares)
     : kind_{kind},
       w_{w},
       rank_{rank},
       size_{size},
       root_{root},
+      uneven_{kind.uneven && !even_shares},
       share_{kind.all_in || kind.all_out ? elements / static_cast<std::size_t>(size_) : elements},
       mine_{share(rank_, rank_)},
       before_mine_{before(rank_, rank_)},
@@ -22,7 +24,7 @@ call::call(int rank, int size, const collective_kind& kind, const workload& w, s
 // can run in place.
 std::size_t call::share(int owner, int peer) const {
   const int turn = peer + (kind_.id == collective::alltoall ? owner : 0);
-  return kind_.uneven ? share_ * static_cast<std::size_t>(3 - (turn % 3)) / 3 : share_;
+  return uneven_ ? share_ * static_cast<std::size_t>(3 - (turn % 3)) / 3 : share_;
 }
 
 std::size_t call::before(int owner, int peer) const {

@@ -13,8 +13,9 @@ namespace bench {
 
 class call {
  public:
-  // No buffer has more than `elements`.
-  call(int rank, int size, const collective_kind& kind, const workload& w, std::size_t elements, int root);
+  // No buffer has more than `elements`. With `even_shares`, even a call such as allgatherv has equal counts.
+  call(int rank, int size, const collective_kind& kind, const workload& w, std::size_t elements, int root,
+       bool even_shares = false);
 
   [[nodiscard]] const collective_kind& kind() const { return kind_; }
   [[nodiscard]] const workload& work() const { return w_; }
@@ -28,6 +29,9 @@ class call {
 
   // `comm` is a communicator, or the result of its on(stream). `copy` is the device's memcpy.
   void run(auto&& comm, std::byte* input_base, std::byte* output_base, auto copy) const;
+
+  // The same without `tensor_lengths`. It returns the call's result, so `comm` may also be a communicator's async().
+  auto run_once(auto&& comm, std::byte* input_base, std::byte* output_base, auto copy) const;
 
   // Each rank fills its input by repeating this pattern, and `count_wrong` then checks the output.
   [[nodiscard]] pattern input_pattern(int seed) const { return w_.expected(rank_, 1, seed); }
@@ -60,12 +64,13 @@ class call {
   const collective_kind& kind_;
   const workload& w_;
   int rank_, size_, root_;
+  bool uneven_;
   std::size_t share_;
   std::vector<std::size_t> counts_;
   std::size_t mine_, before_mine_, all_;
 };
 
-void call::run(auto&& comm, std::byte* input_base, std::byte* output_base, auto copy) const {
+auto call::run_once(auto&& comm, std::byte* input_base, std::byte* output_base, auto copy) const {
   const std::span<std::byte> source = input(input_base);
   const std::span<std::byte> target = output(output_base);
   const rondo::dynamic::const_span in{source.data(), kind_.all_in ? all_ : mine_, w_.element};
@@ -78,14 +83,7 @@ void call::run(auto&& comm, std::byte* input_base, std::byte* output_base, auto 
       // Out of place it includes the root's own copy, as in nccl-tests.
       if (!in_place && rank_ == root_ && !source.empty()) copy(target.data(), source.data(), source.size());
       return comm.broadcast(out, root_);
-    case collective::allreduce:
-      if (tensor_lengths.empty()) return comm.allreduce(in, out, op);
-      if (!batched) return run_per_tensor(comm, source.data(), target.data());
-      {
-        auto batch = comm.batch();
-        run_per_tensor(batch, source.data(), target.data());
-        return batch.run();
-      }
+    case collective::allreduce: return comm.allreduce(in, out, op);
     case collective::reduce: return comm.reduce(in, out, root_, op);
     case collective::scan: return comm.scan(in, out, op);
     case collective::exscan: return comm.exscan(in, out, op);
@@ -95,8 +93,17 @@ void call::run(auto&& comm, std::byte* input_base, std::byte* output_base, auto 
     case collective::allgather: return v ? comm.allgatherv(in, out, counts_) : comm.allgather(in, out);
     case collective::gather: return v ? comm.gatherv(in, out, counts_, root_) : comm.gather(in, out, root_);
     case collective::scatter: return v ? comm.scatterv(in, out, counts_, root_) : comm.scatter(in, out, root_);
-    case collective::alltoall: return v ? comm.alltoallv(in, counts_, out, counts_) : comm.alltoall(in, out);
+    case collective::alltoall: break;
   }
+  return v ? comm.alltoallv(in, counts_, out, counts_) : comm.alltoall(in, out);
+}
+
+void call::run(auto&& comm, std::byte* input_base, std::byte* output_base, auto copy) const {
+  if (tensor_lengths.empty()) return run_once(comm, input_base, output_base, copy);
+  if (!batched) return run_per_tensor(comm, input_base, output_base);
+  auto batch = comm.batch();
+  run_per_tensor(batch, input_base, output_base);
+  batch.run();
 }
 
 }  // namespace bench

@@ -13,12 +13,15 @@ enum class collective : std::uint8_t {
 };
 // clang-format on
 
+enum class two_rank_test : std::uint8_t { none, pingpong, bandwidth, bibandwidth };
+
 struct collective_kind {
   std::string_view name;
   collective id;
   bool reduces = false, rooted = false;
   bool all_in = false, all_out = false;  // that buffer holds a share for each rank
   bool uneven = false;
+  two_rank_test test = two_rank_test::none;
 
   // The factor from algorithm bandwidth to bus bandwidth, as in nccl-tests.
   [[nodiscard]] double bus_factor(int ranks) const {
@@ -45,6 +48,13 @@ inline constexpr std::array<collective_kind, 17> collective_kinds{{
     {.name = "gatherv", .id = collective::gather, .rooted = true, .all_out = true, .uneven = true},
     {.name = "scatterv", .id = collective::scatter, .rooted = true, .all_in = true, .uneven = true},
     {.name = "alltoallv", .id = collective::alltoall, .all_in = true, .all_out = true, .uneven = true},
+}};
+
+// Their buffers are those of a sendrecv between two ranks.
+inline constexpr std::array<collective_kind, 3> two_rank_kinds{{
+    {.name = "pingpong", .id = collective::sendrecv, .test = two_rank_test::pingpong},
+    {.name = "bandwidth", .id = collective::sendrecv, .test = two_rank_test::bandwidth},
+    {.name = "bibandwidth", .id = collective::sendrecv, .test = two_rank_test::bibandwidth},
 }};
 
 }  // namespace bench

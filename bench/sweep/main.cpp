@@ -7,8 +7,10 @@
 #include <stdexcept>
 #include <vector>
 
+#include "formats.hpp"
 #include "sweep.hpp"
 #include "tune.hpp"
+#include "usage_error.hpp"
 
 namespace bench {
 namespace {
@@ -18,7 +20,7 @@ class cpu_rank {
  public:
   cpu_rank(const rondo::job& job, const rondo::options& options, const flags& config) : world{job, options} {
     const std::size_t bytes = 2 * buffer_bytes(config);
-    require_memory(bytes, world.local_size());
+    require_memory(world, bytes);
     if (config.allocated) {
       allocated_ = world.allocate<std::byte>(bytes);
     } else {
@@ -50,12 +52,12 @@ int sweep_cpu(const rondo::job& job, const rondo::options& options, const flags&
   return sweep{rank, config}.run();
 }
 
-int run(const flags& config) {
+int run(flags config) {
   std::ignore = choose_workloads(config);  // it refuses a bad type or operator before any rank joins
+  if (!config.json_path.empty()) require_json();
   const rondo::job job = rondo::job::detect();
   if (config.threads > 1 && job.size() > 1) throw std::invalid_argument{"-t is for one process, with no launcher"};
-  if (const int ranks = job.size() * config.threads; config.root >= ranks)
-    throw std::invalid_argument{"-r takes a rank from 0 to " + std::to_string(ranks - 1) + ", or all"};
+  fit_to_ranks(config, job.size() * config.threads);
   rondo::options options{.transport = config.transport};
   if (config.timeout > rondo::duration::zero()) options.timeout = config.timeout;
   const auto sweep_one = config.tunes ? tune : config.on_gpu ? sweep_gpu : sweep_cpu;
@@ -72,11 +74,15 @@ int main(int argc, char** argv) try {
   const std::optional<bench::flags> config = bench::parse_flags(argc, argv);
   return config ? bench::run(*config) : 0;
 } catch (const std::invalid_argument& error) {
-  std::fprintf(stderr, "rondo-bench: %s; see rondo-bench --help\n", error.what());
+  bench::print_usage_error(std::string{error.what()} + "; see rondo-bench --help");
   return 2;
 } catch (const rondo::error& error) {
+  if (error.code() == rondo::errc::invalid_argument) {
+    bench::print_usage_error(std::string{error.message()});
+    return 2;
+  }
   std::fprintf(stderr, "rondo-bench: %s\n", error.what());
-  return error.code() == rondo::errc::invalid_argument ? 2 : 1;
+  return 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "rondo-bench: %s\n", error.what());
   return 1;

@@ -8,22 +8,26 @@
 #pragma once
 
 #include <algorithm>
-#include <chrono>
-#include <cstring>
+#include <concepts>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "call.hpp"
 #include "flags.hpp"
+#include "host_timing.hpp"
 #include "output.hpp"
 #include "report.hpp"
+#include "statistics.hpp"
 #include "workloads.hpp"
 
 namespace bench {
 
 // The size of the region for inputs. The region for outputs is as large.
-inline std::size_t buffer_bytes(const flags& config) { return (config.last_bytes + 63) / 64 * 64; }
+inline std::size_t buffer_bytes(const flags& config) {
+  return ((config.last_bytes * config.shares_in_size) + 63) / 64 * 64;
+}
 
 // Returns the exit status. gpu.cpp defines it in a build with GPUs, and no_gpu.cpp in one without.
 int sweep_gpu(const rondo::job& job, const rondo::options& options, const flags& config);
@@ -47,8 +51,8 @@ class sweep {
     for (const workload& w : workloads)
       for (int root = first_root; root <= last_root; ++root)
         for (const std::uint64_t size : sizes) {
-          const row r = measure(w, size, root);
-          wrong += r.results[0].wrong.value_or(0) + r.results[1].wrong.value_or(0);
+          const row r = measure(w, size * config_.shares_in_size, root);
+          for (const std::optional<measurement>& m : r.results) wrong += m ? m->wrong.value_or(0) : 0;
           if (out) {
             out->add(r);
             meter.advance();
@@ -62,31 +66,39 @@ class sweep {
  private:
   row measure(const workload& w, std::uint64_t size, int root) {
     const collective_kind& kind = *config_.collective;
-    call c{rank_.world.rank(), rank_.world.size(), kind, w, size / w.element_size, root};
+    call c{
+        rank_.world.rank(), rank_.world.size(), kind, w, size / w.element_size, root, config_.letters == dialect::osu};
     row r{c.bytes(), c.count(), w.type, kind.reduces ? w.op : "none", kind.rooted ? root : -1, {}, {}};
     c.tensor_lengths = config_.gradients;
     c.batched = config_.batched;
-    const auto take = [&](bool baseline) {
-      measurement m =
-          config_.mode == timing::back_to_back ? time_back_to_back(c, size, baseline) : time_singly(c, baseline);
-      m.wrong = check(c, baseline);
-      return m;
-    };
-    if (c.tensor_lengths.empty() && rank_.has_baseline(c)) r.baseline = take(true);
-    for (measurement& m : r.results) {
-      m = take(false);
+    if (config_.has_osu_table()) {
+      c.in_place = kind.id == collective::broadcast;  // MPI's has one buffer
+      r.results.at(c.in_place ? 1 : 0) = take(c, size, false);
+      return r;
+    }
+    if (c.tensor_lengths.empty() && rank_.has_baseline(c)) r.baseline = take(c, size, true);
+    for (std::optional<measurement>& m : r.results) {
+      m = take(c, size, false);
       c.in_place = true;
     }
     return r;
   }
 
+  measurement take(const call& c, std::size_t size, bool baseline) {
+    if constexpr (std::same_as<decltype(rank_.world), rondo::communicator>) {
+      if (config_.has_two_ranks()) return time_messages(rank_.world, config_, c, in_, second_buffer(c));
+      if (config_.overlaps) return time_overlap(rank_.world, config_, c, in_, second_buffer(c));
+    }
+    measurement m =
+        config_.mode == timing::back_to_back ? time_back_to_back(c, size, baseline) : time_singly(c, baseline);
+    m.wrong = check(c, baseline);
+    return m;
+  }
+
   [[nodiscard]] std::byte* second_buffer(const call& c) const { return c.in_place ? in_ : in_ + buffer_bytes_; }
 
   void tile(std::span<std::byte> buffer, const pattern& unit) {
-    rank_.write(buffer, [&](std::span<std::byte> host_view) {
-      for (std::size_t at = 0; at < host_view.size(); at += unit.size())
-        std::memcpy(&host_view[at], unit.data(), std::min(unit.size(), host_view.size() - at));
-    });
+    rank_.write(buffer, [&](std::span<std::byte> host_view) { repeat_pattern(host_view, unit); });
   }
 
   measurement time_back_to_back(const call& c, std::size_t size, bool baseline) {
@@ -111,12 +123,10 @@ class sweep {
       rank_.finish();
     };
     iterate(config_.warm_ups);
-    world.barrier();
-    world.barrier();  // a second one, since a rank that slept in the first leaves it late
-    const auto start = std::chrono::steady_clock::now();
-    iterate(config_.iterations);
-    const std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
-    return {over_ranks(elapsed.count() / config_.iterations / config_.calls_per_iteration)};
+    line_up(world);
+    const double mine =
+        microseconds_of([&] { iterate(config_.iterations); }) / config_.iterations / config_.calls_per_iteration;
+    return {.microseconds = over_ranks(mine), .over_ranks = spread_of(world, mine)};
   }
 
   measurement time_singly(const call& c, bool baseline) {
@@ -125,19 +135,19 @@ class sweep {
     std::vector<double> times;
     for (int i = -config_.warm_ups; i < config_.iterations; ++i) {
       if (fresh || i == -config_.warm_ups) tile(c.input(in_), unit);
-      rank_.world.barrier();
-      rank_.world.barrier();  // a second one, since a rank that slept in the first leaves it late
-      const auto start = std::chrono::steady_clock::now();
-      rank_.run(c, in_, second_buffer(c), baseline);
-      rank_.finish();
-      const std::chrono::duration<double, std::micro> elapsed = std::chrono::steady_clock::now() - start;
-      if (i >= 0) times.push_back(elapsed.count());
+      line_up(rank_.world);
+      const double elapsed = microseconds_of([&] {
+        rank_.run(c, in_, second_buffer(c), baseline);
+        rank_.finish();
+      });
+      if (i >= 0) times.push_back(elapsed);
       if (fresh) read_each_line(c.output(second_buffer(c)));
     }
+    const spread means = spread_of(rank_.world, std::accumulate(times.begin(), times.end(), 0.0) / config_.iterations);
     for (double& each : times) each = over_ranks(each);
     std::sort(times.begin(), times.end());  // NOLINT(modernize-use-ranges): hipcc 5 cannot compile that one
     const auto percentile = [&](std::size_t p) { return times[(((times.size() * p) + 99) / 100) - 1]; };
-    return {percentile(50), percentile(99)};
+    return {.microseconds = percentile(50), .p99 = percentile(99), .over_ranks = means};
   }
 
   void read_each_line(std::span<std::byte> buffer) {

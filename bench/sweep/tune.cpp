@@ -12,6 +12,7 @@
 #include "call.hpp"
 #include "machine.hpp"
 #include "output.hpp"
+#include "usage_error.hpp"
 
 namespace bench {
 namespace {
@@ -63,7 +64,7 @@ class tuner {
       options.algorithm = name_of(name);
       forced_.emplace(name, rondo::communicator{job, options});
     }
-    require_memory(2 * config.last_bytes, world().local_size());
+    require_memory(world(), 2 * config.last_bytes);
     buffers_.resize(2 * config.last_bytes);
   }
 

@@ -113,18 +113,25 @@ void keep_only(std::vector<workload>& all, std::string_view workload::* field, s
     throw std::invalid_argument{flag + " takes" + known + " or all, not \"" + std::string{wanted} + "\""};
 }
 
-// The library's messages spell these types by their width.
-std::string_view nccl_name(std::string_view type) {
+// The library's messages spell some types by their width, and nccl-tests shortens the names of those with 8 bits.
+std::string_view table_name(std::string_view type) {
   if (type == "float16") return "half";
+  if (type == "f8e4m3") return "float8_e4m3";
+  if (type == "f8e5m2") return "float8_e5m2";
   if (type == "float32") return "float";
   return type == "float64" ? "double" : type;
 }
 
 }  // namespace
 
+void repeat_pattern(std::span<std::byte> buffer, const pattern& unit) {
+  for (std::size_t at = 0; at < buffer.size(); at += unit.size())
+    std::memcpy(&buffer[at], unit.data(), std::min(unit.size(), buffer.size() - at));
+}
+
 std::vector<workload> choose_workloads(const flags& config) {
   std::vector<workload> all = every_workload();
-  keep_only(all, &workload::type, nccl_name(config.type), "-d");
+  keep_only(all, &workload::type, table_name(config.type), "-d");
   std::vector<workload> reductions = all;
   keep_only(reductions, &workload::op, config.op, "with -d " + config.type + ", -o");
   if (config.collective->reduces) return reductions;

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <rondo/api.hpp>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,8 @@ namespace bench {
 inline constexpr std::size_t period = 251;
 
 using pattern = std::vector<std::byte>;
+
+void repeat_pattern(std::span<std::byte> buffer, const pattern& unit);
 
 struct workload {
   std::string_view type, op;
