@@ -86,13 +86,17 @@ endif()
 
 rondo_test_program(call-tests calls TAGS processes hosts footprint exhaustive SOURCES
   api/calls_test.cpp
+  api/layouts_test.cpp
+  api/value_calls_test.cpp
   api/state_test.cpp
   chaos/chaos_test.cpp
   chaos/growth_test.cpp
   core/fingerprint_test.cpp
   engine/async/async_test.cpp
   engine/async/batch_test.cpp
+  engine/async/wait_any_test.cpp
   engine/p2p/messages_test.cpp
+  engine/p2p/probe_test.cpp
   engine/p2p/recv_up_to_test.cpp
   engine/comm/grow_test.cpp
   engine/comm/split_test.cpp
@@ -105,6 +109,12 @@ rondo_test_program(call-tests calls TAGS processes hosts footprint exhaustive SO
   schedule/cost_model_test.cpp
   schedule/parts_allreduce_test.cpp
   schedule/schedule_test.cpp)
+
+find_package(Eigen3 3.4 QUIET NO_MODULE)
+if(TARGET Eigen3::Eigen)
+  target_sources(call-tests PRIVATE api/eigen_test.cpp)
+  target_link_libraries(call-tests PRIVATE Eigen3::Eigen)
+endif()
 
 add_library(plugin MODULE support/plugin.cpp)
 rondo_target_defaults(plugin)

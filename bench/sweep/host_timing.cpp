@@ -73,7 +73,7 @@ measurement time_messages(rondo::communicator& world, const flags& config, const
   const auto window = [&] {
     for (int i = 0; receives && i < config.window; ++i) pending.push_back(world.async().recv(target, peer));
     for (int i = 0; sends && i < config.window; ++i) pending.push_back(world.async().send(source, peer));
-    for (rondo::request& each : pending) each.wait();
+    for (const rondo::request& each : pending) each.wait();
     pending.clear();
     // A send may end before its message has arrived, so the sender waits for the receiver's word.
     std::array<char, 1> acknowledgement{};

@@ -2,7 +2,7 @@
 # For cmake/dev: formatting, the linters but for clang-tidy, and what a compiler alone can tell of the headers.
 
 lint_packages=(clang-format-19 shellcheck python3-venv)
-interface_packages=(clang-19 python3-clang-19 python3-pytest libmpich-dev pkgconf)
+interface_packages=(clang-19 python3-clang-19 python3-pytest libmpich-dev libeigen3-dev pkgconf)
 
 sources() { find include examples bench tests cmake -type f -name "$1" | sort; }
 cpp_files() { sources '*.[ch]pp' && sources '*.[ch]'; }

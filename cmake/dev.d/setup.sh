@@ -3,7 +3,8 @@
 
 build_packages=(g++ cmake ninja-build libcli11-dev nlohmann-json3-dev libhwloc-dev libucx-dev libfabric-dev)
 # shellcheck disable=SC2034  # used by the scripts that source this one
-test_packages=("${build_packages[@]}" catch2 libbenchmark-dev ccache iproute2 nftables libssl3 libboost-context-dev)
+test_packages=("${build_packages[@]}" catch2 libbenchmark-dev ccache iproute2 nftables libssl3 libboost-context-dev
+  libeigen3-dev)
 PATH=$PATH:/usr/sbin:/sbin
 
 # A compiler takes up to 2 GiB here.

@@ -14,8 +14,8 @@ inline constexpr std::tuple per_collective{&run<Kinds>..., &dispatch<Kinds>...};
 // The entry points are inline, so a compiler emits only those that a file uses. Their addresses here count as a use.
 [[gnu::used]] inline constexpr std::tuple all{
     // Jobs
-    &detect_job, &job_at, &make_job_id, &job_from_id, &job_into, &job_from_allgather, &job_from_store, &spawn_processes,
-    &spawn_threads, &prepare_to_exit,
+    &detect_job, &job_at, &make_job_id, &job_from_id, &job_into, &job_from_allgather, &job_from_broadcast,
+    &job_from_store, &spawn_processes, &spawn_threads, &prepare_to_exit,
     // Transports
     &make_automatic_transport, &make_shm_transport, &make_tcp_transport, &make_shm_rings,
     // Communicators
@@ -24,9 +24,9 @@ inline constexpr std::tuple per_collective{&run<Kinds>..., &dispatch<Kinds>...};
     &check, &refuse, &leave_unhandled, &abort, &allocate, &synchronize, &locate_gpu, &attach_gpu, &attach_gpu_late,
     &accumulate_on_gpu,
     // Calls
-    &refuse_blocking, &run_on_device, &sendrecv, &describe_plan, &describe_messages, &submit, &submit_messages,
-    &request_ended, &test_request, &wait_request, &drop_request, &make_batch, &add_to_batch, &add_messages_to_batch,
-    &run_batch, &destroy_batch,
+    &refuse_blocking, &run_packed, &run_on_device, &sendrecv, &describe_plan, &describe_messages, &submit,
+    &submit_messages, &request_ended, &test_request, &wait_request, &find_ending_request, &cancel_request,
+    &drop_request, &make_batch, &add_to_batch, &add_messages_to_batch, &prepare_batch, &run_batch, &destroy_batch,
     per_collective<collective::barrier, collective::broadcast, collective::allreduce, collective::reduce,
                    collective::scan, collective::exscan, collective::reduce_scatter, collective::allgather,
                    collective::gather, collective::scatter, collective::alltoall, collective::allreduce_parts,

@@ -49,12 +49,13 @@ inline int ranks_on_this_host(MPI_Comm ranks) {
   if (ranks == MPI_COMM_NULL || between_groups != 0)
     detail::fail(errc::invalid_argument, "job_from_mpi needs an intracommunicator");
 
-  detail::job_description made{.launcher = "an MPI communicator"};
-  check_mpi(MPI_Comm_rank(ranks, &made.rank), "MPI_Comm_rank");
-  check_mpi(MPI_Comm_size(ranks, &made.size), "MPI_Comm_size");
-  detail::check_rank_and_size(made.rank, made.size);
-  made.one_host = detail::ranks_on_this_host(ranks) == made.size;
-  const auto broadcast = [ranks](const detail::settings& /*chosen*/, std::string words) {
+  int rank = 0;
+  int size = 0;
+  check_mpi(MPI_Comm_rank(ranks, &rank), "MPI_Comm_rank");
+  check_mpi(MPI_Comm_size(ranks, &size), "MPI_Comm_size");
+  const bool one_host = detail::ranks_on_this_host(ranks) == size;
+  const auto broadcast = [ranks](std::string_view own) {
+    std::string words{own};
     detail::require_live_mpi();
     int length = static_cast<int>(words.size());
     check_mpi(MPI_Bcast(&length, 1, MPI_INT, 0, ranks), "MPI_Bcast");
@@ -62,8 +63,8 @@ inline int ranks_on_this_host(MPI_Comm ranks) {
     check_mpi(MPI_Bcast(words.data(), length, MPI_CHAR, 0, ranks), "MPI_Bcast");
     return words;
   };
-  made.exchange = detail::by_broadcast(made.rank, made.size, made.one_host, broadcast);
-  return detail::job_access::make(detail::make_job_handle(std::move(made)));
+  return detail::job_access::make(
+      detail::entry::job_from_broadcast(rank, size, broadcast, one_host, "an MPI communicator"));
 }
 
 }  // namespace rondo

@@ -67,7 +67,7 @@ TEST_CASE("lengths, counts and overlaps that do not fit are refused, and the com
     refused("overlap in part", [&] { world.scan(all.subspan(1, 4), all.first(4)); });
     refused("the root must be", [&] { world.gather(all.first(1), all.last(2), 2); });
     refused("there are 3 counts for 2 ranks", [&] { world.allgatherv(all.first(1), all.last(3), ints{1, 1, 1}); });
-    refused("the count for rank 1 is negative", [&] { world.gatherv(all.first(1), all.last(2), ints{1, -1}, 0); });
+    refused("the count for rank 1 is negative", [&] { world.allgatherv(all.first(1), all.last(2), ints{1, -1}); });
     refused("negative or too large", [&] { world.allgatherv(all, all, std::vector<std::size_t>(2, 1ULL << 62)); });
     refused("sends itself 1 elements but expects 2",
             [&] { world.alltoallv(all.first(2), ints{1, 1}, all.last(4), ints{2, 2}); });

@@ -52,4 +52,25 @@ TEST_CASE("what would not compile in a typed call is refused in a dynamic one") 
              says("type is unknown"));
 }
 
+// Joining digits shows the order of the operands.
+TEST_CASE("an operator on whole arrays keeps the ranks' order, for elements of any size") {
+  const rondo::options path = GENERATE(from_range(every_path()));
+  require_all(run_world(as::threads, 5, path, [](rondo::communicator& world) {
+    const auto join = [](void* context, const void* left, void* right, std::uint64_t count) {
+      for (std::size_t i = 0; i < count * *static_cast<std::size_t*>(context); ++i) {
+        int& result = static_cast<int*>(right)[i];
+        result = std::stoi(std::to_string(static_cast<const int*>(left)[i]) + std::to_string(result));
+      }
+    };
+    for (std::size_t ints_each : {1U, 3U, 2500U}) {
+      std::vector data(7500, world.rank() + 1);
+      const rondo::dynamic::span elements{data.data(), data.size() / ints_each, ints_each * sizeof(int)};
+      world.async().allreduce(elements, rondo::dynamic::user_op{join, &ints_each, ints_each * sizeof(int)}).wait();
+      expect(data == std::vector(7500, 12345));
+      const rondo::dynamic::user_op of_shorts{join, nullptr, 2};
+      expect(mentions(error_from([&] { world.allreduce(elements, of_shorts); }), "takes elements of 2 bytes"));
+    }
+  }));
+}
+
 }  // namespace test

@@ -121,4 +121,26 @@ TEST_CASE("with no GPU a program can find that out, and a GPU communicator says 
   for (const ending& e : endings) expect_ending(e, "device", {"GPU or driver", "count()"});
 }
 
+TEST_CASE("a prepared batch of displaced shares and messages runs on a stream again and again") {
+  expect_all(run_gpus(as::threads, 2, GENERATE(over_peer_memory, through_the_host),
+                      [](rondo::gpu_communicator& world, gpu_place& place) {
+                        const int r = world.rank();
+                        const std::span mine = place.filled(r == 0 ? 1U : 2U, r + 1);
+                        const std::span all = place.filled(5, -1);
+                        const std::span at_root = place.filled(3, -1);
+                        const std::span arrived = place.filled(r == 0 ? 2U : 1U, -1);
+                        auto batch = world.on(place.stream()).batch();
+                        batch.allgatherv(mine, all, rondo::displaced{std::array{1, 2}, std::array{3, 0}});
+                        batch.gatherv(mine, at_root, r == 0 ? std::vector{1, 2} : std::vector<int>{}, 0);
+                        batch.sendrecv(mine, 1 - r, arrived, 1 - r);
+                        auto prepared = batch.prepare();
+                        prepared.run();
+                        world.on(place.stream()).allreduce(mine.first(1));
+                        prepared.run();
+                        world.synchronize(place.stream());
+                        expect(place.get(all) == std::vector{3, 2, -1, 3, -1} && place.get(arrived)[0] == 3);
+                        expect(r != 0 || place.get(at_root) == std::vector{3, 3, 2});
+                      }));
+}
+
 }  // namespace test

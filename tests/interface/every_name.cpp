@@ -79,7 +79,7 @@ void use_the_modes(rondo::communicator& world, rondo::gpu_communicator& gpus) {
   buckets[0].run().wait();
 
   const gpu::stream stream{};
-  rondo::stream_calls<gpu> ordered = gpus.on(stream);
+  const rondo::stream_calls<gpu> ordered = gpus.on(stream);
   ordered.barrier();
   gpus.within(1.5s).on(stream).batch().run();
   gpus.synchronize(stream);
@@ -117,6 +117,26 @@ void use_a_communicator(rondo::communicator& world) {
     world.abort("a reason");
     throw rondo::error{problem.code(), "a message", problem.ranks()};
   }
+}
+
+void use_irregular_calls(const rondo::communicator& world, rondo::transport::hybrid<rondo::transport::tcp>& both) {
+  std::vector<int> data;
+  const rondo::received found = world.try_probe().value_or(world.probe(rondo::any_rank, rondo::any_tag));
+  are<uint64_t>({found.bytes, static_cast<uint64_t>(found.tag)});
+  const rondo::resize_to_fit resized{data};
+  world.recv(resized, 0);
+  const rondo::strided column{resized.container.data(), rondo::axis{2, 8}, {2, 2}};
+  are<int64_t>({*column.first, column.axes[0].stride, static_cast<int64_t>(column.axes[0].count)});
+  const rondo::displaced layout{data, data};
+  world.allgatherv(layout.counts, column, rondo::displaced{layout.counts, layout.displacements});
+  world.allreduce(data, rondo::dynamic::user_op{});
+  rondo::prepared_batch<rondo::request> prepared = world.async().batch().prepare();
+  std::array pending{prepared.run()};
+  are<bool>({pending[0].cancel(), rondo::wait_any(pending).has_value()});
+  std::ignore = rondo::job::from_broadcast(0, 1, [](std::string_view text) { return std::string{text}; });
+  const rondo::transport::message_filter wanted{.peer = 0, .communicator = 0, .tag = 0};
+  rondo::transport::transfer item;
+  are<bool>({wanted.accepts({}), both.supports_probes() && both.withdraw(item)});
 }
 
 void use_numbers(rondo::communicator& world) {
@@ -221,7 +241,7 @@ void wrap(transport::context& job, transport::transfer& item) {
 
 void ask_the_built_in_transports(const transport::transfer& item, transport::shm& shm, transport::tcp& tcp) {
   are<std::optional<uint64_t>>({shm.takes_device_memory(item), tcp.takes_device_memory(item), tcp.costs().latency_ns});
-  are<bool>({tcp.shares_memory(), tcp.keeps_refused_messages()});
+  are<bool>({tcp.shares_memory(), tcp.peek({}).has_value()});
 }
 
 void write_a_transport(transport::context& job, transport::transfer& item, transport::automatic& inner) {

@@ -5,8 +5,11 @@ import re
 import pytest
 from compiling import WITH_GPU, complaints
 
+EIGEN = "-isystem/usr/include/eigen3"
 PRELUDE = """
+#include <Eigen/Core>
 #include <complex>
+#include <deque>
 #include <rondo/gpu_api.hpp>
 extern rondo::communicator world;
 extern rondo::gpu_communicator gpus;
@@ -38,7 +41,29 @@ MISUSES = {
     "auto x = rondo::fold(data<rondo::bfloat16>, rondo::bit_xor)": "bitwise operators need integer elements",
     "world.allreduce(data<std::complex<float>>, rondo::min)": "complex numbers have no min or max",
     "world.allreduce(data<point>)": "built-in operators need a number",
-    "auto all = world.allreduce(true, rondo::max)": "built-in operators need a number",
+    "auto all = world.allreduce(true)": "bool takes bit_and",
+    "auto both = world.allreduce(std::pair{1.0, 2})": "a pair takes min and max",
+    "world.allreduce(data<std::array<long, 3>>, rondo::avg)": "avg is not defined for integers",
+    "world.allreduce(data<long double>.data(), 9)": "pass std::span{pointer, count}",
+    "double x; world.broadcast(&x, 1, 0)": "pass std::span{pointer, count}",
+    "world.send(data<int>.begin(), 3, 0)": "pass std::span{pointer, count}",
+    "world.send(std::ref(data<int>), 0)": "pass std::span{pointer, count}",
+    "auto m = world.recv<Eigen::MatrixXf>(0)": "a message has no shape",
+    "Eigen::Matrix2d a; world.sendrecv(a.transpose(), 0, a, 0)": "both row-major or both column-major",
+    "world.broadcast(data<bool>, 0)": "use std::vector<std::uint8_t>",
+    "std::deque<int> d; world.send(d, 0)": "a buffer must be contiguous",
+    "world.reduce(data<int>, data<int>, rondo::max, 0)": "the root comes before the operator",
+    "auto x = world.exscan(1, rondo::max)": "say what rank 0 gets",
+    "auto all = world.async().allgatherv(data<int>)": "a call that returns a value must block",
+    "auto found = world.batch().probe()": "a call that returns a value must block",
+    "world.allreduce(rondo::resize_to_fit{data<int>})": "resize_to_fit is for a blocking broadcast",
+    "std::span<int> s; world.recv(rondo::resize_to_fit{s}, 0)": "has resize",
+    "gpus.send(1, 0)": "this form is for host memory",
+    "gpus.send(rondo::strided{data<int>.data(), 2, 2}, 0)": "this form is for host memory",
+    "auto all = gpus.allgatherv(data<int>)": "this form is for host memory",
+    "Eigen::MatrixXd m; world.send(m + m, 0)": "an Eigen expression has no memory",
+    "world.allreduce(Eigen::VectorXf{})": "an output buffer cannot be an owning temporary",
+    "Eigen::Matrix3d a; Eigen::Matrix3d b; world.allreduce(a.transpose(), b)": "both row-major or both column-major",
     "world.allreduce(data<wide>)": "element_traits must name a type of the same size",
     "world.allreduce(data<float>, [](float x) { return x; })": "an operator takes two elements and returns one",
     "gpus.allreduce(data<float>, std::minus{})": "a buffer on a GPU takes only the built-in operators",
@@ -57,9 +82,15 @@ MISUSES = {
 @pytest.mark.parametrize(("compiler", "unlimited"), [("g++", "-fmax-errors=0"), ("clang++-19", "-ferror-limit=0")])
 def test_misuse_fails_to_compile_with_its_reason_and_nothing_else(compiler, unlimited):
     functions = "".join(f"void misuse_{number}() {{ {code}; }}\n" for number, code in enumerate(MISUSES))
-    errors = re.findall(r"error: .*", complaints(compiler, PRELUDE + functions, [*WITH_GPU, unlimited]))
+    errors = re.findall(r"error: .*", complaints(compiler, PRELUDE + functions, [*WITH_GPU, EIGEN, unlimited]))
     for reason in MISUSES.values():
-        found = [error for error in errors if re.search(f"rondo: .*{reason}", error)]
+        found = [error for error in errors if re.search(f"rondo: .*{re.escape(reason)}", error)]
         assert found, reason
         errors.remove(found[0])
     assert not errors
+
+
+def test_discarding_the_result_of_a_single_value_says_what_to_write():
+    code = "#include <rondo/api.hpp>\nvoid f(rondo::communicator& w, int x) { w.broadcast(x, 0); w.allreduce(x); }"
+    said = complaints("g++", code, [*WITH_GPU, "-Werror"])
+    assert "write x = world.broadcast(x, root)" in said and "write x = world.allreduce(x)" in said

@@ -81,4 +81,16 @@ TEST_CASE("rondo-run restarts lost ranks into their job and adds more, and the w
   CHECK(output == "4 same, 2 restarted\n");
 }
 
+TEST_CASE("the task farm gives one process's answer, also when a worker is killed", "[examples]") {
+  const std::string alone = output_of("task-farm");
+  CHECK_THAT(alone, says("100 numbers have 471 prime factors"));  // as GNU factor counts them
+  CHECK_THAT(output_of(R"sh(
+    rondo-run -n 3 --keep-going sh -c 'echo $$ >pid$RONDO_RANK; exec task-farm' & job=$!
+    has_worked() { [ -s pid2 ] && [ "$(cut -d ' ' -f 14 /proc/$(cat pid2)/stat)" -ge 5 ]; }
+    until has_worked; do sleep 0.005; done
+    kill -KILL $(cat pid2)
+    wait $job)sh"),
+             says("rank 2") && says(alone));
+}
+
 }  // namespace test

@@ -21,7 +21,9 @@ class any_transport {
   [[nodiscard]] virtual std::string name() const = 0;
   [[nodiscard]] virtual transport::link_costs costs() const = 0;
   [[nodiscard]] virtual bool shares_memory() const = 0;
-  [[nodiscard]] virtual bool keeps_refused_messages() const = 0;
+  [[nodiscard]] virtual bool supports_probes() const = 0;
+  [[nodiscard]] virtual std::optional<transport::envelope> peek(const transport::message_filter& wanted) const = 0;
+  virtual bool withdraw(transport::transfer& item) = 0;
   [[nodiscard]] virtual std::optional<std::uint64_t> takes_device_memory(const transport::transfer& sample) const = 0;
   virtual void send(transport::transfer& item) = 0;
   virtual void receive(transport::transfer& item) = 0;
@@ -57,8 +59,19 @@ class erased_transport final : public any_transport {
     if constexpr (requires { inner_.shares_memory(); }) return inner_.shares_memory();
     return false;
   }
-  [[nodiscard]] bool keeps_refused_messages() const override {
-    if constexpr (requires { inner_.keeps_refused_messages(); }) return inner_.keeps_refused_messages();
+  [[nodiscard]] bool supports_probes() const override {
+    if constexpr (requires { inner_.supports_probes(); }) return inner_.supports_probes();
+    return requires(Transport& t, transport::transfer& item) {
+      t.peek(transport::message_filter{});
+      t.withdraw(item);
+    };
+  }
+  [[nodiscard]] std::optional<transport::envelope> peek(const transport::message_filter& wanted) const override {
+    if constexpr (requires { inner_.peek(wanted); }) return inner_.peek(wanted);
+    return std::nullopt;
+  }
+  bool withdraw(transport::transfer& item) override {
+    if constexpr (requires { inner_.withdraw(item); }) return inner_.withdraw(item);
     return false;
   }
   [[nodiscard]] std::optional<std::uint64_t> takes_device_memory(const transport::transfer& sample) const override {

@@ -5,9 +5,9 @@
 #include <concepts>
 #include <cstddef>
 #include <memory>
-#include <rondo/api/calls.hpp>
 #include <rondo/api/entry_points.hpp>
 #include <rondo/api/request.hpp>
+#include <rondo/api/value_calls.hpp>
 #include <rondo/core/validate.hpp>
 #include <source_location>
 #include <string>
@@ -29,6 +29,8 @@ template <class Device, collective Kind>
 [[gnu::always_inline]] inline void run_blocking(comm_impl& comm, int rank, int size, const arguments& args,
                                                 std::source_location where, const interval* timeout = nullptr) {
   if constexpr (!is_gpu<Device>) {
+    if (args.packed_in != nullptr || args.packed_out != nullptr)
+      return entry::run_packed(comm, {Kind, entry::dispatch<Kind>, args, where}, timeout);
     call_header header = make_header(Kind, args, rank, size);
     coll_args buffers = make_args(header, args, rank);
     arg_error bad = timeout != nullptr ? check_timeout(*timeout) : arg_error{};
@@ -49,7 +51,30 @@ erased_call call_for_later(const arguments& args, Callable callable, std::source
   return call;
 }
 
+struct batch_deleter {
+  void operator()(batch_impl* batch) const { entry::destroy_batch(batch); }
+};
+using batch_pointer = std::unique_ptr<batch_impl, batch_deleter>;
+
 }  // namespace detail
+
+// A batch's calls, which have been checked and fused once and can be run many times. `Result` is void, or a request.
+template <class Result>
+class [[nodiscard]] prepared_batch {
+ public:
+  // It reads and writes the buffers that the calls were given.
+  Result run(std::source_location where = std::source_location::current()) {
+    return detail::request_access::make<Result>(detail::entry::run_batch(impl_.get(), where));
+  }
+
+ private:
+  template <class, class>
+  friend class basic_batch;
+
+  explicit prepared_batch(detail::batch_pointer impl) : impl_{std::move(impl)} {}
+
+  detail::batch_pointer impl_;
+};
 
 // Collects calls, and sends nothing until it is run. `Result` is void, or a request.
 template <class Device, class Result>
@@ -62,23 +87,24 @@ class [[nodiscard]] basic_batch : public detail::calls<basic_batch<Device, Resul
     return detail::request_access::make<Result>(detail::entry::run_batch(impl_.get(), where));
   }
 
- private:
-  friend detail::calls<basic_batch, Device, void, true>;
+  // Moves the calls into a batch that keeps them. It is local, and this batch is empty afterwards.
+  prepared_batch<Result> prepare(std::source_location where = std::source_location::current()) {
+    return prepared_batch<Result>{detail::batch_pointer{detail::entry::prepare_batch(impl_.get(), where)}};
+  }
 
-  struct deleter {
-    void operator()(detail::batch_impl* batch) const { detail::entry::destroy_batch(batch); }
-  };
+ private:
+  friend detail::buffer_calls<basic_batch, Device, void, true>;
 
   template <detail::collective Kind>
-  void issue(const detail::arguments& args, auto callable, std::source_location where) {
+  void issue(const detail::arguments& args, auto callable, std::source_location where) const {
     detail::entry::add_to_batch(impl_.get(), detail::call_for_later<Kind>(args, callable, where));
   }
 
-  void issue_messages(const detail::p2p_args& receive, const detail::p2p_args& send) {
+  void issue_messages(const detail::p2p_args& receive, const detail::p2p_args& send) const {
     detail::entry::add_messages_to_batch(impl_.get(), receive, send);
   }
 
-  std::unique_ptr<detail::batch_impl, deleter> impl_;
+  detail::batch_pointer impl_;
 };
 
 namespace detail {
@@ -92,14 +118,14 @@ class [[nodiscard]] deferred_calls : public calls<deferred_calls<Device, Result>
   [[nodiscard]] basic_batch<Device, Result> batch() const { return basic_batch<Device, Result>{mode_}; }
 
  private:
-  friend class calls<deferred_calls, Device, Result, true>;
+  friend class buffer_calls<deferred_calls, Device, Result, true>;
 
   template <collective Kind>
-  Result issue(const arguments& args, auto callable, std::source_location where) {
+  Result issue(const arguments& args, auto callable, std::source_location where) const {
     return request_access::make<Result>(entry::submit(mode_, call_for_later<Kind>(args, callable, where)));
   }
 
-  Result issue_messages(const p2p_args& receive, const p2p_args& send) {
+  Result issue_messages(const p2p_args& receive, const p2p_args& send) const {
     return request_access::make<Result>(entry::submit_messages(mode_, receive, send));
   }
 
@@ -136,17 +162,19 @@ class [[nodiscard]] timed_calls : public detail::calls<timed_calls<Device>, Devi
   [[nodiscard]] basic_batch<Device, void> batch() const { return basic_batch<Device, void>{mode()}; }
 
  private:
-  friend detail::calls<timed_calls, Device, void, false>;
+  friend detail::buffer_calls<timed_calls, Device, void, false>;
 
+  [[nodiscard]] int rank() const { return detail::entry::rank(*comm_); }
+  [[nodiscard]] int size() const { return detail::entry::size(*comm_); }
   [[nodiscard]] detail::call_mode mode() const { return {comm_, timeout_, detail::is_gpu<Device>}; }
 
   template <detail::collective Kind>
-  [[gnu::always_inline]] void issue(const detail::arguments& args, auto /*callable*/, std::source_location where) {
-    detail::run_blocking<Device, Kind>(*comm_, detail::entry::rank(*comm_), detail::entry::size(*comm_), args, where,
-                                       &timeout_);
+  [[gnu::always_inline]] void issue(const detail::arguments& args, auto /*callable*/,
+                                    std::source_location where) const {
+    detail::run_blocking<Device, Kind>(*comm_, rank(), size(), args, where, &timeout_);
   }
 
-  void issue_messages(const detail::p2p_args& receive, const detail::p2p_args& send) {
+  void issue_messages(const detail::p2p_args& receive, const detail::p2p_args& send) const {
     detail::entry::sendrecv(*comm_, receive, send, timeout_, detail::is_gpu<Device>);
   }
 
@@ -161,14 +189,14 @@ class [[nodiscard]] planned_calls : public detail::calls<planned_calls<Device>, 
   explicit planned_calls(detail::comm_impl& comm) : comm_{&comm} {}
 
  private:
-  friend detail::calls<planned_calls, Device, std::string, true>;
+  friend detail::buffer_calls<planned_calls, Device, std::string, true>;
 
   template <detail::collective Kind>
-  std::string issue(const detail::arguments& args, auto /*callable*/, std::source_location where) {
+  [[nodiscard]] std::string issue(const detail::arguments& args, auto /*callable*/, std::source_location where) const {
     return detail::entry::describe_plan(*comm_, {Kind, nullptr, args, where});
   }
 
-  std::string issue_messages(const detail::p2p_args& receive, const detail::p2p_args& send) {
+  [[nodiscard]] std::string issue_messages(const detail::p2p_args& receive, const detail::p2p_args& send) const {
     return detail::entry::describe_messages(*comm_, receive, send);
   }
 

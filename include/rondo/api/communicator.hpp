@@ -23,7 +23,7 @@ struct communicator_access;
 }  // namespace detail
 
 // Every rank must make the same collective calls in the same order. One thread at a time may use a communicator.
-// The collectives, sends and receives are in api/calls.hpp.
+// The collectives, sends and receives are in api/calls.hpp and api/value_calls.hpp.
 template <transport_policy Transport, class Device = device::cpu>
 class basic_communicator : public detail::calls<basic_communicator<Transport, Device>, Device, void, false> {
   using location = std::source_location;
@@ -51,33 +51,33 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
   [[nodiscard]] std::string describe() const { return detail::entry::describe(impl()); }
 
   // `plan().allreduce(data)` returns the stages in which that call would run. It is local, and sends nothing.
-  planned_calls<Device> plan() { return planned_calls<Device>{impl()}; }
+  [[nodiscard]] planned_calls<Device> plan() const { return planned_calls<Device>{impl()}; }
 
-  timed_calls<Device> within(duration timeout) { return {impl(), detail::to_timeout(timeout)}; }
+  [[nodiscard]] timed_calls<Device> within(duration timeout) const { return {impl(), detail::to_timeout(timeout)}; }
 
   // `on_completion` gets null or the failure, before the request ends, on a thread of the library's or on one that
   // waits. It must not use this communicator or wait for its requests.
-  async_calls<Device> async(std::function<void(std::exception_ptr)> on_completion = {}) {
+  [[nodiscard]] async_calls<Device> async(std::function<void(std::exception_ptr)> on_completion = {}) const {
     return with_default_timeout().async(std::move(on_completion));
   }
 
   // Orders a call with a GPU stream's other work. The call returns with all its work enqueued, and `synchronize`
   // reports a failure. Until the program has been told, a call that has failed holds up the stream.
   template <std::same_as<Device> Gpu = Device>
-  stream_calls<Device> on(typename Gpu::stream stream) {
+  [[nodiscard]] stream_calls<Device> on(typename Gpu::stream stream) const {
     return with_default_timeout().on(stream);
   }
 
   // Waits for all work on a GPU stream. It throws as soon as the communicator has failed.
   template <std::same_as<Device> Gpu = Device>
-  void synchronize(typename Gpu::stream stream) {
+  void synchronize(typename Gpu::stream stream) const {
     detail::entry::synchronize(impl(), stream);
   }
 
-  basic_batch<Device, void> batch() { return with_default_timeout().batch(); }
+  [[nodiscard]] basic_batch<Device, void> batch() const { return with_default_timeout().batch(); }
 
   // Collective. Ranks of one color get a communicator, numbered by key and then by their present rank.
-  [[nodiscard]] basic_communicator split(int color, int key = 0, location where = location::current()) {
+  [[nodiscard]] basic_communicator split(int color, int key = 0, location where = location::current()) const {
     return basic_communicator{impl_pointer{detail::entry::split(impl(), color, key, where)}};
   }
 
@@ -135,7 +135,7 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
   }
 
   // Throws a failure that is already known. It does not wait.
-  void check() { detail::entry::check(impl()); }
+  void check() const { detail::entry::check(impl()); }
 
   // Collective and optional. It throws a failure that has not been reported yet, and releases everything either way.
   void close(location where = location::current()) { detail::entry::close(impl(), where); }
@@ -153,7 +153,7 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
   void abort(std::string_view reason) { detail::entry::abort(impl(), reason); }
 
  private:
-  friend detail::calls<basic_communicator, Device, void, false>;
+  friend detail::buffer_calls<basic_communicator, Device, void, false>;
   friend detail::communicator_access;
 
   struct deleter {
@@ -164,15 +164,17 @@ class basic_communicator : public detail::calls<basic_communicator<Transport, De
   explicit basic_communicator(impl_pointer child) : impl_{std::move(child)} {}
 
   template <detail::collective Kind>
-  [[gnu::always_inline]] void issue(const detail::arguments& args, auto /*callable*/, location where) {
+  [[gnu::always_inline]] void issue(const detail::arguments& args, auto /*callable*/, location where) const {
     detail::run_blocking<Device, Kind>(impl(), rank_, size_, args, where);
   }
 
-  void issue_messages(const detail::p2p_args& receive, const detail::p2p_args& send) {
+  void issue_messages(const detail::p2p_args& receive, const detail::p2p_args& send) const {
     detail::entry::sendrecv(impl(), receive, send, detail::entry::default_timeout(impl()), detail::is_gpu<Device>);
   }
 
-  timed_calls<Device> with_default_timeout() { return {impl(), detail::entry::default_timeout(impl())}; }
+  [[nodiscard]] timed_calls<Device> with_default_timeout() const {
+    return {impl(), detail::entry::default_timeout(impl())};
+  }
 
   [[nodiscard]] detail::comm_impl& impl() const {
     if (!impl_)

@@ -21,6 +21,10 @@ using type = detail::datatype;
 // sum, prod, min, max, avg, bit_and, bit_or and bit_xor.
 using op = detail::opcode;
 
+// An operator of the program's own: {combine, context, element_size}. `combine(context, left, right, count)` sets
+// right[i] to left[i] op right[i], where `left` comes from the lower ranks.
+using user_op = detail::array_operator;
+
 template <class T>
 inline constexpr type type_of = detail::datatype_of<T>;
 
@@ -76,9 +80,17 @@ struct detail::kernel_table {
   template <class Op>
   static opcode code_of(Op op) {
     static_assert(std::is_same_v<Op, opcode> || opcode_of<Op> != opcode::custom,
-                  "rondo: a dynamic span takes a built-in operator, or a rondo::dynamic::op");
+                  "rondo: a dynamic span takes a built-in operator, a dynamic::op or a dynamic::user_op");
     if constexpr (std::is_same_v<Op, opcode>) return op;
     return opcode_of<Op>;
+  }
+
+  static void choose(arguments& args, const array_operator& op) {
+    args.fold = {.kernel = cpu::blockwise_fold::run, .callable = &op, .partial_size = op.element_size};
+    if (op.combine == nullptr) args.found = {"the operator has no function"};
+    if (op.element_size != args.in.element_size)
+      args.found = {"the operator takes elements of # bytes, and these have #", op.element_size, args.in.element_size};
+    if (!std::same_as<Device, device::cpu>) args.found = {"a buffer on a GPU takes only the built-in operators"};
   }
 
   // The result has no kernel if that operator is not defined for that type.

@@ -18,6 +18,7 @@
 #include <rondo/core/user_arguments.hpp>
 #include <rondo/os/keep_loaded.hpp>
 #include <source_location>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -48,6 +49,7 @@ struct request_handle {
 };
 
 using allgather_function = std::function<std::vector<std::string>(std::string_view)>;
+using text_broadcast = std::function<std::string(std::string_view)>;
 using store_setter = std::function<void(const std::string& key, const std::string& value)>;
 using store_getter = std::function<std::optional<std::string>(const std::string& key)>;
 using rank_body = std::function<int(const job_handle&)>;
@@ -96,6 +98,7 @@ std::string make_job_id(const options& user_options);
 job_handle job_from_id(std::string_view id, int rank, int size);
 job_handle job_into(std::string_view ticket);
 job_handle job_from_allgather(int rank, int size, allgather_function allgather);
+job_handle job_from_broadcast(int rank, int size, text_broadcast broadcast, bool one_host, const char* launcher);
 job_handle job_from_store(int rank, int size, store_setter set, store_getter get);
 int spawn_processes(int size, const rank_body& body);
 int spawn_threads(int size, const rank_body& body);
@@ -161,6 +164,7 @@ void run(comm_impl& comm, const call_words& header, const coll_args& args, std::
          std::source_location where, const interval* timeout);
 [[noreturn, gnu::cold]] void refuse_blocking(comm_impl& comm, call_header header, arg_error bad,
                                              std::source_location where);
+void run_packed(comm_impl& comm, const erased_call& call, const interval* timeout);  // on strided buffers
 void run_on_device(comm_impl& comm, const erased_call& call, const interval* timeout);
 void sendrecv(comm_impl& comm, const p2p_args& receive, const p2p_args& send, interval timeout, bool on_device);
 
@@ -180,6 +184,8 @@ request_handle submit_messages(const call_mode& mode, const p2p_args& receive, c
 bool request_ended(const request_handle& request) noexcept;
 bool test_request(const request_handle& request);
 void wait_request(const request_handle& request);
+std::optional<std::size_t> find_ending_request(std::span<const request_handle* const> requests);
+bool cancel_request(const request_handle& request);
 void drop_request(const request_handle& request, bool unwinding);
 
 // Batches. `batch` is null once the public object has been moved from.
@@ -187,6 +193,7 @@ void drop_request(const request_handle& request, bool unwinding);
 batch_impl* make_batch(call_mode mode);
 void add_to_batch(batch_impl* batch, const erased_call& call);
 void add_messages_to_batch(batch_impl* batch, const p2p_args& receive, const p2p_args& send);
+batch_impl* prepare_batch(batch_impl* batch, std::source_location where);
 request_handle run_batch(batch_impl* batch, std::source_location where);
 void destroy_batch(batch_impl* batch) noexcept;
 

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <ranges>
 #include <rondo/core/arg_error.hpp>
-#include <rondo/core/buffer.hpp>
 #include <rondo/core/error.hpp>
+#include <rondo/core/misuse.hpp>
 #include <rondo/device/cpu.hpp>
 #include <rondo/device/cpu/copy.hpp>
 #include <span>
@@ -52,7 +52,7 @@ void fold(Inputs&& inputs, Out&& out, Op op = {}) {
 }
 
 // Folds single values, as if each were one rank's.
-template <buffer Values, detail::not_a_range Op = sum_t>
+template <buffer Values, detail::single_value Op = sum_t>
 [[nodiscard]] std::ranges::range_value_t<Values> fold(const Values& values, Op op = {}) {
   using element = std::ranges::range_value_t<Values>;
   if (std::ranges::empty(values)) detail::fail(errc::invalid_argument, "fold needs at least one value");

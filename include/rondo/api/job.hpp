@@ -40,6 +40,12 @@ class job {
     return job{detail::entry::job_from_allgather(rank, size, std::move(allgather))};
   }
 
+  // `broadcast` takes this rank's text and returns rank 0's, which is a password. Each join calls it once. If all ranks
+  // are on `one_host`, none listens for other hosts.
+  static job from_broadcast(int rank, int size, detail::text_broadcast broadcast, bool one_host = false) {
+    return job{detail::entry::job_from_broadcast(rank, size, std::move(broadcast), one_host, "job::from_broadcast")};
+  }
+
   // `set(key, value)` overwrites; `get(key)` returns at once, with nothing for a missing key. Both handle text.
   static job from_store(int rank, int size, detail::store_setter set, detail::store_getter get) {
     return job{detail::entry::job_from_store(rank, size, std::move(set), std::move(get))};

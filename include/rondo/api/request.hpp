@@ -1,9 +1,14 @@
 // What an async call returns.
 #pragma once
 
+#include <concepts>
+#include <cstddef>
 #include <exception>
+#include <optional>
+#include <ranges>
 #include <rondo/api/entry_points.hpp>
 #include <utility>
+#include <vector>
 
 namespace rondo {
 namespace detail {
@@ -35,6 +40,13 @@ class [[nodiscard]] request {
 
   void wait() const { detail::entry::wait_request(handle_); }
 
+  // Takes back a receive that no message has matched. If that returns true, the request has ended and nothing was
+  // written. Otherwise the call goes on, as any other kind of call does.
+  [[nodiscard("rondo: if cancel returns false, the call goes on and its message must be dealt with")]] bool cancel()
+      const {
+    return detail::entry::cancel_request(handle_);
+  }
+
  private:
   friend detail::request_access;
 
@@ -52,6 +64,25 @@ struct detail::request_access {
       return made;
     }
   }
+
+  static const request_handle& handle(const request& of) { return of.handle_; }
 };
+
+// Waits until one of the requests has ended, and returns its index. That request is then empty, and empty ones are
+// passed over, so the result is nothing once all have been returned. A failure is thrown, and its request stays.
+template <std::ranges::random_access_range Requests>
+  requires std::convertible_to<std::ranges::range_reference_t<Requests>, request&>
+[[nodiscard]] std::optional<std::size_t> wait_any(Requests&& requests) {
+  std::vector<const detail::request_handle*> handles;
+  handles.reserve(static_cast<std::size_t>(std::ranges::distance(requests)));
+  for (const request& each : requests) handles.push_back(&detail::request_access::handle(each));
+  const std::optional<std::size_t> index = detail::entry::find_ending_request(handles);
+  if (index) {
+    request& ending = std::ranges::begin(requests)[static_cast<std::ptrdiff_t>(*index)];
+    ending.wait();
+    ending = {};
+  }
+  return index;
+}
 
 }  // namespace rondo

@@ -123,7 +123,7 @@ class state {
   // Gives every rank the newest commit, and loads it. The calls are on host memory, whatever the communicator's device.
   void synchronize(std::uint64_t end, location where) {
     detail::comm_impl& comm = detail::communicator_access::impl(world_);
-    timed_calls<device::cpu> on_host{comm, detail::entry::default_timeout(comm)};
+    const timed_calls<device::cpu> on_host{comm, detail::entry::default_timeout(comm)};
     ticket_ = world_.open(where);
     const summary own{progress_, committed_.size(), detail::hash_of(committed_), end, commit_every};
     std::vector<summary> all(static_cast<std::size_t>(world_.size()));

@@ -10,6 +10,7 @@
 #include <rondo/core/buffer.hpp>
 #include <rondo/core/call_header.hpp>
 #include <rondo/core/error.hpp>
+#include <rondo/core/misuse.hpp>
 #include <span>
 #include <type_traits>
 #include <vector>

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <rondo/core/fingerprint.hpp>
 #include <rondo/core/link_costs.hpp>
 #include <rondo/core/memory_type.hpp>
@@ -13,6 +14,9 @@
 
 namespace rondo {
 namespace detail {
+
+// Set in the tag of a point-to-point message, and clear in that of a collective's message.
+inline constexpr std::uint32_t p2p_tag_bit = 1U << 31;
 
 // An envelope's `call` holds the fingerprint of the call's types, and above it the low bits of its number.
 constexpr std::uint32_t call_field(std::uint64_t number, fingerprint types) {
@@ -42,6 +46,17 @@ struct envelope {
 
   [[nodiscard]] bool same_queue(const envelope& other) const {
     return communicator == other.communicator && tag == other.tag;
+  }
+};
+
+// What a probe looks for.
+struct message_filter {
+  int peer = 0;
+  std::uint64_t communicator = 0;
+  std::optional<std::uint32_t> tag{};  // unset for any message of the program's, as opposed to a collective's
+
+  [[nodiscard]] bool accepts(const envelope& label) const {
+    return label.communicator == communicator && (tag ? label.tag == *tag : (label.tag & detail::p2p_tag_bit) != 0);
   }
 };
 
@@ -113,7 +128,12 @@ class context {
 //   void drain()                        called periodically, from the control thread
 //   bool delivered()                    whether destroying it now would lose nothing that was reported as sent
 //   bool shares_memory() const          whether a host's ranks may run collectives in shared memory instead
-//   bool keeps_refused_messages() const whether a refused message stays first in its queue, as recv_up_to needs
+//   std::optional<envelope> peek(const message_filter&) const
+//                                       the oldest message that has arrived and that no receive has taken
+//   bool withdraw(transfer&)            takes back a receive, unless a message has matched it. With these two, a
+//                                       refused message must stay first in its queue. Probes, wildcards, recv_up_to
+//                                       and cancel need them.
+//   bool supports_probes() const        false if a wrapper has those two, but what it wraps does not
 //   std::optional<std::uint64_t> takes_device_memory(const transfer& sample) const
 //                                       the least length at which it accepts buffers in the sample's kind of memory
 template <class T>
@@ -128,9 +148,6 @@ concept transport_policy =
 
 namespace detail {
 
-// Set in the tag of a point-to-point message, and clear in that of a collective's message.
-inline constexpr std::uint32_t p2p_tag_bit = 1U << 31;
-
 // The tag of a collective's message is that of its segment, from 0 to `pipeline_depth` - 1, with any of these bits.
 struct tag_bits {
   static constexpr std::uint32_t in_graph = 1 << 8;       // of a call that a graph replays, beside the numbered calls
@@ -138,6 +155,7 @@ struct tag_bits {
   static constexpr std::uint32_t among_gpus = 1 << 10;    // of an exchange among a host's GPU ranks
   static constexpr std::uint32_t peer_control = 1 << 11;  // of the protocol for sends and receives over peer memory
   static constexpr std::uint32_t arrival = 1 << 12;       // says that the sender has come to make a subgroup
+  static constexpr std::uint32_t never_sent = 1 << 13;    // of a receive that only keeps a transport polling its peer
 };
 
 // A message that was reported as sent, and that its receiver has thrown away or can no longer get.

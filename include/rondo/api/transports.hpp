@@ -19,7 +19,10 @@ class builtin_transport {
  public:
   [[nodiscard]] transport::link_costs costs() const { return inner_->costs(); }
   [[nodiscard]] bool shares_memory() const { return inner_->shares_memory(); }
-  [[nodiscard]] bool keeps_refused_messages() const { return inner_->keeps_refused_messages(); }
+  [[nodiscard]] std::optional<transport::envelope> peek(const transport::message_filter& wanted) const {
+    return inner_->peek(wanted);
+  }
+  bool withdraw(transport::transfer& item) { return inner_->withdraw(item); }
   [[nodiscard]] std::optional<std::uint64_t> takes_device_memory(const transport::transfer& sample) const {
     return inner_->takes_device_memory(sample);
   }
@@ -83,7 +86,7 @@ class hybrid {
 
   static std::string name() { return detail::text("shm+", std::string_view{Net::name()}); }
   static constexpr bool shares_memory() { return true; }
-  [[nodiscard]] bool keeps_refused_messages() const { return network_.keeps_refused_messages(); }
+  [[nodiscard]] bool supports_probes() const { return network_.supports_probes(); }
 
   [[nodiscard]] link_costs costs() const {
     for (int rank = 1; rank < job_.size(); ++rank)
@@ -97,6 +100,11 @@ class hybrid {
 
   void send(transfer& item) { path_of(item).send(item); }
   void receive(transfer& item) { path_of(item).receive(item); }
+  bool withdraw(transfer& item) { return path_of(item).withdraw(item); }
+
+  [[nodiscard]] std::optional<envelope> peek(const message_filter& wanted) const {
+    return job_.same_host(job_.rank(), wanted.peer) ? local_->peek(wanted) : network_.peek(wanted);
+  }
 
   bool progress() {
     const bool network_moved = network_.progress();

@@ -14,13 +14,13 @@
 
 namespace rondo::detail {
 
-inline constexpr std::array<std::string_view, 27> known_variables{
-    "RONDO_RANK",        "RONDO_SIZE",        "RONDO_RENDEZVOUS", "RONDO_TRANSPORT",    "RONDO_ALGORITHM",
-    "RONDO_INTERFACE",   "RONDO_PORTS",       "RONDO_ADVERTISE",  "RONDO_SECRET",       "RONDO_TIMEOUT",
-    "RONDO_LIVENESS",    "RONDO_LOG",         "RONDO_TRACE",      "RONDO_TUNING",       "RONDO_LAUNCHER",
-    "RONDO_MPI_REPORT",  "RONDO_STREAM_HOLD", "RONDO_JOB_NAME",   "RONDO_SECURITY",     "RONDO_SECRET_FILE",
-    "RONDO_GPU_MODULE",  "RONDO_LOCAL_RANK",  "RONDO_LOCAL_SIZE", "RONDO_REPLACE_GLOO", "RONDO_JOIN",
-    "RONDO_TICKET_FILE", "RONDO_RESTART_FILE"};
+inline constexpr std::array<std::string_view, 29> known_variables{
+    "RONDO_RANK",        "RONDO_SIZE",         "RONDO_RENDEZVOUS", "RONDO_TRANSPORT",    "RONDO_ALGORITHM",
+    "RONDO_INTERFACE",   "RONDO_PORTS",        "RONDO_ADVERTISE",  "RONDO_SECRET",       "RONDO_TIMEOUT",
+    "RONDO_LIVENESS",    "RONDO_LOG",          "RONDO_TRACE",      "RONDO_TUNING",       "RONDO_LAUNCHER",
+    "RONDO_MPI_REPORT",  "RONDO_STREAM_HOLD",  "RONDO_JOB_NAME",   "RONDO_SECURITY",     "RONDO_SECRET_FILE",
+    "RONDO_GPU_MODULE",  "RONDO_LOCAL_RANK",   "RONDO_LOCAL_SIZE", "RONDO_REPLACE_GLOO", "RONDO_JOIN",
+    "RONDO_TICKET_FILE", "RONDO_RESTART_FILE", "RONDO_MPI_SKIP",   "RONDO_MPI_ALWAYS"};
 
 // Returns the trimmed value. A blank variable counts as unset, since that is how job scripts and manifests unset one.
 inline std::optional<std::string> read_variable(const char* name) {

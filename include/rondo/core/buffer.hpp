@@ -1,12 +1,16 @@
-// What may be passed as a buffer.
+// What may be passed as a buffer, and how a call sees it.
 #pragma once
 
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <ranges>
+#include <rondo/core/compound_elements.hpp>
 #include <rondo/core/element.hpp>
 #include <rondo/core/fingerprint.hpp>
+#include <rondo/core/packed_buffer.hpp>
+#include <rondo/core/resize_to_fit.hpp>
 #include <type_traits>
 
 namespace rondo {
@@ -27,69 +31,110 @@ struct buffer_view {
   [[nodiscard]] std::byte* bytes() const { return static_cast<std::byte*>(const_cast<void*>(data)); }
 };
 
-// The spans of rondo::dynamic.
-template <class T>
-concept dynamic_buffer = std::derived_from<std::remove_cvref_t<T>, buffer_view>;
-
 template <class T>
 inline constexpr bool is_read_only = false;
 
-template <class T>
-concept any_buffer = buffer<T> || dynamic_buffer<T>;
+// These concepts take an argument's type as a forwarding reference deduces it.
 
-template <class T>
-concept not_a_range = !std::ranges::range<T> && !dynamic_buffer<T>;
+// The spans of rondo::dynamic.
+template <class Arg>
+concept dynamic_buffer = std::derived_from<std::remove_cvref_t<Arg>, buffer_view>;
+
+template <class Arg>
+concept any_buffer = buffer<Arg> || dynamic_buffer<Arg>;
+
+// Its elements may or may not be adjacent.
+template <class Arg>
+concept strided_buffer = is_strided<std::remove_cvref_t<Arg>> || dense_matrix<std::remove_cvref_t<Arg>>;
+
+// A number, a struct or an operator. As a buffer, it is one element.
+template <class Arg>
+concept single_value = !std::ranges::range<Arg> && !dynamic_buffer<Arg> && !strided_buffer<Arg> &&
+                       !matrix_expression<std::remove_cvref_t<Arg>> && !is_resize_to_fit<std::remove_cvref_t<Arg>>;
+
+template <class Arg>
+concept typed_buffer = buffer<Arg> || strided_buffer<Arg> || single_value<Arg>;
 
 template <class T>
 concept count_list = std::ranges::input_range<T> && std::integral<std::ranges::range_value_t<T>>;
 
-template <class T>
-constexpr void require_movable_bytes() {
-  static_assert(std::is_trivially_copyable_v<T>, "rondo: elements must be trivially copyable");
-  static_assert(!std::is_pointer_v<T> && !std::ranges::enable_view<T>,
-                "rondo: a pointer or view means nothing on another rank; pass std::span{pointer, count}");
-}
-
-template <class Input, bool Deferred>
-constexpr void require_input() {
-  if constexpr (buffer<Input>) {
-    static_assert(!Deferred || std::ranges::borrowed_range<Input>,
-                  "rondo: a buffer of an async, batched or planned call cannot be an owning temporary");
-    require_movable_bytes<std::ranges::range_value_t<Input>>();
-  }
-}
-
-template <class Output>
-constexpr void require_output() {
-  if constexpr (buffer<Output>) {
-    static_assert(!std::is_const_v<std::remove_reference_t<std::ranges::range_reference_t<Output>>>,
-                  "rondo: an output buffer cannot be const");
-    static_assert(std::ranges::borrowed_range<Output>, "rondo: an output buffer cannot be an owning temporary");
-    require_movable_bytes<std::ranges::range_value_t<Output>>();
+// Null for what is no buffer.
+template <class Arg>
+auto* first_element(Arg& given) {
+  if constexpr (is_strided<std::remove_cv_t<Arg>>) {
+    return given.first;
+  } else if constexpr (strided_buffer<Arg>) {
+    return given.data();
+  } else if constexpr (buffer<Arg&>) {
+    return std::ranges::data(given);
+  } else if constexpr (single_value<Arg&>) {
+    return std::addressof(given);
   } else {
-    static_assert(!is_read_only<std::remove_cvref_t<Output>>, "rondo: an output buffer cannot be const");
+    return static_cast<std::byte*>(nullptr);
   }
 }
 
-template <class Input, class Output>
-constexpr void require_same_elements() {
-  if constexpr (buffer<Input> && buffer<Output>)
-    static_assert(std::same_as<std::ranges::range_value_t<Input>, std::ranges::range_value_t<Output>>,
-                  "rondo: input and output must have the same element type");
+template <class Arg>
+using qualified_element = std::remove_pointer_t<decltype(first_element(std::declval<Arg&>()))>;
+
+template <class Arg>
+using element_in = std::remove_cv_t<qualified_element<Arg>>;
+
+template <class Element>
+buffer_view view_of_elements(const Element* first, std::uint64_t count) {
+  buffer_view typed{first, count, datatype_of<Element>, sizeof(Element)};
+  if constexpr (datatype_of<Element> == datatype::opaque) typed.layout = layout_of<Element>;
+  return typed;
 }
 
-template <any_buffer Buffer>
-buffer_view view_of(Buffer&& data) {
-  if constexpr (buffer<Buffer>) {
-    using element = std::ranges::range_value_t<Buffer>;
-    buffer_view typed{std::ranges::data(data), static_cast<std::uint64_t>(std::ranges::size(data)),
-                      datatype_of<element>, sizeof(element)};
-    if constexpr (datatype_of<element> == datatype::opaque) typed.layout = layout_of<element>;
-    return typed;
+// A matrix is taken in its own storage order.
+template <strided_buffer Arg>
+stride_layout strides_of(const Arg& given) {
+  if constexpr (is_strided<Arg>) {
+    return {given.axes, sizeof(element_in<Arg>)};
   } else {
-    return data;
+    const axis outer{given.outerSize(), given.outerStride()};
+    return {{outer, {given.innerSize(), given.innerStride()}, {1, 1}}, sizeof(element_in<Arg>)};
   }
 }
+
+// Of a strided buffer, it gives the first element and the number of all.
+template <class Arg>
+buffer_view view_of(Arg&& given) {
+  if constexpr (dynamic_buffer<Arg>) {
+    return given;
+  } else if constexpr (strided_buffer<Arg>) {
+    return view_of_elements<element_in<Arg>>(first_element(given), strides_of(given).count);
+  } else if constexpr (buffer<Arg>) {
+    return view_of_elements<element_in<Arg>>(first_element(given),
+                                             static_cast<std::uint64_t>(std::ranges::size(given)));
+  } else {
+    return view_of_elements<element_in<Arg>>(first_element(given), 1);
+  }
+}
+
+// A buffer as the engine takes it: contiguous, if need be through a packed copy.
+template <class Arg>
+struct contiguous_form {
+  explicit contiguous_form(Arg& given) : view{view_of(given)} {}
+  static constexpr const packed_buffer* packed() { return nullptr; }
+
+  buffer_view view;
+};
+
+template <strided_buffer Arg>
+struct contiguous_form<Arg> {
+  explicit contiguous_form(Arg& given) : view{view_of(given)} {
+    const stride_layout layout = strides_of(given);
+    if (!layout.needs_packing() || view.data == nullptr) return;
+    copy = std::make_shared<packed_buffer>(view.data, layout);
+    view.data = copy->data();
+  }
+  [[nodiscard]] const packed_buffer* packed() const { return copy.get(); }
+
+  buffer_view view;
+  std::shared_ptr<const packed_buffer> copy;
+};
 
 }  // namespace detail
 }  // namespace rondo

@@ -124,7 +124,7 @@ struct rank_labels {
   if (traits.reduces) out += text(" ", opcode_names.at(static_cast<std::size_t>(std::min(header.op, opcode::custom))));
   if (traits.root != root_role::none)
     out += text(traits.root == root_role::from ? " from " : " to ", labels.of(header.root));
-  const bool counted = header.kind != collective::allocate && (header.kind != collective::alltoall || !uneven);
+  const bool counted = header.kind != collective::allocate && !(uneven && traits.is_pairwise());
   if (header.element_size != 0)
     out += text(" of ", counted ? text(header.count, " ") : "", to_string(header.type, header.element_size),
                 traits.has_shares() && !uneven ? " a rank" : "");

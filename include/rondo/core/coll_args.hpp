@@ -27,6 +27,8 @@ struct copy_args {
   std::size_t bytes;
 };
 
+struct cached_plan;
+
 // In a call that does not reduce, an element is one byte.
 struct coll_args {
   collective kind = collective::barrier;
@@ -37,11 +39,19 @@ struct coll_args {
   std::size_t element_size = 1;
   reducer fold{.kernel = nullptr, .callable = nullptr, .partial_size = 1};
 
-  // In a call with counts: the element at which each share starts, and then the end of the last. Otherwise null.
+  // On a rank that has counts for the call: their running totals, from 0. Otherwise null.
   const std::size_t* in_starts = nullptr;
   const std::size_t* out_starts = nullptr;
 
+  // The element at which each share starts, if the shares are displaced. Otherwise null.
+  const std::size_t* in_offsets = nullptr;
+  const std::size_t* out_offsets = nullptr;
+
+  // Whether only a share's sender and receiver know its length, as in alltoallv, gatherv and scatterv.
+  bool pairwise = false;
+
   const held_parts* parts = nullptr;  // in a call on numbered parts
+  cached_plan* kept_plan = nullptr;   // where a call of a prepared batch keeps its plan
 
   [[nodiscard]] std::size_t bytes() const { return count * element_size; }
 
@@ -49,18 +59,17 @@ struct coll_args {
   [[nodiscard, gnu::always_inline]] std::size_t all_bytes(int ranks) const {
     const auto size = static_cast<std::size_t>(ranks);
     if (in_starts != nullptr) return std::max(in_starts[size], out_starts[size]) * element_size;
-    return traits_of(kind).has_shares() ? bytes() * size : bytes();
+    return traits_of(kind).has_shares() && !pairwise ? bytes() * size : bytes();
   }
 
-  // Whether this is an alltoallv, in which only a share's sender and receiver know its length.
-  [[nodiscard]] bool pairwise() const { return in_starts != out_starts; }
+  [[nodiscard]] bool is_displaced() const { return in_offsets != nullptr || out_offsets != nullptr; }
 
   // A rank's share, or the whole of a buffer that holds only one.
   [[nodiscard]] chunk input(int rank) const {
-    return share(const_cast<std::byte*>(in), in_starts, traits_of(kind).all_in, static_cast<std::size_t>(rank));
+    return share(const_cast<std::byte*>(in), in_starts, in_offsets, traits_of(kind).all_in, rank);
   }
   [[nodiscard]] chunk output(int rank) const {
-    return share(out, out_starts, traits_of(kind).all_out, static_cast<std::size_t>(rank));
+    return share(out, out_starts, out_offsets, traits_of(kind).all_out, rank);
   }
 
   // The same call on some elements of a whole vector.
@@ -74,10 +83,12 @@ struct coll_args {
   }
 
  private:
-  [[nodiscard]] chunk share(std::byte* buffer, const std::size_t* starts, bool holds_all, std::size_t rank) const {
-    const std::size_t first = starts != nullptr ? starts[rank] : rank * count;
+  [[nodiscard]] chunk share(std::byte* buffer, const std::size_t* starts, const std::size_t* offsets, bool holds_all,
+                            int of_rank) const {
+    const auto rank = static_cast<std::size_t>(of_rank);
+    const std::size_t first = starts == nullptr ? rank * count : offsets != nullptr ? offsets[rank] : starts[rank];
     return {holds_all && buffer != nullptr ? buffer + (first * element_size) : buffer,
-            starts != nullptr ? starts[rank + 1] - first : count};
+            starts != nullptr ? starts[rank + 1] - starts[rank] : count};
   }
 };
 

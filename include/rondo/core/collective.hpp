@@ -27,6 +27,8 @@ struct collective_traits {
   bool all_in = false, all_out = false;  // the buffer holds every rank's share, and not only this rank's
 
   [[nodiscard]] constexpr bool has_shares() const { return all_in || all_out; }
+  // Whether, if the shares are uneven, only a share's sender and receiver know its length.
+  [[nodiscard]] constexpr bool is_pairwise() const { return root != root_role::none || (all_in && all_out); }
   [[nodiscard]] constexpr bool reads(bool at_root) const { return at_root || root != root_role::from; }
   [[nodiscard]] constexpr bool writes(bool at_root) const { return at_root || root != root_role::to; }
 };

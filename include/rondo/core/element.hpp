@@ -41,7 +41,7 @@ inline constexpr std::array<std::string_view, 17> datatype_names{
 // clang-format on
 
 template <std::size_t Bytes, bool Signed>
-using integer_of = std::tuple_element_t<std::countr_zero(Bytes) + (Signed ? 0 : 4), element_types>;
+using integer_of = std::tuple_element_t<std::size_t{std::countr_zero(Bytes)} + (Signed ? 0 : 4), element_types>;
 
 }  // namespace detail
 

@@ -12,6 +12,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <limits>
+#include <rondo/core/compound_elements.hpp>
 #include <type_traits>
 #include <utility>
 
@@ -41,14 +43,19 @@ constexpr std::uint64_t add_to_digest(std::uint64_t digest, std::uint64_t word) 
   return digest ^ (digest >> 29);
 }
 
-// One-byte members other than bool count as unknown, because they may be raw storage or explicit padding.
-enum class member_kind : std::uint8_t { unknown, boolean, int16, int32, int64, float32, float64, any };
+// One-byte members other than bool count as unknown, because they may be raw storage or explicit padding. A long
+// double has 16 bytes on both x86-64 and AArch64, in two different formats.
+// clang-format off
+enum class member_kind : std::uint8_t { unknown, boolean, int16, int32, int64, float32, float64, any, float80, float128 };
+// clang-format on
 
 template <class T>
 constexpr member_kind kind_of_member() {
   if (std::same_as<T, bool>) return member_kind::boolean;
   if (std::same_as<T, float>) return member_kind::float32;
   if (std::same_as<T, double>) return member_kind::float64;
+  if (std::same_as<T, long double>)
+    return std::numeric_limits<long double>::digits == 64 ? member_kind::float80 : member_kind::float128;
   if constexpr (std::integral<T> || std::is_enum_v<T>) {
     if (sizeof(T) == 2) return member_kind::int16;
     if (sizeof(T) == 4) return member_kind::int32;
@@ -109,6 +116,11 @@ template <class T>
 inline constexpr fingerprint layout_of = [] {
   if constexpr (std::is_aggregate_v<T> && !std::is_union_v<T>) {
     return fingerprint{layout_of_members<T>()};
+  } else if constexpr (fixed_array<T>) {
+    return fingerprint{layout_of_members<std::array<array_element<T>, array_traits<T>::length>>()};
+  } else if constexpr (is_pair<T>) {
+    return fingerprint{
+        layout_part({kind_of_member<typename T::first_type>(), kind_of_member<typename T::second_type>()})};
   } else {
     return fingerprint{layout_part({kind_of_member<T>()})};
   }

@@ -6,6 +6,7 @@
 #include <concepts>
 #include <cstdint>
 #include <functional>
+#include <rondo/core/compound_elements.hpp>
 #include <rondo/core/element.hpp>
 #include <string_view>
 #include <type_traits>
@@ -76,9 +77,14 @@ void refuse_to_reduce() {
   constexpr datatype type = datatype_of<T>;
   if constexpr (sizeof(element_of<T>) != sizeof(T)) {
     static_assert(reducible<T, Op>, "rondo: element_traits must name a type of the same size");
-  } else if constexpr (op == opcode::custom || type == datatype::opaque) {
-    static_assert(op != opcode::custom, "rondo: an operator takes two elements and returns one");
-    static_assert(op == opcode::custom,
+  } else if constexpr (op == opcode::custom) {
+    static_assert(reducible<T, Op>, "rondo: an operator takes two elements and returns one");
+  } else if constexpr (std::same_as<T, bool> && !is_bitwise(op) && !is_ordering(op)) {
+    static_assert(reducible<T, Op>, "rondo: bool takes bit_and, bit_or, bit_xor, min and max; to count, reduce an int");
+  } else if constexpr (is_pair<T> && !is_ordering(op)) {
+    static_assert(reducible<T, Op>, "rondo: a pair takes min and max, by location; to add both, reduce a std::array");
+  } else if constexpr (type == datatype::opaque) {
+    static_assert(reducible<T, Op>,
                   "rondo: built-in operators need a number; pass a callable, or specialise rondo::element_traits");
   } else {
     static_assert(op != opcode::avg, "rondo: avg is not defined for integers; use sum and divide");

@@ -26,8 +26,7 @@ struct expected_counts {
 inline expected_counts uneven_counts(const collective_traits& traits, const share_list& in, const share_list& out,
                                      std::size_t rank, std::size_t size) {
   for (const share_list* list : {&in, &out}) {
-    if (list->starts.size() != size + 1)
-      return {.found = {"there are # counts for # ranks", list->starts.size() - 1, size}};
+    if (list->ranks() != size) return {.found = {"there are # counts for # ranks", list->ranks(), size}};
     if (list->found) return {.found = list->found};
   }
   if (in.length(rank) != out.length(rank))
@@ -53,27 +52,60 @@ inline expected_counts uneven_counts(const collective_traits& traits, const shar
                                                                                           : arg_error{};
 }
 
+// Checks a call with displacements, whose buffer of shares may have any length that holds them.
+inline arg_error find_arg_error(const collective_traits& traits, buffer_view in, const share_list& in_list,
+                                buffer_view out, const share_list& out_list, const expected_counts& needed,
+                                std::size_t rank) {
+  if (needed.found) return needed.found;
+  if (!(traits.all_in && in_list.is_displaced()) && in.count != needed.in)
+    return {"the input has # elements but must have #", in.count, needed.in};
+  if (!(traits.all_out && out_list.is_displaced()) && out.count != needed.out)
+    return {"the output has # elements but must have #", out.count, needed.out};
+  displaced_share_check check;
+  for (const arg_error found :
+       {find_arg_error(in), find_arg_error(out), check.add(in, traits.all_in ? &in_list : nullptr, rank, false),
+        check.add(out, traits.all_out ? &out_list : nullptr, rank, true)})
+    if (found) return found;
+  return check.find_overlap(rank, in.data == out.data);
+}
+
 inline arg_error validate_uneven(call_header& header, coll_args& buffers, buffer_view in, buffer_view out,
                                  uneven_shares& shares, std::size_t rank, std::size_t size) {
   const collective_traits& traits = traits_of(header.kind);
-  const bool pairwise = traits.all_in && traits.all_out;
-  share_list& out_list = pairwise ? shares.out : shares.in;
   header.variant = call_variant::uneven;
-  header.count = pairwise ? 0 : shares.in.starts.back();
+  header.count = 0;
+  buffers.pairwise = traits.is_pairwise();
+
+  // Away from the root the counts are ignored, and the one buffer gives the length of this rank's share.
+  if (traits.root != root_role::none && !std::cmp_equal(rank, header.root)) {
+    buffers.count = in.count * in.element_size;
+    return find_arg_error(in);
+  }
+
+  const bool has_two_lists = traits.all_in && traits.all_out;
+  const share_list& out_list = has_two_lists ? shares.out : shares.in;
+  if (!buffers.pairwise) header.count = shares.in.starts.back();
   const expected_counts needed = uneven_counts(traits, shares.in, out_list, rank, size);
-  if (const arg_error found = find_arg_error(traits, in, out, needed, std::cmp_equal(rank, header.root))) return found;
+  if (shares.in.is_displaced() || out_list.is_displaced()) {
+    if (const arg_error found = find_arg_error(traits, in, shares.in, out, out_list, needed, rank)) return found;
+  } else if (const arg_error found = find_arg_error(traits, in, out, needed, true)) {
+    return found;
+  } else if (has_two_lists && overlap(in, out) && shares.in.starts != out_list.starts) {
+    return {"alltoallv in place needs the same counts for input and output"};
+  }
   if (const arg_error found = find_arg_error({&header, shares.in.starts.back(), in.type, in.element_size}))
     return found;
-  if (pairwise && overlap(in, out) && shares.in.starts != out_list.starts)
-    return {"alltoallv in place needs the same counts for input and output"};
 
-  header.digest = pairwise ? 0 : shares.in.digest;
+  if (!buffers.pairwise) header.digest = shares.in.digest;
   const std::size_t unit = in.element_size / buffers.element_size;
-  for (share_list* list : {&shares.in, &shares.out})
-    for (std::size_t& start : list->starts) start *= unit;
+  for (std::vector<std::size_t>* list :
+       {&shares.in.starts, &shares.in.offsets, &shares.out.starts, &shares.out.offsets})
+    for (std::size_t& element : *list) element *= unit;
   buffers.count = std::max(shares.in.longest, out_list.longest) * unit;
   buffers.in_starts = shares.in.starts.data();
   buffers.out_starts = out_list.starts.data();
+  if (shares.in.is_displaced()) buffers.in_offsets = shares.in.offsets.data();
+  if (out_list.is_displaced()) buffers.out_offsets = out_list.offsets.data();
   return {};
 }
 

@@ -7,6 +7,7 @@
 #include <rondo/device/cpu/copy.hpp>
 #include <rondo/device/cpu/custom_fold.hpp>
 #include <rondo/device/cpu/fold.hpp>
+#include <rondo/device/cpu/scalar_fold.hpp>
 
 namespace rondo {
 namespace device {
@@ -31,7 +32,13 @@ struct reducers<device::cpu> {
   // The result may point to `op`, which must outlive it.
   template <class T, class Op>
   static reducer of(const Op& op) {
-    if constexpr (!reducible<T, Op>) {
+    if constexpr (!reducible<T, Op> && opcode_of<Op> != opcode::custom && fixed_array<T>) {
+      return {.kernel = fold_arrays<T, Op>,
+              .callable = nullptr,
+              .partial_size = array_traits<T>::length * of<array_element<T>>(op).partial_size};
+    } else if constexpr (!reducible<T, Op> && cpu::has_scalar_rule<T>(opcode_of<Op>)) {
+      return {.kernel = cpu::scalar_fold<T, opcode_of<Op>>, .callable = nullptr, .partial_size = sizeof(T)};
+    } else if constexpr (!reducible<T, Op>) {
       refuse_to_reduce<T, Op>();
       return {};
     } else if constexpr (opcode_of<Op> == opcode::custom) {
@@ -40,6 +47,15 @@ struct reducers<device::cpu> {
       using rule = cpu::rule_for<element_of<T>, opcode_of<Op>>;
       return {.kernel = builtin_fold<rule>, .callable = nullptr, .partial_size = rule::partial_size};
     }
+  }
+
+ private:
+  // A built-in operator reduces arrays entry by entry.
+  template <class Array, class Op>
+  static void fold_arrays(const fold_task& task, const void* /*callable*/) {
+    fold_task entries = task;
+    entries.count *= array_traits<Array>::length;
+    of<array_element<Array>>(Op{})(entries);
   }
 };
 

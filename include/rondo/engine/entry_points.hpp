@@ -7,6 +7,7 @@
 #include <memory>
 #include <rondo/api/entry_points.hpp>
 #include <rondo/engine/async/batch.hpp>
+#include <rondo/engine/async/wait_any.hpp>
 #include <rondo/engine/comm/grow.hpp>
 #include <rondo/engine/comm/newcomer.hpp>
 #include <rondo/engine/comm/shrink.hpp>
@@ -130,6 +131,18 @@ void entry::dispatch(comm_impl& comm, const coll_args& args) {
   comm.dispatch<Kind>(args);
 }
 
+inline void entry::run_packed(comm_impl& comm, const erased_call& call, const interval* timeout) {
+  comm.drain_async();
+  const queued_call validated{comm, call};
+  arg_error bad = timeout != nullptr ? check_timeout(*timeout) : arg_error{};
+  if (!bad) bad = validated.bad_args;
+  if (bad) comm.refuse(validated.header, call.where, explain(bad));
+  validated.pack();
+  run_with_timeout(comm, words_of(validated.header), validated.args, validated.args.all_bytes(comm.size()), call.where,
+                   timeout != nullptr ? *timeout : default_timeout(comm), call.dispatch);
+  validated.unpack();
+}
+
 inline void entry::run_on_device(comm_impl& comm, const erased_call& call, const interval* timeout) {
   comm.drain_async();
   queued_call validated{comm, call};
@@ -207,7 +220,12 @@ inline request_handle entry::submit_messages(const call_mode& mode, const p2p_ar
 inline bool entry::request_ended(const request_handle& request) noexcept { return has_ended(request); }
 inline bool entry::test_request(const request_handle& request) { return test(request); }
 inline void entry::wait_request(const request_handle& request) { wait(request); }
+inline bool entry::cancel_request(const request_handle& request) { return cancel(request); }
 inline void entry::drop_request(const request_handle& request, bool unwinding) { drop(request, unwinding); }
+
+inline std::optional<std::size_t> entry::find_ending_request(std::span<const request_handle* const> requests) {
+  return request_set{requests}.await_ending();
+}
 
 // Batches
 
@@ -217,6 +235,10 @@ inline void entry::add_to_batch(batch_impl* batch, const erased_call& call) { ba
 
 inline void entry::add_messages_to_batch(batch_impl* batch, const p2p_args& receive, const p2p_args& send) {
   batch_impl::usable(batch).add(receive, send);
+}
+
+inline batch_impl* entry::prepare_batch(batch_impl* batch, std::source_location where) {
+  return batch_impl::usable(batch).prepare(where).release();
 }
 
 inline request_handle entry::run_batch(batch_impl* batch, std::source_location where) {

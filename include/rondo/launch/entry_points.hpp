@@ -48,6 +48,20 @@ inline job_handle entry::job_from_allgather(int rank, int size, allgather_functi
   return job_through(rank, size, "job::from_allgather", by_allgather(rank, size, std::move(allgather)));
 }
 
+inline job_handle entry::job_from_broadcast(int rank, int size, text_broadcast broadcast, bool one_host,
+                                            const char* launcher) {
+  if (!broadcast) fail(errc::invalid_argument, "job::from_broadcast needs a function");
+  check_rank_and_size(rank, size);
+  const auto send = [broadcast = std::move(broadcast)](const settings& /*chosen*/, const std::string& id) {
+    return broadcast(id);
+  };
+  return make_job_handle({.rank = rank,
+                          .size = size,
+                          .launcher = launcher,
+                          .one_host = one_host,
+                          .exchange = by_broadcast(rank, size, one_host, send)});
+}
+
 inline job_handle entry::job_from_store(int rank, int size, store_setter set, store_getter get) {
   if (!set || !get) fail(errc::invalid_argument, "job::from_store needs both a set and a get function");
   return job_through(rank, size, "job::from_store", by_store{rank, size, std::move(set), std::move(get)});

@@ -63,8 +63,11 @@ inline job_description job_at(const host_port& at, int rank, int size, std::stri
 // launcher's others.
 inline job_description join_on_loopback(job_description job, std::string_view run) {
   const std::string tag = wire::sha256(run).substr(0, 16);
-  job.exchange = by_address{
-      .rank = job.rank, .size = job.size, .at = {"localhost"}, .tag = tag, .ports = by_address::derived_ports(tag)};
+  job.exchange = by_address{.rank = job.rank,
+                            .size = job.size,
+                            .at = host_port{"localhost"},
+                            .tag = tag,
+                            .ports = by_address::derived_ports(tag)};
   return job;
 }
 

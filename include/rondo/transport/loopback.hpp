@@ -34,6 +34,14 @@ class loopback {
     if (deliver(found->label, found->data.data(), item)) unexpected_.erase(found);
   }
 
+  [[nodiscard]] std::optional<transport::envelope> peek(const transport::message_filter& wanted) const {
+    for (const unexpected_message& message : unexpected_)
+      if (wanted.accepts(message.label)) return message.label;
+    return std::nullopt;
+  }
+
+  bool withdraw(transport::transfer& item) { return std::erase(posted_, &item) != 0; }
+
   void cancel(std::uint64_t communicator) {
     std::erase_if(posted_, [&](const transport::transfer* t) { return t->label.communicator == communicator; });
     const auto is_cancelled = [&](const unexpected_message& message) {

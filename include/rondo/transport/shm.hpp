@@ -21,7 +21,6 @@ class shm_transport {
   static constexpr std::string_view name() { return "shm"; }
   static constexpr transport::link_costs costs() { return ring_costs; }
   static constexpr bool shares_memory() { return true; }
-  static constexpr bool keeps_refused_messages() { return true; }
 
   void send(transport::transfer& item) {
     // In a collective the lower rank dials by itself, since it takes part too. Before a point-to-point send it must be
@@ -39,6 +38,10 @@ class shm_transport {
     return streams_.advance() || adopted;
   }
 
+  [[nodiscard]] std::optional<transport::envelope> peek(const transport::message_filter& wanted) const {
+    return streams_.peek(wanted);
+  }
+  bool withdraw(transport::transfer& item) { return streams_.withdraw(item); }
   void cancel(std::uint64_t communicator) { streams_.cancel(communicator); }
   void watch(os::poll_set& set) { streams_.watch(set); }
 

@@ -125,7 +125,10 @@ inline std::optional<int> parse_int(std::string_view input, int min, int max) {
 
 inline std::string hex(std::string_view bytes) {
   std::string out;
-  for (const char c : bytes) out += {hex_digits[(c >> 4) & 15], hex_digits[c & 15]};
+  for (const char c : bytes) {
+    const std::size_t byte = static_cast<unsigned char>(c);
+    out += {hex_digits[byte >> 4], hex_digits[byte & 15]};
+  }
   return out;
 }
 

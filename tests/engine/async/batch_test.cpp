@@ -107,4 +107,75 @@ TEST_CASE("calls of a batch may share what they read, but not what one writes") 
   }));
 }
 
+TEST_CASE("a prepared batch runs again and again on what its buffers hold, and matches a plain batch") {
+  require_all(run_world(as::threads, 3, {.transport = GENERATE("shm", "tcp")}, [](rondo::communicator& world) {
+    const int r = world.rank();
+    std::vector<std::vector<int>> parts{{0}, {0, 0}, std::vector<int>(50'000)};
+    std::array<int, 3> all{};
+    int from_left = 0;
+    int own = 0;
+    auto batch = world.batch();
+    const auto fill = [&] {
+      for (std::vector<int>& part : parts) batch.allreduce(part);
+      batch.allgatherv(own, all, std::array{1, 1, 1});
+    };
+    fill();
+    auto collectives = batch.prepare();
+    fill();
+    batch.sendrecv(own, (r + 1) % 3, from_left, (r + 2) % 3);
+    auto with_messages = batch.prepare();
+    for (int step = 1; step <= 4; ++step) {
+      own = step * r;
+      for (std::vector<int>& part : parts) std::ranges::fill(part, own);
+      const std::uint64_t before = world.last_call();
+      if (step % 2 == 0) {
+        with_messages.run();
+        expect(from_left == step * ((r + 2) % 3));
+      } else if (r == 0) {
+        fill();
+        batch.run();
+      } else {
+        collectives.run();
+      }
+      expect(world.last_call() == before + 3, "that the two small calls are fused");
+      expect(parts[0][0] == 3 * step && parts[2].back() == 3 * step && all == std::array{0, step, 2 * step});
+    }
+  }));
+}
+
+// A communicator keeps 64 schedules, and each root of a broadcast has its own.
+TEST_CASE("a prepared batch outlasts the schedules that its plans were made from") {
+  require_all(run_world(as::threads, 17, {.transport = "tcp"}, [](rondo::communicator& world) {
+    std::array data{1};
+    auto batch = world.batch();
+    batch.allreduce(data);
+    auto prepared = batch.prepare();
+    prepared.run();
+    for (int root = 0; root < world.size(); ++root) {
+      std::ignore = world.broadcast(0, root);
+      std::ignore = world.reduce(0, root);
+      std::ignore = world.scatter(world.gather(0, root), root);
+    }
+    prepared.run();
+    expect(data[0] == 17 * 17);
+  }));
+}
+
+TEST_CASE("preparing refuses overlapping calls and accumulators, and running refuses a communicator that has gone") {
+  require_all(run_world(as::threads, 1, {}, [](rondo::communicator& world) {
+    std::array data{1.F, 2.F};
+    auto batch = world.batch();
+    batch.allreduce(data);
+    batch.scan(data);
+    expect(mentions(error_from([&] { std::ignore = batch.prepare(); }), "share memory"));
+    rondo::accumulator<float> parts{0, 1};
+    parts.add(data);
+    batch.allreduce(parts, data);
+    expect(mentions(error_from([&] { std::ignore = batch.prepare(); }), "accumulator"));
+    auto prepared = batch.prepare();
+    world = world.split(0);
+    expect(mentions(error_from([&] { prepared.run(); }), "destroyed or replaced"));
+  }));
+}
+
 }  // namespace test

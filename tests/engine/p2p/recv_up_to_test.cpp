@@ -34,8 +34,7 @@ TEST_CASE("shorter messages reach their receives in order, whichever comes first
       }));
 }
 
-// Each rank's messages say who sent them and which they are. The last few from each rank are received by name, behind
-// whatever probes the receives from any rank have left.
+// Each rank's messages say who sent them and which they are. The last few from each rank are received by name.
 TEST_CASE("receives from any rank and from a named one take each sender's messages once and in order",
           "[all_transports]") {
   const auto seed = GENERATE(1U, 2U);
@@ -158,28 +157,28 @@ TEST_CASE("a recv_up_to whose peer has left fails once it is waited for") {
   require_ending(endings[0], "peer_lost", {1});
 }
 
-TEST_CASE("a receive from any rank times out, and only recv_up_to makes one") {
+TEST_CASE("a receive from any rank times out, and a send has no wildcards") {
   require_all(run_world(as::threads, 2, {.log = "off"}, [](rondo::communicator& world) {
     std::array data{0};
     rondo::received got;
-    expect(mentions(error_from([&] { world.recv(data, rondo::any_rank); }), "only recv_up_to"));
-    expect(mentions(error_from([&] { world.send(data, rondo::any_rank); }), "only recv_up_to"));
+    expect(mentions(error_from([&] { world.send(data, 0, rondo::any_tag); }), "only a receive"));
+    expect(mentions(error_from([&] { world.send(data, rondo::any_rank); }), "only a receive"));
     const rondo::error problem = error_from([&] { world.within(100ms).recv_up_to(data, got, rondo::any_rank); });
     expect(problem.code() == errc::timeout && mentions(problem, "no rank has made the matching send"));
   }));
 }
 
-TEST_CASE("recv_up_to is refused on a transport that may drop a refused message") {
+TEST_CASE("recv_up_to is refused on a transport that cannot peek") {
   struct forgetful_tcp : rondo::transport::tcp {
     using tcp::tcp;
     static constexpr std::string_view name() { return "forgetful"; }
-    static constexpr bool keeps_refused_messages() { return false; }
+    void peek() = delete;
   };
   require_all(run_job(as::threads, 2, [](const rondo::job& job) {
     rondo::basic_communicator<rondo::transport::hybrid<forgetful_tcp>> world{job};
     std::array data{0};
     rondo::received got;
-    expect(mentions(error_from([&] { world.recv_up_to(data, got, 0); }), "keeps_refused_messages"));
+    expect(mentions(error_from([&] { world.recv_up_to(data, got, 0); }), "peek and withdraw"));
   }));
 }
 

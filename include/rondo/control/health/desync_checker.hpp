@@ -99,9 +99,11 @@ class desync_checker {
         const int me = comm_.rank;
         const std::string my_line = text("\n  ", comm_.name(me), "  ", mine.description);
         const std::string their_line = text("\n  ", comm_.name(other.rank), "  ", theirs.description);
-        const char* const advice = theirs.sequence.signature == mine.sequence.signature
-                                       ? "\nTheir operators give other results, or their elements have other members."
-                                       : "\nEvery rank must make the same collective calls in the same order.";
+        std::string advice = theirs.sequence.signature == mine.sequence.signature
+                                 ? "\nTheir operators give other results, or their elements have other members."
+                                 : "\nEvery rank must make the same collective calls in the same order.";
+        if (mine.description.starts_with("broadcast") && theirs.description.starts_with("broadcast"))
+          advice += " If only the root knows the length, all can pass rondo::resize_to_fit(data) in C++.";
         const error cause{errc::mismatch,
                           text("ranks disagree on call ", mine.sequence.number,
                                me < other.rank ? my_line + their_line : their_line + my_line, advice),

@@ -7,8 +7,10 @@
 #include <cstddef>
 #include <cstring>
 #include <memory>
+#include <new>
 #include <rondo/core/reducer.hpp>
 #include <span>
+#include <type_traits>
 
 namespace rondo::detail::cpu {
 
@@ -16,9 +18,13 @@ namespace rondo::detail::cpu {
 // constructor.
 template <class T>
 T load_element(operand source, std::size_t index) {
-  std::array<std::byte, sizeof(T)> bytes;
+  alignas(T) std::array<std::byte, sizeof(T)> bytes;
   std::memcpy(bytes.data(), source.data + (index * sizeof(T)), sizeof(T));
-  return std::bit_cast<T>(bytes);
+  if constexpr (std::is_trivially_copyable_v<T>) {
+    return std::bit_cast<T>(bytes);
+  } else {
+    return *std::launder(reinterpret_cast<const T*>(bytes.data()));
+  }
 }
 
 // The value of a subtree. The recursion holds two of these for each level.
@@ -63,8 +69,9 @@ template <class T, class Op>
 void custom_fold(const fold_task& task, const void* callable) {
   for (std::size_t i = 0; i < task.count; ++i) {
     const partial_result<T> result = fold_element<T>(task.sources, i, *static_cast<const Op*>(callable));
-    std::memcpy(task.out + (i * sizeof(T)), &result.get(), sizeof(T));
-    if (task.mirror != nullptr) std::memcpy(task.mirror + (i * sizeof(T)), &result.get(), sizeof(T));
+    const void* const bytes = &result.get();
+    std::memcpy(task.out + (i * sizeof(T)), bytes, sizeof(T));
+    if (task.mirror != nullptr) std::memcpy(task.mirror + (i * sizeof(T)), bytes, sizeof(T));
   }
 }
 

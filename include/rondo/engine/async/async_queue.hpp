@@ -80,6 +80,40 @@ class async_queue final : public async_interface, public os::exit_listener {
 
   void wait(const ops_pointer& ops) override { await(ops, true); }
 
+  // Takes back a lone receive that no message has matched. The request then ends as soon as it is waited for.
+  bool withdraw(pending_ops& ops) {
+    const lock guard = lock_for_waiting();
+    std::vector<p2p_pair>& messages = ops.calls.messages;
+    if (!ops.in_flight || messages.size() != 1 || !ops.calls.collectives.empty() || !only_receives(messages))
+      return false;
+    if (state->uses_gpu || !job_->supports_probes)
+      fail(errc::invalid_argument, "cancel needs a communicator without a GPU, and a transport that has withdraw");
+    return p2p_request{comm_, messages}.withdraw();
+  }
+
+  void set_awaited(pending_ops& ops, bool awaited) {
+    const std::scoped_lock guard{lock_};
+    if (ops.in_flight) p2p_request{comm_, ops.calls.messages}.set_awaited(awaited);
+  }
+
+  // Has the end of these calls wake the threads that wait on `other`'s transport.
+  void wake_at_end(pending_ops& ops, const async_queue& other) {
+    const std::scoped_lock guard{lock_};
+    if (!ops.done) ops.wakes = other.job_;
+  }
+
+  // Runs `wait(comm)` as a wait for these calls, unless they have ended. What it throws fails the communicator.
+  void run_wait(const pending_ops& ops, auto wait) {
+    lock guard = lock_for_waiting();
+    if (ops.done) return;
+    ++request_waiters_;
+    ++waiters_;
+    std::ignore = run_unlocked(guard, [&] { wait(comm_); });
+    --waiters_;
+    --request_waiters_;
+    changed_.notify_all();
+  }
+
   // A failure is left for the communicator's next call to throw. If none does, the communicator's end reports it.
   void drop(const ops_pointer& ops, bool unwinding) override {
     if (!ops->done && runs_on_this_thread()) return;
@@ -172,8 +206,8 @@ class async_queue final : public async_interface, public os::exit_listener {
     if (unfinished_ != 0) comm_.abort_internally(reason);
   }
 
-  // Returns false, and does nothing, if anything but recv_up_to is pending. No peer waits for those, so they can end
-  // with no abort.
+  // Returns false, and does nothing, if anything but open-ended receives is pending. No peer waits for those, so they
+  // can end with no abort.
   bool withdraw_open_ended_receives() {
     const std::scoped_lock guard{lock_};
     const auto is_open_ended = [](const ops_pointer& ops) {
@@ -315,7 +349,7 @@ class async_queue final : public async_interface, public os::exit_listener {
         if (ops->device_work) {
           ops->device_work();
         } else {
-          run_on_host(comm_, ops->calls.collectives);
+          run_on_host(comm_, ops->calls);
         }
       });
     });
@@ -330,6 +364,7 @@ class async_queue final : public async_interface, public os::exit_listener {
         run_unlocked(guard, [&] { p2p_request{comm_, ops->calls.messages}.wait(options, true); });
     if (!std::exchange(ops->in_flight, false)) return;
     std::erase(in_flight_, ops);
+    if (!failure) p2p_request{comm_, ops->calls.messages}.deliver();
     p2p_request{comm_, ops->calls.messages}.record();
     messages_ -= ops->calls.messages.size();
     if (!options.background) wake_p2p_thread();
@@ -351,6 +386,7 @@ class async_queue final : public async_interface, public os::exit_listener {
     }
     if (ops->failure && ops->has_request) failed_.insert(ops);
     ops->done.store(true, std::memory_order_release);
+    if (ops->wakes) std::exchange(ops->wakes, nullptr)->messages.wakeup.notify_all();
     --unfinished_;
   }
 

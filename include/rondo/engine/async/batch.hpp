@@ -1,6 +1,7 @@
-// A batch: calls that are validated as they are added, and run together.
+// A batch: calls that are validated as they are added, and run together. A prepared one keeps them, to run them again.
 #pragma once
 
+#include <algorithm>
 #include <exception>
 #include <memory>
 #include <rondo/engine/async/overlap_checker.hpp>
@@ -9,6 +10,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace rondo::detail {
 
@@ -32,7 +34,7 @@ class batch_impl {
 
   // Calls that were never run most likely mean a forgotten `run`, unless something has gone wrong meanwhile.
   ~batch_impl() {
-    if (calls_.empty() || std::uncaught_exceptions() > exceptions_) return;
+    if (calls_.empty() || is_prepared_ || std::uncaught_exceptions() > exceptions_) return;
     if (state_->health.failed() || fork_guard_.inherited()) return;
     try {
       job_->config.log(log_level::warning,
@@ -53,6 +55,7 @@ class batch_impl {
   void add(const erased_call& call) {
     const coll_args& used = calls_.add(comm(), call, check_buffers(comm(), mode_.on_device, call)).args;
     const bool only_sends = call.kind == collective::broadcast && used.in != nullptr;
+    if (used.is_displaced()) return add_shares(used, call.where);
     buffers_.add(used.in != nullptr ? call.args.in : buffer_view{},
                  used.out != nullptr && !only_sends ? call.args.out : buffer_view{}, call.where);
   }
@@ -66,15 +69,65 @@ class batch_impl {
     calls_.messages.push_back(std::move(pair));
   }
 
-  // Leaves the batch empty, whether or not it throws.
-  request_handle run(std::source_location where) {
-    call_list calls = std::exchange(calls_, {});
-    std::string reason = buffers_.take_error();
-    for (const arg_error bad : {check_timeout(mode_.timeout), calls.check_message_limit(comm())})
-      if (bad) reason = explain(bad);
-    if (!reason.empty()) comm().refuse_async(where, text("the batch", to_string(where), ": ", reason));
+  // Leaves this batch empty, whether or not it throws.
+  std::unique_ptr<batch_impl> prepare(std::source_location where) {
+    auto prepared = std::make_unique<batch_impl>(mode_);
+    prepared->is_prepared_ = true;
+    const call_list& calls = prepared->calls_ = take_calls(where);
+    if (std::ranges::any_of(calls.collectives, [](const queued_call& call) { return call.parts != nullptr; }))
+      refuse(where, "an accumulator cannot be in a prepared batch, because its parts differ from step to step");
+    if (!mode_.on_device) prepared->calls_.fused = std::make_shared<fused_calls>(comm(), calls.collectives);
+    return prepared;
+  }
 
-    if (mode_.returns_request || mode_.stream) return submit_ops(mode_, std::move(calls));
+  // Unless the batch is prepared, it is left empty, whether or not this throws.
+  request_handle run(std::source_location where) {
+    if (!is_prepared_) return run_once(take_calls(where), where);
+    if (!is_blocking() || mode_.on_device || (!calls_.messages.empty() && !calls_.collectives.empty()))
+      return run_once(calls_, where);
+
+    // These two allocate nothing.
+    if (calls_.messages.empty()) {
+      run_collectives(calls_);
+    } else {
+      running_messages_ = calls_.messages;
+      run_messages(comm(), running_messages_, mode_.timeout, false);
+    }
+    return {};
+  }
+
+ private:
+  [[nodiscard]] comm_impl& comm() const { return *mode_.comm; }
+  [[nodiscard]] bool is_blocking() const { return !mode_.returns_request && !mode_.stream; }
+
+  [[noreturn]] void refuse(std::source_location where, const std::string& reason) const {
+    comm().refuse_async(where, text("the batch", to_string(where), ": ", reason));
+  }
+
+  // Other calls may use the gaps between displaced shares.
+  void add_shares(const coll_args& args, std::source_location where) {
+    const auto view = [&](chunk share) { return buffer_view{share.data, share.count, {}, args.element_size}; };
+    const collective_traits& traits = traits_of(args.kind);
+    for (int rank = 0; rank < comm().size(); ++rank) {
+      const bool is_own = rank == comm().rank();
+      buffers_.add_part(view(traits.all_in || is_own ? args.input(rank) : chunk{}),
+                        view(traits.all_out || is_own ? args.output(rank) : chunk{}), where, rank == 0);
+    }
+  }
+
+  call_list take_calls(std::source_location where) {
+    call_list calls = std::exchange(calls_, {});
+    const std::string overlap = buffers_.take_error();
+    for (const arg_error bad : {calls.check_message_limit(comm()), check_timeout(mode_.timeout)})
+      if (bad) refuse(where, explain(bad));
+    if (!overlap.empty()) refuse(where, overlap);
+    return calls;
+  }
+
+  [[nodiscard]] request_handle run_once(call_list calls, std::source_location where) const {
+    if (const arg_error bad = is_prepared_ ? calls.check_message_limit(comm()) : arg_error{})
+      refuse(where, explain(bad));
+    if (!is_blocking()) return submit_ops(mode_, std::move(calls));
     if (calls.messages.empty()) {
       run_collectives(calls);
     } else if (calls.collectives.empty()) {
@@ -86,16 +139,13 @@ class batch_impl {
     return {};
   }
 
- private:
-  [[nodiscard]] comm_impl& comm() const { return *mode_.comm; }
-
   void run_collectives(call_list& calls) const {
     comm().drain_async();
     comm().with_wait_options({mode_.timeout}, [&] {
       if (mode_.on_device) {
         comm().device->run(calls.collectives);
       } else {
-        run_on_host(comm(), calls.collectives);
+        run_on_host(comm(), calls);
       }
     });
   }
@@ -104,6 +154,8 @@ class batch_impl {
   std::shared_ptr<const job_context> job_;
   std::shared_ptr<const comm_state> state_;
   call_list calls_;
+  bool is_prepared_ = false;
+  std::vector<p2p_pair> running_messages_;  // a copy of a prepared batch's, which a run changes
   overlap_checker buffers_;
   os::fork_guard fork_guard_;
   int exceptions_ = std::uncaught_exceptions();

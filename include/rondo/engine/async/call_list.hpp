@@ -27,11 +27,24 @@ struct queued_call {
         bad_args{validate(header, args, call.args, comm.rank(), comm.size())} {
     if (bad_args) return;
     dispatch = call.dispatch;
-    if (call.args.shares != nullptr) shares = std::make_unique<uneven_shares>(std::move(*call.args.shares));
-    if (args.parts != nullptr) parts = std::make_unique<held_parts>(*args.parts);
+    if (call.args.shares != nullptr) shares = std::make_shared<uneven_shares>(std::move(*call.args.shares));
+    if (args.parts != nullptr) parts = std::make_shared<held_parts>(*args.parts);
     args.parts = parts.get();
     op = call.op;
     if (op) args.fold.callable = op.get();
+    const bool only_sends = args.kind == collective::broadcast && args.in != nullptr;
+    if (args.in != nullptr) packed_in = retain(call.args.packed_in);
+    if (args.out != nullptr && !only_sends) packed_out = retain(call.args.packed_out);
+  }
+
+  // Before and after a call on strided buffers. An output that the call may leave partly alone is packed too.
+  void pack() const {
+    if (packed_in) packed_in->pack();
+    if (packed_out && packed_out != packed_in && (args.kind == collective::exscan || args.is_displaced()))
+      packed_out->pack();
+  }
+  void unpack() const {
+    if (packed_out) packed_out->unpack(packed_out->bytes());
   }
 
   call_header header;
@@ -40,8 +53,9 @@ struct queued_call {
   arg_error bad_args;
   dispatch_function dispatch = nullptr;
   std::shared_ptr<const void> op;  // the user's own operator, if the call has one
-  std::unique_ptr<uneven_shares> shares;
-  std::unique_ptr<const held_parts> parts;
+  std::shared_ptr<const uneven_shares> shares;
+  std::shared_ptr<const held_parts> parts;
+  std::shared_ptr<const packed_buffer> packed_in, packed_out;
 };
 
 // Whether the buffers of a call on GPU memory lie on the communicator's GPU.
@@ -50,12 +64,16 @@ inline arg_error check_buffers(const comm_impl& comm, bool on_device, const eras
 }
 
 inline arg_error check_buffers(const comm_impl& comm, bool on_device, const p2p_pair& pair) {
-  if (pair.is_open_ended() && comm.device) return {"a communicator that has a GPU does not take recv_up_to"};
-  if (pair.is_open_ended() && !comm.job()->keeps_refused_messages)
-    return {"recv_up_to needs a transport whose keeps_refused_messages() is true"};
-  if (on_device && comm.matcher) return {"a communicator that has taken recv_up_to takes no messages on a GPU"};
+  if (pair.is_open_ended() && comm.device)
+    return {"a communicator that has a GPU does not take probes, recv_up_to, any_rank or any_tag"};
+  if (pair.is_open_ended() && !comm.job()->supports_probes)
+    return {"probes, recv_up_to, any_rank and any_tag need a transport that has peek and withdraw"};
+  if (on_device && comm.matcher)
+    return {"a communicator that has taken a probe, recv_up_to, any_rank or any_tag takes no messages on a GPU"};
   return on_device && comm.device ? comm.device->check_buffers(pair) : arg_error{};
 }
+
+struct fused_calls;
 
 struct call_list {
   // A call with bad arguments, or with an error that the caller has found, is refused. It takes its number at once,
@@ -101,6 +119,7 @@ struct call_list {
 
   std::deque<queued_call> collectives;  // a deque allocates in small blocks, and never moves a call
   std::vector<p2p_pair> messages;
+  std::shared_ptr<const fused_calls> fused{};  // how the collectives run, if a prepared batch on the host has kept that
 };
 
 // A group of calls in the async queue, and the state of its request. Its collectives and its messages are two parts,
@@ -109,8 +128,9 @@ struct pending_ops {
   call_list calls;
   interval timeout{};
   completion_callback on_completion;
-  std::function<void()> device_work;  // if set, the queue runs this in place of the collectives
-  std::function<void()> on_stall;     // if set, runs now and then while the messages make no progress
+  std::function<void()> device_work;   // if set, the queue runs this in place of the collectives
+  std::function<void()> on_stall;      // if set, runs now and then while the messages make no progress
+  std::shared_ptr<job_context> wakes;  // if set, a thread waits for the end on this job's transport
   bool has_request = false;
   unsigned known_failures = 0;     // the job's count when the calls were submitted
   std::exception_ptr failure{};    // the first, if there are several

@@ -34,8 +34,10 @@ class fusion {
   void run(const std::deque<queued_call>& calls) {
     for (const queued_call& call : calls) {
       const std::size_t bytes = call.args.bytes() * rows(traits_of(call.header.kind).has_shares());
-      const bool fusable = call.dispatch != nullptr && call.header.variant == call_variant::plain &&
-                           call.op == nullptr && call.parts == nullptr;
+      // The header does not tell two kernels apart unless their elements are numbers.
+      const bool has_own_kernel = traits_of(call.header.kind).reduces && call.header.type == datatype::opaque;
+      const bool fusable = call.dispatch != nullptr && call.header.variant == call_variant::plain && !has_own_kernel &&
+                           call.parts == nullptr;
       if (!fusable || calls.size() == 1 || bytes > limit_) {
         emit_(fused_op{&call});
         continue;
@@ -134,22 +136,45 @@ void fuse_on_host(comm_impl& comm, const std::deque<queued_call>& calls, auto em
   fusion{comm, comm.fusion_limit(), get_buffer, emit}.run(calls);
 }
 
-// Tells the sequencer of calls on host memory that are about to be queued, for the sake of later calls on a GPU.
-inline void predict_on_host(comm_impl& comm, const std::deque<queued_call>& calls) {
-  comm.mark_async();
-  fuse_on_host(comm, calls, [&](const fused_op& call) { comm.predict_sequence(call.header); });
+// The collectives of a prepared batch as they run, each with a place for its plan.
+struct fused_calls {
+  fused_calls(comm_impl& comm, std::deque<queued_call> given) : calls{std::move(given)} {
+    fuse_on_host(comm, calls, [&](fused_op op) {
+      op.args.kept_plan = &plans.emplace_back();
+      ops.push_back(std::move(op));
+    });
+  }
+
+  std::deque<queued_call> calls;
+  std::vector<fused_op> ops;
+  std::deque<cached_plan> plans;
+};
+
+void for_each_on_host(comm_impl& comm, const call_list& calls, auto action) {
+  if (calls.fused) {
+    std::ranges::for_each(calls.fused->ops, action);
+  } else {
+    fuse_on_host(comm, calls.collectives, action);
+  }
 }
 
-inline void run_on_host(comm_impl& comm, const std::deque<queued_call>& calls) {
-  const auto run = [&](const fused_op& call) {
+// Tells the sequencer of calls on host memory that are about to be queued, for the sake of later calls on a GPU.
+inline void predict_on_host(comm_impl& comm, const call_list& calls) {
+  comm.mark_async();
+  for_each_on_host(comm, calls, [&](const fused_op& call) { comm.predict_sequence(call.header); });
+}
+
+inline void run_on_host(comm_impl& comm, const call_list& calls) {
+  for (const queued_call& call : calls.collectives) call.pack();
+  for_each_on_host(comm, calls, [&](const fused_op& call) {
     if (call.first->dispatch == nullptr) return comm.skip(call.first->where);
     comm.perform(call.header, call.first->where, call.args.all_bytes(comm.size()), [&] {
       for (const copy_args& copy : call.packing) cpu::copy(copy.to, copy.from, copy.bytes);
       call.first->dispatch(comm, call.args);
       for (const copy_args& copy : call.unpacking) cpu::copy(copy.to, copy.from, copy.bytes);
     });
-  };
-  fuse_on_host(comm, calls, run);
+  });
+  for (const queued_call& call : calls.collectives) call.unpack();
 }
 
 }  // namespace rondo::detail

@@ -15,9 +15,11 @@ namespace rondo::detail {
 
 class overlap_checker {
  public:
-  // A call's two buffers count as one if they overlap.
-  void add(buffer_view in, buffer_view out, std::source_location where) {
-    ++calls_;
+  void add(buffer_view in, buffer_view out, std::source_location where) { add_part(in, out, where, true); }
+
+  // For a call whose buffers come in several parts. An input and an output count as one if they overlap.
+  void add_part(buffer_view in, buffer_view out, std::source_location where, bool begins_call) {
+    if (begins_call) ++calls_;
     const auto span_of = [&](buffer_view e, bool written) {
       const auto first = reinterpret_cast<std::uintptr_t>(e.data);
       return span{first, first + (e.count * e.element_size), written, calls_, where};

@@ -27,7 +27,7 @@ inline request_handle submit_ops(const call_mode& mode, call_list calls) {
   if (mode.on_device) {
     comm.device->submit(ops, mode.stream);
   } else {
-    if (comm.device && !ops->calls.collectives.empty()) predict_on_host(comm, ops->calls.collectives);
+    if (comm.device && !ops->calls.collectives.empty()) predict_on_host(comm, ops->calls);
     async_queue::of(comm)->submit(ops);
   }
   if (!mode.returns_request) return {};
@@ -38,11 +38,17 @@ inline bool has_ended(const request_handle& request) noexcept {
   return !request.ops || request.ops->done.load(std::memory_order_acquire);
 }
 
+inline void require_own(const request_handle& request) {
+  if (request.queue->fork_guard.inherited())
+    fail(errc::invalid_argument, "this request belongs to the process that forked this one");
+}
+
+inline async_queue& queue_of(const request_handle& request) { return static_cast<async_queue&>(*request.queue); }
+
 // Returns whether the request has ended, and throws its failure.
 inline bool test(const request_handle& request) {
   if (!has_ended(request)) {
-    if (request.queue->fork_guard.inherited())
-      fail(errc::invalid_argument, "this request belongs to the process that forked this one");
+    require_own(request);
     if (!request.queue->state->health.holds_stream()) return false;
 
     // A failed call is holding a GPU stream. The request ends only once a thread waits to be given that failure.
@@ -59,6 +65,14 @@ inline void wait(const request_handle& request) {
   if (test(request)) return;
   request.queue->wait(request.ops);
   std::ignore = test(request);
+}
+
+inline bool cancel(const request_handle& request) {
+  if (has_ended(request)) return false;
+  require_own(request);
+  if (!queue_of(request).withdraw(*request.ops)) return false;
+  wait(request);
+  return true;
 }
 
 inline void drop(const request_handle& request, bool unwinding) {

@@ -197,7 +197,7 @@ class comm_impl final : public call_sequencer {
   std::shared_ptr<admission_server> admission;  // null until `open`; `shrink` and `grow` pass it on
   bool may_be_replaced = false;                 // the others may have moved to a larger communicator without this rank
   std::atomic<bool> in_a_message = false;       // a blocking send or receive is running
-  std::unique_ptr<receive_matcher> matcher;     // null until the first `recv_up_to`
+  std::unique_ptr<receive_matcher> matcher;     // null until the first probe or open-ended receive
   os::mapping fusion_space;                     // null until a batch fuses calls
   std::unique_ptr<device_backend> device;  // null without a GPU, and once closed; other threads first ask `uses_gpu`
 

@@ -78,8 +78,8 @@ inline void launch_plan(gpu_context& gpu, const planned_op& call, stream_handle 
     launch_lone_accumulator(gpu, call.op, stream);
   } else if (args.kind != collective::exscan) {  // on a communicator of one rank
     const chunk input = args.input(0);
-    const copy_args whole{args.out, input.data, input.count * args.element_size};
-    if (input.data != args.out) launch_copies(gpu, {&whole, 1}, stream);
+    const copy_args whole{args.output(0).data, input.data, input.count * args.element_size};
+    if (input.data != whole.to) launch_copies(gpu, {&whole, 1}, stream);
   }
 }
 

@@ -61,7 +61,7 @@ struct job_context {
     transport_name = messages.remote->name();
     link_costs = messages.remote->costs();
     shares_memory = messages.remote->shares_memory();
-    keeps_refused_messages = messages.remote->keeps_refused_messages();
+    supports_probes = messages.remote->supports_probes();
     transport_remarks = context->remarks;
   }
 
@@ -94,7 +94,7 @@ struct job_context {
   std::string transport_name, transport_remarks;
   transport::link_costs link_costs;
   bool shares_memory = false;  // the transport lets a host's ranks run collectives in shared memory
-  bool keeps_refused_messages = true;
+  bool supports_probes = true;
 
   shared_transport messages;
   open_communicators communicators{config, world, trace, messages, control};

@@ -52,16 +52,17 @@ class segment_steps {
   // Fills in a transfer but for its address, or returns false if there is no such message.
   //
   // Short and empty blocks are sent all the same, and several shares in one message are padded to the longest. But in
-  // alltoallv each pair of ranks has its own number of segments, and checks the share's length through the signature.
+  // a pairwise call each pair of ranks has its own number of segments, and checks the share's length through the
+  // signature.
   bool describe(const message_step& step, const call_sequence& call, transport::transfer& item) const {
     const coll_args& args = layout_->args;
     const int peer = peer_of(step);
     chunk payload = locate(layout_->of_shares ? block_of(step.data, 0) : step.data, segment);
     if (layout_->of_shares && step.data.blocks > 1)
       payload.count = static_cast<std::size_t>(step.data.blocks) * layout_->block_elements;
-    if (args.pairwise() && payload.count == 0 && segment != 0) return false;
+    if (args.pairwise && payload.count == 0 && segment != 0) return false;
     const std::size_t share_length =
-        !args.pairwise() ? 0 : (step.data.in == buffer_kind::input ? args.input(peer) : args.output(peer)).count;
+        !args.pairwise ? 0 : (step.data.in == buffer_kind::input ? args.input(peer) : args.output(peer)).count;
     item.label.tag = static_cast<std::uint32_t>(segment % pipeline_depth);
     item.label.call = call_field(call.number, call.types);
     item.label.signature = call.signature + share_length;
@@ -115,9 +116,9 @@ class segment_steps {
                                                                     const coll_args& args, const wait_context& waiter) {
   const int peer = waiter.comm.find(item.peer);
   if (item.state == transport::transfer::status::lost) waiter.throw_peer_lost(peer, item.cause);
-  // In alltoallv, a signature that is only a little off is that of the same call with another length.
+  // In a pairwise call, a signature that is only a little off is that of the same call with another length.
   const std::uint64_t share_length = item.label.signature - waiter.comm.calls.current().signature;
-  if (args.pairwise() && share_length < std::uint64_t{1} << 40 && share_length != args.output(peer).count)
+  if (args.pairwise && share_length < std::uint64_t{1} << 40 && share_length != args.output(peer).count)
     waiter.throw_count_mismatch(peer, share_length, args.output(peer).count);
   waiter.throw_mismatch(peer);
 }

@@ -35,6 +35,16 @@ class comm_endpoint {
     shared_.wake_sleepers();
   }
 
+  // These two need the lock, and a transport that `supports_probes`.
+  [[nodiscard]] std::optional<transport::envelope> peek(int peer, std::optional<std::uint32_t> tag) const {
+    const transport::message_filter wanted{comm_.in_job(peer), comm_.id, tag};
+    return peer == comm_.rank ? shared_.to_self.peek(wanted) : shared_.remote->peek(wanted);
+  }
+  bool withdraw(transport::transfer& item) {
+    if (item.state != transport::transfer::status::pending) return false;
+    return item.peer == comm_.in_job(comm_.rank) ? shared_.to_self.withdraw(item) : shared_.remote->withdraw(item);
+  }
+
   // Drives the transport until `ready` returns true. `steps` returns the sum of the awaited transfers' progress
   // counters, and `awaits_lost_rank` whether any of them `needs_lost_rank`. All run under the lock, so they may look at
   // transfers.

@@ -26,10 +26,18 @@ struct p2p_op {
   bool own_send_posted = false;  // for a receive from this rank itself, whose send a GPU has yet to move
   bool waits_for_gpu = false;    // and not for its peer
 
+  std::shared_ptr<const packed_buffer> packed = retain(args.packed);
   bool is_awaited = false;  // by a thread of the program's
 
-  // A recv_up_to may be posted in case a message comes, so its peer's leaving fails it only once it is waited for.
-  [[nodiscard]] bool may_outlast_peer() const { return args.result != nullptr && !is_awaited; }
+  // An open-ended receive may be posted in case a message comes, so its peer's leaving fails it only once it is waited
+  // for.
+  [[nodiscard]] bool may_outlast_peer() const { return args.is_open_ended() && !is_awaited; }
+
+  // Ends a receive that the transport does not hold.
+  void end_without_message() {
+    source = no_rank;
+    item.state = transport::transfer::status::done;
+  }
 
   // What the last `peer_left_check` found.
   std::optional<std::uint32_t> steps_seen{};
@@ -57,7 +65,7 @@ struct p2p_pair {
     return receive.args.peer != no_rank && send.args.peer != no_rank && overlap(receive.args.data, send.args.data);
   }
 
-  [[nodiscard]] bool is_open_ended() const { return receive.args.result != nullptr; }
+  [[nodiscard]] bool is_open_ended() const { return receive.args.is_open_ended() && receive.args.peer != no_rank; }
 
   // The half by which an error names the pair.
   [[nodiscard]] const p2p_args& main_half() const { return send.args.sends ? send.args : receive.args; }

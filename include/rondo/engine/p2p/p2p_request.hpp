@@ -23,6 +23,7 @@ class p2p_request {
   void post() const {
     for (p2p_pair& p : pairs_) {
       const buffer_view data = p.send.args.data;
+      if (p.send.packed && p.send.args.peer != no_rank) p.send.packed->pack();
       if (p.in_place() && !p.on_device)
         p.send.copy.assign(data.bytes(), data.bytes() + (data.count * data.element_size));
       if (owner_.trace() != nullptr) p.posted = clock::now();
@@ -43,6 +44,18 @@ class p2p_request {
     if (!pairs_.empty() && pairs_[0].on_device) pairs_[0].on_device->post(pairs_);
   }
 
+  // Takes back the first receive, unless a message has matched it.
+  [[nodiscard]] bool withdraw() const {
+    p2p_op& op = pairs_[0].receive;
+    bool withdrawn = false;
+    owner_.endpoint().with_lock([&] {
+      withdrawn = (owner_.matcher && owner_.matcher->withdraw(op)) ||
+                  (!op.args.is_open_ended() && owner_.endpoint().withdraw(op.item));
+      if (withdrawn) op.end_without_message();
+    });
+    return withdrawn;
+  }
+
   // Whether all have ended, or any has failed. It needs the shared transport's lock.
   [[nodiscard]] bool settled() const { return find(is_pending) == nullptr || find(is_broken) != nullptr; }
 
@@ -61,6 +74,14 @@ class p2p_request {
     return false;
   }
 
+  // Says whether the program is waiting for the open-ended receives, which then fail if their peers have left.
+  void set_awaited(bool awaited) const {
+    if (std::ranges::none_of(pairs_, &p2p_pair::is_open_ended)) return;
+    owner_.endpoint().with_lock([&] {
+      for (p2p_pair& p : pairs_) p.receive.is_awaited = awaited;
+    });
+  }
+
   // A blocking wait probes its own peers, and fails at once on a message to itself, since no other call can be made
   // meanwhile. For `async` messages the progress thread probes, and the program may yet post the other half.
   void wait(wait_options options, bool async) {
@@ -68,10 +89,7 @@ class p2p_request {
     waiter.on_stall = [&](interval waited) { check_stall(waiter, waited, async); };
     const message_wait_guard listed{asleep_, owner_};
     const p2p_op* broken = nullptr;
-    if (!options.background && std::ranges::any_of(pairs_, &p2p_pair::is_open_ended))
-      owner_.endpoint().with_lock([&] {
-        for (p2p_pair& p : pairs_) p.receive.is_awaited = true;
-      });
+    if (!options.background) set_awaited(true);
     const auto ready = [&] {
       awaited_ = find(is_pending);
       broken = find(is_broken);
@@ -79,6 +97,23 @@ class p2p_request {
     };
     owner_.endpoint().await(waiter, ready, [&] { return steps(); }, [&] { return awaits_lost_rank(); });
     if (broken != nullptr) throw_broken(waiter, *broken);
+  }
+
+  // For `wait_any`: waits until `any_has_ended`, with these messages' timeout. `all_steps` counts the progress of all
+  // the awaited messages, and `peers` lists their peers. The functions run under the transport's lock.
+  void wait_among(interval timeout, auto any_has_ended, auto all_steps, std::vector<int> peers) {
+    peers_ = std::move(peers);
+    wait_context waiter = owner_.make_waiter({timeout});
+    waiter.on_stall = [&](interval waited) {
+      if (owner_.device) owner_.device->check_gpu_fault();
+      if (awaited_ != nullptr) check_stall(waiter, waited, true);
+    };
+    const message_wait_guard listed{asleep_, owner_};
+    const auto ready = [&] {
+      awaited_ = find(is_pending);
+      return any_has_ended();
+    };
+    owner_.endpoint().await(waiter, ready, all_steps, [&] { return awaits_lost_rank(); });
   }
 
   // Applies the timeout to messages on a stream, for which no thread waits. Call it now and then. They make their first
@@ -94,6 +129,17 @@ class p2p_request {
       check_stall(owner_.make_waiter({.timeout = timeout, .background = true}), stalled_.elapsed(), true);
   }
 
+  // Gives the program what has been received. Call it once, when all have ended without a failure.
+  void deliver() const {
+    for (const p2p_pair& p : pairs_) {
+      const p2p_op& op = p.receive;
+      if (op.args.result == nullptr && !op.packed) continue;
+      const received got = describe_received(op);
+      if (op.packed) op.packed->unpack(got.bytes);
+      if (op.args.result != nullptr) *op.args.result = got;
+    }
+  }
+
   // Adds them to the timeline. Call it once, when all have ended.
   void record() const {
     if (owner_.trace() == nullptr) return;
@@ -101,6 +147,7 @@ class p2p_request {
       for (const p2p_op* op : {&p.receive, &p.send})
         if (p2p_args shown = op->args; shown.peer != no_rank) {
           shown.peer = op->source;
+          if (shown.tag == any_tag) shown.tag = describe_received(*op).tag;
           owner_.trace()->add(shown, p.posted);
         }
   }
@@ -128,6 +175,18 @@ class p2p_request {
     comm_impl& comm;
   };
 
+  static std::uint64_t element_size_of(const transport::envelope& label) {
+    return std::max<std::uint64_t>(label.signature >> type_bits, 1);
+  }
+
+  static received describe_received(const p2p_op& op) {
+    const p2p_args& args = op.args;
+    if (op.source == no_rank) return {};
+    if (!args.is_open_ended()) return {args.peer, args.tag, args.data.count, args.data.count * args.data.element_size};
+    const transport::envelope& label = op.item.label;
+    return {op.source, static_cast<int>(label.tag & ~p2p_tag_bit), label.bytes / element_size_of(label), label.bytes};
+  }
+
   static bool is_pending(const p2p_op& op) { return op.item.state == status::pending; }
 
   static bool is_broken(const p2p_op& op) { return op.item.state > status::done; }
@@ -151,14 +210,14 @@ class p2p_request {
         .data = op.copy.empty() ? args.data.bytes() : op.copy.data()};
     op.source = args.peer;
     if (args.peer != any_rank) owner_.endpoint().address(op.item, args.peer);
-    owner_.state()->calls.count_message(op.item.label.bytes);
+    if (!args.probes()) owner_.state()->calls.count_message(op.item.label.bytes);
     return {&op.item, 1};
   }
 
   [[noreturn, gnu::cold]] static void throw_broken(const wait_context& waiter, const p2p_op& op) {
     const comm_state& comm = waiter.comm;
     if (op.item.state == status::lost) waiter.throw_peer_lost(op.source, op.item.cause);
-    const std::uint64_t size = std::max<std::uint64_t>(op.item.label.signature >> type_bits, 1);
+    const std::uint64_t size = element_size_of(op.item.label);
     waiter.fail(
         {waiter.mismatch_error(
              op.source,
@@ -166,8 +225,9 @@ class p2p_request {
                   " ", to_string(static_cast<datatype>(op.item.label.signature & 0xff), size), "\n  ",
                   comm.name(comm.rank), "  ", op.args.to_string(comm.labels),
                   "\nMessages of one peer and tag are matched in order, and must ",
-                  op.args.result != nullptr ? "fit their buffers and have the same type."
-                                            : "have the same length and type.",
+                  op.args.kind == receive_kind::up_to
+                      ? "fit their buffers and have the same type."
+                      : "have the same length and type. For an unknown length, use recv_up_to or a probe.",
                   op.args.data.layout.matches({op.item.label.call}) ? "" : " These structs have other members.")),
          comm.calls.finished()});
   }
@@ -199,11 +259,7 @@ class p2p_request {
   [[nodiscard]] std::optional<stall_report> diagnose(const wait_context& waiter, interval waited) const {
     const comm_state& comm = waiter.comm;
     const int peer = awaited_->args.peer;
-    if (peer == any_rank) {
-      const std::string report = "no rank has made the matching send" + describe_own_wait(comm, waited);
-      return stall_report{report + comm.recent_calls(),
-                          {errc::timeout, report + waiter.advice_on_lateness(), {comm.rank}}};
-    }
+    if (peer == any_rank || peers_.size() > 1) return diagnose_several(waiter, waited);
     const std::optional<straggler_query> query =
         peer == comm.rank ? straggler_query{} : waiter.query_stragglers(straggler_query::for_a_message, waited);
     if (!query) return std::nullopt;
@@ -216,6 +272,28 @@ class p2p_request {
     return stall_report{report + comm.recent_calls(), {errc::timeout, report + waiter.advice_on_lateness(), {culprit}}};
   }
 
+  // Any of several ranks could end the wait. Those that are only waiting for another are not to blame.
+  [[nodiscard]] std::optional<stall_report> diagnose_several(const wait_context& waiter, interval waited) const {
+    const comm_state& comm = waiter.comm;
+    const std::optional<straggler_query> query =
+        comm.size == 1 ? straggler_query{} : waiter.query_stragglers(straggler_query::for_a_message, waited);
+    if (!query) return std::nullopt;
+    const bool from_any = awaited_->args.peer == any_rank || std::ranges::binary_search(peers_, any_rank);
+    std::vector<int> awaited;
+    std::vector<int> late;
+    for (int peer = 0; peer < comm.size; ++peer) {
+      if (peer == comm.rank || !(from_any || std::ranges::binary_search(peers_, peer))) continue;
+      awaited.push_back(peer);
+      if (query->from(peer) != nullptr && query->end_of_chain(peer) == peer) late.push_back(peer);
+    }
+    if (late.empty()) late = awaited.empty() ? std::vector{comm.rank} : awaited;
+    const std::string report =
+        text("no rank has made the matching ", awaited_->args.sends ? "recv" : "send", "; ", comm.list(late),
+             late.size() == 1 ? " is" : " are", " late", describe_own_wait(comm, waited),
+             peers_.size() > 1 ? ", among other messages" : "", query->describe_answer(comm, late[0]));
+    return stall_report{report + comm.recent_calls(), {errc::timeout, report + waiter.advice_on_lateness(), late}};
+  }
+
   [[nodiscard]] std::string describe_own_wait(const comm_state& comm, interval waited) const {
     return text("\n  ", comm.name(comm.rank), " has waited ", to_string(waited), " in ",
                 awaited_->args.to_string(comm.labels));
@@ -224,6 +302,7 @@ class p2p_request {
   comm_impl& owner_;
   std::span<p2p_pair> pairs_;
   const p2p_op* awaited_ = nullptr;
+  std::vector<int> peers_;  // sorted; empty outside `wait_among`
   peer_left_check probe_;
   bool asleep_ = false;
   std::uint32_t steps_seen_ = 0;  // by `check_timeout`, which has seen no more for `stalled_`
@@ -231,7 +310,7 @@ class p2p_request {
   std::optional<wait_deadline> deadline_;  // made at the first sleep, so that a short wait does not pay for it
 };
 
-// Runs a blocking send, recv or sendrecv, or a batch of them.
+// Runs a blocking send, recv, sendrecv or probe, or a batch of them.
 inline void exchange_messages(comm_impl& comm, std::span<p2p_pair> pairs, interval timeout) {
   comm.check(only_receives(pairs));
   struct marker {
@@ -240,11 +319,18 @@ inline void exchange_messages(comm_impl& comm, std::span<p2p_pair> pairs, interv
   } const mark{comm.in_a_message};
   comm.in_a_message.store(true, std::memory_order_relaxed);
   p2p_request all{comm, pairs};
+  const bool only_looks = pairs[0].receive.args.kind == receive_kind::try_probe;
   comm.guarded([&] {
     all.post();
+    if (only_looks) {
+      comm.endpoint().poll();
+      std::ignore = all.withdraw();
+    }
     all.wait({timeout}, false);
-    all.record();
+    all.deliver();
+    if (!only_looks) all.record();
   });
+  if (only_looks && pairs[0].receive.source == no_rank) comm.check();
 }
 
 }  // namespace rondo::detail

@@ -1,21 +1,21 @@
-// Matches the receives that do not know their message's length or source, which a transport needs.
+// Matches the receives that do not know their message's source, tag or length, all of which a transport needs.
 //
-// It relies on a refused message staying first in its queue, with its envelope reported.
+//   a shorter message    The receive is posted at its full length. If that is refused, it is posted again at the
+//                        message's length, before anything else can take that message.
+//   any source or tag    The receive waits here, and peeks at the messages that have arrived. Once one fits, it is
+//                        posted for that message. A probe does the same, and only reports the message.
 //
-//   a shorter message   The receive is posted at its full length. If that is refused, it is posted again at the
-//                       message's length, before anything else can take that message.
-//   any source          The receive waits here, and each peer's queue gets a probe: a receive that every message
-//                       refuses. The first message to be seen is then received as usual.
-//
-// A transport cannot withdraw one transfer, so the other probes stay until a message ends them. A later receive must
-// not pass a probe or a waiting receive, and so all of the communicator's receives go through here from then on.
+// A later receive must not take a message that a waiting one could, so it waits here too. Hence all of the
+// communicator's receives go through here from the first such call on.
 #pragma once
 
 #include <algorithm>
 #include <list>
 #include <map>
+#include <optional>
 #include <rondo/engine/p2p/comm_endpoint.hpp>
 #include <rondo/engine/p2p/p2p_op.hpp>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -35,32 +35,34 @@ class receive_matcher final : public protocol_layer {
 
   bool progress() override {
     bool moved = posted_.remove_if([this](posted_receive& each) { return advance(each); }) != 0;
-    moved |= waiting_.remove_if([this](p2p_op* op) { return try_to_post(*op); }) != 0;
-
-    // No waiting receive wants these probes' messages, so a later receive may take them directly.
-    std::erase_if(probes_, [](const auto& entry) { return entry.second.state == status::refused; });
-    blocked_tags_.clear();
+    moved |= waiting_.remove_if([this](p2p_op* op) { return try_to_match(*op); }) != 0;
+    unmatched_.clear();
+    if (waiting_.empty()) stop_listening();
     return moved;
   }
 
   void cancel(std::vector<unreceived_message>& /*unreceived*/) override {
     posted_.clear();
     waiting_.clear();
-    probes_.clear();
+    listeners_.clear();
+  }
+
+  // Takes a receive back, unless a message has matched it. It needs the transport's lock.
+  bool withdraw(const p2p_op& op) {
+    const auto is_taken_back = [&](posted_receive& each) {
+      return each.op == &op && (each.item.state == status::lost || endpoint_.withdraw(each.item));
+    };
+    return waiting_.remove(const_cast<p2p_op*>(&op)) != 0 || posted_.remove_if(is_taken_back) != 0;
   }
 
   // Ends every receive with no message. The communicator's transfers must be cancelled before the lock is released.
   void withdraw_all() {
-    for (const posted_receive& each : posted_) each.op->item.state = status::done;
-    for (p2p_op* const op : waiting_) op->item.state = status::done;
+    for (const posted_receive& each : posted_) each.op->end_without_message();
+    for (p2p_op* const op : waiting_) op->end_without_message();
   }
 
  private:
   using status = transport::transfer::status;
-  using queue = std::pair<int, int>;  // a member and a tag
-
-  // No message has this signature, which would stand for elements of 2^56 bytes.
-  static constexpr std::uint64_t probe_signature = ~std::uint64_t{0};
 
   struct posted_receive {
     p2p_op* op;
@@ -69,7 +71,7 @@ class receive_matcher final : public protocol_layer {
 
   static bool fits(const p2p_op& op, const transport::envelope& sent) {
     transport::envelope wanted = op.item.label;
-    if (op.args.result != nullptr) wanted.bytes = std::min(wanted.bytes, sent.bytes);
+    if (op.args.kind == receive_kind::up_to) wanted.bytes = std::min(wanted.bytes, sent.bytes);
     return wanted == sent;
   }
 
@@ -83,8 +85,6 @@ class receive_matcher final : public protocol_layer {
     }
     op.item.steps = item.steps;
     if (item.state == status::pending || (item.state == status::lost && op.may_outlast_peer())) return false;
-    if (item.state == status::done && op.args.result != nullptr)
-      *op.args.result = {.source = op.source, .count = item.label.bytes / op.args.data.element_size};
     op.item = item;
     return true;
   }
@@ -97,49 +97,68 @@ class receive_matcher final : public protocol_layer {
     if (advance(posted)) posted_.pop_back();
   }
 
-  // Returns whether the receive has stopped waiting. An earlier one that still waits has left a probe in each queue
-  // that it could take from, unless that queue's tag is in `blocked_tags_`.
-  bool try_to_post(p2p_op& op) {
-    const int tag = op.args.tag;
-    if (op.args.peer != any_rank) {
-      const auto probe = probes_.find({op.args.peer, tag});
-      if (probe != probes_.end() && probe->second.state == status::pending) return false;
-      if (probe != probes_.end()) probes_.erase(probe);
-      post_from(op.args.peer, op);
+  // Returns whether the receive has stopped waiting. Every earlier one has looked already, and has found nothing.
+  bool try_to_match(p2p_op& op) {
+    const p2p_args& args = op.args;
+    if (unmatched_.empty() && args.peer != any_rank && args.tag != any_tag && !args.probes()) {
+      post_from(args.peer, op);
       return true;
     }
-    if (std::ranges::count(blocked_tags_, tag) != 0) return false;
-
-    // The search starts after the last source, so that no sender can starve the others.
-    for (int tried = 0; tried < comm_.size; ++tried) {
-      const int source = (last_source_ + 1 + tried) % comm_.size;
-      if (probe_of(source, op).state != status::refused) continue;
-      probes_.erase({source, tag});
-      last_source_ = source;
-      post_from(source, op);
-      return true;
+    if (!unmatched_.contains({args.peer, args.tag})) {
+      // The search starts after the last source, so that no sender can starve the others.
+      for (int tried = 0; tried < (args.peer == any_rank ? comm_.size : 1); ++tried)
+        if (take_from(args.peer == any_rank ? (last_source_ + 1 + tried) % comm_.size : args.peer, op)) return true;
+      unmatched_.insert({args.peer, args.tag});
     }
-    blocked_tags_.push_back(tag);
-    return false;
+    if (args.peer == any_rank) return false;
+    const transport::transfer& listener = listen_to(args.peer);
+    op.item.steps = listener.steps;
+    if (listener.state != status::lost || op.may_outlast_peer()) return false;
+    op.item.lose(listener.cause);
+    return true;
   }
 
-  const transport::transfer& probe_of(int source, const p2p_op& op) {
-    const auto [entry, is_new] = probes_.try_emplace({source, op.args.tag});
-    transport::transfer& probe = entry->second;
-    if (is_new) {
-      probe.label = {.tag = op.item.label.tag, .signature = probe_signature};
-      endpoint_.address(probe, source);
-      endpoint_.post_one_under_lock(probe, false);
+  bool take_from(int source, p2p_op& op) {
+    const std::optional<transport::envelope> found =
+        endpoint_.peek(source, op.args.tag != any_tag ? std::optional{op.item.label.tag} : std::nullopt);
+    if (!found) {
+      listen_to(source);
+      return false;
     }
-    return probe;
+    if (op.args.probes()) {
+      op.source = source;
+      op.item = {.label = *found, .state = status::done};
+      return true;
+    }
+    last_source_ = source;
+    op.item.label.tag = found->tag;
+    post_from(source, op);
+    return true;
+  }
+
+  // A transport connects to a peer and polls it only while a transfer is pending.
+  const transport::transfer& listen_to(int peer) {
+    const auto [entry, is_new] = listeners_.try_emplace(peer);
+    transport::transfer& listener = entry->second;
+    if (is_new) {
+      listener.label.tag = tag_bits::never_sent;
+      endpoint_.address(listener, peer);
+      endpoint_.post_one_under_lock(listener, false);
+    }
+    return listener;
+  }
+
+  void stop_listening() {
+    for (auto& [peer, listener] : listeners_) endpoint_.withdraw(listener);
+    listeners_.clear();
   }
 
   comm_endpoint& endpoint_;
   const comm_state& comm_;
   std::list<posted_receive> posted_;  // both lists are in the order of the program's calls
   std::list<p2p_op*> waiting_;
-  std::map<queue, transport::transfer> probes_;
-  std::vector<int> blocked_tags_;  // those for which this pass of `progress` has found no message from any source
+  std::map<int, transport::transfer> listeners_;  // by peer
+  std::set<std::pair<int, int>> unmatched_;       // the sources and tags for which this pass has found no message
   int last_source_ = -1;
 };
 

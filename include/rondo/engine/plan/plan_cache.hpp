@@ -23,6 +23,14 @@ struct rank_plan {
   bool acts_for_root = false;  // it gets a slice of the result of a reduce, and has no output buffer for it
 };
 
+struct cached_plan {
+  call_shape call;
+  int root = 0;
+  bool in_place = false;
+  std::uint32_t generation = 0;  // of the cache's schedules, to which `value` points
+  rank_plan value;
+};
+
 class plan_cache {
  public:
   plan_cache(const comm_topology& topology, int rank) : topology_{topology}, rank_{rank} {}
@@ -34,22 +42,17 @@ class plan_cache {
     const std::uint64_t hash =
         scramble(call.count ^ (static_cast<std::uint64_t>(call.kind) << 32) ^
                  (static_cast<std::uint64_t>(call.source) << 37) ^ (static_cast<std::uint64_t>(root) << 40));
-    plan_entry& entry = plans_[hash >> (64 - plan_bits)];
-    if (entry.call != call || entry.root != root || entry.in_place != in_place)
-      entry = {call, root, in_place, make(call, root, in_place, candidates)};
+    cached_plan& entry = args.kept_plan != nullptr ? *args.kept_plan : plans_[hash >> (64 - plan_bits)];
+    if (entry.call != call || entry.root != root || entry.in_place != in_place || entry.generation != generation_) {
+      const rank_plan made = make(call, root, in_place, candidates);
+      entry = {call, root, in_place, generation_, made};
+    }
     return entry.value;
   }
 
  private:
   static constexpr unsigned plan_bits = 4;
   static constexpr std::size_t max_schedules = 64;
-
-  struct plan_entry {
-    call_shape call;
-    int root = 0;
-    bool in_place = false;
-    rank_plan value;
-  };
 
   struct schedule_entry {
     const schedule_algorithm* built_by;
@@ -98,7 +101,7 @@ class plan_cache {
         return entry.value;
     if (schedules_.size() == max_schedules) {
       schedules_.clear();
-      plans_.fill({});  // which point to them
+      ++generation_;
     }
     schedules_.push_back({&builder, &args.participants, args.root, args.in_place, builder.build(args)});
     return schedules_.back().value;
@@ -106,8 +109,9 @@ class plan_cache {
 
   const comm_topology& topology_;
   int rank_;
-  std::array<plan_entry, std::size_t{1} << plan_bits> plans_;
+  std::array<cached_plan, std::size_t{1} << plan_bits> plans_;
   std::list<schedule_entry> schedules_;
+  std::uint32_t generation_ = 0;
 };
 
 }  // namespace rondo::detail

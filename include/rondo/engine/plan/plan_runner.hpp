@@ -149,8 +149,9 @@ class plan_runner {
   }
 
   [[gnu::noinline]] static void copy_local(const coll_args& args) {
-    if (const chunk input = args.input(0); args.kind != collective::exscan && input.data != args.out)
-      cpu::copy(args.out, input.data, input.count * args.element_size);
+    std::byte* const output = args.output(0).data;
+    if (const chunk input = args.input(0); args.kind != collective::exscan && input.data != output)
+      cpu::copy(output, input.data, input.count * args.element_size);
   }
 
   [[nodiscard]] call_shape shape_of(const coll_args& args, call_source source) const {

@@ -84,8 +84,8 @@ inline algorithm forced_algorithm(const call_shape& call, const comm_topology& t
   return algorithm::automatic;
 }
 
-// A forced algorithm goes before the tuning table. The table does not cover an alltoallv, whose size differs from rank
-// to rank.
+// A forced algorithm goes before the tuning table. The table does not cover a pairwise call, whose size differs from
+// rank to rank.
 inline algorithm requested_algorithm(const call_shape& call, const comm_topology& topology) {
   if (const algorithm forced = forced_algorithm(call, topology); forced != algorithm::automatic || call.pairwise)
     return forced;
@@ -165,8 +165,8 @@ inline segment_limits limits_of_segments(const call_shape& call, const participa
           gpu_segment_memory::inbox_slot_bytes(among.largest)};
 }
 
-// Cuts the call into the fewest segments that the schedule allows, of even lengths. The ranks of an alltoallv have no
-// length in common, so they all use the longest segment.
+// Cuts the call into the fewest segments that the schedule allows, of even lengths. The ranks of a pairwise call have
+// no length in common, so they all use the longest segment.
 inline void cut_into_segments(plan& result, const call_shape& call, const schedule_cost& cost) {
   const bool on_gpu = call.source == call_source::gpu;
   // A GPU moves only aligned packs at full speed.
@@ -299,7 +299,7 @@ inline plan select_gpu_kernel(const call_shape& call, int ranks, const gpu_topol
   return result;
 }
 
-// A peer kernel must know the longest share of all ranks, which in an alltoallv no rank does.
+// A peer kernel must know the longest share of all ranks, which in a pairwise call no rank does.
 inline plan select_on_gpu(const call_shape& call, const comm_topology& topology,
                           std::span<const schedule_algorithm> candidates) {
   const bool one_kernel =

@@ -11,6 +11,7 @@
 #include <rondo/engine/shm/allreduce.hpp>
 #include <rondo/engine/shm/broadcast.hpp>
 #include <rondo/engine/shm/single_pass_collectives.hpp>
+#include <rondo/engine/shm/uneven_gather.hpp>
 #include <rondo/engine/shm/zero_copy.hpp>
 #include <utility>
 #include <vector>
@@ -39,8 +40,10 @@ class host_collectives {
       one_shot_allreduce(shm_, args, sources_);
     } else if constexpr (traits_of(Kind).reduces) {
       reduce_by_exchange(shm_, args, sources_);
+    } else if (Kind == collective::gather && args.pairwise) {
+      uneven_gather{shm_, args}.run();
     } else {
-      move_by_exchange(shm_, args, sources_);
+      move_by_exchange(shm_, args);
     }
   }
 

@@ -11,25 +11,32 @@
 
 namespace rondo::detail {
 
-// In alltoallv the ranks first show each other their counts, and check them. Returns the longest share of all.
-inline std::size_t agree_on_longest_share(shm_workspace& shm, const coll_args& args, std::span<operand> tables) {
-  std::vector<std::uint64_t> counts;  // of each share, and then of the longest
-  counts.reserve(tables.size() + 1);
-  for (int peer = 0; peer < shm.size(); ++peer) counts.push_back(args.input(peer).count);
-  counts.push_back(args.count);
-  const std::span<const std::byte> mine = std::as_bytes(std::span{counts});
-  const std::uint64_t step = post_and_collect(shm, mine.data(), mine.size(), tables);
-  std::uint64_t longest = 0;
-  for (int peer = 0; const operand table : tables) {
-    const auto entry = [&](int index) {
-      std::uint64_t count = 0;
-      std::memcpy(&count, table.data + (static_cast<std::size_t>(index) * sizeof count), sizeof count);
-      return count;
-    };
-    if (const std::size_t expected = args.output(peer).count; entry(shm.rank()) != expected)
-      shm.waiter().throw_count_mismatch(peer, entry(shm.rank()), expected);
-    longest = std::max(longest, entry(shm.size()));
-    ++peer;
+// In alltoallv and scatterv the senders first show their counts, which the receivers check. Returns the longest share
+// of all.
+inline std::size_t agree_on_longest_share(shm_workspace& shm, const coll_args& args) {
+  using word = std::uint64_t;  // for each share, and then for the longest
+  const collective_traits& is = traits_of(args.kind);
+  const auto place = [](int index) { return static_cast<std::size_t>(index) * sizeof(word); };
+  const std::uint64_t step = shm.begin();
+  if (is.reads(shm.rank() == args.root)) {
+    std::byte* const table = shm.reserve(step, place(shm.size() + 1));
+    for (int peer = 0; peer <= shm.size(); ++peer) {
+      const word count = peer < shm.size() ? args.input(peer).count : args.count;
+      std::memcpy(table + place(peer), &count, sizeof count);
+    }
+    shm.post(step);
+  }
+  word longest = args.count;
+  for (int peer = 0; peer < shm.size(); ++peer) {
+    if (peer == shm.rank() || !is.reads(peer == args.root)) continue;
+    const std::byte* const table = shm.collect(peer, step, place(shm.size() + 1));
+    word sent = 0;
+    word their_longest = 0;
+    std::memcpy(&sent, table + place(shm.rank()), sizeof sent);
+    std::memcpy(&their_longest, table + place(shm.size()), sizeof their_longest);
+    if (const std::size_t expected = args.output(peer).count; sent != expected)
+      shm.waiter().throw_count_mismatch(peer, sent, expected);
+    longest = std::max(longest, their_longest);
   }
   shm.finish(step);
   return longest;
@@ -41,15 +48,16 @@ inline chunk input_for_cell(const shm_workspace& shm, const coll_args& args, std
   return std::cmp_equal(cell, shm.rank()) ? chunk{} : args.input(static_cast<int>(cell));
 }
 
-// allgather, gather, scatter and alltoall. `per_rank` is space for one pointer for each rank.
-inline void move_by_exchange(shm_workspace& shm, const coll_args& args, std::span<operand> per_rank) {
+// allgather, gather, scatter and alltoall.
+inline void move_by_exchange(shm_workspace& shm, const coll_args& args) {
   constexpr std::size_t larger_than_caches = 16 << 20;
   const collective_traits& is = traits_of(args.kind);
   const int me = shm.rank();
   const bool at_root = me == args.root;
-  const std::size_t longest = args.pairwise() ? agree_on_longest_share(shm, args, per_rank) : args.count;
-  shm_exchange pass{shm, is.all_in ? per_rank.size() : 1, longest, 1};
-  pass.streams_output = args.in != args.out && args.bytes() * (is.all_out ? per_rank.size() : 1) >= larger_than_caches;
+  const std::size_t longest = args.pairwise ? agree_on_longest_share(shm, args) : args.count;
+  const auto ranks = static_cast<std::size_t>(shm.size());
+  shm_exchange pass{shm, is.all_in ? ranks : 1, longest, 1};
+  pass.streams_output = args.in != args.out && args.bytes() * (is.all_out ? ranks : 1) >= larger_than_caches;
   const auto copy_from = [&](int peer) {
     const std::byte* const from = peer == me ? pass.chunk_of(args.input(me)).data
                                              : pass.collect(peer, is.all_in ? static_cast<std::size_t>(me) : 0);

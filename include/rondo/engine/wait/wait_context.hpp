@@ -107,7 +107,7 @@ struct wait_context {
                    " or an earlier one\nEvery rank must make the same collective calls in the same order.")));
   }
 
-  // For an alltoallv in which a peer sends another number of bytes than this rank expects.
+  // For a pairwise call in which a peer sends another number of bytes than this rank expects.
   [[noreturn, gnu::cold]] void throw_count_mismatch(int peer, std::uint64_t sent, std::uint64_t expected) const {
     const std::uint64_t number = comm.calls.made();
     fail({mismatch_error(peer, text("ranks disagree on a share in call ", number, ", ",

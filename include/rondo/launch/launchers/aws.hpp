@@ -19,7 +19,7 @@ inline job_description join_at_host(job_description job, std::string host, int s
   job.meeting_point = host_port{host};
   job.exchange = by_address{.rank = job.rank,
                             .size = job.size,
-                            .at = {std::move(host)},
+                            .at = host_port{std::move(host)},
                             .served_by = served_by,
                             .ports = {{.first = port, .last = port}}};
   return job;

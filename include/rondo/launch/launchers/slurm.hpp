@@ -61,7 +61,7 @@ inline std::string current_step() {
   // first node.
   job.exchange = by_address{.rank = job.rank,
                             .size = job.size,
-                            .at = {job.one_host ? "localhost" : nodes.front()},
+                            .at = host_port{job.one_host ? "localhost" : nodes.front()},
                             .served_by = first ? by_address::server::this_rank : by_address::server::another_rank,
                             .tag = tag,
                             .fallback_host = job.one_host ? "" : variable_or_empty("SLURM_LAUNCH_NODE_IPADDR"),

@@ -46,7 +46,7 @@ inline bool is_master_pod() {
     }
     const by_address rendezvous{.rank = rank,
                                 .size = size,
-                                .at = {use_loopback ? "localhost" : master.host, master.port},
+                                .at = host_port{use_loopback ? "localhost" : master.host, master.port},
                                 .accept_remote = master_pod || (may_span_hosts && !config.secret.empty())};
     try {
       return rendezvous(config, peer_info);

@@ -38,7 +38,6 @@ class fabric_transport : packet_handler {
   virtual ~fabric_transport() = default;
 
   [[nodiscard]] transport::link_costs costs() const { return wireup_.limits.costs; }
-  static constexpr bool keeps_refused_messages() { return true; }
 
   [[gnu::flatten]] void send(transport::transfer& item) {
     peer_state& peer = state_of(item.peer);
@@ -51,6 +50,13 @@ class fabric_transport : packet_handler {
     peer.in.receive(item);
     activate_if_waiting(peer);
   }
+
+  [[nodiscard]] std::optional<transport::envelope> peek(const transport::message_filter& wanted) const {
+    const std::unique_ptr<peer_state>& peer = peers_[static_cast<std::size_t>(wanted.peer)];
+    return peer ? peer->in.peek(wanted) : std::nullopt;
+  }
+
+  bool withdraw(transport::transfer& item) { return state_of(item.peer).in.withdraw(item); }
 
   // Polling the library costs much less than a round of the caller's loop, so this tries several times.
   [[gnu::flatten]] bool progress() {

@@ -75,6 +75,16 @@ class message_receiver {
     arriving_ = {};
   }
 
+  [[nodiscard]] std::optional<transport::envelope> peek(const transport::message_filter& wanted) const {
+    for (const unexpected_message& message : unexpected_)
+      if (wanted.accepts(message.header.label)) return message.header.label;
+    return std::nullopt;
+  }
+
+  bool withdraw(transport::transfer& item) {
+    return std::erase_if(posted_, [&](const posted_receive& each) { return each.item == &item; }) != 0;
+  }
+
   [[nodiscard]] bool is_waiting() const { return !posted_.empty() || arriving_.item != nullptr; }
 
   // Fails the pending receives. Complete unexpected messages can still be received.

@@ -40,6 +40,14 @@ class recv_queue {
     unexpected_.erase(found);
   }
 
+  [[nodiscard]] std::optional<transport::envelope> peek(const transport::message_filter& wanted) const {
+    for (const unexpected_message& message : unexpected_)
+      if (wanted.accepts(message.header.label)) return message.header.label;
+    return std::nullopt;
+  }
+
+  bool withdraw(transport::transfer& item) { return std::erase(posted_, &item) != 0; }
+
   // Whether any receive is pending.
   [[nodiscard]] bool expecting() const {
     return !posted_.empty() || !awaiting_payload_.empty() || parser_.filling() != nullptr;

@@ -41,6 +41,13 @@ class stream_set {
     return moved;
   }
 
+  [[nodiscard]] std::optional<transport::envelope> peek(const transport::message_filter& wanted) const {
+    const peer_stream* const s = find(wanted.peer);
+    return s != nullptr ? s->in.peek(wanted) : std::nullopt;
+  }
+
+  bool withdraw(transport::transfer& item) { return find(item.peer)->in.withdraw(item); }  // NOLINT(*-const)
+
   void cancel(std::uint64_t communicator) {
     constexpr std::size_t max_remembered = 32;
     std::erase(recently_cancelled_, communicator);

@@ -18,7 +18,6 @@ class tcp_transport {
       : control_{internals(job).control}, shared_{internals(job)}, streams_{job.size()} {}
 
   static constexpr std::string_view name() { return "tcp"; }
-  static constexpr bool keeps_refused_messages() { return true; }
 
   // In a collective the lower rank of a pair dials, since it takes part too. A point-to-point send cannot wait for
   // that, or the first short message would wait for its receive, where later ones do not.
@@ -40,6 +39,10 @@ class tcp_transport {
     return streams_.advance() || moved;
   }
 
+  [[nodiscard]] std::optional<transport::envelope> peek(const transport::message_filter& wanted) const {
+    return streams_.peek(wanted);
+  }
+  bool withdraw(transport::transfer& item) { return streams_.withdraw(item); }
   void cancel(std::uint64_t communicator) { streams_.cancel(communicator); }
   void watch(os::poll_set& set) { streams_.watch(set); }
 

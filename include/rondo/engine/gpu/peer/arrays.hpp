@@ -77,6 +77,7 @@ class shared_arrays {
 // The buffers of a call that its island's other ranks would read: its inputs, and in a call that gathers results,
 // those. `one_kernel` is false if the call runs in stages, where an allgather reads only outputs.
 inline zero_copy_args find_arrays_of(const shared_arrays& arrays, const coll_args& args, int ranks, bool one_kernel) {
+  if (args.is_displaced()) return arrays.find({}, {});  // the others know nothing of this rank's displacements
   const bool gathers = args.kind == collective::allgather;
   const std::span<const std::byte> out{args.out, args.all_bytes(ranks)};
   if (args.kind == collective::broadcast || (gathers && !one_kernel)) return arrays.find(out, out);
