@@ -11,5 +11,5 @@ add_library(rondo::c ALIAS rondo-c)
 rondo_embed_c_library(rondo-c ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_include_directories(rondo-c INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>
                                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-set_target_properties(rondo-c PROPERTIES EXPORT_NAME c PUBLIC_HEADER ${CMAKE_CURRENT_SOURCE_DIR}/rondo.h SOVERSION 1
+set_target_properties(rondo-c PROPERTIES EXPORT_NAME c SOVERSION 1
                                          LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

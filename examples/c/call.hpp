@@ -48,7 +48,8 @@ struct call_args {
   void (*on_completion)(void* context) = nullptr;
   void* context = nullptr;
 
-  const rondo_accumulator* accumulator = nullptr;  // in an allreduce, it takes the place of `in`
+  const rondo_accumulator* accumulator = nullptr;                       // in an allreduce, it takes the place of `in`
+  std::span<const std::uint64_t> displacements{}, out_displacements{};  // empty for packed shares
 };
 
 rondo_status issue(rondo_communicator* communicator, const call_args& given, const rondo_mode* mode) noexcept;

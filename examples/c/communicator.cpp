@@ -16,7 +16,7 @@ using rondo_c::no_location;
 using rondo_c::required;
 using rondo_c::world_of;
 
-static_assert(RONDO_NO_RANK == rondo::no_rank && RONDO_ANY_RANK == rondo::any_rank &&
+static_assert(RONDO_NO_RANK == rondo::no_rank && RONDO_ANY_RANK == rondo::any_rank && RONDO_ANY_TAG == rondo::any_tag &&
               RONDO_NO_COLOR == rondo::no_color);
 static_assert(RONDO_FOREVER == rondo::forever.count());
 

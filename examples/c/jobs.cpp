@@ -146,6 +146,19 @@ rondo_status rondo_job_from_allgather(int rank, int size, int (*allgather)(void*
   });
 }
 
+rondo_status rondo_job_from_broadcast(int rank, int size, int (*broadcast)(void*, const char*, rondo_reply*),
+                                      void* context, int one_host, rondo_job** job) {
+  return create(job, [&] {
+    required(broadcast, "the broadcast function");
+    const auto send = [=](std::string_view mine) {
+      rondo_reply roots;
+      check_callback(broadcast(context, std::string{mine}.c_str(), &roots), "broadcast");
+      return roots.texts.empty() ? "" : roots.texts.back();
+    };
+    return new rondo_job{rondo::job::from_broadcast(rank, size, send, one_host != 0)};
+  });
+}
+
 rondo_status rondo_job_from_store(int rank, int size, int (*set)(void*, const char*, const char*),
                                   int (*get)(void*, const char*, rondo_reply*), void* context, rondo_job** job) {
   return create(job, [&] {

@@ -3,16 +3,15 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <variant>
 
 #include "accumulator.hpp"
 #include "call.hpp"
 #include "communicator.hpp"
 #include "dynamic_types.hpp"
-
-struct rondo_request {
-  rondo::request pending;
-};
+#include "operators.hpp"
+#include "requests.hpp"
 
 struct rondo_batch {
   template <class Device>
@@ -23,22 +22,53 @@ struct rondo_batch {
   const rondo::communicator* owner;
   bool on_gpu;
   std::variant<without_request<rondo::device::cpu>, with_request<rondo::device::cpu>,
-               without_request<rondo::device::loaded_gpu>, with_request<rondo::device::loaded_gpu>>
+               without_request<rondo::device::loaded_gpu>, with_request<rondo::device::loaded_gpu>,
+               rondo::prepared_batch<void>, rondo::prepared_batch<rondo::request>>
       calls;
 };
 
 namespace rondo_c {
 namespace {
 
-rondo::received& result_of(const call_args& given) {
+rondo::received& as_received(rondo_received* result) {
   static_assert(sizeof(rondo_received) == sizeof(rondo::received) &&
                 offsetof(rondo_received, count) == offsetof(rondo::received, count));
-  return *reinterpret_cast<rondo::received*>(required(given.result, "the place for the result"));
+  return *reinterpret_cast<rondo::received*>(required(result, "the place for the result"));
 }
 
 std::function<void(std::exception_ptr)> callback_of(const call_args& given) {
   if (given.on_completion == nullptr) return {};
   return [call = given.on_completion, context = given.context](const std::exception_ptr&) { call(context); };
+}
+
+// Calls `action` with the counts as the library takes them.
+auto with_counts(std::span<const std::uint64_t> counts, std::span<const std::uint64_t> displacements, auto action) {
+  return displacements.empty() ? action(counts) : action(rondo::displaced{counts, displacements});
+}
+
+auto reduce(auto& target, const call_args& c, dynamic::span in, dynamic::span out, const auto& op) {
+  const auto where = std::bit_cast<std::source_location>(c.site);
+  switch (c.kind) {
+      // clang-format off
+    case call_kind::allreduce:      return target.allreduce(in, out, op, where);
+    case call_kind::reduce:         return target.reduce(in, out, c.root, op, where);
+    case call_kind::scan:           return target.scan(in, out, op, where);
+    case call_kind::exscan:         return target.exscan(in, out, op, where);
+    case call_kind::reduce_scatter: return target.reduce_scatter(in, out, op, where);
+    default:                        return target.reduce_scatterv(in, out, c.counts, op, where);
+      // clang-format on
+  }
+}
+
+auto move_uneven(auto& target, const call_args& c, dynamic::span in, dynamic::span out) {
+  const auto where = std::bit_cast<std::source_location>(c.site);
+  return with_counts(c.counts, c.displacements, [&](const auto& counts) {
+    if (c.kind == call_kind::allgatherv) return target.allgatherv(in, out, counts, where);
+    if (c.kind == call_kind::gatherv) return target.gatherv(in, out, counts, c.root, where);
+    if (c.kind == call_kind::scatterv) return target.scatterv(in, out, counts, c.root, where);
+    return with_counts(c.out_counts, c.out_displacements,
+                       [&](const auto& out_counts) { return target.alltoallv(in, counts, out, out_counts, where); });
+  });
 }
 
 // `target` is a communicator, or the result of its within(), async() or batch().
@@ -50,29 +80,30 @@ auto dispatch(auto&& target, const call_args& c) {
   if (c.accumulator != nullptr) return target.allreduce(c.accumulator->impl, out, op, where);
   switch (c.kind) {
       // clang-format off
-    case call_kind::barrier:         return target.barrier(where);
-    case call_kind::broadcast:       return target.broadcast(out, c.root, where);
-    case call_kind::allreduce:       return target.allreduce(in, out, op, where);
-    case call_kind::reduce:          return target.reduce(in, out, c.root, op, where);
-    case call_kind::scan:            return target.scan(in, out, op, where);
-    case call_kind::exscan:          return target.exscan(in, out, op, where);
-    case call_kind::reduce_scatter:  return target.reduce_scatter(in, out, op, where);
-    case call_kind::allgather:       return target.allgather(in, out, where);
-    case call_kind::gather:          return target.gather(in, out, c.root, where);
-    case call_kind::scatter:         return target.scatter(in, out, c.root, where);
-    case call_kind::alltoall:        return target.alltoall(in, out, where);
-    case call_kind::reduce_scatterv: return target.reduce_scatterv(in, out, c.counts, op, where);
-    case call_kind::allgatherv:      return target.allgatherv(in, out, c.counts, where);
-    case call_kind::gatherv:         return target.gatherv(in, out, c.counts, c.root, where);
-    case call_kind::scatterv:        return target.scatterv(in, out, c.counts, c.root, where);
-    case call_kind::alltoallv:       return target.alltoallv(in, c.counts, out, c.out_counts, where);
-    case call_kind::send:            return target.send(in, c.root, c.tag, where);
-    case call_kind::recv:            return target.recv(out, c.from, c.tag, where);
-    case call_kind::recv_up_to:      return target.recv_up_to(out, result_of(c), c.from, c.tag, where);
-    case call_kind::sendrecv:        break;
+    case call_kind::barrier:    return target.barrier(where);
+    case call_kind::broadcast:  return target.broadcast(out, c.root, where);
+    case call_kind::allgather:  return target.allgather(in, out, where);
+    case call_kind::gather:     return target.gather(in, out, c.root, where);
+    case call_kind::scatter:    return target.scatter(in, out, c.root, where);
+    case call_kind::alltoall:   return target.alltoall(in, out, where);
+    case call_kind::allgatherv:
+    case call_kind::gatherv:
+    case call_kind::scatterv:
+    case call_kind::alltoallv:  return move_uneven(target, c, in, out);
+    case call_kind::send:       return target.send(in, c.root, c.tag, where);
+    case call_kind::recv:       return target.recv(out, c.from, c.tag, where);
+    case call_kind::recv_up_to: return target.recv_up_to(out, as_received(c.result), c.from, c.tag, where);
+    case call_kind::sendrecv:   return target.sendrecv(in, c.root, out, c.from, c.tag, where);
+    default:                    break;
       // clang-format on
   }
-  return target.sendrecv(in, c.root, out, c.from, c.tag, where);
+  const std::optional<dynamic::user_op> own = c.op >= first_user_op ? find_user_op(c.op) : std::nullopt;
+  if (!own) return reduce(target, c, in, out, op);
+  const auto elements = [&](buffer given) {
+    given.element_size = own->element_size;
+    return span_of(given);
+  };
+  return reduce(target, c, elements(c.in), elements(c.out), *own);
 }
 
 // A `timeout` of 0 is the communicator's.
@@ -95,7 +126,14 @@ void dispatch_in_mode(rondo_communicator* communicator, const call_args& given, 
       world.refuse("a batch takes buffers in host memory or on a GPU, and not both", no_location);
     if (how.request != nullptr || how.timeout != 0)
       world.refuse("a call in a batch has no request or timeout of its own", no_location);
-    std::visit([&](auto& batch) { dispatch(batch, given); }, how.batch->calls);
+    const auto add = [&](auto& batch) {
+      if constexpr (requires { batch.prepare(); }) {
+        dispatch(batch, given);
+      } else {
+        world.refuse("a batch that has been prepared takes no more calls", no_location);
+      }
+    };
+    std::visit(add, how.batch->calls);
   } else if (communicator->stream) {
     if (how.request != nullptr) world.refuse("a call on a stream has no request", no_location);
     dispatch(gpu_calls(*communicator, how.timeout).on(*communicator->stream), given);
@@ -124,20 +162,23 @@ rondo_status issue(rondo_communicator* communicator, const call_args& given, con
 
 }  // namespace rondo_c
 
-rondo_status rondo_request_test(rondo_request* request, int* ended) {
+rondo_status rondo_probe(rondo_communicator* communicator, int from, int tag, rondo_received* result,
+                         const rondo_mode* mode) {
   return rondo_c::guarded([&] {
-    *rondo_c::required(ended, "the place for the result") = 1;  // as it stays if the call failed
-    *ended = rondo_c::required(request, "the request")->pending.test() ? 1 : 0;
+    const rondo_mode how = mode != nullptr ? *mode : rondo_mode{};
+    if (how.request != nullptr || how.batch != nullptr) rondo_c::refuse("a probe blocks; rondo_try_probe does not");
+    rondo::received& found = rondo_c::as_received(result);
+    found = rondo_c::within(*rondo_c::required(communicator, "the communicator"), how.timeout,
+                            [&](auto&& target) { return target.probe(from, tag, rondo_c::no_location); });
   });
 }
 
-rondo_status rondo_request_wait(rondo_request* request) {
-  return rondo_c::guarded([&] { rondo_c::required(request, "the request")->pending.wait(); });
+rondo_status rondo_try_probe(rondo_communicator* communicator, int from, int tag, rondo_received* result) {
+  return rondo_c::guarded([&] {
+    rondo::received& found = rondo_c::as_received(result);
+    found = rondo_c::world_of(communicator).try_probe(from, tag, rondo_c::no_location).value_or(rondo::received{});
+  });
 }
-
-int rondo_request_ended(const rondo_request* request) { return request == nullptr || request->pending.ended() ? 1 : 0; }
-
-void rondo_request_destroy(rondo_request* request) { delete request; }
 
 rondo_status rondo_batch_create(rondo_communicator* communicator, double timeout, int async, rondo_batch** batch) {
   return rondo_c::create(batch, [&] {
@@ -145,13 +186,23 @@ rondo_status rondo_batch_create(rondo_communicator* communicator, double timeout
   });
 }
 
+rondo_status rondo_batch_prepare(rondo_batch* batch) {
+  return rondo_c::guarded([&] {
+    const auto prepare = [&](auto& calls) {
+      if constexpr (requires { calls.prepare(); }) batch->calls = calls.prepare(rondo_c::no_location);
+    };
+    std::visit(prepare, rondo_c::required(batch, "the batch")->calls);
+  });
+}
+
 rondo_status rondo_batch_run(rondo_batch* batch, rondo_request** request) {
   return rondo_c::guarded([&] {
     if (request != nullptr) *request = nullptr;
-    const auto run = [&]<class Device, class Result>(rondo::basic_batch<Device, Result>& calls) {
-      if (std::is_void_v<Result> != (request == nullptr))
+    const auto run = [&](auto& calls) {
+      using result = decltype(calls.run());
+      if (std::is_void_v<result> != (request == nullptr))
         rondo_c::refuse("an async batch needs a place for its request, and another batch takes NULL");
-      if constexpr (std::is_void_v<Result>) {
+      if constexpr (std::is_void_v<result>) {
         calls.run(rondo_c::no_location);
       } else {
         *request = new rondo_request{calls.run(rondo_c::no_location)};

@@ -63,7 +63,12 @@ enum {
   RONDO_BIT_XOR = 7
 };
 
-enum { RONDO_NO_RANK = INT32_MIN, RONDO_ANY_RANK = INT32_MIN + 1, RONDO_NO_COLOR = INT32_MIN };
+enum {
+  RONDO_NO_RANK = INT32_MIN,
+  RONDO_ANY_RANK = INT32_MIN + 1,
+  RONDO_ANY_TAG = INT32_MIN + 2,
+  RONDO_NO_COLOR = INT32_MIN
+};
 enum { RONDO_LOG_WARNING = 1, RONDO_LOG_INFO = 2 };
 
 // As a number of seconds, no limit.
@@ -89,6 +94,14 @@ void rondo_text_destroy(char* text);
 
 // Before _exit, which runs no exit handler: leaves every job as exit would, and returns the status to end with.
 int rondo_prepare_to_exit(int status);
+
+// Operators of the program's own, for host memory. `combine` sets right[i] to left[i] op right[i], where `left` comes
+// from the lower ranks. It must be associative, and any thread may call it. A reduction of RONDO_BYTE with such an
+// operator counts elements of `element_size` bytes.
+rondo_status rondo_op_create(void (*combine)(void* context, const void* left, void* right, uint64_t count),
+                             void* context, uint64_t element_size, rondo_op* op);
+// Calls that have begun, and prepared batches, go on using `combine` and `context`.
+void rondo_op_destroy(rondo_op op);
 
 // Options. Where a function takes them, NULL stands for the defaults. A value is checked when a job is joined.
 
@@ -124,6 +137,10 @@ rondo_status rondo_job_into(const char* ticket, rondo_job** job);
 rondo_status rondo_job_from_allgather(int rank, int size,
                                       int (*allgather)(void* context, const char* mine, rondo_reply* all),
                                       void* context, rondo_job** job);
+// `broadcast` adds rank 0's text, which is a password. rondo_mpi.h makes a job from an MPI communicator this way.
+rondo_status rondo_job_from_broadcast(int rank, int size,
+                                      int (*broadcast)(void* context, const char* mine, rondo_reply* roots),
+                                      void* context, int one_host, rondo_job** job);
 // `set` overwrites. `get` does not wait, and adds the value if there is one.
 rondo_status rondo_job_from_store(int rank, int size, int (*set)(void* context, const char* key, const char* value),
                                   int (*get)(void* context, const char* key, rondo_reply* value), void* context,
@@ -212,11 +229,18 @@ rondo_status rondo_request_test(rondo_request* request, int* ended);
 rondo_status rondo_request_wait(rondo_request* request);
 // Whether the call has ended, in success or failure. It does not report the failure; test and wait do.
 int rondo_request_ended(const rondo_request* request);
+// Waits until one of the requests has ended. It passes over NULL, and over those that it has reported before; if there
+// is no other, `index` gets -1. The request must still be destroyed.
+rondo_status rondo_request_wait_any(rondo_request* const* requests, int count, int* index);
+// Takes back a receive that no message has matched, which ends the request. If `cancelled` gets 0, the call goes on.
+rondo_status rondo_request_cancel(rondo_request* request, int* cancelled);
 // It first waits, if the call has not ended.
 void rondo_request_destroy(rondo_request* request);
 
 // A batch must not outlive its communicator. Its `run` takes a request if it is `async`, and otherwise NULL.
 rondo_status rondo_batch_create(rondo_communicator* communicator, double timeout, int async, rondo_batch** batch);
+// From now on the batch takes no more calls, and keeps those that it has from one run to the next.
+rondo_status rondo_batch_prepare(rondo_batch* batch);
 rondo_status rondo_batch_run(rondo_batch* batch, rondo_request** request);
 void rondo_batch_destroy(rondo_batch* batch);
 
@@ -255,19 +279,38 @@ rondo_status rondo_scatterv(rondo_communicator* communicator, const void* in, vo
 rondo_status rondo_alltoallv(rondo_communicator* communicator, const void* in, const uint64_t* in_counts, void* out,
                              const uint64_t* out_counts, rondo_type type, const rondo_mode* mode);
 
+// Here share r begins at element `displacements[r]`; with NULL the shares are packed. Away from the root, the counts
+// and displacements are ignored.
+rondo_status rondo_allgatherv_at(rondo_communicator* communicator, const void* in, void* out, const uint64_t* counts,
+                                 const uint64_t* displacements, rondo_type type, const rondo_mode* mode);
+rondo_status rondo_gatherv_at(rondo_communicator* communicator, const void* in, uint64_t in_count, void* out,
+                              const uint64_t* counts, const uint64_t* displacements, rondo_type type, int root,
+                              const rondo_mode* mode);
+rondo_status rondo_scatterv_at(rondo_communicator* communicator, const void* in, const uint64_t* counts,
+                               const uint64_t* displacements, void* out, uint64_t out_count, rondo_type type, int root,
+                               const rondo_mode* mode);
+rondo_status rondo_alltoallv_at(rondo_communicator* communicator, const void* in, const uint64_t* in_counts,
+                                const uint64_t* in_displacements, void* out, const uint64_t* out_counts,
+                                const uint64_t* out_displacements, rondo_type type, const rondo_mode* mode);
+
+// A receive or a probe takes RONDO_ANY_RANK and RONDO_ANY_TAG too.
 rondo_status rondo_send(rondo_communicator* communicator, const void* data, uint64_t count, rondo_type type, int to,
                         int tag, const rondo_mode* mode);
 rondo_status rondo_recv(rondo_communicator* communicator, void* data, uint64_t count, rondo_type type, int from,
                         int tag, const rondo_mode* mode);
 
 typedef struct rondo_received {
-  int source;
-  uint64_t count;
+  int source, tag;  // the source is RONDO_NO_RANK if there is no message
+  uint64_t count, bytes;
 } rondo_received;
 
-// Takes a message of at most `count` elements, from `from` or RONDO_ANY_RANK. `result` is set when the call ends.
+// Takes a message of at most `count` elements. `result` is set when the call ends.
 rondo_status rondo_recv_up_to(rondo_communicator* communicator, void* data, uint64_t count, rondo_type type,
                               rondo_received* result, int from, int tag, const rondo_mode* mode);
+// These report the message that a receive would take. The first waits for one, and its mode may give only a timeout.
+rondo_status rondo_probe(rondo_communicator* communicator, int from, int tag, rondo_received* result,
+                         const rondo_mode* mode);
+rondo_status rondo_try_probe(rondo_communicator* communicator, int from, int tag, rondo_received* result);
 rondo_status rondo_sendrecv(rondo_communicator* communicator, const void* in, uint64_t in_count, int to, void* out,
                             uint64_t out_count, int from, rondo_type type, int tag, const rondo_mode* mode);
 

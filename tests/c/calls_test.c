@@ -92,6 +92,74 @@ static void refusals(rondo_communicator* world) {
   FAILS(rondo_barrier(NULL, NULL), RONDO_INVALID_ARGUMENT, "the communicator is NULL");
 }
 
+static void displaced_shares(rondo_communicator* world, const int32_t* in) {
+  const int r = rondo_rank(world);
+  const uint64_t counts[] = {2, 0, 1};
+  const uint64_t places[] = {3, 9, 0};
+  const uint64_t ones[] = {1, 1, 1};
+  int32_t out[5] = {-1, -1, -1, -1, -1};
+  OK(rondo_gatherv_at(world, in, counts[r], out, r == 1 ? counts : NULL, places, RONDO_INT32, 1, NULL));
+  if (r == 1) HOLDS(out, 21, -1, -1, 1, 2);
+  OK(rondo_allgatherv_at(world, in + 1, out, counts, places, RONDO_INT32, NULL));
+  HOLDS(out, 22, -1, -1, 2, 3);
+  OK(rondo_scatterv_at(world, in, r == 1 ? counts : NULL, places, out, counts[r], RONDO_INT32, 1, NULL));
+  HOLDS(out, r == 0 ? 14 : r == 1 ? 22 : 11);
+  OK(rondo_alltoallv_at(world, in, ones, (uint64_t[]){4, 2, 0}, out, ones, NULL, RONDO_INT32, NULL));
+  HOLDS(out, 5 - (2 * r), 15 - (2 * r), 25 - (2 * r));
+  FAILS(rondo_gatherv(world, in, out, NULL, RONDO_INT32, 0, NULL), RONDO_INVALID_ARGUMENT, "rondo_gatherv_at");
+}
+
+// Each element is the first and the last of a range.
+static void join_ranges(void* context, const void* left, void* right, uint64_t count) {
+  (void)context;
+  for (uint64_t i = 0; i < count; ++i) ((int32_t*)right)[2 * i] = ((const int32_t*)left)[2 * i];
+}
+
+static void own_operator_in_a_prepared_batch(rondo_communicator* world, const int32_t* in) {
+  rondo_op op = RONDO_SUM;
+  rondo_batch* batch = NULL;
+  int32_t out[4] = {0};
+  OK(rondo_op_create(join_ranges, NULL, 2 * sizeof(int32_t), &op));
+  OK(rondo_batch_create(world, 0, 0, &batch));
+  OK(rondo_allreduce(world, in, out, 2, RONDO_BYTE, op, &(rondo_mode){.batch = batch}));
+  OK(rondo_batch_prepare(batch));
+  FAILS(rondo_barrier(world, &(rondo_mode){.batch = batch}), RONDO_INVALID_ARGUMENT, "takes no more calls");
+  FAILS(rondo_allreduce(world, in, out, 2, RONDO_INT32, op, NULL), RONDO_INVALID_ARGUMENT, "elements of 8 bytes");
+  rondo_op_destroy(op);
+  FAILS(rondo_allreduce(world, in, out, 1, RONDO_INT64, op, NULL), RONDO_INVALID_ARGUMENT, "operator");
+  for (int run = 0; run < 2; ++run) {
+    out[0] = 0;
+    OK(rondo_batch_run(batch, NULL));
+    HOLDS(out, 1, 22, 3, 24);
+  }
+  rondo_batch_destroy(batch);
+}
+
+static void irregular_messages(rondo_communicator* world, const int32_t* in) {
+  const int r = rondo_rank(world);
+  int32_t out[2] = {0};
+  rondo_received got;
+  rondo_request* pending[3] = {NULL};
+  int index = 0;
+  int cancelled = 0;
+  OK(rondo_try_probe(world, RONDO_ANY_RANK, RONDO_ANY_TAG, &got));
+  CHECK(got.source == RONDO_NO_RANK);
+  OK(rondo_barrier(world, NULL));
+  OK(rondo_send(world, in, 1, RONDO_INT32, (r + 1) % 3, 5 + r, NULL));
+  OK(rondo_probe(world, RONDO_ANY_RANK, RONDO_ANY_TAG, &got, NULL));
+  CHECK(got.source == (r + 2) % 3 && got.tag == 5 + got.source && got.count == 1 && got.bytes == 4);
+  OK(rondo_recv(world, out, 1, RONDO_INT32, got.source, 99, &(rondo_mode){.request = &pending[0]}));
+  OK(rondo_recv(world, out + 1, 1, RONDO_INT32, RONDO_ANY_RANK, RONDO_ANY_TAG, &(rondo_mode){.request = &pending[2]}));
+  OK(rondo_request_wait_any(pending, 3, &index));
+  OK(rondo_request_cancel(pending[0], &cancelled));
+  CHECK(index == 2 && cancelled);
+  HOLDS(out, 0, (10 * got.source) + 1);
+  rondo_request_destroy(pending[0]);
+  OK(rondo_request_wait_any(pending + 1, 2, &index));
+  CHECK(index == -1);
+  rondo_request_destroy(pending[2]);
+}
+
 // Rank 2 stays out of the split, and later is late.
 static void parts_and_failure(rondo_communicator* world) {
   const int r = rondo_rank(world);
@@ -138,6 +206,9 @@ static int each_rank(void* context, const rondo_job* job) {
   OK(rondo_join(job, context, &world));
   even_collectives(world, in);
   uneven_collectives(world, in);
+  displaced_shares(world, in);
+  own_operator_in_a_prepared_batch(world, in);
+  irregular_messages(world, in);
   messages_and_modes(world, in);
   refusals(world);
   parts_and_failure(world);

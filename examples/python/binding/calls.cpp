@@ -145,6 +145,7 @@ nb::object calls::make(rondo_c::call_args args, nb::handle in, nb::handle out, n
   operands blocking_operands;
   std::list<operands> kept_operands(async_ || batch_ ? 1 : 0);
   operands& held = kept_operands.empty() ? blocking_operands : kept_operands.front();
+  if (args.result != nullptr) held.result = nb::find(*args.result);
   try {
     describe(args, held, in, out, op);
     if (parts_order && *parts_order != held.out.order)
@@ -203,10 +204,39 @@ rondo_status calls::add_leading_barriers(rondo_communicator* target) {
   return RONDO_OK;
 }
 
+// For a batch that has no array.
+rondo_status calls::add_lone_barriers(rondo_communicator* world) {
+  if (leading_barriers_ == 0) return RONDO_OK;
+  if (const rondo_status status = use_batch(world, false)) return status;
+  return add_leading_barriers(world);
+}
+
+std::unique_ptr<calls> calls::prepare_batch() {
+  auto prepared = std::make_unique<calls>(comm_, timeout_, async_, true, stream_);
+  std::swap(batch_, prepared->batch_);
+  std::swap(batch_on_gpu_, prepared->batch_on_gpu_);
+  std::swap(leading_barriers_, prepared->leading_barriers_);
+  prepared->prepared_ = std::make_shared<std::list<operands>>(std::exchange(batched_, {}));
+  batched_collectives_ = 0;
+  comm_->run([&](rondo_communicator* world) {
+    if (const rondo_status status = prepared->add_lone_barriers(world)) return status;
+    return rondo_batch_prepare(prepared->batch_.get());
+  });
+  return prepared;
+}
+
+rondo_received calls::probe(int source, int tag, bool waits) {
+  rondo_received found{};
+  run_blocking([&](rondo_communicator* world, const rondo_mode* mode) {
+    return waits ? rondo_probe(world, source, tag, &found, mode) : rondo_try_probe(world, source, tag, &found);
+  });
+  return found;
+}
+
 nb::object calls::run_batch() {
   std::vector<const operands*> waiting;
   try {
-    for (operands& held : batched_) {
+    for (operands& held : prepared_ ? *prepared_ : batched_) {
       held.in.follow_pending_work(stream_);
       held.out.follow_pending_work(stream_);
       if (held.in.pending_on || held.out.pending_on) waiting.push_back(&held);
@@ -215,13 +245,11 @@ nb::object calls::run_batch() {
     refuse(call_kind::barrier, reason);
   }
   batched_collectives_ = 0;
-  return start(batched_, [&](rondo_communicator* world, rondo_request** pending, pending_call& /*started*/) {
+  return start(batched_, [&](rondo_communicator* world, rondo_request** pending, pending_call& started) {
+    started.prepared = prepared_;
     for (const operands* const held : waiting)
       if (const rondo_status status = finish_pending_work(world, *held)) return status;
-    if (leading_barriers_ != 0) {
-      if (const rondo_status status = use_batch(world, false)) return status;
-      if (const rondo_status status = add_leading_barriers(world)) return status;
-    }
+    if (const rondo_status status = add_lone_barriers(world)) return status;
     return rondo_batch_run(batch_.get(), pending);
   });
 }

@@ -28,6 +28,8 @@ class calls {
   [[nodiscard]] nb::object returning(nb::object started, nb::handle result) const;
 
   nb::object run_batch();
+  std::unique_ptr<calls> prepare_batch();
+  rondo_received probe(int source, int tag, bool waits);
   void synchronize();
 
   // For one Python number, in place of an array.
@@ -62,12 +64,14 @@ class calls {
   rondo_status use_batch(rondo_communicator* target, bool on_gpu);
   rondo_status add_to_batch(rondo_communicator* target, const rondo_c::call_args& args);
   rondo_status add_leading_barriers(rondo_communicator* target);
+  rondo_status add_lone_barriers(rondo_communicator* world);
 
   std::shared_ptr<comm_handle> comm_;
   double timeout_;
   bool async_;
   stream_choice stream_;
   std::list<operands> batched_;
+  std::shared_ptr<std::list<operands>> prepared_;  // in their place, once the batch has been prepared
   owned<rondo_batch> batch_{nullptr, rondo_batch_destroy};
   bool batch_on_gpu_ = false;
   std::size_t batched_collectives_ = 0;

@@ -1,5 +1,6 @@
 #include "comm_handle.hpp"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 
@@ -105,6 +106,31 @@ nb::object request::wait() {
   return result;
 }
 
+// Once a receive's marker has come, so will its message.
+bool request::cancel() {
+  int cancelled = 0;
+  without_gil([&] {
+    for (const owned<rondo_request>& marker : call_.markers)
+      if (const rondo_status status = rondo_request_cancel(marker.get(), &cancelled);
+          status != RONDO_OK || cancelled == 0)
+        return status;
+    return rondo_request_cancel(call_.request.get(), &cancelled);
+  });
+  if (cancelled != 0) test();
+  return cancelled != 0;
+}
+
+std::optional<int> request::wait_any(const std::vector<request*>& requests) {
+  std::vector<rondo_request*> handles;
+  handles.reserve(requests.size());
+  for (const request* const each : requests) handles.push_back(each != nullptr ? each->call_.request.get() : nullptr);
+  int index = -1;
+  without_gil([&] { return rondo_request_wait_any(handles.data(), static_cast<int>(handles.size()), &index); });
+  if (index < 0) return std::nullopt;
+  requests[static_cast<std::size_t>(index)]->wait();
+  return index;
+}
+
 void request::take_over(request& earlier) {
   call_.markers.push_back(std::move(earlier.call_.request));
   call_.buffers.splice(call_.buffers.end(), earlier.call_.buffers);
@@ -116,8 +142,23 @@ void define_comm_handle(nb::module_& module) {
       .def("_ended", &request::ended)
       .def("_take_over", &request::take_over)
       .def("test", &request::test, "Whether the call has ended. It raises the call's failure.")
+      .def("cancel", &request::cancel, "Takes back a receive that no message has matched, and says whether it has.")
       .def("wait", &request::wait,
            "Waits for the call, and raises its failure. It returns the output if the call has allocated one.");
+
+  module.def("wait_any", &request::wait_any, "requests"_a,
+             "Waits until one of the requests has ended, and returns its index. It passes over those that it has "
+             "returned before, and gives None if there is no other.");
+
+  nb::class_<rondo_received>(module, "Received", "The message that a receive has taken, or that a probe has found.")
+      .def_ro("source", &rondo_received::source)
+      .def_ro("tag", &rondo_received::tag)
+      .def_ro("count", &rondo_received::count)
+      .def_ro("bytes", &rondo_received::bytes)
+      .def("__repr__", [](const rondo_received& self) {
+        return nb::str("Received(source={}, tag={}, count={}, bytes={})")
+            .format(self.source, self.tag, self.count, self.bytes);
+      });
 
   nb::class_<comm_handle>(module, "CommHandle", nb::is_weak_referenceable())
       .def_static("join", join, "job"_a.none(), "options"_a)

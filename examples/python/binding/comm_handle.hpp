@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <list>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "arrays.hpp"
@@ -12,6 +13,7 @@ namespace rondo_python {
 
 struct operands {
   array in, out;
+  nb::object result;  // the Received of a recv_up_to, which the library fills in
 
   // The orders that other ranks must share. A collective has only the first; a message has one for each direction.
   array_order sent_order = c_order, received_order = c_order;
@@ -23,7 +25,8 @@ struct operands {
 struct pending_call {
   std::list<operands> buffers;
   owned<rondo_request> request{nullptr, rondo_request_destroy};
-  std::vector<owned<rondo_request>> markers{};  // calls that announce it: its order, or an object's length
+  std::vector<owned<rondo_request>> markers{};            // calls that announce it: its order, or an object's length
+  std::shared_ptr<const std::list<operands>> prepared{};  // the buffers of a prepared batch
 
   [[nodiscard]] bool markers_ended() const {
     return std::ranges::all_of(markers, [](const auto& each) { return rondo_request_ended(each.get()) != 0; });
@@ -88,6 +91,9 @@ class request {
   [[nodiscard]] bool ended() const { return call_.ended(); }
   bool test();
   nb::object wait();
+  bool cancel();
+
+  static std::optional<int> wait_any(const std::vector<request*>& requests);
 
   // Makes this request stand for an earlier call too, whose own request then counts as ended.
   void take_over(request& earlier);

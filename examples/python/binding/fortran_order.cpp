@@ -55,6 +55,12 @@ void calls::settle_orders(const rondo_c::call_args& args, operands& held, nb::ha
   } else if (is_message(args.kind)) {
     if (args.kind == call_kind::sendrecv && stream_ && !batch_)
       throw argument_error{"a sendrecv on a stream takes arrays in Fortran order only in a batch"};
+    const bool open_ended =
+        args.kind == call_kind::recv_up_to || args.from == RONDO_ANY_RANK || args.tag == RONDO_ANY_TAG;
+    if (open_ended && output.order != c_order)
+      throw argument_error{
+          "an array in Fortran order takes only a message of its own shape, from a named source and tag; probe for "
+          "those"};
     held.sent_order = held.in.order;
     held.received_order = output.order;
   } else {

@@ -1,6 +1,7 @@
 // rondo._core: the calls' names and arguments as Python sees them. rondo/_core.pyi has their types.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include <vector>
@@ -192,6 +193,13 @@ nb::object recv(calls& self, handle data, int source, int tag) {
   return self.make({.kind = call_kind::recv, .from = source, .tag = tag}, {}, data);
 }
 
+nb::object recv_up_to(calls& self, handle data, int source, int tag) {
+  const nb::object result = nb::cast(rondo_received{});
+  const rondo_c::call_args args{
+      .kind = call_kind::recv_up_to, .from = source, .tag = tag, .result = nb::inst_ptr<rondo_received>(result)};
+  return self.returning(self.make(args, {}, data), result);
+}
+
 nb::object sendrecv(calls& self, handle data, int to, handle out, int source, int tag) {
   const rondo_c::call_args args{.kind = call_kind::sendrecv, .root = to, .from = source, .tag = tag};
   if (!out.is_none() || source == RONDO_NO_RANK) return self.make(args, data, out);
@@ -207,6 +215,7 @@ void define_messages(nb::class_<calls>& cls) {
          },
          "data"_a, "to"_a, "tag"_a = 0)
       .def("recv", recv, "data"_a.none(), "source"_a, "tag"_a = 0)
+      .def("recv_up_to", recv_up_to, "data"_a, "source"_a, "tag"_a = 0)
       .def("sendrecv", sendrecv, "data"_a, "to"_a, "out"_a.none(), "source"_a, "tag"_a = 0)
       .def(
           "sendrecv",
@@ -219,6 +228,8 @@ void define_messages(nb::class_<calls>& cls) {
 // What the parts of the package that are written in Python need.
 void define_internals(nb::class_<calls>& cls) {
   cls.def("_run", &calls::run_batch)
+      .def("_prepare", &calls::prepare_batch)
+      .def("_probe", &calls::probe)
       .def("_synchronize", &calls::synchronize)
       .def("_use", &calls::use)
       .def("_refuse",
@@ -238,6 +249,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::set_leak_warnings(false);  // a daemon thread may rightly hold a communicator at exit
   module.attr("version") = rondo_version();
   module.attr("NO_RANK") = static_cast<int>(RONDO_NO_RANK);
+  module.attr("ANY_RANK") = static_cast<int>(RONDO_ANY_RANK);
+  module.attr("ANY_TAG") = static_cast<int>(RONDO_ANY_TAG);
   module.attr("NO_COLOR") = static_cast<int>(RONDO_NO_COLOR);
   module.def("set_main_thread", [](unsigned long id) { main_thread = id; });
   module.def("begin_exit", [] { exiting_thread = PyThread_get_thread_ident(); });

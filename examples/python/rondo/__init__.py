@@ -8,13 +8,15 @@
 
 from ._accumulator import Accumulator
 from ._communicator import Communicator, Options, Statistics
-from ._core import NO_RANK, Job, Request
+from ._core import ANY_RANK, ANY_TAG, NO_RANK, Job, Received, Request, wait_any
 from ._core import version as __version__
 from ._errors import Code, Error
-from ._modes import FOREVER, AsyncCalls, Batch, StreamCalls, TimedCalls
+from ._modes import FOREVER, AsyncCalls, Batch, PreparedBatch, StreamCalls, TimedCalls
 from ._state import State
 
 __all__ = [
+    "ANY_RANK",
+    "ANY_TAG",
     "FOREVER",
     "NO_RANK",
     "Accumulator",
@@ -25,10 +27,13 @@ __all__ = [
     "Error",
     "Job",
     "Options",
+    "PreparedBatch",
+    "Received",
     "Request",
     "State",
     "Statistics",
     "StreamCalls",
     "TimedCalls",
     "__version__",
+    "wait_any",
 ]

@@ -22,7 +22,7 @@ class Code(enum.IntEnum):
 
 # The package has the library compare an array's order, or a call's name, as the element size of an empty call. The
 # library can only describe that call, so these patterns find its description and say what it stands for.
-_EMPTY_CALL = r"(?:gatherv to 0 of )?\b0 {}-byte elements(?: in shares whose counts hash to \d+)?"
+_EMPTY_CALL = r"(?:gatherv to 0 of |\b0 ){}-byte elements"
 _MEANINGS = {
     _EMPTY_CALL.format(r"4444\d{7}(\d{5})"): r"the marker of an array in Fortran order (its shape hashes to \1)",
     _EMPTY_CALL.format(r"20\d{3}(\d{5})"): r"the marker of a named call (its names hash to \1)",

@@ -4,7 +4,7 @@ import math
 import operator
 from typing import Any, Generic, SupportsIndex, TypeVar, cast
 
-from ._core import Calls, CommHandle, Request
+from ._core import ANY_RANK, ANY_TAG, NO_RANK, Calls, CommHandle, Received, Request
 from ._errors import Code, Error
 from ._objects import ObjectCalls, start_sending
 
@@ -14,12 +14,27 @@ FOREVER = 1e9
 Result = TypeVar("Result")
 
 
+class PreparedBatch(Generic[Result]):
+    """A batch's calls, which have been checked and fused once and can be run many times."""
+
+    def __init__(self, calls: Calls[None]) -> None:
+        self._calls = calls
+
+    def run(self) -> Result:
+        """It reads and writes the arrays that the calls were given."""
+        return cast(Result, self._calls._run())
+
+
 class Batch(Calls[None], Generic[Result]):
     """Collects calls, and sends nothing until it is run. Small ones that are alike are fused."""
 
     def run(self) -> Result:
         """Afterwards the batch is empty, and can be filled again."""
         return cast(Result, self._run())
+
+    def prepare(self) -> PreparedBatch[Result]:
+        """Moves the calls into a batch that keeps them. This one is empty afterwards."""
+        return PreparedBatch(self._prepare())
 
 
 class AsyncCalls(Calls[Request]):
@@ -74,6 +89,15 @@ class TimedCalls(ObjectCalls):
 
     def batch(self) -> Batch[None]:
         return Batch(self._handle, self._timeout, False, True)
+
+    def probe(self, source: int = ANY_RANK, tag: int = ANY_TAG) -> Received:
+        """Waits for a message that `recv` would take, and leaves it where it is."""
+        return self._probe(source, tag, True)
+
+    def try_probe(self, source: int = ANY_RANK, tag: int = ANY_TAG) -> Received | None:
+        """It does not wait."""
+        found = self._probe(source, tag, False)
+        return None if found.source == NO_RANK else found
 
     def sendrecv_object(self, value: object, to: int, source: int, tag: int = 0) -> Any:  # noqa: ANN401
         """Sends in the background while it receives, so that ranks in a ring do not wait for each other."""

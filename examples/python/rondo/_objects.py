@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ._core import NO_RANK, Calls, Request
+from ._core import ANY_RANK, ANY_TAG, NO_RANK, Calls, Request
 from ._operators import ObjectOp, reduction_by
 from ._refusal import RefusingOnError
 
@@ -146,6 +146,9 @@ class ObjectCalls(Calls[None]):
 
     def recv_object(self, source: int, tag: int = 0) -> Any:  # noqa: ANN401
         """Returns what `send_object` has sent, or None if `source` is NO_RANK."""
+        if source != NO_RANK and (source == ANY_RANK or tag == ANY_TAG):
+            found = self._probe(source, tag, True)
+            source, tag = found.source, found.tag
         header = np.zeros(1, _HEADER)
         self.recv(header, source, tag)
         data = bytearray(int(header["length"][0]))
