@@ -1,4 +1,4 @@
-"""Times rondo under Python, PyTorch, JAX, Horovod and IMB, on two ranks of this host, and prints Markdown tables.
+"""Times rondo under Python, PyTorch, JAX, Horovod, IMB and LAMMPS, on two ranks of this host, as Markdown tables.
 
 The part `recovery` has 8 ranks, of which it kills one, and compares rondo's shrink with torchft.
 
@@ -23,6 +23,10 @@ HERE = Path(__file__).parent
 # As in the comparison: glibc's `rep movsb` slows MPI's copies on some processors.
 FAST_MEMCPY = "GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=2000000000"
 
+IMB_ROUNDS = 41
+IMB_COLLECTIVES = """Allreduce Reduce Reduce_scatter Reduce_scatter_block Bcast Barrier Allgather Allgatherv Alltoall
+    Alltoallv Gather Gatherv Scatter Scatterv"""
+
 Sample = tuple[str, str, float]  # the row, the column and the seconds
 
 
@@ -46,10 +50,10 @@ class Parts:
     build: Path
     tools: Path
 
-    def _with_and_without(self, rounds: int) -> Iterator[tuple[str, list[str]]]:
+    def _with_and_without(self, rounds: int, library: str = "mpich") -> Iterator[tuple[str, list[str]]]:
         for _ in range(rounds):
             yield "MPI", ["env", FAST_MEMCPY]
-            yield "rondo", ["env", FAST_MEMCPY, f"LD_PRELOAD={self.build}/lib/librondo-mpich.so"]
+            yield "rondo", ["env", FAST_MEMCPY, f"LD_PRELOAD={self.build}/lib/librondo-{library}.so"]
 
     def python(self) -> Iterator[Sample]:
         launch = [self.build / "bin/rondo-run", "-n", 2]
@@ -94,12 +98,28 @@ class Parts:
             "LD_LIBRARY_PATH": home / "lib",
             "PATH": f"{home}/bin:/usr/bin",
         }
-        names = ["Allreduce", "Bcast", "Reduce", "Reduce_scatter", "Allgather", "Alltoall"]
-        for column, prefix in self._with_and_without(5):
-            output = run(home / "bin/mpirun", "-n", 2, *prefix, "IMB-MPI1", "-msglog", "3:22", *names, **intel)
-            for name, table in zip(names, output.split("# Benchmarking ")[1:], strict=True):
-                for size, slowest in re.findall(r"^ +(8|4096|262144|4194304) +\d+ +\S+ +(\S+)", table, re.MULTILINE):
-                    yield f"{name} of {int(size):,} B", column, float(slowest) / 1e6
+        for _ in range(IMB_ROUNDS):
+            for column, prefix in [*self._with_and_without(1), ("MPI again", ["env", FAST_MEMCPY])]:
+                output = run(home / "bin/mpirun", "-n", 2, *prefix, "IMB-MPI1", *IMB_COLLECTIVES.split(), **intel)
+                for table in output.split("# Benchmarking ")[1:]:
+                    for size, slowest in re.findall(r"^ +(?:(\d+) +)?\d+ +\d+\.\d+ +(\S+)", table, re.MULTILINE):
+                        yield f"{table.split()[0]} {size or 1}", column, float(slowest) / 1e6
+
+    def programs(self) -> Iterator[Sample]:
+        launchers = {
+            "openmpi": ["mpirun.openmpi", "--allow-run-as-root"],
+            "mpich": ["mpirun.mpich", "-bind-to", "core"],
+        }
+        with tempfile.TemporaryDirectory() as folder:
+            for library, launcher in launchers.items():
+                run(f"mpicc.{library}", "-O2", HERE / "communicator_churn.c", "-o", f"{folder}/churn")
+                for column, prefix in self._with_and_without(15, library):
+                    seconds = float(run(*launcher, "-n", 2, *prefix, f"{folder}/churn"))
+                    yield f"make, use once and free a communicator, {library}", column, seconds
+        lammps = ["lmp", "-in", HERE.parents[1] / "tests/integration/frameworks/programs/slab.lmp", "-log", "none"]
+        for column, prefix in self._with_and_without(21, "openmpi"):
+            output = run(*launchers["openmpi"], "-n", 2, *prefix, *lammps, "-var", "steps", 1000)
+            yield "LAMMPS, 1,000 steps", column, float(re.findall(r"Loop time of (\S+)", output)[0])
 
 
 def format_time(seconds: float) -> str:
@@ -121,8 +141,31 @@ def print_table(title: str, samples: Iterable[Sample]) -> None:
         print(f"| {row} | {' | '.join(cells)} | {medians[columns[0]] / medians[columns[1]]:.2f} |", flush=True)
 
 
+def print_imb_table(title: str, samples: Iterable[Sample]) -> None:
+    """Speeds are MPI's time over the other's. MPI against itself shows how much of a difference is noise."""
+    times: dict[str, dict[int, dict[str, list[float]]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    for row, column, seconds in samples:
+        name, size = row.split()
+        times[name][int(size)][column].append(seconds)
+    print(f"\n| {title} | mean | best | worst | sizes under 0.95 | MPI against itself, worst | 0 bytes |")
+    print(f"|---|{'---:|' * 6}")
+    for name, sizes in times.items():
+        ours, again = (
+            {size: statistics.median(each["MPI"]) / statistics.median(each[column]) for size, each in sizes.items()}
+            for column in ("rondo", "MPI again")
+        )
+        empty = f"{ours.pop(0):.2f}" if 0 in ours else ""
+        again.pop(0, None)
+        worst = min(ours, key=ours.__getitem__)
+        print(
+            f"| {name} | {statistics.geometric_mean(ours.values()):.2f} | {max(ours.values()):.2f} "
+            f"| {ours[worst]:.2f}{f' at {worst:,} B' if len(ours) > 1 else ''} "
+            f"| {sum(speed < 0.945 for speed in ours.values())} of {len(ours)} | {min(again.values()):.2f} | {empty} |"
+        )
+
+
 def main() -> None:
-    names = ["python", "torch", "recovery", "jax", "horovod", "imb"]
+    names = ["python", "torch", "recovery", "jax", "horovod", "imb", "programs"]
     parser = argparse.ArgumentParser(prog="cmake/dev frameworks", description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--tools", type=Path, required=True, help=argparse.SUPPRESS)
@@ -132,7 +175,7 @@ def main() -> None:
     if args.vet:
         return
     for name in [args.part] if args.part else names:
-        print_table(name, getattr(Parts(args.build, args.tools), name)())
+        (print_imb_table if name == "imb" else print_table)(name, getattr(Parts(args.build, args.tools), name)())
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@
 launcher_packages=(slurmd slurmctld slurm-client munge libpmix2 openmpi-bin libopenmpi-dev mpich libmpich-dev pkgconf
   dnsmasq-base python3-pytest python3-yaml)
 launcher_tools=(torch horovod openmpi5 intel apptainer)
-framework_packages=(git openmpi-bin libopenmpi-dev pkgconf python3-mpi4py python3-numpy)
+framework_packages=(git openmpi-bin libopenmpi-dev pkgconf python3-mpi4py python3-numpy mpich libmpich-dev
+  gfortran lammps elk-lapw)
 verbs_packages=(qemu-system-x86 kmod cpio ibverbs-providers openmpi-bin libopenmpi-dev pkgconf)
 
 # Without network namespaces this fails, whereas the suite only leaves out its tests across hosts.
@@ -59,7 +60,7 @@ prepare_frameworks() {
   need_tools torch torch-oldest keras horovod intel
   need_newest_torch
   configure default-strict -DRONDO_TEST_MPICH="$tools/horovod"
-  build default-strict rondo-run rondo-status elastic-training interposers emulated-module
+  build default-strict rondo-run rondo-status rondo-c elastic-training interposers emulated-module
   install_wheel
   install_from_git
   build_for_torch
@@ -96,7 +97,7 @@ in_own_network() {
     "$@"; exit' reaper "$@"
 }
 
-# The real PyTorch, JAX, Keras, Horovod, mpi4py and IMB.
+# The real PyTorch, JAX, Keras, Horovod, mpi4py, IMB, LAMMPS and Elk.
 check_frameworks() { framework_tests --durations=8 tests/integration/frameworks; }
 
 # The elastic examples through 100 kills and joins each.

@@ -39,21 +39,22 @@ tidy_runs() {
   join_sources tests "${tests[@]}" tests/interface/every_header.cpp tests/{consumer,emulator,fuzz}/*.cpp \
     tests/support/{call_*,combinations,command,hosts,plugin,programs,ranks}.cpp
   join_sources tools bench/sweep/[!n]*.cpp bench/{micro,doctor,simulate,scale,status}/*.cpp bench/compare/{rondo,mpi}.cpp \
-    bench/gpu_fold.cpp examples/{c,cli,jax,mpi,launcher,python/binding}/*.cpp \
+    bench/gpu_fold.cpp examples/{c,cli,jax,launcher,python/binding}/*.cpp examples/mpi/[!p]*.cpp \
     cmake/objects/*.cpp tests/integration/launchers/*.cpp tests/verbs/verbs_beside_mpi.cpp
   join_sources for_hip examples/gpu_training.cpp tests/gpu/fold_kernels.cpp tests/consumer/gpu/main.cpp
 
-  echo "$joined build/tidy/tests.cpp $flags $mpi" -D{TOPOLOGIES,PROGRAM_DIRECTORY,CORRUPTING_SOCKET,STRICT_LIBFABRIC,PLUGIN}=__FILE__
+  echo "$joined build/tidy/tests.cpp $flags $mpi -isystem /usr/include/eigen3" -D{TOPOLOGIES,PROGRAM_DIRECTORY,CORRUPTING_SOCKET,STRICT_LIBFABRIC,PLUGIN}=__FILE__
   echo "$joined build/tidy/tools.cpp $flags $mpi $python -DWITH_JSON"
   echo "$joined build/tidy/UnifiedSource.cpp $flags"
   echo "$joined build/tidy/for_hip.cpp ${flags/-Itests\/emulator/} $hip --cuda-host-only --offload-arch=gfx90a"
   for name in examples/python/rondo/torch/backend/module.cpp tests/integration/frameworks/emulated_device.cpp; do
     echo "$name -- -std=c++20 -Iexamples/c $python -isystem $torch -isystem $torch/torch/csrc/api/include"
   done
+  echo "examples/mpi/preload.cpp $flags $mpi -DCORE_LIBRARY=__FILE__"
   for name in bench/compare/gloo.cpp tests/gpu/link_bytes.cpp tests/support/{corrupting_socket,oracle,strict_fabric}.cpp; do
     echo "$name $flags -DREAL_LIBFABRIC=__FILE__"
   done
-  printf "%s -- -Iexamples/c $mpi\n" tests/{c,integration/frameworks}/*.c examples/c/*.c
+  printf "%s -- -Iexamples/c $mpi\n" tests/{c,integration/frameworks{,/programs}}/*.c bench/frameworks/*.c examples/c/*.c
 }
 
 # A wrong header filter passes everything, so a check that the library does not heed must be heard from.

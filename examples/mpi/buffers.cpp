@@ -1,119 +1,164 @@
 #include "buffers.hpp"
 
-#include <algorithm>
 #include <climits>
 
-#include "devices.hpp"
+#include "session.hpp"
 
 namespace rondo_mpi {
 namespace {
 
-MPI_Count size_of(MPI_Datatype type) {
-  MPI_Count size = 0;
-  check_mpi(PMPI_Type_size_x(type, &size));
-  return size;
-}
-
-MPI_Count extent_of(MPI_Datatype type) {
-  MPI_Count lower = 0;
-  MPI_Count extent = 0;
-  check_mpi(PMPI_Type_get_extent_x(type, &lower, &extent));
-  return extent;
-}
-
-// The constructor that made a datatype, and the parent type if that was MPI_Type_contiguous or MPI_Type_dup.
-struct type_envelope {
-  explicit type_envelope(MPI_Datatype type) {
-#if MPI_VERSION >= 4  // where the older calls fail on a type that was made with large counts
-    MPI_Count n = 0;
-    check_mpi(PMPI_Type_get_envelope_c(type, &n, &n, &n, &n, &combiner));
-#else
-    int n = 0;
-    check_mpi(PMPI_Type_get_envelope(type, &n, &n, &n, &combiner));
-#endif
-    if (combiner != MPI_COMBINER_CONTIGUOUS && combiner != MPI_COMBINER_DUP) return;
-    int count = 0;
-    MPI_Aint address = 0;
-#if MPI_VERSION >= 4
-    check_mpi(PMPI_Type_get_contents_c(type, 1, 1, 1, 1, &count, &address, &n, &parent));
-#else
-    check_mpi(PMPI_Type_get_contents(type, 1, 1, 1, &count, &address, &parent));
-#endif
-  }
-
-  int combiner = MPI_COMBINER_NAMED;
-  MPI_Datatype parent = MPI_DATATYPE_NULL;
-};
-
-// Having no gaps is not enough, since a type may visit its bytes in any order.
-bool is_contiguous(MPI_Datatype type, bool must_free = false) {  // NOLINT(misc-no-recursion)
-  const type_envelope envelope{type};
-  if (envelope.combiner == MPI_COMBINER_NAMED) return size_of(type) == extent_of(type);
-  const bool contiguous = envelope.parent != MPI_DATATYPE_NULL && is_contiguous(envelope.parent, true);
-  const bool predefined = envelope.combiner == MPI_COMBINER_F90_REAL || envelope.combiner == MPI_COMBINER_F90_COMPLEX ||
-                          envelope.combiner == MPI_COMBINER_F90_INTEGER;
-  if (must_free && !predefined) check_mpi(PMPI_Type_free(&type));
-  return contiguous;
+// Addresses are computed as integers, since a buffer may begin at MPI_BOTTOM, a null pointer.
+std::uintptr_t address_of(const typed_buffer& buffer) { return reinterpret_cast<std::uintptr_t>(buffer.first); }
+std::byte* at_address(std::uintptr_t address) {
+  return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
 // Has MPI pack or unpack, by a message from this rank to itself. A count is an `int`, so large buffers go in chunks.
 void copy_by_message(const typed_buffer& user, std::byte* packed_bytes, bool loading, int tag) {
-  const auto [world, me] = world_copy();
-  const MPI_Count each = user.count == 0 ? 0 : size_of(user.type);
+  const MPI_Count each = user.info.size;
   if (each > INT_MAX) throw failure{"rondo: the MPI interposer cannot pack a datatype of 2 GiB or more"};
   for (MPI_Count done = 0; done < user.count && each != 0; done += INT_MAX / each) {
     const typed_buffer some = user.slice(done, std::min(user.count - done, INT_MAX / each));
     const typed_buffer flat{packed_bytes + (done * each), some.count * each, MPI_PACKED};
     const typed_buffer& from = loading ? some : flat;
     const typed_buffer& to = loading ? flat : some;
+    const int me = this_session.rank;
     check_mpi(PMPI_Sendrecv(from.first, static_cast<int>(from.count), from.type, me, tag, const_cast<void*>(to.first),
-                            static_cast<int>(to.count), to.type, me, tag, world, MPI_STATUS_IGNORE));
+                            static_cast<int>(to.count), to.type, me, tag, this_session.world_copy, MPI_STATUS_IGNORE));
+  }
+}
+
+// A pair is a value, and then an aligned int.
+void store_pairs(const std::byte* from, const typed_buffer& to) {
+  const std::size_t value_bytes = static_cast<std::size_t>(to.padded_pairs->size) - sizeof(int);
+  const std::size_t location = std::max(value_bytes, sizeof(int));
+  std::byte* const first = at_address(address_of(to));
+  for (std::size_t at = 0; at < to.bytes(); at += static_cast<std::size_t>(to.padded_pairs->extent)) {
+    std::copy_n(from + at, value_bytes, first + at);
+    std::copy_n(from + at + location, sizeof(int), first + at + location);
   }
 }
 
 }  // namespace
 
-std::uint64_t typed_buffer::bytes() const { return count == 0 ? 0 : static_cast<std::uint64_t>(count * size_of(type)); }
-
-// The address is computed as an integer, since `first` may be MPI_BOTTOM, a null pointer.
 typed_buffer typed_buffer::slice(MPI_Count from, MPI_Count length) const {
-  const auto address =
-      reinterpret_cast<std::intptr_t>(first) + (from == 0 || type == MPI_DATATYPE_NULL ? 0 : from * extent_of(type));
-  return {reinterpret_cast<const void*>(address), length, type};  // NOLINT(performance-no-int-to-ptr)
+  typed_buffer part = *this;
+  part.first = at_address(address_of(*this) + static_cast<std::uintptr_t>(from * info.extent));
+  part.count = length;
+  return part;
 }
 
-packed_buffer::packed_buffer(const attached_comm& comm, std::span<const typed_buffer> buffers, copying when)
-    : tag_{comm.tag}, buffers_{buffers} {
-  for (const typed_buffer& each : buffers) {
-    const std::uint64_t length = each.bytes();
-    if (length == 0) continue;
-    if (bytes_ == 0) data_ = static_cast<std::byte*>(const_cast<void*>(each.first));
-    contiguous_ = contiguous_ && each.first == data_ + bytes_ && is_contiguous(each.type);
-    bytes_ += length;
+MPI_Count shares::count_of(int rank) const {
+  return is_large_ ? static_cast<const MPI_Count*>(counts_)[rank] : static_cast<const int*>(counts_)[rank];
+}
+
+typed_buffer shares::of(int rank) const {
+  const MPI_Count count = count_of(rank);
+  const MPI_Count displacement =
+      is_large_ ? static_cast<const MPI_Aint*>(displacements_)[rank] : static_cast<const int*>(displacements_)[rank];
+  const typed_buffer share = unit_.slice(displacement, count);
+  return types_ != nullptr ? typed_buffer{share.first, count, types_[rank]} : share;
+}
+
+std::optional<std::uint64_t> shares::longest() const {
+  if (ranks_ == 0) return std::nullopt;
+  MPI_Count most = 0;
+  for (int rank = 0; rank < ranks_; ++rank) {
+    const MPI_Count count = count_of(rank);
+    if (count == 0) continue;
+    if (count < 0 || (types_ != nullptr ? types_[rank] : unit_.type) == MPI_DATATYPE_NULL) return std::nullopt;
+    most = std::max(most, count * (types_ != nullptr ? info_of(types_[rank]) : unit_.info).size);
   }
-  if (bytes_ == 0) return;
-  contiguous_ = contiguous_ && !on_device(data_);
-  copied_ = !contiguous_ || when == copying::always;
-  if (!copied_) return;
-  if (bytes_ > small_copy_.size())
-    large_copy_ = std::make_unique_for_overwrite<std::byte[]>(bytes_);  // NOLINT(modernize-avoid-c-arrays)
-  data_ = large_copy_ ? large_copy_.get() : small_copy_.data();
+  return static_cast<std::uint64_t>(most);
 }
 
-std::byte* packed_buffer::convert(std::span<const typed_buffer> some, std::uint64_t offset, bool loading) const {
-  std::byte* const first = data_ + offset;
-  for (std::byte* next = first; const typed_buffer& each : copied_ ? some : std::span<const typed_buffer>{}) {
-    const std::uint64_t length = each.bytes();
-    if (!contiguous_) {
+std::span<const typed_buffer> shares::into(std::vector<typed_buffer>& list) const {
+  list.clear();
+  for (int rank = 0; rank < ranks_; ++rank) list.push_back(of(rank));
+  return list;
+}
+
+// The buffers of one argument lie in one allocation, so the first tells where all are.
+bool is_plain(std::span<const typed_buffer> buffers, const device_query& devices) {
+  const void* first = nullptr;
+  for (const typed_buffer& each : buffers) {
+    if (each.bytes() == 0) continue;
+    if (!each.info.contiguous) return false;
+    if (first == nullptr) first = each.first;
+  }
+  return first == nullptr || !devices.holds(first);
+}
+
+void staged_buffer::stage(std::span<const typed_buffer> buffers, bool copies, int tag, bool lasting) {
+  release();
+  if (!copies && buffers.size() == 1) {
+    data_ = at_address(address_of(buffers[0]));
+    bytes_ = buffers[0].bytes();
+    return;
+  }
+  lengths_.clear();
+  offsets_.clear();
+  data_ = nullptr;
+  bytes_ = 0;
+  has_gaps_ = false;
+  if (!copies) return locate_shares(buffers);
+  for (const typed_buffer& each : buffers) {
+    lengths_.push_back(each.bytes());
+    offsets_.push_back(bytes_);
+    bytes_ += each.bytes();
+  }
+  copy_ = std::make_unique_for_overwrite<std::byte[]>(bytes_);  // NOLINT(modernize-avoid-c-arrays)
+  data_ = copy_.get();
+  tag_ = tag;
+  owns_types_ = lasting;
+  for (typed_buffer each : buffers) {
+    if (each.bytes() == 0) continue;
+    if (lasting) check_mpi(PMPI_Type_dup(each.type, &each.type));
+    copied_.push_back(each);
+  }
+}
+
+void staged_buffer::locate_shares(std::span<const typed_buffer> buffers) {
+  std::uintptr_t first = UINTPTR_MAX;
+  std::uintptr_t end = 0;
+  for (const typed_buffer& each : buffers) {
+    if (each.bytes() == 0) continue;
+    first = std::min(first, address_of(each));
+    end = std::max<std::uintptr_t>(end, address_of(each) + each.bytes());
+  }
+  if (end != 0) {
+    data_ = at_address(first);
+    bytes_ = end - first;
+  }
+  for (std::uint64_t packed = 0; const typed_buffer& each : buffers) {
+    lengths_.push_back(each.bytes());
+    offsets_.push_back(each.bytes() != 0 ? address_of(each) - first : packed);
+    has_gaps_ |= offsets_.back() != packed;
+    packed += each.bytes();
+  }
+}
+
+void staged_buffer::convert_all(bool loading) const {
+  const device_query devices;
+  for (std::byte* next = data_; const typed_buffer& each : copied_) {
+    if (!is_plain({&each, 1}, devices)) {
       copy_by_message(each, next, loading, tag_);
     } else if (loading) {
-      std::copy_n(static_cast<const std::byte*>(each.first), length, next);
+      std::copy_n(at_address(address_of(each)), each.bytes(), next);
+    } else if (each.padded_pairs != nullptr) {
+      store_pairs(next, each);
     } else {
-      std::copy_n(next, length, static_cast<std::byte*>(const_cast<void*>(each.first)));
+      std::copy_n(next, each.bytes(), at_address(address_of(each)));
     }
-    next += length;
+    next += each.bytes();
   }
-  return first;
+}
+
+void staged_buffer::free_copy() {
+  for (typed_buffer& each : copied_)
+    if (owns_types_) PMPI_Type_free(&each.type);
+  copied_.clear();
+  copy_.reset();
 }
 
 }  // namespace rondo_mpi

@@ -1,34 +1,31 @@
-// MPI's blocking collectives on rondo. Each returns false, with nothing done, for a call that must go to MPI. All ranks
-// decide alike, because the decision depends only on arguments that MPI requires to be equal, or on an invalid one.
+// MPI's collectives on rondo. Each returns false, with no buffer touched, for a call that must go to MPI. An invalid
+// argument sends the call there on this rank, so that MPI reports it.
 #pragma once
 
 #include <optional>
-#include <vector>
 
-#include "buffers.hpp"
+#include "call.hpp"
 
 namespace rondo_mpi {
 
-// One buffer for each rank. The list is empty if an argument is invalid, or is not significant on this rank.
-using shares = std::vector<typed_buffer>;
-
-bool barrier(attached_comm& comm);
-bool broadcast(attached_comm& comm, const typed_buffer& data, int root);
+bool barrier(call& now);
+bool broadcast(call& now, const typed_buffer& data, int root);
 
 // As in MPI, a buffer that holds equal shares has the count of one share. A gather without a root is an allgather.
-bool gather(attached_comm& comm, const typed_buffer& in, const typed_buffer& out, std::optional<int> root);
-bool scatter(attached_comm& comm, const typed_buffer& in, const typed_buffer& out, int root);
-bool alltoall(attached_comm& comm, const typed_buffer& in, const typed_buffer& out);
+bool gather(call& now, const typed_buffer& in, const typed_buffer& out, std::optional<int> root);
+bool scatter(call& now, const typed_buffer& in, const typed_buffer& out, int root);
+bool alltoall(call& now, const typed_buffer& in, const typed_buffer& out);
 
-bool gatherv(attached_comm& comm, const typed_buffer& in, const shares& out, std::optional<int> root);
-bool scatterv(attached_comm& comm, const shares& in, const typed_buffer& out, int root);
+bool gatherv(call& now, const typed_buffer& in, const shares& out, std::optional<int> root);
+bool scatterv(call& now, const shares& in, const typed_buffer& out, int root);
 // Without `in`, it is in place.
-bool alltoallv(attached_comm& comm, const std::optional<shares>& in, const shares& out);
+bool alltoallv(call& now, const std::optional<shares>& in, const shares& out);
 
-enum class reduction_kind : std::uint8_t { allreduce, reduce, scan, exscan };
+// Allreduce, Reduce, Scan and Exscan.
+bool reduce(call& now, const void* in, void* out, MPI_Count count, MPI_Datatype type, MPI_Op op, int root = 0);
 
-bool reduce(attached_comm& comm, reduction_kind kind, const void* in, const typed_buffer& out, MPI_Op op, int root = 0);
-bool reduce_scatter(attached_comm& comm, const void* in, const typed_buffer& out, MPI_Op op);
-bool reduce_scatterv(attached_comm& comm, const void* in, const shares& out, MPI_Op op);
+// With no `counts`, each rank gets `count` elements.
+bool reduce_scatter(call& now, const void* in, void* out, MPI_Count count, std::span<const MPI_Count> counts,
+                    MPI_Datatype type, MPI_Op op);
 
 }  // namespace rondo_mpi

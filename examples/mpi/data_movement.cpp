@@ -1,36 +1,15 @@
 // The collectives that only move data. They move bytes, whose number is the same however a rank describes them.
-#include <numeric>
+#include <algorithm>
+#include <cstring>
 
 #include "collectives.hpp"
 
 namespace rondo_mpi {
 namespace {
 
-std::vector<std::uint64_t> lengths_of(const shares& all) {
-  std::vector<std::uint64_t> lengths;
-  lengths.reserve(all.size());
-  for (const typed_buffer& each : all) lengths.push_back(each.bytes());
-  return lengths;
-}
+using one_buffer = std::span<const typed_buffer>;
 
-// rondo needs the lengths on every rank, and in MPI only the root knows them.
-std::vector<std::uint64_t> lengths_at_root(const attached_comm& comm, const shares& all, int root) {
-  std::vector<std::uint64_t> lengths = lengths_of(all);
-  lengths.resize(static_cast<std::size_t>(comm.size));
-  check_rondo(rondo_broadcast(comm.handle(), lengths.data(), lengths.size(), RONDO_UINT64, root, nullptr));
-  return lengths;
-}
-
-std::uint64_t before_mine(const attached_comm& comm, const std::vector<std::uint64_t>& lengths) {
-  return std::reduce(lengths.begin(), lengths.begin() + comm.rank);
-}
-
-// rondo takes one length for both of a rank's buffers, and would run past the shorter.
-void require_length(const attached_comm& comm, std::uint64_t given, std::uint64_t share) {
-  if (given != share)
-    throw failure{"rondo: rank " + std::to_string(comm.rank) + " has a buffer of " + std::to_string(given) +
-                  " bytes for a share of " + std::to_string(share)};
-}
+one_buffer only_if(bool is_significant, const typed_buffer& buffer) { return {&buffer, is_significant ? 1U : 0U}; }
 
 typed_buffer all_shares(const attached_comm& comm, const typed_buffer& one) {
   return one.slice(0, one.count * comm.size);
@@ -39,109 +18,170 @@ typed_buffer all_shares(const attached_comm& comm, const typed_buffer& one) {
 // The root's own share may be MPI_IN_PLACE.
 bool valid_or_in_place(const typed_buffer& mine, bool has_all) { return mine.valid() || (has_all && mine.in_place()); }
 
+// MPI libraries let a broadcast's receivers expect more than is sent, and programs rely on that. So the root's length
+// goes first, in a header, and decides the route. A short broadcast's data fits into the header too. Programs repeat
+// their lengths, so after two broadcasts of one length the header has room for that, if copying it twice costs less
+// than a second message.
+class broadcast_header {
+ public:
+  explicit broadcast_header(const attached_comm& comm) : side_{*comm.side}, bytes_{side_.broadcast_header} {
+    if (bytes_.empty()) bytes_.resize(cache_line_payload);
+  }
+
+  [[nodiscard]] std::span<std::byte> room() const { return std::span{bytes_}.subspan(sizeof(std::uint64_t)); }
+
+  // Returns the root's length.
+  std::uint64_t exchange(std::uint64_t length, int root) {
+    std::memcpy(bytes_.data(), &length, sizeof length);
+    side_.ranks->broadcast(bytes_, root, {});
+    std::memcpy(&length, bytes_.data(), sizeof length);
+    return length;
+  }
+
+  void prepare_next(std::uint64_t length) {
+    const bool repeats = std::exchange(side_.last_broadcast, length) == length;
+    const std::uint64_t whole = sizeof length + length;
+    if (repeats && whole == bytes_.size()) return;
+    const auto is_worth_it = [&] {
+      return length <= (side_.ranks->local_size() == side_.ranks->size() ? 1U << 10 : 64U << 10);
+    };
+    bytes_.resize(repeats && whole > cache_line_payload && is_worth_it() ? whole : cache_line_payload);
+  }
+
+ private:
+  static constexpr std::size_t cache_line_payload = 48;  // what shared memory passes in one cache line
+
+  rondo_side& side_;
+  std::vector<std::byte>& bytes_;
+};
+
+// The first `length` bytes of `data`, as whole elements if that is possible.
+typed_buffer front_of(const typed_buffer& data, std::uint64_t length) {
+  const auto size = static_cast<std::uint64_t>(data.info.size);
+  return data.slice(0, static_cast<MPI_Count>((length + size - 1) / size));
+}
+
+bool broadcast_whole(call& now, const typed_buffer& data, std::uint64_t length, int root) {
+  const bool is_root = now.comm.rank == root;
+  if (!now.takes({length}) || !now.stage(only_if(is_root, data), only_if(!is_root, data))) return false;
+  if (length < data.bytes()) now.out().load();
+  const rondo::dynamic::span bytes = (is_root ? now.in() : now.out()).part(0, length);
+  return now.run([&](auto&& ranks) { return ranks.broadcast(bytes, root, {}); });
+}
+
 }  // namespace
 
-bool barrier(attached_comm& comm) {
-  if (!comm.join()) return false;
-  check_rondo(rondo_barrier(comm.handle(), nullptr));
-  return true;
+bool barrier(call& now) {
+  return now.takes({0}) && (now.blocks() || now.stage({}, {})) &&
+         now.run([](auto&& ranks) { return ranks.barrier({}); });
 }
 
-bool broadcast(attached_comm& comm, const typed_buffer& data, int root) {
-  if (!data.valid() || !comm.has(root) || !comm.join()) return false;
-  const packed_buffer bytes{comm, data};
-  if (comm.rank == root) bytes.load();
-  check_rondo(rondo_broadcast(comm.handle(), bytes.data(), bytes.bytes(), RONDO_BYTE, root, nullptr));
-  if (comm.rank != root) bytes.store();
-  return true;
+bool broadcast(call& now, const typed_buffer& data, int root) {
+  if (!data.valid() || !now.comm.has(root)) return false;
+  if (!now.blocks()) return broadcast_whole(now, data, data.bytes(), root);
+  if (!now.comm.side->has_lower_latency) return false;
+
+  broadcast_header header{now.comm};
+  const std::span<std::byte> room = header.room();
+  const bool is_root = now.comm.rank == root;
+  staged_buffer& own = now.in();
+  const bool copies = !is_plain({&data, 1}, {});
+  if (is_root && data.bytes() <= room.size()) {
+    own.stage({&data, 1}, copies, now.comm.tag, false);
+    own.load();
+    std::memcpy(room.data(), own.all().data, data.bytes());
+  }
+  const std::uint64_t length = header.exchange(data.bytes(), root);
+  if (length > data.bytes()) throw failure{"a broadcast is longer than a receiver's buffer", MPI_ERR_TRUNCATE};
+  const typed_buffer used = length == data.bytes() ? data : front_of(data, length);
+  if (!is_root && length <= room.size()) {
+    own.stage({&used, 1}, copies, now.comm.tag, false);
+    if (length < used.bytes()) own.load();
+    std::memcpy(const_cast<void*>(own.all().data), room.data(), length);
+    own.store();
+  }
+  header.prepare_next(length);
+  return length <= room.size() || broadcast_whole(now, used, length, root);
 }
 
-bool gather(attached_comm& comm, const typed_buffer& in, const typed_buffer& out, std::optional<int> root) {
+bool gather(call& now, const typed_buffer& in, const typed_buffer& out, std::optional<int> root) {
+  const attached_comm& comm = now.comm;
   const bool receives = root.value_or(comm.rank) == comm.rank;
-  if (!comm.has(root.value_or(0)) || (receives && !out.valid()) || !valid_or_in_place(in, receives) || !comm.join())
+  if (!comm.has(root.value_or(0)) || (receives && !out.valid()) || !valid_or_in_place(in, receives)) return false;
+  const std::uint64_t share = receives ? out.bytes() : in.bytes();
+  if (!now.takes({share}) || !now.stage(only_if(!in.in_place(), in), only_if(receives, all_shares(comm, out))))
     return false;
-  const typed_buffer sent = in.in_place() ? typed_buffer{} : in;
-  const typed_buffer received = receives ? all_shares(comm, out) : typed_buffer{};
-  const packed_buffer mine{comm, sent};
-  const packed_buffer all{comm, received};
-  const std::uint64_t share = receives ? out.bytes() : mine.bytes();
-  if (!in.in_place()) require_length(comm, mine.bytes(), share);
-  const std::byte* const from =
-      in.in_place() ? all.load(out.slice(comm.rank * out.count, out.count), share * static_cast<unsigned>(comm.rank))
-                    : mine.load();
-  check_rondo(root ? rondo_gather(comm.handle(), from, all.data(), share, RONDO_BYTE, *root, nullptr)
-                   : rondo_allgather(comm.handle(), from, all.data(), share, RONDO_BYTE, nullptr));
-  all.store();
-  return true;
+  if (in.in_place()) now.out().load();
+  const auto mine = in.in_place() ? now.out().part(share * static_cast<unsigned>(comm.rank), share) : now.in().all();
+  return now.run([&, to = now.out().all()](auto&& ranks) {
+    return root ? ranks.gather(mine, to, *root, {}) : ranks.allgather(mine, to, std::source_location{});
+  });
 }
 
-bool gatherv(attached_comm& comm, const typed_buffer& in, const shares& out, std::optional<int> root) {
+bool gatherv(call& now, const typed_buffer& in, const shares& out, std::optional<int> root) {
+  const attached_comm& comm = now.comm;
   const bool receives = root.value_or(comm.rank) == comm.rank;
-  if (!comm.has(root.value_or(0)) || (receives && out.empty()) || !valid_or_in_place(in, receives) || !comm.join())
+  const std::optional<std::uint64_t> longest = out.longest();
+  if (!comm.has(root.value_or(0)) || (receives && !longest) || !valid_or_in_place(in, receives) ||
+      !now.takes({longest.value_or(0)}) || !now.stage(only_if(!in.in_place(), in), out.into(comm.side->out_shares)))
     return false;
-  const auto me = static_cast<std::size_t>(comm.rank);
-  const typed_buffer sent = in.in_place() ? typed_buffer{} : in;
-  const packed_buffer mine{comm, sent};
-  const packed_buffer all{comm, out};
-  const std::vector<std::uint64_t> lengths = root ? lengths_at_root(comm, out, *root) : lengths_of(out);
-  if (!in.in_place()) require_length(comm, mine.bytes(), lengths[me]);
-  const std::byte* const from = in.in_place() ? all.load(out[me], before_mine(comm, lengths)) : mine.load();
-  check_rondo(root ? rondo_gatherv(comm.handle(), from, all.data(), lengths.data(), RONDO_BYTE, *root, nullptr)
-                   : rondo_allgatherv(comm.handle(), from, all.data(), lengths.data(), RONDO_BYTE, nullptr));
-  all.store();
-  return true;
+  const staged_buffer& all = now.out();
+  if (in.in_place()) all.load();
+  const auto mine = in.in_place() ? all.share(comm.rank) : now.in().all();
+  return now.run([&](auto&& ranks) {
+    return all.with_counts([&](const auto& counts) {
+      return root ? ranks.gatherv(mine, all.all(), counts, *root, {}) : ranks.allgatherv(mine, all.all(), counts, {});
+    });
+  });
 }
 
-bool scatter(attached_comm& comm, const typed_buffer& in, const typed_buffer& out, int root) {
-  const bool is_root = root == comm.rank;
-  if (!comm.has(root) || (is_root && !in.valid()) || !valid_or_in_place(out, is_root) || !comm.join()) return false;
-  const typed_buffer sent = is_root ? all_shares(comm, in) : typed_buffer{};
-  const typed_buffer received = out.in_place() ? typed_buffer{} : out;
-  const packed_buffer all{comm, sent};
-  const packed_buffer mine{comm, received};
-  const std::uint64_t share = is_root ? in.bytes() : mine.bytes();
-  if (!out.in_place()) require_length(comm, mine.bytes(), share);
-  std::byte* const to = out.in_place() ? all.data() + (share * static_cast<unsigned>(root)) : mine.data();
-  check_rondo(rondo_scatter(comm.handle(), all.load(), to, share, RONDO_BYTE, root, nullptr));
-  mine.store();
-  return true;
+bool scatter(call& now, const typed_buffer& in, const typed_buffer& out, int root) {
+  const bool is_root = root == now.comm.rank;
+  if (!now.comm.has(root) || (is_root && !in.valid()) || !valid_or_in_place(out, is_root)) return false;
+  const std::uint64_t share = is_root ? in.bytes() : out.bytes();
+  if (!now.takes({share}) || !now.stage(only_if(is_root, all_shares(now.comm, in)), only_if(!out.in_place(), out)))
+    return false;
+  const auto mine = out.in_place() ? now.in().part(share * static_cast<unsigned>(root), share) : now.out().all();
+  return now.run([&, from = now.in().all()](auto&& ranks) { return ranks.scatter(from, mine, root, {}); });
 }
 
-bool scatterv(attached_comm& comm, const shares& in, const typed_buffer& out, int root) {
-  const bool is_root = root == comm.rank;
-  if (!comm.has(root) || (is_root && in.empty()) || !valid_or_in_place(out, is_root) || !comm.join()) return false;
-  const typed_buffer received = out.in_place() ? typed_buffer{} : out;
-  const packed_buffer all{comm, in};
-  const packed_buffer mine{comm, received};
-  const std::vector<std::uint64_t> lengths = lengths_at_root(comm, in, root);
-  if (!out.in_place()) require_length(comm, mine.bytes(), lengths[static_cast<std::size_t>(comm.rank)]);
-  std::byte* const to = out.in_place() ? all.data() + before_mine(comm, lengths) : mine.data();
-  check_rondo(rondo_scatterv(comm.handle(), all.load(), to, lengths.data(), RONDO_BYTE, root, nullptr));
-  mine.store();
-  return true;
+bool scatterv(call& now, const shares& in, const typed_buffer& out, int root) {
+  const bool is_root = root == now.comm.rank;
+  const std::optional<std::uint64_t> longest = in.longest();
+  if (!now.comm.has(root) || (is_root && !longest) || !valid_or_in_place(out, is_root) ||
+      !now.takes({longest.value_or(0)}) || !now.stage(in.into(now.comm.side->in_shares), only_if(!out.in_place(), out)))
+    return false;
+  const staged_buffer& all = now.in();
+  const auto mine = out.in_place() ? all.share(root) : now.out().all();
+  return now.run([&](auto&& ranks) {
+    return all.with_counts([&](const auto& counts) { return ranks.scatterv(all.all(), mine, counts, root, {}); });
+  });
 }
 
-bool alltoall(attached_comm& comm, const typed_buffer& in, const typed_buffer& out) {
-  if (!out.valid() || !valid_or_in_place(in, true) || !comm.join()) return false;
-  const typed_buffer sent = in.in_place() ? typed_buffer{} : all_shares(comm, in);
-  const typed_buffer received = all_shares(comm, out);
-  const packed_buffer from{comm, sent};
-  const packed_buffer to{comm, received};
-  if (!in.in_place()) require_length(comm, in.bytes(), out.bytes());
-  check_rondo(
-      rondo_alltoall(comm.handle(), (in.in_place() ? to : from).load(), to.data(), out.bytes(), RONDO_BYTE, nullptr));
-  to.store();
-  return true;
+bool alltoall(call& now, const typed_buffer& in, const typed_buffer& out) {
+  if (!out.valid() || !valid_or_in_place(in, true) || !now.takes({out.bytes()}) ||
+      !now.stage(only_if(!in.in_place(), all_shares(now.comm, in)), only_if(true, all_shares(now.comm, out))))
+    return false;
+  if (in.in_place()) now.out().load();
+  return now.run([from = (in.in_place() ? now.out() : now.in()).all(), to = now.out().all()](auto&& ranks) {
+    return ranks.alltoall(from, to, std::source_location{});
+  });
 }
 
-bool alltoallv(attached_comm& comm, const std::optional<shares>& in, const shares& out) {
-  if (out.empty() || (in && in->empty()) || !comm.join()) return false;
-  const packed_buffer from{comm, in ? std::span<const typed_buffer>{*in} : std::span<const typed_buffer>{}};
-  const packed_buffer to{comm, out};
-  check_rondo(rondo_alltoallv(comm.handle(), (in ? from : to).load(), lengths_of(in ? *in : out).data(), to.data(),
-                              lengths_of(out).data(), RONDO_BYTE, nullptr));
-  to.store();
-  return true;
+bool alltoallv(call& now, const std::optional<shares>& in, const shares& out) {
+  const std::optional<std::uint64_t> longest = out.longest();
+  if (!longest || !now.takes({*longest}) || (in && !in->longest()) ||
+      !now.stage(in.value_or(shares{}).into(now.comm.side->in_shares), out.into(now.comm.side->out_shares)))
+    return false;
+  const staged_buffer& from = in ? now.in() : now.out();
+  const staged_buffer& to = now.out();
+  if (!in) to.load();
+  return now.run([&](auto&& ranks) {
+    return from.with_counts([&](const auto& sent) {
+      return to.with_counts(
+          [&](const auto& received) { return ranks.alltoallv(from.all(), sent, to.all(), received, {}); });
+    });
+  });
 }
 
 }  // namespace rondo_mpi

@@ -10,15 +10,16 @@
 #include <vector>
 
 namespace rondo_mpi {
-namespace {
 
 // The GPU runtimes that the process has loaded. A query does not initialize its runtime, and fails before that.
-struct runtimes {
+struct gpu_runtimes {
   unsigned long long loads = 0;  // how many libraries the process had ever loaded when these were looked for
   int (*cuda_attribute)(void* value, int which, std::uintptr_t pointer) = nullptr;
   int (*hsa_info)(const void* pointer, void* info, void* allocate, void* agent_count, void* agents) = nullptr;
   bool level_zero = false;  // Intel's runtime, which cannot be asked without the program's context
 };
+
+namespace {
 
 unsigned long long count_loads() {
   unsigned long long loads = 0;
@@ -33,12 +34,12 @@ unsigned long long count_loads() {
 
 // The library stays open, so that the function stays valid.
 template <class Function>
-void look_up(Function*& function, const std::string& path, const char* name) {
+void find_symbol(Function*& function, const std::string& path, const char* name) {
   if (void* const library = ::dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD))
     function = reinterpret_cast<Function*>(::dlsym(library, name));
 }
 
-[[gnu::cold]] runtimes find_runtimes(unsigned long long loads) {
+[[gnu::cold]] gpu_runtimes find_runtimes(unsigned long long loads) {
   std::vector<std::string> paths;
   ::dl_iterate_phdr(
       [](dl_phdr_info* each, std::size_t /*size*/, void* all) {
@@ -46,11 +47,11 @@ void look_up(Function*& function, const std::string& path, const char* name) {
         return 0;
       },
       &paths);
-  runtimes found{.loads = loads};
+  gpu_runtimes found{.loads = loads};
   for (const std::string& path : paths) {
     const std::string_view file = std::string_view{path}.substr(path.rfind('/') + 1);
-    if (file.starts_with("libcuda.so")) look_up(found.cuda_attribute, path, "cuPointerGetAttribute");
-    if (file.starts_with("libhsa-runtime64")) look_up(found.hsa_info, path, "hsa_amd_pointer_info");
+    if (file.starts_with("libcuda.so")) find_symbol(found.cuda_attribute, path, "cuPointerGetAttribute");
+    if (file.starts_with("libhsa-runtime64")) find_symbol(found.hsa_info, path, "hsa_amd_pointer_info");
     found.level_zero |= file.starts_with("libze_intel_gpu");
   }
   return found;
@@ -58,10 +59,14 @@ void look_up(Function*& function, const std::string& path, const char* name) {
 
 }  // namespace
 
-bool on_device(const void* pointer) {
-  thread_local runtimes known;
+device_query::device_query() {
+  thread_local gpu_runtimes known;
   if (const unsigned long long loads = count_loads(); loads != known.loads) known = find_runtimes(loads);
+  known_ = &known;
+}
 
+bool device_query::holds(const void* pointer) const {
+  const gpu_runtimes& known = *known_;
   constexpr int memory_type = 2;  // CU_POINTER_ATTRIBUTE_MEMORY_TYPE
   constexpr unsigned host = 1;    // CU_MEMORYTYPE_HOST
   unsigned type = host;

@@ -3,7 +3,18 @@
 
 namespace rondo_mpi {
 
-// Returns true in doubt, since MPI can then copy the buffer wherever it is.
-bool on_device(const void* pointer);
+struct gpu_runtimes;
+
+// Making one looks for newly loaded runtimes, which is most of its cost. So one serves all of a call's buffers.
+class device_query {
+ public:
+  device_query();
+
+  // Returns true in doubt, since MPI can then copy the buffer wherever it is.
+  [[nodiscard]] bool holds(const void* pointer) const;
+
+ private:
+  const gpu_runtimes* known_;
+};
 
 }  // namespace rondo_mpi

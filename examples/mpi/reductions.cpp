@@ -1,7 +1,6 @@
 // The collectives that reduce. MPI requires the same datatype and operator on all ranks, so all ranks agree on whether
-// a call can run on rondo.
+// a call can run on rondo. Where rondo has no kernel of its own, it has MPI_Reduce_local apply the operator.
 #include <algorithm>
-#include <bit>
 #include <initializer_list>
 #include <numeric>
 
@@ -10,115 +9,156 @@
 namespace rondo_mpi {
 namespace {
 
-struct reduction {
-  rondo_type type;
-  rondo_op op;
-};
+namespace dynamic = rondo::dynamic;
 
-std::optional<rondo_op> op_of(MPI_Op op) {
-  if (op == MPI_SUM) return RONDO_SUM;
-  if (op == MPI_PROD) return RONDO_PROD;
-  if (op == MPI_MIN) return RONDO_MIN;
-  if (op == MPI_MAX) return RONDO_MAX;
-  if (op == MPI_BAND) return RONDO_BIT_AND;
-  if (op == MPI_BOR) return RONDO_BIT_OR;
-  if (op == MPI_BXOR) return RONDO_BIT_XOR;
+bool is_among(auto value, std::initializer_list<decltype(value)> all) {
+  return std::ranges::find(all, value) != all.end();
+}
+
+std::optional<dynamic::op> native_form_of(MPI_Op op) {
+  if (op == MPI_SUM) return dynamic::op::sum;
+  if (op == MPI_MAX) return dynamic::op::max;
+  if (op == MPI_MIN) return dynamic::op::min;
+  if (op == MPI_PROD) return dynamic::op::prod;
+  if (op == MPI_BAND) return dynamic::op::bit_and;
+  if (op == MPI_BOR) return dynamic::op::bit_or;
+  if (op == MPI_BXOR) return dynamic::op::bit_xor;
   return std::nullopt;
 }
 
-// Accepts only the pairs of type and operator that MPI defines. It asks MPI for a type's size, since the sizes of
-// Fortran's types depend on how MPI was built.
-std::optional<reduction> reduction_of(MPI_Datatype type, MPI_Op given) {
-  const std::optional<rondo_op> op = op_of(given);
-  if (!op || type == MPI_DATATYPE_NULL) return std::nullopt;  // as Fortran's types are in an MPI without Fortran
-  const bool bitwise = *op >= RONDO_BIT_AND;
-  const auto among = [&](std::initializer_list<MPI_Datatype> all) { return std::ranges::find(all, type) != all.end(); };
-  const auto by_size = [&](rondo_type narrowest, rondo_type widest, unsigned bytes) -> std::optional<reduction> {
-    const rondo_type found = narrowest + std::countr_zero(typed_buffer{nullptr, 1, type}.bytes() / bytes);
-    return found <= widest ? std::optional{reduction{found, *op}} : std::nullopt;
-  };
-  if (!bitwise && among({MPI_FLOAT, MPI_DOUBLE, MPI_REAL, MPI_DOUBLE_PRECISION, MPI_REAL4, MPI_REAL8}))
-    return by_size(RONDO_FLOAT32, RONDO_FLOAT64, 4);
-  if (among({MPI_INT, MPI_LONG, MPI_LONG_LONG, MPI_SHORT, MPI_SIGNED_CHAR, MPI_INT8_T, MPI_INT16_T, MPI_INT32_T,
-             MPI_INT64_T, MPI_AINT, MPI_OFFSET, MPI_COUNT, MPI_INTEGER, MPI_INTEGER4, MPI_INTEGER8}))
-    return by_size(RONDO_INT8, RONDO_INT64, 1);
-  if ((bitwise && type == MPI_BYTE) ||
-      among({MPI_UNSIGNED, MPI_UNSIGNED_LONG, MPI_UNSIGNED_LONG_LONG, MPI_UNSIGNED_SHORT, MPI_UNSIGNED_CHAR,
-             MPI_UINT8_T, MPI_UINT16_T, MPI_UINT32_T, MPI_UINT64_T}))
-    return by_size(RONDO_UINT8, RONDO_UINT64, 1);
-  if (*op <= RONDO_PROD && among({MPI_C_FLOAT_COMPLEX, MPI_C_DOUBLE_COMPLEX, MPI_CXX_FLOAT_COMPLEX,
-                                  MPI_CXX_DOUBLE_COMPLEX, MPI_COMPLEX, MPI_DOUBLE_COMPLEX}))
-    return by_size(RONDO_COMPLEX64, RONDO_COMPLEX128, 8);
-  return std::nullopt;
-}
-
-// In place, MPI changes only the front of the buffer. rondo reduces in place only into the rank's own share, so
-// where that lies further in, the result goes through a copy.
-void run_reduce_scatter(const attached_comm& comm, const void* in, const typed_buffer& out, MPI_Count before,
-                        MPI_Count total, auto call) {
-  const bool in_place = in == MPI_IN_PLACE;
-  const typed_buffer sent{in_place ? out.first : in, total, out.type};
-  const packed_buffer all{comm, sent};
-  const packed_buffer mine{comm, out, in_place && before != 0 ? copying::always : copying::if_needed};
-  check_rondo(call(all.load(), mine.data()));
-  mine.store();
+// Only the pairs of type and operator that MPI defines.
+bool is_defined(dynamic::op op, type_group group) {
+  if (group == type_group::c_integer || group == type_group::other_integer) return true;
+  if (op >= dynamic::op::bit_and) return group == type_group::byte;
+  return group == type_group::real || (group == type_group::complex && op <= dynamic::op::prod);
 }
 
 }  // namespace
 
-bool reduce(attached_comm& comm, reduction_kind kind, const void* in, const typed_buffer& out, MPI_Op op, int root) {
+class reduction {
+ public:
+  // `op` and `type` are never MPI's null handles.
+  reduction(MPI_Datatype type, MPI_Op op)
+      : type_{type}, op_{op}, info_{info_of(type)}, native_op_{native_form_of(op)} {}
+
+  // A derived datatype must have no gaps, which may hold the program's other data.
+  [[nodiscard]] bool can_run() const {
+    if (native_op_) return is_defined(*native_op_, info_.group);
+    if (is_logical()) return info_.group == type_group::c_integer || info_.group == type_group::logical;
+    if (op_ == MPI_MINLOC || op_ == MPI_MAXLOC) return info_.group == type_group::pair;
+    return op_ != MPI_REPLACE && op_ != MPI_NO_OP && (info_.group == type_group::pair || is_dense(type_));
+  }
+
+  [[nodiscard]] call_traits traits(MPI_Count count) const {
+    const bool on_integers =
+        is_among(info_.group, {type_group::c_integer, type_group::other_integer, type_group::byte});
+    return {static_cast<std::uint64_t>(count * info_.extent), is_logical() || (native_op_ && on_integers),
+            !is_native()};
+  }
+
+  [[nodiscard]] typed_buffer bytes_at(const void* first, MPI_Count count) const {
+    typed_buffer bytes{first, count * info_.extent, MPI_BYTE};
+    if (has_padding()) bytes.padded_pairs = &info_;
+    return bytes;
+  }
+
+  // Then the result must go through a copy.
+  [[nodiscard]] bool has_padding() const { return info_.size != info_.extent; }
+
+  // Calls `issue` with the buffers as elements, and with the operator.
+  auto apply(dynamic::span in, dynamic::span out, auto issue) {
+    const auto size = static_cast<std::size_t>(info_.extent);
+    const auto elements = [&](dynamic::span bytes, auto type_or_size) {
+      return dynamic::span{const_cast<void*>(bytes.data), bytes.count / size, type_or_size};
+    };
+    if (native_op_ && is_native()) return issue(elements(in, native_type()), elements(out, native_type()), *native_op_);
+    return issue(elements(in, size), elements(out, size), dynamic::user_op{combine, this, size});
+  }
+
+ private:
+  [[nodiscard]] bool is_native() const { return native_op_ && info_.native != dynamic::type::opaque; }
+  [[nodiscard]] bool is_logical() const {
+    return !native_op_ && (op_ == MPI_LAND || op_ == MPI_LOR || op_ == MPI_LXOR);
+  }
+
+  // Only min and max tell signed from unsigned, and MPI libraries let ranks differ in that.
+  [[nodiscard]] dynamic::type native_type() const {
+    using enum dynamic::type;
+    const bool is_unsigned = info_.native >= uint8 && info_.native <= uint64;
+    if (!is_unsigned || native_op_ == dynamic::op::min || native_op_ == dynamic::op::max) return info_.native;
+    return static_cast<dynamic::type>(static_cast<int>(info_.native) - static_cast<int>(uint8) +
+                                      static_cast<int>(int8));
+  }
+
+  static void combine(void* context, const void* left, void* right, std::uint64_t count) {
+    const auto& self = *static_cast<const reduction*>(context);
+    check_mpi(PMPI_Reduce_local(left, right, static_cast<int>(count), self.type_, self.op_));
+  }
+
+  MPI_Datatype type_;
+  MPI_Op op_;
+  type_info info_;
+  std::optional<dynamic::op> native_op_;
+};
+
+bool reduce(call& now, const void* in, void* out, MPI_Count count, MPI_Datatype type, MPI_Op op, int root) {
+  const collective kind = now.kind;
   const bool in_place = in == MPI_IN_PLACE;
   const bool receives =
-      kind == reduction_kind::reduce ? comm.rank == root : kind != reduction_kind::exscan || comm.rank != 0;
-  const typed_buffer sent{in_place ? out.first : in, out.count, out.type};
-  if (!sent.valid() || (receives && !out.valid()) || !comm.has(root) ||
-      (in_place && !receives && kind == reduction_kind::reduce))
+      kind == collective::reduce ? now.comm.rank == root : kind != collective::exscan || now.comm.rank != 0;
+  if (count <= 0 || type == MPI_DATATYPE_NULL || op == MPI_OP_NULL || !now.comm.has(root) || in == nullptr ||
+      (receives && (out == MPI_IN_PLACE || out == nullptr)) || (in_place && !receives && kind == collective::reduce))
     return false;
-  const std::optional<reduction> how = reduction_of(out.type, op);
-  if (!how || !comm.join()) return false;
+  reduction how{type, op};
+  if (!how.can_run() || !now.takes(how.traits(count))) return false;
 
-  const typed_buffer received = receives && !in_place ? out : typed_buffer{};
-  const packed_buffer input{comm, sent};
-  const packed_buffer output{comm, received};
-  const std::byte* const from = input.load();
-  const packed_buffer& result =
-      receives && !in_place ? output : input;  // rondo leaves it alone on a rank that gets nothing
-  const auto count = static_cast<std::uint64_t>(out.count);
-  const auto whole = kind == reduction_kind::allreduce ? rondo_allreduce
-                     : kind == reduction_kind::scan    ? rondo_scan
-                                                       : rondo_exscan;
-  check_rondo(kind == reduction_kind::reduce
-                  ? rondo_reduce(comm.handle(), from, result.data(), count, how->type, root, how->op, nullptr)
-                  : whole(comm.handle(), from, result.data(), count, how->type, how->op, nullptr));
-  if (receives) result.store();
-  return true;
-}
-
-bool reduce_scatter(attached_comm& comm, const void* in, const typed_buffer& out, MPI_Op op) {
-  const std::optional<reduction> how = out.valid() ? reduction_of(out.type, op) : std::nullopt;
-  if (!how || !comm.join()) return false;
-  run_reduce_scatter(comm, in, out, out.count * comm.rank, out.count * comm.size, [&](const void* from, void* to) {
-    return rondo_reduce_scatter(comm.handle(), from, to, static_cast<std::uint64_t>(out.count), how->type, how->op,
-                                nullptr);
+  // A rank that works in place, or gets nothing, passes one buffer twice. rondo leaves it alone on the latter.
+  const typed_buffer sent = how.bytes_at(in_place ? out : in, count);
+  const typed_buffer received = how.bytes_at(out, count);
+  const bool has_input = !in_place || !receives;
+  if (!now.stage({&sent, has_input ? 1U : 0U}, {&received, receives ? 1U : 0U}, receives && how.has_padding()))
+    return false;
+  if (!has_input) now.out().load();
+  const dynamic::span from = (has_input ? now.in() : now.out()).all();
+  const dynamic::span to = (receives ? now.out() : now.in()).all();
+  return now.run([&](auto&& ranks) {
+    return how.apply(from, to, [&](dynamic::span input, dynamic::span output, const auto& operation) {
+      if (kind == collective::allreduce) return ranks.allreduce(input, output, operation, {});
+      if (kind == collective::reduce) return ranks.reduce(input, output, root, operation, {});
+      return kind == collective::scan ? ranks.scan(input, output, operation, {})
+                                      : ranks.exscan(input, output, operation, {});
+    });
   });
-  return true;
 }
 
-bool reduce_scatterv(attached_comm& comm, const void* in, const shares& out, MPI_Op op) {
-  const std::optional<reduction> how = out.empty() ? std::nullopt : reduction_of(out[0].type, op);
-  if (!how || !comm.join()) return false;
-  std::vector<std::uint64_t> counts;
-  counts.reserve(out.size());
-  for (const typed_buffer& each : out) counts.push_back(static_cast<std::uint64_t>(each.count));
-  const auto sum = [&](int ranks) {
-    return static_cast<MPI_Count>(std::reduce(counts.begin(), counts.begin() + ranks));
+// In place, MPI changes only the front of the buffer. rondo reduces in place only into the rank's own share, so where
+// that lies further in, the result goes through a copy.
+bool reduce_scatter(call& now, const void* in, void* out, MPI_Count count, std::span<const MPI_Count> counts,
+                    MPI_Datatype type, MPI_Op op) {
+  const int rank = now.comm.rank;
+  const bool is_even = counts.empty();
+  const MPI_Count longest = is_even ? count : std::ranges::max(counts);
+  if (longest <= 0 || (!is_even && std::ranges::min(counts) < 0) || type == MPI_DATATYPE_NULL || op == MPI_OP_NULL ||
+      in == nullptr || out == MPI_IN_PLACE)
+    return false;
+  reduction how{type, op};
+  if (!how.can_run() || !now.takes(how.traits(longest))) return false;
+
+  const bool in_place = in == MPI_IN_PLACE;
+  const auto before = [&](int end) {
+    return is_even ? count * end : std::reduce(counts.begin(), counts.begin() + end);
   };
-  run_reduce_scatter(comm, in, out[static_cast<std::size_t>(comm.rank)], sum(comm.rank), sum(comm.size),
-                     [&](const void* from, void* to) {
-                       return rondo_reduce_scatterv(comm.handle(), from, to, counts.data(), how->type, how->op,
-                                                    nullptr);
-                     });
-  return true;
+  const typed_buffer sent = how.bytes_at(in_place ? out : in, before(now.comm.size));
+  const typed_buffer received = how.bytes_at(out, before(rank + 1) - before(rank));
+  if (!now.stage({&sent, 1}, {&received, 1}, (in_place && before(rank) != 0) || how.has_padding())) return false;
+  const dynamic::span from = now.in().all();
+  const dynamic::span to = now.out().all();
+  return now.run([&](auto&& ranks) {
+    return how.apply(from, to, [&](dynamic::span input, dynamic::span output, const auto& operation) {
+      return is_even ? ranks.reduce_scatter(input, output, operation, {})
+                     : ranks.reduce_scatterv(input, output, counts, operation, {});
+    });
+  });
 }
 
 }  // namespace rondo_mpi

@@ -1,26 +1,29 @@
 // How many calls of each collective ran on rondo, and how many went to MPI.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 
+#include "functions.hpp"
+
 namespace rondo_mpi {
 
-// One for each MPI function. It adds itself to a global list, so it must never be destroyed.
-struct call_counter {
-  explicit call_counter(const char* function);
-
-  void count(bool ran_on_rondo) {
-    if (enabled) (ran_on_rondo ? on_rondo : on_mpi).fetch_add(1, std::memory_order_relaxed);
+class call_report {
+ public:
+  void count(function which, bool ran_on_rondo) {
+    if (enabled) counts_[static_cast<std::size_t>(which)][ran_on_rondo ? 0 : 1].fetch_add(1, std::memory_order_relaxed);
   }
 
-  const char* name;
-  bool enabled;
-  std::atomic<std::uint64_t> on_rondo = 0, on_mpi = 0;
-  const call_counter* next;
+  // To stderr.
+  void print() const;
+
+  bool enabled = false;
+
+ private:
+  std::array<std::array<std::atomic<std::uint64_t>, 2>, function_names.size()> counts_{};
 };
 
-// Prints the counts to stderr, if RONDO_MPI_REPORT asks for it.
-void print_report();
+inline call_report report;
 
 }  // namespace rondo_mpi

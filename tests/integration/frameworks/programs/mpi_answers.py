@@ -1,4 +1,4 @@
-"""Makes every blocking collective in many ways on three ranks, and writes down what this rank got."""
+"""Makes every collective in many ways on three ranks, and writes down what this rank got."""
 
 import ctypes
 import itertools
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from mpi4py import MPI
 
-ON_RONDO = "librondo" in os.environ.get("LD_PRELOAD", "")
+ALWAYS = "RONDO_MPI_ALWAYS" in os.environ
 world = MPI.COMM_WORLD
 r = world.rank
 answers = []
@@ -97,7 +97,7 @@ def inputs_stay():
     def constant(count):
         memory = mmap.mmap(-1, 4 * count)
         (data := np.frombuffer(memory, "i4"))[:] = fresh(count)
-        if ON_RONDO:  # MPICH writes to a broadcast's root
+        if ALWAYS:  # MPICH writes to a broadcast's root
             assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(data.ctypes.data), len(memory), mmap.PROT_READ) == 0
         return data
 
@@ -106,7 +106,7 @@ def inputs_stay():
         world.Reduce_scatter(MPI.IN_PLACE, a := fresh(6 * unit), counts)
         world.Reduce_scatter_block(MPI.IN_PLACE, b := fresh(6 * unit))
         world.Exscan(MPI.IN_PLACE, c := fresh(unit))
-        if ON_RONDO:  # MPI libraries may use the rest as scratch space
+        if ALWAYS:  # MPI libraries may use the rest as scratch space
             assert (a == fresh(6 * unit))[counts[r] :].all() and (b == fresh(6 * unit))[2 * unit :].all()
             assert r != 0 or (c == fresh(unit)).all()
         note("in place", a[: counts[r]].sum(), b[: 2 * unit].sum())
@@ -121,10 +121,82 @@ def inputs_stay():
         note("constant", out.sum())
 
 
+def other_operators():
+    """Each goes through every reduction, which keeps a user's operator in the order of the ranks."""
+
+    def compose(left, right, _datatype):
+        """Elements are the maps x -> ax + b."""
+        (a, b), (c, d) = (np.frombuffer(each, "i4").reshape(-1, 2).T for each in (left, right))
+        c[:], d[:] = a * c, a * d + b
+
+    located = np.zeros(3000, np.dtype([("value", "f8"), ("rank", "i4")], align=True))
+    located["value"], located["rank"] = fresh(3000) % 2, 5 - r
+    for name, data, datatype, op in [
+        ("and", fresh(3000), MPI.INT, MPI.LAND),
+        ("xor", fresh(3000) > 3, MPI.C_BOOL, MPI.LXOR),
+        ("long double", fresh(3000, "g"), MPI.LONG_DOUBLE, MPI.SUM),
+        ("minloc", located, MPI.DOUBLE_INT, MPI.MINLOC),
+        ("maxloc", located, MPI.DOUBLE_INT, MPI.MAXLOC),
+        ("own", fresh(6000), PAIRS["contiguous"], MPI.Op.Create(compose)),
+    ]:
+        outs = [np.zeros_like(data) for _ in range(3)]
+        world.Allreduce([data, 3000, datatype], [outs[0], 3000, datatype], op)
+        world.Scan([data, 2, datatype], [outs[1], 2, datatype], op)
+        world.Reduce_scatter_block([data, 1000, datatype], [outs[2], 1000, datatype], op)
+        note(name, *outs)
+
+
+def nonblocking():
+    """Every way to complete a request gets one of rondo's beside a message. The datatype is freed meanwhile."""
+    requests, counts = MPI.Request, [1, 3, 2]
+
+    def poll(test):
+        return lambda both: [test(both) for _ in iter(lambda: any(both), False)]
+
+    for complete in [
+        requests.Waitall,
+        lambda both: [each.Wait() for each in both],
+        *map(poll, [requests.Waitany, requests.Waitsome, requests.Testall, requests.Testany, requests.Testsome]),
+        poll(lambda both: [each.Get_status() and each.Test() for each in both]),
+        *[poll(lambda both: requests.Get_status_all(both) and requests.Waitall(both))]
+        * hasattr(requests, "Get_status_all"),
+    ]:
+        gaps = committed(MPI.INT.Create_vector(2, 1, 2))
+        both = [world.Ibcast([out := fresh(), 3, gaps], 1), world.Irecv(token := fresh(1), (r - 1) % 3)]
+        gaps.Free()
+        world.Send(fresh(1), (r + 1) % 3)
+        complete(both)
+        note("completed", out, token)
+
+    copy, data, outs = world.Dup(), fresh(6), [fresh(6) for _ in range(13)]
+    copy.Barrier()
+    pending = [
+        copy.Ibarrier(),
+        copy.Iallreduce(data, outs[0]),
+        copy.Ireduce(data, outs[1] if r == 2 else None, MPI.MAX, 2),
+        copy.Iscan(data, outs[2]),
+        copy.Iexscan(data, outs[3] if r else fresh(6)),
+        copy.Ireduce_scatter_block(data, outs[4][:2]),
+        copy.Ireduce_scatter(data, outs[5][: counts[r]], counts),
+        copy.Iallgather(data[:2], outs[6]),
+        copy.Iallgatherv(data[: counts[r]], [outs[7], counts]),
+        copy.Igather(data[:2], outs[8], 1),
+        copy.Igatherv(data[: counts[r]], [outs[9], counts], 1),
+        copy.Iscatter(data, outs[10][:2], 1),
+        copy.Iscatterv([data, counts], outs[11][: counts[r]], 1),
+        copy.Ialltoall(data, outs[12]),
+        copy.Ialltoallv([data, [2] * 3], [last := fresh(6), [2] * 3]),
+    ]
+    if "MPICH" in MPI.Get_library_version():  # Open MPI 4 cannot free a communicator with calls pending
+        copy.Free()
+    requests.Waitall(pending)
+    if copy:
+        copy.Free()
+    note("non-blocking", *outs, last)
+
+
 def passed_on():
     out = fresh()
-    world.Allreduce(fresh(), out, MPI.LAND)
-    note("logical", out)
     side = world.Split(r == 0)
     across = side.Create_intercomm(0, world, 1 if r == 0 else 0)
     across.Allreduce(fresh(), out)
@@ -132,7 +204,7 @@ def passed_on():
 
 
 def lifetimes():
-    """More at once than the interposer joins, and then handles that are used again."""
+    """More at once than the interposer moves to rondo, and then handles that are used again."""
     for count in (66, 2):
         parts = [world.Split(r % 2 if i == 1 else 0, -r * (i % 2)) for i in range(count)]
         for part in parts:
@@ -195,6 +267,6 @@ absolute = committed(MPI.Datatype.Create_struct([2], [MPI.Get_address(out := fre
 world.Bcast([MPI.BOTTOM, 1, absolute], 2)
 world.Allreduce(fresh(0), fresh(0))
 note("bottom and objects", out, world.allgather(r), world.bcast("text" * r, 2))
-for part in (inputs_stay, passed_on, lifetimes, threads, progress, sparse, errors):
+for part in (inputs_stay, other_operators, nonblocking, passed_on, lifetimes, threads, progress, sparse, errors):
     part()
 Path(f"{sys.argv[1]}{r}").write_text("\n".join(answers))

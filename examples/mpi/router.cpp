@@ -1,0 +1,99 @@
+#include "router.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <span>
+
+namespace rondo_mpi {
+namespace {
+
+std::size_t class_of(std::uint64_t bytes) { return std::min<std::size_t>(std::bit_width(bytes), 31); }
+
+constexpr std::uint64_t calls_between_agreements = 32;
+
+// Short calls vary most, and cost least.
+constexpr std::size_t many_calls = 15;
+std::size_t calls_each_way(std::uint64_t bytes) { return bytes < 32 << 10 ? many_calls : bytes < 1 << 20 ? 5 : 3; }
+
+// The lower quartile, since late ranks and cold caches only ever add time.
+float typical_of(std::span<float> times) {
+  const auto quartile = times.begin() + (std::ssize(times) / 4);
+  std::ranges::nth_element(times, quartile);
+  return *quartile;
+}
+
+}  // namespace
+
+// Until its own trial is settled, a size goes the way of the nearest smaller one.
+bool router::prefers_rondo(collective kind, std::uint64_t bytes) const {
+  for (std::size_t size = class_of(bytes) + 1; size-- != 0;)
+    if (const std::optional<bool> known = classes_[index_of(kind)][size].on_rondo) return *known;
+  return true;
+}
+
+router::choice router::choose(collective kind, std::uint64_t bytes) {
+  size_class& state = classes_[index_of(kind)][class_of(bytes)];
+  const std::uint64_t call = state.calls++;
+  if (call < state.next_trial) return {prefers_rondo(kind, bytes)};
+  if (state.seconds.empty()) {
+    state.next_trial = call;
+    state.trial_starts_on_rondo = prefers_rondo(kind, bytes);
+    state.seconds.resize(2 * calls_each_way(bytes));
+  }
+  const std::uint64_t step = call - state.next_trial;
+  if (step >= state.seconds.size()) return {prefers_rondo(kind, bytes)};
+  if (step + 1 == state.seconds.size()) {
+    ended_trials_.push_back(&state);
+    wants_agreement_ = true;
+  }
+  return {(step < state.seconds.size() / 2) == state.trial_starts_on_rondo, &state.seconds[step]};
+}
+
+// A reduction's way also depends on its operator, and a broadcast's on the root's length.
+bool router::passes_to_mpi(collective kind, std::uint64_t own_bytes) {
+  using enum collective;
+  const bool goes_by_length =
+      kind == barrier || kind == allgather || kind == alltoall || kind == gather || kind == scatter;
+  if ((!goes_by_length && !is_pairwise(kind)) || (wants_agreement_ && synchronizes(kind))) return false;
+  pairwise_length* const length = is_pairwise(kind) ? &lengths_[slot_of(kind)] : nullptr;
+  if (length != nullptr && (!length->agreed || length->calls % calls_between_agreements == 0)) return false;
+  size_class& state = classes_[index_of(kind)][class_of(length != nullptr ? length->agreed.value_or(0) : own_bytes)];
+  if (state.on_rondo.value_or(true) || state.calls >= state.next_trial) return false;
+  ++state.calls;
+  if (length != nullptr) ++length->calls;
+  return true;
+}
+
+void router::note_own_length(collective kind, std::uint64_t bytes) {
+  pairwise_length& length = lengths_[slot_of(kind)];
+  length.own = bytes;
+  wants_agreement_ |= length.calls++ % calls_between_agreements == 0;
+}
+
+// A float holds a length well enough to find its class.
+void router::agree(const rondo::communicator& ranks) {
+  message_.clear();
+  for (const pairwise_length& length : lengths_) message_.push_back(static_cast<float>(length.own.value_or(0)));
+  for (const size_class* const state : ended_trials_)
+    message_.insert(message_.end(), state->seconds.begin(), state->seconds.end());
+  ranks.allreduce(message_, rondo::max, {});
+
+  std::span<float> rest = message_;
+  for (pairwise_length& length : lengths_) {
+    if (length.own) length.agreed = static_cast<std::uint64_t>(rest[0]);
+    rest = rest.subspan(1);
+  }
+  for (size_class* const state : ended_trials_) {
+    const std::size_t half = state->seconds.size() / 2;
+    const float on_rondo = typical_of(rest.subspan(state->trial_starts_on_rondo ? 0 : half, half));
+    const float on_mpi = typical_of(rest.subspan(state->trial_starts_on_rondo ? half : 0, half));
+    state->on_rondo = on_rondo <= on_mpi * (half < many_calls ? 0.9F : 1.0F);  // few calls must show a clear gain
+    state->next_trial = (8 * state->calls) + (64 * state->seconds.size());
+    state->seconds.clear();
+    rest = rest.subspan(2 * half);
+  }
+  ended_trials_.clear();
+  wants_agreement_ = false;
+}
+
+}  // namespace rondo_mpi
