@@ -16,6 +16,9 @@ add_library(rondo INTERFACE)
 add_library(rondo::rondo ALIAS rondo)
 target_include_directories(rondo INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+if(NOT PROJECT_IS_TOP_LEVEL)  # so that the other project's warnings do not apply to these headers
+  target_include_directories(rondo SYSTEM INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+endif()
 target_compile_features(rondo INTERFACE cxx_std_20)
 target_link_libraries(rondo INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -4,7 +4,25 @@ include(CMakePackageConfigHelpers)
 set(rondo_package_dir ${CMAKE_INSTALL_DATADIR}/cmake/rondo)
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME library)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/rondo TYPE INCLUDE)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/rondo TYPE INCLUDE REGEX "/include/rondo/[^/]*\\.hpp$" EXCLUDE)
+
+# Installs a public header as a system header, which makes those that it includes such too. Whatever warnings a user's
+# build turns on then apply to the user's code alone, however that build finds the headers.
+function(rondo_install_as_system_header header folder component)
+  cmake_path(GET header FILENAME name)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+  file(READ ${header} text)
+  string(REGEX REPLACE "\n(#pragma once|#define RONDO_[A-Z_]*H)\n" "\n\\1\n#pragma GCC system_header\n" text "${text}")
+  file(WRITE ${PROJECT_BINARY_DIR}/system-headers/${name} "${text}")
+  install(FILES ${PROJECT_BINARY_DIR}/system-headers/${name} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/${folder}
+          COMPONENT ${component})
+endfunction()
+
+file(GLOB rondo_public_headers ${PROJECT_SOURCE_DIR}/include/rondo/*.hpp)
+foreach(header ${rondo_public_headers})
+  rondo_install_as_system_header(${header} rondo library)
+endforeach()
+
 install(TARGETS rondo EXPORT rondo-targets)
 install(EXPORT rondo-targets NAMESPACE rondo:: DESTINATION ${rondo_package_dir})
 
@@ -32,7 +50,10 @@ foreach(tool rondo-run rondo-bench rondo-doctor rondo-status rondo-simulate)
 endforeach()
 
 if(TARGET rondo-c)
-  install(TARGETS rondo-c EXPORT rondo-c-targets COMPONENT tools PUBLIC_HEADER COMPONENT tools)
+  install(TARGETS rondo-c EXPORT rondo-c-targets COMPONENT tools)
+  foreach(header rondo.h rondo_mpi.h)
+    rondo_install_as_system_header(${PROJECT_SOURCE_DIR}/examples/c/${header} . tools)
+  endforeach()
   install(EXPORT rondo-c-targets NAMESPACE rondo:: DESTINATION ${rondo_package_dir} COMPONENT tools)
   rondo_pkg_config(rondo-c ${CMAKE_INSTALL_LIBDIR} tools "" "-L\${pcfiledir}/.. -lrondo-c")
 endif()
@@ -42,7 +63,7 @@ if(TARGET rondo-gpu-module)
 endif()
 
 if(TARGET rondo-mpi)
-  install(TARGETS rondo-mpi LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT interposer)
+  install(TARGETS rondo-mpi rondo-mpi-core LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT interposer)
 endif()
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -50,7 +50,9 @@ prepare_package() {
   g++ -std=c++20 tests/consumer/{mixed,total,implementation}.cpp "${flags[@]}" -o "$here/programs/mixed"
   read -ra flags < <(pkg-config --cflags --libs rondo-c)
   gcc examples/c/by_id.c "${flags[@]}" -Wl,-rpath,"$prefix/lib" -o "$here/programs/by-id"
-  g++ -std=c++20 -O2 -Iinclude tests/consumer/main.cpp -pthread -o "$here/programs/bare"
+  g++ -std=c++20 -O3 -I"$prefix/include" tests/consumer/main.cpp -Werror -Wall -Wextra -Wpedantic -Wconversion -Wshadow \
+    -Wsign-conversion -Weffc++ -Wuseless-cast -Wfloat-equal -Wswitch-enum -Wswitch-default -Wold-style-cast -Wcast-qual \
+    -Wnull-dereference -pthread -o "$here/programs/bare"
 }
 
 check_package() {
