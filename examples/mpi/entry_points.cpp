@@ -33,9 +33,9 @@ namespace {
 }
 
 // The length of a share, from whichever of a call's two buffers this rank has.
-std::uint64_t share_bytes(const void* own, MPI_Count own_count, MPI_Datatype own_type, MPI_Count count,
-                          MPI_Datatype type) {
-  return own != MPI_IN_PLACE ? bytes_of(own_count, own_type) : bytes_of(count, type);
+std::uint64_t share_bytes(const void* own, MPI_Count own_count, MPI_Datatype own_type, MPI_Count length,
+                          MPI_Datatype element) {
+  return own != MPI_IN_PLACE ? bytes_of(own_count, own_type) : bytes_of(length, element);
 }
 
 shares shares_at(const call& now, const void* first, const auto* counts, const auto* displacements, auto types,

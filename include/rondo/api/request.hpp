@@ -80,7 +80,7 @@ template <std::ranges::random_access_range Requests>
   if (index) {
     request& ending = std::ranges::begin(requests)[static_cast<std::ptrdiff_t>(*index)];
     ending.wait();
-    ending = {};
+    static_cast<void>(ending = {});  // nvcc takes the assignment for a discarded request
   }
   return index;
 }

@@ -56,6 +56,7 @@ TEST_CASE("each message goes to the earliest receive that could take it", "[all_
         if (seed == 1 && world.rank() == 1) world.barrier();
         std::array<int, count> arrived{};
         std::vector<rondo::request> pending;
+        pending.reserve(count);
         for (std::size_t i = 0; i < count; ++i)
           pending.push_back(world.rank() == 0
                                 ? world.async().recv(arrived[i], random() % 2 == 0 ? 1 : rondo::any_rank, wanted[i])
