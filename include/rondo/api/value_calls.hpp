@@ -150,14 +150,14 @@ class calls : public buffer_calls<Self, Device, Result, Deferred> {
   template <class In>
   [[nodiscard]] auto allgather(const In& in, location where = location::current()) const {
     return returning(in, [&](const auto& own, auto fill, auto& /*counts*/) {
-      fill(count_of(own) * this->ranks(), [&](auto out) { this->allgather(own, out, where); });
+      fill(element_count(own) * this->ranks(), [&](auto out) { this->allgather(own, out, where); });
     });
   }
 
   template <class In>
   [[nodiscard]] auto gather(const In& in, int root, location where = location::current()) const {
     return returning(in, [&](const auto& own, auto fill, auto& /*counts*/) {
-      fill(own_rank() == root ? count_of(own) * this->ranks() : 0,
+      fill(own_rank() == root ? element_count(own) * this->ranks() : 0,
            [&](auto out) { this->gather(own, out, root, where); });
     });
   }
@@ -165,7 +165,7 @@ class calls : public buffer_calls<Self, Device, Result, Deferred> {
   template <class In>
   [[nodiscard]] auto alltoall(const In& in, location where = location::current()) const {
     return returning(in, [&](const auto& own, auto fill, auto& /*counts*/) {
-      fill(count_of(own), [&](auto out) { this->alltoall(own, out, where); });
+      fill(element_count(own), [&](auto out) { this->alltoall(own, out, where); });
     });
   }
 
@@ -234,8 +234,8 @@ class calls : public buffer_calls<Self, Device, Result, Deferred> {
   void broadcast(resize_to_fit<Container> data, int root, location where = location::current()) const {
     refuse_misuse<mistake_in_resizing<Container>, Container>();
     if constexpr (mistake_in_resizing<Container> == misuse::none) {
-      const std::uint64_t length = broadcast(count_of(data.container), root, where);
-      if (length != count_of(data.container)) resize(data.container, length);
+      const std::uint64_t length = broadcast(element_count(data.container), root, where);
+      if (length != element_count(data.container)) resize(data.container, length);
       broadcast(data.container, root, where);
     }
   }
@@ -291,7 +291,7 @@ class calls : public buffer_calls<Self, Device, Result, Deferred> {
   friend Self;
   calls() = default;
 
-  static std::size_t count_of(const auto& data) { return view_of(data).count; }
+  static std::size_t element_count(const auto& data) { return view_of(data).count; }
   static std::size_t total_of(const count_vector& counts) { return std::reduce(counts.begin(), counts.end()); }
 
   template <class Counts>
@@ -397,14 +397,14 @@ class calls : public buffer_calls<Self, Device, Result, Deferred> {
 
   [[nodiscard]] auto sized_allgatherv(location where) const {
     return [this, where](const auto& in, auto fill, auto& counts) {
-      counts = this->allgather(count_of(in), where);
+      counts = this->allgather(element_count(in), where);
       fill(total_of(counts), [&](auto&& out) { this->allgatherv(in, out, counts, where); });
     };
   }
 
   [[nodiscard]] auto sized_gatherv(int root, location where) const {
     return [this, root, where](const auto& in, auto fill, auto& counts) {
-      counts = this->gather(count_of(in), root, where);
+      counts = this->gather(element_count(in), root, where);
       fill(total_of(counts), [&](auto&& out) { this->gatherv(in, out, counts, root, where); });
     };
   }
@@ -428,8 +428,8 @@ class calls : public buffer_calls<Self, Device, Result, Deferred> {
     if (traits_of(Kind).reads(own_rank() == root)) {
       args.found = shares.found;
       if (lengths.size() != ranks()) args.found = {"there are # counts for # ranks", lengths.size(), ranks()};
-      if (!args.found && shares.longest > count_of(in))
-        args.found = {"a count of # exceeds the input's # elements", shares.longest, count_of(in)};
+      if (!args.found && shares.longest > element_count(in))
+        args.found = {"a count of # exceeds the input's # elements", shares.longest, element_count(in)};
     }
     this->template issue_now<Kind>(args, where);
   }
