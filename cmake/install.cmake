@@ -7,13 +7,16 @@ set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME library)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/rondo TYPE INCLUDE REGEX "/include/rondo/[^/]*\\.hpp$" EXCLUDE)
 
 # Installs a public header as a system header, which makes those that it includes such too. Whatever warnings a user's
-# build turns on then apply to the user's code alone, however that build finds the headers.
+# build turns on then apply to the user's code alone, however that build finds the headers. GCC still gives
+# -Wnull-dereference for the standard library's code once that is inlined, so that one is turned off by name.
 function(rondo_install_as_system_header header folder component)
   cmake_path(GET header FILENAME name)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
   file(READ ${header} text)
   string(REGEX REPLACE "\n(#pragma once|#define RONDO_[A-Z_]*H)\n" "\n\\1\n#pragma GCC system_header\n" text "${text}")
-  file(WRITE ${PROJECT_BINARY_DIR}/system-headers/${name} "${text}")
+  file(WRITE ${PROJECT_BINARY_DIR}/system-headers/${name}
+       "#pragma GCC diagnostic push\n#pragma GCC diagnostic ignored \"-Wnull-dereference\"\n"
+       "${text}#pragma GCC diagnostic pop\n")
   install(FILES ${PROJECT_BINARY_DIR}/system-headers/${name} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/${folder}
           COMPONENT ${component})
 endfunction()
