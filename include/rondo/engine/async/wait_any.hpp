@@ -43,7 +43,7 @@ class request_set {
       }
     }
     std::ranges::sort(peers);
-    peers.erase(std::ranges::unique(peers).begin(), peers.end());
+    peers.erase(std::unique(peers.begin(), peers.end()), peers.end());
 
     // After a failure or a timeout the lead's own wait throws it.
     std::size_t found = lead;
