@@ -43,6 +43,7 @@ class request_set {
       }
     }
     std::ranges::sort(peers);
+    // NOLINTNEXTLINE(modernize-use-ranges): Clang 15 cannot compile the subrange that it returns
     peers.erase(std::unique(peers.begin(), peers.end()), peers.end());
 
     // After a failure or a timeout the lead's own wait throws it.
