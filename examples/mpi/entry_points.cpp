@@ -32,10 +32,15 @@ namespace {
   return code;
 }
 
+struct elements {
+  MPI_Count count;
+  MPI_Datatype type;
+};
+
 // The length of a share, from whichever of a call's two buffers this rank has.
-std::uint64_t share_bytes(const void* own, MPI_Count own_count, MPI_Datatype own_type, MPI_Count length,
-                          MPI_Datatype element) {
-  return own != MPI_IN_PLACE ? bytes_of(own_count, own_type) : bytes_of(length, element);
+std::uint64_t share_bytes(const void* own, elements if_given, elements if_in_place) {
+  const auto [count, type] = own != MPI_IN_PLACE ? if_given : if_in_place;
+  return bytes_of(count, type);
 }
 
 shares shares_at(const call& now, const void* first, const auto* counts, const auto* displacements, auto types,
@@ -117,12 +122,12 @@ bool is_valid(const MPI_Request* request) { return request != nullptr; }
     (const void* in, Count in_count, MPI_Datatype in_type, void* out, Count count, MPI_Datatype type, MPI_Comm comm),  \
     (in, in_count, in_type, out, count, type, comm),                                                                   \
     gather(now, {in, in_count, in_type}, {out, count, type}, std::nullopt))                                            \
-  RONDO_BOTH(Gather, suffix, gather, share_bytes(in, in_count, in_type, count, type),                                  \
+  RONDO_BOTH(Gather, suffix, gather, share_bytes(in, {in_count, in_type}, {count, type}),                              \
     (const void* in, Count in_count, MPI_Datatype in_type, void* out, Count count, MPI_Datatype type, int root,        \
      MPI_Comm comm),                                                                                                   \
     (in, in_count, in_type, out, count, type, root, comm),                                                             \
     gather(now, {in, in_count, in_type}, at_root(now, root, out, count, type), root))                                  \
-  RONDO_BOTH(Scatter, suffix, scatter, share_bytes(out, count, type, in_count, in_type),                               \
+  RONDO_BOTH(Scatter, suffix, scatter, share_bytes(out, {count, type}, {in_count, in_type}),                           \
     (const void* in, Count in_count, MPI_Datatype in_type, void* out, Count count, MPI_Datatype type, int root,        \
      MPI_Comm comm),                                                                                                   \
     (in, in_count, in_type, out, count, type, root, comm),                                                             \
@@ -131,18 +136,18 @@ bool is_valid(const MPI_Request* request) { return request != nullptr; }
     (const void* in, Count in_count, MPI_Datatype in_type, void* out, Count count, MPI_Datatype type, MPI_Comm comm),  \
     (in, in_count, in_type, out, count, type, comm),                                                                   \
     alltoall(now, {in, in_count, in_type}, {out, count, type}))                                                        \
-  RONDO_BOTH(Allgatherv, suffix, allgatherv, share_bytes(in, in_count, in_type, 0, type),                              \
+  RONDO_BOTH(Allgatherv, suffix, allgatherv, share_bytes(in, {in_count, in_type}, {0, type}),                          \
     (const void* in, Count in_count, MPI_Datatype in_type, void* out, const Count* counts,                             \
      const Displacement* displacements, MPI_Datatype type, MPI_Comm comm),                                             \
     (in, in_count, in_type, out, counts, displacements, type, comm),                                                   \
     gatherv(now, {in, in_count, in_type}, shares_at(now, out, counts, displacements, type), std::nullopt))             \
-  RONDO_BOTH(Gatherv, suffix, gatherv, share_bytes(in, in_count, in_type, 0, type),                                    \
+  RONDO_BOTH(Gatherv, suffix, gatherv, share_bytes(in, {in_count, in_type}, {0, type}),                                \
     (const void* in, Count in_count, MPI_Datatype in_type, void* out, const Count* counts,                             \
      const Displacement* displacements, MPI_Datatype type, int root, MPI_Comm comm),                                   \
     (in, in_count, in_type, out, counts, displacements, type, root, comm),                                             \
     gatherv(now, {in, in_count, in_type}, shares_at(now, out, counts, displacements, type, now.comm.rank == root),     \
             root))                                                                                                     \
-  RONDO_BOTH(Scatterv, suffix, scatterv, share_bytes(out, count, type, 0, in_type),                                    \
+  RONDO_BOTH(Scatterv, suffix, scatterv, share_bytes(out, {count, type}, {0, in_type}),                                \
     (const void* in, const Count* counts, const Displacement* displacements, MPI_Datatype in_type, void* out,          \
      Count count, MPI_Datatype type, int root, MPI_Comm comm),                                                         \
     (in, counts, displacements, in_type, out, count, type, root, comm),                                                \

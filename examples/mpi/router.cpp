@@ -9,11 +9,20 @@ namespace {
 
 std::size_t class_of(std::uint64_t bytes) { return std::min<std::size_t>(std::bit_width(bytes), 31); }
 
-constexpr std::uint64_t calls_between_agreements = 32;
+constexpr std::uint64_t short_call_bytes = 32 << 10;
+
+// An agreement costs as much as two short calls.
+std::uint64_t calls_between_agreements(std::uint64_t bytes) { return bytes < short_call_bytes ? 256 : 32; }
 
 // Short calls vary most, and cost least.
-constexpr std::size_t many_calls = 15;
-std::size_t calls_each_way(std::uint64_t bytes) { return bytes < 32 << 10 ? many_calls : bytes < 1 << 20 ? 5 : 3; }
+std::size_t calls_each_way(std::uint64_t bytes) { return bytes < short_call_bytes ? 31 : bytes < 1 << 20 ? 5 : 3; }
+
+// rondo must be clearly faster. A trial has few calls, and once it is settled, calls take a shorter way to MPI.
+constexpr float max_share_of_mpi_time = 0.9F;
+
+// Inside a host, rondo's barrier is faster because the last rank to arrive leaves at once, ahead of the others. It then
+// waits for them in the next call, and a program that times that call sees it as slower. So a small gain is not taken.
+constexpr float min_barrier_gain_seconds = 0.5e-6F;
 
 // The lower quartile, since late ranks and cold caches only ever add time.
 float typical_of(std::span<float> times) {
@@ -56,26 +65,36 @@ bool router::passes_to_mpi(collective kind, std::uint64_t own_bytes) {
       kind == barrier || kind == allgather || kind == alltoall || kind == gather || kind == scatter;
   if ((!goes_by_length && !is_pairwise(kind)) || (wants_agreement_ && synchronizes(kind))) return false;
   pairwise_length* const length = is_pairwise(kind) ? &lengths_[slot_of(kind)] : nullptr;
-  if (length != nullptr && (!length->agreed || length->calls % calls_between_agreements == 0)) return false;
-  size_class& state = classes_[index_of(kind)][class_of(length != nullptr ? length->agreed.value_or(0) : own_bytes)];
-  if (state.on_rondo.value_or(true) || state.calls >= state.next_trial) return false;
-  ++state.calls;
-  if (length != nullptr) ++length->calls;
+  if (length != nullptr && length->calls_until_agreement == 0) return false;
+  if (const std::optional<std::uint64_t> bytes = length != nullptr ? length->agreed : own_bytes) {
+    size_class& state = classes_[index_of(kind)][class_of(*bytes)];
+    if (state.on_rondo.value_or(true) || state.calls >= state.next_trial) return false;
+    ++state.calls;
+  }
+  if (length != nullptr) --length->calls_until_agreement;
   return true;
 }
 
 void router::note_own_length(collective kind, std::uint64_t bytes) {
   pairwise_length& length = lengths_[slot_of(kind)];
   length.own = bytes;
-  wants_agreement_ |= length.calls++ % calls_between_agreements == 0;
+  if (length.calls_until_agreement == 0) {
+    wants_agreement_ = true;
+    length.calls_until_agreement = calls_between_agreements(length.agreed.value_or(short_call_bytes));
+  }
+  --length.calls_until_agreement;
 }
 
 // A float holds a length well enough to find its class.
 void router::agree(const rondo::communicator& ranks) {
   message_.clear();
   for (const pairwise_length& length : lengths_) message_.push_back(static_cast<float>(length.own.value_or(0)));
-  for (const size_class* const state : ended_trials_)
-    message_.insert(message_.end(), state->seconds.begin(), state->seconds.end());
+  for (size_class* const state : ended_trials_) {
+    const std::span<float> both = state->seconds;
+    const std::size_t half = both.size() / 2;
+    for (const bool on_rondo : {true, false})
+      message_.push_back(typical_of(on_rondo == state->trial_starts_on_rondo ? both.first(half) : both.last(half)));
+  }
   ranks.allreduce(message_, rondo::max, {});
 
   std::span<float> rest = message_;
@@ -84,13 +103,14 @@ void router::agree(const rondo::communicator& ranks) {
     rest = rest.subspan(1);
   }
   for (size_class* const state : ended_trials_) {
-    const std::size_t half = state->seconds.size() / 2;
-    const float on_rondo = typical_of(rest.subspan(state->trial_starts_on_rondo ? 0 : half, half));
-    const float on_mpi = typical_of(rest.subspan(state->trial_starts_on_rondo ? half : 0, half));
-    state->on_rondo = on_rondo <= on_mpi * (half < many_calls ? 0.9F : 1.0F);  // few calls must show a clear gain
+    const float on_rondo = rest[0];
+    const float on_mpi = rest[1];
+    const bool is_local_barrier =
+        state == classes_[index_of(collective::barrier)].data() && ranks.local_size() == ranks.size();
+    state->on_rondo = on_rondo + (is_local_barrier ? min_barrier_gain_seconds : 0) <= on_mpi * max_share_of_mpi_time;
     state->next_trial = (8 * state->calls) + (64 * state->seconds.size());
     state->seconds.clear();
-    rest = rest.subspan(2 * half);
+    rest = rest.subspan(2);
   }
   ended_trials_.clear();
   wants_agreement_ = false;

@@ -1,7 +1,7 @@
 // Finds out whether rondo or MPI is faster, for each collective and size on one communicator.
 //
 // In a trial, a few of the program's calls go one way and as many the other, and each rank times them. The ranks then
-// take each call's longest time, and keep the faster way. Trials are repeated ever more rarely.
+// compare the slowest rank's typical times, and keep the faster way. Trials are repeated ever more rarely.
 //
 // All ranks must route a call alike. So the state changes only with the calls, which all ranks make, and in `agree`.
 #pragma once
@@ -52,7 +52,7 @@ class router {
   };
 
   struct pairwise_length {
-    std::uint64_t calls = 0;
+    std::uint64_t calls_until_agreement = 0;
     std::optional<std::uint64_t> own, agreed;
   };
 
