@@ -26,8 +26,8 @@ NAMED = SCOPES | {
     CursorKind.UNEXPOSED_DECL,  # a variable template
     CursorKind.VAR_DECL,
 }
-# Some public names are aliases of these internals, or inherit from them. The first two count as one.
-LENT = {"buffer_calls", "calls", "deferred_calls", "datatype", "opcode", "policy"}
+# Some public names are aliases of these internals, or inherit from them. The first three count as one.
+LENT = {"buffer_calls", "value_calls", "calls", "deferred_calls", "datatype", "opcode", "policy"}
 PUBLIC_HEADERS = [
     "rondo",
     "api",
@@ -55,7 +55,8 @@ def lent_names(scope):
         if member.kind == CursorKind.NAMESPACE:
             yield from lent_names(member)
         elif member.spelling in LENT and member.kind in SCOPES:
-            yield from (f"({member.spelling.removeprefix('buffer_')})::{name}" for name in names_in(member))
+            lender = member.spelling.removeprefix("buffer_").removeprefix("value_")
+            yield from (f"({lender})::{name}" for name in names_in(member))
 
 
 def names_in(scope):

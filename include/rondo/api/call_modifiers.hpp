@@ -7,7 +7,7 @@
 #include <memory>
 #include <rondo/api/entry_points.hpp>
 #include <rondo/api/request.hpp>
-#include <rondo/api/value_calls.hpp>
+#include <rondo/api/sizing_calls.hpp>
 #include <rondo/core/validate.hpp>
 #include <source_location>
 #include <string>

@@ -1,5 +1,5 @@
-// Every collective, send and receive on buffers, written once. value_calls.hpp adds the forms that return a value or
-// size their output. The communicator and the classes of call_modifiers.hpp inherit both.
+// Every collective, send and receive on buffers, written once. value_calls.hpp adds the forms that return a value, and
+// sizing_calls.hpp those that size their output. The communicator and the classes of call_modifiers.hpp inherit all.
 #pragma once
 
 #include <array>
@@ -220,7 +220,7 @@ class buffer_calls {
   buffer_calls() = default;  // NOLINT(bugprone-crtp-constructor-accessibility): `calls` lies between
   [[nodiscard]] const Self& self() const { return static_cast<const Self&>(*this); }
 
-  // For value_calls.hpp, whose calls always block. `place` gives this rank's number and the number of ranks.
+  // For the derived classes, whose calls always block. `place` gives this rank's number and the number of ranks.
   [[nodiscard]] std::pair<int, int> place() const {
     if constexpr (Deferred) {
       return {};

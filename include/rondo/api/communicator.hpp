@@ -23,7 +23,7 @@ struct communicator_access;
 }  // namespace detail
 
 // Every rank must make the same collective calls in the same order. One thread at a time may use a communicator.
-// The collectives, sends and receives are in api/calls.hpp and api/value_calls.hpp.
+// The collectives, sends and receives are in api/calls.hpp, api/value_calls.hpp and api/sizing_calls.hpp.
 template <transport_policy Transport, class Device = device::cpu>
 class basic_communicator : public detail::calls<basic_communicator<Transport, Device>, Device, void, false> {
   using location = std::source_location;
