@@ -147,8 +147,8 @@ def print_imb_table(title: str, samples: Iterable[Sample]) -> None:
     for row, column, seconds in samples:
         name, size = row.split()
         times[name][int(size)][column].append(seconds)
-    print(f"\n| {title} | mean | best | worst | sizes under 0.95 | MPI against itself, worst | 0 bytes |")
-    print(f"|---|{'---:|' * 6}")
+    print(f"\n| {title} | mean | best | worst | sizes under 0.95 | 0 bytes | MPI against itself: worst | under 0.95 |")
+    print(f"|---|{'---:|' * 7}")
     for name, sizes in times.items():
         ours, again = (
             {size: statistics.median(each["MPI"]) / statistics.median(each[column]) for size, each in sizes.items()}
@@ -157,10 +157,11 @@ def print_imb_table(title: str, samples: Iterable[Sample]) -> None:
         empty = f"{ours.pop(0):.2f}" if 0 in ours else ""
         again.pop(0, None)
         worst = min(ours, key=ours.__getitem__)
+        slow, slow_again = (sum(speed < 0.945 for speed in speeds.values()) for speeds in (ours, again))
         print(
             f"| {name} | {statistics.geometric_mean(ours.values()):.2f} | {max(ours.values()):.2f} "
             f"| {ours[worst]:.2f}{f' at {worst:,} B' if len(ours) > 1 else ''} "
-            f"| {sum(speed < 0.945 for speed in ours.values())} of {len(ours)} | {min(again.values()):.2f} | {empty} |"
+            f"| {slow} of {len(ours)} | {empty} | {min(again.values()):.2f} | {slow_again} |"
         )
 
 
