@@ -2,6 +2,7 @@
 // described. This is also where a communicator earns its move to rondo.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "attached_comm.hpp"
@@ -14,13 +15,16 @@ namespace rondo_mpi {
 // a call counts as one, and so do each 4 KiB.
 inline constexpr std::uint64_t work_before_moving = 8192, bytes_per_work = 4 << 10;
 
+// The ranks' bytes count only once they have compared them, which takes one short call.
+inline constexpr std::uint64_t max_calls_between_comparisons = 128;
+
 // Collective. A barrier is where a program least minds the set-up, so any other call waits longer for one to come.
 [[gnu::noinline]] inline void consider_moving(attached_comm& comm, collective kind) noexcept try {
   work_count& work = comm.work;
   const bool always = this_session.wanted.always != 0;
   if (!always && work.calls >= work.next_comparison) {
     check_mpi(mpi.Allreduce(&work.own_bytes, &work.most_bytes, 1, MPI_UINT64_T, MPI_MAX, comm.mpi_comm));
-    work.next_comparison = 2 * work.calls;
+    work.next_comparison = work.calls + std::min(work.calls, max_calls_between_comparisons);
   }
   if (always ||
       work.calls + (work.most_bytes / bytes_per_work) >= (kind == collective::barrier ? 1 : 2) * work_before_moving)

@@ -67,6 +67,16 @@ def test_a_communicator_moves_once_it_has_done_enough_unless_descriptors_are_sho
     assert "finished" in output and report_in(output)["Bcast"] == (1, 17)
 
 
+def test_a_communicator_moves_soon_after_long_calls_that_follow_many_short_ones(habits):
+    on_rondo, _ = report_in(on_open_mpi(2, *preloaded("openmpi"), habits, "late"))["Allreduce"]
+    assert 60 <= on_rondo <= 190
+
+
+def test_uneven_gathers_stay_with_mpi_until_the_ranks_have_agreed_on_their_length(habits):
+    on_rondo, on_mpi = report_in(on_open_mpi(2, *preloaded("openmpi"), habits, "gathers"))["Gatherv"]
+    assert on_rondo > 0 and on_mpi > 600
+
+
 def test_a_move_that_waits_for_ranks_in_another_call_says_so(habits):
     output = on_open_mpi(2, *preloaded("openmpi", ALWAYS), habits, "orders", status=None, RONDO_TIMEOUT=1)
     assert "on several communicators in another order" in output

@@ -124,6 +124,26 @@ static void moving(void) {
   }
 }
 
+// As under Horovod, thousands of short calls come before the first long ones.
+static void late_long_calls(void) {
+  static float data[2 << 20];
+  MPI_Comm copy;
+  MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+  for (int call = 0; call < 2300; ++call)
+    MPI_Allreduce(MPI_IN_PLACE, data, call / 10 == 210 ? 2 << 20 : 1, MPI_FLOAT, MPI_SUM, copy);
+}
+
+// With no call that lets the ranks agree on a length, and then with one.
+static void only_gathers(void) {
+  int all[2] = {0};
+  for (int call = 0; call < 1200; ++call) {
+    const int own = call + rank;
+    MPI_Gatherv(&own, 1, MPI_INT, all, (int[]){1, 1}, (int[]){1, 0}, MPI_INT, 0, MPI_COMM_WORLD);
+    require(rank != 0 || (all[0] == call + 1 && all[1] == call), "the gathered shares");
+    if (call >= 600) MPI_Barrier(MPI_COMM_WORLD);
+  }
+}
+
 static void many_communicators(void) {
   for (int i = 0; i < 70; ++i) {
     MPI_Comm copy;
@@ -161,6 +181,8 @@ int main(int argc, char** argv) {
   if (strcmp(argv[1], "transpose") == 0) growing_transpose();
   if (strcmp(argv[1], "types") == 0) loose_types();
   if (strcmp(argv[1], "moving") == 0) moving();
+  if (strcmp(argv[1], "late") == 0) late_long_calls();
+  if (strcmp(argv[1], "gathers") == 0) only_gathers();
   if (strcmp(argv[1], "many") == 0) many_communicators();
   if (strcmp(argv[1], "sizes") == 0) changing_sizes();
   MPI_Barrier(MPI_COMM_WORLD);
