@@ -74,7 +74,7 @@ def test_a_communicator_moves_soon_after_long_calls_that_follow_many_short_ones(
 
 def test_uneven_gathers_stay_with_mpi_until_the_ranks_have_agreed_on_their_length(habits):
     on_rondo, on_mpi = report_in(on_open_mpi(2, *preloaded("openmpi"), habits, "gathers"))["Gatherv"]
-    assert on_rondo > 0 and on_mpi > 600
+    assert on_rondo > 30 and on_mpi > 600  # a trial makes 31 calls each way
 
 
 def test_a_move_that_waits_for_ranks_in_another_call_says_so(habits):
