@@ -21,7 +21,7 @@ bool is_long(std::span<const typed_buffer> buffers) {
 }  // namespace
 
 bool call::takes(const call_traits& traits) {
-  if (traits.bytes == 0 && !is_pairwise(kind) && kind != collective::barrier) return false;
+  if (is_empty(kind, traits.bytes)) return false;
   return (blocks() || !traits.calls_mpi) && (this_session.wanted.always != 0 || is_faster_on_rondo(traits));
 }
 
@@ -50,7 +50,9 @@ bool call::is_faster_on_rondo(const call_traits& traits) {
   const std::optional<std::uint64_t> bytes = is_pairwise(kind) ? routes.agreed_length(kind) : traits.bytes;
   if (!bytes) return false;
   may_be_long_ = *bytes >= long_call_bytes || (is_pairwise(kind) && synchronizes(kind));
-  if (!blocks()) return *bytes >= min_nonblocking_bytes && (!traits.is_exact || routes.prefers_rondo(kind, *bytes));
+  if (!blocks())
+    return *bytes >= min_nonblocking_bytes &&
+           (!traits.is_exact || routes.prefers_rondo(kind, *bytes, min_nonblocking_bytes));
   if (!traits.is_exact) return true;
   const router::choice chosen = routes.choose(kind, *bytes);
   clock_.start(chosen);

@@ -30,6 +30,11 @@ constexpr bool synchronizes(collective kind) { return kind <= collective::alltoa
 // Whether a rank knows only the lengths of the shares that it sends or receives.
 constexpr bool is_pairwise(collective kind) { return kind >= collective::alltoallv && kind <= collective::scatterv; }
 
+// Whether all ranks know that the call does nothing. `bytes` is the length of the vector or of the longest share.
+constexpr bool is_empty(collective kind, std::uint64_t bytes) {
+  return bytes == 0 && !is_pairwise(kind) && kind != collective::barrier;
+}
+
 // Whether one count describes the whole call, on every rank.
 constexpr bool has_one_length(collective kind) {
   return !is_pairwise(kind) && kind != collective::barrier && kind != collective::allgatherv &&

@@ -1,4 +1,5 @@
 // The core's two exports, and the collectives as the program calls them.
+#include <algorithm>
 #include <bit>
 #include <cstdio>
 #include <optional>
@@ -43,6 +44,20 @@ std::uint64_t share_bytes(const void* own, elements if_given, elements if_in_pla
   return bytes_of(count, type);
 }
 
+// `types` is one datatype, or one for each rank.
+template <class Types>
+std::uint64_t longest_share(int ranks, const auto* counts, Types types) {
+  if (counts == nullptr) return 0;
+  if constexpr (std::is_same_v<Types, MPI_Datatype>) {
+    return bytes_of(*std::max_element(counts, counts + ranks), types);
+  } else {
+    std::uint64_t longest = 0;
+    for (int rank = 0; types != nullptr && rank < ranks; ++rank)
+      longest = std::max(longest, bytes_of(counts[rank], types[rank]));
+    return longest;
+  }
+}
+
 shares shares_at(const call& now, const void* first, const auto* counts, const auto* displacements, auto types,
                  bool is_significant = true) {
   return is_significant ? shares{now.comm.size, first, counts, displacements, types} : shares{};
@@ -71,12 +86,14 @@ bool is_valid(const MPI_Request* request) { return request != nullptr; }
 // clang-format off
 #define RONDO_LIST(...) __VA_ARGS__
 
-// Takes over an MPI function. After its name and kind come its length for `screen`, its parameters, those as arguments,
-// and the call on rondo. The lambdas copy the arguments, so that those can stay in registers on the short way to MPI.
+// Takes over an MPI function. After its name and kind come its length for `screen`, which may use the number of
+// `ranks`, its parameters, those as arguments, and the call on rondo. The lambdas for `route` copy the arguments, so
+// that those can stay in registers on the short way to MPI.
 #define RONDO_ENTRY(name, kind, request, bytes, parameters, arguments, ...)                                            \
   taken.name = [] parameters {                                                                                         \
     constexpr bool blocks = std::is_null_pointer_v<decltype(request)>;                                                 \
-    if (attached_comm* const attached = is_valid(request) ? screen(comm, collective::kind, blocks, bytes) : nullptr)   \
+    const auto length = [&]([[maybe_unused]] int ranks) -> std::uint64_t { return bytes; };                            \
+    if (attached_comm* const attached = is_valid(request) ? screen(comm, collective::kind, blocks, length) : nullptr)  \
       return route(function::name, collective::kind, *attached, request, [=](call& now) { return __VA_ARGS__; },       \
                    [=] { return mpi.name arguments; });                                                                \
     report.count(function::name, false);                                                                               \
@@ -114,7 +131,7 @@ bool is_valid(const MPI_Request* request) { return request != nullptr; }
     (const void* in, void* out, Count count, MPI_Datatype type, MPI_Op op, MPI_Comm comm),                             \
     (in, out, count, type, op, comm),                                                                                  \
     reduce_scatter(now, in, out, count, {}, type, op))                                                                 \
-  RONDO_BOTH(Reduce_scatter, suffix, reduce_scatter, bytes_of(counts != nullptr ? *counts : 0, type),                  \
+  RONDO_BOTH(Reduce_scatter, suffix, reduce_scatter, longest_share(ranks, counts, type),                               \
     (const void* in, void* out, const Count* counts, MPI_Datatype type, MPI_Op op, MPI_Comm comm),                     \
     (in, out, counts, type, op, comm),                                                                                 \
     reduce_scatter(now, in, out, 0, counts_of(now, counts), type, op))                                                 \
@@ -136,7 +153,7 @@ bool is_valid(const MPI_Request* request) { return request != nullptr; }
     (const void* in, Count in_count, MPI_Datatype in_type, void* out, Count count, MPI_Datatype type, MPI_Comm comm),  \
     (in, in_count, in_type, out, count, type, comm),                                                                   \
     alltoall(now, {in, in_count, in_type}, {out, count, type}))                                                        \
-  RONDO_BOTH(Allgatherv, suffix, allgatherv, share_bytes(in, {in_count, in_type}, {0, type}),                          \
+  RONDO_BOTH(Allgatherv, suffix, allgatherv, longest_share(ranks, counts, type),                                       \
     (const void* in, Count in_count, MPI_Datatype in_type, void* out, const Count* counts,                             \
      const Displacement* displacements, MPI_Datatype type, MPI_Comm comm),                                             \
     (in, in_count, in_type, out, counts, displacements, type, comm),                                                   \
@@ -152,13 +169,13 @@ bool is_valid(const MPI_Request* request) { return request != nullptr; }
      Count count, MPI_Datatype type, int root, MPI_Comm comm),                                                         \
     (in, counts, displacements, in_type, out, count, type, root, comm),                                                \
     scatterv(now, shares_at(now, in, counts, displacements, in_type, now.comm.rank == root), {out, count, type}, root))\
-  RONDO_BOTH(Alltoallv, suffix, alltoallv, bytes_of(counts != nullptr ? *counts : 0, type),                            \
+  RONDO_BOTH(Alltoallv, suffix, alltoallv, longest_share(ranks, counts, type),                                         \
     (const void* in, const Count* in_counts, const Displacement* in_displacements, MPI_Datatype in_type, void* out,    \
      const Count* counts, const Displacement* displacements, MPI_Datatype type, MPI_Comm comm),                        \
     (in, in_counts, in_displacements, in_type, out, counts, displacements, type, comm),                                \
     alltoallv(now, unless_in_place(now, in, in_counts, in_displacements, in_type),                                     \
               shares_at(now, out, counts, displacements, type)))                                                       \
-  RONDO_ENTRY(Alltoallw##suffix, alltoallw, nullptr, counts && types ? bytes_of(*counts, *types) : 0,                  \
+  RONDO_ENTRY(Alltoallw##suffix, alltoallw, nullptr, longest_share(ranks, counts, types),                              \
     (const void* in, const Count* in_counts, const Displacement* in_displacements, const MPI_Datatype* in_types,       \
      void* out, const Count* counts, const Displacement* displacements, const MPI_Datatype* types, MPI_Comm comm),     \
     (in, in_counts, in_displacements, in_types, out, counts, displacements, types, comm),                              \

@@ -11,8 +11,8 @@ std::size_t class_of(std::uint64_t bytes) { return std::min<std::size_t>(std::bi
 
 constexpr std::uint64_t short_call_bytes = 32 << 10;
 
-// An agreement costs as much as two short calls.
-std::uint64_t calls_between_agreements(std::uint64_t bytes) { return bytes < short_call_bytes ? 256 : 32; }
+// An agreement costs as much as two short calls. So one of those that passes to MPI counts as only an eighth.
+constexpr int whole_call = 8, eighths_between_agreements = 32 * whole_call;
 
 // Short calls vary most, and cost least.
 std::size_t calls_each_way(std::uint64_t bytes) { return bytes < short_call_bytes ? 31 : bytes < 1 << 20 ? 5 : 3; }
@@ -33,9 +33,8 @@ float typical_of(std::span<float> times) {
 
 }  // namespace
 
-// Until its own trial is settled, a size goes the way of the nearest smaller one.
-bool router::prefers_rondo(collective kind, std::uint64_t bytes) const {
-  for (std::size_t size = class_of(bytes) + 1; size-- != 0;)
+bool router::prefers_rondo(collective kind, std::uint64_t bytes, std::uint64_t min_bytes) const {
+  for (std::size_t size = class_of(bytes) + 1; size-- != class_of(min_bytes);)
     if (const std::optional<bool> known = classes_[index_of(kind)][size].on_rondo) return *known;
   return true;
 }
@@ -65,24 +64,25 @@ bool router::passes_to_mpi(collective kind, std::uint64_t own_bytes) {
       kind == barrier || kind == allgather || kind == alltoall || kind == gather || kind == scatter;
   if ((!goes_by_length && !is_pairwise(kind)) || (wants_agreement_ && synchronizes(kind))) return false;
   pairwise_length* const length = is_pairwise(kind) ? &lengths_[slot_of(kind)] : nullptr;
-  if (length != nullptr && length->calls_until_agreement == 0) return false;
-  if (const std::optional<std::uint64_t> bytes = length != nullptr ? length->agreed : own_bytes) {
+  if (length != nullptr && length->eighths_until_agreement <= 0) return false;
+  const std::optional<std::uint64_t> bytes = length != nullptr ? length->agreed : own_bytes;
+  if (bytes) {
     size_class& state = classes_[index_of(kind)][class_of(*bytes)];
     if (state.on_rondo.value_or(true) || state.calls >= state.next_trial) return false;
     ++state.calls;
   }
-  if (length != nullptr) --length->calls_until_agreement;
+  if (length != nullptr) length->eighths_until_agreement -= bytes < short_call_bytes ? 1 : whole_call;
   return true;
 }
 
 void router::note_own_length(collective kind, std::uint64_t bytes) {
   pairwise_length& length = lengths_[slot_of(kind)];
   length.own = bytes;
-  if (length.calls_until_agreement == 0) {
+  if (length.eighths_until_agreement <= 0) {
     wants_agreement_ = true;
-    length.calls_until_agreement = calls_between_agreements(length.agreed.value_or(short_call_bytes));
+    length.eighths_until_agreement = eighths_between_agreements;
   }
-  --length.calls_until_agreement;
+  length.eighths_until_agreement -= whole_call;
 }
 
 // A float holds a length well enough to find its class.

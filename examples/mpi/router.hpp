@@ -1,7 +1,8 @@
 // Finds out whether rondo or MPI is faster, for each collective and size on one communicator.
 //
 // In a trial, a few of the program's calls go one way and as many the other, and each rank times them. The ranks then
-// compare the slowest rank's typical times, and keep the faster way. Trials are repeated ever more rarely.
+// compare the slowest rank's typical times, and keep rondo if it is clearly faster. Trials are repeated ever more
+// rarely.
 //
 // All ranks must route a call alike. So the state changes only with the calls, which all ranks make, and in `agree`.
 #pragma once
@@ -30,7 +31,8 @@ class router {
   // The short form of `choose`, for a call whose way is settled. If it returns true, it has counted the call.
   bool passes_to_mpi(collective kind, std::uint64_t own_bytes);
 
-  [[nodiscard]] bool prefers_rondo(collective kind, std::uint64_t bytes) const;
+  // Until its own trial is settled, a size goes the way of the nearest smaller one, down to `min_bytes`.
+  [[nodiscard]] bool prefers_rondo(collective kind, std::uint64_t bytes, std::uint64_t min_bytes = 0) const;
 
   // A pairwise call is routed by the length that its kind had when the ranks last agreed. There is none at first.
   void note_own_length(collective kind, std::uint64_t bytes);
@@ -52,7 +54,7 @@ class router {
   };
 
   struct pairwise_length {
-    std::uint64_t calls_until_agreement = 0;
+    int eighths_until_agreement = 0;  // of a call
     std::optional<std::uint64_t> own, agreed;
   };
 

@@ -23,7 +23,10 @@ inline constexpr std::uint64_t max_calls_between_comparisons = 128;
   work_count& work = comm.work;
   const bool always = this_session.wanted.always != 0;
   if (!always && work.calls >= work.next_comparison) {
-    check_mpi(mpi.Allreduce(&work.own_bytes, &work.most_bytes, 1, MPI_UINT64_T, MPI_MAX, comm.mpi_comm));
+    // A blocking call could pair with the program's own, on a rank that has skipped a call and so is not here.
+    MPI_Request pending = MPI_REQUEST_NULL;
+    check_mpi(mpi.Iallreduce(&work.own_bytes, &work.most_bytes, 1, MPI_UINT64_T, MPI_MAX, comm.mpi_comm, &pending));
+    wait_or_explain(pending, "still waits for the other ranks of a communicator. Has one skipped a collective?");
     work.next_comparison = work.calls + std::min(work.calls, max_calls_between_comparisons);
   }
   if (always ||
@@ -33,16 +36,19 @@ inline constexpr std::uint64_t max_calls_between_comparisons = 128;
   comm.eligible = false;  // MPI has told the error handler, and the program's own call will fail likewise
 }
 
-// Returns the communicator if the call may run on rondo. `bytes` is the length of the vector or of a share. An empty
-// call goes to MPI, which returns from it at once, and it does not count, since some ranks may skip it.
-[[gnu::always_inline]] inline attached_comm* screen(MPI_Comm mpi_comm, collective kind, bool blocks,
-                                                    std::uint64_t bytes) {
+// Returns the communicator if the call may run on rondo. `bytes_among(ranks)` is the length of the vector or of the
+// longest share. An empty call goes to MPI, which returns from it at once, and it does not count, since some ranks may
+// skip it.
+[[gnu::always_inline]] inline attached_comm* screen(MPI_Comm mpi_comm, collective kind, bool blocks, auto bytes_among) {
   const variables& wanted = this_session.wanted;
-  if ((bytes == 0 && has_one_length(kind)) || wanted.skips(kind, blocks)) return nullptr;
+  const std::uint64_t one_length = has_one_length(kind) ? bytes_among(1) : 0;
+  if ((one_length == 0 && has_one_length(kind)) || wanted.skips(kind, blocks)) return nullptr;
   attached_comm* const comm = find_attached(mpi_comm);
   if (comm == nullptr) return nullptr;
-  if (comm->side) return blocks && comm->side->routes.passes_to_mpi(kind, bytes) ? nullptr : comm;
+  if (comm->side) return blocks && comm->side->routes.passes_to_mpi(kind, one_length) ? nullptr : comm;
 
+  const std::uint64_t bytes = has_one_length(kind) ? one_length : bytes_among(comm->size);
+  if (is_empty(kind, bytes)) return nullptr;
   work_count& work = comm->work;
   const bool is_due =
       work.calls >= work.next_comparison || work.calls + (work.most_bytes / bytes_per_work) >= work_before_moving;

@@ -1,5 +1,5 @@
-// The calls that give their output its length. They always block. Each is one call of calls.hpp, after an exchange of
-// the lengths or a probe, if the ranks do not know them.
+// The calls that give their output its length, and the probes on which such a receive is built. They always block. Each
+// is one call of calls.hpp, after an exchange of the lengths or a probe, if the ranks do not know them.
 #pragma once
 
 #include <cstddef>

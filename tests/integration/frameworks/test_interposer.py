@@ -77,6 +77,19 @@ def test_uneven_gathers_stay_with_mpi_until_the_ranks_have_agreed_on_their_lengt
     assert on_rondo > 30 and on_mpi > 600  # a trial makes 31 calls each way
 
 
+def test_a_rank_may_skip_empty_uneven_calls(habits):
+    assert "finished" in on_open_mpi(2, *preloaded("openmpi"), habits, "empty")
+
+
+def test_any_share_of_an_uneven_call_counts_toward_the_move(habits):
+    report = report_in(on_open_mpi(2, *preloaded("openmpi"), habits, "share"))
+    assert all(report[name][0] > 0 for name in ["Allgatherv", "Reduce_scatter", "Alltoallv"])
+
+
+def test_a_trial_of_short_calls_does_not_decide_long_nonblocking_ones(habits):
+    assert report_in(on_open_mpi(2, *preloaded("openmpi"), habits, "long"))["Ialltoall"] == (1, 0)
+
+
 def test_a_move_that_waits_for_ranks_in_another_call_says_so(habits):
     output = on_open_mpi(2, *preloaded("openmpi", ALWAYS), habits, "orders", status=None, RONDO_TIMEOUT=1)
     assert "on several communicators in another order" in output

@@ -144,6 +144,53 @@ static void only_gathers(void) {
   }
 }
 
+// Only one rank makes the empty calls, on a communicator that has not moved.
+static void skipped_empty_calls(void) {
+  MPI_Comm copy;
+  MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+  const int none[] = {0, 0};
+  int in = 0;
+  int out = 0;
+  if (rank == 0) MPI_Allgatherv(&in, 0, MPI_INT, &out, none, none, MPI_INT, copy);
+  if (rank == 0) MPI_Reduce_scatter(&in, &out, none, MPI_INT, MPI_SUM, copy);
+  for (in = 1; in < 20; ++in) {
+    MPI_Allreduce(&in, &out, 1, MPI_INT, MPI_SUM, copy);
+    require(out == 2 * in, "the sum");
+  }
+}
+
+// Each of three communicators earns its move by the last rank's share alone.
+static void moving_by_one_share(void) {
+  static char in[8 << 20];
+  static char out[8 << 20];
+  const int last[] = {0, sizeof in};
+  const int none[] = {0, 0};
+  const int all[] = {sizeof in, 0};
+  for (int kind = 0; kind < 3; ++kind) {
+    MPI_Comm copy;
+    MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+    for (int call = 0; call < 12; ++call) {
+      if (kind == 0) MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_BYTE, out, last, none, MPI_BYTE, copy);
+      if (kind == 1) MPI_Reduce_scatter(in, out, last, MPI_BYTE, MPI_BOR, copy);
+      if (kind == 2)
+        MPI_Alltoallv(in, rank == 1 ? all : none, none, MPI_BYTE, out, rank == 0 ? last : none, none, MPI_BYTE, copy);
+    }
+  }
+}
+
+// A short call's trial, which a late rank makes rondo lose, and then a long call that does not block.
+static void long_after_short(void) {
+  static int in[1 << 19];
+  static int out[1 << 19];
+  for (int call = 0; call < 70; ++call) {
+    if (rank == 1 && call < 31) usleep(3000);
+    MPI_Alltoall(in, 1, MPI_INT, out, 1, MPI_INT, MPI_COMM_WORLD);
+  }
+  MPI_Request pending;
+  MPI_Ialltoall(in, 1 << 18, MPI_INT, out, 1 << 18, MPI_INT, MPI_COMM_WORLD, &pending);
+  MPI_Wait(&pending, MPI_STATUS_IGNORE);
+}
+
 static void many_communicators(void) {
   for (int i = 0; i < 70; ++i) {
     MPI_Comm copy;
@@ -183,6 +230,9 @@ int main(int argc, char** argv) {
   if (strcmp(argv[1], "moving") == 0) moving();
   if (strcmp(argv[1], "late") == 0) late_long_calls();
   if (strcmp(argv[1], "gathers") == 0) only_gathers();
+  if (strcmp(argv[1], "empty") == 0) skipped_empty_calls();
+  if (strcmp(argv[1], "share") == 0) moving_by_one_share();
+  if (strcmp(argv[1], "long") == 0) long_after_short();
   if (strcmp(argv[1], "many") == 0) many_communicators();
   if (strcmp(argv[1], "sizes") == 0) changing_sizes();
   MPI_Barrier(MPI_COMM_WORLD);
