@@ -144,17 +144,17 @@ void attached_comm::move_to_rondo() {
   if (refuses_and_serial[0] != 0) return;
 
   auto made = std::make_shared<rondo_side>();
-  const std::optional<std::string> problem = attempt_set_up([&] {
+  const std::optional<set_up_problem> problem = attempt_set_up([&] {
     made->ranks = mpi_comm == MPI_COMM_WORLD ? this_session.job
                                              : std::make_shared<rondo::communicator>(this_session.job->subgroup(
                                                    members, {.tag = std::to_string(refuses_and_serial[1])}));
     warm_up(*made->ranks);
   });
-  int first_failed = problem ? rank : size;
-  check_mpi(mpi.Allreduce(MPI_IN_PLACE, &first_failed, 1, MPI_INT, MPI_MIN, mpi_comm));
-  if (problem && first_failed == rank)
-    std::fprintf(stderr, "rondo: warning: a communicator of %d ranks stays with MPI: %s\n", size, problem->c_str());
-  if (first_failed != size) return;
+  const std::optional<int> failed_rank = find_failed_rank(mpi_comm, problem);
+  if (problem && failed_rank == rank)
+    std::fprintf(stderr, "rondo: warning: a communicator of %d ranks stays with MPI: %s\n", size,
+                 problem->message.c_str());
+  if (failed_rank) return;
 
   if (this_session.wanted.always == 0 && made->ranks->local_size() != size) compare_latency(mpi_comm, *made);
   side = std::move(made);

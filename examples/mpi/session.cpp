@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -66,7 +67,7 @@ void while_waiting() {
   int found = 0;
   for (int turn = 0; turn < 8; ++turn)
     PMPI_Iprobe(MPI_ANY_SOURCE, unused_tag, this_session.world_copy, &found, MPI_STATUS_IGNORE);
-  if (relay != nullptr && relay->has_heard_of_failure()) throw rondo::error{rondo::errc::bootstrap, given_up};
+  if (relay != nullptr && relay->has_heard_of_failure()) throw rondo::error{rondo::errc::aborted, given_up};
   if (set_up_deadline && steady_clock::now() > *set_up_deadline)
     throw rondo::error{rondo::errc::timeout,
                        "the ranks have not reached each other in time; does a firewall block them?"};
@@ -91,14 +92,17 @@ std::string broadcast_text(std::string text, int root) {
   return text;
 }
 
-// Collective. If any rank has a problem, it throws on all ranks that of the first one to have found its own.
-void require_no_problem(const std::optional<std::string>& problem) {
-  const bool is_own = problem && problem->find(given_up) == std::string::npos;
-  const int size = this_session.size;
-  int first = !problem ? 2 * size : this_session.rank + (is_own ? 0 : size);
-  check_mpi(mpi.Allreduce(MPI_IN_PLACE, &first, 1, MPI_INT, MPI_MIN, this_session.world_copy));
-  if (first == 2 * size) return;
-  throw failure{"on rank " + std::to_string(first % size) + ", " + broadcast_text(problem.value_or(""), first % size)};
+// Collective. If any rank has a problem, it throws the cause on all.
+void require_no_problem(const std::optional<set_up_problem>& problem) {
+  if (const std::optional<int> rank = find_failed_rank(this_session.world_copy, problem))
+    throw failure{"on rank " + std::to_string(*rank) + ", " + broadcast_text(problem ? problem->message : "", *rank)};
+}
+
+set_up_problem::origin origin_of(const rondo::error& error) {
+  using enum set_up_problem::origin;
+  if (error.code() == rondo::errc::peer_lost || error.code() == rondo::errc::aborted) return another_rank;
+  const bool names_this_rank = std::ranges::equal(error.ranks(), std::array{this_session.rank});
+  return names_this_rank || error.code() == rondo::errc::invalid_argument ? this_rank : unknown;
 }
 
 bool is_on_one_host() {
@@ -125,14 +129,14 @@ std::shared_ptr<rondo::communicator> join() {
   const auto broadcast = [&](std::string_view id) {
     has_broadcast = true;
     std::string roots = broadcast_text(std::string{id}, 0);
-    if (roots.empty()) throw rondo::error{rondo::errc::bootstrap, given_up};
+    if (roots.empty()) throw rondo::error{rondo::errc::aborted, given_up};
     return roots;
   };
   const bool one_host = is_on_one_host();
   failure_relay outcomes;
   std::shared_ptr<rondo::communicator> world;
   relay = &outcomes;
-  const std::optional<std::string> problem = attempt_set_up([&] {
+  const std::optional<set_up_problem> problem = attempt_set_up([&] {
     world = std::make_shared<rondo::communicator>(
         rondo::job::from_broadcast(this_session.rank, this_session.size, broadcast, one_host), options_for_mpi());
   });
@@ -178,20 +182,29 @@ void require_descriptors(int spare) {
                   std::to_string(needed) + "; raise `ulimit -n`"};
 }
 
-std::optional<std::string> attempt_set_up(const std::function<void()>& set_up) {
-  std::optional<std::string> problem;
+std::optional<set_up_problem> attempt_set_up(const std::function<void()>& set_up) {
+  std::optional<set_up_problem> problem;
   set_up_deadline = steady_clock::now() + 20s + (this_session.size * 10ms);
   try {
     set_up();
   } catch (const rondo::error& error) {
-    problem = error.message();
+    problem = {std::string{error.message()}, origin_of(error)};
   } catch (const std::exception& error) {
-    problem = error.what();
+    problem = {.message = error.what()};
   } catch (const failure& error) {
-    problem = error.message;
+    problem = {.message = error.message};
   }
   set_up_deadline.reset();
   return problem;
+}
+
+std::optional<int> find_failed_rank(MPI_Comm mpi_comm, const std::optional<set_up_problem>& problem) {
+  struct {
+    int origin, rank;
+  } first{problem ? static_cast<int>(problem->from) : INT_MAX, 0};
+  check_mpi(PMPI_Comm_rank(mpi_comm, &first.rank));
+  check_mpi(mpi.Allreduce(MPI_IN_PLACE, &first, 1, MPI_2INT, MPI_MINLOC, mpi_comm));
+  return first.origin != INT_MAX ? std::optional{first.rank} : std::nullopt;
 }
 
 void start_session() {

@@ -1,6 +1,7 @@
 // The process's one rondo job, which lasts from MPI_Init to MPI_Finalize. All communicators share its thread and ports.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -26,9 +27,21 @@ inline session& this_session = *new session;
 // Collective over MPI_COMM_WORLD. If any rank cannot join, none does.
 void start_session();
 
+// Why a set-up failed on this rank.
+struct set_up_problem {
+  // A rank that gives up makes others fail too, so the cause is the problem that comes first in this order.
+  enum class origin : std::uint8_t { this_rank, unknown, another_rank };
+
+  std::string message;
+  origin from = origin::this_rank;
+};
+
 // Runs a set-up that other ranks take part in, and returns why it failed. Its waits end after a time limit, since the
 // program can do without it.
-std::optional<std::string> attempt_set_up(const std::function<void()>& set_up);
+std::optional<set_up_problem> attempt_set_up(const std::function<void()>& set_up);
+
+// Collective. The rank whose problem is the cause, if any rank has one.
+std::optional<int> find_failed_rank(MPI_Comm mpi_comm, const std::optional<set_up_problem>& problem);
 
 // Waits for an MPI call of the interposer's own. It prints `cause` after a minute, and aborts after RONDO_TIMEOUT.
 void wait_or_explain(MPI_Request pending, const char* cause);
