@@ -86,7 +86,7 @@ class Parts:
 
     def horovod(self) -> Iterator[Sample]:
         programs = self.tools / "horovod/bin"
-        for column, prefix in self._with_and_without(2):
+        for column, prefix in self._with_and_without(4):
             output = run(programs / "mpirun", "-n", 2, *prefix, programs / "python", HERE / "on_horovod.py")
             yield from samples_in(output, column)
 
