@@ -11,7 +11,8 @@ std::size_t class_of(std::uint64_t bytes) { return std::min<std::size_t>(std::bi
 
 constexpr std::uint64_t short_call_bytes = 32 << 10;
 
-// An agreement costs as much as two short calls. So one of those that passes to MPI counts as only an eighth.
+// The ranks agree on a pairwise call's length every 32 calls. That would slow down short calls that pass to MPI, so
+// each of those counts as an eighth of a call.
 constexpr int whole_call = 8, eighths_between_agreements = 32 * whole_call;
 
 // Short calls vary most, and cost least.
