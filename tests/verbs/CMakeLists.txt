@@ -1,6 +1,6 @@
 # The programs that suite.sh runs in a guest. ctest does not know them, since they cannot run here.
 
-rondo_program(verbs-tests EXCLUDE_FROM_ALL verbs_test.cpp numa_test.cpp ../support/command.cpp)
+rondo_program(verbs-tests EXCLUDE_FROM_ALL verbs_test.cpp numa_test.cpp rxm_test.cpp ../support/command.cpp)
 target_link_libraries(verbs-tests PRIVATE test-support networks locality with-strict-fabric)
 target_precompile_headers(verbs-tests REUSE_FROM test-support)
 target_compile_definitions(verbs-tests PRIVATE PROGRAM_DIRECTORY="$<TARGET_FILE_DIR:rondo-run>")

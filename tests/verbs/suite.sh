@@ -45,6 +45,7 @@ for library in TEST_NETWORK=ucx 'TEST_NETWORK=ucx UCX_TLS=ud' TEST_NETWORK=ofi; 
   try "${on[@]}" call-tests 'a recv of another length*'
 done
 try verbs-tests '[both_libraries]'
+try verbs-tests '[rxm]'
 try verbs-tests '[numa]'
 for order in "${mpi_orders[@]}"; do
   beside_mpi ofi "$order" ucx

@@ -23,6 +23,7 @@ struct rdma_adapter {
   std::string local_processors{};  // those on its side of the machine, as `affinity_mask` has them; empty if unknown
   int gigabits = 0;                // the rate of its fastest port, or zero
   std::string pci_path{};
+  bool iwarp = false;
 };
 
 // The sorted names in a directory, without hidden ones. Empty if it cannot be read.
@@ -81,6 +82,7 @@ inline bool read_adapter_details(rdma_adapter& adapter, const std::string& sysfs
     const bool software = !has_driver || name.starts_with("rxe") || name.starts_with("siw");
     rdma_adapter adapter{name, driver.ends_with("/efa") || driver.ends_with("/hfi1"), ""};
     const bool active = read_adapter_details(adapter, sysfs_dir);
+    adapter.iwarp = first_number_in(sysfs_dir + "/node_type") == 4;  // "4: RNIC"
     if (software) {
       adapter.limitation = "it is emulated in software";
     } else if (!active) {

@@ -51,6 +51,9 @@ class fabric_context {
 
   virtual std::unique_ptr<fabric_endpoint> open_endpoint() = 0;
 
+  // The endpoint carries no packets, and each of its receives is as long as its message.
+  virtual std::unique_ptr<fabric_endpoint> open_bulk_endpoint() { return open_endpoint(); }
+
   // Whether the adapter would take this much memory at once.
   virtual bool can_register(std::size_t bytes) = 0;
 

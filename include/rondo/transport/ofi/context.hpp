@@ -4,9 +4,11 @@
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
+#include <optional>
 #include <rondo/transport/fabric/context.hpp>
 #include <rondo/transport/ofi/endpoint.hpp>
 #include <rondo/transport/ofi/provider.hpp>
+#include <rondo/transport/ofi/rendezvous_endpoint.hpp>
 #include <string>
 
 namespace rondo::detail::ofi {
@@ -17,6 +19,11 @@ class context final : public fabric_context {
     const os::signal_guard guard;
     const std::string release = text("libfabric ", FI_MAJOR(fi_.fi_version()), ".", FI_MINOR(fi_.fi_version()));
     const provider_chooser chooser{job};
+    // The first fi_getinfo of a process reads this. ofi_rxm would give a shared receive queue 4,096 buffers of 16 KiB,
+    // which is what 32 connections take without one. 128 is a connection's default, so an MPI that starts later is
+    // not affected.
+    std::optional<temporary_variable> short_queue;
+    if (job.size() <= 32 && !read_variable("FI_OFI_RXM_MSG_RX_SIZE")) short_queue.emplace("FI_OFI_RXM_MSG_RX_SIZE=128");
     fi_info* selected = select(chooser, FI_TAGGED, true);
     if (selected == nullptr)
       fail(errc::transport, release, " has no provider of ordered, tagged messages that works here",
@@ -31,8 +38,11 @@ class context final : public fabric_context {
     const auto prefer = [&](fi_info* other) {
       if (other != nullptr && other->fabric_attr->prov_name == provider) selected = other;
     };
-    if (!internals(job).control.ranks()[job.rank()].gpu_bus.empty()) prefer(select(chooser, FI_TAGGED | FI_HMEM, true));
-    if (may_register_by_itself(*selected)) prefer(select(chooser, FI_TAGGED | (selected->caps & FI_HMEM), false));
+    const std::uint64_t operations = FI_TAGGED | (uses_rxm(*selected) ? rendezvous_capabilities : 0);
+    if (uses_rxm(*selected)) prefer(select(chooser, operations, true));
+    if (!internals(job).control.ranks()[job.rank()].gpu_bus.empty())
+      prefer(select(chooser, operations | FI_HMEM, true));
+    if (may_register_by_itself(*selected)) prefer(select(chooser, operations | (selected->caps & FI_HMEM), false));
 
     fi_info& entry = *selected;
     const std::string job_key = internals(job).control.ranks().job_name();
@@ -40,8 +50,8 @@ class context final : public fabric_context {
     fabric_ = open<fid_fabric>(fi_, "open its fabric",
                                [&](auto to) { return fi_.fi_fabric(entry.fabric_attr, to, nullptr); });
     on_hardware = chooser.is_hardware(entry);
-    shared_ = std::make_unique<shared_state>(
-        shared_state{fi_, entry, *fabric_, static_cast<std::size_t>(job.size()), on_hardware, job_key});
+    shared_ = std::make_unique<shared_state>(shared_state{fi_, entry, *fabric_, static_cast<std::size_t>(job.size()),
+                                                          on_hardware, chooser.is_iwarp(entry), job_key});
     description = text(release, " with ", provider, " on ", entry.domain_attr->name);
     if (on_hardware && read_variable("FI_MR_CACHE_MONITOR") == "disabled") description += ", and no registration cache";
     set_limits(entry);
@@ -50,6 +60,12 @@ class context final : public fabric_context {
   std::unique_ptr<fabric_endpoint> open_endpoint() override {
     const os::signal_guard guard;
     return std::make_unique<endpoint>(*shared_);
+  }
+
+  std::unique_ptr<fabric_endpoint> open_bulk_endpoint() override {
+    if (!uses_rxm(shared_->info)) return open_endpoint();
+    const os::signal_guard guard;
+    return std::make_unique<rendezvous_endpoint>(*shared_);
   }
 
   bool can_register(std::size_t bytes) override {
@@ -61,6 +77,8 @@ class context final : public fabric_context {
   }
 
  private:
+  static constexpr std::uint64_t rendezvous_capabilities = FI_RMA | FI_READ | FI_REMOTE_READ;
+
   fi_info* select(const provider_chooser& chooser, std::uint64_t capabilities, bool registers_buffers) {
     return chooser.best_of(lists_.emplace_back(list_providers(fi_, capabilities, registers_buffers)).get());
   }
@@ -84,11 +102,11 @@ class context final : public fabric_context {
       limits.costs.full_message_bytes = 2 << 20;
     } else if (on_hardware) {
       limits = whole_up_to(16 << 10, hardware_costs());
-      if (uses_rxm(entry)) limits.packet_bytes = 16 << 10;  // its own eager limit
     } else {
       limits = whole_up_to(64 << 10, kernel_costs);
       limits.fragment_bytes = 1 << 20;
     }
+    if (uses_rxm(entry)) limits.packet_bytes = 16 << 10;  // its eager limit, which keeps packets out of its rendezvous
     for (std::uint64_t* const bytes : {&limits.packet_bytes, &limits.fragment_bytes})
       *bytes = std::min<std::uint64_t>(std::max<std::uint64_t>(*bytes, 4096), entry.ep_attr->max_msg_size);
   }

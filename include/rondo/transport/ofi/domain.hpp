@@ -24,9 +24,15 @@ struct shared_state {
   fid_fabric& fabric;
   std::size_t ranks;
   bool on_hardware;
+  bool on_iwarp;        // which cannot retry a message that finds no receive buffer, as one in a shared queue may
   std::string job_key;  // 16 bytes
 
   [[nodiscard]] bool requires_mr_mode(int mode) const { return (info.domain_attr->mr_mode & mode) != 0; }
+};
+
+// What a peer needs for an RMA read.
+struct remote_buffer {
+  std::uint64_t address, key;
 };
 
 class domain {
@@ -65,6 +71,14 @@ class domain {
     if (!shared_.requires_mr_mode(FI_MR_ENDPOINT) || endpoint_ == nullptr) return 0;
     const int result = fi_mr_bind(object, endpoint_, 0);
     return result != 0 ? result : fi_mr_enable(object);
+  }
+
+  // Lets peers read the buffer while `registration` lasts. Returns libfabric's result code.
+  int expose(const tagged_buffer& buffer, owned<fid_mr>& registration, remote_buffer& remote) {
+    if (const int result = register_memory(buffer, FI_REMOTE_READ, registration); result != 0) return result;
+    remote = {shared_.requires_mr_mode(FI_MR_VIRT_ADDR) ? reinterpret_cast<std::uintptr_t>(buffer.data) : 0,
+              fi_mr_key(registration.get())};
+    return 0;
   }
 
   // Memory that lasts as long as the domain.

@@ -3,18 +3,16 @@
 
 #include <rdma/fi_cm.h>
 #include <rdma/fi_endpoint.h>
+#include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <cstring>
-#include <optional>
 #include <rondo/transport/ofi/domain.hpp>
+#include <rondo/transport/ofi/staging_pool.hpp>
 #include <string>
 #include <tuple>
 #include <utility>
-#include <vector>
 
 namespace rondo::detail::ofi {
 
@@ -31,12 +29,7 @@ class endpoint final : public fabric_endpoint {
     address_vector_ = open<fid_av>(fi_, "make an address table",
                                    [&](auto to) { return fi_av_open(domain_.get(), &table, to, nullptr); });
     open_completion_queue();
-    // ofi_rxm corrupts its lists if a peer dies between the segments of a message. Without them it uses a rendezvous.
-    std::optional<temporary_variable> no_segments;
-    if (uses_rxm_ && !read_variable("FI_OFI_RXM_SAR_LIMIT")) no_segments.emplace("FI_OFI_RXM_SAR_LIMIT=0");
-    endpoint_ = open<fid_ep>(
-        fi_, "make an endpoint", [&](auto to) { return fi_endpoint(domain_.get(), &shared.info, to, nullptr); },
-        advice_on_opening(shared.info));
+    open_endpoint();
     fi_.check(fi_ep_bind(endpoint_.get(), &address_vector_->fid, 0), "bind an address table");
     fi_.check(fi_ep_bind(endpoint_.get(), &completion_queue_->fid, FI_TRANSMIT | FI_RECV), "bind a completion queue");
     fi_.check(fi_enable(endpoint_.get()), "enable an endpoint", advice_on_opening(shared.info));
@@ -47,7 +40,7 @@ class endpoint final : public fabric_endpoint {
   // registrations bound to it fails to close with FI_EBUSY, and is then closed after them.
   ~endpoint() override {
     for (fabric_request* const request : pending()) fi_cancel(&endpoint_->fid, request);
-    if (!drain() && must_leak_if_busy()) {
+    if ((!drain() || is_read_by_peer_) && must_leak_if_busy()) {
       std::ignore = std::tuple{endpoint_.release(), completion_queue_.release(), address_vector_.release()};
       domain_.leak();
       return;
@@ -81,16 +74,34 @@ class endpoint final : public fabric_endpoint {
   }
 
   bool send(peer_handle to, const tagged_buffer& buffer, fabric_request& request) override {
-    if (to == FI_ADDR_NOTAVAIL) return track(request, -FI_EADDRNOTAVAIL);
+    if (to == FI_ADDR_NOTAVAIL || buffer.bytes > shared_.info.tx_attr->inject_size || !buffer.where.on_host())
+      return send_with_completion(to, buffer, request);
     catch_up_with_rxm();
-    if (buffer.bytes > shared_.info.tx_attr->inject_size || !buffer.where.on_host()) {
-      const ssize_t result = post_send(to, buffer, request);
-      return track(request, result == -FI_EFAULT && buffer.where.on_host() ? send_copy(to, buffer, request) : result);
-    }
     const ssize_t result = fi_tinject(endpoint_.get(), buffer.data, buffer.bytes, to, buffer.tag);
     if (!track(request, result)) return false;
     if (result == 0) end(request, nullptr);  // an injected message generates no completion
     return true;
+  }
+
+  // A `send` that never injects, so the request stays pending until the provider has sent the message.
+  [[gnu::noinline]] bool send_with_completion(peer_handle to, const tagged_buffer& buffer, fabric_request& request) {
+    if (to == FI_ADDR_NOTAVAIL) return track(request, -FI_EADDRNOTAVAIL);
+    catch_up_with_rxm();
+    return track(request, staging_.with_registrable(buffer, request, [&](const tagged_buffer& source) {
+      return with_descriptor(source, FI_SEND, request, [&](void* descriptor) {
+        return fi_tsend(endpoint_.get(), source.data, source.bytes, descriptor, to, source.tag, &request);
+      });
+    }));
+  }
+
+  // An RMA read, which returns as `send` does.
+  bool read(peer_handle from, const remote_buffer& source, const tagged_buffer& into, fabric_request& request) {
+    if (from == FI_ADDR_NOTAVAIL) return track(request, -FI_EADDRNOTAVAIL);
+    catch_up_with_rxm();
+    return track(request, with_descriptor(into, FI_READ, request, [&](void* descriptor) {
+                   return fi_read(endpoint_.get(), into.data, into.bytes, descriptor, from, source.address, source.key,
+                                  &request);
+                 }));
   }
 
   [[gnu::flatten]] bool receive(const tagged_buffer& into, fabric_request& request) override {
@@ -139,14 +150,17 @@ class endpoint final : public fabric_endpoint {
     return (shared_.info.caps & FI_HMEM) != 0 && domain_.register_memory(sample, FI_SEND | FI_RECV, trial) == 0;
   }
 
- private:
-  // Holds a copy of a fragment that cannot be registered.
-  struct staging_buffer {
-    std::byte* data;
-    std::size_t bytes;
-    const fabric_request* user;  // null while it is free
-  };
+  domain& memory() { return domain_; }
 
+  // Tells the destructor that a message may be in progress, although no request of this endpoint stands for it.
+  void note_read_by_peer() { is_read_by_peer_ = true; }
+
+  [[nodiscard]] const char* cause_of(ssize_t result) const {
+    return result == -FI_ENOMEM && shared_.on_hardware ? "libfabric cannot lock more memory; raise `ulimit -l`"
+                                                       : fi_.cause(result);
+  }
+
+ private:
   // This provider crashes if an endpoint is closed in the middle of a message. It touches buffers only while it is
   // polled, so leaking the endpoint is safe.
   [[nodiscard]] bool must_leak_if_busy() const {
@@ -154,11 +168,26 @@ class endpoint final : public fabric_endpoint {
            shared_.info.domain_attr->data_progress == FI_PROGRESS_MANUAL;
   }
 
-  // ofi_rxm frees a connection first, and then handles the completions that are still queued for it, which use the
-  // freed memory. Any send may make it close a dead peer's connection. So it is made to handle its completions
-  // beforehand, by a read of no entries. An error shows in the next `poll`.
+  // When a peer disconnects, ofi_rxm frees the connection and only then handles the completions that are queued for it.
+  // It posts each receive buffer again, which crashes if the receive queue was the connection's own. So it is asked for
+  // a shared one. An adapter that has none refuses that.
+  void open_endpoint() {
+    const auto make = [&](auto to) { return fi_endpoint(domain_.get(), &shared_.info, to, nullptr); };
+    if (uses_rxm(shared_.info) && !shared_.on_iwarp && !read_variable("FI_OFI_RXM_USE_SRX")) {
+      const temporary_variable shared_queue{"FI_OFI_RXM_USE_SRX=1"};
+      if (fid_ep* opened = nullptr; make(&opened) == 0) {
+        endpoint_.reset(opened);
+        return;
+      }
+    }
+    endpoint_ = open<fid_ep>(fi_, "make an endpoint", make, advice_on_opening(shared_.info));
+    may_repost_to_freed_connection_ = uses_rxm(shared_.info);
+  }
+
+  // Without a shared receive queue, that crash can only be made rare. Any send may make ofi_rxm close a connection, so
+  // a read of no entries has it handle its completions beforehand. An error shows in the next `poll`.
   void catch_up_with_rxm() const {
-    if (uses_rxm_) fi_cq_read(completion_queue_.get(), nullptr, 0);
+    if (may_repost_to_freed_connection_) fi_cq_read(completion_queue_.get(), nullptr, 0);
   }
 
   // With a descriptor to sleep on, if the provider has one.
@@ -196,38 +225,9 @@ class endpoint final : public fabric_endpoint {
     return result;
   }
 
-  [[gnu::noinline]] ssize_t post_send(peer_handle to, const tagged_buffer& buffer, fabric_request& request) {
-    return with_descriptor(buffer, FI_SEND, request, [&](void* descriptor) {
-      return fi_tsend(endpoint_.get(), buffer.data, buffer.bytes, descriptor, to, buffer.tag, &request);
-    });
-  }
-
-  // The registration cache of verbs asks for write access whatever the use, so it refuses read-only memory. The copies
-  // are in locked memory, so only a few are in flight at once.
-  [[gnu::noinline]] ssize_t send_copy(peer_handle to, const tagged_buffer& buffer, fabric_request& request) {
-    constexpr int max_in_flight = 4;
-    if (std::ssize(staging_) - std::ranges::count(staging_, nullptr, &staging_buffer::user) >= max_in_flight)
-      return -FI_EAGAIN;
-    auto copy = std::ranges::find_if(
-        staging_, [&](const staging_buffer& each) { return each.user == nullptr && each.bytes >= buffer.bytes; });
-    if (copy == staging_.end()) {
-      const std::size_t bytes = std::bit_ceil(buffer.bytes);
-      try {
-        copy = staging_.insert(copy, {domain_.allocate(bytes), bytes, nullptr});
-      } catch (const error&) {
-        return -FI_ENOMEM;  // which fails this message, and not the call that happens to be polling
-      }
-    }
-    std::memcpy(copy->data, buffer.data, buffer.bytes);
-    const ssize_t result = post_send(to, {buffer.tag, copy->data, buffer.bytes}, request);
-    if (result == 0) copy->user = &request;
-    return result;
-  }
-
   void release_memory(fabric_request& request) {
     const owned<fid_mr> registration{static_cast<fid_mr*>(std::exchange(request.handle, nullptr))};
-    for (staging_buffer& each : staging_)
-      if (each.user == &request) each.user = nullptr;
+    staging_.release(request);
   }
 
   // Records the result of posting a request. Returns false if the queue was full, so that nothing was posted.
@@ -236,11 +236,6 @@ class endpoint final : public fabric_endpoint {
     begin(request);
     if (result != 0) finish(request, cause_of(result));
     return true;
-  }
-
-  [[nodiscard]] const char* cause_of(ssize_t result) const {
-    return result == -FI_ENOMEM && shared_.on_hardware ? "libfabric cannot lock more memory; raise `ulimit -l`"
-                                                       : fi_.cause(result);
   }
 
   void finish(fabric_request& request, const char* cause) {
@@ -261,9 +256,9 @@ class endpoint final : public fabric_endpoint {
 
   const shared_state& shared_;
   const library& fi_;
-  bool uses_rxm_ = uses_rxm(shared_.info);
+  bool may_repost_to_freed_connection_ = false, is_read_by_peer_ = false;
   domain domain_;
-  std::vector<staging_buffer> staging_;
+  staging_pool staging_{domain_};
 
   owned<fid_av> address_vector_;
   owned<fid_cq> completion_queue_;

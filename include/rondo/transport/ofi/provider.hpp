@@ -74,6 +74,11 @@ class provider_chooser {
     });
   }
 
+  [[nodiscard]] bool is_iwarp(const fi_info& entry) const {
+    const auto adapter = std::ranges::find(adapters_, adapter_of(entry), &os::rdma_adapter::name);
+    return adapter != adapters_.end() && adapter->iwarp;
+  }
+
   // Returns the entry with the lowest penalty, or null if none can work. libfabric's own order breaks ties.
   [[gnu::cold]] fi_info* best_of(fi_info* all) const {
     std::vector<os::rdma_adapter> drivable = adapters_;

@@ -88,7 +88,7 @@ struct wireup {
   }
 
   std::unique_ptr<fabric_endpoint> open_bulk_endpoint() {
-    return first_bulk_endpoint_ ? std::move(first_bulk_endpoint_) : library->open_endpoint();
+    return first_bulk_endpoint_ ? std::move(first_bulk_endpoint_) : library->open_bulk_endpoint();
   }
 
   std::unique_ptr<fabric_context> library;
@@ -110,7 +110,7 @@ struct wireup {
       fail(errc::transport, "RDMA needs to lock ", min_lockable_bytes >> 20, " MiB", note_on_locked_memory(),
            "\nSet `ulimit -l unlimited`, in the launcher's daemon or the container too.");
     packet_endpoint = library->open_endpoint();
-    first_bulk_endpoint_ = library->open_endpoint();
+    first_bulk_endpoint_ = library->open_bulk_endpoint();
   }
 
   std::unique_ptr<fabric_endpoint> first_bulk_endpoint_;
