@@ -36,7 +36,8 @@ endfunction()
 function(rondo_test_libraries which tcp_provider)
   rondo_test_fabric("${which} UCX, sm" TEST_NETWORK=ucx UCX_TLS=sm ${ARGN})
   rondo_test_fabric("${which} UCX, tcp" TEST_NETWORK=ucx UCX_TLS=tcp ${ARGN})
-  rondo_test_fabric("${which} libfabric, rxm" TEST_NETWORK=ofi FI_PROVIDER=tcp$<SEMICOLON>ofi_rxm ${ARGN})
+  rondo_test_fabric("${which} libfabric, rxm" TEST_NETWORK=ofi FI_PROVIDER=tcp$<SEMICOLON>ofi_rxm
+                    FI_OFI_RXM_MSG_RX_SIZE=128 ${ARGN})  # or each endpoint clears 100 MB
   rondo_test_fabric("${which} libfabric, ${tcp_provider}" TEST_NETWORK=ofi FI_PROVIDER=${tcp_provider} ${ARGN})
   rondo_test_fabric("${which} libfabric, shm" TEST_NETWORK=ofi FI_PROVIDER=shm TEST_AS_PROCESSES=1 ${ARGN})
 endfunction()

@@ -4,6 +4,7 @@ rondo_program(verbs-tests EXCLUDE_FROM_ALL verbs_test.cpp numa_test.cpp rxm_test
 target_link_libraries(verbs-tests PRIVATE test-support networks locality with-strict-fabric)
 target_precompile_headers(verbs-tests REUSE_FROM test-support)
 target_compile_definitions(verbs-tests PRIVATE PROGRAM_DIRECTORY="$<TARGET_FILE_DIR:rondo-run>")
+target_link_options(verbs-tests PRIVATE LINKER:--export-dynamic-symbol=ibv_create_srq)
 add_dependencies(verbs-tests rondo-run rondo-bench)
 
 find_package(PkgConfig QUIET)

@@ -1,11 +1,26 @@
 // ofi_rxm frees a dead peer's connection before it handles the completions that are still queued for it. These tests
-// leave such completions queued. They run only in the guest of guest.sh.
+// cover what rondo does about that. They run only in the guest of guest.sh.
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <rondo/transport/ofi/context.hpp>
 
 #include "support/fabrics.hpp"
+
+namespace {
+bool refuses_shared_queues = false;
+}  // namespace
+
+// Replaces libibverbs' function in the whole test program, to stand for an adapter without shared receive queues.
+extern "C" [[gnu::visibility("default")]] void* ibv_create_srq(void* domain, void* attributes) {
+  if (refuses_shared_queues) {
+    errno = EOPNOTSUPP;
+    return nullptr;
+  }
+  void* const real = ::dlsym(::dlopen("libibverbs.so.1", RTLD_NOW), "ibv_create_srq");
+  return reinterpret_cast<decltype(&ibv_create_srq)>(real)(domain, attributes);
+}
 
 namespace test {
 namespace {
@@ -95,6 +110,19 @@ TEST_CASE("a rank survives a peer that dies with messages still in the rank's co
       as::processes, 2, [](const rondo::job& job) { const rondo::basic_communicator<rxm_test_transport> world{job}; });
   INFO(messages->bytes << " bytes: " << endings[0].how);
   CHECK_THAT(endings[0].message, says("survived"));
+}
+
+TEST_CASE("an adapter without shared receive queues works, and the description says what it lacks", "[rxm]") {
+  const bool lacks = GENERATE(false, true);
+  require_all(run_job(as::processes, 2, [&](const rondo::job& job) {
+    refuses_shared_queues = lacks;
+    rondo::communicator world{job, {.transport = "ofi"}};
+    const std::string description = world.describe();
+    expect((description.find("no shared receive queue") != std::string::npos) == lacks, description);
+    std::vector<int> data(100'000, 1);
+    world.allreduce(data);
+    expect(std::ranges::count(data, 2) == std::ssize(data));
+  }));
 }
 
 }  // namespace test

@@ -185,12 +185,12 @@ TEST_CASE("too little lockable memory is an error at start-up that names the lim
 }
 
 TEST_CASE("the least limit that is accepted serves more buffers than fit under it", "[each_library][slow]") {
-  constexpr rlim_t limit = 256 << 20;
+  const rlim_t limit = rlim_t{network_under_test() == "ofi" ? 512U : 256U} << 20;
   require_all(run_job(as::processes, 2, [&](const rondo::job& job) {
     become_ordinary_user(limit, limit);
     rondo::communicator world{job, on_verbs()};
     std::vector<std::vector<char>> buffers;
-    for (char turn = 1; turn <= 36; ++turn) {
+    for (char turn = 1; buffers.size() < (limit >> 23) + 4; ++turn) {
       world.broadcast(buffers.emplace_back(8 << 20, world.rank() == 0 ? turn : 0), 0);
       expect(buffers.back().front() == turn && buffers.back().back() == turn);
     }

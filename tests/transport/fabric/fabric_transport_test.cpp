@@ -137,6 +137,7 @@ TEST_CASE("a long message in a collective costs one packet, and a short one is o
 TEST_CASE("a wait sleeps on the library's descriptors, and a short or a long message wakes it", "[hosts]") {
   const variable demand{"RONDO_TRANSPORT", GENERATE("ucx", "ofi")};
   const variable over_tcp{"FI_PROVIDER", "tcp;ofi_rxm"};
+  const variable few_buffers{"FI_OFI_RXM_MSG_RX_SIZE", "128"};
   on_hosts(1, "10.1.0.", [](const network& /*hosts*/) {
     const shared<std::array<std::atomic<bool>, 2>> may_send;
     expect_all(run_job(as::processes, 2, [&](const rondo::job& job) {

@@ -62,6 +62,9 @@ class fabric_context {
   bool on_hardware = false;  // whether it has opened an RDMA adapter
   fabric_limits limits{};
 
+  // What a rank's endpoints, its messages in flight and a small registration cache may pin together.
+  std::uint64_t lockable_bytes = 256 << 20;
+
  protected:
   static constexpr std::uint64_t default_fragment_bytes = 4 << 20;
 

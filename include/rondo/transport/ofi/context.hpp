@@ -19,11 +19,6 @@ class context final : public fabric_context {
     const os::signal_guard guard;
     const std::string release = text("libfabric ", FI_MAJOR(fi_.fi_version()), ".", FI_MINOR(fi_.fi_version()));
     const provider_chooser chooser{job};
-    // The first fi_getinfo of a process reads this. ofi_rxm would give a shared receive queue 4,096 buffers of 16 KiB,
-    // which is what 32 connections take without one. 128 is a connection's default, so an MPI that starts later is
-    // not affected.
-    std::optional<temporary_variable> short_queue;
-    if (job.size() <= 32 && !read_variable("FI_OFI_RXM_MSG_RX_SIZE")) short_queue.emplace("FI_OFI_RXM_MSG_RX_SIZE=128");
     fi_info* selected = select(chooser, FI_TAGGED, true);
     if (selected == nullptr)
       fail(errc::transport, release, " has no provider of ordered, tagged messages that works here",
@@ -50,22 +45,29 @@ class context final : public fabric_context {
     fabric_ = open<fid_fabric>(fi_, "open its fabric",
                                [&](auto to) { return fi_.fi_fabric(entry.fabric_attr, to, nullptr); });
     on_hardware = chooser.is_hardware(entry);
-    shared_ = std::make_unique<shared_state>(shared_state{fi_, entry, *fabric_, static_cast<std::size_t>(job.size()),
-                                                          on_hardware, chooser.is_iwarp(entry), job_key});
+    shared_ = std::make_unique<shared_state>(
+        shared_state{fi_, entry, *fabric_, static_cast<std::size_t>(job.size()), on_hardware, job_key});
     description = text(release, " with ", provider, " on ", entry.domain_attr->name);
     if (on_hardware && read_variable("FI_MR_CACHE_MONITOR") == "disabled") description += ", and no registration cache";
     set_limits(entry);
+    asks_for_shared_queue_ = uses_rxm(entry) && !read_variable("FI_OFI_RXM_USE_SRX");
+    // Peers may overrun a shared queue, and iWARP cannot retry a message that finds no buffer.
+    if (asks_for_shared_queue_ && chooser.is_iwarp(entry)) do_without_shared_queue();
   }
 
+  // The endpoint for packets is the first, so it finds out whether the adapter has shared receive queues.
   std::unique_ptr<fabric_endpoint> open_endpoint() override {
-    const os::signal_guard guard;
-    return std::make_unique<endpoint>(*shared_);
+    try {
+      return make<endpoint>();
+    } catch (const error&) {
+      if (!asks_for_shared_queue_) throw;
+    }
+    do_without_shared_queue();
+    return make<endpoint>();
   }
 
   std::unique_ptr<fabric_endpoint> open_bulk_endpoint() override {
-    if (!uses_rxm(shared_->info)) return open_endpoint();
-    const os::signal_guard guard;
-    return std::make_unique<rendezvous_endpoint>(*shared_);
+    return uses_rxm(shared_->info) ? make<rendezvous_endpoint>() : make<endpoint>();
   }
 
   bool can_register(std::size_t bytes) override {
@@ -78,6 +80,22 @@ class context final : public fabric_context {
 
  private:
   static constexpr std::uint64_t rendezvous_capabilities = FI_RMA | FI_READ | FI_REMOTE_READ;
+
+  // When a peer disconnects, ofi_rxm frees the connection and only then handles the completions that are queued for it.
+  // It posts each receive buffer again, which crashes if the receive queue was the connection's own. So it is asked for
+  // a shared queue. It reads that setting as it opens the domain, and again for the endpoint.
+  template <class Endpoint>
+  std::unique_ptr<fabric_endpoint> make() {
+    const os::signal_guard guard;
+    std::optional<temporary_variable> shared_queue;
+    if (asks_for_shared_queue_) shared_queue.emplace("FI_OFI_RXM_USE_SRX=1");
+    return std::make_unique<Endpoint>(*shared_);
+  }
+
+  void do_without_shared_queue() {
+    asks_for_shared_queue_ = false;
+    description += ", and no shared receive queue";
+  }
 
   fi_info* select(const provider_chooser& chooser, std::uint64_t capabilities, bool registers_buffers) {
     return chooser.best_of(lists_.emplace_back(list_providers(fi_, capabilities, registers_buffers)).get());
@@ -106,15 +124,21 @@ class context final : public fabric_context {
       limits = whole_up_to(64 << 10, kernel_costs);
       limits.fragment_bytes = 1 << 20;
     }
-    if (uses_rxm(entry)) limits.packet_bytes = 16 << 10;  // its eager limit, which keeps packets out of its rendezvous
     for (std::uint64_t* const bytes : {&limits.packet_bytes, &limits.fragment_bytes})
       *bytes = std::min<std::uint64_t>(std::max<std::uint64_t>(*bytes, 4096), entry.ep_attr->max_msg_size);
+    if (!uses_rxm(entry)) return;
+    // A packet past its eager limit would go in segments or by its rendezvous, and both crash if the peer dies
+    // meanwhile.
+    const std::string eager_limit = read_variable("FI_OFI_RXM_BUFFER_SIZE").value_or("16384");
+    limits.packet_bytes = std::clamp<std::uint64_t>(std::strtoull(eager_limit.c_str(), nullptr, 0), 256, 16 << 10);
+    lockable_bytes *= 2;  // each endpoint takes about 100 MB
   }
 
   const library& fi_ = library::get();
   std::vector<info_list> lists_;
   owned<fid_fabric> fabric_;
   std::unique_ptr<shared_state> shared_;
+  bool asks_for_shared_queue_ = false;
 };
 
 }  // namespace rondo::detail::ofi

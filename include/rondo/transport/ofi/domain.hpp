@@ -24,7 +24,6 @@ struct shared_state {
   fid_fabric& fabric;
   std::size_t ranks;
   bool on_hardware;
-  bool on_iwarp;        // which cannot retry a message that finds no receive buffer, as one in a shared queue may
   std::string job_key;  // 16 bytes
 
   [[nodiscard]] bool requires_mr_mode(int mode) const { return (info.domain_attr->mr_mode & mode) != 0; }

@@ -29,7 +29,9 @@ class endpoint final : public fabric_endpoint {
     address_vector_ = open<fid_av>(fi_, "make an address table",
                                    [&](auto to) { return fi_av_open(domain_.get(), &table, to, nullptr); });
     open_completion_queue();
-    open_endpoint();
+    endpoint_ = open<fid_ep>(
+        fi_, "make an endpoint", [&](auto to) { return fi_endpoint(domain_.get(), &shared.info, to, nullptr); },
+        advice_on_opening(shared.info));
     fi_.check(fi_ep_bind(endpoint_.get(), &address_vector_->fid, 0), "bind an address table");
     fi_.check(fi_ep_bind(endpoint_.get(), &completion_queue_->fid, FI_TRANSMIT | FI_RECV), "bind a completion queue");
     fi_.check(fi_enable(endpoint_.get()), "enable an endpoint", advice_on_opening(shared.info));
@@ -168,26 +170,12 @@ class endpoint final : public fabric_endpoint {
            shared_.info.domain_attr->data_progress == FI_PROGRESS_MANUAL;
   }
 
-  // When a peer disconnects, ofi_rxm frees the connection and only then handles the completions that are queued for it.
-  // It posts each receive buffer again, which crashes if the receive queue was the connection's own. So it is asked for
-  // a shared one. An adapter that has none refuses that.
-  void open_endpoint() {
-    const auto make = [&](auto to) { return fi_endpoint(domain_.get(), &shared_.info, to, nullptr); };
-    if (uses_rxm(shared_.info) && !shared_.on_iwarp && !read_variable("FI_OFI_RXM_USE_SRX")) {
-      const temporary_variable shared_queue{"FI_OFI_RXM_USE_SRX=1"};
-      if (fid_ep* opened = nullptr; make(&opened) == 0) {
-        endpoint_.reset(opened);
-        return;
-      }
-    }
-    endpoint_ = open<fid_ep>(fi_, "make an endpoint", make, advice_on_opening(shared_.info));
-    may_repost_to_freed_connection_ = uses_rxm(shared_.info);
-  }
-
-  // Without a shared receive queue, that crash can only be made rare. Any send may make ofi_rxm close a connection, so
-  // a read of no entries has it handle its completions beforehand. An error shows in the next `poll`.
+  // Any send may make ofi_rxm close a dead peer's connection, so a read of no entries has it handle its completions
+  // beforehand. Without a shared receive queue, that makes a crash on them rare. With one, it saves buffers: mlx5
+  // discards a closed connection's completions, and theirs would not be posted again. An error shows in the next
+  // `poll`.
   void catch_up_with_rxm() const {
-    if (may_repost_to_freed_connection_) fi_cq_read(completion_queue_.get(), nullptr, 0);
+    if (uses_rxm_) fi_cq_read(completion_queue_.get(), nullptr, 0);
   }
 
   // With a descriptor to sleep on, if the provider has one.
@@ -256,7 +244,8 @@ class endpoint final : public fabric_endpoint {
 
   const shared_state& shared_;
   const library& fi_;
-  bool may_repost_to_freed_connection_ = false, is_read_by_peer_ = false;
+  bool uses_rxm_ = uses_rxm(shared_.info);
+  bool is_read_by_peer_ = false;
   domain domain_;
   staging_pool staging_{domain_};
 

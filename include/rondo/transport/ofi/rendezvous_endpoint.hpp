@@ -34,6 +34,8 @@ class rendezvous_endpoint final : public fabric_endpoint {
 
   // The registrations must be released before the domain that `inner_` owns.
   ~rendezvous_endpoint() override {
+    for (operation* const each : refused_)
+      if (each->at == stage::send_rts) each->exposed.reset();  // no peer knows of it
     for (operation& each : operations_) {
       if (each.exposed) inner_.note_read_by_peer();
       each.exposed.reset();

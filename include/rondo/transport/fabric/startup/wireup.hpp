@@ -36,9 +36,6 @@ inline void throw_if_any_failed(const transport::context& job, std::string_view 
               at_fault};
 }
 
-// What a rank's endpoints, its messages in flight and a small registration cache may pin together.
-inline constexpr std::uint64_t min_lockable_bytes = 256 << 20;
-
 // Ends an error message that the limit on locked memory may explain. It is empty if there is no such limit.
 inline std::string note_on_locked_memory() {
   const std::optional<std::uint64_t> limit = os::raise_locked_memory_limit();
@@ -105,9 +102,9 @@ struct wireup {
       packet_endpoint = library->open_endpoint();
       return;
     }
-    if (os::raise_locked_memory_limit().value_or(min_lockable_bytes) < min_lockable_bytes &&
-        !library->can_register(min_lockable_bytes))
-      fail(errc::transport, "RDMA needs to lock ", min_lockable_bytes >> 20, " MiB", note_on_locked_memory(),
+    const std::uint64_t needed = library->lockable_bytes;
+    if (os::raise_locked_memory_limit().value_or(needed) < needed && !library->can_register(needed))
+      fail(errc::transport, "RDMA needs to lock ", needed >> 20, " MiB", note_on_locked_memory(),
            "\nSet `ulimit -l unlimited`, in the launcher's daemon or the container too.");
     packet_endpoint = library->open_endpoint();
     first_bulk_endpoint_ = library->open_bulk_endpoint();
