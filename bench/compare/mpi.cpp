@@ -45,11 +45,15 @@ class mpi_world {
     std::shared_ptr<void> owner;
   };
 
-  template <std::same_as<float> T>
-  [[nodiscard]] allocation allocate(std::size_t elements) const {
-    T* memory = nullptr;
-    MPI_Alloc_mem(static_cast<MPI_Aint>(elements * sizeof(T)), MPI_INFO_NULL, static_cast<void*>(&memory));
+  static allocation vector(std::size_t elements) {
+    float* memory = nullptr;
+    MPI_Alloc_mem(static_cast<MPI_Aint>(elements * sizeof(float)), MPI_INFO_NULL, static_cast<void*>(&memory));
     return {{memory, elements}, {memory, MPI_Free_mem}};
+  }
+
+  template <std::same_as<float> T>
+  [[nodiscard]] static allocation allocate(std::size_t elements) {
+    return vector(elements);
   }
 
  private:

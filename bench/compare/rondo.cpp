@@ -1,6 +1,14 @@
-// rondo in the comparison, with default options. Its communicator fits the timing loop as it is.
+// rondo in the comparison, with default options.
 #include <rondo/api.hpp>
 
 #include "timing_loop.hpp"
 
-int main(int argc, char** argv) { return compare::run_main<rondo::communicator>(argc, argv); }
+namespace {
+
+struct rondo_world : rondo::communicator {
+  static auto vector(std::size_t elements) { return std::vector<float, rondo::allocator<float>>(elements); }
+};
+
+}  // namespace
+
+int main(int argc, char** argv) { return compare::run_main<rondo_world>(argc, argv); }

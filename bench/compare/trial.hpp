@@ -11,25 +11,25 @@
 
 namespace compare {
 
-// Its name is the collective's, perhaps with one of these after a colon:
+// Its name is the collective's, perhaps with some of these after colons:
 //   fresh      the caller rewrites the input and reads the output between calls
 //   apart      an allreduce out of place, as all but broadcast are anyway
 //   odd        three more elements, which start one element into their allocation
-//   allocated  from the library's own allocator, if it has one
+//   allocated  from the library's collective allocator, or MPI_Alloc_mem
+//   allocator  from its local allocator, or MPI_Alloc_mem
 template <class Library>
 class trial {
  public:
   trial(Library& ranks, const std::string& name, std::size_t bytes)
-      : ranks_{ranks}, collective_{name.substr(0, name.find(':'))}, fresh_{name.ends_with(":fresh")} {
+      : ranks_{ranks}, name_{name}, collective_{name.substr(0, name.find(':'))}, fresh_{has(":fresh")} {
     const auto n = static_cast<std::size_t>(ranks.size());
-    const std::size_t odd = name.ends_with(":odd") ? 1 : 0;
+    const std::size_t odd = has(":odd") ? 1 : 0;
     const std::size_t count = (bytes / sizeof(float)) + (3 * odd);
     const bool shares = is("reduce_scatter") || is("allgather") || is("alltoall");
-    const bool in_place = (is("allreduce") && !name.ends_with(":apart")) || is("broadcast");
-    const bool allocated = name.ends_with(":allocated");
+    const bool in_place = (is("allreduce") && !has(":apart")) || is("broadcast");
     share_ = shares ? std::max<std::size_t>(count / n, 1) : count;
-    in_ = obtain((shares && !is("allgather") ? share_ * n : share_) + odd, allocated).subspan(odd);
-    out_ = in_place ? in_ : obtain(shares && !is("reduce_scatter") ? share_ * n : share_, allocated);
+    in_ = obtain((shares && !is("allgather") ? share_ * n : share_) + odd).subspan(odd);
+    out_ = in_place ? in_ : obtain(shares && !is("reduce_scatter") ? share_ * n : share_);
   }
 
   [[nodiscard]] bool fresh() const { return fresh_; }
@@ -79,20 +79,23 @@ class trial {
 
  private:
   [[nodiscard]] bool is(const char* name) const { return collective_ == name; }
+  [[nodiscard]] bool has(const char* option) const { return name_.find(option) != std::string::npos; }
 
-  std::span<float> obtain(std::size_t count, [[maybe_unused]] bool allocated) {
+  std::span<float> obtain(std::size_t count) {
     const auto keep = [&]<class Buffer>(Buffer buffer) {
       const auto kept = std::make_shared<Buffer>(std::move(buffer));
       memory_.push_back(kept);
       return std::span<float>{*kept};
     };
     if constexpr (requires { ranks_.template allocate<float>(count); })
-      if (allocated) return keep(ranks_.template allocate<float>(count));
+      if (has(":allocated")) return keep(ranks_.template allocate<float>(count));
+    if constexpr (requires { Library::vector(count); })
+      if (has(":allocator")) return keep(Library::vector(count));
     return keep(std::vector<float>(count));
   }
 
   Library& ranks_;
-  std::string collective_;
+  std::string name_, collective_;
   bool fresh_;
   std::size_t share_;
   std::vector<std::shared_ptr<void>> memory_;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <rondo/api/accumulator.hpp>   // IWYU pragma: export
+#include <rondo/api/allocator.hpp>     // IWYU pragma: export
 #include <rondo/api/communicator.hpp>  // IWYU pragma: export
 #include <rondo/api/dynamic.hpp>       // IWYU pragma: export
 #include <rondo/api/fold.hpp>          // IWYU pragma: export

@@ -16,6 +16,8 @@ inline constexpr std::tuple per_collective{&run<Kinds>..., &dispatch<Kinds>...};
     // Jobs
     &detect_job, &job_at, &make_job_id, &job_from_id, &job_into, &job_from_allgather, &job_from_broadcast,
     &job_from_store, &spawn_processes, &spawn_threads, &prepare_to_exit,
+    // The shared heap
+    &own_heap, &heap_allocate, &heap_free, &heap_block_size,
     // Transports
     &make_automatic_transport, &make_shm_transport, &make_tcp_transport, &make_shm_rings,
     // Communicators

@@ -11,6 +11,7 @@
 #include <rondo/device/cpu.hpp>
 #include <rondo/device/cpu/blockwise_fold.hpp>
 #include <source_location>
+#include <span>
 #include <type_traits>
 #include <utility>
 
@@ -40,6 +41,9 @@ concept output_after = !operator_after<Arg, In>;
 // What `{}` stands for as the counts of a rank that needs none.
 using no_counts = std::array<int, 0>;
 
+template <class Target, class Result, bool Deferred>
+class compressed_calls;
+
 // NOLINTBEGIN(performance-unnecessary-value-param): an operator is taken by value so that a function decays
 // NOLINTBEGIN(modernize-use-nodiscard): `Result` says itself whether it may be discarded
 
@@ -68,6 +72,17 @@ class buffer_calls {
   template <in_place_argument Data, operator_after<Data> Op = sum_t>
   Result allreduce(Data&& data, Op op = {}, location where = location::current()) const {
     return fold<collective::allreduce, Data, Data>(data, data, 0, op, nullptr, where);
+  }
+
+  // An allreduce of floats that trades accuracy for fewer bytes between hosts. It comes last, after `within`, `async`
+  // or `batch`. A `residual`, as long as the data and at first all zeros, carries each call's error into the next.
+  [[nodiscard]] compressed_calls<Self, Result, Deferred> compressed(codec how) const {
+    refuse_misuse<misuse_if(!on_cpu, misuse::host_compression)>();
+    return {self(), {how}};
+  }
+  [[nodiscard]] compressed_calls<Self, Result, Deferred> compressed(codec how, std::span<float> residual) const {
+    refuse_misuse<misuse_if(!on_cpu, misuse::host_compression)>();
+    return {self(), {how, residual}};
   }
 
   // The fold of all ranks' parts. `op` is sum, or avg, which divides by the number of parts.
@@ -278,6 +293,15 @@ class buffer_calls {
   }
 
  private:
+  template <class, class, bool>
+  friend class compressed_calls;
+
+  template <collective Kind>
+  Result issue_compressed(arguments args, const compression& wanted, location where) const {
+    args.compressed = &wanted;
+    return self().template issue<Kind>(args, nullptr, where);
+  }
+
   template <class Arg>
   using form_of = contiguous_form<std::remove_reference_t<Arg>>;
 
@@ -347,6 +371,29 @@ class buffer_calls {
                                    {.data = nothing, .where = where});
     }
   }
+};
+
+// What `compressed` returns. It has only the allreduce of buffers, which it passes on to `Target`.
+template <class Target, class Result, bool Deferred>
+class compressed_calls : buffer_calls<compressed_calls<Target, Result, Deferred>, device::cpu, Result, Deferred> {
+  using base = buffer_calls<compressed_calls, device::cpu, Result, Deferred>;
+
+ public:
+  compressed_calls(const Target& target, compression wanted) : target_{target}, wanted_{wanted} {}
+
+  using base::allreduce;
+
+ private:
+  friend base;
+
+  template <collective Kind>
+  Result issue(const arguments& args, auto /*callable*/, std::source_location where) const {
+    return target_.template issue_compressed<Kind>(args, wanted_, where);
+  }
+
+  // The results of `within` and `async` are temporaries, which this may outlive.
+  std::conditional_t<std::copy_constructible<Target>, Target, const Target&> target_;
+  compression wanted_;
 };
 
 // NOLINTEND(modernize-use-nodiscard)

@@ -36,6 +36,9 @@ struct pending_ops;
 namespace gpu {
 class runtime;
 }
+namespace os {
+class shared_heap;
+}
 
 struct job_handle {
   int rank, size;
@@ -103,6 +106,13 @@ job_handle job_from_store(int rank, int size, store_setter set, store_getter get
 int spawn_processes(int size, const rank_body& body);
 int spawn_threads(int size, const rank_body& body);
 int prepare_to_exit(int status);
+
+// The shared heap
+
+os::shared_heap& own_heap();
+void* heap_allocate(os::shared_heap& heap, std::size_t bytes, std::size_t alignment, bool zeroed) noexcept;
+void heap_free(os::shared_heap& heap, void* memory) noexcept;
+std::size_t heap_block_size(const os::shared_heap& heap, const void* memory) noexcept;
 
 // The built-in transports
 

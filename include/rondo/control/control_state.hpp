@@ -8,6 +8,7 @@
 #include <rondo/control/departure_table.hpp>
 #include <rondo/control/net/connection_manager.hpp>
 #include <rondo/control/status/status_service.hpp>
+#include <rondo/os/shared_heap.hpp>
 #include <utility>
 
 namespace rondo::detail {
@@ -28,6 +29,9 @@ class control_state {
     const std::size_t new_connections = connections.advance(failed_dials_);
     connections_made += new_connections;
     while (wire::connection connection = connections.take(wire::purpose::control)) links.adopt(std::move(connection));
+    while (const wire::connection asker = connections.take(wire::purpose::heap))
+      if (const os::descriptor* const arena = heap.file_of(asker.key.id); arena != nullptr && is_local(asker))
+        os::fd_message{}.send(asker.socket.descriptor(), *arena);
     const std::size_t failed = registry.failures();
     bool given_up = false;
     const bool start_up_advanced = links.advance(elapsed, [&](int from, const gossip& item) {
@@ -60,6 +64,7 @@ class control_state {
     });
   }
 
+  os::shared_heap& heap = os::shared_heap::get();
   departure_table departures;
   connection_manager connections;
   mesh links;
@@ -71,6 +76,10 @@ class control_state {
   std::size_t connections_made = 0;
 
  private:
+  static bool is_local(const wire::connection& connection) {
+    return os::own_address(connection.socket.descriptor()).family == os::address::local;
+  }
+
   // A dial usually fails because the peer has died or left. A report of that explains more than the dial's error does,
   // so it gets a grace period in which to arrive.
   //

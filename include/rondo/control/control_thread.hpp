@@ -56,6 +56,15 @@ class control_thread {
   // It has its own lock.
   link_table& tcp_links() { return state_.status.tcp_links; }
 
+  // The heap whose arenas this thread gives to peers. It is that of the copy of rondo which joined the job.
+  [[nodiscard]] os::shared_heap& heap() const { return state_.heap; }
+
+  // For a caller that makes a connection by itself.
+  wire::dialer dialer_for(const wire::connection_key& key) {
+    const std::scoped_lock guard{lock_};
+    return {state_.connections.request_for(key), ranks_.self()};
+  }
+
   void dial(const wire::connection_key& key) {
     update([&] { state_.connections.dial(key); });
   }

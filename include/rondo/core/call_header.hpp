@@ -18,8 +18,9 @@
 namespace rondo::detail {
 
 // Bits. `uneven` is a call with counts, such as allgatherv. `on_gpu` marks a call on GPU memory among ranks that can
-// also make calls on host memory: those take another path, so the two must not match.
-enum class call_variant : std::uint8_t { plain = 0, uneven = 1, fused = 2, on_gpu = 4 };
+// also make calls on host memory: those take another path, so the two must not match. The last two are
+// the codecs of a compressed call.
+enum class call_variant : std::uint8_t { plain = 0, uneven = 1, fused = 2, on_gpu = 4, as_bfloat16 = 8, as_int8 = 16 };
 
 // Five words with no padding, so that hashing and recording a call take a few instructions.
 struct call_header {
@@ -128,6 +129,8 @@ struct rank_labels {
   if (header.element_size != 0)
     out += text(" of ", counted ? text(header.count, " ") : "", to_string(header.type, header.element_size),
                 traits.has_shares() && !uneven ? " a rank" : "");
+  if (header.is(call_variant::as_bfloat16)) out += " compressed to bfloat16";
+  if (header.is(call_variant::as_int8)) out += " compressed to int8";
   if (header.is(call_variant::on_gpu)) out += " on the GPU";
   if (header.kind == collective::allreduce_parts)
     return text(out, " in ", header.digest, header.digest == 1 ? " part" : " parts", to_string(where));

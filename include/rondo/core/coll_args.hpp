@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <rondo/core/codec.hpp>
 #include <rondo/core/collective.hpp>
 #include <rondo/core/parts.hpp>
 #include <rondo/core/reducer.hpp>
@@ -49,6 +50,10 @@ struct coll_args {
 
   // Whether only a share's sender and receiver know its length, as in alltoallv, gatherv and scatterv.
   bool pairwise = false;
+
+  bool averages = false;  // the next three are for a compressed call
+  rondo::codec codec = codec::none;
+  float* residual = nullptr;  // for error feedback
 
   const held_parts* parts = nullptr;  // in a call on numbered parts
   cached_plan* kept_plan = nullptr;   // where a call of a prepared batch keeps its plan

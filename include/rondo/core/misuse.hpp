@@ -15,7 +15,7 @@ namespace rondo::detail {
 enum class misuse : std::uint8_t {
   none, address, not_bytes, expression, bit_vector, not_contiguous, misplaced_resize, not_resizable,
   const_output, temporary_output, temporary_input, host_only, mixed_elements, mixed_orders, must_block, root_first,
-  no_first_value, unknown_shape,
+  no_first_value, unknown_shape, host_compression,
 };
 // clang-format on
 
@@ -53,6 +53,7 @@ constexpr void refuse_misuse() {
                 "rondo: with this operator, say what rank 0 gets: exscan(value, op, on_rank_0)");
   static_assert(Found != unknown_shape,
                 "rondo: a message has no shape; make the output first, and call recv(output, from)");
+  static_assert(Found != host_compression, "rondo: only calls on host memory can be compressed");
 }
 
 // The first of these that is a mistake.

@@ -3,12 +3,14 @@
 
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <rondo/core/arg_error.hpp>
 #include <rondo/core/call_header.hpp>
 #include <rondo/core/coll_args.hpp>
 #include <rondo/core/misuse.hpp>
 #include <rondo/core/shares.hpp>
 #include <source_location>
+#include <span>
 #include <string>
 
 namespace rondo {
@@ -33,6 +35,14 @@ inline constexpr int no_color = std::numeric_limits<int>::min();
 
 namespace detail {
 
+// What `compressed` was given.
+struct compression {
+  rondo::codec codec = codec::none;
+  std::optional<std::span<float>> residual{};
+
+  [[nodiscard]] buffer_view residual_view() const { return residual ? view_of(*residual) : buffer_view{}; }
+};
+
 struct arguments {
   buffer_view in{}, out{};
   int root = 0;
@@ -47,6 +57,8 @@ struct arguments {
   // Set if `in` or `out` is the packed copy of a strided buffer.
   const packed_buffer* packed_in = nullptr;
   const packed_buffer* packed_out = nullptr;
+
+  const compression* compressed = nullptr;
 };
 
 // Which messages a receive takes: those of its buffer's length, or shorter ones too. A probe only reports its message,

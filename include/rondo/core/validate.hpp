@@ -109,6 +109,26 @@ inline arg_error validate_uneven(call_header& header, coll_args& buffers, buffer
   return {};
 }
 
+inline arg_error validate_compressed(call_header& header, coll_args& buffers, const arguments& args) {
+  const compression& wanted = *args.compressed;
+  if (wanted.codec > codec::int8) return {"the codec must be none, bfloat16 or int8"};
+  if (wanted.codec != codec::none)
+    header.mark(wanted.codec == codec::int8 ? call_variant::as_int8 : call_variant::as_bfloat16);
+  if (header.kind != collective::allreduce) return {"an accumulator keeps its bits, so it cannot be compressed"};
+  if (header.type != datatype::float32) return {"a compressed call takes float32 elements"};
+  if (header.op != opcode::sum && header.op != opcode::avg) return {"a compressed call takes sum or avg"};
+  if (const arg_error found = find_arg_error(args.in, args.out)) return found;
+  buffers.codec = wanted.codec;
+  buffers.averages = header.op == opcode::avg;
+  if (!wanted.residual) return {};
+  const buffer_view residual = wanted.residual_view();
+  if (residual.count != args.in.count)
+    return {"the residual has # elements but the input has #", residual.count, args.in.count};
+  if (overlap(residual, args.in) || overlap(residual, args.out)) return {"the residual needs a buffer of its own"};
+  buffers.residual = wanted.residual->data();
+  return find_arg_error(residual);
+}
+
 // The buffer that gives the call's element type. Only a scatter's root uses its input, and the others may pass
 // anything.
 [[gnu::always_inline]] inline buffer_view used_input(collective kind, const arguments& args, int rank) {
@@ -159,6 +179,7 @@ inline arg_error validate_uneven(call_header& header, coll_args& buffers, buffer
   if (in.type != out.type || in.element_size != out.element_size)
     return {"input and output must have the same element type"};
   if (traits.reduces && args.fold.kernel == nullptr) return {"that operator is not defined for that element type"};
+  if (args.compressed != nullptr) return validate_compressed(header, buffers, args);
   if (args.shares != nullptr) return validate_uneven(header, buffers, in, out, *args.shares, me, ranks);
   if (!traits.has_shares()) return traits.writes(rank == header.root) ? find_arg_error(in, out) : find_arg_error(in);
   if (traits.all_in && traits.all_out && in.count % ranks != 0)

@@ -21,6 +21,21 @@
 
 namespace rondo::detail {
 
+// The shared heap
+
+inline os::shared_heap& entry::own_heap() { return os::shared_heap::get(); }
+
+inline void* entry::heap_allocate(os::shared_heap& heap, std::size_t bytes, std::size_t alignment,
+                                  bool zeroed) noexcept {
+  return heap.allocate(bytes, alignment, zeroed);
+}
+
+inline void entry::heap_free(os::shared_heap& heap, void* memory) noexcept { heap.free(memory); }
+
+inline std::size_t entry::heap_block_size(const os::shared_heap& heap, const void* memory) noexcept {
+  return heap.block_size(memory);
+}
+
 // A communicator's lifetime
 
 inline comm_impl* entry::join(const job_description& job, const options& user_options, transport_factory transport,

@@ -1,5 +1,5 @@
-// Makes fork() safe in a process that uses rondo. A forked child closes rondo's descriptors, gets private copies of
-// shared arrays, and can tell that an object belongs to its parent.
+// Makes fork() safe in a process that uses rondo. A forked child closes rondo's descriptors, gets a private copy of
+// the shared heap, and can tell that an object belongs to its parent.
 //
 // A program and each of its shared libraries may have its own copy of rondo, and so its own `process_state`. They can
 // pass communicators to each other, so an object remembers the `process_state` under which it was made.
@@ -22,11 +22,10 @@
 namespace rondo::detail::os {
 
 struct process_state {
-  // A range of shared memory that must behave like ordinary memory across fork: the child gets a private copy.
+  // A whole file of shared memory that must behave like ordinary memory across fork: the child gets a private copy.
   struct shared_range {
     std::size_t bytes;
     int file;
-    off_t offset;
     void* copy = MAP_FAILED;  // valid only during a fork
   };
 
@@ -52,12 +51,11 @@ struct process_state {
  private:
   // Skips the file's holes, since reading a shared page that was never written would make the kernel allocate it.
   static void copy_written_pages(const std::byte* first, const shared_range& range) {
-    const off_t end = range.offset + static_cast<off_t>(range.bytes);
-    for (off_t from = ::lseek(range.file, range.offset, SEEK_DATA); from >= 0 && from < end;) {
+    const auto end = static_cast<off_t>(range.bytes);
+    for (off_t from = ::lseek(range.file, 0, SEEK_DATA); from >= 0 && from < end;) {
       const off_t hole = ::lseek(range.file, from, SEEK_HOLE);
       const off_t to = hole > from ? std::min(hole, end) : end;
-      std::memcpy(static_cast<std::byte*>(range.copy) + (from - range.offset), first + (from - range.offset),
-                  static_cast<std::size_t>(to - from));
+      std::memcpy(static_cast<std::byte*>(range.copy) + from, first + from, static_cast<std::size_t>(to - from));
       from = ::lseek(range.file, to, SEEK_DATA);
     }
   }
@@ -66,7 +64,7 @@ struct process_state {
   void before_fork() {
     lock.lock();
     for (auto& [first, range] : copied_on_fork) {
-      range.copy = ::mmap(nullptr, range.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      range.copy = ::mmap(nullptr, range.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
       if (range.copy != MAP_FAILED) copy_written_pages(first, range);
     }
   }

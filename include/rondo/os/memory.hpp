@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <rondo/os/descriptor.hpp>
@@ -21,8 +22,8 @@ namespace rondo::detail::os {
 // Points to a mapping's first byte. The last owner unmaps it.
 using mapping = std::shared_ptr<std::byte>;
 
-inline mapping map(std::size_t bytes, int flags, int fd, std::size_t offset = 0) {
-  void* const at = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, fd, static_cast<off_t>(offset));
+inline mapping map(std::size_t bytes, int flags, int fd, bool writable = true) {
+  void* const at = ::mmap(nullptr, bytes, PROT_READ | (writable ? PROT_WRITE : 0), flags, fd, 0);
   if (at == MAP_FAILED) fail_to(text("map ", bytes, " bytes"), errno);
   ::madvise(at, bytes, MADV_HUGEPAGE);  // a hint that the kernel is free to refuse
   return {static_cast<std::byte*>(at), [bytes](std::byte* first) { ::munmap(first, bytes); }};
@@ -75,41 +76,35 @@ inline std::size_t file_size_limit() {
   return limit.rlim_cur;
 }
 
-inline void resize_memory(const descriptor& memory, std::size_t bytes) {
+inline descriptor create_memory(std::size_t bytes) {
   if (bytes > file_size_limit())
     fail(errc::transport, "cannot create ", bytes, " bytes of shared memory, because files are limited to ",
          file_size_limit(), "\nRaise the limit with ulimit -f, or set RONDO_TRANSPORT=tcp.");
-  check(::ftruncate(memory.get(), static_cast<off_t>(bytes)), "size shared memory");
-}
-
-inline descriptor create_memory(std::size_t bytes) {
   descriptor memory = try_create_memory();
   check(memory.get(), "create shared memory");
-  resize_memory(memory, bytes);
+  check(::ftruncate(memory.get(), static_cast<off_t>(bytes)), "size shared memory");
   return memory;
 }
 
-// Maps `bytes` from `offset`, which must be the end of the file. Ranks that are threads of one process share one
-// mapping. That saves page tables, and lets ThreadSanitizer see that they touch the same memory.
-[[gnu::cold]] inline mapping map_shared(const descriptor& memory, std::size_t bytes, std::size_t offset = 0) {
+// Maps the whole file, which must have `bytes` unless that is zero. Ranks that are threads of one process share one
+// mapping, and so do a rank's communicators. That saves page tables, and lets ThreadSanitizer see that they touch the
+// same memory.
+[[gnu::cold]] inline mapping map_shared(const descriptor& memory, bool writable, std::size_t bytes = 0) {
   struct stat file{};
   check(::fstat(memory.get(), &file), "examine shared memory");
-  if (std::cmp_not_equal(file.st_size, offset + bytes))
-    fail(errc::transport, "a peer shared ", file.st_size, " bytes of memory, not ", offset + bytes);
+  if (bytes != 0 && std::cmp_not_equal(file.st_size, bytes))
+    fail(errc::transport, "a peer shared ", file.st_size, " bytes of memory, not ", bytes);
 
-  struct entry {
-    ino_t inode;
-    std::size_t offset;
-    std::weak_ptr<std::byte> mapped;
-  };
   const std::scoped_lock guard{process_state::get().lock};
-  static auto& cache = *new std::vector<entry>;  // the latest mapping of each file
-  std::erase_if(cache,
-                [&](const entry& e) { return e.mapped.expired() || (e.inode == file.st_ino && e.offset != offset); });
-  for (const entry& e : cache)
-    if (mapping existing = e.inode == file.st_ino ? e.mapped.lock() : nullptr) return existing;
-  mapping mapped = map(bytes, MAP_SHARED, memory.get(), offset);
-  cache.push_back({.inode = file.st_ino, .offset = offset, .mapped = mapped});
+  static auto& by_inode = *new std::map<ino_t, std::weak_ptr<std::byte>>;
+  static std::size_t next_sweep = 0;
+  if (by_inode.size() > next_sweep) {
+    std::erase_if(by_inode, [](const auto& entry) { return entry.second.expired(); });
+    next_sweep = 2 * by_inode.size();
+  }
+  mapping mapped = by_inode[file.st_ino].lock();
+  if (!mapped) mapped = map(static_cast<std::size_t>(file.st_size), MAP_SHARED, memory.get(), writable);
+  by_inode[file.st_ino] = mapped;
   return mapped;
 }
 

@@ -17,8 +17,8 @@ namespace rondo::detail {
 
 // Input and output may be one buffer. The other two are temporary: `scratch` holds inputs and final results, and
 // `partial` holds results that will be folded further, whose elements may be wider. `held` is an accumulator's
-// subtrees, one vector of partial results after another.
-enum class buffer_kind : std::uint8_t { input, output, scratch, partial, held };
+// subtrees, one vector of partial results after another. `encoded` is temporary too, and holds a codec's blocks.
+enum class buffer_kind : std::uint8_t { input, output, scratch, encoded, partial, held };
 
 constexpr bool holds_partials(buffer_kind kind) { return kind >= buffer_kind::partial; }
 
@@ -71,7 +71,7 @@ struct schedule_args {
 
 struct schedule {
   int blocks = 1;
-  int scratch_blocks = 0, partial_blocks = 0;
+  int scratch_blocks = 0, partial_blocks = 0, encoded_blocks = 0;
   std::vector<schedule_round> rounds;
   std::vector<block_range> operands;
 
@@ -92,6 +92,8 @@ struct schedule {
     return {partial ? buffer_kind::partial : buffer_kind::scratch, same_as.first, same_as.blocks,
             std::exchange(used, used + same_as.blocks)};
   }
+
+  block_range new_encoded(int block) { return {buffer_kind::encoded, block, 1, encoded_blocks++}; }
 
   // A single rank contributes its input where it lies. A host contributes one buffer of scratch for each subtree.
   [[gnu::noinline]] void place_contributions(const schedule_args& args) {

@@ -58,6 +58,7 @@ class batch_impl {
     if (used.is_displaced()) return add_shares(used, call.where);
     buffers_.add(used.in != nullptr ? call.args.in : buffer_view{},
                  used.out != nullptr && !only_sends ? call.args.out : buffer_view{}, call.where);
+    if (used.residual != nullptr) buffers_.add_part({}, call.args.compressed->residual_view(), call.where, false);
   }
 
   void add(const p2p_args& receive, const p2p_args& send) {

@@ -9,6 +9,7 @@
 #include <bit>
 #include <rondo/core/alignment.hpp>
 #include <rondo/device/cpu/copy.hpp>
+#include <rondo/engine/net/codec_steps.hpp>
 #include <rondo/engine/net/segment_steps.hpp>
 #include <rondo/engine/p2p/comm_endpoint.hpp>
 #include <rondo/os/memory.hpp>
@@ -152,6 +153,8 @@ class schedule_executor {
   }
 
   [[gnu::flatten, gnu::noinline]] void run_local_steps(const segment_state& state) {
+    if (layout_->sched.encoded_blocks != 0)
+      return run_codec_steps(state.steps, layout_->sched.rounds[state.round], [&] { poll(); });
     state.steps.run_local(
         layout_->sched.rounds[state.round], sources_, [&](const fold_task& task) { fold(task); },
         [](const copy_args& copy) { cpu::copy(copy.to, copy.from, copy.bytes); });

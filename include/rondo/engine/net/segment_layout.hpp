@@ -34,6 +34,11 @@ struct segment_layout {
     return holds_partials(range.in) ? args.fold.partial_size : args.element_size;
   }
 
+  // The bytes of so many elements.
+  [[nodiscard]] std::size_t bytes_in(block_range range, std::size_t count) const {
+    return range.in == buffer_kind::encoded ? encoded_bytes(args.codec, count) : count * width(range);
+  }
+
   // Where blocks lie in the input or an accumulator, or for any other kind of buffer in the output. In a collective of
   // shares the result covers only the range's first block.
   [[nodiscard]] chunk locate(block_range range, std::size_t segment, std::size_t rail) const {

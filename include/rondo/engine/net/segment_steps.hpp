@@ -15,8 +15,9 @@ namespace rondo::detail {
 class segment_steps {
  public:
   static std::size_t scratch_bytes(const segment_layout& layout) {
-    return bytes_of(layout, layout.sched.scratch_blocks, layout.args.element_size) +
-           bytes_of(layout, layout.sched.partial_blocks, layout.args.fold.partial_size);
+    return bytes_of(layout, buffer_kind::scratch, layout.sched.scratch_blocks) +
+           bytes_of(layout, buffer_kind::partial, layout.sched.partial_blocks) +
+           bytes_of(layout, buffer_kind::encoded, layout.sched.encoded_blocks);
   }
 
   // `scratch` has `scratch_bytes`. Unless `output` is null, it takes the place of the rank's output.
@@ -24,7 +25,8 @@ class segment_steps {
     layout_ = &layout;
     rail_ = rail;
     scratch_ = scratch;
-    partial_ = scratch + bytes_of(layout, layout.sched.scratch_blocks, layout.args.element_size);
+    partial_ = scratch + bytes_of(layout, buffer_kind::scratch, layout.sched.scratch_blocks);
+    encoded_ = partial_ + bytes_of(layout, buffer_kind::partial, layout.sched.partial_blocks);
     output_ = output;
   }
 
@@ -34,7 +36,7 @@ class segment_steps {
 
   // How far into a buffer of one segment the blocks lie.
   [[nodiscard]] std::size_t offset_of(block_range range) const {
-    return static_cast<std::size_t>(range.at) * layout_->block_elements * layout_->width(range);
+    return layout_->bytes_in(range, static_cast<std::size_t>(range.at) * layout_->block_elements);
   }
 
   // Where blocks of any kind of buffer lie.
@@ -42,6 +44,7 @@ class segment_steps {
     chunk result = layout_->locate(range, of_segment, rail_);
     std::byte* const own_memory = range.in == buffer_kind::scratch   ? scratch_
                                   : range.in == buffer_kind::partial ? partial_
+                                  : range.in == buffer_kind::encoded ? encoded_
                                                                      : output_;
     const bool is_users = range.in == buffer_kind::input || range.in == buffer_kind::held;
     if (!is_users && (range.in != buffer_kind::output || own_memory != nullptr))
@@ -66,7 +69,7 @@ class segment_steps {
     item.label.tag = static_cast<std::uint32_t>(segment % pipeline_depth);
     item.label.call = call_field(call.number, call.types);
     item.label.signature = call.signature + share_length;
-    item.label.bytes = payload.count * layout_->width(step.data);
+    item.label.bytes = layout_->bytes_in(step.data, payload.count);
     item.data = payload.data;
     return true;
   }
@@ -97,8 +100,8 @@ class segment_steps {
   std::size_t segment = 0;
 
  private:
-  static std::size_t bytes_of(const segment_layout& layout, int blocks, std::size_t width) {
-    return round_up(static_cast<std::size_t>(blocks) * layout.block_elements * width, cache_line);
+  static std::size_t bytes_of(const segment_layout& layout, buffer_kind kind, int blocks) {
+    return round_up(layout.bytes_in({kind}, static_cast<std::size_t>(blocks) * layout.block_elements), cache_line);
   }
 
   // Block `index` of a range. Shares in scratch may run past the last participant and go on from the first.
@@ -108,7 +111,7 @@ class segment_steps {
 
   const segment_layout* layout_ = nullptr;
   std::size_t rail_ = 0;
-  std::byte *scratch_ = nullptr, *partial_ = nullptr, *output_ = nullptr;
+  std::byte *scratch_ = nullptr, *partial_ = nullptr, *encoded_ = nullptr, *output_ = nullptr;
 };
 
 // For a transfer of the communicator's present call that was refused or lost.

@@ -12,7 +12,7 @@ enum class call_source : std::uint8_t { host, gpu };
 
 struct call_shape {
   static call_shape of(const coll_args& args, call_source source, bool has_allocations = false) {
-    return {args.kind, source, args.pairwise, has_allocations, args.count, args.element_size, args.fold.partial_size};
+    return {args.kind, source, args.pairwise, has_allocations, args.count, args.element_size, args.fold.partial_size, args.codec};
   }
 
   [[nodiscard]] std::size_t bytes() const { return count * element_size; }
@@ -22,10 +22,11 @@ struct call_shape {
   collective kind = collective::refused;
   call_source source = call_source::host;
   bool pairwise = false;         // an alltoallv, gatherv or scatterv, whose `count` differs from rank to rank
-  bool has_allocations = false;  // the communicator has made shared arrays, so the buffers may lie in them
+  bool has_allocations = false;  // the communicator has made arrays on its GPU, so the buffers may lie in them
   std::size_t count = 0;         // elements of the vector, or of the longest share
   std::size_t element_size = 1;
   std::size_t partial_size = element_size;  // of an element of a partial result
+  rondo::codec codec = codec::none;
 };
 
 }  // namespace rondo::detail

@@ -8,6 +8,7 @@
 #include <rondo/core/link_costs.hpp>
 #include <rondo/core/placement.hpp>
 #include <rondo/engine/plan/call_shape.hpp>
+#include <rondo/engine/shm/layout.hpp>
 #include <rondo/schedule/participants.hpp>
 #include <vector>
 
@@ -39,6 +40,11 @@ struct comm_topology {
   // Whether there are two levels: shared memory or peer memory inside each group, and a schedule between the groups.
   [[nodiscard]] bool is_hierarchical(call_source source) const {
     return shared_memory && groups(source).count() > 1 && groups(source).largest > 1;
+  }
+
+  // It is the same on all hosts. A large host has one workspace for all its ranks, and one for each group.
+  [[nodiscard]] shm_layout workspace_layout() const {
+    return shm_layout::within_budget(hosts.largest, locality_groups ? 2 : 1);
   }
 
   participant_list ranks, hosts;

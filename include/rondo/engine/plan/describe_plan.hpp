@@ -25,6 +25,7 @@ inline std::string describe_algorithm(stage_kind kind, const plan& call_plan, co
     case stage_kind::copy_local: return "copy: input to output";
     case stage_kind::shm_one_shot: return has_two_shot ? "shared memory: one_shot" : "shared memory: single pass";
     case stage_kind::shm_two_shot: return "shared memory: two_shot";
+    case stage_kind::shm_tree: return "shared memory: tree";
     case stage_kind::shm_broadcast: return "shared memory: broadcast";
     case stage_kind::shm_reduce_to_leaders: return "shared memory: reduce to the leaders";
     case stage_kind::shm_copy_from_leaders: return "shared memory: copy from the leaders";
@@ -34,8 +35,10 @@ inline std::string describe_algorithm(stage_kind kind, const plan& call_plan, co
     case stage_kind::gpu_scatter_to_leaders: return "peer memory: scatter to the leaders";
     case stage_kind::gpu_reduce_to_leaders: return "peer memory: reduce to the leaders";
     case stage_kind::gpu_copy_from_leaders: return "peer memory: copy from the leaders";
-    default: return text("schedule: ", name_of(call_plan.schedule->name));
+    default: break;
   }
+  const std::string name = text("schedule: ", name_of(call_plan.schedule->name));
+  return call_plan.codec == codec::none ? name : text(name, ", compressed to ", name_of(call_plan.codec), ",");
 }
 
 // "among 8 ranks"
@@ -76,12 +79,7 @@ inline std::string describe_plan(const call_shape& call, const comm_topology& to
                                  std::span<const schedule_algorithm> candidates) {
   const plan call_plan = select_plan(call, topology, candidates);
   std::string lines;
-  if (call_plan.tries_zero_copy && call.source == call_source::gpu) {
-    lines = "peer memory: zero-copy, if all buffers of an island come from allocate\n";
-  } else if (call_plan.tries_zero_copy) {
-    lines = text("shared memory: zero-copy among ", topology.size(),
-                 " ranks, if all buffers come from allocate; otherwise\n");
-  }
+  if (call_plan.tries_zero_copy) lines = "peer memory: zero-copy, if all buffers of an island come from allocate\n";
   for (const stage& each : call_plan.stages()) lines += describe_stage(each, call_plan, call, topology);
   return lines;
 }

@@ -12,6 +12,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <rondo/core/codec.hpp>
 #include <rondo/schedule/cost_model.hpp>
 #include <span>
 
@@ -22,6 +23,7 @@ enum class stage_kind : std::uint8_t {
 
   shm_one_shot,           // ranks post their data in shared memory once, and each reads what it needs
   shm_two_shot,           // a reduce-scatter and then a gather, in shared memory
+  shm_tree,               // on a large host, blocks of ranks fold in turn, and all read the result from rank 0
   shm_broadcast,          // the root writes to shared memory, and the others read right behind it
   shm_reduce_to_leaders,  // each leader of a host folds one slice of that host's inputs
   shm_copy_from_leaders,  // a host's ranks copy the slices of the result from its leaders
@@ -62,17 +64,18 @@ struct plan {
   std::array<stage, 3> stage_list{};
   std::size_t stage_count = 0;
 
-  // Before the first stage, the ranks tell each other where their buffers lie. If all come from `allocate`, the call
-  // reads them there.
+  // On GPUs: before the first stage, the ranks tell each other where their buffers lie. If all come from `allocate`, the
+  // call reads them there.
   bool tries_zero_copy = false;
 
   // A segment is so many bytes of the vector, or of every share. The last one may be shorter. The shared-memory
   // algorithms take a whole segment, and pass it through their slots in chunks of their own.
   std::size_t segments = 1, segment_bytes = 0;
 
-  // The next four describe the schedule stage, if there is one.
+  // The next five describe the schedule stage, if there is one.
   const schedule_algorithm* schedule = nullptr;
   std::size_t block_elements = 0;  // how much of each of the schedule's blocks one segment covers
+  rondo::codec codec = codec::none;  // of its encoded blocks
   bool over_peer_memory = false;   // a message between the GPUs of one island goes by their link
   // Zero if the schedule's participants are single ranks. Otherwise they are hosts, and the first `rails` ranks of each
   // host are its leaders: leader i runs the schedule on slice i of every segment, with leader i of the other hosts.
@@ -82,6 +85,9 @@ struct plan {
   std::size_t block_bytes = 0;  // the most that any GPU sends to one peer
   unsigned channels = 0;        // thread blocks, which take the segments in turn
 };
+
+// The most that goes up the tree, counted as a partial result.
+inline constexpr std::size_t max_tree_bytes = 8 << 10;
 
 // A GPU has fixed memory for each segment in flight, which bounds a plan's segments.
 struct gpu_segment_memory {

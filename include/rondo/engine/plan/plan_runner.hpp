@@ -63,16 +63,18 @@ class plan_runner {
         executor_{endpoint, waiter} {
     if (alone_) return;
     discover_topology(job, hosts);
-    bootstrap_ = std::make_unique<shm_bootstrap>(*job.control, waiter.comm);
-    if (topology_.all_share_memory()) host_ = std::make_unique<host_collectives>(open_workspace(hosts, caller));
+    shm_bootstrap bootstrap{*job.control, waiter.comm};
+    if (topology_.all_share_memory())
+      host_ = std::make_unique<host_collectives>(open_workspace(bootstrap, hosts, caller), tree_spans(localities(hosts)));
     const placement& groups = groups_.level.empty() ? hosts : groups_.together;
     if (topology_.is_hierarchical(call_source::host) && groups.local_size(waiter.comm.rank) > 1)
-      leader_stages_ = std::make_unique<leader_stages>(open_workspace(groups, caller));
+      leader_stages_ = std::make_unique<leader_stages>(open_workspace(bootstrap, groups, caller));
     if (needs_shared_memory(topology_.forced.allreduce) && !host_)
       fail(errc::invalid_argument, "the algorithm ", name_of(topology_.forced.allreduce),
            " needs all ranks on one host and in shared memory, but ",
            hosts.one_host() ? "the transport is " + job.transport_name : "the job spans several hosts");
-    set_small_call_limits(false);
+    for (std::size_t kind = 0; kind < small_call_limits_.size(); ++kind)
+      small_call_limits_[kind] = small_call_limit(static_cast<collective>(kind), topology_);
   }
 
   plan_runner(const plan_runner&) = delete;
@@ -88,7 +90,7 @@ class plan_runner {
     } else if (alone_) {
       copy_local(args);
     } else {
-      run_planned(code_for<Kind>, args, source_of_calls());
+      run_planned(code_for<Kind>, args, source_of(args));
     }
   }
 
@@ -107,22 +109,26 @@ class plan_runner {
 
   // Collective. Returns null if the ranks cannot share the memory, and this one is to use memory of its own.
   os::mapping allocate(std::size_t bytes) {
-    set_small_call_limits(true);
-    if (host_) return host_->allocate(bytes, *bootstrap_);
     run_internal<collective::barrier>({});
-    return nullptr;
+    if (!host_) return nullptr;
+    os::shared_heap& heap = waiter_.control->heap();
+    auto* const block = static_cast<std::byte*>(heap.try_allocate(bytes, os::peer_access::write, true));
+    return block != nullptr ? os::mapping{block, [&heap](std::byte* first) { heap.free(first); }} : nullptr;
   }
 
   // After a failure. A peer that reads this rank's buffers in place fails too, rather than trust what it read.
   void revoke() {
     if (host_) host_->revoke();
+    if (leader_stages_) leader_stages_->revoke();
   }
 
   [[nodiscard]] std::uint64_t fusion_limit() const { return select_fusion_limit(topology_, source_of_calls()); }
   [[nodiscard]] const locality_groups& groups() const { return groups_; }
 
   [[nodiscard]] std::string describe(const coll_args& args) const {
-    return describe_plan(shape_of(args, source_of_calls()), topology_, code_of(args.kind).schedules);
+    const std::string stages = describe_plan(call_shape::of(args, source_of(args)), topology_, code_of(args.kind).schedules);
+    const bool is_shared = (host_ || leader_stages_) && waiter_.control->heap().find(args.in != nullptr ? args.in : args.out, args.bytes());
+    return is_shared ? "shared memory: this rank's buffer lies where its peers can read it\n" + stages : stages;
   }
 
   // A CPU rank among GPU ranks is an island by itself, and runs its part of their plans.
@@ -143,9 +149,9 @@ class plan_runner {
   }
 
  private:
-  void set_small_call_limits(bool has_allocations) {
-    for (std::size_t kind = 0; kind < small_call_limits_.size(); ++kind)
-      small_call_limits_[kind] = small_call_limit(static_cast<collective>(kind), topology_, has_allocations);
+  // No GPU rank can make a compressed call.
+  [[nodiscard]] call_source source_of(const coll_args& args) const {
+    return args.codec == codec::none ? source_of_calls() : call_source::host;
   }
 
   [[gnu::noinline]] static void copy_local(const coll_args& args) {
@@ -154,17 +160,12 @@ class plan_runner {
       cpu::copy(output, input.data, input.count * args.element_size);
   }
 
-  [[nodiscard]] call_shape shape_of(const coll_args& args, call_source source) const {
-    return call_shape::of(args, source, source == call_source::host && host_ && host_->has_allocations());
-  }
-
   [[gnu::flatten]] const rank_plan& look_up(const collective_code& code, const coll_args& args, call_source source) {
-    return cache_.get(shape_of(args, source), args, code.schedules);
+    return cache_.get(call_shape::of(args, source), args, code.schedules);
   }
 
   [[gnu::noinline]] void run_planned(const collective_code& code, const coll_args& args, call_source source) {
     const rank_plan& mine = look_up(code, args, source);
-    if (mine.own.tries_zero_copy && host_->try_zero_copy(args)) return;
     if (mine.sched != nullptr) {
       run_schedule(mine, args);
     } else {
@@ -210,11 +211,12 @@ class plan_runner {
   }
 
   // Collective among the ranks that `groups` puts together with this one.
-  shm_workspace open_workspace(const placement& groups, const comm_state& caller) {
+  shm_workspace open_workspace(shm_bootstrap& bootstrap, const placement& groups, const comm_state& caller) {
     std::vector<int> ranks = groups.host_ranks(waiter_.comm.rank);
-    const std::size_t bytes = ranks.size() * shm_layout::area_bytes;
-    const os::descriptor memory = bootstrap_->share(ranks, bytes, caller, preferred_numa_nodes(localities(groups)));
-    return {os::map_shared(memory, bytes), std::move(ranks), waiter_};
+    const shm_layout layout = topology_.workspace_layout();
+    const std::size_t bytes = ranks.size() * layout.area_bytes();
+    const os::descriptor memory = bootstrap.share(ranks, bytes, caller, preferred_numa_nodes(localities(groups)));
+    return {os::map_shared(memory, true, bytes), layout, std::move(ranks), waiter_};
   }
 
   std::unique_ptr<host_collectives> host_;                           // null unless all ranks share memory
@@ -224,7 +226,6 @@ class plan_runner {
   comm_topology topology_;
   locality_groups groups_;
   plan_cache cache_;
-  std::unique_ptr<shm_bootstrap> bootstrap_;      // null in a communicator of one
   std::unique_ptr<leader_stages> leader_stages_;  // null unless this rank's group is one of several, and has more ranks
   schedule_executor executor_;
 };

@@ -13,15 +13,15 @@
 #include <rondo/engine/plan/comm_topology.hpp>
 #include <rondo/engine/plan/plan.hpp>
 #include <rondo/engine/shm/layout.hpp>
+#include <rondo/schedule/compressed.hpp>
 #include <rondo/schedule/cost_model.hpp>
+#include <rondo/schedule/estimates.hpp>
+#include <rondo/topology/locality_groups.hpp>
 #include <span>
 #include <utility>
 
 namespace rondo::detail {
 namespace thresholds {
-
-// Below this, copying through shared memory costs less than asking where the buffers are and waiting for their readers.
-inline constexpr std::size_t min_zero_copy_bytes = 4 << 10;
 
 // From here on, looking a plan up is about 2% of a call's time or less.
 inline constexpr std::size_t min_planned_bytes = 16 << 10;
@@ -35,9 +35,6 @@ inline constexpr std::size_t min_rail_bytes = 32 << 10;
 // A hierarchical collective of shares makes one pass through shared memory for each host, which tiny shares do not
 // repay.
 inline constexpr std::size_t min_hierarchical_share_bytes = 1024;
-
-// One element for each rank of a host must fit in this, so that a shared-memory slot holds them as partial results too.
-inline constexpr std::size_t max_hierarchical_row_bytes = 128 << 10;
 
 // A kernel of one step saves a fence and a crossing, a few microseconds, in which a GPU link carries about this much.
 inline constexpr std::size_t gpu_step_bytes = 128 << 10;
@@ -57,16 +54,24 @@ inline constexpr std::uint64_t max_gpu_fusion_bytes = 256 << 10;
 // The largest call for which one-shot beats two-shot in shared memory. One-shot reads n-1 vectors from other cores, and
 // takes one back from them to write it. Two-shot moves 2(n-1)/n of a vector, but waits for its peers twice, and where
 // ranks share cores each wait is a round of the scheduler.
-inline std::size_t max_one_shot_bytes(const comm_topology& topology) {
+//
+// In a one-shot reduce the senders do not wait at all, and run ahead of the root. On a few ranks that is worth more.
+inline std::size_t max_one_shot_bytes(collective kind, const comm_topology& topology) {
   const auto n = static_cast<std::size_t>(topology.size());
   const std::size_t bytes_moved_during_a_wait = topology.oversubscribed ? 48 << 10 : 1536;
   const std::size_t extra_moves_times_n = (n * n) - (2 * (n - 1));
-  return std::max(shm_layout::inline_bytes, bytes_moved_during_a_wait * n / extra_moves_times_n);
+  const std::size_t for_reduce = kind == collective::reduce ? 8 * bytes_moved_during_a_wait / ((n - 1) * (n - 1)) : 0;
+  return std::max({shm_layout::inline_bytes, bytes_moved_during_a_wait * n / extra_moves_times_n, for_reduce});
 }
 
 // A reduction in shared memory needs a slot to hold one element for each rank.
 inline std::size_t max_shm_element_bytes(const comm_topology& topology) {
-  return shm_layout::capacity / static_cast<std::size_t>(topology.size()) / cache_line * cache_line;
+  return topology.workspace_layout().capacity / static_cast<std::size_t>(topology.size()) / cache_line * cache_line;
+}
+
+// A slot must hold one element for each rank of a host, also as partial results, which may be four times as wide.
+inline std::size_t max_hierarchical_element_bytes(const comm_topology& topology, const participant_list& hosts) {
+  return topology.workspace_layout().capacity / 4 / hosts.largest;
 }
 
 }  // namespace thresholds
@@ -111,7 +116,7 @@ inline bool runs_hierarchically(const schedule_algorithm& candidate, const call_
   const participant_list& hosts = topology.groups(call.source);
   if (!topology.is_hierarchical(call.source)) return false;
   if (call.source == call_source::gpu && may_be_host_value(call, topology)) return false;
-  if (call.element_size > thresholds::max_hierarchical_row_bytes / hosts.largest) return false;
+  if (call.element_size > thresholds::max_hierarchical_element_bytes(topology, hosts)) return false;
   switch (candidate.hierarchy) {
     case host_support::ranks_only: return false;
     case host_support::regular_hosts: return hosts.regular;
@@ -227,41 +232,71 @@ inline void cut_into_segments(plan& result, const call_shape& call, const schedu
 // Calls on host memory
 
 // On a large host these are quicker if each locality group works alone first.
-inline bool gains_from_groups(collective kind, const comm_topology& topology) {
-  return kind <= collective::reduce && topology.locality_groups.has_value();
+inline bool gains_from_groups(const call_shape& call, const comm_topology& topology) {
+  if (!topology.locality_groups) return false;
+  if (call.kind != collective::reduce_scatter) return call.kind <= collective::reduce;
+  return topology.locality_groups->smallest == topology.locality_groups->largest &&
+         call.bytes() >= thresholds::min_hierarchical_share_bytes;
 }
 
-inline bool can_be_zero_copy(collective kind) { return kind == collective::allreduce || kind == collective::broadcast; }
+inline bool goes_up_tree(collective kind, const comm_topology& topology) {
+  return topology.size() > largest_flat_host &&
+         (kind == collective::barrier || kind == collective::allreduce || kind == collective::reduce);
+}
 
-// The stage for a small call among ranks that all share memory.
+// The stage for a small call among ranks that all share memory, if it does not go up the tree.
 constexpr stage_kind small_call_stage(collective kind) {
   return kind == collective::broadcast ? stage_kind::shm_broadcast : stage_kind::shm_one_shot;
 }
 
+// A message has the link's full length once it is encoded, and holds whole blocks of the codec.
+inline plan select_compressed(const call_shape& call, const comm_topology& topology) {
+  static constexpr schedule_algorithm compressed{algorithm::direct, compressed_allreduce, estimates::direct_allreduce};
+  const bool hierarchical = topology.is_hierarchical(call_source::host);
+  const auto blocks = static_cast<std::size_t>(hierarchical ? topology.hosts.count() : topology.size());
+  plan result{.schedule = &compressed, .codec = call.codec, .rails = hierarchical ? rail_count(call, topology.hosts) : 0};
+  if (hierarchical) {
+    add_hierarchical_stages(result, call.kind);
+  } else {
+    result.add({stage_kind::schedule});
+  }
+  // Scratch holds a host's sum, and three encoded copies of it.
+  const std::size_t encoded = encoded_bytes(call.codec, codec_block_elements);
+  const std::size_t fitting = max_scratch_bytes / pipeline_depth / blocks / ((codec_block_elements * sizeof(float)) + (3 * encoded));
+  const std::size_t longest =
+      codec_block_elements * std::max<std::size_t>(std::min(topology.network.full_message_bytes / encoded, fitting), 1);
+  const std::size_t across = blocks * std::max<std::size_t>(result.rails, 1);
+  result.segments = std::max<std::size_t>(divide_up(call.count, longest * across), 1);
+  result.block_elements = round_up(divide_up(divide_up(call.count, result.segments), across), codec_block_elements);
+  result.segment_bytes = std::min(call.count, result.block_elements * across) * call.element_size;
+  return result;
+}
+
 inline plan select_on_host(const call_shape& call, const comm_topology& topology,
                            std::span<const schedule_algorithm> candidates) {
+  if (call.codec != codec::none && topology.hosts.count() > 1) return select_compressed(call, topology);
   const algorithm requested = requested_algorithm(call, topology);
   if (!topology.all_share_memory() || is_schedule(requested)) return select_schedule(call, topology, candidates);
 
   const bool automatic = requested == algorithm::automatic;
-  const bool small =
-      automatic ? call.bytes() <= thresholds::max_one_shot_bytes(topology) : requested == algorithm::one_shot;
+  const bool small = automatic ? call.bytes() <= thresholds::max_one_shot_bytes(call.kind, topology)
+                               : requested == algorithm::one_shot;
   const bool is_scan = call.kind == collective::scan || call.kind == collective::exscan;
   const bool needs_schedule =
-      (automatic && gains_from_groups(call.kind, topology)) ||
+      (automatic && gains_from_groups(call, topology)) ||
       (automatic && is_scan && !small && topology.size() > thresholds::max_shm_scan_ranks) ||
       (traits_of(call.kind).reduces && call.element_size > thresholds::max_shm_element_bytes(topology));
 
   plan result{.segment_bytes = call.bytes()};
-  if (needs_schedule) {
+  if (automatic && goes_up_tree(call.kind, topology) && call.count * call.partial_size <= max_tree_bytes) {
+    result.add({stage_kind::shm_tree});
+  } else if (needs_schedule) {
     result = select_schedule(call, topology, candidates);
   } else if (!small && (call.kind == collective::allreduce || call.kind == collective::reduce)) {
     result.add({stage_kind::shm_two_shot});
   } else {
     result.add({small_call_stage(call.kind)});
   }
-  result.tries_zero_copy = can_be_zero_copy(call.kind) && call.has_allocations &&
-                           call.bytes() >= thresholds::min_zero_copy_bytes && requested != algorithm::one_shot;
   return result;
 }
 
@@ -270,8 +305,7 @@ inline plan select_on_host(const call_shape& call, const comm_topology& topology
 // A rank reads its peers' inputs while it writes its output, which rules out the calls that may do both to the same
 // bytes. And in a reduce only the root has a place for a slice of the result.
 inline bool can_be_zero_copy_on_gpu(const call_shape& call) {
-  const bool suits =
-      can_be_zero_copy(call.kind) || call.kind == collective::reduce_scatter || call.kind == collective::allgather;
+  const bool suits = call.kind == collective::allreduce || call.kind == collective::broadcast || call.kind == collective::reduce_scatter || call.kind == collective::allgather;
   return suits && call.has_allocations && call.bytes() >= thresholds::gpu_step_bytes;
 }
 
@@ -328,17 +362,16 @@ inline plan select_plan(const call_shape& call, const comm_topology& topology,
 
 // If a call on host memory and each of its elements have fewer bytes than this, its plan is `small_call_stage` alone.
 // Such a call takes about as long as a few cache misses, so it runs that stage without looking its plan up.
-inline std::size_t small_call_limit(collective kind, const comm_topology& topology, bool has_allocations) {
+inline std::size_t small_call_limit(collective kind, const comm_topology& topology) {
   const bool tuned = std::ranges::any_of(topology.tuning_rules,
                                          [&](const tuning_rule& rule) { return rule_applies(rule, kind, topology); });
   if (topology.size() == 1 || !topology.all_share_memory() || topology.mixes_devices || topology.forced.any() ||
-      tuned || gains_from_groups(kind, topology))
+      tuned || topology.size() > largest_flat_host)
     return 0;
-  const std::size_t limit =
-      has_allocations && can_be_zero_copy(kind) ? thresholds::min_zero_copy_bytes : thresholds::min_planned_bytes;
+  constexpr std::size_t limit = thresholds::min_planned_bytes;
   if (!traits_of(kind).reduces) return limit;
   return std::min(
-      {limit, thresholds::max_one_shot_bytes(topology) + 1, thresholds::max_shm_element_bytes(topology) + 1});
+      {limit, thresholds::max_one_shot_bytes(kind, topology) + 1, thresholds::max_shm_element_bytes(topology) + 1});
 }
 
 // The most bytes that a buffer in a batch may have and still be fused with others. Up to there, copying it in and out

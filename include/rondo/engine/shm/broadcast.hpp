@@ -1,5 +1,7 @@
-// Broadcast in shared memory, for ordinary buffers. The root fills slot after slot, a chunk at a time, and the others
-// copy out right behind it. The root returns when it has written everything, without waiting for its readers.
+// Broadcast in shared memory. The root fills slot after slot, a chunk at a time, and the others copy out right behind
+// it. The root returns when it has written everything, without waiting for its readers.
+//
+// A root whose buffer lies in the shared heap posts a reference instead, and waits while the others copy from there.
 #pragma once
 
 #include <algorithm>
@@ -17,6 +19,7 @@ inline void write_slot(shm_workspace& shm, std::uint64_t step, const std::byte* 
   std::size_t done = std::min(chunk_bytes, bytes);
   shm.writer.copy(slot, from, done);
   if (done < bytes) shm.post_filled(step, done);
+  if (bytes > shm_layout::inline_bytes) shm.attach(step, {});
   shm.post(step);
   while (done < bytes) {
     const std::size_t more = std::min(chunk_bytes, bytes - done);
@@ -27,31 +30,90 @@ inline void write_slot(shm_workspace& shm, std::uint64_t step, const std::byte* 
 }
 
 inline void read_slot(shm_workspace& shm, int root, std::uint64_t step, std::byte* to, std::size_t bytes,
-                      std::size_t chunk_bytes) {
+                      std::size_t chunk_bytes, bool streams) {
+  const auto copy = streams ? cpu::copy_nontemporal : cpu::copy;
   const std::byte* const slot = shm.collect(root, step, bytes);
   std::size_t done = std::min(chunk_bytes, bytes);
-  cpu::copy(to, slot, done);
+  copy(to, slot, done);
   while (done < bytes) {
     const std::size_t filled = std::min(bytes, shm.await_filled(root, step, done + 1));
-    cpu::copy(to + done, slot + done, filled - done);
+    copy(to + done, slot + done, filled - done);
     done = filled;
   }
   shm.infer_done(root, step - 1);
+}
+
+// Calls `copy(offset, bytes)` for each tile of a range. A tile stays in the first-level cache while it goes to many ranks.
+inline void for_each_tile(const shm_workspace& shm, std::size_t first, std::size_t end, std::size_t tile_bytes,
+                          auto copy) {
+  for (std::size_t at = first; at < end; at += tile_bytes) {
+    copy(at, std::min(tile_bytes, end - at));
+    shm.waiter().comm.calls.advances.bump();
+  }
+}
+
+inline void post_reference(shm_workspace& shm, std::uint64_t step, os::heap_location place) {
+  shm.reserve(step, 0);
+  shm.attach(step, {&place, 1});
+  shm.post(step);
+}
+
+// All ranks, the root too, share the copying to the buffers that they may write to. Rank r takes slice r of each.
+inline void write_own_slice(shm_workspace& shm, std::uint64_t step, const coll_args& args, int root,
+                            const std::byte* source, bool takes_writes) {
+  for (int peer = 0; shm_workspace::referenced_buffers & known : shm.peers) {
+    if (peer != shm.rank()) shm.collect(peer, step, 0);
+    known.out = peer == shm.rank() ? peer_buffer{args.out, takes_writes} : shm.reference(peer, step, 0);
+    known.out.writable &= peer != root;
+    ++peer;
+  }
+  const std::size_t length = round_up(divide_up(args.bytes(), shm.peers.size()), cache_line);
+  const std::size_t first = length * static_cast<std::size_t>(shm.rank());
+  for_each_tile(shm, first, std::min(args.bytes(), first + length), 16 << 10, [&](std::size_t at, std::size_t bytes) {
+    for (const shm_workspace::referenced_buffers& known : shm.peers)
+      if (known.out.writable) cpu::copy(known.out.data + at, source + at, bytes);
+  });
+}
+
+// `own` is where this rank's buffer lies. If the root's is one that peers may write to, the others probably have such
+// buffers too, so all say where those are.
+inline void broadcast_by_reference(shm_workspace& shm, std::uint64_t step, const coll_args& args, int root,
+                                   os::heap_location own) {
+  const bool at_root = shm.rank() == root;
+  const peer_buffer source = at_root ? peer_buffer{args.out, own.writable != 0} : shm.reference(root, step, 0);
+  const bool takes_writes = !at_root && source.writable && own.writable != 0;
+  write_permit permit{shm, takes_writes ? own : os::heap_location{}, args.out, args.bytes()};
+  if (at_root || source.writable) post_reference(shm, step, at_root || takes_writes ? own : os::heap_location{});
+  if (source.writable) write_own_slice(shm, step, args, root, source.data, takes_writes);
+  if (!at_root && !takes_writes) {
+    const auto copy = args.bytes() >= min_streamed_output_bytes ? cpu::copy_nontemporal : cpu::copy;
+    for_each_tile(shm, 0, args.bytes(), 1 << 20,
+                  [&](std::size_t at, std::size_t bytes) { copy(args.out + at, source.data + at, bytes); });
+    shm.require_none_revoked();
+  }
+  shm.finish(step);
+  if (at_root || takes_writes) shm.await_done(step);
+  permit.writers_have_finished();
+  if (takes_writes) shm.require_none_revoked();
 }
 
 [[gnu::noinline]] inline void broadcast_in_chunks(shm_workspace& shm, const coll_args& args, int root) {
   const std::size_t total = args.bytes();
   const std::size_t chunk_bytes =
       std::clamp<std::size_t>(round_up(total / 4, page_size), min_broadcast_chunk_bytes, 64 << 10);
+  const os::heap_location own = shm.heap().find(args.out, total);
   std::size_t offset = 0;
   do {
-    const std::size_t bytes = std::min(shm_layout::capacity, total - offset);
+    const std::size_t bytes = std::min(shm.capacity(), total - offset);
     const std::uint64_t step = shm.begin();
     if (shm.rank() == root) {
+      if (own) return broadcast_by_reference(shm, step, args, root, own);
       write_slot(shm, step, args.out + offset, bytes, chunk_bytes);
     } else {
-      if (bytes == total) shm.prefetch_slot(step + 1, bytes);
-      read_slot(shm, root, step, args.out + offset, bytes, chunk_bytes);
+      if (bytes == total && !own) shm.prefetch_slot(step + 1, bytes);
+      shm.collect(root, step, bytes);
+      if (offset == 0 && shm.has_references(root, step)) return broadcast_by_reference(shm, step, args, root, own);
+      read_slot(shm, root, step, args.out + offset, bytes, chunk_bytes, total >= min_streamed_output_bytes);
     }
     shm.finish(step);
     offset += bytes;
@@ -73,7 +135,7 @@ inline void read_slot(shm_workspace& shm, int root, std::uint64_t step, std::byt
 }
 
 [[gnu::noinline]] inline void broadcast_rotated(shm_workspace& shm, const coll_args& args, int root) {
-  if (args.bytes() > min_broadcast_chunk_bytes) return broadcast_in_chunks(shm, args, root);
+  if (args.bytes() >= shm_layout::min_referenced_bytes) return broadcast_in_chunks(shm, args, root);
   broadcast_one_chunk(shm, args.out, args.bytes(), root);
 }
 

@@ -79,6 +79,8 @@ class leader_stages {
     }
   }
 
+  void revoke() { shm_.revoke(); }
+
  private:
   // A leader's slice of a vector is contiguous, and goes through shared memory in one pass. Shares lie apart, and take
   // one pass for each host.

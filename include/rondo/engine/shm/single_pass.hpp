@@ -1,6 +1,6 @@
 // One pass of data through shared memory, from which all but the most tuned collectives are made. Some ranks write a
 // row of cells each, and some read from the rows. Long cells go a chunk at a time, with the reading one step behind the
-// writing.
+// writing. A rank whose cells lie in its shared heap posts references to them, once, and they are read in place.
 //
 //               cell 0   cell 1   cell 2
 //   rank 0    |        |        |        |      alltoall: rank r writes row r and reads column r
@@ -32,11 +32,16 @@ class shm_exchange {
  public:
   // All ranks must give the same number of cells, and of elements in the longest cell.
   shm_exchange(shm_workspace& shm, std::size_t cells, std::size_t longest, std::size_t element_size)
-      : shm_{shm}, cells_{cells}, element_size_{element_size}, chunk_length_{longest}, stride_{longest * element_size} {
+      : shm_{shm},
+        cells_{cells},
+        element_size_{element_size},
+        chunk_length_{longest},
+        stride_{longest * element_size},
+        takes_references_{stride_ >= min_referenced_cell_bytes} {
     constexpr std::size_t min_chunk_bytes = 8 << 10;
-    if (stride_ > min_chunk_bytes || cells * stride_ > shm_layout::capacity) {
+    if (stride_ > min_chunk_bytes || cells * stride_ > shm.capacity()) {
       const std::size_t wanted = std::clamp<std::size_t>(round_up(stride_ / 4, page_size), min_chunk_bytes, 128 << 10);
-      const std::size_t chunk_bytes = std::min(wanted, shm_layout::capacity / cells / cache_line * cache_line);
+      const std::size_t chunk_bytes = std::min(wanted, shm.capacity() / cells / cache_line * cache_line);
       chunk_length_ = std::max<std::size_t>(chunk_bytes / element_size, 1);
       stride_ = round_up(chunk_length_ * element_size, cache_line);
       steps_ = divide_up(longest, chunk_length_);
@@ -44,22 +49,19 @@ class shm_exchange {
     first_step_ = shm.begin(steps_);
   }
 
-  // If this rank `writes`, `source(cell)` gives what goes into a cell of its row. `read` is called once for each chunk.
+  // If this rank `writes`, `source(cell)` gives what goes into a cell of its row. `read` is called once for each chunk,
+  // and must collect the same cells each time.
   void run(bool writes, auto source, auto read) {
+    const bool by_reference = writes && takes_references_ && !overwrites_input && post_references(source);
     for (std::size_t i = 0; i <= steps_; ++i) {
-      if (i < steps_ && writes) {
-        std::byte* const row = shm_.reserve(first_step_ + i, cells_ * stride_);
-        for (std::size_t cell = 0; cell < cells_; ++cell) {
-          const chunk from = chunk{source(cell)}.part(i * chunk_length_, chunk_length_, element_size_);
-          if (from.data != nullptr) shm_.writer.copy(row + (cell * stride_), from.data, from.count * element_size_);
-        }
-        shm_.post(first_step_ + i);
-      }
+      if (i < steps_ && writes && !by_reference) post_chunk(i, source);
       if (i == 0) continue;
       reading_ = i - 1;
       read();
+      if (i == steps_ && has_read_in_place_) shm_.require_none_revoked();
       shm_.finish(first_step_ + reading_);
     }
+    if (by_reference) shm_.await_done(first_step_ + steps_ - 1);
   }
 
   // The remaining functions are for use inside `read`.
@@ -72,9 +74,16 @@ class shm_exchange {
 
   // Waits for the present chunk of a cell in a peer's row.
   const std::byte* collect(int peer, std::size_t cell) {
-    const std::byte* const row = shm_.collect(peer, first_step_ + reading_, cells_ * stride_);
-    shm_.infer_done(peer, first_step_ - 1);
-    return row + (cell * stride_);
+    shm_workspace::referenced_buffers& known = shm_.peers[static_cast<std::size_t>(peer)];
+    if (reading_ == 0 || !takes_references_ || !known.in_place) {
+      const std::byte* const row = shm_.collect(peer, first_step_ + reading_, cells_ * stride_);
+      shm_.infer_done(peer, first_step_ - 1);
+      if (takes_references_ && reading_ == 0) known.in_place = shm_.has_references(peer, first_step_);
+      if (!takes_references_ || !known.in_place) return row + (cell * stride_);
+      known.in = shm_.reference(peer, first_step_, cell);
+      has_read_in_place_ = true;
+    }
+    return known.in.data == nullptr ? nullptr : known.in.data + (reading_ * chunk_length_ * element_size_);
   }
 
   // Copies the present chunk to its place in `target`.
@@ -83,13 +92,44 @@ class shm_exchange {
       (streams_output ? cpu::copy_nontemporal : cpu::copy)(to.data, from, to.count * element_size_);
   }
 
-  bool streams_output = false;  // past the caches, for an output that would not stay in them anyway
+  bool streams_output = false;    // past the caches, for an output that would not stay in them anyway
+  bool overwrites_input = false;  // `read` writes to the cells' sources, so peers cannot read those in place
 
  private:
+  // Below this, waiting for the readers costs more than copying for them.
+  static constexpr std::size_t min_referenced_cell_bytes = 8 << 10;
+
+  // Returns false, and posts nothing, unless every cell lies in the shared heap or is empty.
+  bool post_references(auto source) {
+    const std::span places = std::span{shm_.own_places}.first(cells_);
+    for (std::size_t cell = 0; cell < cells_; ++cell) {
+      const chunk from = source(cell);
+      const bool is_empty = from.data == nullptr || from.count == 0;
+      places[cell] = is_empty ? os::heap_location{} : shm_.heap().find(from.data, from.count * element_size_);
+      if (!is_empty && !places[cell]) return false;
+    }
+    if (std::ranges::none_of(places, &os::heap_location::operator bool)) return false;
+    shm_.reserve(first_step_, 0);
+    shm_.attach(first_step_, places);
+    shm_.post(first_step_);
+    return true;
+  }
+
+  void post_chunk(std::size_t index, auto source) {
+    std::byte* const row = shm_.reserve(first_step_ + index, cells_ * stride_);
+    for (std::size_t cell = 0; cell < cells_; ++cell) {
+      const chunk from = chunk{source(cell)}.part(index * chunk_length_, chunk_length_, element_size_);
+      if (from.data != nullptr) shm_.writer.copy(row + (cell * stride_), from.data, from.count * element_size_);
+    }
+    if (takes_references_ && index == 0) shm_.attach(first_step_, {});
+    shm_.post(first_step_ + index);
+  }
+
   shm_workspace& shm_;
   std::size_t cells_, element_size_;
   std::size_t chunk_length_;  // in elements
   std::size_t stride_;        // the bytes from one cell to the next
+  bool takes_references_, has_read_in_place_ = false;
   std::size_t steps_ = 1, reading_ = 0;
   std::uint64_t first_step_ = 0;
 };

@@ -1,5 +1,5 @@
-// The shared-memory collectives that are one `shm_exchange`: each byte is copied into shared memory once, and out once
-// for each reader.
+// The shared-memory collectives that are one `shm_exchange`: each byte is copied into shared memory once, unless it
+// lies there already, and out once for each reader.
 #pragma once
 
 #include <algorithm>
@@ -48,16 +48,19 @@ inline chunk input_for_cell(const shm_workspace& shm, const coll_args& args, std
   return std::cmp_equal(cell, shm.rank()) ? chunk{} : args.input(static_cast<int>(cell));
 }
 
-// allgather, gather, scatter and alltoall.
+inline bool should_stream_output(const shm_workspace& shm, const coll_args& args) {
+  const std::size_t shares = traits_of(args.kind).all_out ? static_cast<std::size_t>(shm.size()) : 1;
+  return args.in != args.out && args.bytes() * shares >= min_streamed_output_bytes;
+}
+
+// allgather, gather and scatter.
 inline void move_by_exchange(shm_workspace& shm, const coll_args& args) {
-  constexpr std::size_t larger_than_caches = 16 << 20;
   const collective_traits& is = traits_of(args.kind);
   const int me = shm.rank();
   const bool at_root = me == args.root;
   const std::size_t longest = args.pairwise ? agree_on_longest_share(shm, args) : args.count;
-  const auto ranks = static_cast<std::size_t>(shm.size());
-  shm_exchange pass{shm, is.all_in ? ranks : 1, longest, 1};
-  pass.streams_output = args.in != args.out && args.bytes() * (is.all_out ? ranks : 1) >= larger_than_caches;
+  shm_exchange pass{shm, is.all_in ? static_cast<std::size_t>(shm.size()) : 1, longest, 1};
+  pass.streams_output = should_stream_output(shm, args);
   const auto copy_from = [&](int peer) {
     const std::byte* const from = peer == me ? pass.chunk_of(args.input(me)).data
                                              : pass.collect(peer, is.all_in ? static_cast<std::size_t>(me) : 0);
@@ -75,6 +78,34 @@ inline void move_by_exchange(shm_workspace& shm, const coll_args& args) {
       });
 }
 
+// On a large host a row has no room for a useful chunk of every share. So there the ranks form blocks, which exchange
+// in pairs: in round k, block b with block k - b. That works in place, since a pair swaps its shares at once.
+inline void alltoall_by_exchange(shm_workspace& shm, const coll_args& args) {
+  const auto n = static_cast<std::size_t>(shm.size());
+  const auto me = static_cast<std::size_t>(shm.rank());
+  const std::size_t longest = args.pairwise ? agree_on_longest_share(shm, args) : args.count;
+  const std::size_t width = longest * n <= shm.capacity() ? n : std::min(n, shm.capacity() / page_size);
+  const std::size_t blocks = width == n ? 1 : divide_up(n, width);
+  const std::size_t own_block = width == n ? 0 : me / width;
+  for (std::size_t round = 0; round < blocks; ++round) {
+    const std::size_t first = (round >= own_block ? round - own_block : round + blocks - own_block) * width;
+    const std::size_t peers = std::min(width, n - first);
+    const std::size_t own_cell = me - (own_block * width);
+    shm_exchange pass{shm, width, longest, 1};
+    pass.streams_output = should_stream_output(shm, args);
+    pass.overwrites_input = args.in == args.out;
+    pass.run(
+        true, [&](std::size_t cell) { return cell < peers ? input_for_cell(shm, args, first + cell) : chunk{}; },
+        [&] {
+          for (std::size_t i = 0, at = own_cell < peers ? own_cell : 0; i < peers; ++i, at = at + 1 < peers ? at + 1 : 0) {
+            const auto peer = static_cast<int>(first + at);
+            pass.copy(first + at == me ? pass.chunk_of(args.input(peer)).data : pass.collect(peer, own_cell),
+                      args.output(peer));
+          }
+        });
+  }
+}
+
 // reduce_scatter, scan, exscan and small reduces: a rank folds one column, over as many ranks as its result covers.
 inline void reduce_by_exchange(shm_workspace& shm, const coll_args& args, std::span<operand> sources) {
   const int me = shm.rank();
@@ -84,6 +115,7 @@ inline void reduce_by_exchange(shm_workspace& shm, const coll_args& args, std::s
   if (!scatters && !rooted) ranks = args.kind == collective::scan ? me + 1 : me;
   const bool has_readers = scatters || me != (rooted ? args.root : shm.size() - 1);
   shm_exchange pass{shm, scatters ? sources.size() : 1, args.count, args.element_size};
+  pass.overwrites_input = !scatters && args.in == args.out;
   pass.run(
       has_readers, [&](std::size_t cell) { return input_for_cell(shm, args, cell); },
       [&] {

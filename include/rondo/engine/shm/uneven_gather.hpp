@@ -28,12 +28,10 @@ class uneven_gather {
   }
 
  private:
-  static constexpr std::size_t round_bytes = 64 << 10;
   static constexpr std::size_t length_offset = sizeof(std::uint64_t), tiny_offset = 2 * length_offset;
-  static_assert(shm_layout::capacity % round_bytes == 0);
 
   // The payload of a share's post. A tiny share lies beside its length.
-  static std::size_t posted_bytes(std::size_t length) { return std::min(tiny_offset + length, shm_layout::capacity); }
+  [[nodiscard]] std::size_t posted_bytes(std::size_t length) const { return std::min(tiny_offset + length, shm_.capacity()); }
 
   [[nodiscard]] std::byte* ring_of(int rank, std::size_t length) const {
     const std::size_t bytes = posted_bytes(length);
@@ -42,18 +40,18 @@ class uneven_gather {
 
   void send(chunk mine) {
     const std::uint64_t length = mine.count;
-    const std::size_t chunk_bytes = std::clamp<std::size_t>(std::bit_ceil(length / 4), 8 << 10, round_bytes);
+    const std::size_t chunk_bytes = std::clamp<std::size_t>(std::bit_ceil(length / 4), 8 << 10, round_bytes_);
     shm_.reserve(step_, posted_bytes(length));
     std::memcpy(shm_.payload(shm_.rank(), step_, 0) + length_offset, &length, sizeof length);
     std::byte* const ring = ring_of(shm_.rank(), length);
     std::size_t done = 0;
     do {
       const chunk next = mine.part(done, chunk_bytes, 1);
-      if (done >= shm_layout::capacity) {
+      if (done >= shm_.capacity()) {
         shm_.collect(args_.root, step_, 0);
-        shm_.await_filled(args_.root, step_, done + next.count - shm_layout::capacity);
+        shm_.await_filled(args_.root, step_, done + next.count - shm_.capacity());
       }
-      shm_.writer.copy(ring + (done % shm_layout::capacity), next.data, next.count);
+      shm_.writer.copy(ring + (done % shm_.capacity()), next.data, next.count);
       shm_.post_filled(step_, done + next.count);
       if (done == 0) shm_.post(step_);
       done += next.count;
@@ -61,7 +59,7 @@ class uneven_gather {
   }
 
   void receive() {
-    const bool some_wrap = args_.count > shm_layout::capacity;
+    const bool some_wrap = args_.count > shm_.capacity();
     if (some_wrap) {
       shm_.reserve(step_, 0);
       shm_.post_filled(step_, 0);
@@ -69,12 +67,12 @@ class uneven_gather {
     }
     std::size_t first = 0;
     do {
-      const chunk own = args_.input(args_.root).part(first, round_bytes, 1);
-      if (std::byte* const to = args_.output(args_.root).part(first, round_bytes, 1).data; to != own.data)
+      const chunk own = args_.input(args_.root).part(first, round_bytes_, 1);
+      if (std::byte* const to = args_.output(args_.root).part(first, round_bytes_, 1).data; to != own.data)
         cpu::copy(to, own.data, own.count);
       for (int peer = 0; peer < shm_.size(); ++peer)
         if (peer != args_.root) receive_round(peer, first);
-      first += round_bytes;
+      first += round_bytes_;
       if (some_wrap) shm_.post_filled(step_, first);
     } while (first < args_.count);
   }
@@ -88,10 +86,10 @@ class uneven_gather {
       shm_.infer_done(peer, step_ - 1);
     }
     const std::byte* const ring = ring_of(peer, share.count);
-    const std::size_t end = std::min(share.count, first + round_bytes);
+    const std::size_t end = std::min(share.count, first + round_bytes_);
     for (std::size_t done = first; done < end;) {
       const std::size_t filled = std::min(end, shm_.await_filled(peer, step_, done + 1));
-      cpu::copy(share.data + done, ring + (done % shm_layout::capacity), filled - done);
+      cpu::copy(share.data + done, ring + (done % shm_.capacity()), filled - done);
       done = filled;
     }
   }
@@ -99,6 +97,7 @@ class uneven_gather {
   shm_workspace& shm_;
   const coll_args& args_;
   std::uint64_t step_;
+  std::size_t round_bytes_ = std::min<std::size_t>(64 << 10, shm_.capacity() / 2);
 };
 
 }  // namespace rondo::detail

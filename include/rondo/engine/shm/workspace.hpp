@@ -4,49 +4,73 @@
 // A workspace numbers its ranks from 0, and all of them count the same steps. In a step, a rank may `reserve` its slot,
 // fill it and `post` it, and may `collect` others' posts. It must then `finish` the step. Every store that others wait
 // for is a release, and every wait for it an acquire.
+//
+// A rank whose buffer lies in its shared heap may post a reference to it in place of the data. That is its own choice,
+// so ranks need not agree on it. It must then stay in the call until its readers are done.
 #pragma once
 
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <cstring>
 #include <rondo/device/cpu/copy.hpp>
 #include <rondo/engine/shm/layout.hpp>
+#include <rondo/engine/shm/peer_heaps.hpp>
 #include <rondo/engine/shm/slot_writer.hpp>
 #include <rondo/engine/wait/backoff.hpp>
 #include <rondo/os/memory.hpp>
+#include <span>
 #include <utility>
 #include <vector>
 
 namespace rondo::detail {
 
+// An output of this length would not stay in the caches, so it is written past them.
+inline constexpr std::size_t min_streamed_output_bytes = 16 << 20;
+
+// A peer's buffer, at the address that it has in this process.
+struct peer_buffer {
+  std::byte* data = nullptr;
+  bool writable = false;
+};
+
 class shm_workspace {
  public:
   // `ranks` are the communicator's ranks that share it, in ascending order.
-  [[gnu::cold]] shm_workspace(os::mapping memory, std::vector<int> ranks, const wait_context& waiter)
-      : waiter_{waiter},
+  [[gnu::cold]] shm_workspace(os::mapping memory, shm_layout layout, std::vector<int> ranks, const wait_context& waiter)
+      : peers(ranks.size()),
+        own_places(ranks.size()),
+        waiter_{waiter},
         calls_{waiter.comm.calls},
         rank_{static_cast<int>(std::ranges::find(ranks, waiter.comm.rank) - ranks.begin())},
         size_{static_cast<int>(ranks.size())},
         memory_{std::move(memory)},
+        layout_{layout},
+        slot_bytes_{layout.slot_bytes()},
+        area_bytes_{layout.area_bytes()},
         seen_done_(ranks.size()),
+        heap_{waiter.control->heap()},
+        peer_heaps_{waiter, ranks.size()},
         ranks_{std::move(ranks)} {}
 
   [[nodiscard]] const wait_context& waiter() const { return waiter_; }
   [[nodiscard]] const std::vector<int>& ranks() const { return ranks_; }
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] std::size_t capacity() const { return layout_.capacity; }
+  [[nodiscard]] os::shared_heap& heap() const { return heap_; }
 
   // Returns the number of the first of `count` new steps.
   std::uint64_t begin(std::uint64_t count = 1) { return std::exchange(next_step_, next_step_ + count); }
 
   // Where a rank's post of `bytes` lies.
   [[nodiscard]] std::byte* payload(int rank, std::uint64_t step, std::size_t bytes) const {
-    return reinterpret_cast<std::byte*>(&slot(rank, step)) + shm_layout::payload_offset(step, bytes);
+    return reinterpret_cast<std::byte*>(&slot(rank, step)) + layout_.payload_offset(step, bytes);
   }
 
   // Waits until nobody still reads what this rank's slot held before, and returns where to write.
   [[gnu::always_inline]] std::byte* reserve(std::uint64_t step, std::size_t bytes) {
-    if (bytes >= shm_layout::min_rotated_bytes && bytes < shm_layout::capacity && !populated_) populate();
+    if (bytes >= shm_layout::min_rotated_bytes && bytes < capacity() && !populated_) count_rotated(bytes);
     if (step > all_done_ + shm_layout::slots) await_done(step - shm_layout::slots);
     return payload(rank_, step, bytes);
   }
@@ -73,6 +97,24 @@ class shm_workspace {
     await(peer, theirs.step, step);
     if (theirs.signature != calls_.current().packed()) require_matching_call(peer, theirs.signature);
     return payload(peer, step, bytes);
+  }
+
+  // Adds references, or none, to a post that has been reserved and is about to be made.
+  void attach(std::uint64_t step, std::span<const os::heap_location> places) {
+    slot_header& mine = slot(rank_, step);
+    mine.reference_count() = places.size();
+    if (!places.empty()) std::memcpy(mine.references(), places.data(), places.size_bytes());
+  }
+
+  // These two are for a post that has been collected.
+  [[nodiscard]] bool has_references(int peer, std::uint64_t step) const {
+    return slot(peer, step).reference_count() != 0;
+  }
+  peer_buffer reference(int peer, std::uint64_t step, std::size_t index) {
+    os::heap_location place;
+    std::memcpy(&place, slot(peer, step).references() + (index * sizeof place), sizeof place);
+    if (!place) return {};
+    return {peer_heaps_.resolve(peer, comm_rank(peer), place), place.writable != 0};
   }
 
   // A long payload may be posted before all of it is written, if its owner first says how much is.
@@ -113,18 +155,27 @@ class shm_workspace {
     return true;
   }
 
-  // A rank that throws returns its buffers to its program, while peers in a zero-copy call may still be reading them.
-  // So it calls `revoke` before it throws, and the peers check for that after their last read. Both sides use a
-  // read-modify-write, which orders a peer's reads before its check.
+  // A rank that throws returns its buffers to its program, while peers may still be reading them in place. So it calls
+  // `revoke` before it throws, and the peers check for that after their last read. The read-modify-write orders those
+  // reads before the check, as a fence would, which ThreadSanitizer does not take.
   void revoke() { header(rank_).revoked.exchange(1); }
-  void require_none_revoked() const {
+  void require_none_revoked() {
+    header(rank_).done.fetch_add(0);
     for (int peer = 0; peer < size_; ++peer)
-      if (header(peer).revoked.fetch_or(0) != 0)
+      if (header(peer).revoked.load() != 0)
         waiter_.throw_root_cause(
             {errc::aborted, text(waiter_.comm.name(comm_rank(peer)), " failed during the call"), {comm_rank(peer)}});
   }
 
   slot_writer writer;
+
+  // For the algorithms, which must not allocate. Each has one entry for each rank.
+  struct referenced_buffers {
+    bool in_place = false;  // the peer's input is not in its slots
+    peer_buffer in, out;
+  };
+  std::vector<referenced_buffers> peers;
+  std::vector<os::heap_location> own_places;
 
  private:
   // Counts this rank among an area's sleepers, from `enter` until its destruction.
@@ -154,19 +205,20 @@ class shm_workspace {
     if (!calls_.current().matches_packed(packed)) waiter_.throw_mismatch(comm_rank(peer));
   }
 
-  // Rotated payloads come to touch every page of the area, so its page faults are all taken at once.
-  [[gnu::cold, gnu::noinline]] void populate() {
-    populated_ = true;
-    os::populate(area(rank_), shm_layout::area_bytes);
+  // Rotated payloads come to touch every page of the area. Once they have used a part of it, the other page faults are
+  // taken all at once, which is much cheaper.
+  [[gnu::noinline]] void count_rotated(std::size_t bytes) {
+    rotated_bytes_ += std::max(bytes, page_size);
+    populated_ = rotated_bytes_ >= area_bytes_ / 8;
+    if (populated_) os::populate(area(rank_), area_bytes_);
   }
 
   [[nodiscard]] std::byte* area(int rank) const {
-    return memory_.get() + (static_cast<std::size_t>(rank) * shm_layout::area_bytes);
+    return memory_.get() + (static_cast<std::size_t>(rank) * area_bytes_);
   }
   [[nodiscard]] area_header& header(int rank) const { return *reinterpret_cast<area_header*>(area(rank)); }
   [[nodiscard]] slot_header& slot(int rank, std::uint64_t step) const {
-    return *reinterpret_cast<slot_header*>(area(rank) + sizeof(area_header) +
-                                           (step % shm_layout::slots * shm_layout::slot_bytes));
+    return *reinterpret_cast<slot_header*>(area(rank) + sizeof(area_header) + (step % shm_layout::slots * slot_bytes_));
   }
 
   // There is no fence between the store and the load of `sleepers`, since it would double the cost of a small call.
@@ -206,11 +258,36 @@ class shm_workspace {
   flight_recorder& calls_;
   int rank_, size_;
   os::mapping memory_;
+  shm_layout layout_;
+  std::size_t slot_bytes_, area_bytes_;
   bool populated_ = false;
+  std::size_t rotated_bytes_ = 0;
   std::uint64_t next_step_ = 1;
   std::uint64_t all_done_ = 0;            // a step that every peer is known to have finished
   std::vector<std::uint64_t> seen_done_;  // the same for each peer
+  os::shared_heap& heap_;
+  peer_heaps peer_heaps_;
   std::vector<int> ranks_;
+};
+
+// While it lives, peers may be writing to a buffer of this rank's. Unless it is told that they have finished, it takes
+// the buffer away from them, since a slow one may still write after the call has thrown.
+class write_permit {
+ public:
+  write_permit(const shm_workspace& shm, os::heap_location place, std::byte* data, std::size_t bytes)
+      : heap_{shm.heap()}, data_{place.writable != 0 ? data : nullptr}, bytes_{bytes} {}
+  write_permit(const write_permit&) = delete;
+  write_permit& operator=(const write_permit&) = delete;
+  ~write_permit() {
+    if (data_ != nullptr) heap_.make_private(data_, bytes_);
+  }
+
+  void writers_have_finished() { data_ = nullptr; }
+
+ private:
+  os::shared_heap& heap_;
+  std::byte* data_;
+  std::size_t bytes_;
 };
 
 }  // namespace rondo::detail

@@ -28,7 +28,7 @@ class shm_ring_stream final : public byte_stream {
             std::clamp<std::size_t>((4U << 20) / static_cast<unsigned>(local_ranks), 32 << 10, 256 << 10))} {
     if (!creator) return;
     const os::descriptor memory = os::create_memory(total_bytes());
-    memory_ = os::map_shared(memory, total_bytes());
+    memory_ = os::map_shared(memory, true, total_bytes());
     os::fd_message{}.send(socket_, memory);
   }
 
@@ -86,7 +86,7 @@ class shm_ring_stream final : public byte_stream {
   bool attached() {
     if (memory_) return true;
     if (const os::descriptor memory = os::fd_message{}.receive(socket_))
-      memory_ = os::map_shared(memory, total_bytes());
+      memory_ = os::map_shared(memory, true, total_bytes());
     return memory_ != nullptr;
   }
 

@@ -33,9 +33,9 @@ namespace rondo::detail::wire {
 inline constexpr std::string_view magic = "rondo";
 inline constexpr std::size_t nonce_bytes = 16;
 
-// What a connection is for: the start-up rendezvous, the control mesh, TCP data, a shared-memory ring, or passing a
-// descriptor of shared memory.
-enum class purpose : std::uint8_t { rendezvous, control, tcp, shm, memory };
+// What a connection is for: the start-up rendezvous, the control mesh, TCP data, a shared-memory ring, passing a
+// workspace's descriptor, or asking for that of the heap's arena whose number is the id.
+enum class purpose : std::uint8_t { rendezvous, control, tcp, shm, memory, heap };
 
 struct connection_key {
   wire::purpose purpose = wire::purpose::rendezvous;
@@ -72,7 +72,7 @@ struct hello {
   static hello read(reader& in) {
     return {.acceptor = in.bytes(),
             .security = in.choice(security_level::open),
-            .key = {in.choice(purpose::memory), in.index(), in.number(), in.number()},
+            .key = {in.choice(purpose::heap), in.index(), in.number(), in.number()},
             .nonce = in.bytes()};
   }
 };
