@@ -34,6 +34,7 @@ endfunction()
 
 rondo_test_program(number-tests numbers TAGS processes hosts SOURCES
   core/float16_test.cpp
+  device/codecs_test.cpp
   device/kernels_test.cpp
   api/accumulator_test.cpp
   api/array_sum_test.cpp
@@ -46,6 +47,7 @@ rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
   api/communicator_test.cpp
   control/agreement/agreement_test.cpp
   control/departure_table_test.cpp
+  control/flood_scope_test.cpp
   control/health/death_test.cpp
   control/health/deadline_test.cpp
   control/health/mismatch_test.cpp
@@ -56,6 +58,7 @@ rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
   config/tuning_test.cpp
   config/wait_deadline_test.cpp
   engine/shm/allocate_test.cpp
+  engine/shm/large_host_test.cpp
   engine/sizes_test.cpp
   os/process_footprint_test.cpp
   launch/addresses_test.cpp
@@ -67,7 +70,9 @@ rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
   launch/spawn_test.cpp
   launch/parse_test.cpp
   launch/pmi_test.cpp
+  launch/relay_test.cpp
   transport/cancel_test.cpp
+  transport/match_queue_test.cpp
   transport/policy_test.cpp
   transport/protocol/protocol_test.cpp
   transport/tcp/paths_test.cpp
@@ -85,7 +90,9 @@ if(TARGET nlohmann_json::nlohmann_json)
 endif()
 
 rondo_test_program(call-tests calls TAGS processes hosts footprint exhaustive SOURCES
+  api/allocator_test.cpp
   api/calls_test.cpp
+  api/compressed_test.cpp
   api/layouts_test.cpp
   api/value_calls_test.cpp
   api/state_test.cpp

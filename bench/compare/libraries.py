@@ -10,7 +10,7 @@ from pathlib import Path
 
 SOURCES = Path(__file__).resolve().parent
 ENVIRONMENTS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rondo" / "peers"
-CONDA_PACKAGES = {"openmpi5": ["openmpi>=5,<6", "ucc"], "mpich": ["mpich"], "impi": ["impi_rt"]}
+CONDA_PACKAGES = {"openmpi5": ["openmpi>=5,<6", "ucc"], "mpich": ["mpich"], "mvapich": ["mvapich"], "impi": ["impi_rt"]}
 
 # On each fabric, rondo and its peers get the same variables.
 FABRICS = {
@@ -101,6 +101,10 @@ def mpich(prefix: Path, program: str) -> Iterator[Library]:
         yield Library("MPICH", transport, command, ofi | FABRICS[transport])
 
 
+def mvapich(prefix: Path, program: str) -> Iterator[Library]:
+    yield Library("MVAPICH", "shm", [str(prefix / "bin" / "mpiexec"), "-n", "2", "-bind-to", "core", program])
+
+
 def intel_mpi(prefix: Path, program: str) -> Iterator[Library]:
     command = [str(prefix / "bin" / "mpiexec"), "-n", "2", program]
     home = {
@@ -132,7 +136,7 @@ def peers(programs: Path) -> Iterator[Library]:
         if name == "openmpi5":
             yield from open_mpi("Open MPI 5", str(prefix / "bin" / "mpirun"), program, "sm")
         else:
-            yield from (mpich if name == "mpich" else intel_mpi)(prefix, program)
+            yield from {"mpich": mpich, "mvapich": mvapich, "impi": intel_mpi}[name](prefix, program)
 
 
 def rondo(programs: Path) -> Iterator[Library]:
@@ -155,10 +159,10 @@ def oversubscribed(library: Library, ranks: int) -> Library:
 def all_libraries(programs: Path, sizes: list[int]) -> list[Library]:
     others = list(peers(programs))  # first, since it installs the libraries that rondo's rows on fabrics use
     pairs = [*rondo(programs), *others]
-    # MPICH cannot be made to yield, and takes minutes for the smallest sizes. Gloo sleeps, which may pay here.
+    # MPICH and MVAPICH cannot be made to yield, and take minutes for the smallest sizes. Gloo sleeps, which may pay here.
     can_yield = [
         library
         for library in pairs
-        if (library.transport == "shm" and library.name != "MPICH") or library.name == "Gloo"
+        if (library.transport == "shm" and library.name not in ("MPICH", "MVAPICH")) or library.name == "Gloo"
     ]
     return pairs + [oversubscribed(library, ranks) for ranks in sizes if ranks != 2 for library in can_yield]

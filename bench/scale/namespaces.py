@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-SECONDS_FOR_A_RUN = 300
+SECONDS_FOR_A_RUN = 900
 
 # A smaller burst loses a third of the rate or more to timer slack.
 LIMIT = ["root", "tbf", "rate", "1gbit", "burst", "256kb", "latency", "50ms"]

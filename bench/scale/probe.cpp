@@ -4,10 +4,11 @@
 //   overlap    an allreduce of 64 MiB; a computation about as long; both at once. The other ranks sleep instead
 //   start      from when the last rank begins to make its communicator until all have a first result; for one host
 //   idle       the processor time that rank 0, with all its threads, uses in each second of a 5 s wait
-//   join       nothing: the job starts, reduces and leaves
+//   compress   an allreduce of 64 MiB: exact, as bfloat16, and as int8 with a residual
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cmath>
 #include <cstdio>
 #include <ctime>
 #include <exception>
@@ -78,6 +79,21 @@ std::vector<double> time_overlap(rondo::communicator& world) {
   return {alone, computing, both};
 }
 
+std::vector<double> time_compression(rondo::communicator& world) {
+  const std::vector in(16 << 20, static_cast<float>(world.rank()));
+  std::vector<float> out(in.size());
+  std::vector<float> residual(in.size());
+  std::vector<double> times;
+  for (const rondo::codec how : {rondo::codec::none, rondo::codec::bfloat16, rondo::codec::int8}) {
+    const auto calls = how == rondo::codec::int8 ? world.compressed(how, residual) : world.compressed(how);
+    times.push_back(median_time(world, 7, [&] { calls.allreduce(in, out, rondo::avg); }));
+    const float mean = static_cast<float>(world.size() - 1) / 2;
+    if (std::ranges::any_of(out, [&](float x) { return std::abs(x - mean) > mean / 100; }))
+      throw std::runtime_error{"a wrong result"};
+  }
+  return times;
+}
+
 std::vector<double> time_idling(rondo::communicator& world) {
   const std::clock_t before = std::clock();
   if (world.rank() == world.size() - 1) std::this_thread::sleep_for(std::chrono::seconds{5});
@@ -89,8 +105,8 @@ std::vector<double> time_idling(rondo::communicator& world) {
 
 int main(int argc, char** argv) try {
   const std::string_view what = argc == 2 ? argv[1] : "";
-  if (what != "batch" && what != "overlap" && what != "start" && what != "idle" && what != "join")
-    throw std::invalid_argument{"say batch, overlap, start, idle or join"};
+  if (what != "batch" && what != "overlap" && what != "start" && what != "idle" && what != "compress")
+    throw std::invalid_argument{"say batch, overlap, start, idle or compress"};
   const auto now = [] {
     return std::chrono::duration<double, std::micro>{std::chrono::steady_clock::now().time_since_epoch()}.count();
   };
@@ -105,7 +121,7 @@ int main(int argc, char** argv) try {
                            : what == "overlap" ? time_overlap(world)
                            : what == "idle"    ? time_idling(world)
                            : what == "start"   ? std::vector{moments[1] - moments[0]}
-                                               : std::vector<double>{})
+                                               : time_compression(world))
     if (world.rank() == 0) std::printf("%.1f\n", time);
   world.close();
 } catch (const std::exception& error) {

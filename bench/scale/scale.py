@@ -5,6 +5,7 @@ The hosts are network namespaces, and nothing leaves them. Example: cmake/dev sc
 
 import argparse
 import os
+import resource
 import shutil
 import statistics
 import subprocess
@@ -145,22 +146,39 @@ def overlap(b: Bench) -> None:
     )
 
 
+def compression(b: Bench) -> None:
+    """A compressed allreduce of 64 MiB on 4 hosts of 1 Gbit/s, encrypted"""
+    times = [float(t) / 1000 for t in b.cluster.run(FOUR_HOSTS, [str(b.programs / "scale-probe"), "compress"]).split()]
+    names = ["none", "bfloat16", "int8, with a residual"]
+    rows = [[name, f"{ms:.0f}", f"{times[0] / ms:.2f}"] for name, ms in zip(names, times, strict=True)]
+    table(["codec", "ms", "times as fast"], rows)
+
+
+def ddp(b: Bench) -> None:
+    """Training with DDP's hooks on 4 hosts of 1 Gbit/s"""
+    print("| back end and hook | a step (ms) | final loss |\n| --- | ---: | ---: |", flush=True)
+    print(b.cluster.run(FOUR_HOSTS, ["python", str(Path(__file__).with_name("ddp.py"))]))
+
+
 def crowd(b: Bench) -> None:
-    """256 ranks start, reduce 4 KiB and leave, with 1,024 descriptors each"""
+    """Ranks start, reduce 4 KiB and leave, with 1,024 descriptors each"""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (8192, 8192))  # for the pipes to them
     rows = []
-    for transport in ("shm", "tcp"):
-        run = [
-            "prlimit",
-            "--nofile=1024",
-            "env",
-            f"RONDO_TRANSPORT={transport}",
-            str(b.programs / "rondo-run"),
-            "-n256",
-        ]
-        began = time.monotonic()
-        output_of(*run, b.programs / "scale-probe", "join")
-        rows.append([transport, f"{time.monotonic() - began:.1f}"])
-    table(["", "seconds"], rows)
+    with ExitStack() as stack:
+        cluster = Cluster(stack, 16, limit=())
+        for hosts, each in ((1, 256), (16, 16), (16, 128)):
+            began = time.monotonic()
+            command = ["prlimit", "--nofile=1024", str(b.programs / "scale-crowd")]
+            median, most, descriptors = map(int, cluster.run(sorted([*range(hosts)] * each), command).split())
+            figures = [f"{time.monotonic() - began:.1f}", f"{median / 1000:,.0f}", f"{most / median:.1f}"]
+            rows.append([f"{hosts} x {each}", *figures, str(descriptors)])
+    table(["hosts x ranks", "seconds", "median traffic (kB)", "greatest / median", "most descriptors"], rows)
+
+
+def growth(b: Bench) -> None:
+    """The cost of each item, at a usual number and at ten times that"""
+    print("| | items | processor time (us) | heap kept (bytes) |\n| --- | ---: | ---: | ---: |")
+    print(output_of(b.programs / "scale-growth"))
 
 
 def start(b: Bench) -> None:
@@ -278,7 +296,10 @@ PARTS: dict[str, Callable[[Bench], None]] = {
         traffic,
         batch,
         overlap,
+        compression,
+        ddp,
         crowd,
+        growth,
         start,
         idle,
         elastic,

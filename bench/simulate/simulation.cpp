@@ -7,6 +7,7 @@
 #include <rondo/engine/gpu/peer/layout.hpp>
 #include <rondo/engine/net/segment_layout.hpp>
 #include <rondo/engine/plan/selector.hpp>
+#include <rondo/engine/shm/single_pass.hpp>
 #include <tuple>
 #include <vector>
 
@@ -77,6 +78,7 @@ class call_costs {
   double rails = 1;  // all run the same schedule, so one is simulated, with its part of the link
   double slice_bytes = 0;
   double before_ns = 0, after_ns = 0;  // the stages at the two ends of a segment
+  std::size_t chunks = 1;              // of each of those, between which a rank attends to its other segment
 
  private:
   void price_stages(const plan& call_plan, const coll_args& args) {
@@ -84,6 +86,10 @@ class call_costs {
     // Every rank copies the host's whole segment on the way in and on the way out, and reads as much again to fold.
     if (!machines_.gpu) {
       before_ns = after_ns = (traits_of(args.kind).reduces ? 1.5 : 1) * rails * slice_bytes / machines_.folded_per_ns;
+      const std::size_t capacity = shm_layout::within_budget(participants_.largest, 1).capacity;
+      chunks = divide_up(static_cast<std::size_t>(slice_bytes),
+                         shm_exchange::chunk_bytes(capacity, call_plan.rails, static_cast<std::size_t>(slice_bytes)));
+      chunks = std::max<std::size_t>(chunks, 1);
       return;
     }
     for (const stage& each : call_plan.stages()) {
@@ -145,23 +151,24 @@ class event_simulation {
         receiving_(sending_.size()) {
     for (std::size_t participant = 0; participant < costs.rounds.size(); ++participant)
       for (std::size_t segment = 0; segment < std::min(pipeline_depth, segments); ++segment)
-        events_.emplace(0, round_id{participant, segment, 0}, false);
+        events_.emplace(0, step::chunk_before, round_id{participant, segment, 0});
     while (!events_.empty()) {
-      const auto [time, where, ends] = events_.top();
+      const auto [time, what, where] = events_.top();
       events_.pop();
-      if (ends) {
-        end(time, where);
-      } else {
-        start(time, where);
-      }
+      if (what == step::round_starts) start(time, where);
+      if (what == step::round_ends) end(time, where);
+      if (what >= step::chunk_after) run_chunk(time, what, where);
     }
   }
 
   [[nodiscard]] double finish() const { return std::ranges::max(busy_); }
 
  private:
-  using round_id = std::tuple<std::size_t, std::size_t, std::size_t>;  // participant, segment and round
-  using event = std::tuple<double, round_id, bool>;
+  // At equal times, in this order.
+  enum class step : std::uint8_t { round_starts, round_ends, chunk_after, chunk_before };
+
+  using round_id = std::tuple<std::size_t, std::size_t, std::size_t>;  // participant, segment, and round or chunk
+  using event = std::tuple<double, step, round_id>;
 
   struct arrivals {
     std::size_t arrived = 0;
@@ -174,7 +181,23 @@ class event_simulation {
   void arrive(round_id id, double first, double last) {
     arrivals& seen = arrivals_[id];
     seen = {seen.arrived + 1, std::min(seen.first, first), std::max(seen.last, last)};
-    if (seen.arrived == cost_of(id).receives + 1) events_.emplace(seen.last, id, true);
+    if (seen.arrived == cost_of(id).receives + 1) events_.emplace(seen.last, step::round_ends, id);
+  }
+
+  // A chunk of the stage before or after the schedule. It runs when the rank has nothing else to do.
+  void run_chunk(double time, step which, round_id id) {
+    const auto [participant, segment, chunk] = id;
+    double& busy = busy_[(participant * lanes_) + (segment % lanes_)];
+    if (busy > time) return events_.emplace(busy, which, id);
+    busy = time +
+           ((which == step::chunk_before ? costs_.before_ns : costs_.after_ns) / static_cast<double>(costs_.chunks));
+    if (chunk + 1 < costs_.chunks) {
+      events_.emplace(busy, which, round_id{participant, segment, chunk + 1});
+    } else if (which == step::chunk_before) {
+      events_.emplace(busy, step::round_starts, round_id{participant, segment, 0});
+    } else if (segment + pipeline_depth < segments_) {
+      events_.emplace(busy, step::chunk_before, round_id{participant, segment + pipeline_depth, 0});
+    }
   }
 
   void start(double time, round_id id) {
@@ -182,7 +205,7 @@ class event_simulation {
     const round_cost& cost = cost_of(id);
     double& busy = busy_[(participant * lanes_) + (segment % lanes_)];
     double& link = sending_[costs_.link_of(participant)];
-    busy = std::max(busy, time) + (round == 0 ? costs_.before_ns : 0) + (cost.writes > 0 ? entry_ns_ : 0);
+    busy = std::max(busy, time) + (cost.writes > 0 ? entry_ns_ : 0);
     double sent = busy;
     for (const round_cost::message& each : cost.messages) {
       busy += each.starts_write ? machines_.message_ns / 2 : 0;
@@ -219,11 +242,9 @@ class event_simulation {
     busy = std::max(std::max(busy, first) + (std::max(cost.reads - 1, 0.0) * machines_.message_ns / 2), time) +
            (cost.reads > 0 ? machines_.message_ns / 2 : 0) + (cost.folded / machines_.folded_per_ns) +
            (cost.reads > 0 ? entry_ns_ : 0);
-    if (round + 1 < costs_.rounds[participant].size())
-      return events_.emplace(busy, round_id{participant, segment, round + 1}, false);
-    busy += costs_.after_ns;
-    if (segment + pipeline_depth < segments_)
-      events_.emplace(busy, round_id{participant, segment + pipeline_depth, 0}, false);
+    const bool is_last = round + 1 == costs_.rounds[participant].size();
+    events_.emplace(busy, is_last ? step::chunk_after : step::round_starts,
+                    round_id{participant, segment, is_last ? 0 : round + 1});
   }
 
   const cluster& machines_;

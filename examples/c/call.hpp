@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "rondo.h"
@@ -33,6 +34,11 @@ struct call_site {
   unsigned line, column;
 };
 
+struct compression {
+  rondo_codec codec = RONDO_CODEC_NONE;
+  std::optional<std::span<float>> residual{};
+};
+
 // A broadcast and a recv have only `out`. For a send, `root` is the destination.
 struct call_args {
   call_kind kind;
@@ -50,6 +56,7 @@ struct call_args {
 
   const rondo_accumulator* accumulator = nullptr;                       // in an allreduce, it takes the place of `in`
   std::span<const std::uint64_t> displacements{}, out_displacements{};  // empty for packed shares
+  const compression* compressed = nullptr;                              // for an allreduce
 };
 
 rondo_status issue(rondo_communicator* communicator, const call_args& given, const rondo_mode* mode) noexcept;

@@ -59,6 +59,20 @@ rondo_status rondo_allreduce(rondo_communicator* communicator, const void* in, v
   return issue(communicator, args, mode);
 }
 
+// NOLINTBEGIN(readability-non-const-parameter): the call writes to `out`
+rondo_status rondo_allreduce_compressed(rondo_communicator* communicator, const float* in, float* out, uint64_t count,
+                                        rondo_op op, rondo_codec codec, float* residual, const rondo_mode* mode) {
+  rondo_c::compression wanted{codec};
+  if (residual != nullptr) wanted.residual = {residual, count};
+  const rondo_c::call_args args{.kind = call_kind::allreduce,
+                                .in = {in, count, RONDO_FLOAT32},
+                                .out = {out, count, RONDO_FLOAT32},
+                                .op = op,
+                                .compressed = &wanted};
+  return issue(communicator, args, mode);
+}
+// NOLINTEND(readability-non-const-parameter)
+
 rondo_status rondo_reduce(rondo_communicator* communicator, const void* in, void* out, uint64_t count, rondo_type type,
                           int root, rondo_op op, const rondo_mode* mode) {
   const rondo_c::call_args args{

@@ -13,7 +13,8 @@ namespace dynamic = rondo::dynamic;
 
 static_assert(RONDO_COMPLEX128 == static_cast<int>(dynamic::type::complex128) &&
               RONDO_FLOAT8_E5M2 - 1 == static_cast<int>(dynamic::type::float8_e5m2) &&
-              RONDO_BIT_XOR == static_cast<int>(dynamic::op::bit_xor));
+              RONDO_BIT_XOR == static_cast<int>(dynamic::op::bit_xor) &&
+              RONDO_CODEC_INT8 == static_cast<int>(rondo::codec::int8));
 
 // An invalid type or operator stays invalid, for the library to reject. That way the failed call still takes its
 // sequence number, and this rank stays in step with the others.

@@ -71,12 +71,27 @@ auto move_uneven(auto& target, const call_args& c, dynamic::span in, dynamic::sp
   });
 }
 
+// A target for GPU memory has no `compressed`. `dispatch_in_mode` has refused such a call before it comes here.
+template <class Target>
+constexpr bool is_for_gpu = false;
+template <template <class...> class Calls, class... Rest>
+constexpr bool is_for_gpu<Calls<rondo::device::loaded_gpu, Rest...>> = true;
+
+auto reduce_compressed(auto& target, const call_args& c, dynamic::span in, dynamic::span out) {
+  const auto& [codec, residual] = *c.compressed;
+  const auto how = narrow<rondo::codec>(codec);
+  return (residual ? target.compressed(how, *residual) : target.compressed(how))
+      .allreduce(in, out, narrow<dynamic::op>(c.op), std::bit_cast<std::source_location>(c.site));
+}
+
 // `target` is a communicator, or the result of its within(), async() or batch().
 auto dispatch(auto&& target, const call_args& c) {
   const dynamic::span in = span_of(c.in);
   const dynamic::span out = span_of(c.out);
   const auto op = narrow<dynamic::op>(c.op);
   const auto where = std::bit_cast<std::source_location>(c.site);
+  if constexpr (!is_for_gpu<std::remove_cvref_t<decltype(target)>>)
+    if (c.compressed != nullptr) return reduce_compressed(target, c, in, out);
   if (c.accumulator != nullptr) return target.allreduce(c.accumulator->impl, out, op, where);
   switch (c.kind) {
       // clang-format off
@@ -120,6 +135,8 @@ auto within(const rondo_communicator& handle, double timeout, auto action) {
 void dispatch_in_mode(rondo_communicator* communicator, const call_args& given, const rondo_mode& how) {
   if (how.request != nullptr) *how.request = nullptr;
   rondo::communicator& world = world_of(communicator);
+  if (given.compressed != nullptr && communicator->on_gpu)
+    world.refuse("only calls on host memory can be compressed", no_location);
   if (how.batch != nullptr) {
     if (how.batch->owner != &world) world.refuse("its batch belongs to another communicator", no_location);
     if (how.batch->on_gpu != communicator->on_gpu)

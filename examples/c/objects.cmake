@@ -1,5 +1,5 @@
 # The C library's code, which librondo-c and the Python package each hold.
-set(rondo_c_sources accumulator.cpp calls.cpp communicator.cpp errors.cpp gpu.cpp jobs.cpp modes.cpp operators.cpp requests.cpp)
+set(rondo_c_sources accumulator.cpp allocator.cpp calls.cpp communicator.cpp errors.cpp gpu.cpp jobs.cpp modes.cpp operators.cpp requests.cpp)
 list(TRANSFORM rondo_c_sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
 add_library(rondo-c-objects OBJECT ${rondo_c_sources})
 set_target_properties(rondo-c-objects PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)

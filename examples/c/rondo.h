@@ -63,6 +63,9 @@ enum {
   RONDO_BIT_XOR = 7
 };
 
+typedef int32_t rondo_codec;
+enum { RONDO_CODEC_NONE = 0, RONDO_CODEC_BFLOAT16 = 1, RONDO_CODEC_INT8 = 2 };
+
 enum {
   RONDO_NO_RANK = INT32_MIN,
   RONDO_ANY_RANK = INT32_MIN + 1,
@@ -202,6 +205,14 @@ rondo_status rondo_allocate(rondo_communicator* communicator, uint64_t bytes, ro
 void* rondo_memory_data(rondo_memory* memory);
 void rondo_memory_destroy(rondo_memory* memory);
 
+// Local, from any thread: memory that the host's other ranks read in place. These work as their namesakes do.
+void* rondo_malloc(uint64_t bytes);
+void* rondo_calloc(uint64_t count, uint64_t element_size);
+void* rondo_realloc(void* memory, uint64_t bytes);
+void rondo_free(void* memory);
+// The usable length of such memory, if other ranks can read it in place. It is 0 for any other address.
+uint64_t rondo_shared_size(const void* memory);
+
 // GPUs. A view stands in for its communicator in every function, and its calls take buffers in that GPU's memory. So
 // does a batch that is made from it, and rondo_allocate gives such memory. rondo_destroy ends a view, which must not be
 // used once its communicator has been destroyed. Splitting, shrinking or growing a view gives a communicator whose
@@ -251,6 +262,10 @@ rondo_status rondo_broadcast(rondo_communicator* communicator, void* data, uint6
                              const rondo_mode* mode);
 rondo_status rondo_allreduce(rondo_communicator* communicator, const void* in, void* out, uint64_t count,
                              rondo_type type, rondo_op op, const rondo_mode* mode);
+// It travels between hosts in fewer bytes, and is not exact. `op` is RONDO_SUM or RONDO_AVG. `residual` is NULL, or
+// `count` floats, at first all zeros, that carry each call's error into the next.
+rondo_status rondo_allreduce_compressed(rondo_communicator* communicator, const float* in, float* out, uint64_t count,
+                                        rondo_op op, rondo_codec codec, float* residual, const rondo_mode* mode);
 rondo_status rondo_reduce(rondo_communicator* communicator, const void* in, void* out, uint64_t count, rondo_type type,
                           int root, rondo_op op, const rondo_mode* mode);
 rondo_status rondo_scan(rondo_communicator* communicator, const void* in, void* out, uint64_t count, rondo_type type,

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "collectives.hpp"
+#include "memory.hpp"
 #include "report.hpp"
 #include "screening.hpp"
 #include "session.hpp"
@@ -224,7 +225,10 @@ void rondo_mpi_start(const rondo_mpi::function_table& of_mpi, rondo_mpi::functio
   report.enabled = this_session.rank == 0 && is_switched_on("RONDO_MPI_REPORT");
   mpi_functions own = mpi;
   if (this_session.job || report.enabled) take_over_collectives(own);
-  if (this_session.job) take_over_completion(own);
+  if (this_session.job) {
+    take_over_completion(own);
+    take_over_memory(own);
+  }
   taken = std::bit_cast<function_table>(own);
 }
 

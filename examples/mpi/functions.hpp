@@ -44,7 +44,8 @@
 #define RONDO_FORWARDED_FUNCTIONS(EACH)                                                                                \
   EACH(Barrier, 1) EACH(Ibarrier, 2) RONDO_COLLECTIVES_WITH_COUNTS(EACH, ) RONDO_LARGE_COUNT_COLLECTIVES(EACH)         \
   EACH(Wait, 2) EACH(Waitall, 3) EACH(Waitany, 4) EACH(Waitsome, 5) EACH(Request_get_status, 3)                        \
-  EACH(Test, 3) EACH(Testall, 4) EACH(Testany, 5) EACH(Testsome, 5) RONDO_STATUS_OF_SEVERAL(EACH)
+  EACH(Test, 3) EACH(Testall, 4) EACH(Testany, 5) EACH(Testsome, 5) RONDO_STATUS_OF_SEVERAL(EACH)                       \
+  EACH(Alloc_mem, 3) EACH(Free_mem, 1)
 
 #define RONDO_FUNCTIONS(EACH) EACH(Init, 2) EACH(Init_thread, 4) EACH(Finalize, 0) RONDO_FORWARDED_FUNCTIONS(EACH)
 // clang-format on

@@ -199,6 +199,29 @@ static void parts_and_failure(rondo_communicator* world) {
   rondo_destroy(part);
 }
 
+// On one host a compressed call is exact.
+static void own_memory_and_compression(rondo_communicator* world) {
+  enum { count = 100000 };
+  float* data = rondo_calloc(count, sizeof(float));
+  float* const residual = rondo_calloc(count, sizeof(float));
+  CHECK(rondo_shared_size(data) >= count * sizeof(float) && data[count - 1] == 0);
+  data[count - 1] = (float)rondo_rank(world) + 1;
+  OK(rondo_allreduce_compressed(world, data, data, count, RONDO_AVG, RONDO_CODEC_INT8, residual, NULL));
+  FAILS(rondo_allreduce_compressed(world, data, data, count, RONDO_SUM, 7, NULL, NULL), RONDO_INVALID_ARGUMENT,
+        "codec");
+  FAILS(rondo_allreduce_compressed(world, data, data, count, RONDO_SUM, RONDO_CODEC_INT8, data, NULL),
+        RONDO_INVALID_ARGUMENT, "a buffer of its own");
+  data = rondo_realloc(data, sizeof(float) * 3 * count);
+  CHECK(rondo_shared_size(data) >= sizeof(float) * 3 * count && data[count - 1] == 2);
+  data[0] = 5;
+  data = rondo_realloc(rondo_realloc(data, sizeof(float)), 2 * sizeof(float));
+  CHECK(rondo_shared_size(data) == 0 && data[0] == 5);
+  CHECK(rondo_calloc(UINT64_MAX / 2, 4) == NULL);
+  rondo_free(data);
+  rondo_free(residual);
+  rondo_free(NULL);
+}
+
 static int each_rank(void* context, const rondo_job* job) {
   const int32_t tens = 10 * rondo_job_rank(job);
   const int32_t in[] = {tens + 1, tens + 2, tens + 3, tens + 4, tens + 5, tens + 6};
@@ -210,6 +233,7 @@ static int each_rank(void* context, const rondo_job* job) {
   own_operator_in_a_prepared_batch(world, in);
   irregular_messages(world, in);
   messages_and_modes(world, in);
+  own_memory_and_compression(world);
   refusals(world);
   parts_and_failure(world);
   rondo_destroy(world);

@@ -62,7 +62,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
           send(wire::pack(4, "",
                           wire::pack(topic::status, how / 16 % 2, in.byte() % 5, in.byte() % 3).append(in.piece()), 0));
           break;
-        default: send(wire::pack(4 + (how % 3), text(how), in.piece(), how / 16));  // in a good envelope
+        default:  // in a good envelope, which for gossip ends with its scope
+          send(wire::pack(4 + (how % 3), text(how), in.piece(), how / 16) +
+               wire::pack_list(how % 16 < 14 ? std::vector<int>{} : std::vector{0, 2}));
       }
       here.advance(how / 16 % 8 == 7 ? 2s : 0s);
       std::ignore = here.registry.final_calls.take_mismatch();

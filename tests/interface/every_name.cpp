@@ -99,6 +99,17 @@ void use_a_communicator(rondo::communicator& world) {
   static_assert(rondo::buffer<decltype(array)>);
   are<decltype(array)::value_type*>({array.data(), array.begin(), array.end(), &array[array.size() - 1]});
 
+  const rondo::allocator<float> local{rondo::allocator<int>{}};
+  static_assert(std::conjunction_v<decltype(local)::propagate_on_container_move_assignment,
+                                   decltype(local)::propagate_on_container_swap>);
+  local.deallocate(local.allocate(8), 8);
+  for (void* const memory : {rondo::shared_malloc(8), rondo::shared_calloc(8)}) {
+    are<std::size_t>({rondo::shared_size(memory)});
+    rondo::shared_free(memory);
+  }
+  for (const rondo::codec how : {rondo::codec::none, rondo::codec::bfloat16, rondo::codec::int8})
+    world.compressed(how).allreduce(array);
+
   if (const rondo::communicator part = world.split(rondo::no_color, 0)) world = world.shrink();
   const rondo::subgroup_options given{.tag = "pair", .labels = {4, 5}, .timeout = rondo::forever};
   rondo::received got;

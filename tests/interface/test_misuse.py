@@ -58,6 +58,7 @@ MISUSES = {
     "auto found = world.batch().probe()": "a call that returns a value must block",
     "world.allreduce(rondo::resize_to_fit{data<int>})": "resize_to_fit is for a blocking broadcast",
     "std::span<int> s; world.recv(rondo::resize_to_fit{s}, 0)": "has resize",
+    "gpus.compressed(rondo::codec::int8).allreduce(data<float>)": "only calls on host memory can be compressed",
     "gpus.send(1, 0)": "this form is for host memory",
     "gpus.send(rondo::strided{data<int>.data(), 2, 2}, 0)": "this form is for host memory",
     "auto all = gpus.allgatherv(data<int>)": "this form is for host memory",

@@ -69,6 +69,23 @@ TEST_CASE("a forked child has its own copy of an allocated array", "[processes]"
   }));
 }
 
+TEST_CASE("a forked child has its own copy of a vector, and may free it and allocate others", "[processes]") {
+  using shared_vector = std::vector<int, rondo::allocator<int>>;
+  require_quiet_success(run_programs(2, [](const rondo::job& job) {
+    rondo::communicator world{job};
+    shared_vector data(100'000, 1);
+    fork_and_check([&] { world.allreduce(data); },
+                   [&] {
+                     const bool as_at_the_fork = std::ranges::count(data, 1) == 100'000;
+                     data = shared_vector{};
+                     data = shared_vector(100'000, -1);
+                     return as_at_the_fork && rondo::shared_size(data.data()) != 0;
+                   });
+    world.allreduce(data);
+    expect(std::ranges::count(data, 4) == 100'000);
+  }));
+}
+
 TEST_CASE("no descriptor of rondo's takes the number of a standard stream that is closed", "[processes]") {
   const rondo::options path{.transport = GENERATE("shm", "tcp")};
   const bool before_joining = GENERATE(false, true);

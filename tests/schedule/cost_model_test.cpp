@@ -35,6 +35,23 @@ TEST_CASE("the cost model trades rounds for bytes as calls grow") {
   }
 }
 
+TEST_CASE("a schedule that needs more connections than a rank may have is passed over") {
+  using namespace rondo::detail;
+  comm_topology topology{hosts_of(1000, 1)};
+  const auto chosen = [&] {
+    return select_plan({.kind = collective::allreduce, .count = 1 << 30}, topology,
+                       schedules_for<collective::allreduce>)
+        .schedule->name;
+  };
+  topology.network.message_ns = 300;
+  CHECK(chosen() == algorithm::direct);
+  topology.network.max_connections = 512;
+  CHECK(chosen() == algorithm::halving_doubling);
+  topology.network.max_connections = 1000;
+  topology.network.connection_ns = 1'000'000'000;
+  CHECK(chosen() == algorithm::halving_doubling);
+}
+
 TEST_CASE("scratch stays within 12 MiB for every algorithm, size of job and placement") {
   using namespace rondo::detail;
   for (const int size : {2, 3, 7, 8, 24, 31, 100, 255, 1000})

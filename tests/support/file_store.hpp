@@ -17,12 +17,14 @@ namespace test {
 class file_store {
  public:
   [[nodiscard]] rondo::job job(int rank, int size) const {
-    const auto set = [this](const std::string& key, const std::string& value) {
-      const std::string draft = text(folder_.path, "/draft", ::gettid());
-      std::ofstream{draft} << value;
-      std::filesystem::rename(draft, file_of(key));
-    };
-    return rondo::job::from_store(rank, size, set, [this](const std::string& key) { return get(key); });
+    return rondo::job::from_store(rank, size, std::bind_front(&file_store::set, this),
+                                  std::bind_front(&file_store::get, this));
+  }
+
+  void set(const std::string& key, const std::string& value) const {
+    const std::string draft = text(folder_.path, "/draft", ::gettid());
+    std::ofstream{draft} << value;
+    std::filesystem::rename(draft, file_of(key));
   }
 
   [[nodiscard]] std::optional<std::string> get(const std::string& key) const {

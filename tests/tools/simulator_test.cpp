@@ -36,8 +36,9 @@ TEST_CASE("the simulator gives the times that can be worked out by hand") {
 }
 
 TEST_CASE("in simulation the chosen allreduce is within 1.3 times the bound around 1,024 hosts") {
-  const std::string arguments =
-      std::string{"allreduce --hosts "} + GENERATE("1000", "1023", "1024", "1025") + GENERATE(" 8", " 1G");
+  const std::string arguments = std::string{"allreduce --hosts "} +
+                                GENERATE("1000", "1023", "1024", "1025", "1024 --ranks-per-host 8") +
+                                GENERATE(" 8", " 1G");
   INFO(arguments);
   const double ratio = simulated{arguments}.time_ratio;
   CHECK((ratio >= 1 && ratio <= 1.3));

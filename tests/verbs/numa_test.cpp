@@ -15,7 +15,7 @@ namespace {
 
 // The nodes that hold the pages of a rank's area, in this process's only workspace of that many ranks.
 std::set<int> nodes_of_area(std::size_t rank, std::size_t ranks) {
-  constexpr std::size_t area_bytes = rondo::detail::shm_layout::area_bytes;
+  constexpr std::size_t area_bytes = rondo::detail::shm_layout{}.area_bytes();
   std::ifstream maps{"/proc/self/maps"};
   std::vector<std::uintptr_t> pages;
   for (std::string line; std::getline(maps, line);) {

@@ -26,6 +26,22 @@ rondo_op op_named(nb::handle given, bool boolean) {
 
 bool is_given(nb::handle object) { return object.is_valid() && !object.is_none(); }
 
+rondo_c::compression compression_named(nb::handle codec, nb::handle residual, array& held) {
+  constexpr std::array<std::string_view, 3> names{"none", "bfloat16", "int8"};
+  const char* name = "";
+  const auto* const found = nb::try_cast(codec, name) && name != nullptr ? std::ranges::find(names, name) : names.end();
+  if (found == names.end())
+    throw argument_error{std::string{"the codec is "} + nb::repr(codec).c_str() +
+                         ", and must be 'int8', 'bfloat16' or 'none'"};
+  rondo_c::compression wanted{static_cast<rondo_codec>(found - names.begin())};
+  if (!is_given(residual)) return wanted;
+  held.hold(residual, "residual", {});
+  if (held.gpu || !held.writable || held.memory.type != RONDO_FLOAT32)
+    throw argument_error{"the residual must be a writable array of float32 in host memory"};
+  wanted.residual = {static_cast<float*>(const_cast<void*>(held.memory.data)), held.memory.count};
+  return wanted;
+}
+
 // A view of a communicator for calls on GPU memory, or the status that says why there is none.
 class gpu_view {
  public:
@@ -140,16 +156,14 @@ nb::object calls::returning(nb::object started, nb::handle result) const {
   return started;
 }
 
-nb::object calls::make(rondo_c::call_args args, nb::handle in, nb::handle out, nb::handle op,
-                       std::optional<array_order> parts_order) {
+// `describe_call` holds the call's arrays, and puts them into `args`.
+nb::object calls::make_described(rondo_c::call_args& args, auto describe_call) {
   operands blocking_operands;
   std::list<operands> kept_operands(async_ || batch_ ? 1 : 0);
   operands& held = kept_operands.empty() ? blocking_operands : kept_operands.front();
   if (args.result != nullptr) held.result = nb::find(*args.result);
   try {
-    describe(args, held, in, out, op);
-    if (parts_order && *parts_order != held.out.order)
-      throw argument_error{"the parts or out are in Fortran order, so both must be, with the same shape"};
+    describe_call(held);
   } catch (const argument_error& reason) {
     refuse(args.kind, reason);
   }
@@ -181,6 +195,24 @@ nb::object calls::make(rondo_c::call_args args, nb::handle in, nb::handle out, n
   batched_.splice(batched_.end(), kept_operands);
   if (!is_message(args.kind)) ++batched_collectives_;
   return nb::none();
+}
+
+nb::object calls::make(rondo_c::call_args args, nb::handle in, nb::handle out, nb::handle op,
+                       std::optional<array_order> parts_order) {
+  return make_described(args, [&](operands& held) {
+    describe(args, held, in, out, op);
+    if (parts_order && *parts_order != held.out.order)
+      throw argument_error{"the parts or out are in Fortran order, so both must be, with the same shape"};
+  });
+}
+
+nb::object calls::make_compressed(nb::handle in, nb::handle out, nb::handle op, nb::handle codec, nb::handle residual) {
+  rondo_c::compression wanted;
+  rondo_c::call_args args{.kind = call_kind::allreduce, .compressed = &wanted};
+  return make_described(args, [&](operands& held) {
+    describe(args, held, in, out.is_none() ? in : out, op);
+    wanted = compression_named(codec, residual, held.residual);
+  });
 }
 
 // Replaces the empty batch if it is for the other kind of memory.

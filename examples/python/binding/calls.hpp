@@ -18,6 +18,9 @@ class calls {
   nb::object make(rondo_c::call_args args, nb::handle in, nb::handle out, nb::handle op = {},
                   std::optional<array_order> parts_order = {});
 
+  // An allreduce. `residual` may be None.
+  nb::object make_compressed(nb::handle in, nb::handle out, nb::handle op, nb::handle codec, nb::handle residual);
+
   // For a C function that has no `call_args`. `action` gets the communicator and the mode, and runs without the GIL.
   void run_blocking(auto action) {
     const rondo_mode mode{.timeout = timeout_, .request = nullptr, .batch = nullptr};
@@ -54,6 +57,7 @@ class calls {
   [[nodiscard]] const comm_handle& comm() const { return *comm_; }
 
  private:
+  nb::object make_described(rondo_c::call_args& args, auto describe_call);
   nb::object start(std::list<operands>& buffers, auto action);
   void describe(rondo_c::call_args& args, operands& held, nb::handle in, nb::handle out, nb::handle op) const;
   [[nodiscard]] std::optional<gpu_place> gpu_of(const operands& held) const;

@@ -12,7 +12,7 @@
 namespace rondo_python {
 
 struct operands {
-  array in, out;
+  array in, out, residual;
   nb::object result;  // the Received of a recv_up_to, which the library fills in
 
   // The orders that other ranks must share. A collective has only the first; a message has one for each direction.

@@ -24,6 +24,8 @@ constexpr rondo_torch::interface functions{
     .batch_create = rondo_batch_create,
     .batch_run = rondo_batch_run,
     .batch_destroy = rondo_batch_destroy,
+    .allocate = rondo_malloc,
+    .free = rondo_free,
 };
 
 nb::capsule share(const comm_handle& world) {

@@ -10,6 +10,7 @@
 #include "calls.hpp"
 #include "extension.hpp"
 #include "jobs.hpp"
+#include "numpy_allocator.hpp"
 
 namespace rondo_python {
 namespace {
@@ -228,6 +229,8 @@ void define_messages(nb::class_<calls>& cls) {
 // What the parts of the package that are written in Python need.
 void define_internals(nb::class_<calls>& cls) {
   cls.def("_run", &calls::run_batch)
+      .def("_allreduce_compressed", &calls::make_compressed, "data"_a.none(), "out"_a.none(), "op"_a.none(),
+           "codec"_a.none(), "residual"_a.none())
       .def("_prepare", &calls::prepare_batch)
       .def("_probe", &calls::probe)
       .def("_synchronize", &calls::synchronize)
@@ -260,6 +263,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   default_op = PyUnicode_InternFromString("sum");
   numpy_scalar = nb::object{nb::module_::import_("numpy").attr("generic")}.release();
   define_jobs(module);
+  define_numpy_allocator(module);
   define_comm_handle(module);
   define_extension_interface(module);
   nb::class_<calls> cls{module, "Calls", nb::is_generic(), "Every collective and message, in one mode."};

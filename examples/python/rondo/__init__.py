@@ -7,11 +7,12 @@
 """
 
 from ._accumulator import Accumulator
+from ._allocator import allocator
 from ._communicator import Communicator, Options, Statistics
 from ._core import ANY_RANK, ANY_TAG, NO_RANK, Job, Received, Request, wait_any
 from ._core import version as __version__
 from ._errors import Code, Error
-from ._modes import FOREVER, AsyncCalls, Batch, PreparedBatch, StreamCalls, TimedCalls
+from ._modes import FOREVER, AsyncCalls, Batch, CompressedCalls, PreparedBatch, StreamCalls, TimedCalls
 from ._state import State
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Batch",
     "Code",
     "Communicator",
+    "CompressedCalls",
     "Error",
     "Job",
     "Options",
@@ -35,5 +37,6 @@ __all__ = [
     "StreamCalls",
     "TimedCalls",
     "__version__",
+    "allocator",
     "wait_any",
 ]

@@ -1,9 +1,10 @@
-"""The ways to say how a call runs: `within`, then `async_` or `on`, then `batch`."""
+"""The ways to say how a call runs: `within`, then `async_` or `on`, then `batch`, then `compressed`."""
 
 import math
 import operator
-from typing import Any, Generic, SupportsIndex, TypeVar, cast
+from typing import Any, Generic, Literal, SupportsIndex, TypeVar, cast
 
+from ._arrays import Array
 from ._core import ANY_RANK, ANY_TAG, NO_RANK, Calls, CommHandle, Received, Request
 from ._errors import Code, Error
 from ._objects import ObjectCalls, start_sending
@@ -12,6 +13,20 @@ FOREVER = 1e9
 """As a number of seconds, no limit. So is `math.inf`."""
 
 Result = TypeVar("Result")
+Codec = Literal["int8", "bfloat16", "none"]
+
+
+class CompressedCalls(Generic[Result]):
+    """An allreduce of float32 that travels between hosts in fewer bytes, and is not exact.
+
+    A `residual`, as long as the data and at first all zeros, carries each call's error into the next.
+    """
+
+    def __init__(self, calls: Calls[Result], codec: Codec, residual: Array | None) -> None:
+        self._calls, self._codec, self._residual = calls, codec, residual
+
+    def allreduce(self, data: Array, out: Array | None = None, op: Literal["sum", "avg"] = "sum") -> Result:
+        return self._calls._allreduce_compressed(data, out, op, self._codec, self._residual)
 
 
 class PreparedBatch(Generic[Result]):
@@ -36,6 +51,9 @@ class Batch(Calls[None], Generic[Result]):
         """Moves the calls into a batch that keeps them. This one is empty afterwards."""
         return PreparedBatch(self._prepare())
 
+    def compressed(self, codec: Codec, residual: Array | None = None) -> CompressedCalls[None]:
+        return CompressedCalls(self, codec, residual)
+
 
 class AsyncCalls(Calls[Request]):
     """Its calls return a request at once, and advance in the background."""
@@ -46,6 +64,9 @@ class AsyncCalls(Calls[Request]):
 
     def batch(self) -> Batch[Request]:
         return Batch(self._handle, self._timeout, True, True)
+
+    def compressed(self, codec: Codec, residual: Array | None = None) -> CompressedCalls[Request]:
+        return CompressedCalls(self, codec, residual)
 
     def send_object(self, value: object, to: int, tag: int = 0) -> Request:
         """It pickles `value` before it returns, so the program may then change it."""
@@ -89,6 +110,9 @@ class TimedCalls(ObjectCalls):
 
     def batch(self) -> Batch[None]:
         return Batch(self._handle, self._timeout, False, True)
+
+    def compressed(self, codec: Codec, residual: Array | None = None) -> CompressedCalls[None]:
+        return CompressedCalls(self, codec, residual)
 
     def probe(self, source: int = ANY_RANK, tag: int = ANY_TAG) -> Received:
         """Waits for a message that `recv` would take, and leaves it where it is."""

@@ -45,6 +45,7 @@ class allocator {
 };
 
 // The same memory for a binding, as malloc, calloc and free give it. The first two return null if there is none.
+// What they cannot share, such as a short block, they take from malloc.
 [[nodiscard]] inline void* shared_malloc(std::size_t bytes) noexcept {
   return detail::entry::heap_allocate(detail::entry::own_heap(), bytes, 1, false);
 }

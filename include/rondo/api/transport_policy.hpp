@@ -169,7 +169,8 @@ struct unreceived_message {
 inline constexpr std::size_t max_unreceived_warnings = 3;
 
 // What the cost model assumes of the shared-memory transport.
-inline constexpr transport::link_costs ring_costs{.latency_ns = 300, .message_ns = 150, .megabytes_per_second = 10000};
+inline constexpr transport::link_costs ring_costs{
+    .latency_ns = 300, .message_ns = 150, .megabytes_per_second = 10000, .connection_ns = 100'000};
 
 }  // namespace detail
 }  // namespace rondo

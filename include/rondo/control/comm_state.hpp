@@ -5,8 +5,11 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <map>
+#include <mutex>
 #include <rondo/control/comm_health.hpp>
 #include <rondo/control/flight_recorder.hpp>
+#include <rondo/control/member_list.hpp>
 #include <rondo/wire/peer_table.hpp>
 #include <string>
 #include <utility>
@@ -29,14 +32,12 @@ class comm_state {
         job_{job},
         members_{std::move(job_ranks)} {}
 
-  [[nodiscard]] const std::vector<int>& members() const { return members_; }
-  [[nodiscard]] int in_job(int member) const { return members_[static_cast<std::size_t>(member)]; }
+  [[nodiscard]] const std::vector<int>& members() const { return members_.job_ranks(); }
+  [[nodiscard]] const member_list& roster() const { return members_; }
+  [[nodiscard]] int in_job(int member) const { return members()[static_cast<std::size_t>(member)]; }
 
   // The inverse of `in_job`, or -1 for a rank of the job that is not a member.
-  [[nodiscard]] int find(int job_rank) const {
-    const auto found = std::ranges::find(members_, job_rank);
-    return found == members_.end() ? -1 : static_cast<int>(found - members_.begin());
-  }
+  [[nodiscard]] int find(int job_rank) const { return members_.find(job_rank); }
 
   // Whether a member has joined as a GPU rank, and how many have.
   [[nodiscard]] bool has_gpu(int member) const { return job_ != nullptr && (*job_)[in_job(member)].has_gpu; }
@@ -89,6 +90,16 @@ class comm_state {
     health.record({{cause.code(), text(cause.message(), recent_calls()), cause.ranks()}, found.last_safe_call});
   }
 
+  [[nodiscard]] error aborted_here(std::string_view reason) const {
+    return {errc::aborted, text(name(rank), " aborted: ", reason.substr(0, 1000)), {rank}};
+  }
+
+  // How many subgroups with that hash of tag and ranks this rank has begun to make of it, with this one.
+  std::uint64_t count_subgroup(std::uint64_t key) {
+    const std::scoped_lock guard{subgroups_lock_};
+    return ++subgroups_[key];
+  }
+
   const std::uint64_t id;      // the same on all members, and unique in the job
   const std::uint64_t origin;  // after a shrink, the name of the round of agreement that made it; else zero
   const int rank, size;
@@ -103,7 +114,9 @@ class comm_state {
 
  private:
   const wire::peer_table* job_;
-  std::vector<int> members_;
+  member_list members_;
+  std::mutex subgroups_lock_;
+  std::map<std::uint64_t, std::uint64_t> subgroups_;
 };
 
 }  // namespace rondo::detail

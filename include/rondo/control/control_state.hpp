@@ -32,7 +32,6 @@ class control_state {
     while (const wire::connection asker = connections.take(wire::purpose::heap))
       if (const os::descriptor* const arena = heap.file_of(asker.key.id); arena != nullptr && is_local(asker))
         os::fd_message{}.send(asker.socket.descriptor(), *arena);
-    const std::size_t failed = registry.failures();
     bool given_up = false;
     const bool start_up_advanced = links.advance(elapsed, [&](int from, const gossip& item) {
       wire::reader in{item.body};
@@ -46,11 +45,11 @@ class control_state {
         registry.receive(from, item, about, in);
       }
     });
-    registry.poll();
+    const bool has_failed = registry.poll();
     status.poll();
     check_failed_dials(elapsed);
     const bool agreement_changed = agreements.poll();
-    return agreement_changed || new_connections != 0 || start_up_advanced || given_up || registry.failures() != failed;
+    return agreement_changed || new_connections != 0 || start_up_advanced || given_up || has_failed;
   }
 
   // For a rank that is leaving the job: reads the call histories that have arrived, and ignores all else.

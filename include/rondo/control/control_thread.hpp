@@ -100,15 +100,21 @@ class control_thread {
     return state_.registry.final_calls.take_mismatch();
   }
 
-  // Reports a failure to all members. Returns once the communicator has failed on this rank, either with this failure
-  // or with an earlier one that another rank has reported.
-  void declare_failure(comm_state& comm, const comm_failure& found) {
+  // Reports a failure to all members, and returns whether this thread will go on to fail the communicator.
+  bool announce_failure(const comm_state& comm, const comm_failure& found) {
     bool announced = false;
     update([&] {
       comm_monitor* const monitor = state_.registry.find(comm.id);
       announced = monitor != nullptr && serving_;
       if (monitor != nullptr) monitor->declare_failure(found);
     });
+    return announced;
+  }
+
+  // The same, but it returns once the communicator has failed on this rank, either with this failure or with an earlier
+  // one that another rank has reported.
+  void declare_failure(comm_state& comm, const comm_failure& found) {
+    const bool announced = announce_failure(comm, found);
     for (const instant limit = clock::now() + 1s; announced && !comm.health.failed() && clock::now() < limit;)
       os::sleep_for(500us);
     comm.fail(found);

@@ -14,6 +14,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <list>
+#include <map>
 #include <optional>
 #include <rondo/control/comm_state.hpp>
 #include <rondo/control/net/gossip.hpp>
@@ -81,12 +82,13 @@ class departure_table {
       if (report.timestamp < known->timestamp) {
         known->cause = report.cause;
         known->timestamp = report.timestamp;
+        reports_.push_back(job_rank);
       }
       return false;
     }
     if (!report.dead) last_silence_ = clock::now();
     known = std::move(report);
-    any_failure_ = true;
+    reports_.push_back(job_rank);
     entries_.splice(entries_.end(), entries_, peer);  // keeps failures in the order of their arrival
     return true;
   }
@@ -108,8 +110,8 @@ class departure_table {
   }
 
   [[nodiscard]] peer_status status(int job_rank, const comm_state* comm = nullptr) const {
-    const auto peer = std::ranges::find(entries_, job_rank, &entry::job_rank);
-    return peer != entries_.end() ? summarise(*peer, comm) : summarise({job_rank}, comm);
+    const auto peer = by_rank_.find(job_rank);
+    return peer != by_rank_.end() ? summarise(*peer->second, comm) : summarise({job_rank}, comm);
   }
 
   // The members that cannot take part in an agreement, each once. The failed come first, because this rank may be among
@@ -140,15 +142,27 @@ class departure_table {
 
   // One for each rank that has failed or disconnected.
   [[nodiscard]] const std::list<entry>& entries() const { return entries_; }
-  [[nodiscard]] bool any_failure() const { return any_failure_; }
+  [[nodiscard]] bool any_failure() const { return !reports_.empty(); }
+
+  // The failed ranks in the order of their reports. One is listed again when an earlier report changes the cause.
+  [[nodiscard]] const std::vector<int>& reports() const { return reports_; }
+
+  // Null unless that rank has failed.
+  [[nodiscard]] const rank_failure* failure_of(int job_rank) const {
+    const auto peer = by_rank_.find(job_rank);
+    if (peer == by_rank_.end()) return nullptr;
+    const std::optional<rank_failure>& failure = peer->second->failure;
+    return failure ? &*failure : nullptr;
+  }
 
   // When this rank last learnt of a failure without proof, which may have been a partition.
   [[nodiscard]] instant last_silence() const { return last_silence_; }
 
  private:
   std::list<entry>::iterator find_or_add(int job_rank) {
-    const auto peer = std::ranges::find(entries_, job_rank, &entry::job_rank);
-    return peer != entries_.end() ? peer : entries_.insert(peer, {job_rank});
+    const auto [peer, is_new] = by_rank_.try_emplace(job_rank);
+    if (is_new) peer->second = entries_.insert(entries_.end(), {job_rank});
+    return peer->second;
   }
 
   [[nodiscard]] std::vector<int> leavers(const comm_state& comm, leave_evidence how) const {
@@ -178,7 +192,8 @@ class departure_table {
 
   std::list<entry> entries_;
   std::set<std::tuple<std::uint64_t, leave_evidence, int>> leavers_;  // a communicator's id, the evidence, a job rank
-  bool any_failure_ = false;
+  std::map<int, std::list<entry>::iterator> by_rank_;
+  std::vector<int> reports_;
   instant last_silence_;
 };
 

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <rondo/config/wait_deadline.hpp>
 #include <rondo/os/descriptor.hpp>
+#include <rondo/os/thread.hpp>
 #include <rondo/wire/codec.hpp>
 #include <rondo/wire/security/hmac.hpp>
 #include <string>
@@ -16,10 +18,10 @@
 namespace rondo::detail {
 
 struct exchange_result {
-  std::vector<std::string> peer_infos;  // every rank's
-  std::string shared_key{};             // what the exchange has told all ranks and nobody else, if anything
-  std::shared_ptr<void> server{};       // keeps this rank's rendezvous server running, for ranks that must dial again
-  std::optional<int> rank{};            // a newcomer's, which it learns only now
+  std::vector<std::string> peer_infos;           // every rank's
+  std::string shared_key{};                      // what the exchange has told all ranks and nobody else, if anything
+  std::vector<std::shared_ptr<void>> servers{};  // this rank's rendezvous server and relay, for ranks that dial late
+  std::optional<int> rank{};                     // a newcomer's, which it learns only now
 };
 
 // Sends this rank's packed `peer_info`.
@@ -53,6 +55,17 @@ class startup_wait : public wait_deadline {
  private:
   const settings& config_;
 };
+
+// Lets a server's replies drain before it stops: its rank may have its own while others are still being sent. It gives
+// up after 2 s with no progress.
+inline void await_delivery(const std::atomic<std::size_t>& unsent_bytes) {
+  std::size_t last_unsent = 0;
+  for (stopwatch quiet; unsent_bytes != 0 && quiet.elapsed() < 2s;) {
+    const std::size_t unsent = unsent_bytes;
+    if (std::exchange(last_unsent, unsent) != unsent) quiet = stopwatch{};
+    os::sleep_for(200us);
+  }
+}
 
 // The error for ranks that had not joined when the timeout passed.
 inline error missing_ranks_error(const std::vector<int>& missing, interval waited, std::string_view likely_cause) {

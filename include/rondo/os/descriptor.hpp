@@ -101,12 +101,15 @@ class descriptor {
   fork_guard fork_guard_;
 };
 
+inline std::uint64_t descriptor_limit() {
+  rlimit limit{};
+  return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
+}
+
 // Whether the process has 16 descriptors or fewer left. The kernel gives out the lowest free number, so that of a new
 // one shows it.
 inline bool is_among_last(const descriptor& newest) {
-  if (!newest) return true;
-  rlimit limit{};
-  return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 && static_cast<rlim_t>(newest.get()) + 16 >= limit.rlim_cur;
+  return !newest || static_cast<std::uint64_t>(newest.get()) + 16 >= descriptor_limit();
 }
 
 // A descriptor that does nothing but keep a number from being used. It is empty if none is left.

@@ -37,7 +37,10 @@ class exit_actions {
   void add(std::weak_ptr<exit_listener> listener) {
     const std::scoped_lock guard{process_state::get().lock};
     reset_if_forked();
-    std::erase_if(listeners_, [](const std::weak_ptr<exit_listener>& l) { return l.expired(); });
+    if (listeners_.size() == listeners_.capacity()) {
+      std::erase_if(listeners_, [](const std::weak_ptr<exit_listener>& l) { return l.expired(); });
+      listeners_.reserve(2 * listeners_.size());
+    }
     listeners_.push_back(std::move(listener));
   }
 

@@ -64,7 +64,8 @@ struct process_state {
   void before_fork() {
     lock.lock();
     for (auto& [first, range] : copied_on_fork) {
-      range.copy = ::mmap(nullptr, range.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+      range.copy =
+          ::mmap(nullptr, range.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
       if (range.copy != MAP_FAILED) copy_written_pages(first, range);
     }
   }

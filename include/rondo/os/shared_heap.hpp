@@ -275,8 +275,8 @@ class shared_heap {
   process_state& process_ = process_state::get();  // its lock guards all below, so that a fork finds them whole
   fork_guard lists_of_;                            // the process whose arenas the cached and free extents lie in
   std::map<const std::byte*, extent> live_;
-  std::deque<extent> cached_;               // the latest first
-  std::map<std::byte*, std::size_t> free_;  // all zeros, with no pages
+  std::deque<extent> cached_;                                                   // the latest first
+  std::map<std::byte*, std::size_t> free_;                                      // all zeros, with no pages
   std::array<std::set<std::pair<std::size_t, std::byte*>>, 2> free_by_length_;  // the same, for each `peer_access`
   std::size_t live_bytes_ = 0, cached_bytes_ = 0;
 };

@@ -91,6 +91,16 @@ struct schedule_algorithm {
   host_support hierarchy = host_support::ranks_only;
 };
 
+// The logarithmic schedules share their few peers. A connection to any other is paid for once, so a call bears a part
+// of its price. A schedule that needs more connections than a rank can have is the last resort.
+inline std::uint64_t price_of_connections(const schedule_cost& cost, const problem_size& size,
+                                          const transport::link_costs& link) {
+  constexpr std::uint64_t calls_per_connection = 1000;
+  const std::uint64_t peers = std::min(cost.messages, size.n - 1);
+  if (peers > link.max_connections && peers > 4 * size.rounds) return std::uint64_t{1} << 62;
+  return (peers - std::min(peers, 4 * size.rounds)) * link.connection_ns / calls_per_connection;
+}
+
 // From the second segment on, the link's time and the rank's own overlap, but not wholly: the kernel's part of sending
 // runs on the same core.
 inline std::uint64_t estimated_nanoseconds(const schedule_cost& cost, const problem_size& size,
@@ -102,7 +112,8 @@ inline std::uint64_t estimated_nanoseconds(const schedule_cost& cost, const prob
   const std::uint64_t on_core = (std::max(cost.hops, cost.messages * segments) * link.message_ns) +
                                 (cost.folded_bytes / bytes_folded_per_nanosecond);
   const std::uint64_t overlap = std::min(on_link, on_core) * 3 / 4;
-  return (cost.hops * link.latency_ns) + on_link + on_core - (overlap - (overlap / segments));
+  return price_of_connections(cost, size, link) + (cost.hops * link.latency_ns) + on_link + on_core -
+         (overlap - (overlap / segments));
 }
 
 }  // namespace rondo::detail

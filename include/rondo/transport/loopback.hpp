@@ -4,8 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
-#include <list>
-#include <rondo/api/transport_policy.hpp>
+#include <rondo/transport/match_queue.hpp>
 #include <vector>
 
 namespace rondo::detail {
@@ -14,42 +13,37 @@ class loopback {
  public:
   void send(transport::transfer& item) {
     item.state = transport::transfer::status::done;
-    for (auto waiting = posted_.begin(); waiting != posted_.end(); ++waiting) {
-      if (!(*waiting)->label.same_queue(item.label)) continue;
-      const bool delivered = deliver(item.label, item.data, **waiting);
-      posted_.erase(waiting);
+    if (auto* const waiting = posted_.find(match_key::of(item.label))) {
+      const bool delivered = deliver(item.label, item.data, *waiting->item);
+      posted_.erase(*waiting);
       if (delivered) return;
-      break;
     }
-    unexpected_.push_back({item.label, {item.data, item.data + item.label.bytes}});
+    unexpected_.push(match_key::of(item.label), {item.label, {item.data, item.data + item.label.bytes}});
   }
 
   void receive(transport::transfer& item) {
-    const auto found = std::ranges::find_if(
-        unexpected_, [&](const unexpected_message& message) { return message.label.same_queue(item.label); });
-    if (found == unexpected_.end()) {
-      posted_.push_back(&item);
-      return;
+    auto* const found = unexpected_.find(match_key::of(item.label));
+    if (found == nullptr) {
+      posted_.push(match_key::of(item.label), {&item});
+    } else if (deliver(found->label, found->data.data(), item)) {
+      unexpected_.erase(*found);
     }
-    if (deliver(found->label, found->data.data(), item)) unexpected_.erase(found);
   }
 
   [[nodiscard]] std::optional<transport::envelope> peek(const transport::message_filter& wanted) const {
-    for (const unexpected_message& message : unexpected_)
-      if (wanted.accepts(message.label)) return message.label;
-    return std::nullopt;
+    return peek_into(unexpected_, wanted, [](const unexpected_message& message) { return message.label; });
   }
 
-  bool withdraw(transport::transfer& item) { return std::erase(posted_, &item) != 0; }
+  bool withdraw(transport::transfer& item) { return withdraw_from(posted_, item); }
 
   void cancel(std::uint64_t communicator) {
-    std::erase_if(posted_, [&](const transport::transfer* t) { return t->label.communicator == communicator; });
+    posted_.erase_if([&](const posted_transfer& each) { return each.item->label.communicator == communicator; });
     const auto is_cancelled = [&](const unexpected_message& message) {
       return message.label.communicator == communicator;
     };
     for (const unexpected_message& message : unexpected_)
       if (is_cancelled(message) && unreceived.size() < max_unreceived_warnings) unreceived.push_back(message.label);
-    unexpected_.remove_if(is_cancelled);
+    unexpected_.erase_if(is_cancelled);
   }
 
   std::vector<transport::envelope> unreceived;  // messages that `cancel` has dropped, for a warning
@@ -68,8 +62,8 @@ class loopback {
     return fits;
   }
 
-  std::vector<transport::transfer*> posted_;
-  std::list<unexpected_message> unexpected_;
+  match_queue<posted_transfer> posted_;
+  match_queue<unexpected_message> unexpected_;
 };
 
 }  // namespace rondo::detail

@@ -30,6 +30,7 @@ struct peer_info {
   interval liveness{};
   interval join_time{};  // the wall time
   std::string affinity;  // the CPU mask
+  std::uint64_t descriptor_limit = 0;
   bool shares_memory = false, has_gpu = false;
   std::string gpu_bus{};  // the PCI address of its GPU, if it has named one
   locality location{};    // only its package, NUMA node and L3 cache are sent
@@ -40,7 +41,7 @@ struct peer_info {
   // The wire version comes first in every release, so that any two releases can report a mismatch.
   [[nodiscard]] std::string pack(int size) const {
     return wire::pack(wire_version, size, rank, host, pid, nonce, public_key, transport, algorithms, security, networks,
-                      liveness.count(), join_time.count(), affinity, shares_memory, has_gpu, gpu_bus,
+                      liveness.count(), join_time.count(), affinity, descriptor_limit, shares_memory, has_gpu, gpu_bus,
                       location.package + 1, location.numa_node + 1, location.l3 + 1) +
            contact.pack();
   }
@@ -68,6 +69,7 @@ struct peer_info {
     info.liveness = interval{in.number(never.count())};
     info.join_time = interval{in.number(4 * never.count())};
     info.affinity = in.bytes();
+    info.descriptor_limit = in.number();
     info.shares_memory = in.number(1) != 0;
     info.has_gpu = in.number(1) != 0;
     info.gpu_bus = in.bytes();
@@ -160,6 +162,10 @@ class peer_table {
   // All ranks must send heartbeats often enough for the rank with the shortest liveness timeout.
   [[nodiscard]] interval shortest_liveness() const {
     return std::ranges::min_element(peers_, {}, &peer_info::liveness)->liveness;
+  }
+
+  [[nodiscard]] std::uint64_t lowest_descriptor_limit() const {
+    return std::ranges::min_element(peers_, {}, &peer_info::descriptor_limit)->descriptor_limit;
   }
 
   // Such as "rank 3 (node2, pid 907)".

@@ -134,6 +134,21 @@ TEST_CASE("a stop token aborts the job") {
   require_all(endings, "aborted", {1});
 }
 
+TEST_CASE("a stop token reports all of a job's communicators before it waits for any", "[processes]") {
+  const shared<std::atomic<bool>> has_stopped;
+  require_all(run_job(as::processes, 2, [&](const rondo::job& job) {
+    std::stop_source stop;
+    rondo::communicator world{job, {.stop = stop.get_token()}};
+    // A token's callbacks run from the latest to the earliest, so this one holds up the abort of `world`.
+    const std::stop_callback hold{stop.get_token(), [&] { wait_until([&] { return has_stopped->load(); }); }};
+    rondo::communicator part = world.split(0);
+    world.barrier();
+    if (world.rank() == 0) return expect(stop.request_stop());
+    expect(error_from([&] { await_failure(world); }).code() == errc::aborted);
+    *has_stopped = true;
+  }));
+}
+
 TEST_CASE("an operator that throws on one rank fails the others and reaches its own caller", "[all_transports]") {
   const rondo::options path{.transport = GENERATE(from_range(transports()))};
   const auto endings = run_world(as::threads, 2, path, [](rondo::communicator& world) {

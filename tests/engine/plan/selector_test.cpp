@@ -76,15 +76,36 @@ TEST_CASE("a communicator of one copies, on the host and on a GPU") {
 }
 
 TEST_CASE("on one host, one-shot gives way to two-shot sooner the more ranks there are") {
-  // 1536 n / (n^2 - 2n + 2) but at least 48, and with 49152 in place of 1536 where ranks share cores.
-  const auto [ranks, oversubscribed, limit] = GENERATE(table<int, bool, std::size_t>(
-      {{2, false, 1536}, {4, false, 614}, {8, false, 245}, {64, false, 48}, {4, true, 19'660}}));
+  // 1536 n / (n^2 - 2n + 2), and for a reduce at least 8 * 1536 / (n - 1)^2. Where ranks share cores it is 49152 in
+  // place of 1536.
+  const auto [ranks, oversubscribed, allreduce_limit, reduce_limit] =
+      GENERATE(table<int, bool, std::size_t, std::size_t>({{2, false, 1536, 12'288},
+                                                           {4, false, 614, 1365},
+                                                           {8, false, 245, 250},
+                                                           {16, false, 108, 108},
+                                                           {4, true, 19'660, 43'690}}));
   comm_topology host = cluster(1, ranks);
   host.oversubscribed = oversubscribed;
-  for (const collective kind : {allreduce, reduce}) {
+  for (const auto& [kind, limit] : {std::pair{allreduce, allreduce_limit}, {reduce, reduce_limit}}) {
     CHECK(stages_of(host, kind, limit) == kinds{shm_one_shot});
     CHECK(stages_of(host, kind, limit + 1) == kinds{shm_two_shot});
   }
+}
+
+TEST_CASE("on a host of over 16 ranks, barriers and reductions of up to 8 KiB go up a tree") {
+  CHECK(stages_of(cluster(1, 16), barrier, 0) == kinds{shm_one_shot});
+  CHECK(stages_of(cluster(1, 17), barrier, 0) == kinds{shm_tree});
+  for (const collective kind : {allreduce, reduce}) {
+    CHECK(stages_of(cluster(1, 17), kind, 8192) == kinds{shm_tree});
+    CHECK(stages_of(cluster(1, 17), kind, 8193) == kinds{shm_two_shot});
+  }
+}
+
+TEST_CASE("compression is planned only between hosts, in whole blocks of the codec") {
+  const call_shape call{.kind = allreduce, .count = 1'000'001, .element_size = 4, .codec = rondo::codec::int8};
+  CHECK(plan_of(cluster(1, 4), call).codec == rondo::codec::none);
+  const plan between = plan_of(cluster(3, 2), call);
+  CHECK((between.codec == rondo::codec::int8 && kinds_of(between) == two_levels && between.block_elements % 256 == 0));
 }
 
 TEST_CASE("on one host, only long scans of over four ranks and very wide elements leave shared memory") {
@@ -99,22 +120,6 @@ TEST_CASE("on one host, only long scans of over four ranks and very wide element
   // A slot of 512 KiB must hold one element for each of 4 ranks.
   CHECK(stages_of(cluster(1, 4), {.kind = allreduce, .count = 1, .element_size = 131'072}) == kinds{shm_two_shot});
   CHECK(stages_of(cluster(1, 4), {.kind = allreduce, .count = 1, .element_size = 131'073}) == kinds{schedule});
-}
-
-TEST_CASE("zero-copy is tried from 4 KiB, for allreduce and broadcast on one host that has allocated") {
-  const auto tries = [](const comm_topology& topology, collective kind, std::size_t bytes) {
-    return plan_of(topology, {.kind = kind, .has_allocations = true, .count = bytes}).tries_zero_copy;
-  };
-  comm_topology host = cluster(1, 4);
-  CHECK((tries(host, allreduce, 4096) && tries(host, broadcast, 4096)));
-  CHECK(!tries(host, allreduce, 4095));
-  CHECK(!tries(host, reduce, 4096));
-  CHECK(!tries(cluster(2, 2), allreduce, 4096));
-  CHECK(!plan_of(host, allreduce, 4096).tries_zero_copy);
-  for (const algorithm forced : {algorithm::one_shot, algorithm::two_shot, algorithm::direct}) {
-    host.forced.allreduce = forced;
-    CHECK(tries(host, allreduce, 4096) == (forced == algorithm::two_shot));
-  }
 }
 
 TEST_CASE("a forced algorithm overrides the thresholds, in every collective that has it") {
@@ -199,7 +204,7 @@ TEST_CASE("a call is cut into even segments, whose messages are at most the link
 TEST_CASE("a large host works by locality groups, unless the collective has shares or an algorithm is forced") {
   comm_topology host = cluster(1, 24);
   host.locality_groups.emplace(hosts_of(24, 8));
-  for (const collective kind : {barrier, allreduce, reduce}) CHECK(stages_of(host, kind, 0) == two_levels);
+  for (const collective kind : {allreduce, reduce}) CHECK(stages_of(host, kind, 8193) == two_levels);
   CHECK(stages_of(host, broadcast, 8) == kinds{shm_broadcast, schedule, shm_copy_from_leaders});
   CHECK(stages_of(host, allgather, 1 << 20) == kinds{shm_one_shot});
   host.forced.allreduce = algorithm::two_shot;
@@ -278,21 +283,19 @@ TEST_CASE("a call that skips the plan cache runs the stage that the selector wou
   topologies[7].forced.allreduce = algorithm::direct;
   topologies[8].tuning_rules = {{allreduce, algorithm::direct, 4, 1, 0, 100}};
   topologies[9].locality_groups.emplace(hosts_of(24, 8));
-  const bool allocated = GENERATE(false, true);
   for (const comm_topology& topology : topologies)
     for (const listed_algorithm& a : every_algorithm()) {
-      const std::size_t limit = small_call_limit(a.kind, topology, allocated);
+      const std::size_t limit = small_call_limit(a.kind, topology);
       if (limit == 0) continue;
       for (const auto& [count, element_size] :
            std::initializer_list<std::pair<std::size_t, std::size_t>>{{0, 1}, {limit - 1, 1}, {1, limit - 1}}) {
         INFO(a.name() << " of " << count << " times " << element_size << " bytes on " << topology.size() << " ranks");
-        const plan selected = plan_of(
-            topology, {.kind = a.kind, .has_allocations = allocated, .count = count, .element_size = element_size});
-        CHECK((kinds_of(selected) == kinds{small_call_stage(a.kind)} && !selected.tries_zero_copy));
+        const plan selected = plan_of(topology, {.kind = a.kind, .count = count, .element_size = element_size});
+        CHECK(kinds_of(selected) == kinds{small_call_stage(a.kind)});
       }
     }
-  CHECK(small_call_limit(allreduce, cluster(1, 4), allocated) == 615);
-  CHECK(small_call_limit(broadcast, cluster(1, 4), allocated) == (allocated ? 4096 : 16'384));
+  CHECK(small_call_limit(allreduce, cluster(1, 4)) == 615);
+  CHECK(small_call_limit(broadcast, cluster(1, 4)) == 16'384);
 }
 
 TEST_CASE("a batch fuses longer buffers where a call costs more") {
@@ -329,8 +332,7 @@ TEST_CASE("the plan cache gives a rank only its own stages, also once it has ove
 }
 
 TEST_CASE("a plan is put in words, with one line for each stage") {
-  CHECK(words_for(cluster(1, 4), {.kind = allreduce, .has_allocations = true, .count = 8192}) ==
-        "shared memory: zero-copy among 4 ranks, if all buffers come from allocate; otherwise\n"
+  CHECK(words_for(cluster(1, 4), {.kind = allreduce, .count = 8192}) ==
         "shared memory: two_shot among 4 ranks, in 1 segment of 8192 bytes\n");
   CHECK(words_for(gpus(1, 4), on_gpu(allreduce, 43'691)) ==
         "GPU kernel: two_shot among 4 ranks with 6 thread blocks each, in 6 segments of 2048 bytes a peer\n");

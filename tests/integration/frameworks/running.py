@@ -70,6 +70,24 @@ def run(*command, status=0, **more):
     return finish(start(*command, **more), status)
 
 
+def on_two_hosts(*command, **variables):
+    """The output of two ranks, whose hosts are two network namespaces inside the tests' own."""
+    script = """
+        unshare --net sleep 200 & far=$!
+        until [[ $(readlink /proc/$far/ns/net) != $(readlink /proc/self/ns/net) ]]; do sleep 0.01; done
+        for host in $$ $far; do nsenter -t $host -n ip link set lo up; done
+        ip link add wire up type veth peer wire netns $far
+        ip address add 10.78.0.1/24 dev wire
+        nsenter -t $far -n sh -c 'ip address add 10.78.0.2/24 dev wire; ip link set wire up'
+        export RONDO_SIZE=2 RONDO_RENDEZVOUS=10.78.0.1:29400 RONDO_SECRET=test
+        RONDO_RANK=1 nsenter -t $far -n "$@" & second=$!
+        trap 'kill $far' EXIT
+        RONDO_RANK=0 "$@"
+        wait $second"""
+    path = variables.get("PATH", ENVIRONMENT["PATH"]) + ":/usr/sbin:/sbin"
+    return run("unshare", "--net", "bash", "-ec", script, "hosts", *command, **variables | {"PATH": path})
+
+
 def start_python(code, *arguments):
     return start(sys.executable, "-uc", code, *arguments, **WITH_RONDO)
 

@@ -52,6 +52,7 @@ def test_mpi4py_gets_the_same_answers(library, tmp_path):
         ("lengths", 3, "Bcast"),
         ("orders", 2, "Bcast"),
         ("gaps", 2, "Alltoallv"),
+        ("memory", 2, "Allreduce"),
         ("sizes", 3, "Gatherv"),
         ("transpose", 2, "Alltoallv"),
         ("types", 2, "Allreduce"),

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from running import BUILD, EXAMPLES, NEWEST, OLDEST, PROGRAMS, finish, run, start
+from running import BUILD, EXAMPLES, NEWEST, OLDEST, PROGRAMS, finish, on_two_hosts, run, start
 
 on_both = pytest.mark.parametrize("torch", [NEWEST, OLDEST], ids=["newest", "oldest"])
 ALONE = 'import torch, torch.distributed as dist; dist.init_process_group("{}", None, None, 1, 0, dist.HashStore())'
@@ -33,6 +33,11 @@ def test_ddp_and_fsdp_reach_gloos_weights(torch, ranks):
 @pytest.mark.parametrize("program", ["torch_calls.py", "torch_groups.py"])
 def test_calls_groups_and_errors(torch, program):
     assert on_ranks(torch, 3, PROGRAMS / program).count("all is well") == 3
+
+
+@on_both
+def test_shared_buffers_and_the_compression_hook(torch):
+    assert on_two_hosts(torch.python, PROGRAMS / "torch_buffers.py", **torch.variables).count("all is well") == 2
 
 
 def test_calls_over_tcp():

@@ -25,6 +25,7 @@ from .._world import (
     shutdown,
     size,
 )
+from ._compression_hook import CompressionState, compression_hook
 from ._elastic import State
 from ._horovod.batch_norm import SyncBatchNorm
 from ._horovod.compression import Compression
@@ -93,6 +94,7 @@ __all__ = [
     "Adasum",
     "Average",
     "Compression",
+    "CompressionState",
     "DistributedOptimizer",
     "HorovodInternalError",
     "Max",
@@ -122,6 +124,7 @@ __all__ = [
     "broadcast_parameters",
     "ccl_built",
     "communicator",
+    "compression_hook",
     "cross_rank",
     "cross_size",
     "cuda_built",

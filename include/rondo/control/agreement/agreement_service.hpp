@@ -19,7 +19,7 @@ namespace rondo::detail {
 // later.
 struct agreement_round {
   std::uint64_t communicator, round, origin;
-  std::vector<int> members;  // ranks of the job
+  member_list members;
   agreement state;
   bool awaited = false;  // a thread of this rank is waiting for it, or is setting up the resulting communicator
   std::string sent{};    // the last message
@@ -40,7 +40,7 @@ class agreement_service {
   agreement_round& open(const comm_state& comm, std::uint64_t round) {
     if (agreement_round* const known = find(comm.id, round)) return *known;
     return rounds_.emplace_back(
-        agreement_round{comm.id, round, comm.origin, comm.members(), agreement{comm.size, comm.rank}});
+        agreement_round{comm.id, round, comm.origin, comm.roster(), agreement{comm.size, comm.rank}});
   }
 
   // Takes another member's state. `in` has read the body's topic.
@@ -64,9 +64,9 @@ class agreement_service {
       if (round < monitor->comm().agreements_done || round - monitor->comm().agreements_done > 1) return;
       a = &open(monitor->comm(), round);
     }
-    const auto sender = std::ranges::find(a->members, from);
-    if (sender == a->members.end()) wire::reader::malformed();
-    const bool listens = a->state.receive(static_cast<int>(sender - a->members.begin()), in);
+    const int sender = a->members.find(from);
+    if (sender < 0) wire::reader::malformed();
+    const bool listens = a->state.receive(sender, in);
     // A sender whose state differs has missed something. If the state here has changed, `poll` is about to send it
     // anyway.
     if (listens && body != a->sent && message(*a) == a->sent) mesh_.tell(from, a->sent);

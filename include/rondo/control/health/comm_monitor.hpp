@@ -10,6 +10,7 @@
 #include <rondo/control/health/desync_checker.hpp>
 #include <rondo/control/health/informed_members.hpp>
 #include <rondo/control/health/straggler_query.hpp>
+#include <rondo/control/net/flood_scope.hpp>
 #include <rondo/control/net/mesh.hpp>
 #include <string>
 #include <utility>
@@ -39,7 +40,7 @@ class comm_monitor {
     const std::string key = wire::pack(topic::comm_failure, comm_.id);
     consider(found, timestamp);
     if (comm_.size == 1) return commit_failure();
-    mesh_.announce({key, key + wire::pack(found.last_safe_call) + wire::pack_error(found.cause), timestamp, true});
+    announce({key, key + wire::pack(found.last_safe_call) + wire::pack_error(found.cause), timestamp, true});
   }
 
   // Keeps a report if it is the earliest so far.
@@ -64,14 +65,14 @@ class comm_monitor {
     const std::uint64_t finished = comm_.calls.finished();
     if (!comm_.health.note_given_up(finished) || comm_.size == 1) return;
     const std::string key = wire::pack(topic::given_up, comm_.id);
-    mesh_.announce({key, key, finished});
+    announce({key, key, finished});
   }
 
   // Floods this rank's last calls. A leaver's are sticky, since a member may register the communicator only later.
   void announce_calls(bool leaving) {
     const call_history own = desync_.own(leaving);
     const std::string head = wire::pack(topic::call_history, comm_.id);
-    if (comm_.size > 1) mesh_.announce({.key = head + own.key(), .body = head + own.pack(), .sticky = leaving});
+    if (comm_.size > 1) announce({.key = head + own.key(), .body = head + own.pack(), .sticky = leaving});
   }
 
   [[nodiscard]] const desync_checker& desync() const { return desync_; }
@@ -83,7 +84,7 @@ class comm_monitor {
       if (query.number == number && clock::now() - query.started < straggler_query::lifetime) return query;
     straggler_query& query = find_query(number, serial_ + 1);
     const std::string key = key_of(topic::question, query);
-    mesh_.announce({key, key + wire::pack(recent_period.count())});
+    announce({key, key + wire::pack(recent_period.count())});
     answer(query, recent_period);
     return query;
   }
@@ -112,15 +113,30 @@ class comm_monitor {
     if (about == topic::late) query.note({in.index(comm_.size), in.index(comm_.size + 1) - 1, in.bytes()});
   }
 
-  void poll() {
+  // Returns whether the communicator has failed since the last time.
+  bool poll() {
+    consider_lost_ranks();
     sample_activity();
     std::erase_if(queries_, [](const straggler_query& query) {
       return clock::now() - query.started > 5 * straggler_query::lifetime;
     });
     if (!comm_.health.failed() && !earliest_) look_for_failure();
     if (informed_.take_change())
-      mesh_.tell_each(comm_.members(), wire::pack(topic::informed, comm_.id, informed_.bits()));
+      mesh_.tell_each(comm_.roster(), wire::pack(topic::informed, comm_.id, informed_.bits()));
     if (earliest_ && (clock::now() >= due_ || all_are_informed())) commit_failure();
+    return comm_.health.failed() && !std::exchange(had_failed_, true);
+  }
+
+  // Takes up the failures of ranks that the departure table has recorded since the last time.
+  void consider_lost_ranks() {
+    for (; reports_seen_ < departures_.reports().size(); ++reports_seen_) {
+      const int job_rank = departures_.reports()[reports_seen_];
+      const int rank = comm_.find(job_rank);
+      if (rank < 0) continue;
+      comm_.health.note_lost(job_rank);
+      const auto& [dead, cause, timestamp, notice] = *departures_.failure_of(job_rank);
+      consider({{cause.code(), text(comm_.name(rank), " ", cause.message()), {rank}}}, timestamp);
+    }
   }
 
  private:
@@ -134,6 +150,12 @@ class comm_monitor {
     }
     [[nodiscard]] interval quiet_for() const { return clock::now() - changed; }
   };
+
+  void announce(gossip item) {
+    if (!scope_) scope_ = flood_scope(comm_.members(), mesh_.size());
+    item.scope = *scope_;
+    mesh_.announce(std::move(item));
+  }
 
   void look_for_failure() {
     std::optional<comm_failure> found = desync_.poll();
@@ -168,7 +190,7 @@ class comm_monitor {
   [[gnu::cold]] void answer(straggler_query& query, interval recent_period) {
     const auto report = [&](int rank, const std::string& doing, int awaits = -1) {
       const std::string key = key_of(topic::late, query) + wire::pack(rank);
-      mesh_.announce({key, key + wire::pack(awaits + 1, doing)});
+      announce({key, key + wire::pack(awaits + 1, doing)});
       query.note({rank, awaits, doing});
     };
     const flight_recorder& calls = comm_.calls;
@@ -182,7 +204,7 @@ class comm_monitor {
                               "; does an operator, on_idle or a signal handler not return?"));
     if (inside_a_call && advancing_.quiet_for() <= recent_period) {
       const std::string key = key_of(topic::working, query);
-      mesh_.announce({key, key});
+      announce({key, key});
     }
     for (const control_link& link : mesh_.links())
       if (const interval silence = mesh_.now().awake - link.heard; link.listens() && !link.said_goodbye && !link.cut &&
@@ -196,11 +218,14 @@ class comm_monitor {
   departure_table& departures_;
   desync_checker desync_;
   informed_members informed_;
+  std::optional<std::vector<int>> scope_;  // found when it is first needed
   activity advancing_, polling_;
   std::list<straggler_query> queries_;
   std::uint64_t serial_ = 0;  // the greatest that any query has had
   std::optional<comm_failure> earliest_;
   std::uint64_t earliest_timestamp_ = 0;
+  std::size_t reports_seen_ = 0;
+  bool had_failed_ = false;
   instant due_;  // when the report window ends
 };
 

@@ -5,12 +5,15 @@
 #include <algorithm>
 #include <cstdint>
 #include <list>
+#include <map>
 #include <memory>
 #include <rondo/control/health/comm_monitor.hpp>
 #include <rondo/control/health/failure_detector.hpp>
 #include <rondo/control/health/final_call_checker.hpp>
 #include <rondo/control/health/path_table.hpp>
 #include <rondo/control/net/mesh_repair.hpp>
+#include <rondo/core/scan_limiter.hpp>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -24,13 +27,14 @@ class comm_registry {
 
   // The other members may have been quicker, and have failed or left already, so the sticky gossip is replayed for it.
   void add_comm(comm_state& comm) {
-    monitors_.emplace_back(comm, mesh_, departures_);
+    by_id_.emplace(comm.id, monitors_.emplace(monitors_.end(), comm, mesh_, departures_));
+    active_.insert(comm.id);
     for (const gossip& old : mesh_.cache().sticky()) {
       wire::reader in{old.body};
       const topic about = in.choice(topic::mesh_degraded);
       if (about <= topic::call_history && in.number() == comm.id) monitors_.back().receive(about, old.timestamp, in);
     }
-    apply_rank_failures(monitors_.back());
+    monitors_.back().consider_lost_ranks();
   }
 
   // Tells the members that this rank will make no more calls on the communicator.
@@ -43,28 +47,25 @@ class comm_registry {
 
   void remove_comm(const std::shared_ptr<comm_state>& comm) {
     announce_leaving(comm);
-    monitors_.remove_if([&](const comm_monitor& monitor) { return monitor.comm().id == comm->id; });
+    if (const auto entry = by_id_.extract(comm->id)) monitors_.erase(entry.mapped());
+    active_.erase(comm->id);
     departures_.forget(*comm);
     forget_old_removals();
     removed_.emplace_back(comm->id, clock::now());
   }
 
-  // Null unless this rank has that communicator.
+  // Null unless this rank has that communicator. The next `poll` looks at it.
   [[nodiscard]] comm_monitor* find(std::uint64_t id) {
-    for (comm_monitor& monitor : monitors_)
-      if (monitor.comm().id == id) return &monitor;
-    return nullptr;
+    const auto found = by_id_.find(id);
+    if (found == by_id_.end()) return nullptr;
+    active_.insert(id);
+    return &*found->second;
   }
 
   [[nodiscard]] const std::list<comm_monitor>& monitors() const { return monitors_; }
 
-  [[nodiscard]] std::size_t failures() const {
-    return static_cast<std::size_t>(
-        std::ranges::count_if(monitors_, [](const comm_monitor& monitor) { return monitor.comm().health.failed(); }));
-  }
-
   [[nodiscard]] bool is_collecting_reports() const {
-    return std::ranges::any_of(monitors_, &comm_monitor::is_collecting_reports);
+    return std::ranges::any_of(active_, [&](std::uint64_t id) { return by_id_.at(id)->is_collecting_reports(); });
   }
 
   void commit_failure() {
@@ -76,6 +77,7 @@ class comm_registry {
 
   // Fails all communicators of `job_rank`, for a fault of that rank which only this one has seen.
   void blame_rank(int job_rank, errc code, std::string_view description) {
+    all_are_active_ = true;
     for (comm_monitor& monitor : monitors_)
       if (const int rank = monitor.comm().find(job_rank); rank >= 0)
         monitor.declare_failure({{code, description, {rank}}, monitor.comm().calls.finished()});
@@ -86,6 +88,7 @@ class comm_registry {
     const bool is_known = paths.is_broken(job_rank);
     paths.note_stalled(job_rank, std::move(diagnosis));
     if (is_known) return;
+    all_are_active_ = true;
     for (comm_monitor& monitor : monitors_)
       if (const std::optional<error> cause = paths.find_broken(monitor.comm()))
         monitor.declare_failure({*cause, monitor.comm().calls.finished()});
@@ -105,14 +108,25 @@ class comm_registry {
     }
   }
 
-  void poll() {
+  // Returns whether a communicator has failed. Of very many, it looks each time only at those with news.
+  bool poll() {
     detector_.poll();
     extras_.poll();
-    for (comm_monitor& monitor : monitors_) {
-      apply_rank_failures(monitor);
-      monitor.poll();
+    bool has_failed = false;
+    const auto poll_one = [&](comm_monitor& monitor) {
+      has_failed |= monitor.poll();
       extras_.link_ring(monitor.comm());
+      if (monitor.is_collecting_reports()) active_.insert(monitor.comm().id);
+    };
+    const auto poll_all = [&] { std::ranges::for_each(monitors_, poll_one); };
+    const std::set<std::uint64_t> with_news = std::exchange(active_, {});
+    all_are_active_ |= std::exchange(reports_seen_, departures_.reports().size()) != departures_.reports().size();
+    if (std::exchange(all_are_active_, false)) {
+      poll_all();
+    } else if (!limiter_.run(monitors_.size(), poll_all)) {
+      for (const std::uint64_t id : with_news) poll_one(*by_id_.at(id));
     }
+    return has_failed;
   }
 
   final_call_checker final_calls;
@@ -134,24 +148,17 @@ class comm_registry {
       removed_.pop_front();
   }
 
-  void apply_rank_failures(comm_monitor& monitor) const {
-    comm_state& comm = monitor.comm();
-    for (const departure_table::entry& peer : departures_.entries()) {
-      const int rank = peer.failure ? comm.find(peer.job_rank) : -1;
-      if (!peer.failure || rank < 0) continue;
-      comm.health.note_lost(peer.job_rank);
-      if (comm.health.failed()) continue;
-      const error& cause = peer.failure->cause;
-      monitor.consider({{cause.code(), text(comm.name(rank), " ", cause.message()), {rank}}}, peer.failure->timestamp);
-    }
-  }
-
   int rank_;
   mesh& mesh_;
   extra_links& extras_;
   failure_detector& detector_;
   departure_table& departures_;
   std::list<comm_monitor> monitors_;
+  std::map<std::uint64_t, std::list<comm_monitor>::iterator> by_id_;
+  std::set<std::uint64_t> active_;  // the ids of those that have had news, or are collecting reports
+  bool all_are_active_ = false;
+  std::size_t reports_seen_ = 0;  // of the departure table
+  scan_limiter limiter_;
   std::list<removal> removed_;  // the latest
 };
 

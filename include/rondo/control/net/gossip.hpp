@@ -4,12 +4,13 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <list>
 #include <rondo/core/duration.hpp>
 #include <string>
+#include <unordered_map>
 #include <utility>
+#include <vector>
 
 namespace rondo::detail {
 
@@ -39,24 +40,38 @@ struct gossip {
   std::string key, body;
   std::uint64_t timestamp = 0;  // a message is forwarded again only if this is less than before
   bool sticky = false;          // it is also sent on links that open later
+  std::vector<int> scope{};     // the ranks that forward it, in ascending order; empty for all
+
+  [[nodiscard]] bool is_forwarded_by(int rank) const {
+    return scope.empty() || std::ranges::binary_search(scope, rank);
+  }
 };
 
 class gossip_cache {
  public:
-  // Returns false for a duplicate: a message with that key, and with no greater timestamp, has come in the last minute.
-  [[gnu::cold]] bool admit(const gossip& item) {
-    const seen_entry seen{std::hash<std::string>{}(item.key), item.timestamp};
-    for (const std::deque<seen_entry>& generation : seen_) {
-      const auto least = std::ranges::lower_bound(generation, seen_entry{seen.first, 0});
-      if (least != generation.end() && *least <= seen) return false;
-    }
-    seen_[0].insert(std::ranges::lower_bound(seen_[0], seen), seen);
+  // Every rank may have a few messages under way at once.
+  explicit gossip_cache(int job_size) : max_generation_{2048 + (8 * static_cast<std::size_t>(job_size))} {}
+
+  // A message is a duplicate if one with that key, and with no greater timestamp, has come lately. If that one had a
+  // scope and this one has none, it must be forwarded all the same.
+  enum class novelty : std::uint8_t { duplicate, wider, fresh };
+
+  [[gnu::cold]] novelty admit(const gossip& item) {
+    const std::size_t hash = std::hash<std::string>{}(item.key);
+    seen_entry& seen =
+        seen_[0].try_emplace(hash, seen_[1].contains(hash) ? seen_[1][hash] : seen_entry{}).first->second;
+    const bool is_fresh = item.timestamp < seen.timestamp;
+    if (!is_fresh && (item.timestamp > seen.timestamp || seen.job_wide || !item.scope.empty()))
+      return novelty::duplicate;
+    seen = {item.timestamp, item.scope.empty()};
     lamport_time_ = std::max(lamport_time_, item.timestamp >> (2 * rank_bits));
-    if (!item.sticky) return true;
+    return is_fresh ? novelty::fresh : novelty::wider;
+  }
+
+  void keep(const gossip& item) {
     sticky_.remove_if([&](const gossip& old) { return old.key == item.key; });
     sticky_.push_back(item);
     if (sticky_.size() > max_sticky) sticky_.pop_front();
-    return true;
   }
 
   // The Lamport timestamp for a new failure. It is greater than all that this rank has seen, so a cause sorts before
@@ -70,19 +85,23 @@ class gossip_cache {
   [[nodiscard]] const std::list<gossip>& sticky() const { return sticky_; }
 
   void forget_old(instant now) {
-    if (now < next_forgetting_) return;
+    if (now < next_forgetting_ && seen_[0].size() < max_generation_) return;
     seen_[1] = std::exchange(seen_[0], {});
     next_forgetting_ = now + 1min;
   }
 
  private:
-  using seen_entry = std::pair<std::size_t, std::uint64_t>;  // a key's hash, and a timestamp
+  struct seen_entry {
+    std::uint64_t timestamp = ~std::uint64_t{0};
+    bool job_wide = true;
+  };
 
   static constexpr int rank_bits = 20;
   static constexpr std::size_t max_sticky = 64;
 
-  // This minute's and the last one's, each sorted. A vector would take up to twice the memory.
-  std::array<std::deque<seen_entry>, 2> seen_;
+  // By the hash of the key: this generation and the last. One lasts a minute, unless it fills up before.
+  std::array<std::unordered_map<std::size_t, seen_entry>, 2> seen_;
+  std::size_t max_generation_;
   std::list<gossip> sticky_;
   std::uint64_t lamport_time_ = 0;
   instant next_forgetting_;

@@ -4,6 +4,9 @@
 //
 // A rank forwards gossip before it acts on it, and a link keeps its order. So whoever sees a rank's link end has
 // already received all that the rank knew, unless the two had been out of touch.
+//
+// A communicator's gossip has a scope, outside which it is received but not forwarded. A rank that has lost touch with
+// a neighbour in the scope cannot count on its routes, and floods the whole job.
 #pragma once
 
 #include <algorithm>
@@ -49,6 +52,7 @@ class mesh {
     return peers;
   }
 
+  [[nodiscard]] int size() const { return ranks_.size(); }
   [[nodiscard]] std::size_t hops() const { return hops_; }
   [[nodiscard]] control_time now() const { return now_; }
   [[nodiscard]] bool leaving() const { return leaving_; }
@@ -108,11 +112,19 @@ class mesh {
   void send_block(std::size_t hop, std::string_view content) { ahead(hop).send(wire::pack(kind::block, content)); }
 
   // Floods a message. However many ranks announce one with the same key, every rank receives the one with the least
-  // timestamp. Returns false, and sends nothing, for a duplicate.
-  bool announce(const gossip& item) {
-    if (!cache_.admit(item)) return false;
-    send_to_all(packed(item));
-    return true;
+  // timestamp. Returns false for one that this rank has had before.
+  bool announce(gossip item) {
+    const auto breaks_route = [&](const control_link& link) {
+      return link.kind == role::regular && item.is_forwarded_by(link.rank) && !is_in_touch(link);
+    };
+    const bool forwards = item.is_forwarded_by(ranks_.rank());
+    if (forwards && !item.scope.empty() && std::ranges::any_of(links_, breaks_route)) item.scope.clear();
+    const gossip_cache::novelty novelty = cache_.admit(item);
+    if (forwards && novelty != gossip_cache::novelty::duplicate) {
+      if (item.sticky) cache_.keep(item);
+      send_to_all(packed(item));
+    }
+    return novelty == gossip_cache::novelty::fresh;
   }
 
   // Sends a message to one rank, without flooding. It is dropped unless a link leads there.
@@ -121,10 +133,9 @@ class mesh {
       if (link.rank == rank && takes_messages(link)) return link.send(wire::pack(kind::direct, "", body, 0));
   }
 
-  void tell_each(const std::vector<int>& ranks, std::string_view body) {
+  void tell_each(const member_list& ranks, std::string_view body) {
     for (control_link& link : links_)
-      if (takes_messages(link) && std::ranges::find(ranks, link.rank) != ranks.end())
-        link.send(wire::pack(kind::direct, "", body, 0));
+      if (takes_messages(link) && ranks.find(link.rank) >= 0) link.send(wire::pack(kind::direct, "", body, 0));
   }
 
   void say_goodbye() {
@@ -234,11 +245,17 @@ class mesh {
       if (what == kind::goodbye) link.said_goodbye = true;
       if (what == kind::block) link.blocks.push_back(in.bytes());
       if (what < kind::direct) continue;
-      const gossip item{in.bytes(), in.bytes(), in.number(), what == kind::sticky_gossip};
+      const gossip item{in.bytes(), in.bytes(), in.number(), what == kind::sticky_gossip,
+                        what == kind::direct ? std::vector<int>{} : in.ranks(ranks_.size())};
       if (is_believed(link, item) && (what == kind::direct || announce(item))) on_gossip(link.rank, item);
     }
     if (link.said_goodbye) link.acknowledge();
     return true;
+  }
+
+  [[nodiscard]] bool is_in_touch(const control_link& link) const {
+    return link.listens() && link.healthy() && !link.said_goodbye &&
+           now_.awake - link.heard <= timing.noticeable_silence;
   }
 
   // A neighbour that has not heard this rank for long may have heard nobody. Its reports of failures are then its own
@@ -259,15 +276,15 @@ class mesh {
   }
 
   [[nodiscard]] static std::string packed(const gossip& item) {
-    return wire::pack(item.sticky ? kind::sticky_gossip : kind::gossip, item.key, item.body, item.timestamp);
+    return wire::pack(item.sticky ? kind::sticky_gossip : kind::gossip, item.key, item.body, item.timestamp) +
+           wire::pack_list(item.scope);
   }
 
   void fence_if_failed(control_link& link) const {
-    for (const departure_table::entry& peer : departures_.entries()) {
-      if (peer.job_rank != link.rank || !peer.failure) continue;
-      if (link.listens()) link.send(packed(peer.failure->notice));
-      link.fenced = true;
-    }
+    const rank_failure* const failure = departures_.failure_of(link.rank);
+    if (failure == nullptr) return;
+    if (link.listens()) link.send(packed(failure->notice));
+    link.fenced = true;
   }
 
   // A link that stays cut must not fill this rank's memory. Its rank gets the gossip by other links.
@@ -305,7 +322,7 @@ class mesh {
   std::list<control_link> links_;
   std::uint64_t last_serial_ = 0;
   std::map<int, std::uint64_t> last_probe_of_;  // by rank, the serial number of the last probe that it has opened
-  gossip_cache cache_;
+  gossip_cache cache_{ranks_.size()};
   instant next_heartbeat_, last_long_gap_;
   bool leaving_ = false;
 };

@@ -113,7 +113,7 @@ class status_service {
         neighbours.push_back(link.rank);
       }
     }
-    mesh_.tell_each(neighbours, wire::pack(topic::status, kind::query, asker, asked.number));
+    mesh_.tell_each(member_list{neighbours}, wire::pack(topic::status, kind::query, asker, asked.number));
     rank_report own = calls.report();
     own.links = tcp_links.recent(max_reported_links);
     own.absent = std::move(absent);

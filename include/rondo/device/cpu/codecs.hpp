@@ -1,7 +1,7 @@
 // The SIMD kernels of the codecs. They give the same bits on every instruction set, and under any compiler flags.
 //
-// A block of 256 elements is stored as 32-bit words, each with elements that lie far apart. So packing needs only shifts
-// and masks, whatever the width of a vector.
+// A block of 256 elements is stored as 32-bit words, each with elements that lie far apart. So packing needs only
+// shifts and masks, whatever the width of a vector.
 //
 //   bfloat16   word j, of 128:  | element j | j + 128 |
 //   int8       word j, of 64:   | element j | j + 64 | j + 128 | j + 192 |      and then the scale, a float

@@ -14,9 +14,11 @@
 #include <deque>
 #include <exception>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <rondo/engine/async/fusion.hpp>
+#include <rondo/engine/async/watched_messages.hpp>
 #include <set>
 #include <thread>
 #include <utility>
@@ -60,7 +62,8 @@ class async_queue final : public async_interface, public os::exit_listener {
       ++ops->parts;
       ops->in_flight = true;
       messages_ += ops->calls.messages.size();
-      in_flight_.push_back(ops);
+      ops->serial = ++last_serial_;
+      in_flight_.emplace_hint(in_flight_.end(), ops->serial, ops);
       wake_p2p_thread();
     }
     guard.unlock();
@@ -150,14 +153,17 @@ class async_queue final : public async_interface, public os::exit_listener {
   void finish_all() override {
     lock guard = lock_for_waiting();
     work_until(guard, [&] { return queue_.empty() && !running_; });
-    while (!in_flight_.empty()) await_messages(guard, ops_pointer{in_flight_.front()}, {in_flight_.front()->timeout});
+    while (!in_flight_.empty()) {
+      const ops_pointer oldest = in_flight_.begin()->second;
+      await_messages(guard, oldest, {oldest->timeout});
+    }
     work_until(guard, [&] { return unfinished_ == 0; });
   }
 
   // Waits for the sends and receives that have no request, which are those on streams.
   void finish_stream_messages() {
     lock guard = lock_for_waiting();
-    for (const ops_pointer& ops : std::vector{in_flight_})
+    for (const auto& [serial, ops] : std::map{in_flight_})
       if (!ops->has_request && ops->in_flight) await_messages(guard, ops, {ops->timeout});
   }
 
@@ -210,8 +216,8 @@ class async_queue final : public async_interface, public os::exit_listener {
   // can end with no abort.
   bool withdraw_open_ended_receives() {
     const std::scoped_lock guard{lock_};
-    const auto is_open_ended = [](const ops_pointer& ops) {
-      return std::ranges::all_of(ops->calls.messages, &p2p_pair::is_open_ended);
+    const auto is_open_ended = [](const auto& entry) {
+      return std::ranges::all_of(entry.second->calls.messages, &p2p_pair::is_open_ended);
     };
     if (!comm_.matcher || !queue_.empty() || running_ || !std::ranges::all_of(in_flight_, is_open_ended)) return false;
     comm_.endpoint().with_lock([&] {
@@ -259,43 +265,30 @@ class async_queue final : public async_interface, public os::exit_listener {
 
   // The p2p thread's loop. It has no timeout, since a receive may be posted long before its send.
   void run_messages(lock& guard) {
-    std::vector<ops_pointer> watched;
+    watched_messages watched;
     peer_left_check left_check;
     wait_context waiter = comm_.make_waiter({.timeout = never, .background = true});
     waiter.on_stall = [&](interval /*waited*/) {
       if (!left_check.due()) return;
-      for (const ops_pointer& ops : watched)
-        if (ops->on_stall) ops->on_stall();
       std::vector<p2p_op*> all;
-      for (const ops_pointer& ops : watched) p2p_request{comm_, ops->calls.messages}.list(all);
+      watched.for_each([&](pending_ops& ops) {
+        if (ops.on_stall) ops.on_stall();
+        p2p_request{comm_, ops.calls.messages}.list(all);
+      });
       peer_left_check::run(comm_.endpoint(), waiter, std::move(all));
     };
-    while (idle_until(guard, [&] { return !in_flight_.empty(); })) {
-      watched = in_flight_;
+    for (std::uint64_t newest = 0; idle_until(guard, [&] { return !in_flight_.empty(); });) {
+      for (auto next = in_flight_.upper_bound(newest); next != in_flight_.end(); ++next) watched.add(next->second);
+      newest = last_serial_;
       const std::uint64_t changes_seen = changes_;
-      const auto is_open = [&](const ops_pointer& ops) { return !p2p_request{comm_, ops->calls.messages}.settled(); };
-
-      // The wait ends when some messages have ended or `in_flight_` has changed, and leaves those that ended in
-      // `watched`. After a failure all remain there, and so all are ended below.
-      const auto ready = [&] {
-        if (changes_ == changes_seen && std::ranges::all_of(watched, is_open)) return false;
-        std::erase_if(watched, is_open);
-        return true;
-      };
-      const auto steps = [&] {
-        std::uint32_t total = 0;
-        for (const ops_pointer& ops : watched) total += p2p_request{comm_, ops->calls.messages}.steps();
-        return total;
-      };
-      const auto awaits_lost_rank = [&] {
-        return std::ranges::any_of(watched, [&](const ops_pointer& ops) {
-          return p2p_request{comm_, ops->calls.messages}.awaits_lost_rank();
-        });
-      };
-      std::ignore = run_unlocked(guard, [&] { comm_.endpoint().await(waiter, ready, steps, awaits_lost_rank); });
-      for (const ops_pointer& ops : watched)
+      const std::exception_ptr failure = run_unlocked(guard, [&] {
+        comm_.endpoint().await(
+            waiter, [&] { return watched.poll() || changes_ != changes_seen; }, [&] { return watched.steps(); },
+            [&] { return watched.awaits_lost_rank(comm_.endpoint()); });
+      });
+      for (const ops_pointer& ops : watched.take_ended(failure != nullptr))
         if (ops->in_flight) await_messages(guard, ops, {.timeout = never, .background = true});
-      watched.clear();
+      if (in_flight_.empty()) watched.take_ended(true);
     }
   }
 
@@ -363,7 +356,7 @@ class async_queue final : public async_interface, public os::exit_listener {
     const std::exception_ptr failure =
         run_unlocked(guard, [&] { p2p_request{comm_, ops->calls.messages}.wait(options, true); });
     if (!std::exchange(ops->in_flight, false)) return;
-    std::erase(in_flight_, ops);
+    in_flight_.erase(ops->serial);
     if (!failure) p2p_request{comm_, ops->calls.messages}.deliver();
     p2p_request{comm_, ops->calls.messages}.record();
     messages_ -= ops->calls.messages.size();
@@ -403,10 +396,11 @@ class async_queue final : public async_interface, public os::exit_listener {
   std::mutex lock_;  // guards all below, and each entry until it is done; taken before the transport's lock
   std::condition_variable changed_;
   std::deque<ops_pointer> queue_;                        // with collectives that have not begun
-  std::vector<ops_pointer> in_flight_;                   // with messages that have not ended
+  std::map<std::uint64_t, ops_pointer> in_flight_;       // with messages that have not ended, by their `serial`
   std::set<ops_pointer> failed_;                         // whose requests have not been destroyed
   std::vector<std::thread::id> working_, calling_back_;  // the threads inside `run_unlocked`, and inside a callback
   std::size_t unfinished_ = 0, messages_ = 0, request_waiters_ = 0;
+  std::uint64_t last_serial_ = 0;
   bool running_ = false, closing_ = false;
   progress_thread collective_thread_, p2p_thread_;
 };

@@ -136,6 +136,7 @@ struct pending_ops {
   std::exception_ptr failure{};    // the first, if there are several
   int parts = 0;                   // how many have not ended
   bool in_flight = false;          // the messages have not ended
+  std::uint64_t serial = 0;        // counts those with messages
   std::atomic<bool> done = false;  // stored with release, after the callback; nothing changes afterwards
 };
 

@@ -51,7 +51,7 @@ class request_set {
     set_awaited(true);
     queue.run_wait(ops(lead), [&](comm_impl& comm) {
       p2p_request{comm, ops(lead).calls.messages}.wait_among(
-          ops(lead).timeout, [&] { return find_ending(comm, found); }, [&] { return steps(comm); }, std::move(peers));
+          ops(lead).timeout, [&] { return find_ending(found); }, [&] { return steps(); }, std::move(peers));
     });
     set_awaited(false);
     return found;
@@ -70,22 +70,22 @@ class request_set {
         if (peer != no_rank) peers.push_back(peer);
   }
 
-  // These two need the lock of `comm`'s transport.
-  bool find_ending(comm_impl& comm, std::size_t& found) const {
+  // These two need the lock of the lead's transport.
+  bool find_ending(std::size_t& found) const {
     const auto take_first = [&](const std::vector<std::size_t>& among, auto holds) {
       const auto first = std::ranges::find_if(among, holds);
       if (first != among.end()) found = *first;
       return first != among.end();
     };
-    return take_first(polled_, [&](std::size_t i) { return p2p_request{comm, ops(i).calls.messages}.settled(); }) ||
+    return take_first(polled_, [&](std::size_t i) { return message_watch{ops(i).calls.messages}.poll(); }) ||
            take_first(pending_, [&](std::size_t i) {
              return has_ended(*requests_[i]) || requests_[i]->queue->state->health.holds_stream();
            });
   }
 
-  [[nodiscard]] std::uint32_t steps(comm_impl& comm) const {
+  [[nodiscard]] std::uint32_t steps() const {
     std::uint32_t total = 0;
-    for (const std::size_t i : polled_) total += p2p_request{comm, ops(i).calls.messages}.steps();
+    for (const std::size_t i : polled_) total += message_watch{ops(i).calls.messages}.steps();
     return total;
   }
 

@@ -39,7 +39,11 @@ class comm_impl final : public call_sequencer {
   comm_impl(const std::shared_ptr<job_context>& job, std::shared_ptr<comm_state> members)
       : call_sequencer{job, std::move(members)} {
     job->communicators.add(state());
-    on_stop_.emplace(job->config.user_options.stop, [this] { abort("its stop token was triggered"); });
+    on_stop_.emplace(job->config.user_options.stop, [this] {
+      constexpr std::string_view reason = "its stop token was triggered";
+      if (!inherited()) this->job()->communicators.announce_stop(reason);
+      abort(reason);
+    });
   }
 
   comm_impl(const comm_impl&) = delete;

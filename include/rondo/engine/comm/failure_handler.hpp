@@ -65,7 +65,7 @@ class failure_handler {
 
   void abort_internally(std::string_view reason) {
     ++aborts_;
-    declare_failure({errc::aborted, text(state_->name(rank()), " aborted: ", reason.substr(0, 1000)), {rank()}});
+    declare_failure(state_->aborted_here(reason));
   }
 
   [[nodiscard]] unsigned aborts() const { return aborts_; }

@@ -112,7 +112,7 @@ inline std::shared_ptr<comm_state> state_of_subgroup(const comm_impl& parent, st
     key = hash_combine(key, static_cast<unsigned>(rank));
     job_ranks.push_back(parent.state()->in_job(rank));
   }
-  const std::uint64_t id = (hash_combine(key, parent.job()->count_subgroup(key)) >> 2) | (std::uint64_t{1} << 62);
+  const std::uint64_t id = (hash_combine(key, parent.state()->count_subgroup(key)) >> 2) | (std::uint64_t{1} << 62);
   const auto rank = static_cast<int>(std::ranges::find(ranks, parent.rank()) - ranks.begin());
   return std::make_shared<comm_state>(parent.job()->peers(), id, std::move(job_ranks), rank, 0, given.labels);
 }

@@ -57,8 +57,8 @@ inline bool needs_public_key(const job_description& job, const settings& config,
 }
 
 struct joined_job {
-  std::unique_ptr<control_thread> control;  // not yet started
-  std::shared_ptr<void> rendezvous;         // must live until all ranks have connected
+  std::unique_ptr<control_thread> control;        // not yet started
+  std::vector<std::shared_ptr<void>> rendezvous;  // must live until all ranks have connected
 };
 
 // Collective. The control thread gets every rank's address.
@@ -84,6 +84,7 @@ struct joined_job {
       .liveness = config.liveness,
       .join_time = wall_time(),
       .affinity = os::affinity_mask(),
+      .descriptor_limit = os::descriptor_limit(),
       .shares_memory = static_cast<bool>(os::try_create_memory()),
       .has_gpu = own.gpu.for_all_calls,
       .gpu_bus = own.gpu.bus,
@@ -95,7 +96,7 @@ struct joined_job {
   for (int rank = 0; rank < peers.size() && config.security == security_level::encrypted; ++rank)
     if (!peers.same_network(rank)) wire::openssl::get();
   return {std::make_unique<control_thread>(config, std::move(peers), std::move(acceptor), wakeup),
-          std::move(met.server)};
+          std::move(met.servers)};
 }
 
 // All ranks write one timeline, whose time starts when the first of them joined. `peers` is null in a job of one.

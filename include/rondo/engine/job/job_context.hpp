@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <numeric>
@@ -53,7 +52,7 @@ struct job_context {
   void connect() {
     if (!control) return;
     control->start([this] { messages.drain(); });
-    const std::shared_ptr<void> server = std::move(rendezvous);
+    const std::vector<std::shared_ptr<void>> servers = std::move(rendezvous);
     hosts = find_hosts(*control, *world);
     control->await(*world, [&] { return control->mesh_is_ready(); });
     const std::scoped_lock guard{messages.lock};
@@ -63,12 +62,6 @@ struct job_context {
     shares_memory = messages.remote->shares_memory();
     supports_probes = messages.remote->supports_probes();
     transport_remarks = context->remarks;
-  }
-
-  // How many subgroups with that hash of parent, tag and ranks this rank has begun to make, with this one.
-  std::uint64_t count_subgroup(std::uint64_t key) {
-    const std::scoped_lock guard{subgroups_lock};
-    return ++subgroups[key];
   }
 
   // Null in a job of one rank.
@@ -83,10 +76,8 @@ struct job_context {
   std::shared_ptr<comm_state> world;
   std::unique_ptr<timeline> trace;        // null unless RONDO_TRACE is set
   std::atomic<std::uint32_t> splits = 0;  // counts this rank's splits, which makes the ids of new communicators unique
-  std::mutex subgroups_lock;
-  std::map<std::uint64_t, std::uint64_t> subgroups;
 
-  std::shared_ptr<void> rendezvous;  // a server that this rank runs, until `connect`
+  std::vector<std::shared_ptr<void>> rendezvous;  // the servers that this rank runs, until `connect`
 
   // `connect` sets these.
   placement hosts;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -31,12 +33,12 @@ class open_communicators final : public os::exit_listener {
   void add(const comm_pointer& comm) {
     const std::scoped_lock guard{lock_};
     if (control_) control_->add_comm(*comm);
-    open_.push_back(comm);
+    places_.emplace(comm.get(), open_.insert(open_.end(), comm));
   }
 
   [[gnu::cold]] void remove(const comm_pointer& comm) {
     std::unique_lock guard{lock_};
-    std::erase(open_, comm);
+    if (const auto place = places_.extract(comm.get())) open_.erase(place.mapped());
     if (comm->health.failed()) note_lossy(*comm);
     if (has_known_failure(comm)) ++known_failures_;
     const bool last = open_.empty();
@@ -48,6 +50,17 @@ class open_communicators final : public os::exit_listener {
     guard.unlock();
     report_ignored_call(*comm, false);
     report(unreceived, false);
+  }
+
+  // The stop token aborts the communicators one by one, and each abort waits for its members' reports. So the first
+  // announces them all, and they wait together.
+  [[gnu::cold]] void announce_stop(std::string_view reason) {
+    if (!control_ || has_stopped_.exchange(true)) return;
+    const std::scoped_lock guard{lock_};
+    for (const comm_pointer& comm : open_) {
+      comm->health.aborted_by_program = true;
+      control_->announce_failure(*comm, {comm->aborted_here(reason), comm->calls.finished()});
+    }
   }
 
   // No warning is given for this communicator's unreceived messages. A shrink calls it, since it discards them.
@@ -77,7 +90,7 @@ class open_communicators final : public os::exit_listener {
   [[gnu::cold]] void at_exit() noexcept override try {
     std::unique_lock guard{lock_, std::try_to_lock};
     if (!guard || open_.empty()) return;
-    const std::vector<comm_pointer> all = open_;
+    const std::list<comm_pointer> all = open_;
     const auto in_a_call = [](const comm_pointer& comm) { return comm->calls.in_a_call() && !comm->health.failed(); };
     std::vector<unreceived_message> unreceived;
     if (transport_.can_be_locked()) {
@@ -165,10 +178,12 @@ class open_communicators final : public os::exit_listener {
   shared_transport& transport_;
   const std::unique_ptr<control_thread>& control_;
 
-  std::mutex lock_;  // guards the next two, and is taken before the transport's lock and the control thread's
-  std::vector<comm_pointer> open_;
+  std::mutex lock_;  // guards the next three, and is taken before the transport's lock and the control thread's
+  std::list<comm_pointer> open_;
+  std::map<const comm_state*, std::list<comm_pointer>::iterator> places_;
   std::vector<std::uint64_t> lossy_;  // the ids of the latest communicators that failed or were shrunk
   std::atomic<unsigned> known_failures_ = 0;
+  std::atomic<bool> has_stopped_ = false;
 };
 
 }  // namespace rondo::detail

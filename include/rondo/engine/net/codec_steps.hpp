@@ -30,7 +30,8 @@ namespace rondo::detail {
         cpu::encode({args.codec, at(sources[0]), terms, args.residual != nullptr ? args.residual + first : nullptr,
                      at(step.result), count});
       } else {
-        cpu::decode({args.codec, at(sources[0]), at(step.result), count, args.averages ? layout.participants.ranks() : 1});
+        cpu::decode(
+            {args.codec, at(sources[0]), at(step.result), count, args.averages ? layout.participants.ranks() : 1});
       }
       poll();
     }

@@ -72,6 +72,20 @@ class schedule_executor {
     if (std::ranges::any_of(states_, has_messages)) endpoint_.poll();
   }
 
+  // The same, and it takes each segment through the rounds whose messages are there. The stages in shared memory call
+  // it between their chunks, so that the links do not fall idle at the end of a round.
+  void advance() {
+    while (std::ranges::any_of(states_, &segment_state::running)) {
+      segment_state* ready = nullptr;
+      endpoint_.poll([&] {
+        for (segment_state& state : states_)
+          if (ready == nullptr && round_has_ended(state)) ready = &state;
+      });
+      if (ready == nullptr) return;
+      end_round(*ready);
+    }
+  }
+
   // Where blocks of any kind of buffer lie, for this rank's rail.
   [[nodiscard]] chunk locate(block_range range, std::size_t segment) const {
     return states_[segment % pipeline_depth].steps.locate(range, segment);

@@ -61,7 +61,15 @@ class comm_endpoint {
 
   // Drives the transport once, unless another thread is doing so.
   void poll() {
-    if (const std::unique_lock guard{shared_.lock, std::try_to_lock}) shared_.progress();
+    poll([] {});
+  }
+
+  // The same, and then `look` may look at transfers.
+  void poll(auto look) {
+    const std::unique_lock guard{shared_.lock, std::try_to_lock};
+    if (!guard) return;
+    shared_.progress();
+    look();
   }
 
   void with_lock(auto action) {

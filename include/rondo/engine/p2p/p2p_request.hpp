@@ -7,7 +7,7 @@
 #include <optional>
 #include <rondo/config/wait_deadline.hpp>
 #include <rondo/engine/comm/comm_impl.hpp>
-#include <rondo/engine/p2p/p2p_op.hpp>
+#include <rondo/engine/p2p/message_watch.hpp>
 #include <rondo/engine/p2p/peer_left_check.hpp>
 #include <span>
 #include <string>
@@ -56,24 +56,6 @@ class p2p_request {
     return withdrawn;
   }
 
-  // Whether all have ended, or any has failed. It needs the shared transport's lock.
-  [[nodiscard]] bool settled() const { return find(is_pending) == nullptr || find(is_broken) != nullptr; }
-
-  // The sum of their progress counters. It needs that lock too.
-  [[nodiscard]] std::uint32_t steps() const {
-    std::uint32_t total = 0;
-    for (const p2p_pair& p : pairs_) total += p.receive.item.steps + p.send.item.steps;
-    return total;
-  }
-
-  // It needs that lock too.
-  [[nodiscard, gnu::cold]] bool awaits_lost_rank() const {
-    for (const p2p_pair& p : pairs_)
-      for (const p2p_op* op : {&p.receive, &p.send})
-        if (op->args.peer >= 0 && owner_.endpoint().needs_lost_rank(op->item)) return true;
-    return false;
-  }
-
   // Says whether the program is waiting for the open-ended receives, which then fail if their peers have left.
   void set_awaited(bool awaited) const {
     if (std::ranges::none_of(pairs_, &p2p_pair::is_open_ended)) return;
@@ -88,15 +70,10 @@ class p2p_request {
     wait_context waiter = owner_.make_waiter(options);
     waiter.on_stall = [&](interval waited) { check_stall(waiter, waited, async); };
     const message_wait_guard listed{asleep_, owner_};
-    const p2p_op* broken = nullptr;
     if (!options.background) set_awaited(true);
-    const auto ready = [&] {
-      awaited_ = find(is_pending);
-      broken = find(is_broken);
-      return awaited_ == nullptr || broken != nullptr;
-    };
-    owner_.endpoint().await(waiter, ready, [&] { return steps(); }, [&] { return awaits_lost_rank(); });
-    if (broken != nullptr) throw_broken(waiter, *broken);
+    owner_.endpoint().await(
+        waiter, [&] { return watch_.poll(); }, [&] { return watch_.steps(); }, [&] { return awaits_lost_rank(); });
+    if (watch_.broken != nullptr) throw_broken(waiter, *watch_.broken);
   }
 
   // For `wait_any`: waits until `any_has_ended`, with these messages' timeout. `all_steps` counts the progress of all
@@ -106,11 +83,11 @@ class p2p_request {
     wait_context waiter = owner_.make_waiter({timeout});
     waiter.on_stall = [&](interval waited) {
       if (owner_.device) owner_.device->check_gpu_fault();
-      if (awaited_ != nullptr) check_stall(waiter, waited, true);
+      if (watch_.awaited != nullptr) check_stall(waiter, waited, true);
     };
     const message_wait_guard listed{asleep_, owner_};
     const auto ready = [&] {
-      awaited_ = find(is_pending);
+      watch_.poll();
       return any_has_ended();
     };
     owner_.endpoint().await(waiter, ready, all_steps, [&] { return awaits_lost_rank(); });
@@ -121,11 +98,11 @@ class p2p_request {
   void check_timeout(interval timeout) {
     std::uint32_t steps_now = 0;
     owner_.endpoint().with_lock([&] {
-      awaited_ = find(is_pending);
-      steps_now = steps();
+      watch_.poll();
+      steps_now = watch_.steps();
     });
     if (std::exchange(steps_seen_, steps_now) != steps_now) stalled_ = stopwatch{};
-    if (awaited_ != nullptr && steps_now != 0)
+    if (watch_.awaited != nullptr && steps_now != 0)
       check_stall(owner_.make_waiter({.timeout = timeout, .background = true}), stalled_.elapsed(), true);
   }
 
@@ -187,16 +164,7 @@ class p2p_request {
     return {op.source, static_cast<int>(label.tag & ~p2p_tag_bit), label.bytes / element_size_of(label), label.bytes};
   }
 
-  static bool is_pending(const p2p_op& op) { return op.item.state == status::pending; }
-
-  static bool is_broken(const p2p_op& op) { return op.item.state > status::done; }
-
-  [[nodiscard]] const p2p_op* find(bool (*holds)(const p2p_op&)) const {
-    for (const p2p_pair& p : pairs_)
-      for (const p2p_op* op : {&p.receive, &p.send})
-        if (holds(*op)) return op;
-    return nullptr;
-  }
+  [[nodiscard]] bool awaits_lost_rank() const { return watch_.awaits_lost_rank(owner_.endpoint()); }
 
   // Builds the transfer. Its signature is the element type, so that a receive of another type or length is a mismatch.
   std::span<transport::transfer> address(p2p_op& op) const {
@@ -234,12 +202,12 @@ class p2p_request {
 
   [[gnu::cold]] void check_stall(const wait_context& waiter, interval waited, bool async) {
     const comm_state& comm = waiter.comm;
-    const int peer = awaited_->args.peer;
+    const int peer = watch_.awaited->args.peer;
     asleep_ = !waiter.options.background;
-    if (asleep_) waiter.comm.calls.begin_message_wait(awaited_->args);
-    if (asleep_ && owner_.trace() != nullptr) owner_.trace()->begin_message_wait(awaited_->args);
+    if (asleep_) waiter.comm.calls.begin_message_wait(watch_.awaited->args);
+    if (asleep_ && owner_.trace() != nullptr) owner_.trace()->begin_message_wait(watch_.awaited->args);
     const bool from_self = peer == comm.rank || (peer == any_rank && comm.size == 1);
-    if (!async && from_self && !awaited_->args.sends && !awaited_->own_send_posted) {
+    if (!async && from_self && !watch_.awaited->args.sends && !watch_.awaited->own_send_posted) {
       const std::string message = comm.name(comm.rank) + " waits for a message from itself that it has not sent" +
                                   describe_own_wait(comm, waited);
       waiter.fail({waiter.mismatch_error(comm.rank, message), comm.calls.finished()});
@@ -258,14 +226,14 @@ class p2p_request {
   // The peer may itself be waiting for a message, so the blame goes to the rank at the end of that chain.
   [[nodiscard]] std::optional<stall_report> diagnose(const wait_context& waiter, interval waited) const {
     const comm_state& comm = waiter.comm;
-    const int peer = awaited_->args.peer;
+    const int peer = watch_.awaited->args.peer;
     if (peer == any_rank || peers_.size() > 1) return diagnose_several(waiter, waited);
     const std::optional<straggler_query> query =
         peer == comm.rank ? straggler_query{} : waiter.query_stragglers(straggler_query::for_a_message, waited);
     if (!query) return std::nullopt;
     const int culprit = query->end_of_chain(peer);
     const char* const lacking =
-        awaited_->args.sends ? " has not made the matching recv" : " has not made the matching send";
+        watch_.awaited->args.sends ? " has not made the matching recv" : " has not made the matching send";
     const std::string report =
         comm.name(peer) + lacking + describe_own_wait(comm, waited) + query->describe_answer(comm, peer) +
         (culprit == peer ? "" : query->describe_answer(comm, culprit)) + query->advice_on_gpus(comm, comm.rank);
@@ -278,7 +246,7 @@ class p2p_request {
     const std::optional<straggler_query> query =
         comm.size == 1 ? straggler_query{} : waiter.query_stragglers(straggler_query::for_a_message, waited);
     if (!query) return std::nullopt;
-    const bool from_any = awaited_->args.peer == any_rank || std::ranges::binary_search(peers_, any_rank);
+    const bool from_any = watch_.awaited->args.peer == any_rank || std::ranges::binary_search(peers_, any_rank);
     std::vector<int> awaited;
     std::vector<int> late;
     for (int peer = 0; peer < comm.size; ++peer) {
@@ -288,7 +256,7 @@ class p2p_request {
     }
     if (late.empty()) late = awaited.empty() ? std::vector{comm.rank} : awaited;
     const std::string report =
-        text("no rank has made the matching ", awaited_->args.sends ? "recv" : "send", "; ", comm.list(late),
+        text("no rank has made the matching ", watch_.awaited->args.sends ? "recv" : "send", "; ", comm.list(late),
              late.size() == 1 ? " is" : " are", " late", describe_own_wait(comm, waited),
              peers_.size() > 1 ? ", among other messages" : "", query->describe_answer(comm, late[0]));
     return stall_report{report + comm.recent_calls(), {errc::timeout, report + waiter.advice_on_lateness(), late}};
@@ -296,12 +264,12 @@ class p2p_request {
 
   [[nodiscard]] std::string describe_own_wait(const comm_state& comm, interval waited) const {
     return text("\n  ", comm.name(comm.rank), " has waited ", to_string(waited), " in ",
-                awaited_->args.to_string(comm.labels));
+                watch_.awaited->args.to_string(comm.labels));
   }
 
   comm_impl& owner_;
   std::span<p2p_pair> pairs_;
-  const p2p_op* awaited_ = nullptr;
+  message_watch watch_{pairs_};
   std::vector<int> peers_;  // sorted; empty outside `wait_among`
   peer_left_check probe_;
   bool asleep_ = false;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <rondo/engine/p2p/comm_endpoint.hpp>
 #include <rondo/engine/p2p/p2p_op.hpp>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -34,13 +35,13 @@ class peer_left_check {
         return moves || !needs_peer || op->args.peer == comm.rank || comm.size == 1;
       });
     });
-    std::vector<int> present;
+    std::set<int> present;
     for (p2p_op* const op : all) {
       const int peer = op->args.peer;
-      if (std::ranges::count(present, peer) != 0) continue;
+      if (present.contains(peer)) continue;
       const std::vector<int> gone = find_gone(waiter, peer);
       if (gone.empty()) {
-        present.push_back(peer);
+        present.insert(peer);
       } else if (std::exchange(op->peer_had_left, true)) {
         waiter.fail({{errc::peer_lost,
                       text(peer == any_rank ? "every other rank" : comm.name(peer), " has left\n  ",

@@ -13,6 +13,7 @@
 #include <list>
 #include <map>
 #include <optional>
+#include <rondo/core/scan_limiter.hpp>
 #include <rondo/engine/p2p/comm_endpoint.hpp>
 #include <rondo/engine/p2p/p2p_op.hpp>
 #include <set>
@@ -34,11 +35,18 @@ class receive_matcher final : public protocol_layer {
   }
 
   bool progress() override {
-    bool moved = posted_.remove_if([this](posted_receive& each) { return advance(each); }) != 0;
-    moved |= waiting_.remove_if([this](p2p_op* op) { return try_to_match(*op); }) != 0;
+    const std::size_t open = posted_.size() + waiting_.size();
+    const std::size_t unposted = waiting_.size();
+    has_advanced_all_ = false;
+    const bool has_scanned = limiter_.run(open, [&] {
+      advance_all();
+      waiting_.remove_if([this](p2p_op* op) { return try_to_match(*op); });
+    });
+    while (!has_scanned && !posted_.empty() && advance(posted_.front())) posted_.pop_front();
+    while (!has_scanned && !waiting_.empty() && try_to_match(*waiting_.front())) waiting_.pop_front();
     unmatched_.clear();
     if (waiting_.empty()) stop_listening();
-    return moved;
+    return waiting_.size() != unposted || posted_.size() + waiting_.size() != open;
   }
 
   void cancel(std::vector<unreceived_message>& /*unreceived*/) override {
@@ -89,6 +97,20 @@ class receive_matcher final : public protocol_layer {
     return true;
   }
 
+  void advance_all() {
+    posted_.remove_if([this](posted_receive& each) { return advance(each); });
+    has_advanced_all_ = true;
+  }
+
+  [[nodiscard]] std::optional<transport::envelope> peek(int source, const p2p_op& op) const {
+    return endpoint_.peek(source, op.args.tag != any_tag ? std::optional{op.item.label.tag} : std::nullopt);
+  }
+
+  // A message that `op` could take may be one that a posted receive has refused, and must have back first.
+  void return_refused(int source, const p2p_op& op) {
+    if (!has_advanced_all_ && !posted_.empty() && peek(source, op)) advance_all();
+  }
+
   void post_from(int source, p2p_op& op) {
     op.source = source;
     endpoint_.address(op.item, source);
@@ -101,6 +123,7 @@ class receive_matcher final : public protocol_layer {
   bool try_to_match(p2p_op& op) {
     const p2p_args& args = op.args;
     if (unmatched_.empty() && args.peer != any_rank && args.tag != any_tag && !args.probes()) {
+      return_refused(args.peer, op);
       post_from(args.peer, op);
       return true;
     }
@@ -119,8 +142,8 @@ class receive_matcher final : public protocol_layer {
   }
 
   bool take_from(int source, p2p_op& op) {
-    const std::optional<transport::envelope> found =
-        endpoint_.peek(source, op.args.tag != any_tag ? std::optional{op.item.label.tag} : std::nullopt);
+    return_refused(source, op);
+    const std::optional<transport::envelope> found = peek(source, op);
     if (!found) {
       listen_to(source);
       return false;
@@ -160,6 +183,8 @@ class receive_matcher final : public protocol_layer {
   std::map<int, transport::transfer> listeners_;  // by peer
   std::set<std::pair<int, int>> unmatched_;       // the sources and tags for which this pass has found no message
   int last_source_ = -1;
+  scan_limiter limiter_;
+  bool has_advanced_all_ = false;  // in this pass
 };
 
 }  // namespace rondo::detail

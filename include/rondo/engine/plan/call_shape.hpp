@@ -12,7 +12,8 @@ enum class call_source : std::uint8_t { host, gpu };
 
 struct call_shape {
   static call_shape of(const coll_args& args, call_source source, bool has_allocations = false) {
-    return {args.kind, source, args.pairwise, has_allocations, args.count, args.element_size, args.fold.partial_size, args.codec};
+    return {args.kind, source, args.pairwise, has_allocations, args.count, args.element_size, args.fold.partial_size,
+            args.codec};
   }
 
   [[nodiscard]] std::size_t bytes() const { return count * element_size; }

@@ -1,7 +1,8 @@
 // The loop that runs a plan's stages over its segments.
 //
 // A stage does its work when a segment starts, when it finishes, or in between. `pipeline_depth` segments are in
-// flight, so one segment's messages or copies travel while the processor works on another:
+// flight, so one segment's messages or copies travel while the processor works on another. The shared-memory stages
+// stop between their chunks to take the other segment to its next round.
 //
 //   start 0 | start 1 | finish 0, start 2 | finish 1, start 3 | finish 2 | finish 3
 #pragma once

@@ -64,8 +64,8 @@ struct plan {
   std::array<stage, 3> stage_list{};
   std::size_t stage_count = 0;
 
-  // On GPUs: before the first stage, the ranks tell each other where their buffers lie. If all come from `allocate`, the
-  // call reads them there.
+  // On GPUs: before the first stage, the ranks tell each other where their buffers lie. If all come from `allocate`,
+  // the call reads them there.
   bool tries_zero_copy = false;
 
   // A segment is so many bytes of the vector, or of every share. The last one may be shorter. The shared-memory
@@ -74,9 +74,9 @@ struct plan {
 
   // The next five describe the schedule stage, if there is one.
   const schedule_algorithm* schedule = nullptr;
-  std::size_t block_elements = 0;  // how much of each of the schedule's blocks one segment covers
+  std::size_t block_elements = 0;    // how much of each of the schedule's blocks one segment covers
   rondo::codec codec = codec::none;  // of its encoded blocks
-  bool over_peer_memory = false;   // a message between the GPUs of one island goes by their link
+  bool over_peer_memory = false;     // a message between the GPUs of one island goes by their link
   // Zero if the schedule's participants are single ranks. Otherwise they are hosts, and the first `rails` ranks of each
   // host are its leaders: leader i runs the schedule on slice i of every segment, with leader i of the other hosts.
   std::size_t rails = 0;

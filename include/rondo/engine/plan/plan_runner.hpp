@@ -65,10 +65,11 @@ class plan_runner {
     discover_topology(job, hosts);
     shm_bootstrap bootstrap{*job.control, waiter.comm};
     if (topology_.all_share_memory())
-      host_ = std::make_unique<host_collectives>(open_workspace(bootstrap, hosts, caller), tree_spans(localities(hosts)));
+      host_ =
+          std::make_unique<host_collectives>(open_workspace(bootstrap, hosts, caller), tree_spans(localities(hosts)));
     const placement& groups = groups_.level.empty() ? hosts : groups_.together;
     if (topology_.is_hierarchical(call_source::host) && groups.local_size(waiter.comm.rank) > 1)
-      leader_stages_ = std::make_unique<leader_stages>(open_workspace(bootstrap, groups, caller));
+      leader_stages_ = std::make_unique<leader_stages>(open_workspace(bootstrap, groups, caller), executor_);
     if (needs_shared_memory(topology_.forced.allreduce) && !host_)
       fail(errc::invalid_argument, "the algorithm ", name_of(topology_.forced.allreduce),
            " needs all ranks on one host and in shared memory, but ",
@@ -126,8 +127,10 @@ class plan_runner {
   [[nodiscard]] const locality_groups& groups() const { return groups_; }
 
   [[nodiscard]] std::string describe(const coll_args& args) const {
-    const std::string stages = describe_plan(call_shape::of(args, source_of(args)), topology_, code_of(args.kind).schedules);
-    const bool is_shared = (host_ || leader_stages_) && waiter_.control->heap().find(args.in != nullptr ? args.in : args.out, args.bytes());
+    const std::string stages =
+        describe_plan(call_shape::of(args, source_of(args)), topology_, code_of(args.kind).schedules);
+    const bool is_shared = (host_ || leader_stages_) &&
+                           waiter_.control->heap().find(args.in != nullptr ? args.in : args.out, args.bytes());
     return is_shared ? "shared memory: this rank's buffer lies where its peers can read it\n" + stages : stages;
   }
 
@@ -178,12 +181,12 @@ class plan_runner {
         own,
         [&](stage_kind kind, std::size_t segment) {
           if (kind == stage_kind::shm_broadcast) leader_stages_->broadcast(layout, segment);
-          if (kind == stage_kind::shm_reduce_to_leaders) leader_stages_->reduce_to_leaders(layout, executor_, segment);
+          if (kind == stage_kind::shm_reduce_to_leaders) leader_stages_->reduce_to_leaders(layout, segment);
           if (kind == stage_kind::schedule) executor_.start(segment);
         },
         [&](stage_kind kind, std::size_t segment) {
           if (kind == stage_kind::schedule) executor_.finish(segment);
-          if (kind == stage_kind::shm_copy_from_leaders) leader_stages_->copy_from_leaders(layout, executor_, segment);
+          if (kind == stage_kind::shm_copy_from_leaders) leader_stages_->copy_from_leaders(layout, segment);
         });
   }
 

@@ -254,7 +254,8 @@ inline plan select_compressed(const call_shape& call, const comm_topology& topol
   static constexpr schedule_algorithm compressed{algorithm::direct, compressed_allreduce, estimates::direct_allreduce};
   const bool hierarchical = topology.is_hierarchical(call_source::host);
   const auto blocks = static_cast<std::size_t>(hierarchical ? topology.hosts.count() : topology.size());
-  plan result{.schedule = &compressed, .codec = call.codec, .rails = hierarchical ? rail_count(call, topology.hosts) : 0};
+  plan result{
+      .schedule = &compressed, .codec = call.codec, .rails = hierarchical ? rail_count(call, topology.hosts) : 0};
   if (hierarchical) {
     add_hierarchical_stages(result, call.kind);
   } else {
@@ -262,7 +263,8 @@ inline plan select_compressed(const call_shape& call, const comm_topology& topol
   }
   // Scratch holds a host's sum, and three encoded copies of it.
   const std::size_t encoded = encoded_bytes(call.codec, codec_block_elements);
-  const std::size_t fitting = max_scratch_bytes / pipeline_depth / blocks / ((codec_block_elements * sizeof(float)) + (3 * encoded));
+  const std::size_t fitting =
+      max_scratch_bytes / pipeline_depth / blocks / ((codec_block_elements * sizeof(float)) + (3 * encoded));
   const std::size_t longest =
       codec_block_elements * std::max<std::size_t>(std::min(topology.network.full_message_bytes / encoded, fitting), 1);
   const std::size_t across = blocks * std::max<std::size_t>(result.rails, 1);
@@ -305,7 +307,8 @@ inline plan select_on_host(const call_shape& call, const comm_topology& topology
 // A rank reads its peers' inputs while it writes its output, which rules out the calls that may do both to the same
 // bytes. And in a reduce only the root has a place for a slice of the result.
 inline bool can_be_zero_copy_on_gpu(const call_shape& call) {
-  const bool suits = call.kind == collective::allreduce || call.kind == collective::broadcast || call.kind == collective::reduce_scatter || call.kind == collective::allgather;
+  const bool suits = call.kind == collective::allreduce || call.kind == collective::broadcast ||
+                     call.kind == collective::reduce_scatter || call.kind == collective::allgather;
   return suits && call.has_allocations && call.bytes() >= thresholds::gpu_step_bytes;
 }
 

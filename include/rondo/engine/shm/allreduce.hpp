@@ -11,8 +11,7 @@ namespace rondo::detail {
 
 // One-shot: every rank posts its input and folds everyone's. One wait, and n-1 vectors read.
 inline void one_shot_allreduce(shm_workspace& shm, const coll_args& args, std::span<operand> sources) {
-  const std::size_t length =
-      args.bytes() <= shm.capacity() ? args.count : shm.capacity() / args.element_size;
+  const std::size_t length = args.bytes() <= shm.capacity() ? args.count : shm.capacity() / args.element_size;
   std::size_t first = 0;
   do {
     const std::size_t count = std::min(length, args.count - first);

@@ -43,7 +43,8 @@ inline void read_slot(shm_workspace& shm, int root, std::uint64_t step, std::byt
   shm.infer_done(root, step - 1);
 }
 
-// Calls `copy(offset, bytes)` for each tile of a range. A tile stays in the first-level cache while it goes to many ranks.
+// Calls `copy(offset, bytes)` for each tile of a range. A tile stays in the first-level cache while it goes to many
+// ranks.
 inline void for_each_tile(const shm_workspace& shm, std::size_t first, std::size_t end, std::size_t tile_bytes,
                           auto copy) {
   for (std::size_t at = first; at < end; at += tile_bytes) {

@@ -18,10 +18,13 @@ namespace rondo::detail {
 class leader_stages {
  public:
   // The workspace is that of this rank's host, or of its locality group.
-  explicit leader_stages(shm_workspace workspace)
+  leader_stages(shm_workspace workspace, schedule_executor& executor)
       : shm_{std::move(workspace)},
+        executor_{executor},
         me_{static_cast<std::size_t>(shm_.rank())},
-        sources_(static_cast<std::size_t>(shm_.size())) {}
+        sources_(static_cast<std::size_t>(shm_.size())) {
+    shm_.while_waiting = [&executor] { executor.advance(); };
+  }
 
   // On the root's host. It gives the whole segment to every rank there, the leaders among them.
   void broadcast(const segment_layout& layout, std::size_t segment) {
@@ -30,8 +33,8 @@ class leader_stages {
     broadcast_through_slots(shm_, layout.args.part(segment * length, length), static_cast<int>(root));
   }
 
-  // A leader leaves its results where the schedule expects this host's contributions, in the scratch of `executor`.
-  void reduce_to_leaders(const segment_layout& layout, schedule_executor& executor, std::size_t segment) {
+  // A leader leaves its results where the schedule expects this host's contributions, in the executor's scratch.
+  void reduce_to_leaders(const segment_layout& layout, std::size_t segment) {
     for (int index = 0; index < passes(layout); ++index) {
       const block_range input = range_of_pass(layout, layout.sched.whole(buffer_kind::input), index);
       shm_exchange pass{shm_, layout.rails, slice_length(layout), layout.args.element_size};
@@ -43,7 +46,7 @@ class leader_stages {
         }
         std::span<const operand> rest{sources_};
         for (const auto& [tree, place] : layout.sched.contributions) {
-          const chunk target = executor.locate(range_of_pass(layout, place, index), segment);
+          const chunk target = executor_.locate(range_of_pass(layout, place, index), segment);
           const chunk result = pass.chunk_of(target, layout.width(place));
           const auto ranks = static_cast<std::size_t>(tree.ranks);
           if (ranks == 1) {
@@ -59,22 +62,22 @@ class leader_stages {
           true, [&](std::size_t rail) { return rail == me_ ? chunk{} : layout.locate(input, segment, rail); },
           [&] {
             if (me_ < layout.rails) fold_own_slice();
-            executor.poll();
+            executor_.advance();
           });
     }
   }
 
-  void copy_from_leaders(const segment_layout& layout, schedule_executor& executor, std::size_t segment) {
+  void copy_from_leaders(const segment_layout& layout, std::size_t segment) {
     const bool has_output = traits_of(layout.args.kind).writes(shm_.ranks()[me_] == layout.args.root);
     for (int index = 0; index < passes(layout); ++index) {
       const block_range output = range_of_pass(layout, layout.sched.whole(buffer_kind::output), index);
       shm_exchange pass{shm_, 1, slice_length(layout), layout.args.element_size};
       pass.run(
-          me_ < layout.rails, [&](std::size_t /*cell*/) { return executor.locate(output, segment); },
+          me_ < layout.rails, [&](std::size_t /*cell*/) { return executor_.locate(output, segment); },
           [&] {
             for (std::size_t rail = 0; rail < layout.rails && has_output; ++rail)
               if (rail != me_) pass.copy(pass.collect(static_cast<int>(rail), 0), layout.locate(output, segment, rail));
-            executor.poll();
+            executor_.advance();
           });
     }
   }
@@ -93,6 +96,7 @@ class leader_stages {
   }
 
   shm_workspace shm_;
+  schedule_executor& executor_;
   std::size_t me_;
   std::vector<operand> sources_;  // by rank of the workspace
 };

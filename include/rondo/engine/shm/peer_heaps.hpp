@@ -28,8 +28,8 @@ class peer_heaps {
   // The owner waits inside the call until its readers are done, so it can be gone only if the communicator has failed.
   [[nodiscard, gnu::cold]] os::descriptor fetch(int comm_rank, os::heap_location place) const {
     const comm_state& comm = waiter_.comm;
-    wire::dialer dialer =
-        waiter_.control->dialer_for({.purpose = wire::purpose::heap, .peer = comm.in_job(comm_rank), .id = place.arena});
+    wire::dialer dialer = waiter_.control->dialer_for(
+        {.purpose = wire::purpose::heap, .peer = comm.in_job(comm_rank), .id = place.arena});
     wire::connection connection;
     for (backoff wait{waiter_};;) {
       if (!connection) connection = dialer.advance();

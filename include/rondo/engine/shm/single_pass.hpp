@@ -38,15 +38,18 @@ class shm_exchange {
         chunk_length_{longest},
         stride_{longest * element_size},
         takes_references_{stride_ >= min_referenced_cell_bytes} {
-    constexpr std::size_t min_chunk_bytes = 8 << 10;
     if (stride_ > min_chunk_bytes || cells * stride_ > shm.capacity()) {
-      const std::size_t wanted = std::clamp<std::size_t>(round_up(stride_ / 4, page_size), min_chunk_bytes, 128 << 10);
-      const std::size_t chunk_bytes = std::min(wanted, shm.capacity() / cells / cache_line * cache_line);
-      chunk_length_ = std::max<std::size_t>(chunk_bytes / element_size, 1);
+      chunk_length_ = std::max<std::size_t>(chunk_bytes(shm.capacity(), cells, stride_) / element_size, 1);
       stride_ = round_up(chunk_length_ * element_size, cache_line);
       steps_ = divide_up(longest, chunk_length_);
     }
     first_step_ = shm.begin(steps_);
+  }
+
+  // How much of a long cell goes in one step, through slots of that capacity.
+  static std::size_t chunk_bytes(std::size_t capacity, std::size_t cells, std::size_t cell_bytes) {
+    const std::size_t wanted = std::clamp<std::size_t>(round_up(cell_bytes / 4, page_size), min_chunk_bytes, 128 << 10);
+    return std::min(wanted, capacity / cells / cache_line * cache_line);
   }
 
   // If this rank `writes`, `source(cell)` gives what goes into a cell of its row. `read` is called once for each chunk,
@@ -96,6 +99,8 @@ class shm_exchange {
   bool overwrites_input = false;  // `read` writes to the cells' sources, so peers cannot read those in place
 
  private:
+  static constexpr std::size_t min_chunk_bytes = 8 << 10;
+
   // Below this, waiting for the readers costs more than copying for them.
   static constexpr std::size_t min_referenced_cell_bytes = 8 << 10;
 

@@ -97,7 +97,8 @@ inline void alltoall_by_exchange(shm_workspace& shm, const coll_args& args) {
     pass.run(
         true, [&](std::size_t cell) { return cell < peers ? input_for_cell(shm, args, first + cell) : chunk{}; },
         [&] {
-          for (std::size_t i = 0, at = own_cell < peers ? own_cell : 0; i < peers; ++i, at = at + 1 < peers ? at + 1 : 0) {
+          for (std::size_t i = 0, at = own_cell < peers ? own_cell : 0; i < peers;
+               ++i, at = at + 1 < peers ? at + 1 : 0) {
             const auto peer = static_cast<int>(first + at);
             pass.copy(first + at == me ? pass.chunk_of(args.input(peer)).data : pass.collect(peer, own_cell),
                       args.output(peer));

@@ -9,8 +9,8 @@
 // further transfer, and up to three times the time. The three phases work on three consecutive chunks, so that what a
 // rank waits for was begun a phase ago. In a reduce, only the root gets results.
 //
-// Buffers in the shared heap save copies, rank by rank. Such an input is folded where it lies. Peers write their results
-// straight into an output that they may write to, and fetch this rank's result from any other such output.
+// Buffers in the shared heap save copies, rank by rank. Such an input is folded where it lies. Peers write their
+// results straight into an output that they may write to, and fetch this rank's result from any other such output.
 #pragma once
 
 #include <algorithm>

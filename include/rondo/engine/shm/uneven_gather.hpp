@@ -31,7 +31,9 @@ class uneven_gather {
   static constexpr std::size_t length_offset = sizeof(std::uint64_t), tiny_offset = 2 * length_offset;
 
   // The payload of a share's post. A tiny share lies beside its length.
-  [[nodiscard]] std::size_t posted_bytes(std::size_t length) const { return std::min(tiny_offset + length, shm_.capacity()); }
+  [[nodiscard]] std::size_t posted_bytes(std::size_t length) const {
+    return std::min(tiny_offset + length, shm_.capacity());
+  }
 
   [[nodiscard]] std::byte* ring_of(int rank, std::size_t length) const {
     const std::size_t bytes = posted_bytes(length);

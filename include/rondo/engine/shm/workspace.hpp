@@ -13,6 +13,7 @@
 #include <atomic>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <rondo/device/cpu/copy.hpp>
 #include <rondo/engine/shm/layout.hpp>
 #include <rondo/engine/shm/peer_heaps.hpp>
@@ -168,6 +169,7 @@ class shm_workspace {
   }
 
   slot_writer writer;
+  std::function<void()> while_waiting;  // other work of the call's, if it has any
 
   // For the algorithms, which must not allocate. Each has one entry for each rank.
   struct referenced_buffers {
@@ -246,6 +248,7 @@ class shm_workspace {
     sleeper_guard sleeper;
     for (backoff wait{waiter_};;) {
       if (const std::uint64_t seen = word.load(std::memory_order_acquire); seen >= least) return seen;
+      if (while_waiting) while_waiting();
       const interval sleep_time = wait.next(waiter_.is_futile(is_lost));
       if (sleep_time == interval{}) continue;
       sleeper.enter(owner);

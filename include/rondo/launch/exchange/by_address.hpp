@@ -71,7 +71,8 @@ struct by_address {
                                    .size = size,
                                    .server_ranks = std::vector<int>(at_rank_0 ? 1 : 0),
                                    .identity = identity};
-    exchange_result met{.peer_infos = client.exchange(config, peer_info), .server = local_server};
+    exchange_result met = client.exchange(config, peer_info);
+    met.servers.push_back(local_server);
     if (config.security == security_level::encrypted || on_loopback())
       met.shared_key = key_from_private(met.peer_infos);
     return met;

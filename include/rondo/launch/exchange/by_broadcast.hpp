@@ -39,7 +39,7 @@ class broadcast_rendezvous {
     if (rank_ == 0)
       server = std::make_shared<rendezvous_server>(listeners_, id_.server_credentials(), rendezvous_server::one_round);
     exchange_result met = id_.exchange("rank 0's rendezvous", rank_, size_, {0}, config, peer_info);
-    met.server = server;
+    met.servers.push_back(server);
     return met;
   }
 

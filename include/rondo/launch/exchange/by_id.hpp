@@ -49,7 +49,9 @@ struct job_id {
                                          const settings& config, const std::string& peer_info) const {
     const auto routes = [&] { return wire::routes_to(contact, os::network_identity(), os::list_interfaces()); };
     const rendezvous_client client{name, routes, server_credentials(), rank, size, std::move(server_ranks)};
-    return {client.exchange(config, peer_info), key};
+    exchange_result met = client.exchange(config, peer_info);
+    met.shared_key = key;
+    return met;
   }
 
  private:
@@ -114,7 +116,7 @@ inline peer_info_exchange by_id(const job_id& id, int rank, int size) {
     const std::shared_ptr<rendezvous_server> server = id_servers::get().take_over(id);
     exchange_result met =
         id.exchange("the rendezvous of the process that made the job's id", rank, size, {}, config, peer_info);
-    met.server = server;
+    met.servers.push_back(server);
     return met;
   };
 }

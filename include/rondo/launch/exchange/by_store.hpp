@@ -15,19 +15,24 @@
 //   rondo/J/card/R    rank R's entry
 //   rondo/J/table     all entries as the leader last read them, some of which may be stale
 //   rondo/J/digest    that table's digest, which is short enough for all ranks to poll
+//   rondo/J/missing   the ranks from which the leader has no entry
 //   rondo/J/ack/R     the digest of a table in which rank R found its own current entry
 //   rondo/J/go        the digest of the table that every rank has acknowledged
 //
 // A rank never acknowledges a table that has a stale entry for it, so the leader rereads that entry until it is
 // current.
+//
+// A large job's table is not in the store. It goes down a relay tree from the leader, and its digest is the key to the
+// relays and the proof that it is whole.
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <rondo/api/entry_points.hpp>
 #include <rondo/core/version.hpp>
+#include <rondo/launch/exchange/table_relay.hpp>
 #include <rondo/launch/scheduler_identity.hpp>
-#include <rondo/launch/startup_wait.hpp>
 #include <rondo/wire/codec.hpp>
 #include <rondo/wire/security/hmac.hpp>
 #include <string>
@@ -49,13 +54,15 @@ class store_rendezvous {
  public:
   store_rendezvous(const by_store& store, const settings& config, const std::string& peer_info)
       : store_{store},
+        config_{config},
         wait_{config},
         identity_{identify_job(config, {.rank = store.rank, .size = store.size})},
         entry_{wire::pack(wire_version) + identity_.pack() + wire::pack(peer_info)} {}
 
-  std::vector<std::string> join() {
+  exchange_result join() {
     write(text("card/", store_.rank), entry_);
-    return unpack_peer_infos(store_.rank == 0 ? run_leader() : run_follower());
+    const std::vector<std::string> entries = store_.rank == 0 ? run_leader() : run_follower();
+    return {.peer_infos = unpack_peer_infos(entries), .servers = {relay_}};
   }
 
  private:
@@ -90,9 +97,9 @@ class store_rendezvous {
     const bool warn = wait_.time_to_warn();
     const bool expired = wait_.expired();
     if (warn || expired) {
-      std::vector<int> missing;
-      for (int other = 0; other < store_.size; ++other)
-        if (read(text(prefix_, "card/", other)).empty()) missing.push_back(other);
+      const std::string listed = prefix_.empty() ? "" : read(prefix_ + "missing");
+      std::vector<int> missing = listed.empty() ? std::vector<int>{} : wire::reader{listed}.ranks();
+      std::erase(missing, store_.rank);
       if (missing.empty()) missing = suspects;
       std::string rejection;
       if (const std::optional<std::string> conflict = conflict_with(read(text("card/", missing.front()))))
@@ -100,7 +107,46 @@ class store_rendezvous {
       if (warn) wait_.warn(rank_list(missing), rejection);
       if (expired) throw missing_ranks_error(missing, wait_.waited(), rejection);
     }
-    wait_.pause();
+    // All followers together ask the store at a rate that does not grow with the job.
+    const interval until = wait_.waited() + (store_.rank != 0 && is_relayed() ? store_.size * 200us : 0us);
+    do {
+      wait_.pause();
+    } while (wait_.waited() < until && !wait_.expired());
+  }
+
+  [[nodiscard]] bool is_relayed() const { return store_.size > relay_tree::largest_flat_job; }
+
+  [[nodiscard]] wire::credentials relay_keys(const std::string& digest) const {
+    return {.rank = store_.rank, .security = config_.security, .shared_key = digest + config_.secret};
+  }
+
+  static relay_address relay_of(const std::string& entry, const std::string& digest) {
+    wire::reader in{entry};
+    in.number();
+    job_identity::read(in);
+    return relay_address::of(in.bytes(), digest);
+  }
+
+  // The leader takes the place of a server, so rank r has position r - 1.
+  void pass_on(const std::string& table, const std::string& digest) {
+    if (!is_relayed() && store_.rank == 0) write(prefix_ + "table", table);
+    if (!is_relayed() || (store_.rank * relay_tree::fan_out) + 1 >= store_.size) return;
+    relay_ = std::make_shared<table_relay>(relay_of(entry_, digest), relay_keys(digest));
+    relay_->publish(table);
+  }
+
+  // Returns an empty string if it is not to be had yet. The digest and the parent's entry may both be stale.
+  [[gnu::cold]] std::string fetch_table(const std::string& digest) {
+    if (!is_relayed()) return read(prefix_ + "table");
+    const std::string parent = read(text(prefix_, "card/", (store_.rank - 1) / relay_tree::fan_out));
+    if (digest.empty() || parent.empty() || conflict_with(parent)) return "";
+    relay_client client{relay_of(parent, digest), relay_keys(digest), config_.liveness};
+    for (const interval limit = wait_.waited() + 5s; !client.has_hung_up() && !wait_.expired(); client.pause(wait_)) {
+      if (const std::optional<std::string> table = client.advance())
+        return wire::sha256(*table) == digest ? *table : "";
+      if (!client.is_connected() && (client.is_refused() || wait_.waited() > limit)) break;
+    }
+    return "";
   }
 
   // Adds this job to rondo/leaders. The update is not atomic, so of two leaders that do it at once one may be lost.
@@ -134,26 +180,30 @@ class store_rendezvous {
     std::vector<std::string> last_rejected(entries.size());
     entries[0] = entry_;
     std::vector<int> unacknowledged;
-    for (std::string digest;; keep_waiting(unacknowledged)) {
+    for (std::string digest, last_missing;; keep_waiting(unacknowledged)) {
       unacknowledged.clear();
+      std::vector<int> missing;
       bool changed = false;
       for (int other = 1; other < store_.size; ++other) {
+        const auto index = static_cast<std::size_t>(other);
         if (!digest.empty() && read(text(prefix_, "ack/", other)) == digest) continue;
         unacknowledged.push_back(other);
-        const auto index = static_cast<std::size_t>(other);
         const std::string latest = read(text(prefix_, "card/", other));
         changed |= entries[index] != latest;
         entries[index] = latest;
+        if (latest.empty()) missing.push_back(other);
         if (wait_.waited() > rejection_delay) reject_if_foreign(other, last_rejected[index]);
       }
+      if (const std::string listed = wire::pack_list(missing); std::exchange(last_missing, listed) != listed)
+        write(prefix_ + "missing", listed);
       if (unacknowledged.empty()) {
         write(prefix_ + "go", digest);
         return entries;
       }
-      if (changed && std::ranges::find(entries, "") == entries.end()) {
+      if (changed && missing.empty()) {
         const std::string table = wire::pack_list(entries);
         digest = wire::sha256(table);
-        write(prefix_ + "table", table);
+        pass_on(table, digest);
         write(prefix_ + "digest", digest);
       }
       register_leader(false);
@@ -193,10 +243,11 @@ class store_rendezvous {
         if (wait_.waited() > rejection_delay) throw_if_rejected();
         continue;
       }
-      if (read(prefix_ + "digest") == seen_digest) continue;
-      const std::string table = read(prefix_ + "table");
+      const std::string latest = read(prefix_ + "digest");
+      const std::string table = latest != seen_digest ? fetch_table(latest) : "";
       if (table.empty()) continue;
       seen_digest = wire::sha256(table);
+      pass_on(table, seen_digest);
       std::vector<std::string> listed = wire::reader{table}.strings();
       if (listed.size() <= index || listed[index] != entry_) continue;
       entries = std::move(listed);
@@ -225,14 +276,16 @@ class store_rendezvous {
   }
 
   const by_store& store_;
+  const settings& config_;
   startup_wait wait_;
   job_identity identity_;
   std::string entry_;
   std::string prefix_;  // "J/", once this job's leader is known
+  std::shared_ptr<table_relay> relay_;
 };
 
 inline exchange_result by_store::operator()(const settings& config, const std::string& peer_info) const {
-  return {store_rendezvous{*this, config, peer_info}.join()};
+  return store_rendezvous{*this, config, peer_info}.join();
 }
 
 }  // namespace rondo::detail

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <rondo/launch/exchange/rendezvous_server.hpp>
 #include <rondo/launch/startup_wait.hpp>
@@ -21,23 +22,52 @@ struct rendezvous_client {
   std::vector<int> server_ranks;  // the rank that runs the server, which errors blame; empty if unknown
   job_identity identity{};        // not needed if only this job has the key
 
-  // If the connection fails, it dials again.
-  [[nodiscard, gnu::cold]] std::vector<std::string> exchange(const settings& config,
-                                                             const std::string& peer_info) const {
+  [[nodiscard, gnu::cold]] exchange_result exchange(const settings& config, const std::string& peer_info) const {
+    join_state join{config, peer_info};
+    const std::string reply = await_last_reply(join);
+    if (join.relay) join.relay->publish(reply);
+    wire::reader in{reply};
+    if (in.choice(rendezvous_reply::failure) == rendezvous_reply::failure) throw wire::read_error(in);
+    return {.peer_infos = in.strings(), .servers = {join.relay}};
+  }
+
+ private:
+  struct join_state {
+    const settings& config;
+    const std::string& peer_info;
     startup_wait wait{config};
-    for (bool admitted = false;; wait.pause()) {
-      wire::message_socket connection{connect(config, wait, admitted), wire::max_message_bytes};
+    bool admitted = false;
+    std::optional<relay_address> parent{};
+    std::shared_ptr<table_relay> relay{};
+  };
+
+  // If the connection fails, or the parent does, it dials the server again.
+  [[gnu::cold]] std::string await_last_reply(join_state& join) const {
+    for (const settings& config = join.config;; join.wait.pause()) {
+      wire::message_socket connection{connect(config, join.wait, join.admitted), wire::max_message_bytes};
       os::keep_alive(connection.socket.descriptor(), wire::keep_alive_period(config.liveness));
       os::fail_if_unanswered(connection.socket.descriptor(), wire::keep_alive_period(config.liveness));
       const bool is_local = os::peer_user(connection.socket.descriptor()).has_value();
-      connection.send(wire::pack(rendezvous_request::join, size, rank, peer_info) + identity.pack());
-      if (auto peer_infos = await_peer_infos(connection, config, wait, admitted)) return *std::move(peer_infos);
-      if ((admitted && (is_local || connection.socket.closed_by_peer())) || wait.overdue()) throw_server_gone();
+      connection.send(wire::pack(rendezvous_request::join, size, rank, join.peer_info) + identity.pack());
+      if (std::optional<std::string> reply = await_server(connection, join)) return *std::move(reply);
+      if (const std::optional<relay_address> parent = std::exchange(join.parent, {})) {
+        connection = {};
+        if (std::optional<std::string> reply = await_parent(*parent, join)) return *std::move(reply);
+        continue;
+      }
+      if ((join.admitted && (is_local || connection.socket.closed_by_peer())) || join.wait.overdue())
+        throw_server_gone();
       connection.socket.abandon();
     }
   }
 
- private:
+  [[nodiscard]] wire::credentials own_credentials(const settings& config) const {
+    wire::credentials self = server.keys;
+    self.rank = rank;
+    self.security = config.security;
+    return self;
+  }
+
   [[noreturn]] void throw_server_error(errc code, const auto&... parts) const {
     throw error{code, text(parts...), server_ranks};
   }
@@ -45,25 +75,42 @@ struct rendezvous_client {
     throw_server_error(errc::peer_lost, name, " went away during start-up");
   }
 
-  // Returns nothing if this connection will not bring them.
-  [[gnu::cold]] std::optional<std::vector<std::string>> await_peer_infos(wire::message_socket& connection,
-                                                                         const settings& config, startup_wait& wait,
-                                                                         bool& admitted) const {
+  // The ranks at the top of the tree came first, so they time out first, and the error that names the missing ranks
+  // comes down from there.
+  [[gnu::cold]] std::optional<std::string> await_parent(const relay_address& address, join_state& join) const {
+    relay_client parent{address, own_credentials(join.config), join.config.liveness};
+    // A parent starts its relay only when it has read its own reply, so a refusal is not its last word.
+    const interval dial_limit = join.wait.waited() + std::clamp<interval>(join.config.liveness, 1s, 30s);
+    for (std::optional<stopwatch> since_timeout;; parent.pause(join.wait)) {
+      if (std::optional<std::string> reply = parent.advance()) return reply;
+      if (parent.has_hung_up() || (!parent.is_connected() && join.wait.waited() > dial_limit)) return std::nullopt;
+      if (join.wait.expired() && !since_timeout) since_timeout.emplace();
+      if (since_timeout && since_timeout->elapsed() > 2s)
+        throw_server_error(errc::bootstrap, "not all ranks joined the job within ", to_string(join.wait.waited()),
+                           "\nThe ranks that came first name the missing ones in their own output.");
+    }
+  }
+
+  // Returns nothing if this connection will not bring the last reply.
+  [[gnu::cold]] std::optional<std::string> await_server(wire::message_socket& connection, join_state& join) const {
+    startup_wait& wait = join.wait;
     for (std::optional<stopwatch> since_timeout;;) {
       connection.flush();
-      while (const std::optional<std::string> reply = connection.receive()) {
+      while (std::optional<std::string> reply = connection.receive()) {
         wire::reader in{*reply};
-        switch (in.choice(rendezvous_reply::failure)) {
-          case rendezvous_reply::admitted: admitted = true; break;
-          case rendezvous_reply::next_round: return std::nullopt;
-          case rendezvous_reply::peer_infos: return in.strings();
-          case rendezvous_reply::missing: {
-            const std::vector<int> missing = in.ranks();
-            wait.warn(rank_list(missing), in.view());
-            break;
-          }
-          case rendezvous_reply::failure: throw wire::read_error(in);
+        const rendezvous_reply kind = in.choice(rendezvous_reply::failure);
+        if (kind == rendezvous_reply::peer_infos || kind == rendezvous_reply::failure) return reply;
+        if (kind == rendezvous_reply::next_round) return std::nullopt;
+        if (kind == rendezvous_reply::missing) {
+          const std::vector<int> missing = in.ranks();
+          wait.warn(rank_list(missing), in.view());
+          continue;
         }
+        join.admitted = true;
+        if (in.number(1) != 0 && !join.relay)
+          join.relay = std::make_shared<table_relay>(relay_address::of(join.peer_info), own_credentials(join.config));
+        if (kind == rendezvous_reply::admitted_to_tree) join.parent = relay_address::read(in);
+        if (join.parent) return std::nullopt;
       }
       if (connection.ended()) return std::nullopt;
       // Only the server knows which ranks are missing, so both the warning and the timeout's error come as its replies.
@@ -71,7 +118,7 @@ struct rendezvous_client {
       if (since_timeout && since_timeout->elapsed() > 2s) throw_server_gone();
       if (wait.time_to_warn()) connection.send(wire::pack(rendezvous_request::list_missing));
       if (wait.expired() && !since_timeout) {
-        connection.send(wire::pack(rendezvous_request::timed_out, config.timeout.count()));
+        connection.send(wire::pack(rendezvous_request::timed_out, join.config.timeout.count()));
         since_timeout.emplace();
       }
       os::poll_set set;
@@ -83,9 +130,7 @@ struct rendezvous_client {
   // Retries until the timeout, since the server may start long after its clients. One that has `admitted` this rank
   // before, and now refuses, has gone.
   [[gnu::cold]] wire::secure_socket connect(const settings& config, startup_wait& wait, bool admitted) const {
-    wire::credentials self = server.keys;
-    self.rank = rank;
-    self.security = config.security;
+    const wire::credentials self = own_credentials(config);
     std::vector<os::address> addresses;
     std::optional<wire::dialer> dialer;
     bool is_first_rejection = true;

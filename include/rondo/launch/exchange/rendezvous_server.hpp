@@ -6,6 +6,9 @@
 //   list_missing                            missing: the ranks that have not joined
 //   timed_out: the client's timeout         failure, to all
 //
+// In a large job the ranks form a relay tree in the order of their arrival. The reply to a join names a rank's parent,
+// if it has one. The rank then hangs up, and gets the round's last reply from there.
+//
 // A client whose connection fails dials again and repeats its join. Its peer info, which holds a nonce, shows that it
 // is the same process. It then has its place back, or gets the reply that it has missed.
 #pragma once
@@ -15,8 +18,8 @@
 #include <list>
 #include <mutex>
 #include <optional>
+#include <rondo/launch/exchange/table_relay.hpp>
 #include <rondo/launch/job_identity.hpp>
-#include <rondo/launch/startup_wait.hpp>
 #include <rondo/os/thread.hpp>
 #include <rondo/wire/connect/acceptor.hpp>
 #include <set>
@@ -27,7 +30,7 @@
 namespace rondo::detail {
 
 enum class rendezvous_request : std::uint8_t { join, list_missing, timed_out };
-enum class rendezvous_reply : std::uint8_t { admitted, next_round, peer_infos, missing, failure };
+enum class rendezvous_reply : std::uint8_t { admitted, admitted_to_tree, next_round, peer_infos, missing, failure };
 
 struct rendezvous_credentials {
   std::string id;  // by which clients ask for the server
@@ -48,15 +51,8 @@ class rendezvous_server {
   rendezvous_server(const rendezvous_server&) = delete;
   rendezvous_server& operator=(const rendezvous_server&) = delete;
 
-  // Lets the replies drain first: this rank may have its own while others are still being sent. It gives up after 2 s
-  // with no progress.
   ~rendezvous_server() {
-    std::size_t last_unsent = 0;
-    for (stopwatch quiet; unsent_bytes_ != 0 && quiet.elapsed() < 2s;) {
-      const std::size_t unsent = unsent_bytes_;
-      if (std::exchange(last_unsent, unsent) != unsent) quiet = stopwatch{};
-      os::sleep_for(200us);
-    }
+    await_delivery(unsent_bytes_);
     thread_.stop();
   }
 
@@ -75,18 +71,23 @@ class rendezvous_server {
  private:
   static constexpr std::size_t max_message_bytes = 1 << 20;
 
+  // While so many are passing through, the others wait in the kernel's backlog, where they take no descriptor.
+  static constexpr std::size_t max_passing_clients = 64;
+
   struct client {
     wire::message_socket connection;
     int rank = -1;  // -1 until it has been admitted
     std::string peer_info;
     bool replied = false;
     bool is_local = false;
+    bool has_parent = false;
 
     // Whether it has closed its connection, as opposed to the network ending that.
     [[nodiscard]] bool has_left() const {
       return connection.ended() && (is_local || connection.socket.closed_by_peer());
     }
     [[nodiscard]] bool holds_a_place() const { return rank >= 0 && !replied; }
+    [[nodiscard]] bool is_passing() const { return has_parent || (rank < 0 && !replied); }
   };
 
   // The thread's loop. A client that is cut off keeps its place, until the others' timeout ends the round.
@@ -99,8 +100,8 @@ class rendezvous_server {
         os::sleep_for(1ms);  // in case it recurs at once, as a lack of descriptors does
       }
       set.clear();
-      acceptor_.watch(set);
       std::erase_if(clients_, [](const client& c) { return c.connection.ended() && !c.holds_a_place(); });
+      if (has_room()) acceptor_.watch(set);
       for (const client& c : clients_) c.connection.watch(set);
       std::size_t bytes = 0;
       for (const client& c : clients_) bytes += c.replied ? c.connection.undelivered() : 0;
@@ -108,9 +109,13 @@ class rendezvous_server {
     }
   }
 
+  [[nodiscard]] bool has_room() const {
+    return std::cmp_less(std::ranges::count_if(clients_, &client::is_passing), max_passing_clients);
+  }
+
   [[gnu::cold]] void advance() {
     std::vector<wire::connection> authenticated;
-    acceptor_.advance(authenticated);
+    if (has_room()) acceptor_.advance(authenticated);
     for (wire::connection& accepted : authenticated) {
       const bool is_local = os::peer_user(accepted.socket.descriptor()).has_value();
       clients_.push_back({{std::move(accepted.socket), max_message_bytes}, -1, "", false, is_local});
@@ -142,8 +147,9 @@ class rendezvous_server {
     const auto size = static_cast<std::size_t>(in.index());
     const int rank = in.index(static_cast<int>(size));
     c.peer_info = in.bytes();
+    if (c.peer_info.empty()) wire::reader::malformed();
     const job_identity identity = job_identity::read(in);
-    if (resume(c)) return;
+    if (resume(c, rank)) return;
     if (ended_) return reply(c, wire::pack(rendezvous_reply::next_round));  // which another server will hold
     if (const std::optional<std::string> conflict = identity_.conflict_with(identity))
       return reject(c, rank, *conflict);
@@ -154,29 +160,40 @@ class rendezvous_server {
     if (size != joined_.size())
       blame(c.rank, errc::mismatch, "rank ", c.rank, " came for a job of ", size, " ranks, but others for one of ",
             joined_.size(), "\nGive all ranks the same size, and each job its own rendezvous.");
-    if (std::exchange(joined_.at(static_cast<std::size_t>(c.rank)), 1) != 0)
+    if (!joined_.at(static_cast<std::size_t>(rank)).empty())
       blame(c.rank, errc::bootstrap, "two processes claim to be rank ", c.rank,
             "\nGive each process its own rank, and each job its own rendezvous.");
-    c.connection.send(wire::pack(rendezvous_reply::admitted));
-    if (std::ranges::find(joined_, 0) != joined_.end()) return;
-    std::vector<std::string> peer_infos(size);
-    for (const client& each : clients_)
-      if (each.holds_a_place()) peer_infos[static_cast<std::size_t>(each.rank)] = each.peer_info;
-    finish_round(wire::pack(rendezvous_reply::peer_infos) + wire::pack_list(peer_infos));
+    joined_[static_cast<std::size_t>(rank)] = c.peer_info;
+    arrivals_.push_back(rank);
+    place_in_tree(c);
+    if (arrivals_.size() == size) finish_round(wire::pack(rendezvous_reply::peer_infos) + wire::pack_list(joined_));
   }
 
-  // Returns true if the client has been here before.
-  bool resume(client& c) {
+  // The reply says whether the rank must run a relay. One with a parent also gets the address of that one's.
+  void place_in_tree(client& c) {
+    const auto size = static_cast<int>(joined_.size());
+    const auto position = static_cast<int>(arrivals_.size()) - 1;
+    const int parent = relay_tree::parent_of(position, size);
+    if (parent < 0)
+      return c.connection.send(wire::pack(rendezvous_reply::admitted, relay_tree::has_children(position, size)));
+    const std::string& parents_info = joined_[static_cast<std::size_t>(arrivals_[static_cast<std::size_t>(parent)])];
+    c.has_parent = true;
+    reply(c, wire::pack(rendezvous_reply::admitted_to_tree, relay_tree::has_children(position, size)) +
+                 relay_address::of(parents_info).pack());
+  }
+
+  // Returns true if the client has been here before. One whose parent has failed it now stays here.
+  bool resume(client& c, int rank) {
     if (last_members_.contains(wire::sha256(c.peer_info))) {
       reply(c, last_reply_);
       return true;
     }
-    const auto is_same = [&](const client& other) { return other.holds_a_place() && other.peer_info == c.peer_info; };
-    const auto earlier = std::ranges::find_if(clients_, is_same);
-    if (earlier == clients_.end()) return false;
-    c.rank = earlier->rank;
-    clients_.erase(earlier);
-    c.connection.send(wire::pack(rendezvous_reply::admitted));
+    if (rank >= std::ssize(joined_) || joined_[static_cast<std::size_t>(rank)] != c.peer_info) return false;
+    clients_.remove_if([&](const client& other) { return other.holds_a_place() && other.rank == rank; });
+    c.rank = rank;
+    const auto position = static_cast<int>(std::ranges::find(arrivals_, rank) - arrivals_.begin());
+    c.connection.send(
+        wire::pack(rendezvous_reply::admitted, relay_tree::has_children(position, static_cast<int>(joined_.size()))));
     return true;
   }
 
@@ -194,7 +211,7 @@ class rendezvous_server {
 
   // The latest rejection, if that rank is still missing: it is then the likely cause of the wait.
   [[nodiscard]] std::string_view pending_rejection() const {
-    return rejected_rank_ < joined_.size() && joined_[rejected_rank_] == 0 ? rejection_ : acceptor_.last_refusal();
+    return rejected_rank_ < joined_.size() && joined_[rejected_rank_].empty() ? rejection_ : acceptor_.last_refusal();
   }
 
   static std::string failure(const error& problem) {
@@ -204,7 +221,7 @@ class rendezvous_server {
   [[nodiscard]] std::vector<int> missing() const {
     std::vector<int> ranks;
     for (std::size_t rank = 0; rank < joined_.size(); ++rank)
-      if (joined_[rank] == 0) ranks.push_back(static_cast<int>(rank));
+      if (joined_[rank].empty()) ranks.push_back(static_cast<int>(rank));
     return ranks;
   }
 
@@ -215,12 +232,14 @@ class rendezvous_server {
       last_members_.clear();
       last_reply_ = result;
     }
+    for (const int rank : arrivals_) last_members_.insert(wire::sha256(joined_[static_cast<std::size_t>(rank)]));
     for (client& c : clients_) {
       if (!c.holds_a_place()) continue;
       last_members_.insert(wire::sha256(c.peer_info));
       reply(c, result);
     }
     joined_.clear();
+    arrivals_.clear();
   }
 
   wire::acceptor acceptor_;
@@ -230,7 +249,8 @@ class rendezvous_server {
   std::list<client> clients_;
   std::set<std::string> last_members_;  // the digests of the last round's peer infos
   std::string last_reply_;
-  std::vector<char> joined_;  // by rank; empty between rounds
+  std::vector<std::string> joined_;  // the peer infos, by rank; empty between rounds
+  std::vector<int> arrivals_;        // the ranks, by their positions in the tree
   std::atomic<bool> last_round_, ended_ = false, admitted_any_ = false;
   std::atomic<std::size_t> unsent_bytes_ = 0;  // of replies that the clients have not received yet
   std::mutex lock_;                            // guards fatal_error_

@@ -7,6 +7,7 @@
 #include <rondo/device/cpu/copy.hpp>
 #include <rondo/transport/fabric/bulk_pool.hpp>
 #include <rondo/transport/fabric/message_numbers.hpp>
+#include <rondo/transport/match_queue.hpp>
 #include <vector>
 
 namespace rondo::detail {
@@ -18,20 +19,19 @@ class message_receiver {
 
   // If the receive matches an unexpected message that is still arriving, the rest goes directly to its buffer.
   void receive(transport::transfer& item) {
-    const posted_receive posted{&item, is_collective(item.label) ? numbers_.take_next(item.label) : 0};
-    const auto found =
-        std::ranges::find_if(unexpected_, [&](const unexpected_message& each) { return posted.is_for(each.header); });
-    if (found == unexpected_.end()) {
+    const match_key key = key_of(item.label, is_collective(item.label) ? numbers_.take_next(item.label) : 0);
+    auto* const found = unexpected_.find(key);
+    if (found == nullptr) {
       if (is_collective(item.label) && item.label.bytes > limits_.eager_bytes) {
-        bulk_.post_receive(item, posted.number);
+        bulk_.post_receive(item, key.number);
       } else {
-        posted_.push_back(posted);
+        posted_.push(key, {&item});
       }
       return;
     }
     if (!accept(found->header, item)) return;
     if (found->header.kind == type::eager) {
-      const bool still_coming = is_filling_unexpected() && &*found == &unexpected_.back();
+      const bool still_coming = is_filling_unexpected() && found == &unexpected_.back();
       const std::size_t arrived = item.label.bytes - (still_coming ? arriving_.missing : 0);
       cpu::copy(item.data, found->data.get(), arrived);
       unexpected_credits_ -= limits_.credits_for(item.label.bytes);
@@ -41,18 +41,17 @@ class message_receiver {
         item.state = transport::transfer::status::done;
       }
     }
-    unexpected_.erase(found);
+    unexpected_.erase(*found);
     return_credits_if_due();
   }
 
   // Handles a short message or an RTS. One that its receive refuses stays, in the unexpected queue.
   void on_message(const packet_header& header, std::span<const std::byte> payload) {
     if (arriving_.missing != 0) wire::reader::malformed();
-    const auto found = std::ranges::find_if(posted_, [&](const posted_receive& each) { return each.is_for(header); });
     transport::transfer* item = nullptr;
-    if (found != posted_.end()) {
+    if (auto* const found = posted_.find(key_of(header.label, header.number))) {
       item = found->item;
-      posted_.erase(found);
+      posted_.erase(*found);
     }
     if (item == nullptr || !accept(header, *item)) {
       keep_unexpected(header);
@@ -76,28 +75,24 @@ class message_receiver {
   }
 
   [[nodiscard]] std::optional<transport::envelope> peek(const transport::message_filter& wanted) const {
-    for (const unexpected_message& message : unexpected_)
-      if (wanted.accepts(message.header.label)) return message.header.label;
-    return std::nullopt;
+    return peek_into(unexpected_, wanted, [](const unexpected_message& message) { return message.header.label; });
   }
 
-  bool withdraw(transport::transfer& item) {
-    return std::erase_if(posted_, [&](const posted_receive& each) { return each.item == &item; }) != 0;
-  }
+  bool withdraw(transport::transfer& item) { return withdraw_from(posted_, item); }
 
   [[nodiscard]] bool is_waiting() const { return !posted_.empty() || arriving_.item != nullptr; }
 
   // Fails the pending receives. Complete unexpected messages can still be received.
   [[gnu::cold, gnu::noinline]] void lose(const char* cause) {
-    for (const posted_receive& each : posted_) each.item->lose(cause);
+    for (const posted_transfer& each : posted_) each.item->lose(cause);
     posted_.clear();
     if (arriving_.item != nullptr) arriving_.item->lose(cause);
-    if (is_filling_unexpected()) unexpected_.pop_back();
+    if (is_filling_unexpected()) unexpected_.erase(unexpected_.back());
     discard_rest();
   }
 
   [[gnu::cold]] void cancel(std::uint64_t communicator) {
-    std::erase_if(posted_, [&](const posted_receive& each) { return each.item->label.communicator == communicator; });
+    posted_.erase_if([&](const posted_transfer& each) { return each.item->label.communicator == communicator; });
     if (arriving_.item != nullptr && arriving_.item->label.communicator == communicator) discard_rest();
     numbers_.forget(communicator);
     discard_unexpected(communicator);
@@ -116,7 +111,7 @@ class message_receiver {
       if (!is_collective(each.header.label) && unreceived.size() < max_unreceived_warnings)
         unreceived.push_back(each.header.label);
     }
-    std::erase_if(unexpected_, is_meant);
+    unexpected_.erase_if(is_meant);
     return_credits_if_due();
   }
 
@@ -130,14 +125,10 @@ class message_receiver {
   // Bounds the unexpected RTS packets, which cost no credit.
   static constexpr std::size_t max_unexpected = 1 << 20;
 
-  struct posted_receive {
-    transport::transfer* item;
-    std::uint32_t number;  // in a collective; other messages match in the order of their arrival
-
-    [[nodiscard]] bool is_for(const packet_header& header) const {
-      return item->label.same_queue(header.label) && (number == header.number || !is_collective(header.label));
-    }
-  };
+  // Only a collective's messages match by number. Others match in the order of their arrival.
+  static match_key key_of(const transport::envelope& label, std::uint32_t number) {
+    return match_key::of(label, is_collective(label) ? number : 0);
+  }
 
   // A short message with its payload, or an RTS.
   struct unexpected_message {
@@ -186,7 +177,7 @@ class message_receiver {
       wire::reader::malformed();
     if (eager) unexpected_credits_ += limits_.credits_for(header.label.bytes);
     if (unexpected_credits_ > fabric_limits::credits_per_peer) wire::reader::malformed();
-    unexpected_.push_back({header, nullptr});
+    unexpected_.push(key_of(header.label, header.number), {header, nullptr});
     if (!eager) return;
     unexpected_.back().data = std::make_unique_for_overwrite<std::byte[]>(header.label.bytes);  // NOLINT(*-c-arrays)
     arriving_ = {unexpected_.back().data.get(), header.label.bytes, nullptr};
@@ -201,8 +192,8 @@ class message_receiver {
   bulk_pool& bulk_;
   const fabric_limits& limits_;
   message_numbers numbers_;
-  std::vector<posted_receive> posted_;
-  std::vector<unexpected_message> unexpected_;
+  match_queue<posted_transfer> posted_;
+  match_queue<unexpected_message> unexpected_;
   std::uint32_t unexpected_credits_ = 0;  // what the short messages among those have cost
   arriving_message arriving_;
 };

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <rondo/transport/fabric/bulk_pool.hpp>
 #include <rondo/transport/fabric/message_numbers.hpp>
-#include <vector>
+#include <rondo/transport/match_queue.hpp>
 
 namespace rondo::detail {
 
@@ -20,7 +20,7 @@ class message_sender {
     if (is_short && limits_.credits_for(item.label.bytes) <= credits_) {
       send_eagerly(item, number);
     } else {
-      waiting_.push_back({&item, number});
+      waiting_.push(match_key::of(item.label, number), {&item, number});
       if (is_short || !is_collective(item.label)) send_rts(waiting_.back());
     }
     if (!early_.empty()) answer_early_cts(item.label, number);
@@ -37,7 +37,7 @@ class message_sender {
     if (answer(cts)) return;
     if (is_live && is_collective(cts.label) && !numbers_.is_taken(cts.label, cts.number)) {
       if (early_.size() > max_early) wire::reader::malformed();
-      early_.push_back(cts);
+      early_.push(match_key::of(cts.label, cts.number), cts);
     } else {
       decline(cts);
     }
@@ -66,7 +66,7 @@ class message_sender {
   }
 
   [[gnu::cold]] void cancel(std::uint64_t communicator) {
-    std::erase_if(waiting_, [&](const waiting_send& each) { return each.item->label.communicator == communicator; });
+    waiting_.erase_if([&](const waiting_send& each) { return each.item->label.communicator == communicator; });
     decline_early([&](const clearance& cts) { return cts.label.communicator == communicator; });
     numbers_.forget(communicator);
   }
@@ -77,8 +77,8 @@ class message_sender {
   static constexpr std::size_t max_early = 1 << 20;
 
   struct waiting_send {
-    transport::transfer* item;
-    std::uint32_t number;
+    transport::transfer* item = nullptr;
+    std::uint32_t number = 0;
     int ticks = 0;
     bool has_sent_rts = false;
   };
@@ -86,8 +86,8 @@ class message_sender {
   // What a CTS says.
   struct clearance {
     transport::envelope label;
-    std::uint32_t number;
-    bulk_target target;
+    std::uint32_t number = 0;
+    bulk_target target{};
   };
 
   void send_eagerly(transport::transfer& item, std::uint32_t number) {
@@ -108,13 +108,11 @@ class message_sender {
 
   // Returns false if no send is waiting for that CTS. If their envelopes differ, an RTS shows the receiver this one's.
   bool answer(const clearance& cts) {
-    const auto found = std::ranges::find_if(waiting_, [&](const waiting_send& each) {
-      return each.number == cts.number && each.item->label.same_queue(cts.label);
-    });
-    if (found == waiting_.end()) return false;
+    auto* const found = waiting_.find(match_key::of(cts.label, cts.number));
+    if (found == nullptr) return false;
     if (found->item->label == cts.label) {
       transport::transfer& item = *found->item;
-      waiting_.erase(found);
+      waiting_.erase(*found);
       bulk_.post_send(item, cts.target);
     } else {
       if (!found->has_sent_rts) send_rts(*found);
@@ -124,11 +122,10 @@ class message_sender {
   }
 
   [[gnu::noinline]] void answer_early_cts(const transport::envelope& label, std::uint32_t number) {
-    const auto found = std::ranges::find_if(
-        early_, [&](const clearance& cts) { return cts.number == number && cts.label.same_queue(label); });
-    if (found == early_.end()) return;
-    const clearance cts = *found;
-    early_.erase(found);
+    auto* const found = early_.find(match_key::of(label, number));
+    if (found == nullptr) return;
+    const clearance cts = static_cast<const clearance&>(*found);
+    early_.erase(*found);
     if (!answer(cts)) decline(cts);
   }
 
@@ -138,7 +135,7 @@ class message_sender {
   void decline_early(auto is_meant) {
     for (const clearance& cts : early_)
       if (is_meant(cts)) decline(cts);
-    std::erase_if(early_, is_meant);
+    early_.erase_if(is_meant);
   }
 
   packet_link& link_;
@@ -147,8 +144,8 @@ class message_sender {
   std::uint32_t credits_ = fabric_limits::credits_per_peer;
   std::uint32_t p2p_count_ = 0;  // numbers the messages that belong to no collective
   message_numbers numbers_;
-  std::vector<waiting_send> waiting_;  // for their CTS
-  std::vector<clearance> early_;       // those whose sends have not been posted yet
+  match_queue<waiting_send> waiting_;  // for their CTS
+  match_queue<clearance> early_;       // those whose sends have not been posted yet
 };
 
 }  // namespace rondo::detail

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <memory>
+#include <rondo/transport/match_queue.hpp>
 #include <rondo/transport/protocol/frame_parser.hpp>
 #include <rondo/transport/protocol/send_queue.hpp>
 #include <vector>
@@ -19,15 +20,14 @@ class recv_queue {
 
   // Posts a receive. If it matches an unexpected message that is still arriving, the rest goes directly to its buffer.
   void receive(transport::transfer& item) {
-    const auto found = std::ranges::find_if(
-        unexpected_, [&](const unexpected_message& message) { return message.header.label.same_queue(item.label); });
-    if (found == unexpected_.end()) {
-      posted_.push_back(&item);
+    auto* const found = unexpected_.find(match_key::of(item.label));
+    if (found == nullptr) {
+      posted_.push(match_key::of(item.label), {&item});
       return;
     }
     if (!match(found->header, item)) return;
     if (found->header.kind == frame::type::eager) {
-      const bool still_coming = filling_unexpected() && &*found == &unexpected_.back();
+      const bool still_coming = filling_unexpected() && found == &unexpected_.back();
       const std::size_t arrived = item.label.bytes - (still_coming ? parser_.missing() : 0);
       if (arrived != 0) std::memcpy(item.data, found->data.get(), arrived);
       unexpected_room_ += {static_cast<std::uint32_t>(item.label.bytes), 1};
@@ -37,16 +37,14 @@ class recv_queue {
         item.state = transport::transfer::status::done;
       }
     }
-    unexpected_.erase(found);
+    unexpected_.erase(*found);
   }
 
   [[nodiscard]] std::optional<transport::envelope> peek(const transport::message_filter& wanted) const {
-    for (const unexpected_message& message : unexpected_)
-      if (wanted.accepts(message.header.label)) return message.header.label;
-    return std::nullopt;
+    return peek_into(unexpected_, wanted, [](const unexpected_message& message) { return message.header.label; });
   }
 
-  bool withdraw(transport::transfer& item) { return std::erase(posted_, &item) != 0; }
+  bool withdraw(transport::transfer& item) { return withdraw_from(posted_, item); }
 
   // Whether any receive is pending.
   [[nodiscard]] bool expecting() const {
@@ -57,7 +55,7 @@ class recv_queue {
 
   // Counts as progress of every pending receive. Their messages may all be behind the bytes that are moving.
   void note_progress() {
-    for (transport::transfer* const item : posted_) ++item->steps;
+    for (const posted_transfer& posted : posted_) ++posted.item->steps;
     for (const rendezvous_receive& waiting : awaiting_payload_) ++waiting.item->steps;
   }
 
@@ -67,10 +65,10 @@ class recv_queue {
 
   // Fails all pending receives, because the stream has ended. Complete unexpected messages can still be received.
   void lose(const char* cause = nullptr) {
-    for (transport::transfer* const item : posted_) item->lose(cause);
+    for (const posted_transfer& posted : posted_) posted.item->lose(cause);
     for (const rendezvous_receive& waiting : awaiting_payload_) waiting.item->lose(cause);
     if (parser_.filling() != nullptr) parser_.filling()->lose(cause);
-    if (filling_unexpected()) unexpected_.pop_back();
+    if (filling_unexpected()) unexpected_.erase(unexpected_.back());
     posted_.clear();
     awaiting_payload_.clear();
     parser_.discard_rest();
@@ -80,9 +78,8 @@ class recv_queue {
   [[gnu::cold]] void cancel(std::uint64_t communicator) {
     const auto is_cancelled = [&](const transport::envelope& label) { return label.communicator == communicator; };
     if (parser_.stores() && arriving_for_ == communicator) parser_.discard_rest();
-    std::erase_if(posted_, [&](const transport::transfer* t) { return is_cancelled(t->label); });
-    std::erase_if(awaiting_payload_,
-                  [&](const rendezvous_receive& waiting) { return is_cancelled(waiting.item->label); });
+    posted_.erase_if([&](const posted_transfer& posted) { return is_cancelled(posted.item->label); });
+    awaiting_payload_.erase_if([&](const rendezvous_receive& waiting) { return is_cancelled(waiting.item->label); });
     for (const unexpected_message& message : unexpected_) {
       if (!is_cancelled(message.header.label) || message.header.kind != frame::type::eager) continue;
       unexpected_room_ += {static_cast<std::uint32_t>(message.header.label.bytes), 1};
@@ -90,7 +87,7 @@ class recv_queue {
       if ((message.header.label.tag & p2p_tag_bit) != 0 && unreceived.size() < max_unreceived_warnings)
         unreceived.push_back(message.header.label);
     }
-    std::erase_if(unexpected_, [&](const unexpected_message& message) { return is_cancelled(message.header.label); });
+    unexpected_.erase_if([&](const unexpected_message& message) { return is_cancelled(message.header.label); });
   }
 
   // Drops messages that arrived after their communicator was cancelled. They would hold their sender's credit for ever.
@@ -114,8 +111,7 @@ class recv_queue {
 
   // A receive whose CTS has been queued.
   struct rendezvous_receive {
-    std::uint32_t rts_id;
-    transport::transfer* item;
+    transport::transfer* item = nullptr;
     std::size_t received = 0;
   };
 
@@ -140,12 +136,11 @@ class recv_queue {
   bool on_message(const frame& header) {
     const bool eager = header.kind == frame::type::eager;
     if (eager && header.label.bytes > allowance_.bytes) wire::reader::malformed();
-    const auto found =
-        std::ranges::find_if(posted_, [&](const transport::transfer* t) { return t->label.same_queue(header.label); });
-    const bool awaited = found != posted_.end();
+    auto* const found = posted_.find(match_key::of(header.label));
+    const bool awaited = found != nullptr;
     if (awaited) {
-      transport::transfer& item = **found;
-      posted_.erase(found);
+      transport::transfer& item = *found->item;
+      posted_.erase(*found);
       if (match(header, item)) {
         if (!eager) return true;  // so that the CTS is sent at once
         return parser_.expect(item.data, header.label.bytes, &item);
@@ -154,23 +149,24 @@ class recv_queue {
     if (eager && !unexpected_room_.spend(header.label.bytes)) wire::reader::malformed();
     if (!eager && unexpected_.size() > max_unexpected) wire::reader::malformed();
     // NOLINTNEXTLINE(*-avoid-c-arrays)
-    unexpected_.push_back({header, std::make_unique_for_overwrite<std::byte[]>(header.payload_bytes())});
+    unexpected_.push(match_key::of(header.label),
+                     {header, std::make_unique_for_overwrite<std::byte[]>(header.payload_bytes())});
     parser_.expect(unexpected_.back().data.get(), header.payload_bytes(), nullptr);
     return awaited;
   }
 
   bool on_payload(const frame& header) {
     if (header.label.bytes > frame::max_fragment_bytes) wire::reader::malformed();
-    const auto found = std::ranges::find(awaiting_payload_, header.rts_id, &rendezvous_receive::rts_id);
+    auto* const found = awaiting_payload_.find({.number = header.rts_id});
     // The receive has been cancelled, so discard the fragment.
-    if (found == awaiting_payload_.end()) return parser_.expect(nullptr, header.label.bytes, nullptr);
+    if (found == nullptr) return parser_.expect(nullptr, header.label.bytes, nullptr);
     transport::transfer& item = *found->item;
     if (!header.label.same_queue(item.label) || header.label.bytes > item.label.bytes - found->received)
       wire::reader::malformed();
     std::byte* const target = item.data + found->received;
     found->received += header.label.bytes;
     const bool last = found->received == item.label.bytes;
-    if (last) awaiting_payload_.erase(found);
+    if (last) awaiting_payload_.erase(*found);
     return parser_.expect(target, header.label.bytes, &item, last);
   }
 
@@ -185,7 +181,7 @@ class recv_queue {
     if (header.kind == frame::type::eager) {
       replies_.return_credit(header.label.bytes);
     } else {
-      awaiting_payload_.push_back({header.rts_id, &item});
+      awaiting_payload_.push({.number = header.rts_id}, {&item});
       replies_.queue_cts(header.rts_id);
     }
     return true;
@@ -194,9 +190,9 @@ class recv_queue {
   credit allowance_;
   credit unexpected_room_;  // how much more eager data the unexpected queue may take
   send_queue& replies_;
-  std::vector<transport::transfer*> posted_;
-  std::vector<rendezvous_receive> awaiting_payload_;
-  std::vector<unexpected_message> unexpected_;
+  match_queue<posted_transfer> posted_;
+  match_queue<rendezvous_receive> awaiting_payload_;  // by the number of their RTS
+  match_queue<unexpected_message> unexpected_;
 
   std::uint64_t arriving_for_ = 0;  // the communicator of the payload that is arriving
   frame_parser parser_;

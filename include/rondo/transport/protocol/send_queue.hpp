@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <rondo/transport/match_queue.hpp>
 #include <rondo/transport/protocol/byte_stream.hpp>
 #include <rondo/transport/protocol/frame.hpp>
+#include <rondo/util/fifo.hpp>
 #include <rondo/wire/codec.hpp>
 #include <span>
 #include <utility>
@@ -35,12 +37,11 @@ class send_queue {
 
   // Starts sending the payload that the peer has cleared.
   void on_cts(const frame& header) {
-    const std::uint32_t rts_id = header.rts_id;
-    const auto found = std::ranges::find(awaiting_cts_, rts_id, [](const entry& e) { return e.header.rts_id; });
-    if (found == awaiting_cts_.end()) return;  // the send has been cancelled
+    auto* const found = awaiting_cts_.find({.number = header.rts_id});
+    if (found == nullptr) return;  // the send has been cancelled
     transport::transfer& item = *found->item;
-    awaiting_cts_.erase(found);
-    queue_fragment(rts_id, item, 0);
+    awaiting_cts_.erase(*found);
+    queue_fragment(header.rts_id, item, 0);
   }
 
   [[nodiscard]] bool wants_to_write() const {
@@ -66,10 +67,11 @@ class send_queue {
     const os::io_result sent = flushed ? write_frames(link) : flushed;
     bool moved = flushed.value_or(0) != 0;
     std::size_t released = 0;
-    for (; released < lent_.size() && link.release(lent_[released].end, moved); ++released)
-      lent_[released].item->state = transport::transfer::status::done;
-    lent_.erase(lent_.begin(), lent_.begin() + static_cast<std::ptrdiff_t>(released));
-    if (moved && !lent_.empty()) ++lent_.front().item->steps;
+    for (const std::span lent = lent_.items(); released < lent.size() && link.release(lent[released].end, moved);
+         ++released)
+      lent[released].item->state = transport::transfer::status::done;
+    lent_.pop(released);
+    if (moved && !lent_.empty()) ++lent_.items().front().item->steps;
     return sent == 0 && (moved || released != 0) ? 1 : sent;
   }
 
@@ -95,14 +97,15 @@ class send_queue {
     const auto is_cancelled = [&](const transport::transfer* t) {
       return t != nullptr && t->label.communicator == communicator;
     };
-    const bool had_lent = std::erase_if(lent_, [&](const lent_send& each) { return is_cancelled(each.item); }) != 0;
-    if (link != nullptr && link->borrows && (had_lent || std::ranges::any_of(framed_, is_cancelled, &entry::item)))
+    const bool had_lent = lent_.erase_if([&](const lent_send& each) { return is_cancelled(each.item); }) != 0;
+    if (link != nullptr && link->borrows &&
+        (had_lent || std::ranges::any_of(framed_.items(), is_cancelled, &entry::item)))
       link->copy_borrowed();
     std::erase_if(unframed_, is_cancelled);
-    std::erase_if(awaiting_cts_, [&](const entry& e) { return is_cancelled(e.item); });
-    for (entry& e : framed_) {
+    awaiting_cts_.erase_if([&](const posted_transfer& each) { return is_cancelled(each.item); });
+    for (entry& e : framed_.items()) {
       if (!is_cancelled(e.item)) continue;
-      if (&e == framed_.data() && written_ != 0) {
+      if (&e == framed_.items().data() && written_ != 0) {
         cancelled_payload_.assign(e.data, e.data + e.header.payload_bytes());
         e = {e.header, nullptr, cancelled_payload_.data()};
       } else {
@@ -152,7 +155,7 @@ class send_queue {
   void queue(frame header, transport::transfer* item = nullptr, std::size_t offset = 0) {
     header.returned = std::exchange(credit_to_return_, {});
     last_message.reset();
-    framed_.push_back({header, item, item != nullptr ? item->data + offset : nullptr});
+    framed_.push({header, item, item != nullptr ? item->data + offset : nullptr});
   }
 
   void queue_fragment(std::uint32_t rts_id, transport::transfer& item, std::size_t offset) {
@@ -169,8 +172,8 @@ class send_queue {
         if ((item->label.tag & p2p_tag_bit) != 0) last_message = item->label;
       } else {
         ++last_rts_id_;
-        awaiting_cts_.push_back({{.label = item->label, .kind = frame::type::rts, .rts_id = last_rts_id_}, item});
-        queue(awaiting_cts_.back().header);
+        awaiting_cts_.push({.number = last_rts_id_}, {item});
+        queue({.label = item->label, .kind = frame::type::rts, .rts_id = last_rts_id_});
       }
     }
     unframed_.clear();
@@ -179,10 +182,10 @@ class send_queue {
 
   void for_each_send(auto action) {
     for (transport::transfer* const item : unframed_) action(*item);
-    for (const std::vector<entry>* list : {&framed_, &awaiting_cts_})
-      for (const entry& e : *list)
-        if (e.item != nullptr) action(*e.item);
-    for (const lent_send& each : lent_) action(*each.item);
+    for (const entry& e : framed_.items())
+      if (e.item != nullptr) action(*e.item);
+    for (const posted_transfer& each : awaiting_cts_) action(*each.item);
+    for (const lent_send& each : lent_.items()) action(*each.item);
   }
 
   os::io_result write_frames(byte_stream& link) {
@@ -197,7 +200,7 @@ class send_queue {
       }
       skip -= std::min(skip, bytes);
     };
-    for (entry& e : std::span{framed_}.first(std::min(framed_.size(), frames_per_write))) {
+    for (entry& e : framed_.items().first(std::min(framed_.items().size(), frames_per_write))) {
       add(&e.header, sizeof e.header);
       add(e.data, e.header.payload_bytes());
     }
@@ -210,10 +213,11 @@ class send_queue {
   // frames, which lets them pass it.
   void retire(std::size_t bytes, bool borrowed) {
     written_ += bytes;
-    if (transport::transfer* const first = framed_.front().item; first != nullptr && bytes != 0) ++first->steps;
+    if (transport::transfer* const first = framed_.items().front().item; first != nullptr && bytes != 0) ++first->steps;
     std::size_t ended = 0;
-    for (; ended < framed_.size() && written_ >= sizeof(frame) + framed_[ended].header.payload_bytes(); ++ended) {
-      const auto [header, item, data] = framed_[ended];
+    for (; ended < framed_.items().size(); ++ended) {
+      const auto [header, item, data] = framed_.items()[ended];
+      if (written_ < sizeof(frame) + header.payload_bytes()) break;
       written_ -= sizeof(frame) + header.payload_bytes();
       retired_ += sizeof(frame) + header.payload_bytes();
       if (item == nullptr) continue;
@@ -221,21 +225,21 @@ class send_queue {
       if (sent < item->label.bytes) {
         queue_fragment(header.rts_id, *item, sent);
       } else if (borrowed) {
-        lent_.push_back({item, retired_});
+        lent_.push({item, retired_});
       } else {
         item->state = transport::transfer::status::done;
       }
     }
-    framed_.erase(framed_.begin(), framed_.begin() + static_cast<std::ptrdiff_t>(ended));
+    framed_.pop(ended);
   }
 
   credit allowance_;
   credit credit_;  // what this rank may still send eagerly
   credit credit_to_return_;
   std::vector<transport::transfer*> unframed_;  // sends whose protocol is not yet chosen
-  std::vector<entry> framed_;                   // frames to write, in order
-  std::vector<entry> awaiting_cts_;
-  std::vector<lent_send> lent_;
+  fifo<entry> framed_;                          // frames to write, in order
+  match_queue<posted_transfer> awaiting_cts_;   // by the number of their RTS
+  fifo<lent_send> lent_;
   std::uint64_t retired_ = 0;  // bytes of all earlier frames
   std::size_t written_ = 0;    // bytes of the first frame in framed_
   std::uint32_t last_rts_id_ = 0;

@@ -19,6 +19,11 @@ class tcp_transport {
 
   static constexpr std::string_view name() { return "tcp"; }
 
+  // Half of the descriptors are left to the program, the control links and shared memory.
+  [[nodiscard]] transport::link_costs costs() const {
+    return {.max_connections = control_.ranks().lowest_descriptor_limit() / 2};
+  }
+
   // In a collective the lower rank of a pair dials, since it takes part too. A point-to-point send cannot wait for
   // that, or the first short message would wait for its receive, where later ones do not.
   void send(transport::transfer& item) {

@@ -32,7 +32,7 @@ class acceptor {
     if (!inbox_) return;
     cannot_accept_ = false;
     for (const std::shared_ptr<listener>& source : listeners_)
-      for (std::size_t i = 0; i < max_pending / 4; ++i)
+      for (std::size_t i = 0; i < max_pending / 4 && has_room(); ++i)
         if (!accept(source)) break;
     pending_.remove_if([&](client& each) { return !continue_handshake(each); });
     for (connection& each : inbox_->take_all()) authenticated.push_back(std::move(each));
@@ -40,7 +40,7 @@ class acceptor {
 
   void watch(os::poll_set& set) const {
     if (inbox_) inbox_->watch(set);
-    if (!cannot_accept_)
+    if (!cannot_accept_ && has_room())
       for (const std::shared_ptr<listener>& each : listeners_) os::watch(set, each->socket);
     for (const client& each : pending_) each.link.watch(set);
   }
@@ -102,6 +102,13 @@ class acceptor {
     // If all are verified the oldest goes, and that rank dials again.
     if (pending_.size() == max_pending && !drop_oldest(is_unverified)) pending_.pop_front();
     pending_.push_back(std::move(fresh));
+  }
+
+  // When thousands of ranks dial at once, those in the middle of their handshakes get a moment to finish, while the
+  // others wait in the kernel's backlog.
+  [[nodiscard]] bool has_room() const {
+    return pending_.size() < max_pending || std::ranges::any_of(pending_, is_unverified) ||
+           pending_.front().age.elapsed() > 1s;
   }
 
   static bool is_unverified(const client& each) { return !each.verified; }

@@ -218,6 +218,46 @@ static void changing_sizes(void) {
   }
 }
 
+static int is_in_rondos_heap(const void* memory) {
+  FILE* const maps = fopen("/proc/self/maps", "r");
+  char line[512];
+  int found = 0;
+  while (fgets(line, sizeof line, maps) != NULL) {
+    char* rest = NULL;
+    const unsigned long first = strtoul(line, &rest, 16);
+    const unsigned long end = strtoul(rest + 1, NULL, 16);
+    if ((unsigned long)memory - first < end - first) found = strstr(line, "memfd:rondo") != NULL;
+  }
+  fclose(maps);
+  return found;
+}
+
+// Such memory also serves messages and windows.
+static void allocated_memory(void) {
+  enum { count = 1 << 18 };
+  int* data = NULL;
+  int* few = NULL;
+  MPI_Win window;
+  MPI_Alloc_mem(count * sizeof(int), MPI_INFO_NULL, (void*)&data);
+  MPI_Alloc_mem(sizeof(int), MPI_INFO_NULL, (void*)&few);
+  require(is_in_rondos_heap(data) && !is_in_rondos_heap(few), "where the memory comes from");
+  for (int round = 0; round < 100; ++round) {
+    data[count - 1] = round + rank;
+    MPI_Allreduce(MPI_IN_PLACE, data, count, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+    require(data[count - 1] == round + size - 1, "the maximum");
+  }
+  data[0] = rank;
+  MPI_Sendrecv_replace(data, count, MPI_INT, 1 - rank, 0, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  MPI_Win_create(data, count * sizeof(int), sizeof(int), MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+  MPI_Win_fence(0, window);
+  MPI_Get(few, 1, MPI_INT, 1 - rank, 0, 1, MPI_INT, window);
+  MPI_Win_fence(0, window);
+  require(*few == rank, "the element that has gone and come back");
+  MPI_Win_free(&window);
+  MPI_Free_mem(data);
+  MPI_Free_mem(few);
+}
+
 int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -234,6 +274,7 @@ int main(int argc, char** argv) {
   if (strcmp(argv[1], "share") == 0) moving_by_one_share();
   if (strcmp(argv[1], "long") == 0) long_after_short();
   if (strcmp(argv[1], "many") == 0) many_communicators();
+  if (strcmp(argv[1], "memory") == 0) allocated_memory();
   if (strcmp(argv[1], "sizes") == 0) changing_sizes();
   MPI_Barrier(MPI_COMM_WORLD);
   if (rank == 0) puts("finished");

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <utility>
@@ -51,6 +52,12 @@ class backend final : public c10d::Backend {
   [[nodiscard]] bool supportsCoalescing() const override { return members()->calls.has_kernels(); }
   void startCoalescing() override { members()->calls.start_coalescing(); }
   any_work endCoalescing() override { return members()->calls.end_coalescing(); }
+
+  // For DDP's buckets and FSDP2's staging buffers. A CPU has the index -1.
+  bool supportsTensorAlloc(c10::DeviceIndex index) override { return index < 0; }
+  at::Tensor allocateTensor(long elements, at::TensorOptions options) override {
+    return shared_tensor(elements, options);
+  }
 
   void setSequenceNumberForGroup() override {}
   std::uint64_t getSequenceNumberForGroup() override { return members()->calls.calls_made(); }
@@ -175,6 +182,12 @@ class backend final : public c10d::Backend {
     if (!tensors.empty() && tensors[0].is_sparse()) return allreduce_sparse(tensors, options);
     return start("all_reduce", op_type::ALLREDUCE, tensors, tensors, options,
                  [&](auto& in, auto&) { return collectives::allreduce(in, options.reduceOp, shape()); });
+  }
+
+  any_work compressed_average(const at::Tensor& tensor, rondo_codec codec, const std::optional<at::Tensor>& residual) {
+    const tensor_list tensors = residual ? tensor_list{tensor, *residual} : tensor_list{tensor};
+    return start("all_reduce", op_type::ALLREDUCE, tensors, tensors, c10d::AllreduceOptions{},
+                 [&](auto& in, auto&) { return collectives::compressed_average(in, codec); });
   }
 
   any_work allreduce_sparse(tensor_list& tensors, const c10d::AllreduceOptions& options) override {

@@ -89,6 +89,24 @@ inline steps allreduce(const tensor_list& tensors, const c10d::ReduceOp& op, gro
   };
 }
 
+// The average of a tensor of any floating type. A second tensor, if there is one, is the residual.
+inline steps compressed_average(const tensor_list& tensors, rondo_codec codec) {
+  require(tensors[0].is_floating_point(), "only floating-point tensors can be compressed, not ", tensors[0].dtype());
+  require(tensors.size() == 1 || (tensors[1].scalar_type() == at::kFloat && is_flat(tensors[1])),
+          "the residual must be a contiguous tensor of float32");
+  return [codec](channel& to, const tensor_list&, const tensor_list& all) {
+    const at::Tensor data = flat(all[0].to(at::kFloat));
+    rondo_c::compression wanted{codec};
+    if (all.size() > 1) wanted.residual = {all[1].data_ptr<float>(), static_cast<std::size_t>(all[1].numel())};
+    to.call({.kind = call_kind::allreduce,
+             .in = buffer_of(data),
+             .out = buffer_of(data),
+             .op = RONDO_AVG,
+             .compressed = &wanted});
+    store(all[0], data);
+  };
+}
+
 // The ranks gather all indices, and then reduce the rows that any of them has. So the sums keep the canonical order.
 inline steps sparse_allreduce(const tensor_list& tensors, const c10d::ReduceOp& op, group_shape group) {
   require_copies(tensors);

@@ -25,6 +25,8 @@ struct interface {
   decltype(&rondo_batch_create) batch_create;
   decltype(&rondo_batch_run) batch_run;
   decltype(&rondo_batch_destroy) batch_destroy;
+  decltype(&rondo_malloc) allocate;
+  decltype(&rondo_free) free;
 };
 
 using shared_communicator = std::shared_ptr<rondo_communicator>;

@@ -1,5 +1,7 @@
 // The back end as a Python module. rondo/torch/_build.py compiles it for the installed torch, and it is one file
 // because torch's headers take most of that time.
+#include <torch/csrc/utils/pybind.h>
+
 #include "backend.hpp"
 #include "job_store.hpp"
 
@@ -17,6 +19,7 @@ PYBIND11_MODULE(rondo_torch_backend, module) {  // NOLINT
       .def_property_readonly("options", &backend::getBackendOptions)
       .def("_set_default_timeout", &backend::setTimeout)
       .def("perform_nocolor_split", [](const backend&, const py::object&) {})  // asked of a new group's non-members
+      .def("compressed_average", &backend::compressed_average, py::call_guard<py::gil_scoped_release>{})
       .def("disconnect", &backend::disconnect)
 #ifdef C10D_BACKEND_HAS_RECONFIGURE
       .def("reload", &backend::reload)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <ATen/ATen.h>
+#include <ATen/EmptyTensor.h>
 
 #include <cstdint>
 #include <vector>
@@ -56,6 +57,15 @@ inline at::Tensor flat(const at::Tensor& tensor) {
 // The tensor itself, or room for its values.
 inline at::Tensor room_for(const at::Tensor& tensor) {
   return is_flat(tensor) ? tensor : at::empty(tensor.sizes(), tensor.options());
+}
+
+// A tensor that the host's other ranks read in place, if it is in host memory.
+inline at::Tensor shared_tensor(std::int64_t elements, const at::TensorOptions& options) {
+  if (!options.device().is_cpu() || options.pinned_memory() || elements <= 0) return at::empty({elements}, options);
+  void* const memory =
+      library.allocate(at::detail::computeStorageNbytesContiguous({elements}, options.dtype().itemsize()));
+  TORCH_CHECK_WITH(OutOfMemoryError, memory != nullptr, "rondo: there is no memory for ", elements, " elements");
+  return at::from_blob(memory, {elements}, library.free, options);
 }
 
 inline void store(const at::Tensor& target, const at::Tensor& result) {
