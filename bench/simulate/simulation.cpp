@@ -17,7 +17,7 @@ namespace {
 using namespace rondo::detail;
 
 constexpr double frame_bytes = 48;
-constexpr std::size_t max_simulated_segments = 8;
+constexpr std::size_t max_simulated_segments = 12;
 
 // One participant's round, reduced to what takes time. Messages in a row for one peer share a write, and so one cost.
 struct round_cost {
@@ -52,6 +52,7 @@ class call_costs {
           awaited[{static_cast<std::size_t>(step.peer), rounds.size() - 1}].push_back(mine.size() - 1);
       }
       segments = layout.segments;
+      depth = layout.depth;
       rails = static_cast<double>(layout.rails);
       slice_bytes = static_cast<double>(layout.blocks * layout.block_elements * args.element_size);
     }
@@ -74,22 +75,26 @@ class call_costs {
   }
 
   std::vector<std::vector<round_cost>> rounds;  // by participant
-  std::size_t segments = 1;
+  std::size_t segments = 1, depth = 1;
   double rails = 1;  // all run the same schedule, so one is simulated, with its part of the link
   double slice_bytes = 0;
   double before_ns = 0, after_ns = 0;  // the stages at the two ends of a segment
-  std::size_t chunks = 1;              // of each of those, between which a rank attends to its other segment
+  std::size_t chunks = 1;              // of each of those, between which a rank attends to its other segments
 
  private:
   void price_stages(const plan& call_plan, const coll_args& args) {
     if (call_plan.rails == 0) return;
-    // Every rank copies the host's whole segment on the way in and on the way out, and reads as much again to fold.
+    // On the way in a rank writes the other leaders' slices, and a leader folds its own from the other ranks. On the
+    // way out a leader writes its slice, and a rank copies all the others.
     if (!machines_.gpu) {
-      before_ns = after_ns = (traits_of(args.kind).reduces ? 1.5 : 1) * rails * slice_bytes / machines_.folded_per_ns;
+      const double slice_ns = slice_bytes / machines_.folded_per_ns;
+      const auto others = static_cast<double>(participants_.largest - 1);
+      before_ns = (traits_of(args.kind).reduces ? rails - 1 + others : rails) * slice_ns;
+      after_ns = rails * slice_ns;
       const std::size_t capacity = shm_layout::within_budget(participants_.largest, 1).capacity;
       chunks = divide_up(static_cast<std::size_t>(slice_bytes),
                          shm_exchange::chunk_bytes(capacity, call_plan.rails, static_cast<std::size_t>(slice_bytes)));
-      chunks = std::max<std::size_t>(chunks, 1);
+      chunks = std::max<std::size_t>(chunks, 1) * call_plan.rails;
       return;
     }
     for (const stage& each : call_plan.stages()) {
@@ -150,7 +155,7 @@ class event_simulation {
         sending_(machines.gpu ? costs.rounds.size() : static_cast<std::size_t>(machines.hosts)),
         receiving_(sending_.size()) {
     for (std::size_t participant = 0; participant < costs.rounds.size(); ++participant)
-      for (std::size_t segment = 0; segment < std::min(pipeline_depth, segments); ++segment)
+      for (std::size_t segment = 0; segment < std::min(costs.depth, segments); ++segment)
         events_.emplace(0, step::chunk_before, round_id{participant, segment, 0});
     while (!events_.empty()) {
       const auto [time, what, where] = events_.top();
@@ -195,8 +200,8 @@ class event_simulation {
       events_.emplace(busy, which, round_id{participant, segment, chunk + 1});
     } else if (which == step::chunk_before) {
       events_.emplace(busy, step::round_starts, round_id{participant, segment, 0});
-    } else if (segment + pipeline_depth < segments_) {
-      events_.emplace(busy, step::chunk_before, round_id{participant, segment + pipeline_depth, 0});
+    } else if (segment + costs_.depth < segments_) {
+      events_.emplace(busy, step::chunk_before, round_id{participant, segment + costs_.depth, 0});
     }
   }
 

@@ -69,7 +69,7 @@ TEST_CASE("scratch stays within 12 MiB for every algorithm, size of job and plac
           most_blocks =
               std::max(most_blocks, static_cast<std::size_t>(sched.scratch_blocks + sched.partial_blocks + for_root));
         }
-        CHECK(most_blocks * selected.block_elements * 4 * pipeline_depth <= 12 << 20);
+        CHECK(most_blocks * selected.block_elements * 4 * selected.depth <= 12 << 20);
       }
     }
 }

@@ -65,7 +65,7 @@ class schedule_checker {
 
   struct state {
     schedule sched;  // without its rounds if it is large
-    std::array<std::vector<symbol>, 5> stores;
+    std::array<std::vector<symbol>, 6> stores;
     messages sends, receives;
     std::size_t round = 0, rounds = 0, pending = 0;
   };
@@ -104,9 +104,9 @@ class schedule_checker {
     s.sched = build_(participant);
     s.rounds = s.sched.rounds.size();
     for (std::size_t i = 0; const int blocks : {in_place_ ? 0 : s.sched.blocks, s.sched.blocks, s.sched.scratch_blocks,
-                                                s.sched.partial_blocks})
+                                                s.sched.encoded_blocks, s.sched.partial_blocks})
       s.stores.at(i++).resize(static_cast<std::size_t>(blocks));
-    if (parts_ != 0) s.stores[4].resize(s.sched.contributions.size() * static_cast<std::size_t>(s.sched.blocks));
+    if (parts_ != 0) s.stores.back().resize(s.sched.contributions.size() * static_cast<std::size_t>(s.sched.blocks));
     const auto fill = [&](std::vector<symbol>& all, int from, int first, int ranks) {
       for (int block = 0; block < s.sched.blocks; ++block)
         all.at(static_cast<std::size_t>(from++)) = {block, first, ranks};

@@ -148,7 +148,7 @@ concept transport_policy =
 
 namespace detail {
 
-// The tag of a collective's message is that of its segment, from 0 to `pipeline_depth` - 1, with any of these bits.
+// The tag of a collective's message is that of its segment, modulo the plan's depth, with any of these bits.
 struct tag_bits {
   static constexpr std::uint32_t in_graph = 1 << 8;       // of a call that a graph replays, beside the numbered calls
   static constexpr std::uint32_t grant = 1 << 9;          // says where in peer memory the sender may write

@@ -15,7 +15,8 @@
 namespace rondo::detail {
 
 // How many segments of a call are in flight at once. On the host they use at most `max_scratch_bytes` together.
-inline constexpr std::size_t pipeline_depth = 2;
+// Where stages in shared memory come before and after the schedule, a third keeps the links busy during those.
+inline constexpr std::size_t pipeline_depth = 2, hierarchical_pipeline_depth = 3;
 inline constexpr std::uint64_t max_scratch_bytes = 12 << 20;
 
 // What bounds one rail's part of a segment.

@@ -18,6 +18,8 @@ namespace rondo::detail {
 // Up to this many ranks, each reads from all the others.
 inline constexpr int largest_flat_host = 16;
 
+inline constexpr int max_tree_fan_in = 8;
+
 inline constexpr std::array<std::pair<int locality::*, std::string_view>, 3> locality_levels{
     {{&locality::l3, "L3 cache"}, {&locality::numa_node, "NUMA node"}, {&locality::package, "package"}}};
 
@@ -58,7 +60,7 @@ struct locality_groups {
   if (size <= largest_flat_host) return {};
   std::vector<int> spans{1};
   const auto extend_to = [&](int span) {
-    while (spans.back() < span) spans.push_back(std::min(span, 8 * spans.back()));
+    while (spans.back() < span) spans.push_back(std::min(span, max_tree_fan_in * spans.back()));
   };
   for (const auto& [field, name] : locality_levels) {
     unsigned boundaries = 0;

@@ -8,7 +8,6 @@
 #include <list>
 #include <rondo/core/duration.hpp>
 #include <string>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -49,21 +48,20 @@ struct gossip {
 
 class gossip_cache {
  public:
-  // Every rank may have a few messages under way at once.
-  explicit gossip_cache(int job_size) : max_generation_{2048 + (8 * static_cast<std::size_t>(job_size))} {}
-
   // A message is a duplicate if one with that key, and with no greater timestamp, has come lately. If that one had a
   // scope and this one has none, it must be forwarded all the same.
   enum class novelty : std::uint8_t { duplicate, wider, fresh };
 
   [[gnu::cold]] novelty admit(const gossip& item) {
-    const std::size_t hash = std::hash<std::string>{}(item.key);
-    seen_entry& seen =
-        seen_[0].try_emplace(hash, seen_[1].contains(hash) ? seen_[1][hash] : seen_entry{}).first->second;
+    const std::size_t hash = std::hash<std::string>{}(item.key) >> 1;
+    seen_entry seen{hash, 1, ~std::uint64_t{0}};
+    for (generation& each : seen_)
+      if (const auto found = place_of(each, hash); found != shard_of(each, hash).end() && found->hash == hash)
+        seen = *found;
     const bool is_fresh = item.timestamp < seen.timestamp;
-    if (!is_fresh && (item.timestamp > seen.timestamp || seen.job_wide || !item.scope.empty()))
+    if (!is_fresh && (item.timestamp > seen.timestamp || seen.job_wide != 0 || !item.scope.empty()))
       return novelty::duplicate;
-    seen = {item.timestamp, item.scope.empty()};
+    remember({hash, item.scope.empty() ? 1U : 0U, item.timestamp});
     lamport_time_ = std::max(lamport_time_, item.timestamp >> (2 * rank_bits));
     return is_fresh ? novelty::fresh : novelty::wider;
   }
@@ -85,23 +83,46 @@ class gossip_cache {
   [[nodiscard]] const std::list<gossip>& sticky() const { return sticky_; }
 
   void forget_old(instant now) {
-    if (now < next_forgetting_ && seen_[0].size() < max_generation_) return;
-    seen_[1] = std::exchange(seen_[0], {});
+    if (now < next_forgetting_) return;
+    seen_[0] = std::exchange(seen_[1], {});
     next_forgetting_ = now + 1min;
   }
 
  private:
   struct seen_entry {
-    std::uint64_t timestamp = ~std::uint64_t{0};
-    bool job_wide = true;
+    seen_entry(std::size_t key_hash, unsigned is_job_wide, std::uint64_t least)
+        : hash{key_hash & (~std::uint64_t{0} >> 1)}, job_wide{is_job_wide & 1}, timestamp{least} {}
+
+    std::uint64_t hash : 63, job_wide : 1;
+    std::uint64_t timestamp;
   };
+
+  // Sorted shards, which take a third of a hash table's memory and are short enough to insert into.
+  using shard = std::vector<seen_entry>;
+  using generation = std::array<shard, 64>;
+
+  static shard& shard_of(generation& all, std::size_t hash) { return all[hash % all.size()]; }
+  static shard::iterator place_of(generation& all, std::size_t hash) {
+    return std::ranges::partition_point(shard_of(all, hash), [&](const seen_entry& each) { return each.hash < hash; });
+  }
+
+  void remember(seen_entry added) {
+    shard& entries = shard_of(seen_[1], added.hash);
+    if (entries.size() == entries.capacity()) entries.reserve(entries.size() + (entries.size() / 4) + 2);
+    const auto place = place_of(seen_[1], added.hash);
+    if (place != entries.end() && place->hash == added.hash) {
+      *place = added;
+    } else {
+      entries.insert(place, added);
+    }
+  }
 
   static constexpr int rank_bits = 20;
   static constexpr std::size_t max_sticky = 64;
 
-  // By the hash of the key: this generation and the last. One lasts a minute, unless it fills up before.
-  std::array<std::unordered_map<std::size_t, seen_entry>, 2> seen_;
-  std::size_t max_generation_;
+  // The last minute's and this one's. Forgetting sooner, as by a limit on their size, would let a burst circle for
+  // ever.
+  std::array<generation, 2> seen_;
   std::list<gossip> sticky_;
   std::uint64_t lamport_time_ = 0;
   instant next_forgetting_;

@@ -322,7 +322,7 @@ class mesh {
   std::list<control_link> links_;
   std::uint64_t last_serial_ = 0;
   std::map<int, std::uint64_t> last_probe_of_;  // by rank, the serial number of the last probe that it has opened
-  gossip_cache cache_{ranks_.size()};
+  gossip_cache cache_;
   instant next_heartbeat_, last_long_gap_;
   bool leaving_ = false;
 };

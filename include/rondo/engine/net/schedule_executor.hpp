@@ -1,6 +1,6 @@
 // Runs any schedule on any transport, once for each segment of a call.
 //
-// `pipeline_depth` segments are in flight, each with its own scratch and its own message tag, so that one can fold
+// A few segments are in flight, each with its own scratch and its own message tag, so that one can fold
 // while another's messages travel.
 #pragma once
 
@@ -30,7 +30,7 @@ class schedule_executor {
     const std::size_t output_bytes =
         acts_for_root ? round_up(layout.blocks * layout.block_elements * layout.args.element_size, cache_line) : 0;
     const std::size_t segment_bytes = scratch_bytes + output_bytes;
-    const std::size_t in_flight = std::min(pipeline_depth, layout.segments);
+    const std::size_t in_flight = std::min(layout.depth, layout.segments);
     if (segment_bytes * in_flight > memory_bytes_) grow_scratch(segment_bytes * in_flight);
     for (std::size_t i = 0; i < in_flight; ++i) {
       std::byte* const scratch = memory_.get() + (i * segment_bytes);
@@ -38,9 +38,9 @@ class schedule_executor {
     }
   }
 
-  // Posts a segment's first round. The segment `pipeline_depth` before it must have been finished.
+  // Posts a segment's first round. The segment one depth before it must have been finished.
   void start(std::size_t segment) {
-    segment_state& state = states_[segment % pipeline_depth];
+    segment_state& state = states_[segment % layout_->depth];
     state.steps.segment = segment;
     state.round = 0;
     state.running = !layout_->sched.rounds.empty();
@@ -49,13 +49,13 @@ class schedule_executor {
 
   // Advances all segments in flight, until this one has run its last round.
   [[gnu::flatten]] void finish(std::size_t segment) {
-    while (states_[segment % pipeline_depth].running) {
+    while (states_[segment % layout_->depth].running) {
       segment_state* ready = nullptr;
       endpoint_.await(
           waiter_,
           [&] {
-            for (std::size_t i = segment; i < segment + pipeline_depth && ready == nullptr; ++i)
-              if (round_has_ended(states_[i % pipeline_depth])) ready = &states_[i % pipeline_depth];
+            for (std::size_t i = segment; i < segment + layout_->depth && ready == nullptr; ++i)
+              if (round_has_ended(states_[i % layout_->depth])) ready = &states_[i % layout_->depth];
             return ready != nullptr;
           },
           [&] { return transfer_steps(); }, [&] { return awaits_lost_rank(); });
@@ -73,7 +73,7 @@ class schedule_executor {
   }
 
   // The same, and it takes each segment through the rounds whose messages are there. The stages in shared memory call
-  // it between their chunks, so that the links do not fall idle at the end of a round.
+  // it between their copies, so that the links do not fall idle at the end of a round.
   void advance() {
     while (std::ranges::any_of(states_, &segment_state::running)) {
       segment_state* ready = nullptr;
@@ -88,7 +88,7 @@ class schedule_executor {
 
   // Where blocks of any kind of buffer lie, for this rank's rail.
   [[nodiscard]] chunk locate(block_range range, std::size_t segment) const {
-    return states_[segment % pipeline_depth].steps.locate(range, segment);
+    return states_[segment % layout_->depth].steps.locate(range, segment);
   }
 
  private:
@@ -206,7 +206,7 @@ class schedule_executor {
 
   // The call that is running.
   const segment_layout* layout_ = nullptr;
-  std::array<segment_state, pipeline_depth> states_;
+  std::array<segment_state, hierarchical_pipeline_depth> states_;
 };
 
 }  // namespace rondo::detail

@@ -21,6 +21,7 @@ struct segment_layout {
         participants{among},
         sched{steps},
         segments{call_plan.segments},
+        depth{call_plan.depth},
         block_elements{call_plan.block_elements},
         rails{std::max<std::size_t>(call_plan.rails, 1)},
         blocks{static_cast<std::size_t>(steps.blocks)},
@@ -55,7 +56,7 @@ struct segment_layout {
   const coll_args& args;
   const participant_list& participants;
   const schedule& sched;
-  std::size_t segments, block_elements, rails, blocks;
+  std::size_t segments, depth, block_elements, rails, blocks;
   bool of_shares;
 };
 

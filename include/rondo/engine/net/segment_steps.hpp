@@ -66,7 +66,7 @@ class segment_steps {
     if (args.pairwise && payload.count == 0 && segment != 0) return false;
     const std::size_t share_length =
         !args.pairwise ? 0 : (step.data.in == buffer_kind::input ? args.input(peer) : args.output(peer)).count;
-    item.label.tag = static_cast<std::uint32_t>(segment % pipeline_depth);
+    item.label.tag = static_cast<std::uint32_t>(segment % layout().depth);
     item.label.call = call_field(call.number, call.types);
     item.label.signature = call.signature + share_length;
     item.label.bytes = layout_->bytes_in(step.data, payload.count);

@@ -41,7 +41,7 @@ struct parts_footprint {
 
 inline plan select_parts_plan(const call_shape& call, const comm_topology& topology, parts_footprint footprint) {
   const transport::link_costs& link = topology.all_share_memory() ? topology.shm_rings : topology.network;
-  const segment_limits limits = limits_of_segments(call, topology.ranks, link);
+  const segment_limits limits = limits_of_segments(call, topology.ranks, false, link);
   std::size_t block_bytes = std::min(limits.full_message_bytes, limits.scratch_bytes / footprint.partial);
   if (call.source == call_source::gpu) {
     block_bytes = std::min(block_bytes, gpu_segment_memory::slice_bytes / footprint.held);

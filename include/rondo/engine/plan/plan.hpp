@@ -71,6 +71,7 @@ struct plan {
   // A segment is so many bytes of the vector, or of every share. The last one may be shorter. The shared-memory
   // algorithms take a whole segment, and pass it through their slots in chunks of their own.
   std::size_t segments = 1, segment_bytes = 0;
+  std::size_t depth = pipeline_depth;  // how many are in flight
 
   // The next five describe the schedule stage, if there is one.
   const schedule_algorithm* schedule = nullptr;

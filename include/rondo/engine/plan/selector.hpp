@@ -134,6 +134,7 @@ inline std::size_t rail_count(const call_shape& call, const participant_list& ho
 }
 
 inline void add_hierarchical_stages(plan& result, collective kind) {
+  result.depth = hierarchical_pipeline_depth;
   if (kind == collective::broadcast) {
     result.add({stage_kind::shm_broadcast, stage_scope::root_host});
   } else if (kind != collective::allgather) {
@@ -163,9 +164,10 @@ inline void add_island_stages(plan& result, collective kind) {
 }
 
 // Each step between a kernel and its proxy takes microseconds, so a GPU's segments are as long as its memory allows.
-inline segment_limits limits_of_segments(const call_shape& call, const participant_list& among,
+inline segment_limits limits_of_segments(const call_shape& call, const participant_list& among, bool hierarchical,
                                          const transport::link_costs& link) {
-  if (call.source == call_source::host) return {link.full_message_bytes};
+  if (call.source == call_source::host)
+    return {link.full_message_bytes, max_scratch_bytes / (hierarchical ? hierarchical_pipeline_depth : pipeline_depth)};
   return {gpu_segment_memory::slice_bytes, gpu_segment_memory::scratch_bytes,
           gpu_segment_memory::inbox_slot_bytes(among.largest)};
 }
@@ -205,7 +207,7 @@ inline void cut_into_segments(plan& result, const call_shape& call, const schedu
     const bool hierarchical = runs_hierarchically(candidate, call, topology);
     const participant_list& among = hierarchical ? hosts : topology.ranks;
     const problem_size size{among, call.kind, call.bytes(), call.partial_size / call.element_size,
-                            limits_of_segments(call, among, link)};
+                            limits_of_segments(call, among, hierarchical, link)};
     const schedule_cost cost = candidate.estimate(size);
     const std::uint64_t senders_per_link = hierarchical || hosts.count() == 1 ? 1 : hosts.largest;
     const std::uint64_t time = estimated_nanoseconds(cost, size, link, senders_per_link);
@@ -264,7 +266,7 @@ inline plan select_compressed(const call_shape& call, const comm_topology& topol
   // Scratch holds a host's sum, and three encoded copies of it.
   const std::size_t encoded = encoded_bytes(call.codec, codec_block_elements);
   const std::size_t fitting =
-      max_scratch_bytes / pipeline_depth / blocks / ((codec_block_elements * sizeof(float)) + (3 * encoded));
+      max_scratch_bytes / result.depth / blocks / ((codec_block_elements * sizeof(float)) + (3 * encoded));
   const std::size_t longest =
       codec_block_elements * std::max<std::size_t>(std::min(topology.network.full_message_bytes / encoded, fitting), 1);
   const std::size_t across = blocks * std::max<std::size_t>(result.rails, 1);

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <rondo/core/coll_args.hpp>
 #include <rondo/device/cpu/copy.hpp>
 #include <rondo/engine/shm/single_pass.hpp>
+#include <rondo/topology/locality_groups.hpp>
 #include <span>
 
 namespace rondo::detail {
@@ -29,14 +31,14 @@ inline void one_shot_allreduce(shm_workspace& shm, const coll_args& args, std::s
 //                     0 <------------ 4 ------------- 8              then each of 16, and rank 0 posts the result
 //
 // A block is a power of two of ranks, so it is a subtree of the canonical order. `scratch` holds one partial result.
-inline void tree_reduction(shm_workspace& shm, const coll_args& args, std::span<const int> spans,
-                           std::span<operand> sources, std::byte* scratch) {
+inline void tree_reduction(shm_workspace& shm, const coll_args& args, std::span<const int> spans, std::byte* scratch) {
   const int me = shm.rank();
   const int n = shm.size();
   const std::size_t bytes = args.count * args.fold.partial_size;
   const std::uint64_t step = shm.begin();
   std::byte* const slot = shm.reserve(step, bytes);
   operand mine{args.in};
+  std::array<operand, max_tree_fan_in> sources;
   for (std::size_t level = 0; level + 1 < spans.size() && me % spans[level + 1] == 0; ++level) {
     std::size_t count = 0;
     sources[count++] = mine;
@@ -45,7 +47,7 @@ inline void tree_reduction(shm_workspace& shm, const coll_args& args, std::span<
     if (count == 1 || bytes == 0) continue;
     const bool is_final = spans[level + 1] >= n;
     mine = {is_final ? slot : scratch, !is_final};
-    args.fold({.sources = sources.first(count),
+    args.fold({.sources = std::span{sources}.first(count),
                .out = is_final ? slot : scratch,
                .count = args.count,
                .ranks = n,

@@ -50,9 +50,7 @@ class host_collectives {
   void revoke() { shm_.revoke(); }
 
  private:
-  [[gnu::noinline]] void run_tree(const coll_args& args) {
-    tree_reduction(shm_, args, tree_spans_, sources_, partial_.data());
-  }
+  [[gnu::noinline]] void run_tree(const coll_args& args) { tree_reduction(shm_, args, tree_spans_, partial_.data()); }
 
   [[gnu::noinline]] void run_two_shot(const coll_args& args) { two_shot_reduction{shm_, args, sources_}.run(); }
 

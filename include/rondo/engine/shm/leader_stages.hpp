@@ -23,7 +23,7 @@ class leader_stages {
         executor_{executor},
         me_{static_cast<std::size_t>(shm_.rank())},
         sources_(static_cast<std::size_t>(shm_.size())) {
-    shm_.while_waiting = [&executor] { executor.advance(); };
+    shm_.other_work = [&executor] { executor.advance(); };
   }
 
   // On the root's host. It gives the whole segment to every rank there, the leaders among them.
@@ -44,7 +44,7 @@ class leader_stages {
               peer == shm_.rank() ? pass.chunk_of(layout.locate(input, segment, me_)).data : pass.collect(peer, me_);
           ++peer;
         }
-        std::span<const operand> rest{sources_};
+        std::span<operand> rest{sources_};
         for (const auto& [tree, place] : layout.sched.contributions) {
           const chunk target = executor_.locate(range_of_pass(layout, place, index), segment);
           const chunk result = pass.chunk_of(target, layout.width(place));
@@ -52,8 +52,7 @@ class leader_stages {
           if (ranks == 1) {
             pass.copy(rest[0].data, target);
           } else {
-            layout.args.fold(
-                {.sources = rest.first(ranks), .out = result.data, .count = result.count, .partial = true});
+            fold_in_tiles(layout.args, rest.first(ranks), result, layout.width(place));
           }
           rest = rest.subspan(ranks);
         }
@@ -75,9 +74,11 @@ class leader_stages {
       pass.run(
           me_ < layout.rails, [&](std::size_t /*cell*/) { return executor_.locate(output, segment); },
           [&] {
-            for (std::size_t rail = 0; rail < layout.rails && has_output; ++rail)
-              if (rail != me_) pass.copy(pass.collect(static_cast<int>(rail), 0), layout.locate(output, segment, rail));
-            executor_.advance();
+            for (std::size_t rail = 0; rail < layout.rails && has_output; ++rail) {
+              if (rail == me_) continue;
+              pass.copy(pass.collect(static_cast<int>(rail), 0), layout.locate(output, segment, rail));
+              executor_.advance();
+            }
           });
     }
   }
@@ -85,6 +86,17 @@ class leader_stages {
   void revoke() { shm_.revoke(); }
 
  private:
+  // A tile takes about as long as copying one source's chunk. It uses up `sources`.
+  void fold_in_tiles(const coll_args& args, std::span<operand> sources, chunk result, std::size_t width) {
+    const std::size_t tile = std::max<std::size_t>(round_up(result.count / sources.size(), cache_line), 2048);
+    for (std::size_t first = 0; first < result.count; first += tile) {
+      const chunk part = result.part(first, tile, width);
+      args.fold({.sources = sources, .out = part.data, .count = part.count, .partial = true});
+      for (operand& source : sources) source.data += part.count * args.element_size;
+      if (first + tile < result.count) executor_.advance();
+    }
+  }
+
   // A leader's slice of a vector is contiguous, and goes through shared memory in one pass. Shares lie apart, and take
   // one pass for each host.
   static int passes(const segment_layout& layout) { return layout.of_shares ? layout.sched.blocks : 1; }

@@ -125,6 +125,7 @@ class shm_exchange {
     for (std::size_t cell = 0; cell < cells_; ++cell) {
       const chunk from = chunk{source(cell)}.part(index * chunk_length_, chunk_length_, element_size_);
       if (from.data != nullptr) shm_.writer.copy(row + (cell * stride_), from.data, from.count * element_size_);
+      if (steps_ > 1 && shm_.other_work) shm_.other_work();
     }
     if (takes_references_ && index == 0) shm_.attach(first_step_, {});
     shm_.post(first_step_ + index);

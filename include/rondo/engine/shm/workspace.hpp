@@ -169,7 +169,7 @@ class shm_workspace {
   }
 
   slot_writer writer;
-  std::function<void()> while_waiting;  // other work of the call's, if it has any
+  std::function<void()> other_work;  // of the call's, if it has any; for a wait, and between two long copies
 
   // For the algorithms, which must not allocate. Each has one entry for each rank.
   struct referenced_buffers {
@@ -248,7 +248,7 @@ class shm_workspace {
     sleeper_guard sleeper;
     for (backoff wait{waiter_};;) {
       if (const std::uint64_t seen = word.load(std::memory_order_acquire); seen >= least) return seen;
-      if (while_waiting) while_waiting();
+      if (other_work) other_work();
       const interval sleep_time = wait.next(waiter_.is_futile(is_lost));
       if (sleep_time == interval{}) continue;
       sleeper.enter(owner);
