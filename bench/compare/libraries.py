@@ -159,7 +159,7 @@ def oversubscribed(library: Library, ranks: int) -> Library:
 def all_libraries(programs: Path, sizes: list[int]) -> list[Library]:
     others = list(peers(programs))  # first, since it installs the libraries that rondo's rows on fabrics use
     pairs = [*rondo(programs), *others]
-    # MPICH and MVAPICH cannot be made to yield, and take minutes for the smallest sizes. Gloo sleeps, which may pay here.
+    # MPICH and MVAPICH cannot be made to yield, and take minutes. Gloo sleeps, which may pay here.
     can_yield = [
         library
         for library in pairs
