@@ -2,8 +2,10 @@
 # For cmake/dev: running the slow checks. One called NAME has a function prepare_NAME, or check_NAME, or both. The first
 # only computes, so it may be starved of the processor. The second runs ranks, which may not.
 
-checks=(format scripts package emulated launchers frameworks fabrics verbs address thread fast_math arm cuda hip tidy
-  schedules interface gpu_code model)
+# CI runs the first list, which has every test and linter once. The second builds the same sources and tests again, with
+# other compilers and flags.
+checks=(format scripts package emulated launchers frameworks fabrics verbs tidy schedules interface gpu_code model)
+rebuilds=(address thread fast_math arm cuda hip)
 checks_on_request=(newer_fabrics all_verbs chaos churn fuzz repeats fresh_system torch_suite)
 
 has() { declare -F "$1" >/dev/null; }
@@ -20,22 +22,26 @@ step() {
 run_checks() {
   local check
   for check; do
-    if [[ " ${checks[*]} ${checks_on_request[*]} " != *" $check "* ]]; then
-      echo "cmake/dev: unknown check \"$check\"; there are: ${checks[*]} ${checks_on_request[*]}" >&2
+    if [[ " ${checks[*]} ${rebuilds[*]} ${checks_on_request[*]} " != *" $check "* ]]; then
+      echo "cmake/dev: unknown check \"$check\"; there are: ${checks[*]} ${rebuilds[*]} ${checks_on_request[*]}" >&2
       exit 2
     fi
   done
-  (($# != 0)) || run_all_checks true
+  if (($# == 0)); then
+    checks+=("${rebuilds[@]}")
+    run_all_checks true
+  fi
   for check; do
     step "prepare_$check"
     step "check_$check"
   done
 }
 
+# Two installers must not run at once, so all that the checks need comes first.
 install_everything() {
   need "${lint_packages[@]}" "${interface_packages[@]}" "${install_packages[@]}" "${launcher_packages[@]}" \
-    "${framework_packages[@]}" "${sanitizer_packages[@]}" "${arm_packages[@]}" "${hip_packages[@]}" "${tidy_packages[@]}" \
-    "${rocm_header_packages[@]}" "${verbs_packages[@]}" "${wheel_packages[@]}" spin
+    "${framework_packages[@]}" "${hip_packages[@]}" "${tidy_packages[@]}" "${verbs_packages[@]}" "${wheel_packages[@]}" spin
+  [[ ${checks[*]} != *"${rebuilds[*]}" ]] || need "${sanitizer_packages[@]}" "${arm_packages[@]}" "${rocm_header_packages[@]}"
   python_tools
   need_tools "${launcher_tools[@]}" keras wheel torch-oldest "cuda-$oldest_cuda"
   need_newest_torch

@@ -38,9 +38,9 @@ nb::object set_handler(nb::handle handler) {
   constexpr std::size_t slot = 304;
   const nb::object table = nb::module_::import_("numpy").attr("empty").attr("__self__").attr("_ARRAY_API");
   void* const function = static_cast<void**>(nb::cast<nb::capsule>(table).data())[slot];
-  PyObject* const previous = reinterpret_cast<PyObject* (*)(PyObject*)>(function)(handler.ptr());
-  if (previous == nullptr) throw nb::python_error{};
-  return nb::steal(previous);
+  nb::object previous = nb::steal(reinterpret_cast<PyObject* (*)(PyObject*)>(function)(handler.ptr()));
+  if (!previous.is_valid()) throw nb::python_error{};
+  return previous;
 }
 
 }  // namespace

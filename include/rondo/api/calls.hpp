@@ -379,6 +379,7 @@ class compressed_calls : buffer_calls<compressed_calls<Target, Result, Deferred>
   using base = buffer_calls<compressed_calls, device::cpu, Result, Deferred>;
 
  public:
+  // NOLINTNEXTLINE(modernize-pass-by-value): some targets cannot be copied
   compressed_calls(const Target& target, compression wanted) : target_{target}, wanted_{wanted} {}
 
   using base::allreduce;

@@ -67,9 +67,10 @@ class shared_heap {
   void* try_allocate(std::size_t bytes, peer_access access, bool zeroed) noexcept try {
     if (bytes > most_bytes_) return nullptr;
     bytes = round_up(std::max<std::size_t>(bytes, 1), page_);
-    std::byte* block = take(bytes, access, zeroed);
-    while (block == nullptr && add_arena(bytes, access)) block = take(bytes, access, zeroed);
-    return block;
+    do {
+      if (std::byte* const block = take(bytes, access, zeroed)) return block;  // NOLINT(misc-const-correctness)
+    } while (add_arena(bytes, access));
+    return nullptr;
   } catch (...) {
     return nullptr;
   }

@@ -137,7 +137,7 @@ TEST_CASE("a stop token aborts the job") {
 TEST_CASE("a stop token reports all of a job's communicators before it waits for any", "[processes]") {
   const shared<std::atomic<bool>> has_stopped;
   require_all(run_job(as::processes, 2, [&](const rondo::job& job) {
-    std::stop_source stop;
+    std::stop_source stop;  // NOLINT(misc-const-correctness): request_stop is const only in libstdc++
     rondo::communicator world{job, {.stop = stop.get_token()}};
     // A token's callbacks run from the latest to the earliest, so this one holds up the abort of `world`.
     const std::stop_callback hold{stop.get_token(), [&] { wait_until([&] { return has_stopped->load(); }); }};

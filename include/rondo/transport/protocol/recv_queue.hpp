@@ -148,9 +148,8 @@ class recv_queue {
     }
     if (eager && !unexpected_room_.spend(header.label.bytes)) wire::reader::malformed();
     if (!eager && unexpected_.size() > max_unexpected) wire::reader::malformed();
-    // NOLINTNEXTLINE(*-avoid-c-arrays)
-    unexpected_.push(match_key::of(header.label),
-                     {header, std::make_unique_for_overwrite<std::byte[]>(header.payload_bytes())});
+    auto payload = std::make_unique_for_overwrite<std::byte[]>(header.payload_bytes());  // NOLINT(*-avoid-c-arrays)
+    unexpected_.push(match_key::of(header.label), {header, std::move(payload)});
     parser_.expect(unexpected_.back().data.get(), header.payload_bytes(), nullptr);
     return awaited;
   }

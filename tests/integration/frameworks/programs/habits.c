@@ -220,6 +220,7 @@ static void changing_sizes(void) {
 
 static int is_in_rondos_heap(const void* memory) {
   FILE* const maps = fopen("/proc/self/maps", "r");
+  if (maps == NULL) return 0;
   char line[512];
   int found = 0;
   while (fgets(line, sizeof line, maps) != NULL) {
