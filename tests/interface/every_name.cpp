@@ -262,6 +262,7 @@ void write_a_transport(transport::context& job, transport::transfer& item, trans
   wrap<transport::hybrid<transport::tcp>>(job, item);
   std::vector<pollfd> descriptors;
   const transport::link_costs link = inner.costs();
+  are<uint64_t>({link.connection_ns, link.max_connections});
   const transport::envelope& label = item.label;
   const transport::residence where = item.where;
   are<bool>({inner.watch(descriptors), inner.shares_memory(), job.same_host(job.rank(), job.size() - 1),
