@@ -86,6 +86,14 @@ TEST_CASE("a forked child has its own copy of a vector, and may free it and allo
   }));
 }
 
+TEST_CASE("a rank stays alive to its peers while a fork copies its heap", "[footprint]") {
+  require_all(run_world(as::processes, 2, {.liveness = 400ms}, [](rondo::communicator& world) {
+    const std::vector<char, rondo::allocator<char>> data(world.rank() == 0 ? std::size_t{3} << 29 : 0);
+    if (world.rank() == 0) fork_and_check([] {}, [] { return true; });
+    world.barrier();
+  }));
+}
+
 TEST_CASE("no descriptor of rondo's takes the number of a standard stream that is closed", "[processes]") {
   const rondo::options path{.transport = GENERATE("shm", "tcp")};
   const bool before_joining = GENERATE(false, true);

@@ -24,6 +24,9 @@ class scan_limiter {
     return true;
   }
 
+  // The next `run` scans, for a caller that is about to conclude something from what has not happened.
+  void hurry() { next_ = {}; }
+
  private:
   static constexpr std::size_t max_short_list = 64;
   static constexpr interval max_pause = 50ms;  // a scan may seem long because the thread was descheduled

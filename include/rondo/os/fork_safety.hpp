@@ -29,7 +29,9 @@ struct process_state {
     void* copy = MAP_FAILED;  // valid only during a fork
   };
 
-  std::mutex lock;  // held across fork, so it also guards rondo's other process-wide tables
+  // Both are held across fork. The heap has its own, since a long copy must not stop the control thread's heartbeats.
+  std::mutex heap_lock;                               // guards `copied_on_fork` and the heap's lists
+  std::mutex lock;                                    // guards rondo's other process-wide tables
   std::map<std::byte*, shared_range> copied_on_fork;  // by first byte
   std::atomic<unsigned> fork_depth = 0;               // incremented in a child
 
@@ -62,18 +64,20 @@ struct process_state {
 
   // The parent makes the copies, since it may write to the originals as soon as fork has returned.
   void before_fork() {
-    lock.lock();
+    heap_lock.lock();
     for (auto& [first, range] : copied_on_fork) {
       range.copy =
           ::mmap(nullptr, range.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
       if (range.copy != MAP_FAILED) copy_written_pages(first, range);
     }
+    lock.lock();
   }
 
   void in_parent() {
+    lock.unlock();
     for (const auto& [first, range] : copied_on_fork)
       if (range.copy != MAP_FAILED) ::munmap(range.copy, range.bytes);
-    lock.unlock();
+    heap_lock.unlock();
   }
 
   // If a copy could not be made, the range becomes inaccessible, so that the child crashes there and never sees wrong
@@ -88,6 +92,7 @@ struct process_state {
     descriptors.clear();
     ++fork_depth;
     lock.unlock();
+    heap_lock.unlock();
   }
 };
 

@@ -88,7 +88,7 @@ class shared_heap {
   // Zero unless a block begins there.
   [[nodiscard]] std::size_t block_size(const void* memory) const {
     if (arena_of(memory) == nullptr) return 0;
-    const std::scoped_lock guard{process_.lock};
+    const std::scoped_lock guard{process_.heap_lock};
     const auto found = live_.find(static_cast<const std::byte*>(memory));
     return found != live_.end() ? found->second.bytes : 0;
   }
@@ -111,7 +111,7 @@ class shared_heap {
   // From now on no peer's write shows in this buffer, and peers are not told of its block again.
   void make_private(std::byte* data, std::size_t bytes) {
     const arena& home = *arena_of(data);
-    const std::scoped_lock guard{process_.lock};
+    const std::scoped_lock guard{process_.heap_lock};
     std::prev(live_.upper_bound(data))->second.is_private = true;
     home.has_private_blocks = true;
     os::make_private(data, bytes, home.file, static_cast<std::size_t>(data - home.memory.get()));
@@ -148,14 +148,14 @@ class shared_heap {
   }
 
   [[nodiscard, gnu::cold]] bool is_private(const std::byte* data) const {
-    const std::scoped_lock guard{process_.lock};
+    const std::scoped_lock guard{process_.heap_lock};
     const auto after = live_.upper_bound(data);
     return after == live_.begin() || std::prev(after)->second.is_private;
   }
 
   // A forked child makes arenas of its own, so that its blocks can be shared too.
   std::unique_lock<std::mutex> lock() {
-    std::unique_lock guard{process_.lock};
+    std::unique_lock guard{process_.heap_lock};
     if (!lists_of_.inherited()) return guard;
     lists_of_ = {};
     cached_.clear();
@@ -273,7 +273,7 @@ class shared_heap {
   std::array<arena, 64> arenas_;
   std::atomic<std::size_t> arena_count_ = 0;
 
-  process_state& process_ = process_state::get();  // its lock guards all below, so that a fork finds them whole
+  process_state& process_ = process_state::get();  // its `heap_lock` guards all below, so that a fork finds them whole
   fork_guard lists_of_;                            // the process whose arenas the cached and free extents lie in
   std::map<const std::byte*, extent> live_;
   std::deque<extent> cached_;                                                   // the latest first

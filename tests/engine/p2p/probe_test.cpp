@@ -31,6 +31,27 @@ TEST_CASE("a probe reports the oldest message that fits, and leaves it for a rec
       }));
 }
 
+TEST_CASE("behind thousands of open receives, a message that has arrived is found at once, by its own receive") {
+  rondo::communicator world;
+  std::vector<std::array<int, 2>> slots(4000);
+  std::vector<rondo::received> results(slots.size());
+  std::vector<rondo::request> open;
+  for (std::size_t i = 0; i < slots.size(); ++i)
+    open.push_back(world.async().recv_up_to(slots[i], results[i], i < 100 ? 0 : rondo::any_rank,
+                                            static_cast<int>(i < 100 ? 100 + i : 1)));
+  for (int i = 0; i < 100; ++i) {
+    world.send(i, 0, 7);
+    REQUIRE(world.try_probe(0, 7).has_value());
+    REQUIRE(world.recv<int>(0, 7) == i);
+    world.send(i, 0, 199 - i);  // which is shorter than its open receive, so that one refuses it at first
+    world.send(-1, 0, 199 - i);
+    REQUIRE(world.recv<int>(0, rondo::any_tag) == -1);
+  }
+  for (std::size_t i = 100; i < slots.size(); ++i) world.send(0, 0, 1);
+  for (const rondo::request& each : open) each.wait();
+  CHECK((slots[0][0] == 99 && slots[99][0] == 0));
+}
+
 // The oracle is MPI's rule: a message goes to the earliest receive that takes it. With one sender, that does not depend
 // on whether the receives or the messages come first.
 TEST_CASE("each message goes to the earliest receive that could take it", "[all_transports]") {

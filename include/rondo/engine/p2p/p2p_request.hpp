@@ -200,7 +200,17 @@ class p2p_request {
          comm.calls.finished()});
   }
 
+  [[nodiscard]] bool ends_by_catching_up() {
+    bool has_ended = false;
+    owner_.endpoint().with_lock([&] {
+      owner_.matcher->catch_up();
+      has_ended = watch_.poll();
+    });
+    return has_ended;
+  }
+
   [[gnu::cold]] void check_stall(const wait_context& waiter, interval waited, bool async) {
+    if (owner_.matcher && ends_by_catching_up()) return;
     const comm_state& comm = waiter.comm;
     const int peer = watch_.awaited->args.peer;
     asleep_ = !waiter.options.background;
@@ -292,6 +302,7 @@ inline void exchange_messages(comm_impl& comm, std::span<p2p_pair> pairs, interv
     all.post();
     if (only_looks) {
       comm.endpoint().poll();
+      if (comm.matcher) comm.endpoint().with_lock([&] { comm.matcher->catch_up(); });
       std::ignore = all.withdraw();
     }
     all.wait({timeout}, false);

@@ -37,9 +37,8 @@ class receive_matcher final : public protocol_layer {
   bool progress() override {
     const std::size_t open = posted_.size() + waiting_.size();
     const std::size_t unposted = waiting_.size();
-    has_advanced_all_ = false;
     const bool has_scanned = limiter_.run(open, [&] {
-      advance_all();
+      posted_.remove_if([this](posted_receive& each) { return advance(each); });
       waiting_.remove_if([this](p2p_op* op) { return try_to_match(*op); });
     });
     while (!has_scanned && !posted_.empty() && advance(posted_.front())) posted_.pop_front();
@@ -47,6 +46,12 @@ class receive_matcher final : public protocol_layer {
     unmatched_.clear();
     if (waiting_.empty()) stop_listening();
     return waiting_.size() != unposted || posted_.size() + waiting_.size() != open;
+  }
+
+  // Gives every receive the messages that have arrived, however many are open. It needs the transport's lock.
+  void catch_up() {
+    limiter_.hurry();
+    progress();
   }
 
   void cancel(std::vector<unreceived_message>& /*unreceived*/) override {
@@ -72,9 +77,26 @@ class receive_matcher final : public protocol_layer {
  private:
   using status = transport::transfer::status;
 
+  struct posted_receive;
+  using receive_index = std::multimap<std::pair<int, std::uint32_t>, posted_receive*>;  // by source and tag
+
+  // One that takes a shorter message is in the index for as long as it lives.
   struct posted_receive {
+    posted_receive(p2p_op& receive, receive_index& up_to) : op{&receive}, item{receive.item}, index_{up_to} {
+      if (op->args.kind == receive_kind::up_to) place_ = index_.emplace(std::pair{op->source, item.label.tag}, this);
+    }
+    posted_receive(const posted_receive&) = delete;
+    posted_receive& operator=(const posted_receive&) = delete;
+    ~posted_receive() {
+      if (place_) index_.erase(*place_);
+    }
+
     p2p_op* op;
     transport::transfer item;
+
+   private:
+    receive_index& index_;
+    std::optional<receive_index::iterator> place_;
   };
 
   static bool fits(const p2p_op& op, const transport::envelope& sent) {
@@ -83,23 +105,22 @@ class receive_matcher final : public protocol_layer {
     return wanted == sent;
   }
 
+  bool repost_if_refused(posted_receive& posted) {
+    if (posted.item.state != status::refused || !fits(*posted.op, posted.item.label)) return false;
+    posted.item.state = status::pending;
+    endpoint_.post_one_under_lock(posted.item, false);
+    return true;
+  }
+
   // Returns whether the receive has ended.
   bool advance(posted_receive& posted) {
     p2p_op& op = *posted.op;
-    transport::transfer& item = posted.item;
-    if (item.state == status::refused && fits(op, item.label)) {
-      item.state = status::pending;
-      endpoint_.post_one_under_lock(item, false);
-    }
+    const transport::transfer& item = posted.item;
+    repost_if_refused(posted);
     op.item.steps = item.steps;
     if (item.state == status::pending || (item.state == status::lost && op.may_outlast_peer())) return false;
     op.item = item;
     return true;
-  }
-
-  void advance_all() {
-    posted_.remove_if([this](posted_receive& each) { return advance(each); });
-    has_advanced_all_ = true;
   }
 
   [[nodiscard]] std::optional<transport::envelope> peek(int source, const p2p_op& op) const {
@@ -108,13 +129,18 @@ class receive_matcher final : public protocol_layer {
 
   // A message that `op` could take may be one that a posted receive has refused, and must have back first.
   void return_refused(int source, const p2p_op& op) {
-    if (!has_advanced_all_ && !posted_.empty() && peek(source, op)) advance_all();
+    for (bool has_reposted = !up_to_.empty(); std::exchange(has_reposted, false);) {
+      const std::optional<transport::envelope> next = peek(source, op);
+      if (!next) return;
+      for (auto [each, end] = up_to_.equal_range({source, next->tag}); each != end; ++each)
+        has_reposted |= repost_if_refused(*each->second);
+    }
   }
 
   void post_from(int source, p2p_op& op) {
     op.source = source;
     endpoint_.address(op.item, source);
-    posted_receive& posted = posted_.emplace_back(posted_receive{&op, op.item});
+    posted_receive& posted = posted_.emplace_back(op, up_to_);
     endpoint_.post_one_under_lock(posted.item, false);
     if (advance(posted)) posted_.pop_back();
   }
@@ -178,13 +204,13 @@ class receive_matcher final : public protocol_layer {
 
   comm_endpoint& endpoint_;
   const comm_state& comm_;
+  receive_index up_to_;
   std::list<posted_receive> posted_;  // both lists are in the order of the program's calls
   std::list<p2p_op*> waiting_;
   std::map<int, transport::transfer> listeners_;  // by peer
   std::set<std::pair<int, int>> unmatched_;       // the sources and tags for which this pass has found no message
   int last_source_ = -1;
   scan_limiter limiter_;
-  bool has_advanced_all_ = false;  // in this pass
 };
 
 }  // namespace rondo::detail
