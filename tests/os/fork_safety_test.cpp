@@ -5,6 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <rondo/os/fork_safety.hpp>
+
 #include "support/programs.hpp"
 
 namespace test {
@@ -86,11 +88,18 @@ TEST_CASE("a forked child has its own copy of a vector, and may free it and allo
   }));
 }
 
-TEST_CASE("a rank stays alive to its peers while a fork copies its heap", "[footprint]") {
-  require_all(run_world(as::processes, 2, {.liveness = 400ms}, [](rondo::communicator& world) {
-    const std::vector<char, rondo::allocator<char>> data(world.rank() == 0 ? std::size_t{3} << 29 : 0);
-    if (world.rank() == 0) fork_and_check([] {}, [] { return true; });
-    world.barrier();
+// The control thread opens descriptors in each pass, so it would otherwise send no heartbeat until the copy has ended.
+TEST_CASE("while a fork copies the heap, other threads can open descriptors", "[footprint]") {
+  auto& process = rondo::detail::os::process_state::get();
+  const std::vector<char, rondo::allocator<char>> data(100 << 20);
+  const std::jthread forker{[](const std::stop_token& stop) {
+    while (!stop.stop_requested()) fork_and_check([] {}, [] { return true; });
+  }};
+  const auto is_free = [](std::mutex& lock) { return std::unique_lock{lock, std::try_to_lock}.owns_lock(); };
+  int in_a_row = 0;
+  CHECK_NOTHROW(wait_until([&] {
+    in_a_row = !is_free(process.heap_lock) && is_free(process.lock) ? in_a_row + 1 : 0;
+    return in_a_row == 5;
   }));
 }
 
