@@ -36,6 +36,7 @@ TEST_CASE("behind thousands of open receives, a message that has arrived is foun
   std::vector<std::array<int, 2>> slots(4000);
   std::vector<rondo::received> results(slots.size());
   std::vector<rondo::request> open;
+  open.reserve(slots.size());
   for (std::size_t i = 0; i < slots.size(); ++i)
     open.push_back(world.async().recv_up_to(slots[i], results[i], i < 100 ? 0 : rondo::any_rank,
                                             static_cast<int>(i < 100 ? 100 + i : 1)));

@@ -78,7 +78,17 @@ class message_receiver {
     return peek_into(unexpected_, wanted, [](const unexpected_message& message) { return message.header.label; });
   }
 
-  bool withdraw(transport::transfer& item) { return withdraw_from(posted_, item); }
+  // With a collective's tag, the key has a number that the transfer does not know. Such a one was posted lately.
+  bool withdraw(transport::transfer& item) {
+    if (!is_collective(item.label)) return withdraw_from(posted_, item);
+    for (auto each = posted_.end(); each != posted_.begin();) {
+      --each;
+      if (each->item != &item) continue;
+      posted_.erase(*each);
+      return true;
+    }
+    return false;
+  }
 
   [[nodiscard]] bool is_waiting() const { return !posted_.empty() || arriving_.item != nullptr; }
 

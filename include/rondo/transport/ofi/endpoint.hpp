@@ -108,8 +108,10 @@ class endpoint final : public fabric_endpoint {
 
   [[gnu::flatten]] bool receive(const tagged_buffer& into, fabric_request& request) override {
     return track(request, with_descriptor(into, FI_RECV, request, [&](void* descriptor) {
-                   return fi_trecv(endpoint_.get(), into.data, into.bytes, descriptor, FI_ADDR_UNSPEC, into.tag, 0,
-                                   &request);
+                   const ssize_t result = fi_trecv(endpoint_.get(), into.data, into.bytes, descriptor, FI_ADDR_UNSPEC,
+                                                   into.tag, 0, &request);
+                   // That is how the `shm` provider says that its queue of receives is full.
+                   return result == -FI_ENOMEM && !shared_.on_hardware ? -FI_EAGAIN : result;
                  }));
   }
 
