@@ -157,6 +157,8 @@ prepare_gpu_code() {
     -ffast-math -fgpu-flush-denormals-to-zero
   nvcc -x cu -arch=sm_90 -ptx "${fold[@]}" -o $here/sm_90.ptx
   oldest_nvcc -x cu -arch=sm_80 -ptx "${fold[@]}" -o $here/sm_80.ptx --use_fast_math
+  # Debian's hipcc is Clang 15, which takes less C++20 than the others, and crashes on some uses of std::map.
+  hipcc -x hip --offload-arch=gfx90a --cuda-host-only -fsyntax-only -Qunused-arguments -std=c++20 -Iinclude cmake/compiled.cpp
   wait $everything
   each_kernel $here/everything.s '[.]amdhsa_kernel ' 'private_segment_fixed_size 0'
   no_kernel $here/everything.s '(private_segment_fixed_size|vgpr_spill_count): +[1-9]'

@@ -14,12 +14,12 @@
 #include <algorithm>
 #include <cstdint>
 #include <list>
-#include <map>
 #include <optional>
 #include <rondo/control/comm_state.hpp>
 #include <rondo/control/net/gossip.hpp>
 #include <set>
 #include <tuple>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -192,7 +192,7 @@ class departure_table {
 
   std::list<entry> entries_;
   std::set<std::tuple<std::uint64_t, leave_evidence, int>> leavers_;  // a communicator's id, the evidence, a job rank
-  std::map<int, std::list<entry>::iterator> by_rank_;
+  std::unordered_map<int, std::list<entry>::iterator> by_rank_;
   std::vector<int> reports_;
   instant last_silence_;
 };

@@ -9,11 +9,11 @@
 #include <unistd.h>
 
 #include <cstddef>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <rondo/os/descriptor.hpp>
 #include <span>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -96,7 +96,8 @@ inline descriptor create_memory(std::size_t bytes) {
     fail(errc::transport, "a peer shared ", file.st_size, " bytes of memory, not ", bytes);
 
   const std::scoped_lock guard{process_state::get().lock};
-  static auto& by_inode = *new std::map<ino_t, std::weak_ptr<std::byte>>;
+  // Clang 15 crashes on a std::map of these when it compiles HIP.
+  static auto& by_inode = *new std::unordered_map<ino_t, std::weak_ptr<std::byte>>;
   static std::size_t next_sweep = 0;
   if (by_inode.size() > next_sweep) {
     std::erase_if(by_inode, [](const auto& entry) { return entry.second.expired(); });

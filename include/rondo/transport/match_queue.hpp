@@ -34,7 +34,7 @@ class match_queue {
   struct entry : T {
     match_key key;
     index::iterator indexed_at;
-    std::list<entry>::iterator self;
+    typename std::list<entry>::iterator self;  // NOLINT(readability-redundant-typename): for Clang 15
   };
 
   [[nodiscard]] bool empty() const { return entries_.empty(); }

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <list>
-#include <map>
 #include <memory>
 #include <rondo/control/health/comm_monitor.hpp>
 #include <rondo/control/health/failure_detector.hpp>
@@ -16,6 +15,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 
 namespace rondo::detail {
@@ -154,7 +154,7 @@ class comm_registry {
   failure_detector& detector_;
   departure_table& departures_;
   std::list<comm_monitor> monitors_;
-  std::map<std::uint64_t, std::list<comm_monitor>::iterator> by_id_;
+  std::unordered_map<std::uint64_t, std::list<comm_monitor>::iterator> by_id_;
   std::set<std::uint64_t> active_;  // the ids of those that have had news, or are collecting reports
   bool all_are_active_ = false;
   std::size_t reports_seen_ = 0;  // of the departure table

@@ -165,7 +165,9 @@ struct int8_blocks {
     const float reciprocal = quotient(1, std::bit_cast<float>(scale));
     for (std::size_t i = 0; i < quarter; i += lanes::count) {
       typename lanes::words packed{};
+#ifndef __NVCC__  // which warns of this pragma
 #pragma GCC unroll 4
+#endif
       for (unsigned part = 0; part < 4; ++part) {
         typename lanes::floats v;
         lanes::load(v, from, i + (part * quarter));
@@ -184,7 +186,9 @@ struct int8_blocks {
     for (std::size_t i = 0; i < quarter; i += lanes::count) {
       typename lanes::words packed;
       lanes::load(packed, from, i);
+#ifndef __NVCC__  // which warns of this pragma
 #pragma GCC unroll 4
+#endif
       for (unsigned part = 0; part < 4; ++part) {
         const auto codes = reinterpret_cast<typename lanes::integers>(packed << (24 - (8 * part))) >> 24;
         auto v = __builtin_convertvector(codes, typename lanes::floats) * scale;

@@ -14,7 +14,6 @@
 #include <deque>
 #include <exception>
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <rondo/engine/async/fusion.hpp>
@@ -63,7 +62,7 @@ class async_queue final : public async_interface, public os::exit_listener {
       ops->in_flight = true;
       messages_ += ops->calls.messages.size();
       ops->serial = ++last_serial_;
-      in_flight_.emplace_hint(in_flight_.end(), ops->serial, ops);
+      in_flight_.insert(in_flight_.end(), ops);
       wake_p2p_thread();
     }
     guard.unlock();
@@ -154,7 +153,7 @@ class async_queue final : public async_interface, public os::exit_listener {
     lock guard = lock_for_waiting();
     work_until(guard, [&] { return queue_.empty() && !running_; });
     while (!in_flight_.empty()) {
-      const ops_pointer oldest = in_flight_.begin()->second;
+      const ops_pointer oldest = *in_flight_.begin();
       await_messages(guard, oldest, {oldest->timeout});
     }
     work_until(guard, [&] { return unfinished_ == 0; });
@@ -163,7 +162,7 @@ class async_queue final : public async_interface, public os::exit_listener {
   // Waits for the sends and receives that have no request, which are those on streams.
   void finish_stream_messages() {
     lock guard = lock_for_waiting();
-    for (const auto& [serial, ops] : std::map{in_flight_})
+    for (const ops_pointer& ops : std::vector(in_flight_.begin(), in_flight_.end()))
       if (!ops->has_request && ops->in_flight) await_messages(guard, ops, {ops->timeout});
   }
 
@@ -216,8 +215,8 @@ class async_queue final : public async_interface, public os::exit_listener {
   // can end with no abort.
   bool withdraw_open_ended_receives() {
     const std::scoped_lock guard{lock_};
-    const auto is_open_ended = [](const auto& entry) {
-      return std::ranges::all_of(entry.second->calls.messages, &p2p_pair::is_open_ended);
+    const auto is_open_ended = [](const ops_pointer& ops) {
+      return std::ranges::all_of(ops->calls.messages, &p2p_pair::is_open_ended);
     };
     if (!comm_.matcher || !queue_.empty() || running_ || !std::ranges::all_of(in_flight_, is_open_ended)) return false;
     comm_.endpoint().with_lock([&] {
@@ -278,7 +277,7 @@ class async_queue final : public async_interface, public os::exit_listener {
       peer_left_check::run(comm_.endpoint(), waiter, std::move(all));
     };
     for (std::uint64_t newest = 0; idle_until(guard, [&] { return !in_flight_.empty(); });) {
-      for (auto next = in_flight_.upper_bound(newest); next != in_flight_.end(); ++next) watched.add(next->second);
+      for (auto next = in_flight_.upper_bound(newest); next != in_flight_.end(); ++next) watched.add(*next);
       newest = last_serial_;
       const std::uint64_t changes_seen = changes_;
       const std::exception_ptr failure = run_unlocked(guard, [&] {
@@ -356,7 +355,7 @@ class async_queue final : public async_interface, public os::exit_listener {
     const std::exception_ptr failure =
         run_unlocked(guard, [&] { p2p_request{comm_, ops->calls.messages}.wait(options, true); });
     if (!std::exchange(ops->in_flight, false)) return;
-    in_flight_.erase(ops->serial);
+    in_flight_.erase(ops);
     if (!failure) p2p_request{comm_, ops->calls.messages}.deliver();
     p2p_request{comm_, ops->calls.messages}.record();
     messages_ -= ops->calls.messages.size();
@@ -393,10 +392,17 @@ class async_queue final : public async_interface, public os::exit_listener {
   std::atomic<int> waiters_ = 0;            // the user's threads in `work_until`
   std::atomic<std::uint64_t> changes_ = 0;  // that other threads than the p2p thread have made to `in_flight_`
 
+  struct by_serial {
+    using is_transparent = void;
+    bool operator()(const ops_pointer& a, const ops_pointer& b) const { return a->serial < b->serial; }
+    bool operator()(std::uint64_t a, const ops_pointer& b) const { return a < b->serial; }
+    bool operator()(const ops_pointer& a, std::uint64_t b) const { return a->serial < b; }
+  };
+
   std::mutex lock_;  // guards all below, and each entry until it is done; taken before the transport's lock
   std::condition_variable changed_;
   std::deque<ops_pointer> queue_;                        // with collectives that have not begun
-  std::map<std::uint64_t, ops_pointer> in_flight_;       // with messages that have not ended, by their `serial`
+  std::set<ops_pointer, by_serial> in_flight_;           // with messages that have not ended
   std::set<ops_pointer> failed_;                         // whose requests have not been destroyed
   std::vector<std::thread::id> working_, calling_back_;  // the threads inside `run_unlocked`, and inside a callback
   std::size_t unfinished_ = 0, messages_ = 0, request_waiters_ = 0;

@@ -6,7 +6,6 @@
 #include <atomic>
 #include <cstdint>
 #include <list>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -16,6 +15,7 @@
 #include <rondo/os/exit.hpp>
 #include <rondo/trace/timeline.hpp>
 #include <string>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -180,7 +180,7 @@ class open_communicators final : public os::exit_listener {
 
   std::mutex lock_;  // guards the next three, and is taken before the transport's lock and the control thread's
   std::list<comm_pointer> open_;
-  std::map<const comm_state*, std::list<comm_pointer>::iterator> places_;
+  std::unordered_map<const comm_state*, std::list<comm_pointer>::iterator> places_;
   std::vector<std::uint64_t> lossy_;  // the ids of the latest communicators that failed or were shrunk
   std::atomic<unsigned> known_failures_ = 0;
   std::atomic<bool> has_stopped_ = false;
