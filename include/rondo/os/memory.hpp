@@ -96,7 +96,7 @@ inline descriptor create_memory(std::size_t bytes) {
     fail(errc::transport, "a peer shared ", file.st_size, " bytes of memory, not ", bytes);
 
   const std::scoped_lock guard{process_state::get().lock};
-  // Clang 15 crashes on a std::map of these when it compiles HIP.
+  // Clang 15 crashes on a std::map of these when it compiles for a GPU.
   static auto& by_inode = *new std::unordered_map<ino_t, std::weak_ptr<std::byte>>;
   static std::size_t next_sweep = 0;
   if (by_inode.size() > next_sweep) {
