@@ -168,8 +168,7 @@ def crowd(b: Bench) -> None:
         cluster = Cluster(stack, 16, limit=())
         for hosts, each in ((1, 256), (16, 16), (16, 128)):
             began = time.monotonic()
-            # So many ranks on a few cores may not get to answer within the usual minute.
-            command = ["prlimit", "--nofile=1024", "env", "RONDO_LIVENESS=10min", str(b.programs / "scale-crowd")]
+            command = ["prlimit", "--nofile=1024", str(b.programs / "scale-crowd")]
             median, most, descriptors = map(int, cluster.run(sorted([*range(hosts)] * each), command).split())
             figures = [f"{time.monotonic() - began:.1f}", f"{median / 1000:,.0f}", f"{most / median:.1f}"]
             rows.append([f"{hosts} x {each}", *figures, str(descriptors)])

@@ -25,7 +25,7 @@ class control_state {
         status{ranks, links, departures, registry} {}
 
   // Returns whether anything has happened that a calling thread may be waiting for.
-  [[gnu::cold]] bool advance(interval elapsed) {
+  [[gnu::cold]] bool advance(interval elapsed, const os::poll_set& polled = {}) {
     const std::size_t new_connections = connections.advance(failed_dials_);
     connections_made += new_connections;
     while (wire::connection connection = connections.take(wire::purpose::control)) links.adopt(std::move(connection));
@@ -33,7 +33,7 @@ class control_state {
       if (const os::descriptor* const arena = heap.file_of(asker.key.id); arena != nullptr && is_local(asker))
         os::fd_message{}.send(asker.socket.descriptor(), *arena);
     bool given_up = false;
-    const bool start_up_advanced = links.advance(elapsed, [&](int from, const gossip& item) {
+    const bool start_up_advanced = links.advance(elapsed, polled, [&](int from, const gossip& item) {
       wire::reader in{item.body};
       const topic about = in.choice(topic::mesh_degraded);
       given_up |= about == topic::given_up;
@@ -55,7 +55,7 @@ class control_state {
   // For a rank that is leaving the job: reads the call histories that have arrived, and ignores all else.
   void read_last_histories() {
     if (registry.final_calls.empty()) return;
-    links.advance({}, [this](int /*from*/, const gossip& item) {
+    links.advance({}, {}, [this](int /*from*/, const gossip& item) {
       wire::reader in{item.body};
       if (in.choice(topic::mesh_degraded) != topic::call_history) return;
       const std::uint64_t id = in.number();

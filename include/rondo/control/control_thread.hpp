@@ -29,7 +29,7 @@ class control_thread {
         notifier_{notifier},
         state_{ranks_, std::move(acceptor), config.liveness} {}
 
-  // Dials the neighbours and starts the thread. That calls `on_tick` every 100 ms or sooner, without holding the lock.
+  // Dials the neighbours and starts the thread. That calls `on_tick` at each tick or sooner, without holding the lock.
   void start(std::function<void()> on_tick) {
     on_tick_ = std::move(on_tick);
     for (std::size_t hop = 0; hop < state_.links.hops(); ++hop)
@@ -273,7 +273,7 @@ class control_thread {
   }
 
   [[gnu::cold]] void serve() {
-    const interval tick = std::clamp<interval>(state_.links.timing.heartbeat, 25ms, 100ms);
+    const interval tick = state_.links.timing.tick;
     instant last = clock::now();
     instant next_tick_callback = last + tick;
 
@@ -312,12 +312,13 @@ class control_thread {
   // One pass. It fills `set` with what to sleep on, and brings `wake_at` forward if something is due before.
   void advance(interval elapsed, os::poll_set& set, instant& wake_at) {
     const std::scoped_lock guard{lock_};
-    const bool changed = state_.advance(elapsed);
+    const bool changed = state_.advance(elapsed, set);
     connections_made_.store(state_.connections_made, std::memory_order_release);
     if (changed) notifier_.notify_all();
     set.clear();
     state_.connections.watch(set, wake_at);
     state_.links.watch(set, wake_at);
+    wake_at = std::min(wake_at, state_.agreements.next_due());
     if (state_.registry.is_collecting_reports() || state_.detector.is_deciding())
       wake_at = std::min(wake_at, clock::now() + (comm_monitor::report_window / 10));
   }

@@ -22,6 +22,7 @@ struct contact_info {
   std::string network;                     // identifies the kernel and the network namespace
   std::vector<contact_address> addresses;  // a Unix name, then loopback, then those for other hosts, best first
 
+  [[nodiscard]] std::string_view kernel() const { return std::string_view{network}.substr(0, network.find('/')); }
   [[nodiscard]] const os::address& unix_name() const { return addresses.front().at; }
 
   [[nodiscard]] std::string pack() const {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <rondo/core/core_contention.hpp>
 #include <rondo/core/duration.hpp>
 #include <rondo/core/locality.hpp>
 #include <rondo/core/version.hpp>
@@ -12,6 +13,7 @@
 #include <rondo/wire/security/key_pair.hpp>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -162,6 +164,27 @@ class peer_table {
   // All ranks must send heartbeats often enough for the rank with the shortest liveness timeout.
   [[nodiscard]] interval shortest_liveness() const {
     return std::ranges::min_element(peers_, {}, &peer_info::liveness)->liveness;
+  }
+
+  // The ranks whose affinity masks overlap that rank's, itself included. It compares kernels and not hosts, because
+  // containers on one machine are different hosts but share its cores.
+  [[nodiscard, gnu::cold]] core_contention contention_with(int rank) const {
+    const peer_info& own = (*this)[rank];
+    core_contention found;
+    for (const peer_info& other : peers_)
+      if (masks_overlap(own.affinity, other.affinity) && other.contact.kernel() == own.contact.kernel())
+        found.add_rank(other.affinity);
+    return found;
+  }
+
+  // On the most crowded machine, by the ranks' affinity masks.
+  [[nodiscard, gnu::cold]] int most_ranks_per_core() const {
+    std::unordered_map<std::string_view, core_contention> machines;
+    for (const peer_info& each : peers_) machines[each.contact.kernel()].add_rank(each.affinity);
+    int most = 1;
+    for (const auto& [kernel, machine] : machines)
+      if (machine.cores() != 0) most = std::max(most, machine.ranks() / machine.cores());
+    return most;
   }
 
   [[nodiscard]] std::uint64_t lowest_descriptor_limit() const {

@@ -11,6 +11,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -47,6 +48,13 @@ class agreement {
     for (std::size_t rank = 0; rank < marks_.size(); ++rank)
       if ((marks_[rank] & (all | none)) == all) ranks.push_back(static_cast<int>(rank));
     return ranks;
+  }
+
+  // How many marks there are beside the votes.
+  [[nodiscard]] int event_count() const {
+    int count = 0;
+    for (const marks m : marks_) count += std::popcount(static_cast<marks>(m & ~(joined | voted)));
+    return count;
   }
 
   [[nodiscard]] std::vector<int> excluded_members() const {

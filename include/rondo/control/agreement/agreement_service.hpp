@@ -3,6 +3,9 @@
 //
 // A rank sends its state over all its links to members whenever that changes. The remaining members also link up in a
 // ring, so that each is watched and all are connected, however much of the mesh has been lost.
+//
+// Votes that come one by one would each be flooded, which is n floods. So after its first few messages, a rank collects
+// votes for a part of the round's age before it passes them on.
 #pragma once
 
 #include <algorithm>
@@ -22,8 +25,10 @@ struct agreement_round {
   member_list members;
   agreement state;
   bool awaited = false;  // a thread of this rank is waiting for it, or is setting up the resulting communicator
-  std::string sent{};    // the last message
-  instant next_reminder{};
+  std::string current{}, sent{};  // the message as of the last poll, and the last that has gone to all
+  int times_sent = 0, events_sent = 0;
+  stopwatch age{};
+  instant next_votes{}, next_reminder{};
 
   // Identifies a round in the job. It becomes the `origin` of the resulting communicator.
   static std::uint64_t name(std::uint64_t communicator, std::uint64_t round) {
@@ -93,8 +98,18 @@ class agreement_service {
     return changed;
   }
 
+  // When `poll` must next be called, to send votes that have been held back.
+  [[nodiscard]] instant next_due() const {
+    instant due = instant::max();
+    for (const agreement_round& a : rounds_)
+      if (a.current != a.sent) due = std::min(due, a.next_votes);
+    return due;
+  }
+
  private:
   static constexpr std::size_t max_decided = 64;
+  static constexpr int undelayed_messages = 8;
+  static constexpr interval reminder_period = 50ms;
 
   [[nodiscard]] agreement_round* find(std::uint64_t id, std::uint64_t round) {
     for (agreement_round& a : rounds_)
@@ -123,14 +138,25 @@ class agreement_service {
             {{errc::peer_lost, text(comm.name(rank), " has left or died; see its own output"), {rank}}});
   }
 
-  // Sends the state if it has changed, and returns whether it has. Every 50 ms it also repeats the state to the next
+  void send_to_members(agreement_round& a) {
+    const int events = a.state.event_count();
+    if (!a.state.decided() && events == a.events_sent && clock::now() < a.next_votes) return;
+    mesh_.tell_each(a.members, a.current);
+    a.sent = a.current;
+    a.events_sent = events;
+    ++a.times_sent;
+    if (a.times_sent >= undelayed_messages)
+      a.next_votes = clock::now() + std::min(a.age.elapsed() / 4, reminder_period);
+  }
+
+  // Sends the state if it has changed, and returns whether it has. Now and then it also repeats the state to the next
   // member in the ring, whose link or communicator may not have existed the first time.
   [[gnu::cold]] bool spread(agreement_round& a, const comm_monitor* monitor) {
     const std::string current = message(a);
-    const bool changed = std::exchange(a.sent, current) != current;
-    if (changed) mesh_.tell_each(a.members, current);
+    const bool changed = std::exchange(a.current, current) != current;
+    if (current != a.sent) send_to_members(a);
     if (monitor == nullptr || a.state.decided() || clock::now() < a.next_reminder) return changed;
-    a.next_reminder = clock::now() + 50ms;
+    a.next_reminder = clock::now() + reminder_period;
 
     // A dial across a partition takes long to fail, so the more members are silent, the more are dialed at once.
     const comm_state& comm = monitor->comm();

@@ -121,7 +121,7 @@ class comm_monitor {
       return clock::now() - query.started > 5 * straggler_query::lifetime;
     });
     if (!comm_.health.failed() && !earliest_) look_for_failure();
-    if (informed_.take_change())
+    if (earliest_ && informed_.take_change())
       mesh_.tell_each(comm_.roster(), wire::pack(topic::informed, comm_.id, informed_.bits()));
     if (earliest_ && (clock::now() >= due_ || all_are_informed())) commit_failure();
     return comm_.health.failed() && !std::exchange(had_failed_, true);

@@ -1,5 +1,5 @@
-// The members of a communicator that are known to have heard of its failure. Neighbours send each other this set
-// whenever it grows.
+// The members of a communicator that are known to have heard of its failure. While they collect reports,
+// neighbours send each other this set whenever it grows.
 //
 // A rank forwards a report before it sends the set, and links keep their order. A member that has heard of a failure
 // makes only reports with later timestamps. So a rank whose set is complete has the earliest report that there will be.

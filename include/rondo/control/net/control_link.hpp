@@ -13,6 +13,7 @@
 #include <rondo/control/net/exit_watch.hpp>
 #include <rondo/wire/stream/message_socket.hpp>
 #include <rondo/wire/stream/resumable_stream.hpp>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -20,17 +21,20 @@
 
 namespace rondo::detail {
 
-// The periods that follow from the shortest `liveness` of any rank.
+// The periods that follow from the shortest `liveness` of any rank. Where hundreds of ranks share a core, heartbeats at
+// the usual rate would take all of it, so they slow down as far as `liveness` allows.
 struct link_timing {
-  explicit link_timing(interval liveness)
-      : heartbeat{std::clamp<interval>(liveness / 16, 2ms, 500ms)},
+  explicit link_timing(interval liveness, int ranks_per_core = 1)
+      : heartbeat{std::clamp<interval>(liveness / 16, 2ms, std::max<interval>(500ms, ranks_per_core * 4ms))},
+        tick{std::clamp<interval>(heartbeat, 25ms, std::max<interval>(100ms, heartbeat / 5))},
         redial{std::max<interval>(4 * heartbeat, 250ms)},
         refutation{(4 * heartbeat) + 100ms},
-        noticeable_silence{std::min<interval>(liveness / 4 * 3, 1500ms)},
+        noticeable_silence{std::min<interval>(liveness / 4 * 3, std::max<interval>(1500ms, 3 * heartbeat))},
         long_gap{liveness - (2 * heartbeat)},
         keep_alive{wire::keep_alive_period(liveness)} {}
 
   interval heartbeat;
+  interval tick;                // the longest that the control thread sleeps
   interval redial;              // out of touch for this long, a link gets a new connection
   interval refutation;          // what a suspected rank has to answer, and a link to recover from the end of a gap
   interval noticeable_silence;  // after which a rank may be named as holding up a call
@@ -77,6 +81,7 @@ class control_link {
     next_dial_ = was_in_use ? instant{} : now.real + 250ms;
     dial_.reset();
     wants_dial_ = false;
+    watched_.reset();
     exit_watch_.renew();  // whatever has ended the old connection may have ended that one too, and unnoticed
     stream_.flush();
   }
@@ -85,6 +90,8 @@ class control_link {
     if (ended) return fresh.socket.abandon();
     exit_watch_.attach(std::move(fresh), timing.keep_alive);
   }
+
+  void check_exit_watch() { exit_watch_.check(); }
 
   void send(std::string_view message) { stream_.write_copy(wire::framed(message)); }
 
@@ -115,12 +122,21 @@ class control_link {
     return maintain_exit_watch(connections, self, timing) || reconnected;
   }
 
-  void watch(os::poll_set& set, instant& wake_at) const {
+  void watch(os::poll_set& set, instant& wake_at) {
+    const std::size_t first = set.size();
     stream_.watch(set, true);
     exit_watch_.watch(set, wake_at);
+    watched_ = {first, set.size()};
     if (dial_) dial_->watch(set, wake_at);
     if (!connected_once && kind != role::regular && !ended && !fenced && !dial_) wake_at = {};  // it has yet to start
     if (wants_dial_ && !dial_) wake_at = std::min(wake_at, next_dial_);
+  }
+
+  // Whether the poll of the set that `watch` has filled shows that there is nothing to read.
+  [[nodiscard]] bool is_idle(const os::poll_set& polled) const {
+    if (!watched_ || watched_->second > polled.size()) return false;
+    const std::span own = std::span{polled}.first(watched_->second).subspan(watched_->first);
+    return std::ranges::all_of(own, [](const pollfd& each) { return each.revents == 0; });
   }
 
   void acknowledge() { stream_.acknowledge(); }
@@ -240,7 +256,6 @@ class control_link {
 
   bool maintain_exit_watch(const connection_manager& connections, const wire::credentials& self,
                            const link_timing& timing) {
-    exit_watch_.check();
     if (!dials_exit_watch_ || !needs_exit_watch() || !stream_.healthy()) {
       exit_watch_.cancel_dial();
       return false;
@@ -253,6 +268,7 @@ class control_link {
   wire::message_reader reader_{wire::max_message_bytes};
   std::optional<wire::dialer> dial_;
   exit_watch exit_watch_;
+  std::optional<std::pair<std::size_t, std::size_t>> watched_;  // its range of the poll set
   bool dials_first_, dials_exit_watch_, wants_dial_ = false;
   instant next_dial_;
   os::address last_route_;

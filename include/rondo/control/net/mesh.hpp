@@ -33,7 +33,7 @@ class mesh {
   using gossip_handler = std::function<void(int from, const gossip&)>;
 
   mesh(const wire::peer_table& ranks, const connection_manager& connections, const departure_table& departures)
-      : timing{ranks.shortest_liveness()},
+      : timing{ranks.shortest_liveness(), ranks.most_ranks_per_core()},
         ranks_{ranks},
         connections_{connections},
         departures_{departures},
@@ -143,16 +143,16 @@ class mesh {
     leaving_ = true;
   }
 
-  // Reads all links, mends them and sends heartbeats. `elapsed` is the time for which this rank has been running since
-  // the last call. Returns whether start-up has come further.
-  [[gnu::cold]] bool advance(interval elapsed, const gossip_handler& on_gossip) {
+  // Reads the links, mends them and sends heartbeats. `elapsed` is the time for which this rank has been running since
+  // the last call, and `polled` is what it has slept on, if anything. Returns whether start-up has come further.
+  [[gnu::cold]] bool advance(interval elapsed, const os::poll_set& polled, const gossip_handler& on_gossip) {
     advance_clock(elapsed);
     const bool was_ready = is_ready();
     bool block_arrived = false;
     for (auto link = links_.begin(); link != links_.end();) {
       note_gap(*link);
       const std::size_t blocks = link->blocks.size();
-      const bool stays = read(*link, on_gossip);
+      const bool stays = link->is_idle(polled) || read(*link, on_gossip);
       block_arrived |= link->blocks.size() != blocks;
       const bool first = !link->connected_once;
       if (stays && link->maintain(connections_, ranks_.self(), timing, now_)) greet(*link, first);
@@ -165,8 +165,8 @@ class mesh {
     return block_arrived || is_ready() != was_ready;
   }
 
-  void watch(os::poll_set& set, instant& wake_at) const {
-    for (const control_link& link : links_) link.watch(set, wake_at);
+  void watch(os::poll_set& set, instant& wake_at) {
+    for (control_link& link : links_) link.watch(set, wake_at);
     wake_at = std::min(wake_at, next_heartbeat_);
   }
 
@@ -250,6 +250,7 @@ class mesh {
       if (is_believed(link, item) && (what == kind::direct || announce(item))) on_gossip(link.rank, item);
     }
     if (link.said_goodbye) link.acknowledge();
+    link.check_exit_watch();
     return true;
   }
 

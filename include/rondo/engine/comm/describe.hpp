@@ -5,7 +5,6 @@
 #include <rondo/core/version.hpp>
 #include <rondo/device/cpu/isa.hpp>
 #include <rondo/engine/job/job_context.hpp>
-#include <rondo/topology/core_contention.hpp>
 #include <rondo/topology/locality_groups.hpp>
 #include <string>
 #include <string_view>
@@ -58,8 +57,8 @@ inline std::string describe_locality(const locality& location) {
 
 [[gnu::cold]] inline std::string describe_slowdowns(const job_context& job, const placement& hosts) {
   std::string notes;
-  if (const core_contention here = measure_core_contention(*job.peers(), job.description.rank); here.oversubscribed())
-    notes += text("slow: ", here.ranks, " ranks share ", here.cores, here.cores == 1 ? " core" : " cores",
+  if (const core_contention here = job.peers()->contention_with(job.description.rank); here.oversubscribed())
+    notes += text("slow: ", here.ranks(), " ranks share ", here.cores(), here.cores() == 1 ? " core" : " cores",
                   " here, so they take turns; start fewer, or bind them apart\n");
   if (hosts.one_host() && !job.shares_memory)
     notes += text("slow: all ranks could share memory, but the transport is ", job.transport_name, "\n");

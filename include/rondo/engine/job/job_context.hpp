@@ -9,7 +9,6 @@
 #include <optional>
 #include <rondo/engine/job/bootstrap.hpp>
 #include <rondo/engine/job/open_communicators.hpp>
-#include <rondo/topology/core_contention.hpp>
 #include <rondo/topology/hosts.hpp>
 #include <rondo/transport/automatic.hpp>
 #include <string>
@@ -39,7 +38,7 @@ struct job_context {
       rendezvous = std::move(joined.rendezvous);
       description.rank = control->ranks().rank();
       description.size = control->ranks().size();
-      oversubscribed = measure_core_contention(control->ranks(), description.rank).oversubscribed();
+      oversubscribed = control->ranks().contention_with(description.rank).oversubscribed();
     }
     std::vector<int> all(static_cast<std::size_t>(description.size));
     std::iota(all.begin(), all.end(), 0);

@@ -14,7 +14,6 @@
 #include <rondo/engine/shm/host_collectives.hpp>
 #include <rondo/engine/shm/leader_stages.hpp>
 #include <rondo/schedule/catalogue.hpp>
-#include <rondo/topology/core_contention.hpp>
 #include <rondo/topology/locality_groups.hpp>
 #include <rondo/transport/shm.hpp>
 #include <span>
@@ -199,7 +198,7 @@ class plan_runner {
     topology_.tuning_rules = job.config.tuning.rules;
     if (!topology_.all_share_memory()) return;
     // All ranks must select alike, so rank 0's cores speak for all.
-    topology_.oversubscribed = measure_core_contention(*job.peers(), waiter_.comm.in_job(0)).oversubscribed();
+    topology_.oversubscribed = job.peers()->contention_with(waiter_.comm.in_job(0)).oversubscribed();
     groups_ = find_locality_groups(localities(hosts));
     if (!groups_.level.empty()) topology_.locality_groups.emplace(groups_.together);
   }

@@ -33,7 +33,7 @@ class acceptor {
     cannot_accept_ = false;
     for (const std::shared_ptr<listener>& source : listeners_)
       for (std::size_t i = 0; i < max_pending / 4 && has_room(); ++i)
-        if (!accept(source)) break;
+        if (!os::is_ready(source->socket) || !accept(source)) break;
     pending_.remove_if([&](client& each) { return !continue_handshake(each); });
     for (connection& each : inbox_->take_all()) authenticated.push_back(std::move(each));
   }
