@@ -255,7 +255,7 @@ class buffer_calls {
     if constexpr (constexpr misuse found = misuse_of<In, Out>(); found != misuse::none) {
       return refuse<found, In, Out>();
     } else {
-      const buffer_pair<In, Out> buffers{in, out};
+      buffer_pair<In, Out> buffers{in, out};  // NOLINT(misc-const-correctness): see buffer_pair
       return self().template issue<Kind>(buffers.describe(root, shares, HostValue), nullptr, where);
     }
   }
@@ -267,7 +267,7 @@ class buffer_calls {
     if constexpr (constexpr misuse found = misuse_of<In, Out>(); found != misuse::none) {
       return refuse<found, In, Out>();
     } else {
-      const buffer_pair<In, Out> buffers{in, out};
+      buffer_pair<In, Out> buffers{in, out};  // NOLINT(misc-const-correctness): see buffer_pair
       arguments args = buffers.describe(root, shares, HostValue);
       if constexpr (std::same_as<Op, array_operator>) {
         kernel_table<kernel_device>::choose(args, op);
@@ -305,6 +305,8 @@ class buffer_calls {
   template <class Arg>
   using form_of = contiguous_form<std::remove_reference_t<Arg>>;
 
+  // GCC 12 keeps a const struct in memory, and copies it with loads that are wider than the stores before them. Each
+  // such load waits for all earlier stores, including the last call's to shared memory.
   template <class In, class Out>
   struct buffer_pair {
     [[gnu::always_inline]] buffer_pair(In& input, Out& output) : in{input}, out{form_of_output(in, input, output)} {}

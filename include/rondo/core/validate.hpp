@@ -131,7 +131,7 @@ inline arg_error validate_compressed(call_header& header, coll_args& buffers, co
 
 // The buffer that gives the call's element type. Only a scatter's root uses its input, and the others may pass
 // anything.
-[[gnu::always_inline]] inline buffer_view used_input(collective kind, const arguments& args, int rank) {
+[[gnu::always_inline]] inline const buffer_view& used_input(collective kind, const arguments& args, int rank) {
   return kind == collective::scatter && rank != args.root ? args.out : args.in;
 }
 
@@ -139,7 +139,7 @@ inline arg_error validate_compressed(call_header& header, coll_args& buffers, co
 // work falls away. They return separate objects, so that the header can stay in registers.
 [[gnu::always_inline]] inline call_header make_header(collective kind, const arguments& args, int rank, int size) {
   const collective_traits& traits = traits_of(kind);
-  const buffer_view typed = used_input(kind, args, rank);
+  const buffer_view& typed = used_input(kind, args, rank);
   return {.kind = kind,
           .type = traits.reduces && args.op == opcode::custom ? datatype::opaque : typed.type,
           .op = args.op,
@@ -168,8 +168,8 @@ inline arg_error validate_compressed(call_header& header, coll_args& buffers, co
 [[gnu::always_inline]] inline arg_error validate(call_header& header, coll_args& buffers, const arguments& args,
                                                  int rank, int size) {
   const collective_traits& traits = traits_of(header.kind);
-  const buffer_view in = used_input(header.kind, args, rank);
-  const buffer_view out = traits.writes(rank == header.root) ? args.out : args.in;
+  const buffer_view& in = used_input(header.kind, args, rank);
+  const buffer_view& out = traits.writes(rank == header.root) ? args.out : args.in;
   const auto me = static_cast<std::size_t>(rank);
   const auto ranks = static_cast<std::size_t>(size);
   if (header.kind == collective::barrier) return {};

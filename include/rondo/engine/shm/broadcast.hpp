@@ -87,9 +87,11 @@ inline void broadcast_by_reference(shm_workspace& shm, std::uint64_t step, const
   if (at_root || source.writable) post_reference(shm, step, at_root || takes_writes ? own : os::heap_location{});
   if (source.writable) write_own_slice(shm, step, args, root, source.data, takes_writes);
   if (!at_root && !takes_writes) {
-    const auto copy = args.bytes() >= min_streamed_output_bytes ? cpu::copy_nontemporal : cpu::copy;
-    for_each_tile(shm, 0, args.bytes(), 1 << 20,
-                  [&](std::size_t at, std::size_t bytes) { copy(args.out + at, source.data + at, bytes); });
+    for_each_tile(shm, 0, args.bytes(), 1 << 20, [&](std::size_t at, std::size_t bytes) {
+      if (args.bytes() >= min_streamed_output_bytes)
+        return cpu::copy_nontemporal(args.out + at, source.data + at, bytes);
+      shm.output_writer.copy(args.out + at, source.data + at, bytes);
+    });
     shm.require_none_revoked();
   }
   shm.finish(step);
@@ -102,7 +104,8 @@ inline void broadcast_by_reference(shm_workspace& shm, std::uint64_t step, const
   const std::size_t total = args.bytes();
   const std::size_t chunk_bytes =
       std::clamp<std::size_t>(round_up(total / 4, page_size), min_broadcast_chunk_bytes, 64 << 10);
-  const os::heap_location own = shm.heap().find(args.out, total);
+  os::heap_location own = shm.heap().find(args.out, total);
+  if (own.writable == 0 && total < shm_layout::min_fetched_bytes) own = {};
   std::size_t offset = 0;
   do {
     const std::size_t bytes = std::min(shm.capacity(), total - offset);

@@ -73,6 +73,10 @@ struct shm_layout {
   // No shorter vector is posted by reference.
   static constexpr std::size_t min_referenced_bytes = 4 << 10;
 
+  // Nor is one that peers only read, in a broadcast or a reduction. That costs a further wait, and its owner must take
+  // each line back, which outweighs two local copies until the vector and the slots outgrow the second-level cache.
+  static constexpr std::size_t min_fetched_bytes = 256 << 10;
+
   // Rotated payloads move downward, and short ones leave gaps, since a reader's prefetcher runs on past the end and
   // would otherwise fetch the lines that are written next.
   [[nodiscard]] constexpr std::size_t payload_offset(std::uint64_t step, std::size_t payload) const {

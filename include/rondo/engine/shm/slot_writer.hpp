@@ -1,6 +1,7 @@
-// Copies long payloads into a rank's shared-memory slots, either through its cache or with streaming stores.
+// Copies long payloads into memory that peers have read, such as a rank's slots, either through its cache or with
+// streaming stores.
 //
-// A slot's lines still lie in the cache of their last reader. Taking them back is cheap from a core that shares the
+// The target's lines still lie in the cache of their last reader. Taking them back is cheap from a core that shares the
 // last-level cache, and from another die or socket it can cost ten times what streaming them to memory does. Which case
 // holds is measured now and then, since a rank may be unbound, and a hypervisor moves even bound ones. Readers see no
 // difference.
@@ -36,7 +37,7 @@ class slot_writer {
   static constexpr std::size_t bytes_between_trials = 4 << 20;
 
   [[gnu::noinline]] void copy_long(std::byte* to, const std::byte* from, std::size_t bytes) {
-    if (bytes_until_trial_ < bytes) time_both_ways(to, from, std::min(bytes, 2 * page_size));
+    if (bytes_until_trial_ < bytes) time_both_ways(to, from, std::min(bytes, 4 * page_size));
     bytes_until_trial_ -= std::min(bytes_until_trial_, bytes);
     if (streams_) {
       cpu::copy_nontemporal(to, from, bytes);
@@ -60,8 +61,9 @@ class slot_writer {
     const interval overhead = time_of([] {});
     const interval cached = time_of([&] { cpu::copy(to, from, bytes); }) - overhead;
     const interval streamed = time_of([&] { cpu::copy_nontemporal(to, from, bytes); }) - overhead;
-    // Streaming must win by a margin, which pays for the readers' loads from memory.
-    const bool other_way_won = streams_ ? cached < streamed : 4 * cached > 7 * streamed;
+    // Streaming must win by a margin, which pays for the readers' loads from memory. On Zen 3 the cached copy takes
+    // under 0.8 of its time within a die, and over 1.3 between dies.
+    const bool other_way_won = streams_ ? cached < streamed : 4 * cached > 5 * streamed;
     losses_in_a_row_ = other_way_won ? losses_in_a_row_ + 1 : 0;
     if (losses_in_a_row_ == (streams_ ? 4 : 2)) {
       streams_ = !streams_;

@@ -41,7 +41,7 @@ class two_shot_reduction {
     in_ = shm.heap().find(args.in, args.bytes());
     out_ = args.out == args.in ? in_ : shm.heap().find(args.out, args.bytes());
     if (args.kind == collective::reduce && out_.writable == 0) out_ = {};
-    if (out_.writable == 0 && args.bytes() < min_fetched_bytes) in_ = out_ = {};
+    if (out_.writable == 0 && args.bytes() < shm_layout::min_fetched_bytes) in_ = out_ = {};
   }
 
   void run() {
@@ -58,10 +58,6 @@ class two_shot_reduction {
   }
 
  private:
-  // Fetching results costs a third wait, and a further transfer of each line. That outweighs two local copies until the
-  // vector and the slots no longer fit the second-level cache.
-  static constexpr std::size_t min_fetched_bytes = 256 << 10;
-
   // In the following, `index` is that of a chunk. The last slices are short or empty.
   struct slice {
     std::size_t count, offset, bytes;
@@ -152,8 +148,12 @@ class two_shot_reduction {
       if (out_.writable != 0) return;
       const slice theirs = slice_of(index, peer);
       const std::byte* const in_place = shm_.peers[peer].out.data;
-      cpu::copy(args_.out + theirs.offset, in_place != nullptr ? in_place + theirs.offset : cell(me_, index, peer),
-                theirs.bytes);
+      const std::byte* const result = in_place != nullptr ? in_place + theirs.offset : cell(me_, index, peer);
+      if (in_ && args_.out == args_.in) {
+        shm_.output_writer.copy(args_.out + theirs.offset, result, theirs.bytes);
+      } else {
+        cpu::copy(args_.out + theirs.offset, result, theirs.bytes);
+      }
     });
     if (is_last && uses_peers_buffers_) shm_.require_none_revoked();
     shm_.finish(first_step_ + index);

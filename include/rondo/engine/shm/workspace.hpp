@@ -168,8 +168,8 @@ class shm_workspace {
             {errc::aborted, text(waiter_.comm.name(comm_rank(peer)), " failed during the call"), {comm_rank(peer)}});
   }
 
-  slot_writer writer;
-  std::function<void()> other_work;  // of the call's, if it has any; for a wait, and between two long copies
+  slot_writer writer, output_writer;  // the second is for outputs in the shared heap, which peers may have read
+  std::function<void()> other_work;   // of the call's, if it has any; for a wait, and between two long copies
 
   // For the algorithms, which must not allocate. Each has one entry for each rank.
   struct referenced_buffers {
