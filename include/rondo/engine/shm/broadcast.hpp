@@ -13,6 +13,9 @@ namespace rondo::detail {
 
 inline constexpr std::size_t min_broadcast_chunk_bytes = 8 << 10;
 
+// The end of an output that is streamed does fit the caches.
+inline constexpr std::size_t cached_tail_bytes = min_streamed_output_bytes / 2;
+
 inline void write_slot(shm_workspace& shm, std::uint64_t step, const std::byte* from, std::size_t bytes,
                        std::size_t chunk_bytes) {
   std::byte* const slot = shm.reserve(step, bytes);
@@ -117,7 +120,8 @@ inline void broadcast_by_reference(shm_workspace& shm, std::uint64_t step, const
       if (bytes == total && !own) shm.prefetch_slot(step + 1, bytes);
       shm.collect(root, step, bytes);
       if (offset == 0 && shm.has_references(root, step)) return broadcast_by_reference(shm, step, args, root, own);
-      read_slot(shm, root, step, args.out + offset, bytes, chunk_bytes, total >= min_streamed_output_bytes);
+      const bool streams = total >= min_streamed_output_bytes && total - offset > cached_tail_bytes;
+      read_slot(shm, root, step, args.out + offset, bytes, chunk_bytes, streams);
     }
     shm.finish(step);
     offset += bytes;

@@ -37,7 +37,7 @@ class slot_writer {
   static constexpr std::size_t bytes_between_trials = 4 << 20;
 
   [[gnu::noinline]] void copy_long(std::byte* to, const std::byte* from, std::size_t bytes) {
-    if (bytes_until_trial_ < bytes) time_both_ways(to, from, std::min(bytes, 4 * page_size));
+    if (bytes_until_trial_ < bytes) time_both_ways(to, from, std::min(bytes, 8 * page_size));
     bytes_until_trial_ -= std::min(bytes_until_trial_, bytes);
     if (streams_) {
       cpu::copy_nontemporal(to, from, bytes);
@@ -59,10 +59,12 @@ class slot_writer {
     for (std::size_t at = 0; at < bytes; at += cache_line)
       std::ignore = *static_cast<const volatile std::byte*>(from + at) == std::byte{};
     const interval overhead = time_of([] {});
-    const interval cached = time_of([&] { cpu::copy(to, from, bytes); }) - overhead;
-    const interval streamed = time_of([&] { cpu::copy_nontemporal(to, from, bytes); }) - overhead;
+    // Each way gets lines of its own, since streaming over lines that were just written is slower than it is in use.
+    const std::size_t half = bytes / 2;
+    const interval cached = time_of([&] { cpu::copy(to, from, half); }) - overhead;
+    const interval streamed = time_of([&] { cpu::copy_nontemporal(to + half, from + half, half); }) - overhead;
     // Streaming must win by a margin, which pays for the readers' loads from memory. On Zen 3 the cached copy takes
-    // under 0.8 of its time within a die, and over 1.3 between dies.
+    // about half of its time within a die, and 1.3 to 3 times as long between dies.
     const bool other_way_won = streams_ ? cached < streamed : 4 * cached > 5 * streamed;
     losses_in_a_row_ = other_way_won ? losses_in_a_row_ + 1 : 0;
     if (losses_in_a_row_ == (streams_ ? 4 : 2)) {
