@@ -48,6 +48,7 @@ rondo_test_program(job-tests jobs TAGS processes hosts footprint SOURCES
   control/agreement/agreement_test.cpp
   control/departure_table_test.cpp
   control/flood_scope_test.cpp
+  control/idle_work_test.cpp
   control/health/death_test.cpp
   control/health/deadline_test.cpp
   control/health/mismatch_test.cpp

@@ -79,7 +79,7 @@ TEST_CASE("on one host, one-shot gives way to two-shot sooner the more ranks the
   // 1536 n / (n^2 - 2n + 2), and for a reduce at least 8 * 1536 / (n - 1)^2. Where ranks share cores it is 49152 in
   // place of 1536.
   const auto [ranks, oversubscribed, allreduce_limit, reduce_limit] =
-      GENERATE(table<int, bool, std::size_t, std::size_t>({{2, false, 1536, 12'288},
+      GENERATE(table<int, bool, std::size_t, std::size_t>({{3, false, 921, 3072},
                                                            {4, false, 614, 1365},
                                                            {8, false, 245, 250},
                                                            {16, false, 108, 108},
@@ -90,6 +90,12 @@ TEST_CASE("on one host, one-shot gives way to two-shot sooner the more ranks the
     CHECK(stages_of(host, kind, limit) == kinds{shm_one_shot});
     CHECK(stages_of(host, kind, limit + 1) == kinds{shm_two_shot});
   }
+}
+
+TEST_CASE("on two ranks a reduce of any length takes one shot, and an allreduce only up to 1,536 bytes") {
+  CHECK(stages_of(cluster(1, 2), reduce, 1 << 30) == kinds{shm_one_shot});
+  CHECK(stages_of(cluster(1, 2), allreduce, 1536) == kinds{shm_one_shot});
+  CHECK(stages_of(cluster(1, 2), allreduce, 1537) == kinds{shm_two_shot});
 }
 
 TEST_CASE("on a host of over 16 ranks, barriers and reductions of up to 8 KiB go up a tree") {

@@ -1,17 +1,16 @@
 // The control thread's part in `shrink`. It exchanges the state of each round of agreement with the other members, and
 // excludes those that have departed.
 //
-// A rank sends its state over all its links to members whenever that changes. The remaining members also link up in a
-// ring, so that each is watched and all are connected, however much of the mesh has been lost.
-//
-// Votes that come one by one would each be flooded, which is n floods. So after its first few messages, a rank collects
-// votes for a part of the round's age before it passes them on.
+// A rank sends its state over all its links to members whenever that changes, though votes may be collected first. The
+// remaining members also link up in a ring, so that each is watched and all are connected, however much of the mesh has
+// been lost.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 #include <list>
 #include <rondo/control/agreement/agreement.hpp>
+#include <rondo/control/agreement/vote_pacer.hpp>
 #include <rondo/control/health/comm_registry.hpp>
 #include <string>
 #include <vector>
@@ -26,9 +25,9 @@ struct agreement_round {
   agreement state;
   bool awaited = false;  // a thread of this rank is waiting for it, or is setting up the resulting communicator
   std::string current{}, sent{};  // the message as of the last poll, and the last that has gone to all
-  int times_sent = 0, events_sent = 0;
-  stopwatch age{};
-  instant next_votes{}, next_reminder{};
+  int events_sent = 0;
+  vote_pacer pacer{clock::now()};
+  instant next_reminder{};
 
   // Identifies a round in the job. It becomes the `origin` of the resulting communicator.
   static std::uint64_t name(std::uint64_t communicator, std::uint64_t round) {
@@ -102,14 +101,12 @@ class agreement_service {
   [[nodiscard]] instant next_due() const {
     instant due = instant::max();
     for (const agreement_round& a : rounds_)
-      if (a.current != a.sent) due = std::min(due, a.next_votes);
+      if (a.current != a.sent) due = std::min(due, a.pacer.due());
     return due;
   }
 
  private:
   static constexpr std::size_t max_decided = 64;
-  static constexpr int undelayed_messages = 8;
-  static constexpr interval reminder_period = 50ms;
 
   [[nodiscard]] agreement_round* find(std::uint64_t id, std::uint64_t round) {
     for (agreement_round& a : rounds_)
@@ -140,23 +137,21 @@ class agreement_service {
 
   void send_to_members(agreement_round& a) {
     const int events = a.state.event_count();
-    if (!a.state.decided() && events == a.events_sent && clock::now() < a.next_votes) return;
+    if (!a.state.decided() && events == a.events_sent && clock::now() < a.pacer.due()) return;
     mesh_.tell_each(a.members, a.current);
     a.sent = a.current;
     a.events_sent = events;
-    ++a.times_sent;
-    if (a.times_sent >= undelayed_messages)
-      a.next_votes = clock::now() + std::min(a.age.elapsed() / 4, reminder_period);
+    a.pacer.note_sent(clock::now());
   }
 
-  // Sends the state if it has changed, and returns whether it has. Now and then it also repeats the state to the next
+  // Sends the state if it has changed, and returns whether it has. Every 50 ms it also repeats the state to the next
   // member in the ring, whose link or communicator may not have existed the first time.
   [[gnu::cold]] bool spread(agreement_round& a, const comm_monitor* monitor) {
     const std::string current = message(a);
     const bool changed = std::exchange(a.current, current) != current;
     if (current != a.sent) send_to_members(a);
     if (monitor == nullptr || a.state.decided() || clock::now() < a.next_reminder) return changed;
-    a.next_reminder = clock::now() + reminder_period;
+    a.next_reminder = clock::now() + 50ms;
 
     // A dial across a partition takes long to fail, so the more members are silent, the more are dialed at once.
     const comm_state& comm = monitor->comm();

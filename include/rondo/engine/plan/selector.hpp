@@ -55,9 +55,11 @@ inline constexpr std::uint64_t max_gpu_fusion_bytes = 256 << 10;
 // takes one back from them to write it. Two-shot moves 2(n-1)/n of a vector, but waits for its peers twice, and where
 // ranks share cores each wait is a round of the scheduler.
 //
-// In a one-shot reduce the senders do not wait at all, and run ahead of the root. On a few ranks that is worth more.
+// In a one-shot reduce the senders do not wait at all, and run ahead of the root. On a few ranks that is worth more. On
+// two, the root reads no more than it would in two-shot.
 inline std::size_t max_one_shot_bytes(collective kind, const comm_topology& topology) {
   const auto n = static_cast<std::size_t>(topology.size());
+  if (kind == collective::reduce && n == 2) return PTRDIFF_MAX;
   const std::size_t bytes_moved_during_a_wait = topology.oversubscribed ? 48 << 10 : 1536;
   const std::size_t extra_moves_times_n = (n * n) - (2 * (n - 1));
   const std::size_t for_reduce = kind == collective::reduce ? 8 * bytes_moved_during_a_wait / ((n - 1) * (n - 1)) : 0;

@@ -33,7 +33,7 @@ class slot_writer {
   }
 
  private:
-  static constexpr std::size_t min_streamed_bytes = 2048;  // a shorter copy is one burst of misses either way
+  static constexpr std::size_t min_streamed_bytes = 4096;  // a shorter copy is one burst of misses either way
   static constexpr std::size_t bytes_between_trials = 4 << 20;
 
   [[gnu::noinline]] void copy_long(std::byte* to, const std::byte* from, std::size_t bytes) {
