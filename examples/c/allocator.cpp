@@ -1,6 +1,7 @@
 // The memory of rondo::allocator, as C's allocation functions give it.
+#include <malloc.h>
+
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 #include <rondo/api.hpp>
 
@@ -15,8 +16,8 @@ void* rondo_calloc(uint64_t count, uint64_t element_size) {
 
 void* rondo_realloc(void* memory, uint64_t bytes) {
   if (memory == nullptr) return rondo::shared_malloc(bytes);
-  const uint64_t had = rondo::shared_size(memory);
-  if (had == 0) return std::realloc(memory, std::max<uint64_t>(bytes, 1));
+  const uint64_t shared = rondo::shared_size(memory);
+  const uint64_t had = shared != 0 ? shared : ::malloc_usable_size(memory);
   if (bytes <= had && bytes >= had / 2) return memory;
   void* const moved = rondo::shared_malloc(bytes);
   if (moved == nullptr) return nullptr;

@@ -216,6 +216,8 @@ static void own_memory_and_compression(rondo_communicator* world) {
   data[0] = 5;
   data = rondo_realloc(rondo_realloc(data, sizeof(float)), 2 * sizeof(float));
   CHECK(rondo_shared_size(data) == 0 && data[0] == 5);
+  data = rondo_realloc(data, sizeof(float) * count);
+  CHECK(rondo_shared_size(data) >= sizeof(float) * count && data[0] == 5);
   CHECK(rondo_calloc(UINT64_MAX / 2, 4) == NULL);
   rondo_free(data);
   rondo_free(residual);

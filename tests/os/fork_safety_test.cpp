@@ -5,6 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <fstream>
+#include <iterator>
 #include <rondo/os/fork_safety.hpp>
 
 #include "support/programs.hpp"
@@ -89,18 +91,19 @@ TEST_CASE("a forked child has its own copy of a vector, and may free it and allo
 }
 
 // The control thread opens descriptors in each pass, so it would otherwise send no heartbeat until the copy has ended.
-TEST_CASE("while a fork copies the heap, other threads can open descriptors", "[footprint]") {
-  auto& process = rondo::detail::os::process_state::get();
+TEST_CASE("a fork copies the heap without the lock that other threads need to open descriptors", "[footprint]") {
+  const auto private_kibibytes = [] {
+    std::ifstream status{"/proc/self/status"};
+    for (std::string word; status >> word && word != "RssAnon:";) {
+    }
+    return *std::istream_iterator<long>{status};
+  };
   const std::vector<char, rondo::allocator<char>> data(100 << 20);
-  const std::jthread forker{[](const std::stop_token& stop) {
-    while (!stop.stop_requested()) fork_and_check([] {}, [] { return true; });
-  }};
-  const auto is_free = [](std::mutex& lock) { return std::unique_lock{lock, std::try_to_lock}.owns_lock(); };
-  int in_a_row = 0;
-  CHECK_NOTHROW(wait_until([&] {
-    in_a_row = !is_free(process.heap_lock) && is_free(process.lock) ? in_a_row + 1 : 0;
-    return in_a_row == 5;
-  }));
+  const long before = private_kibibytes();
+  std::jthread forker;
+  const std::scoped_lock guard{rondo::detail::os::process_state::get().lock};
+  forker = std::jthread{[] { fork_and_check([] {}, [] { return true; }); }};
+  CHECK_NOTHROW(wait_until([&] { return private_kibibytes() > before + (90 << 10); }));
 }
 
 TEST_CASE("no descriptor of rondo's takes the number of a standard stream that is closed", "[processes]") {

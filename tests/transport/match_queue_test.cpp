@@ -53,4 +53,24 @@ TEST_CASE("thousands of pending messages are matched by tag, in any order", "[al
   }));
 }
 
+TEST_CASE("hundreds of long messages in one direction all arrive, in any order", "[all_transports]") {
+  constexpr int count = 200;
+  constexpr std::size_t length = 40'000;
+  const rondo::options path{.transport = GENERATE(from_range(transports()))};
+  require_all(run_world(as::threads, 2, path, [&](rondo::communicator& world) {
+    std::vector<std::vector<int>> messages(count);
+    std::vector<rondo::request> pending;
+    for (int i = 0; i < count; ++i) {
+      const int tag = world.rank() == 0 ? i : count - 1 - i;
+      std::vector<int>& one = messages[static_cast<std::size_t>(tag)];
+      one.assign(length, world.rank() == 0 ? tag : -1);
+      if (world.rank() == 0 && i == 0) world.barrier();
+      pending.push_back(world.rank() == 0 ? world.async().send(one, 1, tag) : world.async().recv(one, 0, tag));
+    }
+    if (world.rank() == 1) world.barrier();
+    for (const rondo::request& each : pending) each.wait();
+    for (int tag = 0; const std::vector<int>& one : messages) expect(one == std::vector(length, tag++));
+  }));
+}
+
 }  // namespace test

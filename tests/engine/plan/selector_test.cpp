@@ -92,8 +92,9 @@ TEST_CASE("on one host, one-shot gives way to two-shot sooner the more ranks the
   }
 }
 
-TEST_CASE("on two ranks a reduce of any length takes one shot, and an allreduce only up to 1,536 bytes") {
+TEST_CASE("on two ranks a reduce of any length takes one shot, unless it may be on arrays from allocate") {
   CHECK(stages_of(cluster(1, 2), reduce, 1 << 30) == kinds{shm_one_shot});
+  CHECK(stages_of(cluster(1, 2), {.kind = reduce, .has_allocations = true, .count = 12'289}) == kinds{shm_two_shot});
   CHECK(stages_of(cluster(1, 2), allreduce, 1536) == kinds{shm_one_shot});
   CHECK(stages_of(cluster(1, 2), allreduce, 1537) == kinds{shm_two_shot});
 }

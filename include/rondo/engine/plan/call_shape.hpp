@@ -23,7 +23,7 @@ struct call_shape {
   collective kind = collective::refused;
   call_source source = call_source::host;
   bool pairwise = false;         // an alltoallv, gatherv or scatterv, whose `count` differs from rank to rank
-  bool has_allocations = false;  // the communicator has made arrays on its GPU, so the buffers may lie in them
+  bool has_allocations = false;  // `allocate` has made arrays in that memory, so the buffers may lie in them
   std::size_t count = 0;         // elements of the vector, or of the longest share
   std::size_t element_size = 1;
   std::size_t partial_size = element_size;  // of an element of a partial result

@@ -111,6 +111,7 @@ class plan_runner {
   os::mapping allocate(std::size_t bytes) {
     run_internal<collective::barrier>({});
     if (!host_) return nullptr;
+    has_allocations_ = true;
     os::shared_heap& heap = waiter_.control->heap();
     auto* const block = static_cast<std::byte*>(heap.try_allocate(bytes, os::peer_access::write, true));
     return block != nullptr ? os::mapping{block, [&heap](std::byte* first) { heap.free(first); }} : nullptr;
@@ -126,8 +127,7 @@ class plan_runner {
   [[nodiscard]] const locality_groups& groups() const { return groups_; }
 
   [[nodiscard]] std::string describe(const coll_args& args) const {
-    const std::string stages =
-        describe_plan(call_shape::of(args, source_of(args)), topology_, code_of(args.kind).schedules);
+    const std::string stages = describe_plan(shape_of(args, source_of(args)), topology_, code_of(args.kind).schedules);
     const bool is_shared = (host_ || leader_stages_) &&
                            waiter_.control->heap().find(args.in != nullptr ? args.in : args.out, args.bytes());
     return is_shared ? "shared memory: this rank's buffer lies where its peers can read it\n" + stages : stages;
@@ -156,6 +156,10 @@ class plan_runner {
     return args.codec == codec::none ? source_of_calls() : call_source::host;
   }
 
+  [[nodiscard]] call_shape shape_of(const coll_args& args, call_source source) const {
+    return call_shape::of(args, source, has_allocations_ && source == call_source::host);
+  }
+
   [[gnu::noinline]] static void copy_local(const coll_args& args) {
     std::byte* const output = args.output(0).data;
     if (const chunk input = args.input(0); args.kind != collective::exscan && input.data != output)
@@ -163,7 +167,7 @@ class plan_runner {
   }
 
   [[gnu::flatten]] const rank_plan& look_up(const collective_code& code, const coll_args& args, call_source source) {
-    return cache_.get(call_shape::of(args, source), args, code.schedules);
+    return cache_.get(shape_of(args, source), args, code.schedules);
   }
 
   [[gnu::noinline]] void run_planned(const collective_code& code, const coll_args& args, call_source source) {
@@ -224,6 +228,7 @@ class plan_runner {
   std::unique_ptr<host_collectives> host_;                           // null unless all ranks share memory
   std::array<std::size_t, collectives.size()> small_call_limits_{};  // by collective
   bool alone_;
+  bool has_allocations_ = false;
   const wait_context& waiter_;
   comm_topology topology_;
   locality_groups groups_;

@@ -55,11 +55,9 @@ inline constexpr std::uint64_t max_gpu_fusion_bytes = 256 << 10;
 // takes one back from them to write it. Two-shot moves 2(n-1)/n of a vector, but waits for its peers twice, and where
 // ranks share cores each wait is a round of the scheduler.
 //
-// In a one-shot reduce the senders do not wait at all, and run ahead of the root. On a few ranks that is worth more. On
-// two, the root reads no more than it would in two-shot.
+// In a one-shot reduce the senders do not wait at all, and run ahead of the root. On a few ranks that is worth more.
 inline std::size_t max_one_shot_bytes(collective kind, const comm_topology& topology) {
   const auto n = static_cast<std::size_t>(topology.size());
-  if (kind == collective::reduce && n == 2) return PTRDIFF_MAX;
   const std::size_t bytes_moved_during_a_wait = topology.oversubscribed ? 48 << 10 : 1536;
   const std::size_t extra_moves_times_n = (n * n) - (2 * (n - 1));
   const std::size_t for_reduce = kind == collective::reduce ? 8 * bytes_moved_during_a_wait / ((n - 1) * (n - 1)) : 0;
@@ -278,6 +276,13 @@ inline plan select_compressed(const call_shape& call, const comm_topology& topol
   return result;
 }
 
+// The root of a reduce on two ranks reads no more in one shot than in two, whatever the length. Two-shot gains only if
+// the other rank can write into the root's output.
+inline bool prefers_one_shot(const call_shape& call, const comm_topology& topology) {
+  if (call.kind == collective::reduce && topology.size() == 2 && !call.has_allocations) return true;
+  return call.bytes() <= thresholds::max_one_shot_bytes(call.kind, topology);
+}
+
 inline plan select_on_host(const call_shape& call, const comm_topology& topology,
                            std::span<const schedule_algorithm> candidates) {
   if (call.codec != codec::none && topology.hosts.count() > 1) return select_compressed(call, topology);
@@ -285,8 +290,7 @@ inline plan select_on_host(const call_shape& call, const comm_topology& topology
   if (!topology.all_share_memory() || is_schedule(requested)) return select_schedule(call, topology, candidates);
 
   const bool automatic = requested == algorithm::automatic;
-  const bool small = automatic ? call.bytes() <= thresholds::max_one_shot_bytes(call.kind, topology)
-                               : requested == algorithm::one_shot;
+  const bool small = automatic ? prefers_one_shot(call, topology) : requested == algorithm::one_shot;
   const bool is_scan = call.kind == collective::scan || call.kind == collective::exscan;
   const bool needs_schedule =
       (automatic && gains_from_groups(call, topology)) ||

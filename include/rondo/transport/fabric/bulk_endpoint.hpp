@@ -12,9 +12,11 @@
 #include <optional>
 #include <rondo/core/alignment.hpp>
 #include <rondo/core/duration.hpp>
+#include <rondo/core/scan_limiter.hpp>
 #include <rondo/transport/fabric/endpoint.hpp>
 #include <rondo/transport/fabric/packet.hpp>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -75,26 +77,30 @@ class bulk_endpoint {
 
   // Returns the number of fragments.
   std::uint64_t add_receive(transport::transfer& item, bulk_target target, std::uint32_t number) {
-    bulk_transfer& added = add(item, target);
+    bulk_transfer& added = add(item, target, false);
     added.number = number;
     needs_scan_ |= !advance_window(added) || added.quiescent();
     return added.fragments;
   }
 
   void add_send(transport::transfer& item, bulk_target target, fabric_endpoint::peer_handle to) {
-    bulk_transfer& added = add(item, target);
+    bulk_transfer& added = add(item, target, true);
     added.destination = to;
     needs_scan_ |= !advance_window(added) || added.quiescent();
   }
 
   // Returns null if there is no such transfer. The caller may change it, so the next `advance` rescans.
   bulk_transfer* find(int peer, std::uint32_t transfer_id, bool is_send) {
-    for (bulk_transfer& transfer : transfers) {
-      if (transfer.is_send() != is_send || transfer.item->peer != peer || transfer.id != transfer_id) continue;
-      needs_scan_ = true;
-      return &transfer;
-    }
-    return nullptr;
+    const auto found = index_.find({peer, transfer_id, is_send});
+    if (found == index_.end()) return nullptr;
+    needs_scan_ = true;
+    return found->second;
+  }
+
+  // Call it once the library holds none of their buffers.
+  void forget_transfers() {
+    index_.clear();
+    transfers.clear();
   }
 
   // Cancels a transfer whose sender stops after `count` fragments. Receives posted for later fragments are cancelled.
@@ -117,9 +123,11 @@ class bulk_endpoint {
     if (!needs_scan_ && !any_completed) return moved;
     completions_seen_ = endpoint_->completions();
     needs_scan_ = false;
-    const std::size_t finished = transfers.remove_if([&](bulk_transfer& transfer) {
+    const std::size_t before = transfers.size();
+    const auto finish = [&](bulk_transfer& transfer) {
       if (!advance_window(transfer)) needs_scan_ = true;
       if (!transfer.succeeded()) return false;
+      index_.erase({transfer.item->peer, transfer.id, transfer.is_send()});
       transfer.item->state = transport::transfer::status::done;
       if (!transfer.is_send()) {
         on_received(transfer);
@@ -127,8 +135,12 @@ class bulk_endpoint {
         awaited_receipts.emplace(std::pair{transfer.item->peer, transfer.id}, false);
       }
       return true;
-    });
-    return moved || any_completed || finished != 0;
+    };
+    if (!limiter_.run(before, [&] { transfers.remove_if(finish); })) {
+      while (!transfers.empty() && finish(transfers.front())) transfers.pop_front();
+      needs_scan_ = true;
+    }
+    return moved || any_completed || transfers.size() != before;
   }
 
   bool arm(os::poll_set& set) { return !needs_scan_ && endpoint_->arm(set); }
@@ -167,14 +179,17 @@ class bulk_endpoint {
   std::map<std::pair<int, std::uint32_t>, bool> awaited_receipts;
 
  private:
-  bulk_transfer& add(transport::transfer& item, bulk_target target) {
+  bulk_transfer& add(transport::transfer& item, bulk_target target, bool is_send) {
     owner = item.label.communicator;
     quiet_since_ = {};
-    return transfers.emplace_back(bulk_transfer{.item = &item,
-                                                .bytes = item.label.bytes,
-                                                .id = target.transfer_id,
-                                                .first_tag = target.first_tag,
-                                                .fragments = divide_up(item.label.bytes, fragment_bytes_)});
+    bulk_transfer& added =
+        transfers.emplace_back(bulk_transfer{.item = &item,
+                                             .bytes = item.label.bytes,
+                                             .id = target.transfer_id,
+                                             .first_tag = target.first_tag,
+                                             .fragments = divide_up(item.label.bytes, fragment_bytes_)});
+    index_.emplace(std::tuple{item.peer, added.id, is_send}, &added);
+    return added;
   }
 
   // Retires completed fragments in order, and starts more. Returns false if the library's queue was full. It starts at
@@ -217,6 +232,8 @@ class bulk_endpoint {
 
   std::uint64_t fragment_bytes_;
   std::map<const std::string*, fabric_endpoint::peer_handle> connections_;
+  std::map<std::tuple<int, std::uint32_t, bool>, bulk_transfer*> index_;  // by peer, id and whether it is a send
+  scan_limiter limiter_;
   std::uint64_t completions_seen_ = 0;
   instant quiet_since_;                        // set by `check_timeouts`, and cleared whenever anything happens
   bool needs_scan_ = false;                    // a transfer needs attention although no request has completed

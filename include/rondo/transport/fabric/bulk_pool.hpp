@@ -140,7 +140,7 @@ class bulk_pool {
     for (const bulk_transfer& transfer : endpoint->transfers)
       if (!transfer.is_send()) issue_receipt(transfer);
     if (ended_cleanly()) {
-      endpoint->transfers.clear();
+      endpoint->forget_transfers();
     } else {
       // The end of an earlier message may be lost with the endpoint. Its receiver must then not wait for it.
       for (const auto& [receipt, is_requested] : endpoint->awaited_receipts)
@@ -190,10 +190,12 @@ class bulk_pool {
     link.send({.kind = type::bulk_address}, std::as_bytes(std::span{payload}));
   }
 
+  // A receipt travels with the next packet to that peer. In a one-way burst there is none, so a backlog gets its own.
   void issue_receipt(const bulk_transfer& transfer) {
+    constexpr std::size_t max_backlog = 32;
     packet_link& link = links_.to(transfer.item->peer);
     link.receipts_due.push_back(transfer.id);
-    if (transfer.receipt_is_requested) link.send_empty();
+    if (transfer.receipt_is_requested || link.receipts_due.size() > max_backlog) link.send_empty();
   }
 
   void request_receipts(bulk_endpoint& endpoint) {
