@@ -8,8 +8,10 @@
 
 #include <algorithm>
 #include <array>
+#include <rondo/os/thread.hpp>
 #include <rondo/transport/ofi/domain.hpp>
 #include <rondo/transport/ofi/staging_pool.hpp>
+#include <set>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -41,6 +43,7 @@ class endpoint final : public fabric_endpoint {
   // Closing the endpoint discards its requests, and only then may their registrations be released. But an endpoint with
   // registrations bound to it fails to close with FI_EBUSY, and is then closed after them.
   ~endpoint() override {
+    await_connections();
     for (fabric_request* const request : pending()) fi_cancel(&endpoint_->fid, request);
     if ((!drain() || is_read_by_peer_) && must_leak_if_busy()) {
       std::ignore = std::tuple{endpoint_.release(), completion_queue_.release(), address_vector_.release()};
@@ -80,7 +83,7 @@ class endpoint final : public fabric_endpoint {
       return send_with_completion(to, buffer, request);
     catch_up_with_rxm();
     const ssize_t result = fi_tinject(endpoint_.get(), buffer.data, buffer.bytes, to, buffer.tag);
-    if (!track(request, result)) return false;
+    if (!track(request, note_send(to, result))) return false;
     if (result == 0) end(request, nullptr);  // an injected message generates no completion
     return true;
   }
@@ -91,7 +94,8 @@ class endpoint final : public fabric_endpoint {
     catch_up_with_rxm();
     return track(request, staging_.with_registrable(buffer, request, [&](const tagged_buffer& source) {
       return with_descriptor(source, FI_SEND, request, [&](void* descriptor) {
-        return fi_tsend(endpoint_.get(), source.data, source.bytes, descriptor, to, source.tag, &request);
+        return note_send(to,
+                         fi_tsend(endpoint_.get(), source.data, source.bytes, descriptor, to, source.tag, &request));
       });
     }));
   }
@@ -172,6 +176,25 @@ class endpoint final : public fabric_endpoint {
            shared_.info.domain_attr->data_progress == FI_PROGRESS_MANUAL;
   }
 
+  // The `shm` provider refuses sends to a peer until that has handled a connection request. Passes `result` on.
+  ssize_t note_send(peer_handle to, ssize_t result) {
+    if (result == -FI_EAGAIN && is_local_) connecting_.insert(to);
+    if (result != -FI_EAGAIN && !connecting_.empty()) connecting_.erase(to);
+    return result;
+  }
+
+  // With libfabric 1.17, a peer crashes on such a request if its sender has closed. So live peers get time to handle
+  // it, which shows when an empty message is taken. Nobody receives that.
+  [[gnu::cold]] void await_connections() {
+    constexpr std::uint64_t unused_tag = (std::uint64_t{1} << tag_bits) - 1;
+    const instant limit = clock::now() + 300ms;
+    for (const peer_handle to : connecting_)
+      while (fi_tinject(endpoint_.get(), "", 0, to, unused_tag) == -FI_EAGAIN && clock::now() < limit) {
+        fi_cq_read(completion_queue_.get(), nullptr, 0);
+        os::sleep_for(200us);
+      }
+  }
+
   // Any send may make ofi_rxm close a dead peer's connection, so a read of no entries has it handle its completions
   // beforehand. Without a shared receive queue, that makes a crash on them rare. With one, it saves buffers: mlx5
   // discards a closed connection's completions, and theirs would not be posted again. An error shows in the next
@@ -247,7 +270,9 @@ class endpoint final : public fabric_endpoint {
   const shared_state& shared_;
   const library& fi_;
   bool uses_rxm_ = uses_rxm(shared_.info);
+  bool is_local_ = is_local(shared_.info);
   bool is_read_by_peer_ = false;
+  std::set<peer_handle> connecting_;
   domain domain_;
   staging_pool staging_{domain_};
 
