@@ -16,7 +16,7 @@ from rondo.torch import CompressionState, compression_hook
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 
-STEPS, BATCH, CONTEXT = 200, 32, 16
+STEPS, BATCH, CONTEXT = 150, 32, 16
 TEXT = torch.tensor(list("".join(topics.values()).encode()))
 
 
@@ -30,7 +30,11 @@ def train(name: str, group: dist.ProcessGroup, state: object = None, hook: Calla
     torch.manual_seed(0)
     hidden = [nn.Linear(32 * CONTEXT, 2048), nn.ReLU(), nn.Linear(2048, 2048), nn.ReLU()]
     plain = nn.Sequential(nn.Embedding(256, 32), nn.Flatten(), *hidden, nn.Linear(2048, 256))
-    model = nn.parallel.DistributedDataParallel(plain, process_group=group, gradient_as_bucket_view=True)
+    # PowerSGD makes calls from its callbacks, which on Gloo may come in different orders if there are several buckets.
+    megabytes = 100 if hook is powerSGD_hook.powerSGD_hook else None
+    model = nn.parallel.DistributedDataParallel(
+        plain, process_group=group, gradient_as_bucket_view=True, bucket_cap_mb=megabytes
+    )
     if hook is not None:
         model.register_comm_hook(state, hook)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.2)
