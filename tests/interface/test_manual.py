@@ -26,7 +26,8 @@ def test_every_snippet_compiles():
 
 
 def test_the_readme_shows_the_first_program_as_it_is_built():
-    assert FENCED.search(PAGES[0].read_text())[2] == (SOURCE / "examples/first_program.cpp").read_text()
+    programs = [found[2] for found in FENCED.finditer(PAGES[0].read_text()) if found[1] == "cpp"]
+    assert programs == [(SOURCE / "examples/first_program.cpp").read_text()]
 
 
 def prose(page):
