@@ -50,7 +50,7 @@ class agreement {
     return ranks;
   }
 
-  // How many marks there are beside the votes.
+  // Counts exclusions, failed set-ups and overdue marks. Unlike a vote, a new one must be passed on at once.
   [[nodiscard]] int event_count() const {
     int count = 0;
     for (const marks m : marks_) count += std::popcount(static_cast<marks>(m & ~(joined | voted)));

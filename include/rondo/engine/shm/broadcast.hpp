@@ -13,7 +13,7 @@ namespace rondo::detail {
 
 inline constexpr std::size_t min_broadcast_chunk_bytes = 8 << 10;
 
-// The end of an output that is streamed does fit the caches.
+// A long output is written with non-temporal stores, except for this much at its end, which fits the caches.
 inline constexpr std::size_t cached_tail_bytes = min_streamed_output_bytes / 2;
 
 inline void write_slot(shm_workspace& shm, std::uint64_t step, const std::byte* from, std::size_t bytes,
